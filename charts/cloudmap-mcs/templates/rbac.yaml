@@ -1,0 +1,41 @@
+{{- define "cloudmap-mcs.rules" }}
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch]
+- apiGroups: [about.k8s.io]
+  resources: [clusterproperties]
+  verbs: [list, watch]
+# What this CRD can hold decides the layout of imports.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [serviceimports.multicluster.x-k8s.io]
+  verbs: [list, watch]
+# `get` serves --dry-run, which shows each patch against the live object.
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [multicluster.x-k8s.io]
+  resources: [serviceexports]
+  verbs: [get, list, watch, patch]
+- apiGroups: [multicluster.x-k8s.io]
+  resources: [serviceimports]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [multicluster.x-k8s.io]
+  resources: [serviceexports/status, serviceimports/status]
+  verbs: [patch]
+# Clusters that enforce owner references ask for these before one may block a deletion.
+- apiGroups: [""]
+  resources: [services/finalizers]
+  verbs: [update]
+- apiGroups: [multicluster.x-k8s.io]
+  resources: [serviceimports/finalizers]
+  verbs: [update]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+{{- $lease := "aws-cloud-map-mcs-controller-for-k8s-lock" }}
+{{ include "mc.rbac" (dict "root" . "lease" $lease "rules" (include "cloudmap-mcs.rules" .)) }}

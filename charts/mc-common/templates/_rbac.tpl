@@ -1,0 +1,69 @@
+{{/*
+The service account, its cluster-wide role, and a role for its lease.
+Takes: root, lease (the Lease's name), rules (the ClusterRole's, as YAML).
+*/}}
+{{- define "mc.rbac" -}}
+{{- $root := .root -}}
+{{- if $root.Values.serviceAccount.create }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "mc.serviceAccountName" $root }}
+  namespace: {{ $root.Release.Namespace | quote }}
+  labels:
+    {{- include "mc.labels" $root | nindent 4 }}
+  {{- with $root.Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "mc.fullname" $root }}
+  labels:
+    {{- include "mc.labels" $root | nindent 4 }}
+rules:
+  {{- .rules | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "mc.fullname" $root }}
+  labels:
+    {{- include "mc.labels" $root | nindent 4 }}
+{{ include "mc.binding" (dict "root" $root "kind" "ClusterRole") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "mc.metadata" $root | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ .lease }}]
+    verbs: [get, patch]
+  # RBAC cannot limit `create` to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "mc.metadata" $root | nindent 2 }}
+{{ include "mc.binding" (dict "root" $root "kind" "Role") }}
+{{- end -}}
+
+{{- define "mc.binding" -}}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ .kind }}
+  name: {{ include "mc.fullname" .root }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "mc.serviceAccountName" .root }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end -}}

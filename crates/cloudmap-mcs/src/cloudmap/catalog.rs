@@ -1,0 +1,307 @@
+//! Finds Cloud Map's namespaces and services by name, and creates those that are missing.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+
+use aws_sdk_servicediscovery::types::{
+    DnsConfig, DnsRecord, NamespaceSummary, NamespaceType, RecordType, ServiceFilter,
+    ServiceFilterName, ServiceTypeOption,
+};
+use mc_core::ObjectKey;
+use mc_core::model::ClusterSetId;
+use mc_runtime::writer::External;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::Instant;
+
+use super::listing::{Listing, Named, Pages};
+use super::rates::Call;
+use super::{CloudMap, Error, makers_mark};
+use crate::format::RECORDS_SERVICE;
+
+const SRV_TTL: i64 = 60;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Namespace {
+    pub name: String,
+    /// What calls name it by; see [`Namespace::handle`].
+    pub(super) id: String,
+    /// What discovery names it by. It gains a suffix when a name is used again.
+    pub(super) http_name: String,
+    /// The account that owns it, which may have shared it with ours.
+    pub(super) owner: Option<String>,
+    has_dns: bool,
+    pub description: Option<String>,
+}
+
+/// A Cloud Map service. In a dry run it may be one that was only planned, and has no id.
+#[derive(Clone, Debug)]
+pub(crate) struct ServiceRef {
+    pub key: ObjectKey,
+    pub(super) id: String,
+    pub namespace: Arc<Namespace>,
+    pub description: Option<String>,
+}
+
+impl ServiceRef {
+    pub(super) fn exists(&self) -> bool {
+        !self.id.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Catalog {
+    namespaces: Listing<Arc<Namespace>>,
+    /// For each namespace id.
+    services: Mutex<HashMap<String, Arc<Listing<ServiceRef>>>>,
+    /// The services that we made, which a list may take a while to show.
+    created: Mutex<HashMap<ObjectKey, ServiceRef>>,
+    /// So that exports which all need one new namespace or service create it once.
+    creating: Mutex<HashMap<ObjectKey, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+impl CloudMap {
+    /// The HTTP and private DNS namespaces by name, as of `since` or later.
+    pub(crate) async fn namespaces(&self, since: Instant) -> Result<Named<Arc<Namespace>>, Error> {
+        self.catalog.namespaces.newer_than(since, self.list_namespaces()).await
+    }
+
+    /// The services in `namespace` by name, as of `since` or later.
+    pub(crate) async fn services(
+        &self,
+        namespace: &Arc<Namespace>,
+        since: Instant,
+    ) -> Result<Named<ServiceRef>, Error> {
+        self.catalog.services_in(namespace).newer_than(since, self.list_services(namespace)).await
+    }
+
+    /// The namespace `name`, unless there was none at `since` or later.
+    pub(crate) async fn find_namespace(
+        &self,
+        name: &str,
+        since: Instant,
+    ) -> Result<Option<Arc<Namespace>>, Error> {
+        match self.catalog.namespaces.peek(name) {
+            None => Ok(self.namespaces(since).await?.get(name).cloned()),
+            known => Ok(known),
+        }
+    }
+
+    /// The service `key`, unless there was none at `since` or later.
+    pub(crate) async fn find_service(
+        &self,
+        key: &ObjectKey,
+        since: Instant,
+    ) -> Result<Option<ServiceRef>, Error> {
+        let Some(namespace) = self.find_namespace(&key.namespace, since).await? else {
+            return Ok(None);
+        };
+        if let Some(known) = self.catalog.known_service(key, &namespace) {
+            return Ok(Some(known));
+        }
+        Ok(self.services(&namespace, since).await?.get(&key.name).cloned())
+    }
+
+    /// The service `key`, created for `clusterset` along with its namespace if need be.
+    pub(crate) async fn ensure_service(
+        &self,
+        key: &ObjectKey,
+        clusterset: &ClusterSetId,
+    ) -> Result<ServiceRef, Error> {
+        let (mark, now) = (makers_mark(clusterset), Instant::now());
+        let namespace = self.ensure_namespace(&key.namespace, &mark).await?;
+        // Any list will do, however old: creating is cheaper than listing again, and names the
+        // service if it exists.
+        if !namespace.id.is_empty() && !self.catalog.services_in(&namespace).is_known() {
+            let listed = self.services(&namespace, now).await;
+            listed.inspect_err(|error| self.catalog.doubt(key, &namespace, error))?;
+        }
+        let _turn = self.catalog.turn_to_create(key).await;
+        if let Some(known) = self.catalog.known_service(key, &namespace) {
+            return Ok(known);
+        }
+        let created = self.create_service(key, &namespace, &mark).await;
+        let id = created.inspect_err(|error| self.catalog.doubt(key, &namespace, error))?;
+        let service = ServiceRef { key: key.clone(), id, namespace, description: None };
+        if service.exists() {
+            self.catalog.created.lock().insert(key.clone(), service.clone());
+        }
+        Ok(service)
+    }
+
+    /// Has the next lookup start afresh if `error` says that `service` is gone.
+    pub(super) fn doubt(&self, service: &ServiceRef, error: &Error) {
+        self.catalog.doubt(&service.key, &service.namespace, error);
+    }
+
+    async fn ensure_namespace(&self, name: &str, mark: &str) -> Result<Arc<Namespace>, Error> {
+        let since = Instant::now();
+        let _turn = self.catalog.turn_to_create(&ObjectKey::cluster_scoped(name)).await;
+        if let Some(existing) = self.find_namespace(name, since).await? {
+            return Ok(existing);
+        }
+        let states = || [Value::Null, json!({"name": name, "type": "HTTP"})];
+        let change = External { kind: "CloudMapNamespace", verb: "create", name, states: &states };
+        let send = || self.client.create_http_namespace().name(name).description(mark).send();
+        let operation = match self.write(Call::CreateHttpNamespace, change, send).await {
+            Ok(None) => return Ok(Arc::default()),
+            Ok(Some(reply)) => reply.operation_id,
+            Err(Error::Busy { operation }) => operation,
+            Err(Error::Exists { .. }) => None,
+            Err(error) => return Err(error),
+        };
+        self.finish(operation, None).await?;
+        self.find_namespace(name, Instant::now()).await?.ok_or_else(|| {
+            Error::not_found(format!(
+                "the namespace {name} is not listed; if a public DNS namespace has that name, \
+                 rename one of the two"
+            ))
+        })
+    }
+
+    async fn create_service(
+        &self,
+        key: &ObjectKey,
+        namespace: &Namespace,
+        mark: &str,
+    ) -> Result<String, Error> {
+        let request = self.client.create_service().namespace_id(&namespace.id);
+        let request = request.name(&key.name).description(mark);
+        let (request, dns) = match (namespace.has_dns, key.name == RECORDS_SERVICE) {
+            (false, _) => (request, "none"),
+            // A record has no address to put in DNS.
+            (true, true) => (request.r#type(ServiceTypeOption::Http), "none"),
+            (true, false) => {
+                let srv = DnsRecord::builder().r#type(RecordType::Srv).ttl(SRV_TTL).build();
+                let config = srv.and_then(|srv| DnsConfig::builder().dns_records(srv).build());
+                (request.set_dns_config(config.ok()), "SRV")
+            }
+        };
+        let (name, states) =
+            (key.to_string(), || [Value::Null, json!({"name": key.name, "dns": dns})]);
+        let change =
+            External { kind: "CloudMapService", verb: "create", name: &name, states: &states };
+        let (id, arn) = match self.write(Call::CreateService, change, || request.send()).await {
+            Ok(None) => return Ok(String::new()),
+            Ok(Some(reply)) => reply.service.map(|made| (made.id, made.arn)).unwrap_or_default(),
+            Err(Error::Exists { id, arn }) => (id, arn),
+            Err(error) => return Err(error),
+        };
+        let unlisted = || Error::not_found(format!("the service {key} is not listed"));
+        namespace.handle(id, arn).ok_or_else(unlisted)
+    }
+
+    async fn list_namespaces(&self) -> Result<BTreeMap<String, Arc<Namespace>>, Error> {
+        let mut summaries = Vec::new();
+        let mut pages = Pages::default();
+        while let Some(token) = pages.next_token() {
+            let send = || self.client.list_namespaces().set_next_token(token).send();
+            let page = self.read(Call::ListNamespaces, send).await?;
+            summaries.extend(page.namespaces.unwrap_or_default());
+            pages.follow(page.next_token);
+        }
+        // Where two have one name the oldest comes last and wins, in every cluster alike.
+        summaries.sort_by(|a, b| (b.create_date, &b.id).cmp(&(a.create_date, &a.id)));
+        let namespaces: BTreeMap<_, _> =
+            summaries.into_iter().filter_map(Namespace::usable).collect();
+        self.catalog.services.lock().retain(|id, _| namespaces.values().any(|kept| kept.id == *id));
+        Ok(namespaces)
+    }
+
+    async fn list_services(
+        &self,
+        namespace: &Arc<Namespace>,
+    ) -> Result<BTreeMap<String, ServiceRef>, Error> {
+        let filter = ServiceFilter::builder().name(ServiceFilterName::NamespaceId);
+        let filter = filter.values(&namespace.id).build();
+        let filter = filter.map_err(|error| Error::Failed(error.to_string()))?;
+        let mut services = BTreeMap::new();
+        let mut pages = Pages::default();
+        while let Some(token) = pages.next_token() {
+            let request = self.client.list_services().filters(filter.clone()).set_next_token(token);
+            let page = self.read(Call::ListServices, || request.send()).await?;
+            for service in page.services.unwrap_or_default() {
+                let id = namespace.handle(service.id, service.arn);
+                let Some((name, id)) = service.name.zip(id) else { continue };
+                let (key, namespace) =
+                    (ObjectKey::new(&namespace.name, &name), Arc::clone(namespace));
+                services.insert(
+                    name,
+                    ServiceRef { key, id, namespace, description: service.description },
+                );
+            }
+            pages.follow(page.next_token);
+        }
+        let is_listed = |made: &ServiceRef| {
+            made.namespace == *namespace && services.contains_key(&made.key.name)
+        };
+        self.catalog.created.lock().retain(|_, made| !is_listed(made));
+        Ok(services)
+    }
+}
+
+impl Catalog {
+    fn services_in(&self, namespace: &Namespace) -> Arc<Listing<ServiceRef>> {
+        Arc::clone(self.services.lock().entry(namespace.id.clone()).or_default())
+    }
+
+    fn known_service(&self, key: &ObjectKey, namespace: &Arc<Namespace>) -> Option<ServiceRef> {
+        let made =
+            || self.created.lock().get(key).filter(|made| made.namespace == *namespace).cloned();
+        self.services_in(namespace).peek(&key.name).or_else(made)
+    }
+
+    fn doubt(&self, key: &ObjectKey, namespace: &Namespace, error: &Error) {
+        if matches!(error, Error::NotFound(_)) {
+            self.forget(key, namespace);
+            self.namespaces.forget();
+        }
+    }
+
+    pub(super) fn forget(&self, key: &ObjectKey, namespace: &Namespace) {
+        self.created.lock().remove(key);
+        self.services.lock().remove(&namespace.id);
+    }
+
+    async fn turn_to_create(&self, key: &ObjectKey) -> OwnedMutexGuard<()> {
+        let turn = {
+            let mut creating = self.creating.lock();
+            creating.retain(|_, turn| turn.strong_count() > 0);
+            let turn = creating.get(key).and_then(Weak::upgrade).unwrap_or_default();
+            creating.insert(key.clone(), Arc::downgrade(&turn));
+            turn
+        };
+        turn.lock_owned().await
+    }
+}
+
+impl Namespace {
+    /// A public DNS namespace would put pod addresses on the internet, so it is never used.
+    fn usable(summary: NamespaceSummary) -> Option<(String, Arc<Self>)> {
+        let has_dns = match summary.r#type? {
+            NamespaceType::Http => false,
+            NamespaceType::DnsPrivate => true,
+            _ => return None,
+        };
+        let name = summary.name?;
+        let http = summary.properties.and_then(|properties| properties.http_properties);
+        let http_name = http.and_then(|http| http.http_name).unwrap_or_else(|| name.clone());
+        let mut namespace = Self {
+            name: name.clone(),
+            id: String::new(),
+            http_name,
+            owner: summary.resource_owner,
+            has_dns,
+            description: summary.description,
+        };
+        namespace.id = namespace.handle(summary.id, summary.arn)?;
+        Some((name, Arc::new(namespace)))
+    }
+
+    /// What to call this namespace or something in it. Only an ARN works for one that another
+    /// account shares, and an API that reports owners takes ARNs for all.
+    fn handle(&self, id: Option<String>, arn: Option<String>) -> Option<String> {
+        arn.filter(|_| self.owner.is_some()).or(id)
+    }
+}

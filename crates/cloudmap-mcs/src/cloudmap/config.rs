@@ -1,0 +1,121 @@
+//! The SDK client, and the flags that say whose Cloud Map it reaches.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::Context;
+use aws_config::Region;
+use aws_config::default_provider::region::DefaultRegionChain;
+use aws_config::sts::AssumeRoleProvider;
+use aws_config::timeout::TimeoutConfig;
+use aws_sdk_servicediscovery::Client;
+use aws_sdk_servicediscovery::config::interceptors::BeforeTransmitInterceptorContextMut;
+use aws_sdk_servicediscovery::config::{Builder, ConfigBag, Intercept, RuntimeComponents};
+use aws_sdk_servicediscovery::error::BoxError;
+use aws_smithy_runtime_api::client::endpoint::EndpointPrefix;
+use aws_types::endpoint_config::EndpointUrl;
+use clap::Args;
+use tracing::info;
+
+use super::rates::Rate;
+
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None, next_help_heading = "Reaching Cloud Map")]
+pub(crate) struct Access {
+    /// Region of the Cloud Map that all clusters share [default: the AWS SDK's own]
+    #[arg(long, global = true, value_name = "REGION", value_parser = region)]
+    registry_region: Option<Region>,
+
+    /// IAM role to assume for Cloud Map, such as one in the account that has it
+    #[arg(long, global = true, value_name = "ARN", value_parser = role_arn)]
+    role_arn: Option<String>,
+
+    /// External id that the role's trust policy asks for
+    #[arg(long, global = true, value_name = "ID", requires = "role_arn")]
+    role_external_id: Option<String>,
+
+    /// Calls a second, and burst, of one Cloud Map call: RegisterInstance=100/200
+    #[arg(long, global = true, value_name = "CALL=RATE[/BURST]", value_delimiter = ',')]
+    pub(super) rate_limit: Vec<Rate>,
+}
+
+impl Access {
+    pub(super) async fn client(&self) -> anyhow::Result<Client> {
+        // Credentials come from STS in the cluster's own Region, if that is known.
+        let home = DefaultRegionChain::builder().build().region().await;
+        let home = home.filter(|region| !region.as_ref().is_empty());
+        let home = home.or(self.registry_region.clone()).context(
+            "no AWS Region: set AWS_REGION (the chart's aws.region), or `region` in the AWS config file",
+        )?;
+        let registry = self.registry_region.clone().unwrap_or(home.clone());
+        info!(region = %registry, role = self.role_arn, "using Cloud Map");
+
+        // Left alone, the SDK waits minutes for a reply.
+        let timeouts = TimeoutConfig::builder()
+            .operation_attempt_timeout(Duration::from_secs(5))
+            .operation_timeout(Duration::from_secs(12))
+            .build();
+        let shared = aws_config::from_env().region(home).timeout_config(timeouts).load().await;
+        let mut config = Builder::from(&shared).region(registry).interceptor(NoPrefixOnAddresses);
+        if let Some(arn) = &self.role_arn {
+            let mut role = AssumeRoleProvider::builder(arn).session_name(env!("CARGO_PKG_NAME"));
+            if let Some(id) = &self.role_external_id {
+                role = role.external_id(id);
+            }
+            config = config.credentials_provider(role.configure(&shared).build().await);
+        }
+        Ok(Client::from_conf(config.build()))
+    }
+}
+
+fn region(text: &str) -> Result<Region, &'static str> {
+    let plausible = mc_core::names::is_dns_label(text);
+    plausible.then(|| Region::new(text.to_owned())).ok_or("expected a Region such as eu-west-1")
+}
+
+fn role_arn(text: &str) -> Result<String, &'static str> {
+    let plausible = text.starts_with("arn:") && text.contains(":role/");
+    plausible.then(|| text.to_owned()).ok_or("expected arn:aws:iam::ACCOUNT:role/NAME")
+}
+
+/// The SDK sends discovery calls to `data-` plus the endpoint's host, even where that makes
+/// a name that cannot exist, such as `data-127.0.0.1`.
+#[derive(Debug)]
+struct NoPrefixOnAddresses;
+
+impl Intercept for NoPrefixOnAddresses {
+    fn name(&self) -> &'static str {
+        "NoPrefixOnAddresses"
+    }
+
+    fn modify_before_retry_loop(
+        &self,
+        _: &mut BeforeTransmitInterceptorContextMut<'_>,
+        _: &RuntimeComponents,
+        config: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        if config.load::<EndpointUrl>().is_some_and(|url| !takes_prefix(&url.0)) {
+            config.interceptor_state().unset::<EndpointPrefix>();
+        }
+        Ok(())
+    }
+}
+
+fn takes_prefix(url: &str) -> bool {
+    let url = url.parse::<http::Uri>().unwrap_or_default();
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    !host.eq_ignore_ascii_case("localhost") && host.parse::<IpAddr>().is_err()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::takes_prefix;
+
+    #[test]
+    fn only_real_host_names_take_the_prefix() {
+        for url in ["http://127.0.0.1:4566", "http://[::1]:4566/", "http://LocalHost"] {
+            assert!(!takes_prefix(url), "{url}");
+        }
+        assert!(takes_prefix("https://servicediscovery.eu-west-1.amazonaws.com"));
+    }
+}

@@ -1,0 +1,146 @@
+//! Reads and writes the instances of a service.
+
+use std::collections::BTreeMap;
+
+use aws_sdk_servicediscovery::types::HealthStatusFilter;
+use mc_runtime::writer::External;
+use serde_json::{Value, json};
+
+use super::listing::Pages;
+use super::rates::Call;
+use super::{CloudMap, Error, Namespace, ServiceRef};
+use crate::format::{Attributes, ToAttributes};
+
+/// Discovery has no paging, but this is also the most that a service can hold.
+const MOST_INSTANCES: i32 = 1000;
+
+/// An instance's id and attributes.
+pub(crate) type RawInstance = (String, Attributes);
+
+#[derive(Default)]
+pub(crate) struct Discovered {
+    pub instances: Vec<RawInstance>,
+    /// As [`CloudMap::revision`] would have it for these instances.
+    pub revision: Option<i64>,
+}
+
+/// Takes the instance `id` from `old` to `new`, `None` being its absence.
+pub(crate) struct InstanceChange<'a, T> {
+    pub service: &'a ServiceRef,
+    pub id: &'a str,
+    pub old: Option<&'a T>,
+    pub new: Option<&'a T>,
+}
+
+impl CloudMap {
+    /// The instances that have every attribute in `filter`. Quick, but it lags behind writes.
+    pub(crate) async fn discover(
+        &self,
+        namespace: &Namespace,
+        service: &str,
+        filter: &[(&str, &str)],
+    ) -> Result<Discovered, Error> {
+        let mut request = (self.client.discover_instances())
+            .namespace_name(&namespace.http_name)
+            .set_owner_account(namespace.owner.clone())
+            .service_name(service)
+            .health_status(HealthStatusFilter::All)
+            .max_results(MOST_INSTANCES);
+        for &(key, value) in filter {
+            request = request.query_parameters(key, value);
+        }
+        let reply = self.read(Call::DiscoverInstances, || request.send()).await?;
+        let instances = (reply.instances.into_iter().flatten())
+            .filter_map(|one| Some((one.instance_id?, one.attributes.unwrap_or_default())))
+            .collect();
+        Ok(Discovered { instances, revision: reply.instances_revision })
+    }
+
+    /// A number that changes when an instance of `service` comes or goes.
+    pub(crate) async fn revision(
+        &self,
+        namespace: &Namespace,
+        service: &str,
+    ) -> Result<Option<i64>, Error> {
+        let request = (self.client.discover_instances_revision())
+            .namespace_name(&namespace.http_name)
+            .set_owner_account(namespace.owner.clone())
+            .service_name(service);
+        Ok(self.read(Call::DiscoverInstancesRevision, || request.send()).await?.instances_revision)
+    }
+
+    /// Every instance of `service`, from the control plane.
+    pub(crate) async fn list_instances(
+        &self,
+        service: &ServiceRef,
+    ) -> Result<Vec<RawInstance>, Error> {
+        let mut instances = Vec::new();
+        let mut pages = Pages::default();
+        while let Some(token) = pages.next_token().filter(|_| service.exists()) {
+            let send = || {
+                self.client.list_instances().service_id(&service.id).set_next_token(token).send()
+            };
+            let page = self.read(Call::ListInstances, send).await;
+            let page = page.inspect_err(|error| self.doubt(service, error))?;
+            for instance in page.instances.unwrap_or_default() {
+                instances
+                    .extend(instance.id.map(|id| (id, instance.attributes.unwrap_or_default())));
+            }
+            pages.follow(page.next_token);
+        }
+        Ok(instances)
+    }
+
+    /// Makes `change`, and waits until it is done.
+    pub(crate) async fn change(
+        &self,
+        change: &InstanceChange<'_, impl ToAttributes>,
+    ) -> Result<(), Error> {
+        let operation = self.begin_change(change).await?;
+        self.finish(operation, change.service.namespace.owner.as_deref()).await
+    }
+
+    /// Has Cloud Map accept `change`. Returns the id of its operation, if one was needed.
+    pub(crate) async fn begin_change(
+        &self,
+        change: &InstanceChange<'_, impl ToAttributes>,
+    ) -> Result<Option<String>, Error> {
+        let mut submitted = self.submit(change).await;
+        if let Err(Error::Busy { operation: earlier @ Some(_) }) = submitted {
+            // Ours has to come after it, whether it succeeds or not.
+            let _ = self.finish(earlier, change.service.namespace.owner.as_deref()).await;
+            submitted = self.submit(change).await;
+        }
+        match submitted {
+            Err(Error::NotFound(_)) if change.new.is_none() => Ok(None),
+            other => other.inspect_err(|error| self.doubt(change.service, error)),
+        }
+    }
+
+    async fn submit(
+        &self,
+        &InstanceChange { service, id, old, new }: &InstanceChange<'_, impl ToAttributes>,
+    ) -> Result<Option<String>, Error> {
+        let (kind, name) = ("CloudMapInstance", &format!("{}/{id}", service.key));
+        let states = &|| [old, new].map(|state| state.map_or(Value::Null, sorted_attributes));
+        if let Some(new) = new {
+            let send = || {
+                let request = self.client.register_instance().service_id(&service.id);
+                request.instance_id(id).set_attributes(Some(new.to_attributes())).send()
+            };
+            let change = External { kind, verb: "register", name, states };
+            let reply = self.write(Call::RegisterInstance, change, send).await?;
+            Ok(reply.and_then(|reply| reply.operation_id))
+        } else {
+            let send =
+                || self.client.deregister_instance().service_id(&service.id).instance_id(id).send();
+            let change = External { kind, verb: "deregister", name, states };
+            let reply = self.write(Call::DeregisterInstance, change, send).await?;
+            Ok(reply.and_then(|reply| reply.operation_id))
+        }
+    }
+}
+
+fn sorted_attributes(instance: &impl ToAttributes) -> Value {
+    json!(BTreeMap::from_iter(instance.to_attributes()))
+}

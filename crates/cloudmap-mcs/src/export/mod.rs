@@ -1,0 +1,217 @@
+//! Publishes each exported Service's endpoints in Cloud Map, and withdraws them again.
+
+mod conditions;
+mod ledger;
+mod offer;
+mod plan;
+mod publish;
+mod watched;
+mod writes;
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::jiff::Timestamp;
+use mc_core::conditions::Verdict;
+use mc_core::model::Identity;
+use mc_core::{ObjectKey, conflict, labels};
+use mc_runtime::cache::{Cache, Cached, Target, Watch};
+use mc_runtime::queue::{Next, is_routine};
+use mc_runtime::writer::{Change, Writer};
+use mc_runtime::{Kind, Runtime};
+use serde_json::json;
+use tracing::warn;
+
+pub(crate) use self::conditions::{READY, VALID};
+use self::offer::Offer;
+use self::plan::Goal;
+use self::publish::{Proof, Publisher};
+pub(crate) use self::watched::Export;
+use self::watched::{Exportable, Service, Slice};
+use crate::format;
+use crate::import::MANAGER;
+use crate::operator::Shared;
+
+/// Runs mostly wait for Cloud Map's operations, and this many keep its rate limit busy.
+const CONCURRENCY: usize = 32;
+
+struct Exporter {
+    shared: Arc<Shared>,
+    writer: Writer,
+    publisher: Publisher,
+    exports: Cache<Export>,
+    services: Cache<Service>,
+    slices: Cache<Slice>,
+    ready_only: bool,
+}
+
+pub(crate) fn set_up(runtime: &mut Runtime, shared: &Arc<Shared>, ready_only: bool) {
+    let queue = &runtime.queue("export").with_group_limit(CONCURRENCY * 3 / 4);
+    let exports = Export::watch(runtime);
+    let services = Watch::all("exported-services", Kind::built_in::<core::Service>());
+    let services = exports.dependent(runtime, services);
+    // What we import is never exported again.
+    let slices = Watch::all("exported-slices", Kind::built_in::<EndpointSlice>())
+        .labelled(format!("{}!={MANAGER}", labels::MANAGED_BY));
+    let slices = exports.dependent(runtime, slices);
+
+    exports.on_change(queue.waker());
+    services.on_change(queue.waker());
+    slices.on_change(queue.waker());
+
+    let (shared, writer) = (Arc::clone(shared), runtime.writer().clone());
+    let publisher = Publisher::new(Arc::clone(&shared), writer.is_dry_run());
+    let exporter =
+        Arc::new(Exporter { shared, writer, publisher, exports, services, slices, ready_only });
+    exporter.shared.properties.on_change({
+        let (exporter, wake) = (Arc::clone(&exporter), queue.waker());
+        move || {
+            exporter.publisher.forget_former_ids();
+            exporter.exports.keys().iter().for_each(&wake);
+        }
+    });
+    exporter.shared.mirror.on_change({
+        let (exporter, wake) = (Arc::clone(&exporter), queue.waker());
+        move |key| {
+            // Behind a long queue, the run that would do this comes too late to save memory.
+            exporter.publisher.settle(key);
+            wake(key);
+        }
+    });
+    exporter.shared.mirror.wake_when_known(&exporter.exports);
+    runtime.work(queue, CONCURRENCY, exporter, Exporter::reconcile);
+}
+
+impl Exporter {
+    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
+        let identity = self.shared.properties.identity()?;
+        match self.exports.get(&key)? {
+            Some(export) if export.deleting => {
+                self.withdraw(&identity, &export, &mut export.target.clone()).await?;
+            }
+            Some(export) => self.export(&identity, &export).await?,
+            // Instances outlive their export when somebody removes its finalizer.
+            None => {
+                let goal = Goal { identity: &identity, export_uid: None, offer: None };
+                self.publisher.publish(&key, &goal, Proof::Mirror).await?;
+            }
+        }
+        self.publisher.settle(&key);
+        Ok(self.publisher.ledger.next_expiry(&key).map_or(Next::WhenWoken, Next::After))
+    }
+
+    async fn export(&self, identity: &Identity, export: &Cached<Export>) -> anyhow::Result<()> {
+        let key = &export.target.key;
+        self.services.load(key, None).await?;
+        let service = self.services.get(key)?;
+        let service = service.as_ref().map(|service| &service.value);
+
+        // Each write to the export moves this on to the version that it made.
+        let mut target = export.target.clone();
+        let outcome = match service {
+            Some(Service::Exportable(service)) => {
+                self.offer(identity, export, &mut target, service).await
+            }
+            _ => self.withdraw(identity, export, &mut target).await.map(|()| Vec::new()),
+        };
+        if outcome.as_ref().is_err_and(is_routine) {
+            return outcome.map(drop);
+        }
+        let valid = conditions::valid(key, service);
+        let ready = conditions::ready(&valid, outcome.as_deref());
+        // An error is logged by the queue.
+        let complaint = (!ready.holds && outcome.is_ok()).then(|| ready.message.clone());
+        let conflict = match valid.holds {
+            true => self.conflict(identity, key),
+            false => Some(conflict::verdict(&[])),
+        };
+        let verdicts = Vec::from_iter([valid, ready].into_iter().chain(conflict));
+        let reported = self.report(export, target, &verdicts).await;
+
+        let said = export.conditions.get(READY).map(|ready| &ready.message);
+        if let Some(complaint) = complaint.filter(|new| reported.is_ok() && said != Some(new)) {
+            warn!(export = %key, "{complaint}");
+        }
+        outcome.and(reported)
+    }
+
+    /// Returns what the export has to do without.
+    async fn offer(
+        &self,
+        identity: &Identity,
+        export: &Cached<Export>,
+        target: &mut Target,
+        service: &Exportable,
+    ) -> anyhow::Result<Vec<String>> {
+        let key = &export.target.key;
+        self.slices.load(key, Some(labels::SERVICE_NAME)).await?;
+        let slices = self.slices.list(key)?;
+        let slices = slices.iter().filter_map(|slice| slice.0.as_ref());
+        let mut offer = Offer::new(identity, export, service, slices);
+        offer.endpoints.retain(|_, endpoint| endpoint.backend.ready || !self.ready_only);
+
+        self.set_finalizer(export, target, true).await?;
+        let goal = Goal { identity, export_uid: Some(&export.target.uid), offer: Some(&offer) };
+        let left_out = self.publisher.publish(key, &goal, Proof::Mirror).await?;
+        if left_out > 0 {
+            offer.omissions.push(format!(
+                "{left_out} of {} endpoints are left out, the unready first, since a Cloud Map \
+                 service holds 1,000 over all clusters: export fewer pods or ports",
+                offer.endpoints.len()
+            ));
+        }
+        Ok(offer.omissions)
+    }
+
+    /// `None` while the other clusters' exports are unknown.
+    fn conflict(&self, identity: &Identity, key: &ObjectKey) -> Option<Verdict> {
+        let mirrored = self.shared.mirror.instances(&identity.clusterset, key)?;
+        let instances = self.publisher.ledger.correct(key, mirrored);
+        let service = format::exported(key, &identity.clusterset, instances);
+        let conflicts = conflict::resolve(&service).map(|resolved| resolved.conflicts);
+        Some(conflict::verdict(&conflicts.unwrap_or_default()))
+    }
+
+    async fn withdraw(
+        &self,
+        identity: &Identity,
+        export: &Cached<Export>,
+        target: &mut Target,
+    ) -> anyhow::Result<()> {
+        let goal = Goal { identity, export_uid: Some(&export.target.uid), offer: None };
+        let proof = if export.has_finalizer() { Proof::List } else { Proof::Mirror };
+        self.publisher.publish(&export.target.key, &goal, proof).await?;
+        self.set_finalizer(export, target, false).await
+    }
+
+    async fn set_finalizer(
+        &self,
+        export: &Export,
+        target: &mut Target,
+        wanted: bool,
+    ) -> anyhow::Result<()> {
+        if let Some(change) = export.set_finalizer(target, wanted)
+            && let Some(patched) = self.writer.apply(&self.exports, change).await?
+        {
+            *target = patched.target;
+        }
+        Ok(())
+    }
+
+    async fn report(
+        &self,
+        export: &Export,
+        target: Target,
+        verdicts: &[Verdict],
+    ) -> anyhow::Result<()> {
+        // Where writing status raises the generation, recording it would never end.
+        let separate = self.exports.has_status_subresource().await?;
+        let generation = export.generation.filter(|_| separate);
+        if let Some(merged) = export.conditions.merge(verdicts, generation, Timestamp::now()) {
+            let change = Change::PatchStatus(target, json!({"conditions": merged}));
+            self.writer.apply(&self.exports, change).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,199 @@
+//! What an exported Service offers to the clusterset, before Cloud Map's limits apply.
+
+use std::collections::BTreeMap;
+
+use mc_core::model::{self, Endpoint, Identity, Settings};
+use mc_core::slices::SliceContent;
+use mc_runtime::cache::Cached;
+
+use super::watched::{Export, Exportable};
+use crate::format::{
+    InstanceId, Record, check_annotation, check_label, endpoint_id, endpoints_digest,
+};
+
+pub(super) struct Offer {
+    /// Its digest is that of no endpoints, until the plan says which of them fit.
+    pub record: Record,
+    /// One for each address and port.
+    pub endpoints: BTreeMap<InstanceId, Endpoint>,
+    /// What the export asks for and cannot have, each with its fix.
+    pub omissions: Vec<String>,
+}
+
+impl Offer {
+    pub(super) fn new<'a>(
+        owner: &Identity,
+        export: &Cached<Export>,
+        service: &Exportable,
+        slices: impl IntoIterator<Item = &'a SliceContent>,
+    ) -> Self {
+        let mut omissions = Vec::new();
+        let mut record = Record {
+            service: export.target.key.name.clone(),
+            export_uid: export.target.uid.clone(),
+            endpoints: endpoints_digest([]),
+            export: model::Export {
+                owner: owner.clone(),
+                service_type: service.service_type,
+                families: service.families.clone(),
+                ports: service.ports.clone(),
+                settings: settings(export, service, &mut omissions),
+                exported_at: export.created_at,
+            },
+        };
+        let cut = record.cut_to_fit();
+        if !cut.is_empty() {
+            omissions.push(format!(
+                "{} are left out, since Cloud Map holds 5,000 characters about an export: shorten them",
+                cut.join(" and ")
+            ));
+        }
+        Self { record, endpoints: endpoints(owner, export, service, slices), omissions }
+    }
+}
+
+fn settings(export: &Export, service: &Exportable, omissions: &mut Vec<String>) -> Settings {
+    let mut legal = |field, check: Result<(), _>| {
+        let omit = |error: &_| {
+            omissions
+                .push(format!("an entry of spec.{field} is left out, since {error}: correct it"))
+        };
+        check.inspect_err(omit).is_ok()
+    };
+    let (mut labels, mut annotations) =
+        (export.spec.exported_labels.clone(), export.spec.exported_annotations.clone());
+    labels.retain(|key, value| legal("exportedLabels", check_label(key, value)));
+    annotations.retain(|key, _| legal("exportedAnnotations", check_annotation(key)));
+    // A condition's message has a limit too.
+    omissions.truncate(5);
+    Settings {
+        affinity: service.affinity,
+        traffic_policy: service.traffic_policy,
+        traffic_distribution: service.traffic_distribution.clone(),
+        labels,
+        annotations,
+    }
+}
+
+fn endpoints<'a>(
+    owner: &Identity,
+    export: &Export,
+    service: &Exportable,
+    slices: impl IntoIterator<Item = &'a SliceContent>,
+) -> BTreeMap<InstanceId, Endpoint> {
+    // Keyed by the place of the Service's port first, which decides who gets the plain id.
+    let mut places = BTreeMap::new();
+    for slice in slices.into_iter().filter(|slice| service.families.contains(&slice.family)) {
+        for port in &slice.ports {
+            let Some(at) = service.ports.iter().position(|p| p.name == port.name) else { continue };
+            for backend in &slice.backends {
+                // An address is in two slices while it moves. Its ready copy is the greater.
+                let kept = places.entry((at, &backend.address, port.bare())).or_insert(backend);
+                *kept = backend.max(*kept);
+            }
+        }
+    }
+
+    let mut endpoints = BTreeMap::new();
+    for ((at, address, endpoint_port), backend) in places {
+        let service_port = service.ports[at].clone().with_app_protocol(None);
+        let mut id = InstanceId::Endpoint(endpoint_id(address, &endpoint_port));
+        // Two Service ports may lead to one target.
+        if endpoints.contains_key(&id) {
+            id = InstanceId::Endpoint(format!("{}-{}", id.as_str(), service_port.number));
+        }
+        let endpoint = Endpoint {
+            owner: owner.clone(),
+            backend: backend.clone(),
+            endpoint_port,
+            service_port,
+            service_type: service.service_type,
+            exported_at: export.created_at,
+        };
+        endpoints.insert(id, endpoint);
+    }
+    endpoints
+}
+
+#[cfg(test)]
+mod tests {
+    use mc_core::model::{IpFamily, Port};
+    use mc_core::slices::Backend;
+
+    use super::*;
+    use crate::fixtures::*;
+
+    fn slice(ports: &[(&str, i32)], address: &str, ready: bool) -> SliceContent {
+        let backend = Backend { ready, ..Backend::ready(address.parse().unwrap()) };
+        let ports = ports.iter().map(|&(name, number)| port(name, number)).collect();
+        SliceContent { family: backend.address.family(), ports, backends: vec![backend] }
+    }
+
+    #[track_caller]
+    fn check(ports: Vec<Port>, slices: &[SliceContent], expected: &[&str]) {
+        let service = Exportable { families: vec![IpFamily::V4], ports, ..Exportable::default() };
+        let offer =
+            Offer::new(&identity("east"), &cached("web", Export::default()), &service, slices);
+        let describe = |(id, e): (&InstanceId, &Endpoint)| {
+            format!("{} from {} {}", id.as_str(), e.service_port.number, e.backend.ready)
+        };
+        assert_eq!(offer.endpoints.iter().map(describe).collect::<Vec<_>>(), expected);
+        assert_eq!((offer.record.export.ports, offer.omissions), (service.ports, vec![]));
+    }
+
+    fn http() -> Vec<Port> {
+        vec![service_port("http", 80, 8080)]
+    }
+
+    #[test]
+    fn a_service_without_pods_still_has_its_record() {
+        check(http(), &[], &[]);
+    }
+
+    #[test]
+    fn two_service_ports_with_one_target_get_two_instances() {
+        check(
+            vec![service_port("web", 81, 8080), service_port("http", 80, 8080)],
+            &[slice(&[("http", 8080), ("web", 8080)], "10.0.0.1", true)],
+            &["tcp-10_0_0_1-8080 from 81 true", "tcp-10_0_0_1-8080-80 from 80 true"],
+        );
+    }
+
+    #[test]
+    fn each_pod_keeps_its_own_number_for_a_named_target() {
+        check(
+            http(),
+            &[slice(&[("http", 1)], "10.0.0.1", true), slice(&[("http", 2)], "10.0.0.2", false)],
+            &["tcp-10_0_0_1-1 from 80 true", "tcp-10_0_0_2-2 from 80 false"],
+        );
+    }
+
+    #[test]
+    fn an_address_in_two_slices_is_exported_once_as_ready() {
+        let copies = [false, true, false].map(|ready| slice(&[("http", 1)], "10.0.0.1", ready));
+        check(http(), &copies, &["tcp-10_0_0_1-1 from 80 true"]);
+    }
+
+    #[test]
+    fn families_and_ports_that_the_service_lacks_are_left_out() {
+        let slices =
+            [slice(&[("http", 1)], "fd00::1", true), slice(&[("old", 1)], "10.0.0.1", true)];
+        check(http(), &slices, &[]);
+    }
+
+    #[test]
+    fn an_illegal_label_or_annotation_is_left_out_and_named() {
+        let mut export = Export::default();
+        let pairs =
+            |pairs: [(&str, &str); 2]| pairs.map(|(k, v)| (k.to_owned(), v.to_owned())).into();
+        export.spec.exported_labels = pairs([("good", ""), ("team", "two words")]);
+        export.spec.exported_annotations = pairs([("a/b/c", ""), ("good", "two words")]);
+        let offer =
+            Offer::new(&identity("east"), &cached("web", export), &Exportable::default(), []);
+        let Settings { labels, annotations, .. } = offer.record.export.settings;
+        assert_eq!(Vec::from_iter(labels.keys().chain(annotations.keys())), ["good", "good"]);
+        let [label, annotation] = &offer.omissions[..] else { panic!("{:?}", offer.omissions) };
+        assert!(label.contains("exportedLabels") && label.contains("two words"), "{label}");
+        assert!(annotation.contains("exportedAnnotations") && annotation.contains("a/b/c"));
+    }
+}

@@ -1,0 +1,140 @@
+//! From the instances that a service has to those that we want it to have.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use mc_core::model::{Endpoint, Identity};
+
+use super::offer::Offer;
+use crate::format::{
+    Audience, Instance, InstanceId, Instances, Record, SERVICE_LIMIT, endpoints_digest,
+};
+
+/// What this cluster wants in Cloud Map for one service.
+pub(super) struct Goal<'a> {
+    pub identity: &'a Identity,
+    /// The uid of the ServiceExport, while there is one.
+    pub export_uid: Option<&'a str>,
+    /// `None` to withdraw the service.
+    pub offer: Option<&'a Offer>,
+}
+
+/// Apply `endpoints` in order: then a rollout never empties the service. Old records go last, so
+/// that an export is never without one, and no endpoint outlasts the one that says whose it is.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Plan {
+    pub endpoints: [Step; 3],
+    pub new_record: Step,
+    /// Records that the new one replaces.
+    pub superseded: Step,
+    /// Records of a withdrawn export, or from before a change of identity.
+    pub withdrawn: Step,
+    /// Ids that we want and somebody else has. They are left alone.
+    pub taken: Vec<InstanceId>,
+    /// How many endpoints the service has no room for.
+    pub left_out: usize,
+}
+
+/// Writes that can run side by side; `None` deregisters.
+pub(super) type Step = Vec<(InstanceId, Option<Instance>)>;
+
+impl Plan {
+    pub(super) fn writes(&self) -> impl Iterator<Item = &(InstanceId, Option<Instance>)> {
+        let records = [&self.new_record, &self.superseded, &self.withdrawn];
+        self.endpoints.iter().chain(records).flatten()
+    }
+}
+
+/// The ids under which this very export has a record, other than the cluster's own: who the
+/// cluster used to be.
+pub(super) fn former_ids(goal: &Goal, current: &Instances) -> BTreeSet<Identity> {
+    let owners = current.values().filter_map(|instance| match instance {
+        Instance::Record(record) if Some(&*record.export_uid) == goal.export_uid => {
+            instance.owner()
+        }
+        _ => None,
+    });
+    owners.filter(|&owner| owner != goal.identity).cloned().collect()
+}
+
+/// Instances of the `former` ids count as ours.
+pub(super) fn plan(goal: &Goal, former: &BTreeSet<Identity>, current: &Instances) -> Plan {
+    let is_ours = |instance: &Instance| {
+        instance.owner().is_some_and(|owner| owner == goal.identity || former.contains(owner))
+    };
+    let mut plan = Plan::default();
+    let wanted =
+        goal.offer.map(|offer| fit(offer, current, is_ours, &mut plan)).unwrap_or_default();
+
+    let mut surplus = Vec::new();
+    for (id, existing) in
+        current.iter().filter(|(id, one)| is_ours(one) && !wanted.contains_key(id))
+    {
+        let replaced = goal.offer.is_some() && existing.owner() == Some(goal.identity);
+        let step = match id {
+            InstanceId::Endpoint(_) => &mut surplus,
+            InstanceId::Record(_) if replaced => &mut plan.superseded,
+            InstanceId::Record(_) => &mut plan.withdrawn,
+        };
+        step.push((id.clone(), None));
+    }
+    let changed = wanted.into_iter().filter(|(id, wanted)| current.get(id) != Some(wanted));
+    let (records, mut register): (Step, Step) =
+        changed.map(|(id, wanted)| (id, Some(wanted))).partition(|(id, _)| id.is_record());
+    // A quota refuses only new ids, and must not keep a dead pod ready.
+    register.sort_by_key(|(id, _)| !current.contains_key(id));
+
+    // In a full service, some old endpoints have to go before the new can come.
+    let held = current.keys().filter(|id| !id.is_record()).count();
+    let coming = register.iter().filter(|(id, _)| !current.contains_key(id)).count();
+    let overflow = (held + coming).saturating_sub(SERVICE_LIMIT).min(surplus.len());
+    surplus
+        .sort_by_key(|(id, _)| matches!(&current[id], Instance::Endpoint(e, _) if e.backend.ready));
+    let deregister = surplus.split_off(overflow);
+    Plan { endpoints: [surplus, register, deregister], new_record: records, ..plan }
+}
+
+/// The instances of `offer` that there is room for, with their record. Notes the rest in `plan`.
+fn fit(
+    offer: &Offer,
+    current: &Instances,
+    is_ours: impl Fn(&Instance) -> bool,
+    plan: &mut Plan,
+) -> Instances {
+    let is_taken = |id| current.get(id).is_some_and(|existing| !is_ours(existing));
+    let (taken, mut chosen): (Vec<_>, Vec<_>) =
+        offer.endpoints.iter().partition(|(id, _)| is_taken(id));
+    plan.taken = taken.into_iter().map(|(id, _)| id.clone()).collect();
+
+    let is_first_family =
+        |e: &Endpoint| offer.record.export.families.first() == Some(&e.backend.address.family());
+    let theirs = current.iter().filter(|(id, one)| !id.is_record() && !is_ours(one)).count();
+    let room = SERVICE_LIMIT.saturating_sub(theirs);
+    if chosen.len() > room {
+        chosen.sort_by_key(|&(id, e)| {
+            (
+                !e.backend.ready,
+                !is_first_family(e),
+                !current.contains_key(id),
+                e.backend.address.ip(),
+            )
+        });
+        plan.left_out = chosen.split_off(room).len();
+        chosen.sort_by_key(|&(id, _)| id);
+    }
+
+    let record =
+        Record { endpoints: endpoints_digest(chosen.iter().copied()), ..offer.record.clone() };
+    let instance = |(id, endpoint): (&InstanceId, &Endpoint)| {
+        // AWS's controller puts two families in one slice, and keeps the readiness that it
+        // first sees. So it gets one family, and an endpoint only once that has been ready.
+        let seen = matches!(current.get(id), Some(Instance::Endpoint(_, Audience::Everyone)));
+        let shared = is_first_family(endpoint) && (endpoint.backend.ready || seen);
+        let audience = if shared { Audience::Everyone } else { Audience::OnlyUs };
+        (id.clone(), Instance::Endpoint(endpoint.clone(), audience))
+    };
+    let record = (InstanceId::Record(record.id()), Instance::Record(record));
+    chosen.into_iter().map(instance).chain([record]).collect()
+}

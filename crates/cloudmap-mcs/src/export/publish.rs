@@ -1,0 +1,142 @@
+//! Makes Cloud Map hold what a [`Goal`] says.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use mc_core::ObjectKey;
+use mc_core::model::Identity;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::info;
+
+use super::ledger::Ledger;
+use super::plan::{Goal, Plan, former_ids, plan};
+use super::writes::Writes;
+use crate::cloudmap::{Error, or_empty};
+use crate::format::{Instance, Instances, RECORD_SERVICE, RECORDS_SERVICE};
+use crate::operator::Shared;
+
+pub(super) struct Publisher {
+    shared: Arc<Shared>,
+    pub ledger: Ledger,
+    dry_run: bool,
+    /// The former ids that each service has been cleared of. One that comes back is no former
+    /// id but a live clone of this cluster, and clearing it again would start a fight.
+    cleared: Mutex<HashSet<(ObjectKey, Identity)>>,
+}
+
+/// What may settle that there is nothing to do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Proof {
+    /// The mirror, which costs no call.
+    Mirror,
+    /// Only a fresh list, as before a finalizer goes.
+    List,
+}
+
+impl Publisher {
+    pub(super) fn new(shared: Arc<Shared>, dry_run: bool) -> Self {
+        Self { shared, ledger: Ledger::default(), dry_run, cleared: Mutex::default() }
+    }
+
+    pub(super) fn forget_former_ids(&self) {
+        self.cleared.lock().clear();
+    }
+
+    /// Forgets the writes to `key` that the mirror shows.
+    pub(super) fn settle(&self, key: &ObjectKey) {
+        if self.ledger.next_expiry(key).is_some()
+            && let Ok(Identity { clusterset, .. }) = self.shared.properties.identity()
+        {
+            self.ledger.settle(key, self.shared.mirror.instances(&clusterset, key).as_ref());
+        }
+    }
+
+    /// Returns how many endpoints the service has no room for.
+    pub(super) async fn publish(
+        &self,
+        key: &ObjectKey,
+        goal: &Goal<'_>,
+        proof: Proof,
+    ) -> anyhow::Result<usize> {
+        let plan_on = |current: &Instances| {
+            let mut former = former_ids(goal, current);
+            former.retain(|id| !self.cleared.lock().contains(&(key.clone(), id.clone())));
+            (plan(goal, &former, current), former)
+        };
+        let mirrored = self.shared.mirror.instances(&goal.identity.clusterset, key);
+        self.ledger.settle(key, mirrored.as_ref());
+        if let Some(mirrored) = mirrored.filter(|_| proof == Proof::Mirror) {
+            let (plan, _) = plan_on(&self.ledger.correct(key, mirrored));
+            if plan.writes().next().is_none() && plan.taken.is_empty() {
+                return Ok(plan.left_out);
+            }
+        }
+
+        if proof == Proof::List {
+            self.ledger.doubt_unconfirmed(key);
+        }
+        // The mirror lags, so no write is based on it.
+        let applied = async {
+            let current = self.ledger.correct(key, self.read(key, goal).await?);
+            let (plan, former) = plan_on(&current);
+            let ledger = (!self.dry_run).then_some(&self.ledger);
+            let (cloud_map, identity) = (&*self.shared.cloud_map, goal.identity);
+            Writes { cloud_map, ledger, key, identity, current: &current }.apply(&plan).await?;
+            self.cleared.lock().extend(former.into_iter().map(|id| (key.clone(), id)));
+            Ok((plan, current))
+        };
+        let (plan, current) = match applied.await {
+            // Any other problem is the same for all services, and is logged once for all.
+            Err(own @ (Error::Quota(_) | Error::NotFound(_) | Error::Busy { .. })) => {
+                return Err(own).with_context(|| format!("cannot export all of {key}"));
+            }
+            applied => applied?,
+        };
+        let endpoints = plan.endpoints.iter().flatten();
+        let registered = endpoints.clone().filter(|(_, new)| new.is_some()).count();
+        if plan.writes().next().is_some() && !self.dry_run {
+            let deregistered = endpoints.count() - registered;
+            info!(service = %key, registered, deregistered, "updated Cloud Map");
+        }
+        refuse_taken(key, &plan, &current)?;
+        Ok(plan.left_out)
+    }
+
+    async fn read(&self, key: &ObjectKey, goal: &Goal<'_>) -> Result<Instances, Error> {
+        let (cloud_map, now) = (&self.shared.cloud_map, Instant::now());
+        // Making a service that is needed anyway is quicker than proving that there is none.
+        let service = match goal.offer.filter(|offer| !offer.endpoints.is_empty()) {
+            Some(_) => Some(cloud_map.ensure_service(key, &goal.identity.clusterset).await?),
+            None => cloud_map.find_service(key, now).await?,
+        };
+        let mut instances = Instances::new();
+        if let Some(namespace) = cloud_map.find_namespace(&key.namespace, now).await? {
+            // A list would bring the records of every service in the namespace.
+            let filter = [(RECORD_SERVICE, key.name.as_str())];
+            let found = or_empty(cloud_map.discover(&namespace, RECORDS_SERVICE, &filter).await)?;
+            let found = found.instances.into_iter();
+            instances.extend(found.map(|(id, found)| Instance::read(RECORDS_SERVICE, id, &found)));
+        }
+        if let Some(service) = service {
+            let found = or_empty(cloud_map.list_instances(&service).await)?.into_iter();
+            instances.extend(found.map(|(id, found)| Instance::read(&key.name, id, &found)));
+        }
+        Ok(instances)
+    }
+}
+
+fn refuse_taken(key: &ObjectKey, plan: &Plan, current: &Instances) -> anyhow::Result<()> {
+    let Some(first) = plan.taken.first() else { return Ok(()) };
+    let owner = current.get(first).and_then(Instance::owner);
+    bail!(
+        "{} endpoint(s) of {key} are not exported: the instance {} belongs to {}; give the \
+         clusters pod ranges that do not overlap, or deregister it if it is stale",
+        plan.taken.len(),
+        first.as_str(),
+        owner.map_or("no cluster".to_owned(), |Identity { cluster, clusterset }| {
+            format!("the cluster {cluster} of {clusterset}")
+        })
+    )
+}

@@ -1,0 +1,136 @@
+//! What the exporter keeps of ServiceExports, their Services and their EndpointSlices.
+
+use mc_core::api::{ServiceExport, ServiceExportSpec, ServiceExportStatus};
+use mc_core::conditions::Conditions;
+use mc_core::model::{Affinity, IpFamily, Port, ServiceType, TrafficPolicy};
+use mc_core::slices::{SliceContent, SliceFields};
+use mc_core::{ObjectKey, labels};
+use mc_runtime::cache::{Cache, Meta, Projection, Target, Watch};
+use mc_runtime::writer::Change;
+use mc_runtime::{Kind, Runtime};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::identity::API_VERSIONS;
+use crate::service_fields::ServiceBody;
+
+/// Keeps a ServiceExport until its instances are gone. AWS's controller uses the same.
+const FINALIZER: &str = "multicluster.k8s.aws/service-export-finalizer";
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Export {
+    /// In Unix milliseconds.
+    pub created_at: i64,
+    pub generation: Option<i64>,
+    pub deleting: bool,
+    pub finalizers: Vec<String>,
+    pub spec: ServiceExportSpec,
+    pub conditions: Conditions,
+}
+
+impl Export {
+    pub(crate) fn watch(runtime: &mut Runtime) -> Cache<Self> {
+        runtime.cache(Watch::all("exports", Kind::custom::<ServiceExport>(API_VERSIONS)))
+    }
+
+    /// The change that adds or removes our finalizer, if one is needed. `target` is this export.
+    pub(crate) fn set_finalizer(&self, target: &Target, wanted: bool) -> Option<Change> {
+        let others = self.finalizers.iter().map(String::as_str).filter(|&name| name != FINALIZER);
+        let finalizers = Vec::from_iter(others.chain(wanted.then_some(FINALIZER)));
+        let patch = json!({"metadata": {"finalizers": finalizers}});
+        (self.has_finalizer() != wanted).then(|| Change::Patch(target.clone(), patch))
+    }
+
+    pub(super) fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|name| name == FINALIZER)
+    }
+}
+
+/// The generation is left out, since a status write may raise it.
+impl PartialEq for Export {
+    fn eq(&self, other: &Self) -> bool {
+        fn gist(export: &Export) -> impl PartialEq {
+            (
+                export.created_at,
+                export.deleting,
+                &export.finalizers,
+                &export.spec,
+                &export.conditions,
+            )
+        }
+        gist(self) == gist(other)
+    }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct ExportBody {
+    spec: Option<ServiceExportSpec>,
+    status: Option<ServiceExportStatus>,
+}
+
+impl Projection for Export {
+    type Body = ExportBody;
+
+    fn project(meta: Meta, body: ExportBody) -> anyhow::Result<Self> {
+        Ok(Self {
+            created_at: meta.creation_timestamp.map_or(0, |time| time.0.as_millisecond()),
+            generation: meta.generation,
+            deleting: meta.deletion_timestamp.is_some(),
+            finalizers: meta.finalizers,
+            spec: body.spec.unwrap_or_default(),
+            conditions: Conditions(body.status.unwrap_or_default().conditions),
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Service {
+    ExternalName,
+    Exportable(Exportable),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Exportable {
+    pub service_type: ServiceType,
+    /// These two are in the Service's own order.
+    pub families: Vec<IpFamily>,
+    pub ports: Vec<Port>,
+    pub affinity: Affinity,
+    pub traffic_policy: TrafficPolicy,
+    pub traffic_distribution: Option<String>,
+}
+
+impl Projection for Service {
+    type Body = ServiceBody;
+
+    fn project(_: Meta, ServiceBody { spec }: ServiceBody) -> anyhow::Result<Self> {
+        if spec.r#type == "ExternalName" {
+            return Ok(Self::ExternalName);
+        }
+        let families = spec.families();
+        Ok(Self::Exportable(Exportable {
+            service_type: ServiceType::of_cluster_ip(spec.cluster_ip.as_deref()),
+            families: if families.is_empty() { vec![IpFamily::V4] } else { families },
+            ports: spec.ports.iter().map(Port::try_from).collect::<Result<_, _>>()?,
+            affinity: spec.affinity(),
+            traffic_policy: spec.traffic_policy(),
+            traffic_distribution: spec.traffic_distribution,
+        }))
+    }
+}
+
+/// A slice, filed under its Service. One of host names has no content.
+#[derive(Clone, PartialEq)]
+pub(super) struct Slice(pub Option<SliceContent>);
+
+impl Projection for Slice {
+    type Body = SliceFields;
+
+    fn index(meta: &Meta) -> Vec<ObjectKey> {
+        meta.named_by(labels::SERVICE_NAME)
+    }
+
+    fn project(_: Meta, body: SliceFields) -> anyhow::Result<Self> {
+        Ok(Self(body.into_content()))
+    }
+}

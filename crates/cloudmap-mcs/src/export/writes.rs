@@ -1,0 +1,117 @@
+//! Carries out a [`Plan`].
+
+use futures::future::{join, join_all};
+use mc_core::ObjectKey;
+use mc_core::model::Identity;
+
+use super::ledger::{Ledger, in_doubt};
+use super::plan::{Plan, Step};
+use crate::cloudmap::{CloudMap, Error, InstanceChange, ServiceRef};
+use crate::format::{Instance, InstanceId, Instances, RECORDS_SERVICE};
+
+/// How many operations one service has running at a time.
+const OPERATIONS: usize = 50;
+
+/// The writes of one run.
+pub(super) struct Writes<'a> {
+    pub cloud_map: &'a CloudMap,
+    /// `None` in a dry run.
+    pub ledger: Option<&'a Ledger>,
+    pub key: &'a ObjectKey,
+    pub identity: &'a Identity,
+    pub current: &'a Instances,
+}
+
+/// How long to wait for a write.
+#[derive(Clone, Copy)]
+enum Until {
+    Done,
+    /// Only for a deregistration. The ledger has it made again if it fails after that.
+    Accepted,
+}
+
+impl Writes<'_> {
+    pub(super) async fn apply(&self, plan: &Plan) -> Result<(), Error> {
+        let endpoints = async {
+            // Pods that are gone must go even if new ones cannot come: they may fill a quota.
+            let mut outcome = Ok(());
+            for step in &plan.endpoints {
+                outcome = outcome.and(self.step(step, Until::Done).await);
+            }
+            outcome
+        };
+        // Importers that see the record first read the service until it has caught up.
+        let (endpoints, record) = join(endpoints, self.step(&plan.new_record, Until::Done)).await;
+        match &record {
+            // The next change should not have to wait for this.
+            Ok(()) => self.step(&plan.superseded, Until::Accepted).await?,
+            // Left in place, the old record would tell importers that nothing has changed.
+            // Without one they poll, so long as there are endpoints to keep the import alive.
+            Err(Error::Quota(_)) if self.leaves_endpoints(plan, endpoints.is_ok()) => {
+                self.step(&plan.superseded, Until::Done).await?;
+            }
+            Err(_) => {}
+        }
+        endpoints.and(record)?;
+        self.step(&plan.withdrawn, Until::Done).await
+    }
+
+    /// The quota that refused the record may have refused the new endpoints too.
+    fn leaves_endpoints(&self, plan: &Plan, all_written: bool) -> bool {
+        let held = self.current.iter().filter(|(id, _)| !id.is_record());
+        let ours = held.filter(|(_, instance)| instance.owner() == Some(self.identity)).count();
+        let [before, register, after] = &plan.endpoints;
+        ours > before.len() + after.len() || (all_written && !register.is_empty())
+    }
+
+    /// Returns the first error, once every write has been tried or a quota is reached.
+    async fn step(&self, step: &Step, until: Until) -> Result<(), Error> {
+        let Some((first, _)) = step.first() else { return Ok(()) };
+        let service = if first.is_record() { RECORDS_SERVICE } else { &self.key.name };
+        let (service, clusterset) = (self.key.sibling(service), &self.identity.clusterset);
+        let service = self.cloud_map.ensure_service(&service, clusterset).await?;
+        let mut outcome = Ok(());
+        for batch in step.chunks(OPERATIONS) {
+            let writes = batch.iter().map(|(id, new)| self.one(&service, id, new.as_ref(), until));
+            let written = join_all(writes).await;
+            let full = written.iter().any(|one| matches!(one, Err(Error::Quota(_))));
+            outcome = outcome.and(written.into_iter().collect());
+            if full {
+                break;
+            }
+        }
+        outcome
+    }
+
+    async fn one(
+        &self,
+        service: &ServiceRef,
+        id: &InstanceId,
+        new: Option<&Instance>,
+        until: Until,
+    ) -> Result<(), Error> {
+        let old = self.current.get(id);
+        let note = |outcome| {
+            if let Some(ledger) = self.ledger {
+                ledger.note(self.key, id, outcome);
+            }
+        };
+        // Until we hear the outcome, the instance could be in any state.
+        note(Some(in_doubt(self.identity)));
+
+        let change = InstanceChange { service, id: id.as_str(), old, new };
+        let pending = match (until, old) {
+            (Until::Accepted, Some(Instance::Record(_))) => {
+                self.cloud_map.begin_change(&change).await
+            }
+            _ => self.cloud_map.change(&change).await.map(|()| None),
+        };
+        match (&pending, self.ledger) {
+            (Ok(Some(_)), Some(ledger)) => ledger.note_unconfirmed(self.key, id, self.identity),
+            (Ok(_), _) => note(new.cloned()),
+            (Err(Error::Quota(_)), _) => note(old.cloned()),
+            (Err(_), _) => {}
+        }
+        pending.map(drop)
+    }
+}

@@ -1,0 +1,72 @@
+//! A cluster's sign of life as an instance. This format is ours.
+
+use std::time::Duration;
+
+use mc_core::model::Identity;
+use mc_core::{ObjectKey, names};
+
+use super::attributes::{Attributes, ToAttributes, from_pairs, number};
+use super::ownership::{check_version, our_header, owner};
+
+const AT: &str = "MCS_BEAT_AT";
+const TIMEOUT: &str = "MCS_BEAT_TIMEOUT";
+
+/// It is rewritten in place, in a service that no revision poll covers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Heartbeat {
+    pub owner: Identity,
+    /// In Unix milliseconds, by the owner's clock.
+    pub at: i64,
+    /// How long a silence the owner wants others to put up with.
+    pub timeout: Duration,
+}
+
+impl Heartbeat {
+    /// The Cloud Map service of all heartbeats. No Kubernetes namespace can have its
+    /// namespace's name.
+    pub(crate) fn service() -> ObjectKey {
+        ObjectKey::new("_mcs-clusters", "heartbeats")
+    }
+
+    /// A hash, since the two ids together can be longer than an instance's may be.
+    pub(crate) fn id(owner: &Identity) -> String {
+        names::digest(&format!("{}\n{}", owner.clusterset, owner.cluster))
+    }
+
+    pub(crate) fn read(attributes: &Attributes) -> Result<Self, String> {
+        check_version(attributes)?;
+        let timeout = Duration::from_millis(number(attributes, TIMEOUT)?);
+        Ok(Self { owner: owner(attributes)?, at: number(attributes, AT)?, timeout })
+    }
+}
+
+impl ToAttributes for Heartbeat {
+    fn to_attributes(&self) -> Attributes {
+        let beat = [(AT, self.at.to_string()), (TIMEOUT, self.timeout.as_millis().to_string())];
+        from_pairs(our_header(&self.owner).into_iter().chain(beat))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{attributes, identity};
+
+    #[test]
+    fn version_1_is_written_and_read() {
+        let beat = Heartbeat { owner: identity("east"), at: 7, timeout: Duration::from_secs(2) };
+        let wire = attributes(&[
+            ("MCS_FORMAT", "1"),
+            ("CLUSTER_ID", "east"),
+            ("MCS_CLUSTERSET", "set"),
+            ("MCS_BEAT_AT", "7"),
+            ("MCS_BEAT_TIMEOUT", "2000"),
+        ]);
+        assert_eq!(beat.to_attributes(), wire);
+        assert_eq!(
+            Heartbeat::id(&beat.owner),
+            "fautk0hjkl76r0karrpiqh3at6tmp9539o9tebogu3fg899gs9qg"
+        );
+        assert_eq!(Heartbeat::read(&wire), Ok(beat));
+    }
+}

@@ -1,0 +1,173 @@
+//! Keeps this cluster's heartbeat in Cloud Map, and listens to the others'.
+
+mod silence;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use mc_core::model::Identity;
+use mc_runtime::Runtime;
+use mc_runtime::queue::{Key, Next, Queue};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use self::silence::{BEATS_PER_TIMEOUT, Listener};
+pub(crate) use self::silence::{Pulse, Pulses};
+use crate::cloudmap::{CloudMap, Error, InstanceChange, or_empty};
+use crate::format::Heartbeat;
+use crate::operator::Shared;
+
+/// A restart or a failover of an operator can take about this long.
+const SHORTEST_SAFE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What importers ask; `None` until we have tried to find out.
+#[derive(Clone)]
+pub(crate) struct SharedPulses(Arc<Mutex<Option<Pulses>>>);
+
+impl SharedPulses {
+    pub(crate) fn get(&self) -> Option<Pulses> {
+        self.0.lock().clone()
+    }
+}
+
+struct Heart {
+    shared: Arc<Shared>,
+    /// Waiting behind a burst of endpoints, a beat would be so late that we looked dead.
+    cloud_map: CloudMap,
+    /// Under whose name we last beat.
+    last_identity: Mutex<Option<Identity>>,
+    /// `None` if this cluster takes no part.
+    timeout: Option<Duration>,
+    dry_run: bool,
+    queue: Queue<Job>,
+    listener: Mutex<Listener>,
+    pulses: SharedPulses,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Job {
+    /// Wakes the round on time, so that a failed one does not back off past the timeout.
+    Tick,
+    Round,
+}
+
+pub(crate) fn set_up(
+    runtime: &mut Runtime,
+    shared: &Arc<Shared>,
+    timeout: Option<Duration>,
+) -> SharedPulses {
+    if timeout.is_some_and(|timeout| timeout < SHORTEST_SAFE_TIMEOUT) {
+        warn!("with --heartbeat-timeout under 30s, a mere restart can look like a cluster's death");
+    }
+    let pulses = SharedPulses(Arc::new(Mutex::new(timeout.is_none().then(Pulses::default))));
+    let queue = runtime.queue("heartbeat");
+    queue.wake(Job::Tick);
+    let heart = Heart {
+        shared: Arc::clone(shared),
+        cloud_map: shared.cloud_map.with_own_limits(),
+        last_identity: Mutex::default(),
+        timeout,
+        dry_run: runtime.writer().is_dry_run(),
+        queue: queue.clone(),
+        listener: Mutex::default(),
+        pulses: pulses.clone(),
+    };
+    runtime.work(&queue, 2, Arc::new(heart), Heart::run);
+    pulses
+}
+
+impl Heart {
+    async fn run(self: Arc<Self>, job: Job) -> anyhow::Result<Next> {
+        if job == Job::Tick {
+            self.queue.wake(Job::Round);
+            let interval = self.timeout.map(|timeout| timeout / BEATS_PER_TIMEOUT);
+            return Ok(interval.map_or(Next::WhenWoken, Next::After));
+        }
+        let identity = self.shared.properties.identity()?;
+        match self.timeout {
+            None => self.withdraw(&identity).await?,
+            Some(timeout) => {
+                let heard = self.listen(&identity, timeout).await;
+                self.tell_importers();
+                let round = heard.and(self.beat(&identity, timeout).await);
+                round.inspect_err(|_| self.listener.lock().interrupt())?;
+                let former = self.last_identity.lock().clone().filter(|last| *last != identity);
+                if let Some(former) = former {
+                    self.withdraw(&former).await?;
+                }
+                *self.last_identity.lock() = Some(identity);
+            }
+        }
+        Ok(Next::WhenWoken)
+    }
+
+    async fn listen(&self, identity: &Identity, timeout: Duration) -> Result<(), Error> {
+        let (cloud_map, service) = (&self.cloud_map, Heartbeat::service());
+        let found = match cloud_map.find_namespace(&service.namespace, Instant::now()).await? {
+            Some(namespace) => or_empty(cloud_map.discover(&namespace, &service.name, &[]).await)?,
+            None => Default::default(),
+        };
+        let beats = found.instances.iter().filter_map(|(_, found)| Heartbeat::read(found).ok());
+        let clocks = (Instant::now(), Timestamp::now().as_millisecond());
+        self.listener.lock().hear(identity, timeout, beats.collect(), clocks);
+        Ok(())
+    }
+
+    async fn beat(&self, identity: &Identity, timeout: Duration) -> Result<(), Error> {
+        // Printed, each beat would be a change, and `diff` could never come out clean.
+        if self.dry_run {
+            return Ok(());
+        }
+        let cloud_map = &self.cloud_map;
+        let service =
+            &cloud_map.ensure_service(&Heartbeat::service(), &identity.clusterset).await?;
+        let (owner, at) = (identity.clone(), Timestamp::now().as_millisecond());
+        let (id, new) = (&Heartbeat::id(identity), Some(&Heartbeat { owner, at, timeout }));
+        cloud_map.change(&InstanceChange { service, id, old: None, new }).await
+    }
+
+    /// Left from a run that had heartbeats on, or from another identity, it would look dead.
+    async fn withdraw(&self, identity: &Identity) -> Result<(), Error> {
+        let (cloud_map, id) = (&self.cloud_map, &Heartbeat::id(identity));
+        let found = cloud_map.find_service(&Heartbeat::service(), Instant::now()).await?;
+        let Some(service) = &found else { return Ok(()) };
+        let listed = or_empty(cloud_map.list_instances(service).await)?;
+        match listed.iter().find(|(listed, _)| listed == id) {
+            Some((_, old)) => {
+                cloud_map.change(&InstanceChange { service, id, old: Some(old), new: None }).await
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn tell_importers(&self) {
+        let now = self.listener.lock().pulses();
+        let before = self.pulses.0.lock().replace(now.clone());
+        if before.as_ref() == Some(&now) {
+            return;
+        }
+        let before = before.unwrap_or_default();
+        let (before, now) = (before.stopped(), now.stopped());
+        for cluster in now.iter().filter(|cluster| !before.contains(cluster)) {
+            warn!(%cluster, "its heartbeat has stopped, so its endpoints are dropped; if it is gone for good, run `leave` for it");
+        }
+        for cluster in before.iter().filter(|cluster| !now.contains(cluster)) {
+            info!(%cluster, "its heartbeat is no longer silent");
+        }
+        self.shared.mirror.wake_all();
+    }
+}
+
+impl Key for Job {}
+
+impl fmt::Display for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Tick => "timer",
+            Self::Round => "round",
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! The changes to the ServiceImport itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::jiff::Timestamp;
+use mc_core::api::{ClusterStatus, ServiceImportSpec};
+use mc_core::conditions::Verdict;
+use mc_core::model::{ClusterId, ServiceType, Source, TrafficPolicy};
+use mc_core::{derived, labels};
+use mc_runtime::cache::Cached;
+use mc_runtime::writer::Change;
+use serde_json::{Value, json};
+
+use super::{Front, Role, Wanted};
+use crate::import::exported_keys::Exported;
+use crate::import::watched::Import;
+
+pub(crate) const READY: &str = "Ready";
+
+pub(in crate::import) const CUT_OFF: &str = "the export has internalTrafficPolicy: Local and no pod in this cluster, so clients here \
+     reach nothing; set it to Cluster";
+
+/// What the import says about its derived Services.
+pub(in crate::import) struct Shown<'a> {
+    /// The name of the Service that leads to each exporting cluster.
+    names: BTreeMap<ClusterId, String>,
+    ips: Vec<String>,
+    /// How many more IPs there are than the CRD takes.
+    pub unlisted_ips: usize,
+    /// The clusters that have no family in common with their Service.
+    pub unreachable: Vec<&'a Source<'a>>,
+    /// The traffic policy allows only pods of this cluster, and all are in others.
+    pub cut_off: bool,
+}
+
+impl Wanted<'_> {
+    /// `listed` are the IPs that the import has now.
+    pub(in crate::import) fn shown<'a>(
+        &'a self,
+        fronts: &[Front<'a>],
+        listed: &[String],
+    ) -> Shown<'a> {
+        let mut fronts: Vec<_> =
+            fronts.iter().filter(|f| !matches!(f.role, Role::Retired(_))).collect();
+        let (mut names, mut unreachable) = (BTreeMap::new(), Vec::new());
+        for front in &fronts {
+            let families = front.current.as_ref().map_or(&[][..], |service| &service.families);
+            for source in self.sources_of(front.role) {
+                names.insert(source.cluster.clone(), front.name.clone());
+                if !families.is_empty() && !source.families.iter().any(|f| families.contains(f)) {
+                    unreachable.push(source);
+                }
+            }
+        }
+
+        // DNS must not send clients to a cluster without pods while another has some.
+        let has_pods =
+            |front: &&Front| self.sources_of(front.role).iter().any(|s| !s.endpoints.is_empty());
+        fronts.retain(|front| !front.ips().is_empty());
+        if fronts.iter().any(has_pods) {
+            fronts.retain(has_pods);
+        }
+        let mut ips: Vec<_> = fronts.iter().flat_map(|front| front.ips()).cloned().collect();
+        if !self.single_ip {
+            ips.sort_by_key(|ip| listed.iter().position(|old| old == ip).unwrap_or(usize::MAX));
+        }
+        let most = self.schema.most_ips.unwrap_or(usize::MAX).min(ips.len());
+        let unlisted_ips = ips.split_off(most).len();
+        let is_local =
+            self.service.settings.is_some_and(|s| s.traffic_policy == TrafficPolicy::Local);
+        let with_pods = self.service.sources.iter().filter(|source| !source.endpoints.is_empty());
+        let all_remote = with_pods.map(|source| source.cluster != self.home).min() == Some(true);
+        Shown {
+            names,
+            ips,
+            unlisted_ips,
+            unreachable,
+            cut_off: self.single_ip && is_local && all_remote,
+        }
+    }
+
+    pub(in crate::import) fn create_import(&self, shown: &Shown) -> Change {
+        let spec = derived::import_spec(&self.service, shown.ips.clone());
+        let mut import = json!(derived::service_import(self.key, spec, &shown.names));
+        json_patch::merge(
+            &mut import["metadata"],
+            &self.exported().patch_from(&Exported::default()),
+        );
+        if let Some(spec) = import["spec"].as_object_mut() {
+            spec.retain(|field, _| self.schema.keeps(field));
+        }
+        Change::Create(import)
+    }
+
+    /// Brings the metadata and the spec up to date.
+    pub(in crate::import) fn update_import(
+        &self,
+        import: &Cached<Import>,
+        shown: &Shown,
+    ) -> Option<Change> {
+        let mut patch = Value::Null;
+        if self.exported() != import.exported {
+            patch["metadata"] = self.exported().patch_from(&import.exported);
+        }
+        let annotation = derived::derived_service_annotation(&shown.names);
+        if !import.annotation.as_deref().is_some_and(|old| same_entries(old, &annotation)) {
+            patch["metadata"]["annotations"][labels::DERIVED_SERVICE_ANNOTATION] =
+                annotation.into();
+        }
+        let old = comparable(import.spec.clone());
+        let new = comparable(derived::import_spec(&self.service, shown.ips.clone()));
+        for (field, _) in [&old, &new].into_iter().filter_map(Value::as_object).flatten() {
+            if self.schema.keeps(field) && old[field] != new[field] {
+                patch["spec"][field] = new[field].clone();
+            }
+        }
+        (!patch.is_null()).then(|| Change::Patch(import.target.clone(), patch))
+    }
+
+    /// Brings the status up to date. Without a verdict, the conditions are left alone.
+    pub(in crate::import) fn update_status(
+        &self,
+        import: &Cached<Import>,
+        shown: &Shown,
+        ready: Option<Verdict>,
+        now: Timestamp,
+    ) -> Option<Change> {
+        let mut status = Value::Null;
+        if !import.clusters.iter().eq(shown.names.keys().map(ClusterId::as_str)) {
+            let clusters = shown.names.keys().map(|id| ClusterStatus { cluster: id.to_string() });
+            status["clusters"] = json!(Vec::from_iter(clusters));
+        }
+        if let Some(ready) = ready.filter(|_| self.schema.has_conditions)
+            && let Some(conditions) = import.conditions.merge(&[ready], None, now)
+        {
+            status["conditions"] = json!(conditions);
+        }
+        (!status.is_null()).then(|| Change::PatchStatus(import.target.clone(), status))
+    }
+
+    /// The Ready condition, given the first `failure` to write a derived object.
+    pub(in crate::import) fn verdict(
+        &self,
+        shown: &Shown,
+        failure: Option<&anyhow::Error>,
+    ) -> Verdict {
+        let has_ips = self.service.service_type == ServiceType::ClusterSetIP;
+        let (reason, message) = match failure.map(|error| format!("{error:#}")) {
+            Some(refusal) if refusal.contains("spec.ipFamilies") => {
+                ("IPFamilyNotSupported", refusal)
+            }
+            Some(failure) => ("Pending", failure),
+            None if has_ips && shown.unreachable.len() == self.service.sources.len() => (
+                "IPFamilyNotSupported",
+                "this cluster lacks the IP family of every export; export one that it has"
+                    .to_owned(),
+            ),
+            None if shown.cut_off => ("Pending", CUT_OFF.to_owned()),
+            None => {
+                let dropped = self.dropped.iter().map(|id| {
+                    format!("; {id}'s heartbeat has stopped, so its endpoints are dropped")
+                });
+                (READY, format!("the service is imported{}", String::from_iter(dropped)))
+            }
+        };
+        Verdict::new(READY, reason == READY, reason, message)
+    }
+
+    fn exported(&self) -> Exported {
+        Exported::wanted(self.service.settings)
+    }
+}
+
+/// AWS's controller writes the ports in any order.
+fn comparable(mut spec: ServiceImportSpec) -> Value {
+    spec.ports.sort_by(|a, b| a.name.cmp(&b.name));
+    json!(spec)
+}
+
+/// Whether two derived-service annotations say the same. AWS's controller writes the
+/// entries in any order.
+pub(super) fn same_entries(left: &str, right: &str) -> bool {
+    let entries = |text| serde_json::from_str::<BTreeSet<BTreeMap<String, String>>>(text).ok();
+    entries(left) == entries(right)
+}

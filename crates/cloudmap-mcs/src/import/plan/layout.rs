@@ -1,0 +1,151 @@
+//! Which derived Services an import has, and which existing Service plays each part.
+
+use clap::ValueEnum;
+use mc_core::derived::{derived_name, fallback_name};
+use mc_core::model::{ClusterId, IpFamily, ServiceType, Source};
+use mc_runtime::cache::Cached;
+
+use super::Wanted;
+use crate::import::schema::Schema;
+use crate::import::watched::Derived;
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Layout {
+    /// single-ip if the installed CRD bounds an import's IPs, else per-cluster
+    Auto,
+    /// One Service for all exporting clusters, as the MCS API has it
+    SingleIp,
+    /// A Service for each exporting cluster, as AWS's controller has it
+    PerCluster,
+}
+
+impl Layout {
+    pub(super) fn is_single_ip(self, schema: &Schema) -> bool {
+        self == Self::SingleIp || (self == Self::Auto && schema.most_ips.is_some())
+    }
+}
+
+/// A derived Service that the import should have.
+#[derive(Debug)]
+pub(in crate::import) struct Front<'a> {
+    pub role: Role<'a>,
+    pub name: String,
+    pub current: Option<Cached<Derived>>,
+    /// If it is missing, the IPs that it should get because clients have them already.
+    pub inherited: Vec<String>,
+    /// The Service that has those now, and must go first.
+    pub predecessor: Option<Cached<Derived>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(in crate::import) enum Role<'a> {
+    /// It leads to every cluster.
+    Whole,
+    /// It leads to one.
+    Cluster(&'a Source<'a>),
+    /// It did before the move to a single IP. Clients may still have its IP, so it works on
+    /// until its cluster leaves, but the import no longer lists it.
+    Retired(&'a Source<'a>),
+}
+
+impl Front<'_> {
+    /// The IPs that it has, or is to get.
+    pub(super) fn ips(&self) -> &[String] {
+        self.current.as_ref().map_or(&self.inherited, |service| &service.ips)
+    }
+}
+
+impl<'a> Role<'a> {
+    pub(in crate::import) fn source(self) -> Option<&'a Source<'a>> {
+        match self {
+            Self::Whole => None,
+            Self::Cluster(source) | Self::Retired(source) => Some(source),
+        }
+    }
+
+    pub(in crate::import) fn cluster(self) -> Option<&'a ClusterId> {
+        self.source().map(|source| source.cluster)
+    }
+}
+
+impl Wanted<'_> {
+    /// The names that a Service in `role` may have, the usual one first.
+    pub(in crate::import) fn names_for(&self, role: Role) -> [String; 2] {
+        let cluster = role.cluster().map_or("", ClusterId::as_str);
+        [derived_name, fallback_name].map(|name| name(self.key, cluster))
+    }
+
+    /// The exporting clusters behind a Service in `role`.
+    pub(in crate::import) fn sources_of<'a>(&'a self, role: Role<'a>) -> &'a [Source<'a>] {
+        role.source().map_or(&self.service.sources, std::slice::from_ref)
+    }
+
+    /// The Services that the import should have. It has `owned`, and lists the IPs `listed`.
+    pub(in crate::import) fn fronts(
+        &self,
+        listed: &[String],
+        mut owned: Vec<Cached<Derived>>,
+    ) -> Vec<Front<'_>> {
+        // The IP that the import lists first is the one to keep. That is also the record of an
+        // earlier choice, as is the chosen Service's lack of a cluster label.
+        owned.sort_by_cached_key(|service| {
+            let place = listed.iter().position(|ip| service.ips.contains(ip));
+            (
+                place.unwrap_or(usize::MAX),
+                service.cluster_label.is_some(),
+                service.target.key.clone(),
+            )
+        });
+        let mut unheld = listed.to_vec();
+        unheld.retain(|ip| !owned.iter().any(|service| service.ips.contains(ip)));
+        let mut take = |accept: &dyn Fn(&Cached<Derived>) -> bool| {
+            owned.iter().position(accept).map(|at| owned.remove(at))
+        };
+        let front = |role, current: Option<Cached<Derived>>| {
+            let [usual, _] = self.names_for(role);
+            let name = current.as_ref().map_or(usual, |service| service.target.key.name.clone());
+            Front { role, name, current, inherited: Vec::new(), predecessor: None }
+        };
+        let has_ip = |service: &Cached<Derived>| service.service_type == ServiceType::ClusterSetIP;
+
+        let mut fronts = Vec::from_iter(self.single_ip.then(|| front(Role::Whole, take(&has_ip))));
+        for source in &self.service.sources {
+            let names = self.names_for(Role::Cluster(source));
+            let own = take(&|service| names.contains(&service.target.key.name));
+            if !self.single_ip {
+                fronts.push(front(Role::Cluster(source), own));
+            } else if own.as_ref().is_some_and(has_ip) {
+                fronts.push(front(Role::Retired(source), own));
+            }
+        }
+        if self.service.service_type == ServiceType::ClusterSetIP {
+            // On the way back from a single IP, that IP moves to a name that AWS's controller
+            // knows. An IP whose Service is gone stays listed until a new one has it.
+            let mut whole = take(&|service| has_ip(service) && service.cluster_label.is_none());
+            for heir in fronts.iter_mut().filter(|front| front.current.is_none()) {
+                let mut ips = whole.as_ref().map(|whole| whole.ips.clone()).unwrap_or_default();
+                heir.inherited = take_one_of_each(self.families(heir.role), &mut ips);
+                if heir.inherited.is_empty() {
+                    heir.inherited = take_one_of_each(self.families(heir.role), &mut unheld);
+                } else {
+                    heir.predecessor = whole.take();
+                }
+            }
+        }
+        fronts
+    }
+
+    /// The families of the endpoints behind a Service in `role`.
+    pub(super) fn families<'a>(&'a self, role: Role<'a>) -> &'a [IpFamily] {
+        role.source().map_or(&self.service.families, |source| &source.families)
+    }
+}
+
+fn take_one_of_each(families: &[IpFamily], ips: &mut Vec<String>) -> Vec<String> {
+    let mut lacking = families.to_vec();
+    let fills_a_lack = |ip: &mut String| {
+        let at = lacking.iter().position(|&family| ip.parse().map(IpFamily::of) == Ok(family));
+        at.map(|at| lacking.remove(at)).is_some()
+    };
+    ips.extract_if(.., fills_a_lack).collect()
+}

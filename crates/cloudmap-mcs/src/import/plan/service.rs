@@ -1,0 +1,100 @@
+//! The changes to one derived Service.
+
+use mc_core::derived::{DerivedService, Routing};
+use mc_core::labels;
+use mc_core::model::{Port, ServiceType, TrafficPolicy, same_ports};
+use mc_runtime::cache::Target;
+use mc_runtime::writer::Change;
+use serde_json::{Value, json};
+
+use super::{Front, Role, Wanted};
+
+impl Wanted<'_> {
+    /// The ports of a Service in `role`.
+    pub(super) fn ports(&self, role: Role) -> Vec<Port> {
+        let mut ports = role.source().map_or(&self.service.ports, |source| &source.ports).clone();
+        // One cluster's sole port may have no name. Beside the ports of others it needs one.
+        if let [unnamed, others @ ..] = &mut ports[..]
+            && unnamed.name.is_empty()
+            && !others.is_empty()
+        {
+            unnamed.name = "unnamed".to_owned();
+            while others.iter().any(|other| other.name == unnamed.name) {
+                unnamed.name += "0";
+            }
+        }
+        ports
+    }
+
+    fn routing(&self, role: Role) -> Routing {
+        let service_type = self.service.service_type;
+        let settings = self.service.settings.filter(|_| service_type != ServiceType::Headless);
+        // `Local` would cut off a Service that has only another cluster's pods.
+        let policy = settings.filter(|_| matches!(role, Role::Whole)).map(|s| s.traffic_policy);
+        Routing {
+            service_type,
+            ports: self.ports(role),
+            families: self.families(role).to_vec(),
+            affinity: settings.map(|settings| settings.affinity).unwrap_or_default(),
+            traffic_policy: policy.unwrap_or(TrafficPolicy::Cluster),
+        }
+    }
+
+    pub(in crate::import) fn service_changes(&self, front: &Front, import: &Target) -> Vec<Change> {
+        let derived =
+            DerivedService { import: self.key, cluster: front.role.cluster(), name: &front.name };
+        let routing = self.routing(front.role);
+        let mut spec = routing.spec();
+        // A Service cannot gain or lose its cluster IP, nor change its name.
+        let fitting = front.current.as_ref().filter(|s| s.service_type == routing.service_type);
+        let Some(current) = fitting else {
+            if let Some(first) = front.inherited.first() {
+                (spec.cluster_ip, spec.cluster_ips) =
+                    (Some(first.clone()), Some(front.inherited.clone()));
+            }
+            let going = front.current.iter().chain(&front.predecessor);
+            let delete = going.map(|service| Change::Delete(service.target.clone()));
+            return delete.chain([Change::create(&derived.service(&import.uid, spec))]).collect();
+        };
+
+        let mut patch = Value::Null;
+        let cluster = derived.cluster.map(|cluster| cluster.as_str());
+        if current.controller.as_ref().is_none_or(|owner| owner.uid != import.uid)
+            || current.import_label.as_ref() != Some(&self.key.name)
+            || current.cluster_label.as_deref() != cluster
+        {
+            patch["metadata"] = json!({
+                "labels": {labels::IMPORT_NAME: self.key.name, labels::SOURCE_CLUSTER: cluster},
+                "ownerReferences": [derived.owner(&import.uid)],
+            });
+        }
+        if !same_ports(&current.ports, &routing.ports) {
+            patch["spec"]["ports"] = json!(spec.ports);
+        }
+        if current.affinity != routing.affinity {
+            patch["spec"]["sessionAffinity"] = json!(spec.session_affinity);
+            patch["spec"]["sessionAffinityConfig"] = json!(spec.session_affinity_config);
+        }
+        if current.traffic_policy != routing.traffic_policy {
+            patch["spec"]["internalTrafficPolicy"] = json!(spec.internal_traffic_policy);
+        }
+        // A second family is added where the cluster has one, and never taken away again.
+        if current.single_stack && routing.families.iter().any(|f| !current.families.contains(f)) {
+            patch["spec"]["ipFamilyPolicy"] = "PreferDualStack".into();
+        }
+        Vec::from_iter((!patch.is_null()).then(|| Change::Patch(current.target.clone(), patch)))
+    }
+
+    /// A change of its own: an older API server refuses the newer values, and that must cost
+    /// nothing else.
+    pub(in crate::import) fn distribution_change(&self, front: &Front) -> Option<Change> {
+        let settings = self.service.settings.filter(|_| matches!(front.role, Role::Whole));
+        let wanted = settings.and_then(|settings| settings.traffic_distribution.as_ref());
+        let current =
+            front.current.as_ref().filter(|s| s.traffic_distribution.as_ref() != wanted)?;
+        Some(Change::Patch(
+            current.target.clone(),
+            json!({"spec": {"trafficDistribution": wanted}}),
+        ))
+    }
+}

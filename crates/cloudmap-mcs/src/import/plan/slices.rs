@@ -1,0 +1,123 @@
+//! The changes to the slices of one derived Service.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use mc_core::derived::DerivedService;
+use mc_core::labels;
+use mc_core::model::{Endpoint, Port, Source};
+use mc_core::slices::{Backend, EndpointSlicePlan, SliceContent};
+use mc_runtime::cache::{Cached, Target};
+use mc_runtime::writer::Change;
+use serde_json::{Value, json};
+
+use super::{Role, Wanted};
+use crate::import::watched::{MANAGER, RETIRED_FROM, Slice};
+
+impl Wanted<'_> {
+    /// `service` is the Service in `role`, and `slices` are all the import's.
+    pub(in crate::import) fn slice_changes(
+        &self,
+        role: Role,
+        service: &Target,
+        slices: &[Arc<Cached<Slice>>],
+    ) -> Vec<Change> {
+        let mut unclaimed: Vec<&Cached<Slice>> =
+            slices.iter().map(|slice| &**slice).filter(|s| s.service == service.key.name).collect();
+        let mut changes = Vec::new();
+        for source in self.sources_of(role) {
+            let is_usable = |slice: &mut &Cached<Slice>| {
+                // The garbage collector will take the slices of an earlier Service of this name.
+                let doomed = slice.owner_uid.as_ref().is_some_and(|uid| *uid != service.uid);
+                let cluster = slice.cluster.as_deref().or(role.cluster().map(|id| id.as_str()));
+                !doomed && slice.content.is_some() && cluster == Some(source.cluster.as_str())
+            };
+            let own =
+                unclaimed.extract_if(.., is_usable).map(|slice| (&*slice.target.key.name, slice));
+            changes.extend(self.changes_for(role, service, source, &own.collect()));
+        }
+        changes.extend(unclaimed.iter().map(|slice| Change::Delete(slice.target.clone())));
+        changes.sort_by_key(|change| matches!(change, Change::Delete(_)));
+        changes
+    }
+
+    fn changes_for(
+        &self,
+        role: Role,
+        service: &Target,
+        source: &Source,
+        current: &BTreeMap<&str, &Cached<Slice>>,
+    ) -> Vec<Change> {
+        let ports = self.ports(role);
+        let desired: Vec<_> =
+            source.endpoints.iter().filter_map(|e| self.place(e, source, &ports)).collect();
+        let contents =
+            current.iter().filter_map(|(&name, slice)| Some((name, slice.content.as_ref()?)));
+        let plan = EndpointSlicePlan::new(contents, &desired).changes();
+
+        // DNS goes by the MCS labels, and must not count a retired Service's endpoints again.
+        let retired = matches!(role, Role::Retired(_));
+        let ties = [
+            (labels::IMPORT_NAME, (!retired).then_some(&*self.key.name)),
+            (labels::SOURCE_CLUSTER, (!retired).then_some(source.cluster.as_str())),
+            (RETIRED_FROM, retired.then_some(&*self.key.name)),
+        ];
+        let derived = DerivedService {
+            import: self.key,
+            cluster: Some(source.cluster),
+            name: &service.key.name,
+        };
+        let build = |content: &SliceContent| {
+            let mut slice =
+                derived.slice(&service.uid, &service.resource_version, MANAGER, content);
+            let labels = slice.metadata.labels.get_or_insert_default();
+            for (key, value) in ties {
+                match value {
+                    Some(value) => labels.insert(key.to_owned(), value.to_owned()),
+                    None => labels.remove(key),
+                };
+            }
+            slice
+        };
+        let patch = |name: &str, content: Option<&SliceContent>| {
+            let (slice, mut patch) = (current.get(name)?, Value::Null);
+            if let Some(new) = content.map(build) {
+                patch = json!({"endpoints": new.endpoints, "ports": new.ports});
+            }
+            if slice.retired != retired || slice.cluster.is_some() == retired {
+                patch["metadata"]["labels"] = json!(BTreeMap::from(ties));
+            }
+            (!patch.is_null()).then(|| Change::Patch(slice.target.clone(), patch))
+        };
+
+        let create = plan.create.iter().map(|content| Change::create(&build(content)));
+        let update = plan.update.iter().filter_map(|(name, content)| patch(name, Some(content)));
+        let relabel = plan.unmodified.iter().filter_map(|name| patch(name, None));
+        let delete = plan.delete.iter().filter_map(|name| current.get(name.as_str()));
+        let delete = delete.map(|slice| Change::Delete(slice.target.clone()));
+        create.chain(update).chain(relabel).chain(delete).collect()
+    }
+
+    /// Where `endpoint` goes under a Service with `ports`; nowhere if its port lost a conflict.
+    ///
+    /// kube-proxy joins a Service's port to a slice's by name. So the endpoint takes the name of
+    /// the port whose number its own cluster exposes.
+    fn place(
+        &self,
+        endpoint: &Endpoint,
+        source: &Source,
+        ports: &[Port],
+    ) -> Option<(Backend, Port)> {
+        // While a cluster renumbers a port, some of its endpoints still have the old number.
+        let exposed = source.ports.iter().find(|own| own.same_number(&endpoint.service_port));
+        let exposed =
+            exposed.or(source.ports.iter().find(|own| own.name == endpoint.service_port.name))?;
+        let Port { name, app_protocol, .. } =
+            ports.iter().find(|p| p.same_number(exposed))?.clone();
+
+        let mut backend = endpoint.backend.clone();
+        // Another cluster's node is none of ours, even if one here has its name.
+        backend.node_name.take_if(|_| source.cluster != self.home);
+        Some((backend, Port { name, app_protocol, ..endpoint.endpoint_port.clone() }))
+    }
+}

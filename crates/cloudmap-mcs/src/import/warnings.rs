@@ -1,0 +1,69 @@
+//! Problems that do not stop an import, and that only a person can mend.
+
+use mc_core::model::{ClusterSetId, Source};
+use mc_core::{ObjectKey, labels};
+
+use super::plan::{CUT_OFF, Shown};
+use crate::format::{Instance, Instances};
+
+pub(super) struct Warning {
+    pub reason: &'static str,
+    pub note: String,
+}
+
+/// One warning however many instances are unreadable.
+pub(super) fn unreadable(
+    key: &ObjectKey,
+    clusterset: &ClusterSetId,
+    instances: &Instances,
+) -> Option<Warning> {
+    let mut unreadable = instances.iter().filter_map(|(id, instance)| match instance {
+        Instance::Unreadable { problem, .. } if instance.clusterset() == Some(clusterset) => {
+            Some((id.as_str(), problem))
+        }
+        _ => None,
+    });
+    let (id, problem) = unreadable.next()?;
+    let others = match unreadable.count() {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    let note = format!(
+        "skipping the Cloud Map instance {id}{others} of {key}: {problem}; correct or deregister it"
+    );
+    Some(Warning { reason: "MalformedInstance", note })
+}
+
+pub(super) fn foreign_import(key: &ObjectKey) -> Warning {
+    let note = format!(
+        "not importing {key}: its ServiceImport lacks the annotation {}, so it is somebody \
+         else's; delete it to have the service imported",
+        labels::DERIVED_SERVICE_ANNOTATION
+    );
+    Warning { reason: "ForeignImport", note }
+}
+
+/// What keeps clients from reaching all of an import.
+pub(super) fn about(key: &ObjectKey, shown: &Shown) -> Vec<Warning> {
+    let unreachable = |source: &&Source| {
+        let families: Vec<_> = source.families.iter().map(|family| family.as_str()).collect();
+        let note = format!(
+            "{key} cannot reach the cluster {}, whose endpoints are {}; make this cluster or that \
+             Service dual-stack",
+            source.cluster,
+            families.join(" and ")
+        );
+        Warning { reason: "WrongIPFamily", note }
+    };
+    let unlisted = (shown.unlisted_ips > 0).then(|| {
+        let note = format!(
+            "{key} has {} more IP(s) than the installed CRD lets it list; use \
+             --import-layout=single-ip, with the CRDs of this release",
+            shown.unlisted_ips
+        );
+        Warning { reason: "TooManyIPs", note }
+    });
+    let cut_off =
+        shown.cut_off.then(|| Warning { reason: "NoLocalEndpoints", note: CUT_OFF.into() });
+    shown.unreachable.iter().map(unreachable).chain(unlisted).chain(cut_off).collect()
+}

@@ -1,0 +1,188 @@
+//! What the importer keeps of ServiceImports, derived Services and their EndpointSlices.
+//! All three are filed under the import's key.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use mc_core::api::{ServiceImport, ServiceImportSpec, ServiceImportStatus};
+use mc_core::conditions::Conditions;
+use mc_core::model::{Affinity, IpFamily, Port, ServiceType, TrafficPolicy};
+use mc_core::slices::{SliceContent, SliceFields};
+use mc_core::{ObjectKey, derived, labels, names};
+use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use mc_runtime::{Kind, Runtime};
+use serde::Deserialize;
+
+use super::exported_keys::Exported;
+use crate::identity::API_VERSIONS;
+use crate::service_fields::ServiceBody;
+
+/// The `managed-by` label of our slices. It is that of AWS's controller, so that either
+/// can carry on with the other's.
+pub(crate) const MANAGER: &str = "aws-cloud-map-mcs-controller-for-k8s";
+
+/// On a retired Service's slices, in place of the MCS labels: the name of the ServiceImport.
+pub(super) const RETIRED_FROM: &str = "cloudmap-mcs/retired-from";
+
+/// What the names of derived Services begin with.
+const PREFIX: &str = "imported-";
+
+#[derive(Clone)]
+pub(crate) struct Caches {
+    pub imports: Cache<Import>,
+    pub services: Cache<Derived>,
+    pub slices: Cache<Slice>,
+}
+
+impl Caches {
+    pub(crate) fn watch(runtime: &mut Runtime) -> Self {
+        let imports = Watch::all("imports", Kind::custom::<ServiceImport>(API_VERSIONS));
+        let services = Watch::all("derived-services", Kind::built_in::<Service>());
+        let slices = Watch::all("imported-slices", Kind::built_in::<EndpointSlice>());
+        Self {
+            imports: runtime.cache(imports),
+            services: runtime.cache(services.labelled(labels::IMPORT_NAME)),
+            slices: runtime.cache(slices.labelled(format!("{}={MANAGER}", labels::MANAGED_BY))),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Import {
+    /// The derived-service annotation. An import without it is somebody else's.
+    pub annotation: Option<String>,
+    pub deleting: bool,
+    pub exported: Exported,
+    pub spec: ServiceImportSpec,
+    /// Sorted.
+    pub clusters: Vec<String>,
+    pub conditions: Conditions,
+}
+
+impl Import {
+    /// The derived Services that its annotation names.
+    pub(crate) fn service_names(&self) -> BTreeSet<String> {
+        let entries = serde_json::from_str(self.annotation.as_deref().unwrap_or_default());
+        let entries: Vec<BTreeMap<String, String>> = entries.unwrap_or_default();
+        let named = entries.into_iter().filter_map(|mut entry| entry.remove("derived-service"));
+        named.filter(|name| name.starts_with(PREFIX) && names::is_dns_label(name)).collect()
+    }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct ImportBody {
+    spec: Option<ServiceImportSpec>,
+    status: Option<ServiceImportStatus>,
+}
+
+impl Projection for Import {
+    type Body = ImportBody;
+
+    fn project(mut meta: Meta, body: ImportBody) -> anyhow::Result<Self> {
+        let (spec, status) = (body.spec.unwrap_or_default(), body.status.unwrap_or_default());
+        let mut clusters: Vec<_> = status.clusters.into_iter().map(|entry| entry.cluster).collect();
+        clusters.sort();
+        Ok(Self {
+            annotation: meta.annotations.remove(labels::DERIVED_SERVICE_ANNOTATION),
+            deleting: meta.deletion_timestamp.is_some(),
+            exported: Exported::on(&meta),
+            spec,
+            clusters,
+            conditions: Conditions(status.conditions),
+        })
+    }
+}
+
+/// A Service that may be a derived one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Derived {
+    pub import_label: Option<String>,
+    pub cluster_label: Option<String>,
+    pub controller: Option<Controller>,
+    pub service_type: ServiceType,
+    /// These two are in step, unless it is headless.
+    pub ips: Vec<String>,
+    pub families: Vec<IpFamily>,
+    pub single_stack: bool,
+    pub ports: Vec<Port>,
+    pub affinity: Affinity,
+    pub traffic_policy: TrafficPolicy,
+    pub traffic_distribution: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Controller {
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+}
+
+impl Derived {
+    /// Whether it was derived from `import`. A restore from backup drops owner references,
+    /// so without one the label decides.
+    pub(crate) fn belongs_to(&self, import: &ObjectKey) -> bool {
+        match &self.controller {
+            Some(owner) => owner.kind == "ServiceImport" && owner.name == import.name,
+            None => self.import_label.as_ref() == Some(&import.name),
+        }
+    }
+}
+
+impl Projection for Derived {
+    type Body = ServiceBody;
+
+    fn index(meta: &Meta) -> Vec<ObjectKey> {
+        // Other implementations of the API use the same label, but not this prefix.
+        if meta.name.starts_with(PREFIX) { meta.named_by(labels::IMPORT_NAME) } else { vec![] }
+    }
+
+    fn project(mut meta: Meta, ServiceBody { spec }: ServiceBody) -> anyhow::Result<Self> {
+        Ok(Self {
+            controller: meta.controller().map(|owner| Controller {
+                kind: owner.kind.clone(),
+                name: owner.name.clone(),
+                uid: owner.uid.clone(),
+            }),
+            import_label: meta.labels.remove(labels::IMPORT_NAME),
+            cluster_label: meta.labels.remove(labels::SOURCE_CLUSTER),
+            service_type: ServiceType::of_cluster_ip(spec.cluster_ip.as_deref()),
+            ips: derived::import_ips(spec.cluster_ips.iter().map(|ip| Some(ip.as_str()))),
+            families: spec.families(),
+            single_stack: spec.ip_family_policy == "SingleStack",
+            ports: spec.ports.iter().filter_map(|port| port.try_into().ok()).collect(),
+            affinity: spec.affinity(),
+            traffic_policy: spec.traffic_policy(),
+            traffic_distribution: spec.traffic_distribution,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Slice {
+    /// The name of the derived Service that it backs.
+    pub service: String,
+    pub cluster: Option<String>,
+    pub retired: bool,
+    pub owner_uid: Option<String>,
+    pub content: Option<SliceContent>,
+}
+
+impl Projection for Slice {
+    type Body = SliceFields;
+
+    fn index(meta: &Meta) -> Vec<ObjectKey> {
+        let retired = meta.named_by(RETIRED_FROM);
+        if retired.is_empty() { meta.named_by(labels::IMPORT_NAME) } else { retired }
+    }
+
+    fn project(mut meta: Meta, body: SliceFields) -> anyhow::Result<Self> {
+        Ok(Self {
+            owner_uid: meta.controller().map(|owner| owner.uid.clone()),
+            service: meta.labels.remove(labels::SERVICE_NAME).unwrap_or_default(),
+            cluster: meta.labels.remove(labels::SOURCE_CLUSTER),
+            retired: meta.labels.contains_key(RETIRED_FROM),
+            content: body.into_content(),
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! Everything that one cluster has registered, found by listing all of Cloud Map.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use mc_core::model::Identity;
+use tokio::time::Instant;
+
+use crate::cloudmap::{CloudMap, Error, InstanceChange, RawInstance, ServiceRef, or_empty};
+use crate::format::{self, Attributes, Heartbeat, RECORDS_SERVICE};
+
+/// How many calls or operations are under way at a time.
+const AT_ONCE: usize = 50;
+
+#[derive(Default)]
+pub(crate) struct Inventory {
+    /// The services that have instances of the cluster, with those.
+    pub holdings: Vec<(ServiceRef, Vec<RawInstance>)>,
+    /// The other clusters that have any.
+    pub others: BTreeSet<Identity>,
+}
+
+impl Inventory {
+    /// Of `owner`'s instances, takes only those that `select` accepts.
+    pub(crate) async fn take(
+        cloud_map: &CloudMap,
+        owner: &Identity,
+        select: impl Fn(&Attributes) -> bool,
+    ) -> Result<Self, Error> {
+        let (mut inventory, now) = (Self::default(), Instant::now());
+        for namespace in cloud_map.namespaces(now).await?.values() {
+            let services = or_empty(cloud_map.services(namespace, now).await)?;
+            let candidates = services.values().filter(|one| format::may_be_ours(&one.key.name));
+            let list = async |service| {
+                Ok::<_, Error>((service, or_empty(cloud_map.list_instances(service).await)?))
+            };
+            let mut lists = stream::iter(candidates).map(list).buffered(AT_ONCE);
+            while let Some((service, mut instances)) = lists.try_next().await? {
+                instances.retain(|(_, attributes)| match format::owner(attributes) {
+                    Ok(found) if found == *owner => select(attributes),
+                    other => {
+                        inventory.others.extend(other);
+                        false
+                    }
+                });
+                if !instances.is_empty() {
+                    inventory.holdings.push((service.clone(), instances));
+                }
+            }
+        }
+        Ok(inventory)
+    }
+
+    /// Deregisters all of it. Records go after their endpoints, since importers read a service
+    /// again when its record goes; the heartbeat goes last, since it keeps dead endpoints dropped.
+    pub(crate) async fn withdraw(&self, cloud_map: &CloudMap) -> Result<(), Error> {
+        let turn = |service: &ServiceRef| match &service.key {
+            key if *key == Heartbeat::service() => 2,
+            key => u8::from(key.name == RECORDS_SERVICE),
+        };
+        for now in 0..=2 {
+            let due = self.holdings.iter().filter(|(service, _)| turn(service) == now);
+            let changes = due.flat_map(|(service, instances)| {
+                instances.iter().map(move |(id, old)| InstanceChange {
+                    service,
+                    id,
+                    old: Some(old),
+                    new: None,
+                })
+            });
+            let apply = async |change| cloud_map.change(&change).await;
+            stream::iter(changes).map(apply).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+        }
+        Ok(())
+    }
+}

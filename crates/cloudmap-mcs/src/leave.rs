@@ -1,0 +1,109 @@
+//! The `leave` command: withdraws everything that one cluster has registered.
+
+use std::io::stdin;
+
+use anyhow::ensure;
+use clap::Args;
+use mc_core::model::{ClusterId, ClusterSetId, Identity};
+use mc_runtime::writer::Writer;
+use mc_runtime::{Runtime, output};
+
+use crate::cloudmap::{Access, CloudMap};
+use crate::export::Export;
+use crate::handback::remove_export_conditions;
+use crate::identity::Properties;
+use crate::inventory::Inventory;
+
+#[derive(Args)]
+#[command(about = None, long_about = None, next_help_heading = "Options")]
+pub(crate) struct Leave {
+    /// The cluster to withdraw; no kubeconfig is needed then [default: this one, which must
+    /// have its operator stopped]
+    #[arg(long, value_name = "ID", requires = "clusterset_id")]
+    cluster_id: Option<ClusterId>,
+
+    /// Its clusterset
+    #[arg(long, value_name = "ID", requires = "cluster_id")]
+    clusterset_id: Option<ClusterSetId>,
+
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Leave {
+    /// The cluster that the flags name.
+    pub(crate) fn named(&self) -> Option<Identity> {
+        Some(Identity {
+            cluster: self.cluster_id.clone()?,
+            clusterset: self.clusterset_id.clone()?,
+        })
+    }
+
+    /// Withdraws the cluster of the kubeconfig. Its finalizers then have nothing to wait for.
+    pub(crate) async fn run_here(
+        &self,
+        runtime: &mut Runtime,
+        access: &Access,
+    ) -> anyhow::Result<()> {
+        let (properties, exports) = (Properties::watch(runtime), Export::watch(runtime));
+        runtime.sync().await?;
+        self.run(runtime.writer(), access, &properties.identity()?).await?;
+        remove_export_conditions(runtime.writer(), &exports).await?;
+        for key in exports.keys() {
+            let Some(export) = exports.get(&key)? else { continue };
+            if let Some(change) = export.set_finalizer(&export.target, false) {
+                runtime.writer().apply(&exports, change).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn run(
+        &self,
+        writer: &Writer,
+        access: &Access,
+        who: &Identity,
+    ) -> anyhow::Result<()> {
+        let cloud_map = CloudMap::connect(access, writer.clone()).await?;
+        let inventory = Inventory::take(&cloud_map, who, |_| true).await?;
+        let total: usize = inventory.holdings.iter().map(|(_, instances)| instances.len()).sum();
+        let Identity { cluster, clusterset } = who;
+        if total == 0 {
+            output::print(&format!(
+                "The cluster {cluster} of {clusterset} has nothing in Cloud Map.\n"
+            ));
+            if !inventory.others.is_empty() {
+                let row = |id: &Identity| [id.cluster.to_string(), id.clusterset.to_string()];
+                let others =
+                    output::table(["CLUSTER", "CLUSTERSET"], inventory.others.iter().map(row));
+                output::print(&format!("These have:\n\n{others}"));
+            }
+            return Ok(());
+        }
+
+        let rows = (inventory.holdings.iter())
+            .map(|(service, instances)| [service.key.to_string(), instances.len().to_string()]);
+        let table = output::table(["CLOUD MAP SERVICE", "INSTANCES"], rows);
+        output::print(&format!(
+            "The cluster {cluster} of {clusterset} has registered:\n\n{table}\n"
+        ));
+        if !self.yes && !writer.is_dry_run() {
+            output::print(&format!("To withdraw these {total} instances, type the cluster's id: "));
+            let answer =
+                tokio::task::spawn_blocking(|| stdin().lines().next()).await?.transpose()?;
+            output::print("\n");
+            ensure!(
+                answer.is_some_and(|answer| answer.trim() == cluster.as_str()),
+                "nothing was withdrawn: answer {cluster}, or pass --yes"
+            );
+        }
+        inventory.withdraw(&cloud_map).await?;
+        if !writer.is_dry_run() {
+            output::print(&format!(
+                "Withdrew {total} instances. A controller that still runs in {cluster} will register them again.\n"
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,31 @@
+//! Kubernetes Multi-Cluster Services over AWS Cloud Map.
+//!
+//! ```text
+//! ServiceExport ┐                                          ┌▶ ServiceImport
+//! Service       ├─▶ export ─▶ Cloud Map ─▶ mirror ─▶ import ┼▶ derived Services
+//! EndpointSlices┘     ▲                      │             └▶ EndpointSlices
+//!                     └─── what is there ────┘
+//! ```
+//!
+//! `cloudmap` makes the calls to AWS, and `format` says what the instances there mean.
+
+mod cli;
+mod cloudmap;
+mod export;
+#[cfg(test)]
+mod fixtures;
+mod flags;
+mod format;
+mod handback;
+mod heartbeat;
+mod identity;
+mod import;
+mod inventory;
+mod leave;
+mod mirror;
+mod operator;
+mod service_fields;
+mod status;
+mod tidy;
+
+pub use cli::main;

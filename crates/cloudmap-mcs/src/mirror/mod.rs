@@ -1,0 +1,165 @@
+//! Our cache of Cloud Map, which has no watch and so is polled.
+//!
+//! One revision poll covers a namespace: each change to an export changes its record's id, and
+//! the record's digest says when a read of the service has caught up. See [`pace`].
+//!
+//! Every list and every service is a key of its own in a queue, so one that fails backs off
+//! alone while its last good read stays in place.
+
+mod lists;
+mod pace;
+mod packed;
+mod reads;
+mod state;
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Namespace;
+use mc_core::ObjectKey;
+use mc_core::model::ClusterSetId;
+use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use mc_runtime::queue::Queue;
+use mc_runtime::{Kind, Runtime};
+use parking_lot::{Mutex, RwLock};
+use serde::de::IgnoredAny;
+
+use self::lists::List;
+pub(crate) use self::pace::Pace;
+use self::state::State;
+use crate::cloudmap::CloudMap;
+use crate::format::{Instances, RECORDS_SERVICE};
+use crate::identity::Properties;
+
+/// Lists wait on a slow rate limit, so more workers would only queue up ahead of exports.
+const LIST_CONCURRENCY: usize = 2;
+const READ_CONCURRENCY: usize = 16;
+
+pub(crate) struct Mirror {
+    cloud_map: Arc<CloudMap>,
+    properties: Properties,
+    namespaces: Cache<LocalNamespace>,
+    pace: Pace,
+    /// With the clusterset that it is about.
+    state: Mutex<(Option<ClusterSetId>, State)>,
+    lists: Queue<List>,
+    reads: Queue<ObjectKey>,
+    subscribers: RwLock<Vec<Subscriber>>,
+    /// Gives the keys that are waiting for a namespace to become known.
+    waiting: RwLock<Vec<Keys>>,
+}
+
+type Subscriber = Box<dyn Fn(&ObjectKey) + Send + Sync>;
+type Keys = Box<dyn Fn() -> Vec<ObjectKey> + Send + Sync>;
+
+/// A namespace of this cluster.
+#[derive(Clone, PartialEq)]
+struct LocalNamespace {
+    terminating: bool,
+}
+
+impl Mirror {
+    pub(crate) fn set_up(
+        runtime: &mut Runtime,
+        cloud_map: &Arc<CloudMap>,
+        properties: &Properties,
+        pace: Pace,
+    ) -> Arc<Self> {
+        let mirror = Arc::new(Self {
+            cloud_map: Arc::clone(cloud_map),
+            properties: properties.clone(),
+            namespaces: runtime.cache(Watch::all("namespaces", Kind::built_in::<Namespace>())),
+            pace,
+            state: Mutex::default(),
+            lists: runtime.queue("cloudmap-list"),
+            reads: runtime.queue("cloudmap-read"),
+            subscribers: RwLock::default(),
+            waiting: RwLock::default(),
+        });
+        mirror.lists.wake(List::Namespaces);
+        properties.on_change({
+            let mirror = Arc::clone(&mirror);
+            move || {
+                *mirror.state.lock() = Default::default();
+                mirror.lists.wake(List::Namespaces);
+            }
+        });
+        mirror.namespaces.on_change({
+            let mirror = Arc::clone(&mirror);
+            move |namespace| {
+                mirror.state.lock().1.forget(&namespace.name);
+                mirror.look_into(&namespace.name);
+            }
+        });
+
+        runtime.work(&mirror.lists, LIST_CONCURRENCY, Arc::clone(&mirror), Self::list);
+        runtime.work(&mirror.reads, READ_CONCURRENCY, Arc::clone(&mirror), Self::read);
+        mirror
+    }
+
+    /// Calls `wake` with each exported service whose instances change or become known.
+    pub(crate) fn on_change(&self, wake: impl Fn(&ObjectKey) + Send + Sync + 'static) {
+        self.subscribers.write().push(Box::new(wake));
+    }
+
+    /// The records and endpoints of `key`, of every clusterset; `None` while they are unknown
+    /// to us as a member of `clusterset`.
+    pub(crate) fn instances(
+        &self,
+        clusterset: &ClusterSetId,
+        key: &ObjectKey,
+    ) -> Option<Instances> {
+        self.with_state(clusterset, |state| state.instances(key)).flatten()
+    }
+
+    /// Whether `namespace` exists here and can take new objects. Only those are polled.
+    pub(crate) fn is_local(&self, namespace: &str) -> bool {
+        let local = self.namespaces.get(&ObjectKey::cluster_scoped(namespace));
+        local.is_ok_and(|local| local.is_some_and(|local| !local.terminating))
+    }
+
+    /// Also wakes the keys of `cache` when their namespace becomes known. For a service that
+    /// is gone from Cloud Map, that is the only news there will be.
+    pub(crate) fn wake_when_known<P: Projection>(&self, cache: &Cache<P>) {
+        let cache = cache.clone();
+        self.waiting.write().push(Box::new(move || cache.keys()));
+    }
+
+    /// Wakes every service that is known.
+    pub(crate) fn wake_all(&self) {
+        let services = self.state.lock().1.services();
+        services.iter().for_each(|key| self.wake(key));
+        self.wake_waiting(|_| true);
+    }
+
+    fn wake(&self, key: &ObjectKey) {
+        self.subscribers.read().iter().for_each(|wake| wake(key));
+    }
+
+    fn look_into(&self, namespace: &str) {
+        self.lists.wake(List::Services(namespace.to_owned()));
+        self.reads.wake(ObjectKey::new(namespace, RECORDS_SERVICE));
+    }
+
+    /// `None` if the state is about another clusterset: ours has just changed.
+    fn with_state<T>(
+        &self,
+        clusterset: &ClusterSetId,
+        f: impl FnOnce(&mut State) -> T,
+    ) -> Option<T> {
+        let (about, state) = &mut *self.state.lock();
+        (about.as_ref() == Some(clusterset)).then(|| f(state))
+    }
+
+    fn wake_waiting(&self, concerns: impl Fn(&str) -> bool) {
+        let waiting: Vec<_> = self.waiting.read().iter().flat_map(|keys| keys()).collect();
+        waiting.iter().filter(|key| concerns(&key.namespace)).for_each(|key| self.wake(key));
+    }
+}
+
+impl Projection for LocalNamespace {
+    type Body = IgnoredAny;
+
+    fn project(meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
+        Ok(Self { terminating: meta.deletion_timestamp.is_some() })
+    }
+}

@@ -1,0 +1,127 @@
+//! When to read a service again. Every read is billed, so one is read only when its records
+//! cannot vouch for it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use clap::Args;
+use mc_core::model::ClusterSetId;
+
+use crate::flags::duration;
+use crate::format::{Instance, Instances, endpoints_digest};
+
+/// How soon a service is read again when a change to it is known to be on its way.
+const CHASE: Duration = Duration::from_millis(200);
+
+#[derive(Args, Clone, Copy, Debug)]
+#[command(about = None, long_about = None)]
+pub(crate) struct Pace {
+    /// How often to ask each namespace whether any of its exports has changed
+    #[arg(long, global = true, value_name = "DURATION", default_value = "1s", value_parser = duration)]
+    pub poll_interval: Duration,
+
+    /// How often to read a service that a cluster with AWS's controller exports
+    #[arg(long, global = true, value_name = "DURATION", default_value = "6s", value_parser = duration)]
+    pub service_poll_interval: Duration,
+
+    /// How often to read every service, whether or not it is known to have changed
+    #[arg(long, global = true, value_name = "DURATION", default_value = "2m", value_parser = duration)]
+    pub resync_interval: Duration,
+}
+
+/// How far the records of a service vouch for the endpoints that were read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// Each cluster's endpoints match its record, so any change will be announced.
+    Vouched,
+    /// A record has other endpoints than were read: discovery lags, or the exporter is at work.
+    Behind,
+    /// Some cluster keeps no record, and so announces nothing.
+    Unrecorded,
+    /// Nobody exports it. AWS's controller may be about to, or be between two pods.
+    Empty,
+}
+
+impl Standing {
+    pub(super) fn of(clusterset: &ClusterSetId, instances: &Instances) -> Self {
+        let mut clusters: BTreeMap<_, (Vec<_>, Vec<_>)> = BTreeMap::new();
+        for (id, instance) in instances {
+            let owner = instance.owner().filter(|owner| owner.clusterset == *clusterset);
+            let Some(owner) = owner else { continue };
+            let (digests, endpoints) = clusters.entry(&owner.cluster).or_default();
+            match instance {
+                Instance::Record(record) => digests.push(&record.endpoints),
+                Instance::Endpoint(endpoint, _) => endpoints.push((id, endpoint)),
+                Instance::Unreadable { .. } => {}
+            }
+        }
+        let mut standing = if clusters.is_empty() { Self::Empty } else { Self::Vouched };
+        for (digests, endpoints) in clusters.into_values() {
+            if digests.is_empty() {
+                standing = Self::Unrecorded;
+                continue;
+            }
+            // While there are two records, nothing says which is the new one.
+            let read = endpoints_digest(endpoints);
+            if digests.into_iter().any(|digest| *digest != read) {
+                return Self::Behind;
+            }
+        }
+        standing
+    }
+}
+
+impl Pace {
+    /// The wait before the next read of a service that last had news `quiet` ago. It grows
+    /// with the quiet, so a record that stays wrong costs no more than having none.
+    pub(super) fn wait(&self, standing: Standing, quiet: Duration) -> Duration {
+        let wait = match standing {
+            Standing::Vouched => self.resync_interval,
+            Standing::Behind => (quiet / 4).max(CHASE).min(self.service_poll_interval),
+            Standing::Unrecorded => quiet.max(self.poll_interval).min(self.service_poll_interval),
+            Standing::Empty => quiet.max(self.poll_interval),
+        };
+        wait.min(self.resync_interval)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::*;
+
+    #[track_caller]
+    fn check(records: &[(&str, &[&str])], pods: &[(&str, &str)], expected: Standing) {
+        let records = records.iter().map(|(cluster, pods)| record_instance(record(cluster, pods)));
+        let pods = pods.iter().map(|(cluster, ip)| endpoint_instance(endpoint(cluster, ip)));
+        let instances = records.chain(pods).collect();
+        assert_eq!(Standing::of(&identity("any").clusterset, &instances), expected);
+        assert_eq!(Standing::of(&"another".parse().unwrap(), &instances), Standing::Empty);
+    }
+
+    #[test]
+    fn only_matching_records_vouch_for_a_service() {
+        let (a, b) = ("10.0.0.1", "10.0.0.2");
+        check(&[], &[], Standing::Empty);
+        check(&[("east", &[])], &[], Standing::Vouched);
+        check(&[("east", &[a]), ("west", &[b])], &[("east", a), ("west", b)], Standing::Vouched);
+        check(&[("east", &[a, b])], &[("east", a)], Standing::Behind);
+        check(&[("east", &[a]), ("east", &[b])], &[("east", a)], Standing::Behind);
+        check(&[("east", &[a])], &[("east", a), ("west", b)], Standing::Unrecorded);
+        check(&[("west", &[a])], &[("east", b)], Standing::Behind);
+    }
+
+    #[test]
+    fn waits_grow_with_the_quiet_up_to_their_interval() {
+        let [poll_interval, service_poll_interval, resync_interval] =
+            [1, 6, 120].map(Duration::from_secs);
+        let pace = Pace { poll_interval, service_poll_interval, resync_interval };
+        let waits = |standing| {
+            [0, 4, 1000].map(|quiet| pace.wait(standing, Duration::from_secs(quiet)).as_millis())
+        };
+        assert_eq!(waits(Standing::Vouched), [120_000; 3]);
+        assert_eq!(waits(Standing::Behind), [200, 1000, 6000]);
+        assert_eq!(waits(Standing::Unrecorded), [1000, 4000, 6000]);
+        assert_eq!(waits(Standing::Empty), [1000, 4000, 120_000]);
+    }
+}

@@ -1,0 +1,127 @@
+//! Reads each namespace's records over and over, and each service when they call for it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Context;
+use mc_core::ObjectKey;
+use mc_core::model::ClusterSetId;
+use mc_runtime::queue::Next;
+use tokio::time::Instant;
+
+use super::Mirror;
+use super::pace::Standing;
+use super::packed::Packed;
+use super::state::{Records, State};
+use crate::cloudmap::{Discovered, Error, Namespace, or_empty};
+use crate::format::{Instance, Instances, RECORDS_SERVICE, exported_name};
+
+/// One run for one Cloud Map service.
+struct Read<'a> {
+    mirror: &'a Mirror,
+    clusterset: ClusterSetId,
+    service: &'a ObjectKey,
+}
+
+impl Mirror {
+    pub(super) async fn read(self: Arc<Self>, service: ObjectKey) -> anyhow::Result<Next> {
+        let clusterset = self.properties.identity()?.clusterset;
+        let read = Read { mirror: &self, clusterset, service: &service };
+        match (read.if_wanted(|state| state.source_of(&service)).flatten(), &*service.name) {
+            (Some(source), RECORDS_SERVICE) => read.records(source).await,
+            (Some(source), _) => read.endpoints(source).await,
+            (None, RECORDS_SERVICE) => Ok(Next::WhenWoken),
+            // Its record may have gone before it was ever read.
+            (None, _) => {
+                self.wake(&service);
+                Ok(Next::WhenWoken)
+            }
+        }
+    }
+}
+
+impl Read<'_> {
+    async fn records(&self, source: Arc<Namespace>) -> anyhow::Result<Next> {
+        let (Mirror { cloud_map, pace, .. }, namespace) = (self.mirror, &self.service.namespace);
+        let started = Instant::now();
+        let again = || Next::After(pace.poll_interval.saturating_sub(started.elapsed()));
+        let known = self.if_wanted(|state| {
+            let known = state.records(namespace).filter(|known| known.source == source)?;
+            known.revision.filter(|_| known.read_at.elapsed() < pace.resync_interval)
+        });
+        if let Some(known) = known.flatten()
+            && or_empty(cloud_map.revision(&source, RECORDS_SERVICE).await)? == Some(known)
+        {
+            return Ok(again());
+        }
+
+        let Some(Discovered { instances, revision }) = self.discover(&source).await? else {
+            return Ok(again());
+        };
+        let mut by_service: BTreeMap<String, Vec<_>> = BTreeMap::new();
+        for (id, attributes) in instances {
+            if let Some(name) = exported_name(RECORDS_SERVICE, &attributes) {
+                let record = Instance::read(RECORDS_SERVICE, id, &attributes);
+                by_service.entry(name.to_owned()).or_default().push(record);
+            }
+        }
+        let pack = |(name, records)| (name, Packed::new(Instances::from_iter(records)));
+        let by_service = by_service.into_iter().map(pack).collect();
+        let records = Records { source, revision, read_at: started, by_service };
+        let stored = self.if_wanted(|state| state.set_records(namespace, records));
+        let Some((changed, first)) = stored else { return Ok(Next::WhenWoken) };
+        // Each of these reads wakes its service, which so sees records and endpoints change together.
+        changed.into_iter().for_each(|service| self.mirror.reads.wake(service));
+        if first {
+            self.mirror.wake_waiting(|waiting| waiting == namespace);
+        }
+        Ok(again())
+    }
+
+    async fn endpoints(&self, source: Arc<Namespace>) -> anyhow::Result<Next> {
+        let Some(found) = self.discover(&source).await? else {
+            return Ok(Next::After(self.mirror.pace.poll_interval));
+        };
+        let found = found
+            .instances
+            .into_iter()
+            .map(|(id, found)| Instance::read(&self.service.name, id, &found));
+        let (found, now) = (Packed::new(found.collect()), Instant::now());
+        let stored = self.if_wanted(|state| {
+            (state.set_endpoints(self.service, source, found, now), state.instances(self.service))
+        });
+        let Some((news_at, instances)) = stored else { return Ok(Next::WhenWoken) };
+        if news_at == now {
+            self.mirror.wake(self.service);
+        }
+        let standing =
+            instances.map_or(Standing::Behind, |known| Standing::of(&self.clusterset, &known));
+        Ok(Next::After(self.mirror.pace.wait(standing, now - news_at)))
+    }
+
+    /// Reads all instances, whatever their clusterset: they count against the service's limit,
+    /// and may be ours from before a change of identity. `None` if there seems to be no such
+    /// service, and the list has yet to say.
+    async fn discover(&self, source: &Namespace) -> anyhow::Result<Option<Discovered>> {
+        let missing = match self.mirror.cloud_map.discover(source, &self.service.name, &[]).await {
+            Err(missing @ Error::NotFound(_)) => missing,
+            found => return Ok(Some(found?)),
+        };
+        match self
+            .if_wanted(|state| (state.may_be_gone(self.service), state.is_listed(self.service)))
+        {
+            Some((false, None)) => Ok(None),
+            Some((false, Some(_))) => {
+                Err(missing).with_context(|| format!("cannot discover {}", self.service))
+            }
+            _ => Ok(Some(Discovered::default())),
+        }
+    }
+
+    /// `None` if the service is not worth reading, as when its namespace went during a call.
+    fn if_wanted<T>(&self, f: impl FnOnce(&mut State) -> T) -> Option<T> {
+        self.mirror.is_local(&self.service.namespace).then_some(())?;
+        let guarded = |state: &mut State| state.source_of(self.service).map(|_| f(state));
+        self.mirror.with_state(&self.clusterset, guarded).flatten()
+    }
+}

@@ -1,0 +1,189 @@
+//! What we know of Cloud Map, and just as important, what we do not know yet.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use mc_core::ObjectKey;
+use tokio::time::Instant;
+
+use super::packed::Packed;
+use crate::cloudmap::Namespace;
+use crate::format::{Instances, RECORDS_SERVICE};
+
+type Namespaces = Arc<BTreeMap<String, Arc<Namespace>>>;
+
+/// A failed read changes nothing here.
+#[derive(Default)]
+pub(super) struct State {
+    /// `None` until they have been listed.
+    namespaces: Option<Namespaces>,
+    /// The names of the services in each namespace that has been listed.
+    listed: BTreeMap<String, BTreeSet<String>>,
+    /// By namespace.
+    records: BTreeMap<String, Records>,
+    endpoints: BTreeMap<ObjectKey, Endpoints>,
+}
+
+/// The last good read of a namespace's records.
+pub(super) struct Records {
+    pub source: Arc<Namespace>,
+    pub revision: Option<i64>,
+    pub read_at: Instant,
+    pub by_service: BTreeMap<String, Packed>,
+}
+
+/// The last good read of a service's endpoints.
+struct Endpoints {
+    source: Arc<Namespace>,
+    instances: Packed,
+    /// When they or their records last changed.
+    news_at: Instant,
+    /// Their records have changed, and nobody has been woken for that yet.
+    announced: bool,
+}
+
+impl State {
+    /// The records and endpoints of the exported service `key`; `None` while they are unknown.
+    pub(super) fn instances(&self, key: &ObjectKey) -> Option<Instances> {
+        let records = self.records_of(key);
+        let endpoints = self.endpoints.get(key).map(|read| &read.instances);
+        let unread = endpoints.is_none() && (records.is_some() || self.is_listed(key)?);
+        (self.knows_records(&key.namespace) && !unread)
+            .then(|| records.into_iter().chain(endpoints).flat_map(Packed::unpack).collect())
+    }
+
+    /// Whether the lists have the Cloud Map service `service`; `None` before they are read.
+    pub(super) fn is_listed(&self, service: &ObjectKey) -> Option<bool> {
+        if !self.namespaces.as_ref()?.contains_key(&service.namespace) {
+            return Some(false);
+        }
+        Some(self.listed.get(&service.namespace)?.contains(&service.name))
+    }
+
+    /// Where to read `service`, if it is worth reading. One that has instances or a record is
+    /// read even when the lists miss it: they lag, and alone are no reason to delete an import.
+    pub(super) fn source_of(&self, service: &ObjectKey) -> Option<Arc<Namespace>> {
+        let listed = self.namespace(&service.namespace);
+        let records = self.records.get(&service.namespace).map(|records| &records.source);
+        let remembered = match self.endpoints.get(service) {
+            Some(read) => Some(&read.source),
+            // In a large account a list takes a minute, and records need not wait for it.
+            None if service.name == RECORDS_SERVICE => return listed.or(records.cloned()),
+            // Read before its records, a service would seem to have none and be polled singly.
+            None if !self.knows_records(&service.namespace) => return None,
+            None => self.records_of(service).and(records),
+        };
+        let worth_it = remembered.is_some() || self.is_listed(service) == Some(true);
+        listed.or(remembered.cloned()).filter(|_| worth_it)
+    }
+
+    /// Whether to believe discovery that `service` does not exist. It takes the list as well to
+    /// make instances go.
+    pub(super) fn may_be_gone(&self, service: &ObjectKey) -> bool {
+        let was_empty = match self.records.get(&service.namespace) {
+            Some(records) if service.name == RECORDS_SERVICE => records.by_service.is_empty(),
+            _ => self.endpoints.get(service).is_some_and(|read| read.instances.is_empty()),
+        };
+        was_empty || self.is_listed(service) == Some(false)
+    }
+
+    pub(super) fn records(&self, namespace: &str) -> Option<&Records> {
+        self.records.get(namespace)
+    }
+
+    pub(super) fn namespace(&self, name: &str) -> Option<Arc<Namespace>> {
+        self.namespaces.as_ref()?.get(name).cloned()
+    }
+
+    /// Takes in a list of namespaces. If it is news, returns those that are new or made anew.
+    pub(super) fn set_namespaces(&mut self, all: &Namespaces) -> Option<Vec<String>> {
+        let before = self.namespaces.replace(Arc::clone(all));
+        let is_same =
+            |name: &String| before.as_ref().is_some_and(|old| old.get(name) == all.get(name));
+        self.listed.retain(|name, _| is_same(name));
+        let new = all.keys().filter(|name| !is_same(name)).cloned().collect();
+        (before.as_ref() != Some(all)).then_some(new)
+    }
+
+    /// Takes in a list of services. If it is news, returns those that have not been read.
+    pub(super) fn set_listed(
+        &mut self,
+        namespace: &str,
+        names: BTreeSet<String>,
+    ) -> Option<Vec<ObjectKey>> {
+        if self.listed.get(namespace) == Some(&names) {
+            return None;
+        }
+        let keys = names.iter().map(|name| ObjectKey::new(namespace, name));
+        let unread = keys.filter(|key| !self.endpoints.contains_key(key)).collect();
+        self.listed.insert(namespace.to_owned(), names);
+        Some(unread)
+    }
+
+    /// Takes in a namespace's records. Returns the services to read now, and whether these
+    /// were the first.
+    pub(super) fn set_records(&mut self, namespace: &str, new: Records) -> (Vec<ObjectKey>, bool) {
+        let old = self.records.remove(namespace).map(|old| old.by_service);
+        let (first, old) = (old.is_none(), old.unwrap_or_default());
+        let mut names: BTreeSet<_> = old.keys().chain(new.by_service.keys()).collect();
+        names.retain(|name| old.get(*name) != new.by_service.get(*name));
+        // No service in the namespace was known without its records.
+        let listed = self.listed.get(namespace).filter(|_| first).into_iter().flatten();
+        names.extend(listed.filter(|name| *name != RECORDS_SERVICE));
+
+        let keys: Vec<_> = names.into_iter().map(|name| ObjectKey::new(namespace, name)).collect();
+        for key in &keys {
+            if let Some(read) = self.endpoints.get_mut(key) {
+                read.announced = true;
+            }
+        }
+        if !new.by_service.is_empty() || self.namespace(namespace).is_some() {
+            self.records.insert(namespace.to_owned(), new);
+        }
+        (keys, first)
+    }
+
+    /// Takes in a service's endpoints. Returns when it last had news, which is `now` if these
+    /// or its records are new.
+    pub(super) fn set_endpoints(
+        &mut self,
+        key: &ObjectKey,
+        source: Arc<Namespace>,
+        instances: Packed,
+        now: Instant,
+    ) -> Instant {
+        let old = self.endpoints.remove(key);
+        let same = old.filter(|old| !old.announced && old.instances == instances);
+        let news_at = same.map_or(now, |old| old.news_at);
+        let expected = self.records_of(key).is_some() || self.is_listed(key) != Some(false);
+        if expected || !instances.is_empty() {
+            let read = Endpoints { source, instances, news_at, announced: false };
+            self.endpoints.insert(key.clone(), read);
+        }
+        news_at
+    }
+
+    /// The services that have been read.
+    pub(super) fn services(&self) -> Vec<ObjectKey> {
+        self.endpoints.keys().cloned().collect()
+    }
+
+    /// Makes `namespace` unknown again.
+    pub(super) fn forget(&mut self, namespace: &str) {
+        self.listed.remove(namespace);
+        self.records.remove(namespace);
+        self.endpoints.retain(|service, _| service.namespace != namespace);
+    }
+
+    fn knows_records(&self, namespace: &str) -> bool {
+        self.records.contains_key(namespace)
+            || self.is_listed(&ObjectKey::new(namespace, RECORDS_SERVICE)) == Some(false)
+    }
+
+    fn records_of(&self, key: &ObjectKey) -> Option<&Packed> {
+        self.records.get(&key.namespace)?.by_service.get(&key.name)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,47 @@
+//! Puts the parts together.
+
+use std::sync::Arc;
+
+use mc_runtime::Runtime;
+
+use crate::cloudmap::{Access, CloudMap};
+use crate::flags::Options;
+use crate::identity::Properties;
+use crate::import::Purpose;
+use crate::mirror::{Mirror, Pace};
+use crate::{export, heartbeat, import, tidy};
+
+/// What every part needs.
+pub(crate) struct Shared {
+    pub cloud_map: Arc<CloudMap>,
+    pub properties: Properties,
+    pub mirror: Arc<Mirror>,
+}
+
+impl Shared {
+    pub(crate) async fn set_up(
+        runtime: &mut Runtime,
+        access: &Access,
+        pace: Pace,
+    ) -> anyhow::Result<Arc<Self>> {
+        let cloud_map = Arc::new(CloudMap::connect(access, runtime.writer().clone()).await?);
+        let properties = Properties::watch(runtime);
+        let mirror = Mirror::set_up(runtime, &cloud_map, &properties, pace);
+        Ok(Arc::new(Self { cloud_map, properties, mirror }))
+    }
+}
+
+pub(crate) async fn set_up(
+    runtime: &mut Runtime,
+    access: &Access,
+    options: Options,
+) -> anyhow::Result<()> {
+    let shared = &Shared::set_up(runtime, access, options.pace).await?;
+    export::set_up(runtime, shared, options.publish_ready_only);
+    let pulses = heartbeat::set_up(runtime, shared, options.heartbeat_timeout);
+    import::set_up(runtime, shared, Purpose::Operate(options.import_layout, pulses));
+    if let Some(after) = options.remove_empty_after {
+        tidy::set_up(runtime, shared, after);
+    }
+    Ok(())
+}

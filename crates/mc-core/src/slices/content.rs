@@ -1,0 +1,98 @@
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+
+use crate::model::{Address, IpFamily, Port};
+
+/// One address in an EndpointSlice.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Backend {
+    /// The pod's address.
+    pub address: Address,
+    /// Whether it takes new connections.
+    pub ready: bool,
+    /// Its DNS label under a headless service.
+    pub hostname: Option<String>,
+    /// The node that it runs on.
+    pub node_name: Option<String>,
+}
+
+impl Backend {
+    /// A ready address without names.
+    pub fn ready(address: Address) -> Self {
+        Self { address, ready: true, hostname: None, node_name: None }
+    }
+
+    fn to_endpoint(&self, target: Option<&ObjectReference>) -> Endpoint {
+        Endpoint {
+            addresses: vec![self.address.to_string()],
+            conditions: Some(EndpointConditions { ready: Some(self.ready), ..Default::default() }),
+            hostname: self.hostname.clone(),
+            node_name: self.node_name.clone(),
+            target_ref: target.cloned(),
+            ..Endpoint::default()
+        }
+    }
+}
+
+/// What an EndpointSlice says: each of `backends` listens on each of `ports`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SliceContent {
+    /// The slice's `addressType`, which can never change.
+    pub family: IpFamily,
+    /// The ports, sorted.
+    pub ports: Vec<Port>,
+    /// The addresses, sorted.
+    pub backends: Vec<Backend>,
+}
+
+/// The fields of an EndpointSlice that make its [`SliceContent`], for decoding.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SliceFields {
+    address_type: String,
+    ports: Option<Vec<EndpointPort>>,
+    endpoints: Option<Vec<Endpoint>>,
+}
+
+impl SliceFields {
+    /// `None` for a slice of host names (`FQDN`). A port without a number and an address
+    /// that no pod can have are left out, and an unset `ready` means ready.
+    pub fn into_content(self) -> Option<SliceContent> {
+        let family = self.address_type.parse().ok()?;
+        let ports = self.ports.iter().flatten();
+        let mut ports: Vec<Port> = ports.filter_map(|port| port.try_into().ok()).collect();
+        let mut backends = Vec::new();
+        for endpoint in self.endpoints.unwrap_or_default() {
+            let ready = endpoint.conditions.and_then(|conditions| conditions.ready);
+            let addresses = endpoint.addresses.iter().filter_map(|text| text.parse().ok());
+            backends.extend(addresses.map(|address| Backend {
+                address,
+                ready: ready.unwrap_or(true),
+                hostname: endpoint.hostname.clone(),
+                node_name: endpoint.node_name.clone(),
+            }));
+        }
+        ports.sort();
+        backends.sort();
+        Some(SliceContent { family, ports, backends })
+    }
+}
+
+impl SliceContent {
+    /// The EndpointSlice with this content, each endpoint's `targetRef` being `target`.
+    pub fn to_slice(
+        &self,
+        metadata: ObjectMeta,
+        target: Option<&ObjectReference>,
+    ) -> EndpointSlice {
+        let endpoints: Vec<_> = self.backends.iter().map(|b| b.to_endpoint(target)).collect();
+        EndpointSlice {
+            metadata,
+            address_type: self.family.as_str().to_owned(),
+            ports: Some(self.ports.iter().map(Into::into).collect()),
+            endpoints,
+        }
+    }
+}

@@ -1,0 +1,169 @@
+use std::process::ExitCode;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use tracing::level_filters::LevelFilter;
+use tracing::{error, info};
+
+use crate::health::Health;
+use crate::lease::Elector;
+use crate::writer::Writer;
+use crate::{Flags, Runtime, admin, connect, logs, metrics, output, shutdown};
+
+/// An operator's process, from its flags to its exit code. Each method is one way to run it.
+#[derive(Debug)]
+pub struct App {
+    name: &'static str,
+    lease: &'static str,
+    flags: Flags,
+}
+
+impl App {
+    /// `name` is the binary's, and `lease` that of the Lease which its leader holds.
+    pub fn new(name: &'static str, lease: &'static str, flags: Flags) -> Self {
+        Self { name, lease, flags }
+    }
+
+    /// Runs the operator until SIGTERM or SIGINT. Losing the lease ends the process, so
+    /// that nothing it remembers from one term can mislead it in the next.
+    pub fn run(self, set_up: impl AsyncFnOnce(&mut Runtime) -> anyhow::Result<()>) -> ExitCode {
+        self.block_on(LevelFilter::INFO, ExitCode::FAILURE, async {
+            let shutdown = shutdown::requested()?;
+            let dry_run = self.flags.dry_run;
+            info!(version = env!("CARGO_PKG_VERSION"), dry_run, "starting {}", self.name);
+            let mut runtime = self.runtime(dry_run, false).await?;
+            let writer = runtime.writer().clone();
+            let mut elector = (self.flags.leader_elect && !dry_run).then(|| self.elector(&runtime));
+            tokio::select! {
+                ended = self.operate(&mut runtime, elector.as_mut(), set_up) => ended?,
+                () = shutdown => info!("shutting down"),
+            }
+            writer.permit().revoke().await;
+            if let Some(elector) = elector {
+                elector.release().await;
+            }
+            Ok(ExitCode::SUCCESS)
+        })
+    }
+
+    /// Makes one dry-run pass. Exits 0 for no changes, 1 for changes, and 2 for an error.
+    pub fn diff(self, set_up: impl AsyncFnOnce(&mut Runtime) -> anyhow::Result<()>) -> ExitCode {
+        self.block_on(LevelFilter::WARN, ExitCode::from(2), async {
+            let mut runtime = self.runtime(true, true).await?;
+            set_up(&mut runtime).await?;
+            runtime.work_once().await?;
+            Ok(ExitCode::from(u8::from(runtime.writer().has_previewed())))
+        })
+    }
+
+    /// Runs a command that only reads.
+    pub fn inspect(
+        self,
+        command: impl AsyncFnOnce(&mut Runtime) -> anyhow::Result<()>,
+    ) -> ExitCode {
+        self.block_on(LevelFilter::WARN, ExitCode::FAILURE, async {
+            command(&mut self.runtime(true, true).await?).await?;
+            Ok(ExitCode::SUCCESS)
+        })
+    }
+
+    /// Runs a command that writes, and that a running operator would undo. It refuses while
+    /// the lease is being renewed, and honours `--dry-run`.
+    pub fn while_stopped(
+        self,
+        command: impl AsyncFnOnce(&mut Runtime) -> anyhow::Result<()>,
+    ) -> ExitCode {
+        self.block_on(LevelFilter::INFO, ExitCode::FAILURE, async {
+            let mut runtime = self.runtime(self.flags.dry_run, true).await?;
+            if !self.flags.dry_run {
+                if self.flags.leader_elect {
+                    self.elector(&runtime).ensure_vacant().await?;
+                }
+                runtime.writer().permit().allow();
+            }
+            command(&mut runtime).await?;
+            Ok(ExitCode::SUCCESS)
+        })
+    }
+
+    /// Runs a command that writes only outside Kubernetes, and so needs no cluster. It honours
+    /// `--dry-run`.
+    pub fn without_cluster(
+        self,
+        command: impl AsyncFnOnce(&Writer) -> anyhow::Result<()>,
+    ) -> ExitCode {
+        self.block_on(LevelFilter::INFO, ExitCode::FAILURE, async {
+            let writer = Writer::new(self.name, Health::default(), self.flags.dry_run);
+            writer.permit().allow();
+            command(&writer).await?;
+            Ok(ExitCode::SUCCESS)
+        })
+    }
+
+    /// Prints `crds` as YAML documents.
+    pub fn print_crds(self, crds: &[CustomResourceDefinition]) -> ExitCode {
+        self.block_on(LevelFilter::WARN, ExitCode::FAILURE, async {
+            for crd in crds {
+                output::print(&format!("---\n{}", serde_saphyr::to_string(crd)?));
+            }
+            Ok(ExitCode::SUCCESS)
+        })
+    }
+
+    async fn operate(
+        &self,
+        runtime: &mut Runtime,
+        elector: Option<&mut Elector>,
+        set_up: impl AsyncFnOnce(&mut Runtime) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        metrics::LEADER.set(0);
+        set_up(runtime).await?;
+        admin::serve(&self.flags, runtime.health.clone()).await?;
+        // A replica that cannot work must not keep the lease from one that can.
+        runtime.sync().await?;
+        info!("caches are synced");
+
+        let writer = runtime.writer().clone();
+        let Some(elector) = elector else {
+            if !self.flags.dry_run {
+                writer.permit().allow();
+            }
+            return runtime.run_workers().await;
+        };
+        elector.acquire(writer.permit(), &runtime.health, &runtime.problems).await;
+        tokio::select! {
+            biased;
+            lost = elector.keep(writer.permit()) => Err(lost),
+            ended = runtime.run_workers() => ended,
+        }
+    }
+
+    async fn runtime(&self, dry_run: bool, one_pass: bool) -> anyhow::Result<Runtime> {
+        let client = connect::client(self.name, &self.flags).await?;
+        Ok(Runtime::new(self.name, client, dry_run, one_pass))
+    }
+
+    fn elector(&self, runtime: &Runtime) -> Elector {
+        Elector::new(runtime.client.clone(), self.lease, self.flags.leader_elect_lease_duration)
+    }
+
+    fn block_on(
+        &self,
+        log_level: LevelFilter,
+        failure: ExitCode,
+        main: impl Future<Output = anyhow::Result<ExitCode>>,
+    ) -> ExitCode {
+        logs::init(&self.flags.logs, log_level);
+        // One thread is enough to keep an API server busy, and takes the least memory.
+        let built = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let ended = built.map_err(anyhow::Error::from).and_then(|tokio| {
+            let ended = tokio.block_on(main);
+            // A hung DNS lookup must not hold up the exit.
+            tokio.shutdown_background();
+            ended
+        });
+        ended.unwrap_or_else(|error| {
+            error!("{error:#}");
+            failure
+        })
+    }
+}

@@ -1,0 +1,166 @@
+//! Objects as they arrive, and the projections that a cache keeps of them.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::Deref;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
+use kube::Resource;
+use kube::core::{ApiResource, DynamicResourceScope};
+use mc_core::ObjectKey;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+/// The part of an object that a plan reads. Only a change to it wakes anybody.
+pub trait Projection: Clone + PartialEq + Send + Sync + 'static {
+    /// The fields to decode besides the metadata. All others are skipped.
+    type Body: DeserializeOwned;
+
+    /// The keys to file the object under, and to wake when it changes. An object with none
+    /// is neither decoded nor kept.
+    ///
+    /// It sees only metadata, so an undecodable object still fails the right keys.
+    fn index(meta: &Meta) -> Vec<ObjectKey> {
+        vec![meta.key()]
+    }
+
+    /// Shrinks an object.
+    ///
+    /// # Errors
+    ///
+    /// If it makes no sense. That fails those who read this object, and nobody else.
+    fn project(meta: Meta, body: Self::Body) -> anyhow::Result<Self>;
+}
+
+/// An object's metadata, less `managedFields`, which is often most of the object.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[expect(missing_docs, reason = "these are the fields of Kubernetes' ObjectMeta")]
+pub struct Meta {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: Option<i64>,
+    pub creation_timestamp: Option<Time>,
+    pub deletion_timestamp: Option<Time>,
+    pub deletion_grace_period_seconds: Option<i64>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub finalizers: Vec<String>,
+    pub owner_references: Vec<OwnerReference>,
+}
+
+impl Meta {
+    /// The object's namespace and name.
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::new(&self.namespace, &self.name)
+    }
+
+    /// The object in the same namespace that `label` names: an index, ready made.
+    pub fn named_by(&self, label: &str) -> Vec<ObjectKey> {
+        Vec::from_iter(self.labels.get(label).map(|name| ObjectKey::new(&self.namespace, name)))
+    }
+
+    /// The owner that controls the object.
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        self.owner_references.iter().find(|owner| owner.controller == Some(true))
+    }
+}
+
+/// One version of one object: what a write needs in order to hit that and nothing else.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// The object's namespace and name.
+    pub key: ObjectKey,
+    /// Tells the object from earlier and later ones of its name.
+    pub uid: String,
+    /// The version that was read.
+    pub resource_version: String,
+}
+
+/// A projection, with the object that it was made from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cached<P> {
+    /// The object.
+    pub target: Target,
+    /// The projection, also reached by dereferencing.
+    pub value: P,
+}
+
+impl<P> Deref for Cached<P> {
+    type Target = P;
+
+    fn deref(&self) -> &P {
+        &self.value
+    }
+}
+
+/// An object with only its metadata decoded. Nothing in the rest can fail a list or a watch.
+#[derive(Clone, Debug)]
+pub(crate) struct RawObject {
+    pub meta: Meta,
+    json: Box<RawValue>,
+    /// Just the resource version, from which kube's watcher resumes.
+    bookmark: ObjectMeta,
+}
+
+impl RawObject {
+    /// The resource version, which orders the objects of one kind.
+    pub(crate) fn version(&self) -> u64 {
+        self.meta.resource_version.parse().unwrap_or(0)
+    }
+
+    pub(crate) fn project<P: Projection>(self) -> anyhow::Result<Cached<P>> {
+        let target = Target {
+            key: self.meta.key(),
+            uid: self.meta.uid.clone(),
+            resource_version: self.meta.resource_version.clone(),
+        };
+        let body = serde_json::from_str(self.json.get())?;
+        Ok(Cached { target, value: P::project(self.meta, body)? })
+    }
+}
+
+impl<'de> Deserialize<'de> for RawObject {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: Meta,
+        }
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let Head { metadata: meta } = serde_json::from_str(json.get()).map_err(D::Error::custom)?;
+        let resource_version = Some(meta.resource_version.clone());
+        Ok(Self { meta, json, bookmark: ObjectMeta { resource_version, ..ObjectMeta::default() } })
+    }
+}
+
+impl Resource for RawObject {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.kind)
+    }
+
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.group)
+    }
+
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.version)
+    }
+
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.plural)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.bookmark
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.bookmark
+    }
+}

@@ -1,0 +1,101 @@
+//! Reaching the home cluster, and explaining why a call to it failed.
+
+use std::error::Error;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::core::Status;
+use kube::{Client, Config};
+
+use crate::Flags;
+
+/// The deadline of any one call.
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// A client whose default namespace is the operator's own.
+pub(crate) async fn client(name: &str, flags: &Flags) -> anyhow::Result<Client> {
+    let mut config = config(flags).await?;
+    if let Some(namespace) = flags.namespace.as_ref().filter(|name| !name.is_empty()) {
+        config.default_namespace.clone_from(namespace);
+    }
+    // Queues, watches and the elector each retry at their own pace.
+    config.default_retry = false;
+    // The API server also takes our field manager's name from this.
+    let agent = format!("{name}/{}", env!("CARGO_PKG_VERSION"));
+    config.headers.push((axum::http::header::USER_AGENT, agent.parse()?));
+    Client::try_from(config).context("cannot use the Kubernetes credentials")
+}
+
+async fn config(flags: &Flags) -> anyhow::Result<Config> {
+    let named = match &flags.kubeconfig {
+        Some(path) => Kubeconfig::read_from(path).map(Some),
+        None => Kubeconfig::from_env(),
+    };
+    // A kubeconfig that was asked for and is broken must not fall back to another cluster.
+    let loaded = match named {
+        Ok(Some(file)) => Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await,
+        Ok(None) => {
+            return Config::infer().await.map_err(|_| {
+                anyhow!(
+                    "no Kubernetes credentials: not in a pod, and no usable ~/.kube/config; \
+                     pass --kubeconfig or set KUBECONFIG"
+                )
+            });
+        }
+        Err(error) => Err(error),
+    };
+    loaded.map_err(|error| match error {
+        // The parser quotes the lines around the mistake, and those may hold a token.
+        KubeconfigError::Parse(_) => {
+            anyhow!("the kubeconfig is malformed; `kubectl config view` shows where")
+        }
+        error => anyhow!("cannot use the kubeconfig: {error}"),
+    })
+}
+
+/// Runs one call under [`CALL_TIMEOUT`].
+pub(crate) async fn in_time<T>(call: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    let late = |_| Err(kube::Error::Service("no answer in time".into()));
+    tokio::time::timeout(CALL_TIMEOUT, call).await.unwrap_or_else(late)
+}
+
+/// Whether the API server turned down our credentials, as opposed to a quota or a webhook
+/// turning down one object.
+pub(crate) fn is_denied(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 401 || lacks_rule(status))
+}
+
+fn lacks_rule(status: &Status) -> bool {
+    status.code == 403 && status.message.contains(" resource \"")
+}
+
+/// The cause of a failed call and, where we know it, the fix.
+pub(crate) fn explain(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) if lacks_rule(status) => {
+            // Without the object's name, the same words serve all objects of the kind.
+            let (_, denial) =
+                status.message.split_once("forbidden: ").unwrap_or(("", &status.message));
+            format!("{denial}; grant that, as the chart's roles do")
+        }
+        kube::Error::Api(status) if status.code == 401 => {
+            "the API server rejects our credentials; renew the token or kubeconfig".to_owned()
+        }
+        kube::Error::Api(status) => status.message.clone(),
+        kube::Error::Service(_) | kube::Error::HyperError(_) | kube::Error::ReadEvents(_) => {
+            format!("cannot reach the API server: {}", causes(error).last().unwrap_or(error))
+        }
+        other => other.to_string(),
+    }
+}
+
+/// Whether the server closed the connection under a call. It may close an idle one just as we
+/// use it again, so once is no sign of trouble.
+pub(crate) fn is_dropped(error: &kube::Error) -> bool {
+    causes(error).any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_incomplete_message))
+}
+
+fn causes(error: &kube::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(Some(error as &dyn Error), |&error| error.source())
+}

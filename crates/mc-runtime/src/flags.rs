@@ -1,0 +1,144 @@
+//! The flags and subcommands that every operator has.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args, Parser, Subcommand};
+
+use crate::admin::BindAddress;
+use crate::logs::LogFlags;
+use crate::output::Format;
+
+/// The flags of every operator.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None, next_help_heading = "Options of every operator")]
+pub struct Flags {
+    /// Kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's credentials]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+
+    /// Namespace that the operator runs in and keeps its lease in [default: that of the credentials]
+    #[arg(long, short, global = true, env = "POD_NAMESPACE")]
+    pub(crate) namespace: Option<String>,
+
+    /// Write nothing and take no lease; print each change as a diff instead
+    #[arg(long, global = true)]
+    pub(crate) dry_run: bool,
+
+    /// Work only while holding the lease, so that replicas never write at once
+    #[arg(long, global = true, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, hide_possible_values = true)]
+    #[arg(default_value = "true", default_missing_value = "true")]
+    pub(crate) leader_elect: bool,
+
+    /// How long standbys wait for a leader that has gone silent
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = lease_duration)]
+    pub(crate) leader_elect_lease_duration: Duration,
+
+    /// Where to serve /metrics; 0 turns it off
+    #[arg(long, value_name = "ADDRESS", default_value = ":8080")]
+    pub(crate) metrics_bind_address: BindAddress,
+
+    /// Where to serve /healthz and /readyz; 0 turns them off
+    #[arg(long, value_name = "ADDRESS", default_value = ":8081")]
+    pub(crate) health_probe_bind_address: BindAddress,
+
+    #[command(flatten)]
+    pub(crate) logs: LogFlags,
+}
+
+/// The subcommands of every operator.
+#[derive(Subcommand, Clone, Debug)]
+pub enum Command {
+    /// Show what a run would change, then exit 0 (nothing), 1 (changes) or 2 (error)
+    Diff,
+    /// Show what the operator manages, and why anything is not ready
+    Status {
+        /// How to print it
+        #[arg(long, short, default_value = "table")]
+        output: Format,
+    },
+    /// Print the CustomResourceDefinitions
+    Crds,
+}
+
+/// Parses the process's arguments. Long flags may have one dash, as in Go programs, so that
+/// the manifest of a replaced controller keeps working.
+pub fn parse_args<Cli: Parser>() -> Cli {
+    parse_from(std::env::args_os()).unwrap_or_else(|error| error.exit())
+}
+
+fn parse_from<Cli: Parser>(args: impl Iterator<Item = OsString>) -> Result<Cli, clap::Error> {
+    let command = Cli::command();
+    let is_long = |flag: &str| {
+        let name = flag.split_once('=').map_or(flag, |(name, _)| name);
+        let names = |arg: &clap::Arg| {
+            arg.get_long() == Some(name)
+                || arg.get_all_aliases().is_some_and(|aliases| aliases.contains(&name))
+        };
+        command.get_arguments().any(names)
+    };
+    Cli::try_parse_from(args.map(|arg| match arg.to_str().and_then(|arg| arg.strip_prefix('-')) {
+        Some(flag) if is_long(flag) => format!("--{flag}").into(),
+        _ => arg,
+    }))
+}
+
+fn lease_duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        // A Lease records whole seconds.
+        Ok(time) if (3..=3600).contains(&time.as_secs()) && time.subsec_nanos() == 0 => Ok(time),
+        _ => Err("expected whole seconds from 3s to 1h".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Parser)]
+    struct Cli {
+        #[command(flatten)]
+        flags: Flags,
+        #[command(subcommand)]
+        command: Option<Command>,
+    }
+
+    fn parse(line: &str) -> Result<Cli, clap::Error> {
+        parse_from(format!("operator {line}").split_whitespace().map(OsString::from))
+    }
+
+    #[test]
+    fn leader_election_is_on_unless_turned_off() {
+        for (line, expected) in [
+            ("", true),
+            ("--leader-elect", true),
+            ("--leader-elect diff", true),
+            ("--leader-elect=false", false),
+            ("-leader-elect=F", false),
+        ] {
+            assert_eq!(parse(line).unwrap().flags.leader_elect, expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn an_alias_may_have_one_dash_too() {
+        assert!(parse("-zap-encoder=json").is_ok());
+    }
+
+    #[test]
+    fn shared_flags_may_follow_a_subcommand() {
+        let cli = parse("status -o json --kubeconfig k -n system").unwrap();
+        assert!(matches!(cli.command, Some(Command::Status { output: Format::Json })));
+        assert_eq!(cli.flags.kubeconfig, Some("k".into()));
+        assert_eq!(cli.flags.namespace.as_deref(), Some("system"));
+    }
+
+    #[test]
+    fn a_lease_too_short_to_renew_is_refused() {
+        let error = parse("--leader-elect-lease-duration 500ms").err().unwrap();
+        assert!(error.to_string().contains("from 3s to 1h"), "{error}");
+    }
+}

@@ -1,0 +1,97 @@
+//! Kinds of object, and which version of one a cluster serves.
+
+use std::time::Duration;
+
+use kube::core::{ApiResource, DynamicObject, Request};
+use kube::{Client, Resource};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::connect::in_time;
+
+/// A CRD can be upgraded under a running watch without the watch noticing.
+const REDISCOVER_AFTER: Duration = Duration::from_secs(10);
+
+/// A kind of Kubernetes object.
+#[derive(Debug)]
+pub struct Kind {
+    resource: ApiResource,
+    /// The versions of a CRD that we can read, best first. Empty for a built-in kind.
+    versions: &'static [&'static str],
+    discovered: Mutex<Option<(Instant, Served)>>,
+}
+
+/// A kind as one cluster serves it.
+#[derive(Clone, Debug)]
+pub(crate) struct Served {
+    pub resource: ApiResource,
+    pub has_status_subresource: bool,
+}
+
+impl Kind {
+    /// A kind that every cluster has.
+    pub fn built_in<K: Resource<DynamicType = ()>>() -> Self {
+        Self::custom::<K>(&[])
+    }
+
+    /// A kind that comes from a CRD, in the first of `versions` that the cluster serves.
+    pub fn custom<K: Resource<DynamicType = ()>>(versions: &'static [&'static str]) -> Self {
+        Self { resource: ApiResource::erase::<K>(&()), versions, discovered: Mutex::default() }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.resource.kind
+    }
+
+    /// The name of the CRD.
+    pub(crate) fn qualified_plural(&self) -> String {
+        format!("{}.{}", self.resource.plural, self.resource.group)
+    }
+
+    /// How the cluster serves the kind; `None` if its CRD is missing.
+    pub(crate) async fn served(&self, client: &Client) -> kube::Result<Option<Served>> {
+        if self.versions.is_empty() {
+            let resource = self.resource.clone();
+            return Ok(Some(Served { resource, has_status_subresource: true }));
+        }
+        let known = self.discovered.lock().clone();
+        if let Some((_, served)) = known.filter(|(at, _)| at.elapsed() < REDISCOVER_AFTER) {
+            return Ok(Some(served));
+        }
+        let served = self.discover(client).await?;
+        *self.discovered.lock() = served.clone().map(|served| (Instant::now(), served));
+        Ok(served)
+    }
+
+    pub(crate) fn forget_discovery(&self) {
+        *self.discovered.lock() = None;
+    }
+
+    async fn discover(&self, client: &Client) -> kube::Result<Option<Served>> {
+        let plural = &self.resource.plural;
+        for &version in self.versions {
+            let api_version = format!("{}/{version}", self.resource.group);
+            let listed = match in_time(client.list_api_group_resources(&api_version)).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => continue,
+                other => other?.resources,
+            };
+            let has = |name: &str| listed.iter().any(|resource| resource.name == name);
+            if has(plural) {
+                let version = version.to_owned();
+                return Ok(Some(Served {
+                    resource: ApiResource { version, api_version, ..self.resource.clone() },
+                    has_status_subresource: has(&format!("{plural}/status")),
+                }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Served {
+    /// Builds requests about objects in `namespace`, which is empty for a cluster-scoped kind.
+    pub(crate) fn requests(&self, namespace: &str) -> Request {
+        let namespace = Some(namespace).filter(|name| !name.is_empty());
+        Request::new(DynamicObject::url_path(&self.resource, namespace))
+    }
+}

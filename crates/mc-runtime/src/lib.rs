@@ -1,0 +1,35 @@
+//! How every operator runs.
+//!
+//! ```text
+//! watch ─▶ Cache of projections ─▶ Queue of keys ─▶ plan (pure) ─▶ Writer ─▶ API server
+//!            ▲                                                       │
+//!            └───────────── what was just written ───────────────────┘
+//! ```
+//!
+//! An operator flattens [`Flags`] into its command line and hands [`App`] a function that
+//! sets up its caches and queues on a [`Runtime`]. The same function then serves a normal
+//! run, `--dry-run` and `diff`.
+
+mod admin;
+mod app;
+mod backoff;
+pub mod cache;
+mod connect;
+mod flags;
+mod health;
+mod kind;
+mod lease;
+mod logs;
+mod metrics;
+pub mod output;
+mod problems;
+pub mod queue;
+mod runtime;
+mod shutdown;
+pub mod writer;
+
+pub use app::App;
+pub use flags::{Command, Flags, parse_args};
+pub use kind::Kind;
+pub use metrics::counter;
+pub use runtime::Runtime;

@@ -1,0 +1,102 @@
+//! Keys that need a run: each once however often it is woken, never twice at a time, and
+//! again after a failure for as long as it takes.
+
+mod schedule;
+#[cfg(test)]
+mod tests;
+mod workers;
+
+use std::fmt::Display;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mc_core::ObjectKey;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+use self::schedule::Schedule;
+pub(crate) use self::workers::Workers;
+pub use self::workers::{NotYet, is_routine};
+use crate::metrics;
+
+/// Names a piece of work. It need not be a Kubernetes object.
+pub trait Key: Clone + Eq + Hash + Display + Send + Sync + 'static {
+    /// Groups take turns, so a busy one cannot keep the others waiting.
+    fn group(&self) -> &str {
+        ""
+    }
+}
+
+/// Namespaces take turns.
+impl Key for ObjectKey {
+    fn group(&self) -> &str {
+        &self.namespace
+    }
+}
+
+/// When a key that ran well should run again, unless it is woken sooner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// Only when it is woken.
+    WhenWoken,
+    /// After this long. A one-pass command does not wait for it.
+    After(Duration),
+}
+
+/// A handle on a work queue; see [`Runtime::queue`](crate::Runtime::queue).
+pub struct Queue<K>(Arc<Shared<K>>);
+
+struct Shared<K> {
+    name: &'static str,
+    schedule: Mutex<Schedule<K>>,
+    woken: Notify,
+    /// The runtime's count of due and running keys.
+    busy: watch::Sender<usize>,
+}
+
+impl<K> Clone for Queue<K> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<K: Key> Queue<K> {
+    pub(crate) fn new(name: &'static str, busy: watch::Sender<usize>) -> Self {
+        let schedule = Mutex::new(Schedule::new());
+        Self(Arc::new(Shared { name, schedule, woken: Notify::new(), busy }))
+    }
+
+    /// Runs at most `limit` keys of one group at a time, so that a group whose runs hang
+    /// cannot take every worker.
+    pub fn with_group_limit(self, limit: usize) -> Self {
+        self.0.schedule.lock().group_limit = limit.max(1);
+        self
+    }
+
+    /// Has `key` run soon: now if it is backing off, or after its current run.
+    pub fn wake(&self, key: K) {
+        self.update(|schedule| schedule.wake(key, Instant::now()));
+        self.0.woken.notify_one();
+    }
+
+    /// [`Queue::wake`] as a function to give to [`Cache::on_change`](crate::cache::Cache::on_change).
+    pub fn waker(&self) -> impl Fn(&K) + Send + Sync + use<K> {
+        let queue = self.clone();
+        move |key| queue.wake(key.clone())
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut Schedule<K>) -> T) -> T {
+        let mut schedule = self.0.schedule.lock();
+        let before = schedule.due + schedule.running;
+        let result = change(&mut schedule);
+        let after = schedule.due + schedule.running;
+        if after != before {
+            self.0.busy.send_modify(|busy| *busy = *busy + after - before);
+        }
+        let depth = schedule.due.try_into().unwrap_or(i64::MAX);
+        metrics::QUEUE_DEPTH.with_label_values(&[self.0.name]).set(depth);
+        result
+    }
+}

@@ -1,0 +1,116 @@
+//! Runs the keys of a queue, and turns each outcome into a log line, metrics and a retry.
+
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use futures::FutureExt;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::debug;
+
+use super::schedule::Turn;
+use super::{Key, Next, Queue};
+use crate::backoff::Backoff;
+use crate::cache::CacheError;
+use crate::metrics;
+use crate::problems::Problems;
+use crate::writer::WriteError;
+
+const RETRY: Backoff =
+    Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(30) };
+
+/// A routine failure that repeats this often in a row is not routine.
+const PATIENCE: u32 = 6;
+
+/// An error for a run that must wait for something which is on its way.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct NotYet(pub String);
+
+/// Whether `error` only says that a run lost a race, which the next run will not. Such
+/// errors are retried quietly, and do not belong in a condition.
+pub fn is_routine(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        matches!(cause.downcast_ref(), Some(WriteError::Stale(_) | WriteError::NotLeader))
+            || matches!(cause.downcast_ref(), Some(CacheError::NotSynced | CacheError::Dropped(_)))
+            || cause.is::<NotYet>()
+    })
+}
+
+#[derive(Clone)]
+pub(crate) struct Workers {
+    pub concurrency: usize,
+    pub one_pass: bool,
+    pub problems: Problems,
+}
+
+impl Workers {
+    pub(crate) async fn serve<K: Key, Run>(self, queue: Queue<K>, reconcile: impl Fn(K) -> Run)
+    where
+        Run: Future<Output = anyhow::Result<Next>> + Send + 'static,
+    {
+        // Alerts need a counter to exist before it first moves.
+        metrics::RECONCILE_ERRORS.with_label_values(&[queue.0.name]);
+        let mut runs = JoinSet::new();
+        loop {
+            queue.update(|schedule| schedule.fire_timers(Instant::now()));
+            while runs.len() < self.concurrency
+                && let Some(turn) = queue.update(|schedule| schedule.start())
+            {
+                let run = reconcile(turn.key.clone()).boxed();
+                runs.spawn(self.clone().run(queue.clone(), turn, run));
+            }
+            let timer = queue.update(|schedule| schedule.next_timer());
+            tokio::select! {
+                () = queue.0.woken.notified() => {}
+                Some(_) = runs.join_next() => {}
+                () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => {}
+            }
+        }
+    }
+
+    async fn run<K: Key>(
+        self,
+        queue: Queue<K>,
+        turn: Turn<K>,
+        run: impl Future<Output = anyhow::Result<Next>>,
+    ) {
+        let name = [queue.0.name];
+        let waited = turn.due_since.elapsed();
+        metrics::QUEUE_WAIT.with_label_values(&name).observe(waited.as_secs_f64());
+        let timer = metrics::RECONCILE_DURATION.with_label_values(&name).start_timer();
+        let outcome = AssertUnwindSafe(run).catch_unwind().await;
+        let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("a bug made this run panic")));
+        timer.observe_duration();
+        metrics::RECONCILES.with_label_values(&name).inc();
+
+        let subject = format!("{} {}", queue.0.name, turn.key);
+        let failures = if outcome.is_ok() { 0 } else { turn.failures.saturating_add(1) };
+        let delay = match outcome {
+            Ok(next) => {
+                self.problems.clear(&subject);
+                match next {
+                    Next::After(delay) if !self.one_pass => Some(delay),
+                    _ => None,
+                }
+            }
+            Err(error) if is_routine(&error) && failures < PATIENCE => {
+                debug!(subject, "retrying: {error:#}");
+                if self.one_pass {
+                    // A sleeping key does not count as work, and the pass could end without it.
+                    sleep(RETRY.after(failures)).await;
+                }
+                Some(if self.one_pass { Duration::ZERO } else { RETRY.after(failures) })
+            }
+            Err(error) => {
+                metrics::RECONCILE_ERRORS.with_label_values(&name).inc();
+                self.problems.report(&subject, &format!("{error:#}"));
+                (!self.one_pass).then(|| RETRY.after(failures))
+            }
+        };
+        let now = Instant::now();
+        let again = delay.and_then(|delay| now.checked_add(delay));
+        queue.update(|schedule| schedule.finish(turn.key, failures, again, now));
+    }
+}

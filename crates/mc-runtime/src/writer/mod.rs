@@ -1,0 +1,240 @@
+//! The only code that changes anything.
+
+mod change;
+mod events;
+mod permit;
+mod preview;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tracing::debug;
+
+pub use self::change::Change;
+pub(crate) use self::permit::Permit;
+use self::preview::Preview;
+use crate::cache::{Cache, Cached, Projection, RawObject};
+use crate::connect::{explain, is_denied, is_dropped};
+use crate::health::Health;
+use crate::{metrics, output};
+
+/// Stands for the uid and version of an object that only a dry run has created.
+const UNASSIGNED: &str = "(set on creation)";
+
+/// Longer than a queue's longest backoff, so a write that is still denied renews it.
+const DENIAL_LIFETIME: Duration = Duration::from_secs(45);
+
+/// Sends writes while this process leads, each under a deadline, and counts them. In a dry
+/// run it prints them instead.
+#[derive(Clone)]
+pub struct Writer(Arc<Shared>);
+
+struct Shared {
+    name: &'static str,
+    health: Health,
+    permit: Permit,
+    raised: events::Raised,
+    /// Present in a dry run.
+    preview: Option<Preview>,
+}
+
+/// Why a write did not happen, or may not have.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WriteError {
+    /// The object is no longer as the plan saw it, or after a dropped connection may not be.
+    #[error("{0}")]
+    Stale(String),
+    /// The lease has run out, or the process is shutting down.
+    #[error("not writing: this process is not the leader")]
+    NotLeader,
+    /// There was no answer. The write may have happened all the same.
+    #[error("a write got no answer in time")]
+    TimedOut,
+    /// It was refused or could not be sent.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// A write to something other than Kubernetes; see [`Writer::external`].
+#[derive(Clone, Copy)]
+pub struct External<'a> {
+    /// What is written to, from a small closed set: it labels a metric.
+    pub kind: &'static str,
+    /// What is done to it, likewise.
+    pub verb: &'static str,
+    /// Which one, for logs and diffs.
+    pub name: &'a str,
+    /// Its state before and after, `Null` for absent. Called only in a dry run.
+    pub states: &'a (dyn Fn() -> [Value; 2] + Sync),
+}
+
+impl Writer {
+    pub(crate) fn new(name: &'static str, health: Health, dry_run: bool) -> Self {
+        let (permit, raised) = Default::default();
+        let preview = dry_run.then(Preview::default);
+        Self(Arc::new(Shared { name, health, permit, raised, preview }))
+    }
+
+    /// Whether changes are only printed.
+    pub fn is_dry_run(&self) -> bool {
+        self.0.preview.is_some()
+    }
+
+    /// Makes `change` to an object of `cache`'s kind, and shows it in `cache` at once.
+    /// Returns the object as it is now, or in a dry run would be. `None` after a delete, and
+    /// in a dry run after a patch to an object that was only planned.
+    ///
+    /// # Errors
+    ///
+    /// A [`WriteError`], or a [`CacheError`](crate::cache::CacheError) if the kind is not served.
+    pub async fn apply<P: Projection>(
+        &self,
+        cache: &Cache<P>,
+        change: Change,
+    ) -> anyhow::Result<Option<Cached<P>>> {
+        let deleting = matches!(change, Change::Delete(_));
+        let object = match self.is_dry_run() {
+            true => self.rehearse(cache, change).await?,
+            false => self.write(cache, &change).await?,
+        };
+        Ok(object.filter(|_| !deleting).map(|object| cache.project(object)).transpose()?)
+    }
+
+    /// Runs `write` under the same rules as a Kubernetes write. Returns `None` in a dry run.
+    ///
+    /// # Errors
+    ///
+    /// Those of `write`, and a [`WriteError`] if it was not allowed or took too long.
+    pub async fn external<T, E: From<WriteError>>(
+        &self,
+        change: External<'_>,
+        write: impl Future<Output = Result<T, E>>,
+    ) -> Result<Option<T>, E> {
+        if self.is_dry_run() {
+            let [before, after] = (change.states)();
+            self.show(change.kind, change.name, before, after);
+            return Ok(None);
+        }
+        debug!(kind = change.kind, object = change.name, verb = change.verb, "writing");
+        self.send(change.kind, change.verb, write).await?.map(Some)
+    }
+
+    pub(crate) fn permit(&self) -> &Permit {
+        &self.0.permit
+    }
+
+    pub(crate) fn has_previewed(&self) -> bool {
+        self.0.preview.as_ref().is_some_and(Preview::has_shown)
+    }
+
+    async fn write<P: Projection>(
+        &self,
+        cache: &Cache<P>,
+        change: &Change,
+    ) -> anyhow::Result<Option<RawObject>> {
+        let (kind, verb, epoch) = (cache.kind(), change.verb(), cache.epoch());
+        let served = cache.served().await?;
+        debug!(kind, object = %change.key(), verb, "writing");
+        let reply = self.send(kind, verb, change.send(cache.client(), &served)).await?;
+
+        let permission = format!("permission to {verb} {kind}");
+        match &reply {
+            Err(error) if is_denied(error) => {
+                self.0.health.set_unready_for(&permission, &explain(error), DENIAL_LIFETIME);
+            }
+            _ => self.0.health.set_ready(&permission),
+        }
+        match (change, reply) {
+            (Change::Delete(target), Ok(object)) if !lingers(&object) => {
+                cache.remember_delete(target)
+            }
+            (Change::Delete(target), Err(kube::Error::Api(status))) if status.code == 404 => {
+                cache.remember_delete(target);
+            }
+            (_, Ok(object)) => {
+                cache.remember_write(epoch, object.clone());
+                return Ok(Some(object));
+            }
+            (_, Err(error)) => return Err(refusal(kind, change, &error).into()),
+        }
+        Ok(None)
+    }
+
+    async fn send<T, E>(
+        &self,
+        kind: &str,
+        verb: &str,
+        write: impl Future<Output = Result<T, E>>,
+    ) -> Result<Result<T, E>, WriteError> {
+        let outcome = self.0.permit.guard(write).await;
+        if !matches!(outcome, Err(WriteError::NotLeader)) {
+            let result = if matches!(outcome, Ok(Ok(_))) { "ok" } else { "error" };
+            metrics::WRITES.with_label_values(&[kind, verb, result]).inc();
+        }
+        outcome
+    }
+
+    /// Prints `change`, and returns the object that it would leave. The cache keeps showing
+    /// the real one.
+    async fn rehearse<P: Projection>(
+        &self,
+        cache: &Cache<P>,
+        change: Change,
+    ) -> anyhow::Result<Option<RawObject>> {
+        let key = change.key();
+        let before = match &change {
+            Change::Create(_) => Value::Null,
+            // Its creation has been shown, and there is no live object to show more against.
+            Change::Patch(target, _) | Change::PatchStatus(target, _)
+                if target.uid == UNASSIGNED =>
+            {
+                return Ok(None);
+            }
+            _ => cache.fetch_as(&key).await?.unwrap_or_default(),
+        };
+        let mut after = before.clone();
+        match change {
+            Change::Create(object) => after = object,
+            Change::Patch(_, patch) => json_patch::merge(&mut after, &patch),
+            Change::PatchStatus(_, status) => {
+                json_patch::merge(&mut after, &json!({"status": status}))
+            }
+            Change::Delete(_) => after = Value::Null,
+        }
+        self.show(cache.kind(), &key.to_string(), before.clone(), after.clone());
+        if before.is_null() {
+            let assigned = json!({"uid": UNASSIGNED, "resourceVersion": UNASSIGNED});
+            json_patch::merge(&mut after, &json!({"metadata": assigned}));
+        }
+        Ok(serde_json::from_str(&after.to_string())?)
+    }
+
+    fn show(&self, kind: &str, name: &str, before: Value, after: Value) {
+        let diff = self.0.preview.as_ref().and_then(|shown| shown.diff(kind, name, before, after));
+        output::print(&diff.unwrap_or_default());
+    }
+}
+
+/// Whether the reply to a delete is an object that finalizers or a grace period keep.
+fn lingers(reply: &RawObject) -> bool {
+    !reply.meta.finalizers.is_empty() || reply.meta.deletion_grace_period_seconds > Some(0)
+}
+
+fn refusal(kind: &str, change: &Change, error: &kube::Error) -> WriteError {
+    if is_dropped(error) {
+        return WriteError::Stale(explain(error));
+    }
+    let kube::Error::Api(status) = error else { return WriteError::Failed(explain(error)) };
+    // Problems that all objects share are worded alike, so that they are logged once.
+    if is_denied(error) {
+        return WriteError::Failed(explain(error));
+    }
+    let message = format!("cannot {} {kind} {}: {}", change.verb(), change.key(), status.message);
+    let namespace_ending = status.code == 403 && status.message.contains("being terminated");
+    if matches!(status.code, 404 | 409) || namespace_ending {
+        WriteError::Stale(message)
+    } else {
+        WriteError::Failed(message)
+    }
+}

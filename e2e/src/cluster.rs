@@ -1,0 +1,204 @@
+//! A real control plane: etcd, kube-apiserver and, on request, kube-controller-manager.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use data_encoding::BASE64;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use serde_json::json;
+use tokio::net::TcpStream;
+use tokio::process::Command;
+
+use crate::programs::{Program, find};
+use crate::{Bed, Process, free_port, kinds, run};
+
+/// Enough for Deployments, Services and deletion. None of them dials a node or a pod.
+const CONTROLLERS: &str =
+    "deployment,replicaset,endpointslice,garbagecollector,namespace,serviceaccount";
+
+/// How a [`Cluster`] is set up.
+#[derive(Clone, Copy, Debug)]
+pub struct ClusterOptions {
+    /// The range of Service IPs; for dual stack, two with a comma between.
+    pub service_range: &'static str,
+    /// Whether to run kube-controller-manager. Without it nothing makes pods or slices,
+    /// collects garbage, or finishes deleting a namespace.
+    pub controllers: bool,
+}
+
+impl Default for ClusterOptions {
+    fn default() -> Self {
+        Self { service_range: "10.96.0.0/16", controllers: false }
+    }
+}
+
+/// A running control plane without nodes, and an administrator's access to it.
+pub struct Cluster {
+    /// The cluster's name in its bed.
+    pub name: String,
+    pub(crate) bed: Bed,
+    pub(crate) client: Client,
+    kubeconfig: PathBuf,
+    port: u16,
+    certificate: String,
+    api_server_command: Command,
+    api_server: Process,
+    _controllers: Option<Process>,
+}
+
+impl Cluster {
+    /// Starts a cluster and waits until it is ready.
+    pub async fn start(bed: &Bed, name: &str, options: ClusterOptions) -> Result<Self> {
+        let (port, token) = (free_port()?, format!("{:032x}", fastrand::u128(..)));
+        let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+        let (certificate, signing) = (serving.cert.pem(), rcgen::KeyPair::generate()?);
+        let file = |suffix: &str, contents: &str| bed.write(&format!("{name}-{suffix}"), contents);
+
+        let etcd = bed.etcd().await?;
+        let mut command = bed.command(&find(Program::ApiServer)?);
+        command
+            .args(["--etcd-servers", &etcd.url, "--etcd-prefix", &format!("/{name}")])
+            .args(["--bind-address=127.0.0.1", "--secure-port", &port.to_string()])
+            .args(["--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
+            .args(["--service-cluster-ip-range", options.service_range])
+            .args(["--authorization-mode=RBAC", "--enable-priority-and-fairness=false"])
+            // The strictest clusters have this on, so the charts' roles must satisfy it.
+            .arg("--enable-admission-plugins=OwnerReferencesPermissionEnforcement")
+            .arg("--service-account-issuer=https://kubernetes.default.svc")
+            .args(etcd.is_outdated.then_some("--feature-gates=WatchList=false"));
+        for (flag, suffix, contents) in [
+            ("--tls-cert-file", "tls.crt", certificate.clone()),
+            ("--tls-private-key-file", "tls.key", serving.signing_key.serialize_pem()),
+            ("--service-account-key-file", "sa.pub", signing.public_key_pem()),
+            ("--service-account-signing-key-file", "sa.key", signing.serialize_pem()),
+            ("--token-auth-file", "tokens.csv", format!("{token},admin,1,system:masters\n")),
+        ] {
+            command.arg(flag).arg(file(suffix, &contents)?);
+        }
+        let api_server = bed.spawn(&format!("{name}-kube-apiserver"), &mut command)?;
+
+        let kubeconfig = file("admin.kubeconfig", &kubeconfig(name, port, &certificate, &token))?;
+        let loaded = Kubeconfig::read_from(&kubeconfig)?;
+        let mut config =
+            Config::from_custom_kubeconfig(loaded, &KubeConfigOptions::default()).await?;
+        config.proxy_url = None;
+        let mut cluster = Self {
+            name: name.to_owned(),
+            bed: bed.clone(),
+            client: Client::try_from(config)?,
+            kubeconfig,
+            port,
+            certificate,
+            api_server_command: command,
+            api_server,
+            _controllers: None,
+        };
+        cluster.await_api_server().await?;
+        if options.controllers {
+            cluster._controllers = Some(cluster.start_controllers().await?);
+        }
+        Ok(cluster)
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// Helm or kubectl, pointed at this cluster as its administrator.
+    pub fn tool(&self, program: Program) -> Result<Command> {
+        let mut command = self.bed.command(&find(program)?);
+        command.env("KUBECONFIG", &self.kubeconfig);
+        Ok(command)
+    }
+
+    /// Kills the API server, runs `meanwhile`, and starts it again.
+    pub async fn restart_api_server(
+        &mut self,
+        meanwhile: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        self.api_server.signal(rustix::process::Signal::KILL)?;
+        self.api_server.exit_code().await?;
+        meanwhile.await?;
+        let name = format!("{}-kube-apiserver", self.name);
+        self.api_server = self.bed.spawn(&name, &mut self.api_server_command)?;
+        self.await_api_server().await
+    }
+
+    /// Writes a kubeconfig for `user`, who has `token`.
+    pub(crate) fn kubeconfig_for(&self, user: &str, token: &str) -> Result<PathBuf> {
+        let contents = kubeconfig(&self.name, self.port, &self.certificate, token);
+        self.bed.write(&format!("{}-{user}.kubeconfig", self.name), contents)
+    }
+
+    async fn await_api_server(&self) -> Result<()> {
+        self.api_server.await_start(async || self.text("/readyz").await.map(drop)).await
+    }
+
+    async fn start_controllers(&self) -> Result<Process> {
+        let mut command = self.bed.command(&find(Program::ControllerManager)?);
+        command
+            .args(["--secure-port=0", "--leader-elect=false", "--controllers", CONTROLLERS])
+            .args(["--kube-api-qps=200", "--kubeconfig"])
+            .arg(&self.kubeconfig)
+            // As root it would otherwise create a folder under /usr.
+            .arg("--flex-volume-plugin-dir")
+            .arg(self.bed.dir().join("flex"));
+        let process =
+            self.bed.spawn(&format!("{}-kube-controller-manager", self.name), &mut command)?;
+        let account = async || self.get(kinds::SERVICE_ACCOUNT, "default/default").await.map(drop);
+        process.await_start(account).await?;
+        Ok(process)
+    }
+}
+
+fn kubeconfig(name: &str, port: u16, certificate: &str, token: &str) -> String {
+    let cluster = json!({
+        "server": format!("https://127.0.0.1:{port}"),
+        "certificate-authority-data": BASE64.encode(certificate.as_bytes()),
+    });
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": name, "user": {"token": token}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "current-context": name,
+    });
+    format!("{config:#}\n")
+}
+
+pub(crate) struct Etcd {
+    url: String,
+    /// Whether it lacks the watch progress requests that streaming lists need.
+    is_outdated: bool,
+    _process: Process,
+}
+
+impl Etcd {
+    pub(crate) async fn start(bed: &Bed) -> Result<Self> {
+        let program = find(Program::Etcd)?;
+        let about = run(bed.command(&program).arg("--version")).await?.success()?;
+        let version = about.split_whitespace().nth(2).context("etcd gives no version")?;
+        let version: Vec<u32> = version.split('.').map_while(|part| part.parse().ok()).collect();
+
+        let (port, peer_port) = (free_port()?, free_port()?);
+        let [url, peer_url] = [port, peer_port].map(|port| format!("http://127.0.0.1:{port}"));
+        let mut command = bed.command(&program);
+        command
+            .args(["--listen-client-urls", &url, "--advertise-client-urls", &url])
+            .args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url])
+            .args(["--initial-cluster", &format!("default={peer_url}"), "--data-dir"])
+            .arg(bed.dir().join("etcd"))
+            // Older releases refuse to start on Arm without this.
+            .envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")))
+            .args((version[..] >= [3, 5][..]).then_some("--unsafe-no-fsync"));
+        let process = bed.spawn("etcd", &mut command)?;
+        process
+            .await_start(async || Ok(TcpStream::connect(("127.0.0.1", port)).await.map(drop)?))
+            .await?;
+        let is_outdated = matches!(version[..], [3, 4, 0..31] | [3, 5, 0..13]);
+        Ok(Self { url, is_outdated, _process: process })
+    }
+}

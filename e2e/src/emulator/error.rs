@@ -1,0 +1,35 @@
+use std::fmt;
+
+use serde_json::{Value, json};
+
+pub(super) type Reply<T = Value> = Result<T, Refusal>;
+
+/// An error as Cloud Map sends it.
+#[derive(Debug)]
+pub(super) struct Refusal {
+    pub status: u16,
+    pub body: Value,
+}
+
+impl Refusal {
+    pub(super) fn new(code: &str, message: impl fmt::Display) -> Self {
+        Self { status: 400, body: json!({"__type": code, "Message": message.to_string()}) }
+    }
+
+    pub(super) fn invalid(message: impl fmt::Display) -> Self {
+        Self::new("InvalidInput", message)
+    }
+
+    pub(super) fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
+        self.body[field] = value.into();
+        self
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.body.fmt(f)
+    }
+}
+
+impl std::error::Error for Refusal {}

@@ -1,0 +1,67 @@
+use serde::{Deserialize, Serialize};
+
+/// Makes matching calls go wrong.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Fault {
+    /// What happens to them.
+    pub effect: Effect,
+    /// Only calls of this operation, such as `RegisterInstance`.
+    pub operation: Option<String>,
+    /// Only calls about a service of this name.
+    pub service: Option<String>,
+    /// Only this many more calls.
+    pub times: Option<u32>,
+}
+
+/// How a call goes wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Effect {
+    /// `RequestLimitExceeded` for discovery, `ThrottlingException` for the rest.
+    Throttle,
+    /// HTTP 500.
+    ServerError,
+    /// `AccessDeniedException`.
+    Deny,
+    /// No answer, ever.
+    Hang,
+    /// The call takes effect, and is answered with HTTP 500.
+    LoseReply,
+    /// The call is accepted, and its operation ends in `FAIL`.
+    FailOperation,
+    /// The call is accepted, and its operation stays pending until the faults are replaced.
+    StallOperation,
+}
+
+impl Fault {
+    /// `effect` on every call.
+    pub fn all(effect: Effect) -> Self {
+        Self { effect, operation: None, service: None, times: None }
+    }
+
+    /// `effect` on every call of `operation`.
+    pub fn on(operation: &str, effect: Effect) -> Self {
+        Self { operation: Some(operation.to_owned()), ..Self::all(effect) }
+    }
+
+    /// Narrows it to one service.
+    pub fn for_service(self, name: &str) -> Self {
+        Self { service: Some(name.to_owned()), ..self }
+    }
+
+    /// Narrows it to the next few calls.
+    pub fn times(self, times: u32) -> Self {
+        Self { times: Some(times), ..self }
+    }
+
+    /// The effect on this call, which uses up one of its times.
+    pub(super) fn strike(&mut self, operation: &str, service: Option<&str>) -> Option<Effect> {
+        let matches = self.operation.as_deref().is_none_or(|only| only == operation)
+            && self.service.as_deref().is_none_or(|only| Some(only) == service);
+        if matches && let Some(times) = &mut self.times {
+            *times = times.checked_sub(1)?;
+        }
+        matches.then_some(self.effect)
+    }
+}

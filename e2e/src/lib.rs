@@ -1,0 +1,31 @@
+//! The test bed: real Kubernetes control planes on loopback, and a stand-in for AWS Cloud Map.
+//!
+//! A [`Bed`] owns a scratch folder and every process started in it. A [`Cluster`] is an API
+//! server in a bed, and an [`Operator`] one of our binaries holding its chart's token. For
+//! clusters with nodes, see [`nodes`].
+
+mod bed;
+pub mod cloudmap_mcs;
+mod cluster;
+pub mod emulator;
+mod kubelet;
+pub mod nodes;
+mod objects;
+mod operator;
+mod process;
+pub mod programs;
+mod release;
+mod scorecard;
+mod step;
+mod wait;
+
+pub use bed::{Bed, free_port};
+pub use cluster::{Cluster, ClusterOptions};
+pub use kubelet::Kubelet;
+pub use objects::{Kind, kinds};
+pub use operator::{Launcher, Operator};
+pub use process::{Output, Process, run};
+pub use release::{Release, chart};
+pub use scorecard::Scorecard;
+pub use step::Step;
+pub use wait::{eventually, until_eq};

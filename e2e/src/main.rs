@@ -1,0 +1,145 @@
+//! The test bed's own command line. `cargo xtask` builds it and passes its commands on.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+use mc_e2e::emulator::{Emulator, Settings};
+use mc_e2e::programs::{Program, find};
+use mc_e2e::{Bed, cloudmap_mcs, nodes};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Command {
+    /// Show an operator at work on real control planes
+    Demo {
+        /// The operator to show
+        #[arg(default_value = "cloudmap-mcs")]
+        operator: Operator,
+        /// Afterwards leave the clusters up until Ctrl-C, and print commands to try
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Measure a release build of an operator against its targets
+    Bench {
+        /// The operator to measure
+        #[arg(default_value = "cloudmap-mcs")]
+        operator: Operator,
+        /// Only this part
+        #[arg(long)]
+        only: Option<cloudmap_mcs::bench::Part>,
+    },
+    /// Install the real images with Helm on real nodes, and send traffic through them
+    E2e {
+        /// Whose scenarios to run [default: all]
+        scenarios: Vec<Operator>,
+        #[command(flatten)]
+        options: nodes::Options,
+    },
+    /// What the scenarios' pods run
+    #[command(subcommand, hide = true)]
+    Pod(nodes::pod::Role),
+    /// Run the Cloud Map emulator by itself
+    Emulator {
+        /// Where to listen. It checks no credentials, so keep it off shared networks
+        #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:4566")]
+        listen: SocketAddr,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Print the paths of the programs that tests run, installing those that are missing
+    Programs {
+        /// Which ones [default: all that the API tests run]
+        programs: Vec<Program>,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Operator {
+    CloudmapMcs,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let command = Command::parse();
+    if let Command::E2e { options, .. } = &command
+        && let Err(error) = options.check()
+    {
+        eprintln!("error: {error}");
+        return ExitCode::from(2);
+    }
+    // `cargo xtask` asks for this before it starts a long build.
+    if std::env::var_os("MC_ONLY_PARSE").is_some() {
+        return ExitCode::SUCCESS;
+    }
+    let outcome = match command {
+        Command::E2e { scenarios, options } => e2e(&scenarios, &options).await,
+        Command::Pod(role) => role.play().await.map(|()| ExitCode::SUCCESS),
+        Command::Demo { operator: Operator::CloudmapMcs, keep } => {
+            in_bed("the demo", async |bed| {
+                cloudmap_mcs::demo::run_demo(bed, keep).await.map(|()| true)
+            })
+            .await
+        }
+        Command::Bench { operator: Operator::CloudmapMcs, only } => {
+            in_bed("the benchmark", async |bed| cloudmap_mcs::bench::run(bed, only).await).await
+        }
+        Command::Emulator { listen, settings } => emulator(listen, settings).await,
+        Command::Programs { programs } => print_paths(&programs),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn e2e(chosen: &[Operator], options: &nodes::Options) -> Result<ExitCode> {
+    for operator in if chosen.is_empty() { Operator::value_variants() } else { chosen } {
+        let scenario = match operator {
+            Operator::CloudmapMcs => cloudmap_mcs::scenario::SCENARIO,
+        };
+        let run = async |bed: &Bed| nodes::run(bed, options, scenario).await.map(|()| true);
+        let code = in_bed(&format!("the scenario {}", scenario.name), run).await?;
+        if code != ExitCode::SUCCESS {
+            return Ok(code);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `work` returns whether all went as it should.
+async fn in_bed(what: &str, work: impl AsyncFnOnce(&Bed) -> Result<bool>) -> Result<ExitCode> {
+    for program in Program::CONTROL_PLANE {
+        find(program)?;
+    }
+    let bed = Bed::new()?;
+    // The bed would go even if Ctrl-C killed us; this way it is gone before the prompt is back.
+    tokio::select! {
+        biased;
+        _ = tokio::signal::ctrl_c() => {
+            eprintln!("\nStopping and removing everything.");
+            Ok(ExitCode::from(130))
+        }
+        done = work(&bed) => {
+            let done = done.inspect_err(|_| eprint!("{}", bed.log_tails()));
+            Ok(ExitCode::from(u8::from(!done.with_context(|| format!("{what} failed"))?)))
+        }
+    }
+}
+
+async fn emulator(listen: SocketAddr, settings: Settings) -> Result<ExitCode> {
+    let emulator = Emulator::start(listen, settings).await?;
+    eprintln!("Emulating Cloud Map until Ctrl-C. To point cloudmap-mcs at it:\n");
+    for (name, value) in emulator.environment() {
+        println!("export {name}={value}");
+    }
+    std::future::pending().await
+}
+
+fn print_paths(programs: &[Program]) -> Result<ExitCode> {
+    for &program in if programs.is_empty() { &Program::CONTROL_PLANE[..] } else { programs } {
+        println!("{}", find(program)?.display());
+    }
+    Ok(ExitCode::SUCCESS)
+}

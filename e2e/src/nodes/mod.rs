@@ -1,0 +1,198 @@
+//! The node tier: real images, installed with Helm on real nodes, and real packets.
+//!
+//! A provider makes clusters whose pods can reach one another, and loads images into them. A
+//! scenario gets them as a [`Stage`], and does not know which provider it was.
+
+mod existing;
+mod kind;
+mod node;
+pub mod pod;
+mod site;
+mod stage;
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+
+pub use self::kind::Kind as KindProvider;
+pub use self::site::Site;
+pub use self::stage::Stage;
+use crate::{Bed, Step};
+
+/// What one operator has to show on real nodes.
+#[derive(Clone, Copy)]
+pub struct Scenario {
+    /// The operator's name.
+    pub name: &'static str,
+    /// The operators whose images it needs.
+    pub operators: &'static [&'static str],
+    /// How many clusters it needs.
+    pub clusters: usize,
+    /// The namespaces and CRDs that it makes. A cluster that has one of them is refused.
+    pub namespaces: &'static [&'static str],
+    /// See [`Scenario::namespaces`].
+    pub crds: &'static [&'static str],
+    /// Tells it.
+    pub run: for<'a> fn(&'a Stage) -> futures::future::LocalBoxFuture<'a, Result<()>>,
+}
+
+/// Where the clusters come from.
+#[derive(Args, Debug)]
+#[command(about = None, long_about = None)]
+pub struct Options {
+    /// What makes the clusters [default: kind where it and a container engine work, else node]
+    #[arg(long)]
+    provider: Option<Choice>,
+
+    /// Afterwards leave everything up until Ctrl-C, and print how to reach it
+    #[arg(long)]
+    keep: bool,
+
+    /// For `existing`: a cluster, by the current context of this file; repeat for each
+    #[arg(long, value_name = "FILE", required_if_eq("provider", "existing"))]
+    kubeconfig: Vec<PathBuf>,
+
+    /// For `existing`: a shell command that gets the image $IMAGE, which is in the OCI archive
+    /// $ARCHIVE, to where the cluster of $KUBECONFIG can pull it
+    #[arg(long, value_name = "COMMAND", required_if_eq("provider", "existing"))]
+    load: Option<String>,
+
+    /// What the images' names begin with
+    #[arg(long, value_name = "HOST[/PATH]", default_value = "localhost", value_parser = xtask::image::registry)]
+    registry: String,
+}
+
+impl Options {
+    /// Checks what clap cannot.
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.provider == Some(Choice::Existing)
+                || (self.kubeconfig.is_empty() && self.load.is_none()),
+            "--kubeconfig and --load are for --provider existing"
+        );
+        Ok(())
+    }
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+enum Choice {
+    /// Clusters in containers
+    Kind,
+    /// Clusters in namespaces of this machine; it needs root and cgroup v1
+    Node,
+    /// Clusters of your own
+    Existing,
+}
+
+/// Each arranges with the [`Bed`] for what it makes to be removed.
+enum Provider {
+    Kind(kind::Kind),
+    Node(node::Node),
+    Existing(existing::Existing),
+}
+
+impl Provider {
+    async fn new(bed: &Bed, options: &Options) -> Result<Self> {
+        Ok(match options.provider {
+            Some(Choice::Kind) => Self::Kind(kind::Kind::find(bed, None).await?),
+            Some(Choice::Node) => Self::Node(node::Node::new(bed)?),
+            Some(Choice::Existing) => Self::Existing(existing::Existing::new(bed, options)),
+            None => match kind::Kind::find(bed, None).await {
+                Ok(kind) => Self::Kind(kind),
+                Err(why) => {
+                    println!("Using the node provider, since {why:#}.");
+                    Self::Node(node::Node::new(bed)?)
+                }
+            },
+        })
+    }
+
+    async fn create(&self, count: usize) -> Result<Vec<Site>> {
+        match self {
+            Self::Kind(kind) => kind.create(count).await,
+            Self::Node(node) => node.create(count).await,
+            Self::Existing(existing) => existing.create(count).await,
+        }
+    }
+
+    async fn load(&self, site: &Site, image: &str, archive: &Path) -> Result<()> {
+        match self {
+            Self::Kind(kind) => kind.load(site, archive).await,
+            Self::Node(node) => node.load(site, archive).await,
+            Self::Existing(existing) => existing.load(site, image, archive).await,
+        }
+    }
+
+    /// Saves the logs of the nodes that it has made, or begun to.
+    async fn save_logs(&self, folder: &Path) -> Result<()> {
+        match self {
+            Self::Kind(kind) => kind.save_logs(folder).await,
+            Self::Node(node) => node.save_logs(folder).await,
+            Self::Existing(_) => Ok(()),
+        }
+    }
+}
+
+/// Runs `scenario` on clusters of its own. With `--keep` it never returns.
+pub async fn run(bed: &Bed, options: &Options, scenario: Scenario) -> Result<()> {
+    let provider = Provider::new(bed, options).await?;
+    let step = Step::begin(&format!(
+        "{}: get {} cluster(s), and load the images",
+        scenario.name, scenario.clusters
+    ));
+    let mut stage = match provider.create(scenario.clusters).await {
+        Ok(sites) => Stage::new(bed, sites),
+        Err(error) => return save_evidence(&provider, &[], &scenario).await.and(Err(error)),
+    };
+    for site in &stage.sites {
+        site.ensure_vacant(&scenario).await?;
+    }
+    let images = stage.make_images(&options.registry, scenario.operators)?;
+    let story = async {
+        for (image, archive) in &images {
+            for site in &stage.sites {
+                provider.load(site, image, archive).await?;
+            }
+        }
+        step.end("they are ready");
+        (scenario.run)(&stage).await
+    };
+    let outcome = story.await;
+    if outcome.is_ok() {
+        let skipped: String =
+            stage.skipped.lock().iter().map(|what| format!(", but skipped {what}")).collect();
+        println!("\n{} passed{skipped}.", scenario.name);
+    } else {
+        save_evidence(&provider, &stage.sites, &scenario).await?;
+    }
+    if options.keep {
+        if let Err(error) = &outcome {
+            eprintln!("error: {error:#}");
+        }
+        stage.hand_over()?;
+        std::future::pending::<()>().await;
+    }
+    outcome
+}
+
+/// Saves what explains a failure, as far as it can be had, and says where.
+async fn save_evidence(provider: &Provider, sites: &[Site], scenario: &Scenario) -> Result<()> {
+    let target =
+        std::env::current_exe()?.ancestors().nth(2).context("no target folder")?.to_owned();
+    let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
+    let folder = target.join(format!("e2e/{}-{now}", scenario.name));
+    let mut saved = vec![provider.save_logs(&folder).await];
+    for site in sites {
+        saved.push(site.save_evidence(scenario, &folder.join(&site.name)).await);
+    }
+    saved
+        .into_iter()
+        .filter_map(Result::err)
+        .for_each(|why| eprintln!("Some evidence is missing: {why:#}"));
+    if folder.exists() {
+        eprintln!("\nLogs, Events and objects are in {}", folder.display());
+    }
+    Ok(())
+}

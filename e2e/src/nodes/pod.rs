@@ -1,0 +1,75 @@
+//! What the scenarios' pods run. Being part of the test bed, it needs no image from a registry.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::Router;
+use axum::routing::get;
+use clap::Subcommand;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::time::sleep;
+
+use super::Stage;
+use crate::kinds;
+use crate::operator::http_get;
+
+/// The port that [`Role::Serve`] listens on.
+pub const PORT: u16 = 8080;
+
+/// What a pod does.
+#[derive(Subcommand, Debug)]
+pub enum Role {
+    /// Answer every request with the pod's name
+    Serve,
+    /// Print the answer to one request
+    Get {
+        /// What to ask for
+        url: String,
+    },
+    /// Ask ten times a second, each time on a new connection, and print a line for each
+    Probe {
+        /// What to ask for
+        url: String,
+    },
+}
+
+impl Role {
+    /// As process 1 without a handler, it ignores SIGTERM and works through its grace period.
+    pub async fn play(self) -> Result<()> {
+        match self {
+            Self::Serve => {
+                let name = std::env::var("HOSTNAME")?;
+                let listener = TcpListener::bind(("0.0.0.0", PORT)).await?;
+                Ok(axum::serve(listener, Router::new().route("/", get(async || name))).await?)
+            }
+            Self::Get { url } => {
+                println!("{}", http_get(url).await?.1);
+                Ok(())
+            }
+            Self::Probe { url } => loop {
+                match http_get(url.clone()).await {
+                    Ok((200, name)) => println!("{name}"),
+                    other => println!("FAILED: {other:?}"),
+                }
+                sleep(Duration::from_millis(100)).await;
+            },
+        }
+    }
+}
+
+impl Stage {
+    /// The Deployment `namespace/name` of one pod that runs `testbed` with `args`, and is ready
+    /// once it listens on `port`.
+    pub fn deployment(&self, key: &str, args: &[&str], port: Option<u16>) -> Value {
+        let labels = json!({"app": key.rsplit('/').next()});
+        let probe = port.map(|port| json!({"tcpSocket": {"port": port}, "periodSeconds": 1}));
+        let container = json!({"name": "main", "image": self.tools_image(), "args": args, "readinessProbe": probe});
+        let pod = json!({"terminationGracePeriodSeconds": 1, "containers": [container]});
+        let template = json!({"metadata": {"labels": labels}, "spec": pod});
+        kinds::DEPLOYMENT.object(
+            key,
+            json!({"spec": {"selector": {"matchLabels": labels}, "template": template}}),
+        )
+    }
+}

@@ -1,0 +1,140 @@
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use super::Scenario;
+use crate::bed::shell_words;
+use crate::programs::{Program, find};
+use crate::{Bed, run};
+
+/// A cluster with nodes. It is reached only through kubectl and Helm, since its API server may
+/// be in another network namespace.
+pub struct Site {
+    /// The provider's name for it.
+    pub name: String,
+    bed: Bed,
+    kubeconfig: PathBuf,
+    /// What a client's command line has to begin with.
+    gateway: Vec<OsString>,
+}
+
+impl Site {
+    /// The cluster of `kubeconfig`. Each client is run with `gateway` before it.
+    pub fn new(bed: &Bed, name: &str, kubeconfig: &Path, gateway: Vec<OsString>) -> Self {
+        Self { name: name.to_owned(), bed: bed.clone(), kubeconfig: kubeconfig.to_owned(), gateway }
+    }
+
+    pub(super) fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// Runs kubectl with `line`, which is split at white space, and returns its output.
+    pub async fn kubectl(&self, line: &str) -> Result<String> {
+        let ran = run(self.command(Program::Kubectl)?.args(line.split_whitespace())).await?;
+        ran.success().with_context(|| format!("kubectl {line}, in {}", self.name))
+    }
+
+    /// The JSON of `kubectl get` with `line`.
+    pub async fn get(&self, line: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.kubectl(&format!("get {line} --output=json")).await?)?)
+    }
+
+    /// Creates or updates `objects`.
+    pub async fn apply(&self, objects: &[Value]) -> Result<()> {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+        let list =
+            File::open(self.bed.write(&format!("{}-objects.json", self.name), list.to_string())?)?;
+        let mut kubectl = self.command(Program::Kubectl)?;
+        run(kubectl.args(["apply", "--filename=-"]).stdin(list)).await?.success().map(drop)
+    }
+
+    /// Runs Helm, and returns its output.
+    pub async fn helm(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String> {
+        let ran = run(self.command(Program::Helm)?.args(args)).await?;
+        ran.success().with_context(|| format!("helm, in {}", self.name))
+    }
+
+    /// Has kubectl run with `line` when the bed goes, for a cluster that outlasts it.
+    pub fn clean_up_with(&self, line: &str) -> Result<()> {
+        let mut words = self.words(Program::Kubectl)?;
+        words.extend(line.split_whitespace().map(Into::into));
+        self.bed.at_exit(&words)
+    }
+
+    /// Fails if the cluster has any of what `scenario` would make, and later remove.
+    pub(super) async fn ensure_vacant(&self, scenario: &Scenario) -> Result<()> {
+        let mut found = String::new();
+        for (kind, names) in [("crds", scenario.crds), ("namespaces", scenario.namespaces)] {
+            for name in names {
+                found += &self
+                    .kubectl(&format!("get {kind} {name} --ignore-not-found --output=name"))
+                    .await?;
+            }
+        }
+        ensure!(
+            found.is_empty(),
+            "{} is left alone, since it has these already:\n{found}",
+            self.name
+        );
+        Ok(())
+    }
+
+    /// Saves the pod logs, Events and objects of `scenario` in `folder`, and no Secret.
+    pub(super) async fn save_evidence(&self, scenario: &Scenario, folder: &Path) -> Result<()> {
+        fs::create_dir_all(folder)?;
+        let mut dump = self.command(Program::Kubectl)?;
+        dump.args([
+            "cluster-info",
+            "dump",
+            "--output=yaml",
+            "--namespaces",
+            &scenario.namespaces.join(","),
+        ]);
+        // One log that cannot be had is no reason to save nothing else.
+        fs::write(
+            folder.join("dump.log"),
+            run(dump.arg("--output-directory").arg(folder)).await?.stderr,
+        )?;
+        for kind in scenario.crds.iter().chain(&["endpointslices", "leases"]) {
+            for namespace in scenario.namespaces {
+                let objects =
+                    self.kubectl(&format!("-n {namespace} get {kind} --output=yaml")).await;
+                let objects = objects.unwrap_or_else(|error| format!("# {error:#}"));
+                fs::write(folder.join(format!("{namespace}-{kind}.yaml")), objects)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// How a shell runs `program` against this cluster.
+    pub(super) fn shell_line(&self, program: Program) -> Result<String> {
+        Ok(shell_words(&self.words(program)?))
+    }
+
+    pub(super) fn command(&self, program: Program) -> Result<Command> {
+        let words = self.words(program)?;
+        let mut command = self.bed.users_command(&words[0]);
+        command.args(&words[1..]);
+        Ok(command)
+    }
+
+    /// The flag outranks `$KUBECONFIG`, but Helm has variables that outrank the flag.
+    fn words(&self, program: Program) -> Result<Vec<OsString>> {
+        let mut words = [&self.gateway[..], &["env".into()]].concat();
+        if program == Program::Helm {
+            for variable in ["APISERVER", "CONTEXT", "TOKEN", "ASUSER", "ASGROUPS", "CAFILE"] {
+                words.extend(["-u".into(), format!("HELM_KUBE{variable}").into()]);
+            }
+        }
+        words.extend([
+            find(program)?.into(),
+            "--kubeconfig".into(),
+            self.kubeconfig.clone().into(),
+        ]);
+        Ok(words)
+    }
+}

@@ -1,0 +1,109 @@
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use flate2::Compression;
+use parking_lot::Mutex;
+use xtask::image::{Image, sha256};
+
+use super::Site;
+use crate::programs::{Program, find};
+use crate::{Bed, Launcher, chart, run};
+
+/// The name of the image that has this very program, for [pods](super::pod) to run.
+const TOOLS: &str = "testbed";
+
+/// The clusters of one scenario, with its images loaded.
+pub struct Stage {
+    /// The clusters.
+    pub sites: Vec<Site>,
+    pub(super) skipped: Mutex<Vec<String>>,
+    bed: Bed,
+    /// Each one's repository and tag.
+    images: BTreeMap<&'static str, (String, String)>,
+}
+
+impl Stage {
+    pub(super) fn new(bed: &Bed, sites: Vec<Site>) -> Self {
+        Self { sites, skipped: Mutex::default(), bed: bed.clone(), images: BTreeMap::new() }
+    }
+
+    /// The image whose entry point is `testbed`.
+    pub fn tools_image(&self) -> String {
+        let (repository, tag) = &self.images[TOOLS];
+        format!("{repository}:{tag}")
+    }
+
+    /// Helm's arguments for `operator`'s chart and image. The chart is packaged first, so it is
+    /// installed as a release's would be, away from the checkout.
+    pub async fn chart(&self, operator: &str) -> Result<[String; 2]> {
+        let mut helm = self.bed.command(&find(Program::Helm)?);
+        helm.arg("package").arg(chart(operator)).arg("--destination").arg(self.bed.dir());
+        run(&mut helm).await?.success()?;
+        let package = self.bed.dir().join(format!("{operator}-{}.tgz", env!("CARGO_PKG_VERSION")));
+        let (repository, tag) =
+            self.images.get(operator).context("the scenario lacks that image")?;
+        Ok([
+            package.display().to_string(),
+            format!("--set=image.repository={repository},image.tag={tag}"),
+        ])
+    }
+
+    /// Returns each image's name and archive.
+    pub(super) fn make_images(
+        &mut self,
+        registry: &str,
+        operators: &[&'static str],
+    ) -> Result<Vec<(String, PathBuf)>> {
+        let mut made = Vec::new();
+        for name in operators.iter().copied().chain([TOOLS]) {
+            let image = if name == TOOLS { tools()? } else { Image::of(&Launcher::binary(name)?)? };
+            // A tag of its own for each build, so that no node runs an older one that it has.
+            let untagged = image.archive("any:any", Compression::none())?;
+            let (repository, tag) =
+                (format!("{registry}/{name}"), format!("e2e-{}", &sha256(&untagged)[..12]));
+            let full_name = format!("{repository}:{tag}");
+            let archive = image.archive(&full_name, Compression::none())?;
+            made.push((full_name, self.bed.write(&format!("{name}.oci.tar"), archive)?));
+            self.images.insert(name, (repository, tag));
+        }
+        Ok(made)
+    }
+
+    /// Says that a step could not run here. The verdict repeats it.
+    pub fn skip(&self, what: String) {
+        println!("\n   SKIPPED {what}.");
+        self.skipped.lock().push(what);
+    }
+
+    pub(super) fn hand_over(&self) -> Result<()> {
+        println!("\nThe clusters stay up until Ctrl-C. In another terminal:\n");
+        for (site, number) in self.sites.iter().zip(1..) {
+            println!("   kubectl{number}() {{ {} \"$@\"; }}", site.shell_line(Program::Kubectl)?);
+            println!("   helm{number}() {{ {} \"$@\"; }}", site.shell_line(Program::Helm)?);
+        }
+        Ok(())
+    }
+}
+
+/// This program with the libraries that it needs, which spares a static build of it.
+fn tools() -> Result<Image> {
+    let this = std::env::current_exe()?;
+    let listed = Command::new("ldd").arg(&this).output().context("cannot run ldd")?;
+    ensure!(listed.status.success(), "ldd cannot read {}", this.display());
+    let mut image = Image::of(&this)?;
+    for line in String::from_utf8(listed.stdout)?.lines() {
+        let Some(library) = line.split_whitespace().map(Path::new).find(|word| word.is_absolute())
+        else {
+            continue;
+        };
+        image.add_program(library, library)?;
+        // The image has no ld.so.cache to find it by.
+        image.add_program(
+            &Path::new("/usr/lib").join(library.file_name().unwrap_or_default()),
+            library,
+        )?;
+    }
+    Ok(image)
+}

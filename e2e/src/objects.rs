@@ -1,0 +1,164 @@
+//! Reads and writes a cluster's objects as JSON. The tests use none of the operators' types,
+//! so that what they check is the wire format.
+//!
+//! An object is named `namespace/name`, or just `name` if it is cluster-scoped.
+
+use anyhow::{Context, Result, bail};
+use futures::{Stream, StreamExt, TryStreamExt};
+use kube::Resource;
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, WatchEvent, WatchParams};
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request};
+use serde_json::{Value, json};
+
+use crate::Cluster;
+
+/// An API version and a kind.
+#[derive(Clone, Copy, Debug)]
+pub struct Kind<'a>(pub &'a str, pub &'a str);
+
+/// The kinds that tests read.
+#[expect(missing_docs, reason = "each is the kind of its name")]
+pub mod kinds {
+    use super::Kind;
+
+    pub const CLUSTER_PROPERTY: Kind = Kind("about.k8s.io/v1alpha1", "ClusterProperty");
+    pub const CLUSTER_ROLE: Kind = Kind("rbac.authorization.k8s.io/v1", "ClusterRole");
+    pub const CRD: Kind = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition");
+    pub const DEPLOYMENT: Kind = Kind("apps/v1", "Deployment");
+    pub const EVENT: Kind = Kind("events.k8s.io/v1", "Event");
+    pub const EXPORT: Kind = Kind("multicluster.x-k8s.io/v1alpha1", "ServiceExport");
+    pub const EXPORT_V1BETA1: Kind = Kind("multicluster.x-k8s.io/v1beta1", "ServiceExport");
+    pub const IMPORT_V1BETA1: Kind = Kind("multicluster.x-k8s.io/v1beta1", "ServiceImport");
+    pub const IMPORT: Kind = Kind("multicluster.x-k8s.io/v1alpha1", "ServiceImport");
+    pub const LEASE: Kind = Kind("coordination.k8s.io/v1", "Lease");
+    pub const NAMESPACE: Kind = Kind("v1", "Namespace");
+    pub const POD: Kind = Kind("v1", "Pod");
+    pub const SERVICE: Kind = Kind("v1", "Service");
+    pub const SERVICE_ACCOUNT: Kind = Kind("v1", "ServiceAccount");
+    pub const SLICE: Kind = Kind("discovery.k8s.io/v1", "EndpointSlice");
+}
+
+impl Kind<'_> {
+    /// An object of this kind named `key`, with the other top-level `fields`.
+    pub fn object(self, key: &str, mut fields: Value) -> Value {
+        let (namespace, name) = split(key);
+        fields["apiVersion"] = self.0.into();
+        fields["kind"] = self.1.into();
+        fields["metadata"]["name"] = name.into();
+        if let Some(namespace) = namespace {
+            fields["metadata"]["namespace"] = namespace.into();
+        }
+        fields
+    }
+
+    pub(crate) fn requests(self, namespace: Option<&str>) -> Request {
+        let (group, version) = self.0.rsplit_once('/').unwrap_or(("", self.0));
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, self.1));
+        Request::new(DynamicObject::url_path(&resource, namespace))
+    }
+}
+
+fn split(key: &str) -> (Option<&str>, &str) {
+    key.split_once('/').map_or((None, key), |(namespace, name)| (Some(namespace), name))
+}
+
+impl Cluster {
+    /// Creates or updates `object`, by server-side apply.
+    pub async fn apply(&self, object: &Value) -> Result<Value> {
+        let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
+        let required =
+            |pointer| text(pointer).with_context(|| format!("{object} has no {pointer}"));
+        let kind = Kind(required("/apiVersion")?, required("/kind")?);
+        let (params, patch) = (PatchParams::apply("testbed").force(), Patch::Apply(object));
+        let requests = kind.requests(text("/metadata/namespace"));
+        Ok(self
+            .client
+            .request(requests.patch(required("/metadata/name")?, &params, &patch)?)
+            .await?)
+    }
+
+    /// Creates a namespace.
+    pub async fn add_namespace(&self, name: &str) -> Result<()> {
+        self.apply(&kinds::NAMESPACE.object(name, json!({}))).await.map(drop)
+    }
+
+    /// The object, which must exist.
+    pub async fn get(&self, kind: Kind<'_>, key: &str) -> Result<Value> {
+        self.find(kind, key).await?.with_context(|| format!("there is no {} {key}", kind.1))
+    }
+
+    /// Whether the object exists.
+    pub async fn has(&self, kind: Kind<'_>, key: &str) -> Result<bool> {
+        Ok(self.find(kind, key).await?.is_some())
+    }
+
+    /// The objects in `namespace` that match a label `selector`, which may be empty.
+    pub async fn list(
+        &self,
+        kind: Kind<'_>,
+        namespace: &str,
+        selector: &str,
+    ) -> Result<Vec<Value>> {
+        let request =
+            kind.requests(Some(namespace)).list(&ListParams::default().labels(selector))?;
+        let mut list: Value = self.client.request(request).await?;
+        Ok(serde_json::from_value(list["items"].take())?)
+    }
+
+    /// Each of those objects as it is now, and again whenever it is created or changed.
+    pub async fn watch(
+        &self,
+        kind: Kind<'_>,
+        namespace: &str,
+        selector: &str,
+    ) -> Result<impl Stream<Item = Result<Value>> + use<>> {
+        let request =
+            kind.requests(Some(namespace)).watch(&WatchParams::default().labels(selector), "0")?;
+        let events = self.client.request_events::<Value>(request).await?;
+        Ok(events.map(|event| anyhow::Ok(event?)).try_filter_map(async |event| match event {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => Ok(Some(object)),
+            WatchEvent::Error(status) => bail!("the watch failed: {}", status.message),
+            _ => Ok(None),
+        }))
+    }
+
+    /// Applies a merge patch.
+    pub async fn patch(&self, kind: Kind<'_>, key: &str, patch: Value) -> Result<Value> {
+        let (namespace, name) = split(key);
+        let request =
+            kind.requests(namespace).patch(name, &PatchParams::default(), &Patch::Merge(patch))?;
+        Ok(self.client.request(request).await?)
+    }
+
+    /// Applies a merge patch to the status subresource.
+    pub async fn patch_status(&self, kind: Kind<'_>, key: &str, status: Value) -> Result<Value> {
+        let ((namespace, name), patch) = (split(key), Patch::Merge(json!({"status": status})));
+        let request = kind.requests(namespace).patch_subresource(
+            "status",
+            name,
+            &PatchParams::default(),
+            &patch,
+        )?;
+        Ok(self.client.request(request).await?)
+    }
+
+    /// Deletes the object, without waiting for its finalizers.
+    pub async fn delete(&self, kind: Kind<'_>, key: &str) -> Result<()> {
+        let (namespace, name) = split(key);
+        let request = kind.requests(namespace).delete(name, &DeleteParams::default())?;
+        Ok(self.client.request_text(request).await.map(drop)?)
+    }
+
+    pub(crate) async fn text(&self, path: &str) -> Result<String> {
+        Ok(self.client.request_text(axum::http::Request::get(path).body(Vec::new())?).await?)
+    }
+
+    async fn find(&self, kind: Kind<'_>, key: &str) -> Result<Option<Value>> {
+        let (namespace, name) = split(key);
+        match self.client.request(kind.requests(namespace).get(name, &GetParams::default())?).await
+        {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+            found => Ok(Some(found?)),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Our binaries, as processes.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::ops::Deref;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+use tokio::process::Command;
+
+use crate::{Bed, Output, Process, free_port, run, until_eq};
+
+/// How to run an operator against one cluster; see [`Release`](crate::Release).
+#[derive(Clone)]
+pub struct Launcher {
+    /// The binary.
+    pub program: PathBuf,
+    /// The arguments that its chart gives it.
+    pub args: Vec<String>,
+    /// Its environment.
+    pub variables: BTreeMap<String, OsString>,
+    /// Its service account's token.
+    pub token: String,
+    bed: Bed,
+    name: String,
+}
+
+impl Launcher {
+    /// The folder of the built operators, which `cargo xtask` names.
+    pub const BINARIES: &str = "MC_BINARIES";
+
+    pub(crate) fn binary(operator: &str) -> Result<PathBuf> {
+        let folder = std::env::var_os(Self::BINARIES).context("run this through `cargo xtask`")?;
+        Ok(PathBuf::from(folder).join(operator))
+    }
+
+    pub(crate) fn new(bed: &Bed, cluster: &str, operator: &str) -> Result<Self> {
+        Ok(Self {
+            program: Self::binary(operator)?,
+            args: Vec::new(),
+            variables: BTreeMap::new(),
+            token: String::new(),
+            bed: bed.clone(),
+            name: format!("{cluster}-{operator}"),
+        })
+    }
+
+    /// Sets an environment variable.
+    pub fn env(&mut self, name: &str, value: impl Into<OsString>) -> &mut Self {
+        self.variables.insert(name.to_owned(), value.into());
+        self
+    }
+
+    /// Runs a subcommand to its end.
+    pub async fn run(&self, args: &[&str]) -> Result<Output> {
+        run(self.command().args(args)).await
+    }
+
+    /// Runs a subcommand to its end, with `answer` as its standard input.
+    pub async fn run_answering(&self, args: &[&str], answer: &str) -> Result<Output> {
+        let answer = std::fs::File::open(self.bed.write("answer", answer)?)?;
+        run(self.command().args(args).stdin(answer)).await
+    }
+
+    /// Starts the operator. A flag in `args` replaces the chart's.
+    pub fn spawn(&self, args: &[&str]) -> Result<Operator> {
+        let flag = |arg: &str| arg.split('=').next().map(str::to_owned);
+        let kept = self.args.iter().filter(|own| !args.iter().any(|arg| flag(arg) == flag(own)));
+        let (metrics_port, probe_port) = (free_port()?, free_port()?);
+        let mut command = self.command();
+        command.args(kept).args(args);
+        command.arg(format!("--metrics-bind-address=127.0.0.1:{metrics_port}"));
+        command.arg(format!("--health-probe-bind-address=127.0.0.1:{probe_port}"));
+        Ok(Operator {
+            process: self.bed.spawn(&self.name, &mut command)?,
+            metrics_port,
+            probe_port,
+        })
+    }
+
+    /// Starts the operator, and waits until it is ready.
+    pub async fn start(&self, args: &[&str]) -> Result<Operator> {
+        let operator = self.spawn(args)?;
+        let ready = async || {
+            let (status, body) = operator.probe("/readyz").await?;
+            ensure!(status == 200, "{body}");
+            Ok(())
+        };
+        operator.await_start(ready).await?;
+        Ok(operator)
+    }
+
+    fn command(&self) -> Command {
+        let mut command = self.bed.command(&self.program);
+        command.envs(&self.variables);
+        command
+    }
+}
+
+/// A running operator.
+pub struct Operator {
+    process: Process,
+    metrics_port: u16,
+    probe_port: u16,
+}
+
+impl Operator {
+    /// The status and body of `/healthz` or `/readyz`.
+    pub async fn probe(&self, path: &str) -> Result<(u16, String)> {
+        http_get(format!("http://127.0.0.1:{}{path}", self.probe_port)).await
+    }
+
+    /// All that `/metrics` serves.
+    pub async fn metrics(&self) -> Result<String> {
+        Ok(http_get(format!("http://127.0.0.1:{}/metrics", self.metrics_port)).await?.1)
+    }
+
+    /// The sum of the samples whose name and labels begin with `series`.
+    pub async fn metric(&self, series: &str) -> Result<f64> {
+        let text = self.metrics().await?;
+        let samples = text.lines().filter(|line| line.starts_with(series));
+        Ok(samples
+            .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
+            .fold(0.0, |sum, one| sum + one))
+    }
+
+    /// Waits until it holds the lease.
+    pub async fn await_leading(&self) -> Result<()> {
+        until_eq("the operator to lead", 1.0, async || self.metric("mc_leader").await).await
+    }
+
+    /// Stops it as the kubelet would, and checks that it ends well.
+    pub async fn stop(&self) -> Result<()> {
+        self.signal(Signal::TERM)?;
+        let code = self.exit_code().await?;
+        ensure!(code == Some(0), "the operator ended with {code:?}");
+        Ok(())
+    }
+}
+
+impl Deref for Operator {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+pub(crate) async fn http_get(url: String) -> Result<(u16, String)> {
+    let get = move || {
+        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+        let config = config.timeout_global(Some(std::time::Duration::from_secs(10)));
+        let mut reply = config.build().new_agent().get(url).call()?;
+        Ok((reply.status().as_u16(), reply.body_mut().read_to_string()?))
+    };
+    tokio::task::spawn_blocking(get).await?
+}

@@ -1,0 +1,122 @@
+use std::fs;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, Command};
+
+use crate::eventually;
+
+/// A background process, killed when it is dropped.
+pub struct Process {
+    name: String,
+    child: Mutex<Child>,
+    stdout: PathBuf,
+    stderr: PathBuf,
+}
+
+impl Process {
+    pub(crate) fn new(name: &str, child: Child, stdout: PathBuf, stderr: PathBuf) -> Self {
+        Self { name: name.to_owned(), child: Mutex::new(child), stdout, stderr }
+    }
+
+    /// What it has written to standard error.
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.stderr).unwrap_or_default()
+    }
+
+    /// What it has written to standard output.
+    pub fn stdout(&self) -> String {
+        fs::read_to_string(&self.stdout).unwrap_or_default()
+    }
+
+    /// The lines of its log that contain `text`.
+    pub fn logged(&self, text: &str) -> Vec<String> {
+        self.log().lines().filter(|line| line.contains(text)).map(str::to_owned).collect()
+    }
+
+    /// Waits for a log line that contains `text`.
+    pub async fn await_log(&self, text: &str) -> Result<String> {
+        let what = format!("{} to log {text:?}", self.name);
+        eventually(&what, async || self.logged(text).pop().context("it has not")).await
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        let id = self.child.lock().id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        Ok(kill_process(id.with_context(|| format!("{} has ended", self.name))?, signal)?)
+    }
+
+    /// The most memory that it has had resident, in MiB. It needs Linux.
+    pub fn peak_memory(&self) -> Result<f64> {
+        let id = self.child.lock().id().with_context(|| format!("{} has ended", self.name))?;
+        let status = fs::read_to_string(format!("/proc/{id}/status"))?;
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        Ok(kib.context("the kernel reports no peak")?.trim().parse::<f64>()? / 1024.0)
+    }
+
+    /// Waits for it to end, and returns its exit code; `None` if a signal ended it.
+    pub async fn exit_code(&self) -> Result<Option<i32>> {
+        let ended = async || self.child.lock().try_wait()?.context("it is running");
+        Ok(eventually(&format!("{} to end", self.name), ended).await?.code())
+    }
+
+    /// Waits until `probe` succeeds, but gives up at once if the process ends.
+    pub(crate) async fn await_start(
+        &self,
+        mut probe: impl AsyncFnMut() -> Result<()>,
+    ) -> Result<()> {
+        let what = format!("{} to start", self.name);
+        let ended = eventually(&what, async || {
+            let ended = self.child.lock().try_wait()?;
+            if ended.is_none() {
+                probe().await?;
+            }
+            Ok(ended)
+        });
+        let Some(status) = ended.await? else { return Ok(()) };
+        let log = self.log();
+        bail!("{} ended with {status}: {}", self.name, log.lines().last().unwrap_or_default())
+    }
+}
+
+/// What a finished command left.
+#[derive(Debug)]
+pub struct Output {
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+}
+
+impl Output {
+    /// Standard output, if the command succeeded.
+    pub fn success(self) -> Result<String> {
+        ensure!(self.code == Some(0), "exit code {:?}: {}{}", self.code, self.stderr, self.stdout);
+        Ok(self.stdout)
+    }
+}
+
+/// Runs `command` to its end.
+pub async fn run(command: &mut Command) -> Result<Output> {
+    run_within(Duration::from_secs(180), command).await
+}
+
+pub(crate) async fn run_within(patience: Duration, command: &mut Command) -> Result<Output> {
+    let running = command.stdout(Stdio::piped()).stderr(Stdio::piped()).output();
+    let ended = tokio::time::timeout(patience, running).await;
+    let program = command.as_std().get_program().display();
+    let output = ended.with_context(|| format!("{program} does not end"))?;
+    let output = output.with_context(|| format!("cannot run {program}"))?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ok(Output {
+        code: output.status.code(),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    })
+}

@@ -1,0 +1,67 @@
+//! A chart, installed for real. With no node to run its pod, a [`Launcher`] runs the binary
+//! as that pod would be run: with its arguments and its service account's token.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use kube::api::PostParams;
+use serde_json::{Value, json};
+
+use crate::programs::Program;
+use crate::{Cluster, Launcher, kinds, run};
+
+/// The folder of `operator`'s chart.
+pub fn chart(operator: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("charts").join(operator)
+}
+
+/// What to install.
+#[derive(Clone, Copy, Debug)]
+pub struct Release<'a> {
+    /// The name of the binary, the chart and the release.
+    pub operator: &'a str,
+    /// The namespace, which is created if need be.
+    pub namespace: &'a str,
+    /// More arguments for Helm, such as `--set=replicas=2`.
+    pub helm_args: &'a [&'a str],
+}
+
+impl Release<'_> {
+    /// Runs `helm install`.
+    pub async fn install(&self, cluster: &Cluster) -> Result<Launcher> {
+        let Self { operator, namespace, helm_args } = *self;
+        let mut helm = cluster.tool(Program::Helm)?;
+        helm.args(["install", operator]).arg(chart(operator));
+        helm.args(["--namespace", namespace, "--create-namespace"]).args(helm_args);
+        run(&mut helm).await?.success().context("helm install failed")?;
+
+        let deployment = cluster.get(kinds::DEPLOYMENT, &format!("{namespace}/{operator}")).await?;
+        let pod = &deployment["spec"]["template"]["spec"];
+        let container = &pod["containers"][0];
+        let account = pod["serviceAccountName"].as_str().context("the pod has no account")?;
+        let token = token(cluster, namespace, account).await?;
+
+        let mut launcher = Launcher::new(&cluster.bed, &cluster.name, operator)?;
+        launcher.args = serde_json::from_value(container["args"].clone())?;
+        launcher.env("KUBECONFIG", cluster.kubeconfig_for(account, &token)?);
+        for variable in container["env"].as_array().into_iter().flatten() {
+            let from_namespace =
+                variable["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.namespace";
+            let value = variable["value"].as_str().or(from_namespace.then_some(namespace));
+            if let Some((name, value)) = variable["name"].as_str().zip(value) {
+                launcher.env(name, value);
+            }
+        }
+        launcher.token = token;
+        Ok(launcher)
+    }
+}
+
+async fn token(cluster: &Cluster, namespace: &str, account: &str) -> Result<String> {
+    // Long enough for a demo that is left running.
+    let body = json!({"spec": {"expirationSeconds": 7 * 24 * 3600}}).to_string().into_bytes();
+    let requests = kinds::SERVICE_ACCOUNT.requests(Some(namespace));
+    let request = requests.create_subresource("token", account, &PostParams::default(), body)?;
+    let reply: Value = cluster.client.request(request).await?;
+    Ok(reply["status"]["token"].as_str().context("no token was issued")?.to_owned())
+}

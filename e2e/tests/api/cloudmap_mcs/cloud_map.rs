@@ -1,0 +1,229 @@
+//! Living with Cloud Map as it is: paged, slow, lagging and at times broken.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use libtest_mimic::Trial;
+use mc_e2e::emulator::{Effect, Fault};
+use mc_e2e::{Bed, kinds, until_eq};
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::fixtures::*;
+
+pub(super) fn all() -> Vec<Trial> {
+    crate::tests![crate::CLUSTERS =>
+        every_kind_of_namespace_is_used_as_it_needs,
+        lagging_reads_leak_no_instance,
+        lost_replies_and_failed_operations_are_made_good,
+        one_broken_service_holds_up_no_other,
+        throttling_is_said_once_and_outlasted,
+        nothing_imported_is_lost_while_cloud_map_is_unreachable,
+        what_is_deleted_in_cloud_map_comes_back,
+    ]
+}
+
+async fn every_kind_of_namespace_is_used_as_it_needs(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    let cloud_map = &set.cloud_map;
+    // With pages this small, some pages of a filtered list are empty.
+    cloud_map.configure(|settings| settings.page_size = 3);
+    cloud_map.call("CreatePrivateDnsNamespace", &json!({"Name": "private", "Vpc": "vpc-1"}))?;
+    cloud_map.call("CreatePublicDnsNamespace", &json!({"Name": "public"}))?;
+    cloud_map.share_namespace("shared");
+    // A name that is used again gets another HttpName.
+    cloud_map.call("CreateHttpNamespace", &json!({"Name": "reused"}))?;
+    let named = |name: &str| -> Result<_> {
+        let mut all = Vec::new();
+        let mut input = json!({"Filters": [{"Name": "NAME", "Values": [name]}]});
+        loop {
+            let mut page = cloud_map.call("ListNamespaces", &input)?;
+            all.extend(page["Namespaces"].as_array().into_iter().flatten().cloned());
+            input["NextToken"] = page["NextToken"].take();
+            if input["NextToken"].is_null() {
+                return Ok(all);
+            }
+        }
+    };
+    cloud_map.call("DeleteNamespace", &json!({"Id": named("reused")?[0]["Id"]}))?;
+    cloud_map.call("CreateHttpNamespace", &json!({"Name": "reused"}))?;
+    assert_ne!(named("reused")?[0]["Properties"]["HttpProperties"]["HttpName"], "reused");
+
+    let namespaces = ["private", "public", "shared", "reused"];
+    let pods = ["10.1.0.1", "10.1.0.2", "10.1.0.3", "10.1.0.4"];
+    for namespace in namespaces {
+        east.add_namespace(namespace).await?;
+        serve(&east, &format!("{namespace}/web"), &pods).await?;
+    }
+    let operator = east.operator.start(FAST).await?;
+    for namespace in namespaces {
+        await_imported(&east, &format!("{namespace}/web"), &pods).await?;
+    }
+
+    let service = |key| cloud_map.service(key).unwrap_or_default();
+    assert_eq!(
+        service("private/web")["DnsConfig"]["DnsRecords"],
+        json!([{"Type": "SRV", "TTL": 60}])
+    );
+    assert_eq!(service("private/_mcs-exports")["Type"], "HTTP");
+    assert_eq!(service("public/web")["NamespaceId"], named("public")?[1]["Id"]);
+    assert_eq!(named("public")?[1]["Type"], "HTTP");
+    assert_eq!(cloud_map.calls("CreateHttpNamespace"), 1);
+
+    // The finalizer waits for instances on every page.
+    east.delete(kinds::EXPORT, "shared/web").await?;
+    await_gone(&east, kinds::EXPORT, "shared/web").await?;
+    assert_eq!(cloud_map.instances("shared/web").len(), 0);
+    assert_eq!(complaints(&operator), [""; 0]);
+    Ok(())
+}
+
+async fn lagging_reads_leak_no_instance(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    from_upstream(&set, "demo/other", "north", "10.3.0.1", &[])?;
+    let operator = east.operator.start(FAST).await?;
+    // No read shows any write of this test.
+    set.cloud_map.configure(|settings| {
+        settings.discovery_lag = Duration::from_secs(3600);
+        settings.list_lag = Duration::from_secs(3600);
+    });
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    await_instances(&set, WEB, &["tcp-10_1_0_1-8080"]).await?;
+    set_pods(&east, WEB, &["10.1.0.2"]).await?;
+    await_instances(&set, WEB, &["tcp-10_1_0_2-8080"]).await?;
+
+    east.delete(kinds::EXPORT, WEB).await?;
+    await_gone(&east, kinds::EXPORT, WEB).await?;
+    assert_eq!(
+        (set.cloud_map.instances(WEB).len(), set.cloud_map.instances(RECORDS).len()),
+        (0, 0)
+    );
+    // Two endpoints, each with its record.
+    assert_eq!(set.cloud_map.calls("RegisterInstance"), 4);
+    assert_eq!(complaints(&operator), [""; 0]);
+    Ok(())
+}
+
+async fn lost_replies_and_failed_operations_are_made_good(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    set.cloud_map.configure(|settings| settings.operation_time = Duration::from_millis(1500));
+    // The SDK's retry of a lost call finds the first one running, or done.
+    set.cloud_map.set_faults([
+        Fault::on("CreateHttpNamespace", Effect::LoseReply).times(1),
+        Fault::on("CreateService", Effect::LoseReply).times(1),
+        Fault::on("RegisterInstance", Effect::LoseReply).for_service("web").times(1),
+        Fault::on("DeregisterInstance", Effect::LoseReply).times(1),
+    ]);
+    let operator = east.operator.start(FAST).await?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    await_condition(&east, WEB, "Ready", "Exported").await?;
+    set_pods(&east, WEB, &["10.1.0.2"]).await?;
+    await_imported(&east, WEB, &["10.1.0.2"]).await?;
+    assert_eq!(complaints(&operator), [""; 0]);
+
+    set.cloud_map.configure(|settings| settings.operation_time = Duration::ZERO);
+    set.cloud_map.set_faults([Fault::on("RegisterInstance", Effect::FailOperation)]);
+    set_pods(&east, WEB, &["10.1.0.2", "10.1.0.3"]).await?;
+    assert!(await_condition(&east, WEB, "Ready", "Failed").await?.contains("INTERNAL_FAILURE"));
+    set.cloud_map.set_faults([]);
+    await_imported(&east, WEB, &["10.1.0.2", "10.1.0.3"]).await?;
+    await_condition(&east, WEB, "Ready", "Exported").await.map(drop)
+}
+
+async fn one_broken_service_holds_up_no_other(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    for (service, address) in [("demo/failing", "10.3.0.1"), ("demo/hanging", "10.3.0.2")] {
+        from_upstream(&set, service, "north", address, &[])?;
+    }
+    let operator = east.operator.start(FAST).await?;
+    await_imported(&east, "demo/failing", &["10.3.0.1"]).await?;
+    await_imported(&east, "demo/hanging", &["10.3.0.2"]).await?;
+
+    set.cloud_map.set_faults([
+        Fault::on("DiscoverInstances", Effect::ServerError).for_service("failing"),
+        Fault::on("DiscoverInstances", Effect::Hang).for_service("hanging"),
+        Fault::on("RegisterInstance", Effect::StallOperation).for_service("stalled"),
+    ]);
+    serve(&east, "demo/stalled", &["10.1.0.1"]).await?;
+    until_eq("its record", 1, async || Ok(set.cloud_map.instances(RECORDS).len())).await?;
+    serve(&east, WEB, &["10.1.0.2"]).await?;
+    await_imported(&east, WEB, &["10.1.0.2"]).await?;
+    operator.await_log("Cloud Map is failing (HTTP 500)").await?;
+    assert_eq!(east.imported("demo/failing").await?, ["10.3.0.1"]);
+    assert_eq!(east.imported("demo/hanging").await?, ["10.3.0.2"]);
+    assert_eq!(set.cloud_map.instances("demo/stalled").len(), 0);
+
+    set.cloud_map.set_faults([]);
+    from_upstream(&set, "demo/hanging", "north", "10.3.0.3", &[])?;
+    await_imported(&east, "demo/stalled", &["10.1.0.1"]).await?;
+    await_imported(&east, "demo/hanging", &["10.3.0.2", "10.3.0.3"]).await
+}
+
+async fn throttling_is_said_once_and_outlasted(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    let operator = east.operator.start(FAST).await?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    await_imported(&east, WEB, &["10.1.0.1"]).await?;
+
+    set.cloud_map.set_faults([Fault::all(Effect::Throttle)]);
+    set_pods(&east, WEB, &["10.1.0.2"]).await?;
+    assert!(await_condition(&east, WEB, "Ready", "Failed").await?.contains("throttling"));
+    await_more(&operator, "mc_reconcile_errors_total", 3.0).await?;
+    assert_said_once(&operator, "throttling", "--poll-interval");
+    assert_eq!(east.imported(WEB).await?, ["10.1.0.1"]);
+
+    set.cloud_map.set_faults([Fault::on("RegisterInstance", Effect::Deny)]);
+    operator.await_log("IAM denies servicediscovery:RegisterInstance").await?;
+    set.cloud_map.set_faults([]);
+    await_imported(&east, WEB, &["10.1.0.2"]).await
+}
+
+async fn nothing_imported_is_lost_while_cloud_map_is_unreachable(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    let gone = from_upstream(&set, "demo/api", "north", "10.3.0.1", &[])?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    let operator = east.operator.start(FAST).await?;
+    await_imported(&east, WEB, &["10.1.0.1"]).await?;
+    await_ips(&east, WEB).await?;
+    await_ips(&east, "demo/api").await?;
+    let versions = async || -> Result<_> {
+        let of = async |import| imported_metadata(&east, import, "resourceVersion").await;
+        Ok((of(WEB).await?, of("demo/api").await?))
+    };
+    let before = versions().await?;
+
+    set.cloud_map.unplug();
+    east.delete(kinds::EXPORT, WEB).await?;
+    await_more(&operator, "mc_reconcile_errors_total", 8.0).await?;
+    assert_said_once(&operator, "cannot reach Cloud Map: Connection refused", "check the network");
+
+    // A process that starts during the outage knows nothing, and must not take that for "empty".
+    operator.signal(Signal::KILL)?;
+    let restarted = east.operator.start(&[FAST[0], "--leader-elect=false"]).await?;
+    await_more(&restarted, "mc_reconcile_errors_total", 4.0).await?;
+    assert_eq!(restarted.probe("/readyz").await?.0, 200);
+    assert_eq!(versions().await?, before);
+    assert!(east.has(kinds::EXPORT, WEB).await?);
+
+    set.cloud_map.deregister("demo/api", &gone)?;
+    set.cloud_map.plug_in().await?;
+    await_gone(&east, kinds::EXPORT, WEB).await?;
+    await_gone(&east, kinds::IMPORT, WEB).await?;
+    await_gone(&east, kinds::IMPORT, "demo/api").await
+}
+
+async fn what_is_deleted_in_cloud_map_comes_back(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    let id = "tcp-10_1_0_1-8080";
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    let operator = east.operator.start(FAST).await?;
+    await_imported(&east, WEB, &["10.1.0.1"]).await?;
+    await_polls(&operator).await?;
+
+    set.cloud_map.deregister(WEB, id)?;
+    let service = set.cloud_map.service(WEB).unwrap_or_default();
+    set.cloud_map.call("DeleteService", &json!({"Id": service["Id"]}))?;
+    await_instances(&set, WEB, &[id]).await?;
+    set_pods(&east, WEB, &["10.1.0.2"]).await?;
+    await_imported(&east, WEB, &["10.1.0.2"]).await
+}

@@ -1,0 +1,232 @@
+//! What is left when a cluster dies or leaves, and when services fall empty.
+
+use anyhow::Result;
+use libtest_mimic::Trial;
+use mc_e2e::cloudmap_mcs::{CLUSTERSET, ClusterSet};
+use mc_e2e::emulator::{Attributes, Effect, Fault, Settings};
+use mc_e2e::{Bed, ClusterOptions, Operator, kinds, until_eq};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::fixtures::*;
+
+pub(super) fn all() -> Vec<Trial> {
+    crate::tests![crate::CLUSTERS =>
+        a_dead_clusters_endpoints_are_dropped_until_it_is_back,
+        no_outage_of_cloud_map_is_taken_for_a_death,
+        a_heartbeat_waits_for_no_rate_limit_and_follows_the_identity,
+        leave_withdraws_a_cluster_from_elsewhere_after_asking,
+        leave_withdraws_this_cluster_once_its_operator_is_stopped,
+        empty_services_and_namespaces_go_only_if_we_made_them,
+    ]
+}
+
+const BEATING: &[&str] = &[FAST[0], "--heartbeat-timeout=3s", "--leader-elect=false"];
+
+/// Waits for twice as many rounds as a timeout takes, each with its tick.
+async fn await_two_timeouts(operator: &Operator) -> Result<()> {
+    await_more(operator, "mc_reconciles_total{queue=\"heartbeat\"}", 16.0).await
+}
+
+async fn await_heartbeats(set: &ClusterSet, count: usize) -> Result<()> {
+    until_eq("the heartbeats", count, async || Ok(set.cloud_map.instances(HEARTBEATS).len())).await
+}
+
+async fn a_dead_clusters_endpoints_are_dropped_until_it_is_back(bed: &Bed) -> Result<()> {
+    let set = ClusterSet::start(bed, Settings::default()).await?;
+    let options = ClusterOptions::default();
+    let (east, west) = tokio::try_join!(set.add("east", options), set.add("west", options))?;
+    // It keeps no heartbeat, and so is never dropped.
+    from_upstream(&set, WEB, "north", "10.3.0.1", &[])?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    let (dying, importer) =
+        (east.operator.start(BEATING).await?, west.operator.start(BEATING).await?);
+    await_imported(&west, WEB, &["10.1.0.1", "10.3.0.1"]).await?;
+    await_heartbeats(&set, 2).await?;
+    let ips = await_ips(&west, WEB).await?;
+
+    dying.signal(Signal::KILL)?;
+    await_imported(&west, WEB, &["10.3.0.1"]).await?;
+    assert_said_once(&importer, "heartbeat has stopped", "`leave`");
+    assert_eq!(await_ips(&west, WEB).await?, ips);
+
+    // A restart does not bring the dead back, even for a moment.
+    let message =
+        "the service is imported; east's heartbeat has stopped, so its endpoints are dropped";
+    await_field(&west, kinds::IMPORT, WEB, "/status/conditions/0/message", json!(message)).await?;
+    importer.stop().await?;
+    assert_eq!(west.operator.run(&["diff", BEATING[1]]).await?.success()?, "");
+    let unreadable = Fault::on("DiscoverInstances", Effect::ServerError).for_service("heartbeats");
+    set.cloud_map.set_faults([unreadable.times(6)]);
+    let importer = west.operator.start(BEATING).await?;
+    importer.await_log("heartbeat has stopped").await?;
+    assert_eq!(importer.metric("mc_writes_total{kind=\"EndpointSlice\"").await?, 0.0);
+
+    let revived = east.operator.start(BEATING).await?;
+    await_imported(&west, WEB, &["10.1.0.1", "10.3.0.1"]).await?;
+
+    // Turning the heartbeat off is no death either.
+    revived.stop().await?;
+    let _silent = east.operator.start(&[FAST[0], BEATING[2]]).await?;
+    await_heartbeats(&set, 1).await?;
+    await_two_timeouts(&importer).await?;
+    await_imported(&west, WEB, &["10.1.0.1", "10.3.0.1"]).await
+}
+
+async fn no_outage_of_cloud_map_is_taken_for_a_death(bed: &Bed) -> Result<()> {
+    let set = ClusterSet::start(bed, Settings::default()).await?;
+    let options = ClusterOptions::default();
+    let (east, west) = tokio::try_join!(set.add("east", options), set.add("west", options))?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    let (_exporter, importer) =
+        (east.operator.start(BEATING).await?, west.operator.start(BEATING).await?);
+    await_imported(&west, WEB, &["10.1.0.1"]).await?;
+    await_heartbeats(&set, 2).await?;
+    let slices = west.derived(kinds::SLICE, WEB).await?;
+
+    // All of it is away; then it is read but takes no writes; then its writes never finish.
+    set.cloud_map.unplug();
+    await_two_timeouts(&importer).await?;
+    set.cloud_map.plug_in().await?;
+    for effect in [Effect::ServerError, Effect::StallOperation] {
+        set.cloud_map.set_faults([Fault::on("RegisterInstance", effect)]);
+        await_more(&importer, "mc_reconciles_total{queue=\"heartbeat\"}", 8.0).await?;
+    }
+    set.cloud_map.set_faults([]);
+    await_two_timeouts(&importer).await?;
+    assert_eq!(
+        (west.derived(kinds::SLICE, WEB).await?, importer.logged("has stopped")),
+        (slices, vec![])
+    );
+    Ok(())
+}
+
+async fn a_heartbeat_waits_for_no_rate_limit_and_follows_the_identity(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    serve(&east, WEB, &["10.1.0.1", "10.1.0.2"]).await?;
+    let exhausted = "--rate-limit=RegisterInstance=0.001/1,GetOperation=0.001/1";
+    let _operator = east.operator.start(&[BEATING, &[exhausted]].concat()).await?;
+    let beats = |key| {
+        Vec::from_iter(
+            set.cloud_map.instances(HEARTBEATS).values().map(|beat: &Attributes| beat[key].clone()),
+        )
+    };
+    for _ in 0..4 {
+        let last = beats("MCS_BEAT_AT");
+        until_eq("another beat", true, async || Ok(beats("MCS_BEAT_AT") != last)).await?;
+    }
+    let rename = json!({"spec": {"value": "renamed"}});
+    east.patch(kinds::CLUSTER_PROPERTY, "cluster.clusterset.k8s.io", rename).await?;
+    until_eq("the heartbeats", ["renamed"], async || Ok(beats("CLUSTER_ID"))).await
+}
+
+async fn leave_withdraws_a_cluster_from_elsewhere_after_asking(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    let namesake = from_upstream(&set, WEB, "east", "10.9.0.1", &[("CLUSTERSET_ID", "another")])?;
+    let north = from_upstream(&set, WEB, "north", "10.3.0.1", &[])?;
+    serve(&east, WEB, &["10.1.0.1", "!10.1.0.2"]).await?;
+    let operator = east.operator.start(BEATING).await?;
+    await_condition(&east, WEB, "Ready", "Exported").await?;
+    await_heartbeats(&set, 1).await?;
+    operator.signal(Signal::KILL)?;
+    operator.exit_code().await?;
+    from_upstream(&set, "elsewhere/api", "east", "10.1.0.3", &[])?;
+
+    let mut laptop = east.operator.clone();
+    laptop.variables.remove("KUBECONFIG");
+    let leave = async |id, more: &[&str], answer| {
+        let args = ["leave", "--cluster-id", id, "--clusterset-id", CLUSTERSET];
+        laptop.run_answering(&[&args, more].concat(), answer).await
+    };
+    let writes = set.cloud_map.writes();
+    let typo = leave("eats", &["--yes"], "").await?.success()?;
+    assert!(
+        typo.contains("has nothing in Cloud Map") && typo.contains("north     demo-set"),
+        "{typo}"
+    );
+    for answer in ["", "y\n"] {
+        let refused = leave("east", &[], answer).await?;
+        assert!(refused.code == Some(1) && refused.stderr.contains("--yes"), "{refused:?}");
+        let shown: Vec<_> = refused.stdout.lines().filter(|line| line.contains('/')).collect();
+        let shown: Vec<_> =
+            shown.iter().map(|row| Vec::from_iter(row.split_whitespace()).join(" ")).collect();
+        assert_eq!(
+            shown,
+            ["_mcs-clusters/heartbeats 1", "demo/_mcs-exports 1", "demo/web 2", "elsewhere/api 1"]
+        );
+    }
+    assert!(
+        leave("east", &["--dry-run"], "")
+            .await?
+            .success()?
+            .contains("live CloudMapInstance elsewhere/api/")
+    );
+    assert_eq!(set.cloud_map.writes(), writes);
+
+    assert!(leave("east", &[], "east\n").await?.success()?.contains("Withdrew 5 instances"));
+    assert_eq!(Vec::from_iter(set.cloud_map.instances(WEB).into_keys()), [north, namesake]);
+    assert_eq!(
+        [RECORDS, HEARTBEATS, "elsewhere/api"].map(|key| set.cloud_map.instances(key).len()),
+        [0; 3]
+    );
+    Ok(())
+}
+
+async fn leave_withdraws_this_cluster_once_its_operator_is_stopped(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    let operator = east.operator.start(FAST).await?;
+    await_condition(&east, WEB, "Ready", "Exported").await?;
+    let refused = east.operator.run(&["leave", "--yes"]).await?;
+    assert!(refused.code == Some(1) && refused.stderr.contains("stop it first"), "{refused:?}");
+
+    operator.stop().await?;
+    east.operator.run(&["leave", "--yes"]).await?.success()?;
+    assert_eq!([WEB, RECORDS].map(|key| set.cloud_map.instances(key).len()), [0, 0]);
+    let export = east.get(kinds::EXPORT, WEB).await?;
+    assert_eq!(
+        [&export["metadata"]["finalizers"], &export["status"]["conditions"]],
+        [&Value::Null; 2]
+    );
+    Ok(())
+}
+
+async fn empty_services_and_namespaces_go_only_if_we_made_them(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    let cloud_map = &set.cloud_map;
+    cloud_map.ensure_service("theirs/empty")?;
+    let others = "Made by cloudmap-mcs (mark 1) for the clusterset another";
+    cloud_map.call("CreateHttpNamespace", &json!({"Name": "other-set", "Description": others}))?;
+    let exports = [WEB, "demo/idle", "theirs/web", "brief/web"];
+    for key in exports {
+        east.add_namespace(key.split('/').next().unwrap_or_default()).await?;
+        serve(&east, key, &["10.1.0.1"]).await?;
+    }
+    let lists = "--rate-limit=ListNamespaces=100,ListServices=100";
+    let operator = east.operator.start(&[FAST[0], "--remove-empty-after=500ms", lists]).await?;
+    for key in exports {
+        await_imported(&east, key, &["10.1.0.1"]).await?;
+    }
+
+    set_pods(&east, "demo/idle", &[]).await?;
+    await_imported(&east, "demo/idle", &[]).await?;
+    for key in [WEB, "theirs/web", "brief/web"] {
+        east.delete(kinds::EXPORT, key).await?;
+    }
+    let services = [WEB, "theirs/web", "theirs/_mcs-exports", "demo/idle", RECORDS, "theirs/empty"];
+    let left = async || {
+        let left = services.into_iter().filter(|key| cloud_map.service(key).is_some());
+        Ok((left.collect::<Vec<_>>(), cloud_map.namespaces()))
+    };
+    let namespaces = ["theirs", "other-set", "demo"].map(str::to_owned);
+    until_eq("what is left", (services[3..].to_vec(), namespaces.to_vec()), left).await?;
+    await_gone(&east, kinds::IMPORT, "brief/web").await?;
+
+    for key in [WEB, "theirs/web", "brief/web"] {
+        set_pods(&east, key, &["10.1.0.2"]).await?;
+        east.export(key).await?;
+        await_imported(&east, key, &["10.1.0.2"]).await?;
+    }
+    assert_eq!(complaints(&operator), [""; 0]);
+    Ok(())
+}

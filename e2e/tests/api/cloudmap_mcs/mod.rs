@@ -1,0 +1,34 @@
+//! cloudmap-mcs. "Upstream" is AWS's controller, which it replaces.
+
+mod bad_input;
+pub(crate) mod chart;
+mod cloud_map;
+mod conformance;
+mod crds;
+mod departures;
+pub(crate) mod fixtures;
+mod layouts;
+mod ownership;
+mod publishing;
+mod services;
+mod takeover;
+mod upstream;
+
+use libtest_mimic::Trial;
+
+pub(crate) fn all() -> Vec<Trial> {
+    let modules = [
+        services::all,
+        conformance::all,
+        layouts::all,
+        publishing::all,
+        departures::all,
+        cloud_map::all,
+        ownership::all,
+        bad_input::all,
+        takeover::all,
+        upstream::all,
+        chart::all,
+    ];
+    modules.into_iter().flat_map(|tests| tests()).collect()
+}

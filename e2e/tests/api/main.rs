@@ -1,0 +1,69 @@
+//! The API tier: the real binaries, holding only their charts' tokens, against real API servers.
+//!
+//! It has its own `main` so that a test whose needs are not met is reported as ignored.
+
+mod cloudmap_mcs;
+mod emulator;
+mod images;
+mod kind;
+mod monitoring;
+mod runtime;
+mod testbed;
+
+use std::panic::AssertUnwindSafe;
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+use futures::FutureExt;
+use libtest_mimic::{Arguments, Trial};
+use mc_e2e::{Bed, Launcher};
+
+/// Set by `cargo xtask test`, which builds the operators and installs the control plane.
+const CLUSTERS: &[&str] = &[Launcher::BINARIES];
+
+/// Turns `async fn(&Bed) -> Result<()>`s into tests that need these environment variables,
+/// or programs on `PATH`.
+/// One that is left out of such a list is dead code, which the lints refuse.
+macro_rules! tests {
+    ($needs:expr => $($test:ident),+ $(,)?) => {
+        vec![$(crate::trial(module_path!(), stringify!($test), $needs, $test)),+]
+    };
+}
+use tests;
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    // Each test starts API servers, which take a core apiece to do so.
+    let cores = std::thread::available_parallelism().map_or(2, usize::from);
+    arguments.test_threads.get_or_insert((cores + 1).min(8));
+    let all = [
+        cloudmap_mcs::all(),
+        emulator::all(),
+        images::all(),
+        kind::all(),
+        monitoring::all(),
+        runtime::all(),
+        testbed::all(),
+    ];
+    libtest_mimic::run(&arguments, all.into_iter().flatten().collect()).exit_code()
+}
+
+fn trial(
+    module: &str,
+    name: &str,
+    needs: &[&str],
+    test: impl AsyncFnOnce(&Bed) -> Result<()> + Send + 'static,
+) -> Trial {
+    let run = || -> Result<()> {
+        let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let bed = Bed::new()?;
+        let outcome = tokio.block_on(AssertUnwindSafe(test(&bed)).catch_unwind());
+        let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("an assertion failed; see above")));
+        outcome.map_err(|error| anyhow!("{error:#}\n{}", bed.log_tails()))
+    };
+    let missing =
+        needs.iter().find(|need| std::env::var_os(need).is_none() && which::which(need).is_err());
+    Trial::test(format!("{}::{name}", module.trim_start_matches("api::")), || Ok(run()?))
+        .with_kind(missing.map(|need| format!("needs {need}")).unwrap_or_default())
+        .with_ignored_flag(missing.is_some())
+}

@@ -1,0 +1,55 @@
+//! Files that are made from the Rust source, and committed so that a checkout installs as it is.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use xshell::cmd;
+
+use crate::workspace::{OPERATORS, Workspace};
+
+type Files = BTreeMap<PathBuf, String>;
+
+pub(crate) fn write(workspace: &Workspace) -> Result<()> {
+    workspace.build()?;
+    for operator in OPERATORS {
+        let files = crds(workspace, operator)?;
+        workspace.shell.remove_path(folder(workspace, operator))?;
+        for (path, contents) in files {
+            workspace.shell.write_file(path, contents)?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn check(workspace: &Workspace) -> Result<()> {
+    workspace.build()?;
+    for operator in OPERATORS {
+        let mut committed = Files::new();
+        for path in workspace.shell.read_dir(folder(workspace, operator)).unwrap_or_default() {
+            committed.insert(path.clone(), workspace.shell.read_file(path)?);
+        }
+        ensure!(
+            committed == crds(workspace, operator)?,
+            "charts/{operator}/crds is out of date; run `cargo xtask generate`"
+        );
+    }
+    Ok(())
+}
+
+fn folder(workspace: &Workspace, operator: &str) -> PathBuf {
+    workspace.shell.current_dir().join("charts").join(operator).join("crds")
+}
+
+/// A file for each CRD. Helm does not wait for any CRD of a file in which one exists already.
+fn crds(workspace: &Workspace, operator: &str) -> Result<Files> {
+    let binary = workspace.binary(operator);
+    let printed = cmd!(workspace.shell, "{binary} crds").read()? + "\n";
+    let file = |crd: &str| {
+        let name = crd.lines().find_map(|line| line.strip_prefix("  name: "));
+        let path = folder(workspace, operator)
+            .join(format!("{}.yaml", name.context("a CRD has no name")?));
+        Ok((path, format!("# Made by `cargo xtask generate` from the Rust types.\n{crd}")))
+    };
+    printed.split("---\n").skip(1).map(file).collect()
+}

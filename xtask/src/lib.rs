@@ -1,0 +1,3 @@
+//! What the `cargo xtask` commands share with the test bed.
+
+pub mod image;

@@ -1,0 +1,111 @@
+//! The project's commands: `cargo xtask <command>`. It links neither kube nor the AWS SDK, so it
+//! builds in seconds.
+
+mod generate;
+mod lint;
+mod ship;
+mod workspace;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser};
+use xshell::cmd;
+
+use self::ship::Shipment;
+use self::workspace::{OPERATORS, Workspace};
+
+/// Builds, checks and shows mc-operators.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Command {
+    /// Show an operator at work on real control planes
+    #[command(disable_help_flag = true)]
+    Demo(Passed),
+    /// Run every test, those on real API servers included
+    Test {
+        /// Only tests whose name contains this
+        filter: Option<String>,
+    },
+    /// Measure a release build of an operator against its targets
+    #[command(disable_help_flag = true)]
+    Bench(Passed),
+    /// Install the real images with Helm on real nodes, and send traffic through them
+    #[command(disable_help_flag = true)]
+    E2e(Passed),
+    /// Build an OCI archive for each operator, into target/images
+    Images(Shipment),
+    /// Build images, packaged charts, binaries and checksums, into target/dist
+    Dist(Shipment),
+    /// Check formatting, clippy, rustdoc, the charts and the generated files
+    Lint,
+    /// Rewrite the generated files
+    Generate,
+    /// Run the Cloud Map emulator by itself
+    #[command(disable_help_flag = true)]
+    Emulator(Passed),
+    /// Print the paths of the programs that tests run, installing those that are missing
+    #[command(disable_help_flag = true)]
+    Programs(Passed),
+}
+
+/// Arguments for the test bed, which also answers `--help`.
+#[derive(Args)]
+struct Passed {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    args: Vec<String>,
+}
+
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    let workspace = Workspace::open()?;
+    match command {
+        Command::Demo(passed) => workspace.exec_testbed("demo", &passed.args),
+        Command::Test { filter } => test(&workspace, filter.as_deref()),
+        Command::Bench(passed) => as_shipped(&workspace, "bench", &passed.args),
+        Command::E2e(passed) => as_shipped(&workspace, "e2e", &passed.args),
+        Command::Images(shipment) => shipment.images(&workspace),
+        Command::Dist(shipment) => shipment.dist(&workspace),
+        Command::Lint => lint::run(&workspace),
+        Command::Generate => generate::write(&workspace),
+        Command::Emulator(passed) => workspace.exec_testbed("emulator", &passed.args),
+        Command::Programs(passed) => workspace.exec_testbed("programs", &passed.args),
+    }
+}
+
+/// Runs a command of the test bed on the binaries that ship: those that `args` name, or all.
+fn as_shipped(workspace: &Workspace, command: &str, args: &[String]) -> Result<()> {
+    // A mistyped flag should not take a release build to find.
+    workspace.build()?;
+    let check = workspace.shell.cmd(workspace.binary("testbed")).arg(command).args(args);
+    let check = check.env(workspace::ONLY_PARSE, "1").quiet().ignore_status().output()?;
+    if check.status.success() && check.stdout.is_empty() {
+        let named: Vec<_> =
+            OPERATORS.into_iter().filter(|name| args.iter().any(|arg| arg == name)).collect();
+        for operator in if named.is_empty() { &OPERATORS[..] } else { &named } {
+            ship::build_static(workspace, operator)?;
+        }
+    }
+    workspace.exec_testbed_on(&ship::static_binaries(workspace), command, args)
+}
+
+fn test(workspace: &Workspace, filter: Option<&str>) -> Result<()> {
+    workspace.build()?;
+    // Installing first keeps its progress, and any advice, apart from the tests' output.
+    let testbed = workspace.binary("testbed");
+    cmd!(workspace.shell, "{testbed} programs").quiet().ignore_stdout().run()?;
+    let test = cmd!(
+        workspace.shell,
+        "cargo test --workspace --exclude xtask --locked --no-fail-fast {filter...}"
+    );
+    Ok(test.env(workspace::BINARIES, &workspace.binaries).run()?)
+}

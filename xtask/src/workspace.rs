@@ -1,0 +1,76 @@
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+/// Tells the test bed where the operators are, and the API tests that they can run.
+pub(crate) const BINARIES: &str = "MC_BINARIES";
+
+/// Has the test bed check its command line and do nothing else.
+pub(crate) const ONLY_PARSE: &str = "MC_ONLY_PARSE";
+
+/// Each has a crate, a binary and a chart of its name.
+pub(crate) const OPERATORS: [&str; 1] = ["cloudmap-mcs"];
+
+pub(crate) struct Workspace {
+    /// Runs in the repository's root.
+    pub shell: Shell,
+    /// Where cargo put this program, and so puts the others.
+    pub binaries: PathBuf,
+}
+
+impl Workspace {
+    pub(crate) fn open() -> Result<Self> {
+        let shell = Shell::new()?;
+        shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+        let binaries =
+            std::env::current_exe()?.parent().context("xtask is in no folder")?.to_owned();
+        Ok(Self { shell, binaries })
+    }
+
+    /// Builds the whole workspace: building one package would select other features of its
+    /// dependencies, and compile them all again.
+    pub(crate) fn build(&self) -> Result<()> {
+        if !self.binary("testbed").exists() {
+            eprintln!("The first build takes a few minutes.");
+        }
+        Ok(cmd!(self.shell, "cargo build --workspace --exclude xtask --locked").run()?)
+    }
+
+    /// Cargo's target folder.
+    pub(crate) fn target(&self) -> PathBuf {
+        self.binaries.parent().unwrap_or(&self.binaries).to_owned()
+    }
+
+    /// Helm from `PATH`, or else the test bed's.
+    pub(crate) fn helm(&self) -> Result<String> {
+        if cmd!(self.shell, "helm version").quiet().output().is_ok() {
+            return Ok("helm".to_owned());
+        }
+        self.build()?;
+        Ok(self.shell.cmd(self.binary("testbed")).args(["programs", "helm"]).read()?)
+    }
+
+    pub(crate) fn binary(&self, name: &str) -> PathBuf {
+        self.binaries.join(name)
+    }
+
+    /// Becomes the test bed, so that Ctrl-C has one process to reach.
+    pub(crate) fn exec_testbed(&self, command: &str, args: &[String]) -> Result<()> {
+        self.build()?;
+        self.exec_testbed_on(&self.binaries, command, args)
+    }
+
+    /// The same without building it, and with the operators of the folder `operators`.
+    pub(crate) fn exec_testbed_on(
+        &self,
+        operators: &Path,
+        command: &str,
+        args: &[String],
+    ) -> Result<()> {
+        let mut testbed = Command::new(self.binary("testbed"));
+        Err(testbed.arg(command).args(args).env(BINARIES, operators).exec().into())
+    }
+}
