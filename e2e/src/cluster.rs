@@ -96,7 +96,7 @@ impl Cluster {
         };
         cluster.await_api_server().await?;
         if options.controllers {
-            cluster._controllers = Some(cluster.start_controllers().await?);
+            cluster.start_controllers().await?;
         }
         Ok(cluster)
     }
@@ -136,7 +136,8 @@ impl Cluster {
         self.api_server.await_start(async || self.text("/readyz").await.map(drop)).await
     }
 
-    async fn start_controllers(&self) -> Result<Process> {
+    /// Starts kube-controller-manager. Its garbage collector is slow to learn of later CRDs.
+    pub async fn start_controllers(&mut self) -> Result<()> {
         let mut command = self.bed.command(&find(Program::ControllerManager)?);
         command
             .args(["--secure-port=0", "--leader-elect=false", "--controllers", CONTROLLERS])
@@ -149,7 +150,8 @@ impl Cluster {
             self.bed.spawn(&format!("{}-kube-controller-manager", self.name), &mut command)?;
         let account = async || self.get(kinds::SERVICE_ACCOUNT, "default/default").await.map(drop);
         process.await_start(account).await?;
-        Ok(process)
+        self._controllers = Some(process);
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The test bed: real Kubernetes control planes on loopback, and a stand-in for AWS Cloud Map.
+//! The test bed: real Kubernetes control planes on loopback, and stand-ins for Cloud Map and Istio.
 //!
 //! A [`Bed`] owns a scratch folder and every process started in it. A [`Cluster`] is an API
 //! server in a bed, and an [`Operator`] one of our binaries holding its chart's token. For
@@ -8,6 +8,7 @@ mod bed;
 pub mod cloudmap_mcs;
 mod cluster;
 pub mod emulator;
+pub mod ingress_controller;
 mod kubelet;
 pub mod nodes;
 mod objects;
@@ -17,15 +18,16 @@ pub mod programs;
 mod release;
 mod scorecard;
 mod step;
+pub mod upstream;
 mod wait;
 
 pub use bed::{Bed, free_port};
 pub use cluster::{Cluster, ClusterOptions};
 pub use kubelet::Kubelet;
-pub use objects::{Kind, kinds};
+pub use objects::{Kind, documents, kinds};
 pub use operator::{Launcher, Operator};
 pub use process::{Output, Process, run};
 pub use release::{Release, chart};
-pub use scorecard::Scorecard;
+pub use scorecard::{Part, Scorecard};
 pub use step::Step;
 pub use wait::{eventually, until_eq};

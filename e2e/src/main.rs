@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use mc_e2e::emulator::{Emulator, Settings};
 use mc_e2e::programs::{Program, find};
-use mc_e2e::{Bed, cloudmap_mcs, nodes};
+use mc_e2e::{Bed, Part, cloudmap_mcs, ingress_controller, nodes};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -28,7 +28,7 @@ enum Command {
         operator: Operator,
         /// Only this part
         #[arg(long)]
-        only: Option<cloudmap_mcs::bench::Part>,
+        only: Option<Part>,
     },
     /// Install the real images with Helm on real nodes, and send traffic through them
     E2e {
@@ -58,6 +58,7 @@ enum Command {
 #[derive(Clone, Copy, ValueEnum)]
 enum Operator {
     CloudmapMcs,
+    IngressController,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -76,14 +77,19 @@ async fn main() -> ExitCode {
     let outcome = match command {
         Command::E2e { scenarios, options } => e2e(&scenarios, &options).await,
         Command::Pod(role) => role.play().await.map(|()| ExitCode::SUCCESS),
-        Command::Demo { operator: Operator::CloudmapMcs, keep } => {
-            in_bed("the demo", async |bed| {
-                cloudmap_mcs::demo::run_demo(bed, keep).await.map(|()| true)
-            })
-            .await
+        Command::Demo { operator, keep } => {
+            let demo = async |bed: &Bed| match operator {
+                Operator::CloudmapMcs => cloudmap_mcs::demo::run_demo(bed, keep).await,
+                Operator::IngressController => ingress_controller::demo::run(bed, keep).await,
+            };
+            in_bed("the demo", async |bed| demo(bed).await.map(|()| true)).await
         }
-        Command::Bench { operator: Operator::CloudmapMcs, only } => {
-            in_bed("the benchmark", async |bed| cloudmap_mcs::bench::run(bed, only).await).await
+        Command::Bench { operator, only } => {
+            let bench = async |bed: &Bed| match operator {
+                Operator::CloudmapMcs => cloudmap_mcs::bench::run(bed, only).await,
+                Operator::IngressController => ingress_controller::bench::run(bed, only).await,
+            };
+            in_bed("the benchmark", bench).await
         }
         Command::Emulator { listen, settings } => emulator(listen, settings).await,
         Command::Programs { programs } => print_paths(&programs),
@@ -98,6 +104,7 @@ async fn e2e(chosen: &[Operator], options: &nodes::Options) -> Result<ExitCode> 
     for operator in if chosen.is_empty() { Operator::value_variants() } else { chosen } {
         let scenario = match operator {
             Operator::CloudmapMcs => cloudmap_mcs::scenario::SCENARIO,
+            Operator::IngressController => ingress_controller::scenario::SCENARIO,
         };
         let run = async |bed: &Bed| nodes::run(bed, options, scenario).await.map(|()| true);
         let code = in_bed(&format!("the scenario {}", scenario.name), run).await?;

@@ -3,6 +3,8 @@
 //!
 //! An object is named `namespace/name`, or just `name` if it is cluster-scoped.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail};
 use futures::{Stream, StreamExt, TryStreamExt};
 use kube::Resource;
@@ -10,7 +12,7 @@ use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, WatchEv
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request};
 use serde_json::{Value, json};
 
-use crate::Cluster;
+use crate::{Cluster, eventually};
 
 /// An API version and a kind.
 #[derive(Clone, Copy, Debug)]
@@ -23,19 +25,33 @@ pub mod kinds {
 
     pub const CLUSTER_PROPERTY: Kind = Kind("about.k8s.io/v1alpha1", "ClusterProperty");
     pub const CLUSTER_ROLE: Kind = Kind("rbac.authorization.k8s.io/v1", "ClusterRole");
+    pub const CLUSTER_INGRESS: Kind =
+        Kind("networking.internal.knative.dev/v1alpha1", "ClusterIngress");
+    pub const CONFIG_MAP: Kind = Kind("v1", "ConfigMap");
     pub const CRD: Kind = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition");
     pub const DEPLOYMENT: Kind = Kind("apps/v1", "Deployment");
+    pub const DESTINATION_RULE: Kind = Kind("networking.istio.io/v1beta1", "DestinationRule");
     pub const EVENT: Kind = Kind("events.k8s.io/v1", "Event");
     pub const EXPORT: Kind = Kind("multicluster.x-k8s.io/v1alpha1", "ServiceExport");
     pub const EXPORT_V1BETA1: Kind = Kind("multicluster.x-k8s.io/v1beta1", "ServiceExport");
+    pub const GATEWAY: Kind = Kind("networking.istio.io/v1beta1", "Gateway");
     pub const IMPORT_V1BETA1: Kind = Kind("multicluster.x-k8s.io/v1beta1", "ServiceImport");
     pub const IMPORT: Kind = Kind("multicluster.x-k8s.io/v1alpha1", "ServiceImport");
+    pub const INGRESS: Kind = Kind("networking.internal.knative.dev/v1alpha1", "Ingress");
     pub const LEASE: Kind = Kind("coordination.k8s.io/v1", "Lease");
+    pub const MUTATING_WEBHOOKS: Kind =
+        Kind("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
     pub const NAMESPACE: Kind = Kind("v1", "Namespace");
     pub const POD: Kind = Kind("v1", "Pod");
+    pub const SECRET: Kind = Kind("v1", "Secret");
+    pub const SERVERLESS_SERVICE: Kind =
+        Kind("networking.internal.knative.dev/v1alpha1", "ServerlessService");
     pub const SERVICE: Kind = Kind("v1", "Service");
     pub const SERVICE_ACCOUNT: Kind = Kind("v1", "ServiceAccount");
     pub const SLICE: Kind = Kind("discovery.k8s.io/v1", "EndpointSlice");
+    pub const VALIDATING_WEBHOOKS: Kind =
+        Kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration");
+    pub const VIRTUAL_SERVICE: Kind = Kind("networking.istio.io/v1beta1", "VirtualService");
 }
 
 impl Kind<'_> {
@@ -51,11 +67,21 @@ impl Kind<'_> {
         fields
     }
 
-    pub(crate) fn requests(self, namespace: Option<&str>) -> Request {
+    pub(crate) fn resource(self) -> ApiResource {
         let (group, version) = self.0.rsplit_once('/').unwrap_or(("", self.0));
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, self.1));
-        Request::new(DynamicObject::url_path(&resource, namespace))
+        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, self.1))
     }
+
+    pub(crate) fn requests(self, namespace: Option<&str>) -> Request {
+        Request::new(DynamicObject::url_path(&self.resource(), namespace))
+    }
+}
+
+/// The objects in a YAML file.
+pub fn documents(path: &Path) -> Result<Vec<Value>> {
+    let yaml =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(serde_saphyr::from_multiple(&yaml)?)
 }
 
 fn split(key: &str) -> (Option<&str>, &str) {
@@ -80,6 +106,15 @@ impl Cluster {
     /// Creates a namespace.
     pub async fn add_namespace(&self, name: &str) -> Result<()> {
         self.apply(&kinds::NAMESPACE.object(name, json!({}))).await.map(drop)
+    }
+
+    /// Creates or updates a CRD, and waits until its kind is served.
+    pub async fn add_crd(&self, crd: &Value) -> Result<()> {
+        let applied = self.apply(crd).await?;
+        let text = |pointer| applied.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+        let path =
+            ["/spec/group", "/spec/versions/0/name", "/spec/names/plural"].map(text).join("/");
+        eventually(&path, async || self.text(&format!("/apis/{path}")).await.map(drop)).await
     }
 
     /// The object, which must exist.

@@ -22,6 +22,7 @@ pub struct Launcher {
     pub variables: BTreeMap<String, OsString>,
     /// Its service account's token.
     pub token: String,
+    pub(crate) has_webhooks: bool,
     bed: Bed,
     name: String,
 }
@@ -41,6 +42,7 @@ impl Launcher {
             args: Vec::new(),
             variables: BTreeMap::new(),
             token: String::new(),
+            has_webhooks: false,
             bed: bed.clone(),
             name: format!("{cluster}-{operator}"),
         })
@@ -66,7 +68,12 @@ impl Launcher {
     /// Starts the operator. A flag in `args` replaces the chart's.
     pub fn spawn(&self, args: &[&str]) -> Result<Operator> {
         let flag = |arg: &str| arg.split('=').next().map(str::to_owned);
-        let kept = self.args.iter().filter(|own| !args.iter().any(|arg| flag(arg) == flag(own)));
+        let mut own = self.args.clone();
+        if self.has_webhooks {
+            own.push(format!("--webhook-bind-address=127.0.0.1:{}", free_port()?));
+            own.push("--webhook-shutdown-delay=0s".to_owned());
+        }
+        let kept = own.iter().filter(|own| !args.iter().any(|arg| flag(arg) == flag(own)));
         let (metrics_port, probe_port) = (free_port()?, free_port()?);
         let mut command = self.command();
         command.args(kept).args(args);
@@ -148,10 +155,16 @@ impl Deref for Operator {
 }
 
 pub(crate) async fn http_get(url: String) -> Result<(u16, String)> {
+    http_get_as(url, None).await
+}
+
+pub(crate) async fn http_get_as(url: String, host: Option<String>) -> Result<(u16, String)> {
     let get = move || {
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
         let config = config.timeout_global(Some(std::time::Duration::from_secs(10)));
-        let mut reply = config.build().new_agent().get(url).call()?;
+        let request = config.build().new_agent().get(url);
+        let mut reply =
+            host.iter().fold(request, |request, host| request.header("host", host)).call()?;
         Ok((reply.status().as_u16(), reply.body_mut().read_to_string()?))
     };
     tokio::task::spawn_blocking(get).await?

@@ -58,6 +58,12 @@ impl Process {
         Ok(kib.context("the kernel reports no peak")?.trim().parse::<f64>()? / 1024.0)
     }
 
+    /// The CPU time that it has used, in seconds. It needs Linux.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        let id = self.child.lock().id().with_context(|| format!("{} has ended", self.name))?;
+        cpu_seconds_of(id)
+    }
+
     /// Waits for it to end, and returns its exit code; `None` if a signal ended it.
     pub async fn exit_code(&self) -> Result<Option<i32>> {
         let ended = async || self.child.lock().try_wait()?.context("it is running");
@@ -81,6 +87,13 @@ impl Process {
         let log = self.log();
         bail!("{} ended with {status}: {}", self.name, log.lines().last().unwrap_or_default())
     }
+}
+
+pub(crate) fn cpu_seconds_of(id: u32) -> Result<f64> {
+    let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
+    // User and system time, in hundredths of a second.
+    let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
+    Ok(times.map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
 }
 
 /// What a finished command left.

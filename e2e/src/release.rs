@@ -52,6 +52,8 @@ impl Release<'_> {
                 launcher.env(name, value);
             }
         }
+        let mut ports = container["ports"].as_array().into_iter().flatten();
+        launcher.has_webhooks = ports.any(|port| port["name"].to_string().contains("webhook"));
         launcher.token = token;
         Ok(launcher)
     }

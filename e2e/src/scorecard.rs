@@ -1,3 +1,12 @@
+/// A part of a benchmark, with clusters of its own.
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// Times, and what is spent in them
+    Speed,
+    /// Memory
+    Memory,
+}
+
 /// Prints a benchmark's figures as they come, and remembers whether all met their targets.
 #[derive(Default)]
 pub struct Scorecard {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
-use crate::workspace::{OPERATORS, Workspace};
+use crate::workspace::{OPERATORS, WITHOUT_CRDS, Workspace};
 
 type Files = BTreeMap<PathBuf, String>;
 
@@ -43,6 +43,9 @@ fn folder(workspace: &Workspace, operator: &str) -> PathBuf {
 
 /// A file for each CRD. Helm does not wait for any CRD of a file in which one exists already.
 fn crds(workspace: &Workspace, operator: &str) -> Result<Files> {
+    if WITHOUT_CRDS.contains(&operator) {
+        return Ok(Files::new());
+    }
     let binary = workspace.binary(operator);
     let printed = cmd!(workspace.shell, "{binary} crds").read()? + "\n";
     let file = |crd: &str| {

@@ -12,7 +12,10 @@ pub(crate) const BINARIES: &str = "MC_BINARIES";
 pub(crate) const ONLY_PARSE: &str = "MC_ONLY_PARSE";
 
 /// Each has a crate, a binary and a chart of its name.
-pub(crate) const OPERATORS: [&str; 1] = ["cloudmap-mcs"];
+pub(crate) const OPERATORS: [&str; 2] = ["cloudmap-mcs", "ingress-controller"];
+
+/// Their charts ship no CRDs: those that they need come with other projects.
+pub(crate) const WITHOUT_CRDS: [&str; 1] = ["ingress-controller"];
 
 pub(crate) struct Workspace {
     /// Runs in the repository's root.

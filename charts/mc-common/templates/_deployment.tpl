@@ -1,6 +1,7 @@
 {{/*
 The Deployment and, for more than one replica, its PodDisruptionBudget.
-Takes: root, args (a list of the operator's own flags), env (a map; empty values are left out).
+Takes: root, args (a list of the operator's own flags), env (a map; empty values are left out),
+and optionally labels (more for the pods) and ports (a map of more names to numbers).
 */}}
 {{- define "mc.deployment" -}}
 {{- $root := .root -}}
@@ -17,7 +18,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "mc.labels" $root | fromYaml) $values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "mc.labels" $root | fromYaml) $values.podLabels (.labels | default dict) | toYaml | nindent 8 }}
       {{- with $values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -70,6 +71,10 @@ spec:
               containerPort: 8080
             - name: probes
               containerPort: 8081
+            {{- range $name, $number := .ports }}
+            - name: {{ $name }}
+              containerPort: {{ $number }}
+            {{- end }}
           livenessProbe:
             httpGet:
               path: /healthz

@@ -1,6 +1,7 @@
 {{/*
-The service account, its cluster-wide role, and a role for its lease.
-Takes: root, lease (the Lease's name), rules (the ClusterRole's, as YAML).
+The service account, its cluster-wide role, and a role in its own namespace.
+Takes: root, rules (the ClusterRole's, as YAML), and optionally lease (the Lease's name, if it is
+fixed) and localRules (more for the Role).
 */}}
 {{- define "mc.rbac" -}}
 {{- $root := .root -}}
@@ -43,12 +44,17 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [{{ .lease }}]
+    {{- with .lease }}
+    resourceNames: [{{ . }}]
+    {{- end }}
     verbs: [get, patch]
   # RBAC cannot limit `create` to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+  {{- with .localRules }}
+  {{- . | trim | nindent 2 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -8,6 +8,7 @@
 //! ```
 
 pub mod api;
+pub mod certificate;
 pub mod conditions;
 pub mod conflict;
 pub mod derived;

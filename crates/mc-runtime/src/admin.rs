@@ -42,8 +42,16 @@ pub(crate) async fn serve(flags: &Flags, health: Health) -> anyhow::Result<()> {
 }
 
 async fn listen(flag: &str, address: &BindAddress, routes: Router) -> anyhow::Result<()> {
+    if let Some(listener) = bind(flag, address).await? {
+        tokio::spawn(axum::serve(listener, routes).into_future());
+    }
+    Ok(())
+}
+
+/// Binds the address that `flag` gives, unless it is off.
+pub(crate) async fn bind(flag: &str, address: &BindAddress) -> anyhow::Result<Option<TcpListener>> {
     let (port, listener) = match address {
-        BindAddress::Off => return Ok(()),
+        BindAddress::Off => return Ok(None),
         BindAddress::Host(host, port) => (port, TcpListener::bind((host.as_str(), *port)).await),
         // `::` takes IPv4 connections too, but not every host has IPv6.
         BindAddress::Port(port) => match TcpListener::bind(("::", *port)).await {
@@ -55,8 +63,7 @@ async fn listen(flag: &str, address: &BindAddress, routes: Router) -> anyhow::Re
         format!("cannot listen on port {port}; give {flag} a free address, or 0 to turn it off")
     })?;
     info!(flag, address = %listener.local_addr()?, "listening");
-    tokio::spawn(axum::serve(listener, routes).into_future());
-    Ok(())
+    Ok(Some(listener))
 }
 
 impl FromStr for BindAddress {

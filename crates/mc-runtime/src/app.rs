@@ -32,15 +32,18 @@ impl App {
             info!(version = env!("CARGO_PKG_VERSION"), dry_run, "starting {}", self.name);
             let mut runtime = self.runtime(dry_run, false).await?;
             let writer = runtime.writer().clone();
-            let mut elector = (self.flags.leader_elect && !dry_run).then(|| self.elector(&runtime));
+            let mut elector = None;
             tokio::select! {
-                ended = self.operate(&mut runtime, elector.as_mut(), set_up) => ended?,
+                ended = self.operate(&mut runtime, &mut elector, set_up) => ended?,
                 () = shutdown => info!("shutting down"),
             }
+            runtime.leaving.send_replace(true);
             writer.permit().revoke().await;
-            if let Some(elector) = elector {
+            runtime.working.abort_all();
+            if let Some(mut elector) = elector {
                 elector.release().await;
             }
+            tokio::time::sleep(runtime.linger).await;
             Ok(ExitCode::SUCCESS)
         })
     }
@@ -76,12 +79,20 @@ impl App {
             let mut runtime = self.runtime(self.flags.dry_run, true).await?;
             if !self.flags.dry_run {
                 if self.flags.leader_elect {
-                    self.elector(&runtime).ensure_vacant().await?;
+                    self.elector(&mut runtime).ensure_vacant().await?;
                 }
                 runtime.writer().permit().allow();
             }
             command(&mut runtime).await?;
             Ok(ExitCode::SUCCESS)
+        })
+    }
+
+    /// Runs a command that needs neither a cluster nor a writer. It is given the namespace, if
+    /// one was named.
+    pub fn offline(self, command: impl FnOnce(Option<&str>) -> anyhow::Result<()>) -> ExitCode {
+        self.block_on(LevelFilter::WARN, ExitCode::FAILURE, async {
+            command(self.flags.namespace.as_deref()).map(|()| ExitCode::SUCCESS)
         })
     }
 
@@ -112,23 +123,27 @@ impl App {
     async fn operate(
         &self,
         runtime: &mut Runtime,
-        elector: Option<&mut Elector>,
+        elector: &mut Option<Elector>,
         set_up: impl AsyncFnOnce(&mut Runtime) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         metrics::LEADER.set(0);
         set_up(runtime).await?;
         admin::serve(&self.flags, runtime.health.clone()).await?;
+        for server in runtime.servers.drain(..) {
+            server.await?;
+        }
         // A replica that cannot work must not keep the lease from one that can.
         runtime.sync().await?;
         info!("caches are synced");
 
         let writer = runtime.writer().clone();
-        let Some(elector) = elector else {
+        if !self.flags.leader_elect || self.flags.dry_run {
             if !self.flags.dry_run {
                 writer.permit().allow();
             }
             return runtime.run_workers().await;
-        };
+        }
+        let elector = elector.insert(self.elector(runtime));
         elector.acquire(writer.permit(), &runtime.health, &runtime.problems).await;
         tokio::select! {
             biased;
@@ -142,8 +157,10 @@ impl App {
         Ok(Runtime::new(self.name, client, dry_run, one_pass))
     }
 
-    fn elector(&self, runtime: &Runtime) -> Elector {
-        Elector::new(runtime.client.clone(), self.lease, self.flags.leader_elect_lease_duration)
+    fn elector(&self, runtime: &mut Runtime) -> Elector {
+        let lease = self.lease;
+        let names = runtime.leases.take().unwrap_or(Box::new(move || vec![lease.to_owned()]));
+        Elector::new(runtime.client.clone(), names, self.flags.leader_elect_lease_duration)
     }
 
     fn block_on(

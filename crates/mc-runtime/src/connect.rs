@@ -19,6 +19,9 @@ pub(crate) async fn client(name: &str, flags: &Flags) -> anyhow::Result<Client> 
     if let Some(namespace) = flags.namespace.as_ref().filter(|name| !name.is_empty()) {
         config.default_namespace.clone_from(namespace);
     }
+    if let Some(server) = &flags.server {
+        config.cluster_url = server.clone();
+    }
     // Queues, watches and the elector each retry at their own pace.
     config.default_retry = false;
     // The API server also takes our field manager's name from this.
@@ -32,9 +35,11 @@ async fn config(flags: &Flags) -> anyhow::Result<Config> {
         Some(path) => Kubeconfig::read_from(path).map(Some),
         None => Kubeconfig::from_env(),
     };
+    let options = KubeConfigOptions { cluster: flags.cluster.clone(), ..Default::default() };
     // A kubeconfig that was asked for and is broken must not fall back to another cluster.
     let loaded = match named {
-        Ok(Some(file)) => Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await,
+        Ok(Some(file)) => Config::from_custom_kubeconfig(file, &options).await,
+        Ok(None) if options.cluster.is_some() => Config::from_kubeconfig(&options).await,
         Ok(None) => {
             return Config::infer().await.map_err(|_| {
                 anyhow!(

@@ -23,6 +23,12 @@ pub struct Flags {
     #[arg(long, short, global = true, env = "POD_NAMESPACE")]
     pub(crate) namespace: Option<String>,
 
+    // client-go's overrides of a kubeconfig.
+    #[arg(long, global = true, hide = true)]
+    pub(crate) cluster: Option<String>,
+    #[arg(long, global = true, hide = true)]
+    pub(crate) server: Option<axum::http::Uri>,
+
     /// Write nothing and take no lease; print each change as a diff instead
     #[arg(long, global = true)]
     pub(crate) dry_run: bool,
@@ -47,6 +53,19 @@ pub struct Flags {
 
     #[command(flatten)]
     pub(crate) logs: LogFlags,
+}
+
+impl Flags {
+    /// Takes `namespace` as the operator's unless one was named.
+    pub fn default_namespace(&mut self, namespace: &str) {
+        self.namespace.take_if(|named| named.is_empty());
+        self.namespace.get_or_insert_with(|| namespace.to_owned());
+    }
+
+    /// Has the effect of `--leader-elect=false`, for a replaced controller's spelling of that.
+    pub fn disable_leader_election(&mut self) {
+        self.leader_elect = false;
+    }
 }
 
 /// The subcommands of every operator.

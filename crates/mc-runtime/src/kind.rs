@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kube::core::{ApiResource, DynamicObject, Request};
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request};
 use kube::{Client, Resource};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -18,6 +18,8 @@ pub struct Kind {
     resource: ApiResource,
     /// The versions of a CRD that we can read, best first. Empty for a built-in kind.
     versions: &'static [&'static str],
+    /// The project that installs the CRD, if it is not ours.
+    maker: Option<&'static str>,
     discovered: Mutex<Option<(Instant, Served)>>,
 }
 
@@ -36,7 +38,25 @@ impl Kind {
 
     /// A kind that comes from a CRD, in the first of `versions` that the cluster serves.
     pub fn custom<K: Resource<DynamicType = ()>>(versions: &'static [&'static str]) -> Self {
-        Self { resource: ApiResource::erase::<K>(&()), versions, discovered: Mutex::default() }
+        let resource = ApiResource::erase::<K>(&());
+        Self { resource, versions, maker: None, discovered: Mutex::default() }
+    }
+
+    /// The same for a CRD that `maker` installs, and that we have no type for.
+    pub fn foreign(
+        maker: &'static str,
+        group: &str,
+        kind: &str,
+        versions: &'static [&'static str],
+    ) -> Self {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "", kind));
+        Self { resource, versions, maker: Some(maker), discovered: Mutex::default() }
+    }
+
+    /// How to get the CRD.
+    pub(crate) fn remedy(&self) -> String {
+        let ours = || "install the chart, or apply the output of `crds`".to_owned();
+        self.maker.map_or_else(ours, |maker| format!("install {maker}"))
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -26,6 +26,7 @@ mod problems;
 pub mod queue;
 mod runtime;
 mod shutdown;
+pub mod webhook;
 pub mod writer;
 
 pub use app::App;

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
 use futures::FutureExt;
@@ -7,8 +8,10 @@ use kube::Client;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::cache::{Cache, Progress, Projection, Watch};
+use crate::Kind;
+use crate::cache::{Cache, Progress, Projection, Tracker, Watch};
 use crate::health::Health;
+use crate::lease::Names;
 use crate::problems::Problems;
 use crate::queue::{Key, Next, Queue, Workers};
 use crate::writer::Writer;
@@ -21,6 +24,13 @@ pub struct Runtime {
     pub(crate) client: Client,
     pub(crate) health: Health,
     pub(crate) problems: Problems,
+    /// In place of the one that [`App`](crate::App) was given.
+    pub(crate) leases: Option<Names>,
+    /// Each binds its port, and then serves in the background.
+    pub(crate) servers: Vec<BoxFuture<'static, anyhow::Result<()>>>,
+    /// Turns true on SIGTERM, and how long the servers go on after that.
+    pub(crate) leaving: watch::Sender<bool>,
+    pub(crate) linger: Duration,
     writer: Writer,
     /// Whether the process ends when the work in hand is done.
     one_pass: bool,
@@ -29,7 +39,10 @@ pub struct Runtime {
     caches: Vec<watch::Receiver<Progress>>,
     watches: Vec<BoxFuture<'static, ()>>,
     workers: Vec<BoxFuture<'static, ()>>,
+    leaseless_workers: Vec<BoxFuture<'static, ()>>,
     tasks: JoinSet<()>,
+    /// They outlive [`Runtime::run_workers`], so that a shutdown can let their writes land.
+    pub(crate) working: JoinSet<()>,
 }
 
 impl Runtime {
@@ -40,12 +53,18 @@ impl Runtime {
             client,
             health,
             problems: Problems::default(),
+            leases: None,
+            servers: Vec::new(),
+            leaving: watch::Sender::default(),
+            linger: Duration::ZERO,
             one_pass,
             busy: watch::Sender::default(),
             caches: Vec::new(),
             watches: Vec::new(),
             workers: Vec::new(),
+            leaseless_workers: Vec::new(),
             tasks: JoinSet::new(),
+            working: JoinSet::new(),
         }
     }
 
@@ -54,14 +73,39 @@ impl Runtime {
         &self.writer
     }
 
+    /// The namespace that the operator runs in.
+    pub fn namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    /// Leads only while holding every Lease that `names` returns. It is asked before each
+    /// attempt, and first when the caches are synced. A name once returned stays needed.
+    pub fn hold_leases(&mut self, names: impl Fn() -> Vec<String> + Send + Sync + 'static) {
+        self.leases = Some(Box::new(names));
+    }
+
     /// A cache that must be synced before the process is ready.
     pub fn cache<P: Projection>(&mut self, watch: Watch) -> Cache<P> {
         let cache = Cache::new(self.client.clone(), watch);
         self.caches.push(cache.progress());
-        // A one-pass command returns a cache's problem as its own error.
-        let problems = (!self.one_pass).then(|| self.problems.clone());
-        self.watches.push(cache.follow(self.health.clone(), problems).boxed());
+        self.watches.push(cache.follow(self.health.clone(), self.cache_problems()));
         cache
+    }
+
+    /// A tracker for the keys of `queue`. It files an object under its own name, or with a
+    /// `label`, under the name that this has as its value. `name` labels its logs and metrics.
+    pub fn tracker<P: Projection, K: Key>(
+        &mut self,
+        name: &'static str,
+        kind: Kind,
+        label: Option<&'static str>,
+        queue: &Queue<K>,
+    ) -> Tracker<P, K> {
+        let tracker =
+            Tracker::new(self.client.clone(), Watch::all(name, kind), label, queue.clone());
+        self.caches.push(tracker.progress());
+        self.watches.push(tracker.follow(self.health.clone(), self.cache_problems()));
+        tracker
     }
 
     /// A queue. `name` labels its logs and metrics.
@@ -84,6 +128,19 @@ impl Runtime {
             Workers { concurrency, one_pass: self.one_pass, problems: self.problems.clone() };
         let run = move |key| reconcile(Arc::clone(&context), key);
         self.workers.push(workers.serve(queue.clone(), run).boxed());
+    }
+
+    /// The same on every replica, leader or not, one key at a time.
+    pub fn work_without_lease<K: Key, Context: Send + Sync + 'static, Run>(
+        &mut self,
+        queue: &Queue<K>,
+        context: Arc<Context>,
+        reconcile: impl Fn(Arc<Context>, K) -> Run + Send + 'static,
+    ) where
+        Run: Future<Output = anyhow::Result<Next>> + Send + 'static,
+    {
+        self.work(queue, 1, context, reconcile);
+        self.leaseless_workers.extend(self.workers.pop());
     }
 
     /// Starts the watches, and waits until every cache is synced.
@@ -110,6 +167,9 @@ impl Runtime {
                 error = crash(&mut self.tasks) => return Err(error),
             }
         }
+        for queue in self.leaseless_workers.drain(..) {
+            self.tasks.spawn(queue);
+        }
         Ok(())
     }
 
@@ -129,15 +189,19 @@ impl Runtime {
     /// Runs the workers. Returns when a one-pass command has run out of work.
     pub(crate) async fn run_workers(&mut self) -> anyhow::Result<()> {
         let mut busy = self.busy.subscribe();
-        let mut workers = JoinSet::new();
         for queue in self.workers.drain(..) {
-            workers.spawn(queue);
+            self.working.spawn(queue);
         }
         tokio::select! {
             _ = busy.wait_for(|&keys| keys == 0), if self.one_pass => Ok(()),
             error = crash(&mut self.tasks) => Err(error),
-            error = crash(&mut workers) => Err(error),
+            error = crash(&mut self.working) => Err(error),
         }
+    }
+
+    /// A one-pass command returns a cache's problem as its own error.
+    fn cache_problems(&self) -> Option<Problems> {
+        (!self.one_pass).then(|| self.problems.clone())
     }
 }
 

@@ -7,7 +7,6 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -16,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{ClusterSet, Member, describe_endpoints, http_service, slice};
 use crate::emulator::Settings;
 use crate::wait::retry;
-use crate::{Bed, ClusterOptions, Operator, Scorecard, kinds};
+use crate::{Bed, ClusterOptions, Operator, Part, Scorecard, kinds};
 
 const OPERATION_TIME: Duration = Duration::from_millis(500);
 
@@ -27,15 +26,6 @@ const REST: Duration = Duration::from_secs(120);
 const CHANGES: usize = 400;
 
 const IMPORT_LABEL: &str = "multicluster.kubernetes.io/service-name";
-
-/// A part of the benchmark, with clusters of its own.
-#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    /// First import, calls at rest and latency, with 100 services
-    Speed,
-    /// Memory, with 1,000 services
-    Memory,
-}
 
 /// Runs all parts, or `only` one. Returns whether every target was met.
 pub async fn run(bed: &Bed, only: Option<Part>) -> Result<bool> {

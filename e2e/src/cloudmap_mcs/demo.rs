@@ -8,7 +8,8 @@ use serde_json::json;
 use super::{ClusterSet, Member, SYSTEM_NAMESPACE};
 use crate::emulator::Settings;
 use crate::programs::{Program, find};
-use crate::{Bed, ClusterOptions, Kubelet, Step, kinds, run, until_eq};
+use crate::step::indent;
+use crate::{Bed, ClusterOptions, Kubelet, Step, kinds, until_eq};
 
 const WEB: &str = "demo/web";
 
@@ -76,7 +77,7 @@ impl Demo<'_> {
         })
         .await?;
         step.end("the pods are ready");
-        kubectl(self.east, "get service,endpointslices").await
+        self.east.show("demo", "get service,endpointslices").await
     }
 
     async fn export(&self) -> Result<()> {
@@ -92,7 +93,7 @@ impl Demo<'_> {
         })
         .await?;
         step.end("west has imported it");
-        kubectl(self.west, "get serviceimports,services,endpointslices").await
+        self.west.show("demo", "get serviceimports,services,endpointslices").await
     }
 
     async fn scale(&self) -> Result<()> {
@@ -100,7 +101,7 @@ impl Demo<'_> {
         self.east.patch(kinds::DEPLOYMENT, WEB, json!({"spec": {"replicas": 3}})).await?;
         self.await_import(&["10.1.0.1", "10.1.0.2", "10.1.0.3"]).await?;
         step.end("west has the new address");
-        kubectl(self.west, "get endpointslices").await
+        self.west.show("demo", "get endpointslices").await
     }
 
     async fn turn_unready(&self) -> Result<()> {
@@ -128,7 +129,7 @@ impl Demo<'_> {
         .await?;
         let left = self.set.cloud_map.instances(WEB).len();
         step.end(&format!("west's import is gone, and Cloud Map has {left} instances left"));
-        kubectl(self.west, "get serviceimports,services,endpointslices").await
+        self.west.show("demo", "get serviceimports,services,endpointslices").await
     }
 
     async fn hand_over(&self) -> Result<()> {
@@ -177,17 +178,4 @@ beside the kubeconfigs. Ctrl-C stops and removes everything.",
             println!("   {id}  {}", shown.join(" "));
         }
     }
-}
-
-async fn kubectl(member: &Member, line: &str) -> Result<()> {
-    println!("\n   {}$ kubectl -n demo {line}", member.name);
-    let output =
-        run(member.tool(Program::Kubectl)?.args(["-n", "demo"]).args(line.split(' '))).await?;
-    let notes = output.stderr.clone();
-    indent(&(output.success()? + &notes));
-    Ok(())
-}
-
-fn indent(text: &str) {
-    text.lines().for_each(|line| println!("{}", format!("   {line}").trim_end()));
 }

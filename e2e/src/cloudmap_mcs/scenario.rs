@@ -3,14 +3,12 @@
 
 mod dns;
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::nodes::pod::PORT;
 use crate::nodes::{Scenario, Site, Stage};
-use crate::{Step, eventually, kinds, until_eq};
+use crate::{Step, eventually, kinds};
 
 const OPERATOR: &str = "cloudmap-mcs";
 const SYSTEM: &str = "mc-e2e-system";
@@ -79,7 +77,7 @@ impl Story<'_> {
         self.east
             .apply(&[self.stage.deployment(&format!("{APP}/cloud-map"), &args, Some(4566))])
             .await?;
-        let pod = await_pods(self.east, "cloud-map", 1).await?.remove(0);
+        let pod = self.east.await_pods(APP, "cloud-map", 1).await?.remove(0);
         let url = format!(
             "http://{}:4566",
             pod["status"]["podIP"].as_str().context("it has no address")?
@@ -144,7 +142,7 @@ impl Story<'_> {
         self.east.clean_up_with(&format!(
             "-n {SYSTEM} delete deployments --all --cascade=foreground --timeout=60s"
         ))?;
-        await_pods(self.east, "web", 3).await?;
+        self.east.await_pods(APP, "web", 3).await?;
 
         let ip = eventually("the import's IP", async || self.clusterset_ip().await).await?;
         let url = format!("http://{ip}/");
@@ -155,7 +153,7 @@ impl Story<'_> {
                 None,
             )])
             .await?;
-        await_pods(self.west, "client", 1).await?;
+        self.west.await_pods(APP, "client", 1).await?;
         self.await_answers_from(3).await?;
         step.end(&format!("all three answer at {ip}"));
         Ok(ip)
@@ -180,17 +178,7 @@ impl Story<'_> {
     async fn fail_over(&self) -> Result<()> {
         let step = Step::begin("Delete the leader's pod in both clusters");
         for site in &self.stage.sites {
-            let leader = async || {
-                let lease = site
-                    .get(&format!("-n {SYSTEM} lease aws-cloud-map-mcs-controller-for-k8s-lock"))
-                    .await?;
-                let pod =
-                    lease["spec"]["holderIdentity"].as_str().and_then(|id| id.split_once('_'));
-                Ok::<_, anyhow::Error>(pod.context("nobody leads")?.0.to_owned())
-            };
-            let old = leader().await?;
-            site.kubectl(&format!("-n {SYSTEM} delete pod {old}")).await?;
-            until_eq("another leader", true, async || Ok(leader().await? != old)).await?;
+            site.depose(SYSTEM, "aws-cloud-map-mcs-controller-for-k8s-lock").await?;
         }
         step.end("another replica leads in each");
         self.scale(3).await
@@ -203,16 +191,7 @@ impl Story<'_> {
         );
         let before = self.west.kubectl(&objects).await?;
         for site in &self.stage.sites {
-            let pods = site.get(&format!("-n {SYSTEM} pods")).await?;
-            for pod in pods["items"].as_array().into_iter().flatten() {
-                let restarts = &pod["status"]["containerStatuses"][0]["restartCount"];
-                ensure!(*restarts == 0, "{} has restarted", pod["metadata"]["name"]);
-            }
-            site.helm(["uninstall", APP, "--namespace", SYSTEM, "--wait"]).await?;
-            until_eq("its pods to go", "", async || {
-                site.kubectl(&format!("-n {SYSTEM} get pods --output=name")).await
-            })
-            .await?;
+            site.uninstall(SYSTEM, APP).await?;
             site.kubectl(&format!("get crds {}", CRDS.join(" "))).await?;
         }
         ensure!(self.west.kubectl(&objects).await? == before, "imported objects have gone");
@@ -229,48 +208,8 @@ impl Story<'_> {
         Ok(import["spec"]["ips"][0].as_str().context("the import has no IP")?.to_owned())
     }
 
-    /// Waits until there are `count` web servers, and the client's answers from now on come from
-    /// just those. Returns how many requests it has made since its first answer.
+    /// Waits until there are `count` web servers, and the client's answers come from just those.
     async fn await_answers_from(&self, count: usize) -> Result<usize> {
-        const SAMPLE: usize = 40;
-        let pods = await_pods(self.east, "web", count).await?;
-        let pods: BTreeSet<_> =
-            pods.iter().filter_map(|pod| pod["metadata"]["name"].as_str()).collect();
-        let answers = async || {
-            let log =
-                self.west.kubectl(&format!("-n {APP} logs deployment/client --tail=-1")).await?;
-            let since_first = log.lines().skip_while(|line| line.starts_with("FAILED"));
-            Ok::<_, anyhow::Error>(Vec::from_iter(since_first.map(str::to_owned)))
-        };
-        let earlier = answers().await?.len();
-        let answers = eventually("answers from every web server", async || {
-            let answers = answers().await?;
-            ensure!(answers.len() >= earlier + SAMPLE, "there are too few answers");
-            let latest: BTreeSet<_> =
-                answers.iter().rev().take(SAMPLE).map(String::as_str).collect();
-            ensure!(latest == pods, "they come from {latest:?}, not from {pods:?}");
-            Ok(answers)
-        })
-        .await?;
-        let failed: Vec<_> = answers.iter().filter(|line| line.starts_with("FAILED")).collect();
-        ensure!(
-            failed.is_empty(),
-            "{} request(s) failed, the first with {}",
-            failed.len(),
-            failed[0]
-        );
-        Ok(answers.len())
+        self.west.await_answers(APP, &self.east.await_pods(APP, "web", count).await?).await
     }
-}
-
-/// Waits until a Deployment is rolled out and its old pods are gone. Returns its `count` pods.
-async fn await_pods(site: &Site, name: &str, count: usize) -> Result<Vec<Value>> {
-    site.kubectl(&format!("-n {APP} rollout status deployment/{name} --timeout=2m")).await?;
-    eventually(&format!("{count} pod(s) of {name}"), async || {
-        let pods = site.get(&format!("-n {APP} pods --selector=app={name}")).await?["items"].take();
-        let pods: Vec<Value> = serde_json::from_value(pods)?;
-        ensure!(pods.len() == count, "there are {}", pods.len());
-        Ok(pods)
-    })
-    .await
 }

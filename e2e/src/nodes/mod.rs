@@ -5,6 +5,7 @@
 
 mod existing;
 mod kind;
+mod moves;
 mod node;
 pub mod pod;
 mod site;

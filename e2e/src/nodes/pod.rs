@@ -11,8 +11,9 @@ use tokio::net::TcpListener;
 use tokio::time::sleep;
 
 use super::Stage;
+use crate::ingress_controller::{gateway, revision};
 use crate::kinds;
-use crate::operator::http_get;
+use crate::operator::{http_get, http_get_as};
 
 /// The port that [`Role::Serve`] listens on.
 pub const PORT: u16 = 8080;
@@ -31,7 +32,14 @@ pub enum Role {
     Probe {
         /// What to ask for
         url: String,
+        /// The Host header, in place of the URL's
+        #[arg(long)]
+        host: Option<String>,
     },
+    /// Stand in for Istio's gateway
+    Gateway,
+    /// Stand in for a Knative Revision, named after the pod
+    Revision,
 }
 
 impl Role {
@@ -47,8 +55,13 @@ impl Role {
                 println!("{}", http_get(url).await?.1);
                 Ok(())
             }
-            Self::Probe { url } => loop {
-                match http_get(url.clone()).await {
+            Self::Gateway => gateway::run_as_pod().await,
+            Self::Revision => {
+                let listener = TcpListener::bind(("0.0.0.0", PORT)).await?;
+                Ok(revision::serve(listener, std::env::var("HOSTNAME")?).await?)
+            }
+            Self::Probe { url, host } => loop {
+                match http_get_as(url.clone(), host.clone()).await {
                     Ok((200, name)) => println!("{name}"),
                     other => println!("FAILED: {other:?}"),
                 }

@@ -5,6 +5,7 @@
 mod cloudmap_mcs;
 mod emulator;
 mod images;
+mod ingress_controller;
 mod kind;
 mod monitoring;
 mod runtime;
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
         cloudmap_mcs::all(),
         emulator::all(),
         images::all(),
+        ingress_controller::all(),
         kind::all(),
         monitoring::all(),
         runtime::all(),

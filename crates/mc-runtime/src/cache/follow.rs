@@ -1,17 +1,22 @@
 //! The task that keeps one cache current, and tells the world how that is going.
 
-use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use kube::Api;
 use kube::runtime::watcher::{self, Event};
 use tokio::time::{sleep, timeout};
 
-use super::{Cache, Progress, Projection, RawObject};
+use super::changes::changes;
+use super::source::Source;
+use super::{CacheError, Progress, RawObject};
 use crate::backoff::Backoff;
 use crate::connect::{explain, is_denied};
 use crate::health::Health;
+use crate::kind::Served;
 use crate::metrics;
 use crate::problems::Problems;
 
@@ -28,52 +33,87 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(65);
 /// long is taken to work.
 const QUIET: Duration = Duration::from_secs(2);
 
-struct Follower<P> {
-    cache: Cache<P>,
+/// How often an optional CRD that is missing is looked for.
+const CRD_POLL: Duration = Duration::from_secs(5);
+
+/// How a watch begins.
+pub(super) enum Start {
+    WithList,
+    /// With [`changes`].
+    Now,
+}
+
+type OnEvent = Box<dyn Fn(Event<RawObject>) + Send + Sync>;
+
+pub(super) struct Follower {
+    source: Arc<Source>,
+    start: Start,
+    on_event: OnEvent,
     health: Health,
     problems: Option<Problems>,
     /// How the cache is called in probes and logs.
     part: String,
     failures: u32,
+    was_synced: bool,
 }
 
-impl<P: Projection> Cache<P> {
-    /// Marks the process unready, and returns the task that will fill the cache.
-    pub(crate) fn follow(
-        &self,
+impl Follower {
+    /// Marks the process unready, and returns the task that will feed `on_event`.
+    pub(super) fn start(
+        source: Arc<Source>,
+        start: Start,
+        on_event: OnEvent,
         health: Health,
         problems: Option<Problems>,
-    ) -> impl Future<Output = ()> + use<P> {
-        let part = format!("{} cache", self.0.watch.name);
+    ) -> BoxFuture<'static, ()> {
+        let part = format!("{} cache", source.watch.name);
         health.set_unready(&part, "not listed yet");
-        metrics::CACHE_SYNCED.with_label_values(&[self.0.watch.name]).set(0);
-        Follower { cache: self.clone(), health, problems, part, failures: 0 }.run()
+        metrics::CACHE_SYNCED.with_label_values(&[source.watch.name]).set(0);
+        let (failures, was_synced) = Default::default();
+        Self { source, start, on_event, health, problems, part, failures, was_synced }.run().boxed()
     }
-}
 
-impl<P: Projection> Follower<P> {
     async fn run(mut self) {
+        let source = Arc::clone(&self.source);
         // With the demand known beforehand, one list serves every key.
-        if let Some(mut demand) = self.cache.0.watch.demand.clone() {
+        if let Some(mut demand) = source.watch.demand.clone() {
             let _ = demand.wait_for(|progress| *progress == Progress::Synced).await;
         }
         loop {
-            self.cache.0.watch.kind.forget_discovery();
-            match self.cache.served().await {
-                Ok(served) => {
-                    self.watch(Api::all_with(self.cache.0.client.clone(), &served.resource)).await;
+            source.watch.kind.forget_discovery();
+            match source.watch.kind.served(&source.client).await {
+                Ok(Some(served)) => self.watch(self.events(&served)).await,
+                Ok(None) if source.watch.optional => {
+                    [Event::Init, Event::InitDone].into_iter().for_each(&self.on_event);
+                    self.succeed();
+                    sleep(CRD_POLL).await;
                 }
-                Err(error) => self.fail(&error.to_string(), true).await,
+                Ok(None) => self.fail(&source.missing_crd().to_string(), true).await,
+                Err(error) => {
+                    let denied = is_denied(&error);
+                    self.fail(&CacheError::from(error).to_string(), denied).await;
+                }
             }
         }
     }
 
-    /// Returns when it is best to start over from discovery.
-    async fn watch(&mut self, api: Api<RawObject>) {
+    fn events(&self, served: &Served) -> BoxStream<'static, kube::Result<Event<RawObject>>> {
+        let (client, watch) = (self.source.client.clone(), &self.source.watch);
+        if matches!(self.start, Start::Now) {
+            return changes(client, served.requests(&watch.namespace)).boxed();
+        }
+        let api = match watch.namespace.as_str() {
+            "" => Api::all_with(client, &served.resource),
+            namespace => Api::namespaced_with(client, namespace, &served.resource),
+        };
         let mut config = watcher::Config::default().page_size(PAGE_SIZE);
-        config.label_selector.clone_from(&self.cache.0.watch.labels);
-        config.field_selector.clone_from(&self.cache.0.watch.fields);
-        let mut events = pin!(watcher::watcher(api, config));
+        config.label_selector.clone_from(&watch.labels);
+        config.field_selector.clone_from(&watch.fields);
+        watcher::watcher(api, config).map_err(cause).boxed()
+    }
+
+    /// Returns when it is best to start over from discovery.
+    async fn watch(&mut self, mut events: BoxStream<'static, kube::Result<Event<RawObject>>>) {
         let mut listing = true;
         loop {
             let event =
@@ -89,12 +129,12 @@ impl<P: Projection> Follower<P> {
             match event {
                 Ok(event) => {
                     listing = matches!(event, Event::Init | Event::InitApply(_));
-                    self.cache.update(|store| store.on_event(event));
+                    (self.on_event)(event);
                     if !listing {
                         self.succeed();
                     }
                 }
-                Err(error) => match cause(error) {
+                Err(error) => match error {
                     // Our version has expired. That is routine, and kube lists again.
                     kube::Error::Api(status) if status.code == 410 => sleep(RETRY.after(1)).await,
                     // The server says this for a moment after a CRD is installed.
@@ -112,7 +152,7 @@ impl<P: Projection> Follower<P> {
     }
 
     fn succeed(&mut self) {
-        self.failures = 0;
+        (self.failures, self.was_synced) = (0, true);
         if self.set_progress(Progress::Synced) {
             self.health.set_ready(&self.part);
             self.problems.iter().for_each(|problems| problems.clear(&self.part));
@@ -122,7 +162,7 @@ impl<P: Projection> Follower<P> {
     /// An API server that is merely away leaves a synced process ready: only what
     /// `needs_a_person` takes that back.
     async fn fail(&mut self, problem: &str, needs_a_person: bool) {
-        if needs_a_person || self.cache.0.store.lock().is_unlisted() {
+        if needs_a_person || !self.was_synced {
             self.health.set_unready(&self.part, problem);
         }
         self.problems.iter().for_each(|problems| problems.report(&self.part, problem));
@@ -137,7 +177,7 @@ impl<P: Projection> Follower<P> {
 
     /// Returns whether that was news.
     fn set_progress(&self, progress: Progress) -> bool {
-        let shared = &self.cache.0;
+        let shared = &self.source;
         if *shared.progress.borrow() == progress {
             return false;
         }

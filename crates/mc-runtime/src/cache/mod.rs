@@ -1,54 +1,37 @@
 //! Watched objects, shrunk to what a plan reads.
 
+mod changes;
 mod follow;
 mod object;
+mod source;
 mod store;
 #[cfg(test)]
 mod tests;
+mod tracker;
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use kube::Client;
-use kube::api::{GetParams, ListParams, ObjectList};
+use kube::api::GetParams;
 use mc_core::ObjectKey;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
+use self::follow::{Follower, Start};
 pub(crate) use self::object::RawObject;
 pub use self::object::{Cached, Meta, Projection, Target};
+pub(crate) use self::source::Progress;
+use self::source::Source;
+pub use self::source::Watch;
 pub(crate) use self::store::Epoch;
 use self::store::Store;
+pub use self::tracker::Tracker;
 use crate::connect::{explain, in_time, is_dropped};
+use crate::health::Health;
 use crate::kind::Served;
-use crate::{Kind, metrics};
-
-/// Which objects a [`Cache`] holds.
-#[derive(Debug)]
-pub struct Watch {
-    name: &'static str,
-    kind: Kind,
-    labels: Option<String>,
-    fields: Option<String>,
-    /// For a cache on demand, the cache that creates the demand.
-    demand: Option<watch::Receiver<Progress>>,
-}
-
-impl Watch {
-    /// Every object of `kind`. `name` labels the cache's logs and metrics.
-    pub fn all(name: &'static str, kind: Kind) -> Self {
-        Self { name, kind, labels: None, fields: None, demand: None }
-    }
-
-    /// Only those that match a label selector.
-    pub fn labelled(self, selector: impl Into<String>) -> Self {
-        Self { labels: Some(selector.into()), ..self }
-    }
-
-    /// Only those of this name. A role that is limited by `resourceNames` allows such a watch.
-    pub fn named(self, name: &str) -> Self {
-        Self { fields: Some(format!("metadata.name={name}")), ..self }
-    }
-}
+use crate::metrics;
+use crate::problems::Problems;
 
 /// Why a cache cannot say what there is. That never means that there is nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -72,22 +55,13 @@ pub enum CacheError {
     Api(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Progress {
-    Starting,
-    Failing(String),
-    Synced,
-}
-
 /// The projections of watched objects, filed under their [`Projection::index`] keys.
 /// It shows a write through the [`Writer`](crate::writer::Writer) at once, ahead of the watch.
 pub struct Cache<P>(Arc<Shared<P>>);
 
 struct Shared<P> {
-    client: Client,
-    watch: Watch,
+    source: Arc<Source>,
     store: Mutex<Store<P>>,
-    progress: watch::Sender<Progress>,
     subscribers: RwLock<Vec<Subscriber>>,
 }
 
@@ -102,8 +76,8 @@ impl<P> Clone for Cache<P> {
 impl<P: Projection> Cache<P> {
     pub(crate) fn new(client: Client, watch: Watch) -> Self {
         let store = Mutex::new(Store::new(watch.kind.name(), watch.demand.is_some()));
-        let progress = watch::Sender::new(Progress::Starting);
-        Self(Arc::new(Shared { client, watch, store, progress, subscribers: RwLock::default() }))
+        let source = Arc::new(Source::new(client, watch));
+        Self(Arc::new(Shared { source, store, subscribers: RwLock::default() }))
     }
 
     /// A second cache that holds only what is filed under a key which this one has, so
@@ -170,22 +144,12 @@ impl<P: Projection> Cache<P> {
         if self.0.store.lock().is_complete(key) {
             return Ok(());
         }
-        let requests = self.served().await?.requests(&key.namespace);
-        let named = label.map(|label| format!("{label}={}", key.name));
-        let labels: Vec<_> = self.0.watch.labels.iter().cloned().chain(named).collect();
-        let params = ListParams {
-            label_selector: Some(labels.join(",")),
-            field_selector: label.is_none().then(|| format!("metadata.name={}", key.name)),
-            ..ListParams::default()
-        };
-        let request = requests.list(&params).map_err(kube::Error::BuildRequest)?;
         if !self.0.store.lock().begin_load(key) {
             return Err(CacheError::NotSynced);
         }
-        let listed = in_time(self.0.client.request::<ObjectList<RawObject>>(request)).await;
-        let (found, outcome) = match listed {
-            Ok(list) => (Some(list.items), Ok(())),
-            Err(error) => (None, Err(error.into())),
+        let (found, outcome) = match self.0.source.list(key, label).await {
+            Ok(found) => (Some(found), Ok(())),
+            Err(error) => (None, Err(error)),
         };
         self.update(|store| {
             store.end_load(key, found);
@@ -214,44 +178,51 @@ impl<P: Projection> Cache<P> {
         Ok(self.served().await?.has_status_subresource)
     }
 
-    pub(crate) async fn fetch_as<T: serde::de::DeserializeOwned>(
+    /// [`Cache::fetch`] for more of the object than its projection has.
+    ///
+    /// # Errors
+    ///
+    /// If the call fails or the object is no `T`.
+    pub async fn fetch_as<T: serde::de::DeserializeOwned>(
         &self,
         key: &ObjectKey,
     ) -> Result<Option<T>, CacheError> {
         let request =
             self.served().await?.requests(&key.namespace).get(&key.name, &GetParams::default());
-        match in_time(self.0.client.request(request.map_err(kube::Error::BuildRequest)?)).await {
+        match in_time(self.client().request(request.map_err(kube::Error::BuildRequest)?)).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
             other => Ok(Some(other?)),
         }
     }
 
     pub(crate) fn project(&self, object: RawObject) -> Result<Cached<P>, CacheError> {
-        let key = object.meta.key();
-        let undecodable = |error| CacheError::undecodable(self.kind(), &key, &format!("{error:#}"));
-        object.project().map_err(undecodable)
+        object.decode(self.kind())
     }
 
     pub(crate) fn client(&self) -> &Client {
-        &self.0.client
+        &self.0.source.client
     }
 
     pub(crate) fn kind(&self) -> &str {
-        self.0.watch.kind.name()
+        self.0.source.watch.kind.name()
     }
 
     pub(crate) fn progress(&self) -> watch::Receiver<Progress> {
-        self.0.progress.subscribe()
+        self.0.source.progress.subscribe()
+    }
+
+    pub(crate) fn follow(
+        &self,
+        health: Health,
+        problems: Option<Problems>,
+    ) -> BoxFuture<'static, ()> {
+        let cache = self.clone();
+        let on_event = Box::new(move |event| cache.update(|store| store.on_event(event)));
+        Follower::start(Arc::clone(&self.0.source), Start::WithList, on_event, health, problems)
     }
 
     pub(crate) async fn served(&self) -> Result<Served, CacheError> {
-        let kind = &self.0.watch.kind;
-        kind.served(&self.0.client).await?.ok_or_else(|| {
-            CacheError::Api(format!(
-                "the CRD {} is not installed; install the chart, or apply the output of `crds`",
-                kind.qualified_plural()
-            ))
-        })
+        self.0.source.served().await
     }
 
     pub(crate) fn epoch(&self) -> Epoch {
@@ -272,7 +243,7 @@ impl<P: Projection> Cache<P> {
         let size = store.len().try_into().unwrap_or(i64::MAX);
         // Subscribers may read the cache.
         drop(store);
-        metrics::CACHE_OBJECTS.with_label_values(&[self.0.watch.name]).set(size);
+        metrics::CACHE_OBJECTS.with_label_values(&[self.0.source.watch.name]).set(size);
         for key in &woken {
             self.0.subscribers.read().iter().for_each(|wake| wake(key));
         }

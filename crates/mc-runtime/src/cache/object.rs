@@ -12,6 +12,8 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use super::CacheError;
+
 /// The part of an object that a plan reads. Only a change to it wakes anybody.
 pub trait Projection: Clone + PartialEq + Send + Sync + 'static {
     /// The fields to decode besides the metadata. All others are skipped.
@@ -56,6 +58,15 @@ impl Meta {
     /// The object's namespace and name.
     pub fn key(&self) -> ObjectKey {
         ObjectKey::new(&self.namespace, &self.name)
+    }
+
+    /// This version of the object, for a write.
+    pub fn target(&self) -> Target {
+        Target {
+            key: self.key(),
+            uid: self.uid.clone(),
+            resource_version: self.resource_version.clone(),
+        }
     }
 
     /// The object in the same namespace that `label` names: an index, ready made.
@@ -112,12 +123,14 @@ impl RawObject {
         self.meta.resource_version.parse().unwrap_or(0)
     }
 
+    /// [`RawObject::project`], with an error that names the object, a `kind`.
+    pub(super) fn decode<P: Projection>(self, kind: &str) -> Result<Cached<P>, CacheError> {
+        let key = self.meta.key();
+        self.project().map_err(|error| CacheError::undecodable(kind, &key, &format!("{error:#}")))
+    }
+
     pub(crate) fn project<P: Projection>(self) -> anyhow::Result<Cached<P>> {
-        let target = Target {
-            key: self.meta.key(),
-            uid: self.meta.uid.clone(),
-            resource_version: self.meta.resource_version.clone(),
-        };
+        let target = self.meta.target();
         let body = serde_json::from_str(self.json.get())?;
         Ok(Cached { target, value: P::project(self.meta, body)? })
     }

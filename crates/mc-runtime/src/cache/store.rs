@@ -92,10 +92,6 @@ impl<P: Projection> Store<P> {
         self.index.contains_key(key)
     }
 
-    pub(super) fn is_unlisted(&self) -> bool {
-        self.listed.is_none()
-    }
-
     pub(super) fn is_complete(&self, key: &ObjectKey) -> bool {
         let complete = |tracked: &HashMap<_, _>| tracked.get(key) == Some(&Tracking::Complete);
         self.listed.is_some() && self.tracked.as_ref().is_none_or(complete)
@@ -213,7 +209,9 @@ impl<P: Projection> Store<P> {
         if let Some(held) = self.slots.get(&key).filter(|held| held.epoch == self.epoch) {
             let deleted =
                 matches!(held.content, Content::Gone { .. }) && held.uid() == object.meta.uid;
-            if held.version > version || deleted {
+            // The watch repeats each of our writes. On demand, a repeat may be for another key.
+            let repeated = held.version == version && self.tracked.is_none();
+            if held.version > version || repeated || deleted {
                 return Vec::new();
             }
         }

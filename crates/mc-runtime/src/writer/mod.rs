@@ -28,7 +28,14 @@ const DENIAL_LIFETIME: Duration = Duration::from_secs(45);
 /// Sends writes while this process leads, each under a deadline, and counts them. In a dry
 /// run it prints them instead.
 #[derive(Clone)]
-pub struct Writer(Arc<Shared>);
+pub struct Writer(Arc<Shared>, Authority);
+
+#[derive(Clone, Copy)]
+enum Authority {
+    Lease,
+    /// For what all replicas look after. Each write's precondition keeps them from clashing.
+    AnyReplica,
+}
 
 struct Shared {
     name: &'static str,
@@ -73,7 +80,13 @@ impl Writer {
     pub(crate) fn new(name: &'static str, health: Health, dry_run: bool) -> Self {
         let (permit, raised) = Default::default();
         let preview = dry_run.then(Preview::default);
-        Self(Arc::new(Shared { name, health, permit, raised, preview }))
+        Self(Arc::new(Shared { name, health, permit, raised, preview }), Authority::Lease)
+    }
+
+    /// A writer that standbys may use too. Its writes must be safe to race with another replica's.
+    #[must_use]
+    pub fn without_lease(&self) -> Self {
+        Self(Arc::clone(&self.0), Authority::AnyReplica)
     }
 
     /// Whether changes are only printed.
@@ -167,7 +180,10 @@ impl Writer {
         verb: &str,
         write: impl Future<Output = Result<T, E>>,
     ) -> Result<Result<T, E>, WriteError> {
-        let outcome = self.0.permit.guard(write).await;
+        let outcome = match self.1 {
+            Authority::Lease => self.0.permit.guard(write).await,
+            Authority::AnyReplica => permit::under_deadline(write).await,
+        };
         if !matches!(outcome, Err(WriteError::NotLeader)) {
             let result = if matches!(outcome, Ok(Ok(_))) { "ok" } else { "error" };
             metrics::WRITES.with_label_values(&[kind, verb, result]).inc();

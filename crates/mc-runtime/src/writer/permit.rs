@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::WriteError;
 use crate::connect::CALL_TIMEOUT;
@@ -58,13 +58,17 @@ impl Permit {
         if !always && self.end().is_none() {
             return Err(WriteError::NotLeader);
         }
-        timeout_at(Instant::now() + CALL_TIMEOUT, write).await.map_err(|_| WriteError::TimedOut)
+        under_deadline(write).await
     }
 
     fn set(&self, term: Term) {
         *self.term.lock() = term;
         metrics::LEADER.set(i64::from(!matches!(term, Term::Never)));
     }
+}
+
+pub(super) async fn under_deadline<T>(write: impl Future<Output = T>) -> Result<T, WriteError> {
+    timeout(CALL_TIMEOUT, write).await.map_err(|_| WriteError::TimedOut)
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::{APP, Story, await_pods};
+use super::{APP, Story};
 use crate::{Kind, Step, eventually, kinds};
 
 /// The first CoreDNS whose `kubernetes` plugin knows ServiceImports.
@@ -62,13 +62,13 @@ pub(super) async fn resolve(Story { stage, west, .. }: &Story<'_>) -> Result<()>
         server,
     ])
     .await?;
-    let address = await_pods(west, "dns", 1).await?[0]["status"]["podIP"].take();
+    let address = west.await_pods(APP, "dns", 1).await?[0]["status"]["podIP"].take();
 
     let mut asker = stage.deployment(&format!("{APP}/asker"), &["pod", "serve"], None);
     asker["spec"]["template"]["spec"]["dnsPolicy"] = "None".into();
     asker["spec"]["template"]["spec"]["dnsConfig"] = json!({"nameservers": [address]});
     west.apply(&[asker]).await?;
-    await_pods(west, "asker", 1).await?;
+    west.await_pods(APP, "asker", 1).await?;
     let ask = format!(
         "-n {APP} exec deployment/asker -- /operator pod get http://web.{APP}.svc.clusterset.local/"
     );

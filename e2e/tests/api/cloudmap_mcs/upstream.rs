@@ -1,19 +1,15 @@
 //! Tests that need files or programs which are not ours; see CONTRIBUTING.md.
 
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context, Result};
 use libtest_mimic::Trial;
 use mc_e2e::cloudmap_mcs::{ClusterSet, Member, SYSTEM_NAMESPACE};
 use mc_e2e::emulator::Settings;
-use mc_e2e::{Bed, Launcher, Operator, kinds, until_eq};
+use mc_e2e::upstream::{self, DATA};
+use mc_e2e::{Bed, Launcher, Operator, documents, kinds, until_eq};
 use serde_json::{Value, json};
 
 use super::crds;
 use super::fixtures::*;
-
-/// A folder of upstream's CRDs and samples.
-const DATA: &str = "UPSTREAM_DATA";
 
 /// Upstream's controller, built so that it honours `AWS_ENDPOINT_URL`.
 const PEER: &str = "UPSTREAM_CLOUDMAP_MCS";
@@ -43,14 +39,8 @@ pub(super) fn all() -> Vec<Trial> {
     all
 }
 
-fn documents(path: &Path) -> Result<Vec<Value>> {
-    let yaml =
-        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(serde_saphyr::from_multiple(&yaml)?)
-}
-
 fn data(file: &str) -> Result<Vec<Value>> {
-    documents(&PathBuf::from(std::env::var(DATA)?).join("cloudmap-mcs").join(file))
+    documents(&upstream::file("cloudmap-mcs", file)?)
 }
 
 fn read_crds(files: [&str; 3]) -> Result<Vec<Value>> {

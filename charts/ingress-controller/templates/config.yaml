@@ -1,0 +1,12 @@
+{{- if and .Values.config.data (not .Values.config.create) }}{{ fail "config.data needs config.create" }}{{ end }}
+{{- if .Values.config.create }}
+{{- $labels := include "ingress-controller.configLabels" . | fromYaml }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "ingress-controller.kept" (list . .Release.Namespace "config-istio" $labels) | nindent 2 }}
+{{- with .Values.config.data }}
+data:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}

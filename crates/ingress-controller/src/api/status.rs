@@ -1,0 +1,83 @@
+//! The status of both kinds. The doc comments are ClusterIngress's schema.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Whether the routes are served, and where.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Status {
+    /// LoadBalancerReady, NetworkConfigured and Ready.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The generation that the conditions speak of.
+    pub observed_generation: Option<i64>,
+    /// Where the ExternalIP rules are served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_load_balancer: Option<LoadBalancer>,
+    /// Where the ClusterLocal rules are served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub private_load_balancer: Option<LoadBalancer>,
+    /// One of those two, by spec.visibility.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load_balancer: Option<LoadBalancer>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: Truth,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub severity: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_transition_time: Option<String>,
+}
+
+/// Ordered from worst to best.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[schemars(description = "")]
+pub(crate) enum Truth {
+    False,
+    #[default]
+    Unknown,
+    True,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct LoadBalancer {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ingress: Vec<Address>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Address {
+    /// The gateway's Service.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub domain_internal: String,
+    /// There is no gateway: only the mesh has the routes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mesh_only: bool,
+}
+
+impl Status {
+    pub(crate) const READY: &str = "Ready";
+
+    /// Whether it says Ready, and speaks of `generation`.
+    pub(crate) fn is_ready_at(&self, generation: Option<i64>) -> bool {
+        let is_ready = self.condition(Self::READY).is_some_and(|ready| ready.status == Truth::True);
+        is_ready && self.observed_generation == generation
+    }
+
+    pub(crate) fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+}

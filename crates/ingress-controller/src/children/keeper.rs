@@ -1,0 +1,83 @@
+//! Writes the children of one kind.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use mc_core::ObjectKey;
+use mc_runtime::Runtime;
+use mc_runtime::cache::{Cache, Cached, Projection, Watch};
+use mc_runtime::writer::{Change, WriteError, Writer};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{Child, HeldRouting, plan};
+
+pub(crate) struct Keeper<P> {
+    pub cache: Cache<P>,
+    writer: Writer,
+    /// Names that something of another's had when we last looked. The cache may not have those.
+    taken: Mutex<HashSet<ObjectKey>>,
+}
+
+impl<P: Projection> Keeper<P> {
+    pub(crate) fn new(runtime: &mut Runtime, watch: Watch) -> Self {
+        Self {
+            cache: runtime.cache(watch),
+            writer: runtime.writer().clone(),
+            taken: Mutex::default(),
+        }
+    }
+
+    /// Writes `child`, which the cache lacks or has otherwise. A cache keeps too little to make
+    /// a patch from, so one that `exists` is read first.
+    pub(crate) async fn write(&self, child: &Child, exists: bool) -> anyhow::Result<()> {
+        let was_taken = self.taken.lock().remove(&child.key);
+        // A dry run would never hear that the name is taken.
+        if !exists && !was_taken && !self.writer.is_dry_run() {
+            match self.writer.apply(&self.cache, Change::Create(child.manifest())).await {
+                Err(error) if matches!(error.downcast_ref(), Some(WriteError::Stale(_))) => {}
+                created => return created.map(drop),
+            }
+        }
+        let live = self.cache.fetch_as::<Value>(&child.key).await?;
+        let change = plan::change(child, live.as_ref()).inspect_err(|_| {
+            self.taken.lock().insert(child.key.clone());
+        })?;
+        if let Some(change) = change {
+            self.writer.apply(&self.cache, change).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes those of `held` that are not `wanted`.
+    pub(crate) async fn prune(
+        &self,
+        held: &[Arc<Cached<P>>],
+        wanted: &[Child],
+    ) -> anyhow::Result<()> {
+        for held in
+            held.iter().filter(|held| wanted.iter().all(|child| child.key != held.target.key))
+        {
+            self.writer.apply(&self.cache, Change::Delete(held.target.clone())).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Keeper<HeldRouting> {
+    /// Makes `wanted` the only children under the index key `owner`.
+    pub(crate) async fn keep_only(
+        &self,
+        owner: &ObjectKey,
+        wanted: &[Child],
+    ) -> anyhow::Result<()> {
+        let held = self.cache.list(owner)?;
+        for child in wanted {
+            let held = held.iter().find(|held| held.target.key == child.key);
+            if held.is_none_or(|held| held.digest != child.digest()) {
+                self.write(child, held.is_some()).await?;
+            }
+        }
+        self.prune(&held, wanted).await
+    }
+}

@@ -1,0 +1,107 @@
+//! The objects that we make, and how each is brought to what it should be.
+
+mod held;
+mod keeper;
+mod plan;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use mc_core::ObjectKey;
+use serde_json::{Value, json};
+
+pub(crate) use self::held::{HeldCopy, HeldGateway, HeldRouting, Server, owned_by, owner_in};
+pub(crate) use self::keeper::Keeper;
+pub(crate) use self::plan::NotOwned;
+use crate::api::{ISTIO_VERSION, Strings};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ChildKind {
+    Secret,
+    Gateway,
+    VirtualService,
+    DestinationRule,
+}
+
+/// An object as it should be.
+#[derive(Clone, Debug)]
+pub(crate) struct Child {
+    pub kind: ChildKind,
+    pub key: ObjectKey,
+    /// A Secret's copy has none: owners cannot be in another namespace.
+    pub owner: Option<OwnerReference>,
+    pub labels: Strings,
+    pub annotations: Strings,
+    /// Its `spec`; for a Secret, its `data` and `type`.
+    pub body: Value,
+}
+
+impl Child {
+    /// An Istio object without labels or annotations.
+    pub(crate) fn istio(
+        kind: ChildKind,
+        key: ObjectKey,
+        owner: OwnerReference,
+        spec: Value,
+    ) -> Self {
+        let (labels, annotations) = Default::default();
+        let body = Value::from_iter([("spec", spec)]);
+        Self { kind, key, owner: Some(owner), labels, annotations, body }
+    }
+
+    /// The whole object.
+    pub(crate) fn manifest(&self) -> Value {
+        let mut object = self.body.clone();
+        object["apiVersion"] =
+            if self.kind == ChildKind::Secret { "v1" } else { ISTIO_VERSION }.into();
+        object["kind"] = format!("{:?}", self.kind).into();
+        object["metadata"] = compact(json!({
+            "namespace": self.key.namespace,
+            "name": self.key.name,
+            "labels": self.labels,
+            "annotations": self.annotations,
+            // One read from a file may have no uid yet.
+            "ownerReferences": Vec::from_iter(self.owner.iter().filter(|owner| !owner.uid.is_empty())),
+        }));
+        object
+    }
+
+    /// What the projection of an Istio object has as its digest while the object is right.
+    pub(crate) fn digest(&self) -> u64 {
+        let tags = [&self.labels, &self.annotations];
+        let tags = (self.kind != ChildKind::Gateway).then_some(tags);
+        held::istio_digest(self.owner.as_ref(), tags, &self.body["spec"])
+    }
+}
+
+/// A reference to the object that controls a child.
+pub(crate) fn controller(api_version: &str, kind: &str, name: &str, uid: &str) -> OwnerReference {
+    OwnerReference {
+        api_version: api_version.to_owned(),
+        kind: kind.to_owned(),
+        name: name.to_owned(),
+        uid: uid.to_owned(),
+        controller: Some(true),
+        block_owner_deletion: Some(true),
+    }
+}
+
+/// `object` without its fields that are null or empty, which Go leaves out.
+pub(crate) fn compact(mut object: Value) -> Value {
+    if let Value::Object(fields) = &mut object {
+        fields.retain(|_, value| match value {
+            Value::Null => false,
+            Value::Array(items) => !items.is_empty(),
+            Value::Object(fields) => !fields.is_empty(),
+            _ => true,
+        });
+    }
+    object
+}
+
+/// Stands in a cache for content that is only ever compared. It never leaves the process.
+pub(crate) fn digest(content: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    content.hash(&mut hasher);
+    hasher.finish()
+}

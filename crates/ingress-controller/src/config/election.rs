@@ -1,0 +1,58 @@
+//! `config-leader-election`, which says what Leases net-istio would take.
+
+use super::{Settings, Site, bad_key};
+use crate::api::{Invalid, Strings};
+
+/// The first of the Leases under the default settings.
+pub(crate) const FIRST_LEASE: &str =
+    "net-istio-controller.knative.dev.net-istio.pkg.reconciler.ingress.reconciler.00-of-01";
+
+/// net-istio has a Lease for each of its reconcilers and each bucket of keys. We take them all.
+#[derive(Debug)]
+pub(crate) struct Election {
+    pub leases: Vec<String>,
+}
+
+impl Settings for Election {
+    fn parse(data: &Strings, _: &Site) -> Result<Self, Invalid> {
+        let buckets = data.get("buckets").map_or(Some(1), |count| count.trim().parse().ok());
+        let buckets: u8 = (buckets.filter(|count| (1..=10).contains(count)))
+            .ok_or_else(|| bad_key("buckets", "expected a number from 1 to 10"))?;
+        let mut leases = Vec::new();
+        for reconciler in ["ingress", "serverlessservice"] {
+            let usual =
+                format!("net-istio-controller.knative.dev.net-istio.pkg.reconciler.{reconciler}");
+            let renamed = data.iter().find(|(key, prefix)| {
+                !prefix.is_empty()
+                    && key.eq_ignore_ascii_case(&format!("map-lease-prefix.{usual}.reconciler"))
+            });
+            let prefix =
+                renamed.map_or(format!("{usual}.reconciler"), |(_, new)| new.to_lowercase());
+            leases
+                .extend((0..buckets).map(|bucket| format!("{prefix}.{bucket:02}-of-{buckets:02}")));
+        }
+        Ok(Self { leases })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::parse;
+
+    #[test]
+    fn there_is_a_lease_for_each_reconciler_and_bucket() {
+        let leases = |data: &[_]| parse::<Election>(data).map(|election| election.leases);
+        let second = FIRST_LEASE.replace(".ingress.", ".serverlessservice.");
+        assert_eq!(leases(&[]).unwrap(), [FIRST_LEASE, &second]);
+
+        let renaming = format!(
+            "map-lease-prefix.{}",
+            FIRST_LEASE.replace("reconciler.00-of-01", "Reconciler")
+        );
+        let renamed = leases(&[("buckets", "2"), (&renaming, "Short")]).unwrap();
+        assert_eq!(renamed[..2], ["short.00-of-02", "short.01-of-02"]);
+        assert_eq!(renamed[3], second.replace("00-of-01", "01-of-02"));
+        assert!(leases(&[("buckets", "11")]).is_err());
+    }
+}

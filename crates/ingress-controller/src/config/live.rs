@@ -1,0 +1,176 @@
+//! The ConfigMaps as they change. A bad or deleted one leaves the last good settings in force.
+
+use std::sync::Arc;
+
+use anyhow::bail;
+use k8s_openapi::api::core::v1::ConfigMap;
+use mc_core::ObjectKey;
+use mc_runtime::cache::{Cache, CacheError, Meta, Projection, Target, Watch};
+use mc_runtime::queue::Next;
+use mc_runtime::writer::Writer;
+use mc_runtime::{Kind, Runtime};
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use super::election::Election;
+use super::{Config, Istio, Network, Settings, Site};
+use crate::api::{Invalid, Strings};
+use crate::flags::Options;
+
+pub(crate) struct LiveConfig {
+    site: Arc<Site>,
+    istio: Live<Istio>,
+    network: Live<Network>,
+    election: Live<Election>,
+}
+
+struct Live<T> {
+    site: Arc<Site>,
+    key: ObjectKey,
+    cache: Cache<Data>,
+    reading: Mutex<Option<Reading<T>>>,
+}
+
+struct Reading<T> {
+    /// `None` while there is no such ConfigMap.
+    of: Option<Target>,
+    last_good: Option<Arc<T>>,
+    mistake: Option<Invalid>,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+struct Data {
+    #[serde(default)]
+    data: Strings,
+}
+
+impl Projection for Data {
+    type Body = Self;
+
+    fn project(_: Meta, mut map: Self) -> anyhow::Result<Self> {
+        map.data.remove("_example");
+        Ok(map)
+    }
+}
+
+impl LiveConfig {
+    pub(crate) fn watch(runtime: &mut Runtime, options: &Options) -> Arc<Self> {
+        let site = Arc::new(options.site(runtime.namespace()));
+        let election = &options.config_leaderelection_name;
+        Arc::new(Self {
+            istio: Live::watch(runtime, &site, Istio::NAME, Istio::NAME),
+            network: Live::watch(runtime, &site, Network::NAME, Network::NAME),
+            election: Live::watch(runtime, &site, "config-leader-election", election),
+            site,
+        })
+    }
+
+    /// Has the right Leases held, and each change read and any mistake reported. Standbys read
+    /// along, so that they know the last good settings when they come to lead.
+    pub(crate) fn maintain(this: &Arc<Self>, runtime: &mut Runtime) {
+        let config = Arc::clone(this);
+        runtime.hold_leases(move || config.leases());
+
+        let queue = runtime.queue("config");
+        for (cache, key) in [this.istio.place(), this.network.place(), this.election.place()] {
+            cache.on_change(queue.waker());
+            queue.wake(key.clone());
+        }
+        let context = Arc::new((Arc::clone(this), runtime.writer().without_lease()));
+        runtime.work_without_lease(&queue, context, async |context, key: ObjectKey| {
+            let (config, writer) = &*context;
+            match &*key.name {
+                Istio::NAME => config.istio.report(writer).await,
+                Network::NAME => config.network.report(writer).await,
+                _ => config.election.report(writer).await,
+            }
+        });
+    }
+
+    pub(crate) fn site(&self) -> &Site {
+        &self.site
+    }
+
+    /// `None` while a ConfigMap has been bad ever since the process began.
+    pub(crate) fn current(&self) -> Result<Option<Config>, CacheError> {
+        let both = self.istio.last_good()?.zip(self.network.last_good()?);
+        Ok(both.map(|(istio, network)| Config { site: Arc::clone(&self.site), istio, network }))
+    }
+
+    /// Calls `wake` when [`LiveConfig::current`] may have changed.
+    pub(crate) fn on_change(&self, wake: impl Fn() + Clone + Send + Sync + 'static) {
+        for cache in [&self.istio.cache, &self.network.cache] {
+            let wake = wake.clone();
+            cache.on_change(move |_| wake());
+        }
+    }
+
+    /// A line for each ConfigMap that is bad now.
+    pub(crate) fn mistakes(&self) -> Result<Vec<String>, CacheError> {
+        let all = [self.istio.mistake()?, self.network.mistake()?, self.election.mistake()?];
+        Ok(all
+            .into_iter()
+            .flatten()
+            .map(|(map, mistake)| format!("{}: {mistake}", map.key))
+            .collect())
+    }
+
+    fn leases(&self) -> Vec<String> {
+        // net-istio does not start on a bad ConfigMap, so then any Leases will do.
+        let default = || Election::parse(&Strings::new(), &self.site).ok().map(Arc::new);
+        let election = self.election.last_good().ok().flatten().or_else(default);
+        election.map(|election| election.leases.clone()).unwrap_or_default()
+    }
+}
+
+impl<T: Settings> Live<T> {
+    fn watch(runtime: &mut Runtime, site: &Arc<Site>, cache: &'static str, name: &str) -> Self {
+        let watch = Watch::all(cache, Kind::built_in::<ConfigMap>());
+        let cache = runtime.cache(watch.within(&site.namespace).named(name));
+        let key = ObjectKey::new(&site.namespace, name);
+        Self { site: Arc::clone(site), key, cache, reading: Mutex::default() }
+    }
+
+    fn place(&self) -> (&Cache<Data>, &ObjectKey) {
+        (&self.cache, &self.key)
+    }
+
+    fn last_good(&self) -> Result<Option<Arc<T>>, CacheError> {
+        self.read(|reading| reading.last_good.clone())
+    }
+
+    fn mistake(&self) -> Result<Option<(Target, Invalid)>, CacheError> {
+        self.read(|reading| reading.of.clone().zip(reading.mistake.clone()))
+    }
+
+    fn read<R>(&self, look: impl FnOnce(&Reading<T>) -> R) -> Result<R, CacheError> {
+        let map = self.cache.get(&self.key)?;
+        let of = map.as_ref().map(|map| &map.target);
+        let mut held = self.reading.lock();
+        let reading = match held.take() {
+            Some(reading) if reading.of.as_ref() == of => reading,
+            old => {
+                let last_good = old.and_then(|old| old.last_good);
+                let parse = |data| T::parse(data, &self.site).map(Arc::new);
+                let parsed = match (&map, &last_good) {
+                    (Some(map), _) => parse(&map.data),
+                    // The defaults would move every route, for what may be half of a replacement.
+                    (None, Some(last_good)) => Ok(Arc::clone(last_good)),
+                    (None, None) => parse(&Strings::new()),
+                };
+                let mistake = parsed.as_ref().err().cloned();
+                Reading { of: of.cloned(), last_good: parsed.ok().or(last_good), mistake }
+            }
+        };
+        Ok(look(held.insert(reading)))
+    }
+
+    async fn report(&self, writer: &Writer) -> anyhow::Result<Next> {
+        let Some((map, mistake)) = self.mistake()? else { return Ok(Next::WhenWoken) };
+        writer.warn(&self.cache, &map, "InvalidConfig", &mistake.to_string()).await;
+        match self.last_good()? {
+            Some(_) => bail!("{}: {mistake}; the last good settings stay in force", self.key),
+            None => bail!("{}: {mistake}; what depends on it stays as it is until then", self.key),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Knative's ConfigMaps.
+
+pub(crate) mod election;
+mod istio;
+mod live;
+mod network;
+
+use std::sync::Arc;
+
+pub(crate) use self::istio::{Gateway, Istio};
+pub(crate) use self::live::LiveConfig;
+pub(crate) use self::network::Network;
+use crate::api::{Invalid, Strings};
+
+/// What is fixed for as long as the process runs.
+#[derive(Clone, Debug)]
+pub(crate) struct Site {
+    /// Knative Serving's namespace.
+    pub namespace: String,
+    pub domain: String,
+}
+
+/// All that translating an Ingress depends on, at one moment.
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub site: Arc<Site>,
+    pub istio: Arc<Istio>,
+    pub network: Arc<Network>,
+}
+
+/// What a ConfigMap's data means. An absent ConfigMap means the same as an empty one.
+pub(crate) trait Settings: Sized + Send + Sync + 'static {
+    fn parse(data: &Strings, site: &Site) -> Result<Self, Invalid>;
+}
+
+impl Site {
+    pub(crate) fn service_host(&self, namespace: &str, name: &str) -> String {
+        format!("{name}.{namespace}.svc.{}", self.domain)
+    }
+}
+
+fn bad_key(key: &str, problem: impl Into<String>) -> Invalid {
+    Invalid::new(format!("data.{key}"), problem)
+}

@@ -1,0 +1,108 @@
+//! The flags that say how the operator works.
+
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use mc_core::names::is_dns_subdomain;
+use tracing::warn;
+
+use crate::config::Site;
+use crate::probe::Strictness;
+
+/// net-istio's variables that mean nothing here, each with the value that its manifest gives.
+const IDLE_VARIABLES: [(&str, &str); 6] = [
+    ("K_THREADS_PER_CONTROLLER", ""),
+    ("KUBE_API_QPS", ""),
+    ("KUBE_API_BURST", ""),
+    ("ENABLE_SECRET_INFORMER_FILTERING_BY_CERT_UID", "false"),
+    ("CONFIG_LOGGING_NAME", "config-logging"),
+    ("CONFIG_OBSERVABILITY_NAME", "config-observability"),
+];
+
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None, next_help_heading = "Routing and probing")]
+pub(crate) struct Options {
+    /// The cluster's DNS domain [default: that in /etc/resolv.conf, or cluster.local]
+    #[arg(long, global = true, value_name = "DOMAIN", env = "CLUSTER_DOMAIN", value_parser = domain)]
+    cluster_domain: Option<String>,
+
+    /// Which gateway pods must serve an Ingress before it is Ready
+    #[arg(long, global = true, value_name = "RULE", default_value = "strict")]
+    pub probing: Strictness,
+
+    /// The longest pause between two probes of one pod
+    #[arg(long, value_name = "SECONDS", env = "PROBE_MAX_RETRY_DELAY_SECONDS")]
+    #[arg(default_value = "30", value_parser = clap::value_parser!(u32).range(1..))]
+    probe_max_retry_delay_seconds: u32,
+
+    // What net-istio takes.
+    #[arg(long, hide = true, env = "SYSTEM_NAMESPACE")]
+    pub system_namespace: Option<String>,
+    #[arg(long, hide = true, env = "CONFIG_LEADERELECTION_NAME")]
+    #[arg(default_value = "config-leader-election")]
+    pub config_leaderelection_name: String,
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, action = clap::ArgAction::Set)]
+    #[arg(default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub disable_ha: bool,
+    #[arg(long, hide = true)]
+    kube_api_qps: Option<String>,
+    #[arg(long, hide = true)]
+    kube_api_burst: Option<String>,
+    #[arg(long, hide = true)]
+    disable_controllers: Option<String>,
+}
+
+impl Options {
+    pub(crate) fn site(&self, namespace: &str) -> Site {
+        let named = self.cluster_domain.clone().filter(|domain| !domain.is_empty());
+        let found = || searched_domain(&std::fs::read_to_string("/etc/resolv.conf").ok()?);
+        let domain = named.or_else(found).unwrap_or_else(|| "cluster.local".to_owned());
+        Site { namespace: namespace.to_owned(), domain }
+    }
+
+    pub(crate) fn longest_probe_pause(&self) -> Duration {
+        Duration::from_secs(self.probe_max_retry_delay_seconds.into())
+    }
+
+    pub(crate) fn warn_of_idle_settings(&self) {
+        let flags = [
+            ("--kube-api-qps", &self.kube_api_qps),
+            ("--kube-api-burst", &self.kube_api_burst),
+            ("--disable-controllers", &self.disable_controllers),
+        ];
+        let flags = flags.into_iter().filter(|(_, value)| value.is_some()).map(|(flag, _)| flag);
+        let is_changed =
+            |(name, stock): &(&str, &str)| std::env::var(name).is_ok_and(|set| set != *stock);
+        let variables = IDLE_VARIABLES.into_iter().filter(is_changed).map(|(name, _)| name);
+        for setting in flags.chain(variables) {
+            warn!(setting, "this setting has no effect here and can be removed");
+        }
+    }
+}
+
+fn domain(text: &str) -> Result<String, &'static str> {
+    let domain = text.trim_end_matches('.');
+    let is_legal = domain.is_empty() || is_dns_subdomain(domain);
+    is_legal.then(|| domain.to_owned()).ok_or("expected a DNS name such as cluster.local")
+}
+
+/// A pod searches `svc.<domain>`.
+fn searched_domain(resolv_conf: &str) -> Option<String> {
+    let searches = resolv_conf.lines().filter_map(|line| line.strip_prefix("search"));
+    let domain =
+        searches.flat_map(str::split_whitespace).find_map(|name| name.strip_prefix("svc."));
+    domain.map(|domain| domain.trim_end_matches('.').to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_domain_is_found_among_the_searches() {
+        let pods = "nameserver 127.0.0.1\nsearch app.svc.corp.test. svc.corp.test. corp.test.\n";
+        assert_eq!(searched_domain(pods).as_deref(), Some("corp.test"));
+        assert_eq!(searched_domain("# search svc.old\nsearch example.com\n"), None);
+    }
+}

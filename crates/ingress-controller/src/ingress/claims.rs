@@ -1,0 +1,101 @@
+//! Which Ingresses want the objects that none of them owns: copies, and shared Gateways.
+
+use std::collections::{HashMap, HashSet};
+
+use mc_core::ObjectKey;
+use parking_lot::Mutex;
+
+use crate::children::ChildKind;
+
+type Object = (ChildKind, ObjectKey);
+
+#[derive(Default)]
+pub(super) struct Claims(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// Has every Ingress that this process has served, with or without claims.
+    by_ingress: HashMap<ObjectKey, Vec<Object>>,
+    by_object: HashMap<Object, HashSet<ObjectKey>>,
+    /// Ingresses that were there at the start, and have yet to say what they want.
+    expected: HashSet<ObjectKey>,
+}
+
+impl Claims {
+    pub(super) fn expect(&self, ingress: &ObjectKey) {
+        self.0.lock().expected.insert(ingress.clone());
+    }
+
+    /// Whether an object without claimants is one that nobody wants.
+    pub(super) fn are_complete(&self) -> bool {
+        self.0.lock().expected.is_empty()
+    }
+
+    /// Replaces the claims of `ingress`. `None` leaves them, for one that cannot say.
+    /// Returns whether that may have left something unwanted.
+    pub(super) fn file(&self, ingress: &ObjectKey, wanted: Option<Vec<Object>>) -> bool {
+        let mut state = self.0.lock();
+        let was_expected = state.expected.remove(ingress);
+        let old = state.take(ingress);
+        let wanted = wanted.unwrap_or_else(|| old.clone());
+        for object in &wanted {
+            state.by_object.entry(object.clone()).or_default().insert(ingress.clone());
+        }
+        let gave_up = old.iter().any(|object| !wanted.contains(object));
+        state.by_ingress.insert(ingress.clone(), wanted);
+        was_expected || gave_up
+    }
+
+    pub(super) fn withdraw(&self, ingress: &ObjectKey) {
+        let mut state = self.0.lock();
+        state.expected.remove(ingress);
+        state.take(ingress);
+    }
+
+    pub(super) fn has_filed(&self, ingress: &ObjectKey) -> bool {
+        self.0.lock().by_ingress.contains_key(ingress)
+    }
+
+    pub(super) fn claimants(&self, kind: ChildKind, key: &ObjectKey) -> Vec<ObjectKey> {
+        self.0.lock().by_object.get(&(kind, key.clone())).into_iter().flatten().cloned().collect()
+    }
+
+    pub(super) fn is_claimed(&self, kind: ChildKind, key: &ObjectKey) -> bool {
+        self.0.lock().by_object.contains_key(&(kind, key.clone()))
+    }
+}
+
+impl State {
+    fn take(&mut self, ingress: &ObjectKey) -> Vec<Object> {
+        let objects = self.by_ingress.remove(ingress).unwrap_or_default();
+        for object in &objects {
+            let Some(claimants) = self.by_object.get_mut(object) else { continue };
+            claimants.remove(ingress);
+            if claimants.is_empty() {
+                self.by_object.remove(object);
+            }
+        }
+        objects
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_is_claimed_until_its_last_user_lets_go() {
+        let claims = Claims::default();
+        let [a, b, copy] = ["a", "b", "copy"].map(|name| ObjectKey::new("app", name));
+        let wants = || Some(vec![(ChildKind::Secret, copy.clone())]);
+        claims.expect(&b);
+        assert!(!claims.file(&a, wants()) && !claims.are_complete());
+        assert!(claims.file(&b, wants()) && claims.are_complete());
+        assert!(!claims.is_claimed(ChildKind::Gateway, &copy));
+
+        claims.withdraw(&a);
+        assert!(!claims.file(&b, None));
+        assert_eq!(claims.claimants(ChildKind::Secret, &copy), std::slice::from_ref(&b));
+        assert!(claims.file(&b, Some(Vec::new())) && !claims.is_claimed(ChildKind::Secret, &copy));
+    }
+}

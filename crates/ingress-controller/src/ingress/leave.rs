@@ -1,0 +1,106 @@
+//! An Ingress that is being deleted, or has gone to another class.
+
+use mc_core::ObjectKey;
+use mc_runtime::cache::{Cached, Meta, Projection, Target};
+use mc_runtime::writer::Change;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Controller, Stored, children_of};
+use crate::api::accessor_of;
+use crate::children::Server;
+
+#[derive(Deserialize)]
+struct Live {
+    metadata: Meta,
+    #[serde(default)]
+    spec: Value,
+}
+
+impl Controller {
+    /// The garbage collector takes its children, and then a sweep what only they used.
+    pub(super) async fn finalize(&self, stored: &Cached<Stored>) -> anyhow::Result<()> {
+        let key = &stored.target.key;
+        let prefix = accessor_of(key).old_server_prefix(key);
+        let config = self.config.current()?;
+        for gateway in config.iter().flat_map(|config| config.istio.all()) {
+            let cache = &self.gateways.cache;
+            let is_old = |server: &Server| is_numbered(&server.port.name, &prefix);
+            if cache.get(&gateway.key)?.is_some_and(|held| held.servers.iter().any(is_old))
+                && let Some(Live { metadata, spec }) = cache.fetch_as(&gateway.key).await?
+            {
+                let patch = json!({"spec": {"servers": without(&prefix, &spec["servers"])}});
+                self.writer.apply(cache, Change::Patch(metadata.target(), patch)).await?;
+            }
+        }
+        self.drop_finalizer(stored.target.clone(), &stored.finalizers).await
+    }
+
+    /// For a key that the cache lacks. Other classes' controllers use our finalizer's name, so
+    /// it is taken off only what we served. They put it back, and then it is theirs.
+    pub(super) async fn disown(&self, key: &ObjectKey) -> anyhow::Result<()> {
+        let routes = self.virtual_services.cache.list(&children_of(key))?;
+        if routes.is_empty() && !self.claims.has_filed(key) {
+            return Ok(());
+        }
+        let live = self.ingresses.of(key).fetch_as::<Live>(key).await?;
+        let Some(live) =
+            live.map(|live| live.metadata).filter(|live| Stored::index(live).is_empty())
+        else {
+            return Ok(());
+        };
+        // The routes go last: after a crash they are the proof that it was ours.
+        self.drop_finalizer(live.target(), &live.finalizers).await?;
+        self.gateways.prune(&self.gateways.cache.list(&children_of(key))?, &[]).await?;
+        self.virtual_services.prune(&routes, &[]).await
+    }
+
+    async fn drop_finalizer(&self, ingress: Target, finalizers: &[String]) -> anyhow::Result<()> {
+        let (cache, ours) =
+            (self.ingresses.of(&ingress.key), accessor_of(&ingress.key).finalizer());
+        let rest: Vec<_> = finalizers.iter().filter(|finalizer| *finalizer != ours).collect();
+        if rest.len() < finalizers.len() {
+            let patch = json!({"metadata": {"finalizers": rest}});
+            self.writer.apply(cache, Change::Patch(ingress, patch)).await?;
+        }
+        Ok(())
+    }
+}
+
+fn is_numbered(port_name: &str, prefix: &str) -> bool {
+    port_name
+        .split_once(':')
+        .is_some_and(|(head, number)| head == prefix && number.parse::<u32>().is_ok())
+}
+
+/// Istio refuses a Gateway with no servers, so the last one gives way to one that serves nothing.
+fn without(prefix: &str, servers: &Value) -> Vec<Value> {
+    let mut servers = servers.as_array().cloned().unwrap_or_default();
+    servers
+        .retain(|server| !is_numbered(server["port"]["name"].as_str().unwrap_or_default(), prefix));
+    if servers.is_empty() {
+        let port = json!({"name": "place-holder", "number": 9999, "protocol": "HTTP"});
+        servers.push(json!({"hosts": ["place-holder.place-holder"], "port": port}));
+    }
+    servers
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_ingresses_own_servers_go_and_one_server_always_stays() {
+        let left = |names: &[&str]| {
+            let servers = names.iter().map(|name| json!({"port": {"name": name}})).collect();
+            Value::from_iter(
+                without("app/web", &servers).iter().map(|server| server["port"]["name"].clone()),
+            )
+        };
+        assert_eq!(
+            left(&["http", "app/web:0", "app/web2:0", "app/web:x"]),
+            json!(["http", "app/web2:0", "app/web:x"])
+        );
+        assert_eq!(left(&["app/web:0", "app/web:11"]), json!(["place-holder"]));
+    }
+}

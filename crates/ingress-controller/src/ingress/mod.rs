@@ -1,0 +1,143 @@
+//! The controller of both kinds of Ingress.
+
+mod claims;
+mod leave;
+mod serve;
+mod status;
+mod sweep;
+mod watched;
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Secret, Service as KubeService};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use mc_core::ObjectKey;
+use mc_core::labels::SERVICE_NAME;
+use mc_runtime::cache::{Tracker, Watch};
+use mc_runtime::queue::{Next, Queue};
+use mc_runtime::writer::Writer;
+use mc_runtime::{Kind, Runtime};
+
+use self::claims::Claims;
+use self::serve::Reads;
+pub(crate) use self::watched::{Ingresses, Stored};
+use crate::api::{self, ORIGIN_NAME_LABEL, accessor_of};
+use crate::children::{ChildKind, HeldCopy, HeldGateway, HeldRouting, Keeper, owned_by, owner_in};
+use crate::config::LiveConfig;
+use crate::flags::Options;
+use crate::probe::{Prober, Slice, Strictness};
+use crate::referents::{Origin, Service};
+
+/// A run mostly waits for the API server, which this many keep busy.
+const WORKERS: usize = 16;
+
+struct Controller {
+    writer: Writer,
+    config: Arc<LiveConfig>,
+    ingresses: Ingresses,
+
+    secrets: Tracker<Origin, ObjectKey>,
+    services: Tracker<Service, ObjectKey>,
+    slices: Tracker<Slice, ObjectKey>,
+
+    copies: Keeper<HeldCopy>,
+    gateways: Keeper<HeldGateway>,
+    virtual_services: Arc<Keeper<HeldRouting>>,
+    claims: Claims,
+
+    prober: Prober,
+    strictness: Strictness,
+
+    queue: Queue<ObjectKey>,
+    sweeps: Queue<ObjectKey>,
+}
+
+pub(crate) fn set_up(
+    runtime: &mut Runtime,
+    options: &Options,
+    config: &Arc<LiveConfig>,
+    virtual_services: &Arc<Keeper<HeldRouting>>,
+) {
+    let (queue, sweeps) = (runtime.queue("ingress"), runtime.queue("sweep"));
+    let copies =
+        Watch::all("secret-copies", Kind::built_in::<Secret>()).labelled(ORIGIN_NAME_LABEL);
+    let slices = Kind::built_in::<EndpointSlice>();
+    let controller = Arc::new(Controller {
+        writer: runtime.writer().clone(),
+        config: Arc::clone(config),
+        ingresses: Ingresses::watch(runtime),
+        secrets: runtime.tracker("secrets", Kind::built_in::<Secret>(), None, &queue),
+        services: runtime.tracker("services", Kind::built_in::<KubeService>(), None, &queue),
+        slices: runtime.tracker("gateway-pods", slices, Some(SERVICE_NAME), &queue),
+        copies: Keeper::new(runtime, copies),
+        gateways: Keeper::new(runtime, api::istio("gateways", "Gateway")),
+        virtual_services: Arc::clone(virtual_services),
+        claims: Claims::default(),
+        prober: Prober::new(queue.clone(), options.longest_probe_pause()),
+        strictness: options.probing,
+        queue: queue.clone(),
+        sweeps: sweeps.clone(),
+    });
+    subscribe(&controller);
+    runtime.work(&queue, WORKERS, Arc::clone(&controller), Controller::reconcile);
+    runtime.work(&sweeps, 1, controller, Controller::sweep);
+}
+
+fn subscribe(controller: &Arc<Controller>) {
+    let this = Arc::clone(controller);
+    controller.config.on_change(move || this.ingresses.keys().iter().for_each(this.queue.waker()));
+
+    let this = Arc::clone(controller);
+    controller.ingresses.on_change(move |key| {
+        let is_being_listed = this.ingresses.of(key).get(key).is_err();
+        if is_being_listed {
+            this.claims.expect(key);
+        }
+        this.queue.wake(key.clone());
+    });
+
+    let on_child = |kind| {
+        let this = Arc::clone(controller);
+        move |key: &ObjectKey| this.on_child_change(kind, key)
+    };
+    controller.copies.cache.on_change(on_child(ChildKind::Secret));
+    controller.gateways.cache.on_change(on_child(ChildKind::Gateway));
+    controller.virtual_services.cache.on_change(on_child(ChildKind::VirtualService));
+}
+
+/// The index key of the children that the Ingress named `key` controls.
+fn children_of(key: &ObjectKey) -> ObjectKey {
+    owned_by(accessor_of(key).kind(), key)
+}
+
+impl Controller {
+    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
+        match self.ingresses.of(&key).get(&key)? {
+            Some(stored) if stored.is_deleting => self.finalize(&stored).await?,
+            Some(stored) => return self.serve(stored).await.map(|()| Next::WhenWoken),
+            None => self.disown(&key).await?,
+        }
+        self.prober.forget(&key);
+        self.keep_reading(&key, &Reads::default());
+        self.claims.withdraw(&key);
+        self.request_sweep();
+        Ok(Next::WhenWoken)
+    }
+
+    fn on_child_change(&self, kind: ChildKind, index: &ObjectKey) {
+        match owner_in(index) {
+            Some((owner_kind, owner)) if owner_kind == accessor_of(&owner).kind() => {
+                self.queue.wake(owner)
+            }
+            Some(_) => return,
+            None => self.claims.claimants(kind, index).iter().for_each(self.queue.waker()),
+        }
+        self.request_sweep();
+    }
+
+    fn keep_reading(&self, reader: &ObjectKey, reads: &Reads) {
+        self.secrets.release(reader, |key| reads.secrets.contains(key));
+        self.services.release(reader, |key| reads.services.contains(key));
+        self.slices.release(reader, |key| reads.slices.contains(key));
+    }
+}

@@ -1,0 +1,230 @@
+//! One run for a live Ingress: the finalizer, its children, the probes, and its status.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use mc_core::ObjectKey;
+use mc_runtime::cache::{CacheError, Cached};
+use mc_runtime::queue::NotYet;
+use mc_runtime::writer::{Change, WriteError};
+use serde_json::json;
+
+use super::status::{self, Fault, Outcome};
+use super::{Controller, Stored, children_of};
+use crate::api::{Invalid, accessor_of};
+use crate::children::{Child, ChildKind, HeldCopy, HeldGateway, NotOwned};
+use crate::config::Config;
+use crate::probe::{Survey, Verdict};
+use crate::referents::SecretBody;
+use crate::translate::{Children, Copy, Entrance, Facts, Translation};
+
+/// What a run has asked the trackers for.
+#[derive(Default)]
+pub(super) struct Reads {
+    pub secrets: BTreeSet<ObjectKey>,
+    pub services: BTreeSet<ObjectKey>,
+    pub slices: BTreeSet<ObjectKey>,
+}
+
+struct Run<'a> {
+    controller: &'a Controller,
+    key: ObjectKey,
+    /// As our last write left it.
+    stored: Arc<Cached<Stored>>,
+    reads: Reads,
+    /// Whether it has come as far as the VirtualServices, and no further.
+    is_routing: bool,
+}
+
+impl Controller {
+    pub(super) async fn serve(&self, stored: Arc<Cached<Stored>>) -> anyhow::Result<()> {
+        let Some(config) = self.config.current()? else { return Ok(()) };
+        let key = stored.target.key.clone();
+        let mut run =
+            Run { controller: self, key, stored, reads: Reads::default(), is_routing: false };
+        run.add_finalizer().await?;
+        let ended = run.converge(&config).await;
+        self.keep_reading(&run.key, &run.reads);
+        match ended {
+            Ok(()) => Ok(()),
+            Err(error) => run.fail(error).await,
+        }
+    }
+}
+
+impl Run<'_> {
+    async fn add_finalizer(&mut self) -> anyhow::Result<()> {
+        let (ours, finalizers) =
+            (accessor_of(&self.key).finalizer().to_owned(), &self.stored.finalizers);
+        if finalizers.contains(&ours) {
+            return Ok(());
+        }
+        let patch = json!({"metadata": {"finalizers": ([&finalizers[..], &[ours]].concat())}});
+        self.change(Change::Patch(self.stored.target.clone(), patch)).await
+    }
+
+    async fn converge(&mut self, config: &Config) -> anyhow::Result<()> {
+        let ingress = Stored::decode(&self.stored)?;
+        let translation = Translation::new(&ingress, config);
+        let children = translation.children(&self.facts(&translation).await?)?;
+        let served = status::served(&translation);
+
+        let was_ready = self.stored.status.is_ready_at(self.stored.generation);
+        let stays_ready =
+            was_ready && served.matches(&self.stored.status) && !self.moves(&children)?;
+        let strictness = self.controller.strictness;
+        let to_probe =
+            if stays_ready { Vec::new() } else { strictness.entrances(&translation, &children) };
+        if was_ready && !to_probe.is_empty() {
+            // First, or a crash would leave it Ready on gateways that nobody has probed.
+            self.report(&Outcome::Probing(None)).await?;
+        }
+
+        let copies = children.copies.iter().map(|copy| &copy.child);
+        let made = copies.chain(&children.gateways).map(|child| (child.kind, child.key.clone()));
+        let probed = to_probe.iter().map(|entrance| (ChildKind::Gateway, entrance.gateway.clone()));
+        self.claim(Some(made.chain(probed).collect()));
+        self.write(&children).await?;
+
+        match self.probe(&translation, &children.hash, to_probe).await? {
+            Verdict::Waiting(why) => self.report(&Outcome::Probing(why)).await,
+            Verdict::Passed => self.report(&Outcome::Served(served)).await,
+        }
+    }
+
+    async fn facts(&mut self, translation: &Translation<'_>) -> Result<Facts, CacheError> {
+        let (needs, mut facts) = (translation.needs(), Facts::default());
+        self.reads = Reads { secrets: needs.secrets, services: needs.services, ..Reads::default() };
+        for key in &self.reads.secrets {
+            let found = self.controller.secrets.get(&self.key, key).await?;
+            facts.secrets.extend(found.map(|found| (key.clone(), found.value.clone())));
+        }
+        for key in &self.reads.services {
+            let found = self.controller.services.get(&self.key, key).await?;
+            facts.services.extend(found.map(|found| (key.clone(), found.value.clone())));
+        }
+        Ok(facts)
+    }
+
+    /// Whether `children` put the routes on a Gateway, or a Gateway on pods, that lacked them.
+    fn moves(&self, children: &Children) -> Result<bool, CacheError> {
+        let Controller { gateways, virtual_services, .. } = self.controller;
+        let routes = virtual_services.cache.list(&children_of(&self.key))?;
+        let routed: BTreeSet<_> = routes.iter().flat_map(|routes| &routes.gateways).collect();
+        let is_new = |entrance: &Entrance| !routed.contains(&entrance.gateway.to_string());
+        // Routes that someone has deleted come back where they were.
+        let mut moves = !routed.is_empty() && children.entrances.iter().any(is_new);
+        for gateway in &children.gateways {
+            let selector = HeldGateway::selector_in(&gateway.body["spec"]);
+            moves |=
+                gateways.cache.get(&gateway.key)?.is_some_and(|held| held.selector != selector);
+        }
+        Ok(moves)
+    }
+
+    /// Nothing is named before it exists, nor deleted while it is named.
+    async fn write(&mut self, children: &Children) -> anyhow::Result<()> {
+        let Controller { gateways, virtual_services, .. } = self.controller;
+        for copy in &children.copies {
+            self.write_copy(copy).await?;
+        }
+        for gateway in &children.gateways {
+            let held = gateways.cache.get(&gateway.key)?;
+            if held.as_ref().is_none_or(|held| held.digest != gateway.digest()) {
+                gateways.write(gateway, held.is_some()).await?;
+            }
+        }
+        let owner = children_of(&self.key);
+        self.is_routing = true;
+        virtual_services.keep_only(&owner, &children.virtual_services).await?;
+        self.is_routing = false;
+        gateways.prune(&gateways.cache.list(&owner)?, &children.gateways).await
+    }
+
+    async fn write_copy(&self, Copy { child, origin, digest }: &Copy) -> anyhow::Result<()> {
+        let copies = &self.controller.copies;
+        let held = copies.cache.get(&child.key)?;
+        if held.as_ref().is_some_and(|held| held.value == HeldCopy::of(&child.labels, *digest)) {
+            return Ok(());
+        }
+        // Only the version that was checked may reach the gateways.
+        let secret = copies.cache.fetch_as::<SecretBody>(origin).await?;
+        let secret = secret.filter(|secret| secret.digest() == *digest);
+        let secret = secret.ok_or_else(|| NotYet(format!("the Secret {origin} is changing")))?;
+        let body = json!({"data": secret.data, "type": secret.sort});
+        copies.write(&Child { body, ..child.clone() }, held.is_some()).await
+    }
+
+    async fn probe(
+        &mut self,
+        translation: &Translation<'_>,
+        hash: &str,
+        entrances: Vec<Entrance>,
+    ) -> Result<Verdict, CacheError> {
+        let Controller { gateways, services, slices, prober, strictness, writer, .. } =
+            self.controller;
+        let mut surveys = Vec::new();
+        for entrance in entrances {
+            self.reads.services.insert(entrance.service.clone());
+            self.reads.slices.insert(entrance.service.clone());
+            surveys.push(Survey {
+                gateway: gateways.cache.get(&entrance.gateway)?,
+                service: services.get(&self.key, &entrance.service).await?,
+                slices: slices.list(&self.key, &entrance.service).await?,
+                entrance,
+            });
+        }
+        Ok(match strictness.targets(translation, hash, &surveys) {
+            Ok(targets) if writer.is_dry_run() && !targets.is_empty() => Verdict::Waiting(None),
+            Ok(targets) => prober.judge(&self.key, targets),
+            Err(obstacle) => {
+                prober.forget(&self.key);
+                Verdict::Waiting(Some(obstacle))
+            }
+        })
+    }
+
+    /// Trouble that says nothing about this Ingress leaves its status alone.
+    async fn fail(&mut self, error: anyhow::Error) -> anyhow::Result<()> {
+        self.claim(None);
+        let (is_invalid, is_foreign) = (error.is::<Invalid>(), error.is::<NotOwned>());
+        if !is_invalid
+            && !is_foreign
+            && !matches!(error.downcast_ref(), Some(WriteError::Failed(_)))
+        {
+            return Err(error);
+        }
+        let Controller { writer, ingresses, prober, .. } = self.controller;
+        prober.forget(&self.key);
+        let cause = format!("{error:#}");
+        writer.warn(ingresses.of(&self.key), &self.stored.target, "InternalError", &cause).await;
+        self.report(&Outcome::Failed(Fault { cause, is_foreign, in_routes: self.is_routing }))
+            .await?;
+        // What would mend a mistake is watched. Anything else needs another try.
+        if is_invalid { Ok(()) } else { Err(error) }
+    }
+
+    fn claim(&self, wanted: Option<Vec<(ChildKind, ObjectKey)>>) {
+        if self.controller.claims.file(&self.key, wanted) {
+            self.controller.request_sweep();
+        }
+    }
+
+    async fn report(&mut self, outcome: &Outcome) -> anyhow::Result<()> {
+        let Stored { status: old, generation, .. } = &self.stored.value;
+        let new = status::after(old, *generation, outcome, Timestamp::now());
+        if new == *old {
+            return Ok(());
+        }
+        self.change(Change::PatchStatus(self.stored.target.clone(), json!(new))).await
+    }
+
+    async fn change(&mut self, change: Change) -> anyhow::Result<()> {
+        let Controller { writer, ingresses, .. } = self.controller;
+        if let Some(stored) = writer.apply(ingresses.of(&self.key), change).await? {
+            self.stored = Arc::new(stored);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,189 @@
+//! The status that a run leaves.
+
+use k8s_openapi::jiff::Timestamp;
+
+use crate::api::{Address, Condition, LoadBalancer, Status, Truth, Visibility};
+use crate::translate::Translation;
+
+const BALANCER: &str = "LoadBalancerReady";
+const NETWORK: &str = "NetworkConfigured";
+const WAITING: &str = "Waiting for load balancer to be ready";
+
+pub(super) enum Outcome {
+    Served(Served),
+    /// The children are written. It has what holds the probes back, if that is known.
+    Probing(Option<String>),
+    Failed(Fault),
+}
+
+/// A status with nothing but its load balancers.
+pub(super) struct Served(Status);
+
+pub(super) struct Fault {
+    pub cause: String,
+    /// Something else has a child's name.
+    pub is_foreign: bool,
+    /// It was a VirtualService that could not be written.
+    pub in_routes: bool,
+}
+
+pub(super) fn served(translation: &Translation) -> Served {
+    // Knative Serving refuses more than one address.
+    let balancer = |side| {
+        let host = translation.selected(side).first().map(|gateway| gateway.host.clone());
+        let address =
+            Address { mesh_only: host.is_none(), domain_internal: host.unwrap_or_default() };
+        Some(LoadBalancer { ingress: vec![address] })
+    };
+    let mut status = Status {
+        public_load_balancer: balancer(Visibility::Public),
+        private_load_balancer: balancer(Visibility::ClusterLocal),
+        ..Status::default()
+    };
+    translation.ingress.accessor().complete_status(&mut status, &translation.ingress.spec);
+    Served(status)
+}
+
+impl Served {
+    /// Whether `status` sends Knative's traffic to the same gateways.
+    pub(super) fn matches(&self, status: &Status) -> bool {
+        self.0.public_load_balancer == status.public_load_balancer
+            && self.0.private_load_balancer == status.private_load_balancer
+    }
+}
+
+pub(super) fn after(
+    old: &Status,
+    generation: Option<i64>,
+    outcome: &Outcome,
+    now: Timestamp,
+) -> Status {
+    // What was found of another generation, or by a run that failed, no longer holds.
+    let standing = |kind| {
+        let holds = |condition: &&Condition| {
+            old.observed_generation == generation && condition.status != Truth::False
+        };
+        old.condition(kind)
+            .filter(holds)
+            .cloned()
+            .unwrap_or_else(|| condition(kind, Truth::Unknown, "", ""))
+    };
+    let is_true = |kind| condition(kind, Truth::True, "", "");
+    let ours = match outcome {
+        Outcome::Served(_) => [BALANCER, NETWORK, Status::READY].map(is_true),
+        Outcome::Probing(why) => {
+            // After a restart the last cause is the best there is, until the probes say more.
+            let known =
+                Some(standing(BALANCER).message).filter(|message| message.starts_with(WAITING));
+            let message = why.as_ref().map(|why| format!("{WAITING}: {why}")).or(known);
+            let waiting = |kind| {
+                condition(
+                    kind,
+                    Truth::Unknown,
+                    "Uninitialized",
+                    message.as_deref().unwrap_or(WAITING),
+                )
+            };
+            [waiting(BALANCER), is_true(NETWORK), waiting(Status::READY)]
+        }
+        Outcome::Failed(Fault { cause, is_foreign, in_routes }) => {
+            let false_if = |fails: bool, kind, reason| {
+                if fails { condition(kind, Truth::False, reason, cause) } else { standing(kind) }
+            };
+            let ready = if *is_foreign || *in_routes { Truth::False } else { Truth::Unknown };
+            let message = format!("Ingress reconciliation failed: {cause}");
+            [
+                false_if(*in_routes, BALANCER, "ReconcileVirtualServiceFailed"),
+                false_if(*is_foreign, NETWORK, "NotOwned"),
+                condition(Status::READY, ready, "ReconcileIngressFailed", &message),
+            ]
+        }
+    };
+    let others =
+        old.conditions.iter().filter(|other| ours.iter().all(|ours| ours.kind != other.kind));
+    let mut conditions: Vec<_> = others.cloned().collect();
+    conditions.extend(ours.map(|new| dated(new, old, now)));
+    conditions.sort_by(|a, b| a.kind.cmp(&b.kind));
+    let balancers = if let Outcome::Served(Served(balancers)) = outcome { balancers } else { old };
+    Status { conditions, observed_generation: generation, ..balancers.clone() }
+}
+
+fn condition(kind: &str, status: Truth, reason: &str, message: &str) -> Condition {
+    let [kind, reason, message] = [kind, reason, message].map(str::to_owned);
+    Condition { kind, status, reason, message, ..Condition::default() }
+}
+
+fn dated(new: Condition, old: &Status, now: Timestamp) -> Condition {
+    let says_the_same = |old: &&Condition| {
+        (old.status, &old.reason, &old.message) == (new.status, &new.reason, &new.message)
+    };
+    let kept = old.condition(&new.kind).filter(says_the_same).cloned();
+    kept.unwrap_or_else(|| Condition { last_transition_time: Some(format!("{now:.0}")), ..new })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn step(old: &Status, generation: i64, outcome: &Outcome, second: i64) -> Status {
+        after(old, Some(generation), outcome, Timestamp::from_second(second).unwrap())
+    }
+
+    fn ready() -> Status {
+        step(&Status::default(), 1, &Outcome::Served(Served(Status::default())), 0)
+    }
+
+    fn failure(is_foreign: bool, in_routes: bool) -> Outcome {
+        Outcome::Failed(Fault { cause: "why".to_owned(), is_foreign, in_routes })
+    }
+
+    fn brief(status: &Status) -> String {
+        let brief = |it: &Condition| format!("{:?} {}", it.status, it.reason).trim().to_owned();
+        Vec::from_iter(status.conditions.iter().map(brief)).join(", ")
+    }
+
+    #[test]
+    fn each_outcome_has_knatives_conditions() {
+        assert_eq!(brief(&ready()), "True, True, True");
+        for (outcome, expected) in [
+            (Outcome::Probing(None), "Unknown Uninitialized, True, Unknown Uninitialized"),
+            (failure(false, false), "True, True, Unknown ReconcileIngressFailed"),
+            (
+                failure(false, true),
+                "False ReconcileVirtualServiceFailed, True, False ReconcileIngressFailed",
+            ),
+            (
+                failure(true, true),
+                "False ReconcileVirtualServiceFailed, False NotOwned, False ReconcileIngressFailed",
+            ),
+        ] {
+            let once = step(&ready(), 1, &outcome, 1);
+            assert_eq!(brief(&once), expected);
+            assert_eq!(step(&once, 1, &outcome, 2), once, "a second run changes nothing");
+        }
+    }
+
+    #[test]
+    fn a_new_generation_does_not_inherit_a_ready_load_balancer() {
+        let status = step(&ready(), 2, &failure(false, false), 1);
+        assert_eq!(brief(&status), "Unknown, Unknown, Unknown ReconcileIngressFailed");
+        assert_eq!(status.observed_generation, Some(2));
+    }
+
+    #[test]
+    fn only_a_changed_condition_gets_a_new_time() {
+        let status = step(&ready(), 2, &Outcome::Probing(None), 61);
+        let times = Vec::from_iter(
+            status.conditions.iter().flat_map(|it| it.last_transition_time.as_deref()),
+        );
+        assert_eq!(times, ["1970-01-01T00:01:01Z", "1970-01-01T00:00:00Z", "1970-01-01T00:01:01Z"]);
+    }
+
+    #[test]
+    fn the_cause_of_a_wait_outlives_a_restart_but_not_a_generation() {
+        let held = step(&ready(), 2, &Outcome::Probing(Some("a pod".to_owned())), 1);
+        assert_eq!(held.conditions[2].message, format!("{WAITING}: a pod"));
+        assert_eq!(step(&held, 2, &Outcome::Probing(None), 2), held);
+        assert_eq!(step(&held, 3, &Outcome::Probing(None), 2).conditions[2].message, WAITING);
+    }
+}

@@ -1,0 +1,90 @@
+//! The Ingresses of our class, as the caches hold them.
+
+use mc_core::ObjectKey;
+use mc_runtime::Runtime;
+use mc_runtime::cache::{Cache, Cached, Meta, Projection};
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use crate::api::{self, Ingress, Invalid, Status, accessor_of};
+
+/// The caches of the two kinds.
+pub(crate) struct Ingresses {
+    namespaced: Cache<Stored>,
+    cluster_scoped: Cache<Stored>,
+}
+
+/// An Ingress, mostly as JSON. That takes less room than a decoded one, and a spec that makes no
+/// sense can still be given a status and be finalized.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Stored {
+    pub generation: Option<i64>,
+    pub is_deleting: bool,
+    pub finalizers: Vec<String>,
+    pub status: Status,
+    labels_and_annotations: Box<str>,
+    spec: Box<str>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Body {
+    spec: Option<Box<RawValue>>,
+    status: Option<Box<RawValue>>,
+}
+
+impl Ingresses {
+    pub(crate) fn watch(runtime: &mut Runtime) -> Self {
+        Self {
+            namespaced: runtime.cache(api::knative("ingresses", "Ingress")),
+            cluster_scoped: runtime.cache(api::knative("clusteringresses", "ClusterIngress")),
+        }
+    }
+
+    /// The cache that would hold `key`.
+    pub(crate) fn of(&self, key: &ObjectKey) -> &Cache<Stored> {
+        if key.namespace.is_empty() { &self.cluster_scoped } else { &self.namespaced }
+    }
+
+    pub(crate) fn keys(&self) -> Vec<ObjectKey> {
+        [self.cluster_scoped.keys(), self.namespaced.keys()].concat()
+    }
+
+    pub(super) fn on_change(&self, wake: impl Fn(&ObjectKey) + Clone + Send + Sync + 'static) {
+        self.namespaced.on_change(wake.clone());
+        self.cluster_scoped.on_change(wake);
+    }
+}
+
+impl Projection for Stored {
+    type Body = Body;
+
+    fn index(meta: &Meta) -> Vec<ObjectKey> {
+        Vec::from_iter(Some(meta.key()).filter(|key| accessor_of(key).is_ours(&meta.annotations)))
+    }
+
+    fn project(meta: Meta, Body { spec, status }: Body) -> anyhow::Result<Self> {
+        Ok(Self {
+            generation: meta.generation,
+            is_deleting: meta.deletion_timestamp.is_some(),
+            finalizers: meta.finalizers,
+            status: status
+                .and_then(|json| serde_json::from_str(json.get()).ok())
+                .unwrap_or_default(),
+            labels_and_annotations: json!([meta.labels, meta.annotations]).to_string().into(),
+            spec: spec.map_or("{}".into(), Into::into),
+        })
+    }
+}
+
+impl Stored {
+    pub(crate) fn decode(this: &Cached<Self>) -> Result<Ingress, Invalid> {
+        let (labels, annotations) =
+            serde_json::from_str(&this.labels_and_annotations).unwrap_or_default();
+        let spec =
+            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&this.spec));
+        let spec = spec.map_err(|error| Invalid::undecodable("spec", error))?;
+        let (key, uid) = (this.target.key.clone(), this.target.uid.clone());
+        Ingress { key, uid, labels, annotations, spec }.completed()
+    }
+}

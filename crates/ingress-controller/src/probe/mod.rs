@@ -1,0 +1,134 @@
+//! Asks each gateway pod whether it has an Ingress's routes yet. Istio gives no other sign.
+
+mod request;
+mod targets;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use mc_core::ObjectKey;
+use mc_runtime::queue::Queue;
+use parking_lot::Mutex;
+use prometheus::IntCounterVec;
+use tokio::sync::Semaphore;
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep};
+
+use self::targets::Target;
+pub(crate) use self::targets::{Slice, Strictness, Survey};
+
+/// Istio is never quicker than this.
+const HEAD_START: Duration = Duration::from_millis(200);
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+
+/// Until then a failure is only Istio being on its way, and not worth a write to the status.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// How many connections may be open at once.
+const CONNECTIONS: usize = 64;
+
+static PROBES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    mc_runtime::counter("mc_ingress_probes_total", "Probes of gateway pods.", &["result"])
+});
+
+pub(crate) enum Verdict {
+    Passed,
+    /// With the pod and the error that hold it back, once there is one that lasts.
+    Waiting(Option<String>),
+}
+
+pub(crate) struct Prober {
+    shared: Arc<Shared>,
+    probes: Mutex<HashMap<ObjectKey, BTreeMap<Target, Probe>>>,
+}
+
+struct Shared {
+    queue: Queue<ObjectKey>,
+    longest_pause: Duration,
+    connections: Semaphore,
+}
+
+/// The task that probes one target until it passes. Dropping this ends it.
+struct Probe {
+    task: AbortHandle,
+    finding: Arc<Mutex<Finding>>,
+}
+
+/// `None` until there is something to tell.
+type Finding = Option<Result<(), String>>;
+
+impl Prober {
+    pub(crate) fn new(queue: Queue<ObjectKey>, longest_pause: Duration) -> Self {
+        let shared = Shared { queue, longest_pause, connections: Semaphore::new(CONNECTIONS) };
+        Self { shared: Arc::new(shared), probes: Mutex::default() }
+    }
+
+    /// Has just `targets` probed for `ingress`, which is woken when there is news of one.
+    pub(crate) fn judge(&self, ingress: &ObjectKey, targets: BTreeSet<Target>) -> Verdict {
+        let mut all = self.probes.lock();
+        let mut old = all.remove(ingress).unwrap_or_default();
+        let resume = |target: Target| {
+            let probe = old.remove(&target).unwrap_or_else(|| self.start(ingress, &target));
+            (target, probe)
+        };
+        let probes: BTreeMap<_, _> = targets.into_iter().map(resume).collect();
+        let findings: Vec<_> = probes.values().map(|probe| probe.finding.lock().clone()).collect();
+        if !probes.is_empty() {
+            all.insert(ingress.clone(), probes);
+        }
+        if findings.iter().all(|finding| *finding == Some(Ok(()))) {
+            return Verdict::Passed;
+        }
+        Verdict::Waiting(findings.into_iter().flatten().find_map(Result::err))
+    }
+
+    pub(crate) fn forget(&self, ingress: &ObjectKey) {
+        self.probes.lock().remove(ingress);
+    }
+
+    fn start(&self, ingress: &ObjectKey, target: &Target) -> Probe {
+        let finding = Arc::default();
+        let run =
+            Arc::clone(&self.shared).run(ingress.clone(), target.clone(), Arc::clone(&finding));
+        Probe { task: tokio::spawn(run).abort_handle(), finding }
+    }
+}
+
+impl Shared {
+    async fn run(
+        self: Arc<Self>,
+        ingress: ObjectKey,
+        target: Target,
+        finding: Arc<Mutex<Finding>>,
+    ) {
+        let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
+        sleep(HEAD_START).await;
+        loop {
+            let connection = self.connections.acquire().await;
+            // Boxed, so that a waiting task is small.
+            let result = Box::pin(request::send(&target))
+                .await
+                .map_err(|error| format!("{target}: {error}"));
+            drop(connection);
+            let passed = result.is_ok();
+            PROBES.with_label_values(&[if passed { "ok" } else { "error" }]).inc();
+            if (passed || began.elapsed() > GRACE)
+                && finding.lock().replace(result.clone()) != Some(result)
+            {
+                self.queue.wake(ingress.clone());
+            }
+            if passed {
+                return;
+            }
+            sleep(pause).await;
+            pause = self.longest_pause.min(pause * 2);
+        }
+    }
+}
+
+impl Drop for Probe {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}

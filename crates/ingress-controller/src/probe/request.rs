@@ -1,0 +1,140 @@
+//! One probe, as Knative's activator and queue-proxy expect it.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use http::{Request, Response, header};
+use hyper_util::rt::TokioIo;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::Target;
+use crate::api::{HASH_HEADER, HASH_WANTED};
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+static TLS: LazyLock<Result<TlsConnector, rustls::Error>> = LazyLock::new(|| {
+    let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+    let config = config.with_safe_default_protocol_versions()?.dangerous();
+    let mut config =
+        config.with_custom_certificate_verifier(Arc::new(AnyCertificate)).with_no_client_auth();
+    config.resumption = rustls::client::Resumption::disabled();
+    Ok(Arc::new(config).into())
+});
+
+pub(super) async fn send(target: &Target) -> anyhow::Result<()> {
+    let response =
+        tokio::time::timeout(TIMEOUT, dial(target)).await.context("no answer within 1s")?;
+    judge(&response.map_err(|error| anyhow!("{}", error.root_cause()))?, &target.hash)
+}
+
+/// An answer that says nothing of the routes passes, so that a filter in front of them, such
+/// as one that wants a login, cannot hold readiness back.
+fn judge(response: &Response<()>, hash: &str) -> anyhow::Result<()> {
+    match (response.status().as_u16(), response.headers().get(HASH_HEADER)) {
+        (200, Some(served)) if served != hash => bail!("it still serves older routes"),
+        (404, _) => bail!("it answers 404: it has no such route"),
+        (503, _) => bail!("it answers 503: it cannot reach the backend"),
+        _ => Ok(()),
+    }
+}
+
+async fn dial(target: &Target) -> anyhow::Result<Response<()>> {
+    let mut request = Request::get(&target.path)
+        .header(header::HOST, format!("{}:{}", target.host, target.server_port))
+        .header(header::USER_AGENT, "Knative-Ingress-Probe")
+        .header("K-Network-Probe", "probe")
+        .header(HASH_HEADER, HASH_WANTED);
+    for (name, value) in &target.headers {
+        request = request.header(name, value);
+    }
+    let request = request.body(String::new())?;
+    let stream = TcpStream::connect(target.address).await?;
+    if !target.is_https {
+        return exchange(stream, request).await;
+    }
+    let name = ServerName::try_from(target.host.clone()).unwrap_or(target.address.ip().into());
+    exchange(TLS.clone()?.connect(name, stream).await?, request).await
+}
+
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    request: Request<String>,
+) -> anyhow::Result<Response<()>> {
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let mut response = std::pin::pin!(sender.send_request(request));
+    let response = tokio::select! {
+        response = &mut response => response,
+        // It may end with the answer already in hand.
+        _ = connection => response.await,
+    };
+    Ok(response?.map(drop))
+}
+
+/// A probe carries nothing secret, and asks only what the pod at an address serves.
+#[derive(Debug)]
+struct AnyCertificate;
+
+type Verified<T> = Result<T, rustls::Error>;
+
+impl ServerCertVerifier for AnyCertificate {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Verified<ServerCertVerified> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Verified<HandshakeSignatureValid> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Verified<HandshakeSignatureValid> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        aws_lc_rs::default_provider().signature_verification_algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answer_that_shows_missing_routes_fails() {
+        let passes = |status: u16, hash: Option<&str>| {
+            let mut response = Response::builder().status(status);
+            if let Some(hash) = hash {
+                response = response.header(HASH_HEADER, hash);
+            }
+            judge(&response.body(()).unwrap(), "new").is_ok()
+        };
+        assert!(
+            passes(200, Some("new")) && passes(200, None) && passes(301, None) && passes(403, None)
+        );
+        assert!(!passes(200, Some("old")) && !passes(404, None) && !passes(503, Some("new")));
+    }
+}

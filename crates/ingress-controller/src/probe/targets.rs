@@ -1,0 +1,237 @@
+//! Which pods to ask, on which ports, and for what.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointPort};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use mc_runtime::cache::{Cached, Meta, Projection};
+use serde::Deserialize;
+
+use crate::api::{HttpOption, Path, Strings, Visibility};
+use crate::children::{HeldGateway, Server};
+use crate::referents::{Service, ServicePort};
+use crate::translate::{Children, Entrance, Translation, expand};
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Strictness {
+    /// Every ready pod of every Gateway that the routes use, and each must have one
+    Strict,
+    /// As net-istio: only configured Gateways whose Service has their selector as labels, and no
+    /// pods will do
+    Lax,
+}
+
+/// An entrance, and what the cluster has of it.
+pub(crate) struct Survey {
+    pub entrance: Entrance,
+    pub gateway: Option<Arc<Cached<HeldGateway>>>,
+    pub service: Option<Arc<Cached<Service>>>,
+    pub slices: Vec<Arc<Cached<Slice>>>,
+}
+
+/// One port of one pod, and the request to send it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Target {
+    pub(super) pod: String,
+    pub(super) address: SocketAddr,
+    pub(super) is_https: bool,
+    pub(super) host: String,
+    pub(super) server_port: i32,
+    pub(super) path: String,
+    pub(super) headers: Strings,
+    pub(super) hash: String,
+}
+
+/// The ports and the ready pods of an EndpointSlice.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Slice {
+    ports: Vec<(String, u16)>,
+    pods: Vec<(String, IpAddr)>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct SliceBody {
+    ports: Option<Vec<EndpointPort>>,
+    endpoints: Option<Vec<Endpoint>>,
+}
+
+impl Projection for Slice {
+    type Body = SliceBody;
+
+    fn project(meta: Meta, body: SliceBody) -> anyhow::Result<Self> {
+        let port =
+            |port: EndpointPort| Some((port.name.unwrap_or_default(), port.port?.try_into().ok()?));
+        let pod = |endpoint: Endpoint| {
+            let is_ready = endpoint.conditions.and_then(|it| it.ready).unwrap_or(true);
+            let address: IpAddr = endpoint.addresses.first()?.parse().ok().filter(|_| is_ready)?;
+            let name =
+                endpoint.target_ref.and_then(|pod| pod.name).unwrap_or_else(|| address.to_string());
+            Some((format!("{}/{name}", meta.namespace), address))
+        };
+        Ok(Self {
+            ports: body.ports.into_iter().flatten().filter_map(port).collect(),
+            pods: body.endpoints.into_iter().flatten().filter_map(pod).collect(),
+        })
+    }
+}
+
+impl Strictness {
+    pub(crate) fn entrances(self, translation: &Translation, children: &Children) -> Vec<Entrance> {
+        if self == Self::Strict {
+            return children.entrances.clone();
+        }
+        // An own Gateway's plain server answers on the port of the configured one.
+        let has_plain = translation.ingress.spec.http_option != HttpOption::Unset;
+        let sides = [Visibility::Public, Visibility::ClusterLocal];
+        let mut configured = sides.map(|side| translation.configured_entrances(side)).concat();
+        configured.retain(|entrance| has_plain || children.entrances.contains(entrance));
+        configured
+    }
+
+    /// Everything to probe, or what is missing for that.
+    pub(crate) fn targets(
+        self,
+        translation: &Translation,
+        hash: &str,
+        surveys: &[Survey],
+    ) -> Result<BTreeSet<Target>, String> {
+        let mut targets = BTreeSet::new();
+        for Survey { entrance, gateway, service, slices } in surveys {
+            let gateway = gateway
+                .as_ref()
+                .ok_or_else(|| format!("the Gateway {} does not exist", entrance.gateway))?;
+            let Some(service) = self.service(entrance, gateway, service.as_deref(), slices)? else {
+                continue;
+            };
+            let mut seen = BTreeSet::new();
+            for server in &gateway.servers {
+                let Some(((is_https, port), (host, path, route))) = is_https(server)
+                    .zip(self.port(service, server))
+                    .zip(request(translation, entrance.side, server))
+                else {
+                    continue;
+                };
+                if !seen.insert((is_https, server.port.number)) {
+                    continue;
+                }
+                let headers: Strings = route
+                    .headers
+                    .iter()
+                    .map(|(name, value)| (name.clone(), value.exact.clone()))
+                    .collect();
+                targets.extend(pods(service, port, slices).map(|(pod, address)| Target {
+                    pod: pod.to_owned(),
+                    address,
+                    is_https,
+                    host: host.to_owned(),
+                    server_port: server.port.number,
+                    path: path.clone(),
+                    headers: headers.clone(),
+                    hash: hash.to_owned(),
+                }));
+            }
+        }
+        Ok(targets)
+    }
+
+    /// The Service whose pods are to be probed, if any are.
+    fn service<'a>(
+        self,
+        entrance: &Entrance,
+        gateway: &HeldGateway,
+        service: Option<&'a Cached<Service>>,
+        slices: &[Arc<Cached<Slice>>],
+    ) -> Result<Option<&'a Service>, String> {
+        let (key, service) = (&entrance.service, service.map(|service| &service.value));
+        if self == Self::Lax {
+            let is_labelled = |service: &&Service| {
+                gateway.selector.iter().all(|(name, value)| service.labels.get(name) == Some(value))
+            };
+            return Ok(service.filter(is_labelled));
+        }
+        match service {
+            None => Err(format!("the gateway's Service {key} does not exist")),
+            Some(_) if slices.iter().all(|slice| slice.pods.is_empty()) => {
+                Err(format!("the gateway's Service {key} has no ready pod"))
+            }
+            found => Ok(found),
+        }
+    }
+
+    /// Istio takes a server's number for a port of the Service, or else for one of the pod.
+    fn port<'a>(self, service: &'a Service, server: &Server) -> Option<&'a ServicePort> {
+        let number = server.port.number;
+        let leads_there = |port: &&ServicePort| {
+            self == Self::Strict && port.target_port == Some(IntOrString::Int(number))
+        };
+        service
+            .ports
+            .iter()
+            .find(|port| port.port == number)
+            .or_else(|| service.ports.iter().find(leads_there))
+    }
+}
+
+/// `None` for a server that would not show the routes to a stranger.
+fn is_https(server: &Server) -> Option<bool> {
+    match (&*server.port.protocol.to_ascii_uppercase(), &*server.tls.mode) {
+        ("HTTP" | "HTTP2", _) if !server.tls.https_redirect => Some(false),
+        ("HTTPS", "SIMPLE" | "OPTIONAL_MUTUAL") => Some(true),
+        _ => None,
+    }
+}
+
+/// The first host of one side that `server` has, a request path for it, and the route of that.
+fn request<'a>(
+    translation: &Translation<'a>,
+    side: Visibility,
+    server: &Server,
+) -> Option<(&'a str, String, &'a Path)> {
+    let ingress = translation.ingress;
+    let of_rules = ingress.rules(side).filter_map(|rule| {
+        let host = expand(&rule.hosts, &translation.config.site.domain)
+            .into_iter()
+            .find(|host| has_host(server, host))?;
+        let routes = rule.http.paths.iter();
+        let examples =
+            routes.filter_map(|route| Some((ingress.accessor().example_of(&route.path)?, route)));
+        let (path, route) =
+            examples.min_by_key(|(path, route)| (route.headers.len(), path.len()))?;
+        Some((host, path, route))
+    });
+    of_rules.min_by_key(|(host, ..)| *host)
+}
+
+fn has_host(server: &Server, host: &str) -> bool {
+    let mut patterns = server.hosts.iter().filter_map(|pattern| pattern.rsplit('/').next());
+    patterns
+        .any(|pattern| pattern.strip_prefix('*').map_or(pattern == host, |end| host.ends_with(end)))
+}
+
+/// Each ready pod once, though a Service of two families lists it twice.
+fn pods<'a>(
+    service: &Service,
+    port: &'a ServicePort,
+    slices: &'a [Arc<Cached<Slice>>],
+) -> impl Iterator<Item = (&'a str, SocketAddr)> {
+    let wants_v6 = service.ip_families.first().map(|family| family == "IPv6");
+    slices.iter().flat_map(move |slice| {
+        let number =
+            slice.ports.iter().find(|(name, _)| *name == port.name).map(|(_, number)| *number);
+        let pods =
+            slice.pods.iter().filter(move |(_, ip)| wants_v6.is_none_or(|v6| v6 == ip.is_ipv6()));
+        pods.filter_map(move |(pod, ip)| Some((pod.as_str(), SocketAddr::new(*ip, number?))))
+    })
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { pod, address, host, path, .. } = self;
+        let scheme = if self.is_https { "https" } else { "http" };
+        write!(f, "pod {pod} at {address}, asked for {scheme}://{host}{path}")
+    }
+}

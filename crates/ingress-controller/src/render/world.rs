@@ -1,0 +1,95 @@
+//! What the input says of the cluster, and what is assumed where it says nothing.
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use k8s_openapi::ByteString;
+use mc_core::ObjectKey;
+use mc_runtime::cache::Projection;
+
+use super::input::Object;
+use super::tell;
+use crate::api::{Invalid, Strings};
+use crate::config::{Config, Istio, Network, Settings, Site};
+use crate::referents::{Origin, SecretBody, Service};
+use crate::translate::{Facts, Needs};
+
+pub(super) struct World {
+    pub config: Config,
+    facts: Facts,
+}
+
+impl World {
+    pub(super) fn of(objects: &[Object], site: Site) -> anyhow::Result<Self> {
+        let mut facts = Facts::default();
+        for object in objects.iter().filter(|object| object.group().is_empty()) {
+            add(object, &mut facts).map_err(|mistake| anyhow!(object.explain(&mistake)))?;
+        }
+        let (istio, network) =
+            (settings(objects, Istio::NAME, &site)?, settings(objects, Network::NAME, &site)?);
+        Ok(Self { config: Config { site: Arc::new(site), istio, network }, facts })
+    }
+
+    pub(super) fn facts_for(&mut self, needs: Needs) -> &Facts {
+        for key in needs.secrets {
+            self.facts.secrets.entry(key).or_insert_with_key(|key| {
+                tell(&format!("note: the Secret {key} is not in the input; taking it for no wildcard certificate"));
+                Origin { uid: unknown_uid(key), certificate_uid: String::new(), digest: 0, dns_names: Ok(Vec::new()) }
+            });
+        }
+        let is_a_gateways =
+            |key: &ObjectKey| self.config.istio.all().any(|gateway| gateway.service == *key);
+        for key in needs.services.into_iter().filter(is_a_gateways) {
+            self.facts.services.entry(key).or_insert_with_key(|key| {
+                tell(&format!("note: the Service {key} is not in the input; taking it to select istio=ingressgateway"));
+                Service { selector: [("istio".to_owned(), "ingressgateway".to_owned())].into(), ..Service::default() }
+            });
+        }
+        &self.facts
+    }
+}
+
+fn unknown_uid(secret: &ObjectKey) -> String {
+    format!("uid-of-{}", secret.name)
+}
+
+fn add(object: &Object, facts: &mut Facts) -> Result<(), Invalid> {
+    let unfit = |error: anyhow::Error| Invalid::new("kind", error.to_string());
+    match object.kind() {
+        "Service" => {
+            let meta = object.meta()?;
+            facts
+                .services
+                .insert(meta.key(), Service::project(meta, object.field("")?).map_err(unfit)?);
+        }
+        "Secret" => {
+            let mut meta = object.meta()?;
+            if meta.uid.is_empty() {
+                meta.uid = unknown_uid(&meta.key());
+            }
+            // serde would quote the value.
+            let hidden = |mistake: Invalid| Invalid::new(mistake.field, "is malformed");
+            let mut secret: SecretBody = object.field("").map_err(hidden)?;
+            let plain = object.field::<Option<Strings>>("stringData").map_err(hidden)?;
+            secret.data.extend(
+                plain.into_iter().flatten().map(|(name, text)| (name, ByteString(text.into()))),
+            );
+            facts.secrets.insert(meta.key(), Origin::project(meta, secret).map_err(unfit)?);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Of several ConfigMaps with one name the last counts, as it would with `kubectl apply`.
+fn settings<T: Settings>(objects: &[Object], name: &str, site: &Site) -> anyhow::Result<Arc<T>> {
+    let Some(map) =
+        objects.iter().rfind(|object| object.kind() == "ConfigMap" && object.name() == name)
+    else {
+        return Ok(Arc::new(T::parse(&Strings::new(), site)?));
+    };
+    let parsed = map
+        .field::<Option<Strings>>("data")
+        .and_then(|data| T::parse(&data.unwrap_or_default(), site));
+    parsed.map(Arc::new).map_err(|mistake| anyhow!(map.explain(&mistake)))
+}

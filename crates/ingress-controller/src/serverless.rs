@@ -1,0 +1,136 @@
+//! Lets Knative's activator reach a chosen pod of a Revision through the mesh. A request that
+//! asks for it passes Istio's load balancing by.
+
+use std::sync::Arc;
+
+use mc_core::ObjectKey;
+use mc_runtime::Runtime;
+use mc_runtime::cache::{Cache, Cached, Meta, Projection};
+use mc_runtime::queue::Next;
+use mc_runtime::writer::Writer;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::api::{self, KNATIVE_VERSION};
+use crate::children::{
+    Child, ChildKind, HeldRouting, Keeper, NotOwned, controller, owned_by, owner_in,
+};
+use crate::config::{LiveConfig, Site};
+
+const KIND: &str = "ServerlessService";
+const WORKERS: usize = 4;
+
+struct Controller {
+    writer: Writer,
+    config: Arc<LiveConfig>,
+    services: Cache<Serverless>,
+    rules: Keeper<HeldRouting>,
+    virtual_services: Arc<Keeper<HeldRouting>>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Serverless {
+    /// The Service that selects the Revision's pods.
+    private_service: String,
+}
+
+#[derive(Deserialize)]
+struct Body {
+    #[serde(default)]
+    status: Value,
+}
+
+impl Projection for Serverless {
+    type Body = Body;
+
+    /// The children of one that is being deleted are the garbage collector's.
+    fn index(meta: &Meta) -> Vec<ObjectKey> {
+        Vec::from_iter(meta.deletion_timestamp.is_none().then(|| meta.key()))
+    }
+
+    fn project(_: Meta, body: Body) -> anyhow::Result<Self> {
+        Ok(Self {
+            private_service: body.status["privateServiceName"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned(),
+        })
+    }
+}
+
+pub(crate) fn set_up(
+    runtime: &mut Runtime,
+    config: &Arc<LiveConfig>,
+    virtual_services: &Arc<Keeper<HeldRouting>>,
+) {
+    let queue = runtime.queue("serverlessservice");
+    let controller = Controller {
+        writer: runtime.writer().clone(),
+        config: Arc::clone(config),
+        services: runtime.cache(api::knative("serverlessservices", KIND)),
+        rules: Keeper::new(runtime, api::istio("destinationrules", "DestinationRule")),
+        virtual_services: Arc::clone(virtual_services),
+    };
+    controller.services.on_change(queue.waker());
+    for children in [&controller.rules.cache, &virtual_services.cache] {
+        let queue = queue.clone();
+        children.on_change(move |index| {
+            if let Some((KIND, owner)) = owner_in(index) {
+                queue.wake(owner);
+            }
+        });
+    }
+    let (services, all) = (controller.services.clone(), queue.clone());
+    config.on_change(move || services.keys().iter().for_each(all.waker()));
+    runtime.work(&queue, WORKERS, Arc::new(controller), Controller::reconcile);
+}
+
+impl Controller {
+    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
+        let Some((service, config)) = self.services.get(&key)?.zip(self.config.current()?) else {
+            return Ok(Next::WhenWoken);
+        };
+        let owner = owned_by(KIND, &key);
+        // The routes name the rule's subsets, so they come after it and go before it.
+        if !config.network.pod_addressability {
+            self.virtual_services.keep_only(&owner, &[]).await?;
+            self.rules.keep_only(&owner, &[]).await?;
+        } else if !service.private_service.is_empty() {
+            for (keeper, child) in [&self.rules, &self.virtual_services]
+                .into_iter()
+                .zip(children(&service, &config.site))
+            {
+                let kept = keeper.keep_only(&owner, &[child]).await;
+                if let Some(refusal) =
+                    kept.as_ref().err().and_then(|error| error.downcast_ref::<NotOwned>())
+                {
+                    self.writer
+                        .warn(
+                            &self.services,
+                            &service.target,
+                            "InternalError",
+                            &refusal.to_string(),
+                        )
+                        .await;
+                }
+                kept?;
+            }
+        }
+        Ok(Next::WhenWoken)
+    }
+}
+
+/// The DestinationRule and the VirtualService.
+fn children(service: &Cached<Serverless>, site: &Site) -> [Child; 2] {
+    let key = service.target.key.sibling(&service.private_service);
+    let host = site.service_host(&key.namespace, &key.name);
+    let subset =
+        |name, policy| json!({"name": name, "trafficPolicy": {"loadBalancer": {"simple": policy}}});
+    let to = |subset| json!([{"destination": {"host": host, "subset": subset}}]);
+    let rule = json!({"host": host, "subsets": [subset("normal", "LEAST_REQUEST"), subset("direct", "PASSTHROUGH")]});
+    let asks = json!([{"headers": {"K-Passthrough-Lb": {"exact": "true"}}}]);
+    let routes = json!({"hosts": [host], "http": [{"match": asks, "route": to("direct")}, {"route": to("normal")}]});
+    let owner = controller(KNATIVE_VERSION, KIND, &service.target.key.name, &service.target.uid);
+    [(ChildKind::DestinationRule, rule), (ChildKind::VirtualService, routes)]
+        .map(|(kind, spec)| Child::istio(kind, key.clone(), owner.clone(), spec))
+}

@@ -1,0 +1,273 @@
+//! The Gateways that an Ingress is served on, and the certificates that they need.
+//!
+//! Without TLS or a redirect those are the configured Gateways. Otherwise it gets its own, one
+//! for each Service of gateway pods. Istio cannot serve one wildcard certificate from two
+//! servers, so that has a Gateway which all its users share.
+
+use std::collections::BTreeSet;
+
+use mc_core::ObjectKey;
+use serde_json::{Value, json};
+
+use super::{Children, Copy, Entrance, Facts, Needs, Translation, names};
+use crate::api::Visibility::{ClusterLocal, Public};
+use crate::api::{
+    CERTIFICATE_LABEL, HttpOption, Invalid, ORIGIN_NAME_LABEL, ORIGIN_NAMESPACE_LABEL, Strings,
+    Tls, Visibility,
+};
+use crate::children::{Child, ChildKind, compact, controller};
+use crate::config::Gateway;
+use crate::referents::{Origin, Service};
+
+const HTTP_PORT: u16 = 80;
+const HTTPS_PORT: u16 = 443;
+const LOCAL_HTTPS_PORT: u16 = 8444;
+
+/// A `tls` entry whose Secret will do.
+struct Certificate<'a> {
+    hosts: &'a [String],
+    secret: ObjectKey,
+    origin: &'a Origin,
+    dns_names: &'a [String],
+}
+
+/// The gateway pods behind one Service.
+struct Pods<'a> {
+    side: Visibility,
+    key: &'a ObjectKey,
+    service: &'a Service,
+}
+
+fn secret_of(tls: &Tls) -> ObjectKey {
+    ObjectKey::new(&tls.secret_namespace, &tls.secret_name)
+}
+
+impl Translation<'_> {
+    pub(super) fn gateway_needs(&self) -> Needs {
+        let mut needs = Needs::default();
+        for side in [Public, ClusterLocal].into_iter().filter(|&side| self.has_own_gateways(side)) {
+            needs.secrets.extend(self.tls(side).into_iter().map(|(_, tls)| secret_of(tls)));
+            // A local Gateway may be named after an external Service.
+            let gateways = self.selected(side).into_iter().chain(self.selected(Public));
+            needs.services.extend(gateways.map(|gateway| gateway.service.clone()));
+        }
+        needs
+    }
+
+    pub(super) fn add_gateways(
+        &self,
+        facts: &Facts,
+        children: &mut Children,
+    ) -> Result<(), Invalid> {
+        for side in [Public, ClusterLocal] {
+            let (selected, has_own) = (self.selected(side), self.has_own_gateways(side));
+            if !(has_own && side == Public) {
+                children.entrances.extend(self.configured_entrances(side));
+            }
+            if !has_own {
+                continue;
+            }
+            let certificates = self.certificates(side, facts)?;
+            for key in BTreeSet::from_iter(selected.iter().map(|gateway| &gateway.service)) {
+                let missing =
+                    || Invalid::new("spec", format!("the gateway's Service {key} does not exist"));
+                let pods =
+                    Pods { side, key, service: facts.services.get(key).ok_or_else(missing)? };
+                self.add_own_gateways(&pods, &certificates, facts, children);
+            }
+        }
+        Ok(())
+    }
+
+    /// The configured Gateways of one side, if it has a rule.
+    pub(crate) fn configured_entrances(&self, side: Visibility) -> Vec<Entrance> {
+        let has_rule = self.ingress.rules(side).next().is_some();
+        let entrance = |gateway: &Gateway| Entrance {
+            side,
+            gateway: gateway.key.clone(),
+            service: gateway.service.clone(),
+        };
+        self.selected(side).into_iter().filter(|_| has_rule).map(entrance).collect()
+    }
+
+    fn has_own_gateways(&self, side: Visibility) -> bool {
+        let redirects = side == Public && self.ingress.spec.http_option == HttpOption::Redirected;
+        let is_served =
+            self.ingress.rules(side).next().is_some() && !self.selected(side).is_empty();
+        is_served && (redirects || !self.tls(side).is_empty())
+    }
+
+    /// The entries for one side, each once and with its index. Those that cover a whole rule
+    /// come first, by rule: they are all that net-istio serves, and their order names the servers.
+    fn tls(&self, side: Visibility) -> Vec<(usize, &Tls)> {
+        let mut found: Vec<(usize, &Tls)> = Vec::new();
+        if side == ClusterLocal && !self.config.network.cluster_local_tls {
+            return found;
+        }
+        for whole in [true, false] {
+            for rule in self.ingress.rules(side) {
+                for (at, tls) in self.ingress.spec.tls.iter().enumerate() {
+                    let covered = rule.hosts.iter().filter(|host| tls.hosts.contains(host)).count();
+                    let counts = covered > 0 && (!whole || covered == rule.hosts.len());
+                    if counts && found.iter().all(|(seen, _)| *seen != at) {
+                        found.push((at, tls));
+                    }
+                }
+            }
+        }
+        found
+    }
+
+    fn certificates<'a>(
+        &'a self,
+        side: Visibility,
+        facts: &'a Facts,
+    ) -> Result<Vec<Certificate<'a>>, Invalid> {
+        let read = |(at, tls): (usize, &'a Tls)| {
+            let secret = secret_of(tls);
+            let bad =
+                |why| Invalid::new(format!("spec.tls[{at}]"), format!("the Secret {secret} {why}"));
+            let origin = facts.secrets.get(&secret).ok_or_else(|| bad("does not exist"))?;
+            let dns_names = origin.dns_names.as_ref().map_err(|why| bad(why))?;
+            Ok(Certificate { hosts: &tls.hosts, secret, origin, dns_names })
+        };
+        self.tls(side).into_iter().map(read).collect()
+    }
+
+    fn add_own_gateways(
+        &self,
+        pods: &Pods,
+        certificates: &[Certificate],
+        facts: &Facts,
+        children: &mut Children,
+    ) {
+        let name = &self.ingress.key.name;
+        let (wildcards, ordinary): (Vec<_>, Vec<_>) = certificates
+            .iter()
+            .partition(|certificate| pods.side == Public && certificate.is_wildcard());
+
+        for Certificate { secret, origin, dns_names, .. } in wildcards {
+            let credential =
+                children.credential(pods, secret, origin, names::wildcard_copy(secret));
+            let server = https_server(dns_names, "https", HTTPS_PORT, &credential);
+            let key = secret.sibling(names::wildcard_gateway(&secret.name, pods.key));
+            let owner = controller("v1", "Secret", &secret.name, &origin.uid);
+            children.add_gateway(
+                pods,
+                Child::istio(ChildKind::Gateway, key, owner, pods.spec(&[server])),
+            );
+        }
+
+        let port = if pods.side == Public { HTTPS_PORT } else { LOCAL_HTTPS_PORT };
+        let mut servers = Vec::new();
+        for (at, Certificate { hosts, secret, origin, .. }) in ordinary.into_iter().enumerate() {
+            let credential =
+                children.credential(pods, secret, origin, names::copy(name, &origin.uid));
+            let port_name = format!("{}:{at}", names::server_prefix(self.home(), name));
+            servers.push(https_server(hosts, &port_name, port, &credential));
+        }
+        servers.sort_by_cached_key(|server| server["port"]["name"].to_string());
+        servers.extend(self.http_server().filter(|_| pods.side == Public));
+        if !servers.is_empty() {
+            let name =
+                names::own_gateway(name, self.namesake(pods, facts), pods.side == ClusterLocal);
+            let key = ObjectKey::new(self.home(), name);
+            let gateway = Child::istio(ChildKind::Gateway, key, self.owner(), pods.spec(&servers));
+            children.add_gateway(pods, Child { labels: self.own_labels(), ..gateway });
+        }
+    }
+
+    /// The Service that an own Gateway is named after. net-istio takes the external one for the
+    /// local side too, and that name stays where the pods are the same.
+    fn namesake<'a>(&'a self, pods: &Pods<'a>, facts: &Facts) -> &'a ObjectKey {
+        let has_same_pods = |key: &&ObjectKey| {
+            let selector = facts.services.get(key).map(|service| &service.selector);
+            key.namespace == pods.key.namespace && selector == Some(&pods.service.selector)
+        };
+        let external =
+            self.selected(Public).into_iter().map(|gateway| &gateway.service).find(has_same_pods);
+        external.filter(|_| pods.side == ClusterLocal).unwrap_or(pods.key)
+    }
+
+    fn http_server(&self) -> Option<Value> {
+        let option = self.ingress.spec.http_option;
+        let hosts: BTreeSet<_> = self.ingress.rules(Public).flat_map(|rule| &rule.hosts).collect();
+        (option != HttpOption::Unset && !hosts.is_empty()).then(|| {
+            compact(json!({
+                "hosts": hosts,
+                "port": {"name": "http-server", "number": HTTP_PORT, "protocol": "HTTP"},
+                "tls": (option == HttpOption::Redirected).then(|| json!({"httpsRedirect": true})),
+            }))
+        })
+    }
+}
+
+impl Certificate<'_> {
+    /// Its names become a Gateway's hosts, and Istio refuses one without a dot.
+    fn is_wildcard(&self) -> bool {
+        self.dns_names.iter().any(|name| name.starts_with("*."))
+            && self.dns_names.iter().all(|name| name.contains('.'))
+    }
+}
+
+impl Pods<'_> {
+    fn spec(&self, servers: &[Value]) -> Value {
+        compact(json!({"selector": self.service.selector, "servers": servers}))
+    }
+}
+
+impl Children {
+    fn add_gateway(&mut self, pods: &Pods, gateway: Child) {
+        if self.gateways.iter().all(|other| other.key != gateway.key) {
+            self.entrances.push(Entrance {
+                side: pods.side,
+                gateway: gateway.key.clone(),
+                service: pods.key.clone(),
+            });
+            self.gateways.push(gateway);
+        }
+    }
+
+    /// The name under which `pods` find `secret`: its own, or else `copy`, which is then added.
+    fn credential(
+        &mut self,
+        pods: &Pods,
+        secret: &ObjectKey,
+        origin: &Origin,
+        copy: String,
+    ) -> String {
+        if secret.namespace == pods.key.namespace {
+            return secret.name.clone();
+        }
+        let key = pods.key.sibling(&copy);
+        if self.copies.iter().all(|other| other.child.key != key) {
+            let short_name = names::label_value(&secret.name);
+            let whole_name = (short_name != secret.name)
+                .then(|| (ORIGIN_NAME_LABEL.to_owned(), secret.name.clone()));
+            let labels = Strings::from([
+                (ORIGIN_NAMESPACE_LABEL.to_owned(), secret.namespace.clone()),
+                (ORIGIN_NAME_LABEL.to_owned(), short_name),
+                (CERTIFICATE_LABEL.to_owned(), origin.certificate_uid.clone()),
+            ]);
+            let annotations = whole_name.into_iter().collect();
+            let child = Child {
+                kind: ChildKind::Secret,
+                key,
+                owner: None,
+                labels,
+                annotations,
+                body: json!({}),
+            };
+            self.copies.push(Copy { child, origin: secret.clone(), digest: origin.digest });
+        }
+        copy
+    }
+}
+
+fn https_server(hosts: &[String], port_name: &str, port: u16, credential: &str) -> Value {
+    json!({
+        "hosts": hosts,
+        "port": {"name": port_name, "number": port, "protocol": "HTTPS"},
+        "tls": {"mode": "SIMPLE", "credentialName": credential},
+    })
+}

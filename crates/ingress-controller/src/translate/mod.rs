@@ -1,0 +1,117 @@
+//! From an Ingress to its children. All of it is pure.
+//!
+//! Every name and byte here is net-istio's, but where that has a fault. Any other difference
+//! would rewrite routes at a takeover.
+
+mod cors;
+mod gateways;
+pub(crate) mod hash;
+mod hosts;
+pub(crate) mod names;
+mod routes;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use mc_core::ObjectKey;
+
+pub(crate) use self::hosts::expand;
+use crate::api::{Ingress, Invalid, KNATIVE_VERSION, Strings, Visibility};
+use crate::children::{Child, controller};
+use crate::config::{Config, Gateway};
+use crate::referents::{Origin, Service};
+
+/// What an Ingress becomes. Each list is to be written before the next.
+#[derive(Debug, Default)]
+pub(crate) struct Children {
+    pub copies: Vec<Copy>,
+    pub gateways: Vec<Child>,
+    pub virtual_services: Vec<Child>,
+    /// The Gateways that the routes use, configured or made.
+    pub entrances: Vec<Entrance>,
+    pub hash: String,
+}
+
+/// A Secret for the gateway pods, which read only their own namespace.
+#[derive(Debug)]
+pub(crate) struct Copy {
+    /// Its body is empty. The origin's is read only when there is something to write.
+    pub child: Child,
+    pub origin: ObjectKey,
+    /// Of the origin's data.
+    pub digest: u64,
+}
+
+/// A Gateway, and the Service of its pods.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Entrance {
+    pub side: Visibility,
+    pub gateway: ObjectKey,
+    pub service: ObjectKey,
+}
+
+/// The names of the [`Facts`] that a translation reads.
+#[derive(Default)]
+pub(crate) struct Needs {
+    pub secrets: BTreeSet<ObjectKey>,
+    pub services: BTreeSet<ObjectKey>,
+}
+
+/// Those of the needed objects that exist.
+#[derive(Default)]
+pub(crate) struct Facts {
+    pub secrets: BTreeMap<ObjectKey, Origin>,
+    pub services: BTreeMap<ObjectKey, Service>,
+}
+
+/// One Ingress under one configuration.
+pub(crate) struct Translation<'a> {
+    pub ingress: &'a Ingress,
+    pub config: &'a Config,
+}
+
+impl<'a> Translation<'a> {
+    pub(crate) fn new(ingress: &'a Ingress, config: &'a Config) -> Self {
+        Self { ingress, config }
+    }
+
+    pub(crate) fn needs(&self) -> Needs {
+        let mut needs = self.gateway_needs();
+        let by_name = self.ingress.spec.splits().filter(|(split, _)| split.port().is_err());
+        needs.services.extend(by_name.map(|(split, _)| routes::backend(split)));
+        needs
+    }
+
+    pub(crate) fn children(&self, facts: &Facts) -> Result<Children, Invalid> {
+        let Ingress { spec, key, .. } = self.ingress;
+        let mut children = Children { hash: hash::of(spec, key), ..Children::default() };
+        self.add_gateways(facts, &mut children)?;
+        children.virtual_services = self.virtual_services(facts, &children)?;
+        Ok(children)
+    }
+
+    /// The configured gateways that the Ingress gets on one side.
+    pub(crate) fn selected(&self, side: Visibility) -> Vec<&'a Gateway> {
+        self.config.istio.selected(side, &self.ingress.labels)
+    }
+
+    /// The namespace of the Ingress's own children.
+    fn home(&self) -> &str {
+        match &*self.ingress.key.namespace {
+            "" => &self.config.site.namespace,
+            namespace => namespace,
+        }
+    }
+
+    fn owner(&self) -> OwnerReference {
+        let Ingress { key, uid, .. } = self.ingress;
+        controller(KNATIVE_VERSION, self.ingress.accessor().kind(), &key.name, uid)
+    }
+
+    fn own_labels(&self) -> Strings {
+        [(self.ingress.accessor().label().to_owned(), names::label_value(&self.ingress.key.name))]
+            .into()
+    }
+}

@@ -1,0 +1,86 @@
+//! net-istio's two webhooks, under its names, so that its configurations lead to us.
+
+use kube::core::DynamicObject;
+use kube::core::admission::AdmissionResponse;
+use mc_runtime::webhook::{Hook, Request, Webhooks};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::api::Strings;
+use crate::config::{Istio, Settings, Site};
+
+const EXAMPLE: &str = "_example";
+
+pub(crate) fn all(site: Site) -> Webhooks {
+    let on_writes = |group: &str, resource: &str| {
+        json!([{
+            "operations": ["CREATE", "UPDATE"],
+            "apiGroups": [group],
+            "apiVersions": ["v1"],
+            "resources": [resource],
+            "scope": "Namespaced",
+        }])
+    };
+    let validation = Hook {
+        configuration: "config.webhook.istio.networking.internal.knative.dev",
+        mutating: false,
+        path: "/config-validation",
+        rules: on_writes("", "configmaps"),
+        review: Box::new(move |request| check_config(request, &site)),
+    };
+    let defaulting = Hook {
+        configuration: "webhook.istio.networking.internal.knative.dev",
+        mutating: true,
+        path: "/defaulting",
+        rules: on_writes("apps", "deployments"),
+        review: Box::new(label_deployment),
+    };
+    Webhooks {
+        service: "net-istio-webhook",
+        secret: "net-istio-webhook-certs",
+        hooks: vec![validation, defaulting],
+    }
+}
+
+fn check_config(request: &Request, site: &Site) -> AdmissionResponse {
+    let mut response = AdmissionResponse::from(request);
+    let data = |map: &DynamicObject| Strings::deserialize(&map.data["data"]).unwrap_or_default();
+    let Some(new) = request.object.as_ref().filter(|_| request.name == Istio::NAME).map(data)
+    else {
+        return response;
+    };
+    let old = request.old_object.as_ref().map(data);
+    if old.as_ref().is_some_and(|old| old.get(EXAMPLE) != new.get(EXAMPLE))
+        && new.contains_key(EXAMPLE)
+    {
+        response.warnings = Some(vec![format!(
+            "{EXAMPLE} has no effect; settings go beside it, directly under data"
+        )]);
+    }
+    match Istio::parse(&new, site) {
+        Ok(_) => response,
+        Err(mistake) => response.deny(mistake),
+    }
+}
+
+/// Istio's telemetry groups pods by these two labels.
+fn label_deployment(request: &Request) -> AdmissionResponse {
+    let response = AdmissionResponse::from(request);
+    let Some(deployment) = &request.object else { return response };
+    let before = json!(deployment);
+    let label =
+        |name: &str| before["metadata"]["labels"][format!("serving.knative.dev/{name}")].as_str();
+    let labels = [
+        ("service.istio.io/canonical-name", label("service").or(label("configuration"))),
+        ("service.istio.io/canonical-revision", label("revision")),
+    ];
+    let labels =
+        labels.into_iter().filter(|(_, value)| value.is_some_and(|value| !value.is_empty()));
+    let metadata = json!({"labels": Value::from_iter(labels)});
+    let mut after = before.clone();
+    json_patch::merge(
+        &mut after,
+        &json!({"metadata": metadata, "spec": {"template": {"metadata": metadata}}}),
+    );
+    response.clone().with_patch(json_patch::diff(&before, &after)).unwrap_or(response)
+}

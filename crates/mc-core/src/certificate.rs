@@ -1,0 +1,49 @@
+//! What an X.509 certificate says of itself. Nothing here verifies one.
+
+use k8s_openapi::jiff::Timestamp;
+use x509_parser::extensions::GeneralName;
+use x509_parser::parse_x509_certificate;
+use x509_parser::pem::Pem;
+
+/// A certificate, and the few fields that operators read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Certificate {
+    /// Its DNS subject alternative names, in its own order.
+    pub dns_names: Vec<String>,
+    /// When it becomes valid.
+    pub not_before: Timestamp,
+    /// When it expires.
+    pub not_after: Timestamp,
+    /// All of it.
+    pub der: Vec<u8>,
+}
+
+impl Certificate {
+    /// The certificates in `pem`, up to the first that is malformed. Keys and text between
+    /// them are passed over.
+    pub fn all_in(pem: &[u8]) -> impl Iterator<Item = Self> {
+        let blocks = Pem::iter_from_buffer(pem).map_while(Result::ok);
+        blocks.filter(|block| block.label == "CERTIFICATE").map_while(|block| parse(block.contents))
+    }
+
+    /// It as a PEM block.
+    pub fn to_pem(&self) -> String {
+        let lines = self.der.chunks(48).map(|line| data_encoding::BASE64.encode(line) + "\n");
+        let lines: String = lines.collect();
+        format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+    }
+}
+
+fn parse(der: Vec<u8>) -> Option<Certificate> {
+    let (_, parsed) = parse_x509_certificate(&der).ok()?;
+    let names = parsed.subject_alternative_name().ok()?.map(|names| &names.value.general_names);
+    let dns_name = |name: &GeneralName| match name {
+        GeneralName::DNSName(name) => Some((*name).to_owned()),
+        _ => None,
+    };
+    let dns_names = names.into_iter().flatten().filter_map(dns_name).collect();
+    // "Never" is spelled as the end of the year 9999, a day past what a Timestamp holds.
+    let [not_before, not_after] = [parsed.validity.not_before, parsed.validity.not_after]
+        .map(|time| Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX));
+    Some(Certificate { dns_names, not_before, not_after, der })
+}

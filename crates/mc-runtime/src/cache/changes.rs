@@ -1,0 +1,89 @@
+//! A watch that begins with no list, and carries only metadata. kube's watcher always lists,
+//! and a list of all Secrets can weigh hundreds of megabytes.
+
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt};
+use kube::Client;
+use kube::api::{ListParams, ObjectList, WatchEvent, WatchParams};
+use kube::core::Request;
+use kube::runtime::watcher::Event;
+use serde::de::IgnoredAny;
+use tokio::time::timeout;
+
+use super::RawObject;
+use crate::connect::in_time;
+
+/// kube asks the server to end a watch after 290 s. One that outlasts that has hung.
+const IDLE_LIMIT: Duration = Duration::from_secs(295);
+
+struct Changes {
+    client: Client,
+    requests: Request,
+    /// Where to resume; `None` when that is lost.
+    version: Option<String>,
+    open: Option<BoxStream<'static, kube::Result<WatchEvent<RawObject>>>>,
+}
+
+/// What changes from now on. `InitDone` says that anything may have changed before.
+pub(super) fn changes(
+    client: Client,
+    requests: Request,
+) -> impl Stream<Item = kube::Result<Event<RawObject>>> {
+    let changes = Changes { client, requests, version: None, open: None };
+    stream::unfold(changes, |mut changes| async { Some((changes.next().await, changes)) })
+}
+
+impl Changes {
+    async fn next(&mut self) -> kube::Result<Event<RawObject>> {
+        loop {
+            let Some(version) = &self.version else {
+                self.version = Some(self.current_version().await?);
+                return Ok(Event::InitDone);
+            };
+            let mut open = match self.open.take() {
+                Some(open) => open,
+                None => {
+                    let request = self.requests.watch_metadata(&WatchParams::default(), version);
+                    let request = request.map_err(kube::Error::BuildRequest)?;
+                    let opened = in_time(self.client.request_events(request)).await;
+                    opened.inspect_err(|error| self.on_error(error))?.boxed()
+                }
+            };
+            let Ok(Some(event)) = timeout(IDLE_LIMIT, open.next()).await else { continue };
+            match event? {
+                WatchEvent::Added(object)
+                | WatchEvent::Modified(object)
+                | WatchEvent::Deleted(object) => {
+                    self.version = Some(object.meta.resource_version.clone());
+                    self.open = Some(open);
+                    return Ok(Event::Apply(object));
+                }
+                WatchEvent::Bookmark(bookmark) => {
+                    self.version = Some(bookmark.metadata.resource_version);
+                    self.open = Some(open);
+                }
+                WatchEvent::Error(status) => {
+                    let error = kube::Error::Api(status);
+                    self.on_error(&error);
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    /// 410 says that our version is too old, and 504 too new: etcd has been restored.
+    fn on_error(&mut self, error: &kube::Error) {
+        if matches!(error, kube::Error::Api(status) if matches!(status.code, 410 | 504)) {
+            self.version = None;
+        }
+    }
+
+    async fn current_version(&mut self) -> kube::Result<String> {
+        let request = self.requests.list_metadata(&ListParams::default().limit(1));
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let list: ObjectList<IgnoredAny> = in_time(self.client.request(request)).await?;
+        Ok(list.metadata.resource_version.unwrap_or_default())
+    }
+}

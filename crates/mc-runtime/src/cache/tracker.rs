@@ -1,0 +1,160 @@
+//! Objects that others refer to by name.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use kube::Client;
+use kube::runtime::watcher::Event;
+use mc_core::ObjectKey;
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, watch};
+
+use super::follow::{Follower, Start};
+use super::source::Source;
+use super::{CacheError, Cached, Progress, Projection, RawObject, Watch};
+use crate::health::Health;
+use crate::metrics;
+use crate::problems::Problems;
+use crate::queue::{Key, Queue};
+
+/// Holds just the objects that the keys of one queue have asked for, and wakes those keys
+/// when they change. The kind is never listed: it is watched as bare metadata, and an object is
+/// read when it is first asked for and after each change. So the others cost nothing.
+pub struct Tracker<P, K>(Arc<Shared<P, K>>);
+
+struct Shared<P, K> {
+    source: Arc<Source>,
+    label: Option<&'static str>,
+    queue: Queue<K>,
+    state: Mutex<State<P, K>>,
+}
+
+struct State<P, K> {
+    entries: HashMap<ObjectKey, Entry<P, K>>,
+    /// The same pairs as in the entries' `readers`, from the other side.
+    reads: HashMap<K, Vec<ObjectKey>>,
+}
+
+struct Entry<P, K> {
+    readers: HashSet<K>,
+    /// A change replaces the cell, so a read that was under way fills one that nobody keeps.
+    found: Arc<OnceCell<Vec<Arc<Cached<P>>>>>,
+}
+
+impl<P: Projection, K: Key> Tracker<P, K> {
+    pub(crate) fn new(
+        client: Client,
+        watch: Watch,
+        label: Option<&'static str>,
+        queue: Queue<K>,
+    ) -> Self {
+        let state = Mutex::new(State { entries: HashMap::new(), reads: HashMap::new() });
+        Self(Arc::new(Shared { source: Arc::new(Source::new(client, watch)), label, queue, state }))
+    }
+
+    /// The objects filed under `key`. From now on `reader` is woken when they come, change or go.
+    ///
+    /// # Errors
+    ///
+    /// If they cannot be read, or one of them is undecodable.
+    pub async fn list(
+        &self,
+        reader: &K,
+        key: &ObjectKey,
+    ) -> Result<Vec<Arc<Cached<P>>>, CacheError> {
+        let found = self.update(|state| {
+            let fresh = || Entry { readers: HashSet::new(), found: Arc::default() };
+            let entry = state.entries.entry(key.clone()).or_insert_with(fresh);
+            if entry.readers.insert(reader.clone()) {
+                state.reads.entry(reader.clone()).or_default().push(key.clone());
+            }
+            Arc::clone(&entry.found)
+        });
+        let read = || async {
+            let project = |object: RawObject| object.decode(self.0.source.watch.kind.name());
+            let objects = self.0.source.list(key, self.0.label).await?;
+            objects.into_iter().map(|object| project(object).map(Arc::new)).collect()
+        };
+        found.get_or_try_init(read).await.cloned()
+    }
+
+    /// [`Tracker::list`] for the one object named `key`.
+    ///
+    /// # Errors
+    ///
+    /// The same.
+    pub async fn get(
+        &self,
+        reader: &K,
+        key: &ObjectKey,
+    ) -> Result<Option<Arc<Cached<P>>>, CacheError> {
+        Ok(self.list(reader, key).await?.pop())
+    }
+
+    /// Ends `reader`'s interest in all but the keys that it `keeps`.
+    pub fn release(&self, reader: &K, keeps: impl Fn(&ObjectKey) -> bool) {
+        self.update(|state| {
+            let Some(keys) = state.reads.get_mut(reader) else { return };
+            for key in keys.extract_if(.., |key| !keeps(key)) {
+                let Some(entry) = state.entries.get_mut(&key) else { continue };
+                entry.readers.remove(reader);
+                if entry.readers.is_empty() {
+                    state.entries.remove(&key);
+                }
+            }
+            if keys.is_empty() {
+                state.reads.remove(reader);
+            }
+        });
+    }
+
+    pub(crate) fn progress(&self) -> watch::Receiver<Progress> {
+        self.0.source.progress.subscribe()
+    }
+
+    pub(crate) fn follow(
+        &self,
+        health: Health,
+        problems: Option<Problems>,
+    ) -> BoxFuture<'static, ()> {
+        let tracker = self.clone();
+        let on_event = Box::new(move |event| tracker.on_event(&event));
+        Follower::start(Arc::clone(&self.0.source), Start::Now, on_event, health, problems)
+    }
+
+    fn on_event(&self, event: &Event<RawObject>) {
+        let mut state = self.0.state.lock();
+        let outdate = |entry: &mut Entry<P, K>| {
+            entry.found = Arc::default();
+            entry.readers.iter().for_each(self.0.queue.waker());
+        };
+        let Event::Apply(object) = event else {
+            return state.entries.values_mut().for_each(outdate);
+        };
+        let keys = match self.0.label {
+            Some(label) => object.meta.named_by(label),
+            None => vec![object.meta.key()],
+        };
+        for key in keys {
+            state.entries.get_mut(&key).map(outdate);
+        }
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut State<P, K>) -> T) -> T {
+        let mut state = self.0.state.lock();
+        let before = state.entries.len();
+        let result = change(&mut state);
+        if state.entries.len() != before {
+            let size = state.entries.len().try_into().unwrap_or(i64::MAX);
+            metrics::CACHE_OBJECTS.with_label_values(&[self.0.source.watch.name]).set(size);
+        }
+        result
+    }
+}
+
+impl<P, K> Clone for Tracker<P, K> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}

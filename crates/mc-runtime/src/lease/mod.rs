@@ -1,0 +1,201 @@
+//! Leader election on one Lease or several, compatible with client-go's.
+//!
+//! No two clocks are ever compared: a standby takes over once a Lease has not changed for
+//! its holder's duration, by the standby's own monotonic clock. The leader stops writing a
+//! third of that duration earlier.
+//!
+//! Several are held all or none. Holding some would keep their part of the work from a rival
+//! that can do it, while we cannot.
+
+mod seat;
+
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
+use futures::future::{join_all, try_join_all};
+use kube::{Api, Client};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::{info, warn};
+
+use self::seat::{Candidate, Seat};
+use crate::connect::{explain, in_time, is_denied};
+use crate::health::Health;
+use crate::problems::Problems;
+use crate::writer::Permit;
+
+/// How often a standby looks, and so about how long a handover takes.
+const STANDBY_POLL: Duration = Duration::from_millis(750);
+
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+
+const PART: &str = "lease";
+
+/// Says which Leases are needed now.
+pub(crate) type Names = Box<dyn Fn() -> Vec<String> + Send + Sync>;
+
+pub(crate) struct Elector {
+    us: Candidate,
+    namespace: String,
+    names: Names,
+    seats: Vec<Seat>,
+}
+
+enum Attempt {
+    Held,
+    HeldBy(String),
+}
+
+impl Elector {
+    pub(crate) fn new(client: Client, names: Names, duration: Duration) -> Self {
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "unnamed".to_owned());
+        let identity = format!("{host}_{:016x}", fastrand::u64(..));
+        let namespace = client.default_namespace().to_owned();
+        let us = Candidate { leases: Api::default_namespaced(client), identity, duration };
+        Self { us, namespace, names, seats: Vec::new() }
+    }
+
+    /// Waits until the lease is ours, then lets `permit` allow writes.
+    pub(crate) async fn acquire(&mut self, permit: &Permit, health: &Health, problems: &Problems) {
+        let mut leader = String::new();
+        loop {
+            let started = Instant::now();
+            match in_time(self.attempt()).await {
+                Ok(attempt) => {
+                    health.set_ready(PART);
+                    problems.clear(PART);
+                    let Attempt::HeldBy(holder) = attempt else {
+                        info!(lease = self.full_name(), identity = self.us.identity, "leading");
+                        return permit.allow_until(self.writes_end(started));
+                    };
+                    // We may have won some in a race for all. If this fails, the next round retries.
+                    let _ = in_time(self.leave()).await;
+                    if holder != leader {
+                        info!(lease = self.full_name(), leader = holder, "standing by");
+                        leader = holder;
+                    }
+                }
+                // Another standby was quicker.
+                Err(kube::Error::Api(status)) if status.code == 409 => {}
+                Err(error) => {
+                    let no_namespace = matches!(&error, kube::Error::Api(s) if s.code == 404);
+                    let mut problem = explain(&error);
+                    if no_namespace {
+                        problem += "; the lease needs it: create it, or set --namespace";
+                    }
+                    if no_namespace || is_denied(&error) {
+                        health.set_unready(PART, &problem);
+                    }
+                    problems.report(PART, &problem);
+                }
+            }
+            sleep(STANDBY_POLL).await;
+        }
+    }
+
+    /// Renews the lease and extends `permit` for as long as it can. Returns why it no longer can.
+    pub(crate) async fn keep(&mut self, permit: &Permit) -> anyhow::Error {
+        let period = self.us.duration * 2 / 15;
+        let mut cause = "the process was paused".to_owned();
+        while let Some(end) = permit.end() {
+            let renewal = async {
+                sleep(period).await;
+                let started = Instant::now();
+                // One hung call must leave time for another.
+                (started, timeout(period * 2, self.attempt()).await)
+            };
+            match timeout_at(end, renewal).await {
+                Ok((started, Ok(Ok(Attempt::Held)))) => {
+                    permit.allow_until(self.writes_end(started))
+                }
+                Ok((_, Ok(Ok(Attempt::HeldBy(holder))))) => {
+                    cause = format!("{holder} has taken it");
+                    break;
+                }
+                Ok((_, Ok(Err(error)))) => cause = explain(&error),
+                Ok((_, Err(_))) => "the API server does not answer".clone_into(&mut cause),
+                Err(_) => break,
+            }
+        }
+        anyhow!("lost the lease {}: {cause}; exiting to start over as a standby", self.full_name())
+    }
+
+    /// Gives up the Leases that are ours, so that a standby need not wait them out.
+    pub(crate) async fn release(&mut self) {
+        let release = async {
+            self.look().await?;
+            self.leave().await
+        };
+        match timeout(RELEASE_TIMEOUT, release).await {
+            Ok(Ok(false)) => {}
+            Ok(Ok(true)) => info!(lease = self.full_name(), "released the lease"),
+            _ => warn!(lease = self.full_name(), "could not release the lease; it will run out"),
+        }
+    }
+
+    /// Fails if somebody is renewing the lease. It writes nothing.
+    pub(crate) async fn ensure_vacant(&mut self) -> anyhow::Result<()> {
+        let mut first = None;
+        loop {
+            let rival = in_time(self.look()).await.map_err(|error| anyhow!(explain(&error)))?;
+            if self.seats.iter().all(|seat| seat.lease.is_none()) {
+                bail!(
+                    "there is no lease {}, so the operator may be running elsewhere; name its \
+                     namespace with --namespace, or pass --leader-elect=false if it is stopped \
+                     and had no lease",
+                    self.full_name()
+                );
+            }
+            let Some(holder) = rival else { return Ok(()) };
+            let specs: Vec<_> = self.seats.iter().map(|seat| seat.spec().cloned()).collect();
+            if *first.get_or_insert_with(|| specs.clone()) != specs {
+                bail!(
+                    "{holder} is running and holds the lease {}; stop it first",
+                    self.full_name()
+                );
+            }
+            sleep(STANDBY_POLL).await;
+        }
+    }
+
+    /// For messages.
+    fn full_name(&self) -> String {
+        let first = self.seats.first().map_or("", |seat| &seat.name);
+        match self.seats.len() {
+            0 | 1 => format!("{}/{first}", self.namespace),
+            all => format!("{}/{first} and {} more", self.namespace, all - 1),
+        }
+    }
+
+    fn writes_end(&self, renewed: Instant) -> Instant {
+        renewed + self.us.duration * 2 / 3
+    }
+
+    /// Takes or renews the Leases unless another holder has one.
+    async fn attempt(&mut self) -> kube::Result<Attempt> {
+        if let Some(holder) = self.look().await? {
+            return Ok(Attempt::HeldBy(holder));
+        }
+        // In order, so that of two standbys the one that loses the first takes no other.
+        for seat in &self.seats {
+            seat.take(&self.us).await?;
+        }
+        Ok(Attempt::Held)
+    }
+
+    /// Reads every Lease, and returns a rival that holds one.
+    async fn look(&mut self) -> kube::Result<Option<String>> {
+        for name in (self.names)() {
+            if self.seats.iter().all(|seat| seat.name != name) {
+                self.seats.push(Seat::new(name));
+            }
+        }
+        let rivals = try_join_all(self.seats.iter_mut().map(|seat| seat.look(&self.us))).await?;
+        Ok(rivals.into_iter().flatten().next())
+    }
+
+    /// Returns whether any was ours.
+    async fn leave(&self) -> kube::Result<bool> {
+        let left = join_all(self.seats.iter().map(|seat| seat.leave(&self.us))).await;
+        left.into_iter().try_fold(false, |any, left| Ok(any | left?))
+    }
+}

@@ -1,0 +1,85 @@
+//! Admission webhooks, with a certificate that needs no other program.
+//!
+//! ```text
+//! Secret ──▶ keeper ──▶ caBundle and rules of each webhook configuration
+//!   ▲          │
+//!   └─ renews ─┴──────▶ the key that the server answers with
+//! ```
+//!
+//! Every replica serves, and every replica keeps the certificate, lease or no lease: during a
+//! takeover the lease is the old controller's, and the API server calls us all the same.
+
+mod keeper;
+mod registration;
+mod renewal;
+mod server;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use futures::FutureExt;
+use kube::core::DynamicObject;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse};
+use serde_json::Value;
+
+use crate::Runtime;
+use crate::admin::BindAddress;
+
+/// What the API server asks.
+pub type Request = AdmissionRequest<DynamicObject>;
+
+/// The flags of an operator that has webhooks.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None, next_help_heading = "Webhooks")]
+pub struct WebhookFlags {
+    /// Where to serve the webhooks; 0 turns them off, and leaves their certificate alone
+    #[arg(long, global = true, value_name = "ADDRESS", default_value = ":8443")]
+    webhook_bind_address: BindAddress,
+
+    /// How long to go on serving them after SIGTERM, while the API server learns that we leave
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = humantime::parse_duration)]
+    webhook_shutdown_delay: Duration,
+}
+
+/// An operator's webhooks.
+pub struct Webhooks {
+    /// The Service, in the operator's namespace, that leads to them.
+    pub service: &'static str,
+    /// The Secret, likewise, that holds their certificate.
+    pub secret: &'static str,
+    /// The webhooks.
+    pub hooks: Vec<Hook>,
+}
+
+/// One webhook. Whoever installs the operator makes its configuration, and leaves out the CA
+/// bundle and the rules. Without rules it is inert, so it blocks nothing before it is served.
+pub struct Hook {
+    /// The name of the configuration.
+    pub configuration: &'static str,
+    /// Whether that is a MutatingWebhookConfiguration, and not a validating one.
+    pub mutating: bool,
+    /// The path to serve.
+    pub path: &'static str,
+    /// The `rules` to give it once the Service has a ready endpoint.
+    pub rules: Value,
+    /// Decides.
+    pub review: Box<dyn Fn(&Request) -> AdmissionResponse + Send + Sync>,
+}
+
+impl Webhooks {
+    /// Has them served. A dry run serves nothing, and shows what it would do to their objects.
+    pub fn set_up(self, runtime: &mut Runtime, flags: &WebhookFlags) {
+        if flags.webhook_bind_address == BindAddress::Off {
+            return;
+        }
+        let webhooks = Arc::new(self);
+        let key = keeper::set_up(runtime, &webhooks);
+        if !runtime.writer().is_dry_run() {
+            let address = flags.webhook_bind_address.clone();
+            let start = server::start(address, webhooks, key, runtime.leaving.subscribe());
+            runtime.servers.push(start.boxed());
+            runtime.linger = flags.webhook_shutdown_delay;
+        }
+    }
+}

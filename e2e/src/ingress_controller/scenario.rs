@@ -1,0 +1,251 @@
+//! A client asks for a Revision through two gateway pods, through everything that happens to an
+//! installation. No request may fail.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::objects::{self, certificate, path, rule};
+use super::{LEASE, OPERATOR, gateway, readiness};
+use crate::nodes::pod::PORT;
+use crate::nodes::{Scenario, Site, Stage};
+use crate::{Kind, Step, eventually, kinds};
+
+const SYSTEM: &str = "mc-e2e-system";
+const GATEWAYS: &str = "mc-e2e-gateways";
+const APP: &str = "mc-e2e";
+const HOST: &str = "web.mc-e2e.test";
+const CRDS: &[&str] = &[
+    "ingresses.networking.internal.knative.dev",
+    "serverlessservices.networking.internal.knative.dev",
+    "virtualservices.networking.istio.io",
+    "gateways.networking.istio.io",
+    "destinationrules.networking.istio.io",
+];
+
+/// The node-tier scenario of ingress-controller.
+pub const SCENARIO: Scenario = Scenario {
+    name: OPERATOR,
+    operators: &[OPERATOR],
+    clusters: 1,
+    namespaces: &[SYSTEM, GATEWAYS, APP],
+    crds: CRDS,
+    run: |stage| Box::pin(run(stage)),
+};
+
+struct Story<'a> {
+    stage: &'a Stage,
+    site: &'a Site,
+}
+
+async fn run(stage: &Stage) -> Result<()> {
+    let story = Story { stage, site: &stage.sites[0] };
+    story.claim_cluster().await?;
+    story.start_pods().await?;
+    story.helm("install", "--set=replicas=2").await?;
+    story.serve().await?;
+    story.check_webhooks().await?;
+
+    let step = Step::begin("Delete the leader's pod, and move the traffic to green");
+    story.site.depose(SYSTEM, LEASE).await?;
+    story.route_to("green").await?;
+    step.end("another replica leads, and only green answers");
+
+    story.helm("upgrade", "--set=replicas=2,logFormat=json").await?;
+    story.check_webhooks().await?;
+    story.route_to("blue").await?;
+
+    let step = Step::begin("helm uninstall");
+    story.site.uninstall(SYSTEM, APP).await?;
+    let requests = story.await_answers_from("blue").await?;
+    step.end(&format!(
+        "the routes and Gateways still serve; none of {requests} requests has failed"
+    ));
+    Ok(())
+}
+
+impl Story<'_> {
+    async fn claim_cluster(&self) -> Result<()> {
+        let hooks = "istio.networking.internal.knative.dev";
+        let unheld = json!({"metadata": {"finalizers": null}});
+        // These run in reverse.
+        for line in [
+            format!("delete crds {} --ignore-not-found --timeout=60s", CRDS.join(" ")),
+            format!(
+                "delete clusterroles,clusterrolebindings {APP}-{OPERATOR} {GATEWAYS} --ignore-not-found"
+            ),
+            format!("delete namespaces {SYSTEM} {GATEWAYS} {APP} --ignore-not-found --wait=false"),
+            format!("-n {APP} patch {} web secure --type=merge --patch={unheld}", CRDS[0]),
+            format!("-n {SYSTEM} delete deployments --all --cascade=foreground --timeout=60s"),
+            format!(
+                "delete mutatingwebhookconfiguration/webhook.{hooks} validatingwebhookconfiguration/config.webhook.{hooks} --ignore-not-found"
+            ),
+        ] {
+            self.site.clean_up_with(&line)?;
+        }
+        let restricted =
+            json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+        let namespaces = [(SYSTEM, restricted), (GATEWAYS, json!({})), (APP, json!({}))];
+        self.site
+            .apply(&namespaces.map(|(name, fields)| kinds::NAMESPACE.object(name, fields)))
+            .await?;
+        self.site.apply(&objects::crds()?).await?;
+        self.site
+            .kubectl(&format!("wait --for=condition=Established crds {}", CRDS.join(" ")))
+            .await
+            .map(drop)
+    }
+
+    async fn start_pods(&self) -> Result<()> {
+        let step = Step::begin("Run two pods that stand in for Istio's gateway, and two Revisions");
+        let mut pods = self.stage.deployment(
+            &format!("{GATEWAYS}/gateway"),
+            &["pod", "gateway"],
+            Some(gateway::LOCAL[1]),
+        );
+        pods["spec"]["replicas"] = 2.into();
+        pods["spec"]["template"]["metadata"]["labels"]["istio"] = "ingressgateway".into();
+        let reads = json!([{
+            "apiGroups": ["", "discovery.k8s.io", "networking.istio.io"],
+            "resources": ["services", "secrets", "endpointslices", "gateways", "virtualservices"],
+            "verbs": ["list", "watch"],
+        }]);
+        let binding = json!({
+            "roleRef": {"kind": "ClusterRole", "name": GATEWAYS, "apiGroup": "rbac.authorization.k8s.io"},
+            "subjects": [{"kind": "ServiceAccount", "namespace": GATEWAYS, "name": "default"}],
+        });
+        let mut objects = vec![
+            kinds::CLUSTER_ROLE.object(GATEWAYS, json!({"rules": reads})),
+            Kind(kinds::CLUSTER_ROLE.0, "ClusterRoleBinding").object(GATEWAYS, binding),
+            objects::gateway_service(GATEWAYS),
+            pods,
+        ];
+        for name in ["blue", "green"] {
+            let key = &format!("{APP}/{name}");
+            let spec = json!({"selector": {"app": name}, "ports": [{"name": "http", "port": 80, "targetPort": PORT}]});
+            objects.push(self.stage.deployment(key, &["pod", "revision"], Some(PORT)));
+            objects.push(kinds::SERVICE.object(key, json!({"spec": spec})));
+        }
+        self.site.apply(&objects).await?;
+        self.site.await_pods(GATEWAYS, "gateway", 2).await?;
+        step.end("the gateway pods are ready");
+        Ok(())
+    }
+
+    async fn helm(&self, verb: &str, more: &str) -> Result<()> {
+        let step = Step::begin(&format!(
+            "helm {verb} --wait {more}, with the Gateways, config-istio and webhooks"
+        ));
+        let [chart, image] = &self.stage.chart(OPERATOR).await?;
+        let data = json!({
+            "gateway.knative-ingress-gateway": format!("istio-ingressgateway.{GATEWAYS}.svc.cluster.local"),
+            "local-gateway.knative-local-gateway": format!("knative-local-gateway.{GATEWAYS}.svc.cluster.local"),
+        });
+        let made = format!(
+            "--set=webhook.create=true,gateways.create=true,gateways.namespace={GATEWAYS},config.create=true"
+        );
+        let config = format!("--set-json=config.data={data}");
+        self.site
+            .helm([
+                verb,
+                APP,
+                chart,
+                "--namespace",
+                SYSTEM,
+                "--wait",
+                "--timeout=2m",
+                image,
+                &made,
+                &config,
+                more,
+            ])
+            .await?;
+        self.site
+            .kubectl(&format!(
+                "-n {SYSTEM} rollout status deployment/{APP}-{OPERATOR} --timeout=2m"
+            ))
+            .await?;
+        step.end("both replicas are ready");
+        Ok(())
+    }
+
+    async fn serve(&self) -> Result<()> {
+        let step = Step::begin(
+            "Create an Ingress and one with TLS, and ask for the first through the gateway's Service",
+        );
+        let secure = "secure.mc-e2e.test";
+        self.site.apply(&[certificate(&format!("{APP}/secure"), &[secure])?]).await?;
+        let tls = json!([{"hosts": [secure], "secretNamespace": APP, "secretName": "secure"}]);
+        self.await_ready("secure", secure, "blue", &tls).await?;
+        self.await_ready("web", HOST, "blue", &json!([])).await?;
+
+        let service = self.site.get(&format!("-n {GATEWAYS} service istio-ingressgateway")).await?;
+        let url =
+            format!("http://{}/", service["spec"]["clusterIP"].as_str().context("it has no IP")?);
+        let client = self.stage.deployment(
+            &format!("{APP}/client"),
+            &["pod", "probe", &url, "--host", HOST],
+            None,
+        );
+        self.site.apply(&[client]).await?;
+        self.site.await_pods(APP, "client", 1).await?;
+        self.await_answers_from("blue").await?;
+        step.end("both pods have been probed, over HTTP and HTTPS, and blue answers");
+        Ok(())
+    }
+
+    async fn check_webhooks(&self) -> Result<()> {
+        let step = Step::begin("Have the API server call both webhooks");
+        let patch = json!({"metadata": {"labels": {"serving.knative.dev/configuration": "web"}}});
+        let line = format!(
+            "-n {APP} patch deployment blue --dry-run=server --output=json --patch={patch}"
+        );
+        let labelled: Value = serde_json::from_str(&self.site.kubectl(&line).await?)?;
+        ensure!(
+            labelled["spec"]["template"]["metadata"]["labels"]["service.istio.io/canonical-name"]
+                == "web",
+            "no label was set"
+        );
+        let patch = json!({"data": {"export-to": "Nowhere"}});
+        let refusal = self
+            .site
+            .kubectl(&format!("-n {SYSTEM} patch configmap config-istio --patch={patch}"))
+            .await
+            .err();
+        ensure!(
+            format!("{refusal:?}").contains("data.export-to: expected"),
+            "a bad config-istio got {refusal:?}"
+        );
+        step.end("a Revision's Deployment is labelled, and a bad config-istio refused");
+        Ok(())
+    }
+
+    async fn route_to(&self, revision: &str) -> Result<()> {
+        self.await_ready("web", HOST, revision, &json!([])).await?;
+        self.await_answers_from(revision).await.map(drop)
+    }
+
+    async fn await_ready(&self, name: &str, host: &str, revision: &str, tls: &Value) -> Result<()> {
+        let mut path = path(&[(revision, 100)]);
+        path["splits"][0]["serviceNamespace"] = APP.into();
+        let local = format!("{name}.{APP}.svc.cluster.local");
+        let paths = [path];
+        let rules = [rule("ExternalIP", &[host], &paths), rule("ClusterLocal", &[&local], &paths)];
+        let mut ingress = objects::ingress(name, &json!({"rules": rules, "tls": tls}));
+        ingress["metadata"]["namespace"] = APP.into();
+        self.site.apply(&[ingress]).await?;
+        eventually(&format!("{name} to be Ready"), async || {
+            let ingress = self.site.get(&format!("-n {APP} {} {name}", CRDS[0])).await?;
+            ensure!(
+                readiness(&ingress).is_some_and(|ready| ready["status"] == "True"),
+                "it has {}",
+                ingress["status"]
+            );
+            Ok(())
+        })
+        .await
+    }
+
+    async fn await_answers_from(&self, revision: &str) -> Result<usize> {
+        self.site.await_answers(APP, &self.site.await_pods(APP, revision, 1).await?).await
+    }
+}

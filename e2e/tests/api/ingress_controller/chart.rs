@@ -1,0 +1,104 @@
+//! The chart.
+
+use anyhow::Result;
+use libtest_mimic::Trial;
+use mc_e2e::ingress_controller::OPERATOR;
+use mc_e2e::programs::{Program, find};
+use mc_e2e::{Bed, Output, chart, kinds, run};
+use serde_json::{Value, json};
+
+use super::fixtures::*;
+
+pub(super) fn all() -> Vec<Trial> {
+    crate::tests![crate::CLUSTERS =>
+        by_default_it_makes_nothing_that_net_istio_has_made,
+        it_adopts_upstreams_objects_and_an_uninstall_keeps_what_traffic_needs,
+    ]
+}
+
+async fn template(bed: &Bed, values: &str) -> Result<Output> {
+    let mut helm = bed.command(&find(Program::Helm)?);
+    run(helm.args(["template", OPERATOR, "--include-crds", "--set", values]).arg(chart(OPERATOR)))
+        .await
+}
+
+async fn by_default_it_makes_nothing_that_net_istio_has_made(bed: &Bed) -> Result<()> {
+    let objects = async |values| {
+        anyhow::Ok(serde_saphyr::from_multiple::<Value>(&template(bed, values).await?.success()?)?)
+    };
+    assert!(
+        objects("replicas=2").await?.iter().all(|object| object["metadata"]["name"] == OPERATOR)
+    );
+    // A pod that serves no webhook must stay out of their Service.
+    for (values, expected) in [
+        ("replicas=1", json!("net-istio-webhook")),
+        ("dryRun=true", Value::Null),
+        ("webhook.enabled=false", Value::Null),
+    ] {
+        let deployment = objects(values)
+            .await?
+            .into_iter()
+            .find(|object| object["kind"] == "Deployment")
+            .unwrap();
+        let labels = &deployment["spec"]["template"]["metadata"]["labels"];
+        assert_eq!(
+            [&labels["app"], &labels["sidecar.istio.io/inject"]],
+            [&expected, &json!("false")]
+        );
+    }
+    let all = objects("peerAuthentication.create=true").await?;
+    let opened =
+        all.iter().filter(|object| object["spec"]["portLevelMtls"]["8443"]["mode"] == "PERMISSIVE");
+    assert_eq!(
+        Vec::from_iter(opened.map(|object| &object["spec"]["selector"]["matchLabels"]["app"])),
+        ["webhook", "net-istio-webhook"]
+    );
+
+    for (values, named) in [
+        ("probing=loose", "probing"),
+        ("gateway.create=true", "gateway"),
+        ("config.data.export-to=app", "config.create"),
+        ("webhook.create=true,webhook.enabled=false", "webhook.enabled"),
+    ] {
+        let refused = template(bed, values).await?;
+        assert!(refused.code == Some(1) && refused.stderr.contains(named), "{refused:?}");
+    }
+    Ok(())
+}
+
+async fn it_adopts_upstreams_objects_and_an_uninstall_keeps_what_traffic_needs(
+    bed: &Bed,
+) -> Result<()> {
+    let knative = Knative::start(bed, &[]).await?;
+    knative.configure("config-istio", mesh_only()).await?;
+    let helm = async |args: &[&str]| {
+        run(knative.tool(Program::Helm)?.args(args).args(["--namespace", SYSTEM])).await?.success()
+    };
+    let kept = async || {
+        let mut kept = Vec::new();
+        for (kind, key) in [
+            (kinds::GATEWAY, "knative-serving/knative-ingress-gateway"),
+            (kinds::GATEWAY, "knative-serving/knative-local-gateway"),
+            (kinds::SERVICE, "istio-system/knative-local-gateway"),
+            (kinds::CONFIG_MAP, "knative-serving/config-istio"),
+        ] {
+            let object = knative.get(kind, key).await?;
+            kept.push(json!([object["metadata"]["uid"], object["spec"], object["data"]]));
+        }
+        anyhow::Ok(kept)
+    };
+    let before = kept().await?;
+    let chart = chart(OPERATOR).display().to_string();
+    helm(&[
+        "upgrade",
+        OPERATOR,
+        &chart,
+        "--reset-then-reuse-values",
+        "--take-ownership",
+        "--set=config.create=true",
+    ])
+    .await?;
+    helm(&["uninstall", OPERATOR]).await?;
+    assert_eq!(kept().await?, before);
+    Ok(())
+}

@@ -1,0 +1,31 @@
+//! ingress-controller. "Upstream" is net-istio, which it replaces.
+
+mod certificates;
+mod chart;
+mod configuration;
+mod conformance;
+mod fixtures;
+mod lifecycle;
+mod probing;
+mod render;
+mod takeover;
+mod upstream;
+mod webhooks;
+
+use libtest_mimic::Trial;
+
+pub(crate) fn all() -> Vec<Trial> {
+    let modules = [
+        conformance::all,
+        certificates::all,
+        probing::all,
+        lifecycle::all,
+        configuration::all,
+        webhooks::all,
+        takeover::all,
+        upstream::all,
+        render::all,
+        chart::all,
+    ];
+    modules.into_iter().flat_map(|tests| tests()).collect()
+}
