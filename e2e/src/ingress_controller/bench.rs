@@ -33,11 +33,11 @@ type Request = axum::http::Request<Vec<u8>>;
 pub async fn run(_: &Bed, only: Option<Part>) -> Result<bool> {
     let mut scores = Scorecard::default();
     if only != Some(Part::Memory) {
-        eprintln!("Measuring speed and cost; this takes about three minutes.");
+        eprintln!("Measuring speed and cost; this takes about two minutes.");
         speed(&mut scores).await?;
     }
     if only != Some(Part::Speed) {
-        eprintln!("Measuring memory; this takes about two minutes.");
+        eprintln!("Measuring memory; this takes about a minute.");
         memory(&mut scores).await?;
     }
     Ok(scores.is_clean())
@@ -57,7 +57,7 @@ async fn speed(scores: &mut Scorecard) -> Result<()> {
             done.iter().all(|it| readiness(it).is_some_and(|ready| ready["status"] == "True")),
             "some are not Ready"
         );
-        let writes = operator.metric("mc_writes_total").await? / f64::from(INGRESSES);
+        let writes = operator.metric("mc_writes_total").await?;
         let routes = knative.list(kinds::VIRTUAL_SERVICE, APP, "").await?;
         drop((operator, knative, bed));
 
@@ -74,7 +74,7 @@ async fn speed(scores: &mut Scorecard) -> Result<()> {
     scores.note("the floor: the same 3,000 writes, sent ready-made", floor, "s");
     scores.note("CPU that sending them took", floor_cpu, "s");
     scores.judge("time over the floor", time / floor, "x", 1.3);
-    scores.judge("writes an Ingress", writes, "", 3.001);
+    scores.judge("writes in all", writes, "", f64::from(3 * INGRESSES + 1));
     scores.judge("CPU", cpu, "s", (CPU_TARGET * 100.0).floor() / 100.0);
     Ok(())
 }

@@ -252,7 +252,7 @@ async fn private_hosts_are_served_only_inside(bed: &Bed) -> Result<()> {
     serving.serve(&public("vanity", &[with(path(&[("inner", 100)]), "rewriteHost", host)])).await?;
     assert_eq!(ask(&serving, "http://vanity.test/", &[]).await?.headers()["seen-host"], host);
 
-    // Without a local gateway upstream serves private hosts on the public one.
+    // Without a local gateway, private hosts must not fall to the public one.
     serving.configure("config-istio", json!({"local-gateways": "[]"})).await?;
     until_eq("the local routes to go", "404", async || {
         serving.gateway.local(&format!("http://{host}/")).await
