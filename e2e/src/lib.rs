@@ -9,6 +9,7 @@ pub mod cloudmap_mcs;
 mod cluster;
 pub mod emulator;
 pub mod ingress_controller;
+pub mod kubean_infomanifest;
 mod kubelet;
 pub mod nodes;
 mod objects;

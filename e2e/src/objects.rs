@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures::{Stream, StreamExt, TryStreamExt};
 use kube::Resource;
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, WatchEvent, WatchParams};
@@ -23,6 +23,7 @@ pub struct Kind<'a>(pub &'a str, pub &'a str);
 pub mod kinds {
     use super::Kind;
 
+    pub const ARTIFACT_SET: Kind = Kind("kubean.io/v1alpha1", "LocalArtifactSet");
     pub const CLUSTER_PROPERTY: Kind = Kind("about.k8s.io/v1alpha1", "ClusterProperty");
     pub const CLUSTER_ROLE: Kind = Kind("rbac.authorization.k8s.io/v1", "ClusterRole");
     pub const CLUSTER_INGRESS: Kind =
@@ -39,6 +40,9 @@ pub mod kinds {
     pub const IMPORT: Kind = Kind("multicluster.x-k8s.io/v1alpha1", "ServiceImport");
     pub const INGRESS: Kind = Kind("networking.internal.knative.dev/v1alpha1", "Ingress");
     pub const LEASE: Kind = Kind("coordination.k8s.io/v1", "Lease");
+    pub const LEGACY_MANIFEST: Kind = Kind("kubean.io/v1alpha1", "KubeanInfoManifest");
+    pub const LEGACY_SET: Kind = Kind("kubean.io/v1alpha1", "KuBeanOfflineVersion");
+    pub const MANIFEST: Kind = Kind("kubean.io/v1alpha1", "Manifest");
     pub const MUTATING_WEBHOOKS: Kind =
         Kind("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
     pub const NAMESPACE: Kind = Kind("v1", "Namespace");
@@ -73,7 +77,10 @@ impl Kind<'_> {
     }
 
     pub(crate) fn requests(self, namespace: Option<&str>) -> Request {
-        Request::new(DynamicObject::url_path(&self.resource(), namespace))
+        Request::new(DynamicObject::url_path(
+            &self.resource(),
+            namespace.filter(|name| !name.is_empty()),
+        ))
     }
 }
 
@@ -127,7 +134,7 @@ impl Cluster {
         Ok(self.find(kind, key).await?.is_some())
     }
 
-    /// The objects in `namespace` that match a label `selector`, which may be empty.
+    /// The objects in `namespace` that match a label `selector`. Either may be empty, for all.
     pub async fn list(
         &self,
         kind: Kind<'_>,
@@ -182,6 +189,18 @@ impl Cluster {
         let (namespace, name) = split(key);
         let request = kind.requests(namespace).delete(name, &DeleteParams::default())?;
         Ok(self.client.request_text(request).await.map(drop)?)
+    }
+
+    /// Waits for a Warning Event in `namespace` whose note has `words`.
+    pub async fn await_warning(&self, namespace: &str, words: &str) -> Result<()> {
+        eventually(&format!("a Warning with {words:?}"), async || {
+            let events = self.list(kinds::EVENT, namespace, "").await?;
+            let warnings = events.iter().filter(|event| event["type"] == "Warning");
+            let notes = Vec::from_iter(warnings.flat_map(|event| event["note"].as_str()));
+            ensure!(notes.iter().any(|note| note.contains(words)), "there are {notes:?}");
+            Ok(())
+        })
+        .await
     }
 
     pub(crate) async fn text(&self, path: &str) -> Result<String> {

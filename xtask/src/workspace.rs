@@ -12,10 +12,11 @@ pub(crate) const BINARIES: &str = "MC_BINARIES";
 pub(crate) const ONLY_PARSE: &str = "MC_ONLY_PARSE";
 
 /// Each has a crate, a binary and a chart of its name.
-pub(crate) const OPERATORS: [&str; 2] = ["cloudmap-mcs", "ingress-controller"];
+pub(crate) const OPERATORS: [&str; 3] =
+    ["cloudmap-mcs", "ingress-controller", "kubean-infomanifest"];
 
 /// Their charts ship no CRDs: those that they need come with other projects.
-pub(crate) const WITHOUT_CRDS: [&str; 1] = ["ingress-controller"];
+pub(crate) const WITHOUT_CRDS: [&str; 2] = ["ingress-controller", "kubean-infomanifest"];
 
 pub(crate) struct Workspace {
     /// Runs in the repository's root.

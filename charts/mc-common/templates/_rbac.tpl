@@ -67,7 +67,7 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ .kind }}
-  name: {{ include "mc.fullname" .root }}
+  name: {{ .name | default (include "mc.fullname" .root) }}
 subjects:
   - kind: ServiceAccount
     name: {{ include "mc.serviceAccountName" .root }}

@@ -16,6 +16,8 @@ mod key;
 pub mod labels;
 pub mod model;
 pub mod names;
+pub mod patch;
+pub mod redact;
 pub mod slices;
 
 pub use key::ObjectKey;

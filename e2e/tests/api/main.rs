@@ -2,11 +2,14 @@
 //!
 //! It has its own `main` so that a test whose needs are not met is reported as ignored.
 
+#![expect(clippy::unwrap_used, reason = "these are tests, which clippy cannot tell")]
+
 mod cloudmap_mcs;
 mod emulator;
 mod images;
 mod ingress_controller;
 mod kind;
+mod kubean_infomanifest;
 mod monitoring;
 mod runtime;
 mod testbed;
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         images::all(),
         ingress_controller::all(),
         kind::all(),
+        kubean_infomanifest::all(),
         monitoring::all(),
         runtime::all(),
         testbed::all(),

@@ -15,6 +15,12 @@ pub(super) fn spec(spec: &Spec) -> Result<(), Invalid> {
         require(!rule.http.paths.is_empty(), rule_at, "http.paths", "there must be at least one")?;
         require(!rule.hosts.contains(&String::new()), rule_at, "hosts", "one is empty")?;
     }
+    require(
+        spec.rules.iter().any(|rule| !rule.hosts.is_empty()),
+        root,
+        "rules",
+        "none has a host",
+    )?;
     for (split, at) in spec.splits() {
         require(is_dns_label(&split.service_name), &at, "serviceName", "must name a Service")?;
         let has_namespace = is_dns_label(&split.service_namespace);

@@ -45,21 +45,39 @@ pub(crate) struct IstioBody {
     spec: Value,
 }
 
-/// A VirtualService or a DestinationRule. Those of other people are not kept.
+/// A VirtualService or a DestinationRule. One of somebody else's is kept, under its own name,
+/// only if it uses a wildcard Gateway.
 #[derive(Clone, PartialEq)]
 pub(crate) struct HeldRouting {
     pub digest: u64,
     /// Its `spec.gateways`, less the mesh.
     pub gateways: Vec<String>,
+    is_ours: bool,
+}
+
+impl HeldRouting {
+    /// It has its owner's annotations, which tell what the controller of another class made.
+    fn owner(meta: &Meta) -> Option<ObjectKey> {
+        let is_our_class =
+            meta.annotations.get(CLASS_ANNOTATION).is_none_or(|class| class == CLASS);
+        knative_owner(meta).filter(|_| is_our_class)
+    }
+
+    /// The bare names of its wildcard Gateways. Istio takes `namespace/name`, `name` and a host.
+    pub(crate) fn wildcard_gateways(&self) -> impl Iterator<Item = &str> {
+        let names = self
+            .gateways
+            .iter()
+            .filter_map(|gateway| gateway.rsplit('/').next()?.split('.').next());
+        names.filter(|name| name.starts_with(names::WILDCARD_GATEWAY_PREFIX))
+    }
 }
 
 impl Projection for HeldRouting {
     type Body = IstioBody;
 
-    /// It has its owner's annotations, which tell what the controller of another class made.
     fn index(meta: &Meta) -> Vec<ObjectKey> {
-        let is_ours = meta.annotations.get(CLASS_ANNOTATION).is_none_or(|class| class == CLASS);
-        Vec::from_iter(knative_owner(meta).filter(|_| is_ours))
+        vec![Self::owner(meta).unwrap_or_else(|| meta.key())]
     }
 
     fn project(meta: Meta, IstioBody { spec }: IstioBody) -> anyhow::Result<Self> {
@@ -67,7 +85,11 @@ impl Projection for HeldRouting {
         gateways.retain(|gateway| gateway != "mesh");
         let digest =
             istio_digest(meta.controller(), Some([&meta.labels, &meta.annotations]), &spec);
-        Ok(Self { digest, gateways })
+        Ok(Self { digest, gateways, is_ours: Self::owner(&meta).is_some() })
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.is_ours || self.wildcard_gateways().next().is_some()
     }
 }
 

@@ -1,9 +1,10 @@
 //! The write that turns a live object into the child that it should be.
 
+use mc_core::patch::difference;
 use mc_runtime::cache::Meta;
 use mc_runtime::writer::Change;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{Child, ChildKind};
 use crate::api::{ORIGIN_NAME_LABEL, ORIGIN_NAMESPACE_LABEL};
@@ -64,19 +65,6 @@ fn ours_in(child: &Child, object: &Value) -> Value {
             json!({"metadata": metadata, "spec": object["spec"]})
         }
     }
-}
-
-/// The merge patch from `old` to `new`, unless they are equal.
-fn difference(old: &Value, new: &Value) -> Option<Value> {
-    let (Value::Object(old), Value::Object(new)) = (old, new) else {
-        return (old != new).then(|| new.clone());
-    };
-    let dropped = old.keys().filter(|key| !new.contains_key(*key));
-    let changed = new.iter().filter_map(|(key, new)| {
-        Some((key.clone(), difference(old.get(key).unwrap_or(&Value::Null), new)?))
-    });
-    let patch: Map<_, _> = dropped.map(|key| (key.clone(), Value::Null)).chain(changed).collect();
-    (!patch.is_empty()).then_some(patch.into())
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mc_core::ObjectKey;
-use mc_runtime::cache::{Cache, CacheError, Cached, Projection};
+use mc_runtime::cache::{Cache, Cached, Projection};
 use mc_runtime::queue::Next;
 use mc_runtime::writer::Change;
 
@@ -21,8 +21,8 @@ impl Controller {
         self.sweeps.wake(ObjectKey::cluster_scoped("unused"));
     }
 
-    /// What a live object names stays even without a claim: a broken Ingress makes none, and
-    /// its routes go on working.
+    /// What a live object names stays even without a claim: neither a broken Ingress nor
+    /// somebody's own VirtualService makes one, and their routes go on working.
     pub(super) async fn sweep(self: Arc<Self>, _: ObjectKey) -> anyhow::Result<Next> {
         if !self.writer.is_dry_run() {
             tokio::time::sleep(GATHERING).await;
@@ -31,12 +31,13 @@ impl Controller {
             return Ok(Next::WhenWoken);
         }
         let (routes, mut gateways) =
-            (all(&self.virtual_services.cache)?, all(&self.gateways.cache)?);
-        let routed: HashSet<_> = routes.iter().flat_map(|routes| &routes.gateways).collect();
+            (self.virtual_services.cache.all()?, self.gateways.cache.all()?);
+        let routed: HashSet<_> =
+            routes.iter().flat_map(|routes| routes.wildcard_gateways()).collect();
         let idle = gateways.extract_if(.., |gateway| {
             let key = &gateway.target.key;
             gateway.is_wildcard
-                && !routed.contains(&key.to_string())
+                && !routed.contains(key.name.as_str())
                 && !self.claims.is_claimed(ChildKind::Gateway, key)
         });
         let idle = idle.collect();
@@ -45,7 +46,7 @@ impl Controller {
         let tls = gateways.iter().flat_map(|gateway| &gateway.servers).map(|server| &server.tls);
         let served: HashSet<_> =
             tls.flat_map(|tls| tls.credential_names.iter().chain([&tls.credential_name])).collect();
-        let mut copies = all(&self.copies.cache)?;
+        let mut copies = self.copies.cache.all()?;
         copies.retain(|copy| !served.contains(&copy.target.key.name));
         self.delete(ChildKind::Secret, &self.copies.cache, copies).await?;
         Ok(Next::WhenWoken)
@@ -65,9 +66,4 @@ impl Controller {
         }
         Ok(())
     }
-}
-
-fn all<P: Projection>(cache: &Cache<P>) -> Result<Vec<Arc<Cached<P>>>, CacheError> {
-    let filed: Vec<_> = cache.keys().iter().map(|key| cache.list(key)).collect::<Result<_, _>>()?;
-    Ok(filed.concat())
 }

@@ -101,28 +101,39 @@ impl Strictness {
     ) -> Result<BTreeSet<Target>, String> {
         let mut targets = BTreeSet::new();
         for Survey { entrance, gateway, service, slices } in surveys {
-            let gateway = gateway
-                .as_ref()
-                .ok_or_else(|| format!("the Gateway {} does not exist", entrance.gateway))?;
+            let key = &entrance.gateway;
+            let gateway =
+                gateway.as_ref().ok_or_else(|| format!("the Gateway {key} does not exist"))?;
             let Some(service) = self.service(entrance, gateway, service.as_deref(), slices)? else {
                 continue;
             };
+            let open = Vec::from_iter(
+                gateway.servers.iter().filter_map(|server| Some((server, is_https(server)?))),
+            );
+            let usable = Vec::from_iter(open.iter().filter_map(|&(server, is_https)| {
+                let mut hosts =
+                    translation.ingress.rules(entrance.side).flat_map(|rule| &rule.hosts);
+                let port = self
+                    .port(service, slices, server)
+                    .filter(|_| hosts.any(|host| has_host(server, host)))?;
+                Some((server, is_https, port))
+            }));
+            if self == Self::Strict && usable.is_empty() && !open.is_empty() {
+                let service = &entrance.service;
+                return Err(format!(
+                    "no server of the Gateway {key} has both one of these hosts and a port of the Service {service}"
+                ));
+            }
             let mut seen = BTreeSet::new();
-            for server in &gateway.servers {
-                let Some(((is_https, port), (host, path, route))) = is_https(server)
-                    .zip(self.port(service, server))
-                    .zip(request(translation, entrance.side, server))
-                else {
+            for (server, is_https, port) in usable {
+                let Some((host, path, route)) = request(translation, entrance.side, server) else {
                     continue;
                 };
                 if !seen.insert((is_https, server.port.number)) {
                     continue;
                 }
-                let headers: Strings = route
-                    .headers
-                    .iter()
-                    .map(|(name, value)| (name.clone(), value.exact.clone()))
-                    .collect();
+                let headers =
+                    route.headers.iter().map(|(name, value)| (name.clone(), value.exact.clone()));
                 targets.extend(pods(service, port, slices).map(|(pod, address)| Target {
                     pod: pod.to_owned(),
                     address,
@@ -130,7 +141,7 @@ impl Strictness {
                     host: host.to_owned(),
                     server_port: server.port.number,
                     path: path.clone(),
-                    headers: headers.clone(),
+                    headers: headers.clone().collect(),
                     hash: hash.to_owned(),
                 }));
             }
@@ -163,10 +174,19 @@ impl Strictness {
     }
 
     /// Istio takes a server's number for a port of the Service, or else for one of the pod.
-    fn port<'a>(self, service: &'a Service, server: &Server) -> Option<&'a ServicePort> {
+    fn port<'a>(
+        self,
+        service: &'a Service,
+        slices: &[Arc<Cached<Slice>>],
+        server: &Server,
+    ) -> Option<&'a ServicePort> {
         let number = server.port.number;
         let leads_there = |port: &&ServicePort| {
-            self == Self::Strict && port.target_port == Some(IntOrString::Int(number))
+            // A slice has the number of a target that is given by name.
+            let mut of_pods = slices.iter().flat_map(|slice| &slice.ports);
+            let by_name =
+                of_pods.any(|(name, target)| *name == port.name && i32::from(*target) == number);
+            self == Self::Strict && (by_name || port.target_port == Some(IntOrString::Int(number)))
         };
         service
             .ports
@@ -185,25 +205,22 @@ fn is_https(server: &Server) -> Option<bool> {
     }
 }
 
-/// The first host of one side that `server` has, a request path for it, and the route of that.
+/// A host of one side that `server` has, a request path, and its route: the most general one.
 fn request<'a>(
     translation: &Translation<'a>,
     side: Visibility,
     server: &Server,
 ) -> Option<(&'a str, String, &'a Path)> {
     let ingress = translation.ingress;
-    let of_rules = ingress.rules(side).filter_map(|rule| {
+    let candidates = ingress.rules(side).flat_map(|rule| {
         let host = expand(&rule.hosts, &translation.config.site.domain)
             .into_iter()
-            .find(|host| has_host(server, host))?;
-        let routes = rule.http.paths.iter();
-        let examples =
-            routes.filter_map(|route| Some((ingress.accessor().example_of(&route.path)?, route)));
-        let (path, route) =
-            examples.min_by_key(|(path, route)| (route.headers.len(), path.len()))?;
-        Some((host, path, route))
+            .find(|host| has_host(server, host));
+        rule.http.paths.iter().filter_map(move |route| {
+            Some((host?, ingress.accessor().example_of(&route.path)?, route))
+        })
     });
-    of_rules.min_by_key(|(host, ..)| *host)
+    candidates.min_by_key(|(host, path, route)| (route.headers.len(), path.len(), *host))
 }
 
 fn has_host(server: &Server, host: &str) -> bool {

@@ -155,6 +155,10 @@ impl Object {
         self.value["metadata"]["name"].as_str().unwrap_or_default()
     }
 
+    pub(super) fn namespace(&self) -> &str {
+        self.value["metadata"]["namespace"].as_str().unwrap_or_default()
+    }
+
     /// Its metadata, with the namespace that kubectl would give it.
     pub(super) fn meta(&self) -> Result<Meta, Invalid> {
         let mut meta = self.field::<Option<Meta>>("metadata")?.unwrap_or_default();

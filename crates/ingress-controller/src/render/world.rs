@@ -83,9 +83,18 @@ fn add(object: &Object, facts: &mut Facts) -> Result<(), Invalid> {
 
 /// Of several ConfigMaps with one name the last counts, as it would with `kubectl apply`.
 fn settings<T: Settings>(objects: &[Object], name: &str, site: &Site) -> anyhow::Result<Arc<T>> {
-    let Some(map) =
-        objects.iter().rfind(|object| object.kind() == "ConfigMap" && object.name() == name)
-    else {
+    let is_it = |object: &&Object| {
+        if object.kind() != "ConfigMap" || object.name() != name {
+            return false;
+        }
+        let is_elsewhere = ![&*site.namespace, ""].contains(&object.namespace());
+        if is_elsewhere {
+            let why = format!("skipped, since it is not {}; see --namespace", site.namespace);
+            tell(&object.explain(&Invalid::new("metadata.namespace", why)));
+        }
+        !is_elsewhere
+    };
+    let Some(map) = objects.iter().rfind(is_it) else {
         return Ok(Arc::new(T::parse(&Strings::new(), site)?));
     };
     let parsed = map

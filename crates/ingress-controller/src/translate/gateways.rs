@@ -191,8 +191,13 @@ impl Translation<'_> {
 
     fn http_server(&self) -> Option<Value> {
         let option = self.ingress.spec.http_option;
-        let hosts: BTreeSet<_> = self.ingress.rules(Public).flat_map(|rule| &rule.hosts).collect();
-        (option != HttpOption::Unset && !hosts.is_empty()).then(|| {
+        let mut hosts: BTreeSet<_> =
+            self.ingress.rules(Public).flat_map(|rule| &rule.hosts).collect();
+        if option == HttpOption::Unset {
+            // A host without a certificate would have no server at all.
+            hosts.retain(|host| self.ingress.spec.tls.iter().all(|tls| !tls.hosts.contains(host)));
+        }
+        (!hosts.is_empty()).then(|| {
             compact(json!({
                 "hosts": hosts,
                 "port": {"name": "http-server", "number": HTTP_PORT, "protocol": "HTTP"},

@@ -181,6 +181,7 @@ fn a_mistake_names_its_field() {
         mistake(json!({"rules": [{"hosts": ["a.test"]}]})),
         "spec.rules[0]: missing field `http`"
     );
+    assert_eq!(mistake(json!({"rules": [public(&[])]})), "spec.rules: none has a host");
     assert_eq!(mistake(json!({})), "spec.rules: there must be at least one");
     assert!(
         mistake(json!({"rules": [rule("Public", &["a.test"])]}))
@@ -204,13 +205,13 @@ fn a_certificate_whose_names_cannot_be_hosts_is_ordinary() {
 }
 
 #[test]
-fn each_tls_entry_is_served_once() {
+fn each_tls_entry_is_served_once_and_a_host_without_one_in_plain() {
     let rules = [public(&["a.test"]), public(&["b.test"]), public(&["c.test", "d.test"])];
     let entries = [tls("bare", &["c.test"]), tls("plain", &["a.test", "b.test"])];
     let made = children(json!({"rules": rules, "tls": entries}), &[]);
     let servers = &spec_of(&made, "web-3797421420")["servers"];
-    assert_eq!(all(servers, "/hosts"), json!([["a.test", "b.test"], ["c.test"]]));
-    assert_eq!(all(servers, "/port/name"), json!(["app/web:0", "app/web:1"]));
+    assert_eq!(all(servers, "/hosts"), json!([["a.test", "b.test"], ["c.test"], ["d.test"]]));
+    assert_eq!(all(servers, "/port/name"), json!(["app/web:0", "app/web:1", "http-server"]));
 }
 
 #[test]

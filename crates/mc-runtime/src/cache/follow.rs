@@ -33,8 +33,8 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(65);
 /// long is taken to work.
 const QUIET: Duration = Duration::from_secs(2);
 
-/// How often an optional CRD that is missing is looked for.
-const CRD_POLL: Duration = Duration::from_secs(5);
+/// How often an optional CRD or permission that is missing is looked for.
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 /// How a watch begins.
 pub(super) enum Start {
@@ -83,11 +83,7 @@ impl Follower {
             source.watch.kind.forget_discovery();
             match source.watch.kind.served(&source.client).await {
                 Ok(Some(served)) => self.watch(self.events(&served)).await,
-                Ok(None) if source.watch.optional => {
-                    [Event::Init, Event::InitDone].into_iter().for_each(&self.on_event);
-                    self.succeed();
-                    sleep(CRD_POLL).await;
-                }
+                Ok(None) if source.watch.optional => self.do_without().await,
                 Ok(None) => self.fail(&source.missing_crd().to_string(), true).await,
                 Err(error) => {
                     let denied = is_denied(&error);
@@ -141,6 +137,11 @@ impl Follower {
                     kube::Error::Api(status) if status.code == 429 && self.failures < 4 => {
                         self.back_off().await;
                     }
+                    kube::Error::Api(status)
+                        if status.code == 403 && self.source.watch.may_be_forbidden =>
+                    {
+                        return self.do_without().await;
+                    }
                     // The CRD is gone, or no longer serves this version.
                     kube::Error::Api(status) if status.code == 404 => {
                         return sleep(RETRY.after(1)).await;
@@ -149,6 +150,13 @@ impl Follower {
                 },
             }
         }
+    }
+
+    /// Reports that there are no objects, until it is time to look again.
+    async fn do_without(&mut self) {
+        [Event::Init, Event::InitDone].into_iter().for_each(&self.on_event);
+        self.succeed();
+        sleep(LOOK_AGAIN).await;
     }
 
     fn succeed(&mut self) {

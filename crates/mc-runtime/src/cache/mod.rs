@@ -123,6 +123,15 @@ impl<P: Projection> Cache<P> {
         Ok(self.list(key)?.pop())
     }
 
+    /// What is filed under each key, in the order of the keys.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Cache::list`].
+    pub fn all(&self) -> Result<Vec<Arc<Cached<P>>>, CacheError> {
+        self.0.store.lock().all()
+    }
+
     /// Whether anything is known to be filed under `key`, decodable or not.
     pub fn has(&self, key: &ObjectKey) -> bool {
         self.0.store.lock().has(key)

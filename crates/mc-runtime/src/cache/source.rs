@@ -20,6 +20,7 @@ pub struct Watch {
     pub(super) labels: Option<String>,
     pub(super) fields: Option<String>,
     pub(super) optional: bool,
+    pub(super) may_be_forbidden: bool,
     /// For a cache on demand, the cache that creates the demand.
     pub(super) demand: Option<watch::Receiver<Progress>>,
 }
@@ -28,7 +29,16 @@ impl Watch {
     /// Every object of `kind`. `name` labels the cache's logs and metrics.
     pub fn all(name: &'static str, kind: Kind) -> Self {
         let namespace = String::new();
-        Self { name, kind, namespace, labels: None, fields: None, optional: false, demand: None }
+        Self {
+            name,
+            kind,
+            namespace,
+            labels: None,
+            fields: None,
+            optional: false,
+            may_be_forbidden: false,
+            demand: None,
+        }
     }
 
     /// Only those in one namespace, which a Role there allows.
@@ -49,6 +59,11 @@ impl Watch {
     /// While the kind's CRD is not installed there are none, and that is no problem.
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
+    }
+
+    /// The same while the operator has no permission to read them.
+    pub fn if_permitted(self) -> Self {
+        Self { may_be_forbidden: true, ..self }
     }
 }
 

@@ -112,6 +112,11 @@ impl<P: Projection> Store<P> {
         members.filter_map(read).collect()
     }
 
+    pub(super) fn all(&self) -> Result<Vec<Arc<Cached<P>>>, CacheError> {
+        self.listed.ok_or(CacheError::NotSynced)?;
+        Ok(self.keys().map(|key| self.filed_under(key)).collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
     /// A relist replaces objects one by one, so there is never a second copy of the cache.
     pub(super) fn on_event(&mut self, event: Event<RawObject>) -> Vec<ObjectKey> {
         if let Event::Apply(object) | Event::Delete(object) = &event {
@@ -226,6 +231,7 @@ impl<P: Projection> Store<P> {
         index.shrink_to_fit();
         let uid = object.meta.uid.as_str().into();
         let content = match object.project::<P>() {
+            Ok(cached) if !cached.is_wanted() => return self.replace(key, None),
             // Decoding leaves spare capacity in every list, and a clone has none.
             Ok(cached) => Content::Decoded(Arc::new(cached.clone())),
             Err(error) => Content::Undecodable { uid, cause: format!("{error:#}").into() },

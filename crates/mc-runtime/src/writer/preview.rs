@@ -1,8 +1,9 @@
 //! Changes as diffs, for `--dry-run`.
 
 use std::collections::HashSet;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hash, RandomState};
 
+use mc_core::redact;
 use parking_lot::Mutex;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
@@ -51,8 +52,9 @@ impl Preview {
                 metadata.remove("resourceVersion");
             }
             if kind == "Secret" {
-                self.mask(&mut state);
+                self.mask_secret(&mut state);
             }
+            redact::passwords(&mut state, &|password| self.mask(password));
             match state {
                 Value::Null => String::new(),
                 state => serde_saphyr::to_string(&state).unwrap_or_else(|_| format!("{state:#}\n")),
@@ -61,12 +63,16 @@ impl Preview {
     }
 
     /// A hash under this process's random key shows that a value changes, and no more.
-    /// Annotations are masked too: kubectl copies the data into one.
-    fn mask(&self, secret: &mut Value) {
+    fn mask(&self, value: impl Hash) -> String {
+        format!("(hidden {:08x})", self.hasher.hash_one(value) >> 32)
+    }
+
+    /// Annotations are masked too: tools copy the data into them.
+    fn mask_secret(&self, secret: &mut Value) {
         for place in ["/data", "/stringData", "/metadata/annotations"] {
             let Some(Value::Object(values)) = secret.pointer_mut(place) else { continue };
             for value in values.values_mut() {
-                *value = format!("(hidden {:08x})", self.hasher.hash_one(&*value) >> 32).into();
+                *value = self.mask(&*value).into();
             }
         }
     }

@@ -76,7 +76,7 @@ async fn a_missing_or_bad_certificate_fails_its_ingress_alone_and_routes_stay(
     serving
         .await_unready("web", "Unknown", "spec.tls[0]: the Secret app/web does not exist")
         .await?;
-    await_warning(&serving, APP, "the Secret app/web does not exist").await?;
+    serving.await_warning(APP, "the Secret app/web does not exist").await?;
     // With no error there is no retry, so only the tracker can bring it back.
     assert_eq!(serving.running.metric("mc_reconcile_errors_total").await?, 0.0);
     let good = certificate("app/web", &["web.app.test"])?;
@@ -142,9 +142,15 @@ async fn exactly_the_unused_copies_and_gateways_are_deleted(bed: &Bed) -> Result
     }
     assert_eq!(serving.gateway.secure(PUBLIC[1], &wild, "https://b.app.test/").await?, "blue");
 
+    let mut spec = serving.get(kinds::VIRTUAL_SERVICE, "app/b-ingress").await?["spec"].take();
+    spec = json!({"hosts": ["theirs.app.test"], "gateways": [WILDCARD_GATEWAY], "http": [{"route": spec["http"][0]["route"]}]});
+    serving.apply(&kinds::VIRTUAL_SERVICE.object("app/theirs", json!({"spec": spec}))).await?;
     for name in ["b", "d"] {
         serving.serve(&ingress(name, &route(name, GREEN))).await?;
     }
+    await_names(&serving, kinds::SECRET, COPIES, &[WILDCARD_COPY, "backup"]).await?;
+    assert_eq!(names(&serving, kinds::GATEWAY, APP).await?, [WILDCARD_GATEWAY]);
+    serving.delete(kinds::VIRTUAL_SERVICE, "app/theirs").await?;
     await_names(&serving, kinds::GATEWAY, APP, &[]).await?;
     await_names(&serving, kinds::SECRET, COPIES, &["backup"]).await?;
     assert_eq!(serving.running.metric(r#"mc_cache_objects{cache="secrets"}"#).await?, 0.0);

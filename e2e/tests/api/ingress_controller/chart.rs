@@ -12,7 +12,7 @@ use super::fixtures::*;
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         by_default_it_makes_nothing_that_net_istio_has_made,
-        it_adopts_upstreams_objects_and_an_uninstall_keeps_what_traffic_needs,
+        an_uninstall_keeps_what_traffic_needs,
     ]
 }
 
@@ -66,11 +66,9 @@ async fn by_default_it_makes_nothing_that_net_istio_has_made(bed: &Bed) -> Resul
     Ok(())
 }
 
-async fn it_adopts_upstreams_objects_and_an_uninstall_keeps_what_traffic_needs(
-    bed: &Bed,
-) -> Result<()> {
-    let knative = Knative::start(bed, &[]).await?;
-    knative.configure("config-istio", mesh_only()).await?;
+async fn an_uninstall_keeps_what_traffic_needs(bed: &Bed) -> Result<()> {
+    let knative =
+        Knative::start(bed, &["--set=config.create=true,config.data.export-to=app"]).await?;
     let helm = async |args: &[&str]| {
         run(knative.tool(Program::Helm)?.args(args).args(["--namespace", SYSTEM])).await?.success()
     };
@@ -88,16 +86,6 @@ async fn it_adopts_upstreams_objects_and_an_uninstall_keeps_what_traffic_needs(
         anyhow::Ok(kept)
     };
     let before = kept().await?;
-    let chart = chart(OPERATOR).display().to_string();
-    helm(&[
-        "upgrade",
-        OPERATOR,
-        &chart,
-        "--reset-then-reuse-values",
-        "--take-ownership",
-        "--set=config.create=true",
-    ])
-    .await?;
     helm(&["uninstall", OPERATOR]).await?;
     assert_eq!(kept().await?, before);
     Ok(())

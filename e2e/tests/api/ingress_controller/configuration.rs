@@ -25,8 +25,9 @@ async fn a_bad_config_map_leaves_the_last_good_one_in_force(bed: &Bed) -> Result
 
     knative.configure("config-istio", json!({"local-gateways": "- name: inner"})).await?;
     knative.configure("config-network", json!({"cluster-local-domain-tls": "yes"})).await?;
-    await_warning(&knative, SYSTEM, "data.local-gateways: entry 1: namespace must be").await?;
-    await_warning(&knative, SYSTEM, "data.cluster-local-domain-tls: expected enabled or disabled")
+    knative.await_warning(SYSTEM, "data.local-gateways: entry 1: namespace must be").await?;
+    knative
+        .await_warning(SYSTEM, "data.cluster-local-domain-tls: expected enabled or disabled")
         .await?;
     knative.serve(&ingress("b", &route("b", BLUE))).await?;
     leader.stop().await?;

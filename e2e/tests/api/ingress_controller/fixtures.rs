@@ -114,21 +114,6 @@ pub(super) async fn await_pass(operator: &Operator, ingresses: u32) -> Result<()
     .await
 }
 
-pub(super) async fn await_warning(knative: &Knative, namespace: &str, words: &str) -> Result<()> {
-    eventually(&format!("a Warning with {words:?}"), async || {
-        let events = knative.list(kinds::EVENT, namespace, "").await?;
-        let notes = Vec::from_iter(
-            events
-                .iter()
-                .filter(|event| event["type"] == "Warning")
-                .flat_map(|event| event["note"].as_str()),
-        );
-        ensure!(notes.iter().any(|note| note.contains(words)), "there are {notes:?}");
-        Ok(())
-    })
-    .await
-}
-
 /// Each condition's status and reason, in the order in which they stand.
 pub(super) fn conditions(ingress: &Value) -> String {
     let brief = |it: &Value| {

@@ -139,7 +139,7 @@ async fn a_bad_ingress_fails_alone_keeps_its_routes_and_can_be_deleted(bed: &Bed
     ] {
         serving.apply(&bad).await?;
         serving.await_unready("web", "Unknown", words).await?;
-        await_warning(&serving, APP, words).await?;
+        serving.await_warning(APP, words).await?;
         assert_eq!(serving.gateway.public("http://web.app.test/").await?, "blue");
     }
     serving.serve(&ingress("other", &route("other", GREEN))).await?;

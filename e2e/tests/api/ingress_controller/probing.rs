@@ -88,6 +88,21 @@ async fn a_failed_generation_and_new_gateways_are_probed_afresh(bed: &Bed) -> Re
     let spec =
         serving.get(kinds::GATEWAY, "knative-serving/knative-ingress-gateway").await?["spec"]
             .take();
+    for (field, wrong) in [
+        ("hosts", json!(["else.test"])),
+        ("port", json!({"name": "http", "number": 81, "protocol": "HTTP"})),
+    ] {
+        let mut spec = spec.clone();
+        spec["servers"][0][field] = wrong;
+        serving
+            .apply(&kinds::GATEWAY.object("knative-serving/other", json!({"spec": spec})))
+            .await?;
+        serving
+            .await_unready("web", "Unknown", "no server of the Gateway knative-serving/other has")
+            .await?;
+        serving.delete(kinds::GATEWAY, "knative-serving/other").await?;
+        serving.await_unready("web", "Unknown", "does not exist").await?;
+    }
     serving.apply(&kinds::GATEWAY.object("knative-serving/other", json!({"spec": spec}))).await?;
     serving.await_ready("web").await?;
     assert_eq!(serving.gateway.public("http://web.app.test/").await?, "green");

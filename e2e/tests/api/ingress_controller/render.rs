@@ -115,6 +115,14 @@ async fn every_way_to_write_an_ingress_gives_the_same(bed: &Bed) -> Result<()> {
             String::from_utf8_lossy(&form)
         );
     }
+    let stray =
+        "kind: ConfigMap\nmetadata: {name: config-istio, namespace: default}\ndata: {export-to: a}";
+    let skipped = render(bed, format!("{WEB}---\n{stray}"), &[]).await?;
+    assert!(
+        skipped.stdout == expected
+            && skipped.stderr.contains("skipped, since it is not knative-serving"),
+        "{skipped:?}"
+    );
     let as_json: Value =
         serde_json::from_str(&render(bed, WEB, &["-", "-o", "json"]).await?.success()?)?;
     assert_eq!(as_json["items"], json!(serde_saphyr::from_multiple::<Value>(&expected)?));

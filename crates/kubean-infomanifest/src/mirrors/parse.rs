@@ -1,0 +1,158 @@
+//! Reads the YAML as kubean-operator does, since in shared mode both must write the same.
+
+use serde_json::{Map, Value};
+
+use super::Mirrors;
+use super::yaml::{self, Content, Node};
+
+/// It never quotes a value: that could be a password.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Mistake {
+    #[error("there is no key localService")]
+    NoKey,
+    #[error("localService sets nothing; to clear the mirrors, write {{}}")]
+    Blank,
+    #[error(
+        "line {line}, column {column}: this is not valid YAML; check the quotes, and indent with spaces"
+    )]
+    Syntax { line: u64, column: u64 },
+    #[error("line {line}: {field} must be {expected}")]
+    Misshapen { line: u64, field: String, expected: &'static str },
+    #[error("line {line}: {what} is unknown")]
+    Unknown { line: u64, what: String },
+}
+
+enum Form {
+    Text,
+    List(&'static Form),
+    /// With any keys, in their own letter case.
+    Map(&'static Form),
+    /// With these fields, in any letter case.
+    Record(&'static [(&'static str, Form, IfEmpty)]),
+}
+
+/// What Go writes for a field without content.
+enum IfEmpty {
+    Omit,
+    /// An empty string, even if it is missing.
+    Write,
+    /// An empty string, if one was given.
+    AsGiven,
+}
+
+const LOGIN: Form = Form::Record(&[
+    ("imageRepoAddress", Form::Text, IfEmpty::Write),
+    ("userName", Form::Text, IfEmpty::Write),
+    ("passwordBase64", Form::Text, IfEmpty::Write),
+]);
+
+const HOST: Form =
+    Form::Record(&[("domain", Form::Text, IfEmpty::Omit), ("address", Form::Text, IfEmpty::Omit)]);
+
+const DOCUMENT: Form = Form::Record(&[
+    ("registryRepo", Form::Text, IfEmpty::Omit),
+    ("imageRepo", Form::Map(&Form::Text), IfEmpty::Omit),
+    ("imageRepoAuth", Form::List(&LOGIN), IfEmpty::Omit),
+    ("imageRepoScheme", Form::Text, IfEmpty::AsGiven),
+    ("filesRepo", Form::Text, IfEmpty::Omit),
+    ("yumRepo", Form::List(&Form::Text), IfEmpty::Omit),
+    ("yumRepos", Form::Map(&Form::List(&Form::Text)), IfEmpty::Omit),
+    ("hostsMap", Form::List(&HOST), IfEmpty::Omit),
+]);
+
+pub(super) fn mirrors(text: &str) -> Result<Mirrors, Mistake> {
+    let document = yaml::first_document(text)?.ok_or(Mistake::Blank)?;
+    let mut remarks = Vec::new();
+    let Value::Object(fields) = read(&document, &DOCUMENT, super::KEY, &mut remarks)? else {
+        return Err(Mistake::Blank);
+    };
+    // Only `{}` may clear the mirrors, and not a misspelling or a template left unfilled.
+    let is_deliberate = matches!(&document.content, Content::Map(entries) if entries.is_empty());
+    if fields.is_empty() && !is_deliberate {
+        return Err(remarks.into_iter().next().unwrap_or(Mistake::Blank));
+    }
+    Ok(Mirrors { fields, remarks })
+}
+
+fn read(
+    node: &Node,
+    form: &Form,
+    field: &str,
+    remarks: &mut Vec<Mistake>,
+) -> Result<Value, Mistake> {
+    let misshapen =
+        |expected| Err(Mistake::Misshapen { line: node.line, field: field.to_owned(), expected });
+    match (form, &node.content) {
+        (Form::Text, Content::Null) => Ok("".into()),
+        (Form::Record(fields), Content::Null) => {
+            Ok(Some(record(&[], fields, field, remarks)?).filter(|it| !is_empty(it)).into())
+        }
+        (_, Content::Null) => Ok(Value::Null),
+        (Form::Text, Content::Text(text)) => Ok(text.as_str().into()),
+        (Form::List(form), Content::List(items)) => {
+            let items = items
+                .iter()
+                .map(|item| read(item, form, &format!("each item of {field}"), remarks));
+            items.filter(|item| *item != Ok(Value::Null)).collect()
+        }
+        (Form::Map(form), Content::Map(entries)) => {
+            let mut map = Map::new();
+            for (key, node) in entries {
+                map.insert(
+                    key.clone(),
+                    read(node, form, &format!("each value of {field}"), remarks)?,
+                );
+            }
+            map.retain(|_, value| !value.is_null());
+            Ok(map.into())
+        }
+        (Form::Record(fields), Content::Map(entries)) => record(entries, fields, field, remarks),
+        (Form::Text, _) => misshapen("a string"),
+        (Form::List(_), _) => misshapen("a list"),
+        (Form::Map(_) | Form::Record(_), _) => misshapen("a map"),
+    }
+}
+
+fn record(
+    entries: &[(String, Node)],
+    fields: &[(&str, Form, IfEmpty)],
+    of: &str,
+    remarks: &mut Vec<Mistake>,
+) -> Result<Value, Mistake> {
+    for (key, node) in entries
+        .iter()
+        .filter(|(key, _)| !fields.iter().any(|(name, ..)| name.eq_ignore_ascii_case(key)))
+    {
+        // With a colon or a space astray, a password becomes part of a key.
+        let is_safe = !of.contains("Auth")
+            && key.chars().all(|c| c.is_ascii_alphabetic() || "-_".contains(c));
+        let what = if is_safe { format!("the key {key}") } else { "the key there".to_owned() };
+        remarks.push(Mistake::Unknown { line: node.line, what });
+    }
+    let mut record = Map::new();
+    for (name, form, if_empty) in fields {
+        // Go sorts the keys, and takes the last.
+        let spellings = entries.iter().filter(|(key, _)| key.eq_ignore_ascii_case(name));
+        let given = spellings.max_by_key(|(key, _)| key);
+        let given = given.filter(|(_, node)| !matches!(node.content, Content::Null));
+        let value = given.map(|(_, node)| read(node, form, name, remarks)).transpose()?;
+        let value = match if_empty {
+            IfEmpty::Omit => value.filter(|value| !is_empty(value)),
+            IfEmpty::Write => value.or(Some("".into())),
+            IfEmpty::AsGiven => value,
+        };
+        record.extend(value.map(|value| ((*name).to_owned(), value)));
+    }
+    Ok(record.into())
+}
+
+/// Whether Go's `omitempty` leaves it out.
+pub(crate) fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        _ => false,
+    }
+}

@@ -1,0 +1,122 @@
+//! The global manifest: a copy of the latest one, under a name that never changes.
+
+use mc_core::names::shorten;
+use mc_core::patch::difference;
+use mc_runtime::cache::Cached;
+use serde_json::{Value, json};
+
+use super::{Write, mirrors_patch};
+use crate::api::{COMMIT, Manifest, ORIGIN_ANNOTATION, ORIGIN_LABEL, RELEASE, Strings};
+use crate::mirrors::is_empty;
+use crate::site::Site;
+
+const LABEL_LIMIT: usize = 63;
+
+impl Site {
+    /// Whether `name` is that of a global which we keep.
+    pub(crate) fn is_global(&self, name: &str) -> bool {
+        name == self.generation.global && (self.generation.is_legacy || self.options.global)
+    }
+
+    /// The manifests that the global could be a copy of.
+    pub(super) fn sources(&self) -> impl Iterator<Item = &Cached<Manifest>> {
+        let all = self.manifests.iter().map(|manifest| &**manifest);
+        all.filter(|manifest| {
+            manifest.target.key.name != self.generation.global && !manifest.is_deleting
+        })
+    }
+
+    /// Creation times are whole seconds, so manifests that were applied together tie on them.
+    pub(crate) fn latest(&self) -> Option<&Cached<Manifest>> {
+        self.sources().max_by_key(|it| {
+            (
+                !it.kubean_version().is_empty(),
+                it.created,
+                it.semantic_version(),
+                &it.target.key.name,
+            )
+        })
+    }
+
+    /// `None` if it has no source and no `origin` label: then somebody else has made it.
+    pub(super) fn plan_global(&self, live: Option<&Cached<Manifest>>) -> Option<Vec<Write>> {
+        let Some(source) = self.latest() else {
+            return live?.labels.contains_key(ORIGIN_LABEL).then(|| vec![Write::Delete]);
+        };
+        let (metadata, mirrors) = (self.global_metadata(source), self.global_mirrors(source, live));
+        let write = match live {
+            Some(live) => global_patch(live, source, &metadata, &mirrors).map(Write::Patch),
+            None => {
+                let mut global = json!({"kind": self.generation.manifest_kind, "metadata": metadata, "spec": source.spec});
+                global["metadata"]["name"] = self.generation.global.into();
+                json_patch::merge(&mut global["spec"], &json!({"localService": mirrors}));
+                Some(Write::Create(global))
+            }
+        };
+        let available = live.map(|live| live.available.clone()).unwrap_or_default();
+        let status = self.status_patch(&available, source, &mirrors);
+        Some(write.into_iter().chain(status.map(Write::PatchStatus)).collect())
+    }
+
+    /// With its source's annotations kubean-operator gives it the same image as we do, and without
+    /// the release label it merges no versions into it.
+    fn global_metadata(&self, source: &Cached<Manifest>) -> Value {
+        let name = &source.target.key.name;
+        let mut annotations = Strings::from_iter(
+            (name.len() > LABEL_LIMIT).then(|| (ORIGIN_ANNOTATION.to_owned(), name.clone())),
+        );
+        let of_image = source.annotations.iter().filter(|(key, _)| {
+            !self.generation.is_legacy && [RELEASE, COMMIT].contains(&key.as_str())
+        });
+        annotations.extend(of_image.map(|(key, value)| (key.clone(), value.clone())));
+        json!({"labels": {ORIGIN_LABEL: shorten(name, LABEL_LIMIT)}, "annotations": annotations})
+    }
+
+    /// The ConfigMap's; else the source's; else its own, which a new source must not erase.
+    fn global_mirrors(&self, source: &Manifest, live: Option<&Cached<Manifest>>) -> Value {
+        // A legacy source never had the last good ones.
+        let is_broken = self.generation.is_legacy
+            && self.local_service.as_ref().is_some_and(|map| map.0.is_err());
+        // An API server adds the scheme by itself.
+        let names_any = |mirrors: &Value| {
+            mirrors
+                .as_object()
+                .is_some_and(|fields| fields.keys().any(|name| name != "imageRepoScheme"))
+        };
+        let own = live
+            .map(|live| &live.mirrors)
+            .filter(|own| !names_any(&source.mirrors) || (is_broken && names_any(own)));
+        self.configured_mirrors().unwrap_or_else(|| own.unwrap_or(&source.mirrors).clone())
+    }
+}
+
+/// One patch for all of it, so that no reader sees half of a new source.
+fn global_patch(
+    live: &Manifest,
+    source: &Manifest,
+    metadata: &Value,
+    mirrors: &Value,
+) -> Option<Value> {
+    let ours = json!({"metadata": {"labels": live.labels, "annotations": live.annotations}});
+    let mut patch = difference(&ours, &json!({"metadata": metadata})).unwrap_or_default();
+    if essence(&live.spec) != essence(&source.spec) {
+        patch["spec"] = difference(&live.spec, &source.spec).unwrap_or_default();
+    }
+    if let Some(mirrors) = mirrors_patch(&live.mirrors, mirrors) {
+        patch["spec"]["localService"] = mirrors;
+    }
+    Some(patch).filter(|patch| !patch.is_null())
+}
+
+/// Without its empty fields, which each write of kubean-operator's drops.
+fn essence(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(essence).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, value)| (name, essence(value)))
+            .filter(|(_, value)| !is_empty(value))
+            .collect(),
+        scalar => scalar.clone(),
+    }
+}

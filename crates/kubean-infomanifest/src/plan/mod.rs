@@ -1,0 +1,132 @@
+//! Every decision, as functions of a [`Site`]. For a site that is as it should be, they give
+//! no writes.
+
+mod global;
+#[cfg(test)]
+mod tests;
+mod versions;
+mod warnings;
+
+use mc_core::patch::difference;
+use mc_runtime::cache::Cached;
+use serde_json::{Value, json};
+
+pub(crate) use self::warnings::{Subject, Warning};
+use crate::api::{ArtifactSet, Available, COMMIT, DEFAULT_RELEASE, Manifest, RELEASE};
+use crate::cli::Mode;
+use crate::mirrors::Fitted;
+use crate::site::Site;
+
+/// Where the job image is if the site does not say.
+const PUBLIC_REGISTRY: &str = "ghcr.m.daocloud.io";
+
+/// The same before Kubean v0.2.5.
+const FIRST_PUBLIC_REGISTRY: &str = "ghcr.io";
+
+/// A write to one manifest.
+#[derive(Clone, PartialEq)]
+pub(crate) enum Write {
+    Create(Value),
+    Patch(Value),
+    PatchStatus(Value),
+    Delete,
+}
+
+impl Site {
+    /// What the manifest `name` needs, in order.
+    pub(crate) fn plan(&self, name: &str) -> Vec<Write> {
+        let live = self.manifest(name);
+        if live.is_some_and(|live| live.is_deleting) {
+            return Vec::new();
+        }
+        if self.is_global(name)
+            && let Some(writes) = self.plan_global(live)
+        {
+            return writes;
+        }
+        // Of the legacy kind, only the global is written.
+        let Some(live) = live.filter(|_| !self.generation.is_legacy) else { return Vec::new() };
+        let mirrors = self.configured_mirrors().unwrap_or_else(|| live.mirrors.clone());
+        let spec = mirrors_patch(&live.mirrors, &mirrors)
+            .map(|patch| json!({"spec": {"localService": patch}}));
+        let status = self.status_patch(&live.available, live, &mirrors);
+        spec.map(Write::Patch).into_iter().chain(status.map(Write::PatchStatus)).collect()
+    }
+
+    /// The patch that the set `name` needs.
+    pub(crate) fn plan_set(&self, name: &str) -> Option<(&Cached<ArtifactSet>, Value)> {
+        let set = self.sets.iter().find(|set| set.target.key.name == name)?;
+        let lacks_label = set.release.is_none() && !self.generation.is_legacy;
+        lacks_label.then(|| (&**set, json!({"metadata": {"labels": {RELEASE: DEFAULT_RELEASE}}})))
+    }
+
+    pub(crate) fn manifest(&self, name: &str) -> Option<&Cached<Manifest>> {
+        self.manifests
+            .iter()
+            .find(|manifest| manifest.target.key.name == name)
+            .map(|found| &**found)
+    }
+
+    /// The ConfigMap's mirrors, if they are to be used. Otherwise each manifest keeps what it
+    /// has, which is how the last good ones outlive a bad edit, and a restart.
+    fn configured_mirrors(&self) -> Option<Value> {
+        let is_air_gapped = self.generation.is_legacy || !self.sets.is_empty();
+        self.fitted_mirrors().filter(|_| is_air_gapped).map(|fitted| fitted.value)
+    }
+
+    fn fitted_mirrors(&self) -> Option<Fitted> {
+        let mirrors = self.local_service.as_ref()?.0.as_ref().ok()?;
+        Some(mirrors.fit(self.schema.as_ref()?, &self.options))
+    }
+
+    /// From `old` to what is available for `source`.
+    fn status_patch(&self, old: &Available, source: &Manifest, mirrors: &Value) -> Option<Value> {
+        let mut patch = self.versions_patch(&old.versions, source);
+        let is_ours_alone = self.options.mode == Mode::Exclusive || self.generation.is_legacy;
+        match self.job_image(source, mirrors) {
+            Some(image) if image != old.kubespray_image => patch["kubesprayImage"] = image.into(),
+            // kubean-operator writes one without a tag, and would write it again.
+            None if is_ours_alone && !old.kubespray_image.is_empty() => {
+                patch["kubesprayImage"] = Value::Null;
+            }
+            _ => {}
+        }
+        (!patch.is_null()).then(|| json!({"localAvailable": patch}))
+    }
+
+    fn job_image(&self, manifest: &Manifest, mirrors: &Value) -> Option<String> {
+        let mirror =
+            |place| mirrors.pointer(place)?.as_str().filter(|registry| !registry.is_empty());
+        let registry = if self.generation.is_legacy {
+            let is_early = manifest
+                .semantic_version()
+                .is_some_and(|version| version < semver::Version::new(0, 2, 5));
+            mirror("/registryRepo").or(is_early.then_some(FIRST_PUBLIC_REGISTRY))
+        } else {
+            let mirrored = mirror("/imageRepo/githubImageRepo").or(mirror("/registryRepo"));
+            self.job_registry
+                .as_deref()
+                .or(mirrored.filter(|_| self.options.mode == Mode::Exclusive))
+        };
+        Some(format!(
+            "{}/kubean-io/spray-job:{}",
+            registry.unwrap_or(PUBLIC_REGISTRY),
+            self.image_tag(manifest)?
+        ))
+    }
+
+    fn image_tag(&self, manifest: &Manifest) -> Option<String> {
+        let annotation = |key| manifest.annotations.get(key).filter(|value| !value.is_empty());
+        match annotation(RELEASE).zip(annotation(COMMIT)) {
+            Some((release, commit)) if !self.generation.is_legacy => {
+                Some(format!("{release}-{commit}"))
+            }
+            _ => Some(manifest.kubean_version().to_owned()).filter(|version| !version.is_empty()),
+        }
+    }
+}
+
+/// It removes the keys that `wanted` lacks, which a plain merge patch would keep.
+fn mirrors_patch(live: &Value, wanted: &Value) -> Option<Value> {
+    difference(live, wanted).filter(|_| !(live.is_null() && *wanted == json!({})))
+}

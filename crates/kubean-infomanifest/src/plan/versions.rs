@@ -1,0 +1,87 @@
+//! Which versions are on site. They are worked out afresh from the live sets each time, so
+//! those of a deleted set go.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use crate::api::{ArtifactSet, DEFAULT_RELEASE, Manifest, RELEASE, Range, Versions, bare};
+use crate::site::Site;
+
+impl Site {
+    pub(super) fn pairs(&self, set: &ArtifactSet, manifest: &Manifest) -> bool {
+        let release = set.release.as_deref().unwrap_or(DEFAULT_RELEASE);
+        self.generation.is_legacy
+            || manifest.labels.get(RELEASE).is_some_and(|label| label == release)
+    }
+
+    pub(crate) fn is_matched(&self, set: &ArtifactSet) -> bool {
+        self.sources().any(|manifest| self.pairs(set, manifest))
+    }
+
+    pub(crate) fn on_site(&self, manifest: &Manifest) -> Versions {
+        let sets = self.sets.iter().filter(|set| self.pairs(set, manifest));
+        Versions {
+            components: merge(
+                sets.clone().flat_map(|set| &set.versions.components),
+                !self.generation.is_legacy,
+            ),
+            docker: merge(sets.flat_map(|set| &set.versions.docker), false),
+        }
+    }
+
+    /// The fields of `localAvailable` that have other versions than those for `source`, or null.
+    pub(super) fn versions_patch(&self, old: &Versions, source: &Manifest) -> Value {
+        let (new, mut patch) = (self.on_site(source), Value::Null);
+        for (field, key, old, new) in [
+            ("components", "name", &old.components, &new.components),
+            ("docker", "os", &old.docker, &new.docker),
+        ] {
+            if content(old) != content(new) {
+                patch[field] = if new.is_empty() {
+                    Value::Null
+                } else {
+                    new.iter().map(|range| entry(key, range)).collect()
+                };
+            }
+        }
+        patch
+    }
+}
+
+/// One range for each name, with each version once, in the order of their first mention.
+fn merge<'a>(ranges: impl Iterator<Item = &'a Range>, drops_v: bool) -> Vec<Range> {
+    let mut merged: Vec<Range> = Vec::new();
+    for range in ranges {
+        let at = merged.iter().position(|known| known.name == range.name).unwrap_or_else(|| {
+            merged.push(Range { name: range.name.clone(), ..Range::default() });
+            merged.len() - 1
+        });
+        for version in &range.version_range {
+            let version =
+                version.strip_prefix('v').filter(|_| drops_v).unwrap_or(version).to_owned();
+            if !merged[at].version_range.contains(&version) {
+                merged[at].version_range.push(version);
+            }
+        }
+    }
+    merged
+}
+
+/// Neither order nor spelling counts, since kubean-operator has its own.
+fn content(ranges: &[Range]) -> BTreeMap<&str, BTreeSet<&str>> {
+    ranges
+        .iter()
+        .map(|range| {
+            (&*range.name, range.version_range.iter().map(|version| bare(version)).collect())
+        })
+        .collect()
+}
+
+fn entry(key: &str, range: &Range) -> Value {
+    let mut entry = json!({key: range.name});
+    if !range.version_range.is_empty() {
+        entry["versionRange"] = json!(range.version_range);
+    }
+    entry
+}

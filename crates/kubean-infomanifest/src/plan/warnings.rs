@@ -1,0 +1,108 @@
+//! What the site's owner should know. Kubean's CRDs have no conditions, so these become Events.
+
+use mc_runtime::cache::{Cached, Target};
+
+use crate::api::{ArtifactSet, COMMIT, DEFAULT_RELEASE, RELEASE};
+use crate::site::Site;
+
+pub(crate) struct Warning {
+    pub subject: Subject,
+    pub target: Target,
+    pub reason: &'static str,
+    pub note: String,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Subject {
+    ConfigMap,
+    Manifest,
+    Set,
+}
+
+impl Site {
+    pub(crate) fn warnings(&self) -> Vec<Warning> {
+        let of_sets = self.sets.iter().filter_map(|set| self.set_warning(set));
+        self.mirror_warning().into_iter().chain(self.image_warnings()).chain(of_sets).collect()
+    }
+
+    fn mirror_warning(&self) -> Option<Warning> {
+        let map = self.local_service.as_ref().filter(|_| !self.manifests.is_empty())?;
+        let (reason, note) = match &map.0 {
+            Err(mistake) => (
+                "InvalidMirrors",
+                format!("{mistake}. The manifests keep the mirrors that they have."),
+            ),
+            Ok(_) => {
+                let remarks =
+                    Some(self.fitted_mirrors()?.remarks).filter(|remarks| !remarks.is_empty())?;
+                (
+                    "IgnoredMirrors",
+                    format!(
+                        "for the kind {}, {}",
+                        self.generation.manifest_kind,
+                        remarks.join("; ")
+                    ),
+                )
+            }
+        };
+        Some(Warning { subject: Subject::ConfigMap, target: map.target.clone(), reason, note })
+    }
+
+    fn image_warnings(&self) -> impl Iterator<Item = Warning> {
+        self.sources().filter(|manifest| self.image_tag(manifest).is_none()).map(|manifest| Warning {
+            subject: Subject::Manifest,
+            target: manifest.target.clone(),
+            reason: "NoImageTag",
+            note: match self.generation.is_legacy {
+                true => "the job image has no tag: set spec.kubeanVersion".to_owned(),
+                false => format!("the job image has no tag: set spec.kubeanVersion, or the annotations {RELEASE} and {COMMIT}"),
+            },
+        })
+    }
+
+    /// Otherwise a package for another release would fail only when a cluster is installed.
+    fn set_warning(&self, set: &Cached<ArtifactSet>) -> Option<Warning> {
+        let warning = |reason, note| {
+            Some(Warning { subject: Subject::Set, target: set.target.clone(), reason, note })
+        };
+        let paired = Vec::from_iter(
+            self.sources()
+                .filter(|manifest| self.pairs(set, manifest))
+                .map(|manifest| manifest.supported()),
+        );
+        if paired.is_empty() {
+            let release = set.release.as_deref().unwrap_or(DEFAULT_RELEASE);
+            let label = if self.generation.is_legacy {
+                String::new()
+            } else {
+                format!(" with the label {RELEASE}={release}")
+            };
+            return warning(
+                "NoManifest",
+                format!(
+                    "there is no {}{label}; apply the one that came with the package",
+                    self.generation.manifest_kind
+                ),
+            );
+        }
+        let mut unsupported = Vec::new();
+        for (name, range) in set.versions.named() {
+            let known = Vec::from_iter(paired.iter().filter_map(|supported| supported.find(&name)));
+            let is_unsupported = |version: &&String| {
+                !known.is_empty() && !known.iter().any(|known| known.supports(version))
+            };
+            unsupported.extend(
+                range
+                    .version_range
+                    .iter()
+                    .filter(is_unsupported)
+                    .map(|version| format!("{name} {version}")),
+            );
+        }
+        warning(
+            "UnsupportedVersion",
+            format!("no manifest of its release supports {}", unsupported.join(", ")),
+        )
+        .filter(|_| !unsupported.is_empty())
+    }
+}

@@ -1,0 +1,209 @@
+//! The `status` command: what can be installed here?
+
+use std::fmt::Write as _;
+
+use mc_core::redact;
+use mc_runtime::Runtime;
+use mc_runtime::cache::Cached;
+use mc_runtime::output::{self, Format};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::api::{Manifest, RELEASE, Range, bare};
+use crate::cli::Options;
+use crate::plan::Subject;
+use crate::site::{Caches, MIRRORS_MAP, Site};
+
+/// Changes only when a field of the JSON goes or changes its meaning.
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    version: u32,
+    manifests: Vec<Entry>,
+    /// The artifact sets that match no manifest.
+    unmatched_sets: Vec<String>,
+    problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    kind: &'static str,
+    name: String,
+    /// Of the global: the manifest that it copies.
+    origin: Option<String>,
+    release: Option<String>,
+    kubean_version: String,
+    /// Whether the operator would write nothing to it.
+    up_to_date: bool,
+    job_image: String,
+    mirrors: Value,
+    components: Vec<Component>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Component {
+    name: String,
+    default: String,
+    /// Empty for any.
+    supported: Vec<String>,
+    /// On site and supported.
+    installable: Vec<String>,
+    /// On site and not supported.
+    unsupported: Vec<String>,
+}
+
+pub(crate) async fn print(
+    runtime: &mut Runtime,
+    options: &Options,
+    format: Format,
+) -> anyhow::Result<()> {
+    let generations = Caches::watch(runtime, options);
+    runtime.sync().await?;
+    let sites: Vec<_> = generations.iter().map(Caches::site).collect::<Result<_, _>>()?;
+    let mut report = Report { version: FORMAT_VERSION, ..Report::default() };
+    sites.iter().for_each(|site| report.add(site));
+    if sites.iter().all(|site| site.schema.is_none()) {
+        report.problems.push("neither of Kubean's manifest CRDs is installed".to_owned());
+    }
+    output::print(&match format {
+        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
+        Format::Table => report.text()?,
+    });
+    Ok(())
+}
+
+impl Report {
+    fn add(&mut self, site: &Site) {
+        self.manifests.extend(site.manifests.iter().map(|manifest| entry(site, manifest)));
+        for warning in site.warnings() {
+            let kind = match warning.subject {
+                Subject::ConfigMap => "ConfigMap",
+                Subject::Manifest => site.generation.manifest_kind,
+                Subject::Set => site.generation.set_kind,
+            };
+            self.problems.push(format!("{kind} {}: {}", warning.target.key, warning.note));
+        }
+        self.unmatched_sets.extend(
+            site.sets
+                .iter()
+                .filter(|set| !site.is_matched(set))
+                .map(|set| set.target.key.name.clone()),
+        );
+        if site.local_service.is_none() && !site.sets.is_empty() {
+            let namespace = site.options.kubean_namespace.as_deref().unwrap_or_default();
+            self.problems.push(format!(
+                "the namespace {namespace} has no ConfigMap {MIRRORS_MAP}; is that Kubean's?"
+            ));
+        }
+    }
+
+    fn text(&self) -> Result<String, std::fmt::Error> {
+        let mut text = String::new();
+        for entry in &self.manifests {
+            let facts = [
+                entry.origin.as_ref().map(|origin| format!("a copy of {origin}")),
+                Some(format!("Kubean {}", entry.kubean_version))
+                    .filter(|_| !entry.kubean_version.is_empty()),
+                entry.release.as_ref().map(|release| format!("release {release}")),
+                (!entry.up_to_date).then(|| "OUT OF DATE".to_owned()),
+            ];
+            writeln!(
+                text,
+                "{} {}{}",
+                entry.kind,
+                entry.name,
+                String::from_iter(facts.iter().flatten().map(|fact| format!(", {fact}")))
+            )?;
+            writeln!(
+                text,
+                "  job image: {}",
+                if entry.job_image.is_empty() { "none" } else { &entry.job_image }
+            )?;
+            let mirrors = if entry.mirrors.is_null() {
+                String::new()
+            } else {
+                serde_saphyr::to_string(&entry.mirrors).unwrap_or_default()
+            };
+            writeln!(text, "  mirrors:{}", if mirrors.is_empty() { " none" } else { "" })?;
+            mirrors.lines().try_for_each(|line| writeln!(text, "    {line}"))?;
+            let table = output::table(
+                ["COMPONENT", "ON SITE", "DEFAULT", "SUPPORTED"],
+                entry.components.iter().map(Component::row),
+            );
+            table.lines().try_for_each(|line| writeln!(text, "  {line}"))?;
+            writeln!(text)?;
+        }
+        if self.manifests.is_empty() {
+            writeln!(text, "There are no manifests.")?;
+        }
+        self.problems.iter().try_for_each(|problem| writeln!(text, "Warning: {problem}"))?;
+        Ok(text)
+    }
+}
+
+fn entry(site: &Site, manifest: &Cached<Manifest>) -> Entry {
+    let name = manifest.target.key.name.clone();
+    let source = site.latest().filter(|_| site.is_global(&name));
+    let (supported, on_site) = (manifest.supported(), site.on_site(source.unwrap_or(manifest)));
+    let only_on_site = on_site.named().filter(|(name, _)| supported.find(name).is_none());
+    let component = |(name, _): (String, _)| {
+        let Range { default_version, version_range, .. } =
+            supported.find(&name).cloned().unwrap_or_default();
+        let here = on_site.find(&name).into_iter().flat_map(|range| range.version_range.clone());
+        let (installable, unsupported) = here
+            .partition(|version| supported.find(&name).is_none_or(|range| range.supports(version)));
+        Component {
+            name,
+            default: default_version,
+            supported: version_range,
+            installable,
+            unsupported,
+        }
+    };
+    let mut mirrors = manifest.mirrors.clone();
+    redact::passwords(&mut mirrors, &|_| "(hidden)".to_owned());
+    Entry {
+        kind: site.generation.manifest_kind,
+        origin: source.map(|source| source.target.key.name.clone()),
+        release: manifest.labels.get(RELEASE).cloned(),
+        kubean_version: manifest.kubean_version().to_owned(),
+        up_to_date: site.plan(&name).is_empty(),
+        job_image: manifest.available.kubespray_image.clone(),
+        mirrors,
+        components: supported.named().chain(only_on_site).map(component).collect(),
+        name,
+    }
+}
+
+impl Component {
+    fn row(&self) -> [String; 4] {
+        let unsupported = self.unsupported.iter().map(|version| format!("{version} (unsupported)"));
+        let on_site =
+            Vec::from_iter(self.installable.iter().cloned().chain(unsupported)).join(", ");
+        [
+            self.name.clone(),
+            if on_site.is_empty() { "-".to_owned() } else { on_site },
+            self.default.clone(),
+            summary(&self.supported),
+        ]
+    }
+}
+
+/// A range can have fifty versions, which only the JSON lists.
+fn summary(versions: &[String]) -> String {
+    let numbers = |version: &String| {
+        bare(version).split('.').map(|part| part.parse().ok()).collect::<Option<Vec<u32>>>()
+    };
+    let numbered = versions.iter().filter_map(|version| Some((numbers(version)?, version)));
+    match numbered.clone().min().zip(numbered.max()) {
+        _ if versions.is_empty() => "any".to_owned(),
+        Some(((_, lowest), (_, highest))) if versions.len() > 4 => {
+            format!("{} versions, {lowest} to {highest}", versions.len())
+        }
+        _ => versions.join(", "),
+    }
+}

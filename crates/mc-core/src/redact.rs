@@ -1,0 +1,52 @@
+//! Keeps passwords out of what people read.
+
+use serde_json::Value;
+
+/// kubectl keeps a copy of the whole object in it.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// Replaces each password in `value` with what `mask` makes of it: the text of a field with
+/// `password` in its name, and the login of a URL.
+pub fn passwords(value: &mut Value, mask: &impl Fn(&str) -> String) {
+    match value {
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                let is_secret = name.to_lowercase().contains("password") || name == LAST_APPLIED;
+                match value {
+                    Value::String(text) if is_secret => *text = mask(text),
+                    other => passwords(other, mask),
+                }
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| passwords(item, mask)),
+        Value::String(text) => {
+            let start = text.find("://").map_or(0, |scheme| scheme + 3);
+            let login = text[start..].rsplit_once('@').map(|(login, _)| login.to_owned());
+            // Without a scheme it may be an address for mail, or an image with a digest.
+            if let Some(login) =
+                login.filter(|login| start > 0 || (login.contains(':') && !text.contains("@sha")))
+            {
+                text.replace_range(start..start + login.len(), &mask(&login));
+            }
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn fields_and_logins_are_masked_and_nothing_else() {
+        let harmless = ["me@a.test", "a.test:5000/b:1@sha256:0", "http://a.test/"];
+        let mut value = json!([{"passwordBase64": "p", LAST_APPLIED: "{}"}, "http://u:p/@@a.test/b", "u:p@a.test", harmless]);
+        passwords(&mut value, &|_| "*".to_owned());
+        assert_eq!(
+            value,
+            json!([{"passwordBase64": "*", LAST_APPLIED: "*"}, "http://*@a.test/b", "*@a.test", harmless])
+        );
+    }
+}
