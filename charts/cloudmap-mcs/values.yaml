@@ -19,6 +19,9 @@ aws:
 # controller has it. auto: single-ip, unless the cluster has that controller's CRDs.
 importLayout: auto
 
+# Export only the ServiceExports with these labels, such as via=cloudmap. Empty: all.
+exportSelector: ""
+
 # Keep endpoints that are not ready out of Cloud Map.
 publishReadyOnly: false
 

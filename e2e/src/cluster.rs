@@ -14,8 +14,7 @@ use crate::programs::{Program, find};
 use crate::{Bed, Process, free_port, kinds, run};
 
 /// Enough for Deployments, Services and deletion. None of them dials a node or a pod.
-const CONTROLLERS: &str =
-    "deployment,replicaset,endpointslice,garbagecollector,namespace,serviceaccount";
+const CONTROLLERS: &str = "deployment,replicaset,endpointslice,endpointslicemirroring,garbagecollector,namespace,serviceaccount";
 
 /// How a [`Cluster`] is set up.
 #[derive(Clone, Copy, Debug)]
@@ -106,6 +105,11 @@ impl Cluster {
         &self.kubeconfig
     }
 
+    /// The URL of its API server, and the certificate to trust for that.
+    pub fn server(&self) -> (String, &str) {
+        (format!("https://127.0.0.1:{}", self.port), &self.certificate)
+    }
+
     /// Helm or kubectl, pointed at this cluster as its administrator.
     pub fn tool(&self, program: Program) -> Result<Command> {
         let mut command = self.bed.command(&find(program)?);
@@ -127,7 +131,7 @@ impl Cluster {
     }
 
     /// Writes a kubeconfig for `user`, who has `token`.
-    pub(crate) fn kubeconfig_for(&self, user: &str, token: &str) -> Result<PathBuf> {
+    pub fn kubeconfig_for(&self, user: &str, token: &str) -> Result<PathBuf> {
         let contents = kubeconfig(&self.name, self.port, &self.certificate, token);
         self.bed.write(&format!("{}-{user}.kubeconfig", self.name), contents)
     }

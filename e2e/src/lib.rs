@@ -4,6 +4,7 @@
 //! server in a bed, and an [`Operator`] one of our binaries holding its chart's token. For
 //! clusters with nodes, see [`nodes`].
 
+pub mod antrea_mc;
 mod bed;
 pub mod cloudmap_mcs;
 mod cluster;
@@ -21,6 +22,7 @@ mod scorecard;
 mod step;
 pub mod upstream;
 mod wait;
+mod webhooks;
 
 pub use bed::{Bed, free_port};
 pub use cluster::{Cluster, ClusterOptions};
@@ -28,7 +30,7 @@ pub use kubelet::Kubelet;
 pub use objects::{Kind, documents, kinds};
 pub use operator::{Launcher, Operator};
 pub use process::{Output, Process, run};
-pub use release::{Release, chart};
+pub use release::{Release, chart, token};
 pub use scorecard::{Part, Scorecard};
 pub use step::Step;
 pub use wait::{eventually, until_eq};

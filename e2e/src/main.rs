@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use mc_e2e::emulator::{Emulator, Settings};
 use mc_e2e::programs::{Program, find};
-use mc_e2e::{Bed, Part, cloudmap_mcs, ingress_controller, kubean_infomanifest, nodes};
+use mc_e2e::{Bed, Part, antrea_mc, cloudmap_mcs, ingress_controller, kubean_infomanifest, nodes};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -60,6 +60,7 @@ enum Operator {
     CloudmapMcs,
     IngressController,
     KubeanInfomanifest,
+    AntreaMc,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -83,6 +84,7 @@ async fn main() -> ExitCode {
                 Operator::CloudmapMcs => cloudmap_mcs::demo::run_demo(bed, keep).await,
                 Operator::IngressController => ingress_controller::demo::run(bed, keep).await,
                 Operator::KubeanInfomanifest => kubean_infomanifest::demo::run(bed, keep).await,
+                Operator::AntreaMc => antrea_mc::demo::run(bed, keep).await,
             };
             in_bed("the demo", async |bed| demo(bed).await.map(|()| true)).await
         }
@@ -91,6 +93,7 @@ async fn main() -> ExitCode {
                 Operator::CloudmapMcs => cloudmap_mcs::bench::run(bed, only).await,
                 Operator::IngressController => ingress_controller::bench::run(bed, only).await,
                 Operator::KubeanInfomanifest => kubean_infomanifest::bench::run(bed, only).await,
+                Operator::AntreaMc => antrea_mc::bench::run(bed, only).await,
             };
             in_bed("the benchmark", bench).await
         }
@@ -109,6 +112,7 @@ async fn e2e(chosen: &[Operator], options: &nodes::Options) -> Result<ExitCode> 
             Operator::CloudmapMcs => cloudmap_mcs::scenario::SCENARIO,
             Operator::IngressController => ingress_controller::scenario::SCENARIO,
             Operator::KubeanInfomanifest => kubean_infomanifest::scenario::SCENARIO,
+            Operator::AntreaMc => antrea_mc::scenario::SCENARIO,
         };
         let run = async |bed: &Bed| nodes::run(bed, options, scenario).await.map(|()| true);
         let code = in_bed(&format!("the scenario {}", scenario.name), run).await?;

@@ -59,7 +59,8 @@ impl Release<'_> {
     }
 }
 
-async fn token(cluster: &Cluster, namespace: &str, account: &str) -> Result<String> {
+/// A new token of a ServiceAccount.
+pub async fn token(cluster: &Cluster, namespace: &str, account: &str) -> Result<String> {
     // Long enough for a demo that is left running.
     let body = json!({"spec": {"expirationSeconds": 7 * 24 * 3600}}).to_string().into_bytes();
     let requests = kinds::SERVICE_ACCOUNT.requests(Some(namespace));

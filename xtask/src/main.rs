@@ -90,7 +90,7 @@ fn as_shipped(workspace: &Workspace, command: &str, args: &[String]) -> Result<(
     let check = check.env(workspace::ONLY_PARSE, "1").quiet().ignore_status().output()?;
     if check.status.success() && check.stdout.is_empty() {
         let named: Vec<_> =
-            OPERATORS.into_iter().filter(|name| args.iter().any(|arg| arg == name)).collect();
+            OPERATORS.into_iter().filter(|name| args.iter().any(|arg| is_of(name, arg))).collect();
         for operator in if named.is_empty() { &OPERATORS[..] } else { &named } {
             ship::build_static(workspace, operator)?;
         }
@@ -108,4 +108,9 @@ fn test(workspace: &Workspace, filter: Option<&str>) -> Result<()> {
         "cargo test --workspace --exclude xtask --locked --no-fail-fast {filter...}"
     );
     Ok(test.env(workspace::BINARIES, &workspace.binaries).run()?)
+}
+
+/// `antrea-mc` names both of its halves.
+fn is_of(operator: &str, arg: &str) -> bool {
+    operator == arg || operator.rsplit_once('-').is_some_and(|(both, _)| both == arg)
 }

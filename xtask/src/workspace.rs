@@ -12,8 +12,13 @@ pub(crate) const BINARIES: &str = "MC_BINARIES";
 pub(crate) const ONLY_PARSE: &str = "MC_ONLY_PARSE";
 
 /// Each has a crate, a binary and a chart of its name.
-pub(crate) const OPERATORS: [&str; 3] =
-    ["cloudmap-mcs", "ingress-controller", "kubean-infomanifest"];
+pub(crate) const OPERATORS: [&str; 5] = [
+    "cloudmap-mcs",
+    "ingress-controller",
+    "kubean-infomanifest",
+    "antrea-mc-leader",
+    "antrea-mc-member",
+];
 
 /// Their charts ship no CRDs: those that they need come with other projects.
 pub(crate) const WITHOUT_CRDS: [&str; 2] = ["ingress-controller", "kubean-infomanifest"];

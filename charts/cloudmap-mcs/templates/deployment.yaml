@@ -3,6 +3,7 @@
 {{- end }}
 {{- $flags := dict
   "import-layout" .Values.importLayout
+  "export-selector" .Values.exportSelector
   "poll-interval" .Values.pollInterval
   "service-poll-interval" .Values.servicePollInterval
   "resync-interval" .Values.resyncInterval

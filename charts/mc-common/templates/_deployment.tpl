@@ -1,7 +1,8 @@
 {{/*
 The Deployment and, for more than one replica, its PodDisruptionBudget.
 Takes: root, args (a list of the operator's own flags), env (a map; empty values are left out),
-and optionally labels (more for the pods) and ports (a map of more names to numbers).
+and optionally labels (more for the pods), ports (a map of more names to numbers) and configMap
+(one to mount at /config).
 */}}
 {{- define "mc.deployment" -}}
 {{- $root := .root -}}
@@ -94,6 +95,14 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+      {{- with .configMap }}
+          volumeMounts:
+            - {name: config, mountPath: /config, readOnly: true}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ . | quote }}
+      {{- end }}
 {{- if gt (int $values.replicas) 1 }}
 ---
 apiVersion: policy/v1

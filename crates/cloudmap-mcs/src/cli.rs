@@ -47,7 +47,7 @@ pub fn main() -> ExitCode {
 
     let Cli { options, access, flags, command } = mc_runtime::parse_args();
     let (app, access) = (App::new(env!("CARGO_PKG_NAME"), LEASE, flags), &access);
-    let set_up = async |runtime: &mut _| operator::set_up(runtime, access, options).await;
+    let set_up = async |runtime: &mut _| operator::set_up(runtime, access, options.clone()).await;
     match command {
         None => app.run(set_up),
         Some(Command::Shared(Diff)) => app.diff(set_up),

@@ -3,17 +3,28 @@
 use std::time::Duration;
 
 use clap::Args;
+use mc_core::selector::Selector;
 
 use crate::import::Layout;
 use crate::mirror::Pace;
 
 /// They are global so that `diff` takes them too.
-#[derive(Args, Clone, Copy, Debug)]
+#[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None, next_help_heading = "Exporting and importing")]
 pub(crate) struct Options {
     /// Which Services stand for an import
     #[arg(long, global = true, value_name = "LAYOUT", default_value = "auto")]
     pub import_layout: Layout,
+
+    /// Export only the ServiceExports with these labels, such as via=cloudmap [default: all]
+    #[arg(
+        long,
+        global = true,
+        value_name = "SELECTOR",
+        default_value = "",
+        hide_default_value = true
+    )]
+    pub export_selector: Selector,
 
     /// Keep endpoints that are not ready out of Cloud Map
     #[arg(long, global = true)]

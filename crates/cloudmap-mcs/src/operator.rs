@@ -37,7 +37,7 @@ pub(crate) async fn set_up(
     options: Options,
 ) -> anyhow::Result<()> {
     let shared = &Shared::set_up(runtime, access, options.pace).await?;
-    export::set_up(runtime, shared, options.publish_ready_only);
+    export::set_up(runtime, shared, &options);
     let pulses = heartbeat::set_up(runtime, shared, options.heartbeat_timeout);
     import::set_up(runtime, shared, Purpose::Operate(options.import_layout, pulses));
     if let Some(after) = options.remove_empty_after {

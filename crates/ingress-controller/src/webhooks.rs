@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::api::Strings;
 use crate::config::{Istio, Settings, Site};
 
+const NAME: &str = "webhook.istio.networking.internal.knative.dev";
 const EXAMPLE: &str = "_example";
 
 pub(crate) fn all(site: Site) -> Webhooks {
@@ -22,22 +23,25 @@ pub(crate) fn all(site: Site) -> Webhooks {
         }])
     };
     let validation = Hook {
-        configuration: "config.webhook.istio.networking.internal.knative.dev",
+        configuration: format!("config.{NAME}"),
+        name: format!("config.{NAME}"),
         mutating: false,
-        path: "/config-validation",
+        path: "/config-validation".to_owned(),
         rules: on_writes("", "configmaps"),
         review: Box::new(move |request| check_config(request, &site)),
     };
     let defaulting = Hook {
-        configuration: "webhook.istio.networking.internal.knative.dev",
+        configuration: NAME.to_owned(),
+        name: NAME.to_owned(),
         mutating: true,
-        path: "/defaulting",
+        path: "/defaulting".to_owned(),
         rules: on_writes("apps", "deployments"),
         review: Box::new(label_deployment),
     };
     Webhooks {
         service: "net-istio-webhook",
         secret: "net-istio-webhook-certs",
+        keeps_other_cas: false,
         hooks: vec![validation, defaulting],
     }
 }

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use anyhow::Context;
 use mc_runtime::Runtime;
+use mc_runtime::cache::Target;
 use mc_runtime::queue::{self, Next};
 use mc_runtime::writer::{Change, Writer};
 use parking_lot::Mutex;
@@ -87,18 +88,13 @@ impl Controller {
         let mut target = site.manifest(name).map(|live| live.target.clone());
         let mut next = Next::WhenWoken;
         for write in site.plan(name) {
-            let wait = self.contests.lock().wait(name, &write, Instant::now());
+            // A new object of the same name has undone nothing.
+            let object = target.as_ref().map_or(name, |target| &target.uid).to_owned();
+            let wait = self.contests.lock().wait(&object, &write, Instant::now());
             if let Some(wait) = wait {
                 next = Next::After(wait);
-                let Some(target) = target.clone() else { break };
-                self.raise(&Warning {
-                    subject: Subject::Manifest,
-                    target,
-                    reason: "Reverted",
-                    note: reverted(&write),
-                })
-                .await;
-                continue;
+                self.report_contest(name, target.as_ref(), &write).await;
+                if target.is_some() { continue } else { break }
             }
             let live = || target.clone().context("a write was planned for no object");
             let change = match write.clone() {
@@ -114,10 +110,25 @@ impl Controller {
                 .map(|written| written.target);
             // A dry run plans the same write again and again, and nobody has undone it.
             if !self.writer.is_dry_run() {
-                self.contests.lock().record(name, write, Instant::now());
+                self.contests.lock().record(&object, write, Instant::now());
             }
         }
         Ok(next)
+    }
+
+    async fn report_contest(&self, name: &str, target: Option<&Target>, write: &Write) {
+        let Some(target) = target.cloned() else {
+            return warn!(
+                object = name,
+                "something keeps deleting it, so it is made again only after a pause"
+            );
+        };
+        let part = if matches!(write, Write::PatchStatus(_)) { "status" } else { "spec" };
+        let note = format!(
+            "something keeps undoing our writes to its {part}, so they are slowed down. If that is \
+             kubean-operator, check --kubean-namespace and --mode"
+        );
+        self.raise(&Warning { subject: Subject::Manifest, target, reason: "Reverted", note }).await;
     }
 
     async fn raise(&self, Warning { subject, target, reason, note }: &Warning) {
@@ -132,14 +143,6 @@ impl Controller {
             WARNINGS.with_label_values(&[reason]).inc();
         }
     }
-}
-
-fn reverted(write: &Write) -> String {
-    let part = if matches!(write, Write::PatchStatus(_)) { "status" } else { "spec" };
-    format!(
-        "something keeps undoing our writes to its {part}, so they are slowed down. If that is \
-         kubean-operator, check --kubean-namespace and --mode"
-    )
 }
 
 impl queue::Key for Key {}

@@ -16,7 +16,7 @@ use crate::mirrors::{LocalService, Schema};
 pub(crate) const MIRRORS_MAP: &str = "kubean-localservice";
 const CONFIG_MAP: &str = "kubean-config";
 
-/// Everything of one generation, at one moment.
+/// Everything of one generation, at one moment. Its methods are the [plan](crate::plan).
 pub(crate) struct Site {
     pub generation: &'static Generation,
     pub options: Options,
@@ -43,7 +43,10 @@ pub(crate) struct Caches {
 
 /// A cache of one object.
 #[derive(Clone)]
-struct Single<P>(Cache<P>, ObjectKey);
+struct Single<P> {
+    cache: Cache<P>,
+    key: ObjectKey,
+}
 
 /// `kubean-config`. It may also have a private key, which is not kept.
 #[derive(Clone, PartialEq)]
@@ -110,9 +113,9 @@ impl Caches {
     pub(crate) fn on_change(&self, wake: impl Fn(&ObjectKey) + Clone + Send + Sync + 'static) {
         self.manifests.on_change(wake.clone());
         self.sets.on_change(wake.clone());
-        self.schema.0.on_change(wake.clone());
-        self.local_service.iter().for_each(|map| map.0.on_change(wake.clone()));
-        self.config.0.on_change(wake);
+        self.schema.cache.on_change(wake.clone());
+        self.local_service.iter().for_each(|map| map.cache.on_change(wake.clone()));
+        self.config.cache.on_change(wake);
     }
 
     /// Fails while anything is unknown, so a plan never takes that for nothing.
@@ -131,17 +134,17 @@ impl Caches {
 
     /// A cache of the mirrors' kind, to raise Events with.
     pub(crate) fn config_maps(&self) -> &Cache<LocalService> {
-        &self.local_service[0].0
+        &self.local_service[0].cache
     }
 }
 
 impl<P: Projection> Single<P> {
     /// Watching by name is what lets the role be limited to that name.
     fn watch(runtime: &mut Runtime, watch: Watch, key: ObjectKey) -> Self {
-        Self(runtime.cache(watch.within(&key.namespace).named(&key.name)), key)
+        Self { cache: runtime.cache(watch.within(&key.namespace).named(&key.name)), key }
     }
 
     fn get(&self) -> Result<Option<Arc<Cached<P>>>, CacheError> {
-        self.0.get(&self.1)
+        self.cache.get(&self.key)
     }
 }

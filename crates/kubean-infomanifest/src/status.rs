@@ -148,7 +148,8 @@ impl Report {
 fn entry(site: &Site, manifest: &Cached<Manifest>) -> Entry {
     let name = manifest.target.key.name.clone();
     let source = site.latest().filter(|_| site.is_global(&name));
-    let (supported, on_site) = (manifest.supported(), site.on_site(source.unwrap_or(manifest)));
+    let (supported, on_site) =
+        (manifest.supported(), site.on_site(&name, source.unwrap_or(manifest)));
     let only_on_site = on_site.named().filter(|(name, _)| supported.find(name).is_none());
     let component = |(name, _): (String, _)| {
         let Range { default_version, version_range, .. } =
@@ -164,15 +165,20 @@ fn entry(site: &Site, manifest: &Cached<Manifest>) -> Entry {
             unsupported,
         }
     };
-    let mut mirrors = manifest.mirrors.clone();
-    redact::passwords(&mut mirrors, &|_| "(hidden)".to_owned());
+    let [mirrors, job_image] =
+        [manifest.mirrors.clone(), manifest.available.kubespray_image.clone().into()].map(
+            |mut shown| {
+                redact::passwords(&mut shown, &|_| "(hidden)".to_owned());
+                shown
+            },
+        );
     Entry {
         kind: site.generation.manifest_kind,
         origin: source.map(|source| source.target.key.name.clone()),
         release: manifest.labels.get(RELEASE).cloned(),
         kubean_version: manifest.kubean_version().to_owned(),
         up_to_date: site.plan(&name).is_empty(),
-        job_image: manifest.available.kubespray_image.clone(),
+        job_image: job_image.as_str().unwrap_or_default().to_owned(),
         mirrors,
         components: supported.named().chain(only_on_site).map(component).collect(),
         name,

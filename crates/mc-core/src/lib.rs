@@ -18,6 +18,7 @@ pub mod model;
 pub mod names;
 pub mod patch;
 pub mod redact;
+pub mod selector;
 pub mod slices;
 
 pub use key::ObjectKey;

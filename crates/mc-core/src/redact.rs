@@ -10,6 +10,11 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 pub fn passwords(value: &mut Value, mask: &impl Fn(&str) -> String) {
     match value {
         Value::Object(fields) => {
+            // With a colon or a space astray, YAML makes a password part of a key or of another value.
+            *fields = std::mem::take(fields)
+                .into_iter()
+                .map(|(name, value)| (after_the_word(name, mask), value))
+                .collect();
             for (name, value) in fields {
                 let is_secret = name.to_lowercase().contains("password") || name == LAST_APPLIED;
                 match value {
@@ -20,6 +25,7 @@ pub fn passwords(value: &mut Value, mask: &impl Fn(&str) -> String) {
         }
         Value::Array(items) => items.iter_mut().for_each(|item| passwords(item, mask)),
         Value::String(text) => {
+            *text = after_the_word(std::mem::take(text), mask);
             let start = text.find("://").map_or(0, |scheme| scheme + 3);
             let login = text[start..].rsplit_once('@').map(|(login, _)| login.to_owned());
             // Without a scheme it may be an address for mail, or an image with a digest.
@@ -33,11 +39,27 @@ pub fn passwords(value: &mut Value, mask: &impl Fn(&str) -> String) {
     }
 }
 
+/// `text` with what follows `password…:` or `password…=` masked.
+fn after_the_word(text: String, mask: &impl Fn(&str) -> String) -> String {
+    let word = text.to_ascii_lowercase().find("password");
+    match word.and_then(|word| Some(word + text[word..].find([':', '='])? + 1)) {
+        Some(start) => format!("{}{}", &text[..start], mask(&text[start..])),
+        None => text,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_password_that_has_slipped_out_of_its_field_is_masked() {
+        let mut value = json!({"userName": "me passwordBase64:p", "passwordBase64:p": ""});
+        passwords(&mut value, &|_| "*".to_owned());
+        assert_eq!(value, json!({"userName": "me passwordBase64:*", "passwordBase64:*": "*"}));
+    }
 
     #[test]
     fn fields_and_logins_are_masked_and_nothing_else() {

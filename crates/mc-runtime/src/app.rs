@@ -136,6 +136,33 @@ impl App {
         runtime.sync().await?;
         info!("caches are synced");
 
+        let Some(mut rival) = runtime.rival.take().filter(|_| !self.flags.dry_run) else {
+            return self.lead(runtime, elector).await;
+        };
+        if rival.is_running() {
+            info!("standing by until the Deployment {} is scaled to zero", rival.name);
+        }
+        rival.until_running(false).await;
+        tokio::select! {
+            biased;
+            () = rival.until_running(true) => {}
+            ended = self.lead(runtime, elector) => return ended,
+        }
+        info!("standing by, since the Deployment {} runs again", rival.name);
+        runtime.writer().permit().revoke().await;
+        runtime.working.abort_all();
+        if let Some(mut elector) = elector.take() {
+            elector.release().await;
+        }
+        rival.until_running(false).await;
+        anyhow::bail!("the Deployment {} has stopped; starting afresh, to lead again", rival.name)
+    }
+
+    async fn lead(
+        &self,
+        runtime: &mut Runtime,
+        elector: &mut Option<Elector>,
+    ) -> anyhow::Result<()> {
         let writer = runtime.writer().clone();
         if !self.flags.leader_elect || self.flags.dry_run {
             if !self.flags.dry_run {

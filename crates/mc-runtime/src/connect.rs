@@ -22,6 +22,10 @@ pub(crate) async fn client(name: &str, flags: &Flags) -> anyhow::Result<Client> 
     if let Some(server) = &flags.server {
         config.cluster_url = server.clone();
     }
+    client_of(name, config)
+}
+
+pub(crate) fn client_of(name: &str, mut config: Config) -> anyhow::Result<Client> {
     // Queues, watches and the elector each retry at their own pace.
     config.default_retry = false;
     // The API server also takes our field manager's name from this.

@@ -89,6 +89,25 @@ pub fn parse_args<Cli: Parser>() -> Cli {
     parse_from(std::env::args_os()).unwrap_or_else(|error| error.exit())
 }
 
+/// [`parse_args`], with `defaults` for those of these flags that the command has and was not given.
+pub fn parse_args_with<Cli: Parser>(defaults: &[(&str, String)]) -> Cli {
+    let (mut args, command) = (Vec::from_iter(std::env::args_os()), Cli::command());
+    let names = Vec::from_iter(args.iter().filter_map(|arg| {
+        Some(arg.to_str()?.strip_prefix('-')?.trim_start_matches('-').split('=').next()?.to_owned())
+    }));
+    let is_open = |flag: &str| {
+        !names.iter().any(|name| name == flag)
+            && command.get_arguments().any(|arg| arg.get_long() == Some(flag))
+    };
+    let added = defaults
+        .iter()
+        .filter(|(flag, _)| is_open(flag))
+        .map(|(flag, value)| format!("--{flag}={value}").into());
+    let after_program = args.len().min(1);
+    args.splice(after_program..after_program, added);
+    parse_from(args.into_iter()).unwrap_or_else(|error| error.exit())
+}
+
 fn parse_from<Cli: Parser>(args: impl Iterator<Item = OsString>) -> Result<Cli, clap::Error> {
     let command = Cli::command();
     let is_long = |flag: &str| {

@@ -53,6 +53,11 @@ impl Kind {
         Self { resource, versions, maker: Some(maker), discovered: Mutex::default() }
     }
 
+    /// The same for a CRD that our chart installs.
+    pub fn ours(group: &str, kind: &str, versions: &'static [&'static str]) -> Self {
+        Self { maker: None, ..Self::foreign("", group, kind, versions) }
+    }
+
     /// How to get the CRD.
     pub(crate) fn remedy(&self) -> String {
         let ours = || "install the chart, or apply the output of `crds`".to_owned();

@@ -24,13 +24,15 @@ mod metrics;
 pub mod output;
 mod problems;
 pub mod queue;
+pub mod remote;
+mod rival;
 mod runtime;
 mod shutdown;
 pub mod webhook;
 pub mod writer;
 
 pub use app::App;
-pub use flags::{Command, Flags, parse_args};
+pub use flags::{Command, Flags, parse_args, parse_args_with};
 pub use kind::Kind;
 pub use metrics::counter;
 pub use runtime::Runtime;

@@ -8,12 +8,13 @@ use kube::Client;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::Kind;
 use crate::cache::{Cache, Progress, Projection, Tracker, Watch};
 use crate::health::Health;
 use crate::lease::Names;
 use crate::problems::Problems;
 use crate::queue::{Key, Next, Queue, Workers};
+use crate::remote::Connector;
+use crate::rival::Rival;
 use crate::writer::Writer;
 
 /// What an operator sets its caches and queues up on.
@@ -31,6 +32,8 @@ pub struct Runtime {
     /// Turns true on SIGTERM, and how long the servers go on after that.
     pub(crate) leaving: watch::Sender<bool>,
     pub(crate) linger: Duration,
+    pub(crate) rival: Option<Rival>,
+    name: &'static str,
     writer: Writer,
     /// Whether the process ends when the work in hand is done.
     one_pass: bool,
@@ -54,6 +57,8 @@ impl Runtime {
             health,
             problems: Problems::default(),
             leases: None,
+            rival: None,
+            name,
             servers: Vec::new(),
             leaving: watch::Sender::default(),
             linger: Duration::ZERO,
@@ -84,6 +89,17 @@ impl Runtime {
         self.leases = Some(Box::new(names));
     }
 
+    /// Leads only while the Deployment `name`, in the operator's namespace, has no pods. That is
+    /// for a replaced controller which takes no lease. Webhooks are served all the same.
+    pub fn give_way_to(&mut self, name: &'static str) {
+        self.rival = Some(Rival::watch(self, name));
+    }
+
+    /// The way to other clusters.
+    pub fn connector(&self) -> Connector {
+        Connector { name: self.name }
+    }
+
     /// A cache that must be synced before the process is ready.
     pub fn cache<P: Projection>(&mut self, watch: Watch) -> Cache<P> {
         let cache = Cache::new(self.client.clone(), watch);
@@ -93,16 +109,15 @@ impl Runtime {
     }
 
     /// A tracker for the keys of `queue`. It files an object under its own name, or with a
-    /// `label`, under the name that this has as its value. `name` labels its logs and metrics.
+    /// `label`, under the name that this has as its value. Of `watch`, only the kind and
+    /// the namespace count.
     pub fn tracker<P: Projection, K: Key>(
         &mut self,
-        name: &'static str,
-        kind: Kind,
+        watch: Watch,
         label: Option<&'static str>,
         queue: &Queue<K>,
     ) -> Tracker<P, K> {
-        let tracker =
-            Tracker::new(self.client.clone(), Watch::all(name, kind), label, queue.clone());
+        let tracker = Tracker::new(self.client.clone(), watch, label, queue.clone());
         self.caches.push(tracker.progress());
         self.watches.push(tracker.follow(self.health.clone(), self.cache_problems()));
         tracker

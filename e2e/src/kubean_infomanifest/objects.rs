@@ -60,14 +60,14 @@ impl Generation {
     }
 }
 
-/// A CRD of Kubean's that takes anything, and knows `spec_fields`.
+/// A cluster-scoped CRD that takes anything, and knows `spec_fields`.
 pub fn crd(kind: Kind, spec_fields: &Value) -> Value {
     let open = |fields| json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": fields});
     let schema = json!({"openAPIV3Schema": open(&json!({"spec": open(spec_fields)}))});
-    let version = json!({"name": "v1alpha1", "served": true, "storage": true, "subresources": {"status": {}}, "schema": schema});
-    let plural = kind.resource().plural;
-    let spec = json!({"group": "kubean.io", "scope": "Cluster", "names": {"kind": kind.1, "plural": plural}, "versions": [version]});
-    kinds::CRD.object(&format!("{plural}.kubean.io"), json!({"spec": spec}))
+    let version = json!({"name": kind.resource().version, "served": true, "storage": true, "subresources": {"status": {}}, "schema": schema});
+    let kube::core::ApiResource { plural, group, .. } = kind.resource();
+    let spec = json!({"group": group, "scope": "Cluster", "names": {"kind": kind.1, "plural": plural}, "versions": [version]});
+    kinds::CRD.object(&format!("{plural}.{group}"), json!({"spec": spec}))
 }
 
 /// The manifest that Kubean's chart of `version` installs, named like `manifest-v0-35-1`.

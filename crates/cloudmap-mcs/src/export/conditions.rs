@@ -1,12 +1,28 @@
 //! What a ServiceExport's conditions say.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use mc_core::ObjectKey;
-use mc_core::conditions::Verdict;
+use mc_core::conditions::{Conditions, Verdict};
 
 use super::watched::Service;
 
 pub(crate) const VALID: &str = "Valid";
 pub(crate) const READY: &str = "Ready";
+
+/// The reason that another implementation has given Valid, if one has. Whichever writes that
+/// condition first has the status.
+pub(super) fn foreign_reason(conditions: &Conditions) -> Option<&str> {
+    let reason = conditions.get(VALID).map(|valid| valid.reason.as_str());
+    reason.filter(|reason| !["Valid", "InvalidServiceType", "NoService"].contains(reason))
+}
+
+/// The others, if we have set any.
+pub(super) fn without_ours(conditions: &Conditions) -> Option<Vec<&Condition>> {
+    let is_ours = conditions.get(VALID).is_some() && foreign_reason(conditions).is_none();
+    is_ours.then(|| {
+        conditions.0.iter().filter(|it| ![VALID, READY, "Conflict"].contains(&&*it.type_)).collect()
+    })
+}
 
 pub(super) fn valid(key: &ObjectKey, service: Option<&Service>) -> Verdict {
     let (reason, message) = match service {

@@ -29,6 +29,7 @@ use self::plan::Goal;
 use self::publish::{Proof, Publisher};
 pub(crate) use self::watched::Export;
 use self::watched::{Exportable, Service, Slice};
+use crate::flags::Options;
 use crate::format;
 use crate::import::MANAGER;
 use crate::operator::Shared;
@@ -43,10 +44,10 @@ struct Exporter {
     exports: Cache<Export>,
     services: Cache<Service>,
     slices: Cache<Slice>,
-    ready_only: bool,
+    options: Options,
 }
 
-pub(crate) fn set_up(runtime: &mut Runtime, shared: &Arc<Shared>, ready_only: bool) {
+pub(crate) fn set_up(runtime: &mut Runtime, shared: &Arc<Shared>, options: &Options) {
     let queue = &runtime.queue("export").with_group_limit(CONCURRENCY * 3 / 4);
     let exports = Export::watch(runtime);
     let services = Watch::all("exported-services", Kind::built_in::<core::Service>());
@@ -62,8 +63,15 @@ pub(crate) fn set_up(runtime: &mut Runtime, shared: &Arc<Shared>, ready_only: bo
 
     let (shared, writer) = (Arc::clone(shared), runtime.writer().clone());
     let publisher = Publisher::new(Arc::clone(&shared), writer.is_dry_run());
-    let exporter =
-        Arc::new(Exporter { shared, writer, publisher, exports, services, slices, ready_only });
+    let exporter = Arc::new(Exporter {
+        shared,
+        writer,
+        publisher,
+        exports,
+        services,
+        slices,
+        options: options.clone(),
+    });
     exporter.shared.properties.on_change({
         let (exporter, wake) = (Arc::clone(&exporter), queue.waker());
         move || {
@@ -89,6 +97,9 @@ impl Exporter {
         match self.exports.get(&key)? {
             Some(export) if export.deleting => {
                 self.withdraw(&identity, &export, &mut export.target.clone()).await?;
+            }
+            Some(export) if !self.options.export_selector.matches(&export.labels) => {
+                self.give_up(&identity, &export).await?
             }
             Some(export) => self.export(&identity, &export).await?,
             // Instances outlive their export when somebody removes its finalizer.
@@ -136,6 +147,18 @@ impl Exporter {
         outcome.and(reported)
     }
 
+    /// Leaves nothing of ours on an export that is another controller's, so that it may write.
+    async fn give_up(&self, identity: &Identity, export: &Cached<Export>) -> anyhow::Result<()> {
+        let mut target = export.target.clone();
+        self.withdraw(identity, export, &mut target).await?;
+        if let Some(rest) = conditions::without_ours(&export.conditions) {
+            self.writer
+                .apply(&self.exports, Change::PatchStatus(target, json!({"conditions": rest})))
+                .await?;
+        }
+        Ok(())
+    }
+
     /// Returns what the export has to do without.
     async fn offer(
         &self,
@@ -149,7 +172,9 @@ impl Exporter {
         let slices = self.slices.list(key)?;
         let slices = slices.iter().filter_map(|slice| slice.0.as_ref());
         let mut offer = Offer::new(identity, export, service, slices);
-        offer.endpoints.retain(|_, endpoint| endpoint.backend.ready || !self.ready_only);
+        offer
+            .endpoints
+            .retain(|_, endpoint| endpoint.backend.ready || !self.options.publish_ready_only);
 
         self.set_finalizer(export, target, true).await?;
         let goal = Goal { identity, export_uid: Some(&export.target.uid), offer: Some(&offer) };
@@ -205,6 +230,13 @@ impl Exporter {
         target: Target,
         verdicts: &[Verdict],
     ) -> anyhow::Result<()> {
+        if let Some(reason) = conditions::foreign_reason(&export.conditions) {
+            let note = format!(
+                "another controller has set its condition Valid (reason {reason}), so cloudmap-mcs sets none; give each an export selector"
+            );
+            self.writer.warn(&self.exports, &target, "StatusClash", &note).await;
+            return Ok(());
+        }
         // Where writing status raises the generation, recording it would never end.
         let separate = self.exports.has_status_subresource().await?;
         let generation = export.generation.filter(|_| separate);

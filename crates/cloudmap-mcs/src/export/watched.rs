@@ -1,5 +1,7 @@
 //! What the exporter keeps of ServiceExports, their Services and their EndpointSlices.
 
+use std::collections::BTreeMap;
+
 use mc_core::api::{ServiceExport, ServiceExportSpec, ServiceExportStatus};
 use mc_core::conditions::Conditions;
 use mc_core::model::{Affinity, IpFamily, Port, ServiceType, TrafficPolicy};
@@ -24,6 +26,7 @@ pub(crate) struct Export {
     pub generation: Option<i64>,
     pub deleting: bool,
     pub finalizers: Vec<String>,
+    pub labels: BTreeMap<String, String>,
     pub spec: ServiceExportSpec,
     pub conditions: Conditions,
 }
@@ -54,6 +57,7 @@ impl PartialEq for Export {
                 export.created_at,
                 export.deleting,
                 &export.finalizers,
+                &export.labels,
                 &export.spec,
                 &export.conditions,
             )
@@ -77,6 +81,7 @@ impl Projection for Export {
             generation: meta.generation,
             deleting: meta.deletion_timestamp.is_some(),
             finalizers: meta.finalizers,
+            labels: meta.labels,
             spec: body.spec.unwrap_or_default(),
             conditions: Conditions(body.status.unwrap_or_default().conditions),
         })

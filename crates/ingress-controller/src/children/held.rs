@@ -88,8 +88,8 @@ impl Projection for HeldRouting {
         Ok(Self { digest, gateways, is_ours: Self::owner(&meta).is_some() })
     }
 
-    fn is_wanted(&self) -> bool {
-        self.is_ours || self.wildcard_gateways().next().is_some()
+    fn refile(&self, index: &mut Vec<ObjectKey>) {
+        index.retain(|_| self.is_ours || self.wildcard_gateways().next().is_some());
     }
 }
 

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 pub(crate) use self::parse::{Mistake, is_empty};
-use crate::cli::{Mode, Options};
+use crate::cli::Mode;
 use crate::site::Data;
 
 const KEY: &str = "localService";
@@ -21,7 +21,9 @@ const REGISTRIES: [&str; 5] =
 
 /// The ConfigMap `kubean-localservice`.
 #[derive(Clone, PartialEq)]
-pub(crate) struct LocalService(pub Result<Mirrors, Mistake>);
+pub(crate) struct LocalService {
+    pub mirrors: Result<Mirrors, Mistake>,
+}
 
 /// The fields of every release of Kubean, as its Go types would write them. They hold
 /// passwords, so this has no `Debug`.
@@ -50,12 +52,8 @@ impl Projection for LocalService {
     fn project(_: Meta, Data { data }: Data) -> anyhow::Result<Self> {
         let in_any_case =
             || data.iter().find(|(key, _)| key.eq_ignore_ascii_case(KEY)).map(|(_, text)| text);
-        Ok(Self(
-            data.get(KEY)
-                .or_else(in_any_case)
-                .ok_or(Mistake::NoKey)
-                .and_then(|text| parse::mirrors(text)),
-        ))
+        let text = data.get(KEY).or_else(in_any_case).ok_or(Mistake::NoKey);
+        Ok(Self { mirrors: text.and_then(|text| parse::mirrors(text)) })
     }
 }
 
@@ -89,17 +87,10 @@ impl Schema {
 
 impl Mirrors {
     /// Exactly what the API server would store, or comparing the two would never end.
-    pub(crate) fn fit(&self, schema: &Schema, options: &Options) -> Fitted {
+    pub(crate) fn fit(&self, schema: &Schema, mode: Mode) -> Fitted {
         let mut fields = self.fields.clone();
-        if options.mode == Mode::Exclusive {
+        if mode == Mode::Exclusive {
             modernise(&mut fields, schema);
-        }
-        if options.omit_passwords {
-            let logins =
-                fields.get_mut("imageRepoAuth").and_then(Value::as_array_mut).into_iter().flatten();
-            logins
-                .filter_map(Value::as_object_mut)
-                .for_each(|login| drop(login.remove("passwordBase64")));
         }
 
         let mut remarks = Vec::from_iter(self.remarks.iter().map(Mistake::to_string));
@@ -124,6 +115,11 @@ impl Mirrors {
         }
         Fitted { value: fields.into(), remarks }
     }
+}
+
+/// Whether `mirrors` has any. An API server adds the scheme by itself.
+pub(crate) fn names_any(mirrors: &Value) -> bool {
+    mirrors.as_object().is_some_and(|fields| fields.keys().any(|name| name != "imageRepoScheme"))
 }
 
 /// Moves what the CRD no longer has to the field that replaced it. What is there already wins.

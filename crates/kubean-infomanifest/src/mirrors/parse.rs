@@ -13,7 +13,7 @@ pub(crate) enum Mistake {
     #[error("localService sets nothing; to clear the mirrors, write {{}}")]
     Blank,
     #[error(
-        "line {line}, column {column}: this is not valid YAML; check the quotes, and indent with spaces"
+        "line {line}, column {column}: this is not valid YAML; check the quotes, and indent with plain spaces"
     )]
     Syntax { line: u64, column: u64 },
     #[error("line {line}: {field} must be {expected}")]
@@ -68,7 +68,7 @@ pub(super) fn mirrors(text: &str) -> Result<Mirrors, Mistake> {
     };
     // Only `{}` may clear the mirrors, and not a misspelling or a template left unfilled.
     let is_deliberate = matches!(&document.content, Content::Map(entries) if entries.is_empty());
-    if fields.is_empty() && !is_deliberate {
+    if !super::names_any(&fields.clone().into()) && !is_deliberate {
         return Err(remarks.into_iter().next().unwrap_or(Mistake::Blank));
     }
     Ok(Mirrors { fields, remarks })

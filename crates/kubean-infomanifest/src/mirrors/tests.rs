@@ -27,8 +27,7 @@ fn todays_schema() -> Schema {
 }
 
 fn fit(text: &str, schema: &Schema, mode: Mode) -> Fitted {
-    let options = Options { kubean_namespace: None, mode, global: true, omit_passwords: false };
-    parse::mirrors(text).unwrap_or_else(|mistake| panic!("{mistake}: {text}")).fit(schema, &options)
+    parse::mirrors(text).unwrap_or_else(|mistake| panic!("{mistake}: {text}")).fit(schema, mode)
 }
 
 fn stored(text: &str) -> Value {
@@ -80,7 +79,14 @@ fn numbers_and_booleans_become_the_strings_that_go_makes() {
 #[test]
 fn only_an_empty_map_clears_them() {
     assert_eq!(stored("{}"), json!({"imageRepoScheme": "https"}));
-    for blank in ["", " \r\n", "# later\n", "---\n", "null", "imageRepo:\nfilesRepo: ''"] {
+    for blank in [
+        "",
+        " \r\n",
+        "# later\n",
+        "---\n",
+        "null",
+        "imageRepoScheme: http\nimageRepo:\nfilesRepo: ''",
+    ] {
         assert_eq!(parse::mirrors(blank).err(), Some(Mistake::Blank), "{blank}");
     }
 }

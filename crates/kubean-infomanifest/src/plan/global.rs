@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Write, mirrors_patch};
 use crate::api::{COMMIT, Manifest, ORIGIN_ANNOTATION, ORIGIN_LABEL, RELEASE, Strings};
-use crate::mirrors::is_empty;
+use crate::mirrors::{is_empty, names_any};
 use crate::site::Site;
 
 const LABEL_LIMIT: usize = 63;
@@ -38,12 +38,14 @@ impl Site {
         })
     }
 
-    /// `None` if it has no source and no `origin` label: then somebody else has made it.
-    pub(super) fn plan_global(&self, live: Option<&Cached<Manifest>>) -> Option<Vec<Write>> {
-        let Some(source) = self.latest() else {
-            return live?.labels.contains_key(ORIGIN_LABEL).then(|| vec![Write::Delete]);
-        };
-        let (metadata, mirrors) = (self.global_metadata(source), self.global_mirrors(source, live));
+    pub(super) fn plan_global(
+        &self,
+        source: &Cached<Manifest>,
+        live: Option<&Cached<Manifest>>,
+    ) -> Vec<Write> {
+        let metadata = self.global_metadata(source);
+        let mirrors =
+            self.presentable(self.global_mirrors(&source.mirrors, live.map(|live| &live.mirrors)));
         let write = match live {
             Some(live) => global_patch(live, source, &metadata, &mirrors).map(Write::Patch),
             None => {
@@ -54,8 +56,8 @@ impl Site {
             }
         };
         let available = live.map(|live| live.available.clone()).unwrap_or_default();
-        let status = self.status_patch(&available, source, &mirrors);
-        Some(write.into_iter().chain(status.map(Write::PatchStatus)).collect())
+        let status = self.status_patch(self.generation.global, &available, source, &mirrors);
+        write.into_iter().chain(status.map(Write::PatchStatus)).collect()
     }
 
     /// With its source's annotations kubean-operator gives it the same image as we do, and without
@@ -73,20 +75,17 @@ impl Site {
     }
 
     /// The ConfigMap's; else the source's; else its own, which a new source must not erase.
-    fn global_mirrors(&self, source: &Manifest, live: Option<&Cached<Manifest>>) -> Value {
-        // A legacy source never had the last good ones.
-        let is_broken = self.generation.is_legacy
-            && self.local_service.as_ref().is_some_and(|map| map.0.is_err());
-        // An API server adds the scheme by itself.
-        let names_any = |mirrors: &Value| {
-            mirrors
-                .as_object()
-                .is_some_and(|fields| fields.keys().any(|name| name != "imageRepoScheme"))
-        };
-        let own = live
-            .map(|live| &live.mirrors)
-            .filter(|own| !names_any(&source.mirrors) || (is_broken && names_any(own)));
-        self.configured_mirrors().unwrap_or_else(|| own.unwrap_or(&source.mirrors).clone())
+    fn global_mirrors(&self, of_source: &Value, own: Option<&Value>) -> Value {
+        if let Some(configured) = self.configured_mirrors() {
+            return configured;
+        }
+        let Some(own) = own else { return of_source.clone() };
+        // A legacy source is never written, so only the global has the last good ones.
+        let is_broken = self.local_service.as_ref().is_some_and(|map| map.mirrors.is_err());
+        if self.generation.is_legacy && is_broken && names_any(own) {
+            return own.clone();
+        }
+        if names_any(of_source) { of_source.clone() } else { own.clone() }
     }
 }
 

@@ -12,7 +12,9 @@ use mc_runtime::cache::Cached;
 use serde_json::{Value, json};
 
 pub(crate) use self::warnings::{Subject, Warning};
-use crate::api::{ArtifactSet, Available, COMMIT, DEFAULT_RELEASE, Manifest, RELEASE};
+use crate::api::{
+    ArtifactSet, Available, COMMIT, DEFAULT_RELEASE, Manifest, ORIGIN_LABEL, RELEASE,
+};
 use crate::cli::Mode;
 use crate::mirrors::Fitted;
 use crate::site::Site;
@@ -39,17 +41,24 @@ impl Site {
         if live.is_some_and(|live| live.is_deleting) {
             return Vec::new();
         }
-        if self.is_global(name)
-            && let Some(writes) = self.plan_global(live)
-        {
-            return writes;
+        match (self.is_global(name), self.latest(), live) {
+            (true, Some(source), _) => self.plan_global(source, live),
+            // Without an origin, somebody else has made it.
+            (true, None, Some(live)) if live.labels.contains_key(ORIGIN_LABEL) => {
+                vec![Write::Delete]
+            }
+            // Of the legacy kind, only the global is written.
+            (_, _, Some(live)) if !self.generation.is_legacy => self.plan_manifest(live),
+            _ => Vec::new(),
         }
-        // Of the legacy kind, only the global is written.
-        let Some(live) = live.filter(|_| !self.generation.is_legacy) else { return Vec::new() };
-        let mirrors = self.configured_mirrors().unwrap_or_else(|| live.mirrors.clone());
+    }
+
+    fn plan_manifest(&self, live: &Cached<Manifest>) -> Vec<Write> {
+        let mirrors =
+            self.presentable(self.configured_mirrors().unwrap_or_else(|| live.mirrors.clone()));
         let spec = mirrors_patch(&live.mirrors, &mirrors)
             .map(|patch| json!({"spec": {"localService": patch}}));
-        let status = self.status_patch(&live.available, live, &mirrors);
+        let status = self.status_patch(&live.target.key.name, &live.available, live, &mirrors);
         spec.map(Write::Patch).into_iter().chain(status.map(Write::PatchStatus)).collect()
     }
 
@@ -74,14 +83,31 @@ impl Site {
         self.fitted_mirrors().filter(|_| is_air_gapped).map(|fitted| fitted.value)
     }
 
+    /// `mirrors`, wherever they come from, as a manifest may have them.
+    fn presentable(&self, mut mirrors: Value) -> Value {
+        let logins =
+            mirrors.get_mut("imageRepoAuth").and_then(Value::as_array_mut).into_iter().flatten();
+        for login in logins.filter_map(Value::as_object_mut).filter(|_| self.options.omit_passwords)
+        {
+            login.remove("passwordBase64");
+        }
+        mirrors
+    }
+
     fn fitted_mirrors(&self) -> Option<Fitted> {
-        let mirrors = self.local_service.as_ref()?.0.as_ref().ok()?;
-        Some(mirrors.fit(self.schema.as_ref()?, &self.options))
+        let mirrors = self.local_service.as_ref()?.mirrors.as_ref().ok()?;
+        Some(mirrors.fit(self.schema.as_ref()?, self.options.mode))
     }
 
     /// From `old` to what is available for `source`.
-    fn status_patch(&self, old: &Available, source: &Manifest, mirrors: &Value) -> Option<Value> {
-        let mut patch = self.versions_patch(&old.versions, source);
+    fn status_patch(
+        &self,
+        name: &str,
+        old: &Available,
+        source: &Manifest,
+        mirrors: &Value,
+    ) -> Option<Value> {
+        let mut patch = versions::patch(&old.versions, &self.on_site(name, source));
         let is_ours_alone = self.options.mode == Mode::Exclusive || self.generation.is_legacy;
         match self.job_image(source, mirrors) {
             Some(image) if image != old.kubespray_image => patch["kubesprayImage"] = image.into(),
@@ -126,7 +152,8 @@ impl Site {
     }
 }
 
-/// It removes the keys that `wanted` lacks, which a plain merge patch would keep.
+/// It removes the keys that `wanted` lacks, which a plain merge patch would keep. Having no
+/// mirrors and having empty ones are the same.
 fn mirrors_patch(live: &Value, wanted: &Value) -> Option<Value> {
     difference(live, wanted).filter(|_| !(live.is_null() && *wanted == json!({})))
 }

@@ -258,6 +258,7 @@ fn passwords_can_be_left_out() {
         Some("imageRepoAuth: [{imageRepoAddress: a, userName: b, passwordBase64: c}]");
     assert_eq!(cluster.settled("a", "/spec/localService/imageRepoAuth/0/passwordBase64"), "c");
     (cluster.options.mode, cluster.options.omit_passwords) = (Mode::Exclusive, true);
+    cluster.mirrors = None;
     assert_eq!(
         cluster.settled(GLOBAL, MIRRORS),
         json!({"imageRepoAuth": [{"imageRepoAddress": "a", "userName": "b"}]})
@@ -323,6 +324,18 @@ fn versions_come_and_go_with_the_sets_of_a_manifests_release() {
         json!(["v1.30.0", "1.30.0", "v1.31.0", "1.31.0"])
     );
     assert!(legacy.site().plan_set("x").is_none());
+}
+
+#[test]
+fn where_no_manifest_has_a_release_the_global_has_every_set() {
+    let mut old = chart("a", "v0.10.0", 1);
+    old["metadata"]["labels"] = json!({});
+    let mut cluster = Cluster::of(&TODAY, &[old], &[set("x", None, &["1.30.0"])]);
+    assert_eq!(
+        [cluster.settled(GLOBAL, KUBE), cluster.settled("a", KUBE)],
+        [json!(["1.30.0"]), Value::Null]
+    );
+    assert_eq!(cluster.warnings(), [""; 0]);
 }
 
 #[test]

@@ -11,16 +11,23 @@ use crate::site::Site;
 impl Site {
     pub(super) fn pairs(&self, set: &ArtifactSet, manifest: &Manifest) -> bool {
         let release = set.release.as_deref().unwrap_or(DEFAULT_RELEASE);
-        self.generation.is_legacy
-            || manifest.labels.get(RELEASE).is_some_and(|label| label == release)
+        !self.has_releases() || manifest.labels.get(RELEASE).is_some_and(|label| label == release)
+    }
+
+    /// Before Kubean v0.11 no manifest has the label, and the global has every set's versions.
+    fn has_releases(&self) -> bool {
+        !self.generation.is_legacy
+            && self.sources().any(|manifest| manifest.labels.contains_key(RELEASE))
     }
 
     pub(crate) fn is_matched(&self, set: &ArtifactSet) -> bool {
         self.sources().any(|manifest| self.pairs(set, manifest))
     }
 
-    pub(crate) fn on_site(&self, manifest: &Manifest) -> Versions {
-        let sets = self.sets.iter().filter(|set| self.pairs(set, manifest));
+    /// For the manifest `name`, which is `source` or a copy of it.
+    pub(crate) fn on_site(&self, name: &str, source: &Manifest) -> Versions {
+        let gets_any = self.is_global(name) || self.has_releases() || self.generation.is_legacy;
+        let sets = self.sets.iter().filter(|set| gets_any && self.pairs(set, source));
         Versions {
             components: merge(
                 sets.clone().flat_map(|set| &set.versions.components),
@@ -29,24 +36,24 @@ impl Site {
             docker: merge(sets.flat_map(|set| &set.versions.docker), false),
         }
     }
+}
 
-    /// The fields of `localAvailable` that have other versions than those for `source`, or null.
-    pub(super) fn versions_patch(&self, old: &Versions, source: &Manifest) -> Value {
-        let (new, mut patch) = (self.on_site(source), Value::Null);
-        for (field, key, old, new) in [
-            ("components", "name", &old.components, &new.components),
-            ("docker", "os", &old.docker, &new.docker),
-        ] {
-            if content(old) != content(new) {
-                patch[field] = if new.is_empty() {
-                    Value::Null
-                } else {
-                    new.iter().map(|range| entry(key, range)).collect()
-                };
-            }
+/// The fields of `localAvailable` in which `new` has other versions than `old`, or null.
+pub(super) fn patch(old: &Versions, new: &Versions) -> Value {
+    let mut patch = Value::Null;
+    for (field, key, old, new) in [
+        ("components", "name", &old.components, &new.components),
+        ("docker", "os", &old.docker, &new.docker),
+    ] {
+        if content(old) != content(new) {
+            patch[field] = if new.is_empty() {
+                Value::Null
+            } else {
+                new.iter().map(|range| entry(key, range)).collect()
+            };
         }
-        patch
     }
+    patch
 }
 
 /// One range for each name, with each version once, in the order of their first mention.

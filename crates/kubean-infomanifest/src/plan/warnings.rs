@@ -27,7 +27,7 @@ impl Site {
 
     fn mirror_warning(&self) -> Option<Warning> {
         let map = self.local_service.as_ref().filter(|_| !self.manifests.is_empty())?;
-        let (reason, note) = match &map.0 {
+        let (reason, note) = match &map.mirrors {
             Err(mistake) => (
                 "InvalidMirrors",
                 format!("{mistake}. The manifests keep the mirrors that they have."),

@@ -196,6 +196,13 @@ impl Follower {
     }
 }
 
+/// A remote cluster's cache that is gone is not a stale one.
+impl Drop for Follower {
+    fn drop(&mut self) {
+        let _ = metrics::CACHE_SYNCED.remove_label_values(&[self.source.watch.name]);
+    }
+}
+
 fn cause(error: watcher::Error) -> kube::Error {
     match error {
         watcher::Error::InitialListFailed(error)

@@ -212,6 +212,10 @@ impl<P: Projection> Cache<P> {
         &self.0.source.client
     }
 
+    pub(crate) fn is_remote(&self) -> bool {
+        self.0.source.watch.is_remote
+    }
+
     pub(crate) fn kind(&self) -> &str {
         self.0.source.watch.kind.name()
     }

@@ -34,10 +34,8 @@ pub trait Projection: Clone + PartialEq + Send + Sync + 'static {
     /// If it makes no sense. That fails those who read this object, and nobody else.
     fn project(meta: Meta, body: Self::Body) -> anyhow::Result<Self>;
 
-    /// Whether to keep it after all, where metadata could not tell.
-    fn is_wanted(&self) -> bool {
-        true
-    }
+    /// Changes its `index` keys by what only the body could tell. With none it is not kept.
+    fn refile(&self, _index: &mut Vec<ObjectKey>) {}
 }
 
 /// An object's metadata, less `managedFields`, which is often most of the object.

@@ -21,6 +21,7 @@ pub struct Watch {
     pub(super) fields: Option<String>,
     pub(super) optional: bool,
     pub(super) may_be_forbidden: bool,
+    pub(super) is_remote: bool,
     /// For a cache on demand, the cache that creates the demand.
     pub(super) demand: Option<watch::Receiver<Progress>>,
 }
@@ -37,8 +38,18 @@ impl Watch {
             fields: None,
             optional: false,
             may_be_forbidden: false,
+            is_remote: false,
             demand: None,
         }
+    }
+
+    /// The same under another label.
+    pub fn called(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
+    pub(crate) fn of_remote(self) -> Self {
+        Self { is_remote: true, ..self }
     }
 
     /// Only those in one namespace, which a Role there allows.

@@ -225,17 +225,22 @@ impl<P: Projection> Store<P> {
         if index.is_empty() {
             return self.replace(key, None);
         }
+        let uid = object.meta.uid.as_str().into();
+        let content = match object.project::<P>() {
+            Ok(cached) => {
+                cached.refile(&mut index);
+                // Decoding leaves spare capacity in every list, and a clone has none.
+                Content::Decoded(Arc::new(cached.clone()))
+            }
+            Err(error) => Content::Undecodable { uid, cause: format!("{error:#}").into() },
+        };
+        if index.is_empty() {
+            return self.replace(key, None);
+        }
         let share =
             |filed: ObjectKey| if filed == *key { Arc::clone(&key) } else { Arc::new(filed) };
         let mut index: Vec<_> = index.into_iter().map(share).collect();
         index.shrink_to_fit();
-        let uid = object.meta.uid.as_str().into();
-        let content = match object.project::<P>() {
-            Ok(cached) if !cached.is_wanted() => return self.replace(key, None),
-            // Decoding leaves spare capacity in every list, and a clone has none.
-            Ok(cached) => Content::Decoded(Arc::new(cached.clone())),
-            Err(error) => Content::Undecodable { uid, cause: format!("{error:#}").into() },
-        };
         self.replace(key, Some(Slot { version, epoch: self.epoch, index, content }))
     }
 

@@ -1,5 +1,6 @@
 //! Keeps the certificate, the configurations and the serving key in step.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,8 +39,8 @@ struct Keeper {
     health: Health,
     secrets: Cache<Keys>,
     slices: Cache<Reachable>,
-    /// One for each hook.
-    registrations: Vec<Cache<Registration>>,
+    /// By the configurations' names.
+    registrations: BTreeMap<String, Cache<Registration>>,
     key: Arc<ServingKey>,
     /// The bundle that all configurations have, and since when we have seen that.
     registered: Mutex<Option<(Vec<u8>, Instant)>>,
@@ -61,15 +62,23 @@ pub(super) fn set_up(runtime: &mut Runtime, webhooks: &Arc<Webhooks>) -> Arc<Ser
     let ours = format!("{}={}", labels::SERVICE_NAME, webhooks.service);
     let slices = runtime.cache(watch.within(&secret.namespace).labelled(ours));
     slices.on_change(wake.clone());
-    let mut registrations = Vec::new();
+    let mut registrations = BTreeMap::new();
     for hook in &webhooks.hooks {
-        let kind = match hook.mutating {
-            true => Kind::built_in::<MutatingWebhookConfiguration>(),
-            false => Kind::built_in::<ValidatingWebhookConfiguration>(),
-        };
-        let cache = runtime.cache(Watch::all(hook.configuration, kind).named(hook.configuration));
-        cache.on_change(wake.clone());
-        registrations.push(cache);
+        registrations.entry(hook.configuration.clone()).or_insert_with(|| {
+            let watch = match hook.mutating {
+                true => Watch::all(
+                    "mutating-webhooks",
+                    Kind::built_in::<MutatingWebhookConfiguration>(),
+                ),
+                false => Watch::all(
+                    "validating-webhooks",
+                    Kind::built_in::<ValidatingWebhookConfiguration>(),
+                ),
+            };
+            let cache = runtime.cache(watch.named(&hook.configuration));
+            cache.on_change(wake.clone());
+            cache
+        });
     }
 
     runtime.health.set_unready(PART, "not loaded yet");
@@ -91,9 +100,11 @@ pub(super) fn set_up(runtime: &mut Runtime, webhooks: &Arc<Webhooks>) -> Arc<Ser
 impl Keeper {
     async fn run(&self, secret: ObjectKey) -> anyhow::Result<Next> {
         let mut installed = Vec::new();
-        for (hook, cache) in self.webhooks.hooks.iter().zip(&self.registrations) {
-            let found = cache.get(&ObjectKey::cluster_scoped(hook.configuration))?;
-            installed.extend(found.map(|registration| (hook, cache, registration)));
+        for (name, cache) in &self.registrations {
+            let hooks = Vec::from_iter(
+                self.webhooks.hooks.iter().filter(|hook| hook.configuration == *name),
+            );
+            installed.extend(cache.all()?.pop().map(|registration| (hooks, cache, registration)));
         }
         if installed.is_empty() {
             self.health.set_ready(PART);
@@ -115,8 +126,10 @@ impl Keeper {
 
         let slices = self.slices.list(&secret.sibling(self.webhooks.service))?;
         let reachable = slices.iter().any(|slice| slice.0);
-        for (hook, cache, registration) in installed {
-            if let Some(patch) = registration.patch(hook, keys.bundle(), reachable) {
+        for (hooks, cache, registration) in installed {
+            if let Some(patch) =
+                registration.patch(&hooks, keys.bundle(), self.webhooks.keeps_other_cas, reachable)
+            {
                 *self.registered.lock() = None;
                 self.writer.apply(cache, Change::Patch(registration.target.clone(), patch)).await?;
             }

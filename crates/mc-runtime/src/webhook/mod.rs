@@ -48,6 +48,8 @@ pub struct Webhooks {
     pub service: &'static str,
     /// The Secret, likewise, that holds their certificate.
     pub secret: &'static str,
+    /// Whether the replaced controller has a CA of its own, which must stay in the bundles.
+    pub keeps_other_cas: bool,
     /// The webhooks.
     pub hooks: Vec<Hook>,
 }
@@ -56,11 +58,13 @@ pub struct Webhooks {
 /// bundle and the rules. Without rules it is inert, so it blocks nothing before it is served.
 pub struct Hook {
     /// The name of the configuration.
-    pub configuration: &'static str,
+    pub configuration: String,
+    /// Its own name there.
+    pub name: String,
     /// Whether that is a MutatingWebhookConfiguration, and not a validating one.
     pub mutating: bool,
     /// The path to serve.
-    pub path: &'static str,
+    pub path: String,
     /// The `rules` to give it once the Service has a ready endpoint.
     pub rules: Value,
     /// Decides.

@@ -1,6 +1,8 @@
 //! What a webhook configuration needs from us.
 
 use k8s_openapi::ByteString;
+use k8s_openapi::jiff::Timestamp;
+use mc_core::certificate::Certificate;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -25,10 +27,23 @@ impl Projection for Registration {
 impl Registration {
     /// The patch that completes it, if it needs one. Rules that it has are its installer's, and
     /// stay. It gets ours only when the Service is `reachable`, or each call would fail.
-    pub(super) fn patch(&self, hook: &Hook, bundle: &[u8], reachable: bool) -> Option<Value> {
+    pub(super) fn patch(
+        &self,
+        hooks: &[&Hook],
+        bundle: &[u8],
+        keeps_other_cas: bool,
+        reachable: bool,
+    ) -> Option<Value> {
         let mut webhooks = self.webhooks.clone();
-        for webhook in webhooks.iter_mut().filter(|webhook| webhook["name"] == hook.configuration) {
-            let mut patch = json!({"clientConfig": {"caBundle": ByteString(bundle.to_vec())}});
+        for webhook in &mut webhooks {
+            let Some(hook) = hooks.iter().find(|hook| webhook["name"] == hook.name) else {
+                continue;
+            };
+            let bundle = match ByteString::deserialize(&webhook["clientConfig"]["caBundle"]) {
+                Ok(live) if keeps_other_cas => union(live.0, bundle),
+                _ => bundle.to_vec(),
+            };
+            let mut patch = json!({"clientConfig": {"caBundle": ByteString(bundle)}});
             if webhook["clientConfig"]["service"].is_object() {
                 patch["clientConfig"]["service"] = json!({"path": hook.path});
             }
@@ -39,6 +54,17 @@ impl Registration {
         }
         (webhooks != self.webhooks).then(|| json!({"webhooks": webhooks}))
     }
+}
+
+/// `live` if it has all of `ours`; otherwise the two together, less what has expired.
+fn union(live: Vec<u8>, ours: &[u8]) -> Vec<u8> {
+    let mut all = Vec::from_iter(Certificate::all_in(&live));
+    let missing = Vec::from_iter(Certificate::all_in(ours).filter(|ca| !all.contains(ca)));
+    if missing.is_empty() {
+        return live;
+    }
+    all.retain(|ca| ca.not_after > Timestamp::now());
+    all.iter().chain(&missing).flat_map(|ca| ca.to_pem().into_bytes()).collect()
 }
 
 /// Whether an EndpointSlice has a ready endpoint.

@@ -123,7 +123,7 @@ impl Server {
             return (StatusCode::BAD_REQUEST, "expected an AdmissionReview\n").into_response();
         };
         let response = (hook.review)(&request);
-        REVIEWS.with_label_values(&[hook.path, &response.allowed.to_string()]).inc();
+        REVIEWS.with_label_values(&[&hook.path, &response.allowed.to_string()]).inc();
         let body = serde_json::to_vec(&response.into_review()).unwrap_or_default();
         ([(header::CONTENT_TYPE, "application/json")], body).into_response()
     }

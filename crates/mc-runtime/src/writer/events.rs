@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::core::v1::{self, ObjectReference};
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use k8s_openapi::jiff::Timestamp;
@@ -57,8 +57,7 @@ impl Writer {
             return new;
         }
         let namespace = Some(target.key.namespace.clone()).filter(|name| !name.is_empty());
-        let events =
-            Api::namespaced(cache.client().clone(), namespace.as_deref().unwrap_or("default"));
+        let home = namespace.clone().unwrap_or("default".to_owned());
         let event = Event {
             metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
             regarding: Some(ObjectReference {
@@ -78,10 +77,35 @@ impl Writer {
             reporting_instance: Some(self.0.name.to_owned()),
             ..Event::default()
         };
-        let params = PostParams::default();
-        if let Ok(Err(error)) = self.send("Event", "create", events.create(&params, &event)).await {
+        let (client, params) = (cache.client().clone(), PostParams::default());
+        let create = async {
+            match cache.is_remote() {
+                // A role that is not ours may allow only the older API, which is another group.
+                true => Api::namespaced(client, &home)
+                    .create(&params, &in_older_api(event))
+                    .await
+                    .map(drop),
+                false => Api::namespaced(client, &home).create(&params, &event).await.map(drop),
+            }
+        };
+        if let Ok(Err(error)) = self.send("Event", "create", create).await {
             debug!(object = %target.key, %error, "did not raise an Event");
         }
         true
+    }
+}
+
+fn in_older_api(event: Event) -> v1::Event {
+    v1::Event {
+        metadata: event.metadata,
+        involved_object: event.regarding.unwrap_or_default(),
+        type_: event.type_,
+        action: event.action,
+        reason: event.reason,
+        message: event.note,
+        event_time: event.event_time,
+        reporting_component: event.reporting_controller,
+        reporting_instance: event.reporting_instance,
+        ..v1::Event::default()
     }
 }

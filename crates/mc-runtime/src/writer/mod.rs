@@ -153,6 +153,7 @@ impl Writer {
 
         let permission = format!("permission to {verb} {kind}");
         match &reply {
+            _ if cache.is_remote() => {}
             Err(error) if is_denied(error) => {
                 self.0.health.set_unready_for(&permission, &explain(error), DENIAL_LIFETIME);
             }
@@ -230,6 +231,21 @@ impl Writer {
         let diff = self.0.preview.as_ref().and_then(|shown| shown.diff(kind, name, before, after));
         output::print(&diff.unwrap_or_default());
     }
+}
+
+/// Whether `error` is a write's refusal for its size. The API server, its client of etcd and etcd
+/// each have a limit, and only their words tell.
+pub fn is_too_large(error: &anyhow::Error) -> bool {
+    ["too large", "larger than max"].iter().any(|words| has_failed_with(error, words))
+}
+
+/// Whether it is one by an admission webhook.
+pub fn is_vetoed(error: &anyhow::Error) -> bool {
+    has_failed_with(error, "denied the request")
+}
+
+fn has_failed_with(error: &anyhow::Error, words: &str) -> bool {
+    matches!(error.downcast_ref(), Some(WriteError::Failed(message)) if message.contains(words))
 }
 
 /// Whether the reply to a delete is an object that finalizers or a grace period keep.

@@ -25,17 +25,7 @@ pub(super) fn all() -> Vec<Trial> {
 
 /// Has the API server call a loopback `port`, and never the Service's made-up address.
 pub(super) async fn lead_to(knative: &Knative, port: u16) -> Result<()> {
-    let spec = json!({"type": "ExternalName", "externalName": "localhost", "selector": null});
-    knative.patch(kinds::SERVICE, SERVICE, json!({"spec": spec})).await?;
-    for (kind, name) in CONFIGURATIONS {
-        eventually("the port to be set", async || {
-            let mut live = knative.get(kind, name).await?;
-            live["webhooks"][0]["clientConfig"]["service"]["port"] = port.into();
-            knative.patch(kind, name, live).await
-        })
-        .await?;
-    }
-    Ok(())
+    knative.lead_webhooks_to(SERVICE, &CONFIGURATIONS, port).await
 }
 
 pub(super) async fn start_serving(knative: &Knative) -> Result<(Operator, u16)> {

@@ -33,6 +33,7 @@ async fn bad_input_keeps_the_last_good_mirrors_and_no_password_shows(bed: &Bed) 
             "imageRepo: {{a: b, {password:.1}: c}}\nfilesRepo: http://me:{password}@a.test\nimageRepoAuth: [{{passwordBase64: {password}}}]"
         )
     };
+    kubean.apply(&config(SYSTEM, "me:hunter@a.test")).await?;
     let operator = kubean.operator.start(&[]).await?;
     kubean.set_mirrors(&good("x-hunter")).await?;
     kubean.await_field(GLOBAL, FILES, "http://me:x-hunter@a.test").await?;

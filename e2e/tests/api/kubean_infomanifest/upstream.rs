@@ -141,5 +141,12 @@ async fn we_and_upstream_do_not_fight(bed: &Bed) -> Result<()> {
         assert_eq!(content(kubean.list(kinds::MANIFEST, "", "").await?), content(manifests));
     }
     assert_eq!(operator.logged("undoing"), [""; 0]);
-    Ok(())
+
+    // The way back.
+    operator.stop().await?;
+    kubean.delete(kinds::MANIFEST, GLOBAL).await?;
+    kubean.apply(&config(SYSTEM, "b.test")).await?;
+
+    kubean.delete(kinds::CONFIG_MAP, &format!("{SYSTEM}/kubean-localservice")).await?;
+    kubean.await_field(LATEST, IMAGE, "b.test/kubean-io/spray-job:v0.35.1").await
 }

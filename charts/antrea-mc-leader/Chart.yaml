@@ -1,0 +1,11 @@
+apiVersion: v2
+name: antrea-mc-leader
+description: The leader of an Antrea ClusterSet
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.27.0-0"
+dependencies:
+  # Linked into charts/, so that the chart installs straight from a checkout.
+  - name: mc-common
+    version: 0.1.0

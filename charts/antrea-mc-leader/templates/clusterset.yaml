@@ -1,0 +1,12 @@
+{{- with .Values.clusterSet.name }}
+{{- $id := required "clusterSet.name needs clusterSet.clusterID" $.Values.clusterSet.clusterID }}
+apiVersion: multicluster.crd.antrea.io/v1alpha2
+kind: ClusterSet
+metadata:
+  {{- include "mc.antrea.kept" (list $ . dict) | nindent 2 }}
+spec:
+  clusterID: {{ $id | quote }}
+  namespace: {{ $.Release.Namespace | quote }}
+  leaders:
+    - clusterID: {{ $id | quote }}
+{{- end }}

@@ -1,0 +1,1 @@
+{{ include "mc.antrea.deployment" (dict "root" . "flags" dict) }}

@@ -1,0 +1,25 @@
+{{- define "antrea-mc-leader.rules" }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames:
+    - {{ .Release.Namespace }}-antrea-mc-mutating-webhook-configuration
+    - {{ .Release.Namespace }}-antrea-mc-validating-webhook-configuration
+  verbs: [get, list, watch, patch]
+{{- end }}
+{{- define "antrea-mc-leader.localRules" }}
+{{- include "mc.antrea.localRules" . }}
+- apiGroups: [multicluster.crd.antrea.io]
+  resources: [memberclusterannounces, resourceexports]
+  verbs: [get, list, watch, patch, delete]
+- apiGroups: [multicluster.crd.antrea.io]
+  resources: [resourceimports]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [multicluster.crd.antrea.io]
+  resources: [resourceexports/status, resourceimports/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [list, watch]
+{{- end }}
+{{- $local := include "antrea-mc-leader.localRules" . }}
+{{ include "mc.rbac" (dict "root" . "lease" .Chart.Name "rules" (include "antrea-mc-leader.rules" .) "localRules" $local) }}

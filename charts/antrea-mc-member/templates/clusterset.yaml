@@ -1,0 +1,24 @@
+{{- $leader := .Values.leader }}
+{{- if or $leader.token $leader.ca }}
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "mc.antrea.kept" (list . $leader.secret dict) | nindent 2 }}
+data:
+  token: {{ required "leader.ca needs leader.token" $leader.token | b64enc }}
+  ca.crt: {{ required "leader.token needs leader.ca" $leader.ca | b64enc }}
+{{- end }}
+{{- with .Values.clusterSet.name }}
+---
+apiVersion: multicluster.crd.antrea.io/v1alpha2
+kind: ClusterSet
+metadata:
+  {{- include "mc.antrea.kept" (list $ . dict) | nindent 2 }}
+spec:
+  clusterID: {{ required "clusterSet.name needs clusterSet.clusterID" $.Values.clusterSet.clusterID | quote }}
+  namespace: {{ $leader.namespace | quote }}
+  leaders:
+    - clusterID: {{ required "clusterSet.name needs leader.clusterID" $leader.clusterID | quote }}
+      server: {{ required "clusterSet.name needs leader.server" $leader.server | quote }}
+      secret: {{ $leader.secret | quote }}
+{{- end }}

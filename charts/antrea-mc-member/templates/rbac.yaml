@@ -1,0 +1,52 @@
+{{- define "antrea-mc-member.rules" }}
+- apiGroups: [""]
+  resources: [namespaces, nodes, pods]
+  verbs: [list, watch]
+- apiGroups: [networking.k8s.io]
+  resources: [servicecidrs]
+  verbs: [list, watch]
+# `get` serves --dry-run, which shows each patch against the live object.
+- apiGroups: [""]
+  resources: [services, endpoints]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [multicluster.x-k8s.io]
+  resources: [serviceexports]
+  verbs: [get, list, watch]
+- apiGroups: [multicluster.x-k8s.io]
+  resources: [serviceexports/status]
+  verbs: [patch]
+- apiGroups: [multicluster.x-k8s.io]
+  resources: [serviceimports]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [multicluster.crd.antrea.io]
+  resources: [labelidentities]
+  verbs: [get, list, watch, create, delete]
+- apiGroups: [crd.antrea.io]
+  resources: [clusternetworkpolicies]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [crd.antrea.io]
+  resources: [tiers]
+  verbs: [list, watch]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations]
+  resourceNames: [antrea-mc-validating-webhook-configuration]
+  verbs: [get, list, watch, patch]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+{{- define "antrea-mc-member.localRules" }}
+{{- include "mc.antrea.localRules" . }}
+- apiGroups: [multicluster.crd.antrea.io]
+  resources: [gateways, clusterinfoimports]
+  verbs: [get, list, watch, create, patch, delete]
+# The ClusterSet says which Secret has the token.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [list, watch]
+{{- end }}
+{{- $local := include "antrea-mc-member.localRules" . }}
+{{ include "mc.rbac" (dict "root" . "lease" .Chart.Name "rules" (include "antrea-mc-member.rules" .) "localRules" $local) }}

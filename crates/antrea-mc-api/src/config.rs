@@ -1,0 +1,148 @@
+//! Antrea's configuration file, and its logging flags.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, CommandFactory, Parser};
+use ipnet::IpNet;
+use serde::Deserialize;
+use tracing::warn;
+
+/// The flags that Antrea's controller takes in both roles.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None, next_help_heading = "Antrea")]
+pub struct Shared {
+    /// Antrea's MultiClusterConfig; a flag outranks what it says
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Give each set of Pod labels a number across the ClusterSet, for network policies
+    #[arg(long, global = true, value_name = "BOOL", action = clap::ArgAction::Set, hide_possible_values = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    pub enable_stretched_network_policy: bool,
+
+    // klog's.
+    #[arg(long = "v", short = 'v', global = true, hide = true, num_args = 1)]
+    #[arg(aliases = ["vmodule", "log_dir", "log_file", "log_file_max_size", "log_file_max_num", "stderrthreshold", "log-flush-frequency"])]
+    log_settings: Vec<String>,
+    #[arg(long = "logtostderr", global = true, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    #[arg(aliases = ["alsologtostderr", "add_dir_header", "one_output", "skip_headers", "skip_log_headers"])]
+    log_switches: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct File {
+    health: Option<Address>,
+    metrics: Option<Address>,
+    webhook: Option<Webhook>,
+    #[serde(rename = "serviceCIDR")]
+    service_cidr: Option<String>,
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Option<Vec<Option<String>>>,
+    #[serde(rename = "gatewayIPPrecedence")]
+    precedence: Option<String>,
+    #[serde(rename = "endpointIPType")]
+    endpoint_type: Option<String>,
+    enable_stretched_network_policy: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Address {
+    #[serde(rename = "bindAddress", alias = "healthProbeBindAddress")]
+    address: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Webhook {
+    host: Option<String>,
+    port: Option<u16>,
+}
+
+impl Shared {
+    /// Says which flags mean nothing here.
+    pub fn warn_of_idle_flags(&self) {
+        if !(self.log_settings.is_empty() && self.log_switches.is_empty()) {
+            warn!("klog's flags have no effect here and can be removed; RUST_LOG sets the level");
+        }
+    }
+}
+
+/// Parses the process's arguments, with the file of `--config` standing in for flags that were
+/// not given. So each setting is checked in one place. Exits on a mistake in either.
+pub fn parse_args<Cli: Parser>(shared: impl Fn(&Cli) -> &Shared) -> Cli {
+    let cli: Cli = mc_runtime::parse_args();
+    let Some(path) = &shared(&cli).config else { return cli };
+    match flags_in(path) {
+        Ok(flags) => mc_runtime::parse_args_with(&flags),
+        Err(error) => <Cli as CommandFactory>::command()
+            .error(clap::error::ErrorKind::InvalidValue, format!("{}: {error:#}", path.display()))
+            .exit(),
+    }
+}
+
+fn flags_in(path: &Path) -> Result<Vec<(&'static str, String)>> {
+    flags(&std::fs::read_to_string(path).context("cannot read it")?)
+}
+
+fn flags(yaml: &str) -> Result<Vec<(&'static str, String)>> {
+    let options = serde_saphyr::options! { with_snippet: false };
+    let file =
+        serde_saphyr::from_str_with_options::<Option<File>>(yaml, options)?.unwrap_or_default();
+    let pods = Vec::from_iter(
+        file.pod_cidrs.into_iter().flatten().flatten().filter(|cidr| !cidr.is_empty()),
+    );
+    for (key, cidr) in pods
+        .iter()
+        .map(|cidr| ("podCIDRs", cidr))
+        .chain(file.service_cidr.iter().map(|cidr| ("serviceCIDR", cidr)))
+    {
+        ensure!(
+            cidr.is_empty() || cidr.parse::<IpNet>().is_ok(),
+            "{key}: expected a range such as 10.10.0.0/16, not {cidr:?}"
+        );
+    }
+    let webhook = file.webhook.map(|Webhook { host, port }| {
+        format!("{}:{}", host.unwrap_or_default(), port.unwrap_or(9443))
+    });
+    let flags = [
+        ("health-probe-bind-address", file.health.and_then(|health| health.address)),
+        ("metrics-bind-address", file.metrics.and_then(|metrics| metrics.address)),
+        ("webhook-bind-address", webhook),
+        ("service-cidr", file.service_cidr),
+        ("pod-cidrs", Some(pods.join(","))),
+        ("gateway-ip-precedence", file.precedence),
+        ("endpoint-ip-type", file.endpoint_type),
+        (
+            "enable-stretched-network-policy",
+            file.enable_stretched_network_policy.map(|on| on.to_string()),
+        ),
+    ];
+    Ok(flags
+        .into_iter()
+        .filter_map(|(flag, value)| Some((flag, value.filter(|value| !value.is_empty())?)))
+        .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_file_becomes_flags() {
+        let yaml = "\u{feff}kind: MultiClusterConfig\r\nleaderElection: {}\r\nmetrics: {bindAddress: 0}\r\nwebhook: {certDir: a}\r\nserviceCIDR: ''\r\npodCIDRs: ['', 10.1.0.0/16]\r\n";
+        let expected = [
+            ("metrics-bind-address", "0"),
+            ("webhook-bind-address", ":9443"),
+            ("pod-cidrs", "10.1.0.0/16"),
+        ];
+        assert_eq!(flags(yaml).unwrap(), expected.map(|(flag, value)| (flag, value.to_owned())));
+        assert_eq!(flags("# nothing").unwrap(), []);
+        assert!(
+            flags("podCIDRs: [10.10a.0.0/16]")
+                .unwrap_err()
+                .to_string()
+                .starts_with("podCIDRs: expected")
+        );
+    }
+}

@@ -1,0 +1,300 @@
+//! ResourceExports and ResourceImports: what each is about, and what it carries.
+
+use k8s_openapi::api::core::v1::ServicePort;
+use k8s_openapi::jiff::Timestamp;
+use mc_core::model::Port;
+use mc_core::names::{is_dns_label, is_dns_subdomain};
+use mc_runtime::cache::Meta;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::cluster_info::ClusterInfo;
+use crate::condition::{ClusterStatus, Condition};
+use crate::label;
+use crate::subsets::{Subset, Subsets};
+
+/// Holds an export until the leader has taken it out of its import. The second is from before
+/// Antrea 2.2.
+pub const FINALIZERS: [&str; 2] =
+    ["resourceexport.antrea.io/finalizer", "resourceexport.finalizers.antrea.io"];
+
+/// The label of an export that has its member's ID.
+pub const SOURCE_CLUSTER: &str = "sourceClusterID";
+
+/// What imported Services and policies have before their name.
+pub const IMPORT_PREFIX: &str = "antrea-mc-";
+
+/// A kind of export or import.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sort {
+    /// A Service's ports.
+    Service,
+    /// Its addresses.
+    Endpoints,
+    /// A member's gateway and networks.
+    ClusterInfo,
+    /// A [label](crate::label).
+    LabelIdentity,
+    /// An Antrea ClusterNetworkPolicy.
+    Policy,
+}
+
+/// What an export or import is about. Two of these can give one name, as `a/b-c` and `a-b/c` do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subject {
+    /// Its kind.
+    pub sort: Sort,
+    /// `spec.namespace`.
+    pub namespace: String,
+    /// `spec.name`.
+    pub name: String,
+}
+
+/// What it carries, checked so far that Antrea can be given it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Payload {
+    /// A Service's ports, sorted, with only name, protocol and number.
+    Ports(Vec<Port>),
+    /// Its addresses.
+    Endpoints(Subsets),
+    /// A member's gateway and networks.
+    ClusterInfo(Box<ClusterInfo>),
+    /// A label, and in an import its ID.
+    Label(String, u32),
+    /// A policy's spec.
+    Policy(Value),
+}
+
+/// A ResourceExport or a ResourceImport.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parcel {
+    /// Its own name.
+    pub name: String,
+    /// When it was made.
+    pub created: Option<Timestamp>,
+    /// Whether it is being deleted.
+    pub is_deleting: bool,
+    /// Its finalizers.
+    pub finalizers: Vec<String>,
+    /// The member that an export is from. Empty for a policy, and in an import.
+    pub cluster: String,
+    /// `None` for a kind that nobody serves.
+    pub subject: Option<Subject>,
+    /// What it carries, or what is wrong with that.
+    pub payload: Result<Payload, String>,
+    /// An export's: what the leader has made of it.
+    pub conditions: Vec<Condition>,
+    /// An import's: the members that it is made from.
+    pub sources: Vec<ClusterStatus>,
+}
+
+/// What a cache decodes of either. The payload stays raw, so that a bad one is only a bad payload.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Body {
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    /// A list in an import.
+    #[serde(rename = "clusterID")]
+    cluster: Value,
+    kind: String,
+    namespace: String,
+    name: String,
+    #[serde(alias = "serviceImport")]
+    service: Value,
+    endpoints: Option<Box<RawValue>>,
+    #[serde(alias = "clusterinfo")]
+    cluster_info: Value,
+    label_identity: Value,
+    #[serde(alias = "clusternetworkpolicy")]
+    cluster_network_policy: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Vec<Condition>,
+    cluster_statuses: Vec<ClusterStatus>,
+}
+
+#[derive(Deserialize)]
+struct Endpoints {
+    subsets: Option<Vec<Subset>>,
+}
+
+impl Body {
+    /// For a Service's export, its ports as they stand.
+    pub fn service_ports(&self) -> &Value {
+        &self.spec.service["serviceSpec"]["ports"]
+    }
+}
+
+impl Sort {
+    const ALL: [Self; 5] =
+        [Self::Service, Self::Endpoints, Self::ClusterInfo, Self::LabelIdentity, Self::Policy];
+
+    /// `spec.kind` in an export, and its label `sourceKind`.
+    pub fn exported_as(self) -> &'static str {
+        match self {
+            Self::Service => "Service",
+            Self::Endpoints => "Endpoints",
+            Self::ClusterInfo => "ClusterInfo",
+            Self::LabelIdentity => "LabelIdentity",
+            Self::Policy => "AntreaClusterNetworkPolicy",
+        }
+    }
+
+    /// `spec.kind` in an import.
+    pub fn imported_as(self) -> &'static str {
+        if self == Self::Service { "ServiceImport" } else { self.exported_as() }
+    }
+}
+
+impl Subject {
+    /// For a Service, its Endpoints or a policy: the name of the import. An export's has its
+    /// member's ID and a dash in front.
+    pub fn import_name(&self) -> String {
+        let name = format!("{}-{}", self.name, self.sort.exported_as().to_lowercase());
+        if self.namespace.is_empty() { name } else { format!("{}-{name}", self.namespace) }
+    }
+}
+
+impl Parcel {
+    /// Reads one. Nothing in it can fail that.
+    pub fn new(meta: Meta, Body { mut spec, status }: Body) -> Self {
+        let sort = Sort::ALL
+            .into_iter()
+            .find(|sort| [sort.exported_as(), sort.imported_as()].contains(&&*spec.kind));
+        Self {
+            payload: sort
+                .ok_or("spec.kind is unknown".to_owned())
+                .and_then(|sort| spec.payload(sort)),
+            subject: sort.map(|sort| Subject { sort, namespace: spec.namespace, name: spec.name }),
+            cluster: spec.cluster.as_str().unwrap_or_default().to_owned(),
+            name: meta.name,
+            created: meta.creation_timestamp.map(|time| time.0),
+            is_deleting: meta.deletion_timestamp.is_some(),
+            finalizers: meta.finalizers,
+            conditions: status.conditions,
+            sources: status.cluster_statuses,
+        }
+    }
+
+    /// Its kind.
+    pub fn sort(&self) -> Option<Sort> {
+        self.subject.as_ref().map(|subject| subject.sort)
+    }
+
+    /// For an export, the name of the import that it goes into, if that can be told.
+    pub fn import_name(&self) -> Option<String> {
+        let subject = self.subject.as_ref()?;
+        match (subject.sort, &self.payload) {
+            (Sort::ClusterInfo, _) => Some(format!("{}-clusterinfo", self.cluster)),
+            (Sort::LabelIdentity, Ok(Payload::Label(label, _))) => Some(label::hash(label)),
+            (Sort::LabelIdentity, _) => None,
+            _ => Some(subject.import_name()),
+        }
+    }
+
+    /// For a member's export, the name that it must have.
+    pub fn export_name(&self) -> Option<String> {
+        let import = self.import_name()?;
+        Some(if self.sort()? == Sort::ClusterInfo {
+            import
+        } else {
+            format!("{}-{import}", self.cluster)
+        })
+    }
+
+    /// For an import of a label, that and its ID.
+    ///
+    /// # Errors
+    ///
+    /// If it is malformed in any way.
+    pub fn identity(&self) -> Result<(&str, u32), String> {
+        match self.payload.as_ref()? {
+            Payload::Label(_, id) if !label::IDS.contains(id) => {
+                Err(format!("the ID {id} is out of range"))
+            }
+            Payload::Label(label, id) if label::hash(label) == self.name => Ok((label, *id)),
+            _ => Err("it is not named after its label's hash".to_owned()),
+        }
+    }
+
+    /// For an export, why the leader has refused it, if it has.
+    pub fn failure(&self) -> Option<&str> {
+        self.conditions
+            .first()
+            .filter(|condition| !condition.holds())
+            .map(|condition| &*condition.message)
+    }
+}
+
+impl Spec {
+    fn payload(&mut self, sort: Sort) -> Result<Payload, String> {
+        let is_service = matches!(sort, Sort::Service | Sort::Endpoints);
+        if is_service && !(is_dns_label(&self.namespace) && is_dns_label(&self.name)) {
+            return Err("spec.namespace and spec.name must name a Service".to_owned());
+        }
+        match sort {
+            Sort::Service => {
+                let spec = self.service.get("serviceSpec").unwrap_or(&self.service["spec"]);
+                ports(&part::<Vec<ServicePort>>("the Service's ports", &spec["ports"])?)
+                    .map(Payload::Ports)
+            }
+            Sort::Endpoints => {
+                let raw = self.endpoints.as_ref().ok_or("spec.endpoints is missing")?;
+                let Endpoints { subsets } = serde_json::from_str(raw.get())
+                    .map_err(|error| format!("spec.endpoints: {error}"))?;
+                Subsets::read(subsets.unwrap_or_default()).map(Payload::Endpoints)
+            }
+            Sort::ClusterInfo => {
+                let info: ClusterInfo = part("the ClusterInfo", &self.cluster_info)?;
+                info.check().map(|()| Payload::ClusterInfo(info.into()))
+            }
+            Sort::LabelIdentity => {
+                let identity = &self.label_identity;
+                let label = identity.get("normalizedLabel").unwrap_or(&identity["label"]).as_str();
+                let label = label
+                    .filter(|label| label::is_well_formed(label))
+                    .ok_or("the label is missing or malformed")?;
+                Ok(Payload::Label(label.to_owned(), u32::deserialize(&identity["id"]).unwrap_or(0)))
+            }
+            Sort::Policy if !is_dns_subdomain(&format!("{IMPORT_PREFIX}{}", self.name)) => {
+                Err("spec.name must name a policy".to_owned())
+            }
+            Sort::Policy if !self.cluster_network_policy["priority"].is_number() => {
+                Err("the policy, or its priority, is missing".to_owned())
+            }
+            Sort::Policy => Ok(Payload::Policy(self.cluster_network_policy.take())),
+        }
+    }
+}
+
+fn part<T: DeserializeOwned>(what: &str, value: &Value) -> Result<T, String> {
+    T::deserialize(value).map_err(|error| {
+        if value.is_null() { format!("it lacks {what}") } else { format!("{what}: {error}") }
+    })
+}
+
+/// A Service's ports, as members have to agree on them.
+///
+/// # Errors
+///
+/// If no Service could have them.
+pub fn ports(ports: &[ServicePort]) -> Result<Vec<Port>, String> {
+    let bare = |port: &ServicePort| {
+        Port::try_from(&ServicePort { target_port: None, app_protocol: None, ..port.clone() })
+    };
+    let mut ports: Vec<_> =
+        ports.iter().map(bare).collect::<Result<_, _>>().map_err(|error| error.to_string())?;
+    ports.sort();
+    Some(ports).filter(|ports| !ports.is_empty()).ok_or("the Service has no ports".to_owned())
+}

@@ -1,0 +1,125 @@
+//! A Service's endpoints, in the shape of core/v1 Endpoints.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use k8s_openapi::api::discovery::v1::EndpointPort;
+use mc_core::model::Port;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+/// Each set of ports with its ready addresses, sorted and each once. Antrea's member repeats
+/// addresses thousands of times, so only this form can be compared.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Subsets(BTreeMap<Vec<Port>, Vec<IpAddr>>);
+
+/// One subset as it is stored.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Subset {
+    addresses: Vec<Address>,
+    ports: Vec<EndpointPort>,
+}
+
+#[derive(Deserialize)]
+struct Address {
+    ip: IpAddr,
+}
+
+impl Subsets {
+    /// Reads stored ones.
+    ///
+    /// # Errors
+    ///
+    /// If one has a port or an address that an API server would refuse in an EndpointSlice.
+    pub fn read(subsets: Vec<Subset>) -> Result<Self, String> {
+        let is_special = |ip: &IpAddr| ip.to_string().parse::<mc_core::model::Address>().is_err();
+        let read = |Subset { addresses, ports }: Subset| {
+            if let Some(Address { ip }) = addresses.iter().find(|address| is_special(&address.ip)) {
+                return Err(format!("{ip} cannot be an endpoint"));
+            }
+            let ports = ports
+                .iter()
+                .map(Port::try_from)
+                .collect::<Result<_, _>>()
+                .map_err(|error| error.to_string())?;
+            Ok((ports, addresses.into_iter().map(|address| address.ip).collect::<Vec<_>>()))
+        };
+        subsets.into_iter().map(read).collect()
+    }
+
+    /// Each set of ports, with its addresses.
+    pub fn iter(&self) -> impl Iterator<Item = (&Vec<Port>, &Vec<IpAddr>)> {
+        self.0.iter()
+    }
+
+    /// Whether there is no address.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// As they are stored.
+    pub fn to_json(&self) -> Value {
+        let subset = |(ports, ips): (&Vec<Port>, &Vec<IpAddr>)| {
+            let addresses = ips.iter().map(|ip| json!({"ip": ip})).collect();
+            Value::from_iter([("addresses", addresses), ("ports", ports_json(ports))])
+        };
+        self.iter().map(subset).collect()
+    }
+}
+
+impl<Ips: IntoIterator<Item = IpAddr>> FromIterator<(Vec<Port>, Ips)> for Subsets {
+    fn from_iter<All: IntoIterator<Item = (Vec<Port>, Ips)>>(all: All) -> Self {
+        let mut subsets = BTreeMap::<_, Vec<_>>::new();
+        for (mut ports, ips) in all {
+            ports.sort();
+            subsets.entry(ports).or_default().extend(ips);
+        }
+        subsets.retain(|_, ips| {
+            ips.sort_unstable();
+            ips.dedup();
+            !ips.is_empty()
+        });
+        Self(subsets)
+    }
+}
+
+/// `ports` as endpoints, Services and ServiceImports all take them.
+pub fn ports_json(ports: &[Port]) -> Value {
+    let port = |port: &Port| {
+        let mut json = json!({"port": port.number, "protocol": port.protocol.to_string()});
+        for (field, text) in [
+            ("name", &*port.name),
+            ("appProtocol", port.app_protocol.as_deref().unwrap_or_default()),
+        ] {
+            if !text.is_empty() {
+                json[field] = text.into();
+            }
+        }
+        json
+    };
+    ports.iter().map(port).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(subsets: Value) -> Result<Value, String> {
+        Subsets::read(serde_json::from_value(subsets).unwrap()).map(|read| read.to_json())
+    }
+
+    #[test]
+    fn repeats_and_order_are_dropped() {
+        let (a, b, http, dns) = (
+            json!({"ip": "10.0.0.9"}),
+            json!({"ip": "10.0.0.10"}),
+            json!({"name": "http", "port": 80, "protocol": "TCP"}),
+            json!({"name": "dns", "port": 53, "protocol": "UDP"}),
+        );
+        let growing = json!([{"addresses": [b], "ports": [http, dns]}, {"addresses": [b, a], "ports": [dns, http]}, {"ports": [dns]}]);
+        assert_eq!(read(growing), Ok(json!([{"addresses": [a, b], "ports": [dns, http]}])));
+        assert!(read(json!([{"addresses": [{"ip": "127.0.0.1"}]}])).is_err());
+        assert!(read(json!([{"addresses": [a], "ports": [{"port": 70000}]}])).is_err());
+    }
+}

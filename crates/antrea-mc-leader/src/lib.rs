@@ -1,0 +1,17 @@
+//! The leader of an Antrea ClusterSet.
+//!
+//! ```text
+//! ResourceExports ───────▶ fold ────▶ ResourceImports, and each export's status
+//! MemberClusterAnnounces ▶ members ─▶ the ClusterSet's status, and the exports of those who left
+//! ```
+//!
+//! `webhooks` keeps each member to its own exports.
+
+mod cli;
+mod fold;
+mod members;
+mod status;
+mod watched;
+mod webhooks;
+
+pub use cli::main;

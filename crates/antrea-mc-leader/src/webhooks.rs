@@ -1,0 +1,264 @@
+//! All members have one Role here, so only these webhooks keep each to its own objects. A
+//! ServiceAccount is tied to a member by an annotation.
+
+use std::sync::Arc;
+
+use antrea_mc_api::admission::{answer, check_cluster_set, hook, service_account, webhooks};
+use antrea_mc_api::exchange::{FINALIZERS, Parcel, Payload, SOURCE_CLUSTER, Sort};
+use antrea_mc_api::{CONTROLLER, announce_name};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::ResourceExt;
+use kube::core::DynamicObject;
+use kube::core::admission::{AdmissionResponse, Operation};
+use mc_core::ObjectKey;
+use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use mc_runtime::webhook::{Request, Webhooks};
+use mc_runtime::{Kind, Runtime};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use crate::watched::Caches;
+
+const CLUSTER_ID: &str = "multicluster.antrea.io/cluster-id";
+
+struct Guard {
+    caches: Arc<Caches>,
+    accounts: Cache<Account>,
+}
+
+/// The member that a ServiceAccount is tied to.
+#[derive(Clone, PartialEq)]
+struct Account(Option<String>);
+
+enum Caller {
+    Leader,
+    Member(String),
+    /// A ServiceAccount of this Namespace that is gone, though its token still works.
+    Deleted,
+    /// One that is tied to no member.
+    Untied,
+    /// A person, or a ServiceAccount of another Namespace.
+    Outsider,
+}
+
+impl Projection for Account {
+    type Body = IgnoredAny;
+
+    fn project(mut meta: Meta, _: IgnoredAny) -> Result<Self> {
+        Ok(Self(meta.annotations.remove(CLUSTER_ID)))
+    }
+}
+
+pub(crate) fn all(runtime: &mut Runtime, caches: &Arc<Caches>) -> Webhooks {
+    let accounts = runtime.cache(
+        Watch::all("ServiceAccount", Kind::built_in::<ServiceAccount>()).within(&caches.namespace),
+    );
+    let (guard, prefix) = (
+        Arc::new(Guard { caches: Arc::clone(caches), accounts }),
+        format!("{}-", caches.namespace),
+    );
+    let checking = |kind, check: fn(&Guard, &Request) -> Result<()>| {
+        let guard = Arc::clone(&guard);
+        hook(&prefix, false, kind, &["CREATE", "UPDATE", "DELETE"], move |request| {
+            answer(request, check(&guard, request))
+        })
+    };
+    let hooks = vec![
+        checking("clusterset", Guard::cluster_set),
+        checking("memberclusterannounce", Guard::announce),
+        checking("resourceexport", Guard::export),
+        hook(&prefix, true, "resourceexport", &["CREATE", "UPDATE"], complete_policy),
+    ];
+    webhooks("antrea-mc-leader-webhook-certs", hooks)
+}
+
+impl Guard {
+    fn caller(&self, request: &Request) -> Result<Caller> {
+        let Some((namespace, name)) =
+            service_account(request).filter(|(namespace, _)| *namespace == self.caches.namespace)
+        else {
+            return Ok(Caller::Outsider);
+        };
+        Ok(
+            match self
+                .accounts
+                .get(&ObjectKey::new(namespace, name))?
+                .map(|account| account.0.clone())
+            {
+                _ if name == CONTROLLER && request.operation != Operation::Create => Caller::Leader,
+                None => Caller::Deleted,
+                Some(None) => Caller::Untied,
+                Some(Some(member)) if member.is_empty() => {
+                    bail!("the annotation {CLUSTER_ID} of the ServiceAccount {name} is empty")
+                }
+                Some(Some(member)) => Caller::Member(member),
+            },
+        )
+    }
+
+    fn cluster_set(&self, request: &Request) -> Result<()> {
+        if request.operation == Operation::Delete {
+            let members = Vec::from_iter(
+                self.caches.announces.all()?.iter().map(|announce| announce.cluster.clone()),
+            );
+            ensure!(members.is_empty(), "it still has members: {}", members.join(", "));
+        }
+        check_cluster_set(request, &self.caches.sets)
+    }
+
+    fn announce(&self, request: &Request) -> Result<()> {
+        let ids = |announce: &DynamicObject| {
+            ["clusterID", "clusterSetID", "leaderClusterID"]
+                .map(|id| announce.data[id].as_str().unwrap_or_default().to_owned())
+        };
+        let (old, new) = (request.old_object.as_ref().map(ids), request.object.as_ref().map(ids));
+        let [member, set, leader] =
+            new.as_ref().or(old.as_ref()).context("the request has no object")?;
+        match self.caller(request)? {
+            Caller::Leader => {}
+            Caller::Member(caller) if caller == *member => {}
+            Caller::Deleted | Caller::Outsider if request.operation == Operation::Delete => {}
+            _ => bail!(
+                "only a ServiceAccount of this Namespace with the annotation {CLUSTER_ID}={member} may speak for {member}"
+            ),
+        }
+        ensure!(old.is_none() || new.is_none() || old == new, "its three IDs cannot change");
+        if old.is_some() {
+            return Ok(());
+        }
+        let ours = self.caches.sets.current()?.context("the leader has no ClusterSet")?;
+        ensure!(
+            ours.target.key.name == *set,
+            "the ClusterSet here is {}, not {set}",
+            ours.target.key.name
+        );
+        ensure!(
+            ours.spec.leader_id() == leader,
+            "the leader here is {}, not {leader}",
+            ours.spec.leader_id()
+        );
+        ensure!(
+            request.name == announce_name(member),
+            "it must be named {}",
+            announce_name(member)
+        );
+        let extends = |long: &str, short: &str| {
+            long.strip_prefix(short).is_some_and(|rest| rest.starts_with('-'))
+        };
+        let accounts = self.accounts.all()?;
+        match accounts
+            .iter()
+            .filter_map(|account| account.0.as_ref())
+            .find(|other| extends(other, member) || extends(member, other))
+        {
+            Some(other) => bail!(
+                "the exports of {member} and {other} could have the same names; give one another ID"
+            ),
+            None => Ok(()),
+        }
+    }
+
+    fn export(&self, request: &Request) -> Result<()> {
+        let old = request.old_object.as_ref().map(parcel).transpose()?;
+        let member = match self.caller(request)? {
+            Caller::Member(member) => member,
+            Caller::Deleted
+                if request.operation == Operation::Delete
+                    && old.as_ref().is_some_and(|old| old.is_deleting) =>
+            {
+                return Ok(());
+            }
+            Caller::Deleted => bail!("the caller's ServiceAccount does not exist"),
+            Caller::Leader | Caller::Untied | Caller::Outsider => return Ok(()),
+        };
+        ensure!(
+            old.as_ref().is_none_or(|old| old.cluster == member),
+            "{member} may not touch an export that is not its own"
+        );
+        request.object.as_ref().map_or(Ok(()), |new| check_export(&member, old.as_ref(), new))
+    }
+}
+
+fn parcel(export: &DynamicObject) -> Result<Parcel> {
+    Ok(Parcel::new(
+        Meta::deserialize(json!(export.metadata))?,
+        serde_json::from_str(&export.data.to_string())?,
+    ))
+}
+
+fn check_export(member: &str, old: Option<&Parcel>, object: &DynamicObject) -> Result<()> {
+    let new = parcel(object)?;
+    let subject = new.subject.as_ref().filter(|subject| {
+        subject.sort != Sort::Policy && object.data["spec"]["kind"] == subject.sort.exported_as()
+    });
+    let subject = subject.context("a member may not export that kind")?;
+    ensure!(
+        object.data["spec"].get("clusterNetworkPolicy").is_none(),
+        "a member may not export a policy"
+    );
+    ensure!(new.cluster == member, "spec.clusterID must be {member}");
+    match new.payload.as_ref().map_err(|mistake| anyhow!("{mistake}"))? {
+        Payload::ClusterInfo(info) => {
+            ensure!(info.cluster == member, "spec.clusterInfo.clusterID must be {member}")
+        }
+        Payload::Ports(_) | Payload::Endpoints(_) => ensure!(
+            old.is_none_or(|old| old.subject == new.subject),
+            "its kind, namespace and name cannot change"
+        ),
+        _ => {}
+    }
+    let name = new.export_name().unwrap_or_default();
+    ensure!(new.name == name, "it must be named {name}");
+    let labels = [
+        (SOURCE_CLUSTER, member),
+        ("sourceKind", subject.sort.exported_as()),
+        ("sourceNamespace", &subject.namespace),
+        ("sourceName", &subject.name),
+    ];
+    for (label, value) in
+        &labels[..if matches!(subject.sort, Sort::Service | Sort::Endpoints) { 4 } else { 2 }]
+    {
+        ensure!(
+            object.labels().get(*label).is_some_and(|has| has == value),
+            "it must have the label {label}={value}"
+        );
+    }
+    let is_held = |export: &Parcel| {
+        export.finalizers.iter().any(|finalizer| FINALIZERS.contains(&finalizer.as_str()))
+    };
+    ensure!(
+        is_held(&new) || !old.map_or(subject.sort != Sort::LabelIdentity, is_held),
+        "it must have the finalizer {}",
+        FINALIZERS[0]
+    );
+    Ok(())
+}
+
+/// An administrator writes a policy's export by hand, and need not know of these.
+fn complete_policy(request: &Request) -> AdmissionResponse {
+    let response = AdmissionResponse::from(request);
+    let Some(mut export) = request
+        .object
+        .clone()
+        .filter(|export| export.data["spec"]["clusterNetworkPolicy"].is_object())
+    else {
+        return response;
+    };
+    let before = json!(export);
+    let name =
+        mc_core::names::shorten(export.data["spec"]["name"].as_str().unwrap_or_default(), 63);
+    let labels = [
+        ("sourceKind", Sort::Policy.exported_as()),
+        ("sourceName", &name),
+        ("sourceNamespace", ""),
+    ];
+    export.labels_mut().extend(labels.map(|(label, value)| (label.to_owned(), value.to_owned())));
+    if export.metadata.deletion_timestamp.is_none()
+        && !export.finalizers().iter().any(|finalizer| FINALIZERS.contains(&finalizer.as_str()))
+    {
+        export.finalizers_mut().push(FINALIZERS[0].to_owned());
+    }
+    response.clone().with_patch(json_patch::diff(&before, &json!(export))).unwrap_or(response)
+}

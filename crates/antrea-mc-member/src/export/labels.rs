@@ -1,0 +1,116 @@
+//! Exports each distinct set of Namespace and Pod labels, for the leader to number.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use antrea_mc_api::exchange::{Sort, Subject};
+use antrea_mc_api::label;
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1;
+use mc_core::ObjectKey;
+use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use mc_runtime::queue::{Next, NotYet, Queue};
+use mc_runtime::writer::Change;
+use mc_runtime::{Kind, Runtime};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use crate::leader::Leader;
+use crate::member::{Member, Part};
+
+const WRITES_AT_ONCE: usize = 8;
+
+struct Exporter {
+    member: Arc<Member>,
+    pods: Cache<Pod>,
+    queue: Queue<ObjectKey>,
+}
+
+/// It is filed under its Namespace and its labels, so the cache's keys are all that is read.
+#[derive(Clone, PartialEq)]
+struct Pod;
+
+impl Projection for Pod {
+    type Body = IgnoredAny;
+
+    fn index(meta: &Meta) -> Vec<ObjectKey> {
+        vec![ObjectKey::new(&meta.namespace, label::pairs(&meta.labels))]
+    }
+
+    fn project(_: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
+        Ok(Self)
+    }
+}
+
+pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Part> {
+    let pods = runtime.cache(Watch::all("Pod", Kind::built_in::<v1::Pod>()));
+    let exporter =
+        Arc::new(Exporter { member: Arc::clone(member), pods, queue: runtime.queue("labels") });
+    let this = Arc::clone(&exporter);
+    let wake = move |_: &ObjectKey| this.wake_all();
+    exporter.pods.on_change(wake.clone());
+    member.namespaces.on_change(wake);
+    runtime.work(&exporter.queue, 1, Arc::clone(&exporter), Exporter::reconcile);
+    exporter
+}
+
+impl Part for Exporter {
+    fn follow(self: Arc<Self>, leader: &Leader) {
+        leader.exports.on_change(move |key| {
+            if key.namespace.is_empty() && !key.name.ends_with("-endpoints") {
+                self.wake_all();
+            }
+        });
+    }
+
+    fn wake_all(&self) {
+        self.queue.wake(ObjectKey::cluster_scoped("all"));
+    }
+}
+
+impl Exporter {
+    async fn reconcile(self: Arc<Self>, _: ObjectKey) -> anyhow::Result<Next> {
+        let Some(leader) = self.member.exporting_to() else { return Ok(Next::WhenWoken) };
+        let (mut missing, mut unknown) = (BTreeMap::new(), None);
+        for ObjectKey { namespace, name: of_pod } in self.pods.keys() {
+            let Some(found) = self.member.namespaces.get(&ObjectKey::cluster_scoped(&namespace))?
+            else {
+                unknown = Some(namespace);
+                continue;
+            };
+            let label = label::normalised(&label::pairs(&found.labels), &of_pod);
+            missing.insert(format!("{}-{}", leader.route.cluster, label::hash(&label)), label);
+        }
+        let mut unused = leader.exports.all()?;
+        unused.retain(|export| {
+            export.sort() == Some(Sort::LabelIdentity)
+                && missing.remove(&export.name).is_none()
+                && !export.is_deleting
+                && unknown.is_none()
+        });
+
+        let subject =
+            Subject { sort: Sort::LabelIdentity, namespace: String::new(), name: String::new() };
+        let creates = missing.into_iter().map(|(name, label)| {
+            Change::Create(leader.new_export(
+                &name,
+                &subject,
+                "labelIdentity",
+                json!({"normalizedLabel": label}),
+            ))
+        });
+        let deletes = unused.into_iter().map(|export| Change::Delete(export.target.clone()));
+        let mut writes = stream::iter(creates.chain(deletes))
+            .map(|change| self.member.writer.apply(&leader.exports, change))
+            .buffer_unordered(WRITES_AT_ONCE)
+            .boxed();
+        // One that fails holds up no other.
+        let mut outcome = unknown.map_or(Ok(()), |namespace| {
+            Err(NotYet(format!("the Namespace {namespace} of a Pod is not known")).into())
+        });
+        while let Some(written) = writes.next().await {
+            outcome = outcome.and(written.map(drop));
+        }
+        outcome.map(|()| Next::WhenWoken)
+    }
+}

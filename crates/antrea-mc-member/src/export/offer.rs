@@ -1,0 +1,182 @@
+//! What a ServiceExport's Service has to offer, or why it has nothing.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use antrea_mc_api::exchange::{self, IMPORT_PREFIX};
+use antrea_mc_api::subsets::Subsets;
+use k8s_openapi::api::core::v1::ServicePort;
+use mc_core::api::ServiceExportStatus;
+use mc_core::conditions::Conditions;
+use mc_core::model::Port;
+use mc_core::slices::SliceFields;
+use mc_core::{ObjectKey, labels};
+use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use mc_runtime::{Kind, Runtime};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::cli::EndpointType;
+use crate::import::IMPORTED_SERVICE;
+
+/// Each reason that we or Antrea's controller give the condition Valid. Any other is another
+/// implementation's.
+const REASONS: [&str; 10] = [
+    "Succeed",
+    "ServiceNotFound",
+    "ServiceTypeNotSupported",
+    "ImportedService",
+    "ServiceWithoutEndpoints",
+    "ServiceNoClusterIP",
+    "NameTooLong",
+    "NameCollision",
+    "ExportTooLarge",
+    "ExportRejected",
+];
+
+pub(super) const VALID: &str = "Valid";
+
+/// The longest name that leaves room for the imported Service's prefix.
+const NAME_LIMIT: usize = 63 - IMPORT_PREFIX.len();
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct ServiceExport {
+    pub labels: BTreeMap<String, String>,
+    pub generation: Option<i64>,
+    pub is_deleting: bool,
+    pub conditions: Conditions,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Service {
+    is_external_name: bool,
+    is_imported: bool,
+    ipv4: Option<IpAddr>,
+    pub ports: Value,
+}
+
+/// An EndpointSlice's ports and ready IPv4 addresses.
+#[derive(Clone, PartialEq)]
+pub(super) struct Slice(Vec<Port>, Vec<IpAddr>);
+
+/// A reason, and a message.
+pub(super) type Refusal = (&'static str, String);
+
+#[derive(Deserialize)]
+pub(crate) struct ExportBody {
+    status: Option<ServiceExportStatus>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ServiceBody {
+    #[serde(default)]
+    spec: Value,
+}
+
+impl ServiceExport {
+    pub(crate) fn watch(runtime: &mut Runtime) -> Cache<Self> {
+        runtime.cache(Watch::all(
+            "ServiceExport",
+            Kind::custom::<mc_core::api::ServiceExport>(&["v1beta1", "v1alpha1"]),
+        ))
+    }
+
+    /// The reason that another implementation has given, if one has. Before 1.13 Antrea's were in
+    /// snake case.
+    pub(super) fn foreign_reason(&self) -> Option<&str> {
+        let reason = self.conditions.get(VALID).map(|valid| valid.reason.as_str());
+        reason.filter(|reason| !REASONS.contains(reason) && !reason.contains('_'))
+    }
+}
+
+impl Projection for ServiceExport {
+    type Body = ExportBody;
+
+    fn project(meta: Meta, body: ExportBody) -> anyhow::Result<Self> {
+        let conditions = Conditions(body.status.unwrap_or_default().conditions);
+        Ok(Self {
+            labels: meta.labels,
+            generation: meta.generation,
+            is_deleting: meta.deletion_timestamp.is_some(),
+            conditions,
+        })
+    }
+}
+
+impl Projection for Service {
+    type Body = ServiceBody;
+
+    fn project(meta: Meta, ServiceBody { mut spec }: ServiceBody) -> anyhow::Result<Self> {
+        let ips = spec["clusterIPs"].as_array().into_iter().flatten();
+        Ok(Self {
+            is_external_name: spec["type"] == "ExternalName",
+            is_imported: meta.annotations.contains_key(IMPORTED_SERVICE),
+            ipv4: ips.filter_map(|ip| ip.as_str()?.parse().ok()).find(IpAddr::is_ipv4),
+            ports: spec["ports"].take(),
+        })
+    }
+}
+
+impl Projection for Slice {
+    type Body = SliceFields;
+
+    fn index(meta: &Meta) -> Vec<ObjectKey> {
+        meta.named_by(labels::SERVICE_NAME)
+    }
+
+    fn project(_: Meta, fields: SliceFields) -> anyhow::Result<Self> {
+        let (ports, backends) = fields
+            .into_content()
+            .map(|content| (content.ports, content.backends))
+            .unwrap_or_default();
+        Ok(Self(
+            ports,
+            backends
+                .iter()
+                .filter(|backend| backend.ready)
+                .map(|backend| backend.address.ip())
+                .filter(IpAddr::is_ipv4)
+                .collect(),
+        ))
+    }
+}
+
+/// The Service, and the endpoints to export of it. The words are Antrea's, which tools wait for.
+pub(super) fn offer<'a>(
+    key: &ObjectKey,
+    service: Option<&'a Service>,
+    slices: impl Iterator<Item = &'a Slice>,
+    mode: EndpointType,
+) -> Result<(&'a Service, Subsets), Refusal> {
+    let refuse = |reason, message: &str| Err((reason, message.to_owned()));
+    let Some(service) = service else { return refuse("ServiceNotFound", "Service does not exist") };
+    if service.is_external_name {
+        return refuse("ServiceTypeNotSupported", "Service of ExternalName type is not supported");
+    }
+    if service.is_imported {
+        return refuse("ImportedService", "The Service is imported, not allowed to export");
+    }
+    if key.name.len() > NAME_LIMIT {
+        return refuse(
+            "NameTooLong",
+            &format!("no member could import a name of over {NAME_LIMIT} characters"),
+        );
+    }
+    let pods: Subsets =
+        slices.map(|Slice(ports, ips)| (ports.clone(), ips.iter().copied())).collect();
+    if pods.is_empty() {
+        return refuse("ServiceWithoutEndpoints", "Service has no Endpoints");
+    }
+    let ports =
+        exchange::ports(&Vec::<ServicePort>::deserialize(&service.ports).unwrap_or_default());
+    match (mode, service.ipv4, ports) {
+        (EndpointType::ClusterIp, None, _) => {
+            refuse("ServiceNoClusterIP", "Service does not have a valid ClusterIP")
+        }
+        (_, _, Err(why)) => Err(("ServiceTypeNotSupported", why)),
+        (EndpointType::ClusterIp, Some(ip), Ok(ports)) => {
+            Ok((service, [(ports, [ip])].into_iter().collect()))
+        }
+        (EndpointType::PodIp, ..) => Ok((service, pods)),
+    }
+}

@@ -1,0 +1,235 @@
+//! Turns each ServiceExport into two exports on the leader, and says on it how that has gone.
+
+use std::sync::Arc;
+
+use antrea_mc_api::exchange::{Payload, Sort, Subject};
+use antrea_mc_api::subsets::Subsets;
+use k8s_openapi::api::core::v1;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::jiff::Timestamp;
+use mc_core::conditions::Verdict;
+use mc_core::{ObjectKey, labels};
+use mc_runtime::cache::{Cache, Cached, Watch};
+use mc_runtime::queue::{Next, Queue};
+use mc_runtime::writer::{Change, is_too_large, is_vetoed};
+use mc_runtime::{Kind, Runtime};
+use serde_json::{Value, json};
+
+use super::offer::{Refusal, Service, ServiceExport, Slice, VALID, offer};
+use crate::leader::{Leader, withdraw};
+use crate::member::{Member, Part};
+
+const WORKERS: usize = 8;
+
+struct Exporter {
+    member: Arc<Member>,
+    exports: Cache<ServiceExport>,
+    services: Cache<Service>,
+    slices: Cache<Slice>,
+    queue: Queue<ObjectKey>,
+}
+
+pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Part> {
+    let (exports, queue) = (ServiceExport::watch(runtime), runtime.queue("export"));
+    let services =
+        exports.dependent(runtime, Watch::all("exported Service", Kind::built_in::<v1::Service>()));
+    let slices = exports.dependent(
+        runtime,
+        Watch::all("exported EndpointSlice", Kind::built_in::<EndpointSlice>()),
+    );
+    exports.on_change(queue.waker());
+    services.on_change(queue.waker());
+    slices.on_change(queue.waker());
+    let exporter =
+        Arc::new(Exporter { member: Arc::clone(member), exports, services, slices, queue });
+    runtime.work(&exporter.queue, WORKERS, Arc::clone(&exporter), Exporter::reconcile);
+    exporter
+}
+
+impl Part for Exporter {
+    fn follow(self: Arc<Self>, leader: &Leader) {
+        leader.exports.on_change(move |key| {
+            if !key.namespace.is_empty() {
+                self.queue.wake(key.clone());
+                // One whose name this had may have it now.
+                let joined = |key: &ObjectKey| format!("{}-{}", key.namespace, key.name);
+                let is_namesake = |other: &&ObjectKey| {
+                    other.namespace.len() + other.name.len() == key.namespace.len() + key.name.len()
+                        && joined(other) == joined(key)
+                };
+                self.exports.keys().iter().filter(is_namesake).for_each(self.queue.waker());
+            }
+        });
+    }
+
+    fn wake_all(&self) {
+        let on_leader =
+            self.member.exporting_to().map(|leader| leader.exports.keys()).unwrap_or_default();
+        self.exports
+            .keys()
+            .iter()
+            .chain(on_leader.iter().filter(|key| !key.namespace.is_empty()))
+            .for_each(self.queue.waker());
+    }
+}
+
+impl Exporter {
+    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
+        let Some(leader) = self.member.exporting_to() else { return Ok(Next::WhenWoken) };
+        let export = self.exports.get(&key)?.filter(|export| !export.is_deleting);
+        let options = &self.member.options;
+        let Some(export) =
+            export.as_ref().filter(|export| options.export_selector.matches(&export.labels))
+        else {
+            self.withdraw(&leader, &key).await?;
+            return self.give_up(export.as_deref()).await.map(|()| Next::WhenWoken);
+        };
+        self.services.load(&key, None).await?;
+        self.slices.load(&key, Some(labels::SERVICE_NAME)).await?;
+        let (service, slices) = (self.services.get(&key)?, self.slices.list(&key)?);
+        let service = service.as_ref().map(|service| &service.value);
+        let (verdict, written) = match offer(
+            &key,
+            service,
+            slices.iter().map(|slice| &slice.value),
+            options.endpoint_ip_type,
+        ) {
+            Err(refusal) => (Err(refusal), self.withdraw(&leader, &key).await),
+            Ok((service, subsets)) => {
+                match self.publish(&leader, &key, &service.ports, subsets).await {
+                    Ok(verdict) => (verdict, Ok(())),
+                    Err(error) if is_too_large(&error) => {
+                        let why = "its endpoints are more than one object on the leader can hold, so the export is out of date; split the Service";
+                        (Err(("ExportTooLarge", why.to_owned())), Ok(()))
+                    }
+                    Err(error) if is_vetoed(&error) => {
+                        (Err(("ExportRejected", error.to_string())), Err(error))
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+        };
+        self.report(export, verdict).await?;
+        written.map(|()| Next::WhenWoken)
+    }
+
+    async fn publish(
+        &self,
+        leader: &Leader,
+        key: &ObjectKey,
+        ports: &Value,
+        subsets: Subsets,
+    ) -> anyhow::Result<Result<(), Refusal>> {
+        let mut verdict = Ok(());
+        let payload = Payload::Endpoints(subsets);
+        for sort in [Sort::Service, Sort::Endpoints] {
+            let subject =
+                Subject { sort, namespace: key.namespace.clone(), name: key.name.clone() };
+            let name = format!("{}-{}", leader.route.cluster, subject.import_name());
+            let content = || match &payload {
+                Payload::Endpoints(subsets) if sort == Sort::Endpoints => {
+                    ("endpoints", Value::from_iter([("subsets", subsets.to_json())]))
+                }
+                _ => ("service", json!({"serviceSpec": {"ports": ports}})),
+            };
+            let change = match leader.exports.get(&ObjectKey::cluster_scoped(&name))? {
+                None => {
+                    let (field, content) = content();
+                    Change::Create(leader.new_export(&name, &subject, field, content))
+                }
+                Some(live) if live.subject.as_ref() != Some(&subject) => {
+                    let other = live
+                        .subject
+                        .as_ref()
+                        .map(|other| format!("{}/{}", other.namespace, other.name))
+                        .unwrap_or_default();
+                    return Ok(Err((
+                        "NameCollision",
+                        format!(
+                            "its export would have the same name as that of {other}; rename one"
+                        ),
+                    )));
+                }
+                // It is made again once it has gone.
+                Some(live) if live.is_deleting => continue,
+                Some(live) => {
+                    verdict = verdict.and(live.failure().map_or(Ok(()), |why| {
+                        Err(("ExportRejected", format!("the leader refuses it: {why}")))
+                    }));
+                    let is_current = if sort == Sort::Service {
+                        live.service_ports == *ports
+                    } else {
+                        live.carries(&payload)
+                    };
+                    if is_current {
+                        continue;
+                    }
+                    Change::Patch(
+                        live.target.clone(),
+                        Value::from_iter([("spec", Value::from_iter([content()]))]),
+                    )
+                }
+            };
+            self.member.writer.apply(&leader.exports, change).await?;
+        }
+        Ok(verdict)
+    }
+
+    async fn withdraw(&self, leader: &Leader, key: &ObjectKey) -> anyhow::Result<()> {
+        for export in leader.exports.list(key)? {
+            withdraw(&self.member.writer, &leader.exports, &export).await?;
+        }
+        Ok(())
+    }
+
+    /// Whichever implementation has written the condition first keeps it.
+    async fn report(
+        &self,
+        export: &Cached<ServiceExport>,
+        verdict: Result<(), Refusal>,
+    ) -> anyhow::Result<()> {
+        let writer = &self.member.writer;
+        if let Some(reason) = export.foreign_reason() {
+            let note = format!(
+                "another controller has set its condition Valid (reason {reason}), so antrea-mc-member does not; give each an export selector"
+            );
+            writer.warn(&self.exports, &export.target, "StatusClash", &note).await;
+            return Ok(());
+        }
+        let (reason, message) = verdict
+            .clone()
+            .err()
+            .unwrap_or(("Succeed", "The Service is exported successfully".to_owned()));
+        let verdicts = [Verdict::new(VALID, verdict.is_ok(), reason, message)];
+        if let Some(conditions) =
+            export.conditions.merge(&verdicts, export.generation, Timestamp::now())
+        {
+            writer
+                .apply(
+                    &self.exports,
+                    Change::PatchStatus(export.target.clone(), json!({"conditions": conditions})),
+                )
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Takes our condition off one that is no longer selected, so that its new controller may write.
+    async fn give_up(&self, export: Option<&Cached<ServiceExport>>) -> anyhow::Result<()> {
+        if let Some(export) = export.filter(|export| {
+            export.conditions.get(VALID).is_some() && export.foreign_reason().is_none()
+        }) {
+            let rest = Vec::from_iter(
+                export.conditions.0.iter().filter(|condition| condition.type_ != VALID),
+            );
+            self.member
+                .writer
+                .apply(
+                    &self.exports,
+                    Change::PatchStatus(export.target.clone(), json!({"conditions": rest})),
+                )
+                .await?;
+        }
+        Ok(())
+    }
+}

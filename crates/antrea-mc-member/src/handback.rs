@@ -1,0 +1,85 @@
+//! The `handback` command. Antrea's controller writes Endpoints and knows nothing of our slices,
+//! which would go on routing to addresses that are gone.
+
+use std::time::Duration;
+
+use antrea_mc_api::cluster_set::ClusterSets;
+use antrea_mc_api::subsets::Subsets;
+use anyhow::Context;
+use mc_core::ObjectKey;
+use mc_runtime::Runtime;
+use mc_runtime::writer::{Change, Writer};
+use serde_json::json;
+
+use crate::import::{IMPORTED_SERVICE, Imported, SKIP_MIRROR};
+use crate::membership::FINALIZER;
+
+/// How long Kubernetes may take to make slices of an Endpoints.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) async fn run(runtime: &mut Runtime) -> anyhow::Result<()> {
+    let (sets, imported) = (ClusterSets::watch(runtime), Imported::watch(runtime));
+    runtime.sync().await?;
+    let writer = runtime.writer();
+    for topic in imported.services.keys() {
+        restore_endpoints(writer, &imported, &topic).await?;
+    }
+    for set in sets.cache.all()? {
+        let rest = Vec::from_iter(
+            set.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).cloned(),
+        );
+        if rest.len() < set.finalizers.len() {
+            sets.patch(writer, set, json!({"metadata": {"finalizers": rest}})).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn restore_endpoints(
+    writer: &Writer,
+    imported: &Imported,
+    topic: &ObjectKey,
+) -> anyhow::Result<()> {
+    let Some(service) = imported.services.get(topic)?.filter(|service| service.is_ours) else {
+        return Ok(());
+    };
+    let (key, mut slices) = (&service.target.key, imported.slices.list(topic)?);
+    slices.retain(|slice| slice.is_ours);
+    let contents = slices.iter().filter_map(|slice| slice.content.as_ref());
+    let subsets: Subsets = contents
+        .map(|content| {
+            (content.ports.clone(), content.backends.iter().map(|backend| backend.address.ip()))
+        })
+        .collect();
+    let change = match imported.endpoints.get(topic)? {
+        Some(live) if !live.is_ours || (live.is_mirrored && slices.is_empty()) => return Ok(()),
+        Some(live) => Change::Patch(
+            live.target.clone(),
+            json!({"metadata": {"labels": {SKIP_MIRROR: null}}, "subsets": subsets.to_json()}),
+        ),
+        None => {
+            let metadata = json!({"namespace": key.namespace, "name": key.name, "annotations": {IMPORTED_SERVICE: "true"}});
+            Change::Create(
+                json!({"kind": "Endpoints", "metadata": metadata, "subsets": subsets.to_json()}),
+            )
+        }
+    };
+    writer.apply(&imported.endpoints, change).await?;
+
+    let mirrored = async {
+        while !writer.is_dry_run()
+            && !subsets.is_empty()
+            && imported.slices.list(topic)?.iter().all(|slice| slice.is_ours)
+        {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        anyhow::Ok(())
+    };
+    tokio::time::timeout(PATIENCE, mirrored).await.with_context(|| {
+        format!("Kubernetes has made no slices of the Endpoints {key}; ours stay")
+    })??;
+    for slice in slices {
+        writer.apply(&imported.slices, Change::Delete(slice.target.clone())).await?;
+    }
+    Ok(())
+}

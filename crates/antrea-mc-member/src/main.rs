@@ -1,0 +1,5 @@
+//! The `antrea-mc-member` binary.
+
+fn main() -> std::process::ExitCode {
+    antrea_mc_member::main()
+}

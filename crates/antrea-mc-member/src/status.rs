@@ -1,0 +1,179 @@
+//! The `status` command. It reads only this cluster, so it works while the leader is away.
+
+use antrea_mc_api::cluster_info::{ClusterInfo, Gateway, GatewayInfo, overlaps};
+use antrea_mc_api::cluster_set::ClusterSets;
+use mc_runtime::Runtime;
+use mc_runtime::cache::Cache;
+use mc_runtime::output::{self, Format, table};
+use serde::Serialize;
+
+use crate::cli::Options;
+use crate::export::ServiceExport;
+use crate::import::{Imported, Topic};
+
+/// Changes only when a field of the JSON goes or changes its meaning.
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    version: u32,
+    cluster_set: Option<String>,
+    cluster: Option<String>,
+    connected: bool,
+    gateway_node: Option<String>,
+    /// Those that have a gateway, this one first.
+    members: Vec<ClusterInfo>,
+    exports: Vec<Export>,
+    imports: Vec<Import>,
+    policies: Vec<String>,
+    label_identities: usize,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Export {
+    service: String,
+    problem: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Import {
+    service: String,
+    ip: String,
+    endpoints: usize,
+    problem: Option<&'static str>,
+}
+
+pub(crate) async fn print(
+    runtime: &mut Runtime,
+    options: &Options,
+    format: Format,
+) -> anyhow::Result<()> {
+    let (sets, imported, exports) =
+        (ClusterSets::watch(runtime), Imported::watch(runtime), ServiceExport::watch(runtime));
+    let namespace = runtime.namespace().to_owned();
+    let gateways: Cache<Gateway> =
+        runtime.cache(antrea_mc_api::watch("Gateway").within(&namespace));
+    runtime.sync().await?;
+
+    let mut report = Report { version: FORMAT_VERSION, ..Report::default() };
+    match sets.current()? {
+        None => report.warnings.push(format!("the namespace {namespace} has no ClusterSet")),
+        Some(set) => {
+            (report.cluster_set, report.cluster) =
+                (Some(set.target.key.name.clone()), Some(set.spec.cluster.clone()));
+            report.connected = set.status.ready_clusters > 0;
+            let conditions =
+                set.status.cluster_statuses.iter().flat_map(|leader| &leader.conditions);
+            report.warnings.extend(
+                conditions
+                    .filter(|it| it.kind == "Ready" && !it.holds())
+                    .map(|it| format!("not connected to the leader: {}", it.message)),
+            );
+        }
+    }
+    if let Some(gateway) = gateways.all()?.first() {
+        report.gateway_node = Some(gateway.target.key.name.clone());
+        report.members.push(ClusterInfo {
+            cluster: report.cluster.clone().unwrap_or_default(),
+            service_cidr: gateway.service_cidr.clone(),
+            gateway_infos: vec![GatewayInfo { ip: gateway.gateway_ip.clone() }],
+            pod_cidrs: options.pod_cidrs.iter().map(ToString::to_string).collect(),
+            wire_guard: gateway.wire_guard.clone(),
+        });
+    }
+    report.members.extend(imported.clusters.all()?.iter().map(|cluster| cluster.0.clone()));
+    report.warnings.extend(overlaps(&report.members));
+    for export in
+        exports.all()?.iter().filter(|export| options.export_selector.matches(&export.labels))
+    {
+        let problem = export
+            .conditions
+            .get("Valid")
+            .map_or(Some("no controller has seen it yet".to_owned()), |valid| {
+                (valid.status != "True").then(|| valid.message.clone())
+            });
+        report.exports.push(Export { service: export.target.key.to_string(), problem });
+    }
+    for topic in imported.services.keys() {
+        let Some(service) = imported.services.get(&topic)?.filter(|service| service.is_ours) else {
+            continue;
+        };
+        let endpoints = imported
+            .slices
+            .list(&topic)?
+            .iter()
+            .flat_map(|slice| &slice.content)
+            .map(|content| content.backends.len())
+            .sum();
+        let is_taken = imported
+            .service_imports
+            .get(&topic)?
+            .is_some_and(|import| import.ips != [&*service.ip]);
+        let problem = is_taken.then_some("another controller has its ServiceImport");
+        report.imports.push(Import {
+            service: service.target.key.to_string(),
+            ip: service.ip.clone(),
+            endpoints,
+            problem,
+        });
+    }
+    report.policies = imported
+        .policies
+        .all()?
+        .iter()
+        .filter(|policy| policy.is_ours)
+        .map(|policy| policy.target.key.name.clone())
+        .collect();
+    report.label_identities = imported
+        .identities
+        .keys()
+        .iter()
+        .filter(|key| matches!(Topic::of(key), Some(Topic::Label(_))))
+        .count();
+    output::print(&match format {
+        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
+        Format::Table => text(report),
+    });
+    Ok(())
+}
+
+fn text(report: Report) -> String {
+    let [cluster, set, node] = [report.cluster, report.cluster_set, report.gateway_node]
+        .map(|name| name.unwrap_or("none".to_owned()));
+    let member = |info: ClusterInfo| {
+        [
+            info.cluster.clone(),
+            info.gateway().to_owned(),
+            info.service_cidr,
+            info.pod_cidrs.join(","),
+        ]
+    };
+    let import = |it: Import| {
+        [it.service, it.ip, it.endpoints.to_string(), it.problem.unwrap_or_default().to_owned()]
+    };
+    let warnings: String =
+        report.warnings.iter().map(|warning| format!("Warning: {warning}\n")).collect();
+    [
+        format!(
+            "Member: {cluster}\nClusterSet: {set}, {}connected\nGateway Node: {node}\n",
+            if report.connected { "" } else { "not " }
+        ),
+        table(
+            ["MEMBER", "GATEWAY", "SERVICE CIDR", "POD CIDRS"],
+            report.members.into_iter().map(member),
+        ),
+        table(
+            ["EXPORT", "PROBLEM"],
+            report.exports.into_iter().map(|it| [it.service, it.problem.unwrap_or_default()]),
+        ),
+        table(["IMPORT", "IP", "ENDPOINTS", "PROBLEM"], report.imports.into_iter().map(import)),
+        format!(
+            "Policies: {}\nLabel identities: {}\n{warnings}",
+            report.policies.len(),
+            report.label_identities
+        ),
+    ]
+    .join("\n")
+}

@@ -1,0 +1,53 @@
+//! A replaced controller that takes no lease. We work only while its Deployment has no pods.
+
+use k8s_openapi::api::apps::v1::Deployment;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::watch;
+
+use crate::cache::{Cache, Meta, Projection, Watch};
+use crate::{Kind, Runtime};
+
+pub(crate) struct Rival {
+    pub name: &'static str,
+    deployments: Cache<Running>,
+    changes: watch::Receiver<()>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Running(bool);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Body {
+    spec: Value,
+    status: Value,
+}
+
+impl Projection for Running {
+    type Body = Body;
+
+    fn project(_: Meta, Body { spec, status }: Body) -> anyhow::Result<Self> {
+        let counts = [&spec["replicas"], &status["replicas"], &status["terminatingReplicas"]];
+        Ok(Self(counts.iter().any(|count| count.as_u64() > Some(0))))
+    }
+}
+
+impl Rival {
+    pub(crate) fn watch(runtime: &mut Runtime, name: &'static str) -> Self {
+        let watch = Watch::all("replaced-controller", Kind::built_in::<Deployment>())
+            .within(runtime.namespace())
+            .named(name);
+        let (deployments, (changed, changes)) = (runtime.cache(watch), watch::channel(()));
+        deployments.on_change(move |_| changed.send_replace(()));
+        Self { name, deployments, changes }
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.deployments.all().is_ok_and(|all| all.iter().any(|deployment| deployment.0))
+    }
+
+    pub(crate) async fn until_running(&mut self, running: bool) {
+        while self.is_running() != running && self.changes.changed().await.is_ok() {}
+    }
+}

@@ -1,0 +1,244 @@
+//! An Antrea ClusterSet of control planes, without Antrea's data plane.
+
+pub mod bench;
+pub mod demo;
+pub mod objects;
+pub mod scenario;
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use self::objects::*;
+use crate::ingress_controller::objects::loopback_slice;
+use crate::programs::Program;
+use crate::{
+    Bed, Cluster, ClusterOptions, Kind, Launcher, Operator, Release, free_port, kinds, run, token,
+    until_eq, upstream,
+};
+
+/// The leader's Namespace.
+pub const COMMON: &str = "antrea-multicluster";
+
+/// A member's.
+pub const SYSTEM: &str = "kube-system";
+
+/// The ClusterSet's name.
+pub const SET: &str = "set";
+
+/// A cluster with the chart of one half.
+pub struct Half {
+    /// The cluster, also reached by dereferencing. Its name is its ID.
+    pub cluster: Cluster,
+    /// Runs the operator.
+    pub operator: Launcher,
+    namespace: &'static str,
+}
+
+impl Half {
+    /// A leader with tokens for `east` and `west`. `values` are for its chart.
+    pub async fn leader(bed: &Bed, values: &str) -> Result<Self> {
+        let cluster = Cluster::start(bed, "leader", ClusterOptions::default()).await?;
+        add_upstreams_crds(
+            &cluster,
+            &["clustersets", "memberclusterannounces", "resourceexports", "resourceimports"],
+        )
+        .await?;
+        let values = format!(
+            "--set=clusterSet.name={SET},clusterSet.clusterID=leader,members={{east,west}},{values}"
+        );
+        Self::install(cluster, "antrea-mc-leader", COMMON, &[&values]).await
+    }
+
+    /// The member `east` or `west` of this leader, with the Namespace `app`.
+    pub async fn member(&self, id: &str, values: &str) -> Result<Self> {
+        let service_range = if id == "east" { "10.96.0.0/16" } else { "10.97.0.0/16" };
+        let cluster =
+            Cluster::start(&self.bed, id, ClusterOptions { service_range, controllers: false })
+                .await?;
+        add_upstreams_crds(
+            &cluster,
+            &[
+                "clustersets",
+                "gateways",
+                "clusterinfoimports",
+                "labelidentities",
+                "serviceexports",
+                "serviceimports",
+            ],
+        )
+        .await?;
+        cluster.add_namespace("app").await?;
+        let (server, ca) = self.server();
+        let leader = json!({"clusterID": "leader", "server": server, "ca": ca, "token": self.token_of(id).await?});
+        let file = self.bed.write(
+            &format!("{id}-values.json"),
+            json!({"clusterSet": {"name": SET, "clusterID": id}, "leader": leader}).to_string(),
+        )?;
+        Self::install(
+            cluster,
+            "antrea-mc-member",
+            SYSTEM,
+            &[&format!("--values={}", file.display()), &format!("--set=replicas=1,{values}")],
+        )
+        .await
+    }
+
+    async fn install(
+        cluster: Cluster,
+        operator: &str,
+        namespace: &'static str,
+        args: &[&str],
+    ) -> Result<Self> {
+        // Helm 4 would otherwise apply our CRDs over Antrea's.
+        let is_helm_3 = run(cluster.tool(Program::Helm)?.args(["version", "--short"]))
+            .await?
+            .success()?
+            .starts_with("v3.");
+        let helm_args = &[args, if is_helm_3 { &[] } else { &["--server-side=false"] }].concat();
+        Ok(Self {
+            operator: Release { operator, namespace, helm_args }.install(&cluster).await?,
+            cluster,
+            namespace,
+        })
+    }
+
+    /// On the leader, a new token for a member.
+    pub async fn token_of(&self, member: &str) -> Result<String> {
+        token(self, COMMON, &format!("antrea-mc-member-{member}")).await
+    }
+
+    /// Has the API server call this half's webhooks on a loopback `port`.
+    pub async fn lead_to(&self, port: u16) -> Result<()> {
+        let service = format!("{}/antrea-mc-webhook-service", self.namespace);
+        let configurations = self.configurations();
+        self.lead_webhooks_to(
+            &service,
+            &Vec::from_iter(configurations.iter().map(|(kind, name)| (*kind, name.as_str()))),
+            port,
+        )
+        .await?;
+        self.apply(&loopback_slice(&service, "operator", &[("", port)])).await.map(drop)
+    }
+
+    /// Its webhook configurations.
+    pub fn configurations(&self) -> Vec<(Kind<'static>, String)> {
+        let named = |prefix: &str, sort| format!("{prefix}antrea-mc-{sort}-webhook-configuration");
+        match self.namespace {
+            SYSTEM => vec![(kinds::VALIDATING_WEBHOOKS, named("", "validating"))],
+            _ => vec![
+                (kinds::VALIDATING_WEBHOOKS, named("antrea-multicluster-", "validating")),
+                (kinds::MUTATING_WEBHOOKS, named("antrea-multicluster-", "mutating")),
+            ],
+        }
+    }
+
+    /// Starts the operator, and waits until the API server calls its webhooks.
+    pub async fn start_guarded(&self, args: &[&str]) -> Result<Operator> {
+        let port = free_port()?;
+        let operator = self
+            .operator
+            .start(&[args, &[&format!("--webhook-bind-address=127.0.0.1:{port}")]].concat())
+            .await?;
+        self.lead_to(port).await?;
+        for (kind, name) in self.configurations() {
+            until_eq("the rules", true, async || {
+                Ok(self.get(kind, &name).await?["webhooks"][0]["rules"].is_array())
+            })
+            .await?;
+        }
+        until_eq("a call of the webhooks", true, async || {
+            self.patch(CLUSTER_SET, &format!("{}/{SET}", self.namespace), json!({})).await?;
+            Ok(operator.metric("mc_webhook_reviews_total").await? > 0.0)
+        })
+        .await?;
+        Ok(operator)
+    }
+
+    /// Makes the Service `key` with one TCP `port` and these pods, and exports it.
+    pub async fn export(&self, key: &str, port: u16, pods: &[&str]) -> Result<()> {
+        self.apply(&kinds::SERVICE.object(
+            key,
+            json!({"spec": {"ports": [{"name": "http", "port": port, "targetPort": 8080}]}}),
+        ))
+        .await?;
+        self.apply(&slice(key, 0, pods)).await?;
+        self.apply(&kinds::EXPORT.object(key, json!({}))).await.map(drop)
+    }
+
+    /// The addresses in the slices of the import of `app/<name>`.
+    pub async fn imported(&self, name: &str) -> Result<BTreeSet<String>> {
+        let slices = self
+            .list(kinds::SLICE, "app", &format!("kubernetes.io/service-name=antrea-mc-{name}"))
+            .await?;
+        let endpoints = slices.iter().filter_map(|slice| slice["endpoints"].as_array()).flatten();
+        Ok(endpoints
+            .filter_map(|endpoint| Some(endpoint["addresses"][0].as_str()?.to_owned()))
+            .collect())
+    }
+
+    /// Waits until those are `addresses`.
+    pub async fn await_imported(&self, name: &str, addresses: &[&str]) -> Result<()> {
+        let expected = BTreeSet::from_iter(addresses.iter().map(|&address| address.to_owned()));
+        until_eq(&format!("{name} in {}", self.name), expected, async || self.imported(name).await)
+            .await
+    }
+
+    /// Waits until an object has `expected` at a JSON `pointer`; null for nothing.
+    pub async fn await_field(
+        &self,
+        kind: Kind<'_>,
+        key: &str,
+        pointer: &str,
+        expected: impl Into<Value>,
+    ) -> Result<()> {
+        let field = async || Ok(json!(self.get(kind, key).await?.pointer(pointer)));
+        until_eq(&format!("{pointer} of {key} in {}", self.name), expected.into(), field).await
+    }
+
+    /// Waits until the objects of `kind` in all Namespaces are those `named`.
+    pub async fn await_names(&self, kind: Kind<'_>, named: &[&str]) -> Result<()> {
+        let names = async || {
+            Ok(Value::from_iter(
+                self.list(kind, "", "")
+                    .await?
+                    .iter()
+                    .map(|object| object["metadata"]["name"].clone()),
+            ))
+        };
+        until_eq(&format!("each {} in {}", kind.1, self.name), json!(named), names).await
+    }
+
+    /// Makes a Node that offers to be the gateway.
+    pub async fn add_gateway_node(&self, name: &str, ip: &str) -> Result<()> {
+        self.apply(&NODE.object(
+            name,
+            json!({"metadata": {"annotations": {"multicluster.antrea.io/gateway": "true"}}}),
+        ))
+        .await?;
+        let status = json!({"addresses": [{"type": "InternalIP", "address": ip}], "conditions": [{"type": "Ready", "status": "True"}]});
+        self.patch_status(NODE, name, status).await.map(drop)
+    }
+}
+
+async fn add_upstreams_crds(cluster: &Cluster, plurals: &[&str]) -> Result<()> {
+    for plural in plurals {
+        let group = if plural.starts_with("service") { "x-k8s.io" } else { "crd.antrea.io" };
+        if let Ok(file) =
+            upstream::file("antrea-mc", &format!("crds/multicluster.{group}_{plural}.yaml"))
+        {
+            cluster.add_crd(&crate::documents(&file)?[0]).await?;
+        }
+    }
+    Ok(())
+}
+
+impl Deref for Half {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}

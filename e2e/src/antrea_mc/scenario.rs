@@ -1,0 +1,168 @@
+//! A client in `west` asks web servers that `east` exports in PodIP mode. No request may fail.
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use crate::ingress_controller::objects::file_of;
+use crate::nodes::pod::PORT;
+use crate::nodes::{Scenario, Site, Stage};
+use crate::{Step, eventually, kinds, until_eq};
+
+const LEADER: &str = "antrea-mc-leader";
+const MEMBER: &str = "antrea-mc-member";
+const SYSTEM: &str = "mc-e2e-system";
+const APP: &str = "mc-e2e";
+const CRDS: &[&str] = &[
+    "clustersets.multicluster.crd.antrea.io",
+    "clusterinfoimports.multicluster.crd.antrea.io",
+    "gateways.multicluster.crd.antrea.io",
+    "labelidentities.multicluster.crd.antrea.io",
+    "memberclusterannounces.multicluster.crd.antrea.io",
+    "resourceexports.multicluster.crd.antrea.io",
+    "resourceimports.multicluster.crd.antrea.io",
+    "serviceexports.multicluster.x-k8s.io",
+    "serviceimports.multicluster.x-k8s.io",
+];
+
+/// The node-tier scenario of both halves.
+pub const SCENARIO: Scenario = Scenario {
+    name: "antrea-mc",
+    operators: &[LEADER, MEMBER],
+    clusters: 3,
+    namespaces: &[SYSTEM, APP],
+    crds: CRDS,
+    run: |stage| Box::pin(run(stage)),
+};
+
+async fn run(stage: &Stage) -> Result<()> {
+    let (leader, east, west) = (&stage.sites[0], &stage.sites[1], &stage.sites[2]);
+    for site in &stage.sites {
+        claim(site, site.name == leader.name).await?;
+    }
+    let step = Step::begin("helm install --wait: the leader, and then each member with its token");
+    install(stage, leader, LEADER, "--set=clusterSet.clusterID=leader,members={east,west}").await?;
+    for (site, id) in [(east, "east"), (west, "west")] {
+        install(stage, site, MEMBER, &values_of(leader, id).await?).await?;
+    }
+    let ready = async || {
+        Ok(leader.get(&format!("-n {SYSTEM} clusterset e2e")).await?["status"]["readyClusters"]
+            .take())
+    };
+    until_eq("both members", 2, ready).await?;
+    step.end("the leader sees both");
+
+    let step = Step::begin("Export two web servers from east, and ask for them in west");
+    let key = &format!("{APP}/web");
+    let mut web = stage.deployment(key, &["pod", "serve"], Some(PORT));
+    web["spec"]["replicas"] = 2.into();
+    // A pod has to outlast the news of its end, here as in one cluster.
+    web["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 5.into();
+    let spec = json!({"selector": {"app": "web"}, "ports": [{"name": "http", "port": 80, "targetPort": PORT}]});
+    east.apply(&[
+        web,
+        kinds::SERVICE.object(key, json!({"spec": spec})),
+        kinds::EXPORT.object(key, json!({})),
+    ])
+    .await?;
+    let service = eventually("the import", async || {
+        west.get(&format!("-n {APP} service antrea-mc-web")).await
+    })
+    .await?;
+    let url = format!("http://{}/", service["spec"]["clusterIP"].as_str().context("it has no IP")?);
+    west.apply(&[stage.deployment(&format!("{APP}/client"), &["pod", "probe", &url], None)])
+        .await?;
+    west.await_pods(APP, "client", 1).await?;
+    let answers = async || west.await_answers(APP, &east.await_pods(APP, "web", 2).await?).await;
+    answers().await?;
+    step.end(&format!("both answer at {url}"));
+
+    let step = Step::begin("Make east's Node its gateway");
+    east.kubectl("annotate nodes --all multicluster.antrea.io/gateway=true").await?;
+    eventually("east's ClusterInfo", async || {
+        west.get(&format!("-n {SYSTEM} clusterinfoimport east-clusterinfo")).await
+    })
+    .await?;
+    east.kubectl("annotate nodes --all multicluster.antrea.io/gateway-").await?;
+    step.end("west has its ClusterInfo");
+
+    let step = Step::begin(
+        "Delete the working pod of the leader and of west, and restart the web servers",
+    );
+    tokio::try_join!(leader.depose(SYSTEM, LEADER), west.depose(SYSTEM, MEMBER))?;
+    east.kubectl(&format!("-n {APP} rollout restart deployment/web")).await?;
+    answers().await?;
+    step.end("only the new ones answer");
+
+    let step = Step::begin("helm uninstall, everywhere");
+    tokio::try_join!(
+        east.uninstall(SYSTEM, APP),
+        west.uninstall(SYSTEM, APP),
+        leader.uninstall(SYSTEM, APP)
+    )?;
+    step.end(&format!("the import still works; none of {} requests has failed", answers().await?));
+    Ok(())
+}
+
+async fn claim(site: &Site, is_leader: bool) -> Result<()> {
+    let unheld = json!({"metadata": {"finalizers": null}});
+    let held = "clusterset/e2e memberclusterannounce/member-announce-from-east memberclusterannounce/member-announce-from-west \
+                resourceexport/east-mc-e2e-web-service resourceexport/east-mc-e2e-web-endpoints";
+    // These run in reverse.
+    for line in [
+        format!("delete crds {} --ignore-not-found --timeout=60s", CRDS.join(" ")),
+        format!("delete namespaces {SYSTEM} {APP} --ignore-not-found --wait=false"),
+        format!(
+            "-n {SYSTEM} patch {} --type=merge --patch={unheld}",
+            if is_leader { held } else { "clusterset/e2e" }
+        ),
+        format!(
+            "delete clusterroles,clusterrolebindings,validatingwebhookconfigurations,mutatingwebhookconfigurations --selector=app.kubernetes.io/instance={APP}"
+        ),
+    ] {
+        site.clean_up_with(&line)?;
+    }
+    let restricted =
+        json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    site.apply(&[
+        kinds::NAMESPACE.object(SYSTEM, restricted),
+        kinds::NAMESPACE.object(APP, json!({})),
+    ])
+    .await
+}
+
+async fn install(stage: &Stage, site: &Site, operator: &str, values: &str) -> Result<()> {
+    let [chart, image] = &stage.chart(operator).await?;
+    site.helm([
+        "install",
+        APP,
+        chart,
+        "--namespace",
+        SYSTEM,
+        "--wait",
+        "--timeout=2m",
+        image,
+        "--set=replicas=2,clusterSet.name=e2e",
+        values,
+    ])
+    .await
+    .map(drop)
+}
+
+/// Helm's argument with which the member `id` joins.
+async fn values_of(leader: &Site, id: &str) -> Result<String> {
+    let secret = eventually("the token", async || {
+        let secret = leader.get(&format!("-n {SYSTEM} secret antrea-mc-member-{id}")).await?;
+        secret["data"].get("token").context("it has none")?;
+        Ok(secret)
+    });
+    let (secret, slice) = (secret.await?, leader.get("-n default endpointslice kubernetes").await?);
+    let server = format!(
+        "https://{}:{}",
+        slice["endpoints"][0]["addresses"][0].as_str().context("no address")?,
+        slice["ports"][0]["port"]
+    );
+    let [token, ca] =
+        ["token", "ca.crt"].map(|name| anyhow::Ok(String::from_utf8(file_of(&secret, name)?)?));
+    let leader = json!({"clusterID": "leader", "server": server, "namespace": SYSTEM, "secret": "leader", "token": token?, "ca": ca?});
+    Ok(format!(r#"--set-json=leader={leader},clusterSet.clusterID="{id}",endpointIPType="PodIP""#))
+}

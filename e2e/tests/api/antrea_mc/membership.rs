@@ -1,0 +1,122 @@
+//! Joining, leaving, tokens and silence.
+
+use anyhow::Result;
+use libtest_mimic::Trial;
+use mc_e2e::antrea_mc::objects::*;
+use mc_e2e::antrea_mc::{COMMON, Half};
+use mc_e2e::{Bed, kinds, until_eq};
+use serde_json::json;
+
+use super::{POD_IP, pair};
+
+const SET: &str = "kube-system/set";
+
+pub(super) fn all() -> Vec<Trial> {
+    crate::tests![crate::CLUSTERS =>
+        a_member_changes_its_token_leaves_without_the_leader_and_joins_again,
+        a_silent_member_is_not_ready_and_in_the_end_removed,
+    ]
+}
+
+async fn a_member_changes_its_token_leaves_without_the_leader_and_joins_again(
+    bed: &Bed,
+) -> Result<()> {
+    let (mut leader, east) = pair(bed, POD_IP).await?;
+    let (_leading, member) = (leader.operator.start(&[]).await?, east.operator.start(&[]).await?);
+    east.export("app/web", 80, &["10.1.0.1"]).await?;
+    east.add_gateway_node("a", "192.0.2.1").await?;
+    east.await_imported("web", &["10.1.0.1"]).await?;
+    leader
+        .await_field(
+            CLUSTER_SET,
+            &format!("{COMMON}/set"),
+            "/status/clusterStatuses/0/conditions/0/reason",
+            "Connected",
+        )
+        .await?;
+
+    let set_token = async |token: String| {
+        east.patch(
+            kinds::SECRET,
+            "kube-system/antrea-mc-leader-token",
+            json!({"stringData": {"token": token}}),
+        )
+        .await
+    };
+    set_token("revoked".to_owned()).await?;
+    east.await_field(CLUSTER_SET, SET, "/status/conditions/0/message", "Disconnected from leader")
+        .await?;
+    assert_eq!(member.probe("/readyz").await?.0, 200);
+    east.apply(&slice("app/web", 0, &["10.1.0.2"])).await?;
+    east.await_imported("web", &["10.1.0.1"]).await?;
+    let token = leader.token_of("east").await?;
+    set_token(format!("{token}\n")).await?;
+    east.await_imported("web", &["10.1.0.2"]).await?;
+    assert!(!member.log().contains(&token));
+
+    // In a Namespace without a ClusterSet, a second one deletes nothing.
+    let mut astray = east.operator.clone();
+    astray.env("KUBECONFIG", east.kubeconfig()).env("POD_NAMESPACE", "app");
+    assert_eq!(astray.run(&["diff", "--webhook-bind-address=0"]).await?.success()?, "");
+
+    let spec = east.get(CLUSTER_SET, SET).await?["spec"].take();
+    let meanwhile = async {
+        east.delete(CLUSTER_SET, SET).await?;
+        east.await_names(CLUSTER_SET, &[]).await?;
+        assert!(
+            !east.has(kinds::SERVICE, "app/antrea-mc-web").await?
+                && !east.has(GATEWAY, "kube-system/a").await?
+        );
+        Ok(())
+    };
+    leader.cluster.restart_api_server(meanwhile).await?;
+    leader.await_names(ANNOUNCE, &[]).await?;
+    leader.await_names(RESOURCE_EXPORT, &[]).await?;
+    east.apply(&CLUSTER_SET.object(SET, json!({"spec": spec}))).await?;
+    east.await_imported("web", &["10.1.0.2"]).await?;
+
+    // Removed by the leader, it comes back by itself.
+    let old = leader.get(RESOURCE_EXPORT, "antrea-multicluster/east-app-web-service").await?;
+    leader.delete(ANNOUNCE, "antrea-multicluster/member-announce-from-east").await?;
+    let is_new = async || {
+        Ok(
+            leader.get(RESOURCE_EXPORT, "antrea-multicluster/east-app-web-service").await?["metadata"]
+                ["uid"]
+                != old["metadata"]["uid"],
+        )
+    };
+    until_eq("a new export", true, is_new).await?;
+    east.await_imported("web", &["10.1.0.2"]).await
+}
+
+async fn a_silent_member_is_not_ready_and_in_the_end_removed(bed: &Bed) -> Result<()> {
+    let leader = Half::leader(bed, "").await?;
+    for (id, annotations) in
+        [("dead", json!({"touch-ts": "2020-01-01T00:00:00Z"})), ("new", json!({}))]
+    {
+        let fields = json!({"metadata": {"annotations": annotations}, "clusterID": id, "clusterSetID": "set", "leaderClusterID": "leader"});
+        leader
+            .apply(&ANNOUNCE.object(&format!("{COMMON}/member-announce-from-{id}"), fields))
+            .await?;
+        let spec = json!({"clusterID": id, "kind": "Service", "namespace": "app", "name": id, "service": {"serviceSpec": {"ports": [{"port": 80}]}}});
+        leader.apply(&RESOURCE_EXPORT.object(&format!("{COMMON}/{id}"), json!({"metadata": {"finalizers": ["resourceexport.finalizers.antrea.io"]}, "spec": spec}))).await?;
+    }
+    let _operator = leader.operator.start(&["--member-timeout=6s"]).await?;
+    let set = format!("{COMMON}/set");
+    leader
+        .await_field(CLUSTER_SET, &set, "/status/conditions/0/message", "not ready: dead")
+        .await?;
+    leader.await_names(ANNOUNCE, &["member-announce-from-new"]).await?;
+    leader.await_names(RESOURCE_EXPORT, &["new"]).await?;
+    leader.await_field(CLUSTER_SET, &set, "/status/conditions/0/message", "not ready: new").await?;
+    leader.await_names(RESOURCE_IMPORT, &["app-new-service"]).await?;
+    // Its own clock may be far off.
+    leader
+        .patch(
+            ANNOUNCE,
+            &format!("{COMMON}/member-announce-from-new"),
+            json!({"metadata": {"annotations": {"touch-ts": "2020-01-01T00:00:00Z"}}}),
+        )
+        .await?;
+    leader.await_field(CLUSTER_SET, &set, "/status/readyClusters", 1).await
+}
