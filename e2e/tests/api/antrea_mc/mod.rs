@@ -5,6 +5,7 @@ mod guards;
 mod membership;
 mod policies;
 mod services;
+mod sharing;
 mod takeover;
 
 use anyhow::Result;
@@ -15,8 +16,15 @@ use mc_e2e::{Bed, kinds, until_eq};
 const POD_IP: &str = "endpointIPType=PodIP";
 
 pub(crate) fn all() -> Vec<Trial> {
-    let modules =
-        [services::all, gateways::all, membership::all, policies::all, guards::all, takeover::all];
+    let modules = [
+        services::all,
+        gateways::all,
+        membership::all,
+        policies::all,
+        guards::all,
+        sharing::all,
+        takeover::all,
+    ];
     modules.into_iter().flat_map(|tests| tests()).collect()
 }
 
