@@ -26,6 +26,8 @@ struct Members {
     writer: Writer,
     patience: Patience,
     pulses: Mutex<HashMap<ObjectKey, Pulse>>,
+    /// The members whose announces have just gone, and when.
+    gone: Mutex<HashMap<ObjectKey, (String, Instant)>>,
 }
 
 /// A member's last heartbeat, by our own clock.
@@ -50,6 +52,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, caches: &Arc<Caches>, patience: Pati
         writer: runtime.writer().clone(),
         patience,
         pulses: Mutex::default(),
+        gone: Mutex::default(),
     };
     runtime.work(&queue, WORKERS, Arc::new(members), async |members, key: ObjectKey| {
         if key.name.is_empty() { members.report().await } else { members.tend(&key).await }
@@ -58,20 +61,16 @@ pub(crate) fn set_up(runtime: &mut Runtime, caches: &Arc<Caches>, patience: Pati
 
 impl Members {
     async fn tend(&self, key: &ObjectKey) -> anyhow::Result<Next> {
-        let Caches { announces, exports, .. } = &*self.caches;
+        let announces = &self.caches.announces;
         let Some(announce) = announces.get(key)?.filter(|announce| !announce.cluster.is_empty())
         else {
             self.pulses.lock().remove(key);
-            return Ok(Next::WhenWoken);
+            return self.catch_stragglers(key).await;
         };
+        self.gone.lock().remove(key);
         if announce.is_deleting {
-            for export in exports
-                .list(&of_member(&announce.cluster))?
-                .iter()
-                .filter(|export| !export.is_deleting)
-            {
-                self.writer.apply(exports, Change::Delete(export.target.clone())).await?;
-            }
+            self.gone.lock().insert(key.clone(), (announce.cluster.clone(), Instant::now()));
+            self.delete_exports(&announce.cluster).await?;
         }
         let ours = format!("memberclusterannounce.finalizer.antrea.io/{}", announce.cluster);
         if announce.finalizers.contains(&ours) == announce.is_deleting {
@@ -101,6 +100,28 @@ impl Members {
         );
         self.writer.apply(announces, Change::Delete(announce.target.clone())).await?;
         Ok(Next::WhenWoken)
+    }
+
+    /// An export that was on its way as its member left would otherwise stay for ever.
+    async fn catch_stragglers(&self, key: &ObjectKey) -> anyhow::Result<Next> {
+        let Some((member, since)) = self.gone.lock().get(key).cloned() else {
+            return Ok(Next::WhenWoken);
+        };
+        if let Some(left) = self.patience.member_timeout.checked_sub(since.elapsed()) {
+            return Ok(Next::After(left));
+        }
+        self.delete_exports(&member).await?;
+        self.gone.lock().remove(key);
+        Ok(Next::WhenWoken)
+    }
+
+    async fn delete_exports(&self, member: &str) -> anyhow::Result<()> {
+        let exports = &self.caches.exports;
+        for export in exports.list(&of_member(member))?.iter().filter(|export| !export.is_deleting)
+        {
+            self.writer.apply(exports, Change::Delete(export.target.clone())).await?;
+        }
+        Ok(())
     }
 
     async fn report(&self) -> anyhow::Result<Next> {

@@ -53,10 +53,14 @@ async fn restore_endpoints(
         .collect();
     let change = match imported.endpoints.get(topic)? {
         Some(live) if !live.is_ours || (live.is_mirrored && slices.is_empty()) => return Ok(()),
-        Some(live) => Change::Patch(
-            live.target.clone(),
-            json!({"metadata": {"labels": {SKIP_MIRROR: null}}, "subsets": subsets.to_json()}),
-        ),
+        Some(live) => {
+            let mut patch = json!({"metadata": {"labels": {SKIP_MIRROR: null}}});
+            // If Antrea's controller has filled it already, it knows better than our slices.
+            if live.is_empty {
+                patch["subsets"] = subsets.to_json();
+            }
+            Change::Patch(live.target.clone(), patch)
+        }
         None => {
             let metadata = json!({"namespace": key.namespace, "name": key.name, "annotations": {IMPORTED_SERVICE: "true"}});
             Change::Create(

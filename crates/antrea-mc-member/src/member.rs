@@ -47,6 +47,11 @@ pub(crate) trait Part: Send + Sync {
 
     /// Has every key run, since the [`Standing`] has changed or the leader is back.
     fn wake_all(&self);
+
+    /// While leaving, whether it has yet to clear something away.
+    fn has_leftovers(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -101,6 +106,11 @@ impl Member {
     pub(crate) fn exporting_to(&self) -> Option<Arc<Leader>> {
         let Standing::Joined(leader) = self.standing() else { return None };
         (leader.has_accepted_us() || self.writer.is_dry_run()).then_some(leader)
+    }
+
+    pub(crate) fn has_leftovers(&self) -> bool {
+        !self.gateways.keys().is_empty()
+            || self.parts.read().iter().any(|part| part.has_leftovers())
     }
 
     pub(crate) fn introduce(&self, leader: &Leader) {

@@ -81,6 +81,10 @@ impl ServiceExport {
         ))
     }
 
+    pub(super) fn has_our_condition(&self) -> bool {
+        self.conditions.get(VALID).is_some() && self.foreign_reason().is_none()
+    }
+
     /// The reason that another implementation has given, if one has. Before 1.13 Antrea's were in
     /// snake case.
     pub(super) fn foreign_reason(&self) -> Option<&str> {

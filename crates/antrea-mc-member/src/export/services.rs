@@ -10,14 +10,14 @@ use k8s_openapi::jiff::Timestamp;
 use mc_core::conditions::Verdict;
 use mc_core::{ObjectKey, labels};
 use mc_runtime::cache::{Cache, Cached, Watch};
-use mc_runtime::queue::{Next, Queue};
+use mc_runtime::queue::{Next, Queue, is_routine};
 use mc_runtime::writer::{Change, is_too_large, is_vetoed};
 use mc_runtime::{Kind, Runtime};
 use serde_json::{Value, json};
 
 use super::offer::{Refusal, Service, ServiceExport, Slice, VALID, offer};
 use crate::leader::{Leader, withdraw};
-use crate::member::{Member, Part};
+use crate::member::{Member, Part, Standing};
 
 const WORKERS: usize = 8;
 
@@ -62,6 +62,10 @@ impl Part for Exporter {
         });
     }
 
+    fn has_leftovers(&self) -> bool {
+        self.exports.all().is_ok_and(|all| all.iter().any(|export| export.has_our_condition()))
+    }
+
     fn wake_all(&self) {
         let on_leader =
             self.member.exporting_to().map(|leader| leader.exports.keys()).unwrap_or_default();
@@ -75,6 +79,12 @@ impl Part for Exporter {
 
 impl Exporter {
     async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
+        if matches!(self.member.standing(), Standing::Leaving) {
+            return self
+                .give_up(self.exports.get(&key)?.as_deref())
+                .await
+                .map(|()| Next::WhenWoken);
+        }
         let Some(leader) = self.member.exporting_to() else { return Ok(Next::WhenWoken) };
         let export = self.exports.get(&key)?.filter(|export| !export.is_deleting);
         let options = &self.member.options;
@@ -135,7 +145,9 @@ impl Exporter {
             let change = match leader.exports.get(&ObjectKey::cluster_scoped(&name))? {
                 None => {
                     let (field, content) = content();
-                    Change::Create(leader.new_export(&name, &subject, field, content))
+                    self.create(leader, &name, leader.new_export(&name, &subject, field, content))
+                        .await?;
+                    continue;
                 }
                 Some(live) if live.subject.as_ref() != Some(&subject) => {
                     let other = live
@@ -173,6 +185,21 @@ impl Exporter {
             self.member.writer.apply(&leader.exports, change).await?;
         }
         Ok(verdict)
+    }
+
+    /// One that somebody has stripped of its labels exists without our seeing it. It gets them back.
+    async fn create(&self, leader: &Leader, name: &str, export: Value) -> anyhow::Result<()> {
+        let (writer, labels) =
+            (&self.member.writer, json!({"metadata": {"labels": export["metadata"]["labels"]}}));
+        let Err(error) = writer.apply(&leader.exports, Change::Create(export)).await else {
+            return Ok(());
+        };
+        let key = ObjectKey::new(&leader.route.namespace, name);
+        let hidden = if is_routine(&error) { leader.exports.fetch(&key).await? } else { None };
+        let hidden = hidden
+            .filter(|hidden| hidden.cluster == leader.route.cluster && !hidden.is_labelled)
+            .ok_or(error)?;
+        writer.apply(&leader.exports, Change::Patch(hidden.target, labels)).await.map(drop)
     }
 
     async fn withdraw(&self, leader: &Leader, key: &ObjectKey) -> anyhow::Result<()> {
@@ -214,11 +241,9 @@ impl Exporter {
         Ok(())
     }
 
-    /// Takes our condition off one that is no longer selected, so that its new controller may write.
+    /// Takes our condition off one that is no longer ours to export, so that its new controller may write.
     async fn give_up(&self, export: Option<&Cached<ServiceExport>>) -> anyhow::Result<()> {
-        if let Some(export) = export.filter(|export| {
-            export.conditions.get(VALID).is_some() && export.foreign_reason().is_none()
-        }) {
+        if let Some(export) = export.filter(|export| export.has_our_condition()) {
             let rest = Vec::from_iter(
                 export.conditions.0.iter().filter(|condition| condition.type_ != VALID),
             );

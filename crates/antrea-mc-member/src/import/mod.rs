@@ -75,6 +75,10 @@ impl Part for Importer {
         leader.imports.on_change(move |key| self.wake(key));
     }
 
+    fn has_leftovers(&self) -> bool {
+        self.member.imported.has_any().unwrap_or(true)
+    }
+
     fn wake_all(&self) {
         self.member.imported.keys().iter().for_each(|key| self.wake(key));
         self.wake_imports(|_| true);

@@ -46,6 +46,7 @@ impl Run<'_> {
         if live.as_ref().is_some_and(|live| !live.is_ours)
             || imported.endpoints.get(&self.key)?.is_some_and(|live| !live.is_ours)
         {
+            self.remove(&imported.slices, |slice| slice.is_ours).await?;
             return self
                 .skip(import, &format!("it has a Service or Endpoints {key} of its own"))
                 .await;
@@ -54,8 +55,14 @@ impl Run<'_> {
         let spec = json!({"ports": ports_json(ports)});
         let change = match &live {
             None => Some(Change::Create(marked("Service", &key, &spec))),
-            Some(live) => (live.ports != *ports)
-                .then(|| Change::Patch(live.target.clone(), json!({"spec": spec}))),
+            Some(live) if live.is_plain && live.ports == *ports => None,
+            Some(live) => {
+                let spec = json!({"type": "ClusterIP", "selector": null, "externalName": null, "ports": spec["ports"]});
+                Some(Change::Patch(
+                    live.target.clone(),
+                    json!({"metadata": {"annotations": {IMPORTED_SERVICE: "true"}}, "spec": spec}),
+                ))
+            }
         };
         let written = match change {
             Some(change) => self.member.writer.apply(&imported.services, change).await?,
@@ -126,20 +133,12 @@ impl Run<'_> {
         {
             self.write(&imported.slices, Change::Delete(slice.target.clone())).await?;
         }
-        // Only now that ours are there may the mirrors of Antrea's Endpoints go.
-        match imported.endpoints.get(&self.key)?.filter(|endpoints| endpoints.is_mirrored) {
-            Some(old) => {
-                self.write(
-                    &imported.endpoints,
-                    Change::Patch(
-                        old.target.clone(),
-                        json!({"metadata": {"labels": {SKIP_MIRROR: "true"}}}),
-                    ),
-                )
-                .await
-            }
-            None => Ok(()),
-        }
+        // Only now that ours are there may the mirrors of Antrea's Endpoints go. Its addresses go
+        // too, so that any which it has later are Antrea's own, and current.
+        let old = imported.endpoints.get(&self.key)?.filter(|old| old.is_mirrored || !old.is_empty);
+        let Some(old) = old else { return Ok(()) };
+        let patch = json!({"metadata": {"labels": {SKIP_MIRROR: "true"}}, "subsets": null});
+        self.write(&imported.endpoints, Change::Patch(old.target.clone(), patch)).await
     }
 }
 

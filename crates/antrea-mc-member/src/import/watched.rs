@@ -44,6 +44,8 @@ pub(crate) struct Import(pub Parcel);
 #[derive(Clone, PartialEq)]
 pub(crate) struct Service {
     pub is_ours: bool,
+    /// Whether it is a ClusterIP Service with no selector, and marked as the Antrea agent needs.
+    pub is_plain: bool,
     pub ip: String,
     pub ports: Vec<Port>,
 }
@@ -68,6 +70,7 @@ pub(crate) struct Slice {
 pub(crate) struct Endpoints {
     pub is_ours: bool,
     pub is_mirrored: bool,
+    pub is_empty: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -189,9 +192,13 @@ impl Projection for Service {
     }
 
     fn project(meta: Meta, Body { spec }: Self::Body) -> anyhow::Result<Self> {
+        let is_plain = spec["type"] == "ClusterIP"
+            && spec["selector"].is_null()
+            && meta.annotations.get(IMPORTED_SERVICE).is_some_and(|mark| mark == "true");
         let ip = spec["clusterIP"].as_str().unwrap_or_default().to_owned();
         Ok(Self {
             is_ours: meta.annotations.contains_key(IMPORTED_SERVICE),
+            is_plain,
             ip,
             ports: ports_in(&spec),
         })
@@ -233,16 +240,25 @@ impl Projection for Slice {
     }
 }
 
+#[derive(Deserialize)]
+pub(crate) struct EndpointsBody {
+    subsets: Option<Vec<IgnoredAny>>,
+}
+
 impl Projection for Endpoints {
-    type Body = IgnoredAny;
+    type Body = EndpointsBody;
 
     fn index(meta: &Meta) -> Vec<ObjectKey> {
         of_service(&meta.namespace, &meta.name)
     }
 
-    fn project(meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
+    fn project(meta: Meta, body: EndpointsBody) -> anyhow::Result<Self> {
         let is_mirrored = meta.labels.get(SKIP_MIRROR).is_none_or(|skip| skip != "true");
-        Ok(Self { is_ours: meta.annotations.contains_key(IMPORTED_SERVICE), is_mirrored })
+        Ok(Self {
+            is_ours: meta.annotations.contains_key(IMPORTED_SERVICE),
+            is_mirrored,
+            is_empty: body.subsets.is_none_or(|all| all.is_empty()),
+        })
     }
 }
 

@@ -180,7 +180,7 @@ impl Membership {
 
     /// The cleaning up here does not wait for the leader.
     async fn leave(&self, state: &mut State, set: Arc<Cached<ClusterSet>>) -> anyhow::Result<Next> {
-        let Member { sets, writer, gateways, imported, .. } = &*self.member;
+        let Member { sets, writer, .. } = &*self.member;
         if !matches!(self.member.standing(), Standing::Leaving) {
             info!("leaving the ClusterSet");
             let last = state.leader.clone();
@@ -188,7 +188,7 @@ impl Membership {
             self.disconnect(state, Standing::Leaving);
         }
         self.say_farewell(state).await;
-        if !writer.is_dry_run() && (imported.has_any()? || !gateways.keys().is_empty()) {
+        if !writer.is_dry_run() && self.member.has_leftovers() {
             return Ok(Next::After(Duration::from_millis(200)));
         }
         let rest = Vec::from_iter(

@@ -63,6 +63,7 @@ async fn a_member_changes_its_token_leaves_without_the_leader_and_joins_again(
     let meanwhile = async {
         east.delete(CLUSTER_SET, SET).await?;
         east.await_names(CLUSTER_SET, &[]).await?;
+        assert_eq!(east.get(kinds::EXPORT, "app/web").await?["status"]["conditions"], json!([]));
         assert!(
             !east.has(kinds::SERVICE, "app/antrea-mc-web").await?
                 && !east.has(GATEWAY, "kube-system/a").await?
@@ -107,6 +108,8 @@ async fn a_silent_member_is_not_ready_and_in_the_end_removed(bed: &Bed) -> Resul
         .await_field(CLUSTER_SET, &set, "/status/conditions/0/message", "not ready: dead")
         .await?;
     leader.await_names(ANNOUNCE, &["member-announce-from-new"]).await?;
+    let late = json!({"spec": {"clusterID": "dead", "kind": "Service"}});
+    leader.apply(&RESOURCE_EXPORT.object(&format!("{COMMON}/late"), late)).await?;
     leader.await_names(RESOURCE_EXPORT, &["new"]).await?;
     leader.await_field(CLUSTER_SET, &set, "/status/conditions/0/message", "not ready: new").await?;
     leader.await_names(RESOURCE_IMPORT, &["app-new-service"]).await?;

@@ -176,6 +176,22 @@ async fn both_sides_are_repaired_and_nothing_foreign_or_malformed_is_touched(
         })
         .await?;
     }
+    for (field, wrong) in [
+        ("selector", json!({"selector": {"a": "b"}})),
+        ("externalName", json!({"type": "ExternalName", "externalName": "a.test"})),
+    ] {
+        east.patch(kinds::SERVICE, "app/antrea-mc-web", json!({"spec": wrong})).await?;
+        east.await_field(
+            kinds::SERVICE,
+            "app/antrea-mc-web",
+            &format!("/spec/{field}"),
+            Value::Null,
+        )
+        .await?;
+    }
+    let export = "antrea-multicluster/east-app-web-service";
+    leader.patch(RESOURCE_EXPORT, export, json!({"metadata": {"labels": null}})).await?;
+    leader.await_field(RESOURCE_EXPORT, export, "/metadata/labels/sourceClusterID", "east").await?;
     let ip = east.get(kinds::SERVICE, "app/antrea-mc-web").await?["spec"]["clusterIPs"].take();
     east.await_field(kinds::IMPORT, "app/web", "/spec/ips", ip).await?;
     await_settled(&leader, &[]).await?;

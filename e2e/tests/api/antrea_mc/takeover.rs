@@ -105,7 +105,18 @@ async fn the_member_waits_for_upstream_adopts_its_objects_and_hands_them_back(
     member.await_log("released the lease").await?;
     east.operator.run(&["handback"]).await?.success()?;
     await_manager("endpointslicemirroring-controller.k8s.io").await?;
-    east.await_field(CLUSTER_SET, "kube-system/set", "/metadata/finalizers", Value::Null).await
+    east.await_field(CLUSTER_SET, "kube-system/set", "/metadata/finalizers", Value::Null).await?;
+
+    // The second time, upstream has written newer addresses before the handback.
+    member.stop().await?;
+    scale(0).await?;
+    let member = east.operator.start(&[]).await?;
+    await_manager("antrea-mc-member").await?;
+    member.stop().await?;
+    let newer = json!({"subsets": [{"addresses": [{"ip": "10.2.0.3"}], "ports": ports}]});
+    east.patch(ENDPOINTS, "app/antrea-mc-web", newer).await?;
+    east.operator.run(&["handback"]).await?.success()?;
+    east.await_imported("web", &["10.2.0.3"]).await
 }
 
 fn start_peer(bed: &Bed, half: &Half, role: &str, namespace: &str) -> Result<Process> {
@@ -119,16 +130,18 @@ fn start_peer(bed: &Bed, half: &Half, role: &str, namespace: &str) -> Result<Pro
     )
 }
 
-/// `east` is ours throughout. The leader, and after it `west`, pass from upstream to us.
+/// `east` is ours throughout. The leader, and after it `west`, pass from upstream to us
+/// and back.
 async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &Bed) -> Result<()> {
     let values = format!("{POD_IP},enableStretchedNetworkPolicy=true");
     let leader = Half::leader(bed, "enableStretchedNetworkPolicy=true").await?;
-    let (east, west) =
+    let (east, mut west) =
         tokio::try_join!(leader.member("east", &values), leader.member("west", &values))?;
     for (kind, file) in [(POLICY, "crds/clusternetworkpolicy.yaml"), (TIER, "crds/tier.yaml")] {
         west.add_crd(&mc_e2e::documents(&mc_e2e::upstream::file("antrea-mc", file)?)?[0]).await?;
         west.await_names(kind, &[]).await?;
     }
+    west.cluster.start_controllers().await?;
     let (their_leader, their_member) =
         (start_peer(bed, &leader, "leader", COMMON)?, start_peer(bed, &west, "member", SYSTEM)?);
     let _east = east.operator.start(&[]).await?;
@@ -189,7 +202,7 @@ async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &
 
     drop(their_leader);
     let before = specs(&leader, RESOURCE_IMPORT).await?;
-    let _leading = leader.start_guarded(&[]).await?;
+    let leading = leader.start_guarded(&[]).await?;
     await_settled(&leader, &["--enable-stretched-network-policy"]).await?;
     assert_eq!(specs(&leader, RESOURCE_IMPORT).await?, before);
     exchange(2).await?;
@@ -201,7 +214,7 @@ async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &
         specs(&west, kinds::IMPORT).await?,
         specs(&west, LABEL_IDENTITY).await?,
     ];
-    let _west = west.operator.start(&[]).await?;
+    let ours = west.operator.start(&[]).await?;
     await_settled(&west, &["--endpoint-ip-type=PodIP", "--enable-stretched-network-policy"])
         .await?;
     assert_eq!(
@@ -213,5 +226,17 @@ async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &
         ],
         before
     );
+    west.await_imported("web1", &["10.1.0.1", "10.1.0.2", "10.2.0.1", "10.2.0.2"]).await?;
+
+    let _their_member = start_peer(bed, &west, "member", SYSTEM)?;
+    ours.stop().await?;
+    west.operator.run(&["handback"]).await?.success()?;
+    // Upstream's leader has no certificate here, so our webhooks go with our leader.
+    for (kind, name) in leader.configurations() {
+        leader.delete(kind, &name).await?;
+    }
+    leading.stop().await?;
+    let _their_leader = start_peer(bed, &leader, "leader", COMMON)?;
+    exchange(3).await?;
     west.await_imported("web1", &["10.1.0.1", "10.1.0.2", "10.2.0.1", "10.2.0.2"]).await
 }
