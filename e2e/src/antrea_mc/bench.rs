@@ -19,43 +19,55 @@ const LABELS: u32 = 1000;
 const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Runs all parts, or `only` one. Returns whether every target was met.
-pub async fn run(bed: &Bed, only: Option<Part>) -> Result<bool> {
-    eprintln!("This takes about three minutes.");
-    let values = "endpointIPType=PodIP,enableStretchedNetworkPolicy=true";
-    let leader = Half::leader(bed, "enableStretchedNetworkPolicy=true").await?;
-    let (east, west) =
-        tokio::try_join!(leader.member("east", values), leader.member("west", values))?;
+pub async fn run(_: &Bed, only: Option<Part>) -> Result<bool> {
+    eprintln!("This takes about two minutes.");
     let mut scores = Scorecard::default();
-    let (leading, exporting) = (leader.start_guarded(&[]).await?, east.operator.start(&[]).await?);
-    if only != Some(Part::Memory) {
-        speed(&leader, &east, &west, &mut scores).await?;
-    }
-    if only != Some(Part::Speed) {
-        east.apply(&kinds::SERVICE_ACCOUNT.object("app/default", json!({}))).await?;
-        let labels = |number: u32| json!({"app.kubernetes.io/name": format!("service-{}", number % LABELS), "pod-template-hash": "7c5ddbdf54"});
-        let create = async |number: u32| {
-            east.apply(&pod(
-                &format!("app/service-{}-7c5ddbdf54-{number:05}", number % LABELS),
-                &labels(number),
-            ))
-            .await
-            .map(drop)
-        };
-        stream::iter(0..PODS).map(Ok).try_for_each_concurrent(16, create).await?;
-        retry("the identities", PATIENCE, Duration::from_secs(1), async || {
-            ensure!(east.list(LABEL_IDENTITY, "", "").await?.len() == LABELS as usize);
-            Ok(())
-        })
-        .await?;
-        scores.judge(
-            "the member's peak memory, 10,000 Pods with 1,000 identities",
-            exporting.peak_memory()?,
-            "MiB",
-            30.0,
-        );
+    for part in
+        [Part::Speed, Part::Memory].into_iter().filter(|&part| only.is_none_or(|only| only == part))
+    {
+        let (bed, values) = (Bed::new()?, "endpointIPType=PodIP,enableStretchedNetworkPolicy=true");
+        let leader = Half::leader(&bed, "enableStretchedNetworkPolicy=true").await?;
+        let east = leader.member("east", values).await?;
+        let (leading, exporting) =
+            (leader.start_guarded(&[]).await?, east.operator.start(&[]).await?);
+        if part == Part::Speed {
+            speed(&leader, &east, &leader.member("west", values).await?, &mut scores).await?;
+            scores.note(
+                "the exporting member's peak memory with that Service",
+                exporting.peak_memory()?,
+                "MiB",
+            );
+        } else {
+            add_pods(&east).await?;
+            scores.judge(
+                "the member's peak memory, 10,000 Pods with 1,000 identities",
+                exporting.peak_memory()?,
+                "MiB",
+                30.0,
+            );
+        }
         scores.note("the leader's", leading.peak_memory()?, "MiB");
     }
     Ok(scores.is_clean())
+}
+
+async fn add_pods(east: &Half) -> Result<()> {
+    east.apply(&kinds::SERVICE_ACCOUNT.object("app/default", json!({}))).await?;
+    let labels = |number: u32| json!({"app.kubernetes.io/name": format!("service-{}", number % LABELS), "pod-template-hash": "7c5ddbdf54"});
+    let create = async |number: u32| {
+        east.apply(&pod(
+            &format!("app/service-{}-7c5ddbdf54-{number:05}", number % LABELS),
+            &labels(number),
+        ))
+        .await
+        .map(drop)
+    };
+    stream::iter(0..PODS).map(Ok).try_for_each_concurrent(16, create).await?;
+    retry("the identities", PATIENCE, Duration::from_secs(1), async || {
+        ensure!(east.list(LABEL_IDENTITY, "", "").await?.len() == LABELS as usize);
+        Ok(())
+    })
+    .await
 }
 
 async fn speed(leader: &Half, east: &Half, west: &Half, scores: &mut Scorecard) -> Result<()> {
