@@ -35,7 +35,7 @@ pub enum Sort {
     Endpoints,
     /// A member's gateway and networks.
     ClusterInfo,
-    /// A [label](crate::label).
+    /// A [label].
     LabelIdentity,
     /// An Antrea ClusterNetworkPolicy.
     Policy,
