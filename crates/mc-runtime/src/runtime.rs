@@ -197,6 +197,8 @@ impl Runtime {
     pub async fn work_once(&mut self) -> anyhow::Result<()> {
         self.sync().await?;
         self.run_workers().await?;
+        // They would undo what the command writes next.
+        self.working.shutdown().await;
         ensure!(self.problems.is_empty(), "the pass is incomplete: see the errors above");
         Ok(())
     }
