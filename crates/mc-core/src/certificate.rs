@@ -10,6 +10,8 @@ use x509_parser::pem::Pem;
 pub struct Certificate {
     /// Its DNS subject alternative names, in its own order.
     pub dns_names: Vec<String>,
+    /// The common name of its subject.
+    pub common_name: Option<String>,
     /// When it becomes valid.
     pub not_before: Timestamp,
     /// When it expires.
@@ -24,6 +26,11 @@ impl Certificate {
     pub fn all_in(pem: &[u8]) -> impl Iterator<Item = Self> {
         let blocks = Pem::iter_from_buffer(pem).map_while(Result::ok);
         blocks.filter(|block| block.label == "CERTIFICATE").map_while(|block| parse(block.contents))
+    }
+
+    /// The certificate that `der` is.
+    pub fn from_der(der: Vec<u8>) -> Option<Self> {
+        parse(der)
     }
 
     /// It as a PEM block.
@@ -45,5 +52,11 @@ fn parse(der: Vec<u8>) -> Option<Certificate> {
     // "Never" is spelled as the end of the year 9999, a day past what a Timestamp holds.
     let [not_before, not_after] = [parsed.validity.not_before, parsed.validity.not_after]
         .map(|time| Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX));
-    Some(Certificate { dns_names, not_before, not_after, der })
+    let common_name = parsed
+        .subject
+        .iter_common_name()
+        .last()
+        .and_then(|name| name.as_str().ok())
+        .map(str::to_owned);
+    Some(Certificate { dns_names, common_name, not_before, not_after, der })
 }

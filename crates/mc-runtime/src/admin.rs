@@ -14,10 +14,12 @@ use crate::{Flags, metrics};
 
 /// Where to listen, spelled as Go programs take it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum BindAddress {
+pub enum BindAddress {
+    /// Nowhere.
     Off,
     /// Every interface.
     Port(u16),
+    /// One interface.
     Host(String, u16),
 }
 

@@ -1,6 +1,7 @@
 //! Reaching the home cluster, and explaining why a call to it failed.
 
 use std::error::Error;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -15,7 +16,7 @@ pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A client whose default namespace is the operator's own.
 pub(crate) async fn client(name: &str, flags: &Flags) -> anyhow::Result<Client> {
-    let mut config = config(flags).await?;
+    let mut config = config(flags.kubeconfig.as_deref(), flags.cluster.clone()).await?;
     if let Some(namespace) = flags.namespace.as_ref().filter(|name| !name.is_empty()) {
         config.default_namespace.clone_from(namespace);
     }
@@ -34,12 +35,15 @@ pub(crate) fn client_of(name: &str, mut config: Config) -> anyhow::Result<Client
     Client::try_from(config).context("cannot use the Kubernetes credentials")
 }
 
-async fn config(flags: &Flags) -> anyhow::Result<Config> {
-    let named = match &flags.kubeconfig {
+pub(crate) async fn config(
+    kubeconfig: Option<&Path>,
+    cluster: Option<String>,
+) -> anyhow::Result<Config> {
+    let named = match kubeconfig {
         Some(path) => Kubeconfig::read_from(path).map(Some),
         None => Kubeconfig::from_env(),
     };
-    let options = KubeConfigOptions { cluster: flags.cluster.clone(), ..Default::default() };
+    let options = KubeConfigOptions { cluster, ..Default::default() };
     // A kubeconfig that was asked for and is broken must not fall back to another cluster.
     let loaded = match named {
         Ok(Some(file)) => Config::from_custom_kubeconfig(file, &options).await,

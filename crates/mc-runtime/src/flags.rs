@@ -62,6 +62,22 @@ impl Flags {
         self.namespace.get_or_insert_with(|| namespace.to_owned());
     }
 
+    /// Has the effect of `--namespace`, for a replaced controller's spelling of that.
+    pub fn set_namespace(&mut self, namespace: &str) {
+        self.namespace = Some(namespace.to_owned());
+    }
+
+    /// Has the effect of `--kubeconfig` and `--server`, likewise, for those that are given.
+    pub fn set_cluster(&mut self, kubeconfig: Option<PathBuf>, server: Option<axum::http::Uri>) {
+        self.kubeconfig = kubeconfig.or(self.kubeconfig.take());
+        self.server = server.or(self.server.take());
+    }
+
+    /// Has the effect of `--metrics-bind-address`, likewise.
+    pub fn set_metrics_address(&mut self, address: BindAddress) {
+        self.metrics_bind_address = address;
+    }
+
     /// Has the effect of `--leader-elect=false`, for a replaced controller's spelling of that.
     pub fn disable_leader_election(&mut self) {
         self.leader_elect = false;
@@ -116,7 +132,8 @@ fn parse_from<Cli: Parser>(args: impl Iterator<Item = OsString>) -> Result<Cli, 
             arg.get_long() == Some(name)
                 || arg.get_all_aliases().is_some_and(|aliases| aliases.contains(&name))
         };
-        command.get_arguments().any(names)
+        // `-v` is short, whatever else it is.
+        name.len() > 1 && command.get_arguments().any(names)
     };
     Cli::try_parse_from(args.map(|arg| match arg.to_str().and_then(|arg| arg.strip_prefix('-')) {
         Some(flag) if is_long(flag) => format!("--{flag}").into(),

@@ -114,6 +114,15 @@ impl Kind {
 }
 
 impl Served {
+    pub(crate) async fn has_subresource(&self, client: &Client, name: &str) -> kube::Result<bool> {
+        let ApiResource { group, api_version, plural, .. } = &self.resource;
+        let listed = match group.as_str() {
+            "" => in_time(client.list_core_api_resources(api_version)).await?,
+            _ => in_time(client.list_api_group_resources(api_version)).await?,
+        };
+        Ok(listed.resources.iter().any(|resource| resource.name == format!("{plural}/{name}")))
+    }
+
     /// Builds requests about objects in `namespace`, which is empty for a cluster-scoped kind.
     pub(crate) fn requests(&self, namespace: &str) -> Request {
         let namespace = Some(namespace).filter(|name| !name.is_empty());

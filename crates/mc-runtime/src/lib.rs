@@ -31,8 +31,9 @@ mod shutdown;
 pub mod webhook;
 pub mod writer;
 
+pub use admin::BindAddress;
 pub use app::App;
 pub use flags::{Command, Flags, parse_args, parse_args_with};
 pub use kind::Kind;
-pub use metrics::counter;
+pub use metrics::{counter, gauge, histogram};
 pub use runtime::Runtime;

@@ -43,13 +43,27 @@ pub fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
     register(IntCounterVec::new(Opts::new(name, help), labels))
 }
 
-fn gauge(name: &str, help: &str, label: &str) -> IntGaugeVec {
+/// [`counter`] for a gauge.
+///
+/// # Panics
+///
+/// The same.
+pub fn gauge(name: &str, help: &str, label: &str) -> IntGaugeVec {
     register(IntGaugeVec::new(Opts::new(name, help), &[label]))
 }
 
 fn seconds(name: &str, help: &str) -> HistogramVec {
+    histogram(name, help, &["queue"])
+}
+
+/// [`counter`] for a histogram of seconds.
+///
+/// # Panics
+///
+/// The same.
+pub fn histogram(name: &str, help: &str, labels: &[&str]) -> HistogramVec {
     let buckets = vec![0.001, 0.01, 0.05, 0.25, 1.0, 5.0, 30.0];
-    register(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), &["queue"]))
+    register(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), labels))
 }
 
 fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {

@@ -1,6 +1,12 @@
-//! Other clusters, which come and go while the process runs. None has a say in its readiness.
+//! Other clusters. A [`Remote`] comes and goes while the process runs, and has no say in its
+//! readiness. A [`Neighbour`] is needed as much as the home cluster.
 
-use anyhow::{Context, bail, ensure};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use axum::http::Uri;
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use mc_core::certificate::Certificate;
 use tokio::sync::watch;
@@ -22,6 +28,61 @@ pub struct Access {
     pub token: String,
 }
 
+/// How to reach a cluster, by a kubeconfig that somebody else has written.
+pub struct Credentials(Config);
+
+impl Credentials {
+    /// Reads the current context of `kubeconfig`. Unless it `is_trusted`, it may neither run a
+    /// program nor name a file, which could be our own token.
+    ///
+    /// # Errors
+    ///
+    /// If it is malformed, or asks for what it may not.
+    pub async fn read(kubeconfig: &str, is_trusted: bool) -> anyhow::Result<Self> {
+        // The parser quotes the lines around the mistake, and those may hold a token.
+        let file = Kubeconfig::from_yaml(kubeconfig.trim_start_matches('\u{feff}'))
+            .map_err(|_| anyhow!("it is malformed; `kubectl config view` shows where"))?;
+        if let Some(field) = reach_outside(&file).filter(|_| !is_trusted) {
+            bail!(
+                "it has `{field}`; embed the credentials, as `kubectl config view --flatten --minify` does"
+            );
+        }
+        let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+        Ok(Self(config.map_err(|error| anyhow!("{error}"))?))
+    }
+
+    /// The host of its API server.
+    pub fn host(&self) -> &str {
+        self.0.cluster_url.host().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
+    /// The CAs that it trusts.
+    pub fn authorities(&self) -> impl Iterator<Item = Certificate> {
+        self.0.root_cert.iter().flatten().cloned().filter_map(Certificate::from_der)
+    }
+}
+
+/// The first field of `file` that would run a program or read a file.
+fn reach_outside(file: &Kubeconfig) -> Option<&'static str> {
+    let clusters = file.clusters.iter().flat_map(|named| &named.cluster);
+    let users = file.auth_infos.iter().flat_map(|named| &named.auth_info).flat_map(|user| {
+        [
+            ("exec", user.exec.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("tokenFile", user.token_file.is_some()),
+            ("client-certificate", user.client_certificate.is_some()),
+            ("client-key", user.client_key.is_some()),
+        ]
+    });
+    let clusters =
+        clusters.map(|cluster| ("certificate-authority", cluster.certificate_authority.is_some()));
+    users.chain(clusters).find_map(|(field, is_set)| is_set.then_some(field))
+}
+
+/// A cluster that the command line names; see [`Watch::at`].
+#[derive(Clone)]
+pub struct Neighbour(pub(crate) Client);
+
 /// Opens [`Remote`]s; see [`Runtime::connector`](crate::Runtime::connector).
 #[derive(Clone)]
 pub struct Connector {
@@ -32,6 +93,7 @@ pub struct Connector {
 /// [`Writer`](crate::writer::Writer) writes to those caches too.
 pub struct Remote {
     client: Client,
+    owner: Option<Arc<str>>,
     caches: Vec<watch::Receiver<Progress>>,
     watches: JoinSet<()>,
     problems: Problems,
@@ -44,11 +106,7 @@ impl Connector {
     ///
     /// If `access` is malformed.
     pub fn connect(&self, access: &Access) -> anyhow::Result<Remote> {
-        let url = access
-            .server
-            .parse::<axum::http::Uri>()
-            .ok()
-            .filter(|url| url.scheme_str() == Some("https"));
+        let url = access.server.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("https"));
         let mut config = Config::new(url.with_context(|| {
             format!("the server must be an https URL, not {:?}", access.server)
         })?);
@@ -57,8 +115,37 @@ impl Connector {
         ensure!(access.token.bytes().all(|byte| byte.is_ascii_graphic()), "the token is malformed");
         (config.root_cert, config.auth_info.token) =
             (Some(roots), Some(access.token.clone().into()));
+        self.open(None, config)
+    }
+
+    /// [`Connector::connect`] for one of many like clusters, which logs call `name`.
+    ///
+    /// # Errors
+    ///
+    /// If a key or certificate is malformed.
+    pub fn connect_to(&self, name: &str, credentials: &Credentials) -> anyhow::Result<Remote> {
+        self.open(Some(name.into()), credentials.0.clone())
+    }
+
+    /// The cluster of the file `kubeconfig`, at `server` if that is given.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be used.
+    pub async fn neighbour(
+        &self,
+        kubeconfig: Option<&Path>,
+        server: Option<&Uri>,
+    ) -> anyhow::Result<Neighbour> {
+        let mut config = connect::config(kubeconfig, None).await?;
+        config.cluster_url = server.cloned().unwrap_or(config.cluster_url);
+        connect::client_of(self.name, config).map(Neighbour)
+    }
+
+    fn open(&self, owner: Option<Arc<str>>, config: Config) -> anyhow::Result<Remote> {
         Ok(Remote {
             client: connect::client_of(self.name, config)?,
+            owner,
             caches: Vec::new(),
             watches: JoinSet::new(),
             problems: Problems::default(),
@@ -69,10 +156,22 @@ impl Connector {
 impl Remote {
     /// A cache. Its watch starts when the caller next awaits, so subscribe to it before.
     pub fn cache<P: Projection>(&mut self, watch: Watch) -> Cache<P> {
-        let cache = Cache::new(self.client.clone(), watch.of_remote());
+        let cache = Cache::new(self.client.clone(), watch.of_remote(self.owner.clone()));
         self.caches.push(cache.progress());
-        self.watches.spawn(cache.follow(Health::default(), Some(self.problems.clone())));
+        // Of many clusters, the caller says which fails. Each of its caches would say it again.
+        let problems = self.owner.is_none().then(|| self.problems.clone());
+        self.watches.spawn(cache.follow(Health::default(), problems));
         cache
+    }
+
+    /// Asks the API server for its version.
+    ///
+    /// # Errors
+    ///
+    /// If it does not answer in time.
+    pub async fn probe(&self) -> anyhow::Result<()> {
+        let answer = connect::in_time(self.client.apiserver_version()).await;
+        answer.map(drop).map_err(|error| anyhow!(connect::explain(&error)))
     }
 
     /// Waits until every cache is synced.

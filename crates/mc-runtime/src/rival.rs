@@ -9,7 +9,7 @@ use crate::cache::{Cache, Meta, Projection, Watch};
 use crate::{Kind, Runtime};
 
 pub(crate) struct Rival {
-    pub name: &'static str,
+    pub name: String,
     deployments: Cache<Running>,
     changes: watch::Receiver<()>,
 }
@@ -34,13 +34,13 @@ impl Projection for Running {
 }
 
 impl Rival {
-    pub(crate) fn watch(runtime: &mut Runtime, name: &'static str) -> Self {
+    pub(crate) fn watch(runtime: &mut Runtime, name: &str) -> Self {
         let watch = Watch::all("replaced-controller", Kind::built_in::<Deployment>())
             .within(runtime.namespace())
             .named(name);
         let (deployments, (changed, changes)) = (runtime.cache(watch), watch::channel(()));
         deployments.on_change(move |_| changed.send_replace(()));
-        Self { name, deployments, changes }
+        Self { name: name.to_owned(), deployments, changes }
     }
 
     pub(crate) fn is_running(&self) -> bool {

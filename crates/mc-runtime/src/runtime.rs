@@ -5,9 +5,11 @@ use anyhow::{anyhow, bail, ensure};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use kube::Client;
+use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::admin::{BindAddress, bind};
 use crate::cache::{Cache, Progress, Projection, Tracker, Watch};
 use crate::health::Health;
 use crate::lease::Names;
@@ -78,6 +80,11 @@ impl Runtime {
         &self.writer
     }
 
+    /// The home cluster's client, for a proxy that passes others' requests on.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
     /// The namespace that the operator runs in.
     pub fn namespace(&self) -> &str {
         self.client.default_namespace()
@@ -91,7 +98,7 @@ impl Runtime {
 
     /// Leads only while the Deployment `name`, in the operator's namespace, has no pods. That is
     /// for a replaced controller which takes no lease. Webhooks are served all the same.
-    pub fn give_way_to(&mut self, name: &'static str) {
+    pub fn give_way_to(&mut self, name: &str) {
         self.rival = Some(Rival::watch(self, name));
     }
 
@@ -121,6 +128,22 @@ impl Runtime {
         self.caches.push(tracker.progress());
         self.watches.push(tracker.follow(self.health.clone(), self.cache_problems()));
         tracker
+    }
+
+    /// Binds `address`, which `flag` gave, when the process starts to run, and hands the socket
+    /// to `serve`.
+    pub fn listen<Serve>(
+        &mut self,
+        flag: &'static str,
+        address: BindAddress,
+        serve: impl FnOnce(TcpListener) -> Serve + Send + 'static,
+    ) where
+        Serve: Future<Output = ()> + Send + 'static,
+    {
+        self.servers.push(Box::pin(async move {
+            bind(flag, &address).await?.map(|listener| tokio::spawn(serve(listener)));
+            Ok(())
+        }));
     }
 
     /// A queue. `name` labels its logs and metrics.

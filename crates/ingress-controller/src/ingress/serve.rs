@@ -191,7 +191,7 @@ impl Run<'_> {
         let (is_invalid, is_foreign) = (error.is::<Invalid>(), error.is::<NotOwned>());
         if !is_invalid
             && !is_foreign
-            && !matches!(error.downcast_ref(), Some(WriteError::Failed(_)))
+            && !matches!(error.downcast_ref(), Some(WriteError::Failed(_) | WriteError::Refused(_)))
         {
             return Err(error);
         }

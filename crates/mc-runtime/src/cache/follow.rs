@@ -66,18 +66,18 @@ impl Follower {
         health: Health,
         problems: Option<Problems>,
     ) -> BoxFuture<'static, ()> {
-        let part = format!("{} cache", source.watch.name);
+        let owner = source.watch.owner.as_ref().map(|owner| format!(" of {owner}"));
+        let part = format!("{} cache{}", source.watch.name, owner.unwrap_or_default());
         health.set_unready(&part, "not listed yet");
-        metrics::CACHE_SYNCED.with_label_values(&[source.watch.name]).set(0);
+        report_synced(&source, false);
         let (failures, was_synced) = Default::default();
         Self { source, start, on_event, health, problems, part, failures, was_synced }.run().boxed()
     }
 
     async fn run(mut self) {
         let source = Arc::clone(&self.source);
-        // With the demand known beforehand, one list serves every key.
-        if let Some(mut demand) = source.watch.demand.clone() {
-            let _ = demand.wait_for(|progress| *progress == Progress::Synced).await;
+        if let Some(mut other) = source.watch.after.clone() {
+            let _ = other.wait_for(|progress| *progress == Progress::Synced).await;
         }
         loop {
             source.watch.kind.forget_discovery();
@@ -189,10 +189,16 @@ impl Follower {
         if *shared.progress.borrow() == progress {
             return false;
         }
-        let synced = progress == Progress::Synced;
-        metrics::CACHE_SYNCED.with_label_values(&[shared.watch.name]).set(synced.into());
+        report_synced(shared, progress == Progress::Synced);
         shared.progress.send_replace(progress);
         true
+    }
+}
+
+/// One gauge cannot speak for many clusters.
+fn report_synced(source: &Source, synced: bool) {
+    if source.watch.owner.is_none() {
+        metrics::CACHE_SYNCED.with_label_values(&[source.watch.name]).set(synced.into());
     }
 }
 

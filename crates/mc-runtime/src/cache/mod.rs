@@ -13,9 +13,11 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use kube::Client;
-use kube::api::GetParams;
+use kube::api::{GetParams, ListParams};
+use kube::runtime::watcher::Event;
 use mc_core::ObjectKey;
 use parking_lot::{Mutex, RwLock};
+use prometheus::IntGauge;
 use tokio::sync::watch;
 
 use self::follow::{Follower, Start};
@@ -63,6 +65,14 @@ struct Shared<P> {
     source: Arc<Source>,
     store: Mutex<Store<P>>,
     subscribers: RwLock<Vec<Subscriber>>,
+    /// Caches of one name add up.
+    size: IntGauge,
+}
+
+impl<P> Drop for Shared<P> {
+    fn drop(&mut self) {
+        self.size.sub(self.store.get_mut().size());
+    }
 }
 
 type Subscriber = Box<dyn Fn(&ObjectKey) + Send + Sync>;
@@ -75,16 +85,18 @@ impl<P> Clone for Cache<P> {
 
 impl<P: Projection> Cache<P> {
     pub(crate) fn new(client: Client, watch: Watch) -> Self {
-        let store = Mutex::new(Store::new(watch.kind.name(), watch.demand.is_some()));
+        let store = Mutex::new(Store::new(watch.kind.name(), watch.on_demand));
+        let size = metrics::CACHE_OBJECTS.with_label_values(&[watch.name]);
         let source = Arc::new(Source::new(client, watch));
-        Self(Arc::new(Shared { source, store, subscribers: RwLock::default() }))
+        Self(Arc::new(Shared { source, store, subscribers: RwLock::default(), size }))
     }
 
     /// A second cache that holds only what is filed under a key which this one has, so
     /// that its size follows this cache's and not the cluster's. Call [`Cache::load`] on it
     /// before reading a key.
     pub fn dependent<D: Projection>(&self, runtime: &mut crate::Runtime, watch: Watch) -> Cache<D> {
-        let dependent = runtime.cache(Watch { demand: Some(self.progress()), ..watch });
+        // With the demand known beforehand, one list serves every key.
+        let dependent = runtime.cache(Watch { on_demand: true, ..watch.after(self) });
         let (parent, child) = (self.clone(), dependent.clone());
         self.on_change(move |key| {
             let wanted = parent.has(key);
@@ -142,6 +154,16 @@ impl<P: Projection> Cache<P> {
         self.0.store.lock().keys().cloned().collect()
     }
 
+    /// Those of [`Cache::keys`] that have this namespace.
+    pub fn keys_in(&self, namespace: &str) -> Vec<ObjectKey> {
+        self.0.store.lock().keys_in(namespace).cloned().collect()
+    }
+
+    /// About how many bytes it holds; see [`Projection::weight`].
+    pub fn weight(&self) -> usize {
+        self.0.store.lock().weight()
+    }
+
     /// Makes a [dependent](Cache::dependent) cache complete for `key`. The first time for a
     /// key that came after the cache was listed, it lists the objects that have `key`'s name
     /// in `label`, or without a label, as their own name.
@@ -175,6 +197,25 @@ impl<P: Projection> Cache<P> {
     pub async fn fetch(&self, key: &ObjectKey) -> Result<Option<Cached<P>>, CacheError> {
         let Some(object) = self.fetch_as::<RawObject>(key).await? else { return Ok(None) };
         self.project(object).map(Some)
+    }
+
+    /// [`Cache::fetch`] for every object of the kind in `namespace`.
+    ///
+    /// # Errors
+    ///
+    /// The same.
+    pub async fn fetch_in(&self, namespace: &str) -> Result<Vec<Cached<P>>, CacheError> {
+        let objects = self.0.source.list_with(namespace, &ListParams::default()).await?;
+        objects.into_iter().map(|object| self.project(object)).collect()
+    }
+
+    /// Whether the cluster has this subresource of the kind.
+    ///
+    /// # Errors
+    ///
+    /// If discovery fails.
+    pub async fn has_subresource(&self, name: &str) -> Result<bool, CacheError> {
+        Ok(self.served().await?.has_subresource(self.client(), name).await?)
     }
 
     /// Whether status is written apart from the rest. If not, writing it also raises the
@@ -230,7 +271,17 @@ impl<P: Projection> Cache<P> {
         problems: Option<Problems>,
     ) -> BoxFuture<'static, ()> {
         let cache = self.clone();
-        let on_event = Box::new(move |event| cache.update(|store| store.on_event(event)));
+        let on_event = Box::new(move |event| {
+            let drops = |object: &RawObject| {
+                cache.0.source.watch.filter.as_ref().is_some_and(|keep| !keep(&object.meta))
+            };
+            let event = match event {
+                Event::InitApply(object) if drops(&object) => return,
+                Event::Apply(object) if drops(&object) => Event::Delete(object),
+                event => event,
+            };
+            cache.update(|store| store.on_event(event));
+        });
         Follower::start(Arc::clone(&self.0.source), Start::WithList, on_event, health, problems)
     }
 
@@ -252,11 +303,11 @@ impl<P: Projection> Cache<P> {
 
     fn update(&self, change: impl FnOnce(&mut Store<P>) -> Vec<ObjectKey>) {
         let mut store = self.0.store.lock();
+        let before = store.size();
         let woken = change(&mut store);
-        let size = store.len().try_into().unwrap_or(i64::MAX);
+        self.0.size.add(store.size() - before);
         // Subscribers may read the cache.
         drop(store);
-        metrics::CACHE_OBJECTS.with_label_values(&[self.0.source.watch.name]).set(size);
         for key in &woken {
             self.0.subscribers.read().iter().for_each(|wake| wake(key));
         }

@@ -36,6 +36,11 @@ pub trait Projection: Clone + PartialEq + Send + Sync + 'static {
 
     /// Changes its `index` keys by what only the body could tell. With none it is not kept.
     fn refile(&self, _index: &mut Vec<ObjectKey>) {}
+
+    /// About how many bytes it holds, for those who ask [`Cache::weight`](super::Cache::weight).
+    fn weight(&self) -> usize {
+        0
+    }
 }
 
 /// An object's metadata, less `managedFields`, which is often most of the object.
@@ -45,6 +50,7 @@ pub trait Projection: Clone + PartialEq + Send + Sync + 'static {
 pub struct Meta {
     pub namespace: String,
     pub name: String,
+    pub generate_name: Option<String>,
     pub uid: String,
     pub resource_version: String,
     pub generation: Option<i64>,

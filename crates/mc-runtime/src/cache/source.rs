@@ -1,17 +1,19 @@
 //! Where objects come from: which ones, from which cluster, and how following them is going.
 
+use std::sync::Arc;
+
 use kube::Client;
 use kube::api::{ListParams, ObjectList};
 use mc_core::ObjectKey;
 use tokio::sync::watch;
 
-use super::{CacheError, RawObject};
+use super::{Cache, CacheError, Meta, Projection, RawObject};
 use crate::Kind;
 use crate::connect::in_time;
 use crate::kind::Served;
+use crate::remote::Neighbour;
 
 /// Which objects a [`Cache`](super::Cache) or a [`Tracker`](super::Tracker) follows.
-#[derive(Debug)]
 pub struct Watch {
     pub(super) name: &'static str,
     pub(super) kind: Kind,
@@ -22,9 +24,17 @@ pub struct Watch {
     pub(super) optional: bool,
     pub(super) may_be_forbidden: bool,
     pub(super) is_remote: bool,
-    /// For a cache on demand, the cache that creates the demand.
-    pub(super) demand: Option<watch::Receiver<Progress>>,
+    /// Which of many clusters it is, where each has a cache of this name.
+    pub(super) owner: Option<Arc<str>>,
+    /// The cluster, if it is not that of the runtime or remote.
+    pub(super) elsewhere: Option<Client>,
+    pub(super) filter: Option<Filter>,
+    pub(super) on_demand: bool,
+    /// The cache that must be synced first: it creates the demand, or the filter reads it.
+    pub(super) after: Option<watch::Receiver<Progress>>,
 }
+
+type Filter = Box<dyn Fn(&Meta) -> bool + Send + Sync>;
 
 impl Watch {
     /// Every object of `kind`. `name` labels the cache's logs and metrics.
@@ -39,7 +49,11 @@ impl Watch {
             optional: false,
             may_be_forbidden: false,
             is_remote: false,
-            demand: None,
+            owner: None,
+            elsewhere: None,
+            filter: None,
+            on_demand: false,
+            after: None,
         }
     }
 
@@ -48,8 +62,24 @@ impl Watch {
         Self { name, ..self }
     }
 
-    pub(crate) fn of_remote(self) -> Self {
-        Self { is_remote: true, ..self }
+    pub(crate) fn of_remote(self, owner: Option<Arc<str>>) -> Self {
+        Self { is_remote: true, owner, ..self }
+    }
+
+    /// Those of another cluster that the operator cannot do without; `None` for its own.
+    pub fn at(self, cluster: Option<&Neighbour>) -> Self {
+        Self { elsewhere: cluster.map(|cluster| cluster.0.clone()), ..self }
+    }
+
+    /// Only those that `keep` accepts, where no selector can say it. It is asked whenever an
+    /// object comes or changes.
+    pub fn only(self, keep: impl Fn(&Meta) -> bool + Send + Sync + 'static) -> Self {
+        Self { filter: Some(Box::new(keep)), ..self }
+    }
+
+    /// Lists them only once `other` is synced, which [`Watch::only`] can then read.
+    pub fn after<P: Projection>(self, other: &Cache<P>) -> Self {
+        Self { after: Some(other.progress()), ..self }
     }
 
     /// Only those in one namespace, which a Role there allows.
@@ -92,7 +122,8 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(super) fn new(client: Client, watch: Watch) -> Self {
+    pub(super) fn new(client: Client, mut watch: Watch) -> Self {
+        let client = watch.elsewhere.take().unwrap_or(client);
         Self { client, watch, progress: watch::Sender::new(Progress::Starting) }
     }
 
@@ -122,7 +153,15 @@ impl Source {
             field_selector: label.is_none().then(|| format!("metadata.name={}", key.name)),
             ..ListParams::default()
         };
-        let request = self.served().await?.requests(&key.namespace).list(&params);
+        self.list_with(&key.namespace, &params).await
+    }
+
+    pub(super) async fn list_with(
+        &self,
+        namespace: &str,
+        params: &ListParams,
+    ) -> Result<Vec<RawObject>, CacheError> {
+        let request = self.served().await?.requests(namespace).list(params);
         let request = request.map_err(kube::Error::BuildRequest)?;
         Ok(in_time(self.client.request::<ObjectList<RawObject>>(request)).await?.items)
     }

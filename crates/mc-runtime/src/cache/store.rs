@@ -25,6 +25,7 @@ pub(super) struct Store<P> {
     slots: BTreeMap<SharedKey, Slot<P>>,
     /// The members are sorted. Most keys have one, for which a set would take 500 bytes.
     index: BTreeMap<SharedKey, Vec<SharedKey>>,
+    weight: usize,
     epoch: Epoch,
     /// The epoch of the last list that ran to its end.
     listed: Option<Epoch>,
@@ -62,12 +63,19 @@ enum Content<P> {
     },
 }
 
+impl<P> Store<P> {
+    pub(super) fn size(&self) -> i64 {
+        self.slots.len().try_into().unwrap_or(i64::MAX)
+    }
+}
+
 impl<P: Projection> Store<P> {
     pub(super) fn new(kind: &str, on_demand: bool) -> Self {
         Self {
             kind: kind.to_owned(),
             slots: BTreeMap::new(),
             index: BTreeMap::new(),
+            weight: 0,
             epoch: Epoch::default(),
             listed: None,
             watched: 0,
@@ -76,8 +84,8 @@ impl<P: Projection> Store<P> {
         }
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.slots.len()
+    pub(super) fn weight(&self) -> usize {
+        self.weight
     }
 
     pub(super) fn epoch(&self) -> Epoch {
@@ -86,6 +94,11 @@ impl<P: Projection> Store<P> {
 
     pub(super) fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
         self.index.keys().map(|key| &**key)
+    }
+
+    pub(super) fn keys_in(&self, namespace: &str) -> impl Iterator<Item = &ObjectKey> {
+        let from = self.index.range(ObjectKey::new(namespace, "")..).map(|(key, _)| &**key);
+        from.take_while(move |key| key.namespace == namespace)
     }
 
     pub(super) fn has(&self, key: &ObjectKey) -> bool {
@@ -177,6 +190,7 @@ impl<P: Projection> Store<P> {
             if let Some(slot) = self.slots.get_mut(&member) {
                 slot.index.retain(|other| **other != *key);
                 if slot.index.is_empty() {
+                    self.weight -= slot.weight();
                     self.slots.remove(&member);
                 }
             }
@@ -237,8 +251,11 @@ impl<P: Projection> Store<P> {
         if index.is_empty() {
             return self.replace(key, None);
         }
-        let share =
-            |filed: ObjectKey| if filed == *key { Arc::clone(&key) } else { Arc::new(filed) };
+        let share = |filed: ObjectKey| match self.index.get_key_value(&filed) {
+            _ if filed == *key => Arc::clone(&key),
+            Some((held, _)) => Arc::clone(held),
+            None => Arc::new(filed),
+        };
         let mut index: Vec<_> = index.into_iter().map(share).collect();
         index.shrink_to_fit();
         self.replace(key, Some(Slot { version, epoch: self.epoch, index, content }))
@@ -259,7 +276,10 @@ impl<P: Projection> Store<P> {
 
     fn replace(&mut self, mut key: SharedKey, mut new: Option<Slot<P>>) -> Vec<ObjectKey> {
         let mut woken = Vec::new();
-        match (self.slots.remove_entry(&key), &mut new) {
+        let old = self.slots.remove_entry(&key);
+        self.weight -= old.as_ref().map_or(0, |(_, old)| old.weight());
+        self.weight += new.as_ref().map_or(0, Slot::weight);
+        match (old, &mut new) {
             (Some((held, old)), Some(new)) if old.reads_like(new) => {
                 (key, new.index) = (held, old.index)
             }
@@ -297,7 +317,18 @@ impl<P: Projection> Store<P> {
     }
 }
 
-impl<P: PartialEq> Slot<P> {
+impl<P: Projection> Slot<P> {
+    fn weight(&self) -> usize {
+        /// Its keys, and its places in the maps.
+        const OVERHEAD: usize = 400;
+        OVERHEAD
+            + match &self.content {
+                Content::Decoded(cached) => cached.weight(),
+                Content::Undecodable { cause, .. } => cause.len(),
+                Content::Gone { .. } => 0,
+            }
+    }
+
     fn uid(&self) -> &str {
         match &self.content {
             Content::Decoded(cached) => &cached.target.uid,

@@ -158,10 +158,10 @@ fn on_demand_only_tracked_keys_take_memory() {
     store.track(&key("red"));
     list(&mut store, vec![object("red/a", 1, 1), object("blue/b", 2, 2)]);
     assert_eq!(store.on_event(Event::Apply(object("blue/c", 3, 3))), []);
-    assert_eq!((store.len(), sizes(&store, "red")), (1, Ok(vec![1])));
+    assert_eq!((store.size(), sizes(&store, "red")), (1, Ok(vec![1])));
     assert_eq!(sizes(&store, "blue"), Err(CacheError::NotSynced));
     store.untrack(&key("red"));
-    assert_eq!(store.len(), 0);
+    assert_eq!(store.size(), 0);
 }
 
 #[test]

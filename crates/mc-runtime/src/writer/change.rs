@@ -1,5 +1,7 @@
+use axum::http::{Request, Uri};
 use kube::Client;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::request;
 use mc_core::ObjectKey;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -15,12 +17,18 @@ use crate::kind::Served;
 pub enum Change {
     /// Creates this object.
     Create(Value),
+    /// The same, but a cluster that does not know one of its fields refuses it.
+    CreateWhole(Value),
     /// Patches anything but the status.
     Patch(Target, Value),
     /// Patches the status; the value is what goes under `status`.
     PatchStatus(Target, Value),
+    /// Patches the object through this subresource.
+    PatchThrough(&'static str, Target, Value),
     /// Deletes the object, and in the background what it owns.
     Delete(Target),
+    /// The same with a grace period, in seconds.
+    DeleteWithin(Target, u32),
 }
 
 impl Change {
@@ -31,25 +39,35 @@ impl Change {
 
     pub(super) fn verb(&self) -> &'static str {
         match self {
-            Self::Create(_) => "create",
-            Self::Patch(..) => "patch",
+            Self::Create(_) | Self::CreateWhole(_) => "create",
+            Self::Patch(..) | Self::PatchThrough(..) => "patch",
             Self::PatchStatus(..) => "patch-status",
-            Self::Delete(_) => "delete",
+            Self::Delete(_) | Self::DeleteWithin(..) => "delete",
+        }
+    }
+
+    /// What it deletes.
+    pub(super) fn victim(&self) -> Option<&Target> {
+        match self {
+            Self::Delete(target) | Self::DeleteWithin(target, _) => Some(target),
+            _ => None,
         }
     }
 
     /// The object's key; for one that the server will name, its prefix and `*`.
     pub(super) fn key(&self) -> ObjectKey {
         match self {
-            Self::Create(object) => {
+            Self::Create(object) | Self::CreateWhole(object) => {
                 let field = |name| object["metadata"][name].as_str();
                 let generated = || format!("{}*", field("generateName").unwrap_or_default());
                 let name = field("name").map_or_else(generated, str::to_owned);
                 ObjectKey::new(field("namespace").unwrap_or_default(), name)
             }
-            Self::Patch(target, _) | Self::PatchStatus(target, _) | Self::Delete(target) => {
-                target.key.clone()
-            }
+            Self::Patch(target, _)
+            | Self::PatchStatus(target, _)
+            | Self::PatchThrough(_, target, _)
+            | Self::Delete(target)
+            | Self::DeleteWithin(target, _) => target.key.clone(),
         }
     }
 
@@ -60,10 +78,17 @@ impl Change {
             client.request(request.map_err(kube::Error::BuildRequest)?).await
         };
         match self {
-            Self::Create(object) => {
+            Self::Create(object) | Self::CreateWhole(object) => {
                 let mut object = object.clone();
                 json_patch::merge(&mut object, &json!({"apiVersion": served.resource.api_version}));
-                send(requests.create(&PostParams::default(), object.to_string().into_bytes())).await
+                let request =
+                    requests.create(&PostParams::default(), object.to_string().into_bytes());
+                send(if matches!(self, Self::CreateWhole(_)) {
+                    request.and_then(strictly)
+                } else {
+                    request
+                })
+                .await
             }
             Self::Patch(target, patch) => {
                 send(requests.patch(&name, &params, &guarded(target, patch.clone()))).await
@@ -79,12 +104,32 @@ impl Change {
                     reply => reply,
                 }
             }
-            Self::Delete(target) => {
+            Self::PatchThrough(part, target, patch) => {
+                send(requests.patch_subresource(
+                    part,
+                    &name,
+                    &params,
+                    &guarded(target, patch.clone()),
+                ))
+                .await
+            }
+            Self::Delete(target) | Self::DeleteWithin(target, _) => {
                 let this = Preconditions { uid: Some(target.uid.clone()), resource_version: None };
-                send(requests.delete(&name, &DeleteParams::background().preconditions(this))).await
+                let mut params = DeleteParams::background().preconditions(this);
+                if let Self::DeleteWithin(_, seconds) = self {
+                    params = params.grace_period(*seconds);
+                }
+                send(requests.delete(&name, &params)).await
             }
         }
     }
+}
+
+/// kube offers this for patches only.
+fn strictly(mut request: Request<Vec<u8>>) -> Result<Request<Vec<u8>>, request::Error> {
+    let uri = format!("{}?fieldValidation=Strict", request.uri().path()).parse::<Uri>();
+    *request.uri_mut() = uri.map_err(|error| request::Error::BuildRequest(error.into()))?;
+    Ok(request)
 }
 
 fn guarded(target: &Target, mut patch: Value) -> Patch<Value> {

@@ -49,6 +49,19 @@ impl Writer {
         reason: &str,
         note: &str,
     ) -> bool {
+        self.warn_beside(cache, None, target, reason, note).await
+    }
+
+    /// [`Writer::warn`] for an object in the cluster of `cache`, with this API version and kind
+    /// in place of the cache's.
+    pub async fn warn_beside<P: Projection>(
+        &self,
+        cache: &Cache<P>,
+        kind: Option<(&str, &str)>,
+        target: &Target,
+        reason: &str,
+        note: &str,
+    ) -> bool {
         // Named after its content, the Event is not repeated by a restart or another replica.
         let digest = names::digest(&format!("{} {reason} {note}", target.uid));
         let name = format!("{}.{}", names::shorten(&target.key.name, 63), &digest[..16]);
@@ -58,11 +71,17 @@ impl Writer {
         }
         let namespace = Some(target.key.namespace.clone()).filter(|name| !name.is_empty());
         let home = namespace.clone().unwrap_or("default".to_owned());
+        let (api_version, kind) = match kind {
+            Some((api_version, kind)) => (Some(api_version.to_owned()), kind),
+            None => {
+                (cache.served().await.ok().map(|served| served.resource.api_version), cache.kind())
+            }
+        };
         let event = Event {
             metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
             regarding: Some(ObjectReference {
-                api_version: cache.served().await.ok().map(|served| served.resource.api_version),
-                kind: Some(cache.kind().to_owned()),
+                api_version,
+                kind: Some(kind.to_owned()),
                 namespace,
                 name: Some(target.key.name.clone()),
                 uid: Some(target.uid.clone()),

@@ -8,6 +8,8 @@ mod preview;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kube::api::PostParams;
+use mc_core::ObjectKey;
 use serde_json::{Value, json};
 use tracing::debug;
 
@@ -17,7 +19,7 @@ use self::preview::Preview;
 use crate::cache::{Cache, Cached, Projection, RawObject};
 use crate::connect::{explain, is_denied, is_dropped};
 use crate::health::Health;
-use crate::{metrics, output};
+use crate::metrics;
 
 /// Stands for the uid and version of an object that only a dry run has created.
 const UNASSIGNED: &str = "(set on creation)";
@@ -58,7 +60,10 @@ pub enum WriteError {
     /// There was no answer. The write may have happened all the same.
     #[error("a write got no answer in time")]
     TimedOut,
-    /// It was refused or could not be sent.
+    /// The API server does not accept this object: it is invalid, or a policy or quota forbids it.
+    #[error("{0}")]
+    Refused(String),
+    /// It failed for a reason that lies elsewhere, or could not be sent.
     #[error("{0}")]
     Failed(String),
 }
@@ -106,12 +111,54 @@ impl Writer {
         cache: &Cache<P>,
         change: Change,
     ) -> anyhow::Result<Option<Cached<P>>> {
-        let deleting = matches!(change, Change::Delete(_));
+        let deleting = change.victim().is_some();
         let object = match self.is_dry_run() {
             true => self.rehearse(cache, change).await?,
             false => self.write(cache, &change).await?,
         };
         Ok(object.filter(|_| !deleting).map(|object| cache.project(object)).transpose()?)
+    }
+
+    /// Sends `body` to a subresource of the object `key`, such as a pod's `binding`, and returns
+    /// the reply, which no cache takes in. `None` in a dry run.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Writer::apply`].
+    pub async fn post<P: Projection>(
+        &self,
+        cache: &Cache<P>,
+        key: &ObjectKey,
+        subresource: &'static str,
+        body: Value,
+    ) -> anyhow::Result<Option<Value>> {
+        let kind = cache.kind();
+        if self.is_dry_run() {
+            self.show(kind, &format!("{key}/{subresource}"), Value::Null, body);
+            return Ok(None);
+        }
+        let requests = cache.served().await?.requests(&key.namespace);
+        let request = requests.create_subresource(
+            subresource,
+            &key.name,
+            &PostParams::default(),
+            body.to_string().into_bytes(),
+        )?;
+        debug!(kind, object = %key, verb = subresource, "writing");
+        let reply = self.send(kind, subresource, cache.client().request(request)).await?;
+        Ok(Some(reply.map_err(|error| {
+            refusal(&format!("create a {subresource} for {kind} {key}"), &error)
+        })?))
+    }
+
+    /// In a dry run, prints something that a person should know, once. `diff` counts it as a change.
+    pub fn remark(&self, text: &str) {
+        self.0.preview.iter().for_each(|preview| preview.remark(text));
+    }
+
+    /// Has a dry run print nothing, for a command that only wants to know what it finds.
+    pub fn hush(&self) {
+        self.0.preview.iter().for_each(Preview::hush);
     }
 
     /// Runs `write` under the same rules as a Kubernetes write. Returns `None` in a dry run.
@@ -159,18 +206,18 @@ impl Writer {
             }
             _ => self.0.health.set_ready(&permission),
         }
-        match (change, reply) {
-            (Change::Delete(target), Ok(object)) if !lingers(&object) => {
-                cache.remember_delete(target)
-            }
-            (Change::Delete(target), Err(kube::Error::Api(status))) if status.code == 404 => {
+        match (change.victim(), reply) {
+            (Some(target), Ok(object)) if !lingers(&object) => cache.remember_delete(target),
+            (Some(target), Err(kube::Error::Api(status))) if status.code == 404 => {
                 cache.remember_delete(target);
             }
             (_, Ok(object)) => {
                 cache.remember_write(epoch, object.clone());
                 return Ok(Some(object));
             }
-            (_, Err(error)) => return Err(refusal(kind, change, &error).into()),
+            (_, Err(error)) => {
+                return Err(refusal(&format!("{verb} {kind} {}", change.key()), &error).into());
+            }
         }
         Ok(None)
     }
@@ -201,7 +248,7 @@ impl Writer {
     ) -> anyhow::Result<Option<RawObject>> {
         let key = change.key();
         let before = match &change {
-            Change::Create(_) => Value::Null,
+            Change::Create(_) | Change::CreateWhole(_) => Value::Null,
             // Its creation has been shown, and there is no live object to show more against.
             Change::Patch(target, _) | Change::PatchStatus(target, _)
                 if target.uid == UNASSIGNED =>
@@ -212,12 +259,14 @@ impl Writer {
         };
         let mut after = before.clone();
         match change {
-            Change::Create(object) => after = object,
-            Change::Patch(_, patch) => json_patch::merge(&mut after, &patch),
+            Change::Create(object) | Change::CreateWhole(object) => after = object,
+            Change::Patch(_, patch) | Change::PatchThrough(_, _, patch) => {
+                json_patch::merge(&mut after, &patch)
+            }
             Change::PatchStatus(_, status) => {
                 json_patch::merge(&mut after, &json!({"status": status}))
             }
-            Change::Delete(_) => after = Value::Null,
+            Change::Delete(_) | Change::DeleteWithin(..) => after = Value::Null,
         }
         self.show(cache.kind(), &key.to_string(), before.clone(), after.clone());
         if before.is_null() {
@@ -228,8 +277,9 @@ impl Writer {
     }
 
     fn show(&self, kind: &str, name: &str, before: Value, after: Value) {
-        let diff = self.0.preview.as_ref().and_then(|shown| shown.diff(kind, name, before, after));
-        output::print(&diff.unwrap_or_default());
+        if let Some(preview) = &self.0.preview {
+            preview.print(&preview.diff(kind, name, before, after).unwrap_or_default());
+        }
     }
 }
 
@@ -245,7 +295,7 @@ pub fn is_vetoed(error: &anyhow::Error) -> bool {
 }
 
 fn has_failed_with(error: &anyhow::Error, words: &str) -> bool {
-    matches!(error.downcast_ref(), Some(WriteError::Failed(message)) if message.contains(words))
+    matches!(error.downcast_ref(), Some(WriteError::Failed(message) | WriteError::Refused(message)) if message.contains(words))
 }
 
 /// Whether the reply to a delete is an object that finalizers or a grace period keep.
@@ -253,7 +303,7 @@ fn lingers(reply: &RawObject) -> bool {
     !reply.meta.finalizers.is_empty() || reply.meta.deletion_grace_period_seconds > Some(0)
 }
 
-fn refusal(kind: &str, change: &Change, error: &kube::Error) -> WriteError {
+fn refusal(attempt: &str, error: &kube::Error) -> WriteError {
     if is_dropped(error) {
         return WriteError::Stale(explain(error));
     }
@@ -262,10 +312,12 @@ fn refusal(kind: &str, change: &Change, error: &kube::Error) -> WriteError {
     if is_denied(error) {
         return WriteError::Failed(explain(error));
     }
-    let message = format!("cannot {} {kind} {}: {}", change.verb(), change.key(), status.message);
+    let message = format!("cannot {attempt}: {}", status.message);
     let namespace_ending = status.code == 403 && status.message.contains("being terminated");
     if matches!(status.code, 404 | 409) || namespace_ending {
         WriteError::Stale(message)
+    } else if matches!(status.code, 400 | 403 | 413 | 422) {
+        WriteError::Refused(message)
     } else {
         WriteError::Failed(message)
     }

@@ -2,11 +2,14 @@
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use mc_core::redact;
 use parking_lot::Mutex;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
+
+use crate::output;
 
 /// Remembers which diffs have been shown. A dry run never converges, so it plans the same
 /// changes over and over.
@@ -14,6 +17,7 @@ use similar::{ChangeTag, TextDiff};
 pub(super) struct Preview {
     shown: Mutex<HashSet<u64>>,
     hasher: RandomState,
+    is_hushed: AtomicBool,
 }
 
 impl Preview {
@@ -39,6 +43,22 @@ impl Preview {
             && self.shown.lock().insert(self.hasher.hash_one((kind, name, changed)));
         let [live, planned] = ["live", "planned"].map(|side| format!("{side} {kind} {name}"));
         new.then(|| diff.unified_diff().header(&live, &planned).to_string())
+    }
+
+    pub(super) fn remark(&self, text: &str) {
+        if self.shown.lock().insert(self.hasher.hash_one(text)) {
+            self.print(&format!("# {text}\n"));
+        }
+    }
+
+    pub(super) fn hush(&self) {
+        self.is_hushed.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn print(&self, text: &str) {
+        if !self.is_hushed.load(Ordering::Relaxed) {
+            output::print(text);
+        }
     }
 
     pub(super) fn has_shown(&self) -> bool {

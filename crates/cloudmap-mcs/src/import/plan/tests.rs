@@ -117,6 +117,7 @@ fn body(change: Change) -> Value {
     match change {
         Change::Create(body) | Change::Patch(_, body) | Change::PatchStatus(_, body) => body,
         Change::Delete(target) => target.key.name.into(),
+        other => panic!("no import plans {other:?}"),
     }
 }
 
