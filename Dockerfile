@@ -10,10 +10,11 @@ COPY . .
 RUN target="$(uname -m)-unknown-linux-gnu" \
     && RUSTFLAGS=-Ctarget-feature=+crt-static cargo build --release --locked \
         --target "$target" --package "${OPERATOR:?pass --build-arg OPERATOR=NAME}" \
-    && cp "target/$target/release/$OPERATOR" /operator
+    && install -D "target/$target/release/$OPERATOR" /programs/operator \
+    && if [ "$OPERATOR" = vc-syncer ]; then cp "target/$target/release/vn-agent" /programs/; fi
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /operator /operator
+COPY --from=build /programs/ /
 USER 65532:65532
 ENTRYPOINT ["/operator"]

@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio::process::Command;
 
 use crate::programs::{Program, find};
-use crate::{Bed, Process, free_port, kinds, run};
+use crate::{Authority, Bed, Process, free_port, kinds, run};
 
 /// Enough for Deployments, Services and deletion. None of them dials a node or a pod.
 const CONTROLLERS: &str = "deployment,replicaset,endpointslice,endpointslicemirroring,garbagecollector,namespace,serviceaccount";
@@ -24,11 +24,13 @@ pub struct ClusterOptions {
     /// Whether to run kube-controller-manager. Without it nothing makes pods or slices,
     /// collects garbage, or finishes deleting a namespace.
     pub controllers: bool,
+    /// Whether its API server is [the older one](Program::OlderApiServer).
+    pub is_older: bool,
 }
 
 impl Default for ClusterOptions {
     fn default() -> Self {
-        Self { service_range: "10.96.0.0/16", controllers: false }
+        Self { service_range: "10.96.0.0/16", controllers: false, is_older: false }
     }
 }
 
@@ -36,6 +38,8 @@ impl Default for ClusterOptions {
 pub struct Cluster {
     /// The cluster's name in its bed.
     pub name: String,
+    /// The CA of its API server.
+    pub authority: Authority,
     pub(crate) bed: Bed,
     pub(crate) client: Client,
     kubeconfig: PathBuf,
@@ -50,12 +54,15 @@ impl Cluster {
     /// Starts a cluster and waits until it is ready.
     pub async fn start(bed: &Bed, name: &str, options: ClusterOptions) -> Result<Self> {
         let (port, token) = (free_port()?, format!("{:032x}", fastrand::u128(..)));
-        let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
-        let (certificate, signing) = (serving.cert.pem(), rcgen::KeyPair::generate()?);
+        let (authority, signing) = (Authority::new(name)?, rcgen::KeyPair::generate()?);
+        let (serving, caller) =
+            (authority.issue("kube-apiserver", &["127.0.0.1"])?, authority.issue(name, &[])?);
+        let certificate = authority.pem();
         let file = |suffix: &str, contents: &str| bed.write(&format!("{name}-{suffix}"), contents);
 
         let etcd = bed.etcd().await?;
-        let mut command = bed.command(&find(Program::ApiServer)?);
+        let program = if options.is_older { Program::OlderApiServer } else { Program::ApiServer };
+        let mut command = bed.command(&find(program)?);
         command
             .args(["--etcd-servers", &etcd.url, "--etcd-prefix", &format!("/{name}")])
             .args(["--bind-address=127.0.0.1", "--secure-port", &port.to_string()])
@@ -67,8 +74,11 @@ impl Cluster {
             .arg("--service-account-issuer=https://kubernetes.default.svc")
             .args(etcd.is_outdated.then_some("--feature-gates=WatchList=false"));
         for (flag, suffix, contents) in [
-            ("--tls-cert-file", "tls.crt", certificate.clone()),
-            ("--tls-private-key-file", "tls.key", serving.signing_key.serialize_pem()),
+            ("--tls-cert-file", "tls.crt", serving.certificate),
+            ("--tls-private-key-file", "tls.key", serving.key),
+            // As a tenant of vn-agent it is known by the cluster's name.
+            ("--kubelet-client-certificate", "caller.crt", caller.certificate),
+            ("--kubelet-client-key", "caller.key", caller.key),
             ("--service-account-key-file", "sa.pub", signing.public_key_pem()),
             ("--service-account-signing-key-file", "sa.key", signing.serialize_pem()),
             ("--token-auth-file", "tokens.csv", format!("{token},admin,1,system:masters\n")),
@@ -77,13 +87,17 @@ impl Cluster {
         }
         let api_server = bed.spawn(&format!("{name}-kube-apiserver"), &mut command)?;
 
-        let kubeconfig = file("admin.kubeconfig", &kubeconfig(name, port, &certificate, &token))?;
+        let kubeconfig = file(
+            "admin.kubeconfig",
+            &kubeconfig(name, &format!("127.0.0.1:{port}"), &certificate, &token),
+        )?;
         let loaded = Kubeconfig::read_from(&kubeconfig)?;
         let mut config =
             Config::from_custom_kubeconfig(loaded, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
         let mut cluster = Self {
             name: name.to_owned(),
+            authority,
             bed: bed.clone(),
             client: Client::try_from(config)?,
             kubeconfig,
@@ -130,9 +144,20 @@ impl Cluster {
         self.await_api_server().await
     }
 
+    /// Sends its API server a signal, such as one that makes it hang.
+    pub fn signal_api_server(&self, signal: rustix::process::Signal) -> Result<()> {
+        self.api_server.signal(signal)
+    }
+
+    /// The CPU time that its API server has used, in seconds.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        self.api_server.cpu_seconds()
+    }
+
     /// Writes a kubeconfig for `user`, who has `token`.
     pub fn kubeconfig_for(&self, user: &str, token: &str) -> Result<PathBuf> {
-        let contents = kubeconfig(&self.name, self.port, &self.certificate, token);
+        let contents =
+            kubeconfig(&self.name, &format!("127.0.0.1:{}", self.port), &self.certificate, token);
         self.bed.write(&format!("{}-{user}.kubeconfig", self.name), contents)
     }
 
@@ -159,9 +184,9 @@ impl Cluster {
     }
 }
 
-fn kubeconfig(name: &str, port: u16, certificate: &str, token: &str) -> String {
+pub(crate) fn kubeconfig(name: &str, address: &str, certificate: &str, token: &str) -> String {
     let cluster = json!({
-        "server": format!("https://127.0.0.1:{port}"),
+        "server": format!("https://{address}"),
         "certificate-authority-data": BASE64.encode(certificate.as_bytes()),
     });
     let config = json!({

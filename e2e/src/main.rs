@@ -7,7 +7,9 @@ use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use mc_e2e::emulator::{Emulator, Settings};
 use mc_e2e::programs::{Program, find};
-use mc_e2e::{Bed, Part, antrea_mc, cloudmap_mcs, ingress_controller, kubean_infomanifest, nodes};
+use mc_e2e::{
+    Bed, Part, antrea_mc, cloudmap_mcs, ingress_controller, kubean_infomanifest, nodes, vc_syncer,
+};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -29,6 +31,9 @@ enum Command {
         /// Only this part
         #[arg(long)]
         only: Option<Part>,
+        /// For vc-syncer: how many times the usual number of pods
+        #[arg(long, value_name = "FACTOR", default_value = "1")]
+        scale: f64,
     },
     /// Install the real images with Helm on real nodes, and send traffic through them
     E2e {
@@ -61,6 +66,7 @@ enum Operator {
     IngressController,
     KubeanInfomanifest,
     AntreaMc,
+    VcSyncer,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -85,15 +91,17 @@ async fn main() -> ExitCode {
                 Operator::IngressController => ingress_controller::demo::run(bed, keep).await,
                 Operator::KubeanInfomanifest => kubean_infomanifest::demo::run(bed, keep).await,
                 Operator::AntreaMc => antrea_mc::demo::run(bed, keep).await,
+                Operator::VcSyncer => vc_syncer::demo::run(bed, keep).await,
             };
             in_bed("the demo", async |bed| demo(bed).await.map(|()| true)).await
         }
-        Command::Bench { operator, only } => {
+        Command::Bench { operator, only, scale } => {
             let bench = async |bed: &Bed| match operator {
                 Operator::CloudmapMcs => cloudmap_mcs::bench::run(bed, only).await,
                 Operator::IngressController => ingress_controller::bench::run(bed, only).await,
                 Operator::KubeanInfomanifest => kubean_infomanifest::bench::run(bed, only).await,
                 Operator::AntreaMc => antrea_mc::bench::run(bed, only).await,
+                Operator::VcSyncer => vc_syncer::bench::run(bed, scale).await,
             };
             in_bed("the benchmark", bench).await
         }
@@ -113,6 +121,7 @@ async fn e2e(chosen: &[Operator], options: &nodes::Options) -> Result<ExitCode> 
             Operator::IngressController => ingress_controller::scenario::SCENARIO,
             Operator::KubeanInfomanifest => kubean_infomanifest::scenario::SCENARIO,
             Operator::AntreaMc => antrea_mc::scenario::SCENARIO,
+            Operator::VcSyncer => vc_syncer::scenario::SCENARIO,
         };
         let run = async |bed: &Bed| nodes::run(bed, options, scenario).await.map(|()| true);
         let code = in_bed(&format!("the scenario {}", scenario.name), run).await?;

@@ -8,11 +8,13 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use futures::{Stream, StreamExt, TryStreamExt};
 use kube::Resource;
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, WatchEvent, WatchParams};
+use kube::api::{
+    DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, WatchEvent, WatchParams,
+};
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request};
 use serde_json::{Value, json};
 
-use crate::{Cluster, eventually};
+use crate::{Cluster, eventually, until_eq};
 
 /// An API version and a kind.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +34,7 @@ pub mod kinds {
     pub const CRD: Kind = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition");
     pub const DEPLOYMENT: Kind = Kind("apps/v1", "Deployment");
     pub const DESTINATION_RULE: Kind = Kind("networking.istio.io/v1beta1", "DestinationRule");
+    pub const ENDPOINTS: Kind = Kind("v1", "Endpoints");
     pub const EVENT: Kind = Kind("events.k8s.io/v1", "Event");
     pub const EXPORT: Kind = Kind("multicluster.x-k8s.io/v1alpha1", "ServiceExport");
     pub const EXPORT_V1BETA1: Kind = Kind("multicluster.x-k8s.io/v1beta1", "ServiceExport");
@@ -46,6 +49,7 @@ pub mod kinds {
     pub const MUTATING_WEBHOOKS: Kind =
         Kind("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
     pub const NAMESPACE: Kind = Kind("v1", "Namespace");
+    pub const NODE: Kind = Kind("v1", "Node");
     pub const POD: Kind = Kind("v1", "Pod");
     pub const SECRET: Kind = Kind("v1", "Secret");
     pub const SERVERLESS_SERVICE: Kind =
@@ -55,6 +59,7 @@ pub mod kinds {
     pub const SLICE: Kind = Kind("discovery.k8s.io/v1", "EndpointSlice");
     pub const VALIDATING_WEBHOOKS: Kind =
         Kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration");
+    pub const VIRTUAL_CLUSTER: Kind = Kind("tenancy.x-k8s.io/v1alpha1", "VirtualCluster");
     pub const VIRTUAL_SERVICE: Kind = Kind("networking.istio.io/v1beta1", "VirtualService");
 }
 
@@ -174,9 +179,20 @@ impl Cluster {
 
     /// Applies a merge patch to the status subresource.
     pub async fn patch_status(&self, kind: Kind<'_>, key: &str, status: Value) -> Result<Value> {
-        let ((namespace, name), patch) = (split(key), Patch::Merge(json!({"status": status})));
+        self.patch_through(kind, key, "status", json!({"status": status})).await
+    }
+
+    /// Applies a merge patch to any subresource.
+    pub async fn patch_through(
+        &self,
+        kind: Kind<'_>,
+        key: &str,
+        subresource: &str,
+        patch: Value,
+    ) -> Result<Value> {
+        let ((namespace, name), patch) = (split(key), Patch::Merge(patch));
         let request = kind.requests(namespace).patch_subresource(
-            "status",
+            subresource,
             name,
             &PatchParams::default(),
             &patch,
@@ -189,6 +205,62 @@ impl Cluster {
         let (namespace, name) = split(key);
         let request = kind.requests(namespace).delete(name, &DeleteParams::default())?;
         Ok(self.client.request_text(request).await.map(drop)?)
+    }
+
+    /// The same with a grace period.
+    pub async fn delete_within(&self, kind: Kind<'_>, key: &str, seconds: u32) -> Result<()> {
+        let (namespace, name) = split(key);
+        let request = kind
+            .requests(namespace)
+            .delete(name, &DeleteParams::default().grace_period(seconds))?;
+        Ok(self.client.request_text(request).await.map(drop)?)
+    }
+
+    /// Sends `body` to the object's `subresource`, and returns the reply.
+    pub async fn post(
+        &self,
+        kind: Kind<'_>,
+        key: &str,
+        subresource: &str,
+        body: &Value,
+    ) -> Result<Value> {
+        let ((namespace, name), body) = (split(key), body.to_string().into_bytes());
+        let request = kind.requests(namespace).create_subresource(
+            subresource,
+            name,
+            &PostParams::default(),
+            body,
+        )?;
+        Ok(self.client.request(request).await?)
+    }
+
+    /// Waits until the object has `expected` at a JSON `pointer`; null for nothing.
+    pub async fn await_field(
+        &self,
+        kind: Kind<'_>,
+        key: &str,
+        pointer: &str,
+        expected: impl Into<Value>,
+    ) -> Result<()> {
+        let field = async || Ok(json!(self.get(kind, key).await?.pointer(pointer)));
+        until_eq(&format!("{pointer} of {} {key} in {}", kind.1, self.name), expected.into(), field)
+            .await
+    }
+
+    /// Waits until the object exists, and returns it.
+    pub async fn await_object(&self, kind: Kind<'_>, key: &str) -> Result<Value> {
+        eventually(&format!("{} {key} in {}", kind.1, self.name), async || {
+            self.get(kind, key).await
+        })
+        .await
+    }
+
+    /// Waits until it does not.
+    pub async fn await_absence(&self, kind: Kind<'_>, key: &str) -> Result<()> {
+        until_eq(&format!("the end of {} {key} in {}", kind.1, self.name), false, async || {
+            self.has(kind, key).await
+        })
+        .await
     }
 
     /// Waits for a Warning Event in `namespace` whose note has `words`.

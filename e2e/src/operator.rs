@@ -73,6 +73,9 @@ impl Launcher {
             own.push(format!("--webhook-bind-address=127.0.0.1:{}", free_port()?));
             own.push("--webhook-shutdown-delay=0s".to_owned());
         }
+        own.retain(|own| {
+            !own.starts_with("--metrics-bind") && !own.starts_with("--health-probe-bind")
+        });
         let kept = own.iter().filter(|own| !args.iter().any(|arg| flag(arg) == flag(own)));
         let (metrics_port, probe_port) = (free_port()?, free_port()?);
         let mut command = self.command();

@@ -29,34 +29,47 @@ pub struct Release<'a> {
 impl Release<'_> {
     /// Runs `helm install`.
     pub async fn install(&self, cluster: &Cluster) -> Result<Launcher> {
+        self.install_as(cluster, self.operator).await
+    }
+
+    /// The same under another name, which has the operator's in it.
+    pub async fn install_as(&self, cluster: &Cluster, release: &str) -> Result<Launcher> {
         let Self { operator, namespace, helm_args } = *self;
         let mut helm = cluster.tool(Program::Helm)?;
-        helm.args(["install", operator]).arg(chart(operator));
+        helm.args(["install", release]).arg(chart(operator));
         helm.args(["--namespace", namespace, "--create-namespace"]).args(helm_args);
         run(&mut helm).await?.success().context("helm install failed")?;
-
-        let deployment = cluster.get(kinds::DEPLOYMENT, &format!("{namespace}/{operator}")).await?;
-        let pod = &deployment["spec"]["template"]["spec"];
-        let container = &pod["containers"][0];
-        let account = pod["serviceAccountName"].as_str().context("the pod has no account")?;
-        let token = token(cluster, namespace, account).await?;
-
-        let mut launcher = Launcher::new(&cluster.bed, &cluster.name, operator)?;
-        launcher.args = serde_json::from_value(container["args"].clone())?;
-        launcher.env("KUBECONFIG", cluster.kubeconfig_for(account, &token)?);
-        for variable in container["env"].as_array().into_iter().flatten() {
-            let from_namespace =
-                variable["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.namespace";
-            let value = variable["value"].as_str().or(from_namespace.then_some(namespace));
-            if let Some((name, value)) = variable["name"].as_str().zip(value) {
-                launcher.env(name, value);
-            }
-        }
-        let mut ports = container["ports"].as_array().into_iter().flatten();
-        launcher.has_webhooks = ports.any(|port| port["name"].to_string().contains("webhook"));
-        launcher.token = token;
-        Ok(launcher)
+        let deployment = cluster.get(kinds::DEPLOYMENT, &format!("{namespace}/{release}")).await?;
+        launcher(cluster, operator, &deployment).await
     }
+}
+
+/// Runs `program` as the pods of `workload` would be run.
+pub(crate) async fn launcher(
+    cluster: &Cluster,
+    program: &str,
+    workload: &Value,
+) -> Result<Launcher> {
+    let namespace = workload["metadata"]["namespace"].as_str().unwrap_or_default();
+    let pod = &workload["spec"]["template"]["spec"];
+    let container = &pod["containers"][0];
+    let account = pod["serviceAccountName"].as_str().context("the pod has no account")?;
+    let token = token(cluster, namespace, account).await?;
+
+    let mut launcher = Launcher::new(&cluster.bed, &cluster.name, program)?;
+    launcher.args = serde_json::from_value(container["args"].clone())?;
+    launcher.env("KUBECONFIG", cluster.kubeconfig_for(account, &token)?);
+    for variable in container["env"].as_array().into_iter().flatten() {
+        let from_namespace = variable["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.namespace";
+        let value = variable["value"].as_str().or(from_namespace.then_some(namespace));
+        if let Some((name, value)) = variable["name"].as_str().zip(value) {
+            launcher.env(name, value);
+        }
+    }
+    let mut ports = container["ports"].as_array().into_iter().flatten();
+    launcher.has_webhooks = ports.any(|port| port["name"].to_string().contains("webhook"));
+    launcher.token = token;
+    Ok(launcher)
 }
 
 /// A new token of a ServiceAccount.

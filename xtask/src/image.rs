@@ -21,6 +21,7 @@ const ENTRY_POINT: &str = "/operator";
 const USER: &str = "65532:65532";
 
 /// The files of a one-layer image.
+#[derive(Default)]
 pub struct Image {
     /// Each with its mode, by its path without the leading slash.
     files: BTreeMap<PathBuf, (u32, Vec<u8>)>,
@@ -29,8 +30,11 @@ pub struct Image {
 impl Image {
     /// An image that runs `binary`, and has Mozilla's CA roots where TLS libraries look first.
     pub fn of(binary: &Path) -> Result<Self> {
-        let mut image = Self { files: BTreeMap::new() };
+        let mut image = Self::default();
         image.add_program(Path::new(ENTRY_POINT), binary)?;
+        if let Some(name) = binary.file_name().and_then(|name| companion(name.to_str()?)) {
+            image.add_program(&Path::new("/").join(name), &binary.with_file_name(name))?;
+        }
         image.files.insert("etc/ssl/certs/ca-certificates.crt".into(), (0o644, ca_roots().into()));
         Ok(image)
     }
@@ -90,6 +94,11 @@ impl Image {
         archive.extend(listings.map(|(path, listing)| (path.into(), (0o644, bytes(listing)))));
         tar(&archive)
     }
+}
+
+/// The second program that ships with `operator`, if it has one.
+pub fn companion(operator: &str) -> Option<&'static str> {
+    (operator == "vc-syncer").then_some("vn-agent")
 }
 
 /// Checks what is to stand before the name of each image, and returns it without a last slash.

@@ -1,5 +1,6 @@
 //! What users install: static binaries, images and packaged charts.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -39,11 +40,14 @@ impl Shipment {
         for operator in self.operators() {
             self.image(workspace, operator, &folder)?;
             self.chart(workspace, operator, &folder)?;
-            let binary = shell.read_binary_file(static_binaries(workspace).join(operator))?;
-            let licence = shell.read_binary_file("LICENSE")?;
-            let files = [(operator.into(), (0o755, binary)), ("LICENSE".into(), (0o644, licence))];
+            let mut files =
+                BTreeMap::from([("LICENSE".into(), (0o644, shell.read_binary_file("LICENSE")?))]);
+            for program in [operator].into_iter().chain(image::companion(operator)) {
+                let binary = shell.read_binary_file(static_binaries(workspace).join(program))?;
+                files.insert(program.into(), (0o755, binary));
+            }
             let name = format!("{operator}-{VERSION}-linux-{}.tar.gz", image::architecture()?);
-            let packed = image::gzip(&image::tar(&files.into())?, Compression::best())?;
+            let packed = image::gzip(&image::tar(&files)?, Compression::best())?;
             shell.write_file(folder.join(name), packed)?;
         }
 

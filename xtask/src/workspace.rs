@@ -12,12 +12,13 @@ pub(crate) const BINARIES: &str = "MC_BINARIES";
 pub(crate) const ONLY_PARSE: &str = "MC_ONLY_PARSE";
 
 /// Each has a crate, a binary and a chart of its name.
-pub(crate) const OPERATORS: [&str; 5] = [
+pub(crate) const OPERATORS: [&str; 6] = [
     "cloudmap-mcs",
     "ingress-controller",
     "kubean-infomanifest",
     "antrea-mc-leader",
     "antrea-mc-member",
+    "vc-syncer",
 ];
 
 /// Their charts ship no CRDs: those that they need come with other projects.

@@ -55,9 +55,12 @@ impl Half {
     /// The member `east` or `west` of this leader, with the Namespace `app`.
     pub async fn member(&self, id: &str, values: &str) -> Result<Self> {
         let service_range = if id == "east" { "10.96.0.0/16" } else { "10.97.0.0/16" };
-        let cluster =
-            Cluster::start(&self.bed, id, ClusterOptions { service_range, controllers: false })
-                .await?;
+        let cluster = Cluster::start(
+            &self.bed,
+            id,
+            ClusterOptions { service_range, controllers: false, is_older: false },
+        )
+        .await?;
         add_upstreams_crds(
             &cluster,
             &[
@@ -184,18 +187,6 @@ impl Half {
         let expected = BTreeSet::from_iter(addresses.iter().map(|&address| address.to_owned()));
         until_eq(&format!("{name} in {}", self.name), expected, async || self.imported(name).await)
             .await
-    }
-
-    /// Waits until an object has `expected` at a JSON `pointer`; null for nothing.
-    pub async fn await_field(
-        &self,
-        kind: Kind<'_>,
-        key: &str,
-        pointer: &str,
-        expected: impl Into<Value>,
-    ) -> Result<()> {
-        let field = async || Ok(json!(self.get(kind, key).await?.pointer(pointer)));
-        until_eq(&format!("{pointer} of {key} in {}", self.name), expected.into(), field).await
     }
 
     /// Waits until the objects of `kind` in all Namespaces are those `named`.

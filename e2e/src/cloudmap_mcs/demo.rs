@@ -18,7 +18,8 @@ pub async fn run_demo(bed: &Bed, keep: bool) -> Result<()> {
     let step =
         Step::begin("Start Cloud Map's emulator and two Kubernetes control planes, east and west");
     let set = ClusterSet::start(bed, Settings::default()).await?;
-    let options = |service_range| ClusterOptions { service_range, controllers: true };
+    let options =
+        |service_range| ClusterOptions { service_range, controllers: true, is_older: false };
     let (east, west) = tokio::try_join!(
         set.add("east", options("10.96.0.0/16")),
         set.add("west", options("10.97.0.0/16")),

@@ -8,10 +8,10 @@ pub mod scenario;
 use std::ops::Deref;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::objects::Generation;
-use crate::{Bed, Cluster, ClusterOptions, Kind, Launcher, Release, kinds, until_eq};
+use crate::{Bed, Cluster, ClusterOptions, Kind, Launcher, Release, kinds};
 
 /// The binary, the chart and the Lease.
 pub const OPERATOR: &str = "kubean-infomanifest";
@@ -82,8 +82,7 @@ impl Kubean {
         pointer: &str,
         expected: impl Into<Value>,
     ) -> Result<()> {
-        let field = async || Ok(json!(self.get(kind, name).await?.pointer(pointer)));
-        until_eq(&format!("{pointer} of {name}"), expected.into(), field).await
+        self.cluster.await_field(kind, name, pointer, expected).await
     }
 }
 

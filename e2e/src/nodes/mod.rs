@@ -19,7 +19,7 @@ use clap::{Args, ValueEnum};
 
 pub use self::kind::Kind as KindProvider;
 pub use self::site::Site;
-pub use self::stage::Stage;
+pub use self::stage::{CONTROL_PLANE, Stage};
 use crate::{Bed, Step};
 
 /// What one operator has to show on real nodes.

@@ -6,6 +6,7 @@ use anyhow::Result;
 use axum::Router;
 use axum::routing::get;
 use clap::Subcommand;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::time::sleep;
@@ -36,6 +37,11 @@ pub enum Role {
         #[arg(long)]
         host: Option<String>,
     },
+    /// Print who an API server takes the pod's token for
+    Whoami {
+        /// Ask this one, whatever its certificate, in place of the pod's own
+        server: Option<axum::http::Uri>,
+    },
     /// Stand in for Istio's gateway
     Gateway,
     /// Stand in for a Knative Revision, named after the pod
@@ -53,6 +59,19 @@ impl Role {
             }
             Self::Get { url } => {
                 println!("{}", http_get(url).await?.1);
+                Ok(())
+            }
+            Self::Whoami { server } => {
+                let mut config = kube::Config::incluster()?;
+                if let Some(server) = server {
+                    (config.cluster_url, config.accept_invalid_certs) = (server, true);
+                }
+                let reviews = kube::Api::<SelfSubjectReview>::all(config.try_into()?);
+                match reviews.create(&Default::default(), &Default::default()).await {
+                    Ok(review) => println!("{}", json!(review)["status"]["userInfo"]["username"]),
+                    Err(kube::Error::Api(status)) => println!("{}", status.reason),
+                    Err(error) => return Err(error.into()),
+                }
                 Ok(())
             }
             Self::Gateway => gateway::run_as_pod().await,

@@ -9,7 +9,7 @@ use tokio::process::Command;
 use super::Scenario;
 use crate::bed::shell_words;
 use crate::programs::{Program, find};
-use crate::{Bed, run};
+use crate::{Bed, Process, free_port, run};
 
 /// A cluster with nodes. It is reached only through kubectl and Helm, since its API server may
 /// be in another network namespace.
@@ -26,6 +26,50 @@ impl Site {
     /// The cluster of `kubeconfig`. Each client is run with `gateway` before it.
     pub fn new(bed: &Bed, name: &str, kubeconfig: &Path, gateway: Vec<OsString>) -> Self {
         Self { name: name.to_owned(), bed: bed.clone(), kubeconfig: kubeconfig.to_owned(), gateway }
+    }
+
+    /// Another cluster, which is reached from where this one is.
+    pub fn beside(&self, name: &str, kubeconfig: &Path) -> Self {
+        Self::new(&self.bed, name, kubeconfig, self.gateway.clone())
+    }
+
+    /// Has kubectl forward a free port of loopback to `port` of `target`, for as long as the
+    /// process is kept. Returns that port too.
+    pub async fn forward(
+        &self,
+        namespace: &str,
+        target: &str,
+        port: u16,
+    ) -> Result<(Process, u16)> {
+        let (mut kubectl, local) = (self.command(Program::Kubectl)?, free_port()?);
+        kubectl.args([
+            "-n",
+            namespace,
+            "port-forward",
+            "--address=127.0.0.1",
+            target,
+            &format!("{local}:{port}"),
+        ]);
+        let process = self.bed.spawn(&format!("{}-port-forward", self.name), &mut kubectl)?;
+        process
+            .await_start(async || {
+                process.stdout().find("Forwarding").map(drop).context("it is not listening")
+            })
+            .await?;
+        Ok((process, local))
+    }
+
+    /// The answer at such a port.
+    pub async fn get_forwarded(&self, port: u16) -> Result<String> {
+        let words = [&self.gateway[..], &[std::env::current_exe()?.into()]].concat();
+        let mut get = self.bed.users_command(&words[0]);
+        run(get.args(&words[1..]).args(["pod", "get", &format!("http://127.0.0.1:{port}/")]))
+            .await?
+            .success()
+    }
+
+    pub(crate) fn bed(&self) -> &Bed {
+        &self.bed
     }
 
     pub(super) fn kubeconfig(&self) -> &Path {

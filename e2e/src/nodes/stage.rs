@@ -14,6 +14,9 @@ use crate::{Bed, Launcher, chart, run};
 /// The name of the image that has this very program, for [pods](super::pod) to run.
 const TOOLS: &str = "testbed";
 
+/// A scenario that lists this among its operators gets [`Stage::control_plane_image`].
+pub const CONTROL_PLANE: &str = "control-plane";
+
 /// The clusters of one scenario, with its images loaded.
 pub struct Stage {
     /// The clusters.
@@ -31,7 +34,16 @@ impl Stage {
 
     /// The image whose entry point is `testbed`.
     pub fn tools_image(&self) -> String {
-        let (repository, tag) = &self.images[TOOLS];
+        self.image(TOOLS)
+    }
+
+    /// The image with `/etcd`, `/kube-apiserver`, `/kube-controller-manager` and `/coredns`.
+    pub fn control_plane_image(&self) -> String {
+        self.image(CONTROL_PLANE)
+    }
+
+    fn image(&self, name: &str) -> String {
+        let (repository, tag) = &self.images[name];
         format!("{repository}:{tag}")
     }
 
@@ -58,7 +70,11 @@ impl Stage {
     ) -> Result<Vec<(String, PathBuf)>> {
         let mut made = Vec::new();
         for name in operators.iter().copied().chain([TOOLS]) {
-            let image = if name == TOOLS { tools()? } else { Image::of(&Launcher::binary(name)?)? };
+            let image = match name {
+                TOOLS => tools()?,
+                CONTROL_PLANE => control_plane()?,
+                _ => Image::of(&Launcher::binary(name)?)?,
+            };
             // A tag of its own for each build, so that no node runs an older one that it has.
             let untagged = image.archive("any:any", Compression::none())?;
             let (repository, tag) =
@@ -85,6 +101,15 @@ impl Stage {
         }
         Ok(())
     }
+}
+
+fn control_plane() -> Result<Image> {
+    let mut image = Image::default();
+    for program in [Program::Etcd, Program::ApiServer, Program::ControllerManager, Program::CoreDns]
+    {
+        image.add_program(&Path::new("/").join(program.name()), &find(program)?)?;
+    }
+    Ok(image)
 }
 
 /// This program with the libraries that it needs, which spares a static build of it.

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{HELM, KUBERNETES, Program};
+use super::{HELM, KUBERNETES, OLDER_KUBERNETES, Program};
 
 /// Quickest first.
 pub(super) const INSTALLERS: [&str; 4] = ["micromamba", "mamba", "conda", "pixi"];
@@ -20,6 +20,7 @@ pub(super) fn package(program: Program) -> (&'static str, &'static str) {
         Program::ApiServer | Program::ControllerManager | Program::Scheduler => {
             ("kubernetes-server", KUBERNETES)
         }
+        Program::OlderApiServer => ("kubernetes-server", OLDER_KUBERNETES),
         Program::Kubelet | Program::Proxy => ("kubernetes-node", KUBERNETES),
         Program::CoreDns => ("coredns", "1.8.4"),
         Program::Kubectl => ("kubernetes-client", KUBERNETES),

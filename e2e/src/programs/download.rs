@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::{HELM, KUBERNETES, Program};
+use super::{HELM, KUBERNETES, OLDER_KUBERNETES, Program};
 
 const ETCD: &str = "3.5.16";
 
@@ -53,7 +53,7 @@ impl Sites {
                 )
             }
             _ if os == "linux" || program == Program::Kubectl => {
-                let folder = format!("{}/v{KUBERNETES}/bin/{os}/{arch}", self.kubernetes);
+                let folder = format!("{}/v{}/bin/{os}/{arch}", self.kubernetes, version(program));
                 beside(format!("{folder}/{}", program.name()), ".sha256")
             }
             _ => bail!("a control plane can be downloaded only for Linux"),
@@ -72,12 +72,16 @@ pub(super) fn platform() -> Result<(&'static str, &'static str)> {
 }
 
 pub(super) fn destination(cache: &Path, program: Program) -> PathBuf {
-    let version = match program {
+    cache.join(format!("{}-{}", program.name(), version(program))).join(program.name())
+}
+
+fn version(program: Program) -> &'static str {
+    match program {
         Program::Etcd => ETCD,
         Program::Helm => HELM,
+        Program::OlderApiServer => OLDER_KUBERNETES,
         _ => KUBERNETES,
-    };
-    cache.join(format!("{}-{version}", program.name())).join(program.name())
+    }
 }
 
 pub(super) fn install(sites: &Sites, cache: &Path, program: Program) -> Result<PathBuf> {

@@ -15,6 +15,8 @@ use anyhow::{Context, Result, bail};
 use self::download::Sites;
 
 const KUBERNETES: &str = "1.34.3";
+/// The oldest that vc-syncer supports.
+const OLDER_KUBERNETES: &str = "1.31.4";
 const HELM: &str = "4.2.0";
 
 /// A program of somebody else's.
@@ -25,6 +27,9 @@ pub enum Program {
     /// kube-apiserver.
     #[value(name = "kube-apiserver")]
     ApiServer,
+    /// An older kube-apiserver, for tests of mixed versions.
+    #[value(name = "kube-apiserver-1.31")]
+    OlderApiServer,
     /// kube-controller-manager.
     #[value(name = "kube-controller-manager")]
     ControllerManager,
@@ -56,7 +61,7 @@ impl Program {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Etcd => "etcd",
-            Self::ApiServer => "kube-apiserver",
+            Self::ApiServer | Self::OlderApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
             Self::Kubectl => "kubectl",
             Self::Helm => "helm",
@@ -115,6 +120,7 @@ impl Finder {
         let in_assets = || on_path(program.name(), self.assets.as_ref()?.as_os_str());
         in_assets()
             .or_else(|| on_path(program.name(), &self.path))
+            .filter(|_| program != Program::OlderApiServer)
             .or_else(|| conda::installed(&self.cache, program))
             .or_else(|| {
                 Some(download::destination(&self.cache, program)).filter(|path| path.exists())

@@ -14,6 +14,7 @@ mod kubean_infomanifest;
 mod monitoring;
 mod runtime;
 mod testbed;
+mod vc_syncer;
 
 use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
@@ -52,6 +53,7 @@ fn main() -> ExitCode {
         monitoring::all(),
         runtime::all(),
         testbed::all(),
+        vc_syncer::all(),
     ];
     libtest_mimic::run(&arguments, all.into_iter().flatten().collect()).exit_code()
 }

@@ -184,7 +184,9 @@ async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &
             .await?;
             // Both members must have spelled the one label alike.
             until_eq("the identities", usize::from(round), async || {
-                Ok(half.list(LABEL_IDENTITY, "", "").await?.len())
+                // West's controllers make a pod for the chart too.
+                let all = half.list(LABEL_IDENTITY, "", "").await?;
+                Ok(all.iter().filter(|one| one["spec"].to_string().contains("app=web")).count())
             })
             .await?;
         }

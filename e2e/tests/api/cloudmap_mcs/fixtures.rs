@@ -22,8 +22,11 @@ pub(crate) const FAST: &[&str] = &["--poll-interval=100ms", "--resync-interval=2
 pub(crate) const BY_RECORDS: &[&str] =
     &[FAST[0], "--resync-interval=1h", "--service-poll-interval=1h"];
 
-pub(crate) const DUAL_STACK: ClusterOptions =
-    ClusterOptions { service_range: "10.96.0.0/16,fd00:96::/112", controllers: false };
+pub(crate) const DUAL_STACK: ClusterOptions = ClusterOptions {
+    service_range: "10.96.0.0/16,fd00:96::/112",
+    controllers: false,
+    is_older: false,
+};
 
 /// A clusterset whose one member is `east`. Other clusters are played by [`from_upstream`].
 pub(crate) async fn east_alone(bed: &Bed) -> Result<(ClusterSet, Member)> {

@@ -1,0 +1,6 @@
+{{- $args := include "vc-syncer.args" . | fromYamlArray -}}
+{{- /* A release with that very name would stand by for itself. */ -}}
+{{- if and .Values.replaces (ne .Values.replaces (include "mc.fullname" .)) }}
+{{- $args = append $args (printf "--replaces=%s" .Values.replaces) }}
+{{- end }}
+{{ include "mc.deployment" (dict "root" . "args" $args "env" dict) }}

@@ -1,0 +1,5 @@
+{{ include "mc.metrics" . }}
+---
+{{ include "mc.alerts" . }}
+---
+{{ include "mc.dashboard" . }}

@@ -1,0 +1,49 @@
+{{- define "vc-syncer.rules" }}
+- apiGroups: [tenancy.x-k8s.io]
+  resources: [virtualclusters]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [namespaces, pods, services, endpoints, configmaps, secrets, serviceaccounts, persistentvolumeclaims]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [pods/status, pods/ephemeralcontainers, pods/resize]
+  verbs: [patch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [nodes, persistentvolumes, events]
+  verbs: [get, list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses]
+  verbs: [get, list, watch]
+- apiGroups: [scheduling.k8s.io]
+  resources: [priorityclasses]
+  verbs: [get, list, watch]
+- apiGroups: [networking.k8s.io]
+  resources: [servicecidrs]
+  verbs: [list, watch]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
+{{- if has "ingress" .Values.extraSyncingResources }}
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses]
+  verbs: [get, list, watch, create, patch, delete]
+{{- end }}
+{{- if has "crd" .Values.extraSyncingResources }}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: [get, list, watch]
+{{- end }}
+{{- end }}
+{{- define "vc-syncer.localRules" }}
+{{- with .Values.replaces }}
+- apiGroups: [apps]
+  resources: [deployments]
+  resourceNames: [{{ . | quote }}]
+  verbs: [list, watch]
+{{- end }}
+{{- end }}
+{{- /* The lease's name depends on the flags. */}}
+{{ include "mc.rbac" (dict "root" . "rules" (include "vc-syncer.rules" .) "localRules" (include "vc-syncer.localRules" .)) }}

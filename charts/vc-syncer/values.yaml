@@ -1,0 +1,125 @@
+# Serve only the VirtualClusters with these labels, such as shard=a. Empty: all.
+tenantSelector: ""
+
+# Stand by while this Deployment, in the release's namespace, has pods. It is upstream's syncer,
+# which shares no lease with this one.
+replaces: vc-syncer
+
+# Make each tenant Service anew with the IP of its copy, so that a stock CoreDNS works.
+mirrorServiceIPs: false
+
+# Any of ingress, priorityclass and crd.
+extraSyncingResources: []
+
+# Upstream's gates, such as {SuperClusterServiceNetwork: true}.
+featureGates: {}
+
+# More labels, and the taints, to show on virtual nodes.
+extraNodeLabels: []
+shownTaintKeys: []
+
+# What tenants may have. See "Isolation" in docs/vc-syncer.md. In a list, "*" allows all.
+isolation:
+  # The Pod Security level of new namespaces: restricted, baseline, privileged or none.
+  podSecurity: baseline
+  allowTolerations: []
+  allowRuntimeClasses: []
+  # Besides the public ones.
+  allowPriorityClasses: []
+  allowServiceAccountAnnotations: []
+  allowExternalIPs: false
+  allowSharedIngressHosts: false
+  allowVolumeSelection: false
+  allowAnyEndpoints: false
+  # Name the pod range here if your Nodes have no podCIDRs, and before 1.33 the Service range.
+  protectedCIDRs: []
+  trustKubeconfigs: false
+
+# Serves logs, exec, attach and port-forward on every node. Of releases that split the tenants,
+# in one namespace, only one needs it.
+vnAgent:
+  enabled: true
+  # These are ports of the node. Upstream's agent holds 10550, 9100 and 8080 until it is removed.
+  port: 10550
+  metricsPort: 10551
+  probePort: 10552
+  # A kubernetes.io/tls Secret to serve with. Empty: a self-signed certificate.
+  tlsSecret: ""
+  # The same with a client certificate for the kubelets, which are then called directly.
+  kubeletClientSecret: ""
+  resources:
+    requests:
+      cpu: 5m
+      memory: 16Mi
+    limits:
+      memory: 128Mi
+  # It is needed on every node that runs tenants' pods.
+  tolerations:
+    - operator: Exists
+  nodeSelector: {}
+  priorityClassName: ""
+  extraArgs: []
+
+serviceAccount:
+  # Set to false to use an account that exists.
+  create: true
+  # Empty: named after the release.
+  name: ""
+  annotations: {}
+
+image:
+  # Where you have pushed the image; see docs/operations.md.
+  repository: localhost/vc-syncer
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One replica works and the others stand by. More than one adds a PodDisruptionBudget.
+replicas: 1
+
+# Write nothing, and log each change as a diff instead.
+dryRun: false
+
+# text or json.
+logFormat: text
+# The value of RUST_LOG, such as debug. Empty: info.
+logLevel: ""
+
+# See "Figures" in docs/vc-syncer.md for what these rest on.
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+  limits:
+    memory: 1Gi
+
+serviceMonitor:
+  # Needs the Prometheus Operator's CRDs.
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# Both go by the labels that the ServiceMonitor gives the metrics.
+alerts:
+  # A PrometheusRule. It needs the Prometheus Operator's CRDs.
+  enabled: false
+  labels: {}
+dashboard:
+  # A ConfigMap with a Grafana dashboard, labelled for Grafana's sidecar.
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+# More flags, and more environment variables in a container's `env` form.
+extraArgs: []
+extraEnv: []
+
+# These go into the pod as they are.
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []

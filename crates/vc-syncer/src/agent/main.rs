@@ -1,0 +1,5 @@
+//! The `vn-agent` binary.
+
+fn main() -> std::process::ExitCode {
+    vc_syncer::agent::main()
+}

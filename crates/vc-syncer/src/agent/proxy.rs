@@ -1,0 +1,171 @@
+//! Checks a request, passes it on, and after an upgrade passes bytes both ways.
+
+use std::convert::Infallible;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::response::IntoResponse;
+use axum::serve::Listener;
+use http::{Request, Response, StatusCode};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::upgrade;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client};
+use mc_runtime::{counter, histogram};
+use prometheus::{HistogramVec, IntCounterVec};
+use rustls::pki_types::CertificateDer;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tracing::{debug, warn};
+
+use super::route::Route;
+use super::tls::Callers;
+use crate::conversion::{keys, names};
+
+/// For a handshake, and for the head of an answer. A stream may then last for ever.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Longer than the API server's 90 s, so that it is the one to close an idle connection.
+const IDLE_LIMIT: Duration = Duration::from_secs(120);
+
+/// What an upgrade needs. With any other header a caller might borrow or change our identity.
+const HEADERS: [&str; 7] = [
+    "connection",
+    "upgrade",
+    "x-stream-protocol-version",
+    "sec-websocket-key",
+    "sec-websocket-version",
+    "sec-websocket-protocol",
+    "sec-websocket-extensions",
+];
+
+static REQUESTS: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counter("vn_agent_total_requests", "Requests answered.", &["code", "method"]));
+static LATENCY: LazyLock<HistogramVec> = LazyLock::new(|| {
+    histogram("vn_agent_request_latencies", "Seconds until the head of an answer.", &[])
+});
+
+pub(super) struct Proxy {
+    pub callers: Callers,
+    pub acceptor: TlsAcceptor,
+    pub api_server: Client,
+    pub kubelet: Option<Client>,
+}
+
+type Denial = (StatusCode, String);
+
+impl Proxy {
+    pub(super) async fn serve(self: Arc<Self>, mut listener: TcpListener) {
+        loop {
+            let ((stream, peer), this) = (Listener::accept(&mut listener).await, Arc::clone(&self));
+            tokio::spawn(async move {
+                if let Err(error) = this.converse(stream).await {
+                    debug!(%peer, "a connection failed: {error:#}");
+                }
+            });
+        }
+    }
+
+    async fn converse(&self, stream: TcpStream) -> anyhow::Result<()> {
+        stream.set_nodelay(true)?;
+        let stream = timeout(PATIENCE, self.acceptor.accept(stream)).await??;
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+        let respond = |request: Request<Incoming>| async {
+            let method = ["get", "post"]
+                .into_iter()
+                .find(|name| request.method().as_str().eq_ignore_ascii_case(name));
+            let _timer = LATENCY.with_label_values::<&str>(&[]).start_timer();
+            let answer = timeout(PATIENCE, self.answer(&chain, request)).await;
+            let answer = answer.unwrap_or_else(|_| {
+                Err((StatusCode::GATEWAY_TIMEOUT, "the super cluster does not answer".to_owned()))
+            });
+            let response = answer.unwrap_or_else(IntoResponse::into_response);
+            REQUESTS
+                .with_label_values(&[response.status().as_str(), method.unwrap_or("other")])
+                .inc();
+            Ok::<_, Infallible>(response)
+        };
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
+        Ok(http.serve_connection(TokioIo::new(stream), service_fn(respond)).with_upgrades().await?)
+    }
+
+    async fn answer(
+        &self,
+        chain: &[CertificateDer<'_>],
+        mut request: Request<Incoming>,
+    ) -> Result<Response<Body>, Denial> {
+        let tenant =
+            self.callers.identify(chain).map_err(|why| (StatusCode::FORBIDDEN, why.to_string()))?;
+        let url = request.uri();
+        let route = Route::parse(request.method(), url.path(), url.query().unwrap_or_default())
+            .map_err(|(status, why)| (status, why.to_owned()))?;
+        let namespace = names::super_namespace(&tenant, route.namespace);
+        let uid = self.find_copy(&tenant, &namespace, &route).await?;
+        let (client, url) = match &self.kubelet {
+            Some(kubelet) => (kubelet, route.at_kubelet(&namespace, &uid)),
+            None => (&self.api_server, route.at_api_server(&namespace)),
+        };
+        let headers = request.headers().iter().filter(|(name, _)| HEADERS.contains(&name.as_str()));
+        let onward = headers
+            .fold(Request::builder().method(request.method()).uri(url), |onward, (name, value)| {
+                onward.header(name, value)
+            });
+        let mut response = client
+            .send(onward.body(kube::client::Body::empty()).map_err(failure)?)
+            .await
+            .map_err(failure)?;
+
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let ends = (upgrade::on(&mut request), upgrade::on(&mut response));
+            tokio::spawn(async move {
+                let (caller, pod) = tokio::try_join!(ends.0, ends.1)?;
+                anyhow::Ok(
+                    tokio::io::copy_bidirectional(
+                        &mut TokioIo::new(caller),
+                        &mut TokioIo::new(pod),
+                    )
+                    .await?,
+                )
+            });
+        }
+        Ok(response.map(Body::new))
+    }
+
+    /// The uid of the pod's copy. Its stamps decide, since two tenants' namespaces can meet in one name.
+    async fn find_copy(
+        &self,
+        tenant: &str,
+        namespace: &str,
+        route: &Route<'_>,
+    ) -> Result<String, Denial> {
+        let pods = Api::<Pod>::namespaced(self.api_server.clone(), namespace);
+        let found = pods
+            .get_metadata_opt(route.pod)
+            .await
+            .map_err(failure)?
+            .map(|pod| pod.metadata)
+            .unwrap_or_default();
+        let stamp = |key| found.annotations.as_ref()?.get(key).map(String::as_str);
+        let is_its_own = stamp(keys::CLUSTER) == Some(tenant)
+            && stamp(keys::NAMESPACE) == Some(route.namespace)
+            && route.uid.is_none_or(|uid| stamp(keys::UID) == Some(uid));
+        let missing = || {
+            (
+                StatusCode::NOT_FOUND,
+                format!("the pod {}/{} is not running", route.namespace, route.pod),
+            )
+        };
+        found.uid.clone().filter(|_| is_its_own).ok_or_else(missing)
+    }
+}
+
+fn failure(error: impl std::fmt::Display) -> Denial {
+    warn!("cannot pass a request on: {error}");
+    (StatusCode::BAD_GATEWAY, "vn-agent cannot reach the pod; its log says why".to_owned())
+}

@@ -1,0 +1,146 @@
+//! The VirtualCluster, which the syncer only reads.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::{CustomResource, CustomResourceExt};
+use mc_core::ObjectKey;
+use mc_runtime::Kind;
+use mc_runtime::cache::{Meta, Projection};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+use crate::conversion::{self, keys, names};
+
+/// A tenant's control plane.
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[kube(group = "tenancy.x-k8s.io", version = "v1alpha1", kind = "VirtualCluster", namespaced)]
+#[kube(shortname = "vc", status = "Status", doc = "A tenant's control plane.")]
+#[kube(printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#)]
+#[kube(printcolumn(
+    name = "ClusterNamespace",
+    type_ = "string",
+    json_path = ".status.clusterNamespace"
+))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Spec {
+    /// The DNS domain of its Services, such as cluster.local.
+    cluster_domain: Option<String>,
+    /// Labels and annotations that begin so are never copied.
+    opaque_meta_prefixes: Option<Vec<String>>,
+    /// Those that begin so are copied up from the super cluster.
+    transparent_meta_prefixes: Option<Vec<String>>,
+    /// For vc-manager: the ClusterVersion to build it from.
+    cluster_version_name: Option<String>,
+    /// For vc-manager: how long its certificates last.
+    pki_expire_days: Option<i64>,
+    /// For vc-manager: the range of its Service IPs.
+    service_cidr: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Status {
+    /// Running starts the syncing, and Error stops it.
+    phase: Option<String>,
+    /// Its cluster key, and the namespace of its kubeconfig Secret. By default that is made of
+    /// its namespace, uid and name.
+    cluster_namespace: Option<String>,
+    reason: Option<String>,
+    message: Option<String>,
+    conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Condition {
+    status: String,
+    reason: Option<String>,
+    message: Option<String>,
+    last_transition_time: Option<Time>,
+}
+
+pub(crate) fn kind() -> Kind {
+    Kind::custom::<VirtualCluster>(&["v1alpha1"])
+}
+
+pub(crate) fn crd() -> CustomResourceDefinition {
+    let mut crd = VirtualCluster::crd();
+    // vc-manager writes the status with the rest, and so can whoever attaches a control plane.
+    crd.spec.versions.iter_mut().for_each(|version| version.subresources = None);
+    crd
+}
+
+/// A VirtualCluster, filed under its own key and under its cluster key. It may hold a kubeconfig,
+/// so it has no `Debug`.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Tenancy {
+    pub tenant: conversion::VirtualCluster,
+    pub phase: String,
+    pub is_terminating: bool,
+    pub labels: BTreeMap<String, String>,
+    pub created: Option<Time>,
+    pub kubeconfig: Kubeconfig,
+}
+
+/// Where a tenant's kubeconfig is.
+#[derive(Clone, PartialEq)]
+pub(crate) enum Kubeconfig {
+    Base64(String),
+    Secret { key: ObjectKey, field: &'static str },
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Body {
+    spec: Spec,
+    status: Status,
+}
+
+impl Tenancy {
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.phase == "Error" || self.is_terminating
+    }
+}
+
+impl Projection for Tenancy {
+    type Body = Body;
+
+    fn project(mut meta: Meta, Body { spec, status }: Body) -> anyhow::Result<Self> {
+        let key = names::cluster_key(
+            &status.cluster_namespace.unwrap_or_default(),
+            &meta.namespace,
+            &meta.name,
+            &meta.uid,
+        );
+        let mut annotation =
+            |name| meta.annotations.remove(name).filter(|text: &String| !text.is_empty());
+        let secret = |name, field| Kubeconfig::Secret { key: ObjectKey::new(&key, name), field };
+        let kubeconfig = match (annotation(keys::KUBECONFIG), annotation(keys::KUBECONFIG_SECRET)) {
+            (Some(text), _) => Kubeconfig::Base64(text),
+            (None, Some(name)) => secret(name, "value"),
+            (None, None) => secret("admin-kubeconfig".to_owned(), "admin-kubeconfig"),
+        };
+        Ok(Self {
+            tenant: conversion::VirtualCluster {
+                key,
+                namespace: meta.namespace,
+                name: meta.name,
+                uid: meta.uid,
+                cluster_domain: spec.cluster_domain.unwrap_or_default(),
+                opaque_prefixes: spec.opaque_meta_prefixes.unwrap_or_default(),
+                transparent_prefixes: spec.transparent_meta_prefixes.unwrap_or_default(),
+            },
+            phase: status.phase.unwrap_or_default(),
+            is_terminating: meta.deletion_timestamp.is_some(),
+            labels: meta.labels,
+            created: meta.creation_timestamp,
+            kubeconfig,
+        })
+    }
+
+    fn refile(&self, index: &mut Vec<ObjectKey>) {
+        index.push(ObjectKey::cluster_scoped(&self.tenant.key));
+    }
+}

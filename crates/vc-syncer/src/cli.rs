@@ -1,0 +1,108 @@
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
+use mc_runtime::{App, Command, Flags, Runtime};
+
+use crate::flags::Options;
+use crate::isolation::Policy;
+use crate::syncer::Syncer;
+use crate::{api, status};
+
+const NAME: &str = env!("CARGO_PKG_NAME");
+
+/// Runs the pods of VirtualCluster tenants on this cluster.
+///
+/// Without a command it runs the operator.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(flatten)]
+    options: Options,
+
+    #[command(flatten)]
+    policy: Policy,
+
+    #[command(flatten)]
+    flags: Flags,
+
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+/// Runs the command line that the process was given.
+pub fn main() -> ExitCode {
+    let Cli { options, policy, mut flags, command } = mc_runtime::parse_args();
+    if options.deployment_on_meta && options.other_cluster().is_none() {
+        let why = "--deployment-on-meta needs --super-master-kubeconfig";
+        Cli::command().error(ErrorKind::MissingRequiredArgument, why).exit();
+    }
+    options.translate(&mut flags);
+    let app = App::new(NAME, NAME, flags);
+    let set_up = async |runtime: &mut Runtime| Syncer::set_up(runtime, options, policy).await;
+    match command {
+        None => app.run(async |runtime| set_up(runtime).await.map(drop)),
+        Some(Command::Diff) => app.diff(async |runtime| set_up(runtime).await.map(drop)),
+        Some(Command::Status { output }) => app.inspect(async |runtime| {
+            let syncer = set_up(runtime).await?;
+            status::print(runtime, &syncer, output).await
+        }),
+        Some(Command::Crds) => app.print_crds(&[api::crd()]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::conversion::Gate;
+    use crate::key::Kind;
+
+    fn parse(line: &str) -> Result<Options, String> {
+        let words = ["vc-syncer"].into_iter().chain(line.split_whitespace());
+        Cli::try_parse_from(words).map(|cli| cli.options).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn the_defaults_are_upstreams() {
+        let options = parse("").unwrap();
+        assert_eq!(options.settings(), Default::default());
+        assert_eq!(options.lease(), "vc-syncer-leaderelection-lock");
+        assert!(!options.syncs(Kind::Ingress) && options.syncs(Kind::StorageClass));
+    }
+
+    #[test]
+    fn upstreams_flags_are_accepted() {
+        let options = parse(
+            "--super-master-timeout=30s --syncer-name a --disable-service-account-token=false --disable-service-links \
+             --default-opaque-meta-domains= --extra-syncing-resources=priorityclass,ingress --port=81 --cert-file c \
+             --leader-elect-resource-lock=configmaps --lock-object-name x -v=4 --logtostderr --log_dir=/tmp \
+             --feature-gates=VServiceExternalIP=true,KubeAPIAccessSupport=false,SuperClusterPooling=false",
+        )
+        .unwrap();
+        let settings = options.settings();
+        assert!(
+            settings.opaque_domains.is_empty()
+                && !settings.disables_token
+                && settings.disables_links
+        );
+        assert_eq!(settings.gates, [Gate::VServiceExternalIP].into());
+        assert!(options.syncs(Kind::Ingress) && options.lease().starts_with("a-syncer"));
+    }
+
+    #[test]
+    fn a_gate_that_we_lack_is_fatal() {
+        assert!(parse("--feature-gates=Novel=true").unwrap_err().contains("no such gate"));
+        assert!(
+            parse("--feature-gates=SuperClusterPooling=true")
+                .unwrap_err()
+                .contains("not supported")
+        );
+    }
+
+    #[test]
+    fn each_selector_has_its_own_lease() {
+        let leases = ["", "--tenant-selector=a=1", "--tenant-selector=a=2"]
+            .map(|line| parse(line).unwrap().lease());
+        assert_eq!(std::collections::BTreeSet::from(leases).len(), 3);
+    }
+}

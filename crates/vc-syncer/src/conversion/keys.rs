@@ -1,0 +1,59 @@
+//! Labels and annotations.
+
+/// On a copy, its tenant's cluster key. A pod has it as a label too.
+pub const CLUSTER: &str = "tenancy.x-k8s.io/cluster";
+/// On a copy, the namespace of its original.
+pub const NAMESPACE: &str = "tenancy.x-k8s.io/namespace";
+/// On a copy, the uid of its original.
+pub const UID: &str = "tenancy.x-k8s.io/uid";
+/// On a copy, the owners of its original, as JSON.
+pub const OWNERS: &str = "tenancy.x-k8s.io/ownerReferences";
+/// On a copy, its VirtualCluster's name.
+pub const VC_NAME: &str = "tenancy.x-k8s.io/vcname";
+/// On a copy, its VirtualCluster's namespace.
+pub const VC_NAMESPACE: &str = "tenancy.x-k8s.io/vcnamespace";
+/// On a super Namespace, its VirtualCluster's uid.
+pub const VC_UID: &str = "tenancy.x-k8s.io/vcuid";
+/// Marks the Namespace of a control plane.
+pub const ROOT_NAMESPACE: &str = "tenancy.x-k8s.io/vcrootns";
+/// Marks a copy, under [`Gate::SuperClusterLabelling`](super::Gate::SuperClusterLabelling).
+pub const CONTROLLED: &str = "tenancy.x-k8s.io/controlled";
+/// On a Service's copy, the IP of its original.
+pub const TENANT_IP: &str = "tenancy.x-k8s.io/clusterIP";
+/// On a Service and its copy, the IP of the copy.
+pub const SUPER_IP: &str = "transparency.tenancy.x-k8s.io/clusterIP";
+/// On the copy of a legacy token Secret, the name of its original.
+pub const SECRET_NAME: &str = "tenancy.x-k8s.io/secret.name";
+/// The same for its uid, as a label.
+pub const SECRET_UID: &str = "tenancy.x-k8s.io/secret.UID";
+/// Marks a virtual node.
+pub const VIRTUAL_NODE: &str = "tenancy.x-k8s.io/virtualnode";
+/// Publishes a class or a CRD of the super cluster to every tenant.
+pub const PUBLIC: &str = "tenancy.x-k8s.io/super.public";
+/// On a pod, asks that its DNS settings stay.
+pub const KEEP_DNS: &str = "tenancy.x-k8s.io/disable.dnsPolicyMutation";
+/// On a pod, asks that it is not synced.
+pub const IGNORE: &str = "tenancy.x-k8s.io/ignore-sync";
+/// On a pod's copy, its Deployment's name; see [`pod::add_deployment`](super::pod::add_deployment).
+pub const DEPLOYMENT_NAME: &str = "tenancy.x-k8s.io/extend.deployment.name";
+/// The same for its uid.
+pub const DEPLOYMENT_UID: &str = "tenancy.x-k8s.io/extend.deployment.uid";
+/// On a VirtualCluster, its kubeconfig in base64.
+pub const KUBECONFIG: &str = "tenancy.x-k8s.io/admin-kubeconfig";
+/// On a VirtualCluster, the Secret that has its kubeconfig.
+pub const KUBECONFIG_SECRET: &str = "tenancy.x-k8s.io/secret.admin-kubeconfig";
+
+// Ours. Each has the version of its format, and a prefix that upstream never removes.
+
+/// On a pod's copy, which of its scheduling gates are the tenant's, with commas between.
+pub const GATES: &str = "tenancy.x-k8s.io/v1.scheduling-gates";
+/// Labels a Secret of tokens with the uid of the tenant's pod.
+pub const TOKENS_OF: &str = "tenancy.x-k8s.io/v1.tokens-of";
+/// On that Secret, the pod's name.
+pub const POD: &str = "tenancy.x-k8s.io/v1.pod";
+/// On that Secret, when to renew it.
+pub const RENEW_AT: &str = "tenancy.x-k8s.io/v1.renew-at";
+/// Marks a copy whose addresses have all passed the isolation rules.
+pub const VETTED: &str = "tenancy.x-k8s.io/v1.vetted";
+/// On a Service's copy, its original as JSON, while that is made anew with the copy's IP.
+pub const REMAKING: &str = "tenancy.x-k8s.io/v1.remaking";

@@ -1,0 +1,204 @@
+//! Metadata: which keys cross, and the stamps that say whose a copy is.
+
+use serde_json::{Value, json};
+
+use super::{Conversion, Gate, keys};
+use crate::json::{ANNOTATIONS, Json, LABELS};
+
+/// They steer the super cluster's own machinery, whatever the opaque domains are.
+const ALWAYS_OPAQUE: [&str; 3] =
+    ["tenancy.x-k8s.io", "pod-security.kubernetes.io/", "kubernetes.io/metadata.name"];
+
+const ALWAYS_TRANSPARENT: &str = "transparency.tenancy.x-k8s.io";
+
+/// Workloads' own labels. Services select by them, so the opaque domains do not hide them.
+const WORKLOAD: [&str; 4] = [
+    "app.kubernetes.io/",
+    "apps.kubernetes.io/pod-index",
+    "statefulset.kubernetes.io/pod-name",
+    "batch.kubernetes.io/",
+];
+
+/// Removes all that belongs to the cluster which `object` came from.
+pub fn reset_metadata(object: &mut Value) {
+    object.clear(
+        "metadata",
+        &[
+            "uid",
+            "resourceVersion",
+            "selfLink",
+            "generation",
+            "creationTimestamp",
+            "deletionTimestamp",
+            "deletionGracePeriodSeconds",
+            "ownerReferences",
+            "finalizers",
+            "managedFields",
+        ],
+    );
+}
+
+/// The cluster key and the tenant's namespace that a copy, or a super Namespace, is stamped with.
+/// Each is empty if it is absent.
+pub fn virtual_owner(copy: &Value) -> (&str, &str) {
+    (copy.annotation(keys::CLUSTER), copy.annotation(keys::NAMESPACE))
+}
+
+impl Conversion {
+    /// Whether a label or annotation is never copied down, and never removed from a copy.
+    pub fn is_opaque(&self, key: &str) -> bool {
+        let domain = key.split('/').next().unwrap_or_default();
+        let is_of_a_domain =
+            self.settings.opaque_domains.iter().any(|opaque| domain.ends_with(opaque));
+        begins(key, &ALWAYS_OPAQUE)
+            || begins(key, &self.tenant.opaque_prefixes)
+            || (is_of_a_domain && !begins(key, &WORKLOAD))
+    }
+
+    /// Whether one is the super cluster's, and copied up.
+    pub fn is_transparent(&self, key: &str) -> bool {
+        key.starts_with(ALWAYS_TRANSPARENT) || begins(key, &self.tenant.transparent_prefixes)
+    }
+
+    /// The copy of a namespaced object, before the rules of its kind.
+    pub fn super_object(&self, original: &Value) -> Value {
+        let mut copy = self.blank_copy(original);
+        copy.set("metadata.namespace", self.super_namespace(original.namespace()));
+        self.stamp(original, &mut copy);
+        copy
+    }
+
+    /// The copy of a Namespace.
+    pub fn super_namespace_object(&self, original: &Value) -> Value {
+        let (mut copy, tenant) = (self.blank_copy(original), &self.tenant);
+        copy.set("metadata.name", self.super_namespace(original.name()));
+        // A finalizer of the tenant's would keep it for ever.
+        copy.clear("", &["spec"]);
+        for (key, value) in [
+            (keys::CLUSTER, &*tenant.key),
+            (keys::NAMESPACE, original.name()),
+            (keys::UID, original.uid()),
+            (keys::VC_NAME, &tenant.name),
+            (keys::VC_NAMESPACE, &tenant.namespace),
+            (keys::VC_UID, &tenant.uid),
+        ] {
+            copy.put(ANNOTATIONS, key, value);
+        }
+        copy
+    }
+
+    /// Marks a namespaced object as the copy of `original`.
+    pub fn stamp(&self, original: &Value, copy: &mut Value) {
+        let owners = original.at("metadata.ownerReferences").to_string();
+        for (key, value) in [
+            (keys::CLUSTER, &*self.tenant.key),
+            (keys::NAMESPACE, original.namespace()),
+            (keys::UID, original.uid()),
+            (keys::OWNERS, &owners),
+        ] {
+            copy.put(ANNOTATIONS, key, value);
+        }
+        self.name_tenant(ANNOTATIONS, copy);
+        self.name_tenant(LABELS, copy);
+    }
+
+    /// Gives `copy` the labels, annotations and `generateName` of `original`. Keys that only
+    /// the copy has go, unless they are opaque or transparent.
+    pub fn copy_meta_down(&self, original: &Value, copy: &mut Value) {
+        let goes_down = |key: &str| !self.is_opaque(key) && !self.is_transparent(key);
+        for map in [LABELS, ANNOTATIONS] {
+            if let Some(Value::Object(held)) = copy.at_mut(map) {
+                held.retain(|key, _| !goes_down(key));
+            }
+            for (key, value) in original.entries(map).filter(|(key, _)| goes_down(key)) {
+                copy.put(map, key, value.clone());
+            }
+        }
+        copy.follow(original, "metadata.generateName");
+        // The copies are watched by these labels.
+        if copy.at(ANNOTATIONS).get(keys::OWNERS).is_some() {
+            self.name_tenant(LABELS, copy);
+        }
+        self.mark_controlled(copy);
+    }
+
+    /// Gives `original` the transparent keys of `copy`. None is ever removed.
+    pub fn copy_meta_up(&self, copy: &Value, original: &mut Value) {
+        for map in [LABELS, ANNOTATIONS] {
+            for (key, value) in copy.entries(map).filter(|(key, _)| self.is_transparent(key)) {
+                original.put(map, key, value.clone());
+            }
+        }
+    }
+
+    /// Adds [`keys::CONTROLLED`] where its gate is on.
+    pub fn mark_controlled(&self, copy: &mut Value) {
+        if self.has(Gate::SuperClusterLabelling) {
+            copy.put(LABELS, keys::CONTROLLED, "true");
+        }
+    }
+
+    fn blank_copy(&self, original: &Value) -> Value {
+        let mut copy = original.clone();
+        copy.clear("", &["status", "kind", "apiVersion"]);
+        copy.set("metadata", json!({"name": original.name()}));
+        self.copy_meta_down(original, &mut copy);
+        copy
+    }
+
+    fn name_tenant(&self, map: &str, copy: &mut Value) {
+        copy.put(map, keys::VC_NAME, &*self.tenant.name);
+        copy.put(map, keys::VC_NAMESPACE, &*self.tenant.namespace);
+    }
+}
+
+fn begins(key: &str, prefixes: &[impl AsRef<str>]) -> bool {
+    prefixes.iter().any(|prefix| key.starts_with(prefix.as_ref()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::conversion;
+
+    #[test]
+    fn a_copy_has_our_stamps_and_none_that_the_tenant_forged() {
+        let original = json!({"metadata": {
+            "namespace": "web", "name": "a", "uid": "1", "finalizers": ["f"], "resourceVersion": "2",
+            "labels": {"app.kubernetes.io/name": "a", "node-role.kubernetes.io/b": "", keys::VC_NAME: "other", "secret/x": ""},
+            "annotations": {keys::CLUSTER: "other", keys::SUPER_IP: "1.1.1.1", "net/status": "", "mine": "yes"},
+        }, "novel": {"field": 1}, "status": {}});
+        let expected = json!({"metadata": {
+            "namespace": "team-web", "name": "a",
+            "labels": {"app.kubernetes.io/name": "a", keys::VC_NAME: "vc", keys::VC_NAMESPACE: "tenants"},
+            "annotations": {
+                keys::CLUSTER: "team", keys::NAMESPACE: "web", keys::UID: "1", keys::OWNERS: "null",
+                keys::VC_NAME: "vc", keys::VC_NAMESPACE: "tenants", "mine": "yes",
+            },
+        }, "novel": {"field": 1}});
+        assert_eq!(conversion().super_object(&original), expected);
+    }
+
+    #[test]
+    fn each_side_keeps_the_keys_that_are_its_own() {
+        let with = |labels: Value| json!({"metadata": {"labels": labels}});
+        let mut original =
+            with(json!({"a": "new", "secret/x": "tenant", "net/ip": "old", "net/kept": ""}));
+        let mut copy = with(json!({"a": "old", "b": "", "secret/x": "super", "net/ip": "new"}));
+        conversion().copy_meta_down(&original, &mut copy);
+        conversion().copy_meta_up(&copy, &mut original);
+        assert_eq!(copy, with(json!({"a": "new", "secret/x": "super", "net/ip": "new"})));
+        assert_eq!(
+            original,
+            with(json!({"a": "new", "secret/x": "tenant", "net/ip": "new", "net/kept": ""}))
+        );
+    }
+
+    #[test]
+    fn pod_security_labels_stay_behind_even_without_opaque_domains() {
+        let mut conversion = conversion();
+        conversion.settings.opaque_domains.clear();
+        assert!(conversion.is_opaque("pod-security.kubernetes.io/enforce"));
+        assert!(!conversion.is_opaque("kubernetes.io/description"));
+    }
+}

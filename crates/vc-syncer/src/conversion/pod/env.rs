@@ -1,0 +1,105 @@
+//! What a container is told of its cluster and of itself.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{Surroundings, each_container, each_source, has_links};
+use crate::conversion::service::cluster_ip;
+use crate::conversion::{Refusal, keys};
+use crate::json::Json;
+
+/// The fields of a pod that differ in its copy, and the annotations that have the original's.
+const FIELDS: [(&str, &str); 2] =
+    [("metadata.namespace", keys::NAMESPACE), ("metadata.uid", keys::UID)];
+
+/// Leads `kubernetes` to the tenant's API server, and adds the variables for Services.
+pub(super) fn add_services(
+    surroundings: &Surroundings,
+    original: &Value,
+    copy: &mut Value,
+) -> Result<(), Refusal> {
+    let Surroundings { conversion, control_plane, services, .. } = surroundings;
+    let domain = Some(&conversion.tenant.cluster_domain).filter(|domain| !domain.is_empty());
+    let mut names =
+        ["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(str::to_owned).to_vec();
+    names.extend(domain.map(|domain| format!("kubernetes.default.svc.{domain}")));
+    let alias = cluster_ip(control_plane).map(|ip| json!({"ip": ip, "hostnames": names}));
+    copy.set_items(
+        "spec.hostAliases",
+        original.items("spec.hostAliases").iter().cloned().chain(alias),
+    );
+
+    let mut variables = BTreeMap::new();
+    for service in services.iter().filter(|_| has_links(conversion, original)) {
+        describe(service.name(), service, &mut variables);
+    }
+    describe("kubernetes", control_plane, &mut variables);
+    // Its certificate has this name, and not the IP of the copy.
+    variables.insert("KUBERNETES_SERVICE_HOST".to_owned(), "kubernetes".to_owned());
+    variables.entry("KUBERNETES_SERVICE_PORT".to_owned()).or_insert("443".to_owned());
+
+    // Ours come first, since `$(NAME)` expands only to what stands before it.
+    each_container(copy, |container| {
+        let unset =
+            variables.iter().filter(|(name, _)| container.item("env", "name", name).is_none());
+        let ours = unset.map(|(name, value)| json!({"name": name, "value": value}));
+        let all = Vec::from_iter(ours.chain(container.items("env").iter().cloned()));
+        container.set("env", all);
+    });
+    Ok(())
+}
+
+/// Has the downward API give the original's namespace and uid.
+pub(super) fn resolve_fields(
+    _: &Surroundings,
+    original: &Value,
+    copy: &mut Value,
+) -> Result<(), Refusal> {
+    let differing = |path: &str| FIELDS.into_iter().find(|(field, _)| *field == path);
+    each_container(copy, |container| {
+        for variable in container.items_mut("env") {
+            if let Some((field, _)) = differing(variable.text("valueFrom.fieldRef.fieldPath")) {
+                *variable = json!({"name": variable["name"], "value": original.at(field)});
+            }
+        }
+    });
+    each_source(copy, |source| {
+        for item in source.items_mut("downwardAPI.items") {
+            if let Some((_, annotation)) = differing(item.text("fieldRef.fieldPath")) {
+                item.set("fieldRef.fieldPath", format!("metadata.annotations['{annotation}']"));
+            }
+        }
+    });
+    Ok(())
+}
+
+/// The variables that a kubelet would make for `service`.
+fn describe(name: &str, service: &Value, variables: &mut BTreeMap<String, String>) {
+    let Some(ip) = cluster_ip(service) else { return };
+    let shout = |name: &str| name.to_uppercase().replace('-', "_");
+    let (prefix, host) =
+        (shout(name), if ip.contains(':') { format!("[{ip}]") } else { ip.to_owned() });
+    let mut set = |suffix: &str, value: &str| {
+        variables.insert(format!("{prefix}_{suffix}"), value.to_owned())
+    };
+    set("SERVICE_HOST", ip);
+    for (position, port) in service.items("spec.ports").iter().enumerate() {
+        let (number, protocol) =
+            (port["port"].to_string(), port["protocol"].as_str().unwrap_or("TCP"));
+        let scheme = protocol.to_lowercase();
+        let (url, stem) =
+            (format!("{scheme}://{host}:{number}"), format!("PORT_{number}_{protocol}"));
+        if position == 0 {
+            set("SERVICE_PORT", &number);
+            set("PORT", &url);
+        }
+        if let Some(name) = port["name"].as_str() {
+            set(&format!("SERVICE_PORT_{}", shout(name)), &number);
+        }
+        for (suffix, value) in [("", &*url), ("_PROTO", &scheme), ("_PORT", &number), ("_ADDR", ip)]
+        {
+            set(&format!("{stem}{suffix}"), value);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Pods. A new copy goes through [`STEPS`]; of a running one, only what Kubernetes lets change
+//! is ever compared.
+
+mod affinity;
+mod dns;
+mod env;
+mod references;
+mod status;
+#[cfg(test)]
+mod tests;
+pub mod tokens;
+mod update;
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+pub use self::references::secrets_named;
+pub use self::status::{gate_conditions, virtual_status};
+pub use self::update::{add_ephemeral_containers, lacks_ephemeral_containers, resize, update};
+use super::{Conversion, Refusal, keys};
+use crate::json::{ANNOTATIONS, Json, LABELS};
+
+/// What a pod's copy depends on besides its original.
+#[derive(Clone, Debug)]
+pub struct Surroundings<'a> {
+    /// Its tenant.
+    pub conversion: &'a Conversion,
+    /// The Service that [`Conversion::control_plane_service`] names.
+    pub control_plane: Value,
+    /// The copies of the Services in its namespace.
+    pub services: Vec<Value>,
+    /// The IP of the copy of `kube-system/kube-dns`.
+    pub nameserver: Option<String>,
+    /// For each legacy token Secret that it names, the name of the copy.
+    pub legacy_secrets: BTreeMap<String, String>,
+    /// The tenant's Namespaces, if [`selects_namespaces`].
+    pub namespaces: Vec<Value>,
+}
+
+/// One step from an original, the first value, towards its copy.
+pub type Step = fn(&Surroundings, &Value, &mut Value) -> Result<(), Refusal>;
+
+/// The steps that the syncer takes.
+pub const STEPS: [Step; 7] = [
+    start_afresh,
+    tokens::swap,
+    references::rename,
+    env::add_services,
+    env::resolve_fields,
+    affinity::confine,
+    dns::point_at_tenant,
+];
+
+pub use self::affinity::selects_namespaces;
+
+/// The lists of containers that a pod can have.
+const CONTAINERS: [&str; 3] =
+    ["spec.initContainers", "spec.containers", "spec.ephemeralContainers"];
+
+/// The copy of `original` after `steps`.
+///
+/// # Errors
+///
+/// That of the first step which refuses.
+pub fn convert(
+    surroundings: &Surroundings,
+    original: &Value,
+    steps: &[Step],
+) -> Result<Value, Refusal> {
+    let mut copy = surroundings.conversion.super_object(original);
+    steps.iter().try_for_each(|step| step(surroundings, original, &mut copy))?;
+    Ok(copy)
+}
+
+/// Labels `copy` with the Deployment that owns `replica_set`, its original's first owner. The
+/// syncer does not do this.
+pub fn add_deployment(replica_set: &Value, copy: &mut Value) {
+    if let Some(deployment) = replica_set.items("metadata.ownerReferences").first() {
+        copy.put(LABELS, keys::DEPLOYMENT_NAME, deployment.text("name"));
+        copy.put(LABELS, keys::DEPLOYMENT_UID, deployment.text("uid"));
+    }
+}
+
+/// Whether a pod gets variables for the Services of its namespace.
+pub fn has_links(conversion: &Conversion, original: &Value) -> bool {
+    !conversion.settings.disables_links && original.at("spec.enableServiceLinks") != false
+}
+
+/// Undoes what the tenant's admission has filled in, which the super cluster's does again.
+fn start_afresh(
+    surroundings: &Surroundings,
+    original: &Value,
+    copy: &mut Value,
+) -> Result<(), Refusal> {
+    let Conversion { tenant, settings } = surroundings.conversion;
+    copy.clear(
+        "spec",
+        &["nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers"],
+    );
+    copy.put(LABELS, keys::CLUSTER, &*tenant.key);
+    if settings.disables_token {
+        copy.set("spec.automountServiceAccountToken", false);
+    }
+    if settings.disables_links {
+        copy.set("spec.enableServiceLinks", false);
+    }
+    let gates =
+        Vec::from_iter(original.items("spec.schedulingGates").iter().map(|gate| gate.text("name")));
+    copy.put(ANNOTATIONS, keys::GATES, (!gates.is_empty()).then(|| gates.join(",")));
+    Ok(())
+}
+
+fn each_container(pod: &mut Value, mut edit: impl FnMut(&mut Value)) {
+    CONTAINERS.iter().for_each(|list| pod.items_mut(list).iter_mut().for_each(&mut edit));
+}
+
+/// Each volume, and each source of a projected one. Both have a field named after their type.
+fn each_source(pod: &mut Value, mut edit: impl FnMut(&mut Value)) {
+    for volume in pod.items_mut("spec.volumes") {
+        edit(volume);
+        volume.items_mut("projected.sources").iter_mut().for_each(&mut edit);
+    }
+}

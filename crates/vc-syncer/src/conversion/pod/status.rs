@@ -1,0 +1,86 @@
+//! A pod's status is the super cluster's, but for the conditions of the tenant's readiness gates.
+
+use serde_json::Value;
+
+use crate::json::Json;
+
+const CONDITIONS: &str = "status.conditions";
+const OBSERVED: &str = "observedGeneration";
+
+/// A gate can name one of these too, but the tenant does not get to write it.
+const BUILT_IN: [&str; 8] = [
+    "PodScheduled",
+    "Initialized",
+    "PodReadyToStartContainers",
+    "ContainersReady",
+    "Ready",
+    "PodResizePending",
+    "PodResizeInProgress",
+    "DisruptionTarget",
+];
+
+/// Gives `copy` the conditions that the readiness gates of `original` name. None is removed.
+pub fn gate_conditions(original: &Value, copy: &mut Value) {
+    let mut all = copy.items(CONDITIONS).to_vec();
+    for ours in original.items(CONDITIONS).iter().filter(|ours| is_gate(original, ours)) {
+        let mut ours = ours.clone();
+        ours.clear("", &[OBSERVED]);
+        match all.iter_mut().find(|theirs| theirs["type"] == ours["type"]) {
+            Some(theirs) => *theirs = ours,
+            None => all.push(ours),
+        }
+    }
+    copy.set_items(CONDITIONS, all);
+}
+
+/// The status that `original` should have. `is_sent` says that `copy` has all of its changes.
+pub fn virtual_status(original: &Value, copy: &Value, is_sent: bool) -> Value {
+    let (mut status, held) = (copy["status"].clone(), &original["status"]);
+    // The super cluster's defaults may have put the copy in another class, and it cannot change.
+    status.follow(held, "qosClass");
+    for (statuses, containers) in [
+        ("initContainerStatuses", "spec.initContainers"),
+        ("containerStatuses", "spec.containers"),
+        ("ephemeralContainerStatuses", "spec.ephemeralContainers"),
+    ] {
+        status
+            .retain(statuses, |one| original.item(containers, "name", one.text("name")).is_some());
+    }
+
+    // Each side counts its own generations.
+    let translate = |observer: &mut Value, before: Option<&Value>| {
+        let is_current = is_sent
+            && observer.has(OBSERVED)
+            && observer[OBSERVED] == *copy.at("metadata.generation");
+        let generation = if is_current {
+            Some(original.at("metadata.generation"))
+        } else {
+            before.map(|before| &before[OBSERVED])
+        };
+        observer.set(OBSERVED, generation.cloned());
+    };
+    translate(&mut status, Some(held));
+    status.retain("conditions", |theirs| !is_gate(copy, theirs) && !is_gate(original, theirs));
+    let mut conditions = status.items("conditions").to_vec();
+    for condition in &mut conditions {
+        translate(condition, original.item(CONDITIONS, "type", condition.text("type")));
+    }
+    // An eviction through the tenant's API server leaves its mark only there, and Jobs read it.
+    let is_evicted_there = |ours: &Value| {
+        ours["type"] == "DisruptionTarget"
+            && copy.item(CONDITIONS, "type", "DisruptionTarget").is_none()
+    };
+    let before = original.items(CONDITIONS);
+    conditions.extend(
+        before.iter().filter(|ours| is_gate(original, ours) || is_evicted_there(ours)).cloned(),
+    );
+    let is_only_reordered =
+        conditions.len() == before.len() && conditions.iter().all(|one| before.contains(one));
+    status.set_items("conditions", if is_only_reordered { before.to_vec() } else { conditions });
+    status
+}
+
+fn is_gate(pod: &Value, condition: &Value) -> bool {
+    let kind = condition.text("type");
+    !BUILT_IN.contains(&kind) && pod.item("spec.readinessGates", "conditionType", kind).is_some()
+}

@@ -1,0 +1,66 @@
+//! Projected tokens. Left as they are, they would give a pod an identity in the super cluster.
+//! So the tenant issues them, and they reach the pod through a Secret.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Surroundings;
+use crate::conversion::Refusal;
+use crate::conversion::names::TOKEN_SECRET;
+use crate::json::Json;
+
+/// The name of the Secret with the tokens of the tenant's pod that has this uid.
+pub fn secret_name(uid: &str) -> String {
+    format!("{TOKEN_SECRET}{uid}")
+}
+
+/// For each projected token of `original`, its key in the Secret and the TokenRequest for it.
+pub fn requests(original: &Value) -> Vec<(String, Value)> {
+    let bound =
+        json!({"apiVersion": "v1", "kind": "Pod", "name": original.name(), "uid": original.uid()});
+    let mut requests = Vec::new();
+    for volume in original.items("spec.volumes") {
+        for (position, source) in volume.items("projected.sources").iter().enumerate() {
+            let Some(token) = source.get("serviceAccountToken") else { continue };
+            let mut spec = json!({"boundObjectRef": bound});
+            spec.follow(token, "expirationSeconds");
+            spec.set(
+                "audiences",
+                Some([token.text("audience")]).filter(|[audience]| !audience.is_empty()),
+            );
+            requests.push((key(volume.text("name"), position), json!({"spec": spec})));
+        }
+    }
+    requests
+}
+
+/// How long to keep a token that has `life` left.
+pub fn time_to_keep(life: Duration) -> Duration {
+    // The tenant says when it expires, and must not be able to make that a busy loop.
+    (life / 2).clamp(Duration::from_secs(60), Duration::from_secs(24 * 3600))
+}
+
+pub(super) fn swap(_: &Surroundings, original: &Value, copy: &mut Value) -> Result<(), Refusal> {
+    for volume in copy.items_mut("spec.volumes") {
+        let name = volume.text("name").to_owned();
+        for (position, source) in volume.items_mut("projected.sources").iter_mut().enumerate() {
+            if let Some(kind) =
+                ["podCertificate", "clusterTrustBundle"].iter().find(|kind| source.has(kind))
+            {
+                return Err(Refusal::forbidden(format!(
+                    "the volume {name} projects a {kind}, which would be the super cluster's; use a Secret or ConfigMap"
+                )));
+            }
+            if let Some(token) = source.get("serviceAccountToken") {
+                let item = json!({"key": key(&name, position), "path": token["path"]});
+                *source = json!({"secret": {"name": secret_name(original.uid()), "items": [item]}});
+            }
+        }
+    }
+    Ok(())
+}
+
+fn key(volume: &str, position: usize) -> String {
+    format!("{volume}.{position}")
+}

@@ -1,0 +1,118 @@
+//! What can change in a pod that exists. What the super cluster has injected is left alone.
+
+use serde_json::{Value, json};
+
+use super::{Surroundings, env, references};
+use crate::conversion::{Conversion, Refusal, keys};
+use crate::json::{Json, LABELS};
+
+const EPHEMERAL: &str = "spec.ephemeralContainers";
+
+/// Gives `copy` the metadata, images, deadline, tolerations and scheduling gates of `original`.
+pub fn update(conversion: &Conversion, original: &Value, copy: &mut Value) {
+    conversion.copy_meta_down(original, copy);
+    copy.put(LABELS, keys::CLUSTER, &*conversion.tenant.key);
+    each_pair(original, copy, |ours, theirs| theirs.follow(ours, "image"));
+
+    // It can only be set or brought forward.
+    let deadline = |pod: &Value| pod.at("spec.activeDeadlineSeconds").as_u64().unwrap_or(u64::MAX);
+    if deadline(original) < deadline(copy) {
+        copy.follow(original, "spec.activeDeadlineSeconds");
+    }
+    add_tolerations(original, copy);
+    if copy.has("spec.schedulingGates") {
+        follow_gates(original, copy);
+    }
+}
+
+/// Gives the containers of `copy` the requests and limits that those of `original` name. Any
+/// other is the super cluster's default.
+pub fn resize(original: &Value, copy: &mut Value) {
+    // Until a pod has been changed, a difference is the super cluster's doing.
+    if original.at("metadata.generation").as_u64() <= Some(1) {
+        return;
+    }
+    each_pair(original, copy, |ours, theirs| {
+        for amounts in ["resources.requests", "resources.limits"] {
+            for (resource, amount) in ours.entries(amounts) {
+                theirs.put(amounts, resource, amount.clone());
+            }
+        }
+    });
+}
+
+/// Whether [`add_ephemeral_containers`] has any to add.
+pub fn lacks_ephemeral_containers(original: &Value, copy: &Value) -> bool {
+    missing(original, copy).next().is_some()
+}
+
+/// Adds to `copy` the ephemeral containers that only `original` has.
+///
+/// # Errors
+///
+/// As for [`convert`](super::convert).
+pub fn add_ephemeral_containers(
+    surroundings: &Surroundings,
+    original: &Value,
+    copy: &mut Value,
+) -> Result<(), Refusal> {
+    let mut added = json!({"spec": {"ephemeralContainers": Value::from_iter(missing(original, copy).cloned())}});
+    for step in [references::rename, env::add_services, env::resolve_fields] {
+        step(surroundings, original, &mut added)?;
+    }
+    copy.set_items(EPHEMERAL, [copy.items(EPHEMERAL), added.items(EPHEMERAL)].concat());
+    Ok(())
+}
+
+fn missing<'a>(original: &'a Value, copy: &Value) -> impl Iterator<Item = &'a Value> {
+    original
+        .items(EPHEMERAL)
+        .iter()
+        .filter(|ours| copy.item(EPHEMERAL, "name", ours.text("name")).is_none())
+}
+
+/// Each container of `original`, with the one of its name in `copy`.
+fn each_pair(original: &Value, copy: &mut Value, edit: impl Fn(&Value, &mut Value)) {
+    for list in ["spec.initContainers", "spec.containers"] {
+        for theirs in copy.items_mut(list) {
+            if let Some(ours) = original.item(list, "name", theirs.text("name")) {
+                edit(ours, theirs);
+            }
+        }
+    }
+}
+
+/// None can be removed, and only its seconds can change.
+fn add_tolerations(original: &Value, copy: &mut Value) {
+    let mut all = copy.items("spec.tolerations").to_vec();
+    let wanted = original.items("spec.tolerations");
+    for ours in wanted {
+        let is_outdated = |theirs: &Value| {
+            !wanted.contains(theirs)
+                && ["key", "operator", "value", "effect"]
+                    .iter()
+                    .all(|field| ours[field] == theirs[field])
+        };
+        match all.iter().position(is_outdated) {
+            _ if all.contains(ours) => {}
+            Some(position) => all[position] = ours.clone(),
+            None => all.push(ours.clone()),
+        }
+    }
+    copy.set_items("spec.tolerations", all);
+}
+
+/// While a pod is gated, where it may run can be narrowed.
+fn follow_gates(original: &Value, copy: &mut Value) {
+    for (key, value) in original.entries("spec.nodeSelector") {
+        copy.put("spec.nodeSelector", key, value.clone());
+    }
+    if original.has("spec.affinity.nodeAffinity") {
+        copy.follow(original, "spec.affinity.nodeAffinity");
+    }
+    let tenants = copy.annotation(keys::GATES).to_owned();
+    copy.retain("spec.schedulingGates", |gate| {
+        original.items("spec.schedulingGates").contains(gate)
+            || !tenants.split(',').any(|name| name == gate.text("name"))
+    });
+}

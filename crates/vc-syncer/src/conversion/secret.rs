@@ -1,0 +1,31 @@
+//! Legacy token Secrets. As they are, the super cluster would fill them with a token of its own.
+
+use mc_core::names::{digest, shorten};
+use serde_json::Value;
+
+use super::keys;
+use crate::json::{ANNOTATIONS, Json, LABELS};
+
+/// Whether `original` holds the token of a ServiceAccount.
+pub fn is_legacy_token(original: &Value) -> bool {
+    original.text("type") == "kubernetes.io/service-account-token"
+}
+
+/// The name of a new copy of such a Secret. It looks generated, but comes from the uid, so a
+/// create whose reply was lost is not repeated.
+pub fn legacy_name(original: &Value) -> String {
+    prefix(original) + &digest(original.uid())[..5]
+}
+
+/// Turns the `copy` of such a Secret into a plain one.
+pub fn disarm(original: &Value, copy: &mut Value) {
+    copy.set("type", "Opaque");
+    copy.set("metadata.generateName", prefix(original));
+    copy.set("metadata.name", legacy_name(original));
+    copy.put(ANNOTATIONS, keys::SECRET_NAME, original.name());
+    copy.put(LABELS, keys::SECRET_UID, original.uid());
+}
+
+fn prefix(original: &Value) -> String {
+    format!("{}-token-", shorten(original.annotation("kubernetes.io/service-account.name"), 200))
+}

@@ -1,0 +1,112 @@
+//! Services. Each cluster allocates its own IPs and node ports.
+
+use serde_json::Value;
+
+use super::{Conversion, Gate, keys};
+use crate::json::{ANNOTATIONS, Json};
+
+/// The IP of a Service, unless it is headless or has none.
+pub fn cluster_ip(service: &Value) -> Option<&str> {
+    Some(service.text("spec.clusterIP")).filter(|ip| !["", "None"].contains(ip))
+}
+
+/// Clears from a new `copy` what the tenant's cluster has allocated.
+pub fn prepare(copy: &mut Value) {
+    if let Some(ip) = cluster_ip(copy).map(str::to_owned) {
+        copy.put(ANNOTATIONS, keys::TENANT_IP, ip);
+        copy.clear("spec", &["clusterIP", "clusterIPs"]);
+    }
+    // A family that the super cluster lacks is refused even where it is only preferred.
+    copy.clear("spec", &["ipFamilies", "healthCheckNodePort"]);
+    copy.items_mut("spec.ports").iter_mut().for_each(|port| port.clear("", &["nodePort"]));
+}
+
+/// Gives `copy` the spec of `original`, and keeps what the super cluster has allocated for as
+/// long as the Service's type has a use for it.
+pub fn update(original: &Value, copy: &mut Value) {
+    let held = copy.clone();
+    copy.follow(original, "spec");
+    prepare(copy);
+    let kind = original.text("spec.type");
+    if kind != "ExternalName" && held.has("spec.clusterIP") {
+        for field in ["spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies", "spec.ipFamilyPolicy"]
+        {
+            copy.follow(&held, field);
+        }
+    }
+    if original.has("spec.healthCheckNodePort") {
+        copy.follow(&held, "spec.healthCheckNodePort");
+    }
+    if matches!(kind, "NodePort" | "LoadBalancer") {
+        for port in copy.items_mut("spec.ports") {
+            let is_the_same =
+                |old: &&Value| old["port"] == port["port"] && old["protocol"] == port["protocol"];
+            if let Some(old) = held.items("spec.ports").iter().find(is_the_same) {
+                port.follow(old, "nodePort");
+            }
+        }
+    }
+    let ip = cluster_ip(copy).map(str::to_owned);
+    copy.put(ANNOTATIONS, keys::SUPER_IP, ip);
+}
+
+/// Gives `original` the status and the IP of its `copy`.
+pub fn reflect(conversion: &Conversion, copy: &Value, original: &mut Value) {
+    // The API server refuses a balancer's address on any other type.
+    if original.at("spec.type") == copy.at("spec.type") {
+        original.follow(copy, "status");
+    }
+    if let Some(ip) = cluster_ip(copy) {
+        original.put(ANNOTATIONS, keys::SUPER_IP, ip);
+        if conversion.has(Gate::VServiceExternalIP) && !original.has("spec.externalIPs") {
+            original.set("spec.externalIPs", [ip]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn updated(original: &Value, copy: &Value) -> Value {
+        let mut copy = json!({"spec": copy});
+        update(&json!({"spec": original}), &mut copy);
+        copy["spec"].take()
+    }
+
+    #[test]
+    fn a_headless_service_stays_headless() {
+        let mut copy = json!({"spec": {"clusterIP": "None", "clusterIPs": ["None"], "ipFamilies": ["IPv6"], "ipFamilyPolicy": "PreferDualStack"}});
+        prepare(&mut copy);
+        assert_eq!(
+            copy,
+            json!({"spec": {"clusterIP": "None", "clusterIPs": ["None"], "ipFamilyPolicy": "PreferDualStack"}})
+        );
+    }
+
+    #[test]
+    fn node_ports_follow_their_port_and_not_its_position() {
+        let port = |port: u16, node: Option<u16>| {
+            let mut port = json!({"port": port, "protocol": "TCP"});
+            port.set("nodePort", node);
+            port
+        };
+        let original = json!({"type": "NodePort", "clusterIP": "10.0.0.1", "ports": [port(1, Some(30001)), port(80, Some(30002))]});
+        let copy =
+            json!({"type": "NodePort", "clusterIP": "10.9.0.1", "ports": [port(80, Some(32000))]});
+        assert_eq!(
+            updated(&original, &copy),
+            json!({"type": "NodePort", "clusterIP": "10.9.0.1", "ports": [port(1, None), port(80, Some(32000))]})
+        );
+    }
+
+    #[test]
+    fn another_type_gives_up_what_it_cannot_have() {
+        let copy = json!({"type": "LoadBalancer", "clusterIP": "10.9.0.1", "healthCheckNodePort": 1, "ports": [{"port": 80, "nodePort": 2}]});
+        let alias =
+            json!({"type": "ExternalName", "externalName": "a.test", "ports": [{"port": 80}]});
+        assert_eq!(updated(&alias, &copy), alias);
+    }
+}

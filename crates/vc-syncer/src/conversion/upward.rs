@@ -1,0 +1,71 @@
+//! What a tenant sees of the super cluster's classes, volumes and Events.
+
+use serde_json::{Value, json};
+
+use super::{Conversion, Gate, keys, reset_metadata};
+use crate::json::{ANNOTATIONS, Json};
+
+/// The tenant's StorageClass or PriorityClass for a public one.
+pub fn virtual_class(source: &Value) -> Value {
+    let mut class = source.clone();
+    reset_metadata(&mut class);
+    class.clear("", &["status"]);
+    class
+}
+
+/// The tenant's CRD for a public one.
+pub fn virtual_crd(conversion: &Conversion, source: &Value) -> Value {
+    let mut crd = virtual_class(source);
+    if conversion.has(Gate::DisableCRDPreserveUnknownFields) {
+        crd.clear("spec", &["preserveUnknownFields"]);
+    }
+    crd
+}
+
+/// The tenant's PersistentVolume for one that the copy of its `claim` is bound to.
+pub fn virtual_volume(source: &Value, claim: &Value) -> Value {
+    let mut volume = virtual_class(source);
+    volume.put(ANNOTATIONS, keys::UID, source.uid());
+    volume.set("spec.claimRef.namespace", claim.namespace());
+    volume.set("spec.claimRef.uid", claim.uid());
+    volume.clear("spec.claimRef", &["resourceVersion"]);
+    volume
+}
+
+/// The tenant's Event for one about the copy of `subject`.
+pub fn virtual_event(conversion: &Conversion, source: &Value, subject: &Value) -> Value {
+    let (mut event, namespace) = (source.clone(), subject.namespace());
+    event.set("metadata", json!({"namespace": namespace, "name": source.name()}));
+    event.set("involvedObject.namespace", namespace);
+    event.set("involvedObject.uid", subject.uid());
+    event.clear("involvedObject", &["resourceVersion"]);
+    // It names an object that the tenant cannot see, and may be another tenant's.
+    event.clear("", &["related"]);
+    event.set("message", conversion.tenant_message(source.text("message"), namespace));
+    event
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::conversion;
+
+    #[test]
+    fn an_event_speaks_in_the_tenants_terms_even_of_a_shortened_namespace() {
+        for namespace in ["web".to_owned(), "n".repeat(63)] {
+            let home = conversion().super_namespace(&namespace);
+            let source = json!({
+                "metadata": {"namespace": home, "name": "a.1", "uid": "e"},
+                "involvedObject": {"kind": "Pod", "namespace": home, "name": "a", "uid": "p", "resourceVersion": "3"},
+                "message": format!("assigned {home}/a, beside team-db/b"),
+            });
+            let subject = json!({"metadata": {"namespace": namespace, "uid": "v"}});
+            let expected = json!({
+                "metadata": {"namespace": namespace, "name": "a.1"},
+                "involvedObject": {"kind": "Pod", "namespace": namespace, "name": "a", "uid": "v"},
+                "message": format!("assigned {namespace}/a, beside db/b"),
+            });
+            assert_eq!(virtual_event(&conversion(), &source, &subject), expected);
+        }
+    }
+}

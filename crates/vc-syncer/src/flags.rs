@@ -1,0 +1,314 @@
+//! The syncer's flags. Upstream's have their names and defaults.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgAction, Args, ValueEnum};
+use http::Uri;
+use mc_core::ObjectKey;
+use mc_core::names::is_dns_label;
+use mc_core::selector::Selector;
+use mc_runtime::{BindAddress, Flags};
+use tracing::warn;
+
+use crate::conversion::node::Showing;
+use crate::conversion::{Gate, Settings, names};
+use crate::key::Kind;
+use crate::klog::Klog;
+
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None, next_help_heading = "Syncing")]
+pub(crate) struct Options {
+    /// Serve only the VirtualClusters with these labels, under a lease of their own
+    #[arg(long, global = true, value_name = "SELECTOR", default_value = "", hide_default_value = true, value_parser = selector)]
+    tenant_selector: (String, Selector),
+
+    /// What the lease's name begins with
+    #[arg(long, global = true, value_name = "NAME", default_value = "vc")]
+    syncer_name: String,
+
+    /// Stand by while this Deployment, in the operator's namespace, has pods
+    #[arg(long, value_name = "DEPLOYMENT")]
+    pub replaces: Option<String>,
+
+    /// More kinds to sync
+    #[arg(long, global = true, value_name = "KINDS", value_delimiter = ',', ignore_case = true)]
+    extra_syncing_resources: Vec<Extra>,
+
+    /// Make each tenant Service anew with the IP of its copy, so that a stock CoreDNS works
+    #[arg(long, global = true, switch = false)]
+    pub mirror_service_ips: bool,
+
+    /// Labels and annotations of these domains are never copied
+    #[arg(
+        long,
+        global = true,
+        value_name = "DOMAINS",
+        value_delimiter = ',',
+        default_value = "kubernetes.io,k8s.io"
+    )]
+    default_opaque_meta_domains: Vec<String>,
+
+    /// Keep the super cluster from mounting its own token into pods
+    #[arg(long, global = true, switch = true)]
+    disable_service_account_token: bool,
+
+    /// Give pods no variables for the Services of their namespace
+    #[arg(long, global = true, switch = false)]
+    disable_service_links: bool,
+
+    /// The resolver's options in pods
+    #[arg(
+        long,
+        global = true,
+        value_name = "NAME=VALUE,…",
+        value_delimiter = ',',
+        default_value = "ndots=5"
+    )]
+    dns_options: Vec<String>,
+
+    /// Upstream's gates
+    #[arg(long, global = true, value_name = "GATE=BOOL,…", value_delimiter = ',', value_parser = gate)]
+    feature_gates: Vec<Option<(Gate, bool)>>,
+
+    /// More labels to show on virtual nodes
+    #[arg(long, global = true, value_name = "KEYS", value_delimiter = ',')]
+    extra_node_labels: Vec<String>,
+
+    /// The taints to show on virtual nodes
+    #[arg(long, global = true, value_name = "KEYS", value_delimiter = ',')]
+    opaque_taint_keys: Vec<String>,
+
+    /// How long a virtual node outlasts its last pod
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = humantime::parse_duration)]
+    pub virtual_node_linger: Duration,
+
+    /// The port that vn-agent listens on
+    #[arg(long, global = true, value_name = "PORT", default_value = "10550")]
+    vn_agent_port: u16,
+
+    /// vn-agent's Service. The tenants' CAs are published in its namespace
+    #[arg(long, global = true, value_name = "NAMESPACE/NAME", default_value = "vc-manager/vn-agent", value_parser = object_key)]
+    pub vn_agent_namespace_name: ObjectKey,
+
+    /// The labels of vn-agent's pods
+    #[arg(long, global = true, value_name = "SELECTOR", default_value = "app=vn-agent", value_parser = selector)]
+    pub vn_agent_label_selector: (String, Selector),
+
+    /// How often every tenant is probed, and all of its objects are looked at again
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = interval)]
+    pub check_interval: Duration,
+
+    /// How many objects of one sort are worked on at a time
+    #[arg(long, value_name = "COUNT", default_value = "64", value_parser = clap::value_parser!(u16).range(1..))]
+    pub workers: u16,
+
+    /// How many of those can be one tenant's
+    #[arg(long, value_name = "COUNT", default_value = "8", value_parser = clap::value_parser!(u16).range(1..))]
+    pub workers_per_tenant: u16,
+
+    /// Suspend a tenant whose own objects take more memory than this
+    #[arg(long, global = true, value_name = "MIB", default_value = "128", value_parser = clap::value_parser!(u16).range(1..))]
+    pub tenant_memory_limit: u16,
+
+    /// The kubeconfig of the cluster with the VirtualClusters [default: the super cluster]
+    #[arg(long, global = true, value_name = "FILE")]
+    meta_cluster_kubeconfig: Option<PathBuf>,
+
+    /// The super cluster's kubeconfig [default: as --kubeconfig]
+    #[arg(long, global = true, value_name = "FILE")]
+    super_master_kubeconfig: Option<PathBuf>,
+
+    /// The operator runs, and keeps its lease, in the cluster with the VirtualClusters
+    #[arg(long, global = true, switch = false)]
+    pub deployment_on_meta: bool,
+
+    // Upstream's other flags.
+    #[arg(long, global = true, hide = true)]
+    super_master: Option<Uri>,
+    #[arg(long, global = true, hide = true)]
+    meta_cluster_address: Option<Uri>,
+    #[arg(long, hide = true)]
+    lock_object_namespace: Option<String>,
+    #[arg(long, hide = true)]
+    address: Option<String>,
+    #[arg(long, hide = true)]
+    port: Option<u16>,
+    #[arg(long, hide = true)]
+    #[arg(aliases = &IDLE[1..])]
+    super_master_timeout: Vec<String>,
+    #[command(flatten)]
+    klog: Klog,
+}
+
+const IDLE: [&str; 7] = [
+    "super-master-timeout",
+    "cert-file",
+    "key-file",
+    "leader-elect-renew-deadline",
+    "leader-elect-retry-period",
+    "leader-elect-resource-lock",
+    "lock-object-name",
+];
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+#[value(rename_all = "lower")]
+enum Extra {
+    PriorityClass,
+    Ingress,
+    Crd,
+}
+
+/// A kubeconfig, and a server to use in place of the one that it names.
+pub(crate) type Place = (Option<PathBuf>, Option<Uri>);
+
+impl Options {
+    pub(crate) fn selects(&self, labels: &std::collections::BTreeMap<String, String>) -> bool {
+        self.tenant_selector.1.matches(labels)
+    }
+
+    pub(crate) fn lease(&self) -> String {
+        let share = match self.tenant_selector.0.as_str() {
+            "" => String::new(),
+            selector => format!("-{}", &names::sha256(selector)[..8]),
+        };
+        format!("{}-syncer-leaderelection-lock{share}", self.syncer_name)
+    }
+
+    pub(crate) fn syncs(&self, kind: Kind) -> bool {
+        let extra = match kind {
+            Kind::PriorityClass => Extra::PriorityClass,
+            Kind::Ingress => Extra::Ingress,
+            Kind::CustomResourceDefinition => Extra::Crd,
+            _ => return true,
+        };
+        self.extra_syncing_resources.contains(&extra)
+    }
+
+    pub(crate) fn gates(&self) -> BTreeSet<Gate> {
+        let mut gates = BTreeSet::new();
+        for &(gate, is_on) in self.feature_gates.iter().flatten() {
+            gates.remove(&gate);
+            gates.extend(is_on.then_some(gate));
+        }
+        gates
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        let option = |text: &String| {
+            let (name, value) = text.split_once('=').unwrap_or((text, ""));
+            (name.to_owned(), value.to_owned())
+        };
+        Settings {
+            opaque_domains: given(&self.default_opaque_meta_domains),
+            disables_token: self.disable_service_account_token,
+            disables_links: self.disable_service_links,
+            dns_options: given(&self.dns_options).iter().map(option).collect(),
+            gates: self.gates(),
+        }
+    }
+
+    pub(crate) fn showing(&self) -> Showing {
+        Showing {
+            labels: given(&self.extra_node_labels),
+            taints: given(&self.opaque_taint_keys),
+            agent_port: self.vn_agent_port,
+        }
+    }
+
+    /// The cluster that the operator does not run in, if the two differ.
+    pub(crate) fn other_cluster(&self) -> Option<Place> {
+        let [_, other] = self.places();
+        Some(other).filter(|other| *other != (None, None))
+    }
+
+    /// Gives upstream's spellings the effect of the flags that all operators have.
+    pub(crate) fn translate(&self, flags: &mut Flags) {
+        let [(kubeconfig, server), _] = self.places();
+        flags.set_cluster(kubeconfig, server);
+        self.lock_object_namespace
+            .iter()
+            .filter(|name| !name.is_empty())
+            .for_each(|name| flags.set_namespace(name));
+        match (self.address.as_deref().filter(|host| !host.is_empty()), self.port) {
+            (Some(host), port) => {
+                flags.set_metrics_address(BindAddress::Host(host.to_owned(), port.unwrap_or(80)))
+            }
+            (None, Some(port)) => flags.set_metrics_address(BindAddress::Port(port)),
+            (None, None) => {}
+        }
+    }
+
+    pub(crate) fn warn_of_idle_flags(&self) {
+        self.klog.warn_if_given();
+        if !self.super_master_timeout.is_empty() {
+            warn!("these flags have no effect here and can be removed: --{}", IDLE.join(", --"));
+        }
+    }
+
+    /// The operator's own cluster, and the other.
+    fn places(&self) -> [Place; 2] {
+        let host = (self.super_master_kubeconfig.clone(), self.super_master.clone());
+        let meta = (self.meta_cluster_kubeconfig.clone(), self.meta_cluster_address.clone());
+        if self.deployment_on_meta { [meta, host] } else { [host, meta] }
+    }
+}
+
+/// A flag as Go has them: `--name`, or `--name=false`.
+pub(crate) trait Switch {
+    fn switch(self, default: bool) -> Self;
+}
+
+impl Switch for Arg {
+    fn switch(self, default: bool) -> Self {
+        self.value_name("BOOL")
+            .action(ArgAction::Set)
+            .value_parser(BoolishValueParser::new())
+            .num_args(0..=1)
+            .required(false)
+            .require_equals(true)
+            .hide_possible_values(true)
+            .default_value(if default { "true" } else { "false" })
+            .default_missing_value("true")
+    }
+}
+
+/// `--flag=` gives a list of one empty entry, and means none.
+fn given(list: &[String]) -> Vec<String> {
+    list.iter().map(|entry| entry.trim().to_owned()).filter(|entry| !entry.is_empty()).collect()
+}
+
+pub(crate) fn gate(text: &str) -> Result<Option<(Gate, bool)>, String> {
+    if text.trim().is_empty() {
+        return Ok(None);
+    }
+    let (name, is_on) = text.split_once('=').ok_or("expected GATE=true or GATE=false")?;
+    let is_on =
+        is_on.trim().to_lowercase().parse().map_err(|_| "expected true or false after the =")?;
+    match Gate::from_str(name.trim(), false) {
+        Ok(Gate::SuperClusterPooling) if is_on => {
+            Err("pooling several super clusters is not supported".to_owned())
+        }
+        Ok(gate) => Ok(Some((gate, is_on))),
+        Err(_) => Err(format!("there is no such gate; there are {:?}", Gate::value_variants())),
+    }
+}
+
+fn selector(text: &str) -> Result<(String, Selector), String> {
+    Ok((text.trim().to_owned(), text.parse()?))
+}
+
+fn object_key(text: &str) -> Result<ObjectKey, &'static str> {
+    let parts = text
+        .split_once('/')
+        .filter(|(namespace, name)| is_dns_label(namespace) && is_dns_label(name));
+    parts.map(|(namespace, name)| ObjectKey::new(namespace, name)).ok_or("expected NAMESPACE/NAME")
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    let time =
+        humantime::parse_duration(text).ok().filter(|time| (1..=86_400).contains(&time.as_secs()));
+    time.ok_or("expected a time from 1s to 24h")
+}

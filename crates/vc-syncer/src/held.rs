@@ -1,0 +1,173 @@
+//! Objects as the caches hold them: compact JSON, which is parsed when a run needs it. A parsed
+//! pod takes ten times the memory.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
+use mc_core::ObjectKey;
+use mc_runtime::cache::{Cache, CacheError, Cached, Meta, Projection, Target};
+use mc_runtime::queue::NotYet;
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::conversion::{keys, names};
+use crate::json::Json;
+
+/// The fields of an object, each still unparsed.
+pub(crate) type Fields = BTreeMap<String, Box<RawValue>>;
+
+/// The fields of ConfigMaps and Secrets that are held only as a hash, which is enough to compare.
+pub(crate) const DATA: [&str; 2] = ["data", "binaryData"];
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Held(Box<str>);
+
+/// A projection that has JSON in it.
+pub(crate) trait Holder: Projection {
+    fn held(&self) -> &Held;
+}
+
+/// One version of an object, parsed.
+#[derive(Clone)]
+pub(crate) struct Object {
+    pub target: Target,
+    pub json: Value,
+}
+
+/// The metadata that is kept, besides the [`Target`].
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Kept<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    generate_name: &'a Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    generation: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deletion_timestamp: &'a Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deletion_grace_period_seconds: Option<i64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    labels: &'a BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    annotations: &'a BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    finalizers: &'a [String],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    owner_references: &'a [OwnerReference],
+}
+
+impl Held {
+    pub(crate) fn new(meta: &Meta, mut fields: Fields) -> anyhow::Result<Self> {
+        let kept = Kept {
+            generate_name: &meta.generate_name,
+            generation: meta.generation,
+            deletion_timestamp: &meta.deletion_timestamp,
+            deletion_grace_period_seconds: meta.deletion_grace_period_seconds,
+            labels: &meta.labels,
+            annotations: &meta.annotations,
+            finalizers: &meta.finalizers,
+            owner_references: &meta.owner_references,
+        };
+        fields.insert("metadata".to_owned(), to_raw_value(&kept)?);
+        // A list leaves these two out and a watch does not, which is no change.
+        fields.retain(|name, _| !["apiVersion", "kind"].contains(&name.as_str()));
+        for (_, data) in fields.iter_mut().filter(|(name, _)| DATA.contains(&name.as_str())) {
+            *data = to_raw_value(&names::sha256(data.get()))?;
+        }
+        Ok(Self(serde_json::to_string(&fields)?.into()))
+    }
+}
+
+impl Projection for Held {
+    type Body = Fields;
+
+    /// The copy of a legacy token Secret is also found by the name of its original.
+    fn index(meta: &Meta) -> Vec<ObjectKey> {
+        let alias = meta.annotations.get(keys::SECRET_NAME).filter(|name| **name != meta.name);
+        [meta.key()].into_iter().chain(alias.map(|name| meta.key().sibling(name))).collect()
+    }
+
+    fn project(meta: Meta, fields: Fields) -> anyhow::Result<Self> {
+        Self::new(&meta, fields)
+    }
+
+    fn weight(&self) -> usize {
+        self.0.len()
+    }
+}
+
+impl Holder for Held {
+    fn held(&self) -> &Held {
+        self
+    }
+}
+
+impl Object {
+    pub(crate) fn of<P: Holder>(cached: &Cached<P>) -> Self {
+        let Target { key, uid, .. } = &cached.target;
+        let mut json: Value = serde_json::from_str(&cached.held().0).unwrap_or_default();
+        json.set("metadata.name", &*key.name);
+        json.set("metadata.namespace", Some(&*key.namespace).filter(|name| !name.is_empty()));
+        json.set("metadata.uid", &**uid);
+        Self { target: cached.target.clone(), json }
+    }
+
+    /// Whether its data has been replaced by a hash.
+    pub(crate) fn is_abridged(&self) -> bool {
+        DATA.iter().any(|field| self.json[field].is_string())
+    }
+}
+
+impl Deref for Object {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        &self.json
+    }
+}
+
+/// Reads [`Object`]s from a cache, or through it.
+pub(crate) trait Objects {
+    fn find(&self, key: &ObjectKey) -> Result<Option<Object>, CacheError>;
+
+    /// All in one namespace.
+    fn find_in(&self, namespace: &str) -> Result<Vec<Object>, CacheError>;
+
+    /// From the API server.
+    async fn find_live(&self, key: &ObjectKey) -> Result<Option<Object>, CacheError>;
+
+    /// All of `object`, from the API server.
+    async fn whole(&self, object: &Object) -> anyhow::Result<Object>;
+}
+
+impl<P: Holder> Objects for Cache<P> {
+    fn find(&self, key: &ObjectKey) -> Result<Option<Object>, CacheError> {
+        Ok(self
+            .list(key)?
+            .iter()
+            .find(|cached| cached.target.key == *key)
+            .map(|cached| Object::of(cached)))
+    }
+
+    fn find_in(&self, namespace: &str) -> Result<Vec<Object>, CacheError> {
+        self.keys_in(namespace).iter().filter_map(|key| self.find(key).transpose()).collect()
+    }
+
+    async fn find_live(&self, key: &ObjectKey) -> Result<Option<Object>, CacheError> {
+        Ok(self.fetch(key).await?.as_ref().map(Object::of))
+    }
+
+    async fn whole(&self, object: &Object) -> anyhow::Result<Object> {
+        let mut target = object.target.clone();
+        let live =
+            self.fetch_as::<Value>(&target.key).await?.filter(|live| live.uid() == target.uid);
+        let mut json =
+            live.ok_or_else(|| NotYet(format!("{} has just been deleted", target.key)))?;
+        target.resource_version = json.text("metadata.resourceVersion").to_owned();
+        json.clear("metadata", &["managedFields", "resourceVersion"]);
+        json.clear("", &["apiVersion", "kind"]);
+        Ok(Object { target, json })
+    }
+}

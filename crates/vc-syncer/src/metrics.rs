@@ -1,0 +1,86 @@
+//! Upstream's metrics, beside those that all operators have.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use mc_runtime::{counter, gauge, histogram};
+use prometheus::{HistogramVec, IntCounterVec, IntGaugeVec};
+
+use crate::key::{Key, Kind};
+use crate::run::Side;
+
+type Operations = LazyLock<(IntCounterVec, HistogramVec)>;
+
+static DOWN: Operations =
+    LazyLock::new(|| operations("dws", "Writes to the super cluster", &["resource", "vc_name"]));
+static UP: Operations = LazyLock::new(|| operations("uws", "Writes to tenants", &["resource"]));
+static PODS: Operations = LazyLock::new(|| {
+    operations("pod", "Writes for pods to the super cluster", &["operation_type"])
+});
+
+pub(crate) static HEALTH: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    gauge("syncer_virtual_cluster_health", "Tenants that are served, and that are not.", "status")
+});
+
+pub(crate) static MISMATCHES: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    gauge(
+        "syncer_checker_missmatch_count",
+        "Objects that are refused, or that wait.",
+        "counter_name",
+    )
+});
+
+pub(crate) static REMEDIES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter(
+        "syncer_checker_remedy_count",
+        "Copies deleted for want of an original.",
+        &["counter_name"],
+    )
+});
+
+pub(crate) static SCANS: LazyLock<HistogramVec> = LazyLock::new(|| {
+    histogram(
+        "syncer_checker_scan_duration_seconds",
+        "Time to probe a tenant and queue its objects.",
+        &["resource"],
+    )
+});
+
+pub(crate) fn count_write(key: &Key, side: Side, operation: &str, code: &str, time: Duration) {
+    let count = |(counts, times): &(IntCounterVec, HistogramVec), labels: &[&str]| {
+        counts.with_label_values(&[labels, &[code]].concat()).inc();
+        times.with_label_values(labels).observe(time.as_secs_f64());
+    };
+    match side {
+        Side::Tenant => count(&UP, &[&key.kind.to_string()]),
+        Side::Super => count(&DOWN, &[&key.kind.to_string(), &key.tenant]),
+    }
+    if (side, key.kind) == (Side::Super, Kind::Pod) {
+        count(&PODS, &[operation]);
+    }
+}
+
+/// Tenants come and go, and their series must not pile up.
+pub(crate) fn forget(tenant: &str, kinds: impl Iterator<Item = Kind>) {
+    for kind in kinds.map(|kind| kind.to_string()) {
+        let _ = DOWN.1.remove_label_values(&[&kind, tenant]);
+        for code in ["OK", "BadRequest", "Error"] {
+            let _ = DOWN.0.remove_label_values(&[&kind, tenant, code]);
+        }
+    }
+}
+
+fn operations(name: &str, help: &str, labels: &[&str]) -> (IntCounterVec, HistogramVec) {
+    (
+        counter(
+            &format!("syncer_{name}_operations_total"),
+            &format!("{help}."),
+            &[labels, &["code"]].concat(),
+        ),
+        histogram(
+            &format!("syncer_{name}_operations_duration_seconds"),
+            &format!("{help}: their times."),
+            labels,
+        ),
+    )
+}

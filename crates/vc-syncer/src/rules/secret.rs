@@ -1,0 +1,43 @@
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use super::{Downward, Scene};
+use crate::conversion::Refusal;
+use crate::conversion::names::TOKEN_SECRET;
+use crate::conversion::secret::{disarm, is_legacy_token};
+use crate::json::Json;
+
+pub(super) struct Rule;
+
+impl Downward for Rule {
+    fn wants(&self, _: &Scene<'_>, original: &Value) -> Result<bool> {
+        let is_reserved = original.name().starts_with(TOKEN_SECRET) && !is_legacy_token(original);
+        ensure!(
+            !is_reserved,
+            Refusal::forbidden(format!(
+                "names that begin with {TOKEN_SECRET} are reserved for pods' tokens"
+            ))
+        );
+        Ok(true)
+    }
+
+    fn create(&self, _: &mut Scene<'_>, original: &Value, copy: &mut Value) -> Result<()> {
+        if is_legacy_token(original) {
+            disarm(original, copy);
+        }
+        Ok(())
+    }
+
+    fn update(&self, scene: &mut Scene<'_>, original: &Value, copy: &mut Value) -> Result<()> {
+        match is_legacy_token(original) {
+            true => scene.conversion.mark_controlled(copy),
+            false => scene.conversion.copy_meta_down(original, copy),
+        }
+        ["data", "immutable"].iter().for_each(|field| copy.follow(original, field));
+        Ok(())
+    }
+
+    fn needs_its_name(&self, original: &Value) -> bool {
+        !is_legacy_token(original)
+    }
+}

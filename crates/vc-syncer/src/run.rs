@@ -1,0 +1,328 @@
+//! One run of one key: the reads, writes and reports that every kind shares.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use mc_core::{ObjectKey, patch};
+use mc_runtime::cache::{Cache, Cached, Projection, Target};
+use mc_runtime::queue::{Next, is_routine};
+use mc_runtime::writer::{Change, WriteError};
+use serde_json::Value;
+
+use crate::conversion::{Gate, Refusal, keys};
+use crate::held::{Holder, Object, Objects};
+use crate::json::Json;
+use crate::key::{Key, Kind};
+use crate::metrics;
+use crate::syncer::Syncer;
+use crate::tenants::{Note, Tenant};
+
+/// How long a refused object waits before it is tried again: as long as it has been refused.
+const RETRY: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Side {
+    Tenant,
+    Super,
+}
+
+pub(crate) struct Run<'a> {
+    pub syncer: &'a Syncer,
+    pub tenant: &'a Tenant,
+    pub key: &'a Key,
+    /// The tenant's object, on which Events are raised.
+    pub subject: Option<Target>,
+    /// What the last run of the key left, and what this one will.
+    earlier: Note,
+    note: Note,
+}
+
+/// The super Namespace for one of a tenant's namespaces.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Open,
+    /// It is not there yet, or is on its way out.
+    Closed,
+    /// Somebody else has the name, and nothing in it may be touched.
+    Foreign,
+}
+
+impl<'a> Run<'a> {
+    pub(crate) fn begin(syncer: &'a Syncer, tenant: &'a Tenant, key: &'a Key) -> Self {
+        Self {
+            syncer,
+            tenant,
+            key,
+            subject: None,
+            earlier: tenant.notes.of(key),
+            note: Note::default(),
+        }
+    }
+
+    /// A refusal is the tenant's business: it becomes an Event there, and no error here.
+    pub(crate) async fn finish(mut self, outcome: anyhow::Result<Next>) -> anyhow::Result<Next> {
+        let outcome = match outcome {
+            Err(error) => match self.refusal(&error) {
+                Some(refusal) => {
+                    self.warn(&refusal).await;
+                    self.hold(&refusal.message);
+                    Ok(Next::After(self.held_for().clamp(RETRY[0], RETRY[1])))
+                }
+                None => {
+                    if !is_routine(&error) {
+                        // If the tenant hangs, its other keys should not each wait to find out.
+                        self.syncer.tenants.probe(self.tenant);
+                    }
+                    self.note.has_failed = true;
+                    Err(error)
+                }
+            },
+            done => done,
+        };
+        self.tenant.notes.set(self.key, self.note);
+        outcome
+    }
+
+    /// What the tenant is told of `error`, if its object is the cause.
+    pub(crate) fn refusal(&self, error: &anyhow::Error) -> Option<Refusal> {
+        let Some(WriteError::Refused(_)) = error.downcast_ref() else {
+            return error.downcast_ref().cloned();
+        };
+        let message = self
+            .tenant
+            .conversion
+            .tenant_message(&format!("{error:#}"), &self.key.object.namespace);
+        Some(Refusal {
+            reason: if message.contains("cannot create") { "FailedCreate" } else { "FailedUpdate" },
+            message,
+        })
+    }
+
+    /// Notes why the object is not as it should be, for `status` and the metrics.
+    pub(crate) fn hold(&mut self, why: &str) {
+        let since = self.earlier.held.as_ref().map_or_else(Instant::now, |(since, _)| *since);
+        self.note.held = Some((since, why.to_owned()));
+    }
+
+    pub(crate) fn held_for(&self) -> Duration {
+        self.note.held.as_ref().map_or(Duration::ZERO, |(since, _)| since.elapsed())
+    }
+
+    pub(crate) async fn warn(&self, Refusal { reason, message }: &Refusal) {
+        let (writer, Key { kind, .. }) = (&self.syncer.writer, self.key);
+        writer.remark(&format!("{reason}: {}: {message}", self.key));
+        let Some(subject) = &self.subject else { return };
+        match kind {
+            Kind::Pod => writer.warn(&self.tenant.pods, subject, reason, message).await,
+            Kind::Namespace => writer.warn(&self.tenant.namespaces, subject, reason, message).await,
+            Kind::Node | Kind::Lease | Kind::Event => {
+                writer.warn(&self.tenant.nodes, subject, reason, message).await
+            }
+            _ => writer.warn(self.tenant.of(*kind), subject, reason, message).await,
+        };
+    }
+
+    /// Reports what was left out of a copy, or kept in one against the rules.
+    pub(crate) async fn report(&mut self, refusals: &[Refusal]) {
+        for refusal in refusals {
+            self.warn(refusal).await;
+            self.hold(&refusal.message);
+        }
+    }
+
+    /// The key that the copy has, or is filed under.
+    pub(crate) fn copy_key(&self) -> ObjectKey {
+        let Key { kind, object, .. } = self.key;
+        ObjectKey::new(
+            self.tenant.conversion.super_namespace(&object.namespace),
+            kind.super_name(&object.name),
+        )
+    }
+
+    /// Nothing is written into a super Namespace before this has said whose it is.
+    pub(crate) async fn standing(&self) -> anyhow::Result<Standing> {
+        let (namespace, homes) = (&self.key.object.namespace, &self.syncer.host.namespaces);
+        let key = ObjectKey::cluster_scoped(self.tenant.conversion.super_namespace(namespace));
+        let original = self.tenant.namespaces.get(&ObjectKey::cluster_scoped(namespace))?;
+        Ok(match homes.get(&key)? {
+            Some(home) if !home.is_for(self.tenant, namespace) => Standing::Foreign,
+            Some(home)
+                if !home.is_terminating
+                    && original.is_some_and(|original| original.target.uid == home.uid) =>
+            {
+                Standing::Open
+            }
+            Some(_) => Standing::Closed,
+            // A dry run shows what would follow the Namespace's creation.
+            None if self.syncer.writer.is_dry_run() => {
+                if homes.fetch(&key).await?.is_some() {
+                    Standing::Foreign
+                } else {
+                    Standing::Open
+                }
+            }
+            None => Standing::Closed,
+        })
+    }
+
+    /// The caches hold only what is stamped, so something else may have the name that a copy
+    /// needs. It is worth a look where a create has failed, or where none will be sent.
+    pub(crate) fn should_look_live(&self) -> bool {
+        self.earlier.has_failed || self.earlier.held.is_some() || self.syncer.writer.is_dry_run()
+    }
+
+    /// Deletes a copy whose original the cache does not show, once the tenant has confirmed that.
+    pub(crate) async fn delete_orphan<P: Projection>(
+        &mut self,
+        originals: &Cache<impl Projection>,
+        copies: &Cache<P>,
+        copy: &Object,
+    ) -> anyhow::Result<()> {
+        let conversion = &self.tenant.conversion;
+        let is_filtered = conversion.has(Gate::SuperClusterLabelling)
+            && conversion.has(Gate::SuperClusterLabelFilter)
+            && copy.label(keys::CONTROLLED) != "true";
+        if copy.is_terminating()
+            || is_filtered
+            || self.exists(originals, copy.annotation(keys::UID)).await?
+        {
+            return Ok(());
+        }
+        let target = copy.target.clone();
+        let delete = if self.key.kind == Kind::Pod {
+            Change::DeleteWithin(target, 30)
+        } else {
+            Change::Delete(target)
+        };
+        self.write(Side::Super, copies, delete).await?;
+        metrics::REMEDIES
+            .with_label_values(&[format!(
+                "DeletedOrphanSuperControlPlane{}",
+                self.key.kind.plural()
+            )])
+            .inc();
+        Ok(())
+    }
+
+    /// Whether the tenant's API server has the key's object, with this uid.
+    pub(crate) async fn exists(
+        &self,
+        originals: &Cache<impl Projection>,
+        uid: &str,
+    ) -> anyhow::Result<bool> {
+        Ok(originals
+            .fetch_as::<Value>(&self.key.object)
+            .await?
+            .is_some_and(|live| live.uid() == uid))
+    }
+
+    pub(crate) async fn create<P: Projection>(
+        &mut self,
+        side: Side,
+        cache: &Cache<P>,
+        change: Change,
+    ) -> anyhow::Result<Option<Cached<P>>> {
+        if side == Side::Super && self.syncer.writer.is_dry_run() && self.note.held.is_none() {
+            self.hold("it has no copy yet; if that lasts, its Events say why");
+        }
+        self.write(side, cache, change).await
+    }
+
+    /// Patches `object` into `wanted`: first all but its status, then that.
+    pub(crate) async fn converge<P: Projection>(
+        &mut self,
+        side: Side,
+        cache: &Cache<P>,
+        object: &mut Object,
+        mut wanted: Value,
+    ) -> anyhow::Result<()> {
+        let status = wanted.at_mut("status").map(Value::take).unwrap_or_default();
+        let held_status = object.json.at_mut("status").map(Value::take).unwrap_or_default();
+        let patch = patch::difference(&object.json, &wanted);
+        object.json.set("status", held_status);
+        if let Some(patch) = patch {
+            let change = Change::Patch(object.target.clone(), patch);
+            self.write_once(side, cache, &mut object.target, &wanted, change).await?;
+        }
+        if let Some(patch) =
+            patch::difference(&object["status"], &status).filter(|_| !status.is_null())
+        {
+            let change = Change::PatchStatus(object.target.clone(), patch);
+            self.write_once(side, cache, &mut object.target, &status, change).await?;
+        }
+        wanted.set("status", status);
+        object.json = wanted;
+        Ok(())
+    }
+
+    /// Sends `change`, unless `target` is what the last write with this `aim` left. A cluster of
+    /// another version, or a webhook, may drop or alter a field however often it is sent.
+    pub(crate) async fn write_once<P: Projection>(
+        &mut self,
+        side: Side,
+        cache: &Cache<P>,
+        target: &mut Target,
+        aim: &Value,
+        change: Change,
+    ) -> anyhow::Result<()> {
+        if !self.has_tried(target, aim)
+            && let Some(written) = self.write(side, cache, change).await?
+        {
+            *target = written.target;
+        }
+        self.tried(target, aim);
+        Ok(())
+    }
+
+    pub(crate) fn has_tried(&self, target: &Target, aim: &Value) -> bool {
+        self.earlier.tried.contains(&fingerprint(target, aim))
+    }
+
+    pub(crate) fn tried(&mut self, target: &Target, aim: &Value) {
+        self.note.tried.push(fingerprint(target, aim));
+    }
+
+    pub(crate) async fn write<P: Projection>(
+        &self,
+        side: Side,
+        cache: &Cache<P>,
+        change: Change,
+    ) -> anyhow::Result<Option<Cached<P>>> {
+        let operation = match change {
+            Change::Create(_) | Change::CreateWhole(_) => "pod_add",
+            Change::Delete(_) | Change::DeleteWithin(..) => "pod_delete",
+            _ => "pod_update",
+        };
+        let began = Instant::now();
+        let written = self.syncer.writer.apply(cache, change).await;
+        let code = match written.as_ref().map_err(|error| error.downcast_ref()) {
+            Ok(_) => "OK",
+            Err(Some(WriteError::Refused(_))) => "BadRequest",
+            Err(_) => "Error",
+        };
+        metrics::count_write(self.key, side, operation, code, began.elapsed());
+        written.context(if side == Side::Super { "in the super cluster" } else { "in the tenant" })
+    }
+
+    /// The tenant's object of this key, which Events are then raised on.
+    pub(crate) fn original<P: Holder>(
+        &mut self,
+        originals: &Cache<P>,
+    ) -> anyhow::Result<Option<Object>> {
+        let original = originals.find(&self.key.object)?;
+        self.subject = original.as_ref().map(|original| original.target.clone());
+        Ok(original)
+    }
+}
+
+/// For the name that a copy needs, where something else has it.
+pub(crate) fn name_taken() -> Refusal {
+    Refusal { reason: "NameTaken", message: "the super cluster has something else of this name, which is left alone; choose another name".to_owned() }
+}
+
+fn fingerprint(target: &Target, aim: &Value) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (&target.uid, &target.resource_version, aim).hash(&mut hasher);
+    hasher.finish()
+}

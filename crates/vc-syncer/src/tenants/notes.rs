@@ -1,0 +1,104 @@
+//! What runs leave for later ones. All of it may be lost: that costs a write or a wait, no more.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use mc_core::ObjectKey;
+use parking_lot::Mutex;
+
+use crate::held::Object;
+use crate::key::{Key, Kind};
+use crate::metrics::MISMATCHES;
+
+/// What the last run of a key left.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Note {
+    /// Since when, and why, the object is not as its tenant has asked.
+    pub held: Option<(Instant, String)>,
+    pub has_failed: bool,
+    /// See [`Run::write_once`](crate::run::Run::write_once).
+    pub tried: Vec<u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Notes(Mutex<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    notes: BTreeMap<(Kind, ObjectKey), Note>,
+    /// The pods that wait for a Namespace, ServiceAccount, Service or virtual node.
+    waiting: BTreeSet<ObjectKey>,
+    /// The last state of pods' copies that are about to vanish.
+    endings: BTreeMap<ObjectKey, Object>,
+    idle_nodes: BTreeMap<String, Instant>,
+}
+
+impl Notes {
+    pub(crate) fn of(&self, key: &Key) -> Note {
+        self.get(key.kind, &key.object)
+    }
+
+    pub(crate) fn get(&self, kind: Kind, object: &ObjectKey) -> Note {
+        self.0.lock().notes.get(&(kind, object.clone())).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn set(&self, key: &Key, note: Note) {
+        let (notes, place) = (&mut self.0.lock().notes, (key.kind, key.object.clone()));
+        count(key.kind, &note, 1);
+        let old =
+            if note == Note::default() { notes.remove(&place) } else { notes.insert(place, note) };
+        old.inspect(|old| count(key.kind, old, -1));
+    }
+
+    pub(crate) fn held(&self) -> Vec<(Kind, ObjectKey, String)> {
+        let inner = self.0.lock();
+        inner
+            .notes
+            .iter()
+            .filter_map(|((kind, object), note)| {
+                Some((*kind, object.clone(), note.held.as_ref()?.1.clone()))
+            })
+            .collect()
+    }
+
+    pub(crate) fn wait(&self, pod: &ObjectKey) {
+        self.0.lock().waiting.insert(pod.clone());
+    }
+
+    pub(crate) fn take_waiting(&self) -> BTreeSet<ObjectKey> {
+        std::mem::take(&mut self.0.lock().waiting)
+    }
+
+    pub(crate) fn set_ending(&self, pod: &ObjectKey, copy: Option<Object>) {
+        let endings = &mut self.0.lock().endings;
+        match copy {
+            Some(copy) => endings.insert(pod.clone(), copy),
+            None => endings.remove(pod),
+        };
+    }
+
+    pub(crate) fn ending(&self, pod: &ObjectKey) -> Option<Object> {
+        self.0.lock().endings.get(pod).cloned()
+    }
+
+    pub(crate) fn in_use(&self, node: &str) {
+        self.0.lock().idle_nodes.remove(node);
+    }
+
+    /// The time since this was first asked after [`Notes::in_use`].
+    pub(crate) fn idle_for(&self, node: &str) -> Duration {
+        self.0.lock().idle_nodes.entry(node.to_owned()).or_insert_with(Instant::now).elapsed()
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.notes.iter().for_each(|((kind, _), note)| count(*kind, note, -1));
+    }
+}
+
+fn count(kind: Kind, note: &Note, change: i64) {
+    if note.held.is_some() {
+        MISMATCHES.with_label_values(&[format!("MissMatched{}", kind.plural())]).add(change);
+    }
+}

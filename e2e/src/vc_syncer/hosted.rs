@@ -1,0 +1,132 @@
+//! A tenant's control plane, as a pod of a super cluster with real nodes.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::objects::{attachment, service};
+use crate::cluster::kubeconfig;
+use crate::nodes::{Site, Stage};
+use crate::{Authority, Kind, Process, eventually, kinds};
+
+const PORT: u16 = 6443;
+
+/// An attached tenant, reached through a port that the super cluster forwards.
+pub(super) struct Hosted {
+    pub site: Site,
+    _forwarding: Process,
+}
+
+impl Hosted {
+    /// `name` is its cluster key, and `range` that of the super cluster's Services.
+    pub(super) async fn start(stage: &Stage, name: &str, range: &str) -> Result<Self> {
+        let (host, authority, signing) =
+            (&stage.sites[0], Authority::new(name)?, rcgen::KeyPair::generate()?);
+        let (inside, token) =
+            (format!("apiserver-svc.{name}.svc"), format!("{:032x}", fastrand::u128(..)));
+        let serving = authority.issue("kube-apiserver", &["127.0.0.1", "kubernetes", &inside])?;
+        let (caller, config) = (authority.issue(name, &[])?, |address: String| {
+            kubeconfig(name, &address, &authority.pem(), &token)
+        });
+        let files = json!({
+            "ca.crt": authority.pem(), "tls.crt": serving.certificate, "tls.key": serving.key,
+            "caller.crt": caller.certificate, "caller.key": caller.key,
+            "sa.key": signing.serialize_pem(), "sa.pub": signing.public_key_pem(),
+            "tokens.csv": format!("{token},admin,1,system:masters\n"),
+            "kubeconfig": config(format!("127.0.0.1:{PORT}")),
+        });
+        let [namespace, secret, virtual_cluster] =
+            attachment(name, &config(format!("{inside}:{PORT}")));
+        host.apply(&[
+            namespace,
+            secret,
+            kinds::SECRET.object(&format!("{name}/pki"), json!({"stringData": files})),
+            service(
+                &format!("{name}/apiserver-svc"),
+                json!({"selector": {"app": "control-plane"}, "ports": [{"port": PORT}]}),
+            ),
+            control_plane(stage, name, range),
+        ])
+        .await?;
+        host.await_pods(name, "control-plane", 1).await?;
+        host.apply(&[virtual_cluster]).await?;
+
+        let (forwarding, port) = host.forward(name, "deployment/control-plane", PORT).await?;
+        let site = host.beside(
+            name,
+            &host
+                .bed()
+                .write(&format!("{name}.kubeconfig"), config(format!("127.0.0.1:{port}")))?,
+        );
+        eventually("its controllers", async || {
+            site.kubectl("-n kube-system get configmap kube-root-ca.crt").await
+        })
+        .await?;
+        site.apply(&core_dns(stage)).await?;
+        Ok(Self { site, _forwarding: forwarding })
+    }
+}
+
+/// The flags are those that docs/vc-syncer.md lists.
+fn control_plane(stage: &Stage, name: &str, range: &str) -> Value {
+    let container = |program: &str, flags: &str| {
+        json!({
+            "name": program,
+            "image": stage.control_plane_image(),
+            "command": [format!("/{program}")],
+            "args": Vec::from_iter(flags.split_whitespace()),
+            "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
+            "volumeMounts": [{"name": "pki", "mountPath": "/pki"}, {"name": "scratch", "mountPath": "/tmp"}],
+        })
+    };
+    let mut api_server = container("kube-apiserver", &format!(
+        "--etcd-servers=http://127.0.0.1:2379 --feature-gates=WatchList=false --advertise-address=$(POD_IP)
+         --service-cluster-ip-range={range} --authorization-mode=RBAC --token-auth-file=/pki/tokens.csv
+         --tls-cert-file=/pki/tls.crt --tls-private-key-file=/pki/tls.key
+         --service-account-issuer=https://{name}.test --service-account-key-file=/pki/sa.pub
+         --service-account-signing-key-file=/pki/sa.key --kubelet-preferred-address-types=InternalIP
+         --kubelet-client-certificate=/pki/caller.crt --kubelet-client-key=/pki/caller.key"
+    ));
+    api_server["startupProbe"] = json!({"httpGet": {"scheme": "HTTPS", "port": PORT, "path": "/readyz"}, "periodSeconds": 1, "failureThreshold": 120});
+    // As sidecars they start in order.
+    let mut sidecars = [container("etcd", "--data-dir=/tmp/etcd"), api_server];
+    sidecars.iter_mut().for_each(|sidecar| sidecar["restartPolicy"] = "Always".into());
+    let controllers = container(
+        "kube-controller-manager",
+        "--kubeconfig=/pki/kubeconfig --leader-elect=false --secure-port=0 --root-ca-file=/pki/ca.crt --controllers=*,-attachdetach,-nodeipam --flex-volume-plugin-dir=/tmp/flex",
+    );
+
+    let mut deployment = stage.deployment(&format!("{name}/control-plane"), &[], None);
+    let pod = &mut deployment["spec"]["template"]["spec"];
+    (pod["initContainers"], pod["containers"]) = (json!(sidecars), json!([controllers]));
+    pod["volumes"] = json!([{"name": "pki", "secret": {"secretName": "pki"}}, {"name": "scratch", "emptyDir": {"medium": "Memory"}}]);
+    deployment
+}
+
+/// A stock CoreDNS, which forwards nowhere.
+fn core_dns(stage: &Stage) -> Vec<Value> {
+    let mut deployment =
+        stage.deployment("kube-system/coredns", &["-conf", "/config/Corefile"], Some(1053));
+    let pod = &mut deployment["spec"]["template"]["spec"];
+    (pod["dnsPolicy"], pod["volumes"]) =
+        ("Default".into(), json!([{"name": "config", "configMap": {"name": "coredns"}}]));
+    let container = &mut pod["containers"][0];
+    (container["image"], container["command"]) =
+        (stage.control_plane_image().into(), json!(["/coredns"]));
+    container["volumeMounts"] = json!([{"name": "config", "mountPath": "/config"}]);
+    let view = json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": "kube-system", "name": "default"}],
+    });
+    vec![
+        Kind("rbac.authorization.k8s.io/v1", "ClusterRoleBinding").object("coredns", view),
+        kinds::CONFIG_MAP.object(
+            "kube-system/coredns",
+            json!({"data": {"Corefile": ".:1053 {\n  errors\n  kubernetes cluster.local\n}\n"}}),
+        ),
+        service(
+            "kube-system/kube-dns",
+            json!({"selector": {"app": "coredns"}, "ports": [{"port": 53, "targetPort": 1053, "protocol": "UDP"}]}),
+        ),
+        deployment,
+    ]
+}

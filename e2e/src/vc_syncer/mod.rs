@@ -1,0 +1,121 @@
+//! A super cluster with vc-syncer's chart, and tenants to attach to it.
+
+pub mod bench;
+pub mod demo;
+mod hosted;
+pub mod objects;
+pub mod scenario;
+
+use std::ops::Deref;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::{Bed, Cluster, ClusterOptions, Kind, Launcher, Release, kinds, release};
+
+/// The binary and the chart.
+pub const OPERATOR: &str = "vc-syncer";
+
+/// Upstream's namespace.
+pub const SYSTEM: &str = "vc-manager";
+
+/// The Helm release. Upstream's own objects have the operator's name.
+pub const RELEASE: &str = "mc-vc-syncer";
+
+/// The node that [`Host::run_pod`] chooses.
+pub const NODE: &str = "node-1";
+
+/// A super cluster without scheduler or kubelet. Its methods play those.
+pub struct Host {
+    /// The cluster, also reached by dereferencing.
+    pub cluster: Cluster,
+    /// Runs vc-syncer.
+    pub operator: Launcher,
+}
+
+impl Host {
+    /// Starts one, with [`NODE`]. `helm_args` go to the chart.
+    pub async fn start(bed: &Bed, helm_args: &[&str]) -> Result<Self> {
+        Self::on(Cluster::start(bed, "super", ClusterOptions::default()).await?, helm_args).await
+    }
+
+    /// The same with a tenant for each of `names`, which are their cluster keys.
+    pub async fn with_tenants<const N: usize>(
+        bed: &Bed,
+        helm_args: &[&str],
+        names: [&str; N],
+    ) -> Result<(Self, [Cluster; N])> {
+        let tenants = futures::future::try_join_all(
+            names.map(|name| tenant(bed, name, ClusterOptions::default())),
+        );
+        let (host, tenants) = tokio::try_join!(Self::start(bed, helm_args), tenants)?;
+        for tenant in &tenants {
+            host.attach(tenant).await?;
+        }
+        Ok((host, tenants.try_into().map_err(|_| anyhow::anyhow!("a tenant is missing"))?))
+    }
+
+    /// Makes `cluster` one.
+    pub async fn on(cluster: Cluster, helm_args: &[&str]) -> Result<Self> {
+        let operator = Release { operator: OPERATOR, namespace: SYSTEM, helm_args }
+            .install_as(&cluster, RELEASE)
+            .await?;
+        cluster.apply(&objects::node(NODE)).await?;
+        cluster.patch_status(kinds::NODE, NODE, objects::node(NODE)["status"].take()).await?;
+        Ok(Self { cluster, operator })
+    }
+
+    /// Runs vn-agent.
+    pub async fn agent(&self) -> Result<Launcher> {
+        let agents =
+            self.get(Kind("apps/v1", "DaemonSet"), &format!("{SYSTEM}/{RELEASE}-vn-agent")).await?;
+        release::launcher(self, "vn-agent", &agents).await
+    }
+
+    /// Attaches `tenant` from its kubeconfig, as the docs do.
+    pub async fn attach(&self, tenant: &Cluster) -> Result<()> {
+        for object in
+            objects::attachment(&tenant.name, &std::fs::read_to_string(tenant.kubeconfig())?)
+        {
+            self.apply(&object).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the pod `key`, schedules it and reports it as running. Returns it as it was made.
+    pub async fn run_pod(&self, key: &str, ip: &str) -> Result<Value> {
+        let pod = self.await_object(kinds::POD, key).await?;
+        self.post(
+            kinds::POD,
+            key,
+            "binding",
+            &objects::binding(pod["metadata"]["name"].as_str().unwrap_or_default(), NODE),
+        )
+        .await?;
+        self.patch_status(kinds::POD, key, objects::running(&pod, ip)).await?;
+        Ok(pod)
+    }
+
+    /// Waits until a new pass with `flags` would write nothing.
+    pub async fn await_settled(&self, flags: &[&str]) -> Result<()> {
+        crate::until_eq("an empty diff", "", async || {
+            self.operator.run(&[&["diff"], flags].concat()).await?.success()
+        })
+        .await
+    }
+}
+
+impl Deref for Host {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+/// Starts a control plane that takes pods in `default`.
+pub async fn tenant(bed: &Bed, name: &str, options: ClusterOptions) -> Result<Cluster> {
+    let cluster = Cluster::start(bed, name, options).await?;
+    cluster.apply(&kinds::SERVICE_ACCOUNT.object("default/default", json!({}))).await?;
+    Ok(cluster)
+}

@@ -1,0 +1,152 @@
+//! Two tenants on a real node: pods, identity, DNS, kubectl's streams, and cleaning up.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::OPERATOR;
+use super::hosted::Hosted;
+use super::objects::service;
+use crate::nodes::pod::PORT;
+use crate::nodes::{CONTROL_PLANE, Scenario, Site, Stage};
+use crate::{Step, eventually, kinds, until_eq};
+
+const SYSTEM: &str = "mc-e2e-system";
+const RELEASE: &str = "mc-e2e";
+const BLUE: &str = "mc-e2e-blue";
+const GREEN: &str = "mc-e2e-green";
+const CRD: &str = "virtualclusters.tenancy.x-k8s.io";
+
+/// The node-tier scenario of vc-syncer.
+pub const SCENARIO: Scenario = Scenario {
+    name: OPERATOR,
+    operators: &[OPERATOR, CONTROL_PLANE],
+    clusters: 1,
+    namespaces: &[SYSTEM, BLUE, GREEN, "mc-e2e-blue-default", "mc-e2e-blue-kube-system"],
+    crds: &[CRD],
+    run: |stage| Box::pin(run(stage)),
+};
+
+async fn run(stage: &Stage) -> Result<()> {
+    let host = &stage.sites[0];
+    claim(host).await?;
+    let [chart, image] = &stage.chart(OPERATOR).await?;
+
+    let step = Step::begin("helm install --wait, and start two tenants' control planes as pods");
+    let values = "--set=replicas=2,mirrorServiceIPs=true";
+    host.helm([
+        "install",
+        RELEASE,
+        chart,
+        "--namespace",
+        SYSTEM,
+        "--wait",
+        "--timeout=2m",
+        image,
+        values,
+    ])
+    .await?;
+    let range =
+        host.kubectl("get servicecidr kubernetes --output=jsonpath={.spec.cidrs[0]}").await?;
+    let (blue, green) =
+        tokio::try_join!(Hosted::start(stage, BLUE, &range), Hosted::start(stage, GREEN, &range))?;
+    let (blue, green) = (&blue.site, &green.site);
+    tokio::try_join!(
+        blue.await_pods("kube-system", "coredns", 1),
+        green.await_pods("kube-system", "coredns", 1)
+    )?;
+    step.end("each runs a stock CoreDNS");
+
+    let step =
+        Step::begin("Deploy a web server in blue, and a client that calls its Service by name");
+    let web = service(
+        "default/web",
+        json!({"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": PORT}]}),
+    );
+    blue.apply(&[web, stage.deployment("default/web", &["pod", "serve"], Some(PORT))]).await?;
+    let servers = blue.await_pods("default", "web", 1).await?;
+    let server = servers[0]["metadata"]["name"].as_str().context("a pod has no name")?;
+    blue.apply(&[stage.deployment("default/client", &["pod", "probe", "http://web"], None)])
+        .await?;
+    blue.await_pods("default", "client", 1).await?;
+    blue.await_answers("default", &servers).await?;
+    step.end("`kubectl logs` in blue shows the answers");
+
+    let step = Step::begin("Use the pod's token, through `kubectl exec` in blue");
+    let whoami = format!("exec {server} -- /operator pod whoami");
+    let at_home = blue.kubectl(&whoami).await?;
+    ensure!(
+        at_home.trim() == r#""system:serviceaccount:default:default""#,
+        "blue takes it for {at_home}"
+    );
+    let super_ip = host
+        .kubectl("-n default get service kubernetes --output=jsonpath={.spec.clusterIP}")
+        .await?;
+    let abroad = blue.kubectl(&format!("{whoami} https://{super_ip}")).await?;
+    ensure!(abroad.trim() == "Unauthorized", "the super cluster takes it for {abroad}");
+    step.end("blue's API server knows it, and the super cluster's does not");
+
+    let step = Step::begin("`kubectl port-forward` in blue");
+    let (_forwarding, port) = blue.forward("default", "deployment/web", PORT).await?;
+    let answer = blue.get_forwarded(port).await?;
+    ensure!(answer.trim() == server, "the answer is {answer}");
+    step.end("the web server answers");
+
+    let step = Step::begin("Look for it in green");
+    let seen = green.kubectl("-n default get pods,services,events --output=name").await?;
+    ensure!(!seen.contains("web") && !seen.contains("client"), "green sees {seen}");
+    green
+        .apply(&[stage.deployment("default/client", &["pod", "probe", "http://web"], None)])
+        .await?;
+    green.await_pods("default", "client", 1).await?;
+    let log = eventually("green's client", async || {
+        Some(green.kubectl("logs deployment/client").await?)
+            .filter(|log| !log.is_empty())
+            .context("it has said nothing")
+    })
+    .await?;
+    ensure!(log.lines().all(|line| line.starts_with("FAILED")), "green's client has got {log}");
+    step.end("green has none of its objects, and cannot resolve its name");
+
+    let step = Step::begin("Delete the leader's pod, and replace the web server");
+    host.depose(SYSTEM, "vc-syncer-leaderelection-lock").await?;
+    blue.kubectl("rollout restart deployment/web").await?;
+    let requests =
+        blue.await_answers("default", &blue.await_pods("default", "web", 1).await?).await?;
+    step.end(&format!("none of {requests} requests has failed"));
+
+    let step = Step::begin("Delete blue's VirtualCluster");
+    host.kubectl(&format!("-n {BLUE} delete virtualcluster {BLUE}")).await?;
+    let homes = async |key: &str| {
+        anyhow::Ok(
+            host.kubectl("get namespaces --output=name")
+                .await?
+                .matches(&format!("/{key}-"))
+                .count(),
+        )
+    };
+    until_eq("its namespaces to go", 0, async || homes(BLUE).await).await?;
+    ensure!(homes(GREEN).await? == 4, "green has lost a namespace");
+    green.await_pods("default", "client", 1).await?;
+    step.end("its namespaces and pods are gone, and green's are not");
+
+    let step = Step::begin("helm uninstall");
+    host.uninstall(SYSTEM, RELEASE).await?;
+    green.await_pods("default", "client", 1).await?;
+    step.end("green's pods run on");
+    Ok(())
+}
+
+async fn claim(host: &Site) -> Result<()> {
+    let homes = [BLUE, GREEN]
+        .map(|key| {
+            ["", "-default", "-kube-system", "-kube-public", "-kube-node-lease"]
+                .map(|name| format!("{key}{name}"))
+                .join(" ")
+        })
+        .join(" ");
+    host.clean_up_with(&format!("delete namespaces {homes} --ignore-not-found --wait=false"))?;
+    host.clean_up_with(&format!("delete crds {CRD} --ignore-not-found --timeout=60s"))?;
+    host.clean_up_with(&format!("delete clusterroles,clusterrolebindings {RELEASE}-{OPERATOR} {RELEASE}-{OPERATOR}-vn-agent --ignore-not-found"))?;
+    host.clean_up_with(&format!("delete namespace {SYSTEM} --ignore-not-found --wait=false"))?;
+    host.apply(&[kinds::NAMESPACE.object(SYSTEM, json!({}))]).await
+}

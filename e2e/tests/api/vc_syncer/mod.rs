@@ -1,0 +1,3 @@
+pub(crate) fn all() -> Vec<libtest_mimic::Trial> {
+    vec![]
+}
