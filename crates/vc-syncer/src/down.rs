@@ -43,11 +43,11 @@ pub(crate) async fn sync(run: &mut Run<'_>, rule: &dyn Downward) -> anyhow::Resu
         create(run, rule, &mut scene, &original).await?;
     }
     for mut copy in current {
-        let updated = update(run, rule, &mut scene, &original, &mut copy).await;
         let mut reflected = original.json.clone();
         rule.reflect(&scene, &copy, &mut reflected);
-        run.converge(Side::Tenant, originals, &mut original, reflected).await?;
-        updated?;
+        // Neither direction may hold up the other.
+        let updated = update(run, rule, &mut scene, &original, &mut copy).await;
+        run.converge(Side::Tenant, originals, &mut original, reflected).await.and(updated)?;
     }
     run.report(&scene.refusals).await;
     Ok(())

@@ -9,7 +9,7 @@ use crate::syncer::Syncer;
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Report {
-    format_version: u32,
+    version: u32,
     tenants: Vec<Row>,
 }
 
@@ -70,9 +70,7 @@ pub(crate) async fn print(
         });
     }
     output::print(&match format {
-        Format::Json => {
-            serde_json::to_string_pretty(&Report { format_version: 1, tenants: rows })? + "\n"
-        }
+        Format::Json => serde_json::to_string_pretty(&Report { version: 1, tenants: rows })? + "\n",
         Format::Table => tables(&rows),
     });
     Ok(())

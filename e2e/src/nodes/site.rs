@@ -90,8 +90,9 @@ impl Site {
     /// Creates or updates `objects`.
     pub async fn apply(&self, objects: &[Value]) -> Result<()> {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
-        let list =
-            File::open(self.bed.write(&format!("{}-objects.json", self.name), list.to_string())?)?;
+        let list = File::open(
+            self.bed.write(&format!("objects-{:x}.json", fastrand::u64(..)), list.to_string())?,
+        )?;
         let mut kubectl = self.command(Program::Kubectl)?;
         run(kubectl.args(["apply", "--filename=-"]).stdin(list)).await?.success().map(drop)
     }

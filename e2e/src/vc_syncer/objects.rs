@@ -75,6 +75,7 @@ pub fn running(pod: &Value, ip: &str) -> Value {
                 "image": container["image"],
                 "imageID": format!("registry.test/web@sha256:{}", "5".repeat(64)),
                 "containerID": format!("containerd://{}", "c".repeat(64)),
+                "resources": container["resources"],
                 "ready": true,
                 "started": true,
                 "restartCount": 0,

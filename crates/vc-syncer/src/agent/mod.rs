@@ -97,7 +97,7 @@ fn set_up(runtime: &mut Runtime, cli: &Cli) -> anyhow::Result<()> {
     }
     let watch = Kind::ConfigMap
         .in_super()
-        .called("tenant-cas")
+        .called("authorities")
         .within(runtime.namespace())
         .named(CONFIG_MAP);
     let callers = tls::Callers::new(runtime.cache(watch), cli.client_ca_file.as_deref())?;

@@ -61,13 +61,13 @@ impl Tenants {
             published: runtime.cache(
                 Kind::ConfigMap
                     .in_super()
-                    .called("tenant-cas")
+                    .called("authorities")
                     .at(host)
                     .within(agents)
                     .named(CONFIG_MAP),
             ),
             connector: runtime.connector(),
-            publishing: runtime.queue("tenant-cas"),
+            publishing: runtime.queue("authorities"),
             queue,
             connected: Mutex::default(),
             problems: Mutex::default(),

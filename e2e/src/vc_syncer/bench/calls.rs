@@ -18,7 +18,7 @@ static POD: LazyLock<String> = LazyLock::new(|| {
         "name": "main",
         "image": "registry.test/web:1",
         "ports": [{"containerPort": 8080}],
-        "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "128Mi"}},
+        "resources": resources(),
         "readinessProbe": {"httpGet": {"path": "/ready", "port": 8080}},
     });
     let mut pod = pod("default/$NAME", json!({"containers": [container]}));
@@ -29,10 +29,13 @@ static POD: LazyLock<String> = LazyLock::new(|| {
 
 static RUNNING: LazyLock<String> = LazyLock::new(|| {
     let mount = json!({"name": "kube-api-access-abcde", "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"});
-    let container =
-        json!({"name": "main", "image": "registry.test/web:1", "volumeMounts": [mount]});
+    let container = json!({"name": "main", "image": "registry.test/web:1", "resources": resources(), "volumeMounts": [mount]});
     json!({"status": running(&json!({"metadata": {"generation": 1}, "spec": {"containers": [container]}}), "10.244.0.7")}).to_string()
 });
+
+fn resources() -> Value {
+    json!({"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "128Mi"}})
+}
 
 pub(super) fn node_of(number: usize) -> String {
     format!("worker-{}", number % NODES)

@@ -1,3 +1,108 @@
-pub(crate) fn all() -> Vec<libtest_mimic::Trial> {
-    vec![]
+//! vc-syncer and vn-agent. The tests play the super cluster's scheduler and kubelet.
+
+mod agent;
+mod isolation;
+mod objects;
+mod pods;
+mod services;
+mod takeover;
+mod tenants;
+
+use anyhow::Result;
+use libtest_mimic::Trial;
+use mc_e2e::{Cluster, Kind, Operator, eventually, kinds};
+use serde_json::{Value, json};
+
+const CLAIM: Kind = Kind("v1", "PersistentVolumeClaim");
+const VOLUME: Kind = Kind("v1", "PersistentVolume");
+const INGRESS: Kind = Kind("networking.k8s.io/v1", "Ingress");
+const PRIORITY_CLASS: Kind = Kind("scheduling.k8s.io/v1", "PriorityClass");
+
+const PUBLIC: &str = "tenancy.x-k8s.io/super.public";
+const UID: &str = "/metadata/uid";
+const STAMPED_UID: &str = "/metadata/annotations/tenancy.x-k8s.io~1uid";
+
+/// Has every object looked at again each second.
+const OFTEN: &[&str] = &["--check-interval=1s"];
+
+pub(crate) fn all() -> Vec<Trial> {
+    [
+        agent::all,
+        isolation::all,
+        objects::all,
+        pods::all,
+        services::all,
+        takeover::all,
+        tenants::all,
+    ]
+    .into_iter()
+    .flat_map(|tests| tests())
+    .collect()
+}
+
+fn config_map(key: &str, value: &str) -> Value {
+    kinds::CONFIG_MAP.object(key, json!({"data": {"value": value}}))
+}
+
+fn claim(key: &str, mut spec: Value) -> Value {
+    (spec["accessModes"], spec["resources"]) =
+        (json!(["ReadWriteOnce"]), json!({"requests": {"storage": "1Gi"}}));
+    CLAIM.object(key, json!({"spec": spec}))
+}
+
+fn volume(name: &str, claim: &Value) -> Value {
+    let csi = json!({"driver": "csi.test", "volumeHandle": name});
+    VOLUME.object(name, json!({"spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "2Gi"}, "csi": csi, "claimRef": claim}}))
+}
+
+fn ingress(key: &str, host: &str) -> Value {
+    INGRESS.object(key, json!({"spec": {"rules": [{"host": host}]}}))
+}
+
+fn endpoints(key: &str, ips: &[&str]) -> Value {
+    let addresses = Value::from_iter(ips.iter().map(|ip| json!({"ip": ip})));
+    kinds::ENDPOINTS.object(
+        key,
+        json!({"subsets": [{"addresses": addresses, "ports": [{"name": "http", "port": 80}]}]}),
+    )
+}
+
+async fn is_terminating(cluster: &Cluster, kind: Kind<'_>, key: &str) -> Result<bool> {
+    Ok(cluster.get(kind, key).await?["metadata"]["deletionTimestamp"].is_string())
+}
+
+async fn await_terminating(cluster: &Cluster, kind: Kind<'_>, key: &str) -> Result<()> {
+    mc_e2e::until_eq(&format!("the deletion of {key}"), true, async || {
+        is_terminating(cluster, kind, key).await
+    })
+    .await
+}
+
+/// Its writes so far, leases aside.
+async fn writes(operator: &Operator) -> Result<Vec<String>> {
+    let text = operator.metrics().await?;
+    Ok(text
+        .lines()
+        .filter(|line| line.starts_with("mc_writes_total") && !line.contains("Lease"))
+        .map(str::to_owned)
+        .collect())
+}
+
+/// Waits until an operator that runs [`OFTEN`] has looked at everything `count` more times.
+async fn await_checks(operator: &Operator, count: f64) -> Result<()> {
+    let checks = async || operator.metric("syncer_checker_scan_duration_seconds_count").await;
+    let goal = checks().await? + count;
+    mc_e2e::until_eq("more checks", true, async || Ok(checks().await? >= goal)).await
+}
+
+/// Waits until three checks in a row have written nothing.
+async fn await_rest(operator: &Operator) -> Result<()> {
+    eventually("the writes to stop", async || {
+        let before = writes(operator).await?;
+        await_checks(operator, 3.0).await?;
+        let after = writes(operator).await?;
+        anyhow::ensure!(after == before, "they went from {before:#?} to {after:#?}");
+        Ok(())
+    })
+    .await
 }

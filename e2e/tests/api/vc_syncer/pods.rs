@@ -1,0 +1,400 @@
+//! Pods, their tokens and their nodes.
+
+use anyhow::Result;
+use data_encoding::BASE64;
+use mc_e2e::programs::Program;
+use mc_e2e::vc_syncer::objects::{pod, running, service};
+use mc_e2e::vc_syncer::{Host, NODE, tenant};
+use mc_e2e::{Bed, ClusterOptions, run, until_eq};
+
+use super::*;
+
+const WEB: &str = "default/web";
+const COPY: &str = "blue-default/web";
+const PHASE: &str = "/status/phase";
+
+pub(super) fn all() -> Vec<Trial> {
+    crate::tests![crate::CLUSTERS =>
+        a_pod_runs_on_a_virtual_node_and_ends_with_its_last_status,
+        a_pods_token_is_its_tenants_and_is_renewed,
+        every_change_that_a_pod_allows_reaches_its_copy,
+        a_pod_whose_copy_is_evicted_or_lost_is_deleted_and_never_run_again,
+        a_refused_pod_is_reported_and_runs_once_the_quota_allows,
+        an_older_tenant_causes_no_write_loop,
+        an_older_super_cluster_causes_no_write_loop,
+    ]
+}
+
+async fn start_web(host: &Host, blue: &Cluster, original: &Value) -> Result<Value> {
+    blue.apply(original).await?;
+    let copy = host.run_pod(COPY, "10.244.0.7").await?;
+    blue.await_field(kinds::POD, WEB, PHASE, "Running").await?;
+    Ok(copy)
+}
+
+async fn a_pod_runs_on_a_virtual_node_and_ends_with_its_last_status(bed: &Bed) -> Result<()> {
+    let (host, [blue]) =
+        Host::with_tenants(bed, &["--set=extraNodeLabels={rack},vnAgent.port=10560"], ["blue"])
+            .await?;
+    blue.apply(&service("kube-system/kube-dns", json!({}))).await?;
+    let mut web = pod(
+        WEB,
+        json!({"readinessGates": [{"conditionType": "lb.test/in"}], "terminationGracePeriodSeconds": 77}),
+    );
+    web["metadata"]["finalizers"] = json!(["job.test/tracking"]);
+    blue.apply(&web).await?;
+    let operator = host.operator.start(&["--virtual-node-linger=1s"]).await?;
+
+    let (copy, dns) = (
+        host.await_object(kinds::POD, COPY).await?,
+        host.get(kinds::SERVICE, "blue-kube-system/kube-dns").await?,
+    );
+    assert_eq!(copy["spec"]["dnsConfig"]["nameservers"], json!([dns["spec"]["clusterIP"]]));
+    assert_eq!(
+        (&copy["metadata"]["labels"]["app.kubernetes.io/name"], &copy["metadata"]["finalizers"]),
+        (&json!("web"), &Value::Null)
+    );
+    host.patch_status(kinds::POD, COPY, json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]})).await?;
+    blue.await_field(kinds::POD, WEB, "/status/conditions/0/reason", "Unschedulable").await?;
+    start_web(&host, &blue, &web).await?;
+    blue.await_field(kinds::POD, WEB, "/spec/nodeName", NODE).await?;
+    host.patch(kinds::POD, COPY, json!({"metadata": {"annotations": {"net.test/mac": "m"}}}))
+        .await?;
+    blue.await_field(kinds::POD, WEB, "/metadata/annotations/net.test~1mac", "m").await?;
+
+    let mut conditions = blue.get(kinds::POD, WEB).await?["status"]["conditions"].take();
+    conditions.as_array_mut().unwrap().push(json!({"type": "lb.test/in", "status": "True"}));
+    blue.patch_status(kinds::POD, WEB, json!({"conditions": conditions})).await?;
+    host.await_field(kinds::POD, COPY, "/status/conditions/5/type", "lb.test/in").await?;
+
+    let node = blue.get(kinds::NODE, NODE).await?;
+    assert_eq!(
+        (&node["metadata"]["labels"]["rack"], &node["spec"]["unschedulable"]),
+        (&json!("7"), &json!(true))
+    );
+    assert_eq!(
+        (
+            &node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"],
+            node["status"]["addresses"].as_array().unwrap().len()
+        ),
+        (&json!(10560), 1)
+    );
+    host.patch_status(kinds::NODE, NODE, json!({"capacity": {"cpu": "16"}})).await?;
+    blue.await_field(kinds::NODE, NODE, "/status/capacity/cpu", "16").await?;
+    let lease = format!("kube-node-lease/{NODE}");
+    let first = blue.await_object(kinds::LEASE, &lease).await?["spec"].take();
+    until_eq(
+        "a renewal",
+        true,
+        async || Ok(blue.get(kinds::LEASE, &lease).await?["spec"] != first),
+    )
+    .await?;
+
+    blue.delete(kinds::POD, WEB).await?;
+    host.await_field(kinds::POD, COPY, "/metadata/deletionGracePeriodSeconds", 77).await?;
+    // It gets both of a kubelet's last acts at once.
+    operator.signal(rustix::process::Signal::STOP)?;
+    host.patch_status(kinds::POD, COPY, json!({"phase": "Succeeded"})).await?;
+    host.delete_within(kinds::POD, COPY, 0).await?;
+    operator.signal(rustix::process::Signal::CONT)?;
+    blue.await_field(kinds::POD, WEB, "/metadata/deletionGracePeriodSeconds", 0).await?;
+    blue.await_field(kinds::POD, WEB, PHASE, "Succeeded").await?;
+    blue.await_absence(kinds::NODE, NODE).await?;
+    assert_eq!(operator.logged("ERROR"), [""; 0]);
+    Ok(())
+}
+
+async fn a_pods_token_is_its_tenants_and_is_renewed(bed: &Bed) -> Result<()> {
+    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let operator = host.operator.start(&[]).await?;
+    let vault = json!({"serviceAccountToken": {"path": "t", "audience": "vault", "expirationSeconds": 600}});
+    let copy = start_web(
+        &host,
+        &blue,
+        &pod(WEB, json!({"volumes": [{"name": "vault", "projected": {"sources": [vault]}}]})),
+    )
+    .await?;
+    assert!(!copy["spec"].to_string().contains("\"serviceAccountToken\""), "{copy}");
+    let secret =
+        format!("blue-default/vc-token-{}", copy.pointer(STAMPED_UID).unwrap().as_str().unwrap());
+    host.await_field(
+        kinds::SECRET,
+        &secret,
+        "/metadata/ownerReferences/0/uid",
+        copy["metadata"]["uid"].clone(),
+    )
+    .await?;
+
+    let token = async |volume: &str| {
+        let data = host.get(kinds::SECRET, &secret).await?["data"].take();
+        let (_, token) =
+            data.as_object().unwrap().iter().find(|(key, _)| key.starts_with(volume)).unwrap();
+        anyhow::Ok(String::from_utf8(BASE64.decode(token.as_str().unwrap().as_bytes())?)?)
+    };
+    let whoami = async |cluster: &Cluster, token: &str| {
+        run(cluster.tool(Program::Kubectl)?.args(["auth", "whoami", "--token", token])).await
+    };
+    let first = token("kube-api-access").await?;
+    let at_home = whoami(&blue, &first).await?.success()?;
+    assert!(
+        at_home.contains("system:serviceaccount:default:default") && at_home.contains("[web]"),
+        "{at_home}"
+    );
+    assert!(whoami(&host, &first).await?.stderr.contains("Unauthorized"));
+    assert!(
+        whoami(&blue, &token("vault").await?).await?.stderr.contains("Unauthorized"),
+        "its audience is another"
+    );
+
+    // Half of the shorter token's ten minutes.
+    let metadata = host.get(kinds::SECRET, &secret).await?["metadata"].take();
+    let time = |text: &Value| humantime::parse_rfc3339(text.as_str().unwrap()).unwrap();
+    let kept = time(&metadata["annotations"]["tenancy.x-k8s.io/v1.renew-at"])
+        .duration_since(time(&metadata["creationTimestamp"]))?;
+    assert!((280..=301).contains(&kept.as_secs()), "{kept:?}");
+
+    // The time comes while the syncer is stopped, and the pod terminates.
+    operator.stop().await?;
+    blue.delete(kinds::POD, WEB).await?;
+    host.patch(kinds::SECRET, &secret, json!({"metadata": {"annotations": {"tenancy.x-k8s.io/v1.renew-at": metadata["creationTimestamp"]}}})).await?;
+    let operator = host.operator.start(&[]).await?;
+    until_eq("a new token", true, async || Ok(token("kube-api-access").await? != first)).await?;
+    whoami(&blue, &token("kube-api-access").await?).await?.success()?;
+    assert!(!operator.log().contains("eyJ"));
+    Ok(())
+}
+
+/// It has a sidecar, and keys that the API server merges into its selectors.
+fn modern_pod() -> Value {
+    let container = |name| json!({"name": name, "image": "registry.test/web:1", "resources": {"requests": {"cpu": "100m"}}});
+    let term = json!({"topologyKey": "zone", "labelSelector": {}, "matchLabelKeys": ["app.kubernetes.io/name"]});
+    let (mut sidecar, mut spread) = (container("sidecar"), term.clone());
+    sidecar["restartPolicy"] = "Always".into();
+    (spread["maxSkew"], spread["whenUnsatisfiable"]) = (1.into(), "ScheduleAnyway".into());
+    pod(
+        WEB,
+        json!({
+            "initContainers": [sidecar],
+            "containers": [container("main")],
+            "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}},
+            "topologySpreadConstraints": [spread],
+        }),
+    )
+}
+
+async fn edit(blue: &Cluster, through: Option<&str>, pointer: &str, value: Value) -> Result<()> {
+    let mut spec = blue.get(kinds::POD, WEB).await?["spec"].take();
+    *spec.pointer_mut(pointer).unwrap() = value;
+    match through {
+        Some(subresource) => {
+            blue.patch_through(kinds::POD, WEB, subresource, json!({"spec": spec})).await.map(drop)
+        }
+        None => blue.patch(kinds::POD, WEB, json!({"spec": spec})).await.map(drop),
+    }
+}
+
+async fn every_change_that_a_pod_allows_reaches_its_copy(bed: &Bed) -> Result<()> {
+    let (host, [blue]) =
+        Host::with_tenants(bed, &["--set=isolation.allowTolerations={gpu}"], ["blue"]).await?;
+    let operator = host.operator.start(OFTEN).await?;
+    let mut web = modern_pod();
+    web["spec"]["schedulingGates"] = json!([{"name": "queue.test/wait"}]);
+    blue.apply(&web).await?;
+    host.await_field(kinds::POD, COPY, "/spec/schedulingGates/0/name", "queue.test/wait").await?;
+    blue.patch(
+        kinds::POD,
+        WEB,
+        json!({"spec": {"schedulingGates": null, "nodeSelector": {"rack": "7"}}}),
+    )
+    .await?;
+    host.await_field(kinds::POD, COPY, "/spec/schedulingGates", Value::Null).await?;
+    let copy = host.run_pod(COPY, "10.244.0.7").await?;
+    assert_eq!(
+        (
+            &copy["spec"]["nodeSelector"]["rack"],
+            &copy["spec"]["initContainers"][0]["restartPolicy"]
+        ),
+        (&json!("7"), &json!("Always"))
+    );
+    blue.await_field(kinds::POD, WEB, "/status/initContainerStatuses/0/name", "sidecar").await?;
+
+    let mut tolerations = copy["spec"]["tolerations"].clone();
+    tolerations.as_array_mut().unwrap().push(json!({"key": "gpu", "operator": "Exists"}));
+    blue.patch(
+        kinds::POD,
+        WEB,
+        json!({"metadata": {"labels": {"new": "yes"}}, "spec": {"activeDeadlineSeconds": 900}}),
+    )
+    .await?;
+    for (through, pointer, value) in [
+        (None, "/containers/0/image", json!("registry.test/web:2")),
+        (None, "/activeDeadlineSeconds", json!(800)),
+        (None, "/tolerations", tolerations),
+        (Some("resize"), "/initContainers/0/resources/requests/cpu", json!("200m")),
+    ] {
+        edit(&blue, through, pointer, value.clone()).await?;
+        host.await_field(kinds::POD, COPY, &format!("/spec{pointer}"), value).await?;
+    }
+    let debugger = json!({"name": "debug", "image": "registry.test/sh:1", "env": [{"name": "NS", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}]});
+    blue.patch_through(
+        kinds::POD,
+        WEB,
+        "ephemeralcontainers",
+        json!({"spec": {"ephemeralContainers": [debugger]}}),
+    )
+    .await?;
+    host.await_field(kinds::POD, COPY, "/spec/ephemeralContainers/0/name", "debug").await?;
+    let now = host.get(kinds::POD, COPY).await?;
+    assert_eq!(
+        now["spec"]["ephemeralContainers"][0]["env"].as_array().unwrap().last(),
+        Some(&json!({"name": "NS", "value": "default"}))
+    );
+    assert_eq!(
+        (&now["spec"]["containers"][0]["env"], &now["metadata"]["labels"]["new"]),
+        (&copy["spec"]["containers"][0]["env"], &json!("yes"))
+    );
+
+    host.patch_status(kinds::POD, COPY, running(&now, "10.244.0.7")).await?;
+    let generation = blue.get(kinds::POD, WEB).await?["metadata"]["generation"].take();
+    blue.await_field(kinds::POD, WEB, "/status/observedGeneration", generation).await?;
+    await_rest(&operator).await
+}
+
+async fn a_pod_whose_copy_is_evicted_or_lost_is_deleted_and_never_run_again(
+    bed: &Bed,
+) -> Result<()> {
+    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let operator = host.operator.start(&[]).await?;
+    let web = pod(WEB, json!({}));
+    start_web(&host, &blue, &web).await?;
+    host.delete_within(kinds::POD, COPY, 20).await?;
+    blue.await_field(kinds::POD, WEB, "/metadata/deletionGracePeriodSeconds", 20).await?;
+    host.delete_within(kinds::POD, COPY, 0).await?;
+    blue.await_absence(kinds::POD, WEB).await?;
+
+    // A successor of its name waits until the orphan has ended.
+    start_web(&host, &blue, &web).await?;
+    operator.stop().await?;
+    blue.delete_within(kinds::POD, WEB, 0).await?;
+    let successor = blue.apply(&web).await?;
+    let operator = host.operator.start(&[]).await?;
+    host.await_field(kinds::POD, COPY, "/metadata/deletionGracePeriodSeconds", 30).await?;
+    host.delete_within(kinds::POD, COPY, 0).await?;
+    assert_eq!(start_web(&host, &blue, &web).await?.pointer(STAMPED_UID), successor.pointer(UID));
+
+    operator.stop().await?;
+    host.delete_within(kinds::POD, COPY, 0).await?;
+    host.delete(kinds::NODE, NODE).await?;
+    let _operator = host.operator.start(&[]).await?;
+    blue.await_absence(kinds::POD, WEB).await?;
+    blue.await_absence(kinds::NODE, NODE).await?;
+    assert!(!host.has(kinds::POD, COPY).await?);
+    Ok(())
+}
+
+async fn a_refused_pod_is_reported_and_runs_once_the_quota_allows(bed: &Bed) -> Result<()> {
+    const QUOTA: Kind = Kind("v1", "ResourceQuota");
+    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let operator = host.operator.start(&[]).await?;
+    host.await_object(kinds::NAMESPACE, "blue-default").await?;
+    host.apply(&QUOTA.object("blue-default/none", json!({"spec": {"hard": {"pods": "0"}}})))
+        .await?;
+    host.patch_status(
+        QUOTA,
+        "blue-default/none",
+        json!({"hard": {"pods": "0"}, "used": {"pods": "0"}}),
+    )
+    .await?;
+    eventually("the quota", async || {
+        let tried = run(host
+            .tool(Program::Kubectl)?
+            .args("-n blue-default run a --image=a --dry-run=server".split(' ')))
+        .await?;
+        anyhow::ensure!(tried.stderr.contains("exceeded quota"), "{tried:?}");
+        Ok(())
+    })
+    .await?;
+
+    let mut web = pod(WEB, json!({}));
+    web["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "owner", "uid": "1"}]);
+    blue.apply(&web).await?;
+    blue.apply(&pod("default/brief", json!({}))).await?;
+    let told = async || {
+        let events = blue.list(kinds::EVENT, "default", "").await?;
+        let about_quota = events.iter().filter(|event| {
+            event["reason"] == "FailedCreate"
+                && event["note"].to_string().contains("exceeded quota")
+        });
+        Ok(Value::from_iter(about_quota.map(|event| event["regarding"]["name"].clone())))
+    };
+    until_eq("the Events", json!(["brief", "owner", "web"]), told).await?;
+    let status = host.operator.run(&["status"]).await?.success()?;
+    assert!(status.contains("default/web") && status.contains("no copy yet"), "{status}");
+
+    blue.delete(kinds::POD, "default/brief").await?;
+    until_eq("its tokens to go", 1, async || {
+        Ok(host.list(kinds::SECRET, "blue-default", "").await?.len())
+    })
+    .await?;
+    host.delete(QUOTA, "blue-default/none").await?;
+    host.await_object(kinds::POD, COPY).await?;
+    assert_eq!(operator.metric("mc_reconcile_errors_total").await?, 0.0);
+    Ok(())
+}
+
+async fn mixed(bed: &Bed, is_the_tenant_older: bool) -> Result<(Host, Cluster, Operator)> {
+    let options = |is_older| ClusterOptions { is_older, ..ClusterOptions::default() };
+    let (host, blue) = tokio::try_join!(
+        Cluster::start(bed, "super", options(!is_the_tenant_older)),
+        tenant(bed, "blue", options(is_the_tenant_older))
+    )?;
+    let host = Host::on(host, &[]).await?;
+    host.attach(&blue).await?;
+    let operator = host.operator.start(OFTEN).await?;
+    for object in [
+        service(WEB, json!({"type": "LoadBalancer"})),
+        endpoints(WEB, &["192.0.2.1"]),
+        claim("default/data", json!({})),
+        config_map(WEB, "a"),
+    ] {
+        blue.apply(&object).await?;
+    }
+    start_web(&host, &blue, &modern_pod()).await?;
+    edit(&blue, None, "/containers/0/image", "registry.test/web:2".into()).await?;
+    host.await_field(kinds::POD, COPY, "/spec/containers/0/image", "registry.test/web:2").await?;
+    await_rest(&operator).await?;
+    Ok((host, blue, operator))
+}
+
+async fn an_older_tenant_causes_no_write_loop(bed: &Bed) -> Result<()> {
+    let (host, blue, operator) = mixed(bed, true).await?;
+    let novel = "/status/containerStatuses/0/resources";
+    assert!(
+        host.get(kinds::POD, COPY).await?.pointer(novel).is_some()
+            && blue.get(kinds::POD, WEB).await?.pointer(novel).is_none()
+    );
+    host.patch_status(kinds::POD, COPY, json!({"phase": "Succeeded"})).await?;
+    blue.await_field(kinds::POD, WEB, PHASE, "Succeeded").await?;
+    await_rest(&operator).await
+}
+
+async fn an_older_super_cluster_causes_no_write_loop(bed: &Bed) -> Result<()> {
+    let (host, blue, operator) = mixed(bed, false).await?;
+    // A running pod's status would show that it cannot be resized, and the tenant would refuse.
+    host.patch_status(
+        kinds::POD,
+        COPY,
+        json!({"containerStatuses": null, "initContainerStatuses": null}),
+    )
+    .await?;
+    blue.await_field(kinds::POD, WEB, "/status/containerStatuses", Value::Null).await?;
+    edit(&blue, Some("resize"), "/containers/0/resources/requests/cpu", "200m".into()).await?;
+    blue.await_warning("default", "cannot resize").await?;
+    await_rest(&operator).await?;
+
+    blue.apply(&pod("default/novel", json!({"resources": {"limits": {"cpu": "1"}}}))).await?;
+    blue.await_warning("default", "unknown field").await?;
+    assert!(!host.has(kinds::POD, "blue-default/novel").await?);
+    Ok(())
+}

@@ -1,0 +1,279 @@
+//! Services, their addresses, and Ingresses.
+
+use anyhow::Result;
+use mc_e2e::vc_syncer::objects::{pod, service};
+use mc_e2e::vc_syncer::{Host, tenant};
+use mc_e2e::{Bed, ClusterOptions};
+
+use super::*;
+
+const IP: &str = "/spec/clusterIP";
+const SUPER_IP: &str = "/metadata/annotations/transparency.tenancy.x-k8s.io~1clusterIP";
+const MIRRORING: &[&str] = &["--mirror-service-ips", "--check-interval=1s"];
+
+pub(super) fn all() -> Vec<Trial> {
+    crate::tests![crate::CLUSTERS =>
+        a_service_keeps_its_allocations_through_edits_and_shows_them_upward,
+        manual_addresses_arrive_exactly_once,
+        a_mirrored_service_gets_its_copys_ip_and_loses_nothing,
+        upstreams_gates_have_their_effects,
+    ]
+}
+
+async fn a_service_keeps_its_allocations_through_edits_and_shows_them_upward(
+    bed: &Bed,
+) -> Result<()> {
+    let dual_stack =
+        ClusterOptions { service_range: "10.96.0.0/16,fd00:96::/112", ..ClusterOptions::default() };
+    let (host, blue) = tokio::try_join!(
+        Host::start(bed, &["--set=extraSyncingResources={ingress}"]),
+        tenant(bed, "blue", dual_stack)
+    )?;
+    host.attach(&blue).await?;
+    let operator = host.operator.start(OFTEN).await?;
+    let spec = json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "ipFamilyPolicy": "PreferDualStack", "selector": {"a": "b"}});
+    let original = blue.apply(&service("default/web", spec)).await?;
+    let copy = host.await_object(kinds::SERVICE, "blue-default/web").await?;
+    assert_eq!(
+        (original["spec"]["ipFamilies"].as_array().unwrap().len(), &copy["spec"]["ipFamilies"]),
+        (2, &json!(["IPv4"]))
+    );
+    assert_eq!(
+        copy["metadata"]["annotations"]["tenancy.x-k8s.io/clusterIP"],
+        original["spec"]["clusterIP"]
+    );
+    blue.await_field(kinds::SERVICE, "default/web", SUPER_IP, copy["spec"]["clusterIP"].clone())
+        .await?;
+    host.patch_status(
+        kinds::SERVICE,
+        "blue-default/web",
+        json!({"loadBalancer": {"ingress": [{"hostname": "lb.test"}]}}),
+    )
+    .await?;
+    blue.await_field(
+        kinds::SERVICE,
+        "default/web",
+        "/status/loadBalancer/ingress/0/hostname",
+        "lb.test",
+    )
+    .await?;
+
+    let ports = json!([{"name": "first", "port": 1}, original["spec"]["ports"][0]]);
+    blue.patch(kinds::SERVICE, "default/web", json!({"spec": {"ports": ports}})).await?;
+    host.await_field(
+        kinds::SERVICE,
+        "blue-default/web",
+        "/spec/ports/1/nodePort",
+        copy["spec"]["ports"][0]["nodePort"].clone(),
+    )
+    .await?;
+    await_rest(&operator).await?;
+    for (kind, spec) in [
+        ("ClusterIP", json!({})),
+        ("ExternalName", json!({"externalName": "a.test", "ipFamilyPolicy": null})),
+        ("NodePort", json!({"externalName": null})),
+    ] {
+        let mut patch = json!({"spec": spec});
+        patch["spec"]["type"] = kind.into();
+        blue.patch(kinds::SERVICE, "default/web", patch).await?;
+        host.await_field(kinds::SERVICE, "blue-default/web", "/spec/type", kind).await?;
+    }
+    host.await_field(kinds::SERVICE, "blue-default/web", UID, copy["metadata"]["uid"].clone())
+        .await?;
+
+    for name in ["a.test", "b.test"] {
+        blue.apply(&ingress("default/web", name)).await?;
+        host.await_field(INGRESS, "blue-default/web", "/spec/rules/0/host", name).await?;
+    }
+    host.patch_status(
+        INGRESS,
+        "blue-default/web",
+        json!({"loadBalancer": {"ingress": [{"hostname": "lb.test"}]}}),
+    )
+    .await?;
+    blue.await_field(INGRESS, "default/web", "/status/loadBalancer/ingress/0/hostname", "lb.test")
+        .await?;
+    await_rest(&operator).await?;
+    assert_eq!(blue.list(kinds::EVENT, "default", "").await?, [Value::Null; 0]);
+    Ok(())
+}
+
+async fn manual_addresses_arrive_exactly_once(bed: &Bed) -> Result<()> {
+    let (mut host, [mut blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    tokio::try_join!(host.cluster.start_controllers(), blue.start_controllers())?;
+    let operator = host.operator.start(OFTEN).await?;
+    let slice = |name: &str, service, ip| {
+        kinds::SLICE.object(&format!("default/{name}"), json!({
+        "metadata": {"labels": {"kubernetes.io/service-name": service}},
+        "addressType": "IPv4",
+        "endpoints": [{"addresses": [ip], "targetRef": {"kind": "Pod", "namespace": "kube-system", "name": "x", "uid": "1"}}],
+    }))
+    };
+    // As an API server writes its own.
+    let mut own = endpoints("default/kubernetes", &["192.0.2.1"]);
+    own["metadata"]["labels"] = json!({"endpointslice.kubernetes.io/skip-mirror": "true"});
+    for object in [
+        own,
+        slice("kubernetes", "kubernetes", "192.0.2.1"),
+        service("default/old", json!({})),
+        endpoints("default/old", &["192.0.2.2"]),
+        service("default/new", json!({})),
+        slice("new-1", "new", "192.0.2.3"),
+        service("default/selecting", json!({"selector": {"a": "b"}})),
+        endpoints("default/selecting", &["192.0.2.4"]),
+    ] {
+        blue.apply(&object).await?;
+    }
+    let arrived = async || {
+        let slices = host.list(kinds::SLICE, "blue-default", "").await?;
+        let lines = slices.iter().map(|slice| {
+            json!([
+                slice["metadata"]["labels"]["kubernetes.io/service-name"],
+                slice["endpoints"][0]["addresses"][0]
+            ])
+        });
+        Ok(Value::from_iter(lines))
+    };
+    let expected = json!([
+        ["kubernetes", "192.0.2.1"],
+        ["new", "192.0.2.3"],
+        ["old", "192.0.2.2"],
+        ["selecting", null]
+    ]);
+    mc_e2e::until_eq("the slices", expected.clone(), arrived).await?;
+    host.await_field(
+        kinds::SLICE,
+        "blue-default/new-1",
+        "/endpoints/0/targetRef",
+        json!({"kind": "Pod", "namespace": "blue-kube-system", "name": "x"}),
+    )
+    .await?;
+    await_rest(&operator).await?;
+    assert_eq!(arrived().await?, expected);
+    // The super cluster's controller has made `default`, which is adopted.
+    host.await_field(
+        kinds::SERVICE_ACCOUNT,
+        "blue-kube-system/default",
+        "/metadata/annotations/tenancy.x-k8s.io~1cluster",
+        "blue",
+    )
+    .await?;
+    assert_eq!(
+        operator
+            .metric(r#"mc_writes_total{kind="EndpointSlice",result="ok",verb="delete"}"#)
+            .await?,
+        0.0
+    );
+    Ok(())
+}
+
+async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Result<()> {
+    let apart = ClusterOptions { service_range: "10.97.0.0/16", ..ClusterOptions::default() };
+    let (host, blue) = tokio::try_join!(Host::start(bed, &[]), tenant(bed, "blue", apart))?;
+    host.attach(&blue).await?;
+    let operator = host.operator.start(MIRRORING).await?;
+    let mut db = service("default/db", json!({"type": "NodePort"}));
+    db["metadata"]["labels"] = json!({"kept": "yes"});
+    let original = blue.apply(&db).await?;
+    blue.apply(&endpoints("default/db", &["192.0.2.2"])).await?;
+    blue.await_warning("default", "must cover the super cluster's").await?;
+    blue.await_field(kinds::SERVICE, "default/db", UID, original["metadata"]["uid"].clone())
+        .await?;
+
+    let copy = host.get(kinds::SERVICE, "blue-default/db").await?;
+    blue.apply(
+        &Kind("networking.k8s.io/v1", "ServiceCIDR")
+            .object("super", json!({"spec": {"cidrs": ["10.96.0.0/16"]}})),
+    )
+    .await?;
+    let await_remade = async || {
+        blue.await_field(kinds::SERVICE, "default/db", IP, copy["spec"]["clusterIP"].clone())
+            .await?;
+        let remade = blue.get(kinds::SERVICE, "default/db").await?;
+        host.await_field(
+            kinds::SERVICE,
+            "blue-default/db",
+            STAMPED_UID,
+            remade["metadata"]["uid"].clone(),
+        )
+        .await?;
+        host.await_field(kinds::SERVICE, "blue-default/db", UID, copy["metadata"]["uid"].clone())
+            .await?;
+        assert_eq!(
+            (&remade["metadata"]["labels"], &remade["spec"]["ports"]),
+            (&db["metadata"]["labels"], &original["spec"]["ports"])
+        );
+        anyhow::Ok(())
+    };
+    await_remade().await?;
+    await_rest(&operator).await?;
+    for (cluster, key) in [(&blue, "default/db"), (&host, "blue-default/db")] {
+        cluster
+            .await_field(kinds::ENDPOINTS, key, "/subsets/0/addresses/0/ip", "192.0.2.2")
+            .await?;
+    }
+    assert_eq!(blue.list(kinds::SERVICE, "default", "").await?.len(), 2);
+
+    // As a crash between the deletion and the creation leaves it.
+    operator.stop().await?;
+    db["spec"] = original["spec"].clone();
+    let record = json!({"tenancy.x-k8s.io/v1.remaking": json!({"service": db}).to_string()});
+    host.patch(kinds::SERVICE, "blue-default/db", json!({"metadata": {"annotations": record}}))
+        .await?;
+    blue.delete(kinds::SERVICE, "default/db").await?;
+    let _operator = host.operator.start(&[]).await?;
+    blue.await_field(kinds::SERVICE, "default/db", IP, copy["spec"]["clusterIP"].clone()).await?;
+    host.await_field(
+        kinds::SERVICE,
+        "blue-default/db",
+        "/metadata/annotations/tenancy.x-k8s.io~1v1.remaking",
+        Value::Null,
+    )
+    .await?;
+    host.await_field(kinds::SERVICE, "blue-default/db", UID, copy["metadata"]["uid"].clone()).await
+}
+
+async fn upstreams_gates_have_their_effects(bed: &Bed) -> Result<()> {
+    let gates = [
+        "SuperClusterServiceNetwork",
+        "SuperClusterLabelling",
+        "VNodeProviderService",
+        "TenantAllowResourceNoSync",
+        "VServiceExternalIP",
+    ];
+    let values =
+        format!("--set={}", gates.map(|gate| format!("featureGates.{gate}=true")).join(","));
+    let (host, [blue]) = Host::with_tenants(bed, &[&values], ["blue"]).await?;
+    let operator = host.operator.start(OFTEN).await?;
+    let mut ignored = pod("default/ignored", json!({}));
+    ignored["metadata"]["labels"]["tenancy.x-k8s.io/ignore-sync"] = "true".into();
+    for object in [ignored, service("default/web", json!({})), pod("default/web", json!({}))] {
+        blue.apply(&object).await?;
+    }
+    blue.await_warning("default", "waits for the Service of its API server").await?;
+    let api_server =
+        host.apply(&service("blue/apiserver-svc", json!({"ports": [{"port": 6443}]}))).await?;
+    let copy = host.run_pod("blue-default/web", "10.244.0.7").await?;
+    assert_eq!(copy["spec"]["hostAliases"][0]["ip"], api_server["spec"]["clusterIP"]);
+    assert_eq!(copy["metadata"]["labels"]["tenancy.x-k8s.io/controlled"], "true");
+
+    let agents = host.get(kinds::SERVICE, "vc-manager/mc-vc-syncer-vn-agent").await?;
+    blue.await_field(
+        kinds::NODE,
+        "node-1",
+        "/status/addresses/0/address",
+        agents["spec"]["clusterIP"].clone(),
+    )
+    .await?;
+    let web = host.get(kinds::SERVICE, "blue-default/web").await?;
+    blue.await_field(
+        kinds::SERVICE,
+        "default/web",
+        "/spec/externalIPs",
+        json!([web["spec"]["clusterIP"]]),
+    )
+    .await?;
+    await_rest(&operator).await?;
+    assert!(!host.has(kinds::POD, "blue-default/ignored").await?);
+    host.await_field(kinds::SERVICE, "blue-default/web", "/spec/externalIPs", Value::Null).await
+}

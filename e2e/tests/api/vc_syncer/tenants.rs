@@ -1,0 +1,146 @@
+//! Tenants come and go, and are split between syncers.
+
+use anyhow::Result;
+use data_encoding::BASE64;
+use mc_e2e::vc_syncer::objects::{attachment, virtual_cluster};
+use mc_e2e::vc_syncer::{Host, tenant};
+use mc_e2e::{Bed, ClusterOptions, until_eq};
+
+use super::*;
+
+const VC: Kind = kinds::VIRTUAL_CLUSTER;
+const CAS: &str = "vc-manager/vn-agent-tenants-v1";
+
+pub(super) fn all() -> Vec<Trial> {
+    crate::tests![crate::CLUSTERS =>
+        a_tenant_follows_its_phase_and_its_kubeconfig_and_is_cleaned_up,
+        syncers_that_split_the_tenants_leave_each_others_alone,
+        virtual_clusters_may_live_in_another_cluster,
+    ]
+}
+
+async fn await_sync(host: &Cluster, tenant: &Cluster, key: &str, value: &str) -> Result<()> {
+    tenant.apply(&config_map("default/probe", value)).await?;
+    host.await_field(kinds::CONFIG_MAP, &format!("{key}-default/probe"), "/data/value", value).await
+}
+
+async fn a_tenant_follows_its_phase_and_its_kubeconfig_and_is_cleaned_up(bed: &Bed) -> Result<()> {
+    let (host, blue) =
+        tokio::try_join!(Host::start(bed, &[]), tenant(bed, "blue", ClusterOptions::default()))?;
+    let operator = host.operator.start(&[]).await?;
+    let (kubeconfig, name) = (std::fs::read_to_string(blue.kubeconfig())?, "default/shop");
+    let set = async |patch| host.patch(VC, name, patch).await.map(drop);
+    let mut pending = virtual_cluster(name, "");
+    pending["status"]["phase"] = "Creating".into();
+    let uid = host.apply(&pending).await?["metadata"]["uid"].take();
+    let report: Value =
+        serde_json::from_str(&host.operator.run(&["status", "-o", "json"]).await?.success()?)?;
+    assert_eq!(report["tenants"][0]["problem"], "waiting for status.phase to be Running");
+    let key = report["tenants"][0]["key"].as_str().unwrap();
+
+    set(json!({"metadata": {"annotations": {"tenancy.x-k8s.io/secret.admin-kubeconfig": "capi"}}, "status": {"phase": "Running"}})).await?;
+    host.await_warning("default", &format!("there is no Secret {key}/capi")).await?;
+    assert_eq!(operator.probe("/readyz").await?.0, 200);
+    let stamps = json!({"tenancy.x-k8s.io/vcrootns": "true", "tenancy.x-k8s.io/vcname": "shop", "tenancy.x-k8s.io/vcnamespace": "default", "tenancy.x-k8s.io/vcuid": uid});
+    host.apply(&kinds::NAMESPACE.object(key, json!({"metadata": {"annotations": stamps}}))).await?;
+    let secret = |text: &str| {
+        kinds::SECRET.object(
+            &format!("{key}/capi"),
+            json!({"data": {"value": BASE64.encode(text.as_bytes())}}),
+        )
+    };
+    host.apply(&secret(&format!("\u{feff}{}", kubeconfig.replace('\n', "\r\n")))).await?;
+    await_sync(&host, &blue, key, "from a Secret").await?;
+    host.await_field(
+        kinds::CONFIG_MAP,
+        CAS,
+        &format!("/data/{key}"),
+        blue.server().1.replace('\r', ""),
+    )
+    .await?;
+
+    host.apply(&secret("users: [{name: a, user: {token: hunter2")).await?;
+    host.await_warning("default", "the earlier one stays in use").await?;
+    set(json!({"status": {"phase": "Updating"}})).await?;
+    await_sync(&host, &blue, key, "still").await?;
+    host.apply(&secret(&kubeconfig.replace("\"token\": \"", "\"token\": \"wrong"))).await?;
+    host.await_warning("default", "rejects our credentials").await?;
+    set(json!({"metadata": {"annotations": {"tenancy.x-k8s.io/admin-kubeconfig": BASE64.encode(kubeconfig.as_bytes())}}})).await?;
+    await_sync(&host, &blue, key, "from an annotation").await?;
+
+    set(json!({"status": {"phase": "Error"}})).await?;
+    host.await_field(kinds::CONFIG_MAP, CAS, "/data", Value::Null).await?;
+    assert_eq!(operator.metric(r#"mc_cache_objects{cache="tenant-"#).await?, 0.0);
+    assert!(!is_terminating(&host, kinds::NAMESPACE, &format!("{key}-default")).await?);
+    host.delete(VC, name).await?;
+    for namespace in [key.to_owned(), format!("{key}-default")] {
+        await_terminating(&host, kinds::NAMESPACE, &namespace).await?;
+    }
+    assert!(
+        !operator.log().contains("hunter2")
+            && !is_terminating(&host, kinds::NAMESPACE, "vc-manager").await?
+    );
+    Ok(())
+}
+
+async fn syncers_that_split_the_tenants_leave_each_others_alone(bed: &Bed) -> Result<()> {
+    let (host, [blue, green]) =
+        Host::with_tenants(bed, &["--set=tenantSelector=shard=a"], ["blue", "green"]).await?;
+    let label = async |name: &str, shard| {
+        host.patch(VC, &format!("{name}/{name}"), json!({"metadata": {"labels": {"shard": shard}}}))
+            .await
+    };
+    tokio::try_join!(label("blue", "a"), label("green", "b"))?;
+    let (first, second) = (
+        host.operator.start(OFTEN).await?,
+        host.operator.start(&["--tenant-selector=shard=b"]).await?,
+    );
+    tokio::try_join!(
+        await_sync(&host, &blue, "blue", "1"),
+        await_sync(&host, &green, "green", "1")
+    )?;
+    assert_eq!((first.logged("green"), second.logged("blue")), (vec![], vec![]));
+
+    second.stop().await?;
+    green.delete(kinds::CONFIG_MAP, "default/probe").await?;
+    await_checks(&first, 3.0).await?;
+    assert!(
+        host.has(kinds::CONFIG_MAP, "green-default/probe").await?
+            && !is_terminating(&host, kinds::NAMESPACE, "green-default").await?
+    );
+    until_eq("both CAs", 2, async || {
+        Ok(host.get(kinds::CONFIG_MAP, CAS).await?["data"].as_object().unwrap().len())
+    })
+    .await?;
+    label("green", "a").await?;
+    host.await_absence(kinds::CONFIG_MAP, "green-default/probe").await
+}
+
+async fn virtual_clusters_may_live_in_another_cluster(bed: &Bed) -> Result<()> {
+    let options = ClusterOptions::default();
+    let (host, meta, blue) = tokio::try_join!(
+        Host::start(bed, &[]),
+        Cluster::start(bed, "meta", options),
+        tenant(bed, "blue", options)
+    )?;
+    let meta = Host::on(meta, &[]).await?;
+    for object in attachment("blue", &std::fs::read_to_string(blue.kubeconfig())?) {
+        meta.apply(&object).await?;
+    }
+    let file = |of: &Host| of.operator.variables["KUBECONFIG"].display().to_string();
+    let in_super =
+        host.operator.start(&[&format!("--meta-cluster-kubeconfig={}", file(&meta))]).await?;
+    await_sync(&host, &blue, "blue", "1").await?;
+    in_super.stop().await?;
+
+    let _in_meta = meta
+        .operator
+        .start(&["--deployment-on-meta", &format!("--super-master-kubeconfig={}", file(&host))])
+        .await?;
+    await_sync(&host, &blue, "blue", "2").await?;
+    assert!(
+        meta.has(kinds::LEASE, "vc-manager/vc-syncer-leaderelection-lock").await?
+            && !meta.has(kinds::NAMESPACE, "blue-default").await?
+    );
+    Ok(())
+}
