@@ -109,15 +109,20 @@ fn control_plane() -> Result<Image> {
     {
         image.add_program(&Path::new("/").join(program.name()), &find(program)?)?;
     }
-    Ok(image)
+    // Some builds of them need the loader.
+    with_our_libraries(image)
 }
 
 /// This program with the libraries that it needs, which spares a static build of it.
 fn tools() -> Result<Image> {
+    with_our_libraries(Image::of(&std::env::current_exe()?)?)
+}
+
+fn with_our_libraries(mut image: Image) -> Result<Image> {
     let this = std::env::current_exe()?;
     let listed = Command::new("ldd").arg(&this).output().context("cannot run ldd")?;
     ensure!(listed.status.success(), "ldd cannot read {}", this.display());
-    let mut image = Image::of(&this)?;
+
     for line in String::from_utf8(listed.stdout)?.lines() {
         let Some(library) = line.split_whitespace().map(Path::new).find(|word| word.is_absolute())
         else {

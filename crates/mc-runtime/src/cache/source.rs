@@ -13,7 +13,7 @@ use crate::connect::in_time;
 use crate::kind::Served;
 use crate::remote::Neighbour;
 
-/// Which objects a [`Cache`](super::Cache) or a [`Tracker`](super::Tracker) follows.
+/// Which objects a [`Cache`] or a [`Tracker`](super::Tracker) follows.
 pub struct Watch {
     pub(super) name: &'static str,
     pub(super) kind: Kind,
