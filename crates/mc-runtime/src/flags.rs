@@ -40,7 +40,7 @@ pub struct Flags {
     pub(crate) leader_elect: bool,
 
     /// How long standbys wait for a leader that has gone silent
-    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = lease_duration)]
+    #[arg(long, global = true, value_name = "DURATION", default_value = "15s", value_parser = lease_duration)]
     pub(crate) leader_elect_lease_duration: Duration,
 
     /// Where to serve /metrics; 0 turns it off

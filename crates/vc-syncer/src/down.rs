@@ -2,6 +2,7 @@
 
 use mc_runtime::writer::Change;
 use serde_json::Value;
+use tokio::sync::MutexGuard;
 
 use crate::conversion::keys;
 use crate::held::{DATA, Object, Objects};
@@ -28,10 +29,6 @@ pub(crate) async fn sync(run: &mut Run<'_>, rule: &dyn Downward) -> anyhow::Resu
     // The end of a stale copy wakes this key again.
     let Some(mut original) = original.filter(|_| stale.is_empty()) else { return Ok(()) };
 
-    let _claiming = match kind {
-        Kind::Ingress => Some(syncer.claiming.lock().await),
-        _ => None,
-    };
     let mut scene = Scene::of(run).await?;
     if !rule.wants(&scene, &original)? {
         for copy in current.iter().filter(|_| rule.withdraws()) {
@@ -79,10 +76,10 @@ async fn create(
         if is_stamped && occupant.annotation(keys::UID) != original.uid() {
             return run.delete_orphan(run.tenant.of(kind), copies, &occupant).await;
         }
-        if !is_stamped && !rule.adopts(scene, &occupant) {
+        let mut adopted = occupant.json.clone();
+        if !is_stamped && !rule.adopt(scene, &mut adopted) {
             return Err(name_taken().into());
         }
-        let mut adopted = occupant.json.clone();
         conversion.stamp(original, &mut adopted);
         return run.converge(Side::Super, copies, &mut occupant, adopted).await;
     }
@@ -92,6 +89,7 @@ async fn create(
     };
     let mut copy = conversion.super_object(whole);
     copy.set("metadata.name", kind.super_name(whole.name()));
+    let _turn = turn_to_claim(run).await;
     rule.create(scene, whole, &mut copy)?;
     run.create(Side::Super, copies, Change::Create(copy)).await.map(drop)
 }
@@ -105,7 +103,7 @@ async fn update(
 ) -> anyhow::Result<()> {
     let kind = run.key.kind;
     let copies = run.syncer.host.of(kind);
-    let mut wanted = copy.json.clone();
+    let (mut wanted, _turn) = (copy.json.clone(), turn_to_claim(run).await);
     rule.update(scene, original, &mut wanted)?;
     // Equal hashes need nothing more. Unequal ones need the data itself.
     if DATA.iter().any(|field| wanted[field] != copy[field]) {
@@ -115,4 +113,9 @@ async fn update(
         rule.update(scene, &original, &mut wanted)?;
     }
     run.converge(Side::Super, copies, copy, wanted).await
+}
+
+/// All tenants wait for this, so no call to one is made while it is held.
+async fn turn_to_claim<'a>(run: &Run<'a>) -> Option<MutexGuard<'a, ()>> {
+    if run.key.kind == Kind::Ingress { Some(run.syncer.claiming.lock().await) } else { None }
 }

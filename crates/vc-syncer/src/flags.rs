@@ -30,7 +30,7 @@ pub(crate) struct Options {
     syncer_name: String,
 
     /// Stand by while this Deployment, in the operator's namespace, has pods
-    #[arg(long, value_name = "DEPLOYMENT")]
+    #[arg(long, global = true, value_name = "DEPLOYMENT")]
     pub replaces: Option<String>,
 
     /// More kinds to sync
@@ -82,7 +82,7 @@ pub(crate) struct Options {
     opaque_taint_keys: Vec<String>,
 
     /// How long a virtual node outlasts its last pod
-    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = humantime::parse_duration)]
+    #[arg(long, global = true, value_name = "DURATION", default_value = "2m", value_parser = humantime::parse_duration)]
     pub virtual_node_linger: Duration,
 
     /// The port that vn-agent listens on
@@ -98,15 +98,15 @@ pub(crate) struct Options {
     pub vn_agent_label_selector: (String, Selector),
 
     /// How often every tenant is probed, and all of its objects are looked at again
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = interval)]
+    #[arg(long, global = true, value_name = "DURATION", default_value = "1m", value_parser = interval)]
     pub check_interval: Duration,
 
     /// How many objects of one sort are worked on at a time
-    #[arg(long, value_name = "COUNT", default_value = "64", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, global = true, value_name = "COUNT", default_value = "64", value_parser = clap::value_parser!(u16).range(1..))]
     pub workers: u16,
 
     /// How many of those can be one tenant's
-    #[arg(long, value_name = "COUNT", default_value = "8", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, global = true, value_name = "COUNT", default_value = "8", value_parser = clap::value_parser!(u16).range(1..))]
     pub workers_per_tenant: u16,
 
     /// Suspend a tenant whose own objects take more memory than this
@@ -130,13 +130,13 @@ pub(crate) struct Options {
     super_master: Option<Uri>,
     #[arg(long, global = true, hide = true)]
     meta_cluster_address: Option<Uri>,
-    #[arg(long, hide = true)]
+    #[arg(long, global = true, hide = true)]
     lock_object_namespace: Option<String>,
-    #[arg(long, hide = true)]
+    #[arg(long, global = true, hide = true)]
     address: Option<String>,
-    #[arg(long, hide = true)]
+    #[arg(long, global = true, hide = true)]
     port: Option<u16>,
-    #[arg(long, hide = true)]
+    #[arg(long, global = true, hide = true)]
     #[arg(aliases = &IDLE[1..])]
     super_master_timeout: Vec<String>,
     #[command(flatten)]

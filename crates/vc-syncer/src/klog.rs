@@ -23,9 +23,9 @@ const FLAGS: [&str; 14] = [
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
 pub(crate) struct Klog {
-    #[arg(short = 'v', long = "v", hide = true)]
+    #[arg(short = 'v', long = "v", global = true, hide = true)]
     verbosity: Option<String>,
-    #[arg(long, hide = true, aliases = FLAGS, num_args = 0..=1, default_missing_value = "true")]
+    #[arg(long, global = true, hide = true, aliases = FLAGS, num_args = 0..=1, default_missing_value = "true")]
     #[arg(aliases = ["log-file-max-size", "log-backtrace-at", "add-dir-header", "skip-headers", "skip-log-headers", "one_output"])]
     one_output: Vec<String>,
 }

@@ -68,6 +68,12 @@ pub(crate) fn on_use(syncer: &Syncer, tenant: &Tenant, place: &ObjectKey) {
     }
 }
 
+/// Whether `tenant` has a node of this name that is not virtual. Its pods are its kubelet's business.
+pub(crate) fn is_tenants_own(tenant: &Tenant, node: &str) -> anyhow::Result<bool> {
+    let node = tenant.nodes.find(&ObjectKey::cluster_scoped(node))?;
+    Ok(node.is_some_and(|node| node.label(keys::VIRTUAL_NODE) != "true"))
+}
+
 pub(crate) fn is_used(syncer: &Syncer, tenant: &Tenant, node: &str) -> bool {
     let pods =
         syncer.host.pods.list(&ObjectKey::new(placement(&tenant.key), node)).unwrap_or_default();

@@ -21,6 +21,9 @@ use crate::tenants::{Note, Tenant};
 /// How long a refused object waits before it is tried again: as long as it has been refused.
 const RETRY: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 
+/// Each is an Event, and one object can have a thousand bad addresses.
+const MOST_REPORTS: usize = 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Side {
     Tenant,
@@ -125,7 +128,7 @@ impl<'a> Run<'a> {
 
     /// Reports what was left out of a copy, or kept in one against the rules.
     pub(crate) async fn report(&mut self, refusals: &[Refusal]) {
-        for refusal in refusals {
+        for refusal in refusals.iter().take(MOST_REPORTS) {
             self.warn(refusal).await;
             self.hold(&refusal.message);
         }

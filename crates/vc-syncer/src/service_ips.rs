@@ -3,6 +3,7 @@
 //! of the Service, in [`keys::REMAKING`], and any later run finishes the job from that.
 
 use mc_core::names::digest;
+use mc_runtime::queue::NotYet;
 use mc_runtime::writer::{Change, WriteError};
 use serde_json::{Value, json};
 
@@ -55,6 +56,21 @@ pub(crate) async fn sync(run: &mut Run<'_>, rule: &dyn Downward) -> anyhow::Resu
         return Ok(());
     }
     begin(run, &original, copy).await
+}
+
+/// [`down::sync`] for Endpoints and EndpointSlices, whose copies must outlast a remaking.
+pub(crate) async fn sync_addresses(run: &mut Run<'_>, rule: &dyn Downward) -> anyhow::Result<()> {
+    let mut service = run.copy_key();
+    if run.key.kind == Kind::EndpointSlice
+        && let Some(slice) = run.tenant.of(Kind::EndpointSlice).find(&run.key.object)?
+    {
+        service = service.sibling(slice.label(endpoints::SERVICE_NAME));
+    }
+    let copy = run.syncer.host.of(Kind::Service).find(&service)?;
+    if copy.is_some_and(|copy| !copy.annotation(keys::REMAKING).is_empty()) {
+        return Err(NotYet("its Service is being made anew".to_owned()).into());
+    }
+    down::sync(run, rule).await
 }
 
 async fn own_copy(run: &Run<'_>) -> anyhow::Result<Option<Object>> {
@@ -136,14 +152,30 @@ async fn finish(run: &mut Run<'_>, mut copy: Object) -> anyhow::Result<()> {
         }
         live = made?.as_ref().map(Object::of);
     }
-    let manual = run.tenant.of(Kind::Endpoints);
-    if record.has("endpoints") && manual.find_live(key).await?.is_none() {
-        run.write(Side::Tenant, manual, Change::Create(record["endpoints"].clone())).await?;
+    if record.has("endpoints") {
+        restore_endpoints(run, record["endpoints"].take()).await?;
     }
     let mut restamped = copy.json.clone();
     restamped.put(ANNOTATIONS, keys::REMAKING, Value::Null);
     live.inspect(|live| restamped.put(ANNOTATIONS, keys::UID, live.uid()));
     run.converge(Side::Super, run.syncer.host.of(Kind::Service), &mut copy, restamped).await
+}
+
+async fn restore_endpoints(run: &mut Run<'_>, recorded: Value) -> anyhow::Result<()> {
+    let (originals, copies) = (run.tenant.of(Kind::Endpoints), run.syncer.host.of(Kind::Endpoints));
+    let mut live = originals.find_live(&run.key.object).await?;
+    if live.is_none() {
+        live = run
+            .write(Side::Tenant, originals, Change::Create(recorded))
+            .await?
+            .as_ref()
+            .map(Object::of);
+    }
+    let copy = copies.find(&run.copy_key())?.filter(|copy| down::is_a_copy(run, copy));
+    let Some((live, mut copy)) = live.zip(copy) else { return Ok(()) };
+    let mut restamped = copy.json.clone();
+    restamped.put(ANNOTATIONS, keys::UID, live.uid());
+    run.converge(Side::Super, copies, &mut copy, restamped).await
 }
 
 /// What creates the like of `object`, with its owners.

@@ -250,6 +250,9 @@ impl Syncer {
         let done = |()| Next::WhenWoken;
         let outcome = match (key.kind, rules::downward(key.kind), rules::upward(key.kind)) {
             (Kind::Service, Some(rule), _) => service_ips::sync(&mut run, rule).await.map(done),
+            (Kind::Endpoints | Kind::EndpointSlice, Some(rule), _) => {
+                service_ips::sync_addresses(&mut run, rule).await.map(done)
+            }
             (_, Some(rule), _) => down::sync(&mut run, rule).await.map(done),
             (_, _, Some(rule)) => up::sync(&mut run, rule).await.map(done),
             (Kind::Namespace, ..) => namespaces::sync(&mut run).await.map(done),

@@ -8,6 +8,7 @@ mod kind;
 mod moves;
 mod node;
 pub mod pod;
+mod relay;
 mod site;
 mod stage;
 

@@ -42,6 +42,14 @@ pub enum Role {
         /// Ask this one, whatever its certificate, in place of the pod's own
         server: Option<axum::http::Uri>,
     },
+    /// Pass each connection to a port of loopback through a new `kubectl port-forward`
+    Relay {
+        /// Where to listen
+        port: u16,
+        /// That command
+        #[arg(last = true)]
+        forward: Vec<std::ffi::OsString>,
+    },
     /// Stand in for Istio's gateway
     Gateway,
     /// Stand in for a Knative Revision, named after the pod
@@ -74,6 +82,7 @@ impl Role {
                 }
                 Ok(())
             }
+            Self::Relay { port, forward } => super::relay::serve(port, forward).await,
             Self::Gateway => gateway::run_as_pod().await,
             Self::Revision => {
                 let listener = TcpListener::bind(("0.0.0.0", PORT)).await?;

@@ -41,31 +41,36 @@ impl Site {
         target: &str,
         port: u16,
     ) -> Result<(Process, u16)> {
-        let (mut kubectl, local) = (self.command(Program::Kubectl)?, free_port()?);
-        kubectl.args([
+        let (mut relay, local) = (self.play("relay")?, free_port()?);
+        relay
+            .args([&local.to_string(), "--"])
+            .args(&self.words(Program::Kubectl)?[self.gateway.len()..]);
+        relay.args([
             "-n",
             namespace,
             "port-forward",
             "--address=127.0.0.1",
             target,
-            &format!("{local}:{port}"),
+            &format!(":{port}"),
         ]);
-        let process = self.bed.spawn(&format!("{}-port-forward", self.name), &mut kubectl)?;
-        process
-            .await_start(async || {
-                process.stdout().find("Forwarding").map(drop).context("it is not listening")
-            })
-            .await?;
+        let process = self.bed.spawn(&format!("{}-port-forward", self.name), &mut relay)?;
+        let is_listening =
+            async || process.stdout().find("Forwarding").map(drop).context("it is not listening");
+        process.await_start(is_listening).await?;
         Ok((process, local))
     }
 
     /// The answer at such a port.
     pub async fn get_forwarded(&self, port: u16) -> Result<String> {
+        run(self.play("get")?.arg(format!("http://127.0.0.1:{port}/"))).await?.success()
+    }
+
+    /// Plays one of the [pods' roles](super::pod::Role) where this cluster's clients run.
+    fn play(&self, role: &str) -> Result<Command> {
         let words = [&self.gateway[..], &[std::env::current_exe()?.into()]].concat();
-        let mut get = self.bed.users_command(&words[0]);
-        run(get.args(&words[1..]).args(["pod", "get", &format!("http://127.0.0.1:{port}/")]))
-            .await?
-            .success()
+        let mut command = self.bed.users_command(&words[0]);
+        command.args(&words[1..]).args(["pod", role]);
+        Ok(command)
     }
 
     pub(crate) fn bed(&self) -> &Bed {

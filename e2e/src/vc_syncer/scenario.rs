@@ -97,7 +97,16 @@ async fn run(stage: &Stage) -> Result<()> {
     green
         .apply(&[stage.deployment("default/client", &["pod", "probe", "http://web"], None)])
         .await?;
+    let own = service(
+        "default/own",
+        json!({"selector": {"app": "own"}, "ports": [{"port": 80, "targetPort": PORT}]}),
+    );
+    green.apply(&[own, stage.deployment("default/own", &["pod", "serve"], Some(PORT))]).await?;
     green.await_pods("default", "client", 1).await?;
+    eventually("green's own Service", async || {
+        green.kubectl("exec deployment/client -- /operator pod get http://own").await
+    })
+    .await?;
     let log = eventually("green's client", async || {
         Some(green.kubectl("logs deployment/client").await?)
             .filter(|log| !log.is_empty())
@@ -105,7 +114,7 @@ async fn run(stage: &Stage) -> Result<()> {
     })
     .await?;
     ensure!(log.lines().all(|line| line.starts_with("FAILED")), "green's client has got {log}");
-    step.end("green has none of its objects, and cannot resolve its name");
+    step.end("green has none of its objects, and resolves only its own names");
 
     let step = Step::begin("Delete the leader's pod, and replace the web server");
     host.depose(SYSTEM, "vc-syncer-leaderelection-lock").await?;

@@ -33,7 +33,10 @@ impl Raised {
         if raised.get(name).is_some_and(|at| at.elapsed() < EVENT_LIFETIME) {
             return false;
         }
-        raised.retain(|_, at| at.elapsed() < EVENT_LIFETIME);
+        // Only in place of growing, so that a flood of Events does not take quadratic time.
+        if raised.len() == raised.capacity() {
+            raised.retain(|_, at| at.elapsed() < EVENT_LIFETIME);
+        }
         raised.insert(name.to_owned(), Instant::now());
         true
     }

@@ -47,6 +47,8 @@ pub const KUBECONFIG_SECRET: &str = "tenancy.x-k8s.io/secret.admin-kubeconfig";
 
 /// On a pod's copy, which of its scheduling gates are the tenant's, with commas between.
 pub const GATES: &str = "tenancy.x-k8s.io/v1.scheduling-gates";
+/// On a pod's copy, a hash of the resources that its original began with, until those change.
+pub const RESOURCES: &str = "tenancy.x-k8s.io/v1.resources";
 /// Labels a Secret of tokens with the uid of the tenant's pod.
 pub const TOKENS_OF: &str = "tenancy.x-k8s.io/v1.tokens-of";
 /// On that Secret, the pod's name.

@@ -61,14 +61,15 @@ impl Conversion {
 
     /// `message` of the super cluster about something in `namespace`, in the tenant's terms.
     pub fn tenant_message(&self, message: &str, namespace: &str) -> String {
-        // Only a shortened name is not mended by dropping the key.
-        let pieces = message
-            .split(&self.super_namespace(namespace))
-            .map(|piece| {
-                piece.replace(&format!("{}-", self.tenant.key), "").replace(&self.tenant.key, "")
-            })
-            .collect::<Vec<_>>();
-        pieces.join(namespace)
+        let (home, prefix) = (self.super_namespace(namespace), format!("{}-", self.tenant.key));
+        let ends_a_name = |letter: char| !letter.is_ascii_alphanumeric() && letter != '-';
+        let translate = |word: &str| match word.split_at(word.trim_end_matches(ends_a_name).len()) {
+            (name, end) if name == home => format!("{namespace}{end}"),
+            // Elsewhere than before a slash, the key may be the start of a pod's name.
+            (_, "/") => word.strip_prefix(&prefix).unwrap_or(word).to_owned(),
+            _ => word.to_owned(),
+        };
+        message.split_inclusive(ends_a_name).map(translate).collect()
     }
 }
 

@@ -57,13 +57,13 @@ mod tests {
             let source = json!({
                 "metadata": {"namespace": home, "name": "a.1", "uid": "e"},
                 "involvedObject": {"kind": "Pod", "namespace": home, "name": "a", "uid": "p", "resourceVersion": "3"},
-                "message": format!("assigned {home}/a, beside team-db/b"),
+                "message": format!("assigned {home}/a, beside team-db/b and team-c"),
             });
             let subject = json!({"metadata": {"namespace": namespace, "uid": "v"}});
             let expected = json!({
                 "metadata": {"namespace": namespace, "name": "a.1"},
                 "involvedObject": {"kind": "Pod", "namespace": namespace, "name": "a", "uid": "v"},
-                "message": format!("assigned {namespace}/a, beside db/b"),
+                "message": format!("assigned {namespace}/a, beside db/b and team-c"),
             });
             assert_eq!(virtual_event(&conversion(), &source, &subject), expected);
         }

@@ -22,7 +22,7 @@ use crate::conversion::{Gate, keys};
 use crate::held::Object;
 use crate::json::Json;
 use crate::run::{Run, Standing};
-use crate::{down, namespaces};
+use crate::{down, namespaces, nodes};
 
 pub(crate) async fn sync(run: &mut Run<'_>) -> Result<Next> {
     let (tenant, copies) = (run.tenant, &run.syncer.host.pods);
@@ -56,6 +56,11 @@ pub(crate) async fn sync(run: &mut Run<'_>) -> Result<Next> {
 
     match (original, copy.zip(found)) {
         (Some(original), Some((copy, found))) => update::keep_up(run, original, copy, &found).await,
+        (Some(original), None)
+            if nodes::is_tenants_own(tenant, original.text("spec.nodeName"))? =>
+        {
+            Ok(Next::WhenWoken)
+        }
         (Some(original), None) if ending::has_run(&original) => ending::remove(run, original).await,
         // The end of a stale copy wakes this key again.
         (Some(original), None) if stale.is_none() => {

@@ -19,7 +19,7 @@ pub(crate) const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 pub(crate) const MANAGER: &str = "vc-syncer.tenancy.x-k8s.io";
 pub(crate) const MANUAL_SLICES: &str = "endpointslice.kubernetes.io/managed-by notin (endpointslice-controller.k8s.io,endpointslicemirroring-controller.k8s.io)";
 
-const SERVICE_NAME: &str = "kubernetes.io/service-name";
+pub(crate) const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const SKIP_MIRROR: &str = "endpointslice.kubernetes.io/skip-mirror";
 
 /// The Service of a cluster's API server.
@@ -100,7 +100,9 @@ impl Downward for Rule {
     }
 
     /// The super cluster's controller made them while the Service had a selector.
-    fn adopts(&self, scene: &Scene<'_>, occupant: &Value) -> bool {
+    fn adopt(&self, scene: &Scene<'_>, occupant: &mut Value) -> bool {
+        // Only what upstream has left may keep an address against the rules.
+        occupant.put(ANNOTATIONS, keys::VETTED, "true");
         *self == Self::Endpoints && occupant.label(keys::VC_NAME) == scene.conversion.tenant.name
     }
 }

@@ -63,8 +63,8 @@ pub(crate) trait Downward: Sync {
     /// Edits `original` to show what the super cluster has made of it.
     fn reflect(&self, _: &Scene<'_>, _copy: &Value, _original: &mut Value) {}
 
-    /// Whether an unstamped object that has the copy's name becomes the copy.
-    fn adopts(&self, _: &Scene<'_>, _occupant: &Value) -> bool {
+    /// Makes the copy out of an unstamped object that has its name, and returns whether it may.
+    fn adopt(&self, _: &Scene<'_>, _occupant: &mut Value) -> bool {
         false
     }
 

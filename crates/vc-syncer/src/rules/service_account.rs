@@ -42,7 +42,7 @@ impl Downward for Rule {
         Ok(())
     }
 
-    fn adopts(&self, _: &Scene<'_>, occupant: &Value) -> bool {
+    fn adopt(&self, _: &Scene<'_>, occupant: &mut Value) -> bool {
         self.expects_occupant(occupant)
     }
 

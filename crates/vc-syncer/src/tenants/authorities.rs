@@ -11,10 +11,14 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::lifecycle::holder;
+use crate::conversion::Refusal;
 use crate::syncer::Syncer;
 
 /// Its name ends in the version of its format.
 pub(crate) const CONFIG_MAP: &str = "vn-agent-tenants-v1";
+
+/// All tenants share the ConfigMap's megabyte.
+const LARGEST: usize = 16_384;
 
 /// PEM, by cluster key.
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -42,12 +46,23 @@ pub(super) async fn publish(syncer: Arc<Syncer>, key: ObjectKey) -> anyhow::Resu
             wanted.insert(cluster.clone(), pem.clone());
         }
     }
-    wanted.extend(
-        tenants
-            .all_live()
-            .iter()
-            .map(|tenant| (tenant.key.to_string(), tenant.authorities.clone())),
-    );
+    for tenant in tenants.all_live() {
+        if tenant.authorities.len() <= LARGEST {
+            wanted.insert(tenant.key.to_string(), tenant.authorities.clone());
+        } else {
+            wanted.remove(&*tenant.key);
+            let message = format!(
+                "vn-agent will refuse it, since its kubeconfig has over {LARGEST} bytes of CAs; keep only its own"
+            );
+            tenants
+                .warn(
+                    &syncer,
+                    &tenant.virtual_cluster,
+                    &Refusal { reason: "BadKubeconfig", message },
+                )
+                .await;
+        }
+    }
     let Some(data) = patch::difference(&json!(held), &json!(wanted)) else {
         return Ok(Next::WhenWoken);
     };

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use tokio::time::timeout;
 use tracing::info;
 
-use super::{Tenant, Tenants};
+use super::{Tenant, Tenants, identity};
 use crate::api::{Kubeconfig, Tenancy};
 use crate::conversion::{Refusal, keys};
 use crate::key::Kind;
@@ -187,11 +187,12 @@ async fn serve(
     Ok(Next::After(interval.saturating_sub(checked.elapsed())))
 }
 
-/// Waits until `tenant` has answered and is listed.
+/// Waits until `tenant` has answered, is listed, and is who it should be.
 async fn examine(syncer: &Syncer, tenant: &Tenant) -> anyhow::Result<()> {
     let mut listed = std::pin::pin!(async {
         tenant.remote.probe().await?;
-        tenant.remote.synced().await
+        tenant.remote.synced().await?;
+        if tenant.is_live() { Ok(()) } else { identity::check(syncer, tenant).await }
     });
     loop {
         let outcome = timeout(WEIGHING, &mut listed).await;

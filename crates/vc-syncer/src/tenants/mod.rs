@@ -1,6 +1,7 @@
 //! Tenants come and go with their VirtualClusters.
 
 mod authorities;
+mod identity;
 mod lifecycle;
 mod notes;
 mod tenant;

@@ -91,7 +91,7 @@ impl Tenant {
         tenant.follow(syncer, &tenant.namespaces, Some(Kind::Namespace));
         tenant.follow(syncer, &tenant.pods, Some(Kind::Pod));
         tenant.follow(syncer, &tenant.nodes, Some(Kind::Node));
-        // An Event that has expired is not shown again, and a lease is renewed by the clock.
+        // An Event that has expired is no news, and a lease is renewed by the clock.
         tenant.follow(syncer, &tenant.events, None);
         tenant.follow(syncer, &tenant.leases, None);
         tenant.objects.iter().for_each(|(&kind, cache)| tenant.follow(syncer, cache, Some(kind)));

@@ -302,9 +302,17 @@ async fn it_cannot_forge_endpoints(bed: &Bed) -> Result<()> {
     await_ips("db", &["10.244.0.7", "192.0.2.1"]).await?;
     await_ips("kubernetes", &["10.244.0.2", "10.244.0.7", "192.0.2.1"]).await?;
     blue.await_warning("default", "10.244.0.9, which is not this cluster's own").await?;
+    // As the super cluster's controller leaves them when a Service loses its selector.
+    let mut left = endpoints("blue-default/freed", &["10.244.0.7"]);
+    left["metadata"]["labels"] = json!({"tenancy.x-k8s.io/vcname": "blue"});
+    host.apply(&left).await?;
+    blue.apply(&service("default/freed", json!({}))).await?;
+    blue.apply(&endpoints("default/freed", &all)).await?;
+    await_ips("freed", &["10.244.0.7", "192.0.2.1"]).await?;
     // Another tenant's pod may get that address next.
     host.delete_within(kinds::POD, "blue-default/web", 0).await?;
     await_ips("db", &["192.0.2.1"]).await?;
+    await_ips("freed", &["192.0.2.1"]).await?;
 
     let operator = restart(&host, operator, &["--protected-cidrs=192.0.2.0/24"]).await?;
     host.await_field(kinds::ENDPOINTS, "blue-default/db", "/subsets", Value::Null).await?;
@@ -374,18 +382,32 @@ async fn it_cannot_run_code_in_the_syncer(bed: &Bed) -> Result<()> {
 }
 
 async fn it_cannot_stall_others(bed: &Bed) -> Result<()> {
-    let (host, [blue, green]) = Host::with_tenants(bed, &[], ["blue", "green"]).await?;
-    let flags =
-        ["--workers=3", "--workers-per-tenant=2", "--tenant-memory-limit=1", "--check-interval=1s"];
+    let (host, [blue, green]) =
+        Host::with_tenants(bed, &["--set=extraSyncingResources={ingress}"], ["blue", "green"])
+            .await?;
+    let flags = [
+        "--workers=3",
+        "--workers-per-tenant=2",
+        "--tenant-memory-limit=1",
+        "--check-interval=1s",
+        "--extra-syncing-resources=ingress",
+    ];
     let operator = host.operator.start(&flags).await?;
     let names = Vec::from_iter((0..20).map(|number| format!("default/n{number}")));
     for name in &names {
         green.apply(&config_map(name, "a")).await?;
     }
-    host.await_settled(&[]).await?;
+    green.apply(&ingress("default/web", "green.test")).await?;
+    host.await_settled(&flags[4..]).await?;
 
     // Mending each of these needs an answer from green, which hangs.
     green.signal_api_server(Signal::STOP)?;
+    host.patch_status(
+        INGRESS,
+        "green-default/web",
+        json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}),
+    )
+    .await?;
     for name in &names {
         host.patch(
             kinds::CONFIG_MAP,
@@ -399,6 +421,8 @@ async fn it_cannot_stall_others(bed: &Bed) -> Result<()> {
         host.await_field(kinds::CONFIG_MAP, "blue-default/probe", "/data/value", value).await
     };
     await_blue("beside a hung tenant").await?;
+    blue.apply(&ingress("default/web", "blue.test")).await?;
+    host.await_object(INGRESS, "blue-default/web").await?;
     assert!(
         operator.metric(r#"mc_queue_depth{queue="objects"}"#).await? >= 10.0,
         "blue should have passed green's keys"

@@ -369,13 +369,14 @@ async fn mixed(bed: &Bed, is_the_tenant_older: bool) -> Result<(Host, Cluster, O
 
 async fn an_older_tenant_causes_no_write_loop(bed: &Bed) -> Result<()> {
     let (host, blue, operator) = mixed(bed, true).await?;
-    let novel = "/status/containerStatuses/0/resources";
-    assert!(
-        host.get(kinds::POD, COPY).await?.pointer(novel).is_some()
-            && blue.get(kinds::POD, WEB).await?.pointer(novel).is_none()
-    );
-    host.patch_status(kinds::POD, COPY, json!({"phase": "Succeeded"})).await?;
+    let mut status = host.get(kinds::POD, COPY).await?["status"].take();
+    (status["phase"], status["containerStatuses"][0]["stopSignal"]) =
+        ("Succeeded".into(), "SIGTERM".into());
+    host.patch_status(kinds::POD, COPY, status).await?;
     blue.await_field(kinds::POD, WEB, PHASE, "Succeeded").await?;
+    let novel = "/status/containerStatuses/0/stopSignal";
+    assert_eq!(host.get(kinds::POD, COPY).await?.pointer(novel), Some(&json!("SIGTERM")));
+    assert_eq!(blue.get(kinds::POD, WEB).await?.pointer(novel), None);
     await_rest(&operator).await
 }
 

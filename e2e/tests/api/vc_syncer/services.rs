@@ -181,6 +181,8 @@ async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Re
         .await?;
 
     let copy = host.get(kinds::SERVICE, "blue-default/db").await?;
+    let addresses =
+        host.await_object(kinds::ENDPOINTS, "blue-default/db").await?["metadata"]["uid"].take();
     blue.apply(
         &Kind("networking.k8s.io/v1", "ServiceCIDR")
             .object("super", json!({"spec": {"cidrs": ["10.96.0.0/16"]}})),
@@ -212,6 +214,7 @@ async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Re
             .await_field(kinds::ENDPOINTS, key, "/subsets/0/addresses/0/ip", "192.0.2.2")
             .await?;
     }
+    host.await_field(kinds::ENDPOINTS, "blue-default/db", UID, addresses).await?;
     assert_eq!(blue.list(kinds::SERVICE, "default", "").await?.len(), 2);
 
     // As a crash between the deletion and the creation leaves it.

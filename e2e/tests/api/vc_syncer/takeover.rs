@@ -73,7 +73,10 @@ async fn what_breaks_a_rule_already_keeps_its_values_and_is_reported(bed: &Bed) 
     }
     let before = host.run_pod("blue-default/web", "10.244.0.7").await?;
 
-    let diff = host.operator.run(&["diff"]).await?;
+    let diff = host
+        .operator
+        .run(&["diff", "--port=80", "-v=4", "--cert-file=a", "--lock-object-namespace=vc-manager"])
+        .await?;
     assert_eq!(diff.code, Some(1), "{diff:?}");
     for words in [
         "has no Pod Security level",

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use data_encoding::BASE64;
-use mc_e2e::vc_syncer::objects::{attachment, virtual_cluster};
+use mc_e2e::vc_syncer::objects::{attachment, binding, node, pod, virtual_cluster};
 use mc_e2e::vc_syncer::{Host, tenant};
 use mc_e2e::{Bed, ClusterOptions, until_eq};
 
@@ -14,6 +14,7 @@ const CAS: &str = "vc-manager/vn-agent-tenants-v1";
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         a_tenant_follows_its_phase_and_its_kubeconfig_and_is_cleaned_up,
+        a_kubeconfig_of_the_wrong_cluster_deletes_nothing,
         syncers_that_split_the_tenants_leave_each_others_alone,
         virtual_clusters_may_live_in_another_cluster,
     ]
@@ -79,6 +80,55 @@ async fn a_tenant_follows_its_phase_and_its_kubeconfig_and_is_cleaned_up(bed: &B
     assert!(
         !operator.log().contains("hunter2")
             && !is_terminating(&host, kinds::NAMESPACE, "vc-manager").await?
+    );
+    Ok(())
+}
+
+async fn a_kubeconfig_of_the_wrong_cluster_deletes_nothing(bed: &Bed) -> Result<()> {
+    let ((host, [blue]), other) = tokio::try_join!(
+        Host::with_tenants(bed, &[], ["blue"]),
+        tenant(bed, "other", ClusterOptions::default())
+    )?;
+    let attach = async |key, cluster: &Cluster| {
+        for object in attachment(key, &std::fs::read_to_string(cluster.kubeconfig())?) {
+            host.apply(&object).await?;
+        }
+        anyhow::Ok(())
+    };
+    let operator = host.operator.start(OFTEN).await?;
+    blue.apply(&pod("default/web", json!({}))).await?;
+    host.run_pod("blue-default/web", "10.244.0.7").await?;
+    blue.await_field(kinds::POD, "default/web", "/status/phase", "Running").await?;
+    host.await_object(kinds::NAMESPACE, "blue-kube-system").await?;
+
+    attach("mirror", &host).await?;
+    host.await_warning("mirror", "leads to the super cluster itself").await?;
+    attach("twin", &blue).await?;
+    host.await_warning("twin", "under the cluster key blue already").await?;
+    attach("blue", &other).await?;
+    host.await_warning("blue", "another control plane than before").await?;
+    attach("blue", &blue).await?;
+    await_sync(&host, &blue, "blue", "back").await?;
+    host.patch(VC, "blue/blue", json!({"status": {"clusterNamespace": "twin"}})).await?;
+    host.delete(VC, "twin/twin").await?;
+    host.await_warning("blue", "under the cluster key blue already").await?;
+
+    // A cluster with a node of its own keeps the pods that run there.
+    other.apply(&node("metal")).await?;
+    other.apply(&pod("default/own", json!({}))).await?;
+    other.post(kinds::POD, "default/own", "binding", &binding("own", "metal")).await?;
+    attach("other", &other).await?;
+    await_sync(&host, &other, "other", "1").await?;
+    await_checks(&operator, 2.0).await?;
+    for (cluster, pod) in
+        [(&host.cluster, "blue-default/web"), (&blue, "default/web"), (&other, "default/own")]
+    {
+        assert!(!is_terminating(cluster, kinds::POD, pod).await?);
+    }
+    assert!(!is_terminating(&host, kinds::NAMESPACE, "blue-default").await?);
+    assert!(
+        !host.has(kinds::NAMESPACE, "twin-default").await?
+            && !host.has(kinds::NAMESPACE, "mirror-default").await?
     );
     Ok(())
 }

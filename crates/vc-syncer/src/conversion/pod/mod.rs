@@ -108,6 +108,7 @@ fn start_afresh(
     let gates =
         Vec::from_iter(original.items("spec.schedulingGates").iter().map(|gate| gate.text("name")));
     copy.put(ANNOTATIONS, keys::GATES, (!gates.is_empty()).then(|| gates.join(",")));
+    copy.put(ANNOTATIONS, keys::RESOURCES, update::resources_hash(original));
     Ok(())
 }
 

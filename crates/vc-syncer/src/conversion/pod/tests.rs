@@ -172,6 +172,34 @@ fn dns_is_the_tenants_or_the_nodes_and_never_the_super_clusters() {
 }
 
 #[test]
+fn a_projection_of_the_super_clusters_identity_is_refused() {
+    for kind in ["podCertificate", "clusterTrustBundle"] {
+        let original =
+            pod(&json!({"volumes": [{"name": "id", "projected": {"sources": [{kind: {}}]}}]}));
+        let refusal = convert(&surroundings(&conversion()), &original, &STEPS).unwrap_err();
+        assert!(refusal.message.contains(&format!("the volume id projects a {kind}")), "{refusal}");
+    }
+}
+
+#[test]
+fn a_copy_is_resized_only_once_the_tenant_has_changed_the_resources() {
+    let with = |image, cpu| {
+        pod(
+            &json!({"containers": [{"name": "main", "image": image, "resources": {"limits": {"cpu": cpu}}}]}),
+        )
+    };
+    let mut copy = with("1", "9");
+    copy["metadata"]["annotations"] =
+        json!({keys::RESOURCES: update::resources_hash(&with("1", "1"))});
+    let amounts = [("2", "1"), ("2", "2"), ("2", "1")].map(|(image, cpu)| {
+        update(&conversion(), &with(image, cpu), &mut copy);
+        resize(&with(image, cpu), &mut copy);
+        copy["spec"]["containers"][0]["resources"]["limits"]["cpu"].clone()
+    });
+    assert_eq!(amounts, ["9", "2", "1"]);
+}
+
+#[test]
 fn an_update_leaves_what_the_super_cluster_has_injected() {
     let original = pod(&json!({
         "containers": [{"name": "main", "image": "2", "resources": {"limits": {"cpu": "2"}}}],

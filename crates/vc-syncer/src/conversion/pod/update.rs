@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{Surroundings, env, references};
-use crate::conversion::{Conversion, Refusal, keys};
-use crate::json::{Json, LABELS};
+use crate::conversion::{Conversion, Refusal, keys, names};
+use crate::json::{ANNOTATIONS, Json, LABELS};
 
 const EPHEMERAL: &str = "spec.ephemeralContainers";
 
@@ -13,6 +13,9 @@ pub fn update(conversion: &Conversion, original: &Value, copy: &mut Value) {
     conversion.copy_meta_down(original, copy);
     copy.put(LABELS, keys::CLUSTER, &*conversion.tenant.key);
     each_pair(original, copy, |ours, theirs| theirs.follow(ours, "image"));
+    if may_be_resized(original, copy) {
+        copy.put(ANNOTATIONS, keys::RESOURCES, Value::Null);
+    }
 
     // It can only be set or brought forward.
     let deadline = |pod: &Value| pod.at("spec.activeDeadlineSeconds").as_u64().unwrap_or(u64::MAX);
@@ -28,8 +31,7 @@ pub fn update(conversion: &Conversion, original: &Value, copy: &mut Value) {
 /// Gives the containers of `copy` the requests and limits that those of `original` name. Any
 /// other is the super cluster's default.
 pub fn resize(original: &Value, copy: &mut Value) {
-    // Until a pod has been changed, a difference is the super cluster's doing.
-    if original.at("metadata.generation").as_u64() <= Some(1) {
+    if !may_be_resized(original, copy) {
         return;
     }
     each_pair(original, copy, |ours, theirs| {
@@ -39,6 +41,19 @@ pub fn resize(original: &Value, copy: &mut Value) {
             }
         }
     });
+}
+
+/// Until then a difference is the super cluster's doing. An adopted copy has no hash to tell by.
+fn may_be_resized(original: &Value, copy: &Value) -> bool {
+    original.at("metadata.generation").as_u64() > Some(1)
+        && copy.annotation(keys::RESOURCES) != resources_hash(original)
+}
+
+pub(super) fn resources_hash(original: &Value) -> String {
+    let containers = ["spec.initContainers", "spec.containers"].map(|list| original.items(list));
+    let resources =
+        containers.into_iter().flatten().map(|container| container["resources"].to_string());
+    names::sha256(&String::from_iter(resources))[..16].to_owned()
 }
 
 /// Whether [`add_ephemeral_containers`] has any to add.
