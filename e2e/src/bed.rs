@@ -36,11 +36,21 @@ struct Shared {
     janitor: Child,
     names: AtomicU32,
     etcd: OnceCell<Etcd>,
+    is_audited: bool,
 }
 
 impl Bed {
     /// Makes an empty bed.
     pub fn new() -> Result<Self> {
+        Self::make(false)
+    }
+
+    /// One whose clusters each keep an [audit log](Self::audit_log).
+    pub(crate) fn audited() -> Result<Self> {
+        Self::make(true)
+    }
+
+    fn make(is_audited: bool) -> Result<Self> {
         // It will hold administrators' tokens.
         let private = fs::Permissions::from_mode(0o700);
         let dir =
@@ -61,12 +71,23 @@ impl Bed {
             .arg(&dir)
             .spawn()
             .context("cannot run sh")?;
-        Ok(Self(Arc::new(Shared { dir, anchor, janitor, names: 0.into(), etcd: OnceCell::new() })))
+        Ok(Self(Arc::new(Shared {
+            dir,
+            anchor,
+            janitor,
+            names: 0.into(),
+            etcd: OnceCell::new(),
+            is_audited,
+        })))
     }
 
     /// The scratch folder.
     pub fn dir(&self) -> &Path {
         &self.0.dir
+    }
+
+    pub(crate) fn audit_log(&self, cluster: &str) -> Option<PathBuf> {
+        self.0.is_audited.then(|| self.dir().join(format!("{cluster}-audit.jsonl")))
     }
 
     /// Writes a file in the folder, and returns its path.

@@ -10,11 +10,15 @@ use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::process::Command;
 
+use crate::bench::AUDIT_POLICY;
 use crate::programs::{Program, find};
 use crate::{Authority, Bed, Process, free_port, kinds, run};
 
 /// Enough for Deployments, Services and deletion. None of them dials a node or a pod.
 const CONTROLLERS: &str = "deployment,replicaset,endpointslice,endpointslicemirroring,garbagecollector,namespace,serviceaccount";
+
+/// Tells the test bed's own calls from those of controllers.
+pub(crate) const USER_AGENT: &str = "testbed";
 
 /// How a [`Cluster`] is set up.
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +89,11 @@ impl Cluster {
         ] {
             command.arg(flag).arg(file(suffix, &contents)?);
         }
+        if let Some(log) = bed.audit_log(name) {
+            command.arg("--audit-policy-file").arg(file("audit-policy.yaml", AUDIT_POLICY)?);
+            // In megabytes. A log that was rotated would lose its reader.
+            command.arg("--audit-log-maxsize=1000000").arg("--audit-log-path").arg(log);
+        }
         let api_server = bed.spawn(&format!("{name}-kube-apiserver"), &mut command)?;
 
         let kubeconfig = file(
@@ -95,6 +104,7 @@ impl Cluster {
         let mut config =
             Config::from_custom_kubeconfig(loaded, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
+        config.headers.push((axum::http::header::USER_AGENT, USER_AGENT.parse()?));
         let mut cluster = Self {
             name: name.to_owned(),
             authority,
@@ -131,6 +141,14 @@ impl Cluster {
         Ok(command)
     }
 
+    /// What `helm install` needs in order to leave existing CRDs as they are. Helm 4 would apply
+    /// ours over them.
+    pub async fn keep_crds(&self) -> Result<&'static [&'static str]> {
+        let version =
+            run(self.tool(Program::Helm)?.args(["version", "--short"])).await?.success()?;
+        Ok(if version.starts_with("v3.") { &[] } else { &["--server-side=false"] })
+    }
+
     /// Kills the API server, runs `meanwhile`, and starts it again.
     pub async fn restart_api_server(
         &mut self,
@@ -147,11 +165,6 @@ impl Cluster {
     /// Sends its API server a signal, such as one that makes it hang.
     pub fn signal_api_server(&self, signal: rustix::process::Signal) -> Result<()> {
         self.api_server.signal(signal)
-    }
-
-    /// The CPU time that its API server has used, in seconds.
-    pub fn cpu_seconds(&self) -> Result<f64> {
-        self.api_server.cpu_seconds()
     }
 
     /// Writes a kubeconfig for `user`, who has `token`.
@@ -220,6 +233,8 @@ impl Etcd {
         command
             .args(["--listen-client-urls", &url, "--advertise-client-urls", &url])
             .args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url])
+            // Nothing compacts it in the minutes that a benchmark takes to fill the usual 2 GB.
+            .arg("--quota-backend-bytes=8000000000")
             .args(["--initial-cluster", &format!("default={peer_url}"), "--data-dir"])
             .arg(bed.dir().join("etcd"))
             // Older releases refuse to start on Arm without this.

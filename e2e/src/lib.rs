@@ -6,6 +6,7 @@
 
 pub mod antrea_mc;
 mod bed;
+pub mod bench;
 pub mod cloudmap_mcs;
 mod cluster;
 pub mod emulator;
@@ -19,7 +20,6 @@ mod pki;
 mod process;
 pub mod programs;
 mod release;
-mod scorecard;
 mod step;
 pub mod upstream;
 pub mod vc_syncer;
@@ -34,6 +34,5 @@ pub use operator::{Launcher, Operator};
 pub use pki::{Authority, Issued};
 pub use process::{Output, Process, run};
 pub use release::{Release, chart, token};
-pub use scorecard::{Part, Scorecard};
 pub use step::Step;
 pub use wait::{eventually, until_eq};

@@ -8,7 +8,7 @@ use clap::{Parser, ValueEnum};
 use mc_e2e::emulator::{Emulator, Settings};
 use mc_e2e::programs::{Program, find};
 use mc_e2e::{
-    Bed, Part, antrea_mc, cloudmap_mcs, ingress_controller, kubean_infomanifest, nodes, vc_syncer,
+    Bed, antrea_mc, bench, cloudmap_mcs, ingress_controller, kubean_infomanifest, nodes, vc_syncer,
 };
 
 #[derive(Parser)]
@@ -23,17 +23,12 @@ enum Command {
         #[arg(long)]
         keep: bool,
     },
-    /// Measure a release build of an operator against its targets
+    /// Measure a release build against its targets, and beside the controller that it replaces
     Bench {
-        /// The operator to measure
-        #[arg(default_value = "cloudmap-mcs")]
-        operator: Operator,
-        /// Only this part
-        #[arg(long)]
-        only: Option<Part>,
-        /// For vc-syncer: how many times the usual number of pods
-        #[arg(long, value_name = "FACTOR", default_value = "1")]
-        scale: f64,
+        /// The operator to measure [default: all]
+        operator: Option<Operator>,
+        #[command(flatten)]
+        options: bench::Options,
     },
     /// Install the real images with Helm on real nodes, and send traffic through them
     E2e {
@@ -95,15 +90,8 @@ async fn main() -> ExitCode {
             };
             in_bed("the demo", async |bed| demo(bed).await.map(|()| true)).await
         }
-        Command::Bench { operator, only, scale } => {
-            let bench = async |bed: &Bed| match operator {
-                Operator::CloudmapMcs => cloudmap_mcs::bench::run(bed, only).await,
-                Operator::IngressController => ingress_controller::bench::run(bed, only).await,
-                Operator::KubeanInfomanifest => kubean_infomanifest::bench::run(bed, only).await,
-                Operator::AntreaMc => antrea_mc::bench::run(bed, only).await,
-                Operator::VcSyncer => vc_syncer::bench::run(bed, scale).await,
-            };
-            in_bed("the benchmark", bench).await
+        Command::Bench { operator, options } => {
+            in_bed("the benchmark", async |_| measure(operator, &options).await).await
         }
         Command::Emulator { listen, settings } => emulator(listen, settings).await,
         Command::Programs { programs } => print_paths(&programs),
@@ -112,6 +100,20 @@ async fn main() -> ExitCode {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+async fn measure(chosen: Option<Operator>, options: &bench::Options) -> Result<bool> {
+    let mut is_clean = true;
+    for operator in if chosen.is_some() { chosen.as_slice() } else { Operator::value_variants() } {
+        is_clean &= match operator {
+            Operator::CloudmapMcs => cloudmap_mcs::bench::run(options).await?,
+            Operator::IngressController => ingress_controller::bench::run(options).await?,
+            Operator::KubeanInfomanifest => kubean_infomanifest::bench::run(options).await?,
+            Operator::AntreaMc => antrea_mc::bench::run(options).await?,
+            Operator::VcSyncer => vc_syncer::bench::run(options).await?,
+        };
+    }
+    Ok(is_clean)
 }
 
 async fn e2e(chosen: &[Operator], options: &nodes::Options) -> Result<ExitCode> {

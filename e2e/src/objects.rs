@@ -6,6 +6,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use axum::http::Method;
 use futures::{Stream, StreamExt, TryStreamExt};
 use kube::Resource;
 use kube::api::{
@@ -277,6 +278,19 @@ impl Cluster {
 
     pub(crate) async fn text(&self, path: &str) -> Result<String> {
         Ok(self.client.request_text(axum::http::Request::get(path).body(Vec::new())?).await?)
+    }
+
+    /// Sends JSON as it stands, and leaves the reply unparsed. A patch is a merge patch, unless
+    /// its `uri` makes it an apply.
+    pub(crate) async fn call(&self, method: Method, uri: &str, body: String) -> Result<String> {
+        let format = match method {
+            Method::PATCH if uri.contains("force=true") => "application/apply-patch+yaml",
+            Method::PATCH => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        let request =
+            axum::http::Request::builder().method(method).uri(uri).header("content-type", format);
+        Ok(self.client.request_text(request.body(body.into_bytes())?).await?)
     }
 
     async fn find(&self, kind: Kind<'_>, key: &str) -> Result<Option<Value>> {

@@ -140,6 +140,10 @@ impl Operator {
         until_eq("the operator to lead", 1.0, async || self.metric("mc_leader").await).await
     }
 
+    pub(crate) fn into_process(self) -> Process {
+        self.process
+    }
+
     /// Stops it as the kubelet would, and checks that it ends well.
     pub async fn stop(&self) -> Result<()> {
         self.signal(Signal::TERM)?;

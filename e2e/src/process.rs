@@ -46,22 +46,32 @@ impl Process {
 
     /// Sends it a signal.
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        let id = self.child.lock().id().and_then(|id| Pid::from_raw(id.cast_signed()));
-        Ok(kill_process(id.with_context(|| format!("{} has ended", self.name))?, signal)?)
+        let id = Pid::from_raw(self.id()?.cast_signed()).context("it has no id")?;
+        Ok(kill_process(id, signal)?)
     }
 
     /// The most memory that it has had resident, in MiB. It needs Linux.
     pub fn peak_memory(&self) -> Result<f64> {
-        let id = self.child.lock().id().with_context(|| format!("{} has ended", self.name))?;
-        let status = fs::read_to_string(format!("/proc/{id}/status"))?;
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()?))?;
         let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
         Ok(kib.context("the kernel reports no peak")?.trim().parse::<f64>()? / 1024.0)
     }
 
+    /// Lowers that peak to what it has now.
+    pub(crate) fn forget_peak_memory(&self) -> Result<()> {
+        Ok(fs::write(format!("/proc/{}/clear_refs", self.id()?), "5")?)
+    }
+
     /// The CPU time that it has used, in seconds. It needs Linux.
-    pub fn cpu_seconds(&self) -> Result<f64> {
-        let id = self.child.lock().id().with_context(|| format!("{} has ended", self.name))?;
-        cpu_seconds_of(id)
+    pub(crate) fn cpu_seconds(&self) -> Result<f64> {
+        cpu_seconds_of(self.id()?)
+    }
+
+    /// Fails, with its last words, if it has ended.
+    pub(crate) fn check_running(&self) -> Result<()> {
+        let Some(status) = self.child.lock().try_wait()? else { return Ok(()) };
+        let log = self.log();
+        bail!("{} ended with {status}: {}", self.name, log.lines().last().unwrap_or_default())
     }
 
     /// Waits for it to end, and returns its exit code; `None` if a signal ended it.
@@ -76,24 +86,35 @@ impl Process {
         mut probe: impl AsyncFnMut() -> Result<()>,
     ) -> Result<()> {
         let what = format!("{} to start", self.name);
-        let ended = eventually(&what, async || {
-            let ended = self.child.lock().try_wait()?;
-            if ended.is_none() {
-                probe().await?;
-            }
-            Ok(ended)
-        });
-        let Some(status) = ended.await? else { return Ok(()) };
-        let log = self.log();
-        bail!("{} ended with {status}: {}", self.name, log.lines().last().unwrap_or_default())
+        let is_settled = async || match self.check_running() {
+            Ok(()) => probe().await.map(Ok),
+            ended => Ok(ended),
+        };
+        eventually(&what, is_settled).await?
+    }
+
+    fn id(&self) -> Result<u32> {
+        self.child.lock().id().with_context(|| format!("{} has ended", self.name))
     }
 }
 
+/// The process's own count is in hundredths of a second. Those of its threads are exact, but miss
+/// the threads that have ended.
 pub(crate) fn cpu_seconds_of(id: u32) -> Result<f64> {
     let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
-    // User and system time, in hundredths of a second.
-    let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
-    Ok(times.map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
+    let user_and_system = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
+    let hundredths = user_and_system.map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+    let of_thread = |thread: fs::DirEntry| {
+        fs::read_to_string(thread.path().join("schedstat"))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse::<f64>()
+            .ok()
+    };
+    let nanoseconds: f64 =
+        fs::read_dir(format!("/proc/{id}/task"))?.flatten().filter_map(of_thread).sum();
+    Ok(f64::max(hundredths / 100.0, nanoseconds / 1e9))
 }
 
 /// What a finished command left.

@@ -13,7 +13,7 @@ use clap::{Args, Parser};
 use xshell::cmd;
 
 use self::ship::Shipment;
-use self::workspace::{OPERATORS, Workspace};
+use self::workspace::{Driver, OPERATORS, Workspace, exec};
 
 /// Builds, checks and shows mc-operators.
 #[derive(Parser)]
@@ -27,7 +27,7 @@ enum Command {
         /// Only tests whose name contains this
         filter: Option<String>,
     },
-    /// Measure a release build of an operator against its targets
+    /// Measure a release build against its targets, and beside the controller that it replaces
     #[command(disable_help_flag = true)]
     Bench(Passed),
     /// Install the real images with Helm on real nodes, and send traffic through them
@@ -71,8 +71,8 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo(passed) => workspace.exec_testbed("demo", &passed.args),
         Command::Test { filter } => test(&workspace, filter.as_deref()),
-        Command::Bench(passed) => as_shipped(&workspace, "bench", &passed.args),
-        Command::E2e(passed) => as_shipped(&workspace, "e2e", &passed.args),
+        Command::Bench(passed) => as_shipped(&workspace, Driver::Optimised, "bench", &passed.args),
+        Command::E2e(passed) => as_shipped(&workspace, Driver::Plain, "e2e", &passed.args),
         Command::Images(shipment) => shipment.images(&workspace),
         Command::Dist(shipment) => shipment.dist(&workspace),
         Command::Lint => lint::run(&workspace),
@@ -83,10 +83,10 @@ fn run(command: Command) -> Result<()> {
 }
 
 /// Runs a command of the test bed on the binaries that ship: those that `args` name, or all.
-fn as_shipped(workspace: &Workspace, command: &str, args: &[String]) -> Result<()> {
+fn as_shipped(workspace: &Workspace, driver: Driver, command: &str, args: &[String]) -> Result<()> {
     // A mistyped flag should not take a release build to find.
-    workspace.build()?;
-    let check = workspace.shell.cmd(workspace.binary("testbed")).arg(command).args(args);
+    let testbed = workspace.build_testbed(driver)?;
+    let check = workspace.shell.cmd(&testbed).arg(command).args(args);
     let check = check.env(workspace::ONLY_PARSE, "1").quiet().ignore_status().output()?;
     if check.status.success() && check.stdout.is_empty() {
         let named: Vec<_> =
@@ -95,7 +95,7 @@ fn as_shipped(workspace: &Workspace, command: &str, args: &[String]) -> Result<(
             ship::build_static(workspace, operator)?;
         }
     }
-    workspace.exec_testbed_on(&ship::static_binaries(workspace), command, args)
+    exec(&testbed, &ship::static_binaries(workspace), command, args)
 }
 
 fn test(workspace: &Workspace, filter: Option<&str>) -> Result<()> {

@@ -24,6 +24,13 @@ pub(crate) const OPERATORS: [&str; 6] = [
 /// Their charts ship no CRDs: those that they need come with other projects.
 pub(crate) const WITHOUT_CRDS: [&str; 2] = ["ingress-controller", "kubean-infomanifest"];
 
+/// A build of the test bed.
+#[derive(Clone, Copy)]
+pub(crate) enum Driver {
+    Plain,
+    Optimised,
+}
+
 pub(crate) struct Workspace {
     /// Runs in the repository's root.
     pub shell: Shell,
@@ -67,20 +74,22 @@ impl Workspace {
         self.binaries.join(name)
     }
 
-    /// Becomes the test bed, so that Ctrl-C has one process to reach.
-    pub(crate) fn exec_testbed(&self, command: &str, args: &[String]) -> Result<()> {
-        self.build()?;
-        self.exec_testbed_on(&self.binaries, command, args)
+    /// Builds the test bed, and returns its path.
+    pub(crate) fn build_testbed(&self, driver: Driver) -> Result<PathBuf> {
+        if let Driver::Plain = driver {
+            return self.build().map(|()| self.binary("testbed"));
+        }
+        cmd!(self.shell, "cargo build --locked --profile driver --package mc-e2e").run()?;
+        Ok(self.target().join("driver/testbed"))
     }
 
-    /// The same without building it, and with the operators of the folder `operators`.
-    pub(crate) fn exec_testbed_on(
-        &self,
-        operators: &Path,
-        command: &str,
-        args: &[String],
-    ) -> Result<()> {
-        let mut testbed = Command::new(self.binary("testbed"));
-        Err(testbed.arg(command).args(args).env(BINARIES, operators).exec().into())
+    /// Runs a command of the test bed on the operators of a plain build.
+    pub(crate) fn exec_testbed(&self, command: &str, args: &[String]) -> Result<()> {
+        exec(&self.build_testbed(Driver::Plain)?, &self.binaries, command, args)
     }
+}
+
+/// Becomes the test bed, so that Ctrl-C has one process to reach. `operators` is their folder.
+pub(crate) fn exec(testbed: &Path, operators: &Path, command: &str, args: &[String]) -> Result<()> {
+    Err(Command::new(testbed).arg(command).args(args).env(BINARIES, operators).exec().into())
 }

@@ -1,76 +1,191 @@
-//! A leader with its webhooks on; `east` exports in PodIP mode, and `west` imports.
+//! A leader and two members in PodIP mode, with stretched network policies. `east` has the Pods
+//! and the exports. A change replaces one pod of a Service.
 
-use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::Instant;
 
 use super::objects::*;
-use super::{Half, SET, SYSTEM};
+use super::{COMMON, Half, SET, SYSTEM};
+use crate::bench::{self, Contest, Entry, Outcome, Peer, Scorecard, Sign, Workload, Write};
 use crate::wait::retry;
-use crate::{Bed, Part, Scorecard, kinds};
+use crate::{Bed, Cluster, Process, free_port, kinds};
 
-const CHANGES: u32 = 100;
 const PODS: u32 = 10_000;
-const LABELS: u32 = 1000;
-const PATIENCE: Duration = Duration::from_secs(300);
+const IDENTITIES: u32 = 1000;
+const SERVICES: u32 = 100;
 
-/// Runs all parts, or `only` one. Returns whether every target was met.
-pub async fn run(_: &Bed, only: Option<Part>) -> Result<bool> {
-    eprintln!("This takes about two minutes.");
-    let mut scores = Scorecard::default();
-    for part in
-        [Part::Speed, Part::Memory].into_iter().filter(|&part| only.is_none_or(|only| only == part))
-    {
-        let (bed, values) = (Bed::new()?, "endpointIPType=PodIP,enableStretchedNetworkPolicy=true");
-        let leader = Half::leader(&bed, "enableStretchedNetworkPolicy=true").await?;
-        let east = leader.member("east", values).await?;
-        let (leading, exporting) =
-            (leader.start_guarded(&[]).await?, east.operator.start(&[]).await?);
-        if part == Part::Speed {
-            speed(&leader, &east, &leader.member("west", values).await?, &mut scores).await?;
-            scores.note(
-                "the exporting member's peak memory with that Service",
-                exporting.peak_memory()?,
-                "MiB",
-            );
-        } else {
-            add_pods(&east).await?;
-            scores.judge(
-                "the member's peak memory, 10,000 Pods with 1,000 identities",
-                exporting.peak_memory()?,
-                "MiB",
-                30.0,
-            );
+/// Of each Service.
+const ENDPOINTS_EACH: u32 = 10;
+
+const VALUES: &str = "endpointIPType=PodIP,enableStretchedNetworkPolicy=true";
+
+/// Returns whether every target was met.
+pub async fn run(options: &bench::Options) -> Result<bool> {
+    bench::run::<Site>(options).await
+}
+
+struct Site {
+    leader: Half,
+    east: Half,
+    west: Half,
+    peer: Option<Peer>,
+    /// Of our leader. A peer is spared the calls.
+    webhook_port: u16,
+    pods: u32,
+    identities: u32,
+    services: u32,
+}
+
+impl Site {
+    /// Gives a Service the pods that it has after so many changes.
+    async fn set_pods(&self, service: u32, changes: u32) -> Result<()> {
+        let mut slice = slice(&format!("app/web-{service}"), 0, &self.pods_of(service, changes));
+        for endpoint in slice["endpoints"].as_array_mut().into_iter().flatten() {
+            endpoint["conditions"] = json!({"ready": true});
         }
-        scores.note("the leader's", leading.peak_memory()?, "MiB");
+        self.east.apply(&slice).await.map(drop)
     }
-    Ok(scores.is_clean())
+
+    fn pods_of(&self, service: u32, changes: u32) -> Vec<String> {
+        addresses(service * 1000 + changes, ENDPOINTS_EACH)
+    }
+
+    /// Upstream imports into Endpoints, and leaves the slices to Kubernetes.
+    fn imports(&self) -> Sign<'_> {
+        Sign::of(&self.west, if self.peer.is_some() { ENDPOINTS } else { kinds::SLICE }, "app")
+    }
 }
 
-async fn add_pods(east: &Half) -> Result<()> {
-    east.apply(&kinds::SERVICE_ACCOUNT.object("app/default", json!({}))).await?;
-    let labels = |number: u32| json!({"app.kubernetes.io/name": format!("service-{}", number % LABELS), "pod-template-hash": "7c5ddbdf54"});
-    let create = async |number: u32| {
-        east.apply(&pod(
-            &format!("app/service-{}-7c5ddbdf54-{number:05}", number % LABELS),
-            &labels(number),
-        ))
-        .await
-        .map(drop)
-    };
-    stream::iter(0..PODS).map(Ok).try_for_each_concurrent(16, create).await?;
-    retry("the identities", PATIENCE, Duration::from_secs(1), async || {
-        ensure!(east.list(LABEL_IDENTITY, "", "").await?.len() == LABELS as usize);
-        Ok(())
-    })
-    .await
+impl Workload for Site {
+    const NAME: &str = "antrea-mc";
+
+    async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self> {
+        let (leader, east, west) = cluster_set(bed).await?;
+        let [pods, identities, services] =
+            [PODS, IDENTITIES, SERVICES].map(|usual| entry.scaled(usual));
+        let site = Self {
+            leader,
+            east,
+            west,
+            peer: entry.peer.clone(),
+            webhook_port: free_port()?,
+            pods,
+            identities,
+            services,
+        };
+        match site.peer {
+            Some(_) => tokio::try_join!(site.east.add_policy_crds(), site.west.add_policy_crds())
+                .map(drop)?,
+            None => site.leader.lead_to(site.webhook_port).await?,
+        }
+
+        site.east.apply(&kinds::SERVICE_ACCOUNT.object("app/default", json!({}))).await?;
+        let add_pod = async |number: u32| {
+            let name = format!("service-{}", number % identities);
+            let labels = json!({"app.kubernetes.io/name": name, "pod-template-hash": "7c5ddbdf54"});
+            site.east
+                .apply(&pod(&format!("app/{name}-7c5ddbdf54-{number:05}"), &labels))
+                .await
+                .map(drop)
+        };
+        stream::iter(0..pods).map(Ok).try_for_each_concurrent(16, add_pod).await?;
+        let export = async |service: u32| {
+            site.east.export(&format!("app/web-{service}"), 80, &[]).await?;
+            site.set_pods(service, 0).await
+        };
+        stream::iter(0..services).map(Ok).try_for_each_concurrent(16, export).await?;
+        Ok(site)
+    }
+
+    fn describe(&self) -> String {
+        let Self { pods, identities, services, .. } = self;
+        format!(
+            "a cold start on {pods} Pods with {identities} label identities, and {services} exports of {ENDPOINTS_EACH} pods"
+        )
+    }
+
+    fn clusters(&mut self) -> Vec<&mut Cluster> {
+        [&mut self.leader, &mut self.east, &mut self.west].map(|half| &mut half.cluster).into()
+    }
+
+    fn launch(&self) -> Result<Vec<(&'static str, Process)>> {
+        let launch = |half: &Half, args: &[&str]| match &self.peer {
+            Some(peer) => half.spawn_upstream(peer.command(half)),
+            None => bench::launch(&half.operator, args),
+        };
+        let webhooks = format!("--webhook-bind-address=127.0.0.1:{}", self.webhook_port);
+        Ok(vec![
+            ("the leader", launch(&self.leader, &[&webhooks])?),
+            ("the exporter", launch(&self.east, &[])?),
+            ("the importer", launch(&self.west, &[])?),
+        ])
+    }
+
+    fn load_signs(&self) -> Vec<Sign<'_>> {
+        let is_whole = |import: &str| import.matches(r#""10.1"#).count() >= ENDPOINTS_EACH as usize;
+        let identities = |half| Sign::of(half, LABEL_IDENTITY, "").times(self.identities);
+        vec![
+            self.imports().when(is_whole).times(self.services),
+            identities(&self.east),
+            identities(&self.west),
+        ]
+    }
+
+    async fn change(&self, number: u32) -> Result<()> {
+        self.set_pods(number % self.services, number / self.services + 1).await
+    }
+
+    fn change_sign(&self, number: u32) -> Sign<'_> {
+        let (service, changes) = (number % self.services, number / self.services + 1);
+        let newest = self.pods_of(service, changes).pop().unwrap_or_default();
+        let name = format!("antrea-mc-web-{service}");
+        let imports = match self.peer {
+            Some(_) => self.imports().selected(&format!("metadata.name={name}")),
+            None => self.imports().labelled(&format!("kubernetes.io/service-name={name}")),
+        };
+        imports.saying(format!("\"{newest}\""))
+    }
+
+    /// The certificate and the rules of our leader's webhooks.
+    fn is_added(write: &Write) -> bool {
+        let object = &write.object;
+        object.resource.ends_with("webhookconfigurations")
+            || (object.resource == "secrets" && [COMMON, SYSTEM].contains(&&*object.namespace))
+    }
+
+    async fn judge(
+        contest: Contest<Self>,
+        outcome: &Outcome,
+        scores: &mut Scorecard,
+    ) -> Result<()> {
+        drop(contest);
+        scores.under("a change, member to member, median", outcome.latency(50), "ms", 100.0);
+        let memory = outcome.phases().map(|(_, phase)| phase.peak_memory["the exporter"]);
+        scores.under(
+            "peak memory of the member with the Pods",
+            memory.into_iter().fold(0.0, f64::max),
+            "MiB",
+            30.0,
+        );
+        join_and_grow(scores).await
+    }
 }
 
-async fn speed(leader: &Half, east: &Half, west: &Half, scores: &mut Scorecard) -> Result<()> {
+async fn cluster_set(bed: &Bed) -> Result<(Half, Half, Half)> {
+    let leader = Half::leader(bed, "enableStretchedNetworkPolicy=true").await?;
+    let (east, west) =
+        tokio::try_join!(leader.member("east", VALUES), leader.member("west", VALUES))?;
+    Ok((leader, east, west))
+}
+
+/// In a new ClusterSet with one export, `west` joins, and then the Service grows.
+async fn join_and_grow(scores: &mut Scorecard) -> Result<()> {
+    let (leader, east, west) = cluster_set(&Bed::new()?).await?;
+    let (leading, exporting) = (leader.start_guarded(&[]).await?, east.operator.start(&[]).await?);
     east.export("app/web", 80, &["10.1.0.1"]).await?;
     leader.await_names(RESOURCE_IMPORT, &["app-web-endpoints", "app-web-service"]).await?;
     let key = format!("{SYSTEM}/{SET}");
@@ -81,37 +196,13 @@ async fn speed(leader: &Half, east: &Half, west: &Half, scores: &mut Scorecard) 
     let began = Instant::now();
     west.apply(&CLUSTER_SET.object(&key, json!({"spec": spec}))).await?;
     west.await_imported("web", &["10.1.0.1"]).await?;
-    scores.judge("from joining to the first import", began.elapsed().as_secs_f64(), "s", 1.0);
-
-    let mut changes = pin!(west.watch(kinds::SLICE, "app", "").await?);
-    let mut times = Vec::new();
-    for number in 0..CHANGES {
-        sleep(Duration::from_millis(100)).await;
-        let (pods, began) = (addresses(number, 10), Instant::now());
-        east.apply(&slice("app/web", 0, &pods)).await?;
-        let newest = format!("\"{}\"", pods[9]);
-        while !timeout(PATIENCE, changes.try_next())
-            .await??
-            .context("the watch has ended")?
-            .to_string()
-            .contains(&newest)
-        {}
-        times.push(began.elapsed().as_secs_f64() * 1000.0);
-    }
-    times.sort_by(f64::total_cmp);
-    scores.judge(
-        "an endpoint change, member to member, median",
-        times[times.len() / 2],
-        "ms",
-        100.0,
-    );
-    scores.note("the slowest of 100", times[times.len() - 1], "ms");
+    scores.under("from joining to the first import", began.elapsed().as_secs_f64(), "s", 1.0);
 
     let began = Instant::now();
     for number in 0..PODS / 100 {
         east.apply(&slice("app/web", number, &addresses(number * 100, 100))).await?;
     }
-    retry("all pods", PATIENCE, Duration::from_millis(500), async || {
+    retry("all pods", Duration::from_secs(300), Duration::from_millis(500), async || {
         ensure!(west.imported("web").await? == addresses(0, PODS).into_iter().collect());
         Ok(())
     })
@@ -121,5 +212,7 @@ async fn speed(leader: &Half, east: &Half, west: &Half, scores: &mut Scorecard) 
         began.elapsed().as_secs_f64(),
         "s",
     );
+    scores.note("the exporter's peak memory with that Service", exporting.peak_memory()?, "MiB");
+    scores.note("the leader's", leading.peak_memory()?, "MiB");
     Ok(())
 }

@@ -13,10 +13,9 @@ use serde_json::{Value, json};
 
 use self::objects::*;
 use crate::ingress_controller::objects::loopback_slice;
-use crate::programs::Program;
 use crate::{
-    Bed, Cluster, ClusterOptions, Kind, Launcher, Operator, Release, free_port, kinds, run, token,
-    until_eq, upstream,
+    Bed, Cluster, ClusterOptions, Kind, Launcher, Operator, Process, Release, free_port, kinds,
+    token, until_eq, upstream,
 };
 
 /// The leader's Namespace.
@@ -95,12 +94,7 @@ impl Half {
         namespace: &'static str,
         args: &[&str],
     ) -> Result<Self> {
-        // Helm 4 would otherwise apply our CRDs over Antrea's.
-        let is_helm_3 = run(cluster.tool(Program::Helm)?.args(["version", "--short"]))
-            .await?
-            .success()?
-            .starts_with("v3.");
-        let helm_args = &[args, if is_helm_3 { &[] } else { &["--server-side=false"] }].concat();
+        let helm_args = &[args, cluster.keep_crds().await?].concat();
         Ok(Self {
             operator: Release { operator, namespace, helm_args }.install(&cluster).await?,
             cluster,
@@ -158,6 +152,35 @@ impl Half {
         })
         .await?;
         Ok(operator)
+    }
+
+    /// Starts upstream's controller, which is `command`, in this half's role. It runs in PodIP mode
+    /// with stretched network policies, and nothing calls its webhooks.
+    pub fn spawn_upstream(&self, mut command: tokio::process::Command) -> Result<Process> {
+        let config = json!({
+            "apiVersion": "multicluster.crd.antrea.io/v1alpha1",
+            "kind": "MultiClusterConfig",
+            "health": {"healthProbeBindAddress": "0"},
+            "metrics": {"bindAddress": "0"},
+            "webhook": {"host": "127.0.0.1", "port": free_port()?},
+            "endpointIPType": "PodIP",
+            "enableStretchedNetworkPolicy": true,
+        });
+        let config = self.bed.write(&format!("{}-upstream.yaml", self.name), config.to_string())?;
+        command
+            .arg(if self.namespace == COMMON { "leader" } else { "member" })
+            .arg("--config")
+            .arg(config);
+        command.env("KUBECONFIG", self.kubeconfig()).env("POD_NAMESPACE", self.namespace);
+        self.bed.spawn(&format!("{}-upstream", self.name), &mut command)
+    }
+
+    /// Installs the CRDs of Antrea's own policies, without which upstream's member does not run.
+    pub async fn add_policy_crds(&self) -> Result<()> {
+        for file in ["crds/clusternetworkpolicy.yaml", "crds/tier.yaml"] {
+            self.add_crd(&crate::documents(&upstream::file("antrea-mc", file)?)?[0]).await?;
+        }
+        Ok(())
     }
 
     /// Makes the Service `key` with one TCP `port` and these pods, and exports it.

@@ -110,15 +110,12 @@ impl Emulator {
 
     /// How many requests to change something have come in.
     pub fn writes(&self) -> u64 {
-        let is_write =
-            |name: &str| !["List", "Get", "Discover"].iter().any(|read| name.starts_with(read));
-        self.state
-            .lock()
-            .calls
-            .iter()
-            .filter(|(name, _)| is_write(name))
-            .map(|(_, count)| count)
-            .sum()
+        self.state.lock().writes.values().sum()
+    }
+
+    /// The same by operation and by service.
+    pub(crate) fn writes_by_service(&self) -> BTreeMap<(String, String), u64> {
+        self.state.lock().writes.clone()
     }
 
     /// Makes a call as somebody else would: uncounted, past the faults, and in effect at once.

@@ -17,6 +17,8 @@ pub(super) struct State {
     pub settings: Settings,
     pub faults: Vec<Fault>,
     pub calls: BTreeMap<String, u64>,
+    /// Of those that change something, by operation and by the name of what they change.
+    pub writes: BTreeMap<(String, String), u64>,
     /// The access key and the Region of each signature, with a slash between.
     pub signers: BTreeSet<String>,
     /// By id, which is also the order of creation.
@@ -59,6 +61,7 @@ impl State {
             settings,
             faults: Vec::new(),
             calls: BTreeMap::new(),
+            writes: BTreeMap::new(),
             signers: BTreeSet::new(),
             namespaces: BTreeMap::new(),
             services: BTreeMap::new(),
@@ -75,6 +78,10 @@ impl State {
         *self.calls.entry(operation.to_owned()).or_default() += 1;
         let by_id = input["ServiceId"].as_str().and_then(|id| self.services.get(bare_id(id)));
         let service = by_id.map(|service| &*service.name).or(input["ServiceName"].as_str());
+        if !["List", "Get", "Discover"].iter().any(|read| operation.starts_with(read)) {
+            let name = service.or(input["Name"].as_str()).unwrap_or_default();
+            *self.writes.entry((operation.to_owned(), name.to_owned())).or_default() += 1;
+        }
         let effect = self.faults.iter_mut().find_map(|fault| fault.strike(operation, service));
 
         let server_error =

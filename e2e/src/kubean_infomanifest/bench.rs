@@ -1,82 +1,130 @@
-//! Four manifests, their global, and one artifact set.
+//! Four manifests and one artifact set. A change is an edit of the mirrors.
 
-use std::collections::BTreeSet;
-use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use futures::TryStreamExt;
-use tokio::time::{Instant, sleep, timeout};
+use anyhow::Result;
+use serde_json::json;
+use tokio::time::sleep;
 
-use super::objects::{FILES, Generation, IMAGE, config, small_site};
-use super::{GLOBAL, Kubean, SYSTEM};
-use crate::{Bed, Part, Scorecard, kinds};
+use super::objects::{Generation, config, crd, release_manifest, small_site};
+use super::{GLOBAL, Kubean, OPERATOR, SYSTEM};
+use crate::bench::{
+    self, Contest, Entry, Outcome, Peer, Scorecard, Sign, Workload, Write, percentile,
+};
+use crate::{Bed, Cluster, Kind, Process, free_port, kinds};
 
-const EDITS: usize = 100;
-const MANIFESTS: usize = 5;
-const REST: Duration = Duration::from_secs(60);
+const MANIFESTS: u32 = 4;
 
-/// Runs all parts, or `only` one. Returns whether every target was met.
-pub async fn run(bed: &Bed, only: Option<Part>) -> Result<bool> {
-    eprintln!("This takes about two minutes.");
-    let kubean = Kubean::start(bed, &[Generation::Today], &[]).await?;
-    kubean.apply_all(&small_site()).await?;
-    kubean.apply(&config(SYSTEM, "mirror.test")).await?;
-    let operator = kubean.operator.start(&[]).await?;
-    kubean.await_field(GLOBAL, IMAGE, "mirror.test/kubean-io/spray-job:v0.35.1").await?;
-
-    let mut scores = Scorecard::default();
-    for (what, more) in [
-        ("a ConfigMap edit reaches every manifest", "imageRepoScheme: http"),
-        ("the same without imageRepoScheme", ""),
-    ] {
-        let times = edit(&kubean, more).await?;
-        if only != Some(Part::Memory) {
-            scores.note(&format!("{what}, median"), times[EDITS / 2], "ms");
-            scores.judge(&format!("{what}, slowest of {EDITS}"), times[EDITS - 1], "ms", 100.0);
-        }
-    }
-    if only != Some(Part::Memory) {
-        let before = operator.metric("mc_writes_total").await?;
-        sleep(REST).await;
-        scores.judge(
-            "writes in a minute at rest",
-            operator.metric("mc_writes_total").await? - before,
-            "",
-            1.0,
-        );
-    }
-    if only != Some(Part::Speed) {
-        scores.judge("peak memory", operator.peak_memory()?, "MiB", 15.0);
-    }
-    Ok(scores.is_clean())
+/// Returns whether every target was met.
+pub async fn run(options: &bench::Options) -> Result<bool> {
+    bench::run::<Site>(options).await
 }
 
-/// The milliseconds from sending each edit until a watch has shown it in every manifest, sorted.
-async fn edit(kubean: &Kubean, more: &str) -> Result<Vec<f64>> {
-    let mut changes = pin!(kubean.watch(kinds::MANIFEST, "", "").await?);
-    let mut times = Vec::new();
-    for number in 0..EDITS {
-        sleep(Duration::from_millis(100)).await;
-        let (files, began) =
-            (format!("http://mirror.test/{}/{number}", more.len()), Instant::now());
-        kubean
-            .set_mirrors(&format!(
-                "imageRepo: {{kubeImageRepo: mirror.test}}\nfilesRepo: {files}\n{more}"
-            ))
-            .await?;
-        let mut reached = BTreeSet::new();
-        while reached.len() < MANIFESTS {
-            let next = timeout(REST, changes.try_next())
-                .await
-                .with_context(|| format!("it reached only {reached:?}"))?;
-            let manifest = next?.context("the watch has ended")?;
-            if manifest.pointer(FILES).is_some_and(|has| *has == files) {
-                reached.insert(manifest["metadata"]["name"].to_string());
-            }
-        }
-        times.push(began.elapsed().as_secs_f64() * 1000.0);
+struct Site {
+    kubean: Kubean,
+    peer: Option<Peer>,
+    manifests: u32,
+    /// Without this line upstream reaches only one manifest.
+    scheme: &'static str,
+}
+
+impl Site {
+    async fn set_mirrors(&self, folder: &str) -> Result<()> {
+        let yaml = format!(
+            "imageRepo: {{kubeImageRepo: mirror.test}}\nfilesRepo: http://mirror.test/{folder}/\n{}",
+            self.scheme
+        );
+        self.kubean.set_mirrors(&yaml).await
     }
-    times.sort_by(f64::total_cmp);
-    Ok(times)
+
+    fn every_manifest(&self, words: String) -> Sign<'_> {
+        let with_global = self.manifests + u32::from(self.peer.is_none());
+        Sign::of(&self.kubean, kinds::MANIFEST, "").saying(words).times(with_global)
+    }
+}
+
+impl Workload for Site {
+    const NAME: &str = OPERATOR;
+    const ROUNDS: usize = 3;
+
+    async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self> {
+        let kubean = Kubean::start(bed, &[Generation::Today], &[]).await?;
+        // kubean-operator's other controllers need these.
+        for kind in ["Cluster", "ClusterOperation"] {
+            kubean.add_crd(&crd(Kind(kinds::MANIFEST.0, kind), &json!({}))).await?;
+        }
+        kubean.apply_all(&small_site()).await?;
+        let manifests = entry.scaled(MANIFESTS).max(MANIFESTS);
+        for number in MANIFESTS..manifests {
+            kubean.apply(&release_manifest("2.27", &format!("{number:07x}"))).await?;
+        }
+        kubean.apply(&config(SYSTEM, "mirror.test")).await?;
+        let site =
+            Self { kubean, peer: entry.peer.clone(), manifests, scheme: "imageRepoScheme: http" };
+        site.set_mirrors("first").await.map(|()| site)
+    }
+
+    fn describe(&self) -> String {
+        format!("a cold start on {} manifests and one artifact set", self.manifests)
+    }
+
+    fn clusters(&mut self) -> Vec<&mut Cluster> {
+        vec![&mut self.kubean.cluster]
+    }
+
+    fn launch(&self) -> Result<Vec<(&'static str, Process)>> {
+        let Some(peer) = &self.peer else {
+            return Ok(vec![("the operator", bench::launch(&self.kubean.operator, &[])?)]);
+        };
+        let mut command = peer.command(&self.kubean);
+        command
+            .env("POD_NAMESPACE", SYSTEM)
+            .args(["--bind-address=127.0.0.1", &format!("--secure-port={}", free_port()?)]);
+        if peer.is_lifted {
+            command.args(["--kube-api-qps", Peer::NO_LIMIT, "--kube-api-burst", Peer::NO_LIMIT]);
+        }
+        Ok(vec![("the operator", self.kubean.bed.spawn("peer", &mut command)?)])
+    }
+
+    fn load_signs(&self) -> Vec<Sign<'_>> {
+        ["/first/", r#""kubesprayImage":"mirror.test/"#]
+            .map(|words| self.every_manifest(words.to_owned()))
+            .into()
+    }
+
+    async fn change(&self, number: u32) -> Result<()> {
+        self.set_mirrors(&format!("edit-{number}")).await
+    }
+
+    fn change_sign(&self, number: u32) -> Sign<'_> {
+        self.every_manifest(format!("/edit-{number}/"))
+    }
+
+    fn is_added(write: &Write) -> bool {
+        write.object.name == GLOBAL
+    }
+
+    async fn judge(
+        mut contest: Contest<Self>,
+        outcome: &Outcome,
+        scores: &mut Scorecard,
+    ) -> Result<()> {
+        scores.under("an edit reaches every manifest, slowest", outcome.latency(100), "ms", 100.0);
+        contest.site.scheme = "";
+        let times = contest.changes().await?.times;
+        scores.note("the same without imageRepoScheme, median", percentile(&times, 50), "ms");
+        scores.under("the same, slowest", percentile(&times, 100), "ms", 100.0);
+        let minute = async |_: &Self| {
+            sleep(Duration::from_secs(60)).await;
+            Ok(())
+        };
+        scores.at_most(
+            "writes in a minute at rest",
+            contest.during(minute).await?.writes.total() as f64,
+            "",
+            0.0,
+        );
+        scores.under("peak memory", outcome.peak_memory(), "MiB", 15.0);
+        Ok(())
+    }
 }

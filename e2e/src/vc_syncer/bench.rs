@@ -1,216 +1,210 @@
-//! Ten tenants of a thousand pods. The benchmark plays the super cluster's scheduler and kubelets.
+//! Ten tenants create a thousand pods each, and the benchmark plays the super cluster's scheduler
+//! and kubelets. A change is one more pod, timed until its tenant sees it run.
 
-mod calls;
+mod pods;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use futures::future::{try_join, try_join_all};
+use anyhow::Result;
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use self::calls::Samples;
-use super::objects::{node, pod};
-use super::{Host, tenant};
-use crate::wait::retry;
-use crate::{Bed, Cluster, ClusterOptions, Operator, Scorecard, kinds};
+use super::objects::node;
+use super::{Host, OPERATOR, tenant};
+use crate::bench::{
+    self, Contest, Entry, Outcome, Peer, Scorecard, Sign, Workload, Write, percentile,
+};
+use crate::{Bed, Cluster, ClusterOptions, Process, free_port, kinds};
 
-const TENANTS: usize = 10;
-const PODS: f64 = 1000.0;
+const TENANTS: u32 = 10;
+const PODS: u32 = 1000;
 const NODES: usize = 20;
 
 /// How many pods each tenant creates at a time.
 const WIDTH: usize = 8;
 
-const STATUS_WRITES: &str = r#"mc_writes_total{kind="Pod",result="ok",verb="patch-status"}"#;
+/// Returns whether every target was met.
+pub async fn run(options: &bench::Options) -> Result<bool> {
+    eprintln!("At scale 1 this takes about a quarter of an hour, and 16 GB of memory.");
+    bench::run::<Site>(options).await
+}
 
 struct Site {
     host: Host,
     tenants: Vec<Cluster>,
-}
-
-/// Returns whether every target was met. Each tenant has `scale` times a thousand pods.
-pub async fn run(bed: &Bed, scale: f64) -> Result<bool> {
-    let pods = (1..).take_while(|&count| f64::from(count) <= PODS * scale).count();
-    ensure!(pods >= 10, "--scale must be at least 0.01");
-    eprintln!("At full scale this takes about a quarter of an hour, and 12 GB of memory.");
-    let (mut scores, all) = (Scorecard::default(), (TENANTS * pods) as f64);
-    let site = Site::start(bed).await?;
-    let operator = site.start_syncer().await?;
-    let (idle, idle_cpu) = (operator.peak_memory()?, operator.cpu_seconds()?);
-
-    let began = Instant::now();
-    let burst = async {
-        try_join_all(site.tenants.iter().map(|tenant| create(tenant, "burst", pods))).await?;
-        await_metric(&operator, STATUS_WRITES, all).await
-    };
-    site.while_scheduling(burst).await?;
-    let burst = began.elapsed().as_secs_f64();
-    for tenant in &site.tenants {
-        let stragglers = tenant.text("/api/v1/pods?fieldSelector=status.phase!=Running").await?;
-        ensure!(stragglers.contains(r#""items":[]"#), "{} has pods that do not run", tenant.name);
-    }
-    let peak = operator.peak_memory()?;
-    scores.note(&format!("{all} pods created, until all are Running in their tenants"), burst, "s");
-    scores.note("the syncer's CPU for that", operator.cpu_seconds()? - idle_cpu, "s");
-    scores.note("its writes a pod, leases aside", writes(&operator).await? / all, "");
-    scores.note("memory with the tenants and no pods", idle, "MiB");
-    scores.judge("peak memory", peak, "MiB", 120.0);
-    scores.judge("of that, for each pod", (peak - idle) * 1024.0 * 1.024 / all, "KB", 8.0);
-
-    operator.stop().await?;
-    let operator = restart(&site, all, &mut scores).await?;
-    site.while_scheduling(flood(&site, pods, &mut scores)).await?;
-    let samples = Samples::take(&site.host, &site.tenants[0], "burst-0").await?;
-    drop((operator, site));
-
-    // New clusters, as empty as the first were.
-    let bed = Bed::new()?;
-    let site = Site::start(&bed).await?;
-    site.start_syncer().await?.stop().await?;
-    let (began, own_cpu) = (Instant::now(), crate::process::cpu_seconds_of(std::process::id())?);
-    let each = site.tenants.iter().map(|tenant| {
-        let (host, samples) = (&site.host, &samples);
-        stream::iter(0..pods)
-            .map(Ok)
-            .try_for_each_concurrent(WIDTH, move |number| samples.replay(host, tenant, number))
-    });
-    try_join_all(each).await?;
-    let floor = began.elapsed().as_secs_f64();
-    scores.note("the same writes without the syncer", floor, "s");
-    scores.note(
-        "the CPU that sending them took",
-        crate::process::cpu_seconds_of(std::process::id())? - own_cpu,
-        "s",
-    );
-    scores.judge("the burst against that", burst / floor, "×", 1.3);
-    Ok(scores.is_clean())
-}
-
-async fn restart(site: &Site, pods: f64, scores: &mut Scorecard) -> Result<Operator> {
-    let began = Instant::now();
-    let of_host = ["pods", "secrets"].map(|kind| (&site.host.cluster, kind));
-    let lists = site.tenants.iter().map(|tenant| (tenant, "pods")).chain(of_host);
-    try_join_all(
-        lists.map(async |(cluster, kind)| cluster.text(&format!("/api/v1/{kind}")).await.map(drop)),
-    )
-    .await?;
-    let plain = began.elapsed().as_secs_f64();
-
-    let began = Instant::now();
-    let operator = site.host.operator.spawn(&[])?;
-    await_metric(&operator, r#"mc_reconciles_total{queue="pods"}"#, pods).await?;
-    let time = began.elapsed().as_secs_f64();
-    scores.note("a restart, until every pod has been compared", time, "s");
-    scores.note("the syncer's CPU for that", operator.cpu_seconds()?, "s");
-    scores.note("a plain list of those pods, their copies and their tokens", plain, "s");
-    scores.judge("the restart against that", time / plain, "×", 1.5);
-    sleep(Duration::from_secs(3)).await;
-    scores.judge("its writes, leases aside", writes(&operator).await?, "", 1.0);
-    scores.note("its peak memory", operator.peak_memory()?, "MiB");
-    Ok(operator)
-}
-
-/// The second tenant creates one pod after another, for as long as the first floods.
-async fn flood(site: &Site, pods: usize, scores: &mut Scorecard) -> Result<()> {
-    let (noisy, quiet) = (&site.tenants[0], &site.tenants[1]);
-    let mut changes = std::pin::pin!(quiet.watch(kinds::POD, "default", "quiet").await?);
-    let mut times = Vec::new();
-    let sample = async {
-        for number in 0.. {
-            let (mut one, began) =
-                (pod(&format!("default/quiet-{number}"), json!({})), Instant::now());
-            one["metadata"]["labels"]["quiet"] = "yes".into();
-            quiet.apply(&one).await?;
-            loop {
-                let seen = changes.try_next().await?.context("the watch has ended")?;
-                if seen["metadata"]["name"] == one["metadata"]["name"]
-                    && seen["status"]["phase"] == "Running"
-                {
-                    break;
-                }
-            }
-            times.push(began.elapsed().as_secs_f64());
-        }
-        anyhow::Ok(())
-    };
-    let last = format!("default/flood-{}", 2 * pods - 1);
-    let is_over = async || {
-        (noisy.get(kinds::POD, &last).await?["status"]["phase"] == "Running")
-            .then_some(())
-            .context("it goes on")
-    };
-    tokio::select! {
-        failed = sample => failed?,
-        done = try_join(create(noisy, "flood", 2 * pods), retry("the flood", Duration::from_secs(3600), Duration::from_millis(250), is_over)) => drop(done?),
-    }
-    times.sort_by(f64::total_cmp);
-    let at = |percent: usize| {
-        times
-            .get((times.len() * percent).div_ceil(100).saturating_sub(1))
-            .copied()
-            .context("no pod ran during the flood")
-    };
-    scores.note(
-        &format!("a quiet tenant's pod, until Running, during a flood: median of {}", times.len()),
-        at(50)?,
-        "s",
-    );
-    scores.judge("the same, p99", at(99)?, "s", 1.0);
-    Ok(())
+    peer: Option<Peer>,
+    /// Of each tenant.
+    pods: u32,
 }
 
 impl Site {
-    async fn start(bed: &Bed) -> Result<Self> {
-        let host = Host::start(bed, &[]).await?;
-        let names = Vec::from_iter((0..TENANTS).map(|number| format!("tenant{number}")));
-        let tenants: Vec<_> = stream::iter(&names)
-            .map(|name| tenant(bed, name, ClusterOptions::default()))
-            .buffered(2)
-            .try_collect()
-            .await?;
-        for number in 0..NODES {
-            host.apply(&node(&calls::node_of(number))).await?;
-        }
-        try_join_all(tenants.iter().map(|tenant| host.attach(tenant))).await?;
-        Ok(Self { host, tenants })
+    fn tenant_of(&self, change: u32) -> &Cluster {
+        &self.tenants[(change % TENANTS) as usize]
     }
 
-    async fn start_syncer(&self) -> Result<Operator> {
-        let operator = self.host.operator.start(&[]).await?;
-        self.host.await_settled(&[]).await?;
-        Ok(operator)
+    /// The seconds for listing the pods, their copies and their tokens, all at once.
+    async fn plain_list(&self) -> Result<f64> {
+        let began = Instant::now();
+        let of_host = ["pods", "secrets"].map(|kind| (&self.host.cluster, kind));
+        let lists = self.tenants.iter().map(|tenant| (tenant, "pods")).chain(of_host);
+        try_join_all(
+            lists.map(async |(cluster, kind)| {
+                cluster.text(&format!("/api/v1/{kind}")).await.map(drop)
+            }),
+        )
+        .await?;
+        Ok(began.elapsed().as_secs_f64())
     }
 
-    async fn while_scheduling(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+    /// The second tenant creates one pod after another, for as long as the first floods. Gives
+    /// the seconds that each took.
+    async fn flood(&self, times: &mut Vec<f64>) -> Result<()> {
+        let (noisy, quiet, count) = (&self.tenants[0], &self.tenants[1], 2 * self.pods);
+        let sample = async {
+            loop {
+                let name = format!("quiet-{}", times.len());
+                let (arrival, began) = (running(quiet, &name).watch().await?, Instant::now());
+                tokio::try_join!(pods::create(quiet, &name), arrival)?;
+                times.push(began.elapsed().as_secs_f64());
+            }
+        };
+        let is_over = all_running(noisy).saying(r#""name":"flood-"#).times(count).appear();
         tokio::select! {
-            failed = calls::schedule_and_run(&self.host) => failed,
-            done = work => done,
+            failed = sample => failed,
+            done = async { tokio::try_join!(create(noisy, "flood", count), is_over) } => done.map(drop),
         }
     }
 }
 
-async fn create(tenant: &Cluster, prefix: &str, count: usize) -> Result<()> {
-    let create =
-        async |number| calls::create_pod(tenant, &format!("{prefix}-{number}")).await.map(drop);
+impl Workload for Site {
+    const NAME: &str = OPERATOR;
+
+    async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self> {
+        let host = Host::start(bed, &[]).await?;
+        let start = async |number| {
+            let tenant = tenant(bed, &format!("tenant{number}"), ClusterOptions::default()).await?;
+            tenant
+                .apply(&kinds::CONFIG_MAP.object(
+                    "default/kube-root-ca.crt",
+                    json!({"data": {"ca.crt": tenant.server().1}}),
+                ))
+                .await?;
+            host.attach(&tenant).await.map(|()| tenant)
+        };
+        let tenants = stream::iter(0..TENANTS).map(start).buffered(2).try_collect().await?;
+        for number in 0..NODES {
+            host.apply(&node(&pods::node_of(number))).await?;
+        }
+        Ok(Self { host, tenants, peer: entry.peer.clone(), pods: entry.scaled(PODS) })
+    }
+
+    fn describe(&self) -> String {
+        format!("{TENANTS} tenants create {} pods each, until all see them run", self.pods)
+    }
+
+    fn clusters(&mut self) -> Vec<&mut Cluster> {
+        [&mut self.host.cluster].into_iter().chain(&mut self.tenants).collect()
+    }
+
+    fn launch(&self) -> Result<Vec<(&'static str, Process)>> {
+        let Some(peer) = &self.peer else {
+            return Ok(vec![("the syncer", bench::launch(&self.host.operator, &[])?)]);
+        };
+        let mut command = peer.command(&self.host);
+        command.arg("--super-master-kubeconfig").arg(self.host.kubeconfig());
+        command.args([
+            "--leader-elect=false",
+            "--address=127.0.0.1",
+            &format!("--port={}", free_port()?),
+        ]);
+        command.arg("--feature-gates=RootCACertConfigMapSupport=true");
+        Ok(vec![("the syncer", self.host.bed.spawn("peer", &mut command)?)])
+    }
+
+    async fn surroundings(&self) -> Result<()> {
+        pods::schedule_and_run(&self.host).await
+    }
+
+    /// Every tenant is being served.
+    async fn warm_up(&self) -> Result<()> {
+        let first = async |tenant| {
+            pods::create(tenant, "first").await?;
+            running(tenant, "first").appear().await
+        };
+        try_join_all(self.tenants.iter().map(first)).await.map(drop)
+    }
+
+    async fn load(&self) -> Result<()> {
+        try_join_all(self.tenants.iter().map(|tenant| create(tenant, "burst", self.pods)))
+            .await
+            .map(drop)
+    }
+
+    fn load_signs(&self) -> Vec<Sign<'_>> {
+        self.tenants.iter().map(|tenant| all_running(tenant).times(self.pods + 1)).collect()
+    }
+
+    async fn change(&self, number: u32) -> Result<()> {
+        pods::create(self.tenant_of(number), &format!("change-{number}")).await
+    }
+
+    fn change_sign(&self, number: u32) -> Sign<'_> {
+        running(self.tenant_of(number), &format!("change-{number}"))
+    }
+
+    /// Upstream leaves pods with the super cluster's tokens.
+    fn is_added(write: &Write) -> bool {
+        write.object.subresource == "token" || write.object.name.starts_with("vc-token-")
+    }
+
+    async fn judge(
+        mut contest: Contest<Self>,
+        outcome: &Outcome,
+        scores: &mut Scorecard,
+    ) -> Result<()> {
+        let (peak, pods) = (outcome.peak_memory(), f64::from(TENANTS * PODS));
+        scores.under("peak memory", peak, "MiB", 120.0);
+        scores.note(
+            "memory with the tenants and one pod each",
+            outcome.load.starting_memory,
+            "MiB",
+        );
+        let each = (peak - outcome.load.starting_memory) * 1024.0 * 1.024 / pods;
+        scores.under("the rest, for each pod", each, "KB", 8.0);
+        scores.under("time for the load, over the floor", outcome.over_floor(), "×", 1.3);
+
+        let (mut lists, mut restarts) = (Vec::new(), Vec::new());
+        for _ in 0..3 {
+            lists.push(contest.site.plain_list().await?);
+            restarts.push(contest.restart().await?.seconds);
+            // The API servers are still collecting their garbage.
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+        let [list, restart] = [lists, restarts].map(|times| percentile(&times, 50));
+        scores.note("a plain list of the pods, their copies and tokens, median of 3", list, "s");
+        scores.under("a restart, over that", restart / list, "×", 1.5);
+
+        let mut times = Vec::new();
+        contest.during(async |site| site.flood(&mut times).await).await?;
+        let what = format!("a quiet tenant's pod while another floods, median of {}", times.len());
+        scores.note(&what, percentile(&times, 50), "s");
+        scores.under("the same, p99", percentile(&times, 99), "s", 1.0);
+        Ok(())
+    }
+}
+
+async fn create(tenant: &Cluster, prefix: &str, count: u32) -> Result<()> {
+    let create = async |number| pods::create(tenant, &format!("{prefix}-{number}")).await;
     stream::iter(0..count).map(Ok).try_for_each_concurrent(WIDTH, create).await
 }
 
-async fn await_metric(operator: &Operator, series: &str, count: f64) -> Result<()> {
-    retry(series, Duration::from_secs(3600), Duration::from_millis(100), async || {
-        let now = operator.metric(series).await?;
-        ensure!(now >= count, "it is {now}");
-        Ok(())
-    })
-    .await
+fn all_running(tenant: &Cluster) -> Sign<'_> {
+    Sign::of(tenant, kinds::POD, "default").selected("status.phase=Running")
 }
 
-async fn writes(operator: &Operator) -> Result<f64> {
-    let (all, leases) = ("mc_writes_total", r#"mc_writes_total{kind="Lease""#);
-    let text = operator.metrics().await?;
-    let counted = text.lines().filter(|line| line.starts_with(all) && !line.starts_with(leases));
-    Ok(counted
-        .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
-        .fold(0.0, |sum, one| sum + one))
+fn running<'a>(tenant: &'a Cluster, pod: &str) -> Sign<'a> {
+    Sign::of(tenant, kinds::POD, "default")
+        .selected(&format!("status.phase=Running,metadata.name={pod}"))
 }

@@ -1,13 +1,11 @@
 //! Taking upstream's place, giving it back, and working with its other half.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::*;
 use mc_e2e::antrea_mc::{COMMON, Half, SYSTEM};
 use mc_e2e::upstream::DATA;
-use mc_e2e::{Bed, Launcher, Process, free_port, kinds, until_eq};
+use mc_e2e::{Bed, Launcher, Process, kinds, until_eq};
 use serde_json::{Value, json};
 
 use super::{POD_IP, await_reason, await_settled, pair};
@@ -119,15 +117,8 @@ async fn the_member_waits_for_upstream_adopts_its_objects_and_hands_them_back(
     east.await_imported("web", &["10.2.0.3"]).await
 }
 
-fn start_peer(bed: &Bed, half: &Half, role: &str, namespace: &str) -> Result<Process> {
-    let webhook = json!({"host": "127.0.0.1", "port": free_port()?});
-    let config = json!({"apiVersion": "multicluster.crd.antrea.io/v1alpha1", "kind": "MultiClusterConfig", "health": {"healthProbeBindAddress": "0"}, "webhook": webhook, "endpointIPType": "PodIP", "enableStretchedNetworkPolicy": true});
-    let mut command = bed.command(&PathBuf::from(std::env::var(PEER)?));
-    command.arg(role).arg("--config").arg(bed.write(&format!("{role}.yaml"), config.to_string())?);
-    bed.spawn(
-        &format!("upstream-{role}"),
-        command.env("KUBECONFIG", half.kubeconfig()).env("POD_NAMESPACE", namespace),
-    )
+fn start_peer(bed: &Bed, half: &Half) -> Result<Process> {
+    half.spawn_upstream(bed.command(std::env::var(PEER)?.as_ref()))
 }
 
 /// `east` is ours throughout. The leader, and after it `west`, pass from upstream to us
@@ -137,13 +128,9 @@ async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &
     let leader = Half::leader(bed, "enableStretchedNetworkPolicy=true").await?;
     let (east, mut west) =
         tokio::try_join!(leader.member("east", &values), leader.member("west", &values))?;
-    for (kind, file) in [(POLICY, "crds/clusternetworkpolicy.yaml"), (TIER, "crds/tier.yaml")] {
-        west.add_crd(&mc_e2e::documents(&mc_e2e::upstream::file("antrea-mc", file)?)?[0]).await?;
-        west.await_names(kind, &[]).await?;
-    }
+    west.add_policy_crds().await?;
     west.cluster.start_controllers().await?;
-    let (their_leader, their_member) =
-        (start_peer(bed, &leader, "leader", COMMON)?, start_peer(bed, &west, "member", SYSTEM)?);
+    let (their_leader, their_member) = (start_peer(bed, &leader)?, start_peer(bed, &west)?);
     let _east = east.operator.start(&[]).await?;
     let exchange = async |round: u8| {
         let name = format!("web{round}");
@@ -230,7 +217,7 @@ async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &
     );
     west.await_imported("web1", &["10.1.0.1", "10.1.0.2", "10.2.0.1", "10.2.0.2"]).await?;
 
-    let _their_member = start_peer(bed, &west, "member", SYSTEM)?;
+    let _their_member = start_peer(bed, &west)?;
     ours.stop().await?;
     west.operator.run(&["handback"]).await?.success()?;
     // Upstream's leader has no certificate here, so our webhooks go with our leader.
@@ -238,7 +225,7 @@ async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &
         leader.delete(kind, &name).await?;
     }
     leading.stop().await?;
-    let _their_leader = start_peer(bed, &leader, "leader", COMMON)?;
+    let _their_leader = start_peer(bed, &leader)?;
     exchange(3).await?;
     west.await_imported("web1", &["10.1.0.1", "10.1.0.2", "10.2.0.1", "10.2.0.2"]).await
 }

@@ -106,11 +106,8 @@ async fn an_install_keeps_existing_crds_and_an_uninstall_keeps_the_identity(
         json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
     cluster.apply(&kinds::NAMESPACE.object(SYSTEM_NAMESPACE, labels)).await?;
 
-    // Helm 4 applies CRDs over existing ones unless it is told to work as Helm 3 did.
-    let version =
-        run(cluster.tool(Program::Helm)?.args(["version", "--short"])).await?.success()?;
-    let as_helm_3 = if version.starts_with("v3.") { &[][..] } else { &["--server-side=false"] };
-    let east = set.install(cluster, as_helm_3).await?;
+    let helm_args = cluster.keep_crds().await?;
+    let east = set.install(cluster, helm_args).await?;
     assert_eq!(east.get(kinds::CRD, name).await?["spec"], theirs);
     let mut deployment =
         east.get(kinds::DEPLOYMENT, &format!("{SYSTEM_NAMESPACE}/cloudmap-mcs")).await?;

@@ -136,7 +136,8 @@ async fn the_chart_installs_beside_upstreams_and_waits_for_its_pods_to_go(bed: &
     for object in theirs("all_in_one.yaml")? {
         cluster.apply(&object).await?;
     }
-    let host = Host::on(cluster, &["--server-side=false"]).await?;
+    let helm_args = cluster.keep_crds().await?;
+    let host = Host::on(cluster, helm_args).await?;
     host.attach(&blue).await?;
     host.await_field(
         kinds::CRD,

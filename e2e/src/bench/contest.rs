@@ -1,0 +1,244 @@
+//! One contender on one workload, phase by phase.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures::future::try_join_all;
+use rustix::process::Signal;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::figures::{Changes, Floor, Phase, Writes};
+use super::journal::Journal;
+use super::{Entry, PATIENCE, Workload, floor};
+use crate::{Bed, Process};
+
+/// Changes are made until either limit is reached, but at least this many.
+const FEWEST_CHANGES: u32 = 3;
+const CHANGES_A_LANE: u32 = 100;
+const CHANGING_TIME: Duration = Duration::from_secs(30);
+
+/// Controllers are at rest once they go this long with no write and next to no CPU.
+const REST: Duration = Duration::from_secs(1);
+const RESTING_CPU: f64 = 0.05;
+
+pub(crate) struct Contest<W> {
+    controllers: Vec<(&'static str, Process)>,
+    pub site: W,
+    journal: Journal,
+    /// How many of the journal's writes came before the load.
+    warm_up_writes: usize,
+    next_change: Cell<u32>,
+    is_ours: bool,
+    bed: Bed,
+}
+
+/// The counters at the start of a phase.
+struct Mark {
+    at: Instant,
+    cpu: f64,
+    writes: Writes,
+    lists: u64,
+}
+
+impl<W: Workload> Contest<W> {
+    pub(super) async fn prepare(entry: &Entry) -> Result<Self> {
+        Self::of(entry.peer.is_none(), async |bed| W::prepare(bed, entry).await).await
+    }
+
+    /// For a site other than the usual.
+    pub(crate) async fn of(
+        is_ours: bool,
+        prepare: impl AsyncFnOnce(&Bed) -> Result<W>,
+    ) -> Result<Self> {
+        let bed = Bed::audited()?;
+        let mut site = prepare(&bed).await.inspect_err(|_| eprint!("{}", bed.log_tails()))?;
+        let journal = Journal::open(&site.clusters())?;
+        Ok(Self {
+            controllers: Vec::new(),
+            site,
+            journal,
+            warm_up_writes: 0,
+            next_change: 0.into(),
+            is_ours,
+            bed,
+        })
+    }
+
+    /// Starts the controllers and has them do the load.
+    pub(crate) async fn load(&mut self) -> Result<Phase> {
+        let mut mark = self.mark()?;
+        self.controllers = self.site.launch()?;
+        self.attend(self.site.warm_up()).await?;
+        let (starting_memory, unloaded) = (self.peak_memory()?, self.journal.catch_up()?.len());
+        (self.warm_up_writes, mark.at) = (unloaded, Instant::now());
+        let signs = try_join_all(self.site.load_signs().into_iter().map(|sign| sign.appear()));
+        self.attend(async { tokio::try_join!(signs, self.site.load()) }).await?;
+        let done = Instant::now();
+        self.await_rest().await?;
+        Ok(Phase { starting_memory, ..self.phase(&mark, done)? })
+    }
+
+    /// Replays what has been written so far on new clusters, while ours stand still.
+    pub(super) async fn floor(&mut self, entry: &Entry) -> Result<Floor> {
+        self.signal_all(Signal::STOP)?;
+        let mut fresh = Self::prepare(entry).await?;
+        let (warm_up, load) = self.journal.catch_up()?.split_at(self.warm_up_writes);
+        let floor = floor::replay(&fresh.site.clusters(), warm_up, load).await;
+        drop(fresh);
+        self.signal_all(Signal::CONT)?;
+        self.await_rest().await?;
+        floor.context("cannot replay the writes")
+    }
+
+    /// Starts the controllers anew. One change is made while they are away.
+    pub(crate) async fn restart(&mut self) -> Result<Phase> {
+        for (_, process) in std::mem::take(&mut self.controllers) {
+            process.signal(Signal::TERM)?;
+            process.exit_code().await?;
+        }
+        let number = self.change_unseen().await?;
+        let mark = self.mark()?;
+        self.controllers = self.site.launch()?;
+        self.catch_up(&mark, number).await
+    }
+
+    /// Holds the controllers still while every API server restarts, after which no watch can
+    /// be resumed, and while one change is made.
+    pub(super) async fn relist(&mut self) -> Result<Phase> {
+        self.signal_controllers(Signal::STOP)?;
+        for cluster in self.site.clusters() {
+            cluster.restart_api_server(async { Ok(()) }).await?;
+        }
+        let number = self.change_unseen().await?;
+        self.controllers.iter().try_for_each(|(_, process)| process.forget_peak_memory())?;
+        let mark = self.mark()?;
+        self.signal_controllers(Signal::CONT)?;
+        self.catch_up(&mark, number).await
+    }
+
+    /// Times one change after another.
+    pub(crate) async fn changes(&mut self) -> Result<Changes> {
+        let (mark, first, times) = (self.mark()?, self.next_change.get(), RefCell::new(Vec::new()));
+        let goes_on = || {
+            let made = self.next_change.get() - first;
+            made < FEWEST_CHANGES
+                || (made < CHANGES_A_LANE * W::LANES && mark.at.elapsed() < CHANGING_TIME)
+        };
+        let lane = async |seed: u32| {
+            let (mut random, mut last) = (fastrand::Rng::with_seed(seed.into()), Duration::ZERO);
+            while goes_on() {
+                let number = self.next_change.replace(self.next_change.get() + 1);
+                // Without this a controller that polls would always get a change just after a poll.
+                sleep(last.max(Duration::from_millis(100)).mul_f64(random.f64())).await;
+                let arrival = self.site.change_sign(number).watch().await?;
+                let began = Instant::now();
+                tokio::try_join!(self.site.change(number), arrival)?;
+                last = began.elapsed();
+                times.borrow_mut().push(last.as_secs_f64() * 1000.0);
+            }
+            Ok(())
+        };
+        self.attend(try_join_all((0..W::LANES).map(lane))).await?;
+        self.await_rest().await?;
+        let spent = self.phase(&mark, mark.at)?;
+        Ok(Changes::new(times.into_inner(), &spent))
+    }
+
+    /// What the controllers spend while `work` goes on.
+    pub(crate) async fn during(
+        &mut self,
+        work: impl AsyncFnOnce(&W) -> Result<()>,
+    ) -> Result<Phase> {
+        let mark = self.mark()?;
+        self.attend(work(&self.site)).await?;
+        self.phase(&mark, Instant::now())
+    }
+
+    async fn change_unseen(&self) -> Result<u32> {
+        let number = self.next_change.replace(self.next_change.get() + 1);
+        self.site.change(number).await.map(|()| number)
+    }
+
+    /// The change may be the first thing that they see to, so they must also come to rest.
+    async fn catch_up(&mut self, mark: &Mark, change: u32) -> Result<Phase> {
+        self.attend(self.site.change_sign(change).appear()).await?;
+        let done = self.await_rest().await?;
+        self.phase(mark, done)
+    }
+
+    /// Runs `work` in its surroundings, for as long as the controllers live.
+    async fn attend<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let watch_over = async {
+            loop {
+                self.controllers.iter().try_for_each(|(_, process)| process.check_running())?;
+                sleep(REST).await;
+            }
+        };
+        let all = async {
+            tokio::select! {
+                done = work => done,
+                ended = self.site.surroundings() => ended.and_then(|()| bail!("the surroundings have ended")),
+                ended = watch_over => ended,
+            }
+        };
+        let done = timeout(PATIENCE, all).await.context("it takes too long").flatten();
+        done.inspect_err(|_| eprint!("{}", self.bed.log_tails()))
+    }
+
+    /// Returns when the rest began.
+    async fn await_rest(&mut self) -> Result<Instant> {
+        let (began, mut marks) = (Instant::now(), VecDeque::new());
+        while began.elapsed() < PATIENCE {
+            let now = self.mark()?;
+            if let Some(then) = marks.pop_front_if(|then: &mut Mark| now.at - then.at >= REST)
+                && now.cpu - then.cpu < RESTING_CPU
+                && now.writes.total() == then.writes.total()
+            {
+                return Ok(then.at);
+            }
+            marks.push_back(now);
+            sleep(REST / 20).await;
+        }
+        bail!("the controllers never come to rest")
+    }
+
+    fn mark(&mut self) -> Result<Mark> {
+        let is_ours = self.is_ours;
+        let mut writes = self.journal.count(|write| is_ours && W::is_added(write))?;
+        for (what, is_added, count) in self.site.other_writes() {
+            writes.add(what, is_added, count);
+        }
+        let cpu =
+            self.controllers.iter().map(|(_, process)| process.cpu_seconds()).sum::<Result<_>>()?;
+        Ok(Mark { at: Instant::now(), cpu, writes, lists: self.journal.lists })
+    }
+
+    fn phase(&mut self, from: &Mark, done: Instant) -> Result<Phase> {
+        let now = self.mark()?;
+        let memory =
+            self.controllers.iter().map(|(name, process)| Ok((*name, process.peak_memory()?)));
+        Ok(Phase {
+            seconds: (done - from.at).as_secs_f64(),
+            cpu_seconds: now.cpu - from.cpu,
+            peak_memory: memory.collect::<Result<_>>()?,
+            writes: now.writes.since(&from.writes),
+            lists: now.lists - from.lists,
+            ..Phase::default()
+        })
+    }
+
+    fn peak_memory(&self) -> Result<f64> {
+        self.controllers.iter().map(|(_, process)| process.peak_memory()).sum()
+    }
+
+    fn signal_controllers(&self, signal: Signal) -> Result<()> {
+        self.controllers.iter().try_for_each(|(_, process)| process.signal(signal))
+    }
+
+    fn signal_all(&mut self, signal: Signal) -> Result<()> {
+        self.signal_controllers(signal)?;
+        self.site.clusters().iter().try_for_each(|cluster| cluster.signal_api_server(signal))
+    }
+}

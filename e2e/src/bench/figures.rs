@@ -1,0 +1,190 @@
+//! What a benchmark finds. This is also the layout of its JSON.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::Scorecard;
+
+#[derive(Serialize)]
+pub(super) struct Report {
+    /// Of this layout.
+    version: u32,
+    pub operator: &'static str,
+    scale: f64,
+    pub load: String,
+    pub outcomes: BTreeMap<&'static str, Outcome>,
+    pub targets: Scorecard,
+}
+
+impl Report {
+    pub(super) fn new(
+        operator: &'static str,
+        scale: f64,
+        load: String,
+        outcomes: Vec<(&'static str, Outcome)>,
+        targets: Scorecard,
+    ) -> Self {
+        Self {
+            version: 1,
+            operator,
+            scale,
+            load,
+            outcomes: outcomes.into_iter().collect(),
+            targets,
+        }
+    }
+}
+
+/// All that one contender did.
+#[derive(Serialize)]
+pub(crate) struct Outcome {
+    /// For ours alone.
+    pub floor: Option<Floor>,
+    pub load: Phase,
+    pub restart: Phase,
+    pub relist: Phase,
+}
+
+impl Outcome {
+    pub(crate) fn phases(&self) -> [(&'static str, &Phase); 3] {
+        [("the load", &self.load), ("a restart", &self.restart), ("a relist", &self.relist)]
+    }
+
+    /// The highest of any phase.
+    pub(crate) fn peak_memory(&self) -> f64 {
+        self.phases().iter().map(|(_, phase)| phase.memory()).fold(0.0, f64::max)
+    }
+
+    /// Of the changes of all phases, in milliseconds.
+    pub(crate) fn latency(&self, percent: usize) -> f64 {
+        percentile(&self.phases().map(|(_, phase)| &phase.changes.times[..]).concat(), percent)
+    }
+
+    /// The load's time, as a multiple of the floor.
+    pub(crate) fn over_floor(&self) -> f64 {
+        self.floor.map_or(f64::NAN, |floor| self.load.seconds / floor.seconds)
+    }
+}
+
+/// The API servers' own time for the writes of the load.
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Floor {
+    pub seconds: f64,
+    pub writes: usize,
+    /// What sending them took, on the same cores.
+    pub cpu_seconds: f64,
+}
+
+/// Memory is in MiB, resident.
+#[derive(Default, Serialize)]
+pub(crate) struct Phase {
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+    /// By controller.
+    pub peak_memory: BTreeMap<&'static str, f64>,
+    /// Of all, after the warm-up.
+    #[serde(skip)]
+    pub starting_memory: f64,
+    pub writes: Writes,
+    /// Each page counts.
+    pub lists: u64,
+    /// Those made after the phase.
+    pub changes: Changes,
+}
+
+impl Phase {
+    /// The controllers' peaks together.
+    pub(crate) fn memory(&self) -> f64 {
+        self.peak_memory.values().sum()
+    }
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct Changes {
+    pub count: usize,
+    pub median_ms: f64,
+    pub p99_ms: f64,
+    pub cpu_ms_each: f64,
+    /// Those of added features included.
+    pub writes_each: f64,
+    pub added_writes_each: f64,
+    #[serde(skip)]
+    pub times: Vec<f64>,
+}
+
+impl Changes {
+    pub(super) fn new(times: Vec<f64>, spent: &Phase) -> Self {
+        let each = |all: f64| all / times.len() as f64;
+        Self {
+            count: times.len(),
+            median_ms: percentile(&times, 50),
+            p99_ms: percentile(&times, 99),
+            cpu_ms_each: each(spent.cpu_seconds * 1000.0),
+            writes_each: each(spent.writes.total() as f64),
+            added_writes_each: each(spent.writes.added() as f64),
+            times,
+        }
+    }
+}
+
+/// Requests to change something, failed ones included, by verb and resource.
+#[derive(Clone, Default, Serialize)]
+pub(crate) struct Writes {
+    /// For what upstream does too.
+    pub shared: BTreeMap<String, u64>,
+    /// For features that only we have.
+    pub added: BTreeMap<String, u64>,
+}
+
+impl Writes {
+    pub(super) fn add(&mut self, what: String, is_added: bool, count: u64) {
+        *(if is_added { &mut self.added } else { &mut self.shared }).entry(what).or_default() +=
+            count;
+    }
+
+    pub(crate) fn shared(&self) -> u64 {
+        self.shared.values().sum()
+    }
+
+    pub(crate) fn added(&self) -> u64 {
+        self.added.values().sum()
+    }
+
+    pub(crate) fn total(&self) -> u64 {
+        self.shared() + self.added()
+    }
+
+    pub(super) fn since(mut self, earlier: &Self) -> Self {
+        for (now, then) in [(&mut self.shared, &earlier.shared), (&mut self.added, &earlier.added)]
+        {
+            now.retain(|what, count| {
+                *count -= then.get(what).unwrap_or(&0);
+                *count > 0
+            });
+        }
+        self
+    }
+}
+
+/// The least value that `percent` of them do not exceed. Of none it is not a number, which meets
+/// no target.
+pub(crate) fn percentile(values: &[f64], percent: usize) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let rank = (sorted.len() * percent).div_ceil(100);
+    sorted.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_percentile_is_one_of_the_values_and_never_flatters() {
+        let hundred = Vec::from_iter((1..=100).rev().map(f64::from));
+        assert_eq!([50, 99, 100].map(|percent| percentile(&hundred, percent)), [50.0, 99.0, 100.0]);
+        assert_eq!([50, 99].map(|percent| percentile(&[9.0, 1.0, 5.0], percent)), [5.0, 9.0]);
+        assert!(percentile(&[], 50).is_nan());
+    }
+}

@@ -1,0 +1,126 @@
+//! Who wrote what, by the API servers' audit logs. They count alike for us and for a peer.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::figures::Writes;
+use crate::Cluster;
+use crate::cluster::USER_AGENT;
+
+/// Leases and announcements are heartbeats, whose number tells only how long a run took.
+pub(crate) const AUDIT_POLICY: &str = "
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+  - {level: None, users: ['system:apiserver']}
+  - level: None
+    resources:
+      - {group: coordination.k8s.io}
+      - {group: multicluster.crd.antrea.io, resources: [memberclusterannounces]}
+  - {level: Request, verbs: [create, update, patch, delete, deletecollection]}
+  - {level: Metadata, verbs: [list]}
+";
+
+/// An entry of an audit log.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Write {
+    /// Its place in [`Workload::clusters`](super::Workload::clusters).
+    #[serde(skip)]
+    pub cluster: usize,
+    pub verb: String,
+    #[serde(rename = "objectRef")]
+    pub object: Object,
+    #[serde(rename = "requestURI")]
+    pub(super) uri: String,
+    #[serde(rename = "requestObject")]
+    pub(super) body: Option<Box<RawValue>>,
+    #[serde(rename = "stageTimestamp")]
+    pub(super) answered: String,
+    response_status: Status,
+    #[serde(default)]
+    user_agent: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Object {
+    pub resource: String,
+    pub subresource: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    code: u16,
+}
+
+impl Write {
+    pub(super) fn has_succeeded(&self) -> bool {
+        self.response_status.code < 300
+    }
+
+    fn label(&self) -> String {
+        let Object { resource, subresource, .. } = &self.object;
+        let label = format!("{} {resource}/{subresource}", self.verb);
+        label.trim_end_matches('/').to_owned() + if self.has_succeeded() { "" } else { ", refused" }
+    }
+}
+
+pub(super) struct Journal {
+    /// Each with the start of a line that is still being written.
+    logs: Vec<(BufReader<File>, Vec<u8>)>,
+    /// The benchmark's own too.
+    writes: Vec<Write>,
+    /// Those of the controllers among the first `counted`.
+    counts: Writes,
+    counted: usize,
+    pub lists: u64,
+}
+
+impl Journal {
+    /// Begins now.
+    pub(super) fn open(clusters: &[&mut Cluster]) -> Result<Self> {
+        let open = |cluster: &&mut Cluster| {
+            let mut file = File::open(
+                cluster.bed.audit_log(&cluster.name).context("the bed keeps no audit logs")?,
+            )?;
+            file.seek(SeekFrom::End(0))?;
+            Ok((BufReader::new(file), Vec::new()))
+        };
+        let logs = clusters.iter().map(open).collect::<Result<_>>()?;
+        Ok(Self { logs, writes: Vec::new(), counts: Writes::default(), counted: 0, lists: 0 })
+    }
+
+    /// Every write so far.
+    pub(super) fn catch_up(&mut self) -> Result<&[Write]> {
+        for (cluster, (log, line)) in self.logs.iter_mut().enumerate() {
+            while log.read_until(b'\n', line)? > 0 && line.ends_with(b"\n") {
+                let entry: Write =
+                    serde_json::from_slice(line).context("cannot read the audit log")?;
+                line.clear();
+                match entry.verb.as_str() {
+                    "list" => self.lists += u64::from(entry.user_agent != USER_AGENT),
+                    _ => self.writes.push(Write { cluster, ..entry }),
+                }
+            }
+        }
+        Ok(&self.writes)
+    }
+
+    /// The controllers' writes so far.
+    pub(super) fn count(&mut self, is_added: impl Fn(&Write) -> bool) -> Result<Writes> {
+        self.catch_up()?;
+        let new = &self.writes[std::mem::replace(&mut self.counted, self.writes.len())..];
+        for write in new.iter().filter(|write| write.user_agent != USER_AGENT) {
+            self.counts.add(write.label(), is_added(write), 1);
+        }
+        Ok(self.counts.clone())
+    }
+}

@@ -1,0 +1,228 @@
+//! Measures an operator from outside, and the controller that it replaces on the same work.
+//!
+//! Each operator has a `Workload`. A `Contest` takes one contender through it on clusters of its
+//! own, whose `Journal` tells what was written. Replaying that gives the floor.
+
+mod contest;
+mod figures;
+mod floor;
+mod journal;
+mod scorecard;
+mod sign;
+mod table;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::process::Command;
+
+pub(crate) use self::contest::Contest;
+use self::figures::Report;
+pub(crate) use self::figures::{Outcome, percentile};
+pub(crate) use self::journal::{AUDIT_POLICY, Write};
+pub(crate) use self::scorecard::Scorecard;
+pub(crate) use self::sign::{Sign, field};
+use crate::{Bed, Cluster, Launcher, Process};
+
+/// What `cargo xtask bench` takes besides the operator.
+#[derive(clap::Args)]
+#[group(id = "bench")]
+pub struct Options {
+    /// How many times the usual work. Targets are judged only at 1
+    #[arg(long, value_name = "N", default_value = "1", value_parser = scale)]
+    scale: f64,
+
+    /// A binary of the controller that it replaces, to do the same work; see docs/performance.md
+    #[arg(long, value_name = "PATH", value_parser = program, requires = "operator")]
+    peer: Option<PathBuf>,
+}
+
+fn scale(text: &str) -> Result<f64, &'static str> {
+    let scale = text.parse().ok().filter(|scale| (0.01..=100.0).contains(scale));
+    scale.ok_or("expected a number from 0.01 to 100")
+}
+
+fn program(text: &str) -> Result<PathBuf, String> {
+    std::fs::canonicalize(text).map_err(|error| error.to_string())
+}
+
+/// Who does the work, and how much of it.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    /// `None` for our operator.
+    pub peer: Option<Peer>,
+    scale: f64,
+}
+
+impl Entry {
+    /// The `usual` number of something, scaled.
+    pub(crate) fn scaled(&self, usual: u32) -> u32 {
+        (2..)
+            .take_while(|&count| f64::from(count) <= f64::from(usual) * self.scale)
+            .last()
+            .unwrap_or(1)
+    }
+}
+
+/// An upstream controller.
+#[derive(Clone)]
+pub(crate) struct Peer {
+    program: PathBuf,
+    /// Whether its rate limits are lifted.
+    pub is_lifted: bool,
+}
+
+impl Peer {
+    /// More requests a second than any API server here can take.
+    pub(crate) const NO_LIMIT: &str = "100000";
+
+    /// Runs it as the administrator of `cluster`.
+    pub(crate) fn command(&self, cluster: &Cluster) -> Command {
+        let mut command = cluster.bed.command(&self.program);
+        command.env("KUBECONFIG", cluster.kubeconfig());
+        if self.is_lifted {
+            command.envs(["KUBE_API_QPS", "KUBE_API_BURST"].map(|name| (name, Self::NO_LIMIT)));
+        }
+        command
+    }
+}
+
+/// Starts one of ours. Nobody elects a leader, since a forced relist outlasts any lease.
+pub(crate) fn launch(operator: &Launcher, args: &[&str]) -> Result<Process> {
+    Ok(operator.spawn(&[args, &["--leader-elect=false"]].concat())?.into_process())
+}
+
+/// Clusters with work for one operator, and how to tell from outside that it is done.
+pub(crate) trait Workload: Sized {
+    /// The operator.
+    const NAME: &str;
+
+    /// How often the load is run, for a median.
+    const ROUNDS: usize = 1;
+
+    /// How many changes are under way at once.
+    const LANES: u32 = 1;
+
+    /// Starts the clusters, with no controller yet.
+    async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self>;
+
+    /// The load, in words.
+    fn describe(&self) -> String;
+
+    fn clusters(&mut self) -> Vec<&mut Cluster>;
+
+    /// Starts the controllers. Each has a name for the table.
+    fn launch(&self) -> Result<Vec<(&'static str, Process)>>;
+
+    /// Plays whatever else a cluster would have, for as long as it is polled.
+    async fn surroundings(&self) -> Result<()> {
+        std::future::pending().await
+    }
+
+    /// What comes between the launch and the clock's start.
+    async fn warm_up(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Adds the load, unless it was waiting already.
+    async fn load(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What shows that the load is done.
+    fn load_signs(&self) -> Vec<Sign<'_>>;
+
+    /// Makes one small change. The numbers count up from 0.
+    async fn change(&self, number: u32) -> Result<()>;
+
+    /// What shows that it has arrived.
+    fn change_sign(&self, number: u32) -> Sign<'_>;
+
+    /// Whether a write of ours serves a feature that upstream lacks.
+    fn is_added(_write: &Write) -> bool {
+        false
+    }
+
+    /// All writes so far that went to no API server: what, whether added, and how many.
+    fn other_writes(&self) -> Vec<(String, bool, u64)> {
+        Vec::new()
+    }
+
+    /// Holds our `outcome` against this operator's targets, and measures what else they need.
+    async fn judge(contest: Contest<Self>, outcome: &Outcome, scores: &mut Scorecard)
+    -> Result<()>;
+}
+
+/// How long the slowest peer may take for anything.
+const PATIENCE: Duration = Duration::from_secs(3600);
+
+/// Prints the figures and saves them as JSON. Returns whether every target was met.
+pub(crate) async fn run<W: Workload>(options: &Options) -> Result<bool> {
+    let entry = |peer| Entry { peer, scale: options.scale };
+    let mut scores = Scorecard::default();
+    eprintln!("Measuring {}.", W::NAME);
+    let (ours, load) = measure::<W>(&entry(None), &mut scores).await?;
+    let mut outcomes = vec![("ours", ours)];
+    for (name, is_lifted) in [("peer as shipped", false), ("peer, limits lifted", true)] {
+        let Some(program) = options.peer.clone() else { break };
+        eprintln!("Measuring the {name}.");
+        match measure::<W>(&entry(Some(Peer { program, is_lifted })), &mut scores).await {
+            Ok((outcome, _)) => outcomes.push((name, outcome)),
+            Err(error) => scores.fail(&format!("the {name} is not measured: {error:#}")),
+        }
+    }
+    if let [(_, ours), (_, shipped), (_, lifted)] = &outcomes[..] {
+        scores.compare(ours, shipped, lifted);
+    }
+
+    let report = Report::new(W::NAME, options.scale, load, outcomes, scores);
+    print!("{}", table::render(&report));
+    let folder =
+        std::env::current_exe()?.ancestors().nth(2).context("no target folder")?.join("bench");
+    let file = folder.join(format!("{}-x{}.json", W::NAME, options.scale));
+    std::fs::create_dir_all(folder)?;
+    std::fs::write(&file, serde_json::to_string_pretty(&report)? + "\n")?;
+    eprintln!("Saved in {}", file.display());
+    Ok(report.targets.is_clean())
+}
+
+/// The outcome, and the load in words.
+async fn measure<W: Workload>(entry: &Entry, scores: &mut Scorecard) -> Result<(Outcome, String)> {
+    let is_slow = entry.peer.as_ref().is_some_and(|peer| !peer.is_lifted);
+    let (mut loads, mut floors) = (Vec::new(), Vec::new());
+    let mut contest = loop {
+        let mut contest = Contest::<W>::prepare(entry).await?;
+        loads.push(contest.load().await?);
+        if entry.peer.is_none() {
+            floors.push(contest.floor(entry).await?);
+        }
+        if is_slow || loads.len() == W::ROUNDS {
+            break contest;
+        }
+    };
+    loads.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    floors.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+
+    let mut load = loads.swap_remove(loads.len() / 2);
+    load.changes = contest.changes().await?;
+    let mut restart = contest.restart().await?;
+    restart.changes = contest.changes().await?;
+    let mut relist = contest.relist().await?;
+    ensure!(entry.peer.is_some() || relist.lists > 0, "the relist could not be forced");
+    relist.changes = contest.changes().await?;
+
+    let floor = floors.get(floors.len() / 2).copied();
+    let (outcome, words) = (Outcome { floor, load, restart, relist }, contest.site.describe());
+    if entry.peer.is_none() && entry.scale == 1.0 {
+        let own = outcome.restart.writes.total() as f64 - outcome.restart.changes.writes_each;
+        scores.at_most(
+            "writes of a restart, besides those of its one change",
+            own.round().max(0.0),
+            "",
+            0.0,
+        );
+        W::judge(contest, &outcome, scores).await?;
+    }
+    Ok((outcome, words))
+}

@@ -1,0 +1,85 @@
+//! The benchmark's pods, and their scheduler and kubelets. Bodies are text and replies are not
+//! parsed, so that they take little of the CPU that is being measured.
+
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use axum::http::{Method, Request};
+use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
+use serde_json::{Value, json};
+
+use super::NODES;
+use crate::Cluster;
+use crate::bench::field;
+use crate::vc_syncer::objects::{binding, pod, running};
+
+/// What a Deployment's pod is like.
+static POD: LazyLock<String> = LazyLock::new(|| {
+    let container = json!({
+        "name": "main",
+        "image": "registry.test/web:1",
+        "ports": [{"containerPort": 8080}],
+        "resources": resources(),
+        "readinessProbe": {"httpGet": {"path": "/ready", "port": 8080}},
+    });
+    let mut pod = pod("default/$NAME", json!({"containers": [container]}));
+    pod["metadata"]["labels"]["pod-template-hash"] = "5d8f7c9b64".into();
+    pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-5d8f7c9b64", "uid": "0b1c8c0e-6f0d-4d55-9a53-1f6f1f1c2d3e", "controller": true, "blockOwnerDeletion": true}]);
+    pod.to_string()
+});
+
+static RUNNING: LazyLock<String> = LazyLock::new(|| {
+    let mount = json!({"name": "kube-api-access-abcde", "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"});
+    let container = json!({"name": "main", "image": "registry.test/web:1", "resources": resources(), "volumeMounts": [mount]});
+    json!({"status": running(&json!({"metadata": {"generation": 1}, "spec": {"containers": [container]}}), "10.244.0.7")}).to_string()
+});
+
+fn resources() -> Value {
+    json!({"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "128Mi"}})
+}
+
+pub(super) fn node_of(number: usize) -> String {
+    format!("worker-{}", number % NODES)
+}
+
+pub(super) async fn create(tenant: &Cluster, name: &str) -> Result<()> {
+    tenant
+        .call(Method::POST, "/api/v1/namespaces/default/pods", POD.replace("$NAME", name))
+        .await
+        .map(drop)
+}
+
+/// Gives every new pod of `host` a node and a status, for as long as it is polled.
+pub(super) async fn schedule_and_run(host: &Cluster) -> Result<()> {
+    let watch =
+        Request::get("/api/v1/pods?watch=true&fieldSelector=spec.nodeName=&timeoutSeconds=7200")
+            .body(Vec::new())?;
+    let mut lines = host.client.request_stream(watch).await?.lines();
+    // The server hangs up on a watcher that lags.
+    let (found, mut pending) = tokio::sync::mpsc::unbounded_channel();
+    let read = async {
+        while let Some(line) = lines.try_next().await? {
+            if line.starts_with(r#"{"type":"ADDED""#) {
+                found.send(format!(
+                    "{}/pods/{}",
+                    field(&line, "namespace")?,
+                    field(&line, "name")?
+                ))?;
+            }
+        }
+        anyhow::bail!("the watch of new pods has ended")
+    };
+    let pods = futures::stream::poll_fn(|context| pending.poll_recv(context)).enumerate().map(Ok);
+    let start =
+        pods.try_for_each_concurrent(64, async |(number, pod)| start(host, &pod, number).await);
+    tokio::try_join!(read, start).map(|((), ())| ())
+}
+
+async fn start(host: &Cluster, pod: &str, number: usize) -> Result<()> {
+    let binding = binding(pod.rsplit('/').next().unwrap_or_default(), &node_of(number));
+    host.call(Method::POST, &format!("/api/v1/namespaces/{pod}/binding"), binding.to_string())
+        .await?;
+    host.call(Method::PATCH, &format!("/api/v1/namespaces/{pod}/status"), RUNNING.clone())
+        .await
+        .map(drop)
+}
