@@ -114,6 +114,13 @@ impl Object {
         Self { target: cached.target.clone(), json }
     }
 
+    /// A clone to edit, with a status of `Null`. That is most of a pod, and is seldom edited.
+    pub(crate) fn draft(&self) -> Value {
+        let unless_status =
+            |name, value: &Value| if name == "status" { Value::Null } else { value.clone() };
+        Value::from_iter(self.entries("").map(|(name, value)| (name, unless_status(name, value))))
+    }
+
     /// Whether its data has been replaced by a hash.
     pub(crate) fn is_abridged(&self) -> bool {
         DATA.iter().any(|field| self.json[field].is_string())

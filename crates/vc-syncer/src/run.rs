@@ -232,7 +232,7 @@ impl<'a> Run<'a> {
         self.write(side, cache, change).await
     }
 
-    /// Patches `object` into `wanted`: first all but its status, then that.
+    /// Patches `object` into `wanted`: first all but its status, then that, unless it is `Null`.
     pub(crate) async fn converge<P: Projection>(
         &mut self,
         side: Side,
@@ -248,13 +248,14 @@ impl<'a> Run<'a> {
             let change = Change::Patch(object.target.clone(), patch);
             self.write_once(side, cache, &mut object.target, &wanted, change).await?;
         }
-        if let Some(patch) =
-            patch::difference(&object["status"], &status).filter(|_| !status.is_null())
-        {
-            let change = Change::PatchStatus(object.target.clone(), patch);
-            self.write_once(side, cache, &mut object.target, &status, change).await?;
+        if !status.is_null() {
+            if let Some(patch) = patch::difference(&object["status"], &status) {
+                let change = Change::PatchStatus(object.target.clone(), patch);
+                self.write_once(side, cache, &mut object.target, &status, change).await?;
+            }
+            object.json.set("status", status);
         }
-        wanted.set("status", status);
+        wanted.set("status", object.json.at_mut("status").map(Value::take));
         object.json = wanted;
         Ok(())
     }

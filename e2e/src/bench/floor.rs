@@ -59,7 +59,8 @@ fn calls(writes: &[Write]) -> Result<Vec<Call<'_>>> {
         write.has_succeeded() && !write.object.resource.ends_with("webhookconfigurations")
     };
     let mut writes = Vec::from_iter(writes.iter().filter(counts));
-    writes.sort_by_key(|write| &write.answered);
+    // Not by their answers: a watch can tell of a write, and cause the next, before that is sent.
+    writes.sort_by_key(|write| &write.received);
     let mut turns = HashMap::new();
     let call = |write: &Write| {
         let mut body: Value =

@@ -40,8 +40,8 @@ pub(crate) struct Write {
     pub(super) uri: String,
     #[serde(rename = "requestObject")]
     pub(super) body: Option<Box<RawValue>>,
-    #[serde(rename = "stageTimestamp")]
-    pub(super) answered: String,
+    #[serde(rename = "requestReceivedTimestamp")]
+    pub(super) received: String,
     response_status: Status,
     #[serde(default)]
     user_agent: String,

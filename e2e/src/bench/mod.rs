@@ -22,7 +22,7 @@ use self::figures::Report;
 pub(crate) use self::figures::{Outcome, percentile};
 pub(crate) use self::journal::{AUDIT_POLICY, Write};
 pub(crate) use self::scorecard::Scorecard;
-pub(crate) use self::sign::{Sign, field};
+pub(crate) use self::sign::Sign;
 use crate::{Bed, Cluster, Launcher, Process};
 
 /// What `cargo xtask bench` takes besides the operator.

@@ -3,11 +3,14 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::http::Request;
-use futures::{AsyncBufRead, AsyncBufReadExt, TryStreamExt};
+use futures::stream::LocalBoxStream;
+use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
 
 use crate::{Cluster, Kind};
+
+type Events = LocalBoxStream<'static, std::io::Result<String>>;
 
 /// That some objects of a cluster have come to look a certain way.
 pub(crate) struct Sign<'a> {
@@ -57,37 +60,50 @@ impl<'a> Sign<'a> {
 
     /// Opens the watch, so that this is not timed, and returns the wait.
     pub(crate) async fn watch(self) -> Result<impl Future<Output = Result<()>> + 'a> {
-        let mut events = self.open().await?.lines();
-        Ok(async move {
-            let mut seen = HashSet::new();
-            while seen.len() < self.count as usize {
-                match events.try_next().await? {
-                    Some(event)
-                        if event.starts_with(r#"{"type":"ERROR""#) || !(self.fits)(&event) => {}
-                    Some(event) => {
-                        seen.insert(
-                            [field(&event, "namespace").ok(), field(&event, "name").ok()]
-                                .map(|part| part.map(str::to_owned)),
-                        );
-                    }
-                    // The server hangs up on a watcher that lags.
-                    None => events = self.open().await?.lines(),
-                }
-            }
-            Ok(())
-        })
+        let (events, mut left) = (self.open().await?, self.count);
+        Ok(self.read(events, move |_, _| {
+            left -= 1;
+            left > 0
+        }))
     }
 
-    async fn open(&self) -> Result<impl AsyncBufRead + Unpin + use<>> {
+    /// Gives `found` the namespace and name of each object, once, while it returns true.
+    pub(crate) async fn follow(self, found: impl FnMut(&str, &str) -> bool) -> Result<()> {
+        let events = self.open().await?;
+        self.read(events, found).await
+    }
+
+    async fn read(
+        self,
+        mut events: Events,
+        mut found: impl FnMut(&str, &str) -> bool,
+    ) -> Result<()> {
+        let mut seen = HashSet::new();
+        loop {
+            // The server hangs up on a watcher that lags.
+            let Some(event) = events.try_next().await? else {
+                events = self.open().await?;
+                continue;
+            };
+            if event.starts_with(r#"{"type":"ERROR""#) || !(self.fits)(&event) {
+                continue;
+            }
+            let [namespace, name] = ["namespace", "name"].map(|part| field(&event, part));
+            if seen.insert(format!("{namespace}/{name}")) && !found(namespace, name) {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn open(&self) -> Result<Events> {
         let request = Request::get(format!("{}&resourceVersion=0", self.uri)).body(Vec::new())?;
-        Ok(Box::pin(self.cluster.client.request_stream(request).await?))
+        Ok(self.cluster.client.request_stream(request).await?.lines().boxed_local())
     }
 }
 
 /// The first text of this name in an object's JSON, which for a name or a namespace is that of
-/// the metadata.
-pub(crate) fn field<'a>(json: &'a str, name: &str) -> Result<&'a str> {
-    json.split_once(&format!("\"{name}\":\""))
-        .and_then(|(_, rest)| rest.split('"').next())
-        .with_context(|| format!("an object has no {name}"))
+/// the metadata. Empty if there is none.
+fn field<'a>(json: &'a str, name: &str) -> &'a str {
+    let rest = json.split_once(&format!("\"{name}\":\"")).unwrap_or_default().1;
+    rest.split('"').next().unwrap_or_default()
 }

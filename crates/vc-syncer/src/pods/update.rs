@@ -28,7 +28,7 @@ pub(super) async fn keep_up(
                 .to_owned(),
         ));
     }
-    let mut wanted = copy.json.clone();
+    let mut wanted = copy.draft();
     pod::update(conversion, &original, &mut wanted);
     pod::resize(&original, &mut wanted);
     let is_sent =
@@ -76,7 +76,7 @@ async fn send_up(
         bound if bound != node => return ending::evict(run, original).await,
         _ => {}
     }
-    let mut wanted = original.json.clone();
+    let mut wanted = original.draft();
     tenant.conversion.copy_meta_up(copy, &mut wanted);
     wanted.set("status", pod::virtual_status(original, copy, is_sent));
     run.converge(Side::Tenant, &tenant.pods, original, wanted).await
@@ -113,9 +113,12 @@ async fn send_down(
     if !is_sent {
         *copy = copies.whole(copy).await?;
     }
-    let mut wanted = copy.json.clone();
+    let mut wanted = copy.draft();
     pod::update(conversion, original, &mut wanted);
-    pod::gate_conditions(original, &mut wanted);
+    if original.has("spec.readinessGates") {
+        wanted.follow(copy, "status");
+        pod::gate_conditions(original, &mut wanted);
+    }
     run.converge(Side::Super, copies, copy, wanted).await?;
     if is_sent {
         return Ok(());

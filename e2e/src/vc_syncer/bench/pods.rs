@@ -4,14 +4,14 @@
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use axum::http::{Method, Request};
-use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
+use axum::http::Method;
+use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
 use super::NODES;
-use crate::Cluster;
-use crate::bench::field;
+use crate::bench::Sign;
 use crate::vc_syncer::objects::{binding, pod, running};
+use crate::{Cluster, kinds};
 
 /// What a Deployment's pod is like.
 static POD: LazyLock<String> = LazyLock::new(|| {
@@ -51,24 +51,11 @@ pub(super) async fn create(tenant: &Cluster, name: &str) -> Result<()> {
 
 /// Gives every new pod of `host` a node and a status, for as long as it is polled.
 pub(super) async fn schedule_and_run(host: &Cluster) -> Result<()> {
-    let watch =
-        Request::get("/api/v1/pods?watch=true&fieldSelector=spec.nodeName=&timeoutSeconds=7200")
-            .body(Vec::new())?;
-    let mut lines = host.client.request_stream(watch).await?.lines();
-    // The server hangs up on a watcher that lags.
+    // Read apart from the work, since the server hangs up on a watcher that lags.
     let (found, mut pending) = tokio::sync::mpsc::unbounded_channel();
-    let read = async {
-        while let Some(line) = lines.try_next().await? {
-            if line.starts_with(r#"{"type":"ADDED""#) {
-                found.send(format!(
-                    "{}/pods/{}",
-                    field(&line, "namespace")?,
-                    field(&line, "name")?
-                ))?;
-            }
-        }
-        anyhow::bail!("the watch of new pods has ended")
-    };
+    let unscheduled = Sign::of(host, kinds::POD, "").selected("spec.nodeName=");
+    let read = unscheduled
+        .follow(|namespace, name| found.send(format!("{namespace}/pods/{name}")).is_ok());
     let pods = futures::stream::poll_fn(|context| pending.poll_recv(context)).enumerate().map(Ok);
     let start =
         pods.try_for_each_concurrent(64, async |(number, pod)| start(host, &pod, number).await);

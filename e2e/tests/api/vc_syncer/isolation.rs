@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use mc_e2e::vc_syncer::objects::{attachment, pod, service, virtual_cluster};
-use mc_e2e::vc_syncer::{Host, NODE};
+use mc_e2e::vc_syncer::{Host, NODE, tenant};
 use mc_e2e::{Bed, until_eq};
 use rustix::process::Signal;
 
@@ -347,7 +347,9 @@ async fn it_cannot_gain_a_super_identity(bed: &Bed) -> Result<()> {
 }
 
 async fn it_cannot_run_code_in_the_syncer(bed: &Bed) -> Result<()> {
-    let (host, blue, operator) = blue_alone(bed).await?;
+    let (host, []) = Host::with_tenants(bed, &[], []).await?;
+    let operator = host.operator.start(OFTEN).await?;
+    let blue = tenant(bed, "blue", Default::default()).await?;
     let mut kubeconfig: Value = serde_json::from_str(&std::fs::read_to_string(blue.kubeconfig())?)?;
     let (mark, token) = (
         bed.dir().join("has-run"),
