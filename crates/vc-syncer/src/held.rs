@@ -1,5 +1,5 @@
-//! Objects as the caches hold them: compact JSON, which is parsed when a run needs it. A parsed
-//! pod takes ten times the memory.
+//! Objects as the caches hold them: packed JSON, which is parsed when a run needs it. A parsed
+//! pod takes ten times the memory of its text.
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -14,6 +14,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::conversion::{keys, names};
 use crate::json::Json;
+use crate::packed::Packed;
 
 /// The fields of an object, each still unparsed.
 pub(crate) type Fields = BTreeMap<String, Box<RawValue>>;
@@ -22,7 +23,7 @@ pub(crate) type Fields = BTreeMap<String, Box<RawValue>>;
 pub(crate) const DATA: [&str; 2] = ["data", "binaryData"];
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Held(Box<str>);
+pub(crate) struct Held(Packed);
 
 /// A projection that has JSON in it.
 pub(crate) trait Holder: Projection {
@@ -76,7 +77,7 @@ impl Held {
         for (_, data) in fields.iter_mut().filter(|(name, _)| DATA.contains(&name.as_str())) {
             *data = to_raw_value(&names::sha256(data.get()))?;
         }
-        Ok(Self(serde_json::to_string(&fields)?.into()))
+        Ok(Self(Packed::new(&serde_json::to_vec(&fields)?)))
     }
 }
 
@@ -93,8 +94,9 @@ impl Projection for Held {
         Self::new(&meta, fields)
     }
 
+    /// Unpacked, so that the limit also bounds what runs have to parse.
     fn weight(&self) -> usize {
-        self.0.len()
+        self.0.text_len()
     }
 }
 
@@ -107,7 +109,7 @@ impl Holder for Held {
 impl Object {
     pub(crate) fn of<P: Holder>(cached: &Cached<P>) -> Self {
         let Target { key, uid, .. } = &cached.target;
-        let mut json: Value = serde_json::from_str(&cached.held().0).unwrap_or_default();
+        let mut json = cached.held().0.parse();
         json.set("metadata.name", &*key.name);
         json.set("metadata.namespace", Some(&*key.namespace).filter(|name| !name.is_empty()));
         json.set("metadata.uid", &**uid);
