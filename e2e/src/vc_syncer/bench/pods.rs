@@ -66,7 +66,14 @@ async fn start(host: &Cluster, pod: &str, number: usize) -> Result<()> {
     let binding = binding(pod.rsplit('/').next().unwrap_or_default(), &node_of(number));
     host.call(Method::POST, &format!("/api/v1/namespaces/{pod}/binding"), binding.to_string())
         .await?;
-    host.call(Method::PATCH, &format!("/api/v1/namespaces/{pod}/status"), RUNNING.clone())
-        .await
-        .map(drop)
+    host.call(Method::PATCH, &format!("/api/v1/namespaces/{pod}/status"), status()).await.map(drop)
+}
+
+/// With digests and times that compress no better than real ones.
+fn status() -> String {
+    let digest = || String::from_iter((0..64).map(|_| fastrand::digit(16)));
+    let time = || format!("T00:{}:{}Z", fastrand::u8(10..60), fastrand::u8(10..60));
+    let status = RUNNING.replace(&"5".repeat(64), &digest()).replace(&"c".repeat(64), &digest());
+    let times = status.split("T00:00:00Z").map(str::to_owned);
+    times.reduce(|before, after| before + &time() + &after).unwrap_or_default()
 }
