@@ -70,13 +70,17 @@ fn calls(writes: &[Write]) -> Result<Vec<Call<'_>>> {
                 .and_then(Value::as_object_mut)
                 .map(|parent| parent.remove(field));
         }
+        // Later writes go to the name that was generated then.
+        if write.verb == "create" && body["metadata"]["generateName"].is_string() {
+            body["metadata"]["name"] = write.name().into();
+        }
         let method = match write.verb.as_str() {
             "create" => Method::POST,
             "update" => Method::PUT,
             "patch" => Method::PATCH,
             _ => Method::DELETE,
         };
-        let about = body["spec"]["boundObjectRef"]["name"].as_str().unwrap_or(&write.object.name);
+        let about = body["spec"]["boundObjectRef"]["name"].as_str().unwrap_or(write.name());
         let turn = turns.entry((write.cluster, write.object.namespace.clone(), about.to_owned()));
         Ok((method, body.to_string(), Rc::clone(turn.or_default())))
     };

@@ -12,6 +12,7 @@ use crate::Cluster;
 use crate::cluster::USER_AGENT;
 
 /// Leases and announcements are heartbeats, whose number tells only how long a run took.
+/// Only the reply tells what name an EndpointSlice was given.
 pub(crate) const AUDIT_POLICY: &str = "
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -22,6 +23,7 @@ rules:
     resources:
       - {group: coordination.k8s.io}
       - {group: multicluster.crd.antrea.io, resources: [memberclusterannounces]}
+  - {level: RequestResponse, verbs: [create], resources: [{group: discovery.k8s.io}]}
   - {level: Request, verbs: [create, update, patch, delete, deletecollection]}
   - {level: Metadata, verbs: [list]}
 ";
@@ -42,6 +44,8 @@ pub(crate) struct Write {
     pub(super) body: Option<Box<RawValue>>,
     #[serde(rename = "requestReceivedTimestamp")]
     pub(super) received: String,
+    #[serde(default)]
+    response_object: Reply,
     response_status: Status,
     #[serde(default)]
     user_agent: String,
@@ -56,6 +60,12 @@ pub(crate) struct Object {
     pub name: String,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reply {
+    metadata: Object,
+}
+
 #[derive(Deserialize)]
 struct Status {
     code: u16,
@@ -64,6 +74,12 @@ struct Status {
 impl Write {
     pub(super) fn has_succeeded(&self) -> bool {
         self.response_status.code < 300
+    }
+
+    /// That of the object, also if the API server has made it up.
+    pub(super) fn name(&self) -> &str {
+        let given = &self.response_object.metadata.name;
+        if given.is_empty() { &self.object.name } else { given }
     }
 
     fn label(&self) -> String {

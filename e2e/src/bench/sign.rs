@@ -61,6 +61,8 @@ impl<'a> Sign<'a> {
     /// Opens the watch, so that this is not timed, and returns the wait.
     pub(crate) async fn watch(self) -> Result<impl Future<Output = Result<()>> + 'a> {
         let (events, mut left) = (self.open().await?, self.count);
+        // The watch has taken the idle connection, and a first call on a new one takes 40 ms more.
+        self.cluster.text("/livez/ping").await?;
         Ok(self.read(events, move |_, _| {
             left -= 1;
             left > 0
