@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use futures::FutureExt;
 use futures::future::try_join_all;
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep, timeout};
@@ -22,6 +23,9 @@ const CHANGING_TIME: Duration = Duration::from_secs(30);
 /// Controllers are at rest once they go this long with no write and next to no CPU.
 const REST: Duration = Duration::from_secs(1);
 const RESTING_CPU: f64 = 0.05;
+
+/// A start that paces its reads looks like rest, so it is given this long first.
+const STARTING_TIME: Duration = Duration::from_secs(15);
 
 pub(crate) struct Contest<W> {
     controllers: Vec<(&'static str, Process)>,
@@ -94,14 +98,21 @@ impl<W: Workload> Contest<W> {
 
     /// Starts the controllers anew. One change is made while they are away.
     pub(crate) async fn restart(&mut self) -> Result<Phase> {
-        for (_, process) in std::mem::take(&mut self.controllers) {
-            process.signal(Signal::TERM)?;
-            process.exit_code().await?;
-        }
+        self.stop().await?;
         let number = self.change_unseen().await?;
         let mark = self.mark()?;
         self.controllers = self.site.launch()?;
         self.catch_up(&mark, number).await
+    }
+
+    /// Starts them anew with nothing to do, and counts what they write all the same.
+    pub(super) async fn needless_writes(&mut self) -> Result<u64> {
+        self.stop().await?;
+        let mark = self.mark()?;
+        self.controllers = self.site.launch()?;
+        self.attend(sleep(STARTING_TIME).map(Ok)).await?;
+        let done = self.await_rest().await?;
+        Ok(self.phase(&mark, done)?.writes.total())
     }
 
     /// Holds the controllers still while every API server restarts, after which no watch can
@@ -154,6 +165,14 @@ impl<W: Workload> Contest<W> {
         let mark = self.mark()?;
         self.attend(work(&self.site)).await?;
         self.phase(&mark, Instant::now())
+    }
+
+    async fn stop(&mut self) -> Result<()> {
+        for (_, process) in std::mem::take(&mut self.controllers) {
+            process.signal(Signal::TERM)?;
+            process.exit_code().await?;
+        }
+        Ok(())
     }
 
     async fn change_unseen(&self) -> Result<u32> {

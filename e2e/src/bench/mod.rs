@@ -215,13 +215,8 @@ async fn measure<W: Workload>(entry: &Entry, scores: &mut Scorecard) -> Result<(
     let floor = floors.get(floors.len() / 2).copied();
     let (outcome, words) = (Outcome { floor, load, restart, relist }, contest.site.describe());
     if entry.peer.is_none() && entry.scale == 1.0 {
-        let own = outcome.restart.writes.total() as f64 - outcome.restart.changes.writes_each;
-        scores.at_most(
-            "writes of a restart, besides those of its one change",
-            own.round().max(0.0),
-            "",
-            0.0,
-        );
+        let writes = contest.needless_writes().await?;
+        scores.at_most("writes of a restart with nothing to do", writes as f64, "", 0.0);
         W::judge(contest, &outcome, scores).await?;
     }
     Ok((outcome, words))
