@@ -184,8 +184,12 @@ async fn nothing_imported_is_lost_while_cloud_map_is_unreachable(bed: &Bed) -> R
     serve(&east, WEB, &["10.1.0.1"]).await?;
     let operator = east.operator.start(FAST).await?;
     await_imported(&east, WEB, &["10.1.0.1"]).await?;
-    await_ips(&east, WEB).await?;
-    await_ips(&east, "demo/api").await?;
+    for (import, cluster) in [(WEB, "east"), ("demo/api", "north")] {
+        await_ips(&east, import).await?;
+        // The status is written last.
+        await_field(&east, kinds::IMPORT, import, "/status/clusters/0/cluster", cluster.into())
+            .await?;
+    }
     let versions = async || -> Result<_> {
         let of = async |import| imported_metadata(&east, import, "resourceVersion").await;
         Ok((of(WEB).await?, of("demo/api").await?))
