@@ -58,6 +58,8 @@ async fn imports_and_services_of_others_are_left_alone(bed: &Bed) -> Result<()> 
     assert_ne!(await_ips(&east, WEB).await?, await_ips(&east, "demo/web1").await?);
     assert!(await_events(&east, "ForeignImport").await?[0].contains("demo/exported"));
 
+    // The status is written last.
+    await_field(&east, kinds::IMPORT, WEB, "/status/clusters/0/cluster", "1a".into()).await?;
     let web = imported_metadata(&east, WEB, "resourceVersion").await?;
     set.cloud_map.deregister("demo/web1", &web1)?;
     await_gone(&east, kinds::IMPORT, "demo/web1").await?;
