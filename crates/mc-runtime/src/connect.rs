@@ -9,7 +9,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::core::Status;
 use kube::{Client, Config};
 
-use crate::Flags;
+use crate::{Flags, transport};
 
 /// The deadline of any one call.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -27,12 +27,10 @@ pub(crate) async fn client(name: &str, flags: &Flags) -> anyhow::Result<Client> 
 }
 
 pub(crate) fn client_of(name: &str, mut config: Config) -> anyhow::Result<Client> {
-    // Queues, watches and the elector each retry at their own pace.
-    config.default_retry = false;
     // The API server also takes our field manager's name from this.
     let agent = format!("{name}/{}", env!("CARGO_PKG_VERSION"));
     config.headers.push((axum::http::header::USER_AGENT, agent.parse()?));
-    Client::try_from(config).context("cannot use the Kubernetes credentials")
+    transport::client(config).context("cannot make a Kubernetes client")
 }
 
 pub(crate) async fn config(

@@ -28,6 +28,7 @@ pub mod remote;
 mod rival;
 mod runtime;
 mod shutdown;
+mod transport;
 pub mod webhook;
 pub mod writer;
 

@@ -33,7 +33,8 @@ pub struct Credentials(Config);
 
 impl Credentials {
     /// Reads the current context of `kubeconfig`. Unless it `is_trusted`, it may neither run a
-    /// program nor name a file, which could be our own token.
+    /// program nor name a file, which could be our own token, nor a proxy, behind which
+    /// [`Credentials::host`] could be anything.
     ///
     /// # Errors
     ///
@@ -42,6 +43,11 @@ impl Credentials {
         // The parser quotes the lines around the mistake, and those may hold a token.
         let file = Kubeconfig::from_yaml(kubeconfig.trim_start_matches('\u{feff}'))
             .map_err(|_| anyhow!("it is malformed; `kubectl config view` shows where"))?;
+        let mut clusters = file.clusters.iter().flat_map(|named| &named.cluster);
+        ensure!(
+            is_trusted || clusters.all(|cluster| cluster.proxy_url.is_none()),
+            "it has `proxy-url`; give an address that can be reached without one"
+        );
         if let Some(field) = reach_outside(&file).filter(|_| !is_trusted) {
             bail!(
                 "it has `{field}`; embed the credentials, as `kubectl config view --flatten --minify` does"
@@ -112,7 +118,6 @@ impl Connector {
         })?);
         let roots = Vec::from_iter(Certificate::all_in(&access.ca).map(|root| root.der));
         ensure!(!roots.is_empty(), "the CA is no PEM certificate");
-        ensure!(access.token.bytes().all(|byte| byte.is_ascii_graphic()), "the token is malformed");
         (config.root_cert, config.auth_info.token) =
             (Some(roots), Some(access.token.clone().into()));
         self.open(None, config)

@@ -375,8 +375,13 @@ async fn it_cannot_run_code_in_the_syncer(bed: &Bed) -> Result<()> {
         host.await_warning(name, &format!("it has `{field}`")).await?;
     }
     assert!(!mark.exists());
+    kubeconfig["clusters"][0]["cluster"]["proxy-url"] = "http://127.0.0.1:1".into();
+    for object in attachment("d", &kubeconfig.to_string()) {
+        host.apply(&object).await?;
+    }
+    host.await_warning("d", "it has `proxy-url`").await?;
 
-    for name in ["a/a", "b/b"] {
+    for name in ["a/a", "b/b", "d/d"] {
         host.delete(kinds::VIRTUAL_CLUSTER, name).await?;
     }
     let _operator = restart(&host, operator, &["--trust-kubeconfigs"]).await?;

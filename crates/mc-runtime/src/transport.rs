@@ -1,0 +1,128 @@
+//! The connections under a Kubernetes client. kube's own leave Nagle's algorithm on, which holds
+//! the first call on each for 40 ms, and a change after a quiet spell always needs a new one.
+
+use anyhow::{Context, ensure};
+use axum::http::Uri;
+use hyper_timeout::TimeoutConnector;
+use hyper_util::client::legacy::Builder;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use kube::client::ConfigExt;
+use kube::{Client, Config};
+use secrecy::ExposeSecret;
+use tokio::net::TcpStream;
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, ServiceBuilder, ServiceExt};
+
+/// Boxed, so that the binary has the HTTP client once, and not again for proxies.
+type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
+
+/// It repeats no call: queues, watches and the elector each retry at their own pace.
+pub(crate) fn client(config: Config) -> anyhow::Result<Client> {
+    // kube's layers would panic at either.
+    ensure!(
+        matches!(config.cluster_url.scheme_str(), Some("https" | "http")),
+        "the server's address must begin with https://"
+    );
+    let token = config.auth_info.token.as_ref().map_or("", ExposeSecret::expose_secret);
+    ensure!(
+        token.bytes().all(|byte| matches!(byte, b' '..=b'~')),
+        "the token is malformed: it has a line break, or a character outside ASCII"
+    );
+
+    let mut tls =
+        TimeoutConnector::new(config.rustls_https_connector_with_connector(dialer(&config)?)?);
+    tls.set_connect_timeout(config.connect_timeout);
+    tls.set_write_timeout(config.write_timeout);
+    let pool = Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(pool);
+    Ok(Client::new(service, config.default_namespace))
+}
+
+fn dialer(config: &Config) -> anyhow::Result<Dialer> {
+    // The URL may have a password in it, so this does not quote it.
+    const BAD_PROXY: &str = "the proxy in HTTPS_PROXY or `proxy-url` must begin with http://";
+
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let Some(url) = &config.proxy_url else {
+        return Ok(Dialer::new(tcp.map_err(BoxError::from)));
+    };
+    let proxies = Matcher::builder().all(url.to_string()).build();
+    let proxy = proxies.intercept(&config.cluster_url).context(BAD_PROXY)?;
+    ensure!(proxy.uri().scheme_str() == Some("http"), BAD_PROXY);
+    let mut tunnel = Tunnel::new(proxy.uri().clone(), tcp);
+    if let Some(password) = proxy.basic_auth() {
+        tunnel = tunnel.with_auth(password.clone());
+    }
+    Ok(Dialer::new(tunnel.map_err(BoxError::from)))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncBufReadExt, BufReader};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    fn config(server: &str, proxy: Option<&str>) -> Config {
+        let mut config = Config::new(server.parse().unwrap());
+        config.proxy_url = proxy.map(|url| url.parse().unwrap());
+        config.root_cert = Some(Vec::new());
+        config
+    }
+
+    #[tokio::test]
+    async fn small_writes_are_not_held_back() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let config = config(&format!("https://{}", listener.local_addr().unwrap()), None);
+        let socket = dialer(&config).unwrap().oneshot(config.cluster_url).await.unwrap();
+        assert!(socket.inner().nodelay().unwrap());
+    }
+
+    #[tokio::test]
+    async fn a_proxy_is_asked_for_a_tunnel_with_its_password() {
+        let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://me:p%40ss@{}", proxy.local_addr().unwrap());
+        let client = client(config("https://127.0.0.1:6443", Some(&url))).unwrap();
+        tokio::spawn(async move { client.apiserver_version().await });
+
+        let mut lines = BufReader::new(proxy.accept().await.unwrap().0).lines();
+        let mut head = Vec::new();
+        while let Some(line) = lines.next_line().await.unwrap().filter(|line| !line.is_empty()) {
+            head.push(line);
+        }
+        assert_eq!(head[0], "CONNECT 127.0.0.1:6443 HTTP/1.1");
+        assert!(head.iter().any(|line| line.ends_with(": Basic bWU6cEBzcw==")), "{head:?}");
+    }
+
+    #[test]
+    fn what_cannot_go_into_a_request_is_refused() {
+        for (server, token, cause) in [
+            ("127.0.0.1:6443", "abc", "https://"),
+            ("https://127.0.0.1", "abc\n", "line break"),
+            ("https://127.0.0.1", "abcé", "outside ASCII"),
+        ] {
+            let mut config = config(server, None);
+            config.auth_info.token = Some(token.into());
+            let error = client(config).err().unwrap().to_string();
+            assert!(error.contains(cause) && !error.contains("abc"), "{error}");
+        }
+    }
+
+    #[test]
+    fn another_kind_of_proxy_is_refused_without_its_password() {
+        for url in ["socks5://me:secret@127.0.0.1:1080", "ftp://me:secret@127.0.0.1"] {
+            let error = dialer(&config("https://127.0.0.1", Some(url))).unwrap_err().to_string();
+            assert!(error.contains("http://") && !error.contains("secret"), "{error}");
+        }
+    }
+}
