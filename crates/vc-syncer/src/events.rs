@@ -48,6 +48,11 @@ impl Projection for Occurrence {
     fn refile(&self, index: &mut Vec<ObjectKey>) {
         index.retain(|_| self.about.is_some());
     }
+
+    /// An API server does not limit the length of these.
+    fn weight(&self) -> usize {
+        self.about.as_ref().map_or(0, |(_, name, uid)| name.len() + uid.len())
+    }
 }
 
 pub(crate) async fn sync(run: &mut Run<'_>) -> anyhow::Result<()> {
@@ -88,4 +93,17 @@ pub(crate) async fn sync(run: &mut Run<'_>) -> anyhow::Result<()> {
         }
     };
     run.write(Side::Tenant, &tenant.events, change).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_counts_against_the_tenants_memory() {
+        let involved_object = json!({"kind": "Pod", "name": "n".repeat(9000)});
+        let event =
+            Occurrence::project(Meta::default(), Body { involved_object, ..Body::default() });
+        assert_eq!(event.unwrap().weight(), 9000);
+    }
 }

@@ -77,7 +77,7 @@ impl Held {
         for (_, data) in fields.iter_mut().filter(|(name, _)| DATA.contains(&name.as_str())) {
             *data = to_raw_value(&names::sha256(data.get()))?;
         }
-        Ok(Self(Packed::new(&serde_json::to_vec(&fields)?)))
+        Packed::new(&serde_json::to_vec(&fields)?).map(Self)
     }
 }
 

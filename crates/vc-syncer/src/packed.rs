@@ -1,5 +1,6 @@
 //! JSON, compressed. Two cached copies of every pod are most of the syncer's memory.
 
+use anyhow::Context;
 use lz4_flex::block::{compress_with_dict, decompress_with_dict};
 use serde_json::Value;
 
@@ -28,6 +29,9 @@ const COMMON: &str = concat!(
     r#""supplementalGroups":[0]}}}],"qosClass":"Burstable"}}"#,
 );
 
+/// serde_json's limit on nesting.
+const TOO_DEEP: usize = 128;
+
 /// Equal texts are packed alike.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Packed {
@@ -36,8 +40,15 @@ pub(crate) struct Packed {
 }
 
 impl Packed {
-    pub(crate) fn new(json: &[u8]) -> Self {
-        Self { bytes: compress_with_dict(json, COMMON.as_bytes()).into(), text_len: json.len() }
+    /// Refuses what [`Packed::parse`] could not read. That would look like an object with no
+    /// labels and no stamps, and have its counterpart deleted.
+    pub(crate) fn new(json: &[u8]) -> anyhow::Result<Self> {
+        // Few objects have enough brackets to be worth a trial.
+        if json.iter().filter(|byte| matches!(byte, b'{' | b'[')).count() >= TOO_DEEP {
+            serde_json::from_slice::<Value>(json)
+                .with_context(|| format!("it is nested {TOO_DEEP} levels deep or more"))?;
+        }
+        Ok(Self { bytes: compress_with_dict(json, COMMON.as_bytes()).into(), text_len: json.len() })
     }
 
     /// How long the text was.
@@ -45,7 +56,6 @@ impl Packed {
         self.text_len
     }
 
-    /// `Null` if the text was no JSON.
     pub(crate) fn parse(&self) -> Value {
         let text = decompress_with_dict(&self.bytes, self.text_len, COMMON.as_bytes());
         serde_json::from_slice(&text.unwrap_or_default()).unwrap_or_default()
@@ -63,7 +73,20 @@ mod tests {
         #[test]
         fn any_text_comes_back_whole(text in ".*", from in 0..COMMON.len(), times in 0..80_usize) {
             let object = json!({"text": text.repeat(times), "common": COMMON[from..].repeat(times)});
-            prop_assert_eq!(Packed::new(object.to_string().as_bytes()).parse(), object);
+            prop_assert_eq!(Packed::new(object.to_string().as_bytes()).unwrap().parse(), object);
         }
+
+        #[test]
+        fn any_number_does_too(number in proptest::num::f64::NORMAL) {
+            prop_assert_eq!(Packed::new(json!(number).to_string().as_bytes()).unwrap().parse(), json!(number));
+        }
+    }
+
+    #[test]
+    fn what_is_too_deep_to_come_back_is_refused() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert!(Packed::new(nested(TOO_DEEP - 1).as_bytes()).unwrap().parse().is_array());
+        assert!(Packed::new(nested(TOO_DEEP).as_bytes()).is_err());
+        assert!(Packed::new(json!(vec![[0]; 500]).to_string().as_bytes()).is_ok());
     }
 }

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use mc_e2e::kubean_infomanifest::objects::crd;
+use mc_e2e::programs::Program;
 use mc_e2e::vc_syncer::Host;
 use mc_e2e::vc_syncer::objects::pod;
-use mc_e2e::{Bed, until_eq};
+use mc_e2e::{Bed, run, until_eq};
 
 use super::*;
 
@@ -167,7 +168,18 @@ async fn public_classes_and_crds_go_up_and_a_tenants_own_stay(bed: &Bed) -> Resu
     host.delete(STORAGE_CLASS, "fast").await?;
     host.apply(&class("fast", "other.test", "true")).await?;
     host.patch(PRIORITY_CLASS, "high", json!({"metadata": {"labels": null}})).await?;
-    let _operator = host.operator.start(&[]).await?;
+    // One that is too deep to be read must not look unpublished.
+    let before = blue.get(kinds::CRD, "widgets.shop.test").await?;
+    let nest = |schema, _| json!({"type": "object", "properties": {"a": schema}});
+    widgets["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
+        (0..70).fold(json!({"type": "string"}), nest);
+    let mut kubectl = host.tool(Program::Kubectl)?;
+    kubectl.args(["patch", "crd", "widgets.shop.test", "--type=merge", "--patch"]);
+    run(kubectl.arg(json!({"spec": widgets["spec"]}).to_string())).await?.success()?;
+
+    let operator = host.operator.start(&[]).await?;
+    operator.await_log("widgets.shop.test: it is nested 128 levels deep").await?;
+    assert_eq!(blue.get(kinds::CRD, "widgets.shop.test").await?, before);
     blue.await_field(STORAGE_CLASS, "fast", "/provisioner", "other.test").await?;
     blue.await_absence(PRIORITY_CLASS, "high").await?;
     let classes = blue.list(STORAGE_CLASS, "", "").await?;
