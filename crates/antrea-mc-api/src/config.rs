@@ -1,11 +1,13 @@
 //! Antrea's configuration file, and its logging flags.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, CommandFactory, Parser};
 use ipnet::IpNet;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use tracing::warn;
 
 /// The flags that Antrea's controller takes in both roles.
@@ -33,6 +35,7 @@ pub struct Shared {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct File {
+    kind: Option<String>,
     health: Option<Address>,
     metrics: Option<Address>,
     webhook: Option<Webhook>,
@@ -45,6 +48,32 @@ struct File {
     #[serde(rename = "endpointIPType")]
     endpoint_type: Option<String>,
     enable_stretched_network_policy: Option<bool>,
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
+}
+
+impl File {
+    fn read(path: &Path) -> Result<Self> {
+        Self::parse(&std::fs::read_to_string(path).context("cannot read it")?)
+    }
+
+    fn parse(yaml: &str) -> Result<Self> {
+        let options = serde_saphyr::options! { with_snippet: false };
+        let file =
+            serde_saphyr::from_str_with_options::<Option<Self>>(yaml, options)?.unwrap_or_default();
+        if let Some(kind) = file.kind.as_deref().filter(|kind| *kind != "MultiClusterConfig") {
+            bail!("its kind is {kind:?}; give the MultiClusterConfig by itself");
+        }
+        Ok(file)
+    }
+
+    /// Those that may be mistyped. The other two are in every file that Antrea ships.
+    fn unknown_keys(&self) -> impl Iterator<Item = &str> {
+        self.others
+            .keys()
+            .map(String::as_str)
+            .filter(|key| !["apiVersion", "leaderElection"].contains(key))
+    }
 }
 
 #[derive(Deserialize)]
@@ -60,10 +89,14 @@ struct Webhook {
 }
 
 impl Shared {
-    /// Says which flags mean nothing here.
+    /// Says which flags, and which keys of the file, mean nothing here.
     pub fn warn_of_idle_flags(&self) {
         if !(self.log_settings.is_empty() && self.log_switches.is_empty()) {
             warn!("klog's flags have no effect here and can be removed; RUST_LOG sets the level");
+        }
+        let file = self.config.as_deref().and_then(|path| File::read(path).ok());
+        for key in file.iter().flat_map(File::unknown_keys) {
+            warn!(key, "the file of --config has a key with no effect here; check its spelling");
         }
     }
 }
@@ -73,7 +106,7 @@ impl Shared {
 pub fn parse_args<Cli: Parser>(shared: impl Fn(&Cli) -> &Shared) -> Cli {
     let cli: Cli = mc_runtime::parse_args();
     let Some(path) = &shared(&cli).config else { return cli };
-    match flags_in(path) {
+    match File::read(path).and_then(flags) {
         Ok(flags) => mc_runtime::parse_args_with(&flags),
         Err(error) => <Cli as CommandFactory>::command()
             .error(clap::error::ErrorKind::InvalidValue, format!("{}: {error:#}", path.display()))
@@ -81,14 +114,7 @@ pub fn parse_args<Cli: Parser>(shared: impl Fn(&Cli) -> &Shared) -> Cli {
     }
 }
 
-fn flags_in(path: &Path) -> Result<Vec<(&'static str, String)>> {
-    flags(&std::fs::read_to_string(path).context("cannot read it")?)
-}
-
-fn flags(yaml: &str) -> Result<Vec<(&'static str, String)>> {
-    let options = serde_saphyr::options! { with_snippet: false };
-    let file =
-        serde_saphyr::from_str_with_options::<Option<File>>(yaml, options)?.unwrap_or_default();
+fn flags(file: File) -> Result<Vec<(&'static str, String)>> {
     let pods = Vec::from_iter(
         file.pod_cidrs.into_iter().flatten().flatten().filter(|cidr| !cidr.is_empty()),
     );
@@ -130,6 +156,7 @@ mod tests {
 
     #[test]
     fn the_file_becomes_flags() {
+        let flags = |yaml| File::parse(yaml).and_then(flags);
         let yaml = "\u{feff}kind: MultiClusterConfig\r\nleaderElection: {}\r\nmetrics: {bindAddress: 0}\r\nwebhook: {certDir: a}\r\nserviceCIDR: ''\r\npodCIDRs: ['', 10.1.0.0/16]\r\n";
         let expected = [
             ("metrics-bind-address", "0"),
@@ -144,5 +171,15 @@ mod tests {
                 .to_string()
                 .starts_with("podCIDRs: expected")
         );
+    }
+
+    #[test]
+    fn a_mistyped_key_and_a_wrong_file_are_noticed() {
+        let file = File::parse(
+            "apiVersion: a\nleaderElection: {}\nendpointIpType: PodIP\nserviceCIDR: ''",
+        )
+        .unwrap();
+        assert_eq!(Vec::from_iter(file.unknown_keys()), ["endpointIpType"]);
+        assert!(File::parse("kind: ConfigMap").err().unwrap().to_string().contains("ConfigMap"));
     }
 }
