@@ -87,6 +87,12 @@ impl Site {
         ran.success().with_context(|| format!("kubectl {line}, in {}", self.name))
     }
 
+    /// The same in the background, for as long as the process is kept.
+    pub fn spawn_kubectl(&self, line: &str) -> Result<Process> {
+        let mut kubectl = self.command(Program::Kubectl)?;
+        self.bed.spawn(&format!("{}-kubectl", self.name), kubectl.args(line.split_whitespace()))
+    }
+
     /// The JSON of `kubectl get` with `line`.
     pub async fn get(&self, line: &str) -> Result<Value> {
         Ok(serde_json::from_str(&self.kubectl(&format!("get {line} --output=json")).await?)?)

@@ -69,7 +69,10 @@ async fn run(stage: &Stage) -> Result<()> {
         .await?;
     blue.await_pods("default", "client", 1).await?;
     blue.await_answers("default", &servers).await?;
-    step.end("`kubectl logs` in blue shows the answers");
+    let attached = blue.spawn_kubectl("attach deployment/client")?;
+    until_eq("an answer through attach", true, async || Ok(attached.stdout().contains(server)))
+        .await?;
+    step.end("`kubectl logs` and `attach` in blue show the answers");
 
     let step = Step::begin("Use the pod's token, through `kubectl exec` in blue");
     let whoami = format!("exec {server} -- /operator pod whoami");
