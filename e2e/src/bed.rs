@@ -103,6 +103,10 @@ impl Bed {
         let mut command = self.users_command(program);
         command.env_clear().env("HOME", self.dir()).env("TMPDIR", self.dir());
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        // Collecting garbage is a third of an API server's start. Benchmarks keep Go's defaults.
+        if !self.0.is_audited {
+            command.envs([("GOGC", "off"), ("GOMEMLIMIT", "400MiB")]);
+        }
         command
     }
 
