@@ -9,5 +9,7 @@ pub const DATA: &str = "UPSTREAM_DATA";
 
 /// The path of one of `operator`'s files there.
 pub fn file(operator: &str, name: &str) -> Result<PathBuf> {
-    Ok(PathBuf::from(std::env::var_os(DATA).context(DATA)?).join(operator).join(name))
+    let folder =
+        std::env::var_os(DATA).with_context(|| format!("set {DATA}; see CONTRIBUTING.md"))?;
+    Ok(PathBuf::from(folder).join(operator).join(name))
 }
