@@ -36,21 +36,34 @@ struct Shared {
     janitor: Child,
     names: AtomicU32,
     etcd: OnceCell<Etcd>,
-    is_audited: bool,
+    purpose: Purpose,
+}
+
+#[derive(PartialEq)]
+enum Purpose {
+    Plain,
+    Brief,
+    Audited,
 }
 
 impl Bed {
     /// Makes an empty bed.
     pub fn new() -> Result<Self> {
-        Self::make(false)
+        Self::make(Purpose::Plain)
+    }
+
+    /// One for a test. Its Go programs take more memory, and start sooner: collecting garbage is
+    /// a third of an API server's start.
+    pub fn brief() -> Result<Self> {
+        Self::make(Purpose::Brief)
     }
 
     /// One whose clusters each keep an [audit log](Self::audit_log).
     pub(crate) fn audited() -> Result<Self> {
-        Self::make(true)
+        Self::make(Purpose::Audited)
     }
 
-    fn make(is_audited: bool) -> Result<Self> {
+    fn make(purpose: Purpose) -> Result<Self> {
         // It will hold administrators' tokens.
         let private = fs::Permissions::from_mode(0o700);
         let dir =
@@ -77,7 +90,7 @@ impl Bed {
             janitor,
             names: 0.into(),
             etcd: OnceCell::new(),
-            is_audited,
+            purpose,
         })))
     }
 
@@ -87,7 +100,8 @@ impl Bed {
     }
 
     pub(crate) fn audit_log(&self, cluster: &str) -> Option<PathBuf> {
-        self.0.is_audited.then(|| self.dir().join(format!("{cluster}-audit.jsonl")))
+        (self.0.purpose == Purpose::Audited)
+            .then(|| self.dir().join(format!("{cluster}-audit.jsonl")))
     }
 
     /// Writes a file in the folder, and returns its path.
@@ -103,8 +117,7 @@ impl Bed {
         let mut command = self.users_command(program);
         command.env_clear().env("HOME", self.dir()).env("TMPDIR", self.dir());
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        // Collecting garbage is a third of an API server's start. Benchmarks keep Go's defaults.
-        if !self.0.is_audited {
+        if self.0.purpose == Purpose::Brief {
             command.envs([("GOGC", "off"), ("GOMEMLIMIT", "400MiB")]);
         }
         command

@@ -47,22 +47,34 @@ pub(crate) async fn config(
         Ok(Some(file)) => Config::from_custom_kubeconfig(file, &options).await,
         Ok(None) if options.cluster.is_some() => Config::from_kubeconfig(&options).await,
         Ok(None) => {
-            return Config::infer().await.map_err(|_| {
-                anyhow!(
-                    "no Kubernetes credentials: not in a pod, and no usable ~/.kube/config; \
-                     pass --kubeconfig or set KUBECONFIG"
-                )
+            return Config::infer().await.map_err(|error| {
+                match error.source().and_then(|cause| cause.downcast_ref()) {
+                    Some(cause @ KubeconfigError::ParseNoProxy(_)) => unusable(cause),
+                    _ => anyhow!(
+                        "no Kubernetes credentials: not in a pod, and no usable ~/.kube/config; \
+                         pass --kubeconfig or set KUBECONFIG"
+                    ),
+                }
             });
         }
         Err(error) => Err(error),
     };
-    loaded.map_err(|error| match error {
+    loaded.map_err(|error| unusable(&error))
+}
+
+fn unusable(error: &KubeconfigError) -> anyhow::Error {
+    match error {
         // The parser quotes the lines around the mistake, and those may hold a token.
         KubeconfigError::Parse(_) => {
             anyhow!("the kubeconfig is malformed; `kubectl config view` shows where")
         }
+        KubeconfigError::ParseNoProxy(cause) => {
+            anyhow!(
+                "cannot use NO_PROXY: {cause}; each entry must be an IP, a range, a host or a .domain"
+            )
+        }
         error => anyhow!("cannot use the kubeconfig: {error}"),
-    })
+    }
 }
 
 /// Runs one call under [`CALL_TIMEOUT`].

@@ -63,7 +63,12 @@ fn dialer(config: &Config) -> anyhow::Result<Dialer> {
     if let Some(password) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(password.clone());
     }
-    Ok(Dialer::new(tunnel.map_err(BoxError::from)))
+    // Only the last of an error's causes is reported, so this one says it all.
+    let address = proxy.uri().clone();
+    Ok(Dialer::new(tunnel.map_err(move |error| {
+        let cause = anyhow::Error::from(error);
+        format!("the proxy {address} fails: {cause:#}; check HTTPS_PROXY and NO_PROXY").into()
+    })))
 }
 
 #[cfg(test)]
@@ -93,7 +98,7 @@ mod tests {
         let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://me:p%40ss@{}", proxy.local_addr().unwrap());
         let client = client(config("https://127.0.0.1:6443", Some(&url))).unwrap();
-        tokio::spawn(async move { client.apiserver_version().await });
+        let call = tokio::spawn(async move { client.apiserver_version().await });
 
         let mut lines = BufReader::new(proxy.accept().await.unwrap().0).lines();
         let mut head = Vec::new();
@@ -102,6 +107,10 @@ mod tests {
         }
         assert_eq!(head[0], "CONNECT 127.0.0.1:6443 HTTP/1.1");
         assert!(head.iter().any(|line| line.ends_with(": Basic bWU6cEBzcw==")), "{head:?}");
+
+        drop(lines);
+        let problem = crate::connect::explain(&call.await.unwrap().unwrap_err());
+        assert!(problem.contains("the proxy http://127.0.0.1:"), "{problem}");
     }
 
     #[test]

@@ -66,7 +66,7 @@ fn trial(
 ) -> Trial {
     let run = || -> Result<()> {
         let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let bed = Bed::new()?;
+        let bed = Bed::brief()?;
         let outcome = tokio.block_on(AssertUnwindSafe(test(&bed)).catch_unwind());
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("an assertion failed; see above")));
         outcome.map_err(|error| anyhow!("{error:#}\n{}", bed.log_tails()))
