@@ -24,6 +24,10 @@ const CHANGING_TIME: Duration = Duration::from_secs(30);
 const REST: Duration = Duration::from_secs(1);
 const RESTING_CPU: f64 = 0.05;
 
+/// A peer may never pass a change on. One is given up after this long, or after twice this without
+/// a write if the peer has a backlog.
+const GIVE_UP: Duration = Duration::from_secs(60);
+
 /// A start that paces its reads looks like rest, so it is given this long first.
 const STARTING_TIME: Duration = Duration::from_secs(15);
 
@@ -145,9 +149,16 @@ impl<W: Workload> Contest<W> {
                 sleep(last.max(Duration::from_millis(100)).mul_f64(random.f64())).await;
                 let arrival = self.site.change_sign(number).watch().await?;
                 let began = Instant::now();
-                tokio::try_join!(self.site.change(number), arrival)?;
-                last = began.elapsed();
-                times.borrow_mut().push(last.as_secs_f64() * 1000.0);
+                let ((), has_arrived) =
+                    tokio::try_join!(self.site.change(number), self.within(GIVE_UP, arrival))?;
+                if has_arrived {
+                    last = began.elapsed();
+                }
+                times.borrow_mut().push(if has_arrived {
+                    last.as_secs_f64() * 1000.0
+                } else {
+                    f64::INFINITY
+                });
             }
             Ok(())
         };
@@ -182,9 +193,29 @@ impl<W: Workload> Contest<W> {
 
     /// The change may be the first thing that they see to, so they must also come to rest.
     async fn catch_up(&mut self, mark: &Mark, change: u32) -> Result<Phase> {
-        self.attend(self.site.change_sign(change).appear()).await?;
-        let done = self.await_rest().await?;
-        self.phase(mark, done)
+        loop {
+            let writes = self.mark()?.writes.total();
+            if self.attend(self.within(2 * GIVE_UP, self.site.change_sign(change).appear())).await?
+            {
+                let done = self.await_rest().await?;
+                return self.phase(mark, done);
+            }
+            if self.mark()?.writes.total() == writes || mark.at.elapsed() > PATIENCE {
+                return Ok(Phase { seconds: f64::INFINITY, ..self.phase(mark, mark.at)? });
+            }
+        }
+    }
+
+    /// Whether a peer's change arrives in that time. Ours must arrive.
+    async fn within(
+        &self,
+        time: Duration,
+        arrival: impl Future<Output = Result<()>>,
+    ) -> Result<bool> {
+        if self.is_ours {
+            return arrival.await.map(|()| true);
+        }
+        timeout(time, arrival).await.map_or(Ok(false), |arrived| arrived.map(|()| true))
     }
 
     /// Runs `work` in its surroundings, for as long as the controllers live.

@@ -103,6 +103,8 @@ impl Phase {
 #[derive(Default, Serialize)]
 pub(crate) struct Changes {
     pub count: usize,
+    /// Of those, how many a peer did not pass on. Their times are infinite, and `null` in JSON.
+    pub given_up: usize,
     pub median_ms: f64,
     pub p99_ms: f64,
     pub cpu_ms_each: f64,
@@ -118,6 +120,7 @@ impl Changes {
         let each = |all: f64| all / times.len() as f64;
         Self {
             count: times.len(),
+            given_up: times.iter().filter(|time| time.is_infinite()).count(),
             median_ms: percentile(&times, 50),
             p99_ms: percentile(&times, 99),
             cpu_ms_each: each(spent.cpu_seconds * 1000.0),

@@ -49,6 +49,7 @@ pub(super) fn render(report: &Report) -> String {
             });
         }
         text += &of_phase("changes after it", &|phase| phase.changes.count as f64);
+        text += &of_phase("  given up", &|phase| phase.changes.given_up as f64);
         text += &of_phase("  median, ms", &|phase| phase.changes.median_ms);
         text += &of_phase("  p99, ms", &|phase| phase.changes.p99_ms);
         text += &of_phase("  CPU for each, ms", &|phase| phase.changes.cpu_ms_each);
@@ -63,6 +64,9 @@ pub(super) fn render(report: &Report) -> String {
 pub(super) fn number(value: f64) -> String {
     if value.is_nan() {
         return "-".to_owned();
+    }
+    if value.is_infinite() {
+        return "never".to_owned();
     }
     let decimals =
         [100.0, 10.0, 1.0].iter().filter(|&&bound| value.fract() != 0.0 && value < bound).count();
