@@ -53,7 +53,7 @@ impl Bed {
     }
 
     /// One for a test. Its Go programs take more memory, and start sooner: collecting garbage is
-    /// a third of an API server's start.
+    /// a third of an API server's start. One that needs over 400 MiB becomes very slow.
     pub fn brief() -> Result<Self> {
         Self::make(Purpose::Brief)
     }

@@ -229,7 +229,9 @@ async fn both_sides_are_repaired_and_nothing_foreign_or_malformed_is_touched(
     Ok(())
 }
 
-async fn ten_thousand_pods_are_imported_whole_and_too_many_are_reported(bed: &Bed) -> Result<()> {
+async fn ten_thousand_pods_are_imported_whole_and_too_many_are_reported(_: &Bed) -> Result<()> {
+    // Its API servers need more memory than those of a brief bed may have.
+    let bed = &Bed::new()?;
     let (leader, east) = pair(bed, POD_IP).await?;
     let add = async |numbers: std::ops::Range<u32>, ports: u32| {
         for number in numbers {
