@@ -43,7 +43,6 @@ fn main() -> ExitCode {
     let cores = std::thread::available_parallelism().map_or(2, usize::from);
     arguments.test_threads.get_or_insert((cores + 1).min(8));
     let all = [
-        antrea_mc::all(),
         cloudmap_mcs::all(),
         emulator::all(),
         images::all(),
@@ -54,6 +53,8 @@ fn main() -> ExitCode {
         runtime::all(),
         testbed::all(),
         vc_syncer::all(),
+        // Its largest write needs a core for seconds, and by now CI has built the images.
+        antrea_mc::all(),
     ];
     libtest_mimic::run(&arguments, all.into_iter().flatten().collect()).exit_code()
 }
