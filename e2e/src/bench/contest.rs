@@ -24,6 +24,10 @@ const CHANGING_TIME: Duration = Duration::from_secs(30);
 const REST: Duration = Duration::from_secs(1);
 const RESTING_CPU: f64 = 0.05;
 
+/// A peer that polls may never be that idle. It rests from its last write, if none follows for this
+/// long.
+const POLLING_REST: Duration = Duration::from_secs(15);
+
 /// A peer may never pass a change on. One is given up after this long, or after twice this without
 /// a write if the peer has a backlog.
 const GIVE_UP: Duration = Duration::from_secs(60);
@@ -240,8 +244,14 @@ impl<W: Workload> Contest<W> {
     /// Returns when the rest began.
     async fn await_rest(&mut self) -> Result<Instant> {
         let (began, mut marks) = (Instant::now(), VecDeque::new());
+        let mut last_write = self.mark()?;
         while began.elapsed() < PATIENCE {
             let now = self.mark()?;
+            if now.writes.total() > last_write.writes.total() {
+                last_write = self.mark()?;
+            } else if !self.is_ours && last_write.at.elapsed() > POLLING_REST {
+                return Ok(last_write.at);
+            }
             if let Some(then) = marks.pop_front_if(|then: &mut Mark| now.at - then.at >= REST)
                 && now.cpu - then.cpu < RESTING_CPU
                 && now.writes.total() == then.writes.total()

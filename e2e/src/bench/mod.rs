@@ -98,7 +98,7 @@ pub(crate) trait Workload: Sized {
     /// The operator.
     const NAME: &str;
 
-    /// How often the load is run, for a median.
+    /// How often the load is run for a median, unless its scale or a rate limit makes it long.
     const ROUNDS: usize = 1;
 
     /// How many changes are under way at once.
@@ -189,7 +189,7 @@ pub(crate) async fn run<W: Workload>(options: &Options) -> Result<bool> {
 
 /// The outcome, and the load in words.
 async fn measure<W: Workload>(entry: &Entry, scores: &mut Scorecard) -> Result<(Outcome, String)> {
-    let is_slow = entry.peer.as_ref().is_some_and(|peer| !peer.is_lifted);
+    let is_slow = entry.scale > 1.0 || entry.peer.as_ref().is_some_and(|peer| !peer.is_lifted);
     let (mut loads, mut floors) = (Vec::new(), Vec::new());
     let mut contest = loop {
         let mut contest = Contest::<W>::prepare(entry).await?;
@@ -205,11 +205,14 @@ async fn measure<W: Workload>(entry: &Entry, scores: &mut Scorecard) -> Result<(
     floors.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
 
     let mut load = loads.swap_remove(loads.len() / 2);
+    eprintln!("  the load: {load}");
     load.changes = contest.changes().await?;
     let mut restart = contest.restart().await?;
+    eprintln!("  a restart: {restart}");
     restart.changes = contest.changes().await?;
     let mut relist = contest.relist().await?;
     ensure!(entry.peer.is_some() || relist.lists > 0, "the relist could not be forced");
+    eprintln!("  a relist: {relist}");
     relist.changes = contest.changes().await?;
 
     let floor = floors.get(floors.len() / 2).copied();

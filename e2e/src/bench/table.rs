@@ -1,6 +1,7 @@
 //! A report, as text.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use super::figures::{Outcome, Phase, Report};
 
@@ -57,7 +58,18 @@ pub(super) fn render(report: &Report) -> String {
         text +=
             &of_phase("  of those, for added features", &|phase| phase.changes.added_writes_each);
     }
+    text += "all changes\n";
+    text += &row("median, ms", &|outcome| outcome.latency(50));
+    text += &row("p99, ms", &|outcome| outcome.latency(99));
     format!("{text}\n{}", report.targets)
+}
+
+/// One line, to show progress.
+impl fmt::Display for Phase {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let [seconds, cpu, memory] = [self.seconds, self.cpu_seconds, self.memory()].map(number);
+        write!(out, "{seconds} s, {cpu} s of CPU, {memory} MiB, {} writes", self.writes.total())
+    }
 }
 
 /// With three digits that count, or all of a whole number.
