@@ -28,9 +28,10 @@ const RESTING_CPU: f64 = 0.05;
 /// long.
 const POLLING_REST: Duration = Duration::from_secs(15);
 
-/// A peer may never pass a change on. One is given up after this long, or after twice this without
-/// a write if the peer has a backlog.
+/// A peer may never pass a change on. One is given up after this long, unless the peer is working off
+/// a backlog: it has written more in that time than any peer does at rest.
 const GIVE_UP: Duration = Duration::from_secs(60);
+const BACKLOG: u64 = 15;
 
 /// A start that paces its reads looks like rest, so it is given this long first.
 const STARTING_TIME: Duration = Duration::from_secs(15);
@@ -154,7 +155,7 @@ impl<W: Workload> Contest<W> {
                 let arrival = self.site.change_sign(number).watch().await?;
                 let began = Instant::now();
                 let ((), has_arrived) =
-                    tokio::try_join!(self.site.change(number), self.within(GIVE_UP, arrival))?;
+                    tokio::try_join!(self.site.change(number), self.arrives(arrival))?;
                 if has_arrived {
                     last = began.elapsed();
                 }
@@ -199,27 +200,22 @@ impl<W: Workload> Contest<W> {
     async fn catch_up(&mut self, mark: &Mark, change: u32) -> Result<Phase> {
         loop {
             let writes = self.mark()?.writes.total();
-            if self.attend(self.within(2 * GIVE_UP, self.site.change_sign(change).appear())).await?
-            {
+            if self.attend(self.arrives(self.site.change_sign(change).appear())).await? {
                 let done = self.await_rest().await?;
                 return self.phase(mark, done);
             }
-            if self.mark()?.writes.total() == writes || mark.at.elapsed() > PATIENCE {
+            if self.mark()?.writes.total() < writes + BACKLOG || mark.at.elapsed() > PATIENCE {
                 return Ok(Phase { seconds: f64::INFINITY, ..self.phase(mark, mark.at)? });
             }
         }
     }
 
-    /// Whether a peer's change arrives in that time. Ours must arrive.
-    async fn within(
-        &self,
-        time: Duration,
-        arrival: impl Future<Output = Result<()>>,
-    ) -> Result<bool> {
+    /// Whether a peer's change arrives in time. Ours must arrive.
+    async fn arrives(&self, arrival: impl Future<Output = Result<()>>) -> Result<bool> {
         if self.is_ours {
             return arrival.await.map(|()| true);
         }
-        timeout(time, arrival).await.map_or(Ok(false), |arrived| arrived.map(|()| true))
+        timeout(GIVE_UP, arrival).await.map_or(Ok(false), |arrived| arrived.map(|()| true))
     }
 
     /// Runs `work` in its surroundings, for as long as the controllers live.
