@@ -15,6 +15,9 @@ use crate::{Bed, Cluster, Kind, Process, free_port, kinds};
 
 const MANIFESTS: u32 = 4;
 
+/// For this long after a CRD is installed, the API server holds each create for two seconds.
+const YOUNG_CRD: Duration = Duration::from_secs(2);
+
 /// Returns whether every target was met.
 pub async fn run(options: &bench::Options) -> Result<bool> {
     bench::run::<Site>(options).await
@@ -53,6 +56,7 @@ impl Workload for Site {
         for kind in ["Cluster", "ClusterOperation"] {
             kubean.add_crd(&crd(Kind(kinds::MANIFEST.0, kind), &json!({}))).await?;
         }
+        sleep(YOUNG_CRD).await;
         kubean.apply_all(&small_site()).await?;
         let manifests = entry.scaled(MANIFESTS).max(MANIFESTS);
         for number in MANIFESTS..manifests {
