@@ -43,7 +43,7 @@ impl Projection for Pod {
 }
 
 pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Part> {
-    let pods = runtime.cache(Watch::all("Pod", Kind::built_in::<v1::Pod>()));
+    let pods = runtime.cache(Watch::all("Pod", Kind::built_in::<v1::Pod>()).metadata_only());
     let exporter =
         Arc::new(Exporter { member: Arc::clone(member), pods, queue: runtime.queue("labels") });
     let this = Arc::clone(&exporter);

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::changes::changes;
 use super::source::Source;
-use super::{CacheError, Progress, RawObject};
+use super::{CacheError, Progress, RawObject, metadata};
 use crate::backoff::Backoff;
 use crate::connect::{explain, is_denied};
 use crate::health::Health;
@@ -25,6 +25,9 @@ const RETRY: Backoff =
 
 /// A page is held whole while it is decoded, so small pages keep the peak memory low.
 const PAGE_SIZE: u32 = 100;
+
+/// For each page etcd counts all that remains, so light objects come in larger ones.
+const METADATA_PAGE_SIZE: u32 = 500;
 
 /// kube puts no deadline on a list.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(65);
@@ -98,11 +101,15 @@ impl Follower {
         if matches!(self.start, Start::Now) {
             return changes(client, served.requests(&watch.namespace)).boxed();
         }
+        let (client, page_size) = match watch.metadata_only {
+            true => (metadata::client(client), METADATA_PAGE_SIZE),
+            false => (client, PAGE_SIZE),
+        };
         let api = match watch.namespace.as_str() {
             "" => Api::all_with(client, &served.resource),
             namespace => Api::namespaced_with(client, namespace, &served.resource),
         };
-        let mut config = watcher::Config::default().page_size(PAGE_SIZE);
+        let mut config = watcher::Config::default().page_size(page_size);
         config.label_selector.clone_from(&watch.labels);
         config.field_selector.clone_from(&watch.fields);
         watcher::watcher(api, config).map_err(cause).boxed()

@@ -2,6 +2,7 @@
 
 mod changes;
 mod follow;
+mod metadata;
 mod object;
 mod source;
 mod store;

@@ -21,6 +21,7 @@ pub struct Watch {
     pub(super) namespace: String,
     pub(super) labels: Option<String>,
     pub(super) fields: Option<String>,
+    pub(super) metadata_only: bool,
     pub(super) optional: bool,
     pub(super) may_be_forbidden: bool,
     pub(super) is_remote: bool,
@@ -46,6 +47,7 @@ impl Watch {
             namespace,
             labels: None,
             fields: None,
+            metadata_only: false,
             optional: false,
             may_be_forbidden: false,
             is_remote: false,
@@ -95,6 +97,11 @@ impl Watch {
     /// Only those of this name. A role that is limited by `resourceNames` allows such a watch.
     pub fn named(self, name: &str) -> Self {
         Self { fields: Some(format!("metadata.name={name}")), ..self }
+    }
+
+    /// Lists and watches bring nothing but metadata, for a projection that reads no more.
+    pub fn metadata_only(self) -> Self {
+        Self { metadata_only: true, ..self }
     }
 
     /// While the kind's CRD is not installed there are none, and that is no problem.
