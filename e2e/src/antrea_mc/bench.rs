@@ -150,10 +150,12 @@ impl Workload for Site {
         imports.saying(format!("\"{newest}\""))
     }
 
-    /// The certificate and the rules of our leader's webhooks.
+    /// The certificate and the rules of our leader's webhooks, and a new import's list of its
+    /// exporters, which upstream leaves empty.
     fn is_added(write: &Write) -> bool {
         let object = &write.object;
         object.resource.ends_with("webhookconfigurations")
+            || (object.resource == "resourceimports" && object.subresource == "status")
             || (object.resource == "secrets" && [COMMON, SYSTEM].contains(&&*object.namespace))
     }
 

@@ -68,7 +68,11 @@ pub(super) fn render(report: &Report) -> String {
 impl fmt::Display for Phase {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let [seconds, cpu, memory] = [self.seconds, self.cpu_seconds, self.memory()].map(number);
-        write!(out, "{seconds} s, {cpu} s of CPU, {memory} MiB, {} writes", self.writes.total())
+        write!(
+            out,
+            "seconds {seconds}, CPU seconds {cpu}, MiB {memory}, writes {}",
+            self.writes.total()
+        )
     }
 }
 
