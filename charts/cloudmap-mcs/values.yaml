@@ -71,7 +71,7 @@ logFormat: text
 # The value of RUST_LOG, such as debug. Empty: info.
 logLevel: ""
 
-# See "Figures" in docs/cloudmap-mcs.md for what these rest on.
+# See "Sizing" in docs/performance.md.
 resources:
   requests:
     cpu: 20m
