@@ -146,8 +146,10 @@ impl<W: Workload> Contest<W> {
             made < FEWEST_CHANGES
                 || (made < CHANGES_A_LANE * W::LANES && mark.at.elapsed() < CHANGING_TIME)
         };
-        let lane = async |seed: u32| {
-            let (mut random, mut last) = (fastrand::Rng::with_seed(seed.into()), Duration::ZERO);
+        let lane = async |lane: u32| {
+            // A slow controller gets few changes, so each phase must draw other pauses.
+            let mut random = fastrand::Rng::with_seed(u64::from(first) << 32 | u64::from(lane));
+            let mut last = Duration::ZERO;
             while goes_on() {
                 let number = self.next_change.replace(self.next_change.get() + 1);
                 // Without this a controller that polls would always get a change just after a poll.
