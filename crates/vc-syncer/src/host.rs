@@ -87,9 +87,10 @@ impl Host {
             "ServiceCIDR",
             &["v1", "v1beta1"],
         );
+        let tokens = all(Kind::Secret).called("tokens").labelled(keys::TOKENS_OF).metadata_only();
         Self {
             pods: runtime.cache(all(Kind::Pod).labelled(keys::CLUSTER)),
-            tokens: runtime.cache(all(Kind::Secret).called("tokens").labelled(keys::TOKENS_OF)),
+            tokens: runtime.cache(tokens),
             events: runtime.cache(all(Kind::Event).only(is_in_a_home).after(&namespaces)),
             nodes: runtime.cache(all(Kind::Node)),
             service_ranges: runtime

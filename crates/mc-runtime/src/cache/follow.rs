@@ -8,7 +8,7 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use kube::Api;
 use kube::runtime::watcher::{self, Event};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::changes::changes;
 use super::source::Source;
@@ -117,7 +117,7 @@ impl Follower {
 
     /// Returns when it is best to start over from discovery.
     async fn watch(&mut self, mut events: BoxStream<'static, kube::Result<Event<RawObject>>>) {
-        let mut listing = true;
+        let (mut listing, mut expired_at) = (true, None);
         loop {
             let event =
                 match timeout(if listing { PAGE_TIMEOUT } else { QUIET }, events.next()).await {
@@ -138,8 +138,14 @@ impl Follower {
                     }
                 }
                 Err(error) => match error {
-                    // Our version has expired. That is routine, and kube lists again.
-                    kube::Error::Api(status) if status.code == 410 => sleep(RETRY.after(1)).await,
+                    // Our version has expired. That is routine, and kube lists again: at once,
+                    // unless it keeps happening.
+                    kube::Error::Api(status) if status.code == 410 => {
+                        let before = expired_at.replace(Instant::now());
+                        if before.is_some_and(|at| at.elapsed() < RETRY.longest) {
+                            sleep(RETRY.after(1)).await;
+                        }
+                    }
                     // The server says this for a moment after a CRD is installed.
                     kube::Error::Api(status) if status.code == 429 && self.failures < 4 => {
                         self.back_off().await;

@@ -250,6 +250,12 @@ impl<P: Projection> Cache<P> {
         object.decode(self.kind())
     }
 
+    /// The same for what a write has returned, which the cache has mostly just projected.
+    pub(crate) fn project_written(&self, object: RawObject) -> Result<Cached<P>, CacheError> {
+        let held = self.0.store.lock().version(&object.meta.target());
+        held.map_or_else(|| self.project(object), |held| Ok(Cached::clone(&held)))
+    }
+
     pub(crate) fn client(&self) -> &Client {
         &self.0.source.client
     }

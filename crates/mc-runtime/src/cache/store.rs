@@ -3,7 +3,7 @@
 //!
 //! Each method that changes something returns the index keys to wake.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem::discriminant;
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ type SharedKey = Arc<ObjectKey>;
 
 pub(super) struct Store<P> {
     kind: String,
-    slots: BTreeMap<SharedKey, Slot<P>>,
+    slots: HashMap<SharedKey, Slot<P>>,
     /// The members are sorted. Most keys have one, for which a set would take 500 bytes.
     index: BTreeMap<SharedKey, Vec<SharedKey>>,
     weight: usize,
@@ -73,7 +73,7 @@ impl<P: Projection> Store<P> {
     pub(super) fn new(kind: &str, on_demand: bool) -> Self {
         Self {
             kind: kind.to_owned(),
-            slots: BTreeMap::new(),
+            slots: HashMap::new(),
             index: BTreeMap::new(),
             weight: 0,
             epoch: Epoch::default(),
@@ -128,6 +128,14 @@ impl<P: Projection> Store<P> {
     pub(super) fn all(&self) -> Result<Vec<Arc<Cached<P>>>, CacheError> {
         self.listed.ok_or(CacheError::NotSynced)?;
         Ok(self.keys().map(|key| self.filed_under(key)).collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    /// The projection of just this version, if it is held.
+    pub(super) fn version(&self, target: &Target) -> Option<Arc<Cached<P>>> {
+        match &self.slots.get(&target.key)?.content {
+            Content::Decoded(cached) if cached.target == *target => Some(Arc::clone(cached)),
+            _ => None,
+        }
     }
 
     /// A relist replaces objects one by one, so there is never a second copy of the cache.
@@ -251,10 +259,10 @@ impl<P: Projection> Store<P> {
         if index.is_empty() {
             return self.replace(key, None);
         }
-        let share = |filed: ObjectKey| match self.index.get_key_value(&filed) {
-            _ if filed == *key => Arc::clone(&key),
-            Some((held, _)) => Arc::clone(held),
-            None => Arc::new(filed),
+        let share = |filed: ObjectKey| {
+            let own = Some(&key).filter(|key| ***key == filed);
+            let held = own.or_else(|| Some(self.index.get_key_value(&filed)?.0));
+            held.map_or_else(|| Arc::new(filed), Arc::clone)
         };
         let mut index: Vec<_> = index.into_iter().map(share).collect();
         index.shrink_to_fit();
@@ -270,7 +278,7 @@ impl<P: Projection> Store<P> {
         }
         // What the list did not mention was deleted while nobody was watching.
         let missed = self.slots.iter().filter(|(_, slot)| slot.epoch < self.epoch);
-        let missed: Vec<_> = missed.map(|(key, _)| key.clone()).collect();
+        let missed: BTreeSet<_> = missed.map(|(key, _)| key.clone()).collect();
         missed.into_iter().flat_map(|key| self.replace(key, None)).collect()
     }
 

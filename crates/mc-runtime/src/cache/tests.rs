@@ -127,6 +127,14 @@ fn our_write_shows_until_the_watch_catches_up() {
 }
 
 #[test]
+fn a_reply_is_matched_only_by_its_own_version_and_uid() {
+    let store = listed(vec![object("red/a", 5, 1)]);
+    let size = |id, version| Some(store.version(&object(id, version, 0).meta.target())?.size);
+    assert_eq!(size("red/a", 5), Some(1));
+    assert_eq!([size("red/a", 4), size("red/a", 6), size("red/a/again", 5)], [None; 3]);
+}
+
+#[test]
 fn a_late_reply_does_not_bring_back_what_was_deleted() {
     let mut store = listed(vec![]);
     let sent_in = store.epoch();

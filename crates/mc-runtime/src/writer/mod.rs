@@ -111,12 +111,15 @@ impl Writer {
         cache: &Cache<P>,
         change: Change,
     ) -> anyhow::Result<Option<Cached<P>>> {
-        let deleting = change.victim().is_some();
-        let object = match self.is_dry_run() {
-            true => self.rehearse(cache, change).await?,
-            false => self.write(cache, &change).await?,
+        let stays = change.victim().is_none();
+        let projected = if self.is_dry_run() {
+            let object = self.rehearse(cache, change).await?;
+            object.filter(|_| stays).map(|object| cache.project(object))
+        } else {
+            let object = self.write(cache, &change).await?;
+            object.filter(|_| stays).map(|object| cache.project_written(object))
         };
-        Ok(object.filter(|_| !deleting).map(|object| cache.project(object)).transpose()?)
+        Ok(projected.transpose()?)
     }
 
     /// Sends `body` to a subresource of the object `key`, such as a pod's `binding`, and returns
