@@ -242,13 +242,13 @@ impl<W: Workload> Contest<W> {
     /// Returns when the rest began.
     async fn await_rest(&mut self) -> Result<Instant> {
         let (began, mut marks) = (Instant::now(), VecDeque::new());
-        let mut last_write = self.mark()?;
+        let (mut writes, mut written_at) = (self.mark()?.writes.total(), began);
         while began.elapsed() < PATIENCE {
             let now = self.mark()?;
-            if now.writes.total() > last_write.writes.total() {
-                last_write = self.mark()?;
-            } else if !self.is_ours && last_write.at.elapsed() > POLLING_REST {
-                return Ok(last_write.at);
+            if now.writes.total() > writes {
+                (writes, written_at) = (now.writes.total(), now.at);
+            } else if !self.is_ours && written_at.elapsed() > POLLING_REST {
+                return Ok(written_at);
             }
             if let Some(then) = marks.pop_front_if(|then: &mut Mark| now.at - then.at >= REST)
                 && now.cpu - then.cpu < RESTING_CPU
