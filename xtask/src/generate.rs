@@ -1,4 +1,4 @@
-//! Files that are made from the Rust source, and committed so that a checkout installs as it is.
+//! Files that are made from others, and committed so that a checkout installs and reads as it is.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use xshell::cmd;
 
+use crate::plot::{self, PICTURE};
 use crate::workspace::{OPERATORS, WITHOUT_CRDS, Workspace};
 
 type Files = BTreeMap<PathBuf, String>;
 
 pub(crate) fn write(workspace: &Workspace) -> Result<()> {
+    workspace.shell.write_file(PICTURE, plot::picture(workspace)?)?;
     workspace.build()?;
     for operator in OPERATORS {
         let files = crds(workspace, operator)?;
@@ -23,6 +25,10 @@ pub(crate) fn write(workspace: &Workspace) -> Result<()> {
 }
 
 pub(crate) fn check(workspace: &Workspace) -> Result<()> {
+    ensure!(
+        workspace.shell.read_file(PICTURE)? == plot::picture(workspace)?,
+        "{PICTURE} is out of date; run `cargo xtask generate`"
+    );
     workspace.build()?;
     for operator in OPERATORS {
         let mut committed = Files::new();

@@ -31,8 +31,6 @@ enum Command {
     /// Measure a release build against its targets, and beside the controller that it replaces
     #[command(disable_help_flag = true)]
     Bench(Passed),
-    /// Draw the last benchmarks with a peer into docs/performance.svg
-    Plot,
     /// Install the real images with Helm on real nodes, and send traffic through them
     #[command(disable_help_flag = true)]
     E2e(Passed),
@@ -75,7 +73,6 @@ fn run(command: Command) -> Result<()> {
         Command::Demo(passed) => workspace.exec_testbed("demo", &passed.args),
         Command::Test { filter } => test(&workspace, filter.as_deref()),
         Command::Bench(passed) => as_shipped(&workspace, Driver::Optimised, "bench", &passed.args),
-        Command::Plot => plot::write(&workspace),
         Command::E2e(passed) => as_shipped(&workspace, Driver::Plain, "e2e", &passed.args),
         Command::Images(shipment) => shipment.images(&workspace),
         Command::Dist(shipment) => shipment.dist(&workspace),

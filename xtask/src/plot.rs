@@ -1,24 +1,19 @@
-//! Draws the benchmarks' saved results as the picture in docs/performance.md.
+//! Draws the first table of docs/performance.md, so that the picture cannot drift from the figures.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 
 use crate::workspace::Workspace;
 
-const PICTURE: &str = "docs/performance.svg";
+const PAGE: &str = "docs/performance.md";
+pub(crate) const PICTURE: &str = "docs/performance.svg";
 
-/// A panel's title, its unit, and how to read its figure from one contender's outcome.
-type Panel = (&'static str, &'static str, fn(&Value) -> Option<f64>);
+/// Each one's title, and its column in the table.
+const PANELS: [(&str, &str); 3] =
+    [("Peak memory", "Peak memory"), ("CPU for the load", "CPU"), ("Time for the load", "Load")];
 
-const PANELS: [Panel; 3] = [
-    ("Peak memory", "MiB", peak_memory),
-    ("CPU for the load", "s", |outcome| outcome["load"]["cpu_seconds"].as_f64()),
-    ("Time for the load", "s", |outcome| outcome["load"]["seconds"].as_f64()),
-];
-
-/// Each one's name in a report, and its colour.
+/// The rows that each operator has, with their colours.
 const CONTENDERS: [(&str, &str); 3] =
-    [("ours", "#0969da"), ("peer, limits lifted", "#6e7781"), ("peer as shipped", "#c0c7cf")];
+    [("ours", "#0969da"), ("peer as shipped", "#c0c7cf"), ("peer, limits lifted", "#6e7781")];
 
 // In pixels.
 const MARGIN: usize = 150;
@@ -26,67 +21,66 @@ const PANEL: usize = 230;
 const LONGEST_BAR: f64 = 150.0;
 const ROW: usize = 62;
 
-/// Takes each operator whose last run at scale 1 was beside its peer.
-pub(crate) fn write(workspace: &Workspace) -> Result<()> {
-    let mut reports = Vec::new();
-    for path in workspace.shell.read_dir(workspace.target().join("bench")).unwrap_or_default() {
-        let report: Value = serde_json::from_str(&workspace.shell.read_file(&path)?)
-            .with_context(|| format!("{} is no benchmark's report", path.display()))?;
-        let has = |(name, _): &(&str, &str)| report["outcomes"][name].is_object();
-        if report["version"] == 1 && report["scale"] == 1.0 && CONTENDERS.iter().all(has) {
-            reports.push(report);
-        }
-    }
-    ensure!(!reports.is_empty(), "there is nothing to draw; run `cargo xtask bench` with --peer");
-    workspace.shell.write_file(PICTURE, draw(&reports).context("a report lacks a figure")?)?;
-    println!("Drew {} operators in {PICTURE}", reports.len());
-    Ok(())
+/// The cells of a row.
+type Row<'a> = Vec<&'a str>;
+
+pub(crate) fn picture(workspace: &Workspace) -> Result<String> {
+    let page = workspace.shell.read_file(PAGE)?;
+    let is_row = |line: &&str| line.starts_with('|');
+    let lines = page.lines().skip_while(|line| !is_row(line)).take_while(is_row);
+    let table: Vec<Row<'_>> = lines
+        .map(|line| line.split('|').skip(1).map(|cell| cell.trim_matches([' ', '*'])).collect())
+        .collect();
+    draw(&table).with_context(|| format!("cannot draw the first table of {PAGE}"))
 }
 
-fn draw(reports: &[Value]) -> Option<String> {
+fn draw(table: &[Row<'_>]) -> Result<String> {
+    let ([heads, _rule], rows) = table.split_first_chunk().context("there is none")?;
+    let (operators, rest) = rows.as_chunks::<{ CONTENDERS.len() }>();
+    ensure!(rest.is_empty(), "each operator needs a row of its own, and two for its peer");
+
     let text = |x, y, words: &str| format!(r#"<text x="{x}" y="{y}">{words}</text>"#);
     let bar = |x, y, width: f64, colour| {
         format!(r#"<rect x="{x}" y="{y}" width="{width:.1}" height="12" fill="{colour}"/>"#)
     };
-    let (width, legend) = (MARGIN + PANELS.len() * PANEL, 40 + reports.len() * ROW);
+    let (width, legend) = (MARGIN + PANELS.len() * PANEL, 40 + operators.len() * ROW);
     let mut lines = vec![
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{}" font-family="sans-serif" font-size="12">"#,
             legend + 24
         ),
-        "<!-- Made by `cargo xtask plot`. -->".to_owned(),
+        "<!-- Made by `cargo xtask generate`. -->".to_owned(),
         r#"<rect width="100%" height="100%" fill="white"/>"#.to_owned(),
     ];
     let columns = (MARGIN..).step_by(PANEL);
-    for (x, ((title, ..), (name, colour))) in columns.clone().zip(PANELS.iter().zip(CONTENDERS)) {
+    for (x, ((title, _), (name, colour))) in columns.clone().zip(PANELS.iter().zip(CONTENDERS)) {
         lines.extend([
             text(x, 22, title),
             bar(x, legend, 12.0, colour),
             text(x + 18, legend + 10, name),
         ]);
     }
-    for (top, report) in (36..).step_by(ROW).zip(reports) {
-        lines.push(text(10, top + 25, report["operator"].as_str()?));
-        for (x, (_, unit, read)) in columns.clone().zip(PANELS) {
-            let figures = CONTENDERS.iter().map(|(name, _)| read(&report["outcomes"][name]));
-            let figures = figures.collect::<Option<Vec<_>>>()?;
-            let largest = figures.iter().copied().reduce(f64::max)?;
-            for (y, (figure, (_, colour))) in
-                (top..).step_by(15).zip(figures.iter().zip(CONTENDERS))
-            {
-                let decimals = [100.0, 10.0, 1.0].iter().filter(|&bound| figure < bound).count();
-                lines.push(text(x, y + 10, &format!("{figure:.decimals$} {unit}")));
-                lines.push(bar(x + 62, y, LONGEST_BAR * figure / largest, colour));
+    for (top, rows) in (36..).step_by(ROW).zip(operators) {
+        lines.push(text(10, top + 25, rows[0][0]));
+        for (x, (_, head)) in columns.clone().zip(PANELS) {
+            let column = heads.iter().position(|found| *found == head);
+            let column = column.with_context(|| format!("it has no column {head:?}"))?;
+            let cells = rows.each_ref().map(|row| row.get(column).copied().unwrap_or_default());
+            let figures = cells.into_iter().map(figure).collect::<Result<Vec<_>>>()?;
+            let largest = figures.iter().copied().fold(0.0, f64::max);
+            for (place, y) in (top..).step_by(15).take(cells.len()).enumerate() {
+                lines.push(text(x, y + 10, cells[place]));
+                let length = LONGEST_BAR * figures[place] / largest;
+                lines.push(bar(x + 62, y, length, CONTENDERS[place].1));
             }
         }
     }
-    Some(lines.join("\n") + "\n</svg>\n")
+    Ok(lines.join("\n") + "\n</svg>\n")
 }
 
-/// Of all its controllers together, in the phase where that is highest.
-fn peak_memory(outcome: &Value) -> Option<f64> {
-    let of = |phase: &str| -> Option<f64> {
-        outcome[phase]["peak_memory"].as_object()?.values().map(Value::as_f64).sum()
-    };
-    Some(of("load")?.max(of("restart")?).max(of("relist")?))
+/// A column has one unit throughout.
+fn figure(cell: &str) -> Result<f64> {
+    let number = cell.strip_suffix(" s").or(cell.strip_suffix(" MiB"));
+    let number = number.and_then(|number| number.replace(',', "").parse().ok());
+    number.with_context(|| format!("{cell:?} is no figure in s or MiB"))
 }
