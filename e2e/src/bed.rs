@@ -1,6 +1,6 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result};
+use tokio::net::TcpSocket;
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
@@ -194,6 +195,27 @@ pub fn free_port() -> Result<u16> {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| fastrand::u32(..PORTS).into());
     let candidates = (0..PORTS).map(|_| 20_000 + NEXT.fetch_add(1, Ordering::Relaxed) % PORTS);
     (candidates.filter_map(|port| u16::try_from(port).ok()))
-        .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+        .find(|&port| try_port(port).is_ok())
         .context("no free port on loopback")
+}
+
+/// Binds `port` without listening. A child that another thread is just starting holds a copy of
+/// the socket for a moment, and one that listened would keep the port's real user out.
+fn try_port(port: u16) -> std::io::Result<TcpSocket> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((Ipv4Addr::LOCALHOST, port).into()).map(|()| socket)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trying_a_port_finds_a_listener_and_keeps_none_out() {
+        let port = free_port().unwrap();
+        let _copy_in_a_child = try_port(port).unwrap();
+        let _listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).unwrap();
+        assert!(try_port(port).is_err());
+    }
 }
