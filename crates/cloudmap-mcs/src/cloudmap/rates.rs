@@ -4,8 +4,10 @@ use std::num::NonZeroU32;
 use std::str::FromStr;
 use std::time::Duration;
 
+use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
+use tokio::time::sleep;
 
 /// Each call in flight takes a connection, and its buffers.
 const IN_FLIGHT: usize = 24;
@@ -86,7 +88,8 @@ fn quota(per_second: f64, burst: u32) -> Option<Quota> {
 }
 
 pub(super) struct Limits {
-    rates: [DefaultDirectRateLimiter; DEFAULTS.len()],
+    /// Callers queue for the lock. Otherwise all would wake for each token, and race for it.
+    rates: [Mutex<DefaultDirectRateLimiter>; DEFAULTS.len()],
     in_flight: Semaphore,
 }
 
@@ -96,11 +99,17 @@ impl Limits {
         for rate in chosen {
             quotas[rate.call] = rate.quota;
         }
-        Self { rates: quotas.map(RateLimiter::direct), in_flight: Semaphore::new(IN_FLIGHT) }
+        let rates = quotas.map(|quota| Mutex::new(RateLimiter::direct(quota)));
+        Self { rates, in_flight: Semaphore::new(IN_FLIGHT) }
     }
 
     pub(super) async fn wait(&self, call: Call) -> Option<SemaphorePermit<'_>> {
-        self.rates[call as usize].until_ready().await;
+        let rate = self.rates[call as usize].lock().await;
+        // `until_ready` would start a timer thread of its own.
+        while let Err(not_yet) = rate.check() {
+            sleep(not_yet.wait_time_from(rate.clock().now())).await;
+        }
+        drop(rate);
         self.in_flight.acquire().await.ok()
     }
 }
@@ -111,7 +120,21 @@ mod tests {
 
     fn burst(flag: &str, call: Call) -> usize {
         let limits = Limits::new(&[flag.parse().unwrap()]);
-        (0..1000).take_while(|_| limits.rates[call as usize].check().is_ok()).count()
+        let rate = limits.rates[call as usize].try_lock().unwrap();
+        (0..1000).take_while(|_| rate.check().is_ok()).count()
+    }
+
+    #[tokio::test]
+    async fn calls_take_their_turns_in_order() {
+        let limits = Limits::new(&["RegisterInstance=500/1".parse().unwrap()]);
+        let (order, began) = (Mutex::new(Vec::new()), std::time::Instant::now());
+        let call = async |number| {
+            drop(limits.wait(Call::RegisterInstance).await);
+            order.lock().await.push(number);
+        };
+        futures::future::join_all((0..20).map(call)).await;
+        assert_eq!(order.into_inner(), Vec::from_iter(0..20));
+        assert!(began.elapsed() >= Duration::from_millis(2 * 19));
     }
 
     #[test]
