@@ -3,20 +3,14 @@
 //! [`Writer`]: mc_runtime::writer::Writer
 
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use aws_sdk_servicediscovery::Error as Sdk;
 use aws_sdk_servicediscovery::error::SdkError;
-use aws_sdk_servicediscovery::types::OperationStatus;
 use mc_runtime::writer::External;
 use prometheus::IntCounterVec;
-use tokio::time::{Instant, sleep};
 
 use super::rates::Call;
 use super::{CloudMap, Error};
-
-/// After this an operation's outcome is left to the next run to find out.
-const OPERATION_TIMEOUT: Duration = Duration::from_secs(60);
 
 static CALLS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let help = "Calls to Cloud Map; the SDK's own retries count as one.";
@@ -52,44 +46,6 @@ impl CloudMap {
         // The wait comes first, so that the writer checks the lease at the last moment.
         let _turn = if self.writer.is_dry_run() { None } else { self.limits.wait(call).await };
         self.writer.external(change, counted(call, Box::pin(send()))).await
-    }
-
-    /// Waits for an asynchronous operation, if there is one, in a namespace that `owner` owns.
-    pub(super) async fn finish(
-        &self,
-        operation: Option<String>,
-        owner: Option<&str>,
-    ) -> Result<(), Error> {
-        let Some(operation) = &operation else { return Ok(()) };
-        let send = || {
-            let request = self.client.get_operation().operation_id(operation);
-            request.set_owner_account(owner.map(str::to_owned)).send()
-        };
-        let started = Instant::now();
-        while started.elapsed() < OPERATION_TIMEOUT {
-            // Waiting half as long again each time adds at most half to the operation's time.
-            sleep(
-                (started.elapsed() / 2).clamp(Duration::from_millis(200), Duration::from_secs(3)),
-            )
-            .await;
-            let state = match self.read(Call::GetOperation, send).await {
-                Err(Error::NotFound(_)) => None,
-                reply => reply?.operation,
-            };
-            match state {
-                Some(state) if state.status == Some(OperationStatus::Success) => return Ok(()),
-                Some(state) if state.status == Some(OperationStatus::Fail) => {
-                    let (code, message) = (state.error_code(), state.error_message());
-                    return Err(Error::Failed(format!(
-                        "a Cloud Map operation failed: {}: {}",
-                        code.unwrap_or_default(),
-                        message.unwrap_or_default()
-                    )));
-                }
-                _ => {}
-            }
-        }
-        Err(Error::Failed("a Cloud Map operation is taking over a minute; still trying".to_owned()))
     }
 }
 

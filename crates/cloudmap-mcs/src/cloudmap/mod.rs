@@ -6,6 +6,7 @@ mod config;
 mod error;
 mod instances;
 mod listing;
+mod operations;
 mod rates;
 mod removal;
 
@@ -23,18 +24,22 @@ pub(crate) struct CloudMap {
     writer: Writer,
     limits: rates::Limits,
     catalog: catalog::Catalog,
+    first_wait: operations::FirstWait,
 }
 
 impl CloudMap {
     /// Fails only without a Region. Credentials are looked for at each call that lacks them.
     pub(crate) async fn connect(access: &Access, writer: Writer) -> anyhow::Result<Self> {
-        let (client, limits) = (access.client().await?, rates::Limits::new(&access.rate_limit));
-        Ok(Self { client, writer, limits, catalog: Default::default() })
+        Ok(Self::new(access.client().await?, writer, &access.rate_limit))
     }
 
     /// For the few calls that must not wait behind all the others.
     pub(crate) fn with_own_limits(&self) -> Self {
-        let (client, writer) = (self.client.clone(), self.writer.clone());
-        Self { client, writer, limits: rates::Limits::new(&[]), catalog: Default::default() }
+        Self::new(self.client.clone(), self.writer.clone(), &[])
+    }
+
+    fn new(client: Client, writer: Writer, rates: &[rates::Rate]) -> Self {
+        let limits = rates::Limits::new(rates);
+        Self { client, writer, limits, catalog: Default::default(), first_wait: Default::default() }
     }
 }
