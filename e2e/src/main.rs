@@ -64,11 +64,23 @@ enum Operator {
     VcSyncer,
 }
 
+impl Operator {
+    fn scenario(&self) -> nodes::Scenario {
+        match self {
+            Self::CloudmapMcs => cloudmap_mcs::scenario::SCENARIO,
+            Self::IngressController => ingress_controller::scenario::SCENARIO,
+            Self::KubeanInfomanifest => kubean_infomanifest::scenario::SCENARIO,
+            Self::AntreaMc => antrea_mc::scenario::SCENARIO,
+            Self::VcSyncer => vc_syncer::scenario::SCENARIO,
+        }
+    }
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let command = Command::parse();
-    if let Command::E2e { options, .. } = &command
-        && let Err(error) = options.check()
+    if let Command::E2e { scenarios, options } = &command
+        && let Err(error) = options.check(&scenarios_of(scenarios))
     {
         eprintln!("error: {error}");
         return ExitCode::from(2);
@@ -116,16 +128,17 @@ async fn measure(chosen: Option<Operator>, options: &bench::Options) -> Result<b
     Ok(is_clean)
 }
 
+fn scenarios_of(chosen: &[Operator]) -> Vec<nodes::Scenario> {
+    let operators = if chosen.is_empty() { Operator::value_variants() } else { chosen };
+    operators.iter().map(Operator::scenario).collect()
+}
+
 async fn e2e(chosen: &[Operator], options: &nodes::Options) -> Result<ExitCode> {
-    for operator in if chosen.is_empty() { Operator::value_variants() } else { chosen } {
-        let scenario = match operator {
-            Operator::CloudmapMcs => cloudmap_mcs::scenario::SCENARIO,
-            Operator::IngressController => ingress_controller::scenario::SCENARIO,
-            Operator::KubeanInfomanifest => kubean_infomanifest::scenario::SCENARIO,
-            Operator::AntreaMc => antrea_mc::scenario::SCENARIO,
-            Operator::VcSyncer => vc_syncer::scenario::SCENARIO,
-        };
-        let run = async |bed: &Bed| nodes::run(bed, options, scenario).await.map(|()| true);
+    let mut scenarios = scenarios_of(chosen).into_iter().peekable();
+    while let Some(scenario) = scenarios.next() {
+        let is_last = scenarios.peek().is_none();
+        let run =
+            async |bed: &Bed| nodes::run(bed, options, scenario, is_last).await.map(|()| true);
         let code = in_bed(&format!("the scenario {}", scenario.name), run).await?;
         if code != ExitCode::SUCCESS {
             return Ok(code);

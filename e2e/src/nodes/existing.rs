@@ -21,12 +21,8 @@ impl Existing {
     }
 
     pub(super) async fn create(&self, count: usize) -> Result<Vec<Site>> {
-        ensure!(
-            self.kubeconfigs.len() >= count,
-            "this scenario needs {count} clusters: give --kubeconfig for each"
-        );
         let (mut sites, mut uids) = (Vec::new(), Vec::new());
-        for (kubeconfig, number) in self.kubeconfigs[..count].iter().zip(1..) {
+        for (kubeconfig, number) in self.kubeconfigs.iter().zip(1..=count) {
             let file = kubeconfig.display();
             let path = kubeconfig.canonicalize().with_context(|| format!("cannot read {file}"))?;
             // Only a copy is used, so that a change of context meanwhile cannot redirect anything.

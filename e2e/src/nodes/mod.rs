@@ -48,7 +48,7 @@ pub struct Options {
     #[arg(long)]
     provider: Option<Choice>,
 
-    /// Afterwards leave everything up until Ctrl-C, and print how to reach it
+    /// Leave the clusters of the last scenario, or of one that fails, up until Ctrl-C
     #[arg(long)]
     keep: bool,
 
@@ -67,13 +67,19 @@ pub struct Options {
 }
 
 impl Options {
-    /// Checks what clap cannot.
-    pub fn check(&self) -> Result<()> {
+    /// Checks what clap cannot, before the first of `scenarios` begins.
+    pub fn check(&self, scenarios: &[Scenario]) -> Result<()> {
+        let is_existing = self.provider == Some(Choice::Existing);
         ensure!(
-            self.provider == Some(Choice::Existing)
-                || (self.kubeconfig.is_empty() && self.load.is_none()),
+            is_existing || (self.kubeconfig.is_empty() && self.load.is_none()),
             "--kubeconfig and --load are for --provider existing"
         );
+        for Scenario { name, clusters, .. } in scenarios {
+            ensure!(
+                !is_existing || self.kubeconfig.len() >= *clusters,
+                "{name} needs {clusters} clusters: give --kubeconfig for each, or name other scenarios"
+            );
+        }
         Ok(())
     }
 }
@@ -137,8 +143,8 @@ impl Provider {
     }
 }
 
-/// Runs `scenario` on clusters of its own. With `--keep` it never returns.
-pub async fn run(bed: &Bed, options: &Options, scenario: Scenario) -> Result<()> {
+/// Runs `scenario` on clusters of its own. If `--keep` keeps those, it never returns.
+pub async fn run(bed: &Bed, options: &Options, scenario: Scenario, is_last: bool) -> Result<()> {
     let provider = Provider::new(bed, options).await?;
     let step = Step::begin(&format!(
         "{}: get {} cluster(s), and load the images",
@@ -169,7 +175,7 @@ pub async fn run(bed: &Bed, options: &Options, scenario: Scenario) -> Result<()>
     } else {
         save_evidence(&provider, &stage.sites, &scenario).await?;
     }
-    if options.keep {
+    if options.keep && (is_last || outcome.is_err()) {
         if let Err(error) = &outcome {
             eprintln!("error: {error:#}");
         }

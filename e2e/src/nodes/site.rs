@@ -126,9 +126,13 @@ impl Site {
         let mut found = String::new();
         for (kind, names) in [("crds", scenario.crds), ("namespaces", scenario.namespaces)] {
             for name in names {
-                found += &self
-                    .kubectl(&format!("get {kind} {name} --ignore-not-found --output=name"))
-                    .await?;
+                let get = format!("get {kind} {name} --ignore-not-found --output");
+                // The scenario before may have left it terminating.
+                let deleted_at = format!("{get}=jsonpath={{.metadata.deletionTimestamp}}");
+                if !self.kubectl(&deleted_at).await?.is_empty() {
+                    self.kubectl(&format!("wait --for=delete {kind} {name} --timeout=2m")).await?;
+                }
+                found += &self.kubectl(&format!("{get}=name")).await?;
             }
         }
         ensure!(
