@@ -6,6 +6,7 @@
 mod contest;
 mod figures;
 mod floor;
+mod growth;
 mod journal;
 mod scorecard;
 mod sign;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use tokio::process::Command;
 
 pub(crate) use self::contest::Contest;
@@ -29,7 +31,8 @@ use crate::{Bed, Cluster, Launcher, Process};
 #[derive(clap::Args)]
 #[group(id = "bench")]
 pub struct Options {
-    /// How many times the usual work. Targets are judged only at 1
+    /// How many times the usual work. Most targets are judged only at 1. A run is also held against the
+    /// saved one at a tenth of its scale
     #[arg(long, value_name = "N", default_value = "1", value_parser = scale)]
     scale: f64,
 
@@ -104,6 +107,9 @@ pub(crate) trait Workload: Sized {
     /// How many changes are under way at once.
     const LANES: u32 = 1;
 
+    /// Whether one change concerns every object, so that its writes grow with the scale.
+    const CHANGE_GROWS: bool = false;
+
     /// Starts the clusters, with no controller yet.
     async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self>;
 
@@ -163,6 +169,13 @@ pub(crate) async fn run<W: Workload>(options: &Options) -> Result<bool> {
     let mut scores = Scorecard::default();
     eprintln!("Measuring {}.", W::NAME);
     let (ours, load) = measure::<W>(&entry(None), &mut scores).await?;
+    let smaller = saved_as(W::NAME, options.scale / growth::STEP)?;
+    if let Ok(text) = std::fs::read(&smaller) {
+        let saved = serde_json::from_slice::<Value>(&text).unwrap_or_default();
+        eprintln!("Comparing with {}", smaller.display());
+        let large = serde_json::to_value(&ours)?;
+        growth::judge(&saved["outcomes"]["ours"], &large, W::CHANGE_GROWS, &mut scores);
+    }
     let mut outcomes = vec![("ours", ours)];
     for (name, is_lifted) in [("peer as shipped", false), ("peer, limits lifted", true)] {
         let Some(program) = options.peer.clone() else { break };
@@ -172,19 +185,25 @@ pub(crate) async fn run<W: Workload>(options: &Options) -> Result<bool> {
             Err(error) => scores.fail(&format!("the {name} is not measured: {error:#}")),
         }
     }
-    if let [(_, ours), (_, shipped), (_, lifted)] = &outcomes[..] {
+    if let [(_, ours), (_, shipped), (_, lifted)] = &outcomes[..]
+        && options.scale == 1.0
+    {
         scores.compare(ours, shipped, lifted);
     }
 
     let report = Report::new(W::NAME, options.scale, load, outcomes, scores);
     print!("{}", table::render(&report));
-    let folder =
-        std::env::current_exe()?.ancestors().nth(2).context("no target folder")?.join("bench");
-    let file = folder.join(format!("{}-x{}.json", W::NAME, options.scale));
-    std::fs::create_dir_all(folder)?;
+    let file = saved_as(W::NAME, options.scale)?;
+    std::fs::create_dir_all(file.with_file_name(""))?;
     std::fs::write(&file, serde_json::to_string_pretty(&report)? + "\n")?;
     eprintln!("Saved in {}", file.display());
     Ok(report.targets.is_clean())
+}
+
+fn saved_as(operator: &str, scale: f64) -> Result<PathBuf> {
+    let driver = std::env::current_exe()?;
+    let target = driver.ancestors().nth(2).context("no target folder")?;
+    Ok(target.join(format!("bench/{operator}-x{scale}.json")))
 }
 
 /// The outcome, and the load in words.
@@ -217,10 +236,16 @@ async fn measure<W: Workload>(entry: &Entry, scores: &mut Scorecard) -> Result<(
 
     let floor = floors.get(floors.len() / 2).copied();
     let (outcome, words) = (Outcome { floor, load, restart, relist }, contest.site.describe());
-    if entry.peer.is_none() && entry.scale == 1.0 {
-        let writes = contest.needless_writes().await?;
-        scores.at_most("writes of a restart with nothing to do", writes as f64, "", 0.0);
-        W::judge(contest, &outcome, scores).await?;
+    if entry.peer.is_none() {
+        let judge = async {
+            let writes = contest.needless_writes().await?;
+            scores.at_most("writes of a restart with nothing to do", writes as f64, "", 0.0);
+            if entry.scale == 1.0 { W::judge(contest, &outcome, scores).await } else { Ok(()) }
+        };
+        // What has been measured is still worth reporting.
+        if let Err(error) = judge.await {
+            scores.fail(&format!("the other targets are not measured: {error:#}"));
+        }
     }
     Ok((outcome, words))
 }

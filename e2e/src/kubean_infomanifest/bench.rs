@@ -49,6 +49,7 @@ impl Site {
 impl Workload for Site {
     const NAME: &str = OPERATOR;
     const ROUNDS: usize = 3;
+    const CHANGE_GROWS: bool = true;
 
     async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self> {
         let kubean = Kubean::start(bed, &[Generation::Today], &[]).await?;

@@ -27,7 +27,7 @@ const WIDTH: usize = 8;
 
 /// Returns whether every target was met.
 pub async fn run(options: &bench::Options) -> Result<bool> {
-    eprintln!("At scale 1 this takes about a quarter of an hour, and 16 GB of memory.");
+    eprintln!("At scale 1 this takes about ten minutes for each contender, and 16 GB of memory.");
     bench::run::<Site>(options).await
 }
 
