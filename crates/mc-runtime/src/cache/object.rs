@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::Deref;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
 use kube::Resource;
 use kube::core::{ApiResource, DynamicResourceScope};
 use mc_core::ObjectKey;
-use serde::de::{DeserializeOwned, Error};
+use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -121,7 +122,8 @@ impl<P> Deref for Cached<P> {
 #[derive(Clone, Debug)]
 pub(crate) struct RawObject {
     pub meta: Meta,
-    json: Box<RawValue>,
+    /// A JSON object of all the other fields.
+    body: String,
     /// Just the resource version, from which kube's watcher resumes.
     bookmark: ObjectMeta,
 }
@@ -140,21 +142,42 @@ impl RawObject {
 
     pub(crate) fn project<P: Projection>(self) -> anyhow::Result<Cached<P>> {
         let target = self.meta.target();
-        let body = serde_json::from_str(self.json.get())?;
+        let body = serde_json::from_str(&self.body)?;
         Ok(Cached { target, value: P::project(self.meta, body)? })
     }
 }
 
 impl<'de> Deserialize<'de> for RawObject {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Head {
-            metadata: Meta,
+        deserializer.deserialize_map(Splitter)
+    }
+}
+
+/// Parts the metadata from the body in one pass, so that `managedFields` is scanned only once.
+struct Splitter;
+
+impl<'de> Visitor<'de> for Splitter {
+    type Value = RawObject;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a Kubernetes object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<RawObject, A::Error> {
+        let (mut meta, mut body) = (None::<Meta>, vec!["{"]);
+        while let Some(name) = fields.next_key::<&RawValue>()? {
+            if name.get() == r#""metadata""# {
+                meta = Some(fields.next_value()?);
+            } else {
+                let comma = if body.len() > 1 { "," } else { "" };
+                body.extend([comma, name.get(), ":", fields.next_value::<&RawValue>()?.get()]);
+            }
         }
-        let json = Box::<RawValue>::deserialize(deserializer)?;
-        let Head { metadata: meta } = serde_json::from_str(json.get()).map_err(D::Error::custom)?;
+        body.push("}");
+        let meta = meta.ok_or_else(|| A::Error::missing_field("metadata"))?;
         let resource_version = Some(meta.resource_version.clone());
-        Ok(Self { meta, json, bookmark: ObjectMeta { resource_version, ..ObjectMeta::default() } })
+        let bookmark = ObjectMeta { resource_version, ..ObjectMeta::default() };
+        Ok(RawObject { meta, body: body.concat(), bookmark })
     }
 }
 

@@ -53,6 +53,25 @@ fn sizes(store: &Store<Thing>, team: &str) -> Result<Vec<u32>, CacheError> {
 }
 
 #[test]
+fn the_body_is_all_but_the_metadata_wherever_that_stands() {
+    #[derive(Clone, PartialEq)]
+    struct Whole(Value);
+    impl Projection for Whole {
+        type Body = Value;
+
+        fn project(_: Meta, body: Value) -> anyhow::Result<Self> {
+            Ok(Self(body))
+        }
+    }
+    let body = |text| serde_json::from_str::<RawObject>(text).unwrap().project::<Whole>().unwrap();
+    assert_eq!(body(r#"{"metadata": {"name": "a"}}"#).0, json!({}));
+    let object = body(r#"{"a\"b": [1, {"metadata": 2}], "metadata": {"name": "a"} , "z": "}"}"#);
+    assert_eq!(object.target.key.name, "a");
+    assert_eq!(object.0, json!({"a\"b": [1, {"metadata": 2}], "z": "}"}));
+    assert!(serde_json::from_str::<RawObject>(r#"{"size": 1}"#).is_err());
+}
+
+#[test]
 fn nothing_is_known_before_the_first_list_ends() {
     let mut store = Store::new("Thing", false);
     store.on_event(Event::Init);

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use axum::http::{Request, Uri};
 use kube::Client;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
@@ -79,10 +81,12 @@ impl Change {
         };
         match self {
             Self::Create(object) | Self::CreateWhole(object) => {
-                let mut object = object.clone();
-                json_patch::merge(&mut object, &json!({"apiVersion": served.resource.api_version}));
-                let request =
-                    requests.create(&PostParams::default(), object.to_string().into_bytes());
+                let version = json!(served.resource.api_version);
+                let fields = object.as_object().into_iter().flatten();
+                let mut fields = BTreeMap::from_iter(fields.map(|(name, value)| (&**name, value)));
+                fields.insert("apiVersion", &version);
+                let body = serde_json::to_vec(&fields).map_err(kube::Error::SerdeError)?;
+                let request = requests.create(&PostParams::default(), body);
                 send(if matches!(self, Self::CreateWhole(_)) {
                     request.and_then(strictly)
                 } else {
