@@ -109,8 +109,10 @@ impl Runtime {
 
     /// A cache that must be synced before the process is ready.
     pub fn cache<P: Projection>(&mut self, watch: Watch) -> Cache<P> {
+        // A single pass has no later, and must fail if the list does.
+        let is_awaited = !watch.is_late || self.one_pass;
         let cache = Cache::new(self.client.clone(), watch);
-        self.caches.push(cache.progress());
+        self.caches.extend(is_awaited.then(|| cache.progress()));
         self.watches.push(cache.follow(self.health.clone(), self.cache_problems()));
         cache
     }

@@ -43,7 +43,8 @@ impl Projection for Pod {
 }
 
 pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Part> {
-    let pods = runtime.cache(Watch::all("Pod", Kind::built_in::<v1::Pod>()).metadata_only());
+    // Listing a large cluster's Pods outlasts the leader's patience for a heartbeat.
+    let pods = runtime.cache(Watch::all("Pod", Kind::built_in::<v1::Pod>()).metadata_only().late());
     let exporter =
         Arc::new(Exporter { member: Arc::clone(member), pods, queue: runtime.queue("labels") });
     let this = Arc::clone(&exporter);
@@ -70,6 +71,7 @@ impl Part for Exporter {
 
 impl Exporter {
     async fn reconcile(self: Arc<Self>, _: ObjectKey) -> anyhow::Result<Next> {
+        self.pods.synced().await;
         let Some(leader) = self.member.exporting_to() else { return Ok(Next::WhenWoken) };
         let (mut missing, mut unknown) = (BTreeMap::new(), None);
         for ObjectKey { namespace, name: of_pod } in self.pods.keys() {

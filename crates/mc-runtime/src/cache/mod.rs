@@ -118,6 +118,12 @@ impl<P: Projection> Cache<P> {
         self.0.subscribers.write().push(Box::new(wake));
     }
 
+    /// Waits until it is listed and its watch works; see [`Watch::late`].
+    pub async fn synced(&self) {
+        // The sender is ours, so this cannot fail.
+        let _ = self.progress().wait_for(|progress| *progress == Progress::Synced).await;
+    }
+
     /// The objects filed under `key`, by name.
     ///
     /// # Errors

@@ -24,6 +24,7 @@ pub struct Watch {
     pub(super) metadata_only: bool,
     pub(super) optional: bool,
     pub(super) may_be_forbidden: bool,
+    pub(crate) is_late: bool,
     pub(super) is_remote: bool,
     /// Which of many clusters it is, where each has a cache of this name.
     pub(super) owner: Option<Arc<str>>,
@@ -50,6 +51,7 @@ impl Watch {
             metadata_only: false,
             optional: false,
             may_be_forbidden: false,
+            is_late: false,
             is_remote: false,
             owner: None,
             elsewhere: None,
@@ -102,6 +104,12 @@ impl Watch {
     /// Lists and watches bring nothing but metadata, for a projection that reads no more.
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
+    }
+
+    /// Work begins without waiting for them, though readiness does wait. It is for a long list
+    /// that few keys need, and those await [`Cache::synced`].
+    pub fn late(self) -> Self {
+        Self { is_late: true, ..self }
     }
 
     /// While the kind's CRD is not installed there are none, and that is no problem.

@@ -1,6 +1,6 @@
 //! Replicated policies, and label identities.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::COMMON;
 use mc_e2e::antrea_mc::objects::*;
@@ -14,6 +14,7 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         a_policy_waits_for_its_tier_and_goes_even_across_a_restart,
         each_label_gets_a_number_that_no_other_has_or_has_had,
+        only_the_labels_wait_for_the_list_of_pods,
     ]
 }
 
@@ -127,4 +128,31 @@ async fn each_label_gets_a_number_that_no_other_has_or_has_had(bed: &Bed) -> Res
     east.apply(&pod("test-ns/c", &json!({"through": "the-webhook"}))).await?;
     mc_e2e::until_eq("a third", 3, async || Ok(east.list(LABEL_IDENTITY, "", "").await?.len()))
         .await
+}
+
+async fn only_the_labels_wait_for_the_list_of_pods(bed: &Bed) -> Result<()> {
+    let (leader, east) = pair(bed, "enableStretchedNetworkPolicy=true").await?;
+    let (_leading, member) = (leader.operator.start(&[]).await?, east.operator.start(&[]).await?);
+    east.apply(&kinds::SERVICE_ACCOUNT.object("app/default", json!({}))).await?;
+    east.apply(&pod("app/old", &json!({"age": "old"}))).await?;
+    let exports = async || leader.list(RESOURCE_EXPORT, "", "sourceKind=LabelIdentity").await;
+    let export = mc_e2e::eventually("an export", async || exports().await?.pop().context("none"));
+    let export = export.await?;
+    member.stop().await?;
+
+    let grant = async |rules| {
+        east.patch(kinds::CLUSTER_ROLE, "antrea-mc-member", json!({"rules": rules})).await
+    };
+    let rules = east.get(kinds::CLUSTER_ROLE, "antrea-mc-member").await?["rules"].take();
+    grant(serde_json::from_str(&rules.to_string().replace(r#","pods""#, ""))?).await?;
+    east.apply(&pod("app/new", &json!({"age": "new"}))).await?;
+    east.export("app/web", 80, &["10.1.0.1"]).await?;
+    let member = east.operator.spawn(&[])?;
+    east.await_object(kinds::IMPORT, "app/web").await?;
+    let (status, reason) = member.probe("/readyz").await?;
+    assert!(status == 503 && reason.contains("Pod cache"), "{reason}");
+    assert_eq!(exports().await?, [export]);
+
+    grant(rules).await?;
+    mc_e2e::until_eq("both labels", 2, async || Ok(exports().await?.len())).await
 }
