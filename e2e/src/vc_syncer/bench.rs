@@ -191,6 +191,10 @@ impl Workload for Site {
         let what = format!("a quiet tenant's pod while another floods, median of {}", times.len());
         scores.note(&what, percentile(&times, 50), "s");
         scores.under("the same, p99", percentile(&times, 99), "s", 1.0);
+
+        let (agents, port) = (contest.site.host.agent().await?, free_port()?);
+        let agent = agents.start(&["--bind-address=127.0.0.1", &format!("--port={port}")]).await?;
+        scores.note("vn-agent's peak memory, with no stream open", agent.peak_memory()?, "MiB");
         Ok(())
     }
 }
