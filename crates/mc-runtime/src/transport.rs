@@ -1,6 +1,8 @@
 //! The connections under a Kubernetes client. kube's own leave Nagle's algorithm on, which holds
 //! the first call on each for 40 ms, and a change after a quiet spell always needs a new one.
 
+use std::time::Duration;
+
 use anyhow::{Context, ensure};
 use axum::http::Uri;
 use hyper_timeout::TimeoutConnector;
@@ -15,6 +17,9 @@ use secrecy::ExposeSecret;
 use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
+
+/// A silent connection is probed after this long, and given up after twice as long.
+const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// Boxed, so that the binary has the HTTP client once, and not again for proxies.
 type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
@@ -53,6 +58,10 @@ fn dialer(config: &Config) -> anyhow::Result<Dialer> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
+    // Nothing else tells a watch whose server has vanished from a quiet one.
+    tcp.set_keepalive(Some(KEEPALIVE));
+    tcp.set_keepalive_interval(Some(KEEPALIVE / 3));
+    tcp.set_keepalive_retries(Some(3));
     let Some(url) = &config.proxy_url else {
         return Ok(Dialer::new(tcp.map_err(BoxError::from)));
     };

@@ -21,7 +21,7 @@ const IDLE_LIMIT: Duration = Duration::from_secs(295);
 struct Changes {
     client: Client,
     requests: Request,
-    /// Where to resume; `None` when that is lost.
+    /// Where to resume; `None` at first.
     version: Option<String>,
     open: Option<BoxStream<'static, kube::Result<WatchEvent<RawObject>>>>,
 }
@@ -47,8 +47,7 @@ impl Changes {
                 None => {
                     let request = self.requests.watch_metadata(&WatchParams::default(), version);
                     let request = request.map_err(kube::Error::BuildRequest)?;
-                    let opened = in_time(self.client.request_events(request)).await;
-                    opened.inspect_err(|error| self.on_error(error))?.boxed()
+                    in_time(self.client.request_events(request)).await?.boxed()
                 }
             };
             let Ok(Some(event)) = timeout(IDLE_LIMIT, open.next()).await else { continue };
@@ -64,19 +63,8 @@ impl Changes {
                     self.version = Some(bookmark.metadata.resource_version);
                     self.open = Some(open);
                 }
-                WatchEvent::Error(status) => {
-                    let error = kube::Error::Api(status);
-                    self.on_error(&error);
-                    return Err(error);
-                }
+                WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
             }
-        }
-    }
-
-    /// 410 says that our version is too old, and 504 too new: etcd has been restored.
-    fn on_error(&mut self, error: &kube::Error) {
-        if matches!(error, kube::Error::Api(status) if matches!(status.code, 410 | 504)) {
-            self.version = None;
         }
     }
 

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::changes::changes;
 use super::source::Source;
-use super::{CacheError, Progress, RawObject, metadata};
+use super::{CacheError, Progress, RawObject, requests};
 use crate::backoff::Backoff;
 use crate::connect::{explain, is_denied};
 use crate::health::Health;
@@ -58,6 +58,8 @@ pub(super) struct Follower {
     part: String,
     failures: u32,
     was_synced: bool,
+    /// When the watch last could not be resumed.
+    lost_at: Option<Instant>,
 }
 
 impl Follower {
@@ -73,8 +75,10 @@ impl Follower {
         let part = format!("{} cache{}", source.watch.name, owner.unwrap_or_default());
         health.set_unready(&part, "not listed yet");
         report_synced(&source, false);
-        let (failures, was_synced) = Default::default();
-        Self { source, start, on_event, health, problems, part, failures, was_synced }.run().boxed()
+        let (failures, was_synced, lost_at) = Default::default();
+        Self { source, start, on_event, health, problems, part, failures, was_synced, lost_at }
+            .run()
+            .boxed()
     }
 
     async fn run(mut self) {
@@ -101,10 +105,8 @@ impl Follower {
         if matches!(self.start, Start::Now) {
             return changes(client, served.requests(&watch.namespace)).boxed();
         }
-        let (client, page_size) = match watch.metadata_only {
-            true => (metadata::client(client), METADATA_PAGE_SIZE),
-            false => (client, PAGE_SIZE),
-        };
+        let client = requests::client(client, watch.metadata_only);
+        let page_size = if watch.metadata_only { METADATA_PAGE_SIZE } else { PAGE_SIZE };
         let api = match watch.namespace.as_str() {
             "" => Api::all_with(client, &served.resource),
             namespace => Api::namespaced_with(client, namespace, &served.resource),
@@ -117,7 +119,7 @@ impl Follower {
 
     /// Returns when it is best to start over from discovery.
     async fn watch(&mut self, mut events: BoxStream<'static, kube::Result<Event<RawObject>>>) {
-        let (mut listing, mut expired_at) = (true, None);
+        let mut listing = true;
         loop {
             let event =
                 match timeout(if listing { PAGE_TIMEOUT } else { QUIET }, events.next()).await {
@@ -138,13 +140,14 @@ impl Follower {
                     }
                 }
                 Err(error) => match error {
-                    // Our version has expired. That is routine, and kube lists again: at once,
-                    // unless it keeps happening.
-                    kube::Error::Api(status) if status.code == 410 => {
-                        let before = expired_at.replace(Instant::now());
+                    // That is routine, so the new list comes at once, unless it keeps happening.
+                    // kube would make one only if an event said that the version is too old.
+                    error if is_version_lost(&error) => {
+                        let before = self.lost_at.replace(Instant::now());
                         if before.is_some_and(|at| at.elapsed() < RETRY.longest) {
                             sleep(RETRY.after(1)).await;
                         }
+                        return;
                     }
                     // The server says this for a moment after a CRD is installed.
                     kube::Error::Api(status) if status.code == 429 && self.failures < 4 => {
@@ -220,6 +223,12 @@ impl Drop for Follower {
     fn drop(&mut self) {
         let _ = metrics::CACHE_SYNCED.remove_label_values(&[self.source.watch.name]);
     }
+}
+
+/// Ours is too old, or too new: etcd has been restored.
+fn is_version_lost(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status)
+        if status.code == 410 || status.message.contains("Too large resource version"))
 }
 
 fn cause(error: watcher::Error) -> kube::Error {

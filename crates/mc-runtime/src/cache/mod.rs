@@ -2,8 +2,8 @@
 
 mod changes;
 mod follow;
-mod metadata;
 mod object;
+mod requests;
 mod source;
 mod store;
 #[cfg(test)]
