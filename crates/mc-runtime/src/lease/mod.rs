@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{anyhow, bail};
 use futures::future::{join_all, try_join_all};
 use kube::{Api, Client};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
 
 use self::seat::{Candidate, Seat};
@@ -88,7 +88,10 @@ impl Elector {
                     problems.report(PART, &problem);
                 }
             }
-            sleep(STANDBY_POLL).await;
+            // Seeing the last renewal has cost up to one poll, and seeing the end need cost none.
+            let (now, ends) =
+                (Instant::now(), self.seats.iter().flat_map(|seat| seat.vacant_at(&self.us)));
+            sleep_until(ends.filter(|end| *end > now).fold(now + STANDBY_POLL, Instant::min)).await;
         }
     }
 

@@ -43,10 +43,16 @@ impl Seat {
             // A deleted Lease is waited out too: its holder does not know yet.
             _ => {}
         }
-        let Some((spec, since)) = &self.rival else { return Ok(None) };
+        let is_vacant = self.vacant_at(us).is_some_and(|at| at <= Instant::now());
+        let rival = self.rival.as_ref().filter(|_| !is_vacant);
+        Ok(rival.and_then(|(spec, _)| holder(spec)).map(str::to_owned))
+    }
+
+    /// When the holder that was last seen loses it, unless it renews.
+    pub(super) fn vacant_at(&self, us: &Candidate) -> Option<Instant> {
+        let (spec, since) = self.rival.as_ref()?;
         let theirs = spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
-        let duration = theirs.map_or(us.duration, Duration::from_secs);
-        Ok(holder(spec).filter(|_| since.elapsed() < duration).map(str::to_owned))
+        since.checked_add(theirs.map_or(us.duration, Duration::from_secs))
     }
 
     /// Takes or renews the Lease, if it is still as it was read.
