@@ -28,6 +28,8 @@ pub enum Effect {
     Hang,
     /// The call takes effect, and is answered with HTTP 500.
     LoseReply,
+    /// The call has no effect, and is answered with an empty object.
+    EmptyReply,
     /// The call is accepted, and its operation ends in `FAIL`.
     FailOperation,
     /// The call is accepted, and its operation stays pending until the faults are replaced.

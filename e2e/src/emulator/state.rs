@@ -96,6 +96,7 @@ impl State {
             Some(Effect::Deny) => Err(Refusal::new("AccessDeniedException", "not authorized")),
             Some(Effect::ServerError) => Err(server_error),
             Some(Effect::LoseReply) => self.call(operation, input, None).and(Err(server_error)),
+            Some(Effect::EmptyReply) => Ok(json!({})),
             effect => self.call(operation, input, effect),
         })
     }

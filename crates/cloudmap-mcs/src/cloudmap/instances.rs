@@ -50,6 +50,10 @@ impl CloudMap {
             request = request.query_parameters(key, value);
         }
         let reply = self.read(Call::DiscoverInstances, || request.send()).await?;
+        // The SDK reads an empty body as a reply, and that would look like a withdrawn export.
+        if reply.instances.is_none() && reply.instances_revision.is_none() {
+            return Err(Error::Failed("an answer is empty; check AWS_ENDPOINT_URL".to_owned()));
+        }
         let instances = (reply.instances.into_iter().flatten())
             .filter_map(|one| Some((one.instance_id?, one.attributes.unwrap_or_default())))
             .collect();

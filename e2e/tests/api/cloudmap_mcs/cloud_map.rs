@@ -18,6 +18,7 @@ pub(super) fn all() -> Vec<Trial> {
         lost_replies_and_failed_operations_are_made_good,
         one_broken_service_holds_up_no_other,
         throttling_is_said_once_and_outlasted,
+        an_empty_answer_withdraws_no_export,
         nothing_imported_is_lost_while_cloud_map_is_unreachable,
         what_is_deleted_in_cloud_map_comes_back,
     ]
@@ -176,6 +177,19 @@ async fn throttling_is_said_once_and_outlasted(bed: &Bed) -> Result<()> {
     operator.await_log("IAM denies servicediscovery:RegisterInstance").await?;
     set.cloud_map.set_faults([]);
     await_imported(&east, WEB, &["10.1.0.2"]).await
+}
+
+async fn an_empty_answer_withdraws_no_export(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    from_upstream(&set, WEB, "north", "10.3.0.1", &[])?;
+    let operator = east.operator.start(FAST).await?;
+    await_imported(&east, WEB, &["10.3.0.1"]).await?;
+
+    set.cloud_map.set_faults([Fault::on("DiscoverInstances", Effect::EmptyReply)]);
+    operator.await_log("an answer is empty").await?;
+    await_more(&operator, "mc_reconcile_errors_total", 3.0).await?;
+    assert_eq!(east.imported(WEB).await?, ["10.3.0.1"]);
+    Ok(())
 }
 
 async fn nothing_imported_is_lost_while_cloud_map_is_unreachable(bed: &Bed) -> Result<()> {
