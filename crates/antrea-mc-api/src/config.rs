@@ -1,14 +1,19 @@
 //! Antrea's configuration file, and its logging flags.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, CommandFactory, Parser};
 use ipnet::IpNet;
+use mc_runtime::yaml;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tracing::warn;
+
+/// In bytes: what a ConfigMap holds.
+const LONGEST: u64 = 1 << 20;
 
 /// The flags that Antrea's controller takes in both roles.
 #[derive(Args, Clone, Debug)]
@@ -54,13 +59,16 @@ struct File {
 
 impl File {
     fn read(path: &Path) -> Result<Self> {
-        Self::parse(&std::fs::read_to_string(path).context("cannot read it")?)
+        let mut text = String::new();
+        let read = std::fs::File::open(path)
+            .and_then(|file| file.take(LONGEST + 1).read_to_string(&mut text));
+        ensure!(read.context("cannot read it")? as u64 <= LONGEST, "it is larger than 1 MiB");
+        Self::parse(&text)
     }
 
-    fn parse(yaml: &str) -> Result<Self> {
-        let options = serde_saphyr::options! { with_snippet: false };
-        let file =
-            serde_saphyr::from_str_with_options::<Option<Self>>(yaml, options)?.unwrap_or_default();
+    fn parse(text: &str) -> Result<Self> {
+        let file = serde_saphyr::from_str_with_options::<Option<Self>>(text, yaml::options(text)?)?;
+        let file = file.unwrap_or_default();
         if let Some(kind) = file.kind.as_deref().filter(|kind| *kind != "MultiClusterConfig") {
             bail!("its kind is {kind:?}; give the MultiClusterConfig by itself");
         }
@@ -181,5 +189,29 @@ mod tests {
         .unwrap();
         assert_eq!(Vec::from_iter(file.unknown_keys()), ["endpointIpType"]);
         assert!(File::parse("kind: ConfigMap").err().unwrap().to_string().contains("ConfigMap"));
+    }
+
+    #[test]
+    fn fuzz_the_file() {
+        let sample = "kind: MultiClusterConfig\nhealth: {healthProbeBindAddress: ':8080'}\nwebhook:\n  port: 9443\nserviceCIDR: 10.96.0.0/16\npodCIDRs:\n  - 10.1.0.0/16\nendpointIPType: PodIP\nenableStretchedNetworkPolicy: true\n";
+        mc_fuzz::text(&[sample], |text| {
+            let Ok(flags) = File::parse(text).and_then(flags) else { return false };
+            let ranges = flags.iter().filter(|(flag, _)| flag.contains("cidr"));
+            assert!(
+                ranges
+                    .flat_map(|(_, list)| list.split(','))
+                    .all(|one| one.parse::<IpNet>().is_ok())
+            );
+            true
+        });
+    }
+
+    #[test]
+    fn a_file_without_end_or_that_blows_up_is_refused() {
+        let error = |file: Result<File>| file.err().unwrap().to_string();
+        assert!(error(File::read("/dev/zero".as_ref())).contains("1 MiB"));
+        for bomb in mc_fuzz::alias_bombs() {
+            assert!(error(File::parse(&bomb)).contains("aliases"));
+        }
     }
 }

@@ -78,4 +78,20 @@ mod tests {
                 .any(is_well_formed)
         );
     }
+
+    #[test]
+    fn fuzz_a_label() {
+        mc_fuzz::text(
+            &["ns:kubernetes.io/metadata.name=a,b=&pod:app=web", "ns:&pod:<none>"],
+            |label| {
+                let is_taken = is_well_formed(label);
+                // What antrea-controller takes for granted.
+                assert!(
+                    !is_taken || (label.matches('&').count(), label.matches(':').count()) == (1, 2)
+                );
+                assert!(!is_taken || label.bytes().all(|byte| byte.is_ascii_graphic()));
+                is_taken
+            },
+        );
+    }
 }

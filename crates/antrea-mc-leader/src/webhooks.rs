@@ -262,3 +262,58 @@ fn complete_policy(request: &Request) -> AdmissionResponse {
     }
     response.clone().with_patch(json_patch::diff(&before, &json!(export))).unwrap_or(response)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_members_export() {
+        let export = |name: &str, kind: &str, field: &str, payload| {
+            let labels = json!({SOURCE_CLUSTER: "east", "sourceKind": kind, "sourceNamespace": "app", "sourceName": "web"});
+            json!({
+                "apiVersion": "multicluster.crd.antrea.io/v1alpha1", "kind": "ResourceExport",
+                "metadata": {"name": name, "labels": labels, "finalizers": [FINALIZERS[0]]},
+                "spec": {"clusterID": "east", "kind": kind, "namespace": "app", "name": "web", field: payload},
+            })
+        };
+        let ports = json!([{"name": "http", "port": 80, "protocol": "TCP"}]);
+        let info = json!({"clusterID": "east", "serviceCIDR": "10.96.0.0/16", "gatewayInfos": [{"gatewayIP": "10.0.0.1"}], "podCIDRs": ["10.1.0.0/16"]});
+        let samples = [
+            export(
+                "east-app-web-service",
+                "Service",
+                "service",
+                json!({"serviceSpec": {"ports": ports}}),
+            ),
+            export(
+                "east-app-web-endpoints",
+                "Endpoints",
+                "endpoints",
+                json!({"subsets": [{"addresses": [{"ip": "10.1.0.1"}], "ports": ports}]}),
+            ),
+            export("east-clusterinfo", "ClusterInfo", "clusterInfo", info),
+            export(
+                "east-84f96bdf70fe8425",
+                "LabelIdentity",
+                "labelIdentity",
+                json!({"normalizedLabel": "ns:kubernetes.io/metadata.name=test-ns&pod:purpose=test"}),
+            ),
+            export(
+                "iso",
+                "AntreaClusterNetworkPolicy",
+                "clusterNetworkPolicy",
+                json!({"priority": 1}),
+            ),
+        ];
+        mc_fuzz::json(&samples, |object| {
+            let kinds = json!({"group": "", "version": "", "kind": "", "resource": ""});
+            let request = json!({"uid": "", "kind": kinds, "resource": kinds, "name": "", "operation": "CREATE", "userInfo": {}, "object": object});
+            let Ok(request) = Request::deserialize(request) else { return false };
+            assert!(complete_policy(&request).allowed);
+            let Some(export) = &request.object else { return false };
+            assert!(check_export("west", None, export).is_err(), "it may speak for east");
+            check_export("east", None, export).is_ok()
+        });
+    }
+}

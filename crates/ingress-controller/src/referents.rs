@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use mc_core::certificate::Certificate;
+use mc_core::certificate::{BYTE_ORDER_MARK, Certificate};
 use mc_runtime::cache::{Meta, Projection};
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::PrivateKeyDer;
@@ -42,6 +42,10 @@ impl SecretBody {
 
     fn dns_names(&self) -> Result<Vec<String>, &'static str> {
         let file = |name| self.data.get(name).map_or(&[][..], |value| &value.0);
+        // Go, and so Istio, would not see the first block.
+        if ["tls.crt", "tls.key"].iter().any(|name| file(*name).starts_with(BYTE_ORDER_MARK)) {
+            return Err("has a byte order mark in tls.crt or tls.key; save them without");
+        }
         let leaf = Certificate::all_in(file("tls.crt"))
             .next()
             .ok_or("has no PEM certificate in tls.crt")?;

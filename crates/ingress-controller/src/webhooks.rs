@@ -88,3 +88,33 @@ fn label_deployment(request: &Request) -> AdmissionResponse {
     );
     response.clone().with_patch(json_patch::diff(&before, &after)).unwrap_or(response)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use kube::core::admission::AdmissionReview;
+
+    use crate::fixtures::site;
+
+    #[test]
+    fn fuzz_a_review() {
+        let kind = json!({"group": "", "version": "v1", "kind": "Any", "resource": "any"});
+        let object = json!({
+            "apiVersion": "v1", "kind": "Any",
+            "metadata": {"name": Istio::NAME, "labels": {"serving.knative.dev/service": "web", "serving.knative.dev/revision": "web-1"}},
+            "data": {EXAMPLE: "", "local-gateways": "[{name: a, namespace: n, service: a.n.svc}]"},
+            "spec": {"template": {"metadata": {"labels": {}}}},
+        });
+        let request = json!({"uid": "1", "kind": kind, "resource": kind, "name": Istio::NAME, "operation": "UPDATE", "userInfo": {}, "object": object, "oldObject": object});
+        let sample = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+        let hooks = all(site()).hooks;
+        mc_fuzz::json(&[sample], |review| {
+            let review = AdmissionReview::<DynamicObject>::deserialize(review).ok();
+            let Some(request) = review.and_then(|review| review.request) else { return false };
+            let [checked, labelled] = [0, 1].map(|hook| (hooks[hook].review)(&request));
+            assert!(labelled.allowed && checked.uid == request.uid);
+            checked.allowed
+        });
+    }
+}

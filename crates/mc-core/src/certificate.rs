@@ -5,6 +5,9 @@ use x509_parser::extensions::GeneralName;
 use x509_parser::parse_x509_certificate;
 use x509_parser::pem::Pem;
 
+/// What some editors put before a file.
+pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
 /// A certificate, and the few fields that operators read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Certificate {
@@ -24,6 +27,7 @@ impl Certificate {
     /// The certificates in `pem`, up to the first that is malformed. Keys and text between
     /// them are passed over.
     pub fn all_in(pem: &[u8]) -> impl Iterator<Item = Self> {
+        let pem = pem.strip_prefix(BYTE_ORDER_MARK).unwrap_or(pem);
         let blocks = Pem::iter_from_buffer(pem).map_while(Result::ok);
         blocks.filter(|block| block.label == "CERTIFICATE").map_while(|block| parse(block.contents))
     }
@@ -59,4 +63,41 @@ fn parse(der: Vec<u8>) -> Option<Certificate> {
         .and_then(|name| name.as_str().ok())
         .map(str::to_owned);
     Some(Certificate { dns_names, common_name, not_before, not_after, der })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample() -> rcgen::Certificate {
+        rcgen::generate_simple_self_signed(["*.app.test".to_owned(), "10.0.0.1".to_owned()])
+            .unwrap()
+            .cert
+    }
+
+    #[test]
+    fn fuzz_der() {
+        mc_fuzz::bytes(&[sample().der()], |der| {
+            let Some(read) = Certificate::from_der(der.to_vec()) else { return false };
+            assert_eq!(Vec::from_iter(Certificate::all_in(read.to_pem().as_bytes())), [read]);
+            true
+        });
+    }
+
+    #[test]
+    fn fuzz_pem() {
+        let bundle = format!("Subject: a\n{}{}", sample().pem(), sample().pem());
+        mc_fuzz::bytes(&[bundle.as_bytes()], |pem| Certificate::all_in(pem).count() > 0);
+    }
+
+    #[test]
+    fn pem_is_read_as_people_save_it() {
+        let pem = sample().pem();
+        for saved in
+            [pem.replace('\n', "\r\n"), format!("\u{feff}{pem}"), pem.trim_end().to_owned()]
+        {
+            let names = Certificate::all_in(saved.as_bytes()).map(|read| read.dns_names);
+            assert_eq!(Vec::from_iter(names), [["*.app.test"]], "{saved:?}");
+        }
+    }
 }

@@ -71,4 +71,14 @@ mod tests {
             json!([{"passwordBase64": "*", LAST_APPLIED: "*"}, "http://*@a.test/b", "*@a.test", harmless])
         );
     }
+
+    #[test]
+    fn fuzz_what_is_masked() {
+        mc_fuzz::text(&["http://me:hunter2@a.test/b", "İ passwordBase64: hunter2"], |text| {
+            let mut value = json!({"password": text, "other": text});
+            passwords(&mut value, &|_| "*".to_owned());
+            assert_eq!(value["password"], "*");
+            value["other"] == text
+        });
+    }
 }

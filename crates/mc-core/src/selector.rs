@@ -98,4 +98,13 @@ mod tests {
                 .all(|text| text.parse::<Selector>().is_err())
         );
     }
+
+    #[test]
+    fn fuzz_a_selector() {
+        mc_fuzz::text(&["a.test/via in (aws, antrea),!other", "a=b, c!=d,e notin (f)"], |text| {
+            let Ok(Selector(terms)) = text.parse() else { return false };
+            assert!(terms.iter().all(|term| is_qualified_name(&term.key)), "{terms:?}");
+            true
+        });
+    }
 }

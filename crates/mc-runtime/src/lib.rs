@@ -31,6 +31,7 @@ mod shutdown;
 mod transport;
 pub mod webhook;
 pub mod writer;
+pub mod yaml;
 
 pub use admin::BindAddress;
 pub use app::App;

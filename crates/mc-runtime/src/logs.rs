@@ -1,6 +1,6 @@
 //! Logs, on standard error: standard output is for diffs, tables and CRDs.
 
-use std::io::stderr;
+use std::io::{self, Write, stderr};
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
@@ -8,6 +8,8 @@ use tracing::level_filters::LevelFilter;
 use tracing::warn;
 use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
 use tracing_subscriber::prelude::*;
+
+use crate::output;
 
 /// Libraries that log whole requests and responses, with the tokens and Secrets in them.
 /// Their errors reach our own log lines, so they stay silent whatever `RUST_LOG` says.
@@ -51,7 +53,7 @@ pub(crate) fn init(flags: &LogFlags, usual_level: LevelFilter) {
     };
     let discreet = filter_fn(|log| !INDISCREET.iter().any(|name| log.target().starts_with(name)));
 
-    let layer = tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false);
+    let layer = tracing_subscriber::fmt::layer().with_writer(|| OneLine).with_target(false);
     let layer = match flags.log_format {
         Some(LogFormat::Json) => layer.json().flatten_event(true).boxed(),
         Some(LogFormat::Text) | None => layer.boxed(),
@@ -68,6 +70,20 @@ pub(crate) fn init(flags: &LogFlags, usual_level: LevelFilter) {
         if value.is_some() {
             warn!(flag, "this flag has no effect here and can be removed");
         }
+    }
+}
+
+/// Takes each log entry whole, and keeps text from the cluster from forging another.
+struct OneLine;
+
+impl Write for OneLine {
+    fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
+        let line = output::one_line(String::from_utf8_lossy(entry).trim_end_matches('\n')) + "\n";
+        stderr().write_all(line.as_bytes()).map(|()| entry.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -13,10 +13,25 @@ pub enum Format {
     Json,
 }
 
-/// Prints `text`. Unlike `print!` it does not panic when the reader has gone, as `head` does.
+/// Prints `text`, but for what a terminal would obey. Unlike `print!` it does not panic when the
+/// reader has gone, as `head` does.
 pub fn print(text: &str) {
-    let mut out = stdout().lock();
-    let _ = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+    let (mut out, lines) = (stdout().lock(), Vec::from_iter(text.split('\n').map(one_line)));
+    let _ = out.write_all(lines.join("\n").as_bytes()).and_then(|()| out.flush());
+}
+
+/// `text` with line breaks, and all else that steers a terminal, spelled out. JSON and YAML read
+/// that spelling as the character, and have such characters only between double quotes.
+pub fn one_line(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() && letter != '\t' {
+            line += &format!("\\u{:04x}", u32::from(letter));
+        } else {
+            line.push(letter);
+        }
+    }
+    line
 }
 
 /// Lays `rows` out in columns, as kubectl does.
@@ -24,11 +39,16 @@ pub fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
+    let rows = rows.into_iter().map(|row| row.map(|cell| one_line(&cell)));
     let rows: Vec<_> = std::iter::once(headings.map(str::to_owned)).chain(rows).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0) + 3);
     let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));
+        // `format!` panics at a width over 65,535.
+        let pad = |(cell, width): (&String, usize)| {
+            cell.clone() + &" ".repeat(width - cell.chars().count())
+        };
+        let cells = row.iter().zip(widths).map(pad);
         format!("{}\n", cells.collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()
@@ -36,9 +56,32 @@ pub fn table<const N: usize>(
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
     #[test]
     fn columns_line_up() {
         let rows = [["frontend".to_owned(), "ok".to_owned()], ["db".to_owned(), String::new()]];
-        assert_eq!(super::table(["NAME", "WHY"], rows), "NAME       WHY\nfrontend   ok\ndb\n");
+        assert_eq!(table(["NAME", "WHY"], rows), "NAME       WHY\nfrontend   ok\ndb\n");
+    }
+
+    #[test]
+    fn a_cell_of_any_length_stays_in_its_line_and_steers_no_terminal() {
+        let rows = [["a\nb\u{1b}[2J".to_owned()], ["x".repeat(70_000)]];
+        let table = table(["NAME"], rows);
+        assert_eq!(Vec::from_iter(table.lines().take(2)), ["NAME", r"a\u000ab\u001b[2J"]);
+    }
+
+    #[test]
+    fn json_and_yaml_mean_the_same_once_they_are_safe() {
+        for control in ('\0'..='\u{9f}').filter(|letter| letter.is_control()) {
+            let value = json!({"a": format!("b{control}c"), "d": format!("e\nf{control}g\n")});
+            let safe = |text: &str| Vec::from_iter(text.split('\n').map(one_line)).join("\n");
+            let (json, yaml) =
+                (safe(&format!("{value:#}")), safe(&serde_saphyr::to_string(&value).unwrap()));
+            assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), value);
+            assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), value, "{yaml}");
+        }
     }
 }

@@ -13,9 +13,9 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::cache::{Cache, Progress, Projection, Watch};
-use crate::connect;
 use crate::health::Health;
 use crate::problems::Problems;
+use crate::{connect, yaml};
 
 /// How to reach a cluster. It holds a token, so it has no `Debug`.
 #[derive(Clone, PartialEq, Eq)]
@@ -40,8 +40,11 @@ impl Credentials {
     ///
     /// If it is malformed, or asks for what it may not.
     pub async fn read(kubeconfig: &str, is_trusted: bool) -> anyhow::Result<Self> {
+        let text = kubeconfig.trim_start_matches('\u{feff}');
+        // kube takes no options, and its own limits are far wider.
+        yaml::options(text)?;
         // The parser quotes the lines around the mistake, and those may hold a token.
-        let file = Kubeconfig::from_yaml(kubeconfig.trim_start_matches('\u{feff}'))
+        let file = Kubeconfig::from_yaml(text)
             .map_err(|_| anyhow!("it is malformed; `kubectl config view` shows where"))?;
         let mut clusters = file.clusters.iter().flat_map(|named| &named.cluster);
         ensure!(
@@ -193,5 +196,67 @@ impl Remote {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TOKEN: &str = "hunter2";
+
+    /// It dials nothing.
+    fn open(kubeconfig: &str) -> anyhow::Result<()> {
+        let tokio = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        tokio.block_on(async {
+            let credentials = Credentials::read(kubeconfig, false).await?;
+            let auth = &credentials.0.auth_info;
+            assert!(auth.exec.is_none() && auth.token_file.is_none() && auth.client_key.is_none());
+            Connector { name: "test" }.connect_to("team", &credentials).map(drop)
+        })
+    }
+
+    fn kubeconfig(user: &str) -> String {
+        let authority = rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap().cert.pem();
+        let authority = serde_json::json!(k8s_openapi::ByteString(authority.into()));
+        format!(
+            "current-context: c
+contexts: [{{name: c, context: {{cluster: a, user: u, namespace: n}}}}]
+clusters:
+- name: a
+  cluster:
+    server: https://127.0.0.1:6443/prefix
+    tls-server-name: api.test
+    certificate-authority-data: {authority}
+users:
+- name: u
+  user: {{{user}}}
+"
+        )
+    }
+
+    #[test]
+    fn fuzz_a_tenants_kubeconfig() {
+        let users = [
+            format!("token: {TOKEN}, as: me, as-groups: [us]"),
+            format!("username: me, password: {TOKEN}"),
+            "tokenFile: /nonexistent".to_owned(),
+            "client-certificate-data: AAAA, client-key-data: AAAA".to_owned(),
+        ];
+        let samples = users.map(|user| kubeconfig(&user));
+        mc_fuzz::text(&samples.each_ref().map(String::as_str), |text| {
+            let error = open(text).err().map(|error| format!("{error:#}"));
+            assert!(error.as_ref().is_none_or(|error| !error.contains(TOKEN)), "{error:?}");
+            error.is_none()
+        });
+    }
+
+    #[test]
+    fn a_kubeconfig_is_read_as_saved_and_refused_when_it_blows_up() {
+        let plain = kubeconfig("token: t");
+        open(&format!("\u{feff}{}", plain.replace('\n', "\r\n"))).unwrap();
+        for bomb in mc_fuzz::alias_bombs() {
+            assert!(open(&(plain.clone() + &bomb)).unwrap_err().to_string().contains("aliases"));
+        }
     }
 }

@@ -136,3 +136,48 @@ impl ToAttributes for Instance {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use std::time::Duration;
+
+    use serde_json::{Value, json};
+
+    use crate::fixtures::{endpoint, identity, key, record};
+
+    #[test]
+    fn fuzz_attributes() {
+        let mut full = record("east", &[]);
+        full.export.settings.labels.insert("team".into(), "x".into());
+        let samples = [
+            Instance::Endpoint(endpoint("east", "10.0.0.1"), Audience::Everyone).to_attributes(),
+            Instance::Endpoint(endpoint("east", "fd00::1"), Audience::OnlyUs).to_attributes(),
+            Instance::Record(full).to_attributes(),
+            Heartbeat { owner: identity("east"), at: 7, timeout: Duration::from_secs(2) }
+                .to_attributes(),
+        ];
+        mc_fuzz::json(&samples.map(|sample| json!(sample)), |damaged| {
+            let text =
+                |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let fields = damaged.as_object().into_iter().flatten();
+            let attributes =
+                Attributes::from_iter(fields.map(|(key, value)| (key.clone(), text(value))));
+            let mut read = ["web", RECORDS_SERVICE]
+                .map(|service| Instance::read(service, "id".into(), &attributes))
+                .to_vec();
+            read.retain(|(_, instance)| !matches!(instance, Instance::Unreadable { .. }));
+            for (id, instance) in &read {
+                let service = if id.is_record() { RECORDS_SERVICE } else { "web" };
+                assert_eq!(
+                    Instance::read(service, "id".into(), &instance.to_attributes()).1,
+                    *instance
+                );
+            }
+            let service =
+                exported(&key(), &identity("east").clusterset, read.into_iter().collect());
+            mc_core::conflict::resolve(&service).is_some() | Heartbeat::read(&attributes).is_ok()
+        });
+    }
+}

@@ -1,5 +1,7 @@
 //! `config-leader-election`, which says what Leases net-istio would take.
 
+use mc_core::names::is_dns_subdomain;
+
 use super::{Settings, Site, bad_key};
 use crate::api::{Invalid, Strings};
 
@@ -28,8 +30,11 @@ impl Settings for Election {
             });
             let prefix =
                 renamed.map_or(format!("{usual}.reconciler"), |(_, new)| new.to_lowercase());
-            leases
-                .extend((0..buckets).map(|bucket| format!("{prefix}.{bucket:02}-of-{buckets:02}")));
+            let name = |bucket| format!("{prefix}.{bucket:02}-of-{buckets:02}");
+            if let Some((key, _)) = renamed.filter(|_| !is_dns_subdomain(&name(0))) {
+                return Err(bad_key(key, "expected the start of a Lease's name, a DNS name"));
+            }
+            leases.extend((0..buckets).map(name));
         }
         Ok(Self { leases })
     }
@@ -54,5 +59,19 @@ mod tests {
         assert_eq!(renamed[..2], ["short.00-of-02", "short.01-of-02"]);
         assert_eq!(renamed[3], second.replace("00-of-01", "01-of-02"));
         assert!(leases(&[("buckets", "11")]).is_err());
+    }
+
+    #[test]
+    fn fuzz_the_leases() {
+        let renaming = format!("map-lease-prefix.{}", FIRST_LEASE.trim_end_matches(".00-of-01"));
+        mc_fuzz::text(&["2 net-istio.ingress"], |text| {
+            let (buckets, prefix) = text.split_once(' ').unwrap_or_default();
+            let Ok(election) = parse::<Election>(&[("buckets", buckets), (&renaming, prefix)])
+            else {
+                return false;
+            };
+            assert!(election.leases.iter().all(|name| is_dns_subdomain(name)), "{election:?}");
+            true
+        });
     }
 }

@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use mc_core::ObjectKey;
 use mc_core::names::{is_dns_label, is_dns_subdomain, is_label_value, is_qualified_name};
+use mc_runtime::yaml;
 use serde::Deserialize;
 
 use super::{Settings, Site, bad_key};
@@ -112,8 +113,8 @@ impl Settings for Istio {
 
 impl Side {
     fn read(&self, data: &Strings, site: &Site) -> Result<Vec<Gateway>, Invalid> {
-        if let Some(yaml) = data.get(self.list_key).filter(|yaml| !yaml.trim().is_empty()) {
-            return list(yaml).map_err(|problem| bad_key(self.list_key, problem));
+        if let Some(text) = data.get(self.list_key).filter(|text| !text.trim().is_empty()) {
+            return list(text).map_err(|problem| bad_key(self.list_key, problem));
         }
         let mut gateways = Vec::new();
         for (key, service) in data {
@@ -163,9 +164,9 @@ impl Gateway {
     }
 }
 
-fn list(yaml: &str) -> Result<Vec<Gateway>, String> {
-    let options = serde_saphyr::options! { with_snippet: false };
-    let entries: Option<Vec<Entry>> = serde_saphyr::from_str_with_options(yaml, options)
+fn list(text: &str) -> Result<Vec<Gateway>, String> {
+    let options = yaml::options(text).map_err(|excess| excess.to_string())?;
+    let entries: Option<Vec<Entry>> = serde_saphyr::from_str_with_options(text, options)
         .map_err(|error| format!("expected a list of name, namespace and service: {error}"))?;
     let read = |(entry, number): (Entry, u32)| {
         Gateway::new(ObjectKey::new(entry.namespace, entry.name), &entry.service, entry.selector)
@@ -305,5 +306,38 @@ mod tests {
         let refusal = |data: &[_]| parse::<Istio>(data).unwrap_err().problem;
         assert!(refusal(&[("gateway.a", "a.n.svc"), ("local-gateways", "")]).contains("beside"));
         assert!(refusal(&[("local-gateway.knative-ingress-gateway", "a.n.svc")]).contains("both"));
+    }
+
+    #[test]
+    fn fuzz_the_gateways() {
+        let list = "- {name: all, namespace: n, service: all.n.svc}\n- name: gold\n  namespace: n\n  service: gold.n.svc\n  labelSelector: {matchLabels: {a: b}, matchExpressions: [{key: c, operator: In, values: [d]}]}";
+        let samples = [
+            &format!("external-gateways={list}"),
+            "gateway.n.a=a.n.svc.cluster.local",
+            "export-to=., a",
+        ];
+        mc_fuzz::text(&samples, |entry| {
+            let Ok(istio) = parse::<Istio>(&Vec::from_iter(entry.split_once('='))) else {
+                return false;
+            };
+            for Gateway { key, service, .. } in istio.all() {
+                let names = [&key.namespace, &key.name, &service.namespace, &service.name];
+                assert!(names.iter().all(|name| is_dns_subdomain(name)), "{names:?}");
+            }
+            true
+        });
+    }
+
+    #[test]
+    fn a_list_that_blows_up_is_refused() {
+        for bomb in mc_fuzz::alias_bombs() {
+            let list = format!("- {}", bomb.replace('\n', "\n  "));
+            assert!(
+                parse::<Istio>(&[("local-gateways", &list)])
+                    .unwrap_err()
+                    .problem
+                    .contains("aliases")
+            );
+        }
     }
 }

@@ -1,18 +1,24 @@
 //! The objects in a file, each knowing where it stands there.
 
+use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::rc::Rc;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use encoding_rs::UTF_8;
 use mc_core::names::is_dns_subdomain;
 use mc_runtime::cache::Meta;
+use mc_runtime::yaml;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_saphyr::Options;
 
 use super::outline::Outline;
 use crate::api::Invalid;
+
+/// In bytes. That is some 30,000 Ingresses as kubectl prints them.
+const LONGEST: u64 = 128 << 20;
 
 pub(super) struct Object {
     value: Value,
@@ -31,12 +37,19 @@ struct Document {
 pub(super) fn read(path: &Path) -> anyhow::Result<Vec<Object>> {
     let (file, mut bytes) = (path.display().to_string(), Vec::new());
     let (file, read) = match &*file {
-        "-" => ("<stdin>".to_owned(), std::io::stdin().read_to_end(&mut bytes)),
-        _ => (file, std::fs::File::open(path).and_then(|mut open| open.read_to_end(&mut bytes))),
+        "-" => ("<stdin>".to_owned(), std::io::stdin().take(LONGEST + 1).read_to_end(&mut bytes)),
+        _ => {
+            (file, File::open(path).and_then(|open| open.take(LONGEST + 1).read_to_end(&mut bytes)))
+        }
     };
-    read.with_context(|| format!("cannot read {file}"))?;
+    let length = read.with_context(|| format!("cannot read {file}"))?;
+    ensure!(length as u64 <= LONGEST, "{file} is larger than 128 MiB; render it in parts");
+    objects_in(&file, &bytes)
+}
+
+pub(super) fn objects_in(file: &str, bytes: &[u8]) -> anyhow::Result<Vec<Object>> {
     // A byte order mark overrides UTF-8: PowerShell redirects in UTF-16.
-    let (text, _, is_malformed) = UTF_8.decode(&bytes);
+    let (text, _, is_malformed) = UTF_8.decode(bytes);
     if is_malformed {
         let line = text
             .split(char::REPLACEMENT_CHARACTER)
@@ -51,7 +64,7 @@ pub(super) fn read(path: &Path) -> anyhow::Result<Vec<Object>> {
     let text = text.replace("\n\u{feff}", "\n");
 
     let mut objects = Vec::new();
-    for (value, document) in json(&file, &text).map_or_else(|| yaml(&file, &text), Ok)? {
+    for (value, document) in json(file, &text).map_or_else(|| documents(file, &text), Ok)? {
         Object { value: without_nulls(value), document: Rc::new(document), field: String::new() }
             .unpack(&mut objects)?;
     }
@@ -64,22 +77,25 @@ fn json(file: &str, text: &str) -> Option<Vec<(Value, Document)>> {
     let (mut documents, mut start, mut offset) = (Vec::new(), 0, 0);
     while let Some(value) = values.next() {
         let (value, own) = (value.ok()?, &text[start..values.byte_offset()]);
-        let outline = parse(own).ok().and_then(|mut outlines| outlines.pop()).unwrap_or_default();
+        let outline = options(own).ok().and_then(|options| outlines(own, options).pop());
+        let outline = outline.unwrap_or_default();
         documents.push((value, Document { file: file.to_owned(), offset, outline }));
         (start, offset) = (values.byte_offset(), offset + own.matches('\n').count());
     }
     Some(documents)
 }
 
-fn yaml(file: &str, text: &str) -> anyhow::Result<Vec<(Value, Document)>> {
-    let values: Vec<Value> = parse(text).map_err(|error| {
+fn documents(file: &str, text: &str) -> anyhow::Result<Vec<(Value, Document)>> {
+    let options = options(text).with_context(|| file.to_owned())?;
+    let values = serde_saphyr::from_multiple_with_options::<Value>(text, options.clone());
+    let values = values.map_err(|error| {
         let line = error.location().map_or(String::new(), |place| format!(":{}", place.line()));
         anyhow!(
             "{file}{line}: this is neither YAML nor JSON: {}",
             error.render_with_formatter(&serde_saphyr::UserMessageFormatter)
         )
     })?;
-    let mut outlines = parse(text).unwrap_or_default().into_iter();
+    let mut outlines = outlines(text, options).into_iter();
     let mut document = || Document {
         file: file.to_owned(),
         offset: 0,
@@ -88,18 +104,14 @@ fn yaml(file: &str, text: &str) -> anyhow::Result<Vec<(Value, Document)>> {
     Ok(values.into_iter().map(|value| (value, document())).collect())
 }
 
-fn parse<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr::Error> {
-    // A cluster's whole list outgrows the parser's limits on size. Those on aliases stay.
-    let budget = serde_saphyr::budget! {
-        max_events: usize::MAX,
-        max_nodes: usize::MAX,
-        max_documents: usize::MAX,
-        max_total_scalar_bytes: usize::MAX,
-    };
-    // A snippet could show a Secret.
-    let options =
-        serde_saphyr::options! { with_snippet: false, strict_booleans: true, budget: budget };
-    serde_saphyr::from_multiple_with_options(text, options)
+fn options(text: &str) -> Result<Options, yaml::Excess> {
+    let mut options = yaml::options(text)?;
+    options.strict_booleans = true;
+    Ok(options)
+}
+
+fn outlines(text: &str, options: Options) -> Vec<Outline> {
+    serde_saphyr::from_multiple_with_options(text, options).unwrap_or_default()
 }
 
 /// An API server drops them too.

@@ -4,6 +4,7 @@ mod input;
 mod outline;
 mod world;
 
+use std::collections::HashSet;
 use std::io::{Write, stderr};
 use std::path::PathBuf;
 
@@ -49,15 +50,14 @@ impl Render {
         }
         let mut world = World::of(&objects, site)?;
         let (mut children, mut found, mut failed) = (Vec::<Child>::new(), 0, 0);
+        let mut made = HashSet::new();
         for object in objects.iter().filter(|object| is_to_render(object)) {
             found += 1;
             match children_of(object, &mut world) {
                 Ok(more) => {
                     // Ingresses share what is made of a wildcard certificate.
-                    let is_new = |child: &Child| {
-                        children.iter().all(|old| (old.kind, &old.key) != (child.kind, &child.key))
-                    };
-                    children.extend(Vec::from_iter(more.into_iter().filter(is_new)));
+                    let is_new = |child: &Child| made.insert((child.kind, child.key.clone()));
+                    children.extend(more.into_iter().filter(is_new));
                 }
                 Err(mistake) => {
                     tell(&object.explain(&mistake));
@@ -126,5 +126,70 @@ fn children_of(object: &Object, world: &mut World) -> Result<Vec<Child>, Invalid
 
 /// Writes a line that is not part of the result.
 fn tell(line: &str) {
-    let _ = writeln!(stderr(), "{line}");
+    let _ = writeln!(stderr(), "{}", output::one_line(line));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use mc_core::names::is_dns_subdomain;
+
+    use crate::fixtures::site;
+
+    fn sample() -> Value {
+        let split = json!({"serviceNamespace": "app", "serviceName": "blue", "servicePort": 80, "percent": 100, "appendHeaders": {"A": "b"}});
+        let path = json!({"path": "/a", "rewriteHost": "b.test", "headers": {"C": {"exact": "d"}}, "splits": [split]});
+        let rule = |visibility, host| json!({"visibility": visibility, "hosts": [host], "http": {"paths": [path]}});
+        let spec = json!({
+            "httpOption": "Redirected",
+            "tls": [{"hosts": ["web.test"], "secretNamespace": "app", "secretName": "web"}],
+            "rules": [rule("ExternalIP", "web.test"), rule("ClusterLocal", "web.app.svc.cluster.local")],
+        });
+        let metadata = json!({"namespace": "app", "name": "web", "labels": {"a": "b"}, "annotations": {CLASS_ANNOTATION: CLASS}});
+        let ingress = json!({"apiVersion": format!("{KNATIVE_GROUP}/v1alpha1"), "kind": "Ingress", "metadata": metadata, "spec": spec});
+        let certificate =
+            rcgen::generate_simple_self_signed(["web.test".to_owned()]).unwrap().cert.pem();
+        let secret = json!({"kind": "Secret", "metadata": {"namespace": "app", "name": "web"}, "stringData": {"tls.crt": certificate, "tls.key": "k"}});
+        let service = json!({"kind": "Service", "metadata": {"namespace": "istio-system", "name": "istio-ingressgateway"}, "spec": {"selector": {"a": "b"}}});
+        let network = json!({"kind": "ConfigMap", "metadata": {"name": "config-network"}, "data": {"cluster-local-domain-tls": "Enabled"}});
+        json!({"kind": "List", "items": [ingress, secret, service, network]})
+    }
+
+    /// Whether an Ingress in `bytes` gets children.
+    fn renders(bytes: &[u8]) -> bool {
+        let Ok(objects) = input::objects_in("file", bytes) else { return false };
+        let Ok(mut world) = World::of(&objects, site()) else { return false };
+        objects.iter().filter(|object| object.kind() == "Ingress").any(|object| {
+            let children =
+                children_of(object, &mut world).map_err(|mistake| object.explain(&mistake));
+            for child in
+                children.iter().flatten().filter(|child| child.manifest()["kind"] != "Secret")
+            {
+                assert!(is_dns_subdomain(&child.key.name), "{}", child.key);
+            }
+            children.is_ok()
+        })
+    }
+
+    #[test]
+    fn fuzz_the_text() {
+        let samples = [sample().to_string(), serde_saphyr::to_string(&sample()).unwrap()];
+        mc_fuzz::bytes(&samples.each_ref().map(String::as_bytes), renders);
+    }
+
+    #[test]
+    fn fuzz_the_objects() {
+        mc_fuzz::json(&[sample()], |list| renders(list.to_string().as_bytes()));
+    }
+
+    #[test]
+    fn a_file_without_end_or_that_blows_up_is_refused() {
+        let error = |read: anyhow::Result<Vec<Object>>| format!("{:#}", read.err().unwrap());
+        assert!(error(input::read("/dev/zero".as_ref())).contains("128 MiB"));
+        assert!(error(input::objects_in("file", &b"[".repeat(100_000))).contains("nested"));
+        for bomb in mc_fuzz::alias_bombs() {
+            assert!(error(input::objects_in("file", bomb.as_bytes())).contains("aliases"));
+        }
+    }
 }

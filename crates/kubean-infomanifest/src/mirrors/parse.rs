@@ -16,6 +16,8 @@ pub(crate) enum Mistake {
         "line {line}, column {column}: this is not valid YAML; check the quotes, and indent with plain spaces"
     )]
     Syntax { line: u64, column: u64 },
+    #[error(transparent)]
+    Excess(#[from] mc_runtime::yaml::Excess),
     #[error("line {line}: {field} must be {expected}")]
     Misshapen { line: u64, field: String, expected: &'static str },
     #[error("line {line}: {what} is unknown")]

@@ -159,3 +159,21 @@ fn an_older_crd_gets_the_fields_that_it_has() {
         ["imageRepoScheme is ignored: the installed CRD is too old to have it"]
     );
 }
+
+#[test]
+fn fuzz_the_mirrors() {
+    mc_fuzz::text(&[TODAYS, OLDEST], |text| {
+        let mirrors = parse::mirrors(text);
+        let said =
+            mirrors.as_ref().map_or_else(|mistake| vec![mistake.clone()], |it| it.remarks.clone());
+        assert!(said.iter().all(|mistake| !mistake.to_string().contains("aHVudGVyMg")), "{said:?}");
+        mirrors.map(|mirrors| mirrors.fit(&todays_schema(), Mode::Shared)).is_ok()
+    });
+}
+
+#[test]
+fn mirrors_that_blow_up_are_refused_as_that() {
+    for bomb in mc_fuzz::alias_bombs() {
+        assert!(matches!(parse::mirrors(&bomb), Err(Mistake::Excess(_))));
+    }
+}

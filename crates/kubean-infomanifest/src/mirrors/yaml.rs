@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use mc_runtime::yaml;
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::{DuplicateKeyPolicy, Spanned};
@@ -22,11 +23,8 @@ pub(super) enum Content {
 }
 
 pub(super) fn first_document(text: &str) -> Result<Option<Node>, Mistake> {
-    let options = serde_saphyr::options! {
-        with_snippet: false,
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        legacy_octal_numbers: true,
-    };
+    let mut options = yaml::options(text)?;
+    (options.duplicate_keys, options.legacy_octal_numbers) = (DuplicateKeyPolicy::LastWins, true);
     let mut bytes = text.as_bytes();
     let first = serde_saphyr::read_with_options(&mut bytes, options).next();
     // The parser's own words can quote the text.

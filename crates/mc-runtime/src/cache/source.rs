@@ -5,6 +5,7 @@ use std::sync::Arc;
 use kube::Client;
 use kube::api::{ListParams, ObjectList};
 use mc_core::ObjectKey;
+use mc_core::names::{is_dns_label, is_dns_subdomain, is_label_value};
 use tokio::sync::watch;
 
 use super::{Cache, CacheError, Meta, Projection, RawObject};
@@ -161,6 +162,11 @@ impl Source {
         key: &ObjectKey,
         label: Option<&str>,
     ) -> Result<Vec<RawObject>, CacheError> {
+        // Nothing has any other name, and in a selector it could be more than a name.
+        let is_legal = if label.is_some() { is_label_value } else { is_dns_subdomain };
+        if !is_legal(&key.name) || !(key.namespace.is_empty() || is_dns_label(&key.namespace)) {
+            return Ok(Vec::new());
+        }
         let named = label.map(|label| format!("{label}={}", key.name));
         let labels: Vec<_> = self.watch.labels.iter().cloned().chain(named).collect();
         let params = ListParams {

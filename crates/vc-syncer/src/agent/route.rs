@@ -171,4 +171,30 @@ mod tests {
             assert_eq!(route(url), Err(status), "{url}");
         }
     }
+
+    #[test]
+    fn fuzz_a_url() {
+        let samples = [
+            "/exec/web/a.b/uid/main?command=sh&tty=1",
+            "/containerLogs/web/a/main?tailLines=5",
+            "/portForward/web/a?port=80",
+        ];
+        mc_fuzz::text(&samples, |url| {
+            let Ok(route) = route(url) else { return false };
+            // Whatever was asked, it stays a request for that pod in the tenant's namespace.
+            for (onward, before, after) in [
+                (route.at_api_server("team"), "/api/v1/namespaces/team/pods".to_owned(), 1..=1),
+                (route.at_kubelet("team", "ours"), format!("/{}/team", route.action), 1..=2),
+            ] {
+                let onward: http::Uri = onward.parse().unwrap();
+                let rest = onward.path().strip_prefix(&format!("{before}/{}/", route.pod)).unwrap();
+                assert!(
+                    after.contains(&rest.split('/').count()) && rest.split('/').all(is_dns_label)
+                );
+                let names = form_urlencoded::parse(onward.query().unwrap_or_default().as_bytes());
+                assert!(names.filter(|(name, _)| name == "container").count() <= 1);
+            }
+            true
+        });
+    }
 }

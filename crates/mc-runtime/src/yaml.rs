@@ -1,0 +1,126 @@
+//! The limits on YAML that people give us. Within them, memory follows the length of the text.
+
+use std::collections::HashMap;
+
+use serde_saphyr::Options;
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser};
+
+const DEPTH: usize = 64;
+
+/// What aliases may add to a text.
+const ALIASED: Size = Size { values: 100_000, bytes: 4 << 20 };
+
+/// A limit that a text goes beyond.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Excess {
+    /// On nesting.
+    #[error("it is nested more than {DEPTH} levels deep")]
+    Depth,
+    /// On aliases.
+    #[error("its aliases stand for more than 100,000 values or 4 MiB; write it out plainly")]
+    Aliases,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Size {
+    values: usize,
+    bytes: usize,
+}
+
+/// How to parse `text`. Errors then show no lines of it, since those may hold a password.
+///
+/// # Errors
+///
+/// If it goes beyond a limit. Any other mistake is left for the parser to report.
+pub fn options(text: &str) -> Result<Options, Excess> {
+    check(text)?;
+    // A cluster's whole list outgrows the parser's own limits on size.
+    let budget = serde_saphyr::budget! {
+        max_events: usize::MAX,
+        max_nodes: usize::MAX,
+        max_documents: usize::MAX,
+        max_total_scalar_bytes: usize::MAX,
+        // It would refuse a hundred uses of one small anchor.
+        enforce_alias_anchor_ratio: false,
+    };
+    Ok(serde_saphyr::options! { with_snippet: false, budget: budget })
+}
+
+/// Weighs the aliases without expanding them. The parser's own count starts anew in each document.
+fn check(text: &str) -> Result<(), Excess> {
+    let (mut total, mut aliased) = (Size::default(), Size::default());
+    // Each collection that is open, with its anchor and the total before it.
+    let (mut open, mut anchors) = (Vec::new(), HashMap::new());
+    for event in Parser::new_from_str(text.trim_start_matches('\u{feff}')) {
+        let event = match event {
+            Ok((event, _)) => event,
+            Err(error) if *error.kind() == ErrorKind::RecursionLimitExceeded => {
+                return Err(Excess::Depth);
+            }
+            Err(_) => break,
+        };
+        let before = total;
+        let (anchor, start) = match event {
+            Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
+                total.values += 1;
+                open.push((anchor, before));
+                if open.len() > DEPTH { return Err(Excess::Depth) } else { continue }
+            }
+            Event::SequenceEnd | Event::MappingEnd => open.pop().unwrap_or_default(),
+            Event::Scalar(text, _, anchor, _) => {
+                total.add(Size { values: 1, bytes: text.len() });
+                (anchor, before)
+            }
+            Event::Alias(anchor) => {
+                let size = anchors.get(&anchor).copied().unwrap_or_default();
+                total.add(size);
+                aliased.add(size);
+                let fits = aliased.values <= ALIASED.values && aliased.bytes <= ALIASED.bytes;
+                if fits { continue } else { return Err(Excess::Aliases) }
+            }
+            _ => continue,
+        };
+        let size = Size { values: total.values - start.values, bytes: total.bytes - start.bytes };
+        anchors.insert(anchor, size);
+    }
+    Ok(())
+}
+
+impl Size {
+    fn add(&mut self, more: Self) {
+        self.values += more.values;
+        self.bytes += more.bytes;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn parse(text: &str) -> Result<(), Excess> {
+        serde_saphyr::from_multiple_with_options::<Value>(text, options(text)?).unwrap();
+        Ok(())
+    }
+
+    #[test]
+    fn aliases_may_be_used_freely_but_not_to_blow_up() {
+        assert_eq!(parse(&format!("a: &a {{b: c}}\nd: [{}]", "*a, ".repeat(5000))), Ok(()));
+        let long = format!("---\na: &a {}\nb: [{}]\n", "x".repeat(1000), "*a, ".repeat(1000));
+        let many = format!("---\na: &a [{}]\nb: [{}]\n", "[], ".repeat(100), "*a, ".repeat(100));
+        assert_eq!([parse(&long), parse(&many)], [Ok(()), Ok(())]);
+        for bomb in mc_fuzz::alias_bombs().into_iter().chain([long.repeat(50), many.repeat(50)]) {
+            assert_eq!(parse(&bomb), Err(Excess::Aliases));
+        }
+    }
+
+    #[test]
+    fn nesting_is_limited_in_either_style() {
+        let flow = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        assert_eq!(parse(&flow(DEPTH)), Ok(()));
+        for text in [flow(DEPTH + 1), flow(100_000), "- ".repeat(100_000)] {
+            assert_eq!(parse(&text), Err(Excess::Depth));
+        }
+    }
+}
