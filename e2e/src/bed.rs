@@ -25,6 +25,8 @@ const JANITOR: &str = r#"
     rm -rf "$2" 2>/dev/null || { sleep 1; rm -rf "$2"; }
 "#;
 
+const MOST_LOGS: usize = 30;
+
 /// A scratch folder and the processes started in it. All of it goes when the last handle is
 /// dropped, and also if this process panics or is killed.
 #[derive(Clone)]
@@ -152,12 +154,14 @@ impl Bed {
         Ok(Process::new(name, child, stdout, stderr))
     }
 
-    /// The end of every process's log, to explain a failure.
+    /// The end of each recent process's log, to explain a failure.
     pub fn log_tails(&self) -> String {
         let entries = fs::read_dir(self.dir()).into_iter().flatten().flatten();
         let mut logs: Vec<_> = entries.map(|entry| entry.path()).collect();
         logs.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
-        logs.sort();
+        // By their numbers. The fault driver starts hundreds, of which the last matter.
+        logs.sort_by_key(|path| path.file_name()?.to_str()?.split('-').next()?.parse::<u32>().ok());
+        logs.drain(..logs.len().saturating_sub(MOST_LOGS));
         let tail = |path: &PathBuf| {
             let text = fs::read_to_string(path).unwrap_or_default();
             let name = path.file_name().unwrap_or_default().to_string_lossy();

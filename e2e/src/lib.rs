@@ -7,6 +7,7 @@
 pub mod antrea_mc;
 mod bed;
 pub mod bench;
+pub mod chaos;
 pub mod cloudmap_mcs;
 mod cluster;
 pub mod emulator;

@@ -2,13 +2,15 @@
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use mc_e2e::emulator::{Emulator, Settings};
 use mc_e2e::programs::{Program, find};
 use mc_e2e::{
-    Bed, antrea_mc, bench, cloudmap_mcs, ingress_controller, kubean_infomanifest, nodes, vc_syncer,
+    Bed, antrea_mc, bench, chaos, cloudmap_mcs, ingress_controller, kubean_infomanifest, nodes,
+    vc_syncer,
 };
 
 #[derive(Parser)]
@@ -29,6 +31,21 @@ enum Command {
         operator: Option<Operator>,
         #[command(flatten)]
         options: bench::Options,
+    },
+    /// Inject faults while an operator works, and check that nothing is lost
+    Chaos {
+        /// The operator to try [default: all]
+        operator: Option<Operator>,
+        #[command(flatten)]
+        options: chaos::Options,
+    },
+    /// Have objects come and go, and check that a release build's memory stays flat
+    Churn {
+        /// The operator to try [default: all]
+        operator: Option<Operator>,
+        /// For how long
+        #[arg(long = "for", value_name = "DURATION", default_value = "20m", value_parser = humantime::parse_duration)]
+        duration: Duration,
     },
     /// Install the real images with Helm on real nodes, and send traffic through them
     E2e {
@@ -65,6 +82,20 @@ enum Operator {
 }
 
 impl Operator {
+    fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
+    fn under_faults(self) -> chaos::Prepare {
+        match self {
+            Self::CloudmapMcs => cloudmap_mcs::chaos::SCENARIO,
+            Self::IngressController => ingress_controller::chaos::SCENARIO,
+            Self::KubeanInfomanifest => kubean_infomanifest::chaos::SCENARIO,
+            Self::AntreaMc => antrea_mc::chaos::SCENARIO,
+            Self::VcSyncer => vc_syncer::chaos::SCENARIO,
+        }
+    }
+
     fn scenario(&self) -> nodes::Scenario {
         match self {
             Self::CloudmapMcs => cloudmap_mcs::scenario::SCENARIO,
@@ -103,7 +134,18 @@ async fn main() -> ExitCode {
             in_bed("the demo", async |bed| demo(bed).await.map(|()| true)).await
         }
         Command::Bench { operator, options } => {
-            in_bed("the benchmark", async |_| measure(operator, &options).await).await
+            let run = async |one| measure(one, &options).await;
+            in_bed("the benchmark", async |_| for_each(operator, run).await).await
+        }
+        Command::Chaos { operator, options } => {
+            let run =
+                async |one: Operator| chaos::run(&one.name(), one.under_faults(), &options).await;
+            in_bed("the fault driver", async |_| for_each(operator, run).await).await
+        }
+        Command::Churn { operator, duration } => {
+            let run =
+                async |one: Operator| chaos::churn(&one.name(), one.under_faults(), duration).await;
+            in_bed("the churn", async |_| for_each(operator, run).await).await
         }
         Command::Emulator { listen, settings } => emulator(listen, settings).await,
         Command::Programs { programs } => print_paths(&programs),
@@ -114,18 +156,26 @@ async fn main() -> ExitCode {
     })
 }
 
-async fn measure(chosen: Option<Operator>, options: &bench::Options) -> Result<bool> {
+/// Returns whether `run` found all well for the `chosen` operator, or else for each.
+async fn for_each(
+    chosen: Option<Operator>,
+    run: impl AsyncFn(Operator) -> Result<bool>,
+) -> Result<bool> {
     let mut is_clean = true;
-    for operator in if chosen.is_some() { chosen.as_slice() } else { Operator::value_variants() } {
-        is_clean &= match operator {
-            Operator::CloudmapMcs => cloudmap_mcs::bench::run(options).await?,
-            Operator::IngressController => ingress_controller::bench::run(options).await?,
-            Operator::KubeanInfomanifest => kubean_infomanifest::bench::run(options).await?,
-            Operator::AntreaMc => antrea_mc::bench::run(options).await?,
-            Operator::VcSyncer => vc_syncer::bench::run(options).await?,
-        };
+    for &operator in if chosen.is_some() { chosen.as_slice() } else { Operator::value_variants() } {
+        is_clean &= run(operator).await?;
     }
     Ok(is_clean)
+}
+
+async fn measure(operator: Operator, options: &bench::Options) -> Result<bool> {
+    match operator {
+        Operator::CloudmapMcs => cloudmap_mcs::bench::run(options).await,
+        Operator::IngressController => ingress_controller::bench::run(options).await,
+        Operator::KubeanInfomanifest => kubean_infomanifest::bench::run(options).await,
+        Operator::AntreaMc => antrea_mc::bench::run(options).await,
+        Operator::VcSyncer => vc_syncer::bench::run(options).await,
+    }
 }
 
 fn scenarios_of(chosen: &[Operator]) -> Vec<nodes::Scenario> {

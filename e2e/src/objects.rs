@@ -293,7 +293,7 @@ impl Cluster {
         Ok(self.client.request_text(request.body(body.into_bytes())?).await?)
     }
 
-    async fn find(&self, kind: Kind<'_>, key: &str) -> Result<Option<Value>> {
+    pub(crate) async fn find(&self, kind: Kind<'_>, key: &str) -> Result<Option<Value>> {
         let (namespace, name) = split(key);
         match self.client.request(kind.requests(namespace).get(name, &GetParams::default())?).await
         {

@@ -52,9 +52,12 @@ impl Process {
 
     /// The most memory that it has had resident, in MiB. It needs Linux.
     pub fn peak_memory(&self) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id()?))?;
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        Ok(kib.context("the kernel reports no peak")?.trim().parse::<f64>()? / 1024.0)
+        self.mebibytes("VmHWM:")
+    }
+
+    /// What it has resident now, likewise.
+    pub(crate) fn memory(&self) -> Result<f64> {
+        self.mebibytes("VmRSS:")
     }
 
     /// Lowers that peak to what it has now.
@@ -91,6 +94,12 @@ impl Process {
             ended => Ok(ended),
         };
         eventually(&what, is_settled).await?
+    }
+
+    fn mebibytes(&self, field: &str) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()?))?;
+        let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
+        Ok(kib.context("the kernel reports no memory")?.trim().parse::<f64>()? / 1024.0)
     }
 
     fn id(&self) -> Result<u32> {

@@ -31,6 +31,12 @@ enum Command {
     /// Measure a release build against its targets, and beside the controller that it replaces
     #[command(disable_help_flag = true)]
     Bench(Passed),
+    /// Inject faults while an operator works, and check that nothing is lost
+    #[command(disable_help_flag = true)]
+    Chaos(Passed),
+    /// Have objects come and go, and check that a release build's memory stays flat
+    #[command(disable_help_flag = true)]
+    Churn(Passed),
     /// Install the real images with Helm on real nodes, and send traffic through them
     #[command(disable_help_flag = true)]
     E2e(Passed),
@@ -73,6 +79,8 @@ fn run(command: Command) -> Result<()> {
         Command::Demo(passed) => workspace.exec_testbed("demo", &passed.args),
         Command::Test { filter } => test(&workspace, filter.as_deref()),
         Command::Bench(passed) => as_shipped(&workspace, Driver::Optimised, "bench", &passed.args),
+        Command::Chaos(passed) => workspace.exec_testbed("chaos", &passed.args),
+        Command::Churn(passed) => as_shipped(&workspace, Driver::Optimised, "churn", &passed.args),
         Command::E2e(passed) => as_shipped(&workspace, Driver::Plain, "e2e", &passed.args),
         Command::Images(shipment) => shipment.images(&workspace),
         Command::Dist(shipment) => shipment.dist(&workspace),

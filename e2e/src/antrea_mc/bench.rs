@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::objects::*;
-use super::{COMMON, Half, SET, SYSTEM};
+use super::{COMMON, Half, SET, SYSTEM, cluster_set};
 use crate::bench::{self, Contest, Entry, Outcome, Peer, Scorecard, Sign, Workload, Write};
 use crate::wait::retry;
 use crate::{Bed, Cluster, Process, free_port, kinds};
@@ -20,8 +20,6 @@ const SERVICES: u32 = 100;
 
 /// Of each Service.
 const ENDPOINTS_EACH: u32 = 10;
-
-const VALUES: &str = "endpointIPType=PodIP,enableStretchedNetworkPolicy=true";
 
 /// Returns whether every target was met.
 pub async fn run(options: &bench::Options) -> Result<bool> {
@@ -175,13 +173,6 @@ impl Workload for Site {
         );
         join_and_grow(scores).await
     }
-}
-
-async fn cluster_set(bed: &Bed) -> Result<(Half, Half, Half)> {
-    let leader = Half::leader(bed, "enableStretchedNetworkPolicy=true").await?;
-    let (east, west) =
-        tokio::try_join!(leader.member("east", VALUES), leader.member("west", VALUES))?;
-    Ok((leader, east, west))
 }
 
 /// In a new ClusterSet with one export, `west` joins, and then the Service grows.

@@ -1,6 +1,7 @@
 //! An Antrea ClusterSet of control planes, without Antrea's data plane.
 
 pub mod bench;
+pub mod chaos;
 pub mod demo;
 pub mod objects;
 pub mod scenario;
@@ -235,6 +236,15 @@ impl Half {
         let status = json!({"addresses": [{"type": "InternalIP", "address": ip}], "conditions": [{"type": "Ready", "status": "True"}]});
         self.patch_status(NODE, name, status).await.map(drop)
     }
+}
+
+/// A leader, `east` and `west`, in PodIP mode and with stretched network policies.
+async fn cluster_set(bed: &Bed) -> Result<(Half, Half, Half)> {
+    const VALUES: &str = "endpointIPType=PodIP,enableStretchedNetworkPolicy=true";
+    let leader = Half::leader(bed, "enableStretchedNetworkPolicy=true").await?;
+    let (east, west) =
+        tokio::try_join!(leader.member("east", VALUES), leader.member("west", VALUES))?;
+    Ok((leader, east, west))
 }
 
 async fn add_upstreams_crds(cluster: &Cluster, plurals: &[&str]) -> Result<()> {

@@ -1,6 +1,7 @@
 //! A clusterset for cloudmap-mcs: the emulator, and clusters that have the chart installed.
 
 pub mod bench;
+pub mod chaos;
 pub mod demo;
 pub mod scenario;
 

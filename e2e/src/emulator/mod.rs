@@ -156,6 +156,23 @@ impl Emulator {
         self.state.lock().named(service).map(|found| found.instances.clone()).unwrap_or_default()
     }
 
+    /// Every instance, with its service's name and its id.
+    pub(crate) fn all_instances(&self) -> Vec<(String, String, Attributes)> {
+        let mut state = self.state.lock();
+        state.finish_due_operations();
+        let of_service = |service: &state::Service| {
+            let instances = service.instances.clone().into_iter();
+            Vec::from_iter(instances.map(|(id, attributes)| (service.name.clone(), id, attributes)))
+        };
+        state.services.values().flat_map(of_service).collect()
+    }
+
+    /// Forgets all but the settings.
+    pub(crate) fn clear(&self) {
+        let mut state = self.state.lock();
+        *state = State::new(state.settings.clone());
+    }
+
     /// The service `namespace/name` as GetService describes it.
     pub fn service(&self, service: &str) -> Option<Value> {
         self.state.lock().named(service).map(|found| found.description.clone())

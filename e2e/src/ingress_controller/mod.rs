@@ -2,6 +2,7 @@
 //! Knative's [revisions](revision).
 
 pub mod bench;
+pub mod chaos;
 pub mod demo;
 pub mod gateway;
 pub mod http;

@@ -1,6 +1,7 @@
 //! A cluster as kubean-infomanifest finds it.
 
 pub mod bench;
+pub mod chaos;
 pub mod demo;
 pub mod objects;
 pub mod scenario;

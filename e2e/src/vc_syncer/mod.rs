@@ -1,6 +1,7 @@
 //! A super cluster with vc-syncer's chart, and tenants to attach to it.
 
 pub mod bench;
+pub mod chaos;
 pub mod demo;
 mod hosted;
 pub mod objects;

@@ -5,6 +5,7 @@
 #![expect(clippy::unwrap_used, reason = "these are tests, which clippy cannot tell")]
 
 mod antrea_mc;
+mod chaos;
 mod cloudmap_mcs;
 mod emulator;
 mod images;
@@ -43,6 +44,8 @@ fn main() -> ExitCode {
     let cores = std::thread::available_parallelism().map_or(2, usize::from);
     arguments.test_threads.get_or_insert((cores + 1).min(8));
     let all = [
+        // These mostly wait, and take longest.
+        chaos::all(),
         cloudmap_mcs::all(),
         emulator::all(),
         images::all(),

@@ -1,0 +1,143 @@
+//! Two members join, exchange Services, a gateway and label identities, and leave.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::objects::*;
+use super::{Half, SET, SYSTEM, cluster_set};
+use crate::chaos::{Act, Network, Prepare, Role, Scenario, Step};
+use crate::{Bed, kinds};
+
+const EAST: usize = 1;
+const WEST: usize = 2;
+
+/// For the fault driver.
+pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, network)));
+
+async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
+    let (leader, east, west) = cluster_set(bed).await?;
+    let set = format!("{SYSTEM}/{SET}");
+    let joining = async |role, member: &Half| {
+        let mut spec = member.get(CLUSTER_SET, &set).await?["spec"].take();
+        spec["leaders"][0]["server"] =
+            format!("https://{}", network.way_to(role, &leader).await?).into();
+        member.delete(CLUSTER_SET, &set).await?;
+        anyhow::Ok(Act::Apply(role, CLUSTER_SET.object(&set, json!({"spec": spec}))))
+    };
+    let joins = [joining(EAST, &east).await?, joining(WEST, &west).await?];
+    east.add_gateway_node("edge", "172.18.0.2").await?;
+    east.apply(&kinds::SERVICE_ACCOUNT.object("app/default", json!({}))).await?;
+    west.apply(&service("antrea-mc-theirs", 80)).await?;
+
+    let of_member = vec![
+        CLUSTER_SET,
+        GATEWAY,
+        CLUSTER_INFO_IMPORT,
+        LABEL_IDENTITY,
+        kinds::SERVICE,
+        kinds::SLICE,
+        kinds::EXPORT,
+        kinds::IMPORT,
+    ];
+    let args = vec!["--webhook-bind-address=0"];
+    let role =
+        |home, half: &Half| Role { launcher: half.operator.clone(), home, args: args.clone() };
+    Ok(Scenario {
+        roles: vec![role(0, &leader), role(EAST, &east), role(WEST, &west)],
+        clusters: vec![leader.cluster, east.cluster, west.cluster],
+        cloud_map: None,
+        observed: vec![
+            vec![CLUSTER_SET, ANNOUNCE, RESOURCE_EXPORT, RESOURCE_IMPORT],
+            of_member.clone(),
+            of_member,
+        ],
+        steps: steps(joins),
+        churn: |name| {
+            let (comes, goes) = (export(EAST, name, &["10.1.2.1"]), withdraw(EAST, name));
+            [
+                Step::new("it comes", comes.chain([run(name)]))
+                    .has(format!("west ServiceImport app/{name}"))
+                    .has(format!("west LabelIdentity {name}")),
+                Step::new("it goes", goes.chain([end(name)])).lacks(name),
+            ]
+        },
+        blur,
+        react: |_, _| None,
+        _stand_ins: Vec::new(),
+    })
+}
+
+fn steps(joins: [Act; 2]) -> Vec<Step> {
+    let imported = |address: &str| format!("west endpoint app/antrea-mc- {address}");
+    let pods = |name, addresses: &[&str]| Act::Apply(EAST, slice(name, 0, addresses));
+    let leave = |member| Act::delete(member, CLUSTER_SET, format!("{SYSTEM}/{SET}"));
+    let anew = [
+        pods("app/db", &["10.1.1.2"]),
+        Act::Apply(EAST, kinds::EXPORT.object("app/db", json!({}))),
+    ];
+    vec![
+        Step::new("the start", []).has("west Service app/antrea-mc-theirs"),
+        Step::new("both join", joins).has("west ClusterInfoImport"),
+        Step::new("east exports db", export(EAST, "db", &["10.1.1.1"]).chain([run("db")]))
+            .has(imported("10.1.1.1"))
+            .has("west LabelIdentity"),
+        Step::new("east exports web", export(EAST, "web", &["10.1.0.1", "10.1.0.2"]))
+            .has(imported("10.1.0.2")),
+        Step::new("west exports it too", export(WEST, "web", &["10.2.0.1"]))
+            .has(imported("10.2.0.1")),
+        Step::new("its pods change", [pods("app/web", &["10.1.0.2", "10.1.0.3"])])
+            .has(imported("10.1.0.3"))
+            .lacks("10.1.0.1"),
+        Step::new("east unexports db", [Act::delete(EAST, kinds::EXPORT, "app/db")])
+            .lacks("antrea-mc-db"),
+        Step::new("exports it anew", anew).successor().has(imported("10.1.1.2")),
+        Step::new("west leaves", [leave(WEST)])
+            .lacks("west ClusterSet")
+            .lacks("east endpoint 10.2.0.1"),
+        Step::new(
+            "all goes",
+            [(EAST, "db"), (EAST, "web"), (WEST, "web")]
+                .into_iter()
+                .flat_map(|(member, name)| withdraw(member, name))
+                .chain([end("db"), leave(EAST)]),
+        )
+        .lacks("east ClusterSet")
+        .lacks("leader Resource"),
+    ]
+}
+
+/// Label identities' numbers, and the leader's mark of them.
+fn blur(object: &mut Value) {
+    for pointer in ["/spec/id", "/spec/labelIdentity/id"] {
+        object.pointer_mut(pointer).map(Value::take);
+    }
+    let annotations = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
+    annotations.map(|all| all.remove("v1.antrea-mc-leader/next-label-id"));
+}
+
+fn service(name: &str, port: u16) -> Value {
+    let ports = json!([{"name": "http", "port": port, "targetPort": 8080}]);
+    kinds::SERVICE.object(&format!("app/{name}"), json!({"spec": {"ports": ports}}))
+}
+
+fn export(member: usize, name: &str, pods: &[&str]) -> impl Iterator<Item = Act> + use<> {
+    let key = format!("app/{name}");
+    let objects = [service(name, 80), slice(&key, 0, pods), kinds::EXPORT.object(&key, json!({}))];
+    objects.into_iter().map(move |object| Act::Apply(member, object))
+}
+
+fn withdraw(member: usize, name: &str) -> impl Iterator<Item = Act> + use<> {
+    [(kinds::EXPORT, ""), (kinds::SERVICE, ""), (kinds::SLICE, "-0")]
+        .map(|(kind, suffix)| Act::delete(member, kind, format!("app/{name}{suffix}")))
+        .into_iter()
+}
+
+fn run(name: &str) -> Act {
+    Act::Apply(EAST, pod(&format!("app/{name}"), &json!({"app": name})))
+}
+
+fn end(name: &str) -> Act {
+    Act::delete(EAST, kinds::POD, format!("app/{name}"))
+}

@@ -1,0 +1,61 @@
+//! Objects of ever new names come and go, and the operators' memory must not grow.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::time::Instant;
+
+use super::rig::Rig;
+use crate::bench::percentile;
+
+/// So many come together, at most once in this time.
+const BATCH: u32 = 10;
+const PACE: Duration = Duration::from_millis(2500);
+
+/// In MiB, from the second quarter of the time to the last. The first warms up.
+const MOST_GROWTH: f64 = 1.0;
+
+/// Prints each role's memory. Returns whether it stayed flat.
+pub(super) async fn measure(rig: &Rig, duration: Duration) -> Result<bool> {
+    let (crew, scenario) = (&rig.network.crew, &rig.scenario);
+    crew.start(None);
+    for step in &scenario.steps[..2] {
+        rig.perform(step).await?;
+        rig.run_until(async || rig.check_effect(step)).await?;
+    }
+    let (began, mut count, mut samples) = (Instant::now(), 0, Vec::new());
+    while began.elapsed() < duration || samples.len() < 4 {
+        let round = Instant::now();
+        let batch = (count..count + BATCH).map(|number| format!("churn-{number:06}"));
+        let batch = Vec::from_iter(batch.map(|name| (scenario.churn)(&name)));
+        for half in 0..2 {
+            for steps in &batch {
+                rig.perform(&steps[half]).await?;
+            }
+            rig.run_until(async || {
+                batch.iter().try_for_each(|steps| rig.check_effect(&steps[half]))
+            })
+            .await?;
+        }
+        rig.run_for(PACE.saturating_sub(round.elapsed())).await?;
+        rig.observer.take_losses();
+        let memory = |role| crew.process((role, 0)).context("it is not running")?.memory();
+        samples.push((0..scenario.roles.len()).map(memory).collect::<Result<Vec<_>>>()?);
+        count += BATCH;
+    }
+
+    println!("  {count} came and went in {:.0?}", began.elapsed());
+    let mut is_flat = true;
+    for (number, role) in scenario.roles.iter().enumerate() {
+        let quarter = |which: usize| {
+            let part = &samples[samples.len() * which / 4..samples.len() * (which + 1) / 4];
+            percentile(&Vec::from_iter(part.iter().map(|sample| sample[number])), 50)
+        };
+        let (quarters, name) = ([0, 1, 2, 3].map(quarter), &scenario.clusters[role.home].name);
+        let is_met = quarters[3] - quarters[1] < MOST_GROWTH;
+        let verdict = if is_met { "flat" } else { "GROWING" };
+        println!("  {name}: {quarters:.1?} MiB, the median of each quarter: {verdict}");
+        is_flat &= is_met;
+    }
+    crew.stop().await.map(|()| is_flat)
+}

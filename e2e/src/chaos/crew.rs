@@ -1,0 +1,136 @@
+//! The operators' processes. Like a kubelet, it starts again those that end.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+use rustix::process::Signal;
+use tokio::time::Instant;
+
+use crate::{Launcher, Operator};
+
+/// A role, and which of its two replicas.
+pub(super) type Seat = (usize, usize);
+
+#[derive(Default)]
+pub(super) struct Crew(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    launchers: BTreeMap<Seat, (Launcher, Vec<&'static str>)>,
+    /// The seats that should be filled, and the flag that says how they elect.
+    wanted: Vec<Seat>,
+    election: String,
+    running: BTreeMap<Seat, Arc<Operator>>,
+    /// The replica of each role that last took or renewed its lease, and when.
+    leaders: BTreeMap<usize, (Seat, Instant)>,
+}
+
+impl Crew {
+    pub(super) fn enlist(&self, seat: Seat, launcher: Launcher, args: Vec<&'static str>) {
+        self.0.lock().launchers.insert(seat, (launcher, args));
+    }
+
+    /// From now on each role has two replicas with a `lease` of so many seconds, or one without.
+    pub(super) fn start(&self, lease: Option<u64>) {
+        let mut state = self.0.lock();
+        let seats = state.launchers.keys().filter(|(_, replica)| *replica == 0 || lease.is_some());
+        state.wanted = seats.copied().collect();
+        state.election = match lease {
+            Some(seconds) => format!("--leader-elect-lease-duration={seconds}s"),
+            None => "--leader-elect=false".to_owned(),
+        };
+    }
+
+    /// Fills the empty seats. Only the loss of its lease excuses a process that has ended by itself.
+    pub(super) fn tend(&self) -> Result<()> {
+        let state = &mut *self.0.lock();
+        for seat in &state.wanted {
+            if let Some(process) = state.running.get(seat) {
+                let Err(ending) = process.check_running() else { continue };
+                ensure!(!process.logged("lost the lease").is_empty(), ending);
+                check_log(process)?;
+            }
+            let (launcher, args) = &state.launchers[seat];
+            let process = launcher.spawn(&[args, &[&*state.election][..]].concat())?;
+            state.running.insert(*seat, Arc::new(process));
+        }
+        Ok(())
+    }
+
+    /// Stops all as a rollout would.
+    pub(super) async fn stop(&self) -> Result<()> {
+        let running = {
+            let mut state = self.0.lock();
+            (state.wanted, state.leaders) = Default::default();
+            std::mem::take(&mut state.running)
+        };
+        // One may have lost its lease just now.
+        running.values().for_each(|process| drop(process.signal(Signal::TERM)));
+        for process in running.values() {
+            process.exit_code().await?;
+            check_log(process)?;
+        }
+        Ok(())
+    }
+
+    /// Sends SIGKILL or SIGTERM. The next [`Crew::tend`] fills the seat.
+    pub(super) fn end(&self, seat: Seat, signal: Signal) -> Result<Arc<Operator>> {
+        let process = self.0.lock().running.remove(&seat).context("it is not running")?;
+        process.signal(signal)?;
+        check_log(&process).map(|()| process)
+    }
+
+    pub(super) fn process(&self, seat: Seat) -> Option<Arc<Operator>> {
+        self.0.lock().running.get(&seat).cloned()
+    }
+
+    pub(super) fn note_renewal(&self, seat: Seat) {
+        self.0.lock().leaders.insert(seat.0, (seat, Instant::now()));
+    }
+
+    pub(super) fn renewal(&self, role: usize) -> Option<(Seat, Instant)> {
+        self.0.lock().leaders.get(&role).copied()
+    }
+
+    pub(super) fn leader(&self, role: usize) -> Seat {
+        self.renewal(role).map_or((role, 0), |(seat, _)| seat)
+    }
+
+    /// Whether each role has a process that may write.
+    pub(super) async fn is_at_work(&self) -> bool {
+        for role in self.roles() {
+            let Some(leader) = self.process(self.leader(role)) else { return false };
+            if leader.metric("mc_leader").await.ok() != Some(1.0) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Fails if a fresh look by any role finds something to do.
+    pub(super) async fn confirm_done(&self) -> Result<()> {
+        for role in self.roles() {
+            let (launcher, args) = self.0.lock().launchers[&(role, 0)].clone();
+            let charts = launcher.args.iter().map(String::as_str).filter(|arg| {
+                !args.iter().any(|own| own.split('=').next() == arg.split('=').next())
+            });
+            let all = Vec::from_iter(charts.chain(args.iter().copied()).chain(["diff"]));
+            launcher.run(&all).await?.success().context("`diff` is not empty")?;
+        }
+        Ok(())
+    }
+
+    fn roles(&self) -> Vec<usize> {
+        let state = self.0.lock();
+        state.launchers.keys().filter(|(_, replica)| *replica == 0).map(|(role, _)| *role).collect()
+    }
+}
+
+/// A run that panics is caught and tried again, so nothing else would show it.
+fn check_log(process: &Operator) -> Result<()> {
+    let panics = process.logged("panic");
+    ensure!(panics.is_empty(), "{}", panics.join("\n"));
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! What can go wrong, and the plan of a run: what does, when.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::script::Scenario;
+
+/// The lease of seeded runs, in seconds.
+pub(super) const LEASE: u64 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    /// SIGKILL for whoever makes the write of this number, before it has the reply.
+    KillAfterWrite(u32),
+    /// No process runs while the step is made.
+    Down,
+    /// Two calls in five meet with this.
+    Calls(Mishap),
+    /// One call is never answered.
+    Hang,
+    /// Half the watches stand still, and in the end this happens to them.
+    Watches(Stall),
+    /// Every call is refused for its credentials.
+    ExpiredToken,
+    /// The API server of this cluster is killed and started again.
+    Restart(usize),
+    /// The leader of this role cannot reach its lease.
+    CutOff(usize),
+    /// It is stopped for longer than its lease.
+    Paused(usize),
+    /// Each object is replaced by a stranger's just before a delete reaches it.
+    Usurpers,
+    /// Cloud Map accepts writes, and then their operations fail.
+    FailedOperations,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mishap {
+    /// It takes effect, and then the connection breaks or a gateway times out.
+    LostReply,
+    Conflict,
+    Throttled,
+    ServerError,
+    /// It arrives up to a second late, even if its sender is dead by then.
+    Late,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stall {
+    /// It catches up.
+    Lag,
+    /// Its connection breaks.
+    Drop,
+    /// It ends, and cannot be resumed: that is answered with an event of code 410.
+    Expired,
+    /// The same with the status 410, as some aggregated servers answer.
+    Gone,
+}
+
+/// A part of a run, after which the state is checked.
+#[derive(Debug)]
+pub(super) struct Leg {
+    pub steps: RangeInclusive<usize>,
+    pub faults: Vec<Fault>,
+    /// How long they last. A kill waits for its write for as long as the leg takes.
+    pub duration: Duration,
+}
+
+pub(super) struct Plan {
+    pub seed: u64,
+    /// Whether each role has two replicas that elect a leader, or just one process.
+    pub has_election: bool,
+    pub legs: Vec<Leg>,
+}
+
+impl Plan {
+    /// `fault` in every step.
+    pub(super) fn throughout(scenario: &Scenario, fault: Fault, duration: Duration) -> Self {
+        let leg = |step| Leg { steps: step..=step, faults: vec![fault], duration };
+        Self { seed: 0, has_election: false, legs: (1..scenario.steps.len()).map(leg).collect() }
+    }
+
+    /// `writes` says how many each step takes without faults.
+    pub(super) fn of_seed(scenario: &Scenario, writes: &[u32], seed: u64) -> Self {
+        let (mut random, mut legs) = (fastrand::Rng::with_seed(seed), Vec::new());
+        let (has_election, mut first) = (random.bool(), 1);
+        while first < scenario.steps.len() {
+            let has_successor = scenario.steps.get(first + 1).is_some_and(|next| next.is_successor);
+            let last = first + usize::from(has_successor && random.u8(..4) > 0);
+            let mut faults = Vec::from_iter((last > first && random.bool()).then_some(Fault::Down));
+            for _ in 0..random.usize(1..=2) {
+                let fault = draw(&mut random, scenario, writes[first], has_election);
+                // A usurper of what is about to be made anew would be a second loss.
+                faults
+                    .extend(Some(fault).filter(|&fault| fault != Fault::Usurpers || last == first));
+            }
+            let outlasts_lease =
+                faults.iter().any(|fault| matches!(fault, Fault::CutOff(_) | Fault::Paused(_)));
+            let milliseconds =
+                if outlasts_lease { (LEASE + 2) * 1000 } else { random.u64(300..2000) };
+            let duration = Duration::from_millis(milliseconds);
+            legs.push(Leg { steps: first..=last, faults, duration });
+            first = last + 1;
+        }
+        Self { seed, has_election, legs }
+    }
+}
+
+/// Those that take long to get over are rare.
+fn draw(random: &mut fastrand::Rng, scenario: &Scenario, writes: u32, has_election: bool) -> Fault {
+    let role = random.usize(..scenario.roles.len());
+    let weighted = [
+        (12, Fault::KillAfterWrite(random.u32(1..=writes.max(1)))),
+        (4, Fault::Down),
+        (12, Fault::Calls(Mishap::LostReply)),
+        (4, Fault::Calls(Mishap::Conflict)),
+        (4, Fault::Calls(Mishap::Throttled)),
+        (6, Fault::Calls(Mishap::ServerError)),
+        (8, Fault::Calls(Mishap::Late)),
+        (2, Fault::Hang),
+        (8, Fault::Watches(Stall::Lag)),
+        (4, Fault::Watches(Stall::Drop)),
+        (5, Fault::Watches(Stall::Expired)),
+        (3, Fault::Watches(Stall::Gone)),
+        (4, Fault::ExpiredToken),
+        (1, Fault::Restart(random.usize(..scenario.clusters.len()))),
+        (if has_election { 4 } else { 0 }, Fault::CutOff(role)),
+        (if has_election { 4 } else { 0 }, Fault::Paused(role)),
+        (5, Fault::Usurpers),
+        (if scenario.cloud_map.is_some() { 5 } else { 0 }, Fault::FailedOperations),
+    ];
+    let all = Vec::from_iter(weighted.into_iter().flat_map(|(weight, fault)| vec![fault; weight]));
+    all[random.usize(..all.len())]
+}

@@ -1,0 +1,128 @@
+//! The fault driver. It shows that faults lose nothing.
+//!
+//! ```text
+//! steps ──▶ API servers, Cloud Map ◀── proxies ◀── the operators' real binaries
+//!                    │                    ▲                 ▲
+//!                 observer                └───── faults ────┘
+//! ```
+//!
+//! Each operator has a `Scenario`, whose steps end where they began, so that one set of clusters
+//! serves any number of runs. A [`Trial`] makes one without faults, and holds the others against it.
+
+mod call;
+mod churn;
+mod crew;
+mod facts;
+mod failover;
+mod faults;
+mod network;
+mod observer;
+mod proxy;
+mod rig;
+mod script;
+mod trial;
+mod usurper;
+mod watches;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures::future::LocalBoxFuture;
+
+pub(crate) use self::network::Network;
+pub use self::network::Sabotage;
+use self::rig::Rig;
+pub(crate) use self::script::{Act, Role, Scenario, Step, key_of};
+pub use self::trial::Trial;
+use crate::Bed;
+
+/// Starts an operator's scenario.
+#[derive(Clone, Copy)]
+pub struct Prepare(
+    pub(crate) for<'a> fn(&'a Bed, &'a Arc<Network>) -> LocalBoxFuture<'a, Result<Scenario>>,
+);
+
+/// What `cargo xtask chaos` takes besides the operator. With none of these it does all three, for
+/// 50 seeds.
+#[derive(clap::Args)]
+#[group(id = "chaos")]
+pub struct Options {
+    /// Make this many runs with random faults
+    #[arg(long, value_name = "N")]
+    seeds: Option<u64>,
+
+    /// The seed of the first of those
+    #[arg(long, value_name = "SEED", default_value = "1", requires = "seeds")]
+    from: u64,
+
+    /// Kill the operator after each of its writes in turn, or only after the K-th of each step
+    #[arg(long, value_name = "K", num_args = 0..=1, require_equals = true)]
+    kills: Option<Option<u32>>,
+
+    /// Time how long a standby takes to lead
+    #[arg(long)]
+    failover: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Run {
+    Seed(u64),
+    Kill(u32),
+}
+
+/// Prints each run's outcome. Returns whether all passed.
+pub async fn run(operator: &str, prepare: Prepare, options: &Options) -> Result<bool> {
+    let does_all = options.seeds.is_none() && options.kills.is_none() && !options.failover;
+    let start = async || {
+        let bed = Bed::new()?;
+        let trial = Trial::new(&bed, prepare).await.inspect_err(|_| eprint!("{}", bed.log_tails()));
+        anyhow::Ok((trial?, bed))
+    };
+    let (mut trial, mut bed) = start().await?;
+    let writes = trial.writes();
+    println!("{operator}: without faults its steps take {:?} writes", &writes[1..]);
+
+    let kills = match options.kills {
+        Some(Some(write)) => write..=write,
+        Some(None) => 1..=writes[1..].iter().copied().max().unwrap_or(0),
+        None => 1..=writes[1..].iter().copied().max().filter(|_| does_all).unwrap_or(0),
+    };
+    let seeds = options.seeds.unwrap_or(if does_all { 50 } else { 0 });
+    let seeds = options.from..options.from.saturating_add(seeds);
+    let mut failures = 0;
+    for run in kills.map(Run::Kill).chain(seeds.map(Run::Seed)) {
+        let began = Instant::now();
+        let (flags, outcome) = match run {
+            Run::Seed(seed) => (format!("--seeds 1 --from {seed}"), trial.run_seed(seed).await),
+            Run::Kill(write) => (format!("--kills={write}"), trial.run_kill(write).await),
+        };
+        let Err(error) = outcome else {
+            println!("  {flags}: passed in {:.0?}", began.elapsed());
+            continue;
+        };
+        eprint!("{}", bed.log_tails());
+        println!("  {flags}: FAILED: {error:#}\n  To replay: cargo xtask chaos {operator} {flags}");
+        failures += 1;
+        // The clusters are in no known state.
+        drop((trial, bed));
+        (trial, bed) = start().await?;
+    }
+    println!("  faults that struck since the last failure, or the start: {:?}", trial.struck());
+    let is_quick = !(options.failover || does_all) || failover::measure(&trial.rig).await?;
+    println!("{operator}: {failures} runs failed");
+    Ok(failures == 0 && is_quick)
+}
+
+/// Has objects come and go for `duration`. Returns whether memory stayed flat.
+pub async fn churn(operator: &str, prepare: Prepare, duration: Duration) -> Result<bool> {
+    println!("{operator}:");
+    let bed = Bed::new()?;
+    let outcome = async { churn::measure(&rig(&bed, prepare).await?, duration).await };
+    outcome.await.inspect_err(|_| eprint!("{}", bed.log_tails()))
+}
+
+async fn rig(bed: &Bed, Prepare(prepare): Prepare) -> Result<Rig> {
+    let network = Arc::new(Network::new());
+    Rig::new(bed, prepare(bed, &network).await?, network).await
+}

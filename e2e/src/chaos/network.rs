@@ -1,0 +1,152 @@
+//! What all proxies share: the faults in force, and a tally of what passes.
+
+use std::collections::{BTreeMap, HashMap};
+
+use parking_lot::Mutex;
+use rustix::process::Signal;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::crew::{Crew, Seat};
+use super::faults::{Fault, Mishap, Stall};
+
+/// Who calls a proxy. Both replicas of a role share those of other clusters.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Caller {
+    pub role: usize,
+    pub replica: Option<usize>,
+}
+
+/// A fault of the operator's own, played by the proxies. The driver must catch each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    /// Deletes have no uid precondition.
+    BlindDeletes,
+    /// A cache passes for synced without the objects whose names begin so.
+    Unlisted(&'static str),
+    /// Deletes are taken for done, and never made.
+    Orphans,
+}
+
+pub(crate) struct Network {
+    pub(super) crew: Crew,
+    pub(super) faults: watch::Sender<Vec<Fault>>,
+    pub(super) state: Mutex<State>,
+}
+
+pub(super) struct State {
+    pub random: fastrand::Rng,
+    pub sabotage: Option<Sabotage>,
+    /// Since the faults began. Heartbeats do not count.
+    pub writes: u32,
+    pub written_at: Instant,
+    /// What the proxies have seen that must never happen.
+    pub offences: Vec<String>,
+    /// How often each sort of fault has struck.
+    pub struck: BTreeMap<String, u64>,
+    /// The watches that cannot be resumed before a list.
+    pub expired: HashMap<(Caller, String), Stall>,
+    kill_after: Option<u32>,
+    hangs: bool,
+    cut_off: Vec<Seat>,
+}
+
+/// What a proxy does with one call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    Pass,
+    Hang,
+    Unauthorized,
+    Meet(Mishap),
+}
+
+impl Network {
+    pub(super) fn new() -> Self {
+        let state = State {
+            random: fastrand::Rng::with_seed(0),
+            sabotage: None,
+            writes: 0,
+            written_at: Instant::now(),
+            offences: Vec::new(),
+            struck: BTreeMap::new(),
+            expired: HashMap::new(),
+            kill_after: None,
+            hangs: false,
+            cut_off: Vec::new(),
+        };
+        Self { crew: Crew::default(), faults: watch::Sender::default(), state: state.into() }
+    }
+
+    pub(super) fn begin(&self, faults: &[Fault]) {
+        let mut state = self.state.lock();
+        (state.writes, state.kill_after, state.hangs) = (0, None, faults.contains(&Fault::Hang));
+        for &fault in faults {
+            match fault {
+                Fault::KillAfterWrite(number) => state.kill_after = Some(number),
+                Fault::CutOff(role) => state.cut_off.push(self.crew.leader(role)),
+                _ => {}
+            }
+        }
+        self.faults.send_replace(faults.to_vec());
+    }
+
+    /// Ends the faults, but for a kill that has yet to come.
+    pub(super) fn heal(&self) {
+        let mut state = self.state.lock();
+        (state.hangs, state.cut_off) = Default::default();
+        self.faults.send_replace(Vec::new());
+    }
+
+    /// `lease_of` is the caller, if the call is about its lease.
+    pub(super) fn fate(&self, lease_of: Option<Seat>, applies: impl Fn(Mishap) -> bool) -> Fate {
+        let mut state = self.state.lock();
+        for &fault in self.faults.borrow().iter() {
+            let fate = match fault {
+                Fault::CutOff(_) if lease_of.is_some_and(|seat| state.cut_off.contains(&seat)) => {
+                    Fate::Hang
+                }
+                Fault::Hang if state.hangs && lease_of.is_none() && state.random.bool() => {
+                    state.hangs = false;
+                    Fate::Hang
+                }
+                Fault::ExpiredToken => Fate::Unauthorized,
+                Fault::Calls(mishap) if applies(mishap) && state.random.u8(..5) < 2 => {
+                    Fate::Meet(mishap)
+                }
+                _ => continue,
+            };
+            state.note(fault);
+            return fate;
+        }
+        Fate::Pass
+    }
+
+    /// Counts a write that has been answered. Returns whether that was its sender's last act.
+    pub(super) fn count_write(&self, caller: Caller) -> bool {
+        let mut state = self.state.lock();
+        (state.writes, state.written_at) = (state.writes + 1, Instant::now());
+        if state.kill_after != Some(state.writes) {
+            return false;
+        }
+        let seat = caller.replica.map(|replica| (caller.role, replica));
+        let seat = seat.unwrap_or_else(|| self.crew.leader(caller.role));
+        // A late write may have outlived its sender.
+        if self.crew.process(seat).is_some_and(|process| process.check_running().is_ok()) {
+            state.note(Fault::KillAfterWrite(0));
+            let ended = self.crew.end(seat, Signal::KILL);
+            state.offences.extend(ended.err().map(|error| error.to_string()));
+        }
+        true
+    }
+
+    pub(super) fn roll(&self, sides: u64) -> u64 {
+        self.state.lock().random.u64(..sides)
+    }
+}
+
+impl State {
+    pub(super) fn note(&mut self, fault: Fault) {
+        let name = format!("{fault:?}").replace(|letter: char| letter.is_ascii_digit(), "");
+        *self.struck.entry(name.replace("()", "")).or_default() += 1;
+    }
+}

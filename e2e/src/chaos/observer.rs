@@ -1,0 +1,178 @@
+//! Follows the state past the proxies, and notes each fact that goes, however briefly.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::core::DynamicObject;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+use super::facts::{self, Fact, State};
+use super::script::Scenario;
+use super::usurper;
+use crate::emulator::Emulator;
+
+/// How often each subject has gone.
+pub(super) type Losses = BTreeMap<String, u32>;
+
+pub(super) struct Observer {
+    seen: Arc<Mutex<Seen>>,
+    _watches: JoinSet<()>,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// By watch, and then by uid.
+    objects: BTreeMap<Source, HashMap<String, (Value, Vec<Fact>)>>,
+    instances: Vec<Fact>,
+    /// How many facts each subject has.
+    counts: HashMap<String, u32>,
+    losses: Losses,
+    /// Kept until anything changes.
+    state: Option<Arc<State>>,
+}
+
+/// A cluster and a kind.
+type Source = (usize, &'static str);
+
+impl Observer {
+    pub(super) fn start(scenario: &Scenario) -> Self {
+        let (seen, mut watches) = (Arc::<Mutex<Seen>>::default(), JoinSet::new());
+        for (number, (cluster, kinds)) in
+            scenario.clusters.iter().zip(&scenario.observed).enumerate()
+        {
+            for &kind in kinds {
+                let (name, blur) = (cluster.name.clone(), scenario.blur);
+                let describe = move |object: &Value| {
+                    let mut object = object.clone();
+                    blur(&mut object);
+                    facts::of_object(&name, kind.1, object)
+                };
+                let api = Api::all_with(cluster.client.clone(), &kind.resource());
+                watches.spawn(follow(api, Arc::clone(&seen), (number, kind), describe));
+            }
+        }
+        Self { seen, _watches: watches }
+    }
+
+    /// Cloud Map has no watch, but no change to it is quicker than a few of these looks.
+    pub(super) fn look_at(&self, cloud_map: &Emulator) {
+        let describe = |(service, id, attributes): (String, String, _)| {
+            facts::of_instance(&service, &id, attributes)
+        };
+        let new = Vec::from_iter(cloud_map.all_instances().into_iter().map(describe));
+        let mut seen = self.seen.lock();
+        if new != seen.instances {
+            let old = std::mem::replace(&mut seen.instances, new.clone());
+            seen.count(&old, &new);
+        }
+    }
+
+    pub(super) fn state(&self) -> Arc<State> {
+        let mut seen = self.seen.lock();
+        let state = seen.state.take().unwrap_or_else(|| {
+            let objects = seen.objects.values().flat_map(HashMap::values);
+            let allocated = objects
+                .flat_map(|(object, _)| [&object["metadata"]["uid"], &object["spec"]["clusterIP"]]);
+            let in_use = BTreeSet::from_iter(allocated.filter_map(Value::as_str));
+            Arc::new(facts::state(seen.facts(), &in_use))
+        });
+        Arc::clone(seen.state.insert(state))
+    }
+
+    /// Whether one fact has all of `words`.
+    pub(super) fn has(&self, words: &str) -> bool {
+        self.seen.lock().facts().any(|fact| fact.says(words))
+    }
+
+    /// What `react` makes of each object, given with its cluster.
+    pub(super) fn each<T>(&self, react: impl Fn(usize, &Value) -> Option<T>) -> Vec<T> {
+        let seen = self.seen.lock();
+        let all = seen.objects.iter().flat_map(|(&(cluster, _), objects)| {
+            objects.values().map(move |(object, _)| (cluster, object))
+        });
+        all.filter_map(|(cluster, object)| react(cluster, object)).collect()
+    }
+
+    /// Those since the last call.
+    pub(super) fn take_losses(&self) -> Losses {
+        std::mem::take(&mut self.seen.lock().losses)
+    }
+}
+
+async fn follow(
+    api: Api<DynamicObject>,
+    seen: Arc<Mutex<Seen>>,
+    (cluster, kind): (usize, crate::Kind<'static>),
+    describe: impl Fn(&Value) -> Vec<Fact>,
+) {
+    let (source, mut listed) = ((cluster, kind.1), HashSet::new());
+    let mut events = watcher::watcher(api, watcher::Config::default()).boxed();
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                let uid = object.uid().unwrap_or_default();
+                // A list leaves these out.
+                let mut object = json!(object);
+                (object["apiVersion"], object["kind"]) = (kind.0.into(), kind.1.into());
+                if !usurper::is_one(&object) {
+                    let facts = describe(&object);
+                    seen.lock().set(source, &uid, Some((object, facts)));
+                }
+                listed.insert(uid);
+            }
+            Ok(Event::Delete(object)) => {
+                let uid = object.uid().unwrap_or_default();
+                seen.lock().set(source, &uid, None);
+                listed.remove(&uid);
+            }
+            Ok(Event::InitDone) => {
+                let mut seen = seen.lock();
+                let held = seen.objects.entry(source).or_default().keys();
+                for uid in Vec::from_iter(held.filter(|uid| !listed.contains(*uid)).cloned()) {
+                    seen.set(source, &uid, None);
+                }
+            }
+            // Its API server is being restarted.
+            Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
+        }
+    }
+}
+
+impl Seen {
+    fn facts(&self) -> impl Iterator<Item = &Fact> {
+        let objects = self.objects.values().flat_map(HashMap::values);
+        objects.flat_map(|(_, facts)| facts).chain(&self.instances)
+    }
+
+    fn set(&mut self, source: Source, uid: &str, new: Option<(Value, Vec<Fact>)>) {
+        let (objects, facts) = (self.objects.entry(source).or_default(), |held: (_, _)| held.1);
+        let added = new.as_ref().map(|(_, facts)| facts.clone());
+        let old = match new {
+            Some(new) => objects.insert(uid.to_owned(), new),
+            None => objects.remove(uid),
+        };
+        self.count(&old.map(facts).unwrap_or_default(), &added.unwrap_or_default());
+    }
+
+    fn count(&mut self, old: &[Fact], new: &[Fact]) {
+        self.state = None;
+        for fact in new {
+            *self.counts.entry(fact.subject.clone()).or_default() += 1;
+        }
+        for Fact { subject, .. } in old {
+            let count = self.counts.entry(subject.clone()).or_default();
+            *count -= 1;
+            if *count == 0 {
+                self.counts.remove(subject);
+                *self.losses.entry(subject.clone()).or_default() += 1;
+            }
+        }
+    }
+}

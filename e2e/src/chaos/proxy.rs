@@ -1,0 +1,218 @@
+//! Stands between an operator and an API server or Cloud Map, and makes calls go wrong. The
+//! operator's own credentials pass through it.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use axum::body::Body;
+use axum::http::{Method, Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use kube::Client;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::time::sleep;
+use tokio_rustls::TlsAcceptor;
+
+use super::call::{Call, reply, status};
+use super::faults::{Fault, Mishap, Stall};
+use super::network::{Caller, Fate, Network, Sabotage};
+use super::script::key_of;
+use super::usurper::Usurper;
+use super::watches;
+use crate::emulator::Emulator;
+use crate::{Cluster, free_port};
+
+struct Proxy {
+    network: Arc<Network>,
+    caller: Caller,
+    /// It has no credentials of its own.
+    server: Client,
+    admin: Option<Client>,
+}
+
+impl Network {
+    /// Opens a way for `role` to a cluster other than its own, and returns the address.
+    pub(crate) async fn way_to(self: &Arc<Self>, role: usize, to: &Cluster) -> Result<SocketAddr> {
+        self.to_cluster(Caller { role, replica: None }, to).await
+    }
+
+    pub(super) async fn to_cluster(
+        self: &Arc<Self>,
+        caller: Caller,
+        cluster: &Cluster,
+    ) -> Result<SocketAddr> {
+        let (url, authority) = cluster.server();
+        let server =
+            client(&url, vec![CertificateDer::from_pem_slice(authority.as_bytes())?.to_vec()])?;
+        let tls = cluster.authority.issue("proxy", &["127.0.0.1"])?;
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
+        let tls = rustls::ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(
+                vec![CertificateDer::from_pem_slice(tls.certificate.as_bytes())?],
+                PrivateKeyDer::from_pem_slice(tls.key.as_bytes())?,
+            )?;
+        let admin = Some(cluster.client.clone());
+        Proxy { network: Arc::clone(self), caller, server, admin }
+            .listen(Some(Arc::new(tls).into()))
+            .await
+    }
+
+    pub(super) async fn to_cloud_map(
+        self: &Arc<Self>,
+        caller: Caller,
+        cloud_map: &Emulator,
+    ) -> Result<SocketAddr> {
+        let server = client(&cloud_map.url(), Vec::new())?;
+        Proxy { network: Arc::clone(self), caller, server, admin: None }.listen(None).await
+    }
+}
+
+fn client(url: &str, roots: Vec<Vec<u8>>) -> Result<Client> {
+    let mut config = kube::Config::new(url.parse()?);
+    (config.root_cert, config.default_retry) = (Some(roots), false);
+    Ok(config.try_into()?)
+}
+
+impl Proxy {
+    /// It serves until the tokio runtime ends.
+    async fn listen(self, tls: Option<TlsAcceptor>) -> Result<SocketAddr> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, free_port()?)).await?;
+        let (address, proxy) = (listener.local_addr()?, Arc::new(self));
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let (proxy, tls) = (Arc::clone(&proxy), tls.clone());
+                tokio::spawn(async move {
+                    stream.set_nodelay(true)?;
+                    match tls {
+                        Some(tls) => proxy.serve(tls.accept(stream).await?).await,
+                        None => proxy.serve(stream).await,
+                    }
+                });
+            }
+        });
+        Ok(address)
+    }
+
+    async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<()> {
+        let service = hyper::service::service_fn(|request| Arc::clone(&self).answer(request));
+        let http = hyper::server::conn::http1::Builder::new();
+        Ok(http.serve_connection(TokioIo::new(stream), service).await?)
+    }
+
+    /// An error breaks the connection.
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>> {
+        let (head, body) = request.into_parts();
+        let call = Call { head, body: body.collect().await?.to_bytes() };
+        let lease_of = self.caller.replica.filter(|_| call.is_about_a_lease());
+        let applies = |mishap| match mishap {
+            Mishap::LostReply => call.is_write(),
+            Mishap::Conflict => call.is_write() && call.operation().is_none(),
+            _ => true,
+        };
+        let network = Arc::clone(&self.network);
+        let fate = network.fate(lease_of.map(|replica| (self.caller.role, replica)), applies);
+        let delay = match fate {
+            Fate::Hang => return std::future::pending().await,
+            Fate::Unauthorized => return Ok(call.refuse(401)),
+            Fate::Meet(Mishap::Conflict) => return Ok(call.refuse(409)),
+            Fate::Meet(Mishap::Throttled) => return Ok(call.refuse(429)),
+            Fate::Meet(Mishap::ServerError) => {
+                return Ok(call.refuse([500, 502, 503, 504][usize::try_from(network.roll(4))?]));
+            }
+            Fate::Meet(Mishap::Late) => Duration::from_millis(network.roll(1000)),
+            Fate::Meet(Mishap::LostReply) | Fate::Pass => Duration::ZERO,
+        };
+        let timed_out = call.refuse(504);
+        // What has been sent arrives, whatever becomes of its sender.
+        let response = tokio::spawn(async move {
+            sleep(delay).await;
+            self.pass(call).await
+        });
+        let response = response.await??;
+        match fate {
+            Fate::Meet(Mishap::LostReply) if network.roll(2) == 0 => Ok(timed_out),
+            Fate::Meet(Mishap::LostReply) => bail!("the reply is lost"),
+            _ => Ok(response),
+        }
+    }
+
+    async fn pass(&self, mut call: Call) -> Result<Response<Body>> {
+        if let Some(response) = self.sabotage(&mut call).await? {
+            return Ok(response);
+        }
+        if call.is_write() {
+            return self.write(&call).await;
+        }
+        let selection = (self.caller, call.selection());
+        if !call.is_watch() {
+            self.network.state.lock().expired.remove(&selection);
+            return Ok(self.server.send(call.to_request()).await?.map(Body::new));
+        }
+        let expired = self.network.state.lock().expired.get(&selection).copied();
+        Ok(match expired {
+            Some(Stall::Gone) => call.refuse(410),
+            Some(_) => reply(200, &json!({"type": "ERROR", "object": status(410, "Expired")})),
+            None => (self.server.send(call.to_request()).await?)
+                .map(|events| watches::relay(Arc::clone(&self.network), selection, events)),
+        })
+    }
+
+    async fn write(&self, call: &Call) -> Result<Response<Body>> {
+        let network = &*self.network;
+        let is_usurped = call.head.method == Method::DELETE
+            && network.faults.borrow().contains(&Fault::Usurpers);
+        let usurper = match self.admin.as_ref().filter(|_| is_usurped) {
+            Some(admin) => Usurper::strike(admin, call.path()).await.unwrap_or_default(),
+            None => None,
+        };
+        let response = self.server.send(call.to_request()).await;
+        let has_succeeded = response.as_ref().is_ok_and(|response| response.status().is_success());
+        if let Some(usurper) = usurper {
+            network.state.lock().note(Fault::Usurpers);
+            if has_succeeded {
+                let offence = format!("a stranger's object was deleted: {}", call.path());
+                network.state.lock().offences.push(offence);
+            }
+            // The operator may take it for its own, and have deleted it by its uid.
+            let _ = usurper.leave().await;
+        }
+        if let Some(replica) = self.caller.replica.filter(|_| call.is_about_a_lease())
+            && has_succeeded
+            && call.says("renewTime")
+        {
+            network.crew.note_renewal((self.caller.role, replica));
+        }
+        if !call.is_heartbeat() && network.count_write(self.caller) {
+            bail!("its sender is dead");
+        }
+        Ok(response?.map(Body::new))
+    }
+
+    /// Changes `call`, or answers it.
+    async fn sabotage(&self, call: &mut Call) -> Result<Option<Response<Body>>> {
+        let (sabotage, is_delete) =
+            (self.network.state.lock().sabotage, call.head.method == Method::DELETE);
+        match sabotage {
+            Some(Sabotage::BlindDeletes) if is_delete => call.body = "{}".into(),
+            Some(Sabotage::Orphans) if is_delete => return Ok(Some(call.refuse(404))),
+            Some(Sabotage::Unlisted(prefix)) if call.is_list() => {
+                let list = self.server.send(call.to_request()).await?.into_body();
+                let mut list: Value = serde_json::from_slice(&list.collect_bytes().await?)?;
+                let is_listed = |item: &Value| !key_of(item).starts_with(prefix);
+                list["items"].as_array_mut().into_iter().for_each(|items| items.retain(is_listed));
+                return Ok(Some(reply(200, &list)));
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,120 @@
+//! A scenario behind proxies and under observation, and the waiting that every run is made of.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::time::{Instant, sleep};
+
+use super::network::{Caller, Network};
+use super::observer::Observer;
+use super::script::{Scenario, Step};
+use crate::cluster::kubeconfig;
+use crate::{Bed, eventually};
+
+const TICK: Duration = Duration::from_millis(25);
+
+/// A list that hangs, and then the longest backoff.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub(super) struct Rig {
+    pub scenario: Scenario,
+    pub network: Arc<Network>,
+    pub observer: Observer,
+}
+
+impl Rig {
+    /// No operator runs yet.
+    pub(super) async fn new(bed: &Bed, scenario: Scenario, network: Arc<Network>) -> Result<Self> {
+        for (number, role) in scenario.roles.iter().enumerate() {
+            for replica in 0..2 {
+                let (caller, home) = (
+                    Caller { role: number, replica: Some(replica) },
+                    &scenario.clusters[role.home],
+                );
+                let (mut launcher, address) =
+                    (role.launcher.clone(), network.to_cluster(caller, home).await?.to_string());
+                let config = kubeconfig(&home.name, &address, home.server().1, &launcher.token);
+                launcher.env(
+                    "KUBECONFIG",
+                    bed.write(&format!("{address}.kubeconfig").replace(':', "-"), config)?,
+                );
+                if let Some(cloud_map) = &scenario.cloud_map {
+                    let address = network.to_cloud_map(caller, cloud_map).await?;
+                    launcher.env("AWS_ENDPOINT_URL", format!("http://{address}"));
+                }
+                network.crew.enlist((number, replica), launcher, role.args.clone());
+            }
+        }
+        Ok(Self { observer: Observer::start(&scenario), scenario, network })
+    }
+
+    pub(super) async fn perform(&self, step: &Step) -> Result<()> {
+        for act in &step.acts {
+            eventually(&step.name, async || self.scenario.perform(act).await).await?;
+        }
+        Ok(())
+    }
+
+    /// Keeps the processes running and plays their surroundings, for a moment.
+    pub(super) async fn tick(&self) -> Result<()> {
+        self.network.crew.tend()?;
+        self.scenario.cloud_map.iter().for_each(|cloud_map| self.observer.look_at(cloud_map));
+        for act in self.observer.each(self.scenario.react) {
+            // If it is still needed, the next tick sends it again.
+            let _ = self.scenario.perform(&act).await;
+        }
+        sleep(TICK).await;
+        self.network.state.lock().offences.pop().map_or(Ok(()), |offence| bail!(offence))
+    }
+
+    pub(super) async fn run_for(&self, duration: Duration) -> Result<()> {
+        let began = Instant::now();
+        while began.elapsed() < duration {
+            self.tick().await?;
+        }
+        Ok(())
+    }
+
+    /// Runs until `check` passes. If it never does, the error is its last one.
+    pub(super) async fn run_until(&self, check: impl AsyncFnMut() -> Result<()>) -> Result<()> {
+        self.run_within(PATIENCE, check).await
+    }
+
+    pub(super) async fn run_within(
+        &self,
+        patience: Duration,
+        mut check: impl AsyncFnMut() -> Result<()>,
+    ) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            self.tick().await?;
+            match check().await {
+                Err(_) if began.elapsed() < patience => {}
+                outcome => return outcome.with_context(|| format!("after {patience:?}")),
+            }
+        }
+    }
+
+    /// Whether what `step` expects is so.
+    pub(super) fn check_effect(&self, step: &Step) -> Result<()> {
+        for words in &step.has {
+            ensure!(self.observer.has(words), "no fact has `{words}`");
+        }
+        for words in &step.lacks {
+            ensure!(!self.observer.has(words), "a fact has `{words}`");
+        }
+        Ok(())
+    }
+
+    /// Whether every role is at work, and none has written since `since`, nor for `quiet`.
+    pub(super) async fn check_rest(&self, since: &mut Instant, quiet: Duration) -> Result<()> {
+        let written_at = self.network.state.lock().written_at;
+        ensure!(written_at.max(*since).elapsed() >= quiet, "the writes do not stop");
+        if !self.network.crew.is_at_work().await {
+            *since = Instant::now();
+            bail!("a role has no leader");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! Ingresses with their own and with wildcard certificates come, change and go, behind a gateway.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::Knative;
+use super::objects::{CLASS, certificate, ingress, path, route, rule, tls};
+use crate::chaos::{Act, Network, Prepare, Role, Scenario, Step};
+use crate::{Bed, kinds};
+
+const READY: &str = r#""status":"True","type":"Ready""#;
+
+/// For the fault driver.
+pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, network)));
+
+async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
+    let mut knative = Knative::start(bed, &[]).await?;
+    knative.cluster.start_controllers().await?;
+    let gateway = knative.add_gateway_pod("gateway").await?;
+    for revision in ["blue", "green"] {
+        knative.add_revision(revision).await?;
+    }
+    let theirs = json!({"spec": {"hosts": ["theirs.test"]}});
+    for object in [
+        kinds::VIRTUAL_SERVICE.object("app/theirs", theirs),
+        certificate("istio-system/theirs", &["theirs.test"])?,
+        certificate("app/own", &["web.app.test"])?,
+        certificate("app/wild", &["*.app.test"])?,
+    ] {
+        knative.apply(&object).await?;
+    }
+    Ok(Scenario {
+        clusters: vec![knative.cluster],
+        cloud_map: None,
+        observed: vec![vec![kinds::INGRESS, kinds::VIRTUAL_SERVICE, kinds::GATEWAY, kinds::SECRET]],
+        roles: vec![Role {
+            launcher: knative.operator,
+            home: 0,
+            args: vec!["--webhook-bind-address=0"],
+        }],
+        steps: steps(),
+        churn: |name| {
+            [
+                Step::new("it comes", [serve(name, "blue", Some("wild"))]).has(ready(name)),
+                Step::new("it goes", [delete(name)]).lacks(name),
+            ]
+        },
+        blur: |_| {},
+        react: |_, _| None,
+        _stand_ins: vec![Box::new((gateway, knative.revisions))],
+    })
+}
+
+fn steps() -> Vec<Step> {
+    let inner = rule("ClusterLocal", &["web.app.svc.cluster.local"], &[path(&[("green", 100)])]);
+    let mut ceded = spec("shop", "blue", Some("wild"));
+    ceded["metadata"]["annotations"][CLASS] = "another".into();
+    let (wildcard, own_copy) = ("Gateway app/wildcard-", "Secret istio-system/web-");
+    vec![
+        Step::new("the start", []).has("VirtualService app/theirs"),
+        Step::new("one comes", [serve("blog", "blue", Some("wild"))])
+            .has(ready("blog"))
+            .has(wildcard),
+        Step::new(
+            "two more",
+            [serve("web", "blue", Some("own")), serve("shop", "blue", Some("wild"))],
+        )
+        .has(ready("web"))
+        .has(ready("shop"))
+        .has(own_copy),
+        Step::new("one gets a new Revision", [serve("web", "green", Some("own"))])
+            .has("VirtualService app/web-ingress green")
+            .has(ready("web")),
+        Step::new("one goes", [delete("blog")]).lacks("app/blog").has(wildcard),
+        Step::new("comes anew", [serve("blog", "green", None)]).successor().has(ready("blog")),
+        Step::new("one turns private", [Act::Apply(0, ingress("web", &json!({"rules": [inner]})))])
+            .lacks(own_copy)
+            .has(ready("web")),
+        Step::new("one changes its class", [Act::Apply(0, ceded)])
+            .lacks("VirtualService app/shop")
+            .lacks("-wildcard"),
+        Step::new("all go", ["blog", "web", "shop"].map(delete)).lacks("Ingress app/"),
+    ]
+}
+
+fn spec(name: &str, revision: &str, secret: Option<&str>) -> Value {
+    let mut spec = route(name, &[(revision, 100)]);
+    if let Some(secret) = secret {
+        spec["tls"] = json!([tls(secret, &[&format!("{name}.app.test")])]);
+    }
+    ingress(name, &spec)
+}
+
+fn serve(name: &str, revision: &str, secret: Option<&str>) -> Act {
+    Act::Apply(0, spec(name, revision, secret))
+}
+
+fn delete(name: &str) -> Act {
+    Act::delete(0, kinds::INGRESS, format!("app/{name}"))
+}
+
+fn ready(name: &str) -> String {
+    format!("Ingress app/{name} {READY}")
+}

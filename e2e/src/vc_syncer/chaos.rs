@@ -1,0 +1,162 @@
+//! A tenant fills a namespace, replaces and loses pods, and deletes it, beside a pod that stays.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::http::Method;
+use serde_json::{Value, json};
+
+use super::objects::{attachment, binding, pod, running, service};
+use super::{Host, NODE, tenant};
+use crate::chaos::{Act, Network, Prepare, Role, Scenario, Step, key_of};
+use crate::{Bed, Cluster, ClusterOptions, kinds};
+
+const SUPER: usize = 0;
+const TENANT: usize = 1;
+
+/// For the fault driver.
+pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, network)));
+
+async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
+    let with_controllers = ClusterOptions { controllers: true, ..ClusterOptions::default() };
+    let host = async { Host::on(Cluster::start(bed, "super", with_controllers).await?, &[]).await };
+    let (host, team) = tokio::try_join!(host, tenant(bed, "team", ClusterOptions::default()))?;
+    let proxy = format!("https://{}", network.way_to(0, &team).await?);
+    let kubeconfig = std::fs::read_to_string(team.kubeconfig())?.replace(&team.server().0, &proxy);
+    for object in attachment("team", &kubeconfig) {
+        host.apply(&object).await?;
+    }
+    team.apply(&pod("default/steady", json!({}))).await?;
+    host.apply(&kinds::CONFIG_MAP.object("default/theirs", json!({}))).await?;
+
+    let observed = vec![
+        kinds::NAMESPACE,
+        kinds::POD,
+        kinds::SERVICE,
+        kinds::CONFIG_MAP,
+        kinds::SECRET,
+        kinds::SERVICE_ACCOUNT,
+        kinds::NODE,
+    ];
+    Ok(Scenario {
+        clusters: vec![host.cluster, team],
+        cloud_map: None,
+        observed: vec![observed; 2],
+        roles: vec![Role { launcher: host.operator, home: SUPER, args: Vec::new() }],
+        steps: steps(),
+        churn: |name| {
+            let goes = [kinds::POD, kinds::CONFIG_MAP].map(|kind| delete(kind, name));
+            [
+                Step::new("it comes", [web(name, 1), settings(name, "1")]).has(runs(name, 1)),
+                Step::new("it goes", goes).lacks(name),
+            ]
+        },
+        blur,
+        react,
+        _stand_ins: Vec::new(),
+    })
+}
+
+fn steps() -> Vec<Step> {
+    let apply = |object| Act::Apply(TENANT, object);
+    let namespace = [
+        kinds::NAMESPACE.object("app", json!({})),
+        kinds::SERVICE_ACCOUNT.object("app/default", json!({})),
+        kinds::SECRET.object("app/login", json!({"stringData": {"password": "x"}})),
+        service("app/web", json!({})),
+    ];
+    let rest = [
+        (kinds::POD, "web"),
+        (kinds::CONFIG_MAP, "settings"),
+        (kinds::SECRET, "login"),
+        (kinds::SERVICE, "web"),
+    ];
+    let last =
+        [delete(kinds::SERVICE_ACCOUNT, "default"), Act::delete(TENANT, kinds::NAMESPACE, "app")];
+    vec![
+        Step::new("the start", []).has("team Pod default/steady Running"),
+        Step::new("a namespace comes", namespace.map(apply)).has("super Service team-app/web"),
+        Step::new("pods come", [settings("settings", "one"), web("web", 1), web("job", 1)])
+            .has(runs("web", 1))
+            .has(runs("job", 1)),
+        Step::new("they change", [settings("settings", "two"), web("web", 2)])
+            .has("super ConfigMap team-app/settings two")
+            .has(runs("web", 2)),
+        Step::new("a pod goes", [delete(kinds::POD, "web")])
+            .lacks("Pod app/web")
+            .lacks("tokens-of-web"),
+        Step::new("comes anew", [web("web", 3)]).successor().has(runs("web", 3)),
+        Step::new("a ConfigMap goes", [delete(kinds::CONFIG_MAP, "settings")])
+            .lacks("app/settings"),
+        Step::new("comes anew", [settings("settings", "three")])
+            .successor()
+            .has("super ConfigMap team-app/settings three"),
+        Step::new(
+            "the super cluster evicts a pod",
+            [Act::delete(SUPER, kinds::POD, "team-app/job")],
+        )
+        .lacks("app/job")
+        .lacks("tokens-of-job"),
+        Step::new("the namespace is emptied", rest.map(|(kind, name)| delete(kind, name)))
+            .lacks("app/web")
+            .lacks("tokens-of-web"),
+        Step::new("it goes", last).lacks("team-app"),
+    ]
+}
+
+/// Plays scheduler and kubelet, and the tenant's namespace controller.
+fn react(cluster: usize, object: &Value) -> Option<Act> {
+    let (key, is_ending) = (key_of(object), object["metadata"]["deletionTimestamp"].is_string());
+    let (namespace, name) = key.split_once('/').unwrap_or_default();
+    let image = |list: &str| object.pointer(&format!("{list}/0/image"));
+    Some(match (cluster, object["kind"].as_str()?) {
+        (SUPER, "Pod") if is_ending => {
+            let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": object["metadata"]["uid"]}});
+            Act::Call(
+                SUPER,
+                Method::DELETE,
+                format!("/api/v1/namespaces/{namespace}/pods/{name}"),
+                options,
+            )
+        }
+        (SUPER, "Pod") if object["spec"]["nodeName"].is_null() => {
+            let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/binding");
+            Act::Call(SUPER, Method::POST, path, binding(name, NODE))
+        }
+        (SUPER, "Pod") if image("/status/containerStatuses") != image("/spec/containers") => {
+            Act::Status(SUPER, kinds::POD, key, running(object, "10.244.0.7"))
+        }
+        (TENANT, "Namespace") if is_ending => {
+            let emptied = kinds::NAMESPACE.object(&key, json!({"spec": {"finalizers": []}}));
+            Act::Call(TENANT, Method::PUT, format!("/api/v1/namespaces/{key}/finalize"), emptied)
+        }
+        _ => return None,
+    })
+}
+
+/// A Secret of tokens is known by its pod, and the tokens are new each time.
+fn blur(object: &mut Value) {
+    if let Some(pod) = object["metadata"]["annotations"]["tenancy.x-k8s.io/v1.pod"].as_str() {
+        object["metadata"]["name"] = format!("tokens-of-{pod}").into();
+        let tokens = object["data"].as_object_mut().into_iter().flat_map(|data| data.values_mut());
+        tokens.for_each(|token| *token = "<token>".into());
+    }
+}
+
+fn web(name: &str, version: u8) -> Act {
+    let containers = json!([{"name": "main", "image": format!("registry.test/web:{version}")}]);
+    Act::Apply(TENANT, pod(&format!("app/{name}"), json!({"containers": containers})))
+}
+
+fn runs(name: &str, version: u8) -> String {
+    format!(r#"team Pod app/{name} Running "image":"registry.test/web:{version}","imageID""#)
+}
+
+fn settings(name: &str, value: &str) -> Act {
+    let data = json!({"data": {"value": value}});
+    Act::Apply(TENANT, kinds::CONFIG_MAP.object(&format!("app/{name}"), data))
+}
+
+fn delete(kind: crate::Kind<'static>, name: &str) -> Act {
+    Act::delete(TENANT, kind, format!("app/{name}"))
+}

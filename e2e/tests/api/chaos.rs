@@ -1,0 +1,65 @@
+//! A short set of the fault driver's runs, and proof that it can fail.
+
+use anyhow::{Context, Result};
+use mc_e2e::chaos::{Prepare, Sabotage, Trial};
+use mc_e2e::{Bed, antrea_mc, cloudmap_mcs, ingress_controller, kubean_infomanifest, vc_syncer};
+
+pub(super) fn all() -> Vec<libtest_mimic::Trial> {
+    crate::tests![crate::CLUSTERS =>
+        cloudmap_mcs_loses_nothing,
+        ingress_controller_loses_nothing,
+        kubean_infomanifest_loses_nothing,
+        antrea_mc_loses_nothing,
+        vc_syncer_loses_nothing,
+        a_delete_without_its_uid_is_caught,
+        an_unlisted_cache_taken_for_empty_is_caught,
+        an_orphan_is_caught,
+    ]
+}
+
+async fn check(bed: &Bed, scenario: Prepare, seed: u64) -> Result<()> {
+    let mut trial = Trial::new(bed, scenario).await?;
+    trial.run_seed(seed).await.with_context(|| format!("with the seed {seed}"))?;
+    assert!(trial.struck().len() >= 3, "few faults struck: {:?}", trial.struck());
+    Ok(())
+}
+
+async fn cloudmap_mcs_loses_nothing(bed: &Bed) -> Result<()> {
+    check(bed, cloudmap_mcs::chaos::SCENARIO, 1).await
+}
+
+async fn ingress_controller_loses_nothing(bed: &Bed) -> Result<()> {
+    check(bed, ingress_controller::chaos::SCENARIO, 2).await
+}
+
+async fn kubean_infomanifest_loses_nothing(bed: &Bed) -> Result<()> {
+    check(bed, kubean_infomanifest::chaos::SCENARIO, 3).await
+}
+
+async fn antrea_mc_loses_nothing(bed: &Bed) -> Result<()> {
+    check(bed, antrea_mc::chaos::SCENARIO, 4).await
+}
+
+async fn vc_syncer_loses_nothing(bed: &Bed) -> Result<()> {
+    check(bed, vc_syncer::chaos::SCENARIO, 5).await
+}
+
+async fn check_caught(bed: &Bed, sabotage: Sabotage, verdict: &str) -> Result<()> {
+    let mut trial = Trial::new(bed, kubean_infomanifest::chaos::SCENARIO).await?;
+    let error = format!("{:#}", trial.run_sabotaged(sabotage).await.unwrap_err());
+    assert!(error.contains(verdict), "{error}");
+    Ok(())
+}
+
+async fn a_delete_without_its_uid_is_caught(bed: &Bed) -> Result<()> {
+    check_caught(bed, Sabotage::BlindDeletes, "a stranger's object was deleted").await
+}
+
+async fn an_unlisted_cache_taken_for_empty_is_caught(bed: &Bed) -> Result<()> {
+    let sabotage = Sabotage::Unlisted("manifest-v");
+    check_caught(bed, sabotage, "manifest-global was deleted while it was wanted").await
+}
+
+async fn an_orphan_is_caught(bed: &Bed) -> Result<()> {
+    check_caught(bed, Sabotage::Orphans, "manifest-global is left over").await
+}
