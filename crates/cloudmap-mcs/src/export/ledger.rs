@@ -8,7 +8,7 @@ use mc_core::model::Identity;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::format::{Instance, InstanceId, Instances};
+use crate::format::{Audience, Instance, InstanceId, Instances};
 
 /// A write that reads still do not show after this long has been undone by somebody else.
 const MEMORY: Duration = Duration::from_secs(90);
@@ -27,13 +27,8 @@ struct Write {
     unconfirmed: Option<Identity>,
 }
 
-/// Stands for an instance of `owner`'s that could be in any state, so that it is written again.
-pub(super) fn in_doubt(owner: &Identity) -> Instance {
-    Instance::Unreadable {
-        owner: Some(owner.clone()),
-        clusterset: None,
-        problem: "in doubt".into(),
-    }
+fn record_in_doubt(owner: &Identity) -> Instance {
+    Instance::InDoubt(owner.clone(), Audience::OnlyUs)
 }
 
 impl Ledger {
@@ -52,7 +47,7 @@ impl Ledger {
     pub(super) fn doubt_unconfirmed(&self, key: &ObjectKey) {
         for write in self.0.lock().get_mut(key).into_iter().flat_map(BTreeMap::values_mut) {
             if let Some(owner) = write.unconfirmed.take() {
-                write.outcome = Some(Box::new(in_doubt(&owner)));
+                write.outcome = Some(Box::new(record_in_doubt(&owner)));
             }
         }
     }
@@ -78,7 +73,7 @@ impl Ledger {
     pub(super) fn correct(&self, key: &ObjectKey, mut read: Instances) -> Instances {
         for (id, write) in self.0.lock().get(key).into_iter().flatten() {
             let overdue = write.at.elapsed() >= GRACE && read.contains_key(id);
-            let doubt = write.unconfirmed.as_ref().filter(|_| overdue).map(in_doubt);
+            let doubt = write.unconfirmed.as_ref().filter(|_| overdue).map(record_in_doubt);
             match write.outcome.as_deref().cloned().or(doubt) {
                 Some(instance) => read.insert(id.clone(), instance),
                 None => read.remove(id),

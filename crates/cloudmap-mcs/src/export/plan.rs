@@ -130,7 +130,7 @@ fn fit(
     let instance = |(id, endpoint): (&InstanceId, &Endpoint)| {
         // AWS's controller puts two families in one slice, and keeps the readiness that it
         // first sees. So it gets one family, and an endpoint only once that has been ready.
-        let seen = matches!(current.get(id), Some(Instance::Endpoint(_, Audience::Everyone)));
+        let seen = current.get(id).is_some_and(|held| held.audience() == Audience::Everyone);
         let shared = is_first_family(endpoint) && (endpoint.backend.ready || seen);
         let audience = if shared { Audience::Everyone } else { Audience::OnlyUs };
         (id.clone(), Instance::Endpoint(endpoint.clone(), audience))

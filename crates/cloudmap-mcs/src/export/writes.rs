@@ -4,10 +4,10 @@ use futures::future::{join, join_all};
 use mc_core::ObjectKey;
 use mc_core::model::Identity;
 
-use super::ledger::{Ledger, in_doubt};
+use super::ledger::Ledger;
 use super::plan::{Plan, Step};
 use crate::cloudmap::{CloudMap, Error, InstanceChange, ServiceRef};
-use crate::format::{Instance, InstanceId, Instances, RECORDS_SERVICE};
+use crate::format::{Audience, Instance, InstanceId, Instances, RECORDS_SERVICE};
 
 /// How many operations one service has running at a time.
 const OPERATIONS: usize = 50;
@@ -97,7 +97,8 @@ impl Writes<'_> {
             }
         };
         // Until we hear the outcome, the instance could be in any state.
-        note(Some(in_doubt(self.identity)));
+        let audience = old.map_or(Audience::OnlyUs, Instance::audience);
+        note(Some(Instance::InDoubt(self.identity.clone(), audience)));
 
         let change = InstanceChange { service, id: id.as_str(), old, new };
         let pending = match (until, old) {

@@ -47,6 +47,8 @@ pub(crate) enum Instance {
         clusterset: Option<ClusterSetId>,
         problem: String,
     },
+    /// One of ours that could be in any state, and so is written again. With who saw it before.
+    InDoubt(Identity, Audience),
 }
 
 /// The exported service that an instance of the Cloud Map service `service` is about.
@@ -71,7 +73,7 @@ pub(crate) fn exported(
         match instance {
             Instance::Endpoint(endpoint, _) => service.endpoints.push(endpoint),
             Instance::Record(record) => service.exports.push(record.export),
-            Instance::Unreadable { .. } => {}
+            Instance::Unreadable { .. } | Instance::InDoubt(..) => {}
         }
     }
     service
@@ -114,6 +116,14 @@ impl Instance {
             Self::Endpoint(endpoint, _) => Some(&endpoint.owner),
             Self::Record(record) => Some(&record.export.owner),
             Self::Unreadable { owner, .. } => owner.as_ref(),
+            Self::InDoubt(owner, _) => Some(owner),
+        }
+    }
+
+    pub(crate) fn audience(&self) -> Audience {
+        match self {
+            Self::Endpoint(_, audience) | Self::InDoubt(_, audience) => *audience,
+            Self::Record(_) | Self::Unreadable { .. } => Audience::OnlyUs,
         }
     }
 
@@ -130,6 +140,7 @@ impl ToAttributes for Instance {
         match self {
             Self::Endpoint(endpoint, audience) => endpoint::write(endpoint, *audience),
             Self::Record(record) => record::write(record),
+            Self::InDoubt(..) => Attributes::new(),
             Self::Unreadable { problem, .. } => {
                 [("(unreadable)".to_owned(), problem.clone())].into()
             }

@@ -52,7 +52,7 @@ impl Standing {
             match instance {
                 Instance::Record(record) => digests.push(&record.endpoints),
                 Instance::Endpoint(endpoint, _) => endpoints.push((id, endpoint)),
-                Instance::Unreadable { .. } => {}
+                Instance::Unreadable { .. } | Instance::InDoubt(..) => {}
             }
         }
         let mut standing = if clusters.is_empty() { Self::Empty } else { Self::Vouched };

@@ -19,6 +19,7 @@ pub(super) fn all() -> Vec<Trial> {
         one_broken_service_holds_up_no_other,
         throttling_is_said_once_and_outlasted,
         an_empty_answer_withdraws_no_export,
+        a_failed_write_hides_no_endpoint_from_upstream,
         nothing_imported_is_lost_while_cloud_map_is_unreachable,
         what_is_deleted_in_cloud_map_comes_back,
     ]
@@ -189,6 +190,21 @@ async fn an_empty_answer_withdraws_no_export(bed: &Bed) -> Result<()> {
     operator.await_log("an answer is empty").await?;
     await_more(&operator, "mc_reconcile_errors_total", 3.0).await?;
     assert_eq!(east.imported(WEB).await?, ["10.3.0.1"]);
+    Ok(())
+}
+
+async fn a_failed_write_hides_no_endpoint_from_upstream(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    let _operator = east.operator.start(FAST).await?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    await_imported(&east, WEB, &["10.1.0.1"]).await?;
+
+    let failure = Fault::on("RegisterInstance", Effect::FailOperation).for_service("web");
+    set.cloud_map.set_faults([failure.times(1)]);
+    set_pods(&east, WEB, &["!10.1.0.1"]).await?;
+    await_imported(&east, WEB, &["!10.1.0.1"]).await?;
+    let instances = set.cloud_map.instances(WEB);
+    assert!(instances["tcp-10_1_0_1-8080"].contains_key("CLUSTERSET_ID"), "{instances:?}");
     Ok(())
 }
 
