@@ -12,8 +12,8 @@ mod held;
 mod tokens;
 mod update;
 
-use anyhow::Result;
-use mc_runtime::queue::Next;
+use anyhow::{Result, bail};
+use mc_runtime::queue::{Next, NotYet};
 
 pub(crate) use self::ending::note_ending;
 pub(crate) use self::held::{Pod, PodCopy, placed_for, placement};
@@ -42,6 +42,11 @@ pub(crate) async fn sync(run: &mut Run<'_>) -> Result<Next> {
         && original.as_ref().is_some_and(|pod| run.should_look_live() || ending::has_run(pod))
     {
         found = copies.fetch(&run.copy_key()).await?.map(Into::into);
+        // The watch will bring this one, and its older versions first, which would undo our work.
+        let is_watched = |copy: Object| !copy.label(keys::CLUSTER).is_empty();
+        if found.as_deref().map(Object::of).is_some_and(is_watched) {
+            bail!(NotYet("its copy has yet to show in the cache".to_owned()));
+        }
     }
     let copy = found.as_deref().map(Object::of);
     let is_occupied = copy.as_ref().is_some_and(|copy| !down::is_a_copy(run, copy));

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use mc_core::{ObjectKey, patch};
-use mc_runtime::queue::Next;
+use mc_runtime::queue::{Next, NotYet};
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
@@ -73,7 +73,14 @@ async fn send_up(
         "" if node.is_empty() && !copy.has("status.conditions") => return Ok(()),
         "" if node.is_empty() => {}
         "" => return bind(run, original, node).await,
-        bound if bound != node => return ending::evict(run, original).await,
+        bound if bound != node => {
+            // The cache may be from before the copy was scheduled.
+            let live = run.syncer.host.pods.find_live(&copy.target.key).await?;
+            if live.is_none_or(|live| live.text("spec.nodeName") != node) {
+                bail!(NotYet("its copy is changing".to_owned()));
+            }
+            return ending::evict(run, original).await;
+        }
         _ => {}
     }
     let mut wanted = original.draft();
