@@ -7,8 +7,10 @@ use serde_saphyr::granit_parser::{ErrorKind, Event, Parser};
 
 const DEPTH: usize = 64;
 
-/// What aliases may add to a text.
+/// What anchors and aliases may stand for together. The parser makes a copy for each.
 const ALIASED: Size = Size { values: 100_000, bytes: 4 << 20 };
+
+const NO_ANCHOR: usize = 0;
 
 /// A limit that a text goes beyond.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -17,7 +19,9 @@ pub enum Excess {
     #[error("it is nested more than {DEPTH} levels deep")]
     Depth,
     /// On aliases.
-    #[error("its aliases stand for more than 100,000 values or 4 MiB; write it out plainly")]
+    #[error(
+        "its anchors and aliases stand for more than 100,000 values or 4 MiB; write it out plainly"
+    )]
     Aliases,
 }
 
@@ -40,6 +44,9 @@ pub fn options(text: &str) -> Result<Options, Excess> {
         max_nodes: usize::MAX,
         max_documents: usize::MAX,
         max_total_scalar_bytes: usize::MAX,
+        max_anchors: usize::MAX,
+        max_aliases: usize::MAX,
+        max_merge_keys: usize::MAX,
         // It would refuse a hundred uses of one small anchor.
         enforce_alias_anchor_ratio: false,
     };
@@ -74,14 +81,16 @@ fn check(text: &str) -> Result<(), Excess> {
             Event::Alias(anchor) => {
                 let size = anchors.get(&anchor).copied().unwrap_or_default();
                 total.add(size);
-                aliased.add(size);
-                let fits = aliased.values <= ALIASED.values && aliased.bytes <= ALIASED.bytes;
-                if fits { continue } else { return Err(Excess::Aliases) }
+                aliased.add_copy(size)?;
+                continue;
             }
             _ => continue,
         };
         let size = Size { values: total.values - start.values, bytes: total.bytes - start.bytes };
-        anchors.insert(anchor, size);
+        if anchor != NO_ANCHOR {
+            anchors.insert(anchor, size);
+            aliased.add_copy(size)?;
+        }
     }
     Ok(())
 }
@@ -90,6 +99,12 @@ impl Size {
     fn add(&mut self, more: Self) {
         self.values += more.values;
         self.bytes += more.bytes;
+    }
+
+    fn add_copy(&mut self, copy: Self) -> Result<(), Excess> {
+        self.add(copy);
+        let fits = self.values <= ALIASED.values && self.bytes <= ALIASED.bytes;
+        if fits { Ok(()) } else { Err(Excess::Aliases) }
     }
 }
 
@@ -113,6 +128,14 @@ mod tests {
         for bomb in mc_fuzz::alias_bombs().into_iter().chain([long.repeat(50), many.repeat(50)]) {
             assert_eq!(parse(&bomb), Err(Excess::Aliases));
         }
+    }
+
+    #[test]
+    fn the_stated_limit_is_the_only_one_and_counts_anchors() {
+        assert_eq!(parse(&format!("- &a {{b: c}}\n{}", "- <<: *a\n".repeat(11_000))), Ok(()));
+        assert_eq!(parse(&format!("[&a b, {}]", "*a, ".repeat(60_000))), Ok(()));
+        let nested = format!("{}{}{}", "&a [".repeat(30), "b, ".repeat(10_000), "]".repeat(30));
+        assert_eq!(parse(&nested), Err(Excess::Aliases));
     }
 
     #[test]
