@@ -1,6 +1,6 @@
 //! Follows the state past the proxies, and notes each fact that goes, however briefly.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use super::facts::{self, Fact, State};
 use super::script::Scenario;
 use super::usurper;
 use crate::emulator::Emulator;
+use crate::kinds;
 
 /// How often each subject has gone.
 pub(super) type Losses = BTreeMap<String, u32>;
@@ -111,33 +112,31 @@ async fn follow(
     (cluster, kind): (usize, crate::Kind<'static>),
     describe: impl Fn(&Value) -> Vec<Fact>,
 ) {
-    let (source, mut listed) = ((cluster, kind.1), HashSet::new());
+    let (source, mut listed) = ((cluster, kind.1), HashMap::new());
+    let hold = |object: DynamicObject| {
+        // A list leaves these out.
+        let mut object = json!(object);
+        (object["apiVersion"], object["kind"]) = (kind.0.into(), kind.1.into());
+        (!usurper::is_one(&object)).then(|| describe(&object)).map(|facts| (object, facts))
+    };
+    let uid = |object: &DynamicObject| object.uid().unwrap_or_default();
     let mut events = watcher::watcher(api, watcher::Config::default()).boxed();
     while let Some(event) = events.next().await {
         match event {
+            Ok(Event::Apply(object)) => seen.lock().set(source, &uid(&object), hold(object)),
+            Ok(Event::Delete(object)) => seen.lock().set(source, &uid(&object), None),
             Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(object) | Event::Apply(object)) => {
-                let uid = object.uid().unwrap_or_default();
-                // A list leaves these out.
-                let mut object = json!(object);
-                (object["apiVersion"], object["kind"]) = (kind.0.into(), kind.1.into());
-                if !usurper::is_one(&object) {
-                    let facts = describe(&object);
-                    seen.lock().set(source, &uid, Some((object, facts)));
-                }
-                listed.insert(uid);
-            }
-            Ok(Event::Delete(object)) => {
-                let uid = object.uid().unwrap_or_default();
-                seen.lock().set(source, &uid, None);
-                listed.remove(&uid);
-            }
+            Ok(Event::InitApply(object)) => drop(listed.insert(uid(&object), hold(object))),
             Ok(Event::InitDone) => {
                 let mut seen = seen.lock();
-                let held = seen.objects.entry(source).or_default().keys();
-                for uid in Vec::from_iter(held.filter(|uid| !listed.contains(*uid)).cloned()) {
-                    seen.set(source, &uid, None);
+                for uid in seen.objects.entry(source).or_default().keys() {
+                    listed.entry(uid.clone()).or_default();
                 }
+                // An object that was made anew meanwhile has been lost. An endpoint that has
+                // moved to another slice need not have been.
+                let mut changes = Vec::from_iter(listed.drain());
+                changes.sort_by_key(|(_, new)| new.is_some() != (kind.1 == kinds::SLICE.1));
+                changes.into_iter().for_each(|(uid, new)| seen.set(source, &uid, new));
             }
             // Its API server is being restarted.
             Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,

@@ -1,10 +1,11 @@
 //! A scenario behind proxies and under observation, and the waiting that every run is made of.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::network::{Caller, Network};
 use super::observer::Observer;
@@ -66,6 +67,18 @@ impl Rig {
         }
         sleep(TICK).await;
         self.network.state.lock().offences.pop().map_or(Ok(()), |offence| bail!(offence))
+    }
+
+    /// The other clusters' operators go on writing to Cloud Map meanwhile.
+    pub(super) async fn restart_api_server(&mut self, cluster: usize) -> Result<()> {
+        let Scenario { clusters, cloud_map, .. } = &mut self.scenario;
+        let mut restart = pin!(clusters[cluster].restart_api_server(async { Ok(()) }));
+        loop {
+            cloud_map.iter().for_each(|cloud_map| self.observer.look_at(cloud_map));
+            if let Ok(outcome) = timeout(TICK, &mut restart).await {
+                return outcome;
+            }
+        }
     }
 
     pub(super) async fn run_for(&self, duration: Duration) -> Result<()> {

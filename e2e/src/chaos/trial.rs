@@ -148,7 +148,7 @@ impl Trial {
         }
         for &fault in &leg.faults {
             if let Fault::Restart(cluster) = fault {
-                self.rig.scenario.clusters[cluster].restart_api_server(async { Ok(()) }).await?;
+                self.rig.restart_api_server(cluster).await?;
                 note(fault);
             }
         }

@@ -62,6 +62,8 @@ fn steps() -> Vec<Step> {
         Step::new("its pods change", [pods("demo/web", &["!10.1.0.2", "10.1.0.3"])])
             .has(imported("10.1.0.3"))
             .lacks("10.1.0.1"),
+        // An unready endpoint's header tells whether it has been ready, which an unexport forgets.
+        Step::new("the unready one goes", [pods("demo/web", &["10.1.0.3"])]).lacks("10.1.0.2"),
         Step::new("east unexports it", [Act::delete(EAST, kinds::EXPORT, "demo/web")])
             .lacks(imported("10.1.0.3")),
         Step::new(

@@ -41,7 +41,7 @@ async fn antrea_mc_loses_nothing(bed: &Bed) -> Result<()> {
 }
 
 async fn vc_syncer_loses_nothing(bed: &Bed) -> Result<()> {
-    check(bed, vc_syncer::chaos::SCENARIO, 5).await
+    check(bed, vc_syncer::chaos::SCENARIO, 22).await
 }
 
 async fn check_caught(bed: &Bed, sabotage: Sabotage, verdict: &str) -> Result<()> {
