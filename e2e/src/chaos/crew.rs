@@ -91,7 +91,9 @@ impl Crew {
     }
 
     pub(super) fn renewal(&self, role: usize) -> Option<(Seat, Instant)> {
-        self.0.lock().leaders.get(&role).copied()
+        let state = self.0.lock();
+        // A renewal of the run before may have landed after its end.
+        state.leaders.get(&role).copied().filter(|(seat, _)| state.wanted.contains(seat))
     }
 
     pub(super) fn leader(&self, role: usize) -> Seat {
