@@ -96,7 +96,11 @@ impl Trial {
         };
         self.rig.network.state.lock().sabotage = Some(sabotage);
         self.patience = (sabotage == Sabotage::Orphans).then_some(Duration::from_secs(20));
-        self.run(&Plan::throughout(&self.rig.scenario, fault, duration)).await
+        let mut plan = Plan::throughout(&self.rig.scenario, fault, duration);
+        // First there must be something to lose.
+        plan.legs[0].faults.clear();
+        plan.legs[0].duration = Duration::ZERO;
+        self.run(&plan).await
     }
 
     /// How often each sort of fault has struck so far.

@@ -157,6 +157,8 @@ async fn todays_crds_work_even_when_they_arrive_under_a_running_operator(bed: &B
     await_field(&east, kinds::IMPORT, "demo/api", "/status/clusters", json!([{"cluster": "east"}]))
         .await?;
     await_ips(&east, "demo/api").await?;
+    // The older import may have to wait until the API server has stopped pruning by the old CRD.
+    until_eq("an empty diff", "", async || east.operator.run(&["diff"]).await?.success()).await?;
     assert_eq!(imported_metadata(&east, WEB, "uid").await?, uids);
     assert_comes_to_rest(&operator).await?;
     assert_eq!(operator.logged("ERROR"), [""; 0]);
