@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use mc_core::ObjectKey;
+use mc_core::derived::controller_reference;
 use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, Cached, Meta, Projection};
 use mc_runtime::queue::Next;
@@ -12,9 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::{self, KNATIVE_VERSION};
-use crate::children::{
-    Child, ChildKind, HeldRouting, Keeper, NotOwned, controller, owned_by, owner_in,
-};
+use crate::children::{Child, ChildKind, HeldRouting, Keeper, NotOwned, owned_by, owner_in};
 use crate::config::{LiveConfig, Site};
 
 const KIND: &str = "ServerlessService";
@@ -130,7 +129,8 @@ fn children(service: &Cached<Serverless>, site: &Site) -> [Child; 2] {
     let rule = json!({"host": host, "subsets": [subset("normal", "LEAST_REQUEST"), subset("direct", "PASSTHROUGH")]});
     let asks = json!([{"headers": {"K-Passthrough-Lb": {"exact": "true"}}}]);
     let routes = json!({"hosts": [host], "http": [{"match": asks, "route": to("direct")}, {"route": to("normal")}]});
-    let owner = controller(KNATIVE_VERSION, KIND, &service.target.key.name, &service.target.uid);
+    let owner =
+        controller_reference(KNATIVE_VERSION, KIND, &service.target.key.name, &service.target.uid);
     [(ChildKind::DestinationRule, rule), (ChildKind::VirtualService, routes)]
         .map(|(kind, spec)| Child::istio(kind, key.clone(), owner.clone(), spec))
 }

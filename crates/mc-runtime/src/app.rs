@@ -141,8 +141,12 @@ impl App {
         };
         if rival.is_running() {
             info!("standing by until the Deployment {} is scaled to zero", rival.name);
+            rival.until_running(false).await;
+            // An election would do this.
+            if !self.flags.leader_elect {
+                runtime.catch_up().await?;
+            }
         }
-        rival.until_running(false).await;
         tokio::select! {
             biased;
             () = rival.until_running(true) => {}
@@ -172,10 +176,15 @@ impl App {
         }
         let elector = elector.insert(self.elector(runtime));
         elector.acquire(writer.permit(), &runtime.health, &runtime.problems).await;
+        let work = async {
+            runtime.catch_up().await?;
+            info!("caught up, and at work");
+            runtime.run_workers().await
+        };
         tokio::select! {
             biased;
             lost = elector.keep(writer.permit()) => Err(lost),
-            ended = runtime.run_workers() => ended,
+            ended = work => ended,
         }
     }
 

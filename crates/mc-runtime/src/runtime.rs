@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::admin::{BindAddress, bind};
-use crate::cache::{Cache, Progress, Projection, Tracker, Watch};
+use crate::cache::{Cache, Progress, Projection, Source, Tracker, Watch};
 use crate::health::Health;
 use crate::lease::Names;
 use crate::problems::Problems;
@@ -41,7 +41,7 @@ pub struct Runtime {
     one_pass: bool,
     /// How many keys are due or running, over all queues.
     busy: watch::Sender<usize>,
-    caches: Vec<watch::Receiver<Progress>>,
+    sources: Vec<Arc<Source>>,
     watches: Vec<BoxFuture<'static, ()>>,
     workers: Vec<BoxFuture<'static, ()>>,
     leaseless_workers: Vec<BoxFuture<'static, ()>>,
@@ -66,7 +66,7 @@ impl Runtime {
             linger: Duration::ZERO,
             one_pass,
             busy: watch::Sender::default(),
-            caches: Vec::new(),
+            sources: Vec::new(),
             watches: Vec::new(),
             workers: Vec::new(),
             leaseless_workers: Vec::new(),
@@ -109,10 +109,8 @@ impl Runtime {
 
     /// A cache that must be synced before the process is ready.
     pub fn cache<P: Projection>(&mut self, watch: Watch) -> Cache<P> {
-        // A single pass has no later, and must fail if the list does.
-        let is_awaited = !watch.is_late || self.one_pass;
         let cache = Cache::new(self.client.clone(), watch);
-        self.caches.extend(is_awaited.then(|| cache.progress()));
+        self.sources.push(cache.source());
         self.watches.push(cache.follow(self.health.clone(), self.cache_problems()));
         cache
     }
@@ -127,7 +125,7 @@ impl Runtime {
         queue: &Queue<K>,
     ) -> Tracker<P, K> {
         let tracker = Tracker::new(self.client.clone(), watch, label, queue.clone());
-        self.caches.push(tracker.progress());
+        self.sources.push(tracker.source());
         self.watches.push(tracker.follow(self.health.clone(), self.cache_problems()));
         tracker
     }
@@ -192,7 +190,9 @@ impl Runtime {
         for watch in self.watches.drain(..) {
             self.tasks.spawn(watch);
         }
-        for cache in &mut self.caches {
+        // A single pass has no later, and must fail if the list does.
+        for source in self.sources.iter().filter(|source| !source.is_late() || self.one_pass) {
+            let mut cache = source.progress.subscribe();
             let settled = |progress: &Progress| match progress {
                 Progress::Starting => false,
                 Progress::Failing(_) => self.one_pass,
@@ -211,6 +211,13 @@ impl Runtime {
             self.tasks.spawn(queue);
         }
         Ok(())
+    }
+
+    /// Lists everything again, after a time in which another process has worked. A watch can lag
+    /// without a sign of it, and what that process has made would then look unwanted.
+    pub(crate) async fn catch_up(&mut self) -> anyhow::Result<()> {
+        self.sources.iter().for_each(|source| source.start_over());
+        self.sync().await
     }
 
     /// For a one-pass command: syncs, and runs the workers until they are out of work. They

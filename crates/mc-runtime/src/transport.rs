@@ -4,7 +4,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use axum::http::Uri;
+use axum::http::header::RETRY_AFTER;
+use axum::http::{Method, Request, Response, Uri};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::Builder;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -16,10 +17,13 @@ use kube::{Client, Config};
 use secrecy::ExposeSecret;
 use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
 /// A silent connection is probed after this long, and given up after twice as long.
 const KEEPALIVE: Duration = Duration::from_secs(15);
+
+/// The most that `Retry-After` is granted. It leaves a call within its deadline.
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
 /// Boxed, so that the binary has the HTTP client once, and not again for proxies.
 type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
@@ -42,13 +46,30 @@ pub(crate) fn client(config: Config) -> anyhow::Result<Client> {
     tls.set_connect_timeout(config.connect_timeout);
     tls.set_write_timeout(config.write_timeout);
     let pool = Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls);
+    let send = service_fn(move |request: Request<_>| {
+        let is_write = request.method() != Method::GET;
+        let response = pool.request(request);
+        async move {
+            let response = response.await?;
+            // Holding the refusal back slows down just the worker that has met it.
+            if let Some(pause) = pause_after(&response).filter(|_| is_write) {
+                tokio::time::sleep(pause).await;
+            }
+            Ok::<_, BoxError>(response)
+        }
+    });
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(pool);
+        .service(send);
     Ok(Client::new(service, config.default_namespace))
+}
+
+/// How long an overloaded server asks to be left alone.
+fn pause_after<B>(response: &Response<B>) -> Option<Duration> {
+    let seconds = response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    (!response.status().is_success()).then(|| Duration::from_secs(seconds).min(LONGEST_PAUSE))
 }
 
 fn dialer(config: &Config) -> anyhow::Result<Dialer> {
@@ -82,6 +103,7 @@ fn dialer(config: &Config) -> anyhow::Result<Dialer> {
 
 #[cfg(test)]
 mod tests {
+    use axum::http::StatusCode;
     use tokio::io::{AsyncBufReadExt, BufReader};
     use tokio::net::TcpListener;
 
@@ -120,6 +142,30 @@ mod tests {
         drop(lines);
         let problem = crate::connect::explain(&call.await.unwrap().unwrap_err());
         assert!(problem.contains("the proxy http://127.0.0.1:"), "{problem}");
+    }
+
+    #[tokio::test]
+    async fn a_write_that_is_told_to_wait_does() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let client = client(config(&format!("http://{}", listener.local_addr().unwrap()), None));
+        let refuse = async || (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")]);
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(refuse)).into_future());
+
+        let began = std::time::Instant::now();
+        let error =
+            client.unwrap().request_text(Request::post("/").body(Vec::new()).unwrap()).await;
+        assert!(matches!(error, Err(kube::Error::Api(status)) if status.code == 429));
+        assert!(began.elapsed() >= Duration::from_secs(1));
+    }
+
+    #[test]
+    fn only_a_refusal_with_seconds_makes_a_pause_and_not_a_long_one() {
+        for (code, header, seconds) in
+            [(429, "2", Some(2)), (503, "3600", Some(8)), (429, "soon", None), (201, "2", None)]
+        {
+            let response = Response::builder().status(code).header(RETRY_AFTER, header).body(());
+            assert_eq!(pause_after(&response.unwrap()), seconds.map(Duration::from_secs));
+        }
     }
 
     #[test]

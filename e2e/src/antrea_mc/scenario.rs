@@ -131,21 +131,8 @@ async fn claim(site: &Site, is_leader: bool) -> Result<()> {
 }
 
 async fn install(stage: &Stage, site: &Site, operator: &str, values: &str) -> Result<()> {
-    let [chart, image] = &stage.chart(operator).await?;
-    site.helm([
-        "install",
-        APP,
-        chart,
-        "--namespace",
-        SYSTEM,
-        "--wait",
-        "--timeout=2m",
-        image,
-        "--set=replicas=2,clusterSet.name=e2e",
-        values,
-    ])
-    .await
-    .map(drop)
+    let values = ["--set=replicas=2,clusterSet.name=e2e", values];
+    stage.helm(site, "install", operator, (SYSTEM, APP), &values).await
 }
 
 /// Helm's argument with which the member `id` joins.

@@ -100,6 +100,10 @@ impl Crew {
         self.renewal(role).map_or((role, 0), |(seat, _)| seat)
     }
 
+    pub(super) fn standby(&self, role: usize) -> Seat {
+        (role, 1 - self.leader(role).1)
+    }
+
     /// Whether each role has a process that may write.
     pub(super) async fn is_at_work(&self) -> bool {
         for role in self.roles() {
@@ -124,7 +128,7 @@ impl Crew {
         Ok(())
     }
 
-    fn roles(&self) -> Vec<usize> {
+    pub(super) fn roles(&self) -> Vec<usize> {
         let state = self.0.lock();
         state.launchers.keys().filter(|(_, replica)| *replica == 0).map(|(role, _)| *role).collect()
     }

@@ -1,8 +1,8 @@
-//! How long a role is without a leader, with the default lease.
+//! How long a role is without a working leader, with the default lease.
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use tokio::time::Instant;
 
@@ -37,25 +37,35 @@ pub(super) async fn measure(rig: &Rig) -> Result<bool> {
     rig.network.crew.stop().await.map(|()| is_met)
 }
 
-/// The signal comes just after a renewal, when the lease has longest to run.
-async fn hand_over(rig: &Rig, role: usize, signal: Signal) -> Result<Duration> {
+pub(super) async fn await_standby(rig: &Rig, role: usize) -> Result<()> {
     let crew = &rig.network.crew;
     let is_standing_by = async || {
-        let standby = crew.process((role, 1 - crew.leader(role).1));
+        let standby = crew.process(crew.standby(role));
         let is_waiting = standby.is_some_and(|standby| !standby.logged("standing by").is_empty());
         ensure!(is_waiting && crew.is_at_work().await, "there is no leader with a standby");
         Ok(())
     };
-    rig.run_until(is_standing_by).await?;
+    rig.run_until(is_standing_by).await
+}
+
+/// Returns how long it is until the standby works. The signal comes just after a renewal, when the
+/// lease has longest to run.
+pub(super) async fn hand_over(rig: &Rig, role: usize, signal: Signal) -> Result<Duration> {
+    await_standby(rig, role).await?;
+    let crew = &rig.network.crew;
     let (leader, since) = (crew.leader(role), Instant::now());
-    let is_renewed = async |by| {
-        ensure!(crew.renewal(role).is_some_and(|(seat, at)| at > since && by == (seat == leader)));
+    let is_renewed = async || {
+        ensure!(crew.renewal(role).is_some_and(|(seat, at)| at > since && seat == leader));
         Ok(())
     };
-    rig.run_until(async || is_renewed(true).await).await?;
+    rig.run_until(is_renewed).await?;
 
+    let standby = crew.process(crew.standby(role)).context("the standby has ended")?;
     let (began, _leaving) = (Instant::now(), crew.end(leader, signal)?);
     // With no tick its seat stays empty, so it is the standby that takes over.
-    crate::eventually("a new leader", async || is_renewed(false).await).await?;
-    Ok(crew.renewal(role).map_or(Duration::MAX, |(_, at)| at - began))
+    let is_at_work = async || {
+        ensure!(!standby.logged("at work").is_empty());
+        Ok(began.elapsed())
+    };
+    crate::eventually("a new leader", is_at_work).await
 }

@@ -28,6 +28,8 @@ pub(super) enum Fault {
     CutOff(usize),
     /// It is stopped for longer than its lease.
     Paused(usize),
+    /// The standbys' watches stand still. Once the step has had its effect, the leaders resign.
+    Handover,
     /// Each object is replaced by a stranger's just before a delete reaches it.
     Usurpers,
     /// Cloud Map accepts writes, and then their operations fail.
@@ -77,7 +79,8 @@ impl Plan {
     /// `fault` in every step.
     pub(super) fn throughout(scenario: &Scenario, fault: Fault, duration: Duration) -> Self {
         let leg = |step| Leg { steps: step..=step, faults: vec![fault], duration };
-        Self { seed: 0, has_election: false, legs: (1..scenario.steps.len()).map(leg).collect() }
+        let has_election = fault == Fault::Handover;
+        Self { seed: 0, has_election, legs: (1..scenario.steps.len()).map(leg).collect() }
     }
 
     /// `writes` says how many each step takes without faults.

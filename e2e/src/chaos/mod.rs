@@ -43,7 +43,7 @@ pub struct Prepare(
     pub(crate) for<'a> fn(&'a Bed, &'a Arc<Network>) -> LocalBoxFuture<'a, Result<Scenario>>,
 );
 
-/// What `cargo xtask chaos` takes besides the operator. With none of these it does all three, for
+/// What `cargo xtask chaos` takes besides the operator. With none of these it does all four, for
 /// 50 seeds.
 #[derive(clap::Args)]
 #[group(id = "chaos")]
@@ -60,7 +60,11 @@ pub struct Options {
     #[arg(long, value_name = "K", num_args = 0..=1, require_equals = true)]
     kills: Option<Option<u32>>,
 
-    /// Time how long a standby takes to lead
+    /// End each step with a handover to a standby whose watches lag
+    #[arg(long)]
+    handovers: bool,
+
+    /// Time how long a standby takes to get to work
     #[arg(long)]
     failover: bool,
 }
@@ -69,11 +73,15 @@ pub struct Options {
 enum Run {
     Seed(u64),
     Kill(u32),
+    Handovers,
 }
 
 /// Prints each run's outcome. Returns whether all passed.
 pub async fn run(operator: &str, prepare: Prepare, options: &Options) -> Result<bool> {
-    let does_all = options.seeds.is_none() && options.kills.is_none() && !options.failover;
+    let does_all = options.seeds.is_none()
+        && options.kills.is_none()
+        && !options.handovers
+        && !options.failover;
     let start = async || {
         let bed = Bed::new()?;
         let trial = Trial::new(&bed, prepare).await.inspect_err(|_| eprint!("{}", bed.log_tails()));
@@ -91,11 +99,13 @@ pub async fn run(operator: &str, prepare: Prepare, options: &Options) -> Result<
     let seeds = options.seeds.unwrap_or(if does_all { 50 } else { 0 });
     let seeds = options.from..options.from.saturating_add(seeds);
     let mut failures = 0;
-    for run in kills.map(Run::Kill).chain(seeds.map(Run::Seed)) {
+    let handovers = (options.handovers || does_all).then_some(Run::Handovers);
+    for run in kills.map(Run::Kill).chain(handovers).chain(seeds.map(Run::Seed)) {
         let began = Instant::now();
         let (flags, outcome) = match run {
             Run::Seed(seed) => (format!("--seeds 1 --from {seed}"), trial.run_seed(seed).await),
             Run::Kill(write) => (format!("--kills={write}"), trial.run_kill(write).await),
+            Run::Handovers => ("--handovers".to_owned(), trial.run_handovers().await),
         };
         let Err(error) = outcome else {
             println!("  {flags}: passed in {:.0?}", began.elapsed());

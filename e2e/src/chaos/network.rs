@@ -49,6 +49,8 @@ pub(super) struct State {
     kill_after: Option<u32>,
     hangs: bool,
     cut_off: Vec<Seat>,
+    /// The standbys whose watches stand still.
+    pub behind: Vec<Caller>,
 }
 
 /// What a proxy does with one call.
@@ -73,6 +75,7 @@ impl Network {
             kill_after: None,
             hangs: false,
             cut_off: Vec::new(),
+            behind: Vec::new(),
         };
         Self { crew: Crew::default(), faults: watch::Sender::default(), state: state.into() }
     }
@@ -84,6 +87,10 @@ impl Network {
             match fault {
                 Fault::KillAfterWrite(number) => state.kill_after = Some(number),
                 Fault::CutOff(role) => state.cut_off.push(self.crew.leader(role)),
+                Fault::Handover => state.behind.extend(self.crew.roles().into_iter().map(|role| {
+                    let (role, replica) = self.crew.standby(role);
+                    Caller { role, replica: Some(replica) }
+                })),
                 _ => {}
             }
         }
@@ -93,7 +100,7 @@ impl Network {
     /// Ends the faults, but for a kill that has yet to come.
     pub(super) fn heal(&self) {
         let mut state = self.state.lock();
-        (state.hangs, state.cut_off) = Default::default();
+        (state.hangs, state.cut_off, state.behind) = Default::default();
         self.faults.send_replace(Vec::new());
     }
 

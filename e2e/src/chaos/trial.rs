@@ -13,7 +13,7 @@ use super::faults::{Fault, LEASE, Leg, Plan};
 use super::network::Sabotage;
 use super::observer::Losses;
 use super::rig::Rig;
-use super::{Prepare, rig};
+use super::{Prepare, failover, rig};
 use crate::Bed;
 use crate::emulator::{self, Effect};
 
@@ -88,6 +88,12 @@ impl Trial {
         self.run(&Plan::throughout(&self.rig.scenario, fault, Duration::ZERO)).await
     }
 
+    /// A run in which each step ends with a handover to standbys that have not seen it.
+    pub async fn run_handovers(&mut self) -> Result<()> {
+        let duration = Duration::from_millis(1500);
+        self.run(&Plan::throughout(&self.rig.scenario, Fault::Handover, duration)).await
+    }
+
     /// A run of an operator that has a fault, with the faults that should bring it out.
     pub async fn run_sabotaged(&mut self, sabotage: Sabotage) -> Result<()> {
         let (fault, duration) = match sabotage {
@@ -145,6 +151,11 @@ impl Trial {
                 note(fault);
             }
         }
+        let resigning =
+            if leg.faults.contains(&Fault::Handover) { network.crew.roles() } else { Vec::new() };
+        for &role in &resigning {
+            failover::await_standby(&self.rig, role).await?;
+        }
         self.fail_operations(leg.faults.contains(&Fault::FailedOperations));
         network.begin(&leg.faults);
         for step in &self.rig.scenario.steps[leg.steps.clone()] {
@@ -156,8 +167,16 @@ impl Trial {
                 note(fault);
             }
         }
+        let step = &self.rig.scenario.steps[*leg.steps.end()];
+        if !resigning.is_empty() {
+            self.rig.run_until(async || self.rig.check_effect(step)).await?;
+        }
+        for role in resigning {
+            failover::hand_over(&self.rig, role, Signal::TERM).await?;
+            note(Fault::Handover);
+        }
         // Usurpers hold nothing up, so they need last only until the step has had its effect.
-        let (began, step) = (Instant::now(), &self.rig.scenario.steps[*leg.steps.end()]);
+        let began = Instant::now();
         while began.elapsed() < leg.duration
             && (leg.faults != [Fault::Usurpers] || self.rig.check_effect(step).is_err())
         {

@@ -96,23 +96,11 @@ impl Story<'_> {
 
     async fn helm(&self, verb: &str, values: &str, more: &str) -> Result<()> {
         let step = Step::begin(&format!("helm {verb} --wait {more}, in both"));
-        let [chart, image] = &self.stage.chart(OPERATOR).await?;
         let run = async |site: &Site, id: &str| {
             let identity = format!("--set=clusterId={id},clusterSetId=e2e");
-            site.helm([
-                verb,
-                APP,
-                chart,
-                "--namespace",
-                SYSTEM,
-                "--wait",
-                "--timeout=2m",
-                image,
-                values,
-                &identity,
-                more,
-            ])
-            .await?;
+            self.stage
+                .helm(site, verb, OPERATOR, (SYSTEM, APP), &[values, &identity, more])
+                .await?;
             site.kubectl(&format!(
                 "-n {SYSTEM} rollout status deployment/{APP}-{OPERATOR} --timeout=2m"
             ))

@@ -135,7 +135,6 @@ impl Story<'_> {
         let step = Step::begin(&format!(
             "helm {verb} --wait {more}, with the Gateways, config-istio and webhooks"
         ));
-        let [chart, image] = &self.stage.chart(OPERATOR).await?;
         let data = json!({
             "gateway.knative-ingress-gateway": format!("istio-ingressgateway.{GATEWAYS}.svc.cluster.local"),
             "local-gateway.knative-local-gateway": format!("knative-local-gateway.{GATEWAYS}.svc.cluster.local"),
@@ -144,21 +143,7 @@ impl Story<'_> {
             "--set=webhook.create=true,gateways.create=true,gateways.namespace={GATEWAYS},config.create=true"
         );
         let config = format!("--set-json=config.data={data}");
-        self.site
-            .helm([
-                verb,
-                APP,
-                chart,
-                "--namespace",
-                SYSTEM,
-                "--wait",
-                "--timeout=2m",
-                image,
-                &made,
-                &config,
-                more,
-            ])
-            .await?;
+        self.stage.helm(self.site, verb, OPERATOR, (SYSTEM, APP), &[&made, &config, more]).await?;
         self.site
             .kubectl(&format!(
                 "-n {SYSTEM} rollout status deployment/{APP}-{OPERATOR} --timeout=2m"

@@ -25,20 +25,8 @@ pub const SCENARIO: Scenario = Scenario {
 async fn run(stage: &Stage) -> Result<()> {
     let site = &stage.sites[0];
     claim(site).await?;
-    let [chart, image] = &stage.chart(OPERATOR).await?;
     let helm = async |verb, values| {
-        site.helm([
-            verb,
-            RELEASE,
-            chart,
-            "--namespace",
-            SYSTEM,
-            "--wait",
-            "--timeout=2m",
-            image,
-            values,
-        ])
-        .await?;
+        stage.helm(site, verb, OPERATOR, (SYSTEM, RELEASE), &[values]).await?;
         site.kubectl(&format!(
             "-n {SYSTEM} rollout status deployment/{RELEASE}-{OPERATOR} --timeout=2m"
         ))

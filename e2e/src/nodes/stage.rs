@@ -47,19 +47,27 @@ impl Stage {
         format!("{repository}:{tag}")
     }
 
-    /// Helm's arguments for `operator`'s chart and image. The chart is packaged first, so it is
-    /// installed as a release's would be, away from the checkout.
-    pub async fn chart(&self, operator: &str) -> Result<[String; 2]> {
+    /// Has Helm install or upgrade `operator` with its image, and wait for it. The chart is packaged
+    /// first, so it is installed as a release's would be, away from the checkout.
+    pub async fn helm(
+        &self,
+        site: &Site,
+        verb: &str,
+        operator: &str,
+        (namespace, name): (&str, &str),
+        values: &[&str],
+    ) -> Result<()> {
         let mut helm = self.bed.command(&find(Program::Helm)?);
         helm.arg("package").arg(chart(operator)).arg("--destination").arg(self.bed.dir());
         run(&mut helm).await?.success()?;
         let package = self.bed.dir().join(format!("{operator}-{}.tgz", env!("CARGO_PKG_VERSION")));
         let (repository, tag) =
             self.images.get(operator).context("the scenario lacks that image")?;
-        Ok([
-            package.display().to_string(),
-            format!("--set=image.repository={repository},image.tag={tag}"),
-        ])
+        let image = format!("--set=image.repository={repository},image.tag={tag}");
+        let (package, namespace) =
+            (package.display().to_string(), format!("--namespace={namespace}"));
+        let args = [verb, name, &package, &namespace, "--wait", "--timeout=2m", &image];
+        site.helm(args.iter().chain(values)).await.map(drop)
     }
 
     /// Returns each image's name and archive.

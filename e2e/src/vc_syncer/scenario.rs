@@ -29,22 +29,10 @@ pub const SCENARIO: Scenario = Scenario {
 async fn run(stage: &Stage) -> Result<()> {
     let host = &stage.sites[0];
     claim(host).await?;
-    let [chart, image] = &stage.chart(OPERATOR).await?;
 
     let step = Step::begin("helm install --wait, and start two tenants' control planes as pods");
     let values = "--set=replicas=2,mirrorServiceIPs=true";
-    host.helm([
-        "install",
-        RELEASE,
-        chart,
-        "--namespace",
-        SYSTEM,
-        "--wait",
-        "--timeout=2m",
-        image,
-        values,
-    ])
-    .await?;
+    stage.helm(host, "install", OPERATOR, (SYSTEM, RELEASE), &[values]).await?;
     let range =
         host.kubectl("get servicecidr kubernetes --output=jsonpath={.spec.cidrs[0]}").await?;
     let (blue, green) =

@@ -11,6 +11,7 @@ pub(super) fn all() -> Vec<libtest_mimic::Trial> {
         kubean_infomanifest_loses_nothing,
         antrea_mc_loses_nothing,
         vc_syncer_loses_nothing,
+        a_standby_that_lags_withdraws_nothing,
         a_delete_without_its_uid_is_caught,
         an_unlisted_cache_taken_for_empty_is_caught,
         an_orphan_is_caught,
@@ -42,6 +43,13 @@ async fn antrea_mc_loses_nothing(bed: &Bed) -> Result<()> {
 
 async fn vc_syncer_loses_nothing(bed: &Bed) -> Result<()> {
     check(bed, vc_syncer::chaos::SCENARIO, 22).await
+}
+
+async fn a_standby_that_lags_withdraws_nothing(bed: &Bed) -> Result<()> {
+    let mut trial = Trial::new(bed, cloudmap_mcs::chaos::SCENARIO).await?;
+    trial.run_handovers().await?;
+    assert!(trial.struck().contains_key("Watches(Lag)"), "no watch lagged: {:?}", trial.struck());
+    Ok(())
 }
 
 async fn check_caught(bed: &Bed, sabotage: Sabotage, verdict: &str) -> Result<()> {

@@ -74,18 +74,6 @@ impl Child {
     }
 }
 
-/// A reference to the object that controls a child.
-pub(crate) fn controller(api_version: &str, kind: &str, name: &str, uid: &str) -> OwnerReference {
-    OwnerReference {
-        api_version: api_version.to_owned(),
-        kind: kind.to_owned(),
-        name: name.to_owned(),
-        uid: uid.to_owned(),
-        controller: Some(true),
-        block_owner_deletion: Some(true),
-    }
-}
-
 /// `object` without its fields that are null or empty, which Go leaves out.
 pub(crate) fn compact(mut object: Value) -> Value {
     if let Value::Object(fields) = &mut object {

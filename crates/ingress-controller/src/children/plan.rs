@@ -70,13 +70,13 @@ fn ours_in(child: &Child, object: &Value) -> Value {
 #[cfg(test)]
 mod tests {
     use mc_core::ObjectKey;
+    use mc_core::derived::controller_reference;
 
     use super::*;
-    use crate::children::controller;
     use crate::fixtures::strings;
 
     fn child(kind: ChildKind) -> Child {
-        let owner = controller("group/v1", "Ingress", "web", "new");
+        let owner = controller_reference("group/v1", "Ingress", "web", "new");
         let spec = json!({"hosts": ["a"], "selector": {"app": "gateway"}});
         let child = Child::istio(kind, ObjectKey::new("app", "x"), owner, spec);
         Child { annotations: strings(&[("kept", "1")]), ..child }
@@ -93,7 +93,7 @@ mod tests {
     }
 
     fn owned_by(kind: &str, uid: &str) -> Value {
-        json!({"metadata": {"ownerReferences": [controller("group/v2", kind, "web", uid)]}})
+        json!({"metadata": {"ownerReferences": [controller_reference("group/v2", kind, "web", uid)]}})
     }
 
     #[test]

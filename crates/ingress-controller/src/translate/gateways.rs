@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 
 use mc_core::ObjectKey;
+use mc_core::derived::controller_reference;
 use serde_json::{Value, json};
 
 use super::{Children, Copy, Entrance, Facts, Needs, Translation, names};
@@ -15,7 +16,7 @@ use crate::api::{
     CERTIFICATE_LABEL, HttpOption, Invalid, ORIGIN_NAME_LABEL, ORIGIN_NAMESPACE_LABEL, Strings,
     Tls, Visibility,
 };
-use crate::children::{Child, ChildKind, compact, controller};
+use crate::children::{Child, ChildKind, compact};
 use crate::config::Gateway;
 use crate::referents::{Origin, Service};
 
@@ -151,7 +152,7 @@ impl Translation<'_> {
                 children.credential(pods, secret, origin, names::wildcard_copy(secret));
             let server = https_server(dns_names, "https", HTTPS_PORT, &credential);
             let key = secret.sibling(names::wildcard_gateway(&secret.name, pods.key));
-            let owner = controller("v1", "Secret", &secret.name, &origin.uid);
+            let owner = controller_reference("v1", "Secret", &secret.name, &origin.uid);
             children.add_gateway(
                 pods,
                 Child::istio(ChildKind::Gateway, key, owner, pods.spec(&[server])),

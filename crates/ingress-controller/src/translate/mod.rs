@@ -16,10 +16,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use mc_core::ObjectKey;
+use mc_core::derived::controller_reference;
 
 pub(crate) use self::hosts::expand;
 use crate::api::{Ingress, Invalid, KNATIVE_VERSION, Strings, Visibility};
-use crate::children::{Child, controller};
+use crate::children::Child;
 use crate::config::{Config, Gateway};
 use crate::referents::{Origin, Service};
 
@@ -107,7 +108,7 @@ impl<'a> Translation<'a> {
 
     fn owner(&self) -> OwnerReference {
         let Ingress { key, uid, .. } = self.ingress;
-        controller(KNATIVE_VERSION, self.ingress.accessor().kind(), &key.name, uid)
+        controller_reference(KNATIVE_VERSION, self.ingress.accessor().kind(), &key.name, uid)
     }
 
     fn own_labels(&self) -> Strings {

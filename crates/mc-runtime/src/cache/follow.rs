@@ -83,6 +83,18 @@ impl Follower {
 
     async fn run(mut self) {
         let source = Arc::clone(&self.source);
+        loop {
+            tokio::select! {
+                // An event of the old watch would make the cache pass for synced again.
+                biased;
+                () = source.outdated.notified() => {}
+                () = self.follow() => {}
+            }
+        }
+    }
+
+    async fn follow(&mut self) {
+        let source = Arc::clone(&self.source);
         if let Some(mut other) = source.watch.after.clone() {
             let _ = other.wait_for(|progress| *progress == Progress::Synced).await;
         }

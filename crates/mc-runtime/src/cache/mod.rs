@@ -24,9 +24,8 @@ use tokio::sync::watch;
 use self::follow::{Follower, Start};
 pub(crate) use self::object::RawObject;
 pub use self::object::{Cached, Meta, Projection, Target};
-pub(crate) use self::source::Progress;
-use self::source::Source;
 pub use self::source::Watch;
+pub(crate) use self::source::{Progress, Source};
 pub(crate) use self::store::Epoch;
 use self::store::Store;
 pub use self::tracker::Tracker;
@@ -274,6 +273,10 @@ impl<P: Projection> Cache<P> {
         self.0.source.watch.kind.name()
     }
 
+    pub(crate) fn source(&self) -> Arc<Source> {
+        Arc::clone(&self.0.source)
+    }
+
     pub(crate) fn progress(&self) -> watch::Receiver<Progress> {
         self.0.source.progress.subscribe()
     }
@@ -295,7 +298,7 @@ impl<P: Projection> Cache<P> {
             };
             cache.update(|store| store.on_event(event));
         });
-        Follower::start(Arc::clone(&self.0.source), Start::WithList, on_event, health, problems)
+        Follower::start(self.source(), Start::WithList, on_event, health, problems)
     }
 
     pub(crate) async fn served(&self) -> Result<Served, CacheError> {

@@ -6,7 +6,7 @@ use kube::Client;
 use kube::api::{ListParams, ObjectList};
 use mc_core::ObjectKey;
 use mc_core::names::{is_dns_label, is_dns_subdomain, is_label_value};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::{Cache, CacheError, Meta, Projection, RawObject};
 use crate::Kind;
@@ -25,7 +25,7 @@ pub struct Watch {
     pub(super) metadata_only: bool,
     pub(super) optional: bool,
     pub(super) may_be_forbidden: bool,
-    pub(crate) is_late: bool,
+    pub(super) is_late: bool,
     pub(super) is_remote: bool,
     /// Which of many clusters it is, where each has a cache of this name.
     pub(super) owner: Option<Arc<str>>,
@@ -134,13 +134,25 @@ pub(crate) enum Progress {
 pub(crate) struct Source {
     pub(super) client: Client,
     pub(super) watch: Watch,
-    pub(super) progress: watch::Sender<Progress>,
+    pub(crate) progress: watch::Sender<Progress>,
+    pub(super) outdated: Notify,
 }
 
 impl Source {
     pub(super) fn new(client: Client, mut watch: Watch) -> Self {
         let client = watch.elsewhere.take().unwrap_or(client);
-        Self { client, watch, progress: watch::Sender::new(Progress::Starting) }
+        let progress = watch::Sender::new(Progress::Starting);
+        Self { client, watch, progress, outdated: Notify::new() }
+    }
+
+    pub(crate) fn is_late(&self) -> bool {
+        self.watch.is_late
+    }
+
+    /// Has the watch begin anew. It does not count as synced until it has.
+    pub(crate) fn start_over(&self) {
+        self.progress.send_replace(Progress::Starting);
+        self.outdated.notify_one();
     }
 
     pub(super) async fn served(&self) -> Result<Served, CacheError> {

@@ -8,11 +8,11 @@ use kube::Client;
 use kube::runtime::watcher::Event;
 use mc_core::ObjectKey;
 use parking_lot::Mutex;
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::OnceCell;
 
 use super::follow::{Follower, Start};
 use super::source::Source;
-use super::{CacheError, Cached, Progress, Projection, RawObject, Watch};
+use super::{CacheError, Cached, Projection, RawObject, Watch};
 use crate::health::Health;
 use crate::metrics;
 use crate::problems::Problems;
@@ -109,8 +109,8 @@ impl<P: Projection, K: Key> Tracker<P, K> {
         });
     }
 
-    pub(crate) fn progress(&self) -> watch::Receiver<Progress> {
-        self.0.source.progress.subscribe()
+    pub(crate) fn source(&self) -> Arc<Source> {
+        Arc::clone(&self.0.source)
     }
 
     pub(crate) fn follow(
@@ -120,7 +120,7 @@ impl<P: Projection, K: Key> Tracker<P, K> {
     ) -> BoxFuture<'static, ()> {
         let tracker = self.clone();
         let on_event = Box::new(move |event| tracker.on_event(&event));
-        Follower::start(Arc::clone(&self.0.source), Start::Now, on_event, health, problems)
+        Follower::start(self.source(), Start::Now, on_event, health, problems)
     }
 
     fn on_event(&self, event: &Event<RawObject>) {
