@@ -71,6 +71,8 @@ impl State {
         if self.services.values().any(|service| service.namespace_id == *id) {
             return Err(Refusal::new("ResourceInUse", "the namespace has services"));
         }
+        self.operations
+            .refuse_duplicate(|task| matches!(task, Task::DeleteNamespace(other) if other == id))?;
         Ok(self.submit(Task::DeleteNamespace(id.clone()), owner))
     }
 

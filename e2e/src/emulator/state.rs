@@ -31,6 +31,8 @@ pub(super) struct State {
     pub buckets: BTreeMap<String, Instant>,
     /// The fault that the call being served has run into.
     pub effect: Option<Effect>,
+    /// The reply to each call that was accepted, by operation and `CreatorRequestId`.
+    accepted: BTreeMap<(String, String), Value>,
     ids: u64,
 }
 
@@ -69,6 +71,7 @@ impl State {
             used_names: Vec::new(),
             buckets: BTreeMap::new(),
             effect: None,
+            accepted: BTreeMap::new(),
             ids: 0,
         }
     }
@@ -119,6 +122,17 @@ impl State {
     fn call(&mut self, operation: &str, input: &Value, effect: Option<Effect>) -> Reply {
         self.finish_due_operations();
         self.effect = effect;
+        let token = input["CreatorRequestId"].as_str();
+        let request = token.map(|token| (operation.to_owned(), token.to_owned()));
+        if let Some(earlier) = request.as_ref().and_then(|request| self.accepted.get(request)) {
+            return Ok(earlier.clone());
+        }
+        let reply = self.dispatch(operation, input)?;
+        self.accepted.extend(request.map(|request| (request, reply.clone())));
+        Ok(reply)
+    }
+
+    fn dispatch(&mut self, operation: &str, input: &Value) -> Reply {
         match operation {
             "CreateHttpNamespace" => self.create_namespace(input, "HTTP"),
             "CreatePrivateDnsNamespace" => self.create_namespace(input, "DNS_PRIVATE"),

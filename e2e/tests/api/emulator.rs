@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 pub(crate) fn all() -> Vec<Trial> {
     crate::tests![&[] =>
         operations_stay_pending_and_refuse_a_second,
+        a_repeated_request_is_not_carried_out_twice,
         registering_is_an_upsert_that_does_not_move_the_revision,
         discovery_lags_filters_shuffles_and_is_limited,
         lists_filter_after_paging,
@@ -99,6 +100,28 @@ async fn operations_stay_pending_and_refuse_a_second(_: &Bed) -> Result<()> {
         anyhow::bail!(second)
     };
     assert_eq!(duplicate.duplicate_operation_id, Some(slow));
+    Ok(())
+}
+
+async fn a_repeated_request_is_not_carried_out_twice(_: &Bed) -> Result<()> {
+    let (emulator, client, service) = start().await?;
+    let request = || {
+        let request = client.register_instance().service_id(&service).instance_id("a");
+        request.attributes("KEY", "value").creator_request_id("once").send()
+    };
+    let first = request().await?.operation_id;
+    emulator.deregister("demo/web", "a")?;
+    assert_eq!(request().await?.operation_id, first);
+    assert!(!emulator.instances("demo/web").contains_key("a"));
+
+    emulator.deregister("demo/web", "seed")?;
+    let described = emulator.service("demo/web").context("no service")?;
+    client.delete_service().id(&service).send().await?;
+    emulator.configure(|settings| settings.operation_time = HOUR);
+    let namespace = described["NamespaceId"].as_str().context("no namespace")?;
+    client.delete_namespace().id(namespace).send().await?;
+    let second = client.delete_namespace().id(namespace).send().await;
+    assert_eq!(code(&second.err().context("it was accepted")?), "DuplicateRequest");
     Ok(())
 }
 

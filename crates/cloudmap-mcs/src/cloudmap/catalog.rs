@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-use super::listing::{Listing, Named, Pages};
+use super::listing::{Listing, Named, Pages, entries};
 use super::rates::Call;
 use super::{CloudMap, Error, makers_mark};
 use crate::format::RECORDS_SERVICE;
@@ -197,8 +197,8 @@ impl CloudMap {
         let mut pages = Pages::default();
         while let Some(token) = pages.next_token() {
             let send = || self.client.list_namespaces().set_next_token(token).send();
-            let page = self.read(Call::ListNamespaces, send).await?;
-            summaries.extend(page.namespaces.unwrap_or_default());
+            let mut page = self.read(Call::ListNamespaces, send).await?;
+            summaries.extend(entries(page.namespaces.take(), &page)?);
             pages.follow(page.next_token);
         }
         // Where two have one name the oldest comes last and wins, in every cluster alike.
@@ -220,8 +220,8 @@ impl CloudMap {
         let mut pages = Pages::default();
         while let Some(token) = pages.next_token() {
             let request = self.client.list_services().filters(filter.clone()).set_next_token(token);
-            let page = self.read(Call::ListServices, || request.send()).await?;
-            for service in page.services.unwrap_or_default() {
+            let mut page = self.read(Call::ListServices, || request.send()).await?;
+            for service in entries(page.services.take(), &page)? {
                 let id = namespace.handle(service.id, service.arn);
                 let Some((name, id)) = service.name.zip(id) else { continue };
                 let (key, namespace) =

@@ -38,6 +38,12 @@ impl Error {
         Self::NotFound(NotYet(what.into()))
     }
 
+    /// The SDK reads an empty body as a reply, which would say that there is nothing, or that all
+    /// is done.
+    pub(super) fn empty_answer() -> Self {
+        Self::Failed("an answer is empty; check AWS_ENDPOINT_URL".to_owned())
+    }
+
     pub(super) fn from_sdk<E>(call: Call, error: SdkError<E>) -> Self
     where
         E: StdError + 'static,

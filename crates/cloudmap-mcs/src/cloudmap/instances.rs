@@ -6,7 +6,7 @@ use aws_sdk_servicediscovery::types::HealthStatusFilter;
 use mc_runtime::writer::External;
 use serde_json::{Value, json};
 
-use super::listing::Pages;
+use super::listing::{Pages, entries};
 use super::rates::Call;
 use super::{CloudMap, Error, Namespace, ServiceRef};
 use crate::format::{Attributes, ToAttributes};
@@ -50,9 +50,8 @@ impl CloudMap {
             request = request.query_parameters(key, value);
         }
         let reply = self.read(Call::DiscoverInstances, || request.send()).await?;
-        // The SDK reads an empty body as a reply, and that would look like a withdrawn export.
         if reply.instances.is_none() && reply.instances_revision.is_none() {
-            return Err(Error::Failed("an answer is empty; check AWS_ENDPOINT_URL".to_owned()));
+            return Err(Error::empty_answer());
         }
         let instances = (reply.instances.into_iter().flatten())
             .filter_map(|one| Some((one.instance_id?, one.attributes.unwrap_or_default())))
@@ -85,8 +84,8 @@ impl CloudMap {
                 self.client.list_instances().service_id(&service.id).set_next_token(token).send()
             };
             let page = self.read(Call::ListInstances, send).await;
-            let page = page.inspect_err(|error| self.doubt(service, error))?;
-            for instance in page.instances.unwrap_or_default() {
+            let mut page = page.inspect_err(|error| self.doubt(service, error))?;
+            for instance in entries(page.instances.take(), &page)? {
                 instances
                     .extend(instance.id.map(|id| (id, instance.attributes.unwrap_or_default())));
             }
@@ -127,21 +126,23 @@ impl CloudMap {
     ) -> Result<Option<String>, Error> {
         let (kind, name) = ("CloudMapInstance", &format!("{}/{id}", service.key));
         let states = &|| [old, new].map(|state| state.map_or(Value::Null, sorted_attributes));
-        if let Some(new) = new {
+        let operation = if let Some(new) = new {
             let send = || {
                 let request = self.client.register_instance().service_id(&service.id);
                 request.instance_id(id).set_attributes(Some(new.to_attributes())).send()
             };
             let change = External { kind, verb: "register", name, states };
             let reply = self.write(Call::RegisterInstance, change, send).await?;
-            Ok(reply.and_then(|reply| reply.operation_id))
+            reply.map(|reply| reply.operation_id)
         } else {
             let send =
                 || self.client.deregister_instance().service_id(&service.id).instance_id(id).send();
             let change = External { kind, verb: "deregister", name, states };
             let reply = self.write(Call::DeregisterInstance, change, send).await?;
-            Ok(reply.and_then(|reply| reply.operation_id))
-        }
+            reply.map(|reply| reply.operation_id)
+        };
+        // Only a dry run has no reply.
+        operation.map(|id| id.ok_or_else(Error::empty_answer)).transpose()
     }
 }
 

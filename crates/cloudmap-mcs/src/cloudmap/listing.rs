@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use aws_sdk_servicediscovery::operation::RequestId;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -55,6 +56,11 @@ impl<T: Clone> Listing<T> {
         *self.latest.lock() = Some((began, answer.clone()));
         answer
     }
+}
+
+/// The entries of `page`. AWS may leave an empty list out, but never its request id as well.
+pub(super) fn entries<T>(list: Option<Vec<T>>, page: &impl RequestId) -> Result<Vec<T>, Error> {
+    list.or_else(|| page.request_id().map(|_| Vec::new())).ok_or_else(Error::empty_answer)
 }
 
 /// Follows a list to its end. Cloud Map filters after paging, so an empty page is not the end.

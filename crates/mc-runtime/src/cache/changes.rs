@@ -47,7 +47,7 @@ impl Changes {
                 None => {
                     let request = self.requests.watch_metadata(&WatchParams::default(), version);
                     let request = request.map_err(kube::Error::BuildRequest)?;
-                    in_time(self.client.request_events(request)).await?.boxed()
+                    self.client.request_events(request).await?.boxed()
                 }
             };
             let Ok(Some(event)) = timeout(IDLE_LIMIT, open.next()).await else { continue };

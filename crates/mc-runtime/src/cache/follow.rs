@@ -113,11 +113,11 @@ impl Follower {
     }
 
     fn events(&self, served: &Served) -> BoxStream<'static, kube::Result<Event<RawObject>>> {
-        let (client, watch) = (self.source.client.clone(), &self.source.watch);
+        let watch = &self.source.watch;
+        let client = requests::client(self.source.client.clone(), watch.metadata_only);
         if matches!(self.start, Start::Now) {
             return changes(client, served.requests(&watch.namespace)).boxed();
         }
-        let client = requests::client(client, watch.metadata_only);
         let page_size = if watch.metadata_only { METADATA_PAGE_SIZE } else { PAGE_SIZE };
         let api = match watch.namespace.as_str() {
             "" => Api::all_with(client, &served.resource),

@@ -25,26 +25,44 @@ const NOTE_LIMIT: usize = 1024;
 
 /// The Events raised within their lifetime, by name.
 #[derive(Default)]
-pub(super) struct Raised(Mutex<HashMap<String, Instant>>);
+pub(super) struct Raised(Mutex<HashMap<String, Record>>);
+
+struct Record {
+    at: Instant,
+    is_lost: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Turn {
+    First,
+    /// The one before did not arrive.
+    Again,
+}
 
 impl Raised {
-    fn insert(&self, name: &str) -> bool {
+    /// `None` if the Event need not be sent.
+    fn claim(&self, name: &str) -> Option<Turn> {
         let mut raised = self.0.lock();
-        if raised.get(name).is_some_and(|at| at.elapsed() < EVENT_LIFETIME) {
-            return false;
+        if let Some(known) = raised.get_mut(name).filter(|it| it.at.elapsed() < EVENT_LIFETIME) {
+            return std::mem::take(&mut known.is_lost).then_some(Turn::Again);
         }
         // Only in place of growing, so that a flood of Events does not take quadratic time.
         if raised.len() == raised.capacity() {
-            raised.retain(|_, at| at.elapsed() < EVENT_LIFETIME);
+            raised.retain(|_, record| record.at.elapsed() < EVENT_LIFETIME);
         }
-        raised.insert(name.to_owned(), Instant::now());
-        true
+        raised.insert(name.to_owned(), Record { at: Instant::now(), is_lost: false });
+        Some(Turn::First)
+    }
+
+    fn note_loss(&self, name: &str) {
+        self.0.lock().get_mut(name).into_iter().for_each(|record| record.is_lost = true);
     }
 }
 
 impl Writer {
     /// Raises a Warning Event on `target`, once for as long as such an Event lives, and
-    /// returns whether this was that once. Failing to raise it fails nothing else.
+    /// returns whether this was that once. Failing to raise it fails nothing else, and unless
+    /// the server has turned it down, the next call tries again.
     pub async fn warn<P: Projection>(
         &self,
         cache: &Cache<P>,
@@ -68,9 +86,9 @@ impl Writer {
         // Named after its content, the Event is not repeated by a restart or another replica.
         let digest = names::digest(&format!("{} {reason} {note}", target.uid));
         let name = format!("{}.{}", names::shorten(&target.key.name, 63), &digest[..16]);
-        let new = self.0.raised.insert(&name);
-        if !new || self.is_dry_run() {
-            return new;
+        let Some(turn) = self.0.raised.claim(&name) else { return false };
+        if self.is_dry_run() {
+            return true;
         }
         let namespace = Some(target.key.namespace.clone()).filter(|name| !name.is_empty());
         let home = namespace.clone().unwrap_or("default".to_owned());
@@ -81,7 +99,7 @@ impl Writer {
             }
         };
         let event = Event {
-            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+            metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
             regarding: Some(ObjectReference {
                 api_version,
                 kind: Some(kind.to_owned()),
@@ -110,10 +128,14 @@ impl Writer {
                 false => Api::namespaced(client, &home).create(&params, &event).await.map(drop),
             }
         };
-        if let Ok(Err(error)) = self.send("Event", "create", create).await {
-            debug!(object = %target.key, %error, "did not raise an Event");
+        match self.send("Event", "create", create).await {
+            Ok(Ok(())) => {}
+            Ok(Err(kube::Error::Api(status))) if !matches!(status.code, 401 | 429 | 500..) => {
+                debug!(object = %target.key, cause = status.message, "did not raise an Event");
+            }
+            _ => self.0.raised.note_loss(&name),
         }
-        true
+        turn == Turn::First
     }
 }
 
@@ -129,5 +151,20 @@ fn in_older_api(event: Event) -> v1::Event {
         reporting_component: event.reporting_controller,
         reporting_instance: event.reporting_instance,
         ..v1::Event::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_event_is_sent_again_only_if_it_was_lost_or_has_expired() {
+        let raised = Raised::default();
+        assert_eq!([raised.claim("a"), raised.claim("a")], [Some(Turn::First), None]);
+        raised.note_loss("a");
+        assert_eq!([raised.claim("a"), raised.claim("a")], [Some(Turn::Again), None]);
+        tokio::time::advance(EVENT_LIFETIME).await;
+        assert_eq!(raised.claim("a"), Some(Turn::First));
     }
 }

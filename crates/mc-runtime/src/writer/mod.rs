@@ -301,9 +301,11 @@ fn has_failed_with(error: &anyhow::Error, words: &str) -> bool {
     matches!(error.downcast_ref(), Some(WriteError::Failed(message) | WriteError::Refused(message)) if message.contains(words))
 }
 
-/// Whether the reply to a delete is an object that finalizers or a grace period keep.
-fn lingers(reply: &RawObject) -> bool {
-    !reply.meta.finalizers.is_empty() || reply.meta.deletion_grace_period_seconds > Some(0)
+/// Whether the reply to a delete is an object that finalizers or a grace period keep. A Namespace
+/// has its finalizers in its spec, and no grace period.
+fn lingers(RawObject { meta, .. }: &RawObject) -> bool {
+    !meta.finalizers.is_empty()
+        || (meta.deletion_timestamp.is_some() && meta.deletion_grace_period_seconds != Some(0))
 }
 
 fn refusal(attempt: &str, error: &kube::Error) -> WriteError {
@@ -323,5 +325,25 @@ fn refusal(attempt: &str, error: &kube::Error) -> WriteError {
         WriteError::Refused(message)
     } else {
         WriteError::Failed(message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_terminating_object_lingers_and_a_removed_one_does_not() {
+        let at = "2026-01-01T00:00:00Z";
+        for (metadata, expected) in [
+            (json!({}), false),
+            (json!({"deletionTimestamp": at, "deletionGracePeriodSeconds": 0}), false),
+            (json!({"deletionTimestamp": at, "deletionGracePeriodSeconds": 30}), true),
+            (json!({"deletionGracePeriodSeconds": 0, "finalizers": ["a/b"]}), true),
+            (json!({"deletionTimestamp": at}), true),
+        ] {
+            let reply = serde_json::from_str(&json!({"metadata": metadata}).to_string()).unwrap();
+            assert_eq!(lingers(&reply), expected, "{metadata}");
+        }
     }
 }

@@ -190,6 +190,16 @@ async fn an_empty_answer_withdraws_no_export(bed: &Bed) -> Result<()> {
     operator.await_log("an answer is empty").await?;
     await_more(&operator, "mc_reconcile_errors_total", 3.0).await?;
     assert_eq!(east.imported(WEB).await?, ["10.3.0.1"]);
+
+    // After a restart the lists are all that it knows.
+    drop(operator);
+    for list in ["ListNamespaces", "ListServices"] {
+        set.cloud_map.set_faults([Fault::on(list, Effect::EmptyReply)]);
+        let operator = east.operator.start(FAST).await?;
+        operator.await_log("an answer is empty").await?;
+        await_more(&operator, "mc_reconcile_errors_total", 2.0).await?;
+        assert_eq!(east.imported(WEB).await?, ["10.3.0.1"], "{list}");
+    }
     Ok(())
 }
 
