@@ -28,13 +28,10 @@ pub const CONTROLLER: &str = "antrea-mc-controller";
 
 /// Every object of one of the group's kinds.
 pub fn watch(kind: &'static str) -> Watch {
-    Watch::all(
-        kind,
-        match kind {
-            "ClusterSet" | "ClusterClaim" => Kind::ours(GROUP, kind, &["v1alpha2"]),
-            _ => Kind::ours(GROUP, kind, &["v1alpha1"]),
-        },
-    )
+    Watch::of(match kind {
+        "ClusterSet" | "ClusterClaim" => Kind::ours(GROUP, kind, &["v1alpha2"]),
+        _ => Kind::ours(GROUP, kind, &["v1alpha1"]),
+    })
 }
 
 /// The name of a member's MemberClusterAnnounce.

@@ -1,14 +1,12 @@
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::time::Duration;
 
-use antrea_mc_api::{CONTROLLER, config, crds};
-use clap::{Args, Parser, Subcommand};
+use antrea_mc_api::{config, crds};
+use clap::{Parser, Subcommand};
 use mc_runtime::webhook::WebhookFlags;
-use mc_runtime::{App, Flags, Runtime};
+use mc_runtime::{App, Flags};
 
-use crate::watched::Caches;
-use crate::{fold, members, status, webhooks};
+use crate::flags::Patience;
+use crate::{operator, status};
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
@@ -34,18 +32,6 @@ struct Cli {
     command: Option<Command>,
 }
 
-#[derive(Args, Clone, Copy)]
-#[command(about = None, long_about = None, next_help_heading = "Members")]
-pub(crate) struct Patience {
-    /// How long a member stays Ready without a heartbeat; it sends one every 10s
-    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
-    pub member_timeout: Duration,
-
-    /// After how long without one it is removed, with its exports
-    #[arg(long, global = true, value_name = "DURATION", default_value = "24h", value_parser = humantime::parse_duration)]
-    pub remove_member_after: Duration,
-}
-
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
@@ -59,16 +45,11 @@ enum Command {
 pub fn main() -> ExitCode {
     use mc_runtime::Command::{Crds, Diff, Status};
 
-    let Cli { shared, patience, webhooks: webhook_flags, flags, command } =
+    let Cli { shared, patience, webhooks, flags, command } =
         config::parse_args(|cli: &Cli| &cli.shared);
     let app = App::new(NAME, NAME, flags);
-    let set_up = async |runtime: &mut Runtime| {
-        shared.warn_of_idle_flags();
-        runtime.give_way_to(CONTROLLER);
-        let caches = Arc::new(Caches::watch(runtime));
-        fold::set_up(runtime, &caches, shared.enable_stretched_network_policy);
-        members::set_up(runtime, &caches, patience);
-        webhooks::all(runtime, &caches).set_up(runtime, &webhook_flags);
+    let set_up = async |runtime: &mut _| {
+        operator::set_up(runtime, &shared, patience, &webhooks);
         Ok(())
     };
     match command {

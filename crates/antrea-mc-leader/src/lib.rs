@@ -8,8 +8,10 @@
 //! `webhooks` keeps each member to its own exports.
 
 mod cli;
+mod flags;
 mod fold;
 mod members;
+mod operator;
 mod status;
 mod watched;
 mod webhooks;

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tracing::warn;
 
-use crate::cli::Patience;
+use crate::flags::Patience;
 use crate::watched::{Announce, Caches, of_member};
 
 const WORKERS: usize = 4;

@@ -3,7 +3,7 @@
 use antrea_mc_api::cluster_info::{ClusterInfo, overlaps};
 use antrea_mc_api::exchange::{Parcel, Payload, Sort};
 use mc_runtime::Runtime;
-use mc_runtime::output::{self, Format, table};
+use mc_runtime::output::{Format, table};
 use serde::Serialize;
 
 use crate::watched::{BY_GROUP, Caches};
@@ -20,7 +20,7 @@ struct Report {
     exports: Vec<Row>,
     imports: Vec<Row>,
     label_identities: usize,
-    warnings: Vec<String>,
+    problems: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -90,15 +90,11 @@ pub(crate) async fn print(runtime: &mut Runtime, format: Format) -> anyhow::Resu
         let info = infos.iter().find(|info| info.cluster == announce.cluster).cloned();
         report.members.push(Member { id: announce.cluster.clone(), ready, info });
     }
-    report.warnings = overlaps(&infos);
-    report.warnings.extend(
+    report.problems = overlaps(&infos);
+    report.problems.extend(
         set.is_none().then(|| format!("the namespace {} has no ClusterSet", caches.namespace)),
     );
-    output::print(&match format {
-        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
-        Format::Table => text(report),
-    });
-    Ok(())
+    format.print(report, text)
 }
 
 fn text(report: Report) -> String {
@@ -114,7 +110,7 @@ fn text(report: Report) -> String {
     };
     let row = |row: Row| [row.name, row.members.join(","), row.problem.unwrap_or_default()];
     let warnings: String =
-        report.warnings.iter().map(|warning| format!("Warning: {warning}\n")).collect();
+        report.problems.iter().map(|warning| format!("Warning: {warning}\n")).collect();
     [
         table(
             ["MEMBER", "READY", "GATEWAY", "SERVICE CIDR", "POD CIDRS"],

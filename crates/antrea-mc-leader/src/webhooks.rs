@@ -52,9 +52,8 @@ impl Projection for Account {
 }
 
 pub(crate) fn all(runtime: &mut Runtime, caches: &Arc<Caches>) -> Webhooks {
-    let accounts = runtime.cache(
-        Watch::all("ServiceAccount", Kind::built_in::<ServiceAccount>()).within(&caches.namespace),
-    );
+    let accounts =
+        runtime.cache(Watch::of(Kind::built_in::<ServiceAccount>()).within(&caches.namespace));
     let (guard, prefix) = (
         Arc::new(Guard { caches: Arc::clone(caches), accounts }),
         format!("{}-", caches.namespace),

@@ -15,7 +15,7 @@ use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cli::Precedence;
+use crate::flags::Precedence;
 use crate::member::Member;
 
 const CANDIDATE: &str = "multicluster.antrea.io/gateway";
@@ -124,8 +124,8 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<Electio
     let ranges = Kind::foreign("Kubernetes 1.33", "networking.k8s.io", "ServiceCIDR", &["v1"]);
     let election = Arc::new(Election {
         member: Arc::clone(member),
-        nodes: runtime.cache(Watch::all("Node", Kind::built_in::<v1::Node>())),
-        ranges: runtime.cache(Watch::all("ServiceCIDR", ranges).named("kubernetes").optional()),
+        nodes: runtime.cache(Watch::of(Kind::built_in::<v1::Node>())),
+        ranges: runtime.cache(Watch::of(ranges).named("kubernetes").optional()),
     });
     let queue = runtime.queue("gateway");
     let waking = queue.clone();

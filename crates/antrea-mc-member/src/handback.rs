@@ -25,11 +25,8 @@ pub(crate) async fn run(runtime: &mut Runtime) -> anyhow::Result<()> {
         restore_endpoints(writer, &imported, &topic).await?;
     }
     for set in sets.cache.all()? {
-        let rest = Vec::from_iter(
-            set.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).cloned(),
-        );
-        if rest.len() < set.finalizers.len() {
-            sets.patch(writer, set, json!({"metadata": {"finalizers": rest}})).await?;
+        if let Some(patch) = mc_core::patch::without_finalizer(&set.finalizers, FINALIZER) {
+            sets.patch(writer, set, patch).await?;
         }
     }
     Ok(())

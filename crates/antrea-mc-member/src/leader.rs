@@ -62,7 +62,7 @@ impl Leader {
                 exports().labelled(format!("{SOURCE_CLUSTER}={cluster},sourceKind!=ClusterInfo")),
             ),
             cluster_info: remote.cache(
-                exports().named(&format!("{cluster}-clusterinfo")).called("ClusterInfo export"),
+                exports().named(&format!("{cluster}-clusterinfo")).called("exported-cluster-info"),
             ),
             remote,
             route,

@@ -13,12 +13,14 @@
 
 mod cli;
 mod export;
+mod flags;
 mod gateway;
 mod handback;
 mod import;
 mod leader;
 mod member;
 mod membership;
+mod operator;
 mod status;
 mod webhooks;
 

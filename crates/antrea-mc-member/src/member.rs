@@ -12,7 +12,7 @@ use mc_runtime::{Kind, Runtime};
 use parking_lot::{Mutex, RwLock};
 use serde::de::IgnoredAny;
 
-use crate::cli::Options;
+use crate::flags::Options;
 use crate::import::Imported;
 use crate::leader::Leader;
 use crate::{export, gateway, import, membership};
@@ -75,7 +75,7 @@ impl Member {
             options: options.clone(),
             writer: runtime.writer().clone(),
             sets: ClusterSets::watch(runtime),
-            namespaces: runtime.cache(Watch::all("Namespace", Kind::built_in::<v1::Namespace>())),
+            namespaces: runtime.cache(Watch::of(Kind::built_in::<v1::Namespace>())),
             gateways: runtime.cache(antrea_mc_api::watch("Gateway").within(&namespace)),
             imported: Imported::watch(runtime),
             standing: Mutex::new(Standing::Waiting),

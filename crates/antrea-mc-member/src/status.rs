@@ -4,11 +4,11 @@ use antrea_mc_api::cluster_info::{ClusterInfo, Gateway, GatewayInfo, overlaps};
 use antrea_mc_api::cluster_set::ClusterSets;
 use mc_runtime::Runtime;
 use mc_runtime::cache::Cache;
-use mc_runtime::output::{self, Format, table};
+use mc_runtime::output::{Format, table};
 use serde::Serialize;
 
-use crate::cli::Options;
 use crate::export::ServiceExport;
+use crate::flags::Options;
 use crate::import::{Imported, Topic};
 
 /// Changes only when a field of the JSON goes or changes its meaning.
@@ -28,7 +28,7 @@ struct Report {
     imports: Vec<Import>,
     policies: Vec<String>,
     label_identities: usize,
-    warnings: Vec<String>,
+    problems: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -59,14 +59,14 @@ pub(crate) async fn print(
 
     let mut report = Report { version: FORMAT_VERSION, ..Report::default() };
     match sets.current()? {
-        None => report.warnings.push(format!("the namespace {namespace} has no ClusterSet")),
+        None => report.problems.push(format!("the namespace {namespace} has no ClusterSet")),
         Some(set) => {
             (report.cluster_set, report.cluster) =
                 (Some(set.target.key.name.clone()), Some(set.spec.cluster.clone()));
             report.connected = set.status.ready_clusters > 0;
             let conditions =
                 set.status.cluster_statuses.iter().flat_map(|leader| &leader.conditions);
-            report.warnings.extend(
+            report.problems.extend(
                 conditions
                     .filter(|it| it.kind == "Ready" && !it.holds())
                     .map(|it| format!("not connected to the leader: {}", it.message)),
@@ -84,7 +84,7 @@ pub(crate) async fn print(
         });
     }
     report.members.extend(imported.clusters.all()?.iter().map(|cluster| cluster.0.clone()));
-    report.warnings.extend(overlaps(&report.members));
+    report.problems.extend(overlaps(&report.members));
     for export in
         exports.all()?.iter().filter(|export| options.export_selector.matches(&export.labels))
     {
@@ -132,11 +132,7 @@ pub(crate) async fn print(
         .iter()
         .filter(|key| matches!(Topic::of(key), Some(Topic::Label(_))))
         .count();
-    output::print(&match format {
-        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
-        Format::Table => text(report),
-    });
-    Ok(())
+    format.print(report, text)
 }
 
 fn text(report: Report) -> String {
@@ -154,7 +150,7 @@ fn text(report: Report) -> String {
         [it.service, it.ip, it.endpoints.to_string(), it.problem.unwrap_or_default().to_owned()]
     };
     let warnings: String =
-        report.warnings.iter().map(|warning| format!("Warning: {warning}\n")).collect();
+        report.problems.iter().map(|warning| format!("Warning: {warning}\n")).collect();
     [
         format!(
             "Member: {cluster}\nClusterSet: {set}, {}connected\nGateway Node: {node}\n",

@@ -20,9 +20,10 @@ const FORMAT_VERSION: u32 = 1;
 struct Report {
     version: u32,
     cluster: Option<String>,
+    #[serde(rename = "clusterSet")]
     clusterset: Option<String>,
     /// What stops everything.
-    problem: Option<String>,
+    problems: Vec<String>,
     exports: Vec<ExportRow>,
     imports: Vec<ImportRow>,
 }
@@ -67,7 +68,7 @@ pub(crate) async fn print(runtime: &mut Runtime, format: Format) -> anyhow::Resu
             report.cluster = Some(identity.cluster.to_string());
             report.clusterset = Some(identity.clusterset.to_string());
         }
-        Err(error) => report.problem = Some(format!("{error:#}")),
+        Err(error) => report.problems.push(format!("{error:#}")),
     }
     for key in exports.keys() {
         let problem =
@@ -84,11 +85,7 @@ pub(crate) async fn print(runtime: &mut Runtime, format: Format) -> anyhow::Resu
             Some(ImportRow { row: Row::new(&key, Some(error.to_string())), ..ImportRow::default() })
         }));
     }
-    output::print(&match format {
-        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
-        Format::Table => report.text(),
-    });
-    Ok(())
+    format.print(report, |report| report.text())
 }
 
 fn export_problem(exports: &Cache<Export>, key: &ObjectKey) -> Result<Option<String>, CacheError> {
@@ -147,7 +144,7 @@ impl Report {
             (Some(cluster), Some(clusterset)) => {
                 format!("Cluster {cluster} in clusterset {clusterset}")
             }
-            _ => self.problem.clone().unwrap_or_default(),
+            _ => self.problems.join("\n"),
         };
         let list =
             |items: &[String]| if items.is_empty() { "-".to_owned() } else { items.join(",") };

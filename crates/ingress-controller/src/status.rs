@@ -46,11 +46,7 @@ pub(crate) async fn print(
     for key in ingresses.keys() {
         report.ingresses.extend(ingresses.of(&key).get(&key)?.as_deref().map(row));
     }
-    output::print(&match format {
-        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
-        Format::Table => table(report),
-    });
-    Ok(())
+    format.print(report, table)
 }
 
 fn row(stored: &Cached<Stored>) -> Row {

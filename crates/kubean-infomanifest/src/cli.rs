@@ -1,11 +1,11 @@
 use std::process::ExitCode;
 
-use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
-use clap::{ArgAction, Args, CommandFactory, Parser, ValueEnum};
+use clap::{CommandFactory, Parser};
 use mc_runtime::{App, Command, Flags, output};
 
-use crate::{controller, status};
+use crate::flags::{Mode, Options};
+use crate::{operator, status};
 
 /// The binary's name, and the Lease's. Taking kubean-operator's Lease would halt cluster installs.
 const NAME: &str = env!("CARGO_PKG_NAME");
@@ -26,36 +26,6 @@ struct Cli {
     command: Option<Command>,
 }
 
-#[derive(Args, Clone, Debug)]
-#[command(about = None, long_about = None, next_help_heading = "Kubean")]
-pub(crate) struct Options {
-    /// Where Kubean's ConfigMaps are [default: the operator's namespace]
-    #[arg(long, global = true, value_name = "NAMESPACE")]
-    pub kubean_namespace: Option<String>,
-
-    /// Whether kubean-operator writes to the manifests too
-    #[arg(long, global = true, default_value = "shared")]
-    pub mode: Mode,
-
-    /// Keep manifest-global, a copy of the latest Manifest
-    #[arg(long, global = true, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
-    #[arg(num_args = 0..=1, require_equals = true, hide_possible_values = true)]
-    #[arg(default_value = "true", default_missing_value = "true")]
-    pub global: bool,
-
-    /// Leave the registries' passwords out of the manifests; needs --mode=exclusive
-    #[arg(long, global = true)]
-    pub omit_passwords: bool,
-}
-
-#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mode {
-    /// It does, and is v0.24.2 or later: write the same as it does, or nothing
-    Shared,
-    /// It is absent, or may only read them: also mend older forms of the mirrors
-    Exclusive,
-}
-
 /// Runs the command line that the process was given.
 pub fn main() -> ExitCode {
     let Cli { options, flags, command } = mc_runtime::parse_args();
@@ -65,7 +35,7 @@ pub fn main() -> ExitCode {
     }
     let app = App::new(NAME, NAME, flags);
     let set_up = async |runtime: &mut _| {
-        controller::set_up(runtime, &options);
+        operator::set_up(runtime, &options);
         Ok(())
     };
     match command {

@@ -13,15 +13,16 @@
 //! 2. `api` shrinks each watched object to a *projection*: only what is read of it.
 //! 3. `site` has the caches, and takes a snapshot of them.
 //! 4. `plan` decides everything, from that snapshot and with no I/O. Most tests are here.
-//! 5. `controller` wakes keys when a cache changes, and writes what the plan says.
+//! 5. `operator` wakes keys when a cache changes, and writes what the plan says.
 //!
 //! `mirrors`, `contest` and `status` are particular to this operator.
 
 mod api;
 mod cli;
 mod contest;
-mod controller;
+mod flags;
 mod mirrors;
+mod operator;
 mod plan;
 mod site;
 mod status;

@@ -10,7 +10,7 @@ use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
 
 use crate::api::{ArtifactSet, GROUP, Generation, LEGACY, Manifest, Strings, TODAY};
-use crate::cli::Options;
+use crate::flags::Options;
 use crate::mirrors::{LocalService, Schema};
 
 pub(crate) const MIRRORS_MAP: &str = "kubean-localservice";
@@ -89,7 +89,7 @@ impl Caches {
         let config = Single::watch(runtime, maps("config"), ObjectKey::new(&home, CONFIG_MAP));
 
         let kubeans =
-            |kind| Watch::all(kind, Kind::foreign("Kubean", GROUP, kind, &["v1alpha1"])).optional();
+            |kind| Watch::of(Kind::foreign("Kubean", GROUP, kind, &["v1alpha1"])).optional();
         [&TODAY, &LEGACY].map(|generation| {
             let crd =
                 Watch::all(generation.manifest_crd, Kind::built_in::<CustomResourceDefinition>());

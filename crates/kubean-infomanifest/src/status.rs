@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::api::{Manifest, RELEASE, Range, bare};
-use crate::cli::Options;
+use crate::flags::Options;
 use crate::plan::Subject;
 use crate::site::{Caches, MIRRORS_MAP, Site};
 
@@ -69,11 +69,7 @@ pub(crate) async fn print(
     if sites.iter().all(|site| site.schema.is_none()) {
         report.problems.push("neither of Kubean's manifest CRDs is installed".to_owned());
     }
-    output::print(&match format {
-        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
-        Format::Table => report.text()?,
-    });
-    Ok(())
+    format.print(report, |report| report.text().unwrap_or_default())
 }
 
 impl Report {

@@ -1,6 +1,6 @@
 //! JSON merge patches.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 /// The merge patch from `old` to `new`, unless they are equal. It removes what `new` lacks, at any depth.
 pub fn difference(old: &Value, new: &Value) -> Option<Value> {
@@ -15,11 +15,23 @@ pub fn difference(old: &Value, new: &Value) -> Option<Value> {
     (!patch.is_empty()).then_some(patch.into())
 }
 
+/// The merge patch that takes `ours` out of `finalizers`, if it is there.
+pub fn without_finalizer(finalizers: &[String], ours: &str) -> Option<Value> {
+    let rest = Vec::from_iter(finalizers.iter().filter(|finalizer| *finalizer != ours));
+    (rest.len() < finalizers.len()).then(|| json!({"metadata": {"finalizers": rest}}))
+}
+
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+
+    #[test]
+    fn the_finalizers_of_others_stay() {
+        let both = ["ours", "theirs"].map(str::to_owned);
+        let rest = json!({"metadata": {"finalizers": ["theirs"]}});
+        assert_eq!(without_finalizer(&both, "ours"), Some(rest));
+        assert_eq!(without_finalizer(&both[1..], "ours"), None);
+    }
 
     #[test]
     fn a_patch_has_only_what_differs_and_removes_the_rest() {

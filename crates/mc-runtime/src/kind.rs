@@ -69,6 +69,10 @@ impl Kind {
     }
 
     /// The name of the CRD.
+    pub(crate) fn plural(&self) -> &str {
+        &self.resource.plural
+    }
+
     pub(crate) fn qualified_plural(&self) -> String {
         format!("{}.{}", self.resource.plural, self.resource.group)
     }

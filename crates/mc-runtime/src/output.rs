@@ -3,6 +3,7 @@
 use std::io::{Write, stdout};
 
 use clap::ValueEnum;
+use serde::Serialize;
 
 /// How `status` prints.
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +12,25 @@ pub enum Format {
     Table,
     /// For programs.
     Json,
+}
+
+impl Format {
+    /// Prints `report` as JSON, or as `text` lays it out.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be JSON.
+    pub fn print<R: Serialize>(
+        self,
+        report: R,
+        text: impl FnOnce(R) -> String,
+    ) -> anyhow::Result<()> {
+        print(&match self {
+            Self::Json => serde_json::to_string_pretty(&report)? + "\n",
+            Self::Table => text(report),
+        });
+        Ok(())
+    }
 }
 
 /// Prints `text`, but for what a terminal would obey. Unlike `print!` it does not panic when the

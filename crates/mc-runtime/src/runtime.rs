@@ -2,8 +2,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use kube::Client;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -18,6 +19,9 @@ use crate::queue::{Key, Next, Queue, Workers};
 use crate::remote::Connector;
 use crate::rival::Rival;
 use crate::writer::Writer;
+
+/// For how long a new leader's list may fail.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// What an operator sets its caches and queues up on.
 ///
@@ -116,8 +120,8 @@ impl Runtime {
     }
 
     /// A tracker for the keys of `queue`. It files an object under its own name, or with a
-    /// `label`, under the name that this has as its value. Of `watch`, only the kind and
-    /// the namespace count.
+    /// `label`, under the name that this has as its value. Of `watch`, only the kind,
+    /// the cluster, the namespace and the labels count.
     pub fn tracker<P: Projection, K: Key>(
         &mut self,
         watch: Watch,
@@ -217,7 +221,13 @@ impl Runtime {
     /// without a sign of it, and what that process has made would then look unwanted.
     pub(crate) async fn catch_up(&mut self) -> anyhow::Result<()> {
         self.sources.iter().for_each(|source| source.start_over());
-        self.sync().await
+        let failures = self.sources.iter().filter(|source| !source.is_late());
+        let mut failures: FuturesUnordered<_> =
+            failures.map(|source| lasting_failure(source.progress.subscribe())).collect();
+        tokio::select! {
+            synced = self.sync() => synced,
+            Some(problem) = failures.next() => bail!("{problem}; exiting, to let another replica lead"),
+        }
     }
 
     /// For a one-pass command: syncs, and runs the workers until they are out of work. They
@@ -254,10 +264,40 @@ impl Runtime {
     }
 }
 
+/// Returns the cache's problem, once it has had one for too long.
+async fn lasting_failure(mut cache: watch::Receiver<Progress>) -> String {
+    loop {
+        let _ = cache.wait_for(|progress| matches!(progress, Progress::Failing(_))).await;
+        tokio::time::sleep(PATIENCE).await;
+        if let Progress::Failing(problem) = &*cache.borrow() {
+            return problem.clone();
+        }
+    }
+}
+
 /// Background tasks never return, so one that ends has panicked.
 async fn crash(tasks: &mut JoinSet<()>) -> anyhow::Error {
     match tasks.join_next().await {
         Some(ended) => anyhow!("a background task ended: {ended:?}"),
         None => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{sleep, timeout};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_failure_that_lasts_ends_the_catching_up() {
+        let (progress, cache) = watch::channel(Progress::Failing("brief".into()));
+        let mut failure = tokio::spawn(lasting_failure(cache));
+        sleep(PATIENCE / 2).await;
+        progress.send_replace(Progress::Synced);
+        assert!(timeout(PATIENCE * 3, &mut failure).await.is_err());
+
+        progress.send_replace(Progress::Failing("lasting".into()));
+        assert_eq!(failure.await.unwrap(), "lasting");
     }
 }

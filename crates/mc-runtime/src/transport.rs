@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use axum::http::header::RETRY_AFTER;
-use axum::http::{Method, Request, Response, Uri};
+use axum::http::{Request, Response, Uri};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::Builder;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -22,8 +22,12 @@ use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 /// A silent connection is probed after this long, and given up after twice as long.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
-/// The most that `Retry-After` is granted. It leaves a call within its deadline.
+/// The most that `Retry-After` is granted, since the pause counts towards the call's deadline.
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+
+/// Marks a request that heeds `Retry-After`. A lease or a watch has its own pace.
+#[derive(Clone)]
+pub(crate) struct Patient;
 
 /// Boxed, so that the binary has the HTTP client once, and not again for proxies.
 type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
@@ -47,12 +51,12 @@ pub(crate) fn client(config: Config) -> anyhow::Result<Client> {
     tls.set_write_timeout(config.write_timeout);
     let pool = Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls);
     let send = service_fn(move |request: Request<_>| {
-        let is_write = request.method() != Method::GET;
+        let is_patient = request.extensions().get::<Patient>().is_some();
         let response = pool.request(request);
         async move {
             let response = response.await?;
             // Holding the refusal back slows down just the worker that has met it.
-            if let Some(pause) = pause_after(&response).filter(|_| is_write) {
+            if let Some(pause) = pause_after(&response).filter(|_| is_patient) {
                 tokio::time::sleep(pause).await;
             }
             Ok::<_, BoxError>(response)
@@ -152,8 +156,10 @@ mod tests {
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(refuse)).into_future());
 
         let began = std::time::Instant::now();
-        let error =
-            client.unwrap().request_text(Request::post("/").body(Vec::new()).unwrap()).await;
+        let error = client
+            .unwrap()
+            .request_text(Request::post("/").extension(Patient).body(Vec::new()).unwrap())
+            .await;
         assert!(matches!(error, Err(kube::Error::Api(status)) if status.code == 429));
         assert!(began.elapsed() >= Duration::from_secs(1));
     }

@@ -6,8 +6,7 @@ use mc_runtime::{App, Command, Flags, Runtime};
 
 use crate::flags::Options;
 use crate::isolation::Policy;
-use crate::syncer::Syncer;
-use crate::{api, status};
+use crate::{api, operator, status};
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
@@ -39,7 +38,7 @@ pub fn main() -> ExitCode {
     }
     options.translate(&mut flags);
     let app = App::new(NAME, NAME, flags);
-    let set_up = async |runtime: &mut Runtime| Syncer::set_up(runtime, options, policy).await;
+    let set_up = async |runtime: &mut Runtime| operator::set_up(runtime, options, policy).await;
     match command {
         None => app.run(async |runtime| set_up(runtime).await.map(drop)),
         Some(Command::Diff) => app.diff(async |runtime| set_up(runtime).await.map(drop)),

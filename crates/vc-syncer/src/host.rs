@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use mc_core::ObjectKey;
+use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, Meta, Watch};
 use mc_runtime::remote::Neighbour;
-use mc_runtime::{Kind as Served, Runtime};
 
 use crate::conversion::{Gate, keys, names};
 use crate::events::Occurrence;
@@ -81,7 +81,7 @@ impl Host {
         let api_servers = gates
             .contains(&Gate::SuperClusterServiceNetwork)
             .then(|| all(Kind::Service).named(names::API_SERVER));
-        let ranges = Served::foreign(
+        let ranges = mc_runtime::Kind::foreign(
             "Kubernetes 1.33",
             "networking.k8s.io",
             "ServiceCIDR",

@@ -12,7 +12,7 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use mc_core::ObjectKey;
 use mc_runtime::cache::Watch;
-use mc_runtime::{Kind as Served, queue};
+use mc_runtime::queue;
 
 use crate::conversion::names;
 
@@ -71,10 +71,10 @@ impl Kind {
         }
     }
 
-    fn describe(self) -> (&'static str, &'static str, Served) {
+    fn describe(self) -> (&'static str, &'static str, mc_runtime::Kind) {
         macro_rules! kind {
             ($name:literal, $type:ty) => {
-                ($name, concat!("tenant-", $name), Served::built_in::<$type>())
+                ($name, concat!("tenant-", $name), mc_runtime::Kind::built_in::<$type>())
             };
         }
         match self {

@@ -33,6 +33,7 @@ mod klog;
 mod metrics;
 mod namespaces;
 mod nodes;
+mod operator;
 mod packed;
 mod pods;
 mod rules;

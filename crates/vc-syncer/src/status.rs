@@ -31,7 +31,7 @@ struct Row {
 struct Held {
     kind: String,
     object: String,
-    why: String,
+    problem: String,
 }
 
 pub(crate) async fn print(
@@ -61,19 +61,15 @@ pub(crate) async fn print(
             namespaces: tenant.as_ref().map_or(0, |tenant| tenant.namespaces.keys().len()),
             pods: tenant.as_ref().map_or(0, |tenant| tenant.pods.keys().len()),
             held: held
-                .map(|(kind, object, why)| Held {
+                .map(|(kind, object, problem)| Held {
                     kind: kind.to_string(),
                     object: object.to_string(),
-                    why,
+                    problem,
                 })
                 .collect(),
         });
     }
-    output::print(&match format {
-        Format::Json => serde_json::to_string_pretty(&Report { version: 1, tenants: rows })? + "\n",
-        Format::Table => tables(&rows),
-    });
-    Ok(())
+    format.print(Report { version: 1, tenants: rows }, |report| tables(&report.tenants))
 }
 
 fn tables(rows: &[Row]) -> String {
@@ -95,7 +91,7 @@ fn tables(rows: &[Row]) -> String {
     let held = rows.iter().flat_map(|row| {
         row.held
             .iter()
-            .map(|held| [&row.key, &held.kind, &held.object, &held.why].map(String::clone))
+            .map(|held| [&row.key, &held.kind, &held.object, &held.problem].map(String::clone))
     });
     match Vec::from_iter(held) {
         none if none.is_empty() => tenants,

@@ -7,6 +7,7 @@ use mc_core::ObjectKey;
 use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, Projection};
 use mc_runtime::queue::{Next, Queue};
+use mc_runtime::remote::Neighbour;
 use mc_runtime::writer::Writer;
 
 use crate::flags::Options;
@@ -34,23 +35,14 @@ pub(crate) struct Syncer {
 const QUEUES: [&str; 4] = ["pods", "events", "nodes", "objects"];
 
 impl Syncer {
-    /// Nothing runs yet, and tenants are connected only by the leader.
-    pub(crate) async fn set_up(
+    /// Nothing runs yet, and tenants are connected only by the leader. `host` and `meta` are the
+    /// super cluster and that of the VirtualClusters, where they are not our own.
+    pub(crate) fn set_up(
         runtime: &mut Runtime,
+        [host, meta]: [Option<Neighbour>; 2],
         options: Options,
         policy: Policy,
-    ) -> anyhow::Result<Arc<Self>> {
-        options.warn_of_idle_flags();
-        let lease = options.lease();
-        runtime.hold_leases(move || vec![lease.clone()]);
-        options.replaces.iter().for_each(|name| runtime.give_way_to(name));
-        let other = match options.other_cluster() {
-            Some((file, server)) => {
-                Some(runtime.connector().neighbour(file.as_deref(), server.as_ref()).await?)
-            }
-            None => None,
-        };
-        let (host, meta) = if options.deployment_on_meta { (other, None) } else { (None, other) };
+    ) -> Arc<Self> {
         let queue =
             |name| (name, runtime.queue(name).with_group_limit(options.workers_per_tenant.into()));
         let syncer = Arc::new(Self {
@@ -73,7 +65,7 @@ impl Syncer {
                 Self::reconcile,
             );
         }
-        Ok(syncer)
+        syncer
     }
 
     pub(crate) fn wake(&self, tenant: &Tenant, kind: Kind, object: ObjectKey) {

@@ -44,7 +44,7 @@ impl Projection for Pod {
 
 pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Part> {
     // Listing a large cluster's Pods outlasts the leader's patience for a heartbeat.
-    let pods = runtime.cache(Watch::all("Pod", Kind::built_in::<v1::Pod>()).metadata_only().late());
+    let pods = runtime.cache(Watch::of(Kind::built_in::<v1::Pod>()).metadata_only().late());
     let exporter =
         Arc::new(Exporter { member: Arc::clone(member), pods, queue: runtime.queue("labels") });
     let this = Arc::clone(&exporter);

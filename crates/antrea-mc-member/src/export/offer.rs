@@ -16,7 +16,7 @@ use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::cli::EndpointType;
+use crate::flags::EndpointType;
 use crate::import::IMPORTED_SERVICE;
 
 /// Each reason that we or Antrea's controller give the condition Valid. Any other is another
@@ -75,10 +75,8 @@ pub(super) struct ServiceBody {
 
 impl ServiceExport {
     pub(crate) fn watch(runtime: &mut Runtime) -> Cache<Self> {
-        runtime.cache(Watch::all(
-            "ServiceExport",
-            Kind::custom::<mc_core::api::ServiceExport>(&["v1beta1", "v1alpha1"]),
-        ))
+        runtime
+            .cache(Watch::of(Kind::custom::<mc_core::api::ServiceExport>(&["v1beta1", "v1alpha1"])))
     }
 
     pub(super) fn has_our_condition(&self) -> bool {

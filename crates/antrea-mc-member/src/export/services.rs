@@ -31,12 +31,10 @@ struct Exporter {
 
 pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Part> {
     let (exports, queue) = (ServiceExport::watch(runtime), runtime.queue("export"));
-    let services =
-        exports.dependent(runtime, Watch::all("exported Service", Kind::built_in::<v1::Service>()));
-    let slices = exports.dependent(
-        runtime,
-        Watch::all("exported EndpointSlice", Kind::built_in::<EndpointSlice>()),
-    );
+    let services = exports
+        .dependent(runtime, Watch::all("exported-services", Kind::built_in::<v1::Service>()));
+    let slices = exports
+        .dependent(runtime, Watch::all("exported-slices", Kind::built_in::<EndpointSlice>()));
     exports.on_change(queue.waker());
     services.on_change(queue.waker());
     slices.on_change(queue.waker());

@@ -99,13 +99,12 @@ impl Imported {
     pub(crate) fn watch(runtime: &mut Runtime) -> Self {
         let clusters = antrea_mc_api::watch("ClusterInfoImport").within(runtime.namespace());
         Self {
-            services: runtime.cache(Watch::all("Service", Kind::built_in::<v1::Service>())),
-            service_imports: runtime.cache(Watch::all(
-                "ServiceImport",
-                Kind::custom::<mc_core::api::ServiceImport>(&["v1beta1", "v1alpha1"]),
-            )),
-            slices: runtime.cache(Watch::all("EndpointSlice", Kind::built_in::<EndpointSlice>())),
-            endpoints: runtime.cache(Watch::all("Endpoints", Kind::built_in::<v1::Endpoints>())),
+            services: runtime.cache(Watch::of(Kind::built_in::<v1::Service>())),
+            service_imports: runtime.cache(Watch::of(Kind::custom::<mc_core::api::ServiceImport>(
+                &["v1beta1", "v1alpha1"],
+            ))),
+            slices: runtime.cache(Watch::of(Kind::built_in::<EndpointSlice>())),
+            endpoints: runtime.cache(Watch::of(Kind::built_in::<v1::Endpoints>())),
             clusters: runtime.cache(clusters),
             identities: runtime.cache(antrea_mc_api::watch("LabelIdentity")),
             policies: runtime.cache(of_antrea("ClusterNetworkPolicy")),
@@ -148,7 +147,7 @@ impl Imported {
 
 /// One of Antrea's own kinds. A cluster without them still imports all else.
 pub(super) fn of_antrea(kind: &'static str) -> Watch {
-    Watch::all(kind, Kind::foreign("Antrea", "crd.antrea.io", kind, &["v1beta1"])).optional()
+    Watch::of(Kind::foreign("Antrea", "crd.antrea.io", kind, &["v1beta1"])).optional()
 }
 
 fn of_service(namespace: &str, name: &str) -> Vec<ObjectKey> {

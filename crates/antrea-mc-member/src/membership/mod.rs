@@ -191,11 +191,8 @@ impl Membership {
         if !writer.is_dry_run() && self.member.has_leftovers() {
             return Ok(Next::After(Duration::from_millis(200)));
         }
-        let rest = Vec::from_iter(
-            set.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).cloned(),
-        );
-        if rest.len() < set.finalizers.len() {
-            sets.patch(writer, set, json!({"metadata": {"finalizers": rest}})).await?;
+        if let Some(patch) = mc_core::patch::without_finalizer(&set.finalizers, FINALIZER) {
+            sets.patch(writer, set, patch).await?;
         }
         Ok(Next::After(RETRY))
     }

@@ -17,7 +17,7 @@ struct State {
     /// Has every Ingress that this process has served, with or without claims.
     by_ingress: HashMap<ObjectKey, Vec<Object>>,
     by_object: HashMap<Object, HashSet<ObjectKey>>,
-    /// Ingresses that were there at the start, and have yet to say what they want.
+    /// Ingresses that have yet to say what they want.
     expected: HashSet<ObjectKey>,
 }
 

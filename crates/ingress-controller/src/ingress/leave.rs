@@ -58,9 +58,7 @@ impl Controller {
     async fn drop_finalizer(&self, ingress: Target, finalizers: &[String]) -> anyhow::Result<()> {
         let (cache, ours) =
             (self.ingresses.of(&ingress.key), accessor_of(&ingress.key).finalizer());
-        let rest: Vec<_> = finalizers.iter().filter(|finalizer| *finalizer != ours).collect();
-        if rest.len() < finalizers.len() {
-            let patch = json!({"metadata": {"finalizers": rest}});
+        if let Some(patch) = mc_core::patch::without_finalizer(finalizers, ours) {
             self.writer.apply(cache, Change::Patch(ingress, patch)).await?;
         }
         Ok(())

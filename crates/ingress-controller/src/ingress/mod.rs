@@ -93,8 +93,8 @@ fn subscribe(controller: &Arc<Controller>) {
 
     let this = Arc::clone(controller);
     controller.ingresses.on_change(move |key| {
-        let is_being_listed = this.ingresses.of(key).get(key).is_err();
-        if is_being_listed {
+        // An earlier leader may have made something for it.
+        if !this.claims.has_filed(key) || this.ingresses.of(key).get(key).is_err() {
             this.claims.expect(key);
         }
         this.queue.wake(key.clone());

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 pub(crate) use self::parse::{Mistake, is_empty};
-use crate::cli::Mode;
+use crate::flags::Mode;
 use crate::site::Data;
 
 const KEY: &str = "localService";

@@ -15,7 +15,7 @@ pub(crate) use self::warnings::{Subject, Warning};
 use crate::api::{
     ArtifactSet, Available, COMMIT, DEFAULT_RELEASE, Manifest, ORIGIN_LABEL, RELEASE,
 };
-use crate::cli::Mode;
+use crate::flags::Mode;
 use crate::mirrors::Fitted;
 use crate::site::Site;
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::*;
 use crate::api::{Generation, LEGACY, ORIGIN_ANNOTATION, TODAY};
-use crate::cli::Options;
+use crate::flags::Options;
 use crate::mirrors::Schema;
 
 const GLOBAL: &str = "manifest-global";

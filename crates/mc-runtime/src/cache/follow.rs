@@ -87,7 +87,7 @@ impl Follower {
             tokio::select! {
                 // An event of the old watch would make the cache pass for synced again.
                 biased;
-                () = source.outdated.notified() => {}
+                () = source.outdated.notified() => report_synced(&source, false),
                 () = self.follow() => {}
             }
         }
@@ -226,14 +226,14 @@ impl Follower {
 /// One gauge cannot speak for many clusters.
 fn report_synced(source: &Source, synced: bool) {
     if source.watch.owner.is_none() {
-        metrics::CACHE_SYNCED.with_label_values(&[source.watch.name]).set(synced.into());
+        metrics::CACHE_SYNCED.with_label_values(&[&source.watch.name]).set(synced.into());
     }
 }
 
 /// A remote cluster's cache that is gone is not a stale one.
 impl Drop for Follower {
     fn drop(&mut self) {
-        let _ = metrics::CACHE_SYNCED.remove_label_values(&[self.source.watch.name]);
+        let _ = metrics::CACHE_SYNCED.remove_label_values(&[&self.source.watch.name]);
     }
 }
 

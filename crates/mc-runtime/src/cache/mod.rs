@@ -86,7 +86,7 @@ impl<P> Clone for Cache<P> {
 impl<P: Projection> Cache<P> {
     pub(crate) fn new(client: Client, watch: Watch) -> Self {
         let store = Mutex::new(Store::new(watch.kind.name(), watch.on_demand));
-        let size = metrics::CACHE_OBJECTS.with_label_values(&[watch.name]);
+        let size = metrics::CACHE_OBJECTS.with_label_values(&[&watch.name]);
         let source = Arc::new(Source::new(client, watch));
         Self(Arc::new(Shared { source, store, subscribers: RwLock::default(), size }))
     }

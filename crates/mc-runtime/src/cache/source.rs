@@ -16,7 +16,7 @@ use crate::remote::Neighbour;
 
 /// Which objects a [`Cache`] or a [`Tracker`](super::Tracker) follows.
 pub struct Watch {
-    pub(super) name: &'static str,
+    pub(super) name: String,
     pub(super) kind: Kind,
     /// Empty for all.
     pub(super) namespace: String,
@@ -40,9 +40,15 @@ pub struct Watch {
 type Filter = Box<dyn Fn(&Meta) -> bool + Send + Sync>;
 
 impl Watch {
-    /// Every object of `kind`. `name` labels the cache's logs and metrics.
-    pub fn all(name: &'static str, kind: Kind) -> Self {
-        let namespace = String::new();
+    /// Every object of `kind`, whose plural labels the cache's logs and metrics.
+    pub fn of(kind: Kind) -> Self {
+        let plural = kind.plural().to_owned();
+        Self::all(&plural, kind)
+    }
+
+    /// The same with `name` as that label: lower-case words, joined by hyphens.
+    pub fn all(name: &str, kind: Kind) -> Self {
+        let (name, namespace) = (name.to_owned(), String::new());
         Self {
             name,
             kind,
@@ -63,8 +69,8 @@ impl Watch {
     }
 
     /// The same under another label.
-    pub fn called(self, name: &'static str) -> Self {
-        Self { name, ..self }
+    pub fn called(self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self }
     }
 
     pub(crate) fn of_remote(self, owner: Option<Arc<str>>) -> Self {

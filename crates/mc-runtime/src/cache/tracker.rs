@@ -147,7 +147,7 @@ impl<P: Projection, K: Key> Tracker<P, K> {
         let result = change(&mut state);
         if state.entries.len() != before {
             let size = state.entries.len().try_into().unwrap_or(i64::MAX);
-            metrics::CACHE_OBJECTS.with_label_values(&[self.0.source.watch.name]).set(size);
+            metrics::CACHE_OBJECTS.with_label_values(&[&self.0.source.watch.name]).set(size);
         }
         result
     }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::cache::{RawObject, Target};
 use crate::kind::Served;
+use crate::transport::Patient;
 
 /// One write to one Kubernetes object, as a plan returns it.
 ///
@@ -76,8 +77,10 @@ impl Change {
     pub(super) async fn send(&self, client: &Client, served: &Served) -> kube::Result<RawObject> {
         let ObjectKey { namespace, name } = self.key();
         let (requests, params) = (served.requests(&namespace), PatchParams::default());
-        let send = async |request: Result<_, _>| {
-            client.request(request.map_err(kube::Error::BuildRequest)?).await
+        let send = async |request: Result<Request<_>, _>| {
+            let mut request = request.map_err(kube::Error::BuildRequest)?;
+            request.extensions_mut().insert(Patient);
+            client.request(request).await
         };
         match self {
             Self::Create(object) | Self::CreateWhole(object) => {

@@ -150,7 +150,7 @@ async fn only_the_labels_wait_for_the_list_of_pods(bed: &Bed) -> Result<()> {
     let member = east.operator.spawn(&[])?;
     east.await_object(kinds::IMPORT, "app/web").await?;
     let (status, reason) = member.probe("/readyz").await?;
-    assert!(status == 503 && reason.contains("Pod cache"), "{reason}");
+    assert!(status == 503 && reason.contains("pods cache"), "{reason}");
     assert_eq!(exports().await?, [export]);
 
     grant(rules).await?;

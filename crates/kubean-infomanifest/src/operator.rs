@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use prometheus::IntCounterVec;
 use tracing::warn;
 
-use crate::cli::Options;
 use crate::contest::Contests;
+use crate::flags::Options;
 use crate::plan::{Subject, Warning, Write};
 use crate::site::{Caches, Site};
 
