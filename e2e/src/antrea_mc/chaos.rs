@@ -1,4 +1,4 @@
-//! Two members join, exchange Services, a gateway and label identities, and leave.
+//! Two members join, exchange Services, a gateway, a policy and label identities, and leave.
 
 use std::sync::Arc;
 
@@ -6,10 +6,12 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::objects::*;
-use super::{Half, SET, SYSTEM, cluster_set};
+use super::{COMMON, Half, SET, SYSTEM, cluster_set};
 use crate::chaos::{Act, Network, Prepare, Role, Scenario, Step};
+use crate::kubean_infomanifest::objects::crd;
 use crate::{Bed, kinds};
 
+const LEADER: usize = 0;
 const EAST: usize = 1;
 const WEST: usize = 2;
 
@@ -30,12 +32,20 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
     east.add_gateway_node("edge", "172.18.0.2").await?;
     east.apply(&kinds::SERVICE_ACCOUNT.object("app/default", json!({}))).await?;
     west.apply(&service("antrea-mc-theirs", 80)).await?;
+    for member in [&east, &west] {
+        for kind in [POLICY, TIER] {
+            member.add_crd(&crd(kind, &json!({}))).await?;
+        }
+        member.apply(&TIER.object("application", json!({"spec": {"priority": 250}}))).await?;
+    }
+    west.apply(&POLICY.object("antrea-mc-theirs", json!({"spec": policy(9)}))).await?;
 
     let of_member = vec![
         CLUSTER_SET,
         GATEWAY,
         CLUSTER_INFO_IMPORT,
         LABEL_IDENTITY,
+        POLICY,
         kinds::SERVICE,
         kinds::SLICE,
         kinds::EXPORT,
@@ -45,7 +55,7 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
     let role =
         |home, half: &Half| Role { launcher: half.operator.clone(), home, args: args.clone() };
     Ok(Scenario {
-        roles: vec![role(0, &leader), role(EAST, &east), role(WEST, &west)],
+        roles: vec![role(LEADER, &leader), role(EAST, &east), role(WEST, &west)],
         clusters: vec![leader.cluster, east.cluster, west.cluster],
         cloud_map: None,
         observed: vec![
@@ -73,6 +83,13 @@ fn steps(joins: [Act; 2]) -> Vec<Step> {
     let imported = |address: &str| format!("west endpoint app/antrea-mc- {address}");
     let pods = |name, addresses: &[&str]| Act::Apply(EAST, slice(name, 0, addresses));
     let leave = |member| Act::delete(member, CLUSTER_SET, format!("{SYSTEM}/{SET}"));
+    let isolation = format!("{COMMON}/isolation");
+    let isolate = |priority| {
+        let spec = json!({"kind": "AntreaClusterNetworkPolicy", "name": "isolation", "clusterNetworkPolicy": policy(priority)});
+        Act::Apply(LEADER, RESOURCE_EXPORT.object(&isolation, json!({"spec": spec})))
+    };
+    let has_policy =
+        |priority| format!(r#"west ClusterNetworkPolicy isolation "priority":{priority}"#);
     let anew = [
         pods("app/db", &["10.1.1.2"]),
         Act::Apply(EAST, kinds::EXPORT.object("app/db", json!({}))),
@@ -85,9 +102,11 @@ fn steps(joins: [Act; 2]) -> Vec<Step> {
             .has("west LabelIdentity"),
         Step::new("east exports web", export(EAST, "web", &["10.1.0.1", "10.1.0.2"]))
             .has(imported("10.1.0.2")),
-        Step::new("west exports it too", export(WEST, "web", &["10.2.0.1"]))
+        Step::new("west exports it too", export(WEST, "web", &["10.2.0.1"]).chain([isolate(1)]))
+            .has(has_policy(1))
             .has(imported("10.2.0.1")),
-        Step::new("its pods change", [pods("app/web", &["10.1.0.2", "10.1.0.3"])])
+        Step::new("its pods change", [pods("app/web", &["10.1.0.2", "10.1.0.3"]), isolate(2)])
+            .has(has_policy(2))
             .has(imported("10.1.0.3"))
             .lacks("10.1.0.1"),
         Step::new("east unexports db", [Act::delete(EAST, kinds::EXPORT, "app/db")])
@@ -101,7 +120,7 @@ fn steps(joins: [Act; 2]) -> Vec<Step> {
             [(EAST, "db"), (EAST, "web"), (WEST, "web")]
                 .into_iter()
                 .flat_map(|(member, name)| withdraw(member, name))
-                .chain([end("db"), leave(EAST)]),
+                .chain([end("db"), Act::delete(LEADER, RESOURCE_EXPORT, &isolation), leave(EAST)]),
         )
         .lacks("east ClusterSet")
         .lacks("leader Resource"),
@@ -115,6 +134,10 @@ fn blur(object: &mut Value) {
     }
     let annotations = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
     annotations.map(|all| all.remove("v1.antrea-mc-leader/next-label-id"));
+}
+
+fn policy(priority: u8) -> Value {
+    json!({"priority": priority, "appliedTo": [{"namespaceSelector": {}}], "ingress": [{"action": "Drop"}]})
 }
 
 fn service(name: &str, port: u16) -> Value {

@@ -1,4 +1,5 @@
 //! Ingresses with their own and with wildcard certificates come, change and go, behind a gateway.
+//! So do a ClusterIngress and a ServerlessService.
 
 use std::sync::Arc;
 
@@ -6,7 +7,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Knative;
-use super::objects::{CLASS, certificate, ingress, path, route, rule, tls};
+use super::objects::{CLASS, certificate, ingress, path, route, rule, serverless_service, tls};
 use crate::chaos::{Act, Network, Prepare, Role, Scenario, Step};
 use crate::{Bed, kinds};
 
@@ -17,6 +18,9 @@ pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, netwo
 
 async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
     let mut knative = Knative::start(bed, &[]).await?;
+    let cluster_ingresses = knative.operator.run(&["crds"]).await?.success()?;
+    knative.add_crd(&serde_saphyr::from_str(&cluster_ingresses)?).await?;
+    knative.configure("config-network", json!({"enable-mesh-pod-addressability": "true"})).await?;
     knative.cluster.start_controllers().await?;
     let gateway = knative.add_gateway_pod("gateway").await?;
     for revision in ["blue", "green"] {
@@ -34,7 +38,14 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
     Ok(Scenario {
         clusters: vec![knative.cluster],
         cloud_map: None,
-        observed: vec![vec![kinds::INGRESS, kinds::VIRTUAL_SERVICE, kinds::GATEWAY, kinds::SECRET]],
+        observed: vec![vec![
+            kinds::INGRESS,
+            kinds::CLUSTER_INGRESS,
+            kinds::VIRTUAL_SERVICE,
+            kinds::DESTINATION_RULE,
+            kinds::GATEWAY,
+            kinds::SECRET,
+        ]],
         roles: vec![Role {
             launcher: knative.operator,
             home: 0,
@@ -58,6 +69,20 @@ fn steps() -> Vec<Step> {
     let mut ceded = spec("shop", "blue", Some("wild"));
     ceded["metadata"]["annotations"][CLASS] = "another".into();
     let (wildcard, own_copy) = ("Gateway app/wildcard-", "Secret istio-system/web-");
+    let rules = json!([{"hosts": ["old.test"], "http": {"paths": [path(&[("blue", 100)])]}}]);
+    let private = |name: &str| {
+        let status = json!({"privateServiceName": name});
+        Act::Status(0, kinds::SERVERLESS_SERVICE, "app/pods".to_owned(), status)
+    };
+    let other_kinds = [
+        Act::Apply(0, kinds::CLUSTER_INGRESS.object("old", json!({"spec": {"rules": rules}}))),
+        Act::Apply(0, serverless_service("pods")),
+        private("pods-one"),
+    ];
+    let rest = [
+        Act::delete(0, kinds::CLUSTER_INGRESS, "old"),
+        Act::delete(0, kinds::SERVERLESS_SERVICE, "app/pods"),
+    ];
     vec![
         Step::new("the start", []).has("VirtualService app/theirs"),
         Step::new("one comes", [serve("blog", "blue", Some("wild"))])
@@ -70,9 +95,18 @@ fn steps() -> Vec<Step> {
         .has(ready("web"))
         .has(ready("shop"))
         .has(own_copy),
-        Step::new("one gets a new Revision", [serve("web", "green", Some("own"))])
-            .has("VirtualService app/web-ingress green")
-            .has(ready("web")),
+        Step::new("the other kinds come", other_kinds)
+            .has(format!("ClusterIngress old {READY}"))
+            .has("VirtualService app/pods-one")
+            .has("DestinationRule app/pods-one"),
+        Step::new(
+            "one gets a new Revision",
+            [serve("web", "green", Some("own")), private("pods-two")],
+        )
+        .has("DestinationRule app/pods-two")
+        .lacks("app/pods-one")
+        .has("VirtualService app/web-ingress green")
+        .has(ready("web")),
         Step::new("one goes", [delete("blog")]).lacks("app/blog").has(wildcard),
         Step::new("comes anew", [serve("blog", "green", None)]).successor().has(ready("blog")),
         Step::new("one turns private", [Act::Apply(0, ingress("web", &json!({"rules": [inner]})))])
@@ -81,7 +115,10 @@ fn steps() -> Vec<Step> {
         Step::new("one changes its class", [Act::Apply(0, ceded)])
             .lacks("VirtualService app/shop")
             .lacks("-wildcard"),
-        Step::new("all go", ["blog", "web", "shop"].map(delete)).lacks("Ingress app/"),
+        Step::new("all go", ["blog", "web", "shop"].map(delete).into_iter().chain(rest))
+            .lacks("Ingress app/")
+            .lacks("old.test")
+            .lacks("app/pods-"),
     ]
 }
 

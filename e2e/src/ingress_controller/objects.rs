@@ -70,6 +70,12 @@ pub fn ingress(name: &str, spec: &Value) -> Value {
     kinds::INGRESS.object(&format!("{APP}/{name}"), json!({"metadata": metadata, "spec": spec}))
 }
 
+/// The ServerlessService `app/<name>`, with no status.
+pub fn serverless_service(name: &str) -> Value {
+    let spec = json!({"protocolType": "http1", "objectRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}});
+    kinds::SERVERLESS_SERVICE.object(&format!("app/{name}"), json!({"spec": spec}))
+}
+
 /// The spec that Serving gives a Route: `<name>.app.test` for all, and a Service's host inside.
 pub fn route(name: &str, shares: &[(&str, u8)]) -> Value {
     let (public, local) = (format!("{name}.{APP}.test"), format!("{name}.{APP}.svc.cluster.local"));

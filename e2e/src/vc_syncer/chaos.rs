@@ -6,7 +6,7 @@ use anyhow::Result;
 use axum::http::Method;
 use serde_json::{Value, json};
 
-use super::objects::{attachment, binding, pod, running, service};
+use super::objects::{INGRESS, STORAGE_CLASS, attachment, binding, pod, running, service};
 use super::{Host, NODE, tenant};
 use crate::chaos::{Act, Network, Prepare, Role, Scenario, Step, key_of};
 use crate::{Bed, Cluster, ClusterOptions, kinds};
@@ -19,7 +19,13 @@ pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, netwo
 
 async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
     let with_controllers = ClusterOptions { controllers: true, ..ClusterOptions::default() };
-    let host = async { Host::on(Cluster::start(bed, "super", with_controllers).await?, &[]).await };
+    let host = async {
+        Host::on(
+            Cluster::start(bed, "super", with_controllers).await?,
+            &["--set=extraSyncingResources={ingress}"],
+        )
+        .await
+    };
     let (host, team) = tokio::try_join!(host, tenant(bed, "team", ClusterOptions::default()))?;
     let proxy = format!("https://{}", network.way_to(0, &team).await?);
     let kubeconfig = std::fs::read_to_string(team.kubeconfig())?.replace(&team.server().0, &proxy);
@@ -37,6 +43,9 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
         kinds::SECRET,
         kinds::SERVICE_ACCOUNT,
         kinds::NODE,
+        kinds::ENDPOINTS,
+        INGRESS,
+        STORAGE_CLASS,
     ];
     Ok(Scenario {
         clusters: vec![host.cluster, team],
@@ -65,17 +74,37 @@ fn steps() -> Vec<Step> {
         kinds::SECRET.object("app/login", json!({"stringData": {"password": "x"}})),
         service("app/web", json!({})),
     ];
+    let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
+    let paths = json!([{"path": "/", "pathType": "Prefix", "backend": backend}]);
+    let rules = json!([{"host": "web.team.test", "http": {"paths": paths}}]);
+    let subsets =
+        json!([{"addresses": [{"ip": "192.0.2.7"}], "ports": [{"name": "http", "port": 80}]}]);
+    let public = json!({"metadata": {"labels": {"tenancy.x-k8s.io/super.public": "true"}}, "provisioner": "disks.test"});
+    let other_kinds = [
+        apply(INGRESS.object("app/web", json!({"spec": {"rules": rules}}))),
+        apply(kinds::ENDPOINTS.object("app/web", json!({"subsets": subsets}))),
+        Act::Apply(SUPER, STORAGE_CLASS.object("fast", public)),
+    ];
     let rest = [
+        (INGRESS, "web"),
+        (kinds::ENDPOINTS, "web"),
         (kinds::POD, "web"),
         (kinds::CONFIG_MAP, "settings"),
         (kinds::SECRET, "login"),
         (kinds::SERVICE, "web"),
     ];
-    let last =
-        [delete(kinds::SERVICE_ACCOUNT, "default"), Act::delete(TENANT, kinds::NAMESPACE, "app")];
+    let last = [
+        Act::delete(SUPER, STORAGE_CLASS, "fast"),
+        delete(kinds::SERVICE_ACCOUNT, "default"),
+        Act::delete(TENANT, kinds::NAMESPACE, "app"),
+    ];
     vec![
         Step::new("the start", []).has("team Pod default/steady Running"),
         Step::new("a namespace comes", namespace.map(apply)).has("super Service team-app/web"),
+        Step::new("the other kinds come", other_kinds)
+            .has("super Ingress team-app/web")
+            .has("super Endpoints team-app/web 192.0.2.7")
+            .has("team StorageClass fast"),
         Step::new("pods come", [settings("settings", "one"), web("web", 1), web("job", 1)])
             .has(runs("web", 1))
             .has(runs("job", 1)),
@@ -100,7 +129,7 @@ fn steps() -> Vec<Step> {
         Step::new("the namespace is emptied", rest.map(|(kind, name)| delete(kind, name)))
             .lacks("app/web")
             .lacks("tokens-of-web"),
-        Step::new("it goes", last).lacks("team-app"),
+        Step::new("it goes", last).lacks("team-app").lacks("StorageClass"),
     ]
 }
 

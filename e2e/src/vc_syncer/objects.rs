@@ -2,7 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::kinds;
+use crate::{Kind, kinds};
+
+/// Kubernetes' own, not Knative's.
+pub const INGRESS: Kind = Kind("networking.k8s.io/v1", "Ingress");
+/// A public one is shown to every tenant.
+pub const STORAGE_CLASS: Kind = Kind("storage.k8s.io/v1", "StorageClass");
 
 /// What attaches the control plane of `kubeconfig` under the cluster key `name`.
 pub fn attachment(name: &str, kubeconfig: &str) -> [Value; 3] {

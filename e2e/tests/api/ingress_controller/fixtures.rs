@@ -123,8 +123,3 @@ pub(super) fn conditions(ingress: &Value) -> String {
     Vec::from_iter(ingress["status"]["conditions"].as_array().into_iter().flatten().map(brief))
         .join(", ")
 }
-
-pub(super) fn serverless_service(name: &str) -> Value {
-    let spec = json!({"protocolType": "http1", "objectRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}});
-    kinds::SERVERLESS_SERVICE.object(&format!("app/{name}"), json!({"spec": spec}))
-}

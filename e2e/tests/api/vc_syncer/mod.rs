@@ -10,12 +10,12 @@ mod tenants;
 
 use anyhow::Result;
 use libtest_mimic::Trial;
+use mc_e2e::vc_syncer::objects::{INGRESS, STORAGE_CLASS};
 use mc_e2e::{Cluster, Kind, Operator, eventually, kinds};
 use serde_json::{Value, json};
 
 const CLAIM: Kind = Kind("v1", "PersistentVolumeClaim");
 const VOLUME: Kind = Kind("v1", "PersistentVolume");
-const INGRESS: Kind = Kind("networking.k8s.io/v1", "Ingress");
 const PRIORITY_CLASS: Kind = Kind("scheduling.k8s.io/v1", "PriorityClass");
 
 const PUBLIC: &str = "tenancy.x-k8s.io/super.public";

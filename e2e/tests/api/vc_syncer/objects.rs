@@ -9,7 +9,6 @@ use mc_e2e::{Bed, run, until_eq};
 
 use super::*;
 
-const STORAGE_CLASS: Kind = Kind("storage.k8s.io/v1", "StorageClass");
 const OLD_EVENT: Kind = Kind("v1", "Event");
 
 pub(super) fn all() -> Vec<Trial> {
