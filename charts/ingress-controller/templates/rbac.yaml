@@ -7,7 +7,7 @@
   verbs: [patch]
 - apiGroups: [networking.internal.knative.dev]
   resources: [serverlessservices]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [networking.istio.io]
   resources: [virtualservices, gateways, destinationrules]
   verbs: [get, list, watch, create, patch, delete]

@@ -13,7 +13,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::{self, KNATIVE_VERSION};
-use crate::children::{Child, ChildKind, HeldRouting, Keeper, NotOwned, owned_by, owner_in};
+use crate::children::{
+    Child, ChildKind, HeldRouting, Keeper, NotOwned, confirm, owned_by, owner_in,
+};
 use crate::config::{LiveConfig, Site};
 
 const KIND: &str = "ServerlessService";
@@ -99,7 +101,11 @@ impl Controller {
                 .into_iter()
                 .zip(children(&service, &config.site))
             {
-                let kept = keeper.keep_only(&owner, &[child]).await;
+                let wanted = [child];
+                if keeper.lacks(&owner, &wanted)? {
+                    confirm(&self.services, &service.target).await?;
+                }
+                let kept = keeper.keep_only(&owner, &wanted).await;
                 if let Some(refusal) =
                     kept.as_ref().err().and_then(|error| error.downcast_ref::<NotOwned>())
                 {

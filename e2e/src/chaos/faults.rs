@@ -20,6 +20,8 @@ pub(super) enum Fault {
     Hang,
     /// Half the watches stand still, and in the end this happens to them.
     Watches(Stall),
+    /// Only the watches of this resource stand still, and then catch up.
+    Lags(&'static str),
     /// Every call is refused for its credentials.
     ExpiredToken,
     /// The API server of this cluster is killed and started again.
@@ -81,6 +83,20 @@ impl Plan {
         let leg = |step| Leg { steps: step..=step, faults: vec![fault], duration };
         let has_election = fault == Fault::Handover;
         Self { seed: 0, has_election, legs: (1..scenario.steps.len()).map(leg).collect() }
+    }
+
+    /// `fault` while something is deleted and made anew, and not otherwise.
+    pub(super) fn at_successors(scenario: &Scenario, fault: Fault, duration: Duration) -> Self {
+        let mut plan = Self::throughout(scenario, fault, Duration::ZERO);
+        plan.legs.iter_mut().for_each(|leg| leg.faults.clear());
+        plan.legs.dedup_by(|leg, before| {
+            let step = *leg.steps.end();
+            if scenario.steps[step].is_successor {
+                *before = Leg { steps: step - 1..=step, faults: vec![fault], duration };
+            }
+            scenario.steps[step].is_successor
+        });
+        plan
     }
 
     /// `writes` says how many each step takes without faults.

@@ -94,6 +94,12 @@ impl Trial {
         self.run(&Plan::throughout(&self.rig.scenario, Fault::Handover, duration)).await
     }
 
+    /// A run in which the watches of `resource` miss that something is deleted and made anew.
+    pub async fn run_lagging(&mut self, resource: &'static str) -> Result<()> {
+        let (fault, duration) = (Fault::Lags(resource), Duration::from_secs(3));
+        self.run(&Plan::at_successors(&self.rig.scenario, fault, duration)).await
+    }
+
     /// A run of an operator that has a fault, with the faults that should bring it out.
     pub async fn run_sabotaged(&mut self, sabotage: Sabotage) -> Result<()> {
         let (fault, duration) = match sabotage {

@@ -59,6 +59,9 @@ impl Relay {
     async fn stall(&mut self) -> Option<Stall> {
         let is_behind = self.network.state.lock().behind.contains(&self.selection.0);
         let stall = self.faults.borrow_and_update().iter().find_map(|fault| match fault {
+            Fault::Lags(resource) if self.selection.1.contains(&format!("/{resource} ")) => {
+                Some(Stall::Lag)
+            }
             Fault::Handover if is_behind => Some(Stall::Lag),
             Fault::Watches(stall) if self.network.roll(2) == 0 => Some(*stall),
             _ => None,

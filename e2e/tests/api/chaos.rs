@@ -12,6 +12,7 @@ pub(super) fn all() -> Vec<libtest_mimic::Trial> {
         antrea_mc_loses_nothing,
         vc_syncer_loses_nothing,
         a_standby_that_lags_withdraws_nothing,
+        a_deleted_ingress_gets_no_routes_back,
         a_delete_without_its_uid_is_caught,
         an_unlisted_cache_taken_for_empty_is_caught,
         an_orphan_is_caught,
@@ -48,6 +49,13 @@ async fn vc_syncer_loses_nothing(bed: &Bed) -> Result<()> {
 async fn a_standby_that_lags_withdraws_nothing(bed: &Bed) -> Result<()> {
     let mut trial = Trial::new(bed, cloudmap_mcs::chaos::SCENARIO).await?;
     trial.run_handovers().await?;
+    assert!(trial.struck().contains_key("Watches(Lag)"), "no watch lagged: {:?}", trial.struck());
+    Ok(())
+}
+
+async fn a_deleted_ingress_gets_no_routes_back(bed: &Bed) -> Result<()> {
+    let mut trial = Trial::new(bed, ingress_controller::chaos::SCENARIO).await?;
+    trial.run_lagging("ingresses").await?;
     assert!(trial.struck().contains_key("Watches(Lag)"), "no watch lagged: {:?}", trial.struck());
     Ok(())
 }

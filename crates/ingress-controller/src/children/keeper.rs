@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use anyhow::ensure;
 use mc_core::ObjectKey;
 use mc_runtime::Runtime;
-use mc_runtime::cache::{Cache, Cached, Projection, Watch};
+use mc_runtime::cache::{Cache, CacheError, Cached, Projection, Target, Watch};
+use mc_runtime::queue::NotYet;
 use mc_runtime::writer::{Change, WriteError, Writer};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -49,6 +51,12 @@ impl<P: Projection> Keeper<P> {
         Ok(())
     }
 
+    /// Whether one of `wanted` is not under the index key `owner`.
+    pub(crate) fn lacks(&self, owner: &ObjectKey, wanted: &[Child]) -> Result<bool, CacheError> {
+        let held = self.cache.list(owner)?;
+        Ok(wanted.iter().any(|child| held.iter().all(|held| held.target.key != child.key)))
+    }
+
     /// Deletes those of `held` that are not `wanted`.
     pub(crate) async fn prune(
         &self,
@@ -80,4 +88,15 @@ impl Keeper<HeldRouting> {
         }
         self.prune(&held, wanted).await
     }
+}
+
+/// Fails unless `owner` is still as it was read. A child that has gone may be the garbage
+/// collector's work, which can know of a deletion before our watch does.
+pub(crate) async fn confirm<P: Projection>(
+    owners: &Cache<P>,
+    owner: &Target,
+) -> anyhow::Result<()> {
+    let is_current = owners.fetch(&owner.key).await?.is_some_and(|live| live.target == *owner);
+    ensure!(is_current, NotYet("a watch is behind the API server".to_owned()));
+    Ok(())
 }

@@ -11,7 +11,7 @@ use mc_core::ObjectKey;
 use serde_json::{Value, json};
 
 pub(crate) use self::held::{HeldCopy, HeldGateway, HeldRouting, Server, owned_by, owner_in};
-pub(crate) use self::keeper::Keeper;
+pub(crate) use self::keeper::{Keeper, confirm};
 pub(crate) use self::plan::NotOwned;
 use crate::api::{ISTIO_VERSION, Strings};
 

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::status::{self, Fault, Outcome};
 use super::{Controller, Stored, children_of};
 use crate::api::{Invalid, accessor_of};
-use crate::children::{Child, ChildKind, HeldCopy, HeldGateway, NotOwned};
+use crate::children::{Child, ChildKind, HeldCopy, HeldGateway, NotOwned, confirm};
 use crate::config::Config;
 use crate::probe::{Survey, Verdict};
 use crate::referents::SecretBody;
@@ -81,6 +81,9 @@ impl Run<'_> {
             self.report(&Outcome::Probing(None)).await?;
         }
 
+        if self.has_lost_a_child(&children)? {
+            confirm(self.controller.ingresses.of(&self.key), &self.stored.target).await?;
+        }
         let copies = children.copies.iter().map(|copy| &copy.child);
         let made = copies.chain(&children.gateways).map(|child| (child.kind, child.key.clone()));
         let probed = to_probe.iter().map(|entrance| (ChildKind::Gateway, entrance.gateway.clone()));
@@ -121,6 +124,13 @@ impl Run<'_> {
                 gateways.cache.get(&gateway.key)?.is_some_and(|held| held.selector != selector);
         }
         Ok(moves)
+    }
+
+    fn has_lost_a_child(&self, children: &Children) -> Result<bool, CacheError> {
+        let Controller { claims, gateways, virtual_services, .. } = self.controller;
+        Ok(claims.has_filed(&self.key)
+            && (children.gateways.iter().any(|gateway| !gateways.cache.has(&gateway.key))
+                || virtual_services.lacks(&children_of(&self.key), &children.virtual_services)?))
     }
 
     /// Nothing is named before it exists, nor deleted while it is named.
