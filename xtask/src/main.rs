@@ -93,6 +93,9 @@ fn run(command: Command) -> Result<()> {
 
 /// Runs a command of the test bed on the binaries that ship: those that `args` name, or all.
 fn as_shipped(workspace: &Workspace, driver: Driver, command: &str, args: &[String]) -> Result<()> {
+    if args.iter().any(|arg| arg == "--help" || arg == "-h") {
+        return workspace.exec_testbed(command, args);
+    }
     // A mistyped flag should not take a release build to find.
     let testbed = workspace.build_testbed(driver)?;
     let check = workspace.shell.cmd(&testbed).arg(command).args(args);

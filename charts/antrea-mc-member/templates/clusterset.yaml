@@ -1,5 +1,8 @@
 {{- $leader := .Values.leader }}
 {{- if or $leader.token $leader.ca }}
+{{- if and $leader.ca (not (contains "BEGIN CERTIFICATE" $leader.ca)) }}
+{{- fail "leader.ca is no PEM certificate; the leader's token Secret may not have been filled yet" }}
+{{- end }}
 apiVersion: v1
 kind: Secret
 metadata:
