@@ -55,9 +55,9 @@ impl Process {
         self.mebibytes("VmHWM:")
     }
 
-    /// What it has resident now, likewise.
-    pub(crate) fn memory(&self) -> Result<f64> {
-        self.mebibytes("VmRSS:")
+    /// What it has resident now, less its binary. The kernel may drop pages of that, and so hide a leak.
+    pub(crate) fn data_memory(&self) -> Result<f64> {
+        self.mebibytes("RssAnon:")
     }
 
     /// Lowers that peak to what it has now.

@@ -39,7 +39,7 @@ pub(super) async fn measure(rig: &Rig, duration: Duration) -> Result<bool> {
         }
         rig.run_for(PACE.saturating_sub(round.elapsed())).await?;
         rig.observer.take_losses();
-        let memory = |role| crew.process((role, 0)).context("it is not running")?.memory();
+        let memory = |role| crew.process((role, 0)).context("it is not running")?.data_memory();
         samples.push((0..scenario.roles.len()).map(memory).collect::<Result<Vec<_>>>()?);
         count += BATCH;
     }
@@ -54,7 +54,7 @@ pub(super) async fn measure(rig: &Rig, duration: Duration) -> Result<bool> {
         let (quarters, name) = ([0, 1, 2, 3].map(quarter), &scenario.clusters[role.home].name);
         let is_met = quarters[3] - quarters[1] < MOST_GROWTH;
         let verdict = if is_met { "flat" } else { "GROWING" };
-        println!("  {name}: {quarters:.1?} MiB, the median of each quarter: {verdict}");
+        println!("  {name}: {quarters:.2?} MiB, the median of each quarter: {verdict}");
         is_flat &= is_met;
     }
     crew.stop().await.map(|()| is_flat)
