@@ -35,6 +35,11 @@ impl Contests {
         contest.resumes().checked_duration_since(now).filter(|wait| !wait.is_zero())
     }
 
+    /// Forgets the writes to all other objects.
+    pub(crate) fn keep_only(&mut self, exists: impl Fn(&str) -> bool) {
+        self.0.retain(|(object, _), _| exists(object));
+    }
+
     pub(crate) fn record(&mut self, object: &str, write: Write, now: Instant) {
         let key = (object.to_owned(), discriminant(&write));
         let repeats =
@@ -54,6 +59,17 @@ impl Contest {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_object_that_is_gone_is_forgotten() {
+        let (mut contests, now) = (Contests::default(), Instant::now());
+        for object in ["kept", "gone"].repeat(3) {
+            contests.record(object, Write::Delete, now);
+        }
+        contests.keep_only(|object| object == "kept");
+        let waits = ["kept", "gone"].map(|object| contests.wait(object, &Write::Delete, now));
+        assert_eq!(waits, [Some(FIRST_PAUSE), None]);
+    }
 
     #[test]
     fn only_the_same_write_again_and_again_has_to_wait() {

@@ -75,6 +75,11 @@ impl Controller {
                 }
             }
             Key::Warnings => {
+                // This runs after every change. The global's creation is known by its name.
+                self.contests.lock().keep_only(|object| {
+                    object == site.generation.global
+                        || site.manifests.iter().any(|live| live.target.uid == object)
+                });
                 for warning in site.warnings() {
                     self.raise(&warning).await;
                 }
