@@ -17,6 +17,7 @@ pub mod cache;
 mod connect;
 mod flags;
 mod health;
+pub mod https;
 mod kind;
 mod lease;
 mod logs;

@@ -1,46 +1,34 @@
 //! HTTPS in, an AdmissionReview out.
 
-use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
 use axum::http::{Request, Response, StatusCode, header};
 use axum::response::IntoResponse;
-use axum::serve::Listener;
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use kube::core::DynamicObject;
 use kube::core::admission::AdmissionReview;
 use parking_lot::Mutex;
 use prometheus::IntCounterVec;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::CertificateDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-use tracing::debug;
 
 use super::Webhooks;
 use crate::admin::{BindAddress, bind};
-use crate::counter;
+use crate::{counter, https};
 
 /// A review holds an object twice, and the API server takes 3 MiB.
 const BODY_LIMIT: usize = 7 << 20;
 
 /// How many bodies are read at a time. Anything in the cluster can connect.
 const BODIES: usize = 8;
-
-/// The API server's own default patience with a webhook.
-const PATIENCE: Duration = Duration::from_secs(10);
-
-/// Longer than the API server's 90 s, so that it is the one to close an idle connection.
-const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
 static REVIEWS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter("mc_webhook_reviews_total", "Admission reviews answered.", &["path", "allowed"])
@@ -58,7 +46,6 @@ impl ResolvesServerCert for ServingKey {
 
 struct Server {
     webhooks: Arc<Webhooks>,
-    tls: TlsAcceptor,
     bodies: Semaphore,
     leaving: watch::Receiver<bool>,
 }
@@ -70,47 +57,38 @@ pub(super) async fn start(
     key: Arc<ServingKey>,
     leaving: watch::Receiver<bool>,
 ) -> anyhow::Result<()> {
-    let Some(mut listener) = bind("--webhook-bind-address", &address).await? else { return Ok(()) };
+    let Some(listener) = bind("--webhook-bind-address", &address).await? else { return Ok(()) };
     let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_cert_resolver(key);
     let tls = TlsAcceptor::from(Arc::new(config));
-    let server = Arc::new(Server { webhooks, tls, bodies: Semaphore::new(BODIES), leaving });
-    tokio::spawn(async move {
-        loop {
-            let (stream, peer) = Listener::accept(&mut listener).await;
-            let server = Arc::clone(&server);
-            tokio::spawn(async move {
-                if let Err(error) = server.converse(stream).await {
-                    debug!(%peer, "a webhook connection failed: {error:#}");
-                }
-            });
-        }
-    });
+    let server = Server { webhooks, bodies: Semaphore::new(BODIES), leaving };
+    tokio::spawn(https::serve(listener, tls, server));
     Ok(())
 }
 
-impl Server {
-    async fn converse(&self, stream: TcpStream) -> anyhow::Result<()> {
-        stream.set_nodelay(true)?;
-        let stream = timeout(PATIENCE, self.tls.accept(stream)).await??;
-        let respond = |request| async {
-            let answered = timeout(PATIENCE, self.answer(request)).await;
-            let mut response =
-                answered.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response());
-            // The API server would otherwise keep to this connection until we end under it.
-            if *self.leaving.borrow() {
-                let close = header::HeaderValue::from_static("close");
-                response.headers_mut().insert(header::CONNECTION, close);
-            }
-            Ok::<_, Infallible>(response)
-        };
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
-        Ok(http.serve_connection(TokioIo::new(stream), service_fn(respond)).await?)
-    }
+impl https::Handler for Server {
+    /// The API server's own default patience with a webhook.
+    const PATIENCE: Duration = Duration::from_secs(10);
 
+    async fn respond(
+        &self,
+        _: &[CertificateDer<'_>],
+        request: Request<Incoming>,
+    ) -> Response<Body> {
+        let answered = timeout(Self::PATIENCE, self.answer(request)).await;
+        let mut response = answered.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response());
+        // The API server would otherwise keep to this connection until we end under it.
+        if *self.leaving.borrow() {
+            let close = header::HeaderValue::from_static("close");
+            response.headers_mut().insert(header::CONNECTION, close);
+        }
+        response
+    }
+}
+
+impl Server {
     async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
         let path = request.uri().path();
         let Some(hook) = self.webhooks.hooks.iter().find(|hook| hook.path == path) else {

@@ -7,10 +7,9 @@ mod tls;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use clap::Parser;
-use mc_runtime::{App, BindAddress, Flags, Runtime};
+use mc_runtime::{App, BindAddress, Flags, Runtime, https};
 
 use self::proxy::Proxy;
 use crate::conversion::Gate;
@@ -101,16 +100,13 @@ fn set_up(runtime: &mut Runtime, cli: &Cli) -> anyhow::Result<()> {
         .within(runtime.namespace())
         .named(CONFIG_MAP);
     let callers = tls::Callers::new(runtime.cache(watch), cli.client_ca_file.as_deref())?;
-    let proxy = Arc::new(Proxy {
-        callers,
-        acceptor: tls::acceptor(cli)?,
-        api_server: runtime.client().clone(),
-        kubelet: tls::kubelet(cli)?,
-    });
+    let acceptor = tls::acceptor(cli)?;
+    let proxy =
+        Proxy { callers, api_server: runtime.client().clone(), kubelet: tls::kubelet(cli)? };
     let address = cli
         .bind_address
         .clone()
         .map_or(BindAddress::Port(cli.port), |host| BindAddress::Host(host, cli.port));
-    runtime.listen("--port", address, move |listener| proxy.serve(listener));
+    runtime.listen("--port", address, move |listener| https::serve(listener, acceptor, proxy));
     Ok(())
 }

@@ -1,37 +1,25 @@
 //! Checks a request, passes it on, and after an upgrade passes bytes both ways.
 
-use std::convert::Infallible;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::IntoResponse;
-use axum::serve::Listener;
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
 use hyper::upgrade;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
-use mc_runtime::{counter, histogram};
+use mc_runtime::{counter, histogram, https};
 use prometheus::{HistogramVec, IntCounterVec};
 use rustls::pki_types::CertificateDer;
-use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
-use tracing::{debug, warn};
+use tracing::warn;
 
 use super::route::Route;
 use super::tls::Callers;
 use crate::conversion::{keys, names};
-
-/// For a handshake, and for the head of an answer. A stream may then last for ever.
-const PATIENCE: Duration = Duration::from_secs(30);
-
-/// Longer than the API server's 90 s, so that it is the one to close an idle connection.
-const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
 /// What an upgrade needs. With any other header a caller might borrow or change our identity.
 const HEADERS: [&str; 7] = [
@@ -52,49 +40,36 @@ static LATENCY: LazyLock<HistogramVec> = LazyLock::new(|| {
 
 pub(super) struct Proxy {
     pub callers: Callers,
-    pub acceptor: TlsAcceptor,
     pub api_server: Client,
     pub kubelet: Option<Client>,
 }
 
 type Denial = (StatusCode, String);
 
+impl https::Handler for Proxy {
+    /// For the head of an answer too. A stream may then last for ever.
+    const PATIENCE: Duration = Duration::from_secs(30);
+
+    async fn respond(
+        &self,
+        chain: &[CertificateDer<'_>],
+        request: Request<Incoming>,
+    ) -> Response<Body> {
+        let method = ["get", "post"]
+            .into_iter()
+            .find(|name| request.method().as_str().eq_ignore_ascii_case(name));
+        let _timer = LATENCY.with_label_values::<&str>(&[]).start_timer();
+        let answer = timeout(Self::PATIENCE, self.answer(chain, request)).await;
+        let answer = answer.unwrap_or_else(|_| {
+            Err((StatusCode::GATEWAY_TIMEOUT, "the super cluster does not answer".to_owned()))
+        });
+        let response = answer.unwrap_or_else(IntoResponse::into_response);
+        REQUESTS.with_label_values(&[response.status().as_str(), method.unwrap_or("other")]).inc();
+        response
+    }
+}
+
 impl Proxy {
-    pub(super) async fn serve(self: Arc<Self>, mut listener: TcpListener) {
-        loop {
-            let ((stream, peer), this) = (Listener::accept(&mut listener).await, Arc::clone(&self));
-            tokio::spawn(async move {
-                if let Err(error) = this.converse(stream).await {
-                    debug!(%peer, "a connection failed: {error:#}");
-                }
-            });
-        }
-    }
-
-    async fn converse(&self, stream: TcpStream) -> anyhow::Result<()> {
-        stream.set_nodelay(true)?;
-        let stream = timeout(PATIENCE, self.acceptor.accept(stream)).await??;
-        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
-        let respond = |request: Request<Incoming>| async {
-            let method = ["get", "post"]
-                .into_iter()
-                .find(|name| request.method().as_str().eq_ignore_ascii_case(name));
-            let _timer = LATENCY.with_label_values::<&str>(&[]).start_timer();
-            let answer = timeout(PATIENCE, self.answer(&chain, request)).await;
-            let answer = answer.unwrap_or_else(|_| {
-                Err((StatusCode::GATEWAY_TIMEOUT, "the super cluster does not answer".to_owned()))
-            });
-            let response = answer.unwrap_or_else(IntoResponse::into_response);
-            REQUESTS
-                .with_label_values(&[response.status().as_str(), method.unwrap_or("other")])
-                .inc();
-            Ok::<_, Infallible>(response)
-        };
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
-        Ok(http.serve_connection(TokioIo::new(stream), service_fn(respond)).with_upgrades().await?)
-    }
-
     async fn answer(
         &self,
         chain: &[CertificateDer<'_>],

@@ -1,0 +1,62 @@
+//! An HTTPS server whose clients are API servers.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::{Request, Response};
+use axum::serve::Listener;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustls::pki_types::CertificateDer;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tracing::debug;
+
+/// Longer than the API server's 90 s, so that it is the one to close an idle connection.
+const IDLE_LIMIT: Duration = Duration::from_secs(120);
+
+/// What answers the requests.
+pub trait Handler: Send + Sync + 'static {
+    /// How long a client has for its handshake.
+    const PATIENCE: Duration;
+
+    /// `chain` is the client's certificates, if it showed any. A 101 upgrades the connection.
+    fn respond(
+        &self,
+        chain: &[CertificateDer<'_>],
+        request: Request<Incoming>,
+    ) -> impl Future<Output = Response<Body>> + Send;
+}
+
+/// Serves each connection in a task of its own, and never returns.
+pub async fn serve(mut listener: TcpListener, tls: TlsAcceptor, handler: impl Handler) {
+    let handler = Arc::new(handler);
+    loop {
+        let (stream, peer) = Listener::accept(&mut listener).await;
+        let (tls, handler) = (tls.clone(), Arc::clone(&handler));
+        tokio::spawn(async move {
+            if let Err(error) = converse(stream, tls, &*handler).await {
+                debug!(%peer, "a connection failed: {error:#}");
+            }
+        });
+    }
+}
+
+async fn converse<H: Handler>(
+    stream: TcpStream,
+    tls: TlsAcceptor,
+    handler: &H,
+) -> anyhow::Result<()> {
+    stream.set_nodelay(true)?;
+    let stream = timeout(H::PATIENCE, tls.accept(stream)).await??;
+    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+    let respond = |request| async { Ok::<_, Infallible>(handler.respond(&chain, request).await) };
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
+    Ok(http.serve_connection(TokioIo::new(stream), service_fn(respond)).with_upgrades().await?)
+}
