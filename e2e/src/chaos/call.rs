@@ -5,6 +5,7 @@ use axum::http::request::Parts;
 use axum::http::{Method, Request, Response, StatusCode, header};
 use serde_json::{Value, json};
 
+#[derive(Clone)]
 pub(super) struct Call {
     pub head: Parts,
     pub body: Bytes,
@@ -37,6 +38,10 @@ impl Call {
 
     pub(super) fn is_about_a_lease(&self) -> bool {
         self.path().contains("/leases")
+    }
+
+    pub(super) fn releases_a_lease(&self) -> bool {
+        self.is_about_a_lease() && self.says(r#""holderIdentity":"""#)
     }
 
     pub(super) fn is_heartbeat(&self) -> bool {

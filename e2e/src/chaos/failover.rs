@@ -21,7 +21,7 @@ pub(super) async fn measure(rig: &Rig) -> Result<bool> {
     let mut is_met = true;
     rig.network.crew.start(Some(LEASE));
     for (name, signal, rounds, target) in [
-        ("SIGTERM", Signal::TERM, 5, Duration::from_secs(2)),
+        ("SIGTERM", Signal::TERM, 20, Duration::from_secs(2)),
         ("SIGKILL", Signal::KILL, 2, Duration::from_secs(LEASE) + RETRY + SLACK),
     ] {
         let mut slowest = Duration::ZERO;
@@ -61,11 +61,13 @@ pub(super) async fn hand_over(rig: &Rig, role: usize, signal: Signal) -> Result<
     rig.run_until(is_renewed).await?;
 
     let standby = crew.process(crew.standby(role)).context("the standby has ended")?;
-    let (began, _leaving) = (Instant::now(), crew.end(leader, signal)?);
+    let (began, leaving) = (Instant::now(), crew.end(leader, signal)?);
     // With no tick its seat stays empty, so it is the standby that takes over.
     let is_at_work = async || {
         ensure!(!standby.logged("at work").is_empty());
         Ok(began.elapsed())
     };
-    crate::eventually("a new leader", is_at_work).await
+    let took = crate::eventually("a new leader", is_at_work).await?;
+    ensure!(leaving.logged("could not release").is_empty(), "the leader left its lease to run out");
+    Ok(took)
 }

@@ -30,7 +30,8 @@ pub(super) enum Fault {
     CutOff(usize),
     /// It is stopped for longer than its lease.
     Paused(usize),
-    /// The standbys' watches stand still. Once the step has had its effect, the leaders resign.
+    /// The standbys' watches stand still. Once the step has had its effect, the leaders resign,
+    /// the first of them against a conflict on its lease.
     Handover,
     /// Each object is replaced by a stranger's just before a delete reaches it.
     Usurpers,

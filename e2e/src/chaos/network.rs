@@ -26,6 +26,8 @@ pub enum Sabotage {
     Unlisted(&'static str),
     /// Deletes are taken for done, and never made.
     Orphans,
+    /// The next patch is sent again and again.
+    Restless,
 }
 
 pub(crate) struct Network {
@@ -51,6 +53,8 @@ pub(super) struct State {
     cut_off: Vec<Seat>,
     /// The standbys whose watches stand still.
     pub behind: Vec<Caller>,
+    /// Whether the next release of a lease is overtaken by its sender's last renewal.
+    pub overtakes_release: bool,
 }
 
 /// What a proxy does with one call.
@@ -76,6 +80,7 @@ impl Network {
             hangs: false,
             cut_off: Vec::new(),
             behind: Vec::new(),
+            overtakes_release: false,
         };
         Self { crew: Crew::default(), faults: watch::Sender::default(), state: state.into() }
     }
@@ -83,6 +88,7 @@ impl Network {
     pub(super) fn begin(&self, faults: &[Fault]) {
         let mut state = self.state.lock();
         (state.writes, state.kill_after, state.hangs) = (0, None, faults.contains(&Fault::Hang));
+        state.overtakes_release = faults.contains(&Fault::Handover);
         for &fault in faults {
             match fault {
                 Fault::KillAfterWrite(number) => state.kill_after = Some(number),

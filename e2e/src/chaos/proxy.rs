@@ -1,6 +1,7 @@
 //! Stands between an operator and an API server or Cloud Map, and makes calls go wrong. The
 //! operator's own credentials pass through it.
 
+use std::mem::take;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +29,8 @@ use super::usurper::Usurper;
 use super::watches;
 use crate::emulator::Emulator;
 use crate::{Cluster, free_port};
+
+const REPETITION: Duration = Duration::from_millis(100);
 
 struct Proxy {
     network: Arc<Network>,
@@ -145,9 +148,12 @@ impl Proxy {
         }
     }
 
-    async fn pass(&self, mut call: Call) -> Result<Response<Body>> {
+    async fn pass(self: &Arc<Self>, mut call: Call) -> Result<Response<Body>> {
         if let Some(response) = self.sabotage(&mut call).await? {
             return Ok(response);
+        }
+        if call.releases_a_lease() && take(&mut self.network.state.lock().overtakes_release) {
+            return Ok(call.refuse(409));
         }
         if call.is_write() {
             return self.write(&call).await;
@@ -198,12 +204,22 @@ impl Proxy {
     }
 
     /// Changes `call`, or answers it.
-    async fn sabotage(&self, call: &mut Call) -> Result<Option<Response<Body>>> {
+    async fn sabotage(self: &Arc<Self>, call: &mut Call) -> Result<Option<Response<Body>>> {
         let (sabotage, is_delete) =
             (self.network.state.lock().sabotage, call.head.method == Method::DELETE);
         match sabotage {
             Some(Sabotage::BlindDeletes) if is_delete => call.body = "{}".into(),
             Some(Sabotage::Orphans) if is_delete => return Ok(Some(call.refuse(404))),
+            Some(Sabotage::Restless) if call.head.method == Method::PATCH => {
+                self.network.state.lock().sabotage = None;
+                let (this, call) = (Arc::clone(self), call.clone());
+                tokio::spawn(async move {
+                    sleep(REPETITION).await;
+                    while this.write(&call).await.is_ok() {
+                        sleep(REPETITION).await;
+                    }
+                });
+            }
             Some(Sabotage::Unlisted(prefix)) if call.is_list() => {
                 let list = self.server.send(call.to_request()).await?.into_body();
                 let mut list: Value = serde_json::from_slice(&list.collect_bytes().await?)?;

@@ -123,10 +123,8 @@ impl Rig {
     /// Whether every role is at work, and none has written since `since`, nor for `quiet`.
     pub(super) async fn check_rest(&self, since: &mut Instant, quiet: Duration) -> Result<()> {
         let written_at = self.network.state.lock().written_at;
-        ensure!(
-            written_at.max(*since).elapsed() >= quiet,
-            "the writes do not stop, or a role has no leader"
-        );
+        ensure!(written_at.elapsed() >= quiet, "the writes do not stop");
+        ensure!(since.elapsed() >= quiet, "the state keeps changing, or a role has no leader");
         if !self.network.crew.is_at_work().await {
             *since = Instant::now();
             bail!("a role has no leader");

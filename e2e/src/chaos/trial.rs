@@ -104,10 +104,13 @@ impl Trial {
     pub async fn run_sabotaged(&mut self, sabotage: Sabotage) -> Result<()> {
         let (fault, duration) = match sabotage {
             Sabotage::BlindDeletes => (Fault::Usurpers, Duration::from_secs(60)),
-            Sabotage::Unlisted(_) | Sabotage::Orphans => (Fault::Down, Duration::ZERO),
+            Sabotage::Unlisted(_) | Sabotage::Orphans | Sabotage::Restless => {
+                (Fault::Down, Duration::ZERO)
+            }
         };
         self.rig.network.state.lock().sabotage = Some(sabotage);
-        self.patience = (sabotage == Sabotage::Orphans).then_some(Duration::from_secs(20));
+        let never_settles = matches!(sabotage, Sabotage::Orphans | Sabotage::Restless);
+        self.patience = never_settles.then_some(Duration::from_secs(20));
         let mut plan = Plan::throughout(&self.rig.scenario, fault, duration);
         // First there must be something to lose.
         plan.legs[0].faults.clear();

@@ -16,6 +16,7 @@ pub(super) fn all() -> Vec<libtest_mimic::Trial> {
         a_delete_without_its_uid_is_caught,
         an_unlisted_cache_taken_for_empty_is_caught,
         an_orphan_is_caught,
+        writes_that_never_stop_are_caught,
     ]
 }
 
@@ -78,4 +79,8 @@ async fn an_unlisted_cache_taken_for_empty_is_caught(bed: &Bed) -> Result<()> {
 
 async fn an_orphan_is_caught(bed: &Bed) -> Result<()> {
     check_caught(bed, Sabotage::Orphans, "manifest-global is left over").await
+}
+
+async fn writes_that_never_stop_are_caught(bed: &Bed) -> Result<()> {
+    check_caught(bed, Sabotage::Restless, "the writes do not stop").await
 }

@@ -47,7 +47,9 @@ enum Attempt {
 
 impl Elector {
     pub(crate) fn new(client: Client, names: Names, duration: Duration) -> Self {
-        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "unnamed".to_owned());
+        // A pod has the variable, but a shell does not export it.
+        let host = std::env::var("HOSTNAME").or_else(|_| std::fs::read_to_string("/etc/hostname"));
+        let host = host.as_deref().map_or("unnamed", str::trim);
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
         let namespace = client.default_namespace().to_owned();
         let us = Candidate { leases: Api::default_namespaced(client), identity, duration };
@@ -125,8 +127,17 @@ impl Elector {
     /// Gives up the Leases that are ours, so that a standby need not wait them out.
     pub(crate) async fn release(&mut self) {
         let release = async {
-            self.look().await?;
-            self.leave().await
+            let mut has_met_renewal = false;
+            loop {
+                self.look().await?;
+                match self.leave().await {
+                    // A renewal that was under way has landed since the look.
+                    Err(kube::Error::Api(status)) if status.code == 409 && !has_met_renewal => {
+                        has_met_renewal = true;
+                    }
+                    left => return left,
+                }
+            }
         };
         match timeout(RELEASE_TIMEOUT, release).await {
             Ok(Ok(false)) => {}
@@ -150,6 +161,9 @@ impl Elector {
             }
             let Some(holder) = rival else { return Ok(()) };
             let specs: Vec<_> = self.seats.iter().map(|seat| seat.spec().cloned()).collect();
+            if first.is_none() {
+                info!(lease = self.full_name(), holder, "waiting for the lease to run out");
+            }
             if *first.get_or_insert_with(|| specs.clone()) != specs {
                 bail!(
                     "{holder} is running and holds the lease {}; stop it first",
