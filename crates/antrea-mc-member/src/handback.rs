@@ -10,6 +10,7 @@ use mc_core::ObjectKey;
 use mc_runtime::Runtime;
 use mc_runtime::writer::{Change, Writer};
 use serde_json::json;
+use tracing::info;
 
 use crate::import::{IMPORTED_SERVICE, Imported, SKIP_MIRROR};
 use crate::membership::FINALIZER;
@@ -67,6 +68,9 @@ async fn restore_endpoints(
     };
     writer.apply(&imported.endpoints, change).await?;
 
+    if !writer.is_dry_run() {
+        info!(endpoints = %key, "waiting for Kubernetes to mirror it into slices");
+    }
     let mirrored = async {
         while !writer.is_dry_run()
             && !subsets.is_empty()
@@ -77,7 +81,10 @@ async fn restore_endpoints(
         anyhow::Ok(())
     };
     tokio::time::timeout(PATIENCE, mirrored).await.with_context(|| {
-        format!("Kubernetes has made no slices of the Endpoints {key}; ours stay")
+        format!(
+            "Kubernetes has made no slices of the Endpoints {key}, so ours stay; check that \
+             kube-controller-manager runs, and try again"
+        )
     })??;
     for slice in slices {
         writer.apply(&imported.slices, Change::Delete(slice.target.clone())).await?;

@@ -1,6 +1,7 @@
 //! Wakes keys, and writes what the plan says.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
@@ -36,6 +37,7 @@ struct Controller {
     caches: Caches,
     writer: Writer,
     contests: Mutex<Contests>,
+    has_doubted_namespace: AtomicBool,
 }
 
 /// Nothing runs yet. The runtime starts the workers once the caches are synced and it leads.
@@ -46,6 +48,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, options: &Options) {
             caches,
             writer: runtime.writer().clone(),
             contests: Mutex::default(),
+            has_doubted_namespace: AtomicBool::new(false),
         });
         // A site has few objects, and nearly any change bears on all. A run with nothing to do
         // costs no call.
@@ -80,6 +83,11 @@ impl Controller {
                     object == site.generation.global
                         || site.manifests.iter().any(|live| live.target.uid == object)
                 });
+                if let Some(doubt) = site.doubt_about_namespace()
+                    && !self.has_doubted_namespace.swap(true, Ordering::Relaxed)
+                {
+                    warn!("{doubt}");
+                }
                 for warning in site.warnings() {
                     self.raise(&warning).await;
                 }

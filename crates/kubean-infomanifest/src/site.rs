@@ -13,7 +13,7 @@ use crate::api::{ArtifactSet, GROUP, Generation, LEGACY, Manifest, Strings, TODA
 use crate::flags::Options;
 use crate::mirrors::{LocalService, Schema};
 
-pub(crate) const MIRRORS_MAP: &str = "kubean-localservice";
+const MIRRORS_MAP: &str = "kubean-localservice";
 const CONFIG_MAP: &str = "kubean-config";
 
 /// Everything of one generation, at one moment. Its methods are the [plan](crate::plan).
@@ -69,6 +69,16 @@ impl Projection for KubeanConfig {
             job_registry: data
                 .remove("SPRAY_JOB_IMAGE_REGISTRY")
                 .filter(|registry| !registry.is_empty()),
+        })
+    }
+}
+
+impl Site {
+    /// A site with artifacts and no mirrors is more likely to have been looked for in the wrong place.
+    pub(crate) fn doubt_about_namespace(&self) -> Option<String> {
+        let namespace = self.options.kubean_namespace.as_deref().unwrap_or_default();
+        (self.local_service.is_none() && !self.sets.is_empty()).then(|| {
+            format!("the namespace {namespace} has no ConfigMap {MIRRORS_MAP}; is that Kubean's?")
         })
     }
 }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::api::{Manifest, RELEASE, Range, bare};
 use crate::flags::Options;
 use crate::plan::Subject;
-use crate::site::{Caches, MIRRORS_MAP, Site};
+use crate::site::{Caches, Site};
 
 /// Changes only when a field of the JSON goes or changes its meaning.
 const FORMAT_VERSION: u32 = 1;
@@ -89,12 +89,7 @@ impl Report {
                 .filter(|set| !site.is_matched(set))
                 .map(|set| set.target.key.name.clone()),
         );
-        if site.local_service.is_none() && !site.sets.is_empty() {
-            let namespace = site.options.kubean_namespace.as_deref().unwrap_or_default();
-            self.problems.push(format!(
-                "the namespace {namespace} has no ConfigMap {MIRRORS_MAP}; is that Kubean's?"
-            ));
-        }
+        self.problems.extend(site.doubt_about_namespace());
     }
 
     fn text(&self) -> Result<String, std::fmt::Error> {

@@ -26,6 +26,8 @@ async fn the_global_and_the_versions_follow_the_site_and_a_restart_writes_nothin
 ) -> Result<()> {
     let kubean = Kubean::start(bed, &[Generation::Today], &[]).await?;
     kubean.apply_all(&small_site()).await?;
+    let (astray, doubt) = (kubean.operator.run(&["diff"]).await?, "is that Kubean's?");
+    assert!(astray.stderr.contains(doubt), "{astray:?}");
     // With no scheme, and with a `v`: on both upstream writes for ever.
     kubean
         .apply_all(&[
@@ -41,6 +43,7 @@ async fn the_global_and_the_versions_follow_the_site_and_a_restart_writes_nothin
         "{diff:?}"
     );
     assert_eq!(kubean.list(kinds::MANIFEST, "", "").await?, before);
+    assert!(!diff.stderr.contains(doubt), "{diff:?}");
 
     let operator = kubean.operator.start(&[]).await?;
     kubean.await_field(GLOBAL, ORIGIN, LATEST).await?;
