@@ -32,14 +32,16 @@ impl Release<'_> {
         self.install_as(cluster, self.operator).await
     }
 
-    /// The same under another name, which has the operator's in it.
+    /// The same under another name.
     pub async fn install_as(&self, cluster: &Cluster, release: &str) -> Result<Launcher> {
         let Self { operator, namespace, helm_args } = *self;
         let mut helm = cluster.tool(Program::Helm)?;
         helm.args(["install", release]).arg(chart(operator));
         helm.args(["--namespace", namespace, "--create-namespace"]).args(helm_args);
         run(&mut helm).await?.success().context("helm install failed")?;
-        let deployment = cluster.get(kinds::DEPLOYMENT, &format!("{namespace}/{release}")).await?;
+        let name =
+            if release == operator { release.to_owned() } else { format!("{release}-{operator}") };
+        let deployment = cluster.get(kinds::DEPLOYMENT, &format!("{namespace}/{name}")).await?;
         launcher(cluster, operator, &deployment).await
     }
 }

@@ -21,7 +21,7 @@ pub const OPERATOR: &str = "vc-syncer";
 pub const SYSTEM: &str = "vc-manager";
 
 /// The Helm release. Upstream's own objects have the operator's name.
-pub const RELEASE: &str = "mc-vc-syncer";
+pub const RELEASE: &str = "mc";
 
 /// The node that [`Host::run_pod`] chooses.
 pub const NODE: &str = "node-1";
@@ -68,8 +68,9 @@ impl Host {
 
     /// Runs vn-agent.
     pub async fn agent(&self) -> Result<Launcher> {
-        let agents =
-            self.get(Kind("apps/v1", "DaemonSet"), &format!("{SYSTEM}/{RELEASE}-vn-agent")).await?;
+        let agents = self
+            .get(Kind("apps/v1", "DaemonSet"), &format!("{SYSTEM}/{RELEASE}-{OPERATOR}-vn-agent"))
+            .await?;
         release::launcher(self, "vn-agent", &agents).await
     }
 
