@@ -96,6 +96,10 @@ impl Syncer {
         for node in used.into_iter().chain(tenant.nodes.keys()) {
             self.wake(tenant, Kind::Node, ObjectKey::cluster_scoped(node.name));
         }
+        // What was deleted while the tenant was away, and had no copy, is in no cache.
+        for (kind, object) in tenant.notes.keys() {
+            self.wake(tenant, kind, object);
+        }
     }
 
     /// Something of `tenant`'s own has changed.

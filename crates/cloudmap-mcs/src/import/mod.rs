@@ -87,9 +87,12 @@ impl Importer {
             Purpose::Operate(_, pulses) => pulses.get(),
             Purpose::HandBack => Some(Pulses::default()),
         };
+        if !mirror.is_local(&key.namespace) {
+            self.said.lock().remove(&key);
+            return Ok(Next::WhenWoken);
+        }
         // While Cloud Map's side is unknown, everything here stays as it is.
         let instances = mirror.instances(&identity.clusterset, &key);
-        let instances = instances.filter(|_| mirror.is_local(&key.namespace));
         let Some((instances, pulses)) = instances.zip(pulses) else { return Ok(Next::WhenWoken) };
 
         let unreadable = warnings::unreadable(&key, &identity.clusterset, &instances);

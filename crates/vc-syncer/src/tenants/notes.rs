@@ -50,6 +50,10 @@ impl Notes {
         old.inspect(|old| count(key.kind, old, -1));
     }
 
+    pub(crate) fn keys(&self) -> Vec<(Kind, ObjectKey)> {
+        self.0.lock().notes.keys().cloned().collect()
+    }
+
     pub(crate) fn held(&self) -> Vec<(Kind, ObjectKey, String)> {
         let inner = self.0.lock();
         inner

@@ -4,7 +4,8 @@ use anyhow::Result;
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::*;
 use mc_e2e::antrea_mc::{COMMON, Half};
-use mc_e2e::{Bed, kinds, until_eq};
+use mc_e2e::programs::{Program, find};
+use mc_e2e::{Bed, chart, kinds, run, until_eq};
 use serde_json::json;
 
 use super::{POD_IP, pair};
@@ -15,7 +16,19 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         a_member_changes_its_token_leaves_without_the_leader_and_joins_again,
         a_silent_member_is_not_ready_and_in_the_end_removed,
+        the_chart_refuses_a_leader_ca_that_is_none,
     ]
+}
+
+async fn the_chart_refuses_a_leader_ca_that_is_none(bed: &Bed) -> Result<()> {
+    let mut helm = bed.command(&find(Program::Helm)?);
+    helm.args(["template", "member"]).arg(chart("antrea-mc-member"));
+    let refusal = run(helm.args(["--set=leader.token=a", "--set=leader.ca=<no value>"])).await?;
+    assert!(
+        refusal.code == Some(1) && refusal.stderr.contains("leader.ca is no PEM certificate"),
+        "{refusal:?}"
+    );
+    Ok(())
 }
 
 async fn a_member_changes_its_token_leaves_without_the_leader_and_joins_again(

@@ -5,6 +5,7 @@ use data_encoding::BASE64;
 use mc_e2e::vc_syncer::objects::{attachment, binding, node, pod, virtual_cluster};
 use mc_e2e::vc_syncer::{Host, tenant};
 use mc_e2e::{Bed, ClusterOptions, until_eq};
+use rustix::process::Signal;
 
 use super::*;
 
@@ -15,6 +16,7 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         a_tenant_follows_its_phase_and_its_kubeconfig_and_is_cleaned_up,
         a_kubeconfig_of_the_wrong_cluster_deletes_nothing,
+        a_refused_object_that_goes_while_its_tenant_is_away_is_forgotten,
         syncers_that_split_the_tenants_leave_each_others_alone,
         virtual_clusters_may_live_in_another_cluster,
     ]
@@ -131,6 +133,27 @@ async fn a_kubeconfig_of_the_wrong_cluster_deletes_nothing(bed: &Bed) -> Result<
             && !host.has(kinds::NAMESPACE, "mirror-default").await?
     );
     Ok(())
+}
+
+async fn a_refused_object_that_goes_while_its_tenant_is_away_is_forgotten(bed: &Bed) -> Result<()> {
+    let (host, [mut blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let operator = host.operator.start(OFTEN).await?;
+    let await_count =
+        async |series, count| until_eq(series, count, async || operator.metric(series).await).await;
+    let refused = r#"syncer_checker_missmatch_count{counter_name="MissMatchedSecrets"}"#;
+    host.await_object(kinds::SERVICE_ACCOUNT, "blue-default/default").await?;
+    blue.apply(&kinds::SECRET.object("default/vc-token-1", json!({}))).await?;
+    blue.await_warning("default", "reserved for pods' tokens").await?;
+    await_count(refused, 1.0).await?;
+
+    blue.restart_api_server(async {
+        await_count(r#"syncer_virtual_cluster_health{status="health"}"#, 0.0).await?;
+        operator.signal(Signal::STOP)
+    })
+    .await?;
+    blue.delete(kinds::SECRET, "default/vc-token-1").await?;
+    operator.signal(Signal::CONT)?;
+    await_count(refused, 0.0).await
 }
 
 async fn syncers_that_split_the_tenants_leave_each_others_alone(bed: &Bed) -> Result<()> {
