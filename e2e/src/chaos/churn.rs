@@ -12,8 +12,9 @@ use crate::bench::percentile;
 const BATCH: u32 = 10;
 const PACE: Duration = Duration::from_millis(2500);
 
-/// In MiB, from the second quarter of the time to the last. The first warms up.
-const MOST_GROWTH: f64 = 1.0;
+/// A unit, its decimals, and what growth from the second quarter of the time to the last fails.
+/// The first warms up. A few small objects that stay in a cache would not show in the memory.
+const MEASURES: [(&str, usize, f64); 2] = [("MiB", 2, 1.0), ("cached objects", 0, BATCH as f64)];
 
 /// Prints each role's memory. Returns whether it stayed flat.
 pub(super) async fn measure(rig: &Rig, duration: Duration) -> Result<bool> {
@@ -39,23 +40,29 @@ pub(super) async fn measure(rig: &Rig, duration: Duration) -> Result<bool> {
         }
         rig.run_for(PACE.saturating_sub(round.elapsed())).await?;
         rig.observer.take_losses();
-        let memory = |role| crew.process((role, 0)).context("it is not running")?.data_memory();
-        samples.push((0..scenario.roles.len()).map(memory).collect::<Result<Vec<_>>>()?);
+        let mut sample = Vec::new();
+        for role in 0..scenario.roles.len() {
+            let process = crew.process((role, 0)).context("it is not running")?;
+            sample.push([process.data_memory()?, process.metric("mc_cache_objects").await?]);
+        }
+        samples.push(sample);
         count += BATCH;
     }
 
-    println!("  {count} came and went in {:.0?}", began.elapsed());
+    println!("  {count} came and went in {:.0?}; the median of each quarter:", began.elapsed());
     let mut is_flat = true;
     for (number, role) in scenario.roles.iter().enumerate() {
-        let quarter = |which: usize| {
-            let part = &samples[samples.len() * which / 4..samples.len() * (which + 1) / 4];
-            percentile(&Vec::from_iter(part.iter().map(|sample| sample[number])), 50)
-        };
-        let (quarters, name) = ([0, 1, 2, 3].map(quarter), &scenario.clusters[role.home].name);
-        let is_met = quarters[3] - quarters[1] < MOST_GROWTH;
-        let verdict = if is_met { "flat" } else { "GROWING" };
-        println!("  {name}: {quarters:.2?} MiB, the median of each quarter: {verdict}");
-        is_flat &= is_met;
+        for (measure, (unit, decimals, most_growth)) in MEASURES.into_iter().enumerate() {
+            let quarter = |which: usize| {
+                let part = &samples[samples.len() * which / 4..samples.len() * (which + 1) / 4];
+                percentile(&Vec::from_iter(part.iter().map(|sample| sample[number][measure])), 50)
+            };
+            let (quarters, name) = ([0, 1, 2, 3].map(quarter), &scenario.clusters[role.home].name);
+            let is_met = quarters[3] - quarters[1] < most_growth;
+            let verdict = if is_met { "flat" } else { "GROWING" };
+            println!("  {name}: {quarters:.decimals$?} {unit}: {verdict}");
+            is_flat &= is_met;
+        }
     }
     crew.stop().await.map(|()| is_flat)
 }
