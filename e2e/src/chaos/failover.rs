@@ -68,6 +68,7 @@ pub(super) async fn hand_over(rig: &Rig, role: usize, signal: Signal) -> Result<
         Ok(began.elapsed())
     };
     let took = crate::eventually("a new leader", is_at_work).await?;
-    ensure!(leaving.logged("could not release").is_empty(), "the leader left its lease to run out");
+    let complaints = leaving.logged("could not release");
+    ensure!(complaints.is_empty(), "{}", complaints.join("\n"));
     Ok(took)
 }

@@ -139,11 +139,13 @@ impl Elector {
                 }
             }
         };
-        match timeout(RELEASE_TIMEOUT, release).await {
-            Ok(Ok(false)) => {}
-            Ok(Ok(true)) => info!(lease = self.full_name(), "released the lease"),
-            _ => warn!(lease = self.full_name(), "could not release the lease; it will run out"),
-        }
+        let cause = match timeout(RELEASE_TIMEOUT, release).await {
+            Ok(Ok(false)) => return,
+            Ok(Ok(true)) => return info!(lease = self.full_name(), "released the lease"),
+            Ok(Err(error)) => explain(&error),
+            Err(_) => "the API server does not answer".to_owned(),
+        };
+        warn!(lease = self.full_name(), "could not release the lease, so it will run out: {cause}");
     }
 
     /// Fails if somebody is renewing the lease. It writes nothing.
