@@ -34,6 +34,6 @@ pub use objects::{Kind, documents, kinds};
 pub use operator::{Launcher, Operator};
 pub use pki::{Authority, Issued};
 pub use process::{Output, Process, run};
-pub use release::{Release, chart, token};
+pub use release::{Release, chart, helm_template, token};
 pub use step::Step;
 pub use wait::{eventually, until_eq};

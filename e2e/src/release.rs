@@ -7,12 +7,17 @@ use anyhow::{Context, Result};
 use kube::api::PostParams;
 use serde_json::{Value, json};
 
-use crate::programs::Program;
-use crate::{Cluster, Launcher, kinds, run};
+use crate::programs::{Program, find};
+use crate::{Bed, Cluster, Launcher, Output, kinds, run};
 
 /// The folder of `operator`'s chart.
 pub fn chart(operator: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("charts").join(operator)
+}
+
+/// Runs `helm template` on `operator`'s chart. `args` begin with the release's name.
+pub async fn helm_template(bed: &Bed, operator: &str, args: &[&str]) -> Result<Output> {
+    run(bed.command(&find(Program::Helm)?).arg("template").args(args).arg(chart(operator))).await
 }
 
 /// What to install.

@@ -4,8 +4,7 @@ use anyhow::Result;
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::*;
 use mc_e2e::antrea_mc::{COMMON, Half};
-use mc_e2e::programs::{Program, find};
-use mc_e2e::{Bed, chart, kinds, run, until_eq};
+use mc_e2e::{Bed, helm_template, kinds, until_eq};
 use serde_json::json;
 
 use super::{POD_IP, pair};
@@ -21,9 +20,8 @@ pub(super) fn all() -> Vec<Trial> {
 }
 
 async fn the_chart_refuses_a_leader_ca_that_is_none(bed: &Bed) -> Result<()> {
-    let mut helm = bed.command(&find(Program::Helm)?);
-    helm.args(["template", "member"]).arg(chart("antrea-mc-member"));
-    let refusal = run(helm.args(["--set=leader.token=a", "--set=leader.ca=<no value>"])).await?;
+    let args = ["member", "--set=leader.token=a", "--set=leader.ca=<no value>"];
+    let refusal = helm_template(bed, "antrea-mc-member", &args).await?;
     assert!(
         refusal.code == Some(1) && refusal.stderr.contains("leader.ca is no PEM certificate"),
         "{refusal:?}"

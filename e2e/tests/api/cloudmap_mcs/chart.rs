@@ -9,8 +9,8 @@ use axum::routing::{get, post};
 use libtest_mimic::Trial;
 use mc_e2e::cloudmap_mcs::{ClusterSet, SYSTEM_NAMESPACE};
 use mc_e2e::emulator::Settings;
-use mc_e2e::programs::{Program, find};
-use mc_e2e::{Bed, Cluster, ClusterOptions, Output, chart, kinds, run};
+use mc_e2e::programs::Program;
+use mc_e2e::{Bed, Cluster, ClusterOptions, Output, chart, helm_template, kinds, run};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -26,9 +26,8 @@ pub(super) fn all() -> Vec<Trial> {
 }
 
 pub(crate) async fn template(bed: &Bed, values: Value) -> Result<Output> {
-    let mut helm = bed.command(&find(Program::Helm)?);
-    helm.args(["template", "mcs"]).arg(chart("cloudmap-mcs"));
-    run(helm.arg("--values").arg(bed.write("values.json", values.to_string())?)).await
+    let file = bed.write("values.json", values.to_string())?;
+    helm_template(bed, "cloudmap-mcs", &["mcs", "--values", &file.to_string_lossy()]).await
 }
 
 async fn values_reach_the_pod_and_mistyped_ones_are_refused(bed: &Bed) -> Result<()> {

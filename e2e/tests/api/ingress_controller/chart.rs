@@ -3,8 +3,8 @@
 use anyhow::Result;
 use libtest_mimic::Trial;
 use mc_e2e::ingress_controller::OPERATOR;
-use mc_e2e::programs::{Program, find};
-use mc_e2e::{Bed, Output, chart, kinds, run};
+use mc_e2e::programs::Program;
+use mc_e2e::{Bed, Output, helm_template, kinds, run};
 use serde_json::{Value, json};
 
 use super::fixtures::*;
@@ -17,9 +17,7 @@ pub(super) fn all() -> Vec<Trial> {
 }
 
 async fn template(bed: &Bed, values: &str) -> Result<Output> {
-    let mut helm = bed.command(&find(Program::Helm)?);
-    run(helm.args(["template", OPERATOR, "--include-crds", "--set", values]).arg(chart(OPERATOR)))
-        .await
+    helm_template(bed, OPERATOR, &[OPERATOR, "--include-crds", "--set", values]).await
 }
 
 async fn by_default_it_makes_nothing_that_net_istio_has_made(bed: &Bed) -> Result<()> {
