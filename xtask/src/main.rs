@@ -100,7 +100,7 @@ fn as_shipped(workspace: &Workspace, driver: Driver, command: &str, args: &[Stri
     let testbed = workspace.build_testbed(driver)?;
     let check = workspace.shell.cmd(&testbed).arg(command).args(args);
     let check = check.env(workspace::ONLY_PARSE, "1").quiet().ignore_status().output()?;
-    if check.status.success() && check.stdout.is_empty() {
+    if check.status.success() {
         let named: Vec<_> =
             OPERATORS.into_iter().filter(|name| args.iter().any(|arg| is_of(name, arg))).collect();
         for operator in if named.is_empty() { &OPERATORS[..] } else { &named } {
