@@ -10,7 +10,7 @@ use mc_e2e::emulator::{Emulator, Settings};
 use mc_e2e::programs::{Program, find};
 use mc_e2e::{
     Bed, antrea_mc, bench, chaos, cloudmap_mcs, ingress_controller, kubean_infomanifest, nodes,
-    vc_syncer,
+    upstream, vc_syncer,
 };
 
 #[derive(Parser)]
@@ -72,6 +72,22 @@ enum Command {
     },
 }
 
+impl Command {
+    /// Checks what clap cannot.
+    async fn check(&self) -> Result<()> {
+        match self {
+            Self::E2e { scenarios, options } => options.check(&scenarios_of(scenarios)).await,
+            // The other peers also run on CRDs that accept anything.
+            Self::Bench { operator: Some(Operator::CloudmapMcs | Operator::AntreaMc), options }
+                if options.has_peer() =>
+            {
+                upstream::folder().map(drop).context("this peer needs its own CRDs")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Operator {
     CloudmapMcs,
@@ -110,14 +126,12 @@ impl Operator {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let command = Command::parse();
-    if let Command::E2e { scenarios, options } = &command
-        && let Err(error) = options.check(&scenarios_of(scenarios))
-    {
-        eprintln!("error: {error}");
+    if let Err(error) = command.check().await {
+        eprintln!("error: {error:#}");
         return ExitCode::from(2);
     }
     // `cargo xtask` asks for this before it starts a long build.
-    if std::env::var_os("MC_ONLY_PARSE").is_some() {
+    if std::env::var_os(xtask::ONLY_CHECK).is_some() {
         return ExitCode::SUCCESS;
     }
     let outcome = match command {

@@ -7,9 +7,13 @@ use anyhow::{Context, Result};
 /// The variable that names their folder.
 pub const DATA: &str = "UPSTREAM_DATA";
 
+/// That folder.
+pub fn folder() -> Result<PathBuf> {
+    let folder = std::env::var_os(DATA).map(PathBuf::from);
+    folder.with_context(|| format!("set {DATA}; see CONTRIBUTING.md"))
+}
+
 /// The path of one of `operator`'s files there.
 pub fn file(operator: &str, name: &str) -> Result<PathBuf> {
-    let folder =
-        std::env::var_os(DATA).with_context(|| format!("set {DATA}; see CONTRIBUTING.md"))?;
-    Ok(PathBuf::from(folder).join(operator).join(name))
+    Ok(folder()?.join(operator).join(name))
 }

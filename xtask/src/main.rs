@@ -96,10 +96,10 @@ fn as_shipped(workspace: &Workspace, driver: Driver, command: &str, args: &[Stri
     if args.iter().any(|arg| arg == "--help" || arg == "-h") {
         return workspace.exec_testbed(command, args);
     }
-    // A mistyped flag should not take a release build to find.
+    // A mistyped flag or a missing tool should not take a release build to find.
     let testbed = workspace.build_testbed(driver)?;
     let check = workspace.shell.cmd(&testbed).arg(command).args(args);
-    let check = check.env(workspace::ONLY_PARSE, "1").quiet().ignore_status().output()?;
+    let check = check.env(xtask::ONLY_CHECK, "1").quiet().ignore_status().output()?;
     if check.status.success() {
         let named: Vec<_> =
             OPERATORS.into_iter().filter(|name| args.iter().any(|arg| is_of(name, arg))).collect();

@@ -8,9 +8,6 @@ use xshell::{Shell, cmd};
 /// Tells the test bed where the operators are, and the API tests that they can run.
 pub(crate) const BINARIES: &str = "MC_BINARIES";
 
-/// Has the test bed check its command line and do nothing else.
-pub(crate) const ONLY_PARSE: &str = "MC_ONLY_PARSE";
-
 /// Each has a crate, a binary and a chart of its name.
 pub(crate) const OPERATORS: [&str; 6] = [
     "cloudmap-mcs",

@@ -41,13 +41,21 @@ pub struct Options {
     peer: Option<PathBuf>,
 }
 
+impl Options {
+    /// Whether a peer is to be measured too.
+    pub fn has_peer(&self) -> bool {
+        self.peer.is_some()
+    }
+}
+
 fn scale(text: &str) -> Result<f64, &'static str> {
     let scale = text.parse().ok().filter(|scale| (0.01..=100.0).contains(scale));
     scale.ok_or("expected a number from 0.01 to 100")
 }
 
 fn program(text: &str) -> Result<PathBuf, String> {
-    std::fs::canonicalize(text).map_err(|error| error.to_string())
+    let path = std::fs::canonicalize(text).map_err(|error| error.to_string())?;
+    which::which(path).map_err(|_| "it is not an executable file".to_owned())
 }
 
 /// Who does the work, and how much of it.

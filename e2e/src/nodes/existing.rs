@@ -24,10 +24,9 @@ impl Existing {
         let (mut sites, mut uids) = (Vec::new(), Vec::new());
         for (kubeconfig, number) in self.kubeconfigs.iter().zip(1..=count) {
             let file = kubeconfig.display();
-            let path = kubeconfig.canonicalize().with_context(|| format!("cannot read {file}"))?;
             // Only a copy is used, so that a change of context meanwhile cannot redirect anything.
             let name = format!("cluster-{number}");
-            let named = Site::new(&self.bed, &name, &path, Vec::new());
+            let named = Site::new(&self.bed, &name, &kubeconfig.canonicalize()?, Vec::new());
             let copy = named.kubectl("config view --minify --flatten").await;
             let copy = copy.with_context(|| format!("cannot use {file}"))?;
             let copy = self.bed.write(&format!("{name}.kubeconfig"), copy)?;

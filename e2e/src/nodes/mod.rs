@@ -15,7 +15,7 @@ mod stage;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 
 pub use self::kind::Kind as KindProvider;
@@ -68,7 +68,7 @@ pub struct Options {
 
 impl Options {
     /// Checks what clap cannot, before the first of `scenarios` begins.
-    pub fn check(&self, scenarios: &[Scenario]) -> Result<()> {
+    pub async fn check(&self, scenarios: &[Scenario]) -> Result<()> {
         let is_existing = self.provider == Some(Choice::Existing);
         ensure!(
             is_existing || (self.kubeconfig.is_empty() && self.load.is_none()),
@@ -80,7 +80,26 @@ impl Options {
                 "{name} needs {clusters} clusters: give --kubeconfig for each, or name other scenarios"
             );
         }
-        Ok(())
+        for file in &self.kubeconfig {
+            std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+        }
+        self.choose(&Bed::new()?).await.map(drop)
+    }
+
+    /// Finds a provider that can work on this machine.
+    async fn choose(&self, bed: &Bed) -> Result<Provider> {
+        let kind = async || kind::Kind::find(bed, None).await.map(Provider::Kind);
+        let node = || node::Node::find(bed).map(Provider::Node);
+        match self.provider {
+            Some(Choice::Kind) => kind().await,
+            Some(Choice::Node) => node(),
+            Some(Choice::Existing) => Ok(Provider::Existing(existing::Existing::new(bed, self))),
+            None => kind().await.or_else(|no_kind| {
+                node().map_err(|no_node| {
+                    anyhow!("no clusters can be made, since {no_kind:#}, and {no_node:#}. See docs/testbed.md#real-nodes")
+                })
+            }),
+        }
     }
 }
 
@@ -102,19 +121,12 @@ enum Provider {
 }
 
 impl Provider {
-    async fn new(bed: &Bed, options: &Options) -> Result<Self> {
-        Ok(match options.provider {
-            Some(Choice::Kind) => Self::Kind(kind::Kind::find(bed, None).await?),
-            Some(Choice::Node) => Self::Node(node::Node::new(bed)?),
-            Some(Choice::Existing) => Self::Existing(existing::Existing::new(bed, options)),
-            None => match kind::Kind::find(bed, None).await {
-                Ok(kind) => Self::Kind(kind),
-                Err(why) => {
-                    println!("Using the node provider, since {why:#}.");
-                    Self::Node(node::Node::new(bed)?)
-                }
-            },
-        })
+    fn name(&self) -> &str {
+        match self {
+            Self::Kind(_) => "kind",
+            Self::Node(_) => "node",
+            Self::Existing(_) => "existing",
+        }
     }
 
     async fn create(&self, count: usize) -> Result<Vec<Site>> {
@@ -145,10 +157,12 @@ impl Provider {
 
 /// Runs `scenario` on clusters of its own. If `--keep` keeps those, it never returns.
 pub async fn run(bed: &Bed, options: &Options, scenario: Scenario, is_last: bool) -> Result<()> {
-    let provider = Provider::new(bed, options).await?;
+    let provider = options.choose(bed).await?;
     let step = Step::begin(&format!(
-        "{}: get {} cluster(s), and load the images",
-        scenario.name, scenario.clusters
+        "{}: get {} cluster(s) from the {} provider, and load the images",
+        scenario.name,
+        scenario.clusters,
+        provider.name()
     ));
     let mut stage = match provider.create(scenario.clusters).await {
         Ok(sites) => Stage::new(bed, sites),

@@ -13,23 +13,20 @@ use crate::{Bed, run};
 
 pub(super) struct Node {
     bed: Bed,
+    programs: PathBuf,
     state: PathBuf,
     /// The script, with its variables.
     script: Vec<OsString>,
 }
 
 impl Node {
-    pub(super) fn new(bed: &Bed) -> Result<Self> {
+    pub(super) fn find(bed: &Bed) -> Result<Self> {
         ensure!(
             rustix::process::geteuid().is_root() && Path::new("/sys/fs/cgroup/memory").is_dir(),
-            "the node provider needs root and cgroup v1; install kind and a container engine instead"
+            "the node provider needs root and cgroup v1"
         );
         let (programs, state) = (bed.dir().join("bin"), bed.dir().join("nodes"));
-        std::fs::create_dir(&programs)?;
         std::fs::create_dir(&state)?;
-        for program in Program::CONTROL_PLANE.into_iter().chain(Program::NODE) {
-            symlink(find(program)?, programs.join(program.name()))?;
-        }
         let variable =
             |name: &str, value: &Path| OsString::from_iter([name.as_ref(), value.as_os_str()]);
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("node-cluster.sh");
@@ -39,10 +36,14 @@ impl Node {
             variable("BED_STATE=", &state),
             script.into(),
         ];
-        Ok(Self { bed: bed.clone(), state, script })
+        Ok(Self { bed: bed.clone(), programs, state, script })
     }
 
     pub(super) async fn create(&self, count: usize) -> Result<Vec<Site>> {
+        std::fs::create_dir(&self.programs)?;
+        for program in Program::CONTROL_PLANE.into_iter().chain(Program::NODE) {
+            symlink(find(program)?, self.programs.join(program.name()))?;
+        }
         try_join_all((1..=count).map(async |number| {
             let name = format!("node-{number}");
             self.bed.at_exit(&self.words("down", &name))?;

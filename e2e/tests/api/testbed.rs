@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use libtest_mimic::Trial;
 use mc_e2e::programs::{Program, find};
-use mc_e2e::{Bed, Launcher, Process, eventually, free_port, until_eq};
+use mc_e2e::{Bed, Launcher, Process, eventually, free_port, run, until_eq};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
@@ -16,6 +16,7 @@ pub(crate) fn all() -> Vec<Trial> {
         the_demo_tells_its_story_and_ctrl_c_leaves_nothing,
         even_sigkill_leaves_nothing,
         the_emulator_runs_alone_and_is_steered_over_http,
+        what_cannot_run_is_refused_before_the_release_build,
     ]
 }
 
@@ -117,5 +118,35 @@ async fn the_emulator_runs_alone_and_is_steered_over_http(bed: &Bed) -> Result<(
         .body_mut()
         .read_to_string()?;
     assert_eq!(serde_json::from_str::<Value>(&calls)?, json!({"ListNamespaces": 2}));
+    Ok(())
+}
+
+async fn what_cannot_run_is_refused_before_the_release_build(bed: &Bed) -> Result<()> {
+    let program = env!("CARGO_BIN_EXE_testbed");
+    bed.write("plain", "")?;
+    let check = async |line: &str| {
+        let mut command = bed.command(Path::new(program));
+        command.args(line.split(' ').map(|word| word.replace("PROGRAM", program)));
+        // Whether kind is installed or not, no engine of this name is.
+        command.env("KIND_EXPERIMENTAL_PROVIDER", "no-such-engine");
+        run(command.env(xtask::ONLY_CHECK, "1").current_dir(bed.dir())).await
+    };
+    let existing = "e2e vc-syncer --provider existing --load true --kubeconfig";
+    for (line, cause) in [
+        ("e2e --provider kind", "error: kind "),
+        (&format!("{existing} absent"), "cannot read absent"),
+        ("bench vc-syncer --peer plain", "not an executable file"),
+        ("bench vc-syncer --peer .", "not an executable file"),
+        ("bench cloudmap-mcs --peer PROGRAM", "set UPSTREAM_DATA"),
+        ("bench antrea-mc --peer PROGRAM", "set UPSTREAM_DATA"),
+    ] {
+        let refusal = check(line).await?;
+        assert_eq!(refusal.code, Some(2), "{line}");
+        assert!(refusal.stderr.contains(cause), "{line}: {}", refusal.stderr);
+    }
+    for line in [&format!("{existing} plain"), "bench antrea-mc", "bench vc-syncer --peer PROGRAM"]
+    {
+        check(line).await?.success()?;
+    }
     Ok(())
 }
