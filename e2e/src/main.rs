@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use mc_e2e::emulator::{Emulator, Settings};
 use mc_e2e::programs::{Program, find};
@@ -78,10 +78,14 @@ impl Command {
         match self {
             Self::E2e { scenarios, options } => options.check(&scenarios_of(scenarios)).await,
             // The other peers also run on CRDs that accept anything.
-            Self::Bench { operator: Some(Operator::CloudmapMcs | Operator::AntreaMc), options }
-                if options.has_peer() =>
-            {
-                upstream::folder().map(drop).context("this peer needs its own CRDs")
+            Self::Bench {
+                operator: Some(operator @ (Operator::CloudmapMcs | Operator::AntreaMc)),
+                options,
+            } if options.has_peer() => {
+                let data = upstream::folder().context("this peer needs its own CRDs")?;
+                let (name, variable) = (operator.name(), upstream::DATA);
+                ensure!(data.join(&name).is_dir(), "{variable} has no folder {name}");
+                Ok(())
             }
             _ => Ok(()),
         }

@@ -100,12 +100,14 @@ fn as_shipped(workspace: &Workspace, driver: Driver, command: &str, args: &[Stri
     let testbed = workspace.build_testbed(driver)?;
     let check = workspace.shell.cmd(&testbed).arg(command).args(args);
     let check = check.env(xtask::ONLY_CHECK, "1").quiet().ignore_status().output()?;
-    if check.status.success() {
-        let named: Vec<_> =
-            OPERATORS.into_iter().filter(|name| args.iter().any(|arg| is_of(name, arg))).collect();
-        for operator in if named.is_empty() { &OPERATORS[..] } else { &named } {
-            ship::build_static(workspace, operator)?;
-        }
+    if !check.status.success() {
+        eprint!("{}", String::from_utf8_lossy(&check.stderr));
+        std::process::exit(check.status.code().unwrap_or(1));
+    }
+    let named: Vec<_> =
+        OPERATORS.into_iter().filter(|name| args.iter().any(|arg| is_of(name, arg))).collect();
+    for operator in if named.is_empty() { &OPERATORS[..] } else { &named } {
+        ship::build_static(workspace, operator)?;
     }
     exec(&testbed, &ship::static_binaries(workspace), command, args)
 }

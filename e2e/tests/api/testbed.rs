@@ -126,7 +126,12 @@ async fn what_cannot_run_is_refused_before_the_release_build(bed: &Bed) -> Resul
     bed.write("plain", "")?;
     let check = async |line: &str| {
         let mut command = bed.command(Path::new(program));
-        command.args(line.split(' ').map(|word| word.replace("PROGRAM", program)));
+        for word in line.split(' ') {
+            match word.split_once('=') {
+                Some((variable, value)) => command.env(variable, value),
+                None => command.arg(word.replace("PROGRAM", program)),
+            };
+        }
         // Whether kind is installed or not, no engine of this name is.
         command.env("KIND_EXPERIMENTAL_PROVIDER", "no-such-engine");
         run(command.env(xtask::ONLY_CHECK, "1").current_dir(bed.dir())).await
@@ -139,6 +144,7 @@ async fn what_cannot_run_is_refused_before_the_release_build(bed: &Bed) -> Resul
         ("bench vc-syncer --peer .", "not an executable file"),
         ("bench cloudmap-mcs --peer PROGRAM", "set UPSTREAM_DATA"),
         ("bench antrea-mc --peer PROGRAM", "set UPSTREAM_DATA"),
+        ("UPSTREAM_DATA=. bench antrea-mc --peer PROGRAM", "has no folder antrea-mc"),
     ] {
         let refusal = check(line).await?;
         assert_eq!(refusal.code, Some(2), "{line}");
