@@ -137,7 +137,8 @@ async fn a_kubeconfig_of_the_wrong_cluster_deletes_nothing(bed: &Bed) -> Result<
 
 async fn a_refused_object_that_goes_while_its_tenant_is_away_is_forgotten(bed: &Bed) -> Result<()> {
     let (host, [mut blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
-    let operator = host.operator.start(OFTEN).await?;
+    // It is held still while an API server starts, which may outlast a lease.
+    let operator = host.operator.start(&[OFTEN[0], "--leader-elect=false"]).await?;
     let await_count =
         async |series, count| until_eq(series, count, async || operator.metric(series).await).await;
     let refused = r#"syncer_checker_missmatch_count{counter_name="MissMatchedSecrets"}"#;
