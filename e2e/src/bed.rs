@@ -14,7 +14,7 @@ use tokio::process::Command;
 use tokio::sync::OnceCell;
 
 use crate::Process;
-use crate::cluster::Etcd;
+use crate::etcd::Etcd;
 
 /// Waits for its input to close, which the kernel sees to however its parent ends. Then it
 /// kills the process group `$1`, runs what [`Bed::at_exit`] was given, and removes the folder `$2`.
@@ -174,7 +174,7 @@ impl Bed {
 
     /// The one etcd that the bed's clusters share.
     pub(crate) async fn etcd(&self) -> Result<&Etcd> {
-        self.0.etcd.get_or_try_init(|| Etcd::start(self)).await
+        self.0.etcd.get_or_try_init(|| Etcd::start(self, None)).await
     }
 }
 

@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use data_encoding::BASE64;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde_json::json;
-use tokio::net::TcpStream;
 use tokio::process::Command;
 
 use crate::bench::AUDIT_POLICY;
+use crate::etcd::{Etcd, Snapshot};
 use crate::programs::{Program, find};
 use crate::{Authority, Bed, Process, free_port, kinds, run};
 
@@ -51,7 +51,9 @@ pub struct Cluster {
     certificate: String,
     api_server_command: Command,
     api_server: Process,
-    _controllers: Option<Process>,
+    controllers: Option<Process>,
+    /// After a restore, in place of the one that the bed's clusters share.
+    own_etcd: Option<Etcd>,
 }
 
 impl Cluster {
@@ -67,6 +69,7 @@ impl Cluster {
         let etcd = bed.etcd().await?;
         let program = if options.is_older { Program::OlderApiServer } else { Program::ApiServer };
         let mut command = bed.command(&find(program)?);
+        // `move_to` replaces the first flag.
         command
             .args(["--etcd-servers", &etcd.url, "--etcd-prefix", &format!("/{name}")])
             .args(["--bind-address=127.0.0.1", "--secure-port", &port.to_string()])
@@ -115,7 +118,8 @@ impl Cluster {
             certificate,
             api_server_command: command,
             api_server,
-            _controllers: None,
+            controllers: None,
+            own_etcd: None,
         };
         cluster.await_api_server().await?;
         if options.controllers {
@@ -162,6 +166,37 @@ impl Cluster {
         self.await_api_server().await
     }
 
+    /// Backs it up with `etcdctl snapshot save`.
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        match &self.own_etcd {
+            Some(etcd) => etcd.snapshot(&self.bed).await,
+            None => self.bed.etcd().await?.snapshot(&self.bed).await,
+        }
+    }
+
+    /// Goes back to `snapshot` with `etcdctl snapshot restore`, and restarts the control plane.
+    pub async fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
+        self.move_to(Etcd::start(&self.bed, Some(snapshot)).await?).await
+    }
+
+    /// Comes back empty, with the same address, CA and administrator.
+    pub async fn wipe(&mut self) -> Result<()> {
+        self.move_to(Etcd::start(&self.bed, None).await?).await
+    }
+
+    async fn move_to(&mut self, etcd: Etcd) -> Result<()> {
+        let args =
+            Vec::from_iter(self.api_server_command.as_std().get_args().map(ToOwned::to_owned));
+        let mut command =
+            self.bed.command(Path::new(self.api_server_command.as_std().get_program()));
+        command.args(["--etcd-servers", &etcd.url]).args(&args[2..]);
+        self.api_server_command = command;
+        let had_controllers = self.controllers.take().is_some();
+        self.restart_api_server(async { Ok(()) }).await?;
+        self.own_etcd = Some(etcd);
+        if had_controllers { self.start_controllers().await } else { Ok(()) }
+    }
+
     /// Sends its API server a signal, such as one that makes it hang.
     pub fn signal_api_server(&self, signal: rustix::process::Signal) -> Result<()> {
         self.api_server.signal(signal)
@@ -192,7 +227,7 @@ impl Cluster {
             self.bed.spawn(&format!("{}-kube-controller-manager", self.name), &mut command)?;
         let account = async || self.get(kinds::SERVICE_ACCOUNT, "default/default").await.map(drop);
         process.await_start(account).await?;
-        self._controllers = Some(process);
+        self.controllers = Some(process);
         Ok(())
     }
 }
@@ -211,40 +246,4 @@ pub(crate) fn kubeconfig(name: &str, address: &str, certificate: &str, token: &s
         "current-context": name,
     });
     format!("{config:#}\n")
-}
-
-pub(crate) struct Etcd {
-    url: String,
-    /// Whether it lacks the watch progress requests that streaming lists need.
-    is_outdated: bool,
-    _process: Process,
-}
-
-impl Etcd {
-    pub(crate) async fn start(bed: &Bed) -> Result<Self> {
-        let program = find(Program::Etcd)?;
-        let about = run(bed.command(&program).arg("--version")).await?.success()?;
-        let version = about.split_whitespace().nth(2).context("etcd gives no version")?;
-        let version: Vec<u32> = version.split('.').map_while(|part| part.parse().ok()).collect();
-
-        let (port, peer_port) = (free_port()?, free_port()?);
-        let [url, peer_url] = [port, peer_port].map(|port| format!("http://127.0.0.1:{port}"));
-        let mut command = bed.command(&program);
-        command
-            .args(["--listen-client-urls", &url, "--advertise-client-urls", &url])
-            .args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url])
-            // Nothing compacts it in the minutes that a benchmark takes to fill the usual 2 GB.
-            .arg("--quota-backend-bytes=8000000000")
-            .args(["--initial-cluster", &format!("default={peer_url}"), "--data-dir"])
-            .arg(bed.dir().join("etcd"))
-            // Older releases refuse to start on Arm without this.
-            .envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")))
-            .args((version[..] >= [3, 5][..]).then_some("--unsafe-no-fsync"));
-        let process = bed.spawn("etcd", &mut command)?;
-        process
-            .await_start(async || Ok(TcpStream::connect(("127.0.0.1", port)).await.map(drop)?))
-            .await?;
-        let is_outdated = matches!(version[..], [3, 4, 0..31] | [3, 5, 0..13]);
-        Ok(Self { url, is_outdated, _process: process })
-    }
 }

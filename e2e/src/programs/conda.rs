@@ -16,7 +16,7 @@ const MARKER: &str = ".complete";
 
 pub(super) fn package(program: Program) -> (&'static str, &'static str) {
     match program {
-        Program::Etcd => ("etcd", "3.4.16"),
+        Program::Etcd | Program::Etcdctl => ("etcd", "3.4.16"),
         Program::ApiServer | Program::ControllerManager | Program::Scheduler => {
             ("kubernetes-server", KUBERNETES)
         }

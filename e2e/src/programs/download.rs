@@ -45,7 +45,7 @@ impl Sites {
                 beside(format!("{}/helm-v{HELM}-{os}-{arch}.tar.gz", self.helm), ".sha256sum")
             }
             Program::CoreDns => bail!("no download of it is known"),
-            Program::Etcd if os == "linux" => {
+            Program::Etcd | Program::Etcdctl if os == "linux" => {
                 let folder = format!("{}/v{ETCD}", self.etcd);
                 (
                     format!("{folder}/etcd-v{ETCD}-{os}-{arch}.tar.gz"),
@@ -77,7 +77,7 @@ pub(super) fn destination(cache: &Path, program: Program) -> PathBuf {
 
 fn version(program: Program) -> &'static str {
     match program {
-        Program::Etcd => ETCD,
+        Program::Etcd | Program::Etcdctl => ETCD,
         Program::Helm => HELM,
         Program::OlderApiServer => OLDER_KUBERNETES,
         _ => KUBERNETES,

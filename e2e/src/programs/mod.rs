@@ -24,6 +24,8 @@ const HELM: &str = "4.2.0";
 pub enum Program {
     /// etcd.
     Etcd,
+    /// etcdctl, for tests of a restore.
+    Etcdctl,
     /// kube-apiserver.
     #[value(name = "kube-apiserver")]
     ApiServer,
@@ -61,6 +63,7 @@ impl Program {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Etcd => "etcd",
+            Self::Etcdctl => "etcdctl",
             Self::ApiServer | Self::OlderApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
             Self::Kubectl => "kubectl",
