@@ -1,8 +1,9 @@
 use std::process::ExitCode;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
-use tracing::{error, info};
+use tracing::{debug, error, info};
 
 use crate::health::Health;
 use crate::lease::Elector;
@@ -206,6 +207,7 @@ impl App {
         main: impl Future<Output = anyhow::Result<ExitCode>>,
     ) -> ExitCode {
         logs::init(&self.flags.logs, log_level);
+        raise_file_limit();
         // One thread is enough to keep an API server busy, and takes the least memory.
         let built = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let ended = built.map_err(anyhow::Error::from).and_then(|tokio| {
@@ -218,5 +220,13 @@ impl App {
             error!("{error:#}");
             failure
         })
+    }
+}
+
+/// Each watch takes a socket, and containerd 2 starts a process with a soft limit of 1,024 files.
+fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        debug!("cannot raise the limit of open files: {error}");
     }
 }

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use axum::http::Uri;
+use futures::future::BoxFuture;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use mc_core::certificate::Certificate;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::cache::{Cache, Progress, Projection, Watch};
+use crate::cache::{Cache, Progress, Projection, Verify, Watch};
 use crate::health::Health;
 use crate::problems::Problems;
 use crate::{connect, yaml};
@@ -103,6 +104,7 @@ pub struct Connector {
 pub struct Remote {
     client: Client,
     owner: Option<Arc<str>>,
+    verify: Option<Verify>,
     caches: Vec<watch::Receiver<Progress>>,
     watches: JoinSet<()>,
     problems: Problems,
@@ -154,6 +156,7 @@ impl Connector {
         Ok(Remote {
             client: connect::client_of(self.name, config)?,
             owner,
+            verify: None,
             caches: Vec::new(),
             watches: JoinSet::new(),
             problems: Problems::default(),
@@ -162,9 +165,24 @@ impl Connector {
 }
 
 impl Remote {
+    /// Has each cache that is opened from now on run `check` before it takes in a list, and before
+    /// it resumes a watch. While that fails, the cache keeps what it has and reports the reason.
+    /// It is for telling this cluster from another that answers at its address.
+    pub fn verify_with(
+        &mut self,
+        check: impl Fn() -> BoxFuture<'static, Result<(), String>> + Send + Sync + 'static,
+    ) {
+        self.verify = Some(Arc::new(check));
+    }
+
+    /// A cache that is never filled, for live reads such as [`Cache::fetch`].
+    pub fn reader<P: Projection>(&self, watch: Watch) -> Cache<P> {
+        Cache::new(self.client.clone(), watch.of_remote(self.owner.clone(), self.verify.clone()))
+    }
+
     /// A cache. Its watch starts when the caller next awaits, so subscribe to it before.
     pub fn cache<P: Projection>(&mut self, watch: Watch) -> Cache<P> {
-        let cache = Cache::new(self.client.clone(), watch.of_remote(self.owner.clone()));
+        let cache = self.reader(watch);
         self.caches.push(cache.progress());
         // Of many clusters, the caller says which fails. Each of its caches would say it again.
         let problems = self.owner.is_none().then(|| self.problems.clone());

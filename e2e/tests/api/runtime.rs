@@ -1,5 +1,8 @@
 //! What every binary offers, shown on cloudmap-mcs.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
 use anyhow::{Context, Result, ensure};
 use libtest_mimic::Trial;
 use mc_e2e::cloudmap_mcs::SYSTEM_NAMESPACE;
@@ -18,6 +21,8 @@ pub(crate) fn all() -> Vec<Trial> {
         a_leader_that_was_paused_past_its_lease_writes_nothing,
         anothers_lease_is_honoured_for_its_own_duration,
         an_api_server_outage_ends_a_leader_and_is_outlasted_otherwise,
+        a_restored_cluster_is_listed_again,
+        the_limit_of_open_files_is_raised,
         a_missing_crd_or_permission_is_said_once_and_mended_without_a_restart,
         a_dry_run_prints_each_change_once_and_writes_nothing,
         metrics_and_logs_tell_what_happens_and_no_secret,
@@ -120,6 +125,45 @@ async fn an_api_server_outage_ends_a_leader_and_is_outlasted_otherwise(bed: &Bed
     serve(&east, WEB, &["10.1.0.1"]).await?;
     await_imported(&east, WEB, &["10.1.0.1"]).await?;
     await_readiness(&standby, 200, "ok").await
+}
+
+async fn a_restored_cluster_is_listed_again(bed: &Bed) -> Result<()> {
+    let (_set, mut east) = east_alone(bed).await?;
+    let operator = east.operator.start(&[FAST[0], "--leader-elect=false"]).await?;
+    // Paused, it sees no outage. Then only the server's version tells of the restore.
+    for (service, is_paused) in [("demo/seen", false), ("demo/unseen", true)] {
+        let snapshot = east.snapshot().await?;
+        // The restored cluster stays far behind the version at which the watches stand.
+        for number in 0..200 {
+            east.patch(
+                kinds::NAMESPACE,
+                "demo",
+                json!({"metadata": {"labels": {"n": number.to_string()}}}),
+            )
+            .await?;
+        }
+        serve(&east, WEB, &["10.1.0.1"]).await?;
+        await_imported(&east, WEB, &["10.1.0.1"]).await?;
+
+        operator.signal(if is_paused { Signal::STOP } else { Signal::CONT })?;
+        east.cluster.restore(&snapshot).await?;
+        operator.signal(Signal::CONT)?;
+        serve(&east, service, &["10.1.0.2"]).await?;
+        await_imported(&east, service, &["10.1.0.2"]).await?;
+    }
+    Ok(())
+}
+
+async fn the_limit_of_open_files_is_raised(bed: &Bed) -> Result<()> {
+    let (_set, mut east) = east_alone(bed).await?;
+    // Too few for its watches, as a limit of 1,024 is for those of a hundred tenants.
+    let script =
+        format!("#!/bin/sh\nulimit -Sn 12\nexec '{}' \"$@\"\n", east.operator.program.display());
+    east.operator.program = bed.write("limited", script)?;
+    std::fs::set_permissions(&east.operator.program, Permissions::from_mode(0o755))?;
+    let _operator = east.operator.start(FAST).await?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    await_imported(&east, WEB, &["10.1.0.1"]).await
 }
 
 async fn a_missing_crd_or_permission_is_said_once_and_mended_without_a_restart(

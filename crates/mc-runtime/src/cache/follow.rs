@@ -114,7 +114,7 @@ impl Follower {
 
     fn events(&self, served: &Served) -> BoxStream<'static, kube::Result<Event<RawObject>>> {
         let watch = &self.source.watch;
-        let client = requests::client(self.source.client.clone(), watch.metadata_only);
+        let client = requests::client(self.source.client.clone(), watch);
         if matches!(self.start, Start::Now) {
             return changes(client, served.requests(&watch.namespace)).boxed();
         }
@@ -237,7 +237,7 @@ impl Drop for Follower {
     }
 }
 
-/// Ours is too old, or too new: etcd has been restored.
+/// Ours is too old, or may be of a history that a restore has undone; see [`requests`].
 fn is_version_lost(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status)
         if status.code == 410 || status.message.contains("Too large resource version"))

@@ -2,7 +2,9 @@
 
 mod changes;
 mod follow;
+mod foreign;
 mod object;
+mod pages;
 mod requests;
 mod source;
 mod store;
@@ -22,10 +24,11 @@ use prometheus::IntGauge;
 use tokio::sync::watch;
 
 use self::follow::{Follower, Start};
+pub use self::foreign::ForeignKeys;
 pub(crate) use self::object::RawObject;
 pub use self::object::{Cached, Meta, Projection, Target};
 pub use self::source::Watch;
-pub(crate) use self::source::{Progress, Source};
+pub(crate) use self::source::{Progress, Source, Verify};
 pub(crate) use self::store::Epoch;
 use self::store::Store;
 pub use self::tracker::Tracker;
@@ -257,8 +260,17 @@ impl<P: Projection> Cache<P> {
 
     /// The same for what a write has returned, which the cache has mostly just projected.
     pub(crate) fn project_written(&self, object: RawObject) -> Result<Cached<P>, CacheError> {
-        let held = self.0.store.lock().version(&object.meta.target());
-        held.map_or_else(|| self.project(object), |held| Ok(Cached::clone(&held)))
+        self.version(&object.meta.target()).map_or_else(|| self.project(object), Ok)
+    }
+
+    /// The projection of just this version, if it is cached.
+    pub(crate) fn version(&self, target: &Target) -> Option<Cached<P>> {
+        self.0.store.lock().version(target).map(Arc::unwrap_or_clone)
+    }
+
+    /// Which of many clusters it follows, if there are many.
+    pub(crate) fn owner(&self) -> Option<&str> {
+        self.0.source.watch.owner.as_deref()
     }
 
     pub(crate) fn client(&self) -> &Client {

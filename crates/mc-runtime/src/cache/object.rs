@@ -44,7 +44,7 @@ pub trait Projection: Clone + PartialEq + Send + Sync + 'static {
     }
 }
 
-/// An object's metadata, less `managedFields`, which is often most of the object.
+/// An object's metadata. It can be most of the object, so a projection keeps only parts of it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[expect(missing_docs, reason = "these are the fields of Kubernetes' ObjectMeta")]
@@ -62,6 +62,8 @@ pub struct Meta {
     pub annotations: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
     pub owner_references: Vec<OwnerReference>,
+    /// Decoded only for [`Meta::foreign_keys`].
+    pub managed_fields: Option<Box<RawValue>>,
 }
 
 impl Meta {
@@ -153,7 +155,7 @@ impl<'de> Deserialize<'de> for RawObject {
     }
 }
 
-/// Parts the metadata from the body in one pass, so that `managedFields` is scanned only once.
+/// Parts the metadata from the body in one pass, so that neither is scanned twice.
 struct Splitter;
 
 impl<'de> Visitor<'de> for Splitter {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use kube::Client;
 use kube::api::{ListParams, ObjectList};
 use mc_core::ObjectKey;
@@ -32,10 +33,14 @@ pub struct Watch {
     /// The cluster, if it is not that of the runtime or remote.
     pub(super) elsewhere: Option<Client>,
     pub(super) filter: Option<Filter>,
+    pub(super) verify: Option<Verify>,
     pub(super) on_demand: bool,
     /// The cache that must be synced first: it creates the demand, or the filter reads it.
     pub(super) after: Option<watch::Receiver<Progress>>,
 }
+
+/// Asks a cluster who it is, and fails with the reason if it is the wrong one.
+pub(crate) type Verify = Arc<dyn Fn() -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
 type Filter = Box<dyn Fn(&Meta) -> bool + Send + Sync>;
 
@@ -63,6 +68,7 @@ impl Watch {
             owner: None,
             elsewhere: None,
             filter: None,
+            verify: None,
             on_demand: false,
             after: None,
         }
@@ -73,8 +79,8 @@ impl Watch {
         Self { name: name.to_owned(), ..self }
     }
 
-    pub(crate) fn of_remote(self, owner: Option<Arc<str>>) -> Self {
-        Self { is_remote: true, owner, ..self }
+    pub(crate) fn of_remote(self, owner: Option<Arc<str>>, verify: Option<Verify>) -> Self {
+        Self { is_remote: true, owner, verify, ..self }
     }
 
     /// Those of another cluster that the operator cannot do without; `None` for its own.
