@@ -24,6 +24,14 @@ pub(crate) static WRITES: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter("mc_writes_total", "Writes sent, leases aside.", &["kind", "verb", "result"])
 });
 
+pub(crate) static DAMPED_WRITES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter("mc_damped_writes_total", "Writes not sent again, since they do not last.", &["kind"])
+});
+
+pub(crate) static HELD_OBJECTS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    gauge("mc_held_objects", "Objects that are kept until an administrator releases them.", "kind")
+});
+
 pub(crate) static CACHE_OBJECTS: LazyLock<IntGaugeVec> =
     LazyLock::new(|| gauge("mc_cache_objects", "Objects held in a cache.", "cache"));
 

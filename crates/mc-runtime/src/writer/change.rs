@@ -57,6 +57,16 @@ impl Change {
         }
     }
 
+    /// What it patches.
+    pub(super) fn patched(&self) -> Option<&Target> {
+        match self {
+            Self::Patch(target, _)
+            | Self::PatchStatus(target, _)
+            | Self::PatchThrough(_, target, _) => Some(target),
+            _ => None,
+        }
+    }
+
     /// The object's key; for one that the server will name, its prefix and `*`.
     pub(super) fn key(&self) -> ObjectKey {
         match self {
@@ -101,11 +111,13 @@ impl Change {
                 send(requests.patch(&name, &params, &guarded(target, patch.clone()))).await
             }
             Self::PatchStatus(target, status) => {
-                // Asking beats discovery, which lags: once a CRD has gained the subresource,
-                // status sent to the object itself is dropped without a word.
+                // Discovery lags, and once a CRD has gained the subresource, status sent to the
+                // object itself is dropped without a word. So the subresource is always tried.
                 let patch = guarded(target, json!({"status": status}));
                 match send(requests.patch_subresource("status", &name, &params, &patch)).await {
-                    Err(kube::Error::Api(status)) if status.code == 404 => {
+                    Err(kube::Error::Api(status))
+                        if status.code == 404 && !served.has_status_subresource =>
+                    {
                         send(requests.patch(&name, &params, &patch)).await
                     }
                     reply => reply,

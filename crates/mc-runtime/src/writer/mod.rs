@@ -1,6 +1,7 @@
 //! The only code that changes anything.
 
 mod change;
+mod damper;
 mod events;
 mod permit;
 mod preview;
@@ -11,9 +12,10 @@ use std::time::Duration;
 use kube::api::PostParams;
 use mc_core::ObjectKey;
 use serde_json::{Value, json};
-use tracing::debug;
+use tracing::{debug, warn};
 
 pub use self::change::Change;
+use self::damper::{Attempt, Damper, Repeat};
 pub(crate) use self::permit::Permit;
 use self::preview::Preview;
 use crate::cache::{Cache, Cached, Projection, RawObject};
@@ -44,6 +46,7 @@ struct Shared {
     health: Health,
     permit: Permit,
     raised: events::Raised,
+    damper: Damper,
     /// Present in a dry run.
     preview: Option<Preview>,
 }
@@ -63,6 +66,9 @@ pub enum WriteError {
     /// The API server does not accept this object: it is invalid, or a policy or quota forbids it.
     #[error("{0}")]
     Refused(String),
+    /// Somebody has undone the same write several times, so it waits. A later try sends it.
+    #[error("{0}")]
+    Damped(String),
     /// It failed for a reason that lies elsewhere, or could not be sent.
     #[error("{0}")]
     Failed(String),
@@ -83,9 +89,9 @@ pub struct External<'a> {
 
 impl Writer {
     pub(crate) fn new(name: &'static str, health: Health, dry_run: bool) -> Self {
-        let (permit, raised) = Default::default();
+        let (permit, raised, damper) = Default::default();
         let preview = dry_run.then(Preview::default);
-        Self(Arc::new(Shared { name, health, permit, raised, preview }), Authority::Lease)
+        Self(Arc::new(Shared { name, health, permit, raised, damper, preview }), Authority::Lease)
     }
 
     /// A writer that standbys may use too. Its writes must be safe to race with another replica's.
@@ -103,6 +109,9 @@ impl Writer {
     /// Returns the object as it is now, or in a dry run would be. `None` after a delete, and
     /// in a dry run after a patch to an object that was only planned.
     ///
+    /// A patch that did not take the last time is not sent again, and leaves the object as it is.
+    /// A write that others keep undoing is [slowed down](WriteError::Damped).
+    ///
     /// # Errors
     ///
     /// A [`WriteError`], or a [`CacheError`](crate::cache::CacheError) if the kind is not served.
@@ -116,7 +125,13 @@ impl Writer {
             let object = self.rehearse(cache, change).await?;
             object.filter(|_| stays).map(|object| cache.project(object))
         } else {
+            let attempt = Attempt::new(cache.owner(), cache.kind(), &change);
+            if let Some(unchanged) = self.damp(cache, &change, &attempt).await? {
+                return Ok(Some(unchanged));
+            }
             let object = self.write(cache, &change).await?;
+            let left = object.as_ref().map(|object| object.meta.target());
+            self.0.damper.record(&attempt, left.as_ref());
             object.filter(|_| stays).map(|object| cache.project_written(object))
         };
         Ok(projected.transpose()?)
@@ -189,6 +204,39 @@ impl Writer {
 
     pub(crate) fn has_previewed(&self) -> bool {
         self.0.preview.as_ref().is_some_and(Preview::has_shown)
+    }
+
+    /// Reports a write that does not last. Returns the object as it is, if sending `change` again
+    /// would be of no use.
+    async fn damp<P: Projection>(
+        &self,
+        cache: &Cache<P>,
+        change: &Change,
+        attempt: &Attempt,
+    ) -> Result<Option<Cached<P>>, WriteError> {
+        let Some(repeat) = self.0.damper.check(attempt) else { return Ok(None) };
+        let (kind, key, is_status) =
+            (cache.kind(), change.key(), matches!(change, Change::PatchStatus(..)));
+        let note = repeat.note(change);
+        // A cluster of another version drops fields of every status, and nobody can mend that.
+        let is_version_skew = repeat == Repeat::Ineffective && is_status;
+        if let Some(target) = change.patched().filter(|_| !is_version_skew) {
+            self.warn(cache, target, damper::REVERTED, &note).await;
+        }
+        let count = || metrics::DAMPED_WRITES.with_label_values(&[kind]).inc();
+        match repeat {
+            Repeat::Ineffective => {
+                if self.0.damper.is_news(kind) {
+                    warn!(kind, object = %key, "{note}");
+                }
+                Ok(change.patched().and_then(|target| cache.version(target)).inspect(|_| count()))
+            }
+            Repeat::Undone { is_paused: false } => Ok(None),
+            Repeat::Undone { is_paused: true } => {
+                count();
+                Err(WriteError::Damped(format!("{kind} {key}: {note}")))
+            }
+        }
     }
 
     async fn write<P: Projection>(

@@ -1,0 +1,60 @@
+use std::collections::HashSet;
+
+use mc_core::ObjectKey;
+use parking_lot::Mutex;
+use prometheus::IntGauge;
+
+use crate::metrics;
+
+/// The objects of one kind that look unwanted, but are kept since nobody was seen to delete what
+/// they were made for. It counts them in `mc_held_objects`.
+pub struct Holds {
+    keys: Mutex<HashSet<ObjectKey>>,
+    /// Those of one kind add up.
+    gauge: IntGauge,
+}
+
+impl Holds {
+    /// The reason of the Event that says how to release such an object.
+    pub const REASON: &str = "DeletionHeld";
+
+    /// `kind` labels the metric.
+    pub fn new(kind: &str) -> Self {
+        Self { keys: Mutex::default(), gauge: metrics::HELD_OBJECTS.with_label_values(&[kind]) }
+    }
+
+    /// Notes whether the object `key` is held. Returns whether that is news.
+    pub fn set(&self, key: &ObjectKey, is_held: bool) -> bool {
+        let mut keys = self.keys.lock();
+        let is_news = if is_held { keys.insert(key.clone()) } else { keys.remove(key) };
+        if is_news {
+            self.gauge.add(if is_held { 1 } else { -1 });
+        }
+        is_news
+    }
+}
+
+impl Drop for Holds {
+    fn drop(&mut self) {
+        self.gauge.sub(self.keys.get_mut().len().try_into().unwrap_or(i64::MAX));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_object_counts_once_and_only_while_it_is_held() {
+        let (one, other) = (Holds::new("Test"), Holds::new("Test"));
+        let key = ObjectKey::new("a", "b");
+        assert_eq!(
+            [one.set(&key, true), one.set(&key, true), other.set(&key, true)],
+            [true, false, true]
+        );
+        assert_eq!(one.gauge.get(), 2);
+        drop(other);
+        assert_eq!([one.set(&key, false), one.set(&key, false)], [true, false]);
+        assert_eq!(one.gauge.get(), 0);
+    }
+}
