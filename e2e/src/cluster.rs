@@ -69,10 +69,9 @@ impl Cluster {
         let etcd = bed.etcd().await?;
         let program = if options.is_older { Program::OlderApiServer } else { Program::ApiServer };
         let mut command = bed.command(&find(program)?);
-        // `move_to` replaces the first flag.
         command
-            .args(["--etcd-servers", &etcd.url, "--etcd-prefix", &format!("/{name}")])
-            .args(["--bind-address=127.0.0.1", "--secure-port", &port.to_string()])
+            .args([format!("--etcd-servers={}", etcd.url), format!("--etcd-prefix=/{name}")])
+            .args(["--bind-address=127.0.0.1", &format!("--secure-port={port}")])
             .args(["--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
             .args(["--service-cluster-ip-range", options.service_range])
             .args(["--authorization-mode=RBAC", "--enable-priority-and-fairness=false"])
@@ -103,16 +102,11 @@ impl Cluster {
             "admin.kubeconfig",
             &kubeconfig(name, &format!("127.0.0.1:{port}"), &certificate, &token),
         )?;
-        let loaded = Kubeconfig::read_from(&kubeconfig)?;
-        let mut config =
-            Config::from_custom_kubeconfig(loaded, &KubeConfigOptions::default()).await?;
-        config.proxy_url = None;
-        config.headers.push((axum::http::header::USER_AGENT, USER_AGENT.parse()?));
         let mut cluster = Self {
             name: name.to_owned(),
             authority,
             bed: bed.clone(),
-            client: Client::try_from(config)?,
+            client: client(&kubeconfig).await?,
             kubeconfig,
             port,
             certificate,
@@ -184,17 +178,59 @@ impl Cluster {
         self.move_to(Etcd::start(&self.bed, None).await?).await
     }
 
-    async fn move_to(&mut self, etcd: Etcd) -> Result<()> {
-        let args =
-            Vec::from_iter(self.api_server_command.as_std().get_args().map(ToOwned::to_owned));
-        let mut command =
-            self.bed.command(Path::new(self.api_server_command.as_std().get_program()));
-        command.args(["--etcd-servers", &etcd.url]).args(&args[2..]);
-        self.api_server_command = command;
+    /// Starts a second cluster from `snapshot`, as somebody does who tries out a backup. It has
+    /// another address, no controllers, and accepts the same tokens.
+    pub async fn twin(&self, name: &str, snapshot: &Snapshot) -> Result<Self> {
+        let (etcd, port) = (Etcd::start(&self.bed, Some(snapshot)).await?, free_port()?);
+        let mut command = self.command_for(&etcd, port);
+        let api_server = self.bed.spawn(&format!("{name}-kube-apiserver"), &mut command)?;
+        let config = std::fs::read_to_string(&self.kubeconfig)?;
+        let config = config.replace(&self.server().0, &format!("https://127.0.0.1:{port}"));
+        let kubeconfig = self.bed.write(&format!("{name}-admin.kubeconfig"), config)?;
+        let twin = Self {
+            name: name.to_owned(),
+            authority: self.authority.clone(),
+            bed: self.bed.clone(),
+            client: client(&kubeconfig).await?,
+            kubeconfig,
+            port,
+            certificate: self.certificate.clone(),
+            api_server_command: command,
+            api_server,
+            controllers: None,
+            own_etcd: Some(etcd),
+        };
+        twin.await_api_server().await.map(|()| twin)
+    }
+
+    /// Runs `meanwhile` with kube-controller-manager stopped.
+    pub(crate) async fn without_controllers<T>(
+        &mut self,
+        meanwhile: impl AsyncFnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let had_controllers = self.controllers.take().is_some();
-        self.restart_api_server(async { Ok(()) }).await?;
-        self.own_etcd = Some(etcd);
-        if had_controllers { self.start_controllers().await } else { Ok(()) }
+        let outcome = meanwhile(self).await?;
+        if had_controllers {
+            self.start_controllers().await?;
+        }
+        Ok(outcome)
+    }
+
+    async fn move_to(&mut self, etcd: Etcd) -> Result<()> {
+        self.api_server_command = self.command_for(&etcd, self.port);
+        let _old = self.own_etcd.replace(etcd);
+        self.without_controllers(async |this| this.restart_api_server(async { Ok(()) }).await).await
+    }
+
+    /// The command of its API server, for another etcd or port.
+    fn command_for(&self, etcd: &Etcd, port: u16) -> Command {
+        let own = self.api_server_command.as_std();
+        let is_replaced =
+            |arg: &str| arg.starts_with("--etcd-servers=") || arg.starts_with("--secure-port=");
+        let mut command = self.bed.command(Path::new(own.get_program()));
+        command.args(own.get_args().filter(|arg| !is_replaced(&arg.to_string_lossy())));
+        command.args([format!("--etcd-servers={}", etcd.url), format!("--secure-port={port}")]);
+        command
     }
 
     /// Sends its API server a signal, such as one that makes it hang.
@@ -230,6 +266,14 @@ impl Cluster {
         self.controllers = Some(process);
         Ok(())
     }
+}
+
+async fn client(kubeconfig: &Path) -> Result<Client> {
+    let loaded = Kubeconfig::read_from(kubeconfig)?;
+    let mut config = Config::from_custom_kubeconfig(loaded, &KubeConfigOptions::default()).await?;
+    config.proxy_url = None;
+    config.headers.push((axum::http::header::USER_AGENT, USER_AGENT.parse()?));
+    Ok(Client::try_from(config)?)
 }
 
 pub(crate) fn kubeconfig(name: &str, address: &str, certificate: &str, token: &str) -> String {

@@ -1,8 +1,11 @@
+use std::sync::Arc;
+
 use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 /// A certificate authority.
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+#[derive(Clone)]
+pub struct Authority(Arc<CertifiedIssuer<'static, KeyPair>>);
 
 /// A certificate and its key, in PEM.
 #[derive(Clone)]
@@ -17,7 +20,7 @@ impl Authority {
     pub fn new(name: &str) -> Result<Self> {
         let mut params = named(&format!("{name}-ca"), &[])?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?.into()))
     }
 
     /// Its own certificate.
@@ -29,7 +32,7 @@ impl Authority {
     pub fn issue(&self, name: &str, hosts: &[&str]) -> Result<Issued> {
         let key = KeyPair::generate()?;
         Ok(Issued {
-            certificate: named(name, hosts)?.signed_by(&key, &self.0)?.pem(),
+            certificate: named(name, hosts)?.signed_by(&key, &*self.0)?.pem(),
             key: key.serialize_pem(),
         })
     }
