@@ -6,13 +6,14 @@ use anyhow::Result;
 use data_encoding::BASE64;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::bench::AUDIT_POLICY;
+use crate::chaos::key_of;
 use crate::etcd::{Etcd, Snapshot};
 use crate::programs::{Program, find};
-use crate::{Authority, Bed, Process, free_port, kinds, run};
+use crate::{Authority, Bed, Kind, Process, free_port, kinds, run};
 
 /// Enough for Deployments, Services and deletion. None of them dials a node or a pod.
 const CONTROLLERS: &str = "deployment,replicaset,endpointslice,endpointslicemirroring,garbagecollector,namespace,serviceaccount";
@@ -162,9 +163,31 @@ impl Cluster {
 
     /// Backs it up with `etcdctl snapshot save`.
     pub async fn snapshot(&self) -> Result<Snapshot> {
+        self.etcd().await?.snapshot(&self.bed).await
+    }
+
+    /// Puts `object` straight into etcd, so that it keeps its uid, status and managers.
+    pub(crate) async fn store(&self, object: &Value) -> Result<()> {
+        let text = |field| object[field].as_str().unwrap_or_default();
+        let resource = Kind(text("apiVersion"), text("kind")).resource();
+        let is_custom =
+            self.has(kinds::CRD, &format!("{}.{}", resource.plural, resource.group)).await?;
+        let folder = match resource.plural.as_str() {
+            plural if is_custom => &format!("{}/{plural}", resource.group),
+            "services" => "services/specs",
+            "endpoints" => "services/endpoints",
+            "nodes" => "minions",
+            "ingresses" => "ingress",
+            plural => plural,
+        };
+        let key = format!("/{}/{folder}/{}", self.name, key_of(object));
+        self.etcd().await?.put(&self.bed, &key, &object.to_string()).await
+    }
+
+    async fn etcd(&self) -> Result<&Etcd> {
         match &self.own_etcd {
-            Some(etcd) => etcd.snapshot(&self.bed).await,
-            None => self.bed.etcd().await?.snapshot(&self.bed).await,
+            Some(etcd) => Ok(etcd),
+            None => self.bed.etcd().await,
         }
     }
 

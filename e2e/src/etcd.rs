@@ -57,6 +57,13 @@ impl Etcd {
         Ok(Self { url, is_outdated, _process: process })
     }
 
+    pub(crate) async fn put(&self, bed: &Bed, key: &str, value: &str) -> Result<()> {
+        run(etcdctl(bed)?.args(["--endpoints", &self.url, "put", key, value]))
+            .await?
+            .success()
+            .map(drop)
+    }
+
     pub(crate) async fn snapshot(&self, bed: &Bed) -> Result<Snapshot> {
         let file = bed.dir().join(format!("snapshot-{:016x}.db", fastrand::u64(..)));
         run(etcdctl(bed)?.args(["--endpoints", &self.url, "snapshot", "save"]).arg(&file))

@@ -47,11 +47,7 @@ impl Cluster {
     }
 
     /// Creates `object`, and has its `managedFields` say what they say in `object`.
-    pub(crate) async fn create_with_managers(
-        &self,
-        kind: Kind<'_>,
-        object: &Value,
-    ) -> Result<Value> {
+    async fn create_with_managers(&self, kind: Kind<'_>, object: &Value) -> Result<Value> {
         let path = kind.requests(object["metadata"]["namespace"].as_str()).url_path;
         self.call(Method::POST, &path, object.to_string()).await?;
         let managers = json!({"metadata": {"managedFields": object["metadata"]["managedFields"]}});

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::objects::*;
 use super::{COMMON, Half, SET, SYSTEM, cluster_set};
-use crate::chaos::{Act, Network, Prepare, Role, Scenario, Step};
+use crate::chaos::{Act, Counterpart, Network, Prepare, Risks, Role, Scenario, Step};
 use crate::kubean_infomanifest::objects::crd;
 use crate::{Bed, kinds};
 
@@ -75,6 +75,12 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
         },
         blur,
         react: |_, _| None,
+        risks: Risks {
+            fullest: "west exports it too",
+            counterpart: Some(Counterpart::Registry(LEADER)),
+            outlives: &["east Service", "west Service"],
+            twin: Some(EAST),
+        },
         _stand_ins: Vec::new(),
     })
 }

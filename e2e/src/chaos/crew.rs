@@ -19,9 +19,9 @@ pub(super) struct Crew(Mutex<State>);
 #[derive(Default)]
 struct State {
     launchers: BTreeMap<Seat, (Launcher, Vec<&'static str>)>,
-    /// The seats that should be filled, and the flag that says how they elect.
+    /// The seats that should be filled, and the seconds of their lease if they elect.
     wanted: Vec<Seat>,
-    election: String,
+    lease: Option<u64>,
     running: BTreeMap<Seat, Arc<Operator>>,
     /// The replica of each role that last took or renewed its lease, and when.
     leaders: BTreeMap<usize, (Seat, Instant)>,
@@ -37,10 +37,16 @@ impl Crew {
         let mut state = self.0.lock();
         let seats = state.launchers.keys().filter(|(_, replica)| *replica == 0 || lease.is_some());
         state.wanted = seats.copied().collect();
-        state.election = match lease {
-            Some(seconds) => format!("--leader-elect-lease-duration={seconds}s"),
-            None => "--leader-elect=false".to_owned(),
-        };
+        state.lease = lease;
+    }
+
+    pub(super) fn lease(&self) -> Option<u64> {
+        self.0.lock().lease
+    }
+
+    /// How a role is run, with the flags that replace the chart's.
+    pub(super) fn launcher(&self, role: usize) -> (Launcher, Vec<&'static str>) {
+        self.0.lock().launchers[&(role, 0)].clone()
     }
 
     /// Fills the empty seats. Only the loss of its lease excuses a process that has ended by itself.
@@ -53,7 +59,11 @@ impl Crew {
                 check_log(process)?;
             }
             let (launcher, args) = &state.launchers[seat];
-            let process = launcher.spawn(&[args, &[&*state.election][..]].concat())?;
+            let election = match state.lease {
+                Some(seconds) => format!("--leader-elect-lease-duration={seconds}s"),
+                None => "--leader-elect=false".to_owned(),
+            };
+            let process = launcher.spawn(&[args, &[&*election][..]].concat())?;
             state.running.insert(*seat, Arc::new(process));
         }
         Ok(())
@@ -118,7 +128,7 @@ impl Crew {
     /// Fails if a fresh look by any role finds something to do.
     pub(super) async fn confirm_done(&self) -> Result<()> {
         for role in self.roles() {
-            let (launcher, args) = self.0.lock().launchers[&(role, 0)].clone();
+            let (launcher, args) = self.launcher(role);
             let charts = launcher.args.iter().map(String::as_str).filter(|arg| {
                 !args.iter().any(|own| own.split('=').next() == arg.split('=').next())
             });

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::disasters::Disaster;
 use super::script::Scenario;
 
 /// The lease of seeded runs, in seconds.
@@ -37,6 +38,8 @@ pub(super) enum Fault {
     Usurpers,
     /// Cloud Map accepts writes, and then their operations fail.
     FailedOperations,
+    /// Another controller labels and annotates what the operators have made.
+    Labeller,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +79,8 @@ pub(super) struct Plan {
     /// Whether each role has two replicas that elect a leader, or just one process.
     pub has_election: bool,
     pub legs: Vec<Leg>,
+    /// It strikes after the leg that ends with this step.
+    pub disaster: Option<(usize, Disaster)>,
 }
 
 impl Plan {
@@ -83,7 +88,15 @@ impl Plan {
     pub(super) fn throughout(scenario: &Scenario, fault: Fault, duration: Duration) -> Self {
         let leg = |step| Leg { steps: step..=step, faults: vec![fault], duration };
         let has_election = fault == Fault::Handover;
-        Self { seed: 0, has_election, legs: (1..scenario.steps.len()).map(leg).collect() }
+        let legs = (1..scenario.steps.len()).map(leg).collect();
+        Self { seed: 0, has_election, legs, disaster: None }
+    }
+
+    /// `disaster` after this step, and no other fault.
+    pub(super) fn with_disaster(scenario: &Scenario, step: usize, disaster: Disaster) -> Self {
+        let mut plan = Self::throughout(scenario, Fault::Down, Duration::ZERO);
+        plan.legs.iter_mut().for_each(|leg| leg.faults.clear());
+        Self { disaster: Some((step, disaster)), ..plan }
     }
 
     /// `fault` while something is deleted and made anew, and not otherwise.
@@ -122,7 +135,15 @@ impl Plan {
             legs.push(Leg { steps: first..=last, faults, duration });
             first = last + 1;
         }
-        Self { seed, has_election, legs }
+        for leg in legs.iter_mut().filter(|_| random.u8(..4) == 0) {
+            leg.faults.push(Fault::Labeller);
+        }
+        // After the last step there is nothing to lose, and a restore goes back by one step.
+        let singles = legs.iter().filter(|leg| leg.steps.start() == leg.steps.end());
+        let mut steps = Vec::from_iter(singles.map(|leg| *leg.steps.end()));
+        steps.pop();
+        let disaster = random.choice(steps).zip(random.choice(Disaster::all(scenario)));
+        Self { seed, has_election, legs, disaster }
     }
 }
 

@@ -12,18 +12,22 @@
 mod call;
 mod churn;
 mod crew;
+mod disasters;
 mod facts;
 mod failover;
 mod faults;
+mod labeller;
 mod network;
 mod observer;
 mod proxy;
 mod rig;
 mod script;
+mod stored;
 mod trial;
 mod usurper;
 mod watches;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,7 +37,8 @@ use futures::future::LocalBoxFuture;
 pub(crate) use self::network::Network;
 pub use self::network::Sabotage;
 use self::rig::Rig;
-pub(crate) use self::script::{Act, Role, Scenario, Step, key_of};
+pub(crate) use self::script::{Act, Counterpart, Risks, Role, Scenario, Step, key_of};
+pub use self::stored::upgrade;
 pub use self::trial::Trial;
 use crate::Bed;
 
@@ -43,8 +48,8 @@ pub struct Prepare(
     pub(crate) for<'a> fn(&'a Bed, &'a Arc<Network>) -> LocalBoxFuture<'a, Result<Scenario>>,
 );
 
-/// What `cargo xtask chaos` takes besides the operator. With none of these it does all four, for
-/// 50 seeds.
+/// What `cargo xtask chaos` takes besides the operator. With none of these it makes every sort of
+/// run, with 50 seeds.
 #[derive(clap::Args)]
 #[group(id = "chaos")]
 pub struct Options {
@@ -64,21 +69,39 @@ pub struct Options {
     #[arg(long)]
     handovers: bool,
 
+    /// Have each disaster strike in turn, or only the one of this name
+    #[arg(long, value_name = "NAME", num_args = 0..=1, require_equals = true)]
+    disasters: Option<Option<String>>,
+
+    /// Have another controller label all that the operator makes
+    #[arg(long)]
+    labeller: bool,
+
+    /// Only write what the operator stores to FILE, for the tests of upgrades
+    #[arg(long, value_name = "FILE", requires = "operator")]
+    record: Option<PathBuf>,
+
     /// Time how long a standby takes to get to work
     #[arg(long)]
     failover: bool,
 }
 
-#[derive(Clone, Copy)]
 enum Run {
     Seed(u64),
     Kill(u32),
     Handovers,
+    Disaster(String),
+    Labeller,
 }
 
 /// Prints each run's outcome. Returns whether all passed.
 pub async fn run(operator: &str, prepare: Prepare, options: &Options) -> Result<bool> {
+    if let Some(file) = &options.record {
+        return stored::record(&Bed::new()?, prepare, file).await.map(|()| true);
+    }
     let does_all = options.seeds.is_none()
+        && options.disasters.is_none()
+        && !options.labeller
         && options.kills.is_none()
         && !options.handovers
         && !options.failover;
@@ -100,12 +123,21 @@ pub async fn run(operator: &str, prepare: Prepare, options: &Options) -> Result<
     let seeds = options.from..options.from.saturating_add(seeds);
     let mut failures = 0;
     let handovers = (options.handovers || does_all).then_some(Run::Handovers);
-    for run in kills.map(Run::Kill).chain(handovers).chain(seeds.map(Run::Seed)) {
+    let labeller = (options.labeller || does_all).then_some(Run::Labeller);
+    let disasters = match &options.disasters {
+        Some(Some(name)) => vec![name.clone()],
+        None if !does_all => Vec::new(),
+        _ => trial.disasters(),
+    };
+    let runs = kills.map(Run::Kill).chain(handovers).chain(labeller);
+    for run in runs.chain(disasters.into_iter().map(Run::Disaster)).chain(seeds.map(Run::Seed)) {
         let began = Instant::now();
         let (flags, outcome) = match run {
             Run::Seed(seed) => (format!("--seeds 1 --from {seed}"), trial.run_seed(seed).await),
             Run::Kill(write) => (format!("--kills={write}"), trial.run_kill(write).await),
             Run::Handovers => ("--handovers".to_owned(), trial.run_handovers().await),
+            Run::Disaster(name) => (format!("--disasters={name}"), trial.run_disaster(&name).await),
+            Run::Labeller => ("--labeller".to_owned(), trial.run_labelled().await),
         };
         let Err(error) = outcome else {
             println!("  {flags}: passed in {:.0?}", began.elapsed());

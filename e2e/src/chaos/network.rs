@@ -1,6 +1,7 @@
 //! What all proxies share: the faults in force, and a tally of what passes.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt::Debug;
 
 use parking_lot::Mutex;
 use rustix::process::Signal;
@@ -46,7 +47,7 @@ pub(super) struct State {
     pub offences: Vec<String>,
     /// How often each sort of fault has struck.
     pub struck: BTreeMap<String, u64>,
-    /// The watches that cannot be resumed before a list.
+    /// The watches whose next attempt to resume is refused.
     pub expired: HashMap<(Caller, String), Stall>,
     kill_after: Option<u32>,
     hangs: bool,
@@ -158,7 +159,7 @@ impl Network {
 }
 
 impl State {
-    pub(super) fn note(&mut self, fault: Fault) {
+    pub(super) fn note(&mut self, fault: impl Debug) {
         let name = format!("{fault:?}").replace(|letter: char| letter.is_ascii_digit(), "");
         *self.struck.entry(name.replace("()", "")).or_default() += 1;
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Result;
 use futures::StreamExt;
 use kube::core::DynamicObject;
 use kube::runtime::watcher::{self, Event};
@@ -14,16 +15,16 @@ use tokio::task::JoinSet;
 
 use super::facts::{self, Fact, State};
 use super::script::Scenario;
-use super::usurper;
+use super::{labeller, usurper};
 use crate::emulator::Emulator;
-use crate::kinds;
+use crate::{kinds, until_eq};
 
 /// How often each subject has gone.
 pub(super) type Losses = BTreeMap<String, u32>;
 
 pub(super) struct Observer {
     seen: Arc<Mutex<Seen>>,
-    _watches: JoinSet<()>,
+    watches: JoinSet<()>,
 }
 
 #[derive(Default)]
@@ -34,6 +35,9 @@ struct Seen {
     /// How many facts each subject has.
     counts: HashMap<String, u32>,
     losses: Losses,
+    /// The watches that have yet to finish their first list.
+    unlisted: BTreeSet<Source>,
+    offences: Vec<String>,
     /// Kept until anything changes.
     state: Option<Arc<State>>,
 }
@@ -43,7 +47,19 @@ type Source = (usize, &'static str);
 
 impl Observer {
     pub(super) fn start(scenario: &Scenario) -> Self {
-        let (seen, mut watches) = (Arc::<Mutex<Seen>>::default(), JoinSet::new());
+        let mut observer = Self { seen: Arc::default(), watches: JoinSet::new() };
+        observer.watch(scenario);
+        observer
+    }
+
+    /// Starts over, as a watch must after a restore, and waits until all is listed.
+    pub(super) async fn list_again(&mut self, scenario: &Scenario) -> Result<()> {
+        self.watches.shutdown().await;
+        self.watch(scenario);
+        until_eq("the observer's lists", 0, async || Ok(self.seen.lock().unlisted.len())).await
+    }
+
+    fn watch(&mut self, scenario: &Scenario) {
         for (number, (cluster, kinds)) in
             scenario.clusters.iter().zip(&scenario.observed).enumerate()
         {
@@ -51,14 +67,15 @@ impl Observer {
                 let (name, blur) = (cluster.name.clone(), scenario.blur);
                 let describe = move |object: &Value| {
                     let mut object = object.clone();
+                    labeller::blur(&mut object);
                     blur(&mut object);
                     facts::of_object(&name, kind.1, object)
                 };
                 let api = Api::all_with(cluster.client.clone(), &kind.resource());
-                watches.spawn(follow(api, Arc::clone(&seen), (number, kind), describe));
+                self.seen.lock().unlisted.insert((number, kind.1));
+                self.watches.spawn(follow(api, Arc::clone(&self.seen), (number, kind), describe));
             }
         }
-        Self { seen, _watches: watches }
     }
 
     /// Cloud Map has no watch, but no change to it is quicker than a few of these looks.
@@ -100,6 +117,11 @@ impl Observer {
         all.filter_map(|(cluster, object)| react(cluster, object)).collect()
     }
 
+    /// Something that it has seen which must never happen.
+    pub(super) fn take_offence(&self) -> Option<String> {
+        self.seen.lock().offences.pop()
+    }
+
     /// Those since the last call.
     pub(super) fn take_losses(&self) -> Losses {
         std::mem::take(&mut self.seen.lock().losses)
@@ -123,7 +145,14 @@ async fn follow(
     let mut events = watcher::watcher(api, watcher::Config::default()).boxed();
     while let Some(event) = events.next().await {
         match event {
-            Ok(Event::Apply(object)) => seen.lock().set(source, &uid(&object), hold(object)),
+            Ok(Event::Apply(object)) => {
+                let (mut seen, uid, new) = (seen.lock(), uid(&object), hold(object));
+                let old = seen.objects.get(&source).and_then(|objects| objects.get(&uid));
+                let offence =
+                    old.zip(new.as_ref()).and_then(|(old, new)| labeller::offence(&old.0, &new.0));
+                seen.offences.extend(offence);
+                seen.set(source, &uid, new);
+            }
             Ok(Event::Delete(object)) => seen.lock().set(source, &uid(&object), None),
             Ok(Event::Init) => listed.clear(),
             Ok(Event::InitApply(object)) => drop(listed.insert(uid(&object), hold(object))),
@@ -137,6 +166,7 @@ async fn follow(
                 let mut changes = Vec::from_iter(listed.drain());
                 changes.sort_by_key(|(_, new)| new.is_some() != (kind.1 == kinds::SLICE.1));
                 changes.into_iter().for_each(|(uid, new)| seen.set(source, &uid, new));
+                seen.unlisted.remove(&source);
             }
             // Its API server is being restarted.
             Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,

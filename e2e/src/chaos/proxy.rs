@@ -160,10 +160,9 @@ impl Proxy {
         }
         let selection = (self.caller, call.selection());
         if !call.is_watch() {
-            self.network.state.lock().expired.remove(&selection);
             return Ok(self.server.send(call.to_request()).await?.map(Body::new));
         }
-        let expired = self.network.state.lock().expired.get(&selection).copied();
+        let expired = self.network.state.lock().expired.remove(&selection);
         Ok(match expired {
             Some(Stall::Gone) => call.refuse(410),
             Some(_) => reply(200, &json!({"type": "ERROR", "object": status(410, "Expired")})),

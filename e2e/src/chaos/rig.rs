@@ -7,6 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::faults::Fault;
+use super::labeller;
 use super::network::{Caller, Network};
 use super::observer::Observer;
 use super::script::{Scenario, Step};
@@ -22,6 +24,8 @@ pub(super) struct Rig {
     pub scenario: Scenario,
     pub network: Arc<Network>,
     pub observer: Observer,
+    /// How many snapshots have been restored.
+    pub restores: u32,
 }
 
 impl Rig {
@@ -47,7 +51,7 @@ impl Rig {
                 network.crew.enlist((number, replica), launcher, role.args.clone());
             }
         }
-        Ok(Self { observer: Observer::start(&scenario), scenario, network })
+        Ok(Self { observer: Observer::start(&scenario), scenario, network, restores: 0 })
     }
 
     pub(super) async fn perform(&self, step: &Step) -> Result<()> {
@@ -65,8 +69,19 @@ impl Rig {
             // If it is still needed, the next tick sends it again.
             let _ = self.scenario.perform(&act).await;
         }
+        if self.network.faults.borrow().contains(&Fault::Labeller) {
+            let operators = self.scenario.operators();
+            for act in
+                self.observer.each(|cluster, object| labeller::label(cluster, object, &operators))
+            {
+                if self.scenario.perform(&act).await.is_ok() {
+                    self.network.state.lock().note(Fault::Labeller);
+                }
+            }
+        }
         sleep(TICK).await;
-        self.network.state.lock().offences.pop().map_or(Ok(()), |offence| bail!(offence))
+        let offence = self.network.state.lock().offences.pop();
+        offence.or_else(|| self.observer.take_offence()).map_or(Ok(()), |offence| bail!(offence))
     }
 
     /// The other clusters' operators go on writing to Cloud Map meanwhile.

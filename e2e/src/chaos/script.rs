@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use axum::http::Method;
 use serde_json::{Value, json};
 
@@ -18,6 +18,7 @@ pub(crate) struct Scenario {
     pub roles: Vec<Role>,
     /// The first is only the operators' start. The last must restore what that left.
     pub steps: Vec<Step>,
+    pub risks: Risks,
     /// Makes the objects of this name, and removes them again, once `steps[1]` is done.
     pub churn: fn(&str) -> [Step; 2],
     /// Takes out of an object what may differ between two good runs, beyond the usual.
@@ -26,6 +27,38 @@ pub(crate) struct Scenario {
     pub react: fn(usize, &Value) -> Option<Act>,
     /// Stand-ins, which only have to live.
     pub _stand_ins: Vec<Box<dyn Any>>,
+}
+
+/// What the [disasters](super::disasters) must know of a scenario.
+#[derive(Default)]
+pub(crate) struct Risks {
+    /// The name of the step after which there is most to lose.
+    pub fullest: &'static str,
+    pub counterpart: Option<Counterpart>,
+    /// How the subjects begin that hold data or an address, and so must outlive the counterpart's
+    /// memory of them.
+    pub outlives: &'static [&'static str],
+    /// A role whose twin would reach the same counterpart.
+    pub twin: Option<usize>,
+}
+
+/// The other party that the operators depend on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Counterpart {
+    CloudMap,
+    /// A cluster that the operators fill again once it has lost what they wrote.
+    Registry(usize),
+    /// A cluster that only a restore brings back once it is wiped.
+    Tenant(usize),
+}
+
+impl Counterpart {
+    pub(super) fn cluster(self) -> Option<usize> {
+        match self {
+            Self::CloudMap => None,
+            Self::Registry(cluster) | Self::Tenant(cluster) => Some(cluster),
+        }
+    }
 }
 
 /// One Deployment's worth of an operator.
@@ -84,9 +117,38 @@ impl Act {
     pub(crate) fn delete(cluster: usize, kind: Kind<'static>, key: impl Into<String>) -> Self {
         Self::Delete(cluster, kind, key.into())
     }
+
+    /// Where it writes; `None` for Cloud Map.
+    pub(super) fn cluster(&self) -> Option<usize> {
+        match self {
+            Self::Apply(cluster, ..)
+            | Self::Status(cluster, ..)
+            | Self::Delete(cluster, ..)
+            | Self::Call(cluster, ..) => Some(*cluster),
+            Self::CloudMap(_) => None,
+        }
+    }
 }
 
 impl Scenario {
+    /// The number of the step after which there is most to lose.
+    pub(super) fn fullest(&self) -> Result<usize> {
+        let found = self.steps.iter().position(|step| step.name == self.risks.fullest);
+        found.with_context(|| format!("no step is called {:?}", self.risks.fullest))
+    }
+
+    /// The operators' names, which are those of their field managers.
+    pub(super) fn operators(&self) -> Vec<String> {
+        let names = self.roles.iter().filter_map(|role| role.launcher.program.file_name());
+        names.map(|name| name.to_string_lossy().into_owned()).collect()
+    }
+
+    pub(super) fn operator_namespaces(&self) -> Vec<String> {
+        let names =
+            self.roles.iter().filter_map(|role| role.launcher.variables.get("POD_NAMESPACE"));
+        names.map(|name| name.to_string_lossy().into_owned()).collect()
+    }
+
     pub(super) async fn perform(&self, act: &Act) -> Result<()> {
         let unless_gone = |outcome: Result<()>| match outcome {
             Err(error) if is_not_found(&error) => Ok(()),
@@ -115,6 +177,17 @@ impl Scenario {
 pub(crate) fn key_of(object: &Value) -> String {
     let parts = ["namespace", "name"].map(|field| object["metadata"][field].as_str());
     Vec::from_iter(parts.into_iter().flatten()).join("/")
+}
+
+/// Whether `object` comes with a control plane or with an operator's chart.
+pub(super) fn is_installed(object: &Value, operator_namespaces: &[String]) -> bool {
+    let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
+    key_of(object) == "default/kubernetes"
+        || (object["apiVersion"] == "v1" && is_system(namespace, operator_namespaces))
+}
+
+pub(super) fn is_system(namespace: &str, operator_namespaces: &[String]) -> bool {
+    namespace.starts_with("kube-") || operator_namespaces.iter().any(|own| own == namespace)
 }
 
 /// As an impatient user does.

@@ -8,14 +8,15 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use tokio::time::Instant;
 
+use super::disasters::Disaster;
 use super::facts::{State, differences};
 use super::faults::{Fault, LEASE, Leg, Plan};
 use super::network::Sabotage;
 use super::observer::Losses;
 use super::rig::Rig;
 use super::{Prepare, failover, rig};
-use crate::Bed;
 use crate::emulator::{self, Effect};
+use crate::{Bed, Snapshot};
 
 /// How long nothing may be written after a step, and after one step in each run and the last.
 const QUIET: Duration = Duration::from_millis(300);
@@ -94,6 +95,29 @@ impl Trial {
         self.run(&Plan::throughout(&self.rig.scenario, Fault::Handover, duration)).await
     }
 
+    /// The names of the disasters that can strike the scenario.
+    pub fn disasters(&self) -> Vec<String> {
+        Disaster::all(&self.rig.scenario)
+            .into_iter()
+            .map(|disaster| disaster.name(&self.rig.scenario))
+            .collect()
+    }
+
+    /// A run in which one of [those](Self::disasters) strikes when there is most to lose.
+    pub async fn run_disaster(&mut self, name: &str) -> Result<()> {
+        let scenario = &self.rig.scenario;
+        let found =
+            Disaster::all(scenario).into_iter().find(|disaster| disaster.name(scenario) == name);
+        let disaster =
+            found.with_context(|| format!("the disasters are {}", self.disasters().join(", ")))?;
+        self.run(&Plan::with_disaster(scenario, scenario.fullest()?, disaster)).await
+    }
+
+    /// A run in which another controller labels all that the operators make.
+    pub async fn run_labelled(&mut self) -> Result<()> {
+        self.run(&Plan::throughout(&self.rig.scenario, Fault::Labeller, QUIET)).await
+    }
+
     /// A run in which the watches of `resource` miss that something is deleted and made anew.
     pub async fn run_lagging(&mut self, resource: &'static str) -> Result<()> {
         let (fault, duration) = (Fault::Lags(resource), Duration::from_secs(3));
@@ -130,6 +154,7 @@ impl Trial {
         let start = Leg { steps: 0..=0, faults: Vec::new(), duration: Duration::ZERO };
         self.rig.network.begin(&[]);
         self.check(&start, QUIET).await.context("at the start")?;
+        let mut backup = self.back_up(plan, 0).await?;
 
         let patient = usize::try_from(self.rig.network.roll(plan.legs.len().try_into()?))?;
         for (number, leg) in plan.legs.iter().enumerate() {
@@ -137,9 +162,46 @@ impl Trial {
             let names = self.rig.scenario.steps[leg.steps.clone()].iter().map(|step| &*step.name);
             let what = format!("{}, with {:?}", Vec::from_iter(names).join(", and "), leg.faults);
             self.disturb(leg, lease).await.context(what.clone())?;
-            self.check(leg, if is_long { LONG_QUIET } else { QUIET }).await.context(what)?;
+            self.check(leg, if is_long { LONG_QUIET } else { QUIET })
+                .await
+                .context(what.clone())?;
+
+            let last = *leg.steps.end();
+            backup = backup.or(self.back_up(plan, last).await?);
+            if let Some((_, disaster)) = plan.disaster.filter(|(step, _)| *step == last) {
+                let what = format!("{what}, and then {}", disaster.name(&self.rig.scenario));
+                self.survive(disaster, last, backup.as_ref()).await.context(what)?;
+            }
         }
         self.clear_away().await
+    }
+
+    /// The snapshot that the plan's disaster needs, if it is due after this step.
+    async fn back_up(&self, plan: &Plan, done: usize) -> Result<Option<Snapshot>> {
+        let scenario = &self.rig.scenario;
+        match plan.disaster.and_then(|(step, disaster)| disaster.backup(scenario, step)) {
+            Some((cluster, due)) if due == done => {
+                scenario.clusters[cluster].snapshot().await.map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Has `disaster` strike after `step`, and waits for the state that the step had left.
+    async fn survive(
+        &mut self,
+        disaster: Disaster,
+        step: usize,
+        backup: Option<&Snapshot>,
+    ) -> Result<()> {
+        self.rig.network.begin(&[]);
+        disaster.strike(&mut self.rig, step, backup).await?;
+        self.rig.network.state.lock().note(disaster);
+        let (before, after) = (&self.reference[step - 1], &self.reference[step]);
+        let mut lasting = State::clone(&before.state);
+        lasting.retain(|subject, _| !after.losses.contains_key(subject));
+        let is_excused = |subject: &str, _| disaster.excuses(&self.rig.scenario, subject, &lasting);
+        self.await_state(&after.state, LONG_QUIET, is_excused).await
     }
 
     /// Makes the steps of `leg` under its faults, and ends those.
@@ -209,15 +271,26 @@ impl Trial {
 
     /// Waits until the state is that of the run without faults, and nothing is written.
     async fn check(&self, leg: &Leg, quiet: Duration) -> Result<()> {
-        let (rig, stages) = (&self.rig, &self.reference[leg.steps.clone()]);
-        let expected = &self.reference[*leg.steps.end()].state;
+        let stages = &self.reference[leg.steps.clone()];
+        let is_excused = |subject: &str, count| count <= allowed_losses(stages, subject);
+        self.await_state(&self.reference[*leg.steps.end()].state, quiet, is_excused).await
+    }
+
+    /// Fails at once if a subject of `expected` has gone more often than `is_excused`.
+    async fn await_state(
+        &self,
+        expected: &Arc<State>,
+        quiet: Duration,
+        is_excused: impl Fn(&str, u32) -> bool,
+    ) -> Result<()> {
+        let rig = &self.rig;
         let (mut since, mut losses, mut wrong) = (Instant::now(), Losses::new(), None);
         let is_settled = async || {
             for (subject, count) in rig.observer.take_losses() {
                 *losses.entry(subject).or_default() += count;
             }
             let is_wrong = |(subject, count): &(&String, &u32)| {
-                expected.contains_key(*subject) && **count > allowed_losses(stages, subject)
+                expected.contains_key(*subject) && !is_excused(subject, **count)
             };
             wrong = losses.iter().find(is_wrong).map(|(subject, _)| subject.clone());
             if wrong.is_some() {

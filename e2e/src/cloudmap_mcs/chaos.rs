@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{ClusterSet, http_service, slice};
-use crate::chaos::{Act, Network, Prepare, Role, Scenario, Step};
+use crate::chaos::{Act, Counterpart, Network, Prepare, Risks, Role, Scenario, Step};
 use crate::emulator::Settings;
 use crate::{Bed, ClusterOptions, kinds};
 
@@ -41,6 +41,12 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
         },
         blur: |_| {},
         react: |_, _| None,
+        risks: Risks {
+            fullest: "its pods change",
+            counterpart: Some(Counterpart::CloudMap),
+            outlives: &[],
+            twin: Some(EAST),
+        },
         _stand_ins: Vec::new(),
     })
 }

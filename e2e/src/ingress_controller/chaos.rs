@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Knative;
 use super::objects::{CLASS, certificate, ingress, path, route, rule, serverless_service, tls};
-use crate::chaos::{Act, Network, Prepare, Role, Scenario, Step};
+use crate::chaos::{Act, Network, Prepare, Risks, Role, Scenario, Step};
 use crate::{Bed, kinds};
 
 const READY: &str = r#""status":"True","type":"Ready""#;
@@ -60,6 +60,7 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
         },
         blur: |_| {},
         react: |_, _| None,
+        risks: Risks { fullest: "the other kinds come", ..Risks::default() },
         _stand_ins: vec![Box::new((gateway, knative.revisions))],
     })
 }

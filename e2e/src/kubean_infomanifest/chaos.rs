@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::objects::{Generation, artifact_set, chart_manifest, config, mirrors, release_manifest};
 use super::{GLOBAL, Kubean, SYSTEM};
-use crate::chaos::{Act, Network, Prepare, Role, Scenario, Step};
+use crate::chaos::{Act, Network, Prepare, Risks, Role, Scenario, Step};
 use crate::{Bed, kinds};
 
 /// For the fault driver.
@@ -31,6 +31,7 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
         },
         blur: |_| {},
         react: |_, _| None,
+        risks: Risks { fullest: "a set comes", ..Risks::default() },
         _stand_ins: Vec::new(),
     })
 }

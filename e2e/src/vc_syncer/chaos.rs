@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::objects::{INGRESS, STORAGE_CLASS, attachment, binding, pod, running, service};
 use super::{Host, NODE, tenant};
-use crate::chaos::{Act, Network, Prepare, Role, Scenario, Step, key_of};
+use crate::chaos::{Act, Counterpart, Network, Prepare, Risks, Role, Scenario, Step, key_of};
 use crate::{Bed, Cluster, ClusterOptions, kinds};
 
 const SUPER: usize = 0;
@@ -62,6 +62,12 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
         },
         blur,
         react,
+        risks: Risks {
+            fullest: "pods come",
+            counterpart: Some(Counterpart::Tenant(TENANT)),
+            outlives: &["super PersistentVolume"],
+            twin: Some(0),
+        },
         _stand_ins: Vec::new(),
     })
 }

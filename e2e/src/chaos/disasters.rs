@@ -1,0 +1,178 @@
+//! Faults that change what a server remembers, or who answers. Each strikes once a step has
+//! settled, and lasts for long enough that the operators act on what they then see.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::facts::State;
+use super::rig::Rig;
+use super::script::{Act, Counterpart, Scenario, is_installed, is_system};
+use crate::{Snapshot, kinds};
+
+/// Longer than the backoff of a watch whose server has been away.
+const DURATION: Duration = Duration::from_secs(10);
+
+/// Enough revisions that a restored server does not soon reach the watches' version again.
+const LOST_REVISIONS: u32 = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Disaster {
+    /// This cluster goes back to a snapshot from before the step, which is then made again.
+    Restore(usize),
+    /// The counterpart comes back empty.
+    Empty,
+    /// This cluster's objects are restored with new uids, and no owners or status.
+    NewUids(usize),
+    /// An early snapshot of this role's cluster runs beside it, with an operator of its own.
+    Twin(usize),
+}
+
+impl Disaster {
+    /// Those that can strike `scenario`.
+    pub(super) fn all(scenario: &Scenario) -> Vec<Self> {
+        let clusters = 0..scenario.clusters.len();
+        (clusters.clone().map(Self::Restore))
+            .chain(scenario.risks.counterpart.map(|_| Self::Empty))
+            .chain(clusters.map(Self::NewUids))
+            .chain(scenario.risks.twin.map(Self::Twin))
+            .collect()
+    }
+
+    /// As the command line has it.
+    pub(super) fn name(self, scenario: &Scenario) -> String {
+        let name = |cluster: usize| &scenario.clusters[cluster].name;
+        match self {
+            Self::Restore(cluster) => format!("restore-{}", name(cluster)),
+            Self::Empty => "empty".to_owned(),
+            Self::NewUids(cluster) => format!("new-uids-{}", name(cluster)),
+            Self::Twin(_) => "twin".to_owned(),
+        }
+    }
+
+    /// The cluster to back up, and after which step, for it to strike after `step`.
+    pub(super) fn backup(self, scenario: &Scenario, step: usize) -> Option<(usize, usize)> {
+        match (self, scenario.risks.counterpart) {
+            (Self::Restore(cluster), _) => Some((cluster, step - 1)),
+            (Self::Empty, Some(Counterpart::Registry(cluster))) => Some((cluster, 0)),
+            (Self::Empty, Some(Counterpart::Tenant(cluster))) => Some((cluster, step)),
+            (Self::Twin(role), _) => Some((scenario.roles[role].home, 1)),
+            _ => None,
+        }
+    }
+
+    /// Whether it excuses the loss of `subject`. `lasting` has what was there both before and after
+    /// the step.
+    pub(super) fn excuses(self, scenario: &Scenario, subject: &str, lasting: &State) -> bool {
+        let is_in =
+            |cluster: usize| subject.split(' ').next() == Some(&scenario.clusters[cluster].name);
+        let counterpart = scenario.risks.counterpart.and_then(Counterpart::cluster);
+        let must_outlive = scenario.risks.outlives.iter().any(|start| subject.starts_with(start));
+        match self {
+            Self::Restore(cluster) if must_outlive && Some(cluster) == counterpart => false,
+            Self::Restore(_) => !lasting.contains_key(subject),
+            Self::Empty => counterpart.map_or(subject.starts_with("cloud-map "), is_in),
+            // A tenant's pod with a new uid is another pod.
+            Self::NewUids(cluster) => {
+                !must_outlive && scenario.risks.counterpart == Some(Counterpart::Tenant(cluster))
+            }
+            Self::Twin(_) => false,
+        }
+    }
+
+    /// Strikes after `step`, and then does what an administrator would: stops the twin, restores
+    /// the tenant, or makes again what users had made.
+    pub(super) async fn strike(
+        self,
+        rig: &mut Rig,
+        step: usize,
+        backup: Option<&Snapshot>,
+    ) -> Result<()> {
+        let backup = || backup.context("no backup was made");
+        match (self, rig.scenario.risks.counterpart) {
+            (Self::Restore(cluster), _) => {
+                restore(rig, cluster, backup()?).await?;
+                rig.run_for(DURATION).await?;
+                rig.perform(&rig.scenario.steps[step]).await
+            }
+            (Self::Empty, Some(Counterpart::Registry(cluster))) => {
+                restore(rig, cluster, backup()?).await?;
+                rig.run_for(DURATION).await?;
+                repeat(rig, step, |act| act.cluster() == Some(cluster)).await
+            }
+            (Self::Empty, Some(Counterpart::Tenant(cluster))) => {
+                rig.scenario.clusters[cluster].wipe().await?;
+                rig.run_for(DURATION).await?;
+                restore(rig, cluster, backup()?).await
+            }
+            (Self::Empty, _) => {
+                rig.scenario.cloud_map.iter().for_each(|cloud_map| cloud_map.clear());
+                rig.run_for(DURATION).await?;
+                repeat(rig, step, |act| act.cluster().is_none()).await
+            }
+            (Self::NewUids(cluster), _) => recreate(rig, cluster, step).await,
+            (Self::Twin(role), _) => run_twin(rig, role, backup()?).await,
+        }
+    }
+}
+
+/// In half the restores the server stays behind the watches, and in the rest it soon passes them.
+async fn restore(rig: &mut Rig, cluster: usize, backup: &Snapshot) -> Result<()> {
+    let cluster = &mut rig.scenario.clusters[cluster];
+    for number in (0..LOST_REVISIONS).take_while(|_| rig.restores.is_multiple_of(2)) {
+        let spec = json!({"spec": {"holderIdentity": number.to_string()}});
+        cluster.apply(&kinds::LEASE.object("default/revisions", spec)).await?;
+    }
+    rig.restores += 1;
+    cluster.restore(backup).await?;
+    rig.observer.list_again(&rig.scenario).await
+}
+
+async fn recreate(rig: &mut Rig, cluster: usize, step: usize) -> Result<()> {
+    let lease = rig.network.crew.lease();
+    rig.network.crew.stop().await?;
+    let mut kinds = rig.scenario.observed[cluster].clone();
+    // A pod is refused without these.
+    kinds.sort_by_key(|kind| (kind.1 != kinds::NAMESPACE.1, kind.1 != kinds::SERVICE_ACCOUNT.1));
+    let installed = rig.scenario.operator_namespaces();
+    let is_backed_up = |object: &Value| {
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
+        match object["kind"].as_str() {
+            Some("Node") => false,
+            Some("Namespace") => name != "default" && !is_system(name, &installed),
+            _ => !is_installed(object, &installed),
+        }
+    };
+    rig.scenario.clusters[cluster]
+        .without_controllers(async |cluster| cluster.recreate(&kinds, is_backed_up).await)
+        .await?;
+    repeat(rig, step, |act| matches!(act, Act::Status(..)) && act.cluster() == Some(cluster))
+        .await?;
+    // What has gone so far, the restore has removed.
+    rig.observer.list_again(&rig.scenario).await?;
+    rig.observer.take_losses();
+    rig.network.crew.start(lease);
+    rig.run_for(DURATION).await
+}
+
+async fn run_twin(rig: &Rig, role: usize, backup: &Snapshot) -> Result<()> {
+    let twin = rig.scenario.clusters[rig.scenario.roles[role].home].twin("twin", backup).await?;
+    let (mut launcher, args) = rig.network.crew.launcher(role);
+    let kubeconfig = twin.kubeconfig_for("operator", &launcher.token)?;
+    launcher.env("KUBECONFIG", kubeconfig);
+    let operator = launcher.start(&[&args[..], &["--leader-elect=false"]].concat()).await?;
+    rig.run_for(DURATION).await?;
+    operator.stop().await
+}
+
+/// Makes the `chosen` acts of all steps up to `last` again. One whose object has gone since fails,
+/// and the check that follows tells whether that matters.
+async fn repeat(rig: &Rig, last: usize, chosen: impl Fn(&Act) -> bool) -> Result<()> {
+    for act in
+        rig.scenario.steps[..=last].iter().flat_map(|step| &step.acts).filter(|act| chosen(act))
+    {
+        let _ = rig.scenario.perform(act).await;
+    }
+    rig.tick().await
+}

@@ -1,0 +1,161 @@
+//! Records what a release has stored at a scenario's fullest step, and starts a later one on that.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::rig::Rig;
+use super::script::{Act, Scenario, Step, is_installed, key_of};
+use super::{Prepare, rig};
+use crate::emulator::Attributes;
+use crate::{Bed, Cluster, Kind, kinds};
+
+const QUIET: Duration = Duration::from_secs(1);
+
+/// One line of a recording.
+#[derive(Deserialize, Serialize)]
+#[serde(tag = "v1", rename_all = "kebab-case")]
+enum Record {
+    Object { cluster: String, object: Value },
+    Instance { service: String, id: String, attributes: Attributes },
+}
+
+/// Runs the operators up to the fullest step, and writes what is stored then to `file`.
+pub(super) async fn record(bed: &Bed, prepare: Prepare, file: &Path) -> Result<()> {
+    let rig = rig(bed, prepare).await?;
+    let scenario = &rig.scenario;
+    rig.network.crew.start(None);
+    for step in &scenario.steps[..=scenario.fullest()?] {
+        rig.perform(step).await?;
+        settle(&rig, step).await?;
+    }
+    rig.network.crew.stop().await?;
+
+    let mut records = Vec::new();
+    for (number, cluster) in scenario.clusters.iter().enumerate() {
+        for kind in kinds_in(scenario, number) {
+            for object in cluster.list(kind, "", "").await? {
+                let mut object = kind.object(&key_of(&object), object);
+                object["metadata"]
+                    .as_object_mut()
+                    .map(|metadata| metadata.remove("resourceVersion"));
+                // Keys and tokens are new in each run, and do not belong in a repository.
+                let data = object.get_mut("data").and_then(Value::as_object_mut);
+                for value in data
+                    .filter(|_| kind.1 == kinds::SECRET.1)
+                    .into_iter()
+                    .flat_map(|data| data.values_mut())
+                {
+                    *value = "".into();
+                }
+                if !is_installed(&object, &scenario.operator_namespaces()) {
+                    records.push(Record::Object { cluster: cluster.name.clone(), object });
+                }
+            }
+        }
+    }
+    if let Some(cloud_map) = &scenario.cloud_map {
+        for (name, id, attributes) in cloud_map.all_instances() {
+            let mut services =
+                cloud_map.namespaces().into_iter().map(|namespace| format!("{namespace}/{name}"));
+            let service = services.find(|service| cloud_map.instances(service).contains_key(&id));
+            records.push(Record::Instance {
+                service: service.context("an instance has gone")?,
+                id,
+                attributes,
+            });
+        }
+    }
+    let lines = records.iter().map(|record| Ok(serde_json::to_string(record)? + "\n"));
+    Ok(std::fs::write(file, lines.collect::<Result<String>>()?)?)
+}
+
+/// Puts a recording into etcd and Cloud Map, uids and all, and starts the operators on it. They
+/// must keep every object, and then take the scenario to its end.
+pub async fn upgrade(bed: &Bed, prepare: Prepare, recording: &Path) -> Result<()> {
+    let mut rig = rig(bed, prepare).await?;
+    let mut records = Vec::new();
+    for line in std::fs::read_to_string(recording)?.lines() {
+        records.push(serde_json::from_str(line)?);
+    }
+    for number in 0..rig.scenario.clusters.len() {
+        rig.scenario.clusters[number]
+            .without_controllers(async |cluster| load(cluster, &records).await)
+            .await?;
+    }
+    for record in &records {
+        if let Some((cloud_map, Record::Instance { service, id, attributes })) =
+            rig.scenario.cloud_map.as_ref().map(|it| (it, record))
+        {
+            cloud_map.register(service, id, attributes)?;
+        }
+    }
+    // The first step may have addresses of this run in it.
+    rig.perform(&rig.scenario.steps[1]).await?;
+    rig.observer.list_again(&rig.scenario).await?;
+    rig.tick().await?;
+    rig.observer.take_losses();
+
+    let uids =
+        || rig.observer.each(|_, object| Some((object["metadata"]["uid"].clone(), key_of(object))));
+    let (stored, stored_state, fullest) = (uids(), rig.observer.state(), rig.scenario.fullest()?);
+    rig.network.crew.start(None);
+    settle(&rig, &rig.scenario.steps[fullest]).await?;
+    let (kept, losses) = (uids(), rig.observer.take_losses());
+    let gone = Vec::from_iter(stored.iter().filter(|object| !kept.contains(object)));
+    ensure!(gone.is_empty() && losses.is_empty(), "these were deleted: {gone:?} {losses:?}");
+    for (subject, now) in rig.observer.state().iter() {
+        let before = stored_state.get(subject).map_or(now.len(), Vec::len);
+        ensure!(now.len() == before, "{subject} is there {} times, not {before}", now.len());
+    }
+    for step in &rig.scenario.steps[fullest + 1..] {
+        rig.perform(step).await?;
+        rig.run_until(async || rig.check_effect(step)).await.context(step.name.clone())?;
+    }
+    rig.network.crew.stop().await
+}
+
+async fn load(cluster: &Cluster, records: &[Record]) -> Result<()> {
+    for record in records {
+        let Record::Object { cluster: name, object } = record else { continue };
+        if *name != cluster.name {
+            continue;
+        }
+        let mut object = object.clone();
+        if object["kind"] == kinds::SECRET.1
+            && let Some(live) = cluster.find(kinds::SECRET, &key_of(&object)).await?
+        {
+            object["data"] = live["data"].clone();
+        }
+        cluster.store(&object).await?;
+    }
+    Ok(())
+}
+
+/// Waits until `step` has had its effect, and nothing is left to do.
+async fn settle(rig: &Rig, step: &Step) -> Result<()> {
+    let mut since = Instant::now();
+    let is_settled = async || {
+        rig.check_effect(step)?;
+        rig.check_rest(&mut since, QUIET).await?;
+        rig.network.crew.confirm_done().await
+    };
+    rig.run_until(is_settled).await.context(step.name.clone())
+}
+
+/// The kinds that are observed in a cluster, and those that its users make.
+fn kinds_in(scenario: &Scenario, cluster: usize) -> Vec<Kind<'_>> {
+    let applied = scenario.steps.iter().flat_map(|step| &step.acts).filter_map(|act| match act {
+        Act::Apply(at, object) if *at == cluster => {
+            Some(Kind(object["apiVersion"].as_str()?, object["kind"].as_str()?))
+        }
+        _ => None,
+    });
+    let all = scenario.observed[cluster].iter().copied().chain(applied);
+    BTreeMap::from_iter(all.map(|kind| (kind.1, kind))).into_values().collect()
+}
