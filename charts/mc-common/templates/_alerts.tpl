@@ -61,5 +61,12 @@ spec:
             severity: warning
           annotations:
             summary: The cache {{ "{{ $labels.cache }}" }} of {{ $who }} is not following its API server. Its log says why.
+        - alert: McOperatorHeldObjects
+          expr: max by (namespace, job, kind) (mc_held_objects{ {{- $series -}} }) > 0
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: {{ $who }} keeps a {{ "{{ $labels.kind }}" }} whose source has vanished. Its status command says how to release it.
 {{- end -}}
 {{- end -}}

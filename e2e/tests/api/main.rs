@@ -15,6 +15,7 @@ mod kubean_infomanifest;
 mod monitoring;
 mod runtime;
 mod testbed;
+mod upgrade;
 mod vc_syncer;
 
 use std::panic::AssertUnwindSafe;
@@ -55,6 +56,7 @@ fn main() -> ExitCode {
         monitoring::all(),
         runtime::all(),
         testbed::all(),
+        upgrade::all(),
         vc_syncer::all(),
         // Its largest write needs a core for seconds, and by now CI has built the images.
         antrea_mc::all(),
