@@ -6,6 +6,7 @@ mod foreign;
 mod object;
 mod pages;
 mod requests;
+mod restored;
 mod source;
 mod store;
 #[cfg(test)]
