@@ -104,7 +104,8 @@ impl Keeper {
             let hooks = Vec::from_iter(
                 self.webhooks.hooks.iter().filter(|hook| hook.configuration == *name),
             );
-            installed.extend(cache.all()?.pop().map(|registration| (hooks, cache, registration)));
+            let ours = cache.all()?.pop().filter(|found| !found.leads_outside(&secret.namespace));
+            installed.extend(ours.map(|registration| (hooks, cache, registration)));
         }
         if installed.is_empty() {
             self.health.set_ready(PART);

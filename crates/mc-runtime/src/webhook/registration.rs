@@ -25,6 +25,13 @@ impl Projection for Registration {
 }
 
 impl Registration {
+    /// Whether all its webhooks call Services outside `namespace`. It is then another install's,
+    /// whose calls would fail with our CA.
+    pub(super) fn leads_outside(&self, namespace: &str) -> bool {
+        let mut services = self.webhooks.iter().map(|webhook| &webhook["clientConfig"]["service"]);
+        services.all(|service| service["namespace"].as_str().is_some_and(|its| its != namespace))
+    }
+
     /// The patch that completes it, if it needs one. Rules that it has are its installer's, and
     /// stay. It gets ours only when the Service is `reachable`, or each call would fail.
     pub(super) fn patch(
