@@ -49,8 +49,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# One replica works, and all serve the webhooks. More than one adds a PodDisruptionBudget.
-replicas: 1
+# One replica works, and all serve the webhooks. Those fail closed, so a second one keeps Revisions
+# deployable while the first is away. More than one adds a PodDisruptionBudget.
+replicas: 2
 
 # Write nothing, and log each change as a diff instead.
 dryRun: false

@@ -41,7 +41,7 @@ async fn run(stage: &Stage) -> Result<()> {
     let story = Story { stage, site: &stage.sites[0] };
     story.claim_cluster().await?;
     story.start_pods().await?;
-    story.helm("install", "--set=replicas=2").await?;
+    story.helm("install", "--set=logFormat=text").await?;
     story.serve().await?;
     story.check_webhooks().await?;
 
@@ -50,7 +50,7 @@ async fn run(stage: &Stage) -> Result<()> {
     story.route_to("green").await?;
     step.end("another replica leads, and only green answers");
 
-    story.helm("upgrade", "--set=replicas=2,logFormat=json").await?;
+    story.helm("upgrade", "--set=logFormat=json").await?;
     story.check_webhooks().await?;
     story.route_to("blue").await?;
 

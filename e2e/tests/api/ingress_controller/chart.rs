@@ -27,6 +27,10 @@ async fn by_default_it_makes_nothing_that_net_istio_has_made(bed: &Bed) -> Resul
     assert!(
         objects("replicas=2").await?.iter().all(|object| object["metadata"]["name"] == OPERATOR)
     );
+    // The webhooks fail closed.
+    let defaults = objects("probing=strict").await?;
+    assert!(defaults.iter().any(|it| it["kind"] == "Deployment" && it["spec"]["replicas"] == 2));
+    assert!(defaults.iter().any(|it| it["kind"] == "PodDisruptionBudget"));
     // A pod that serves no webhook must stay out of their Service.
     for (values, expected) in [
         ("replicas=1", json!("net-istio-webhook")),
