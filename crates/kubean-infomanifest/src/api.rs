@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use k8s_openapi::jiff::Timestamp;
 use mc_runtime::cache::{Meta, Projection};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 pub(crate) const GROUP: &str = "kubean.io";
 
@@ -21,6 +23,10 @@ pub(crate) const ORIGIN_LABEL: &str = "origin";
 
 /// The same, where that is too long for a label. The version is that of this format.
 pub(crate) const ORIGIN_ANNOTATION: &str = "v1.kubean-infomanifest/origin";
+
+/// The most bytes of JSON that are read of a spec, and of the mirrors. Kubean's own specs have
+/// 5 KiB, and decoded JSON takes up to 50 times the room of its text.
+pub(crate) const LARGEST: usize = 64 << 10;
 
 /// Kubean renamed its kinds in v0.3.2. Each generation is served by itself.
 #[derive(Debug)]
@@ -53,7 +59,12 @@ pub(crate) type Strings = BTreeMap<String, String>;
 /// The versions that one release of Kubean or Kubespray supports.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Manifest {
+    /// For one that has been restored, about when its original was.
     pub created: Option<Timestamp>,
+    /// When it was created, if we have not written it since. For the global that means a restore.
+    pub restored_at: Option<Timestamp>,
+    /// Why its spec cannot be read. That is empty then, and it is neither written nor copied.
+    pub problem: Option<String>,
     pub is_deleting: bool,
     /// Only the ones named above, so that a change to any other wakes nobody.
     pub labels: Strings,
@@ -97,43 +108,87 @@ pub(crate) struct Range {
 #[derive(Clone, PartialEq)]
 pub(crate) struct ArtifactSet {
     pub release: Option<String>,
+    /// Why its versions cannot be read. It has none then.
+    pub problem: Option<String>,
     pub versions: Versions,
 }
 
-/// The fields that a cache decodes of either kind.
+/// The fields that a cache decodes of either kind. Neither projection fails, since a plan reads
+/// all objects and one would then stop the rest.
 #[derive(Deserialize)]
-pub(crate) struct Body<Spec> {
-    #[serde(default)]
-    spec: Spec,
-    #[serde(default)]
-    status: Value,
+pub(crate) struct Body {
+    spec: Option<Box<RawValue>>,
+    status: Option<Box<RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    local_available: Available,
 }
 
 impl Projection for Manifest {
-    type Body = Body<serde_json::Map<String, Value>>;
+    type Body = Body;
 
-    fn project(mut meta: Meta, Body { mut spec, status }: Self::Body) -> anyhow::Result<Self> {
+    fn project(mut meta: Meta, Body { spec, status }: Body) -> anyhow::Result<Self> {
         meta.labels.retain(|key, _| [RELEASE, ORIGIN_LABEL].contains(&key.as_str()));
         meta.annotations
             .retain(|key, _| [RELEASE, COMMIT, ORIGIN_ANNOTATION].contains(&key.as_str()));
+        let parts = split_spec(spec.as_deref());
+        let problem = parts.as_ref().err().cloned();
+        let (spec, mirrors) = parts.unwrap_or_default();
+        // It has the versions of several sets. One that cannot be read is written anew.
+        let status: Status = decode("status", status.as_deref(), 4 * LARGEST).unwrap_or_default();
+        let is_restored = meta.is_restored(&[env!("CARGO_PKG_NAME")]);
         Ok(Self {
-            created: meta.creation_timestamp.map(|time| time.0),
+            created: meta.first_created(),
+            restored_at: meta.creation_timestamp.filter(|_| is_restored).map(|time| time.0),
+            problem,
             is_deleting: meta.deletion_timestamp.is_some(),
             labels: meta.labels,
             annotations: meta.annotations,
-            mirrors: spec.remove("localService").unwrap_or_default(),
-            spec: spec.into(),
-            available: Available::deserialize(&status["localAvailable"]).unwrap_or_default(),
+            mirrors,
+            spec,
+            available: status.local_available,
         })
     }
 }
 
 impl Projection for ArtifactSet {
-    type Body = Body<Versions>;
+    type Body = Body;
 
-    fn project(mut meta: Meta, body: Self::Body) -> anyhow::Result<Self> {
-        Ok(Self { release: meta.labels.remove(RELEASE), versions: body.spec })
+    fn project(mut meta: Meta, body: Body) -> anyhow::Result<Self> {
+        let versions = decode("spec", body.spec.as_deref(), LARGEST);
+        let problem = versions.as_ref().err().cloned();
+        Ok(Self {
+            release: meta.labels.remove(RELEASE),
+            problem,
+            versions: versions.unwrap_or_default(),
+        })
     }
+}
+
+/// A manifest's spec without its mirrors, and those. They are measured apart, so that the mirrors
+/// which we add never take a spec past the limit.
+fn split_spec(spec: Option<&RawValue>) -> Result<(Value, Value), String> {
+    let mut fields: BTreeMap<String, Box<RawValue>> = decode("spec", spec, usize::MAX)?;
+    let mirrors =
+        decode("spec.localService", fields.remove("localService").as_deref(), 2 * LARGEST)?;
+    let rest = serde_json::value::to_raw_value(&fields).ok();
+    Ok((decode("spec", rest.as_deref(), LARGEST)?, mirrors))
+}
+
+fn decode<T: DeserializeOwned + Default>(
+    field: &str,
+    json: Option<&RawValue>,
+    limit: usize,
+) -> Result<T, String> {
+    let Some(json) = json else { return Ok(T::default()) };
+    if json.get().len() > limit {
+        return Err(format!("{field} is larger than {} KiB", limit >> 10));
+    }
+    // serde's own words could quote a password.
+    T::deserialize(json).map_err(|_| format!("{field} does not have the form that Kubean gives it"))
 }
 
 impl Manifest {
@@ -159,7 +214,11 @@ impl Versions {
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<&Range> {
-        self.named().find(|(known_as, _)| known_as == name).map(|(_, range)| range)
+        let docker = || {
+            let os = name.strip_prefix("docker on ")?;
+            self.docker.iter().find(|range| range.name == os)
+        };
+        self.components.iter().find(|range| range.name == name).or_else(docker)
     }
 }
 

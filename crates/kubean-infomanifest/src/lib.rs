@@ -15,11 +15,10 @@
 //! 4. `plan` decides everything, from that snapshot and with no I/O. Most tests are here.
 //! 5. `operator` wakes keys when a cache changes, and writes what the plan says.
 //!
-//! `mirrors`, `contest` and `status` are particular to this operator.
+//! `mirrors` and `status` are particular to this operator.
 
 mod api;
 mod cli;
-mod contest;
 mod flags;
 mod mirrors;
 mod operator;

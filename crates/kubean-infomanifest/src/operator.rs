@@ -3,18 +3,16 @@
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::time::Instant;
 
 use anyhow::Context;
-use mc_runtime::Runtime;
+use mc_core::ObjectKey;
 use mc_runtime::cache::Target;
 use mc_runtime::queue::{self, Next};
-use mc_runtime::writer::{Change, Writer};
-use parking_lot::Mutex;
+use mc_runtime::writer::{Change, WriteError, Writer};
+use mc_runtime::{Holds, Runtime};
 use prometheus::IntCounterVec;
 use tracing::warn;
 
-use crate::contest::Contests;
 use crate::flags::Options;
 use crate::plan::{Subject, Warning, Write};
 use crate::site::{Caches, Site};
@@ -36,7 +34,7 @@ enum Key {
 struct Controller {
     caches: Caches,
     writer: Writer,
-    contests: Mutex<Contests>,
+    holds: Holds,
     has_doubted_namespace: AtomicBool,
 }
 
@@ -45,9 +43,9 @@ pub(crate) fn set_up(runtime: &mut Runtime, options: &Options) {
     for caches in Caches::watch(runtime, options) {
         let queue = runtime.queue(caches.generation.manifest_kind);
         let controller = Arc::new(Controller {
+            holds: Holds::new(caches.generation.manifest_kind),
             caches,
             writer: runtime.writer().clone(),
-            contests: Mutex::default(),
             has_doubted_namespace: AtomicBool::new(false),
         });
         // A site has few objects, and nearly any change bears on all. A run with nothing to do
@@ -78,11 +76,6 @@ impl Controller {
                 }
             }
             Key::Warnings => {
-                // This runs after every change. The global's creation is known by its name.
-                self.contests.lock().keep_only(|object| {
-                    object == site.generation.global
-                        || site.manifests.iter().any(|live| live.target.uid == object)
-                });
                 if let Some(doubt) = site.doubt_about_namespace()
                     && !self.has_doubted_namespace.swap(true, Ordering::Relaxed)
                 {
@@ -99,44 +92,35 @@ impl Controller {
     async fn write_manifest(&self, site: &Site, name: &str) -> anyhow::Result<Next> {
         // Each write applies only to the version that was read, or that the one before it left.
         let mut target = site.manifest(name).map(|live| live.target.clone());
-        let mut next = Next::WhenWoken;
+        let mut paused = None;
         for write in site.plan(name) {
-            // A new object of the same name has undone nothing.
-            let object = target.as_ref().map_or(name, |target| &target.uid).to_owned();
-            let wait = self.contests.lock().wait(&object, &write, Instant::now());
-            if let Some(wait) = wait {
-                next = Next::After(wait);
-                self.report_contest(name, target.as_ref(), &write).await;
-                if target.is_some() { continue } else { break }
-            }
             let live = || target.clone().context("a write was planned for no object");
-            let change = match write.clone() {
+            let part = if matches!(write, Write::PatchStatus(_)) { "status" } else { "spec" };
+            let change = match write {
                 Write::Create(object) => Change::Create(object),
                 Write::Patch(patch) => Change::Patch(live()?, patch),
                 Write::PatchStatus(patch) => Change::PatchStatus(live()?, patch),
                 Write::Delete => Change::Delete(live()?),
             };
-            target = self
-                .writer
-                .apply(&self.caches.manifests, change)
-                .await?
-                .map(|written| written.target);
-            // A dry run plans the same write again and again, and nobody has undone it.
-            if !self.writer.is_dry_run() {
-                self.contests.lock().record(&object, write, Instant::now());
+            match (self.writer.apply(&self.caches.manifests, change).await, &target) {
+                (Ok(written), _) => target = written.map(|written| written.target),
+                // The object is as it was, so its other write can go on.
+                (Err(error), Some(target))
+                    if matches!(error.downcast_ref(), Some(WriteError::Damped(_))) =>
+                {
+                    self.report_pause(target.clone(), part).await;
+                    paused = Some(error);
+                }
+                (Err(error), _) => return Err(error),
             }
         }
-        Ok(next)
+        let hold = site.is_global(name).then(|| site.hold()).flatten();
+        self.holds.set(&ObjectKey::cluster_scoped(name), hold.is_some());
+        paused.map_or(Ok(hold.map_or(Next::WhenWoken, Next::After)), Err)
     }
 
-    async fn report_contest(&self, name: &str, target: Option<&Target>, write: &Write) {
-        let Some(target) = target.cloned() else {
-            return warn!(
-                object = name,
-                "something keeps deleting it, so it is made again only after a pause"
-            );
-        };
-        let part = if matches!(write, Write::PatchStatus(_)) { "status" } else { "spec" };
+    /// The writer's own Event cannot name the likely cause.
+    async fn report_pause(&self, target: Target, part: &str) {
         let note = format!(
             "something keeps undoing our writes to its {part}, so they are slowed down. If that is \
              kubean-operator, check --kubean-namespace and --mode"

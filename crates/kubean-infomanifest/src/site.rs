@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
 use mc_runtime::cache::{Cache, CacheError, Cached, Meta, Projection, Watch};
 use mc_runtime::{Kind, Runtime};
@@ -26,7 +27,10 @@ pub(crate) struct Site {
     /// `None` while the generation's CRD is not installed.
     pub schema: Option<Arc<Cached<Schema>>>,
     pub local_service: Option<Arc<Cached<LocalService>>>,
+    /// Whether `kubean-config` exists, and the registry that it names.
+    pub has_config: bool,
     pub job_registry: Option<String>,
+    pub now: Timestamp,
 }
 
 /// The caches of one generation. Those of the ConfigMaps are handles that both share.
@@ -131,6 +135,7 @@ impl Caches {
     /// Fails while anything is unknown, so a plan never takes that for nothing.
     pub(crate) fn site(&self) -> Result<Site, CacheError> {
         let [own, in_default] = &self.local_service;
+        let config = self.config.get()?;
         Ok(Site {
             generation: self.generation,
             options: self.options.clone(),
@@ -138,7 +143,9 @@ impl Caches {
             sets: self.sets.all()?,
             schema: self.schema.get()?,
             local_service: own.get()?.or(in_default.get()?),
-            job_registry: self.config.get()?.and_then(|config| config.job_registry.clone()),
+            has_config: config.is_some(),
+            job_registry: config.and_then(|config| config.job_registry.clone()),
+            now: Timestamp::now(),
         })
     }
 

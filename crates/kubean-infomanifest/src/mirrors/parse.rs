@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 
 use super::Mirrors;
 use super::yaml::{self, Content, Node};
+use crate::api::LARGEST;
 
 /// It never quotes a value: that could be a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,6 +17,8 @@ pub(crate) enum Mistake {
         "line {line}, column {column}: this is not valid YAML; check the quotes, and indent with plain spaces"
     )]
     Syntax { line: u64, column: u64 },
+    #[error("localService is larger than {} KiB", LARGEST >> 10)]
+    TooLarge,
     #[error(transparent)]
     Excess(#[from] mc_runtime::yaml::Excess),
     #[error("line {line}: {field} must be {expected}")]
@@ -68,6 +71,10 @@ pub(super) fn mirrors(text: &str) -> Result<Mirrors, Mistake> {
     let Value::Object(fields) = read(&document, &DOCUMENT, super::KEY, &mut remarks)? else {
         return Err(Mistake::Blank);
     };
+    // Aliases can make it longer than its text.
+    if serde_json::to_vec(&fields).is_ok_and(|json| json.len() > LARGEST) {
+        return Err(Mistake::TooLarge);
+    }
     // Only `{}` may clear the mirrors, and not a misspelling or a template left unfilled.
     let is_deliberate = matches!(&document.content, Content::Map(entries) if entries.is_empty());
     if !super::names_any(&fields.clone().into()) && !is_deliberate {

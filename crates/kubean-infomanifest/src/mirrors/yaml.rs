@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 
 use super::Mistake;
+use crate::api::LARGEST;
 
 pub(super) struct Node {
     /// That of its key, if it has one.
@@ -24,6 +25,9 @@ pub(super) enum Content {
 
 pub(super) fn first_document(text: &str) -> Result<Option<Node>, Mistake> {
     let mut options = yaml::options(text)?;
+    if text.len() > LARGEST {
+        return Err(Mistake::TooLarge);
+    }
     (options.duplicate_keys, options.legacy_octal_numbers) = (DuplicateKeyPolicy::LastWins, true);
     let mut bytes = text.as_bytes();
     let first = serde_saphyr::read_with_options(&mut bytes, options).next();

@@ -1,5 +1,7 @@
 //! The global manifest: a copy of the latest one, under a name that never changes.
 
+use std::time::Duration;
+
 use mc_core::names::shorten;
 use mc_core::patch::difference;
 use mc_runtime::cache::Cached;
@@ -12,6 +14,10 @@ use crate::site::Site;
 
 const LABEL_LIMIT: usize = 63;
 
+/// How long a restored global waits for its source. A restore goes by name, and so brings the
+/// global before the manifests of Kubean's chart.
+const RESTORE_TIME: Duration = Duration::from_secs(3600);
+
 impl Site {
     /// Whether `name` is that of a global which we keep.
     pub(crate) fn is_global(&self, name: &str) -> bool {
@@ -22,8 +28,32 @@ impl Site {
     pub(super) fn sources(&self) -> impl Iterator<Item = &Cached<Manifest>> {
         let all = self.manifests.iter().map(|manifest| &**manifest);
         all.filter(|manifest| {
-            manifest.target.key.name != self.generation.global && !manifest.is_deleting
+            manifest.target.key.name != self.generation.global
+                && !manifest.is_deleting
+                && manifest.problem.is_none()
         })
+    }
+
+    /// Whether the global is to stay as it is, since its source is unreadable or yet to be restored.
+    pub(super) fn awaits_origin(&self) -> bool {
+        self.hold().is_some() || self.origin().is_some_and(|origin| origin.problem.is_some())
+    }
+
+    /// For how much longer a restored global is kept without its source, if it is.
+    pub(crate) fn hold(&self) -> Option<Duration> {
+        let global = self.manifest(self.generation.global)?;
+        let lacks_origin = global.labels.contains_key(ORIGIN_LABEL) && self.origin().is_none();
+        let since = global
+            .restored_at
+            .filter(|_| lacks_origin && self.is_global(self.generation.global))?;
+        RESTORE_TIME.checked_sub(self.now.duration_since(since).try_into().unwrap_or_default())
+    }
+
+    /// The manifest that the global is a copy of now.
+    fn origin(&self) -> Option<&Cached<Manifest>> {
+        let label = self.manifest(self.generation.global)?.labels.get(ORIGIN_LABEL)?;
+        let mut all = self.manifests.iter().map(|manifest| &**manifest);
+        all.find(|manifest| shorten(&manifest.target.key.name, LABEL_LIMIT) == *label)
     }
 
     /// Creation times are whole seconds, so manifests that were applied together tie on them.

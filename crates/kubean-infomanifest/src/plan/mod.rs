@@ -19,6 +19,9 @@ use crate::flags::Mode;
 use crate::mirrors::Fitted;
 use crate::site::Site;
 
+/// What the job image has between its registry and its tag.
+const JOB_IMAGE: &str = "/kubean-io/spray-job:";
+
 /// Where the job image is if the site does not say.
 const PUBLIC_REGISTRY: &str = "ghcr.m.daocloud.io";
 
@@ -38,7 +41,9 @@ impl Site {
     /// What the manifest `name` needs, in order.
     pub(crate) fn plan(&self, name: &str) -> Vec<Write> {
         let live = self.manifest(name);
-        if live.is_some_and(|live| live.is_deleting) {
+        if live.is_some_and(|live| live.is_deleting || live.problem.is_some())
+            || (self.is_global(name) && self.awaits_origin())
+        {
             return Vec::new();
         }
         match (self.is_global(name), self.latest(), live) {
@@ -109,7 +114,7 @@ impl Site {
     ) -> Option<Value> {
         let mut patch = versions::patch(&old.versions, &self.on_site(name, source));
         let is_ours_alone = self.options.mode == Mode::Exclusive || self.generation.is_legacy;
-        match self.job_image(source, mirrors) {
+        match self.job_image(source, mirrors, old) {
             Some(image) if image != old.kubespray_image => patch["kubesprayImage"] = image.into(),
             // kubean-operator writes one without a tag, and would write it again.
             None if is_ours_alone && !old.kubespray_image.is_empty() => {
@@ -120,7 +125,7 @@ impl Site {
         (!patch.is_null()).then(|| json!({"localAvailable": patch}))
     }
 
-    fn job_image(&self, manifest: &Manifest, mirrors: &Value) -> Option<String> {
+    fn job_image(&self, manifest: &Manifest, mirrors: &Value, old: &Available) -> Option<String> {
         let mirror =
             |place| mirrors.pointer(place)?.as_str().filter(|registry| !registry.is_empty());
         let registry = if self.generation.is_legacy {
@@ -130,12 +135,18 @@ impl Site {
             mirror("/registryRepo").or(is_early.then_some(FIRST_PUBLIC_REGISTRY))
         } else {
             let mirrored = mirror("/imageRepo/githubImageRepo").or(mirror("/registryRepo"));
+            // A missing ConfigMap is no order to send an air-gapped site to the public registry.
+            let last = [old, &manifest.available].into_iter().find_map(|available| {
+                Some(available.kubespray_image.split_once(JOB_IMAGE)?.0)
+                    .filter(|_| !self.has_config)
+            });
             self.job_registry
                 .as_deref()
                 .or(mirrored.filter(|_| self.options.mode == Mode::Exclusive))
+                .or(last)
         };
         Some(format!(
-            "{}/kubean-io/spray-job:{}",
+            "{}{JOB_IMAGE}{}",
             registry.unwrap_or(PUBLIC_REGISTRY),
             self.image_tag(manifest)?
         ))

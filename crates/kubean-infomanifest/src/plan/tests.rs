@@ -59,7 +59,9 @@ impl Cluster {
             local_service: self
                 .mirrors
                 .map(|text| cached(&json!({"metadata": {}, "data": {"localService": text}}))),
-            job_registry: self.job_registry.map(str::to_owned),
+            has_config: self.job_registry.is_some(),
+            job_registry: self.job_registry.filter(|it| !it.is_empty()).map(str::to_owned),
+            now: "2026-01-01T01:00:00Z".parse().unwrap(),
         }
     }
 
@@ -279,6 +281,46 @@ fn the_job_image_comes_from_the_config_then_in_exclusive_mode_the_mirror() {
     assert_eq!(cluster.settled("a", IMAGE), "mirror.test/kubean-io/spray-job:2.27-abc");
     cluster.job_registry = Some("config.test");
     assert_eq!(cluster.settled("a", IMAGE), "config.test/kubean-io/spray-job:2.27-abc");
+}
+
+#[test]
+fn the_registry_outlives_its_config_map_but_not_its_key() {
+    let mut cluster = Cluster::of(&TODAY, &[chart("a", "v1", 1)], &[]);
+    for (config, expected) in
+        [(Some("a.test"), "a.test"), (None, "a.test"), (Some(""), PUBLIC_REGISTRY)]
+    {
+        cluster.job_registry = config;
+        for name in ["a", GLOBAL] {
+            assert_eq!(cluster.settled(name, IMAGE), format!("{expected}/kubean-io/spray-job:v1"));
+        }
+    }
+}
+
+#[test]
+fn a_restored_global_waits_an_hour_for_its_source() {
+    for (restored, expected) in [("2026-01-01T00:30:00Z", "b"), ("2025-12-31T23:59:00Z", "a")] {
+        let mut cluster = Cluster::of(&TODAY, &[chart("a", "v1", 1), chart("b", "v2", 2)], &[]);
+        cluster.converge();
+        cluster.remove("b");
+        cluster.edit(GLOBAL, &json!({"metadata": {"creationTimestamp": restored}}));
+        assert_eq!(cluster.settled(GLOBAL, ORIGIN), expected);
+    }
+}
+
+#[test]
+fn what_cannot_be_read_takes_nothing_away_and_holds_up_no_other() {
+    let sets = [set("x", None, &["1.30.0"])];
+    let mut cluster = Cluster::of(&TODAY, &[chart("a", "v1", 1), chart("b", "v2", 2)], &sets);
+    cluster.converge();
+    cluster.edit("b", &json!({"spec": {"kubesprayVersion": "x".repeat(crate::api::LARGEST)}}));
+    cluster.sets[0]["spec"]["items"] = "none".into();
+    cluster.sets.push(set("y", None, &["1.31.0"]));
+    assert_eq!(cluster.settled("a", KUBE), json!(["1.30.0", "1.31.0"]));
+    assert_eq!(cluster.settled("b", KUBE), json!(["1.30.0"]));
+    assert_eq!(cluster.settled(GLOBAL, ORIGIN), "b");
+    let warnings = cluster.warnings();
+    assert!(warnings[0].starts_with("Unreadable b: spec is larger than 64 KiB"), "{warnings:?}");
+    assert!(warnings[1].starts_with("Unreadable x: spec does not have the form"), "{warnings:?}");
 }
 
 #[test]

@@ -16,8 +16,9 @@ impl Site {
 
     /// Before Kubean v0.11 no manifest has the label, and the global has every set's versions.
     fn has_releases(&self) -> bool {
-        !self.generation.is_legacy
-            && self.sources().any(|manifest| manifest.labels.contains_key(RELEASE))
+        let unreadable = self.manifests.iter().filter(|manifest| manifest.problem.is_some());
+        let mut all = self.sources().chain(unreadable.map(|manifest| &**manifest));
+        !self.generation.is_legacy && all.any(|manifest| manifest.labels.contains_key(RELEASE))
     }
 
     pub(crate) fn is_matched(&self, set: &ArtifactSet) -> bool {
@@ -28,12 +29,16 @@ impl Site {
     pub(crate) fn on_site(&self, name: &str, source: &Manifest) -> Versions {
         let gets_any = self.is_global(name) || self.has_releases() || self.generation.is_legacy;
         let sets = self.sets.iter().filter(|set| gets_any && self.pairs(set, source));
+        // Any version that is listed may be of a set that cannot be read, so none goes then.
+        let listed = self.manifest(name).filter(|_| sets.clone().any(|set| set.problem.is_some()));
+        let listed = listed.map(|live| &live.available.versions);
+        let all = listed.into_iter().chain(sets.map(|set| &set.versions));
         Versions {
             components: merge(
-                sets.clone().flat_map(|set| &set.versions.components),
+                all.clone().flat_map(|it| &it.components),
                 !self.generation.is_legacy,
             ),
-            docker: merge(sets.flat_map(|set| &set.versions.docker), false),
+            docker: merge(all.flat_map(|it| &it.docker), false),
         }
     }
 }
@@ -59,16 +64,16 @@ pub(super) fn patch(old: &Versions, new: &Versions) -> Value {
 /// One range for each name, with each version once, in the order of their first mention.
 fn merge<'a>(ranges: impl Iterator<Item = &'a Range>, drops_v: bool) -> Vec<Range> {
     let mut merged: Vec<Range> = Vec::new();
+    let (mut places, mut seen) = (BTreeMap::new(), BTreeSet::new());
     for range in ranges {
-        let at = merged.iter().position(|known| known.name == range.name).unwrap_or_else(|| {
+        let at = *places.entry(&range.name).or_insert_with(|| {
             merged.push(Range { name: range.name.clone(), ..Range::default() });
             merged.len() - 1
         });
         for version in &range.version_range {
-            let version =
-                version.strip_prefix('v').filter(|_| drops_v).unwrap_or(version).to_owned();
-            if !merged[at].version_range.contains(&version) {
-                merged[at].version_range.push(version);
+            let version = version.strip_prefix('v').filter(|_| drops_v).unwrap_or(version);
+            if seen.insert((at, version)) {
+                merged[at].version_range.push(version.to_owned());
             }
         }
     }

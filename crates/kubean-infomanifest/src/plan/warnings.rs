@@ -1,9 +1,12 @@
 //! What the site's owner should know. Kubean's CRDs have no conditions, so these become Events.
 
+use mc_runtime::Holds;
 use mc_runtime::cache::{Cached, Target};
 
 use crate::api::{ArtifactSet, COMMIT, DEFAULT_RELEASE, RELEASE};
 use crate::site::Site;
+
+const UNREADABLE: &str = "Unreadable";
 
 pub(crate) struct Warning {
     pub subject: Subject,
@@ -22,7 +25,30 @@ pub(crate) enum Subject {
 impl Site {
     pub(crate) fn warnings(&self) -> Vec<Warning> {
         let of_sets = self.sets.iter().filter_map(|set| self.set_warning(set));
-        self.mirror_warning().into_iter().chain(self.image_warnings()).chain(of_sets).collect()
+        let of_manifests =
+            self.unreadable().chain(self.hold_warning()).chain(self.image_warnings());
+        self.mirror_warning().into_iter().chain(of_manifests).chain(of_sets).collect()
+    }
+
+    fn unreadable(&self) -> impl Iterator<Item = Warning> {
+        self.manifests.iter().filter_map(|manifest| {
+            Some(Warning {
+                subject: Subject::Manifest,
+                target: manifest.target.clone(),
+                reason: UNREADABLE,
+                note: format!("{}. It is neither written nor copied.", manifest.problem.as_ref()?),
+            })
+        })
+    }
+
+    fn hold_warning(&self) -> Option<Warning> {
+        let (name, crd) = (self.generation.global, self.generation.manifest_crd);
+        let target = self.hold().and(self.manifest(name))?.target.clone();
+        let note = format!(
+            "it was restored and the manifest that it copies was not, so it is kept as it is for \
+             an hour; to end that now, run: kubectl delete {crd} {name}"
+        );
+        Some(Warning { subject: Subject::Manifest, target, reason: Holds::REASON, note })
     }
 
     fn mirror_warning(&self) -> Option<Warning> {
@@ -65,6 +91,12 @@ impl Site {
         let warning = |reason, note| {
             Some(Warning { subject: Subject::Set, target: set.target.clone(), reason, note })
         };
+        if let Some(problem) = &set.problem {
+            let note = format!(
+                "{problem}. The manifests of its release keep the versions that they list."
+            );
+            return warning(UNREADABLE, note);
+        }
         let paired = Vec::from_iter(
             self.sources()
                 .filter(|manifest| self.pairs(set, manifest))

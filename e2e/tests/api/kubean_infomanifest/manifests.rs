@@ -17,6 +17,7 @@ pub(super) fn all() -> Vec<Trial> {
         each_generation_is_served_by_itself_once_its_crds_come,
         a_manifest_that_cannot_be_written_holds_up_no_other,
         a_write_that_keeps_being_undone_is_slowed_down_and_reported,
+        an_oversized_object_is_refused_and_holds_up_no_other,
         status_says_what_can_be_installed,
     ]
 }
@@ -187,26 +188,74 @@ async fn a_write_that_keeps_being_undone_is_slowed_down_and_reported(bed: &Bed) 
     let kubean = Kubean::start(bed, &[Generation::Today], &[]).await?;
     kubean.apply_all(&small_site()).await?;
     let operator = kubean.operator.start(&[]).await?;
-    let ours = "ghcr.m.daocloud.io/kubean-io/spray-job:v0.35.1";
-    // The first write had the versions too, so the repeats of this one begin with the second.
-    for _ in 0..4 {
-        kubean.await_field(LATEST, IMAGE, ours).await?;
-        kubean
-            .patch_status(
-                kinds::MANIFEST,
-                LATEST,
-                json!({"localAvailable": {"kubesprayImage": "theirs"}}),
-            )
-            .await?;
-    }
+    kubean.await_field(LATEST, IMAGE, "ghcr.m.daocloud.io/kubean-io/spray-job:v0.35.1").await?;
+    let reverted = r#"mc_kubean_warnings_total{reason="Reverted"}"#;
+    let field = async |pointer| {
+        anyhow::Ok(json!(kubean.get(kinds::MANIFEST, LATEST).await?.pointer(pointer)))
+    };
+    // A pause may run out between two steps, and the next one is then longer.
+    let mut round = 0;
+    let undo_the_status = async || {
+        round += 1;
+        let theirs = json!({"localAvailable": {"kubesprayImage": "theirs"}});
+        kubean.patch_status(kinds::MANIFEST, LATEST, theirs).await?;
+        let is_paused = operator.metric(reverted).await? > 0.0;
+        if is_paused {
+            kubean.set_mirrors(&format!("filesRepo: a{round}")).await?;
+            kubean.await_field(LATEST, FILES, format!("a{round}")).await?;
+        }
+        Ok(is_paused && field(IMAGE).await? == "theirs")
+    };
+    until_eq("the spec to be written while the status waits", true, undo_the_status).await?;
     kubean.await_warning("default", "something keeps undoing our writes to its status").await?;
-    kubean.set_mirrors("filesRepo: a").await?;
-    kubean.await_field(LATEST, FILES, "a").await?;
-    kubean.await_field(LATEST, IMAGE, "theirs").await?;
-    assert_eq!(operator.metric(r#"mc_kubean_warnings_total{reason="Reverted"}"#).await?, 1.0);
+    kubean.await_warning("default", "check --kubean-namespace and --mode").await?;
+    assert_eq!(operator.metric(reverted).await?, 1.0);
 
     kubean.apply(&config(SYSTEM, "new.test")).await?;
-    kubean.await_field(LATEST, IMAGE, "new.test/kubean-io/spray-job:v0.35.1").await
+    kubean.await_field(LATEST, IMAGE, "new.test/kubean-io/spray-job:v0.35.1").await?;
+
+    // The spec is written first, and its pause must not hold up the status.
+    let undo_the_spec = async || {
+        round += 1;
+        let theirs = json!({"spec": {"localService": {"filesRepo": "theirs"}}});
+        kubean.patch(kinds::MANIFEST, LATEST, theirs).await?;
+        let is_paused = operator.metric(reverted).await? > 1.0;
+        if is_paused {
+            kubean.apply(&config(SYSTEM, &format!("r{round}.test"))).await?;
+            kubean
+                .await_field(LATEST, IMAGE, format!("r{round}.test/kubean-io/spray-job:v0.35.1"))
+                .await?;
+        }
+        Ok(is_paused && field(FILES).await? == "theirs")
+    };
+    until_eq("the status to be written while the spec waits", true, undo_the_spec).await
+}
+
+async fn an_oversized_object_is_refused_and_holds_up_no_other(bed: &Bed) -> Result<()> {
+    let kubean = Kubean::start(bed, &[Generation::Today], &[]).await?;
+    kubean.apply_all(&small_site()).await?;
+    let ranges = |count| Value::from_iter((0..count).map(|at| json!({"name": format!("c{at}")})));
+    let [mut huge, mut large] = ["v0.37.0", "v0.36.0"].map(chart_manifest);
+    (huge["spec"]["components"], large["spec"]["components"]) = (ranges(60_000), ranges(3500));
+    let mut set = artifact_set("huge", Some("2.27"), "v1.30.4");
+    set["spec"]["items"] = ranges(5000);
+    kubean.apply_all(&[large, huge, set]).await?;
+    kubean.set_mirrors("filesRepo: a").await?;
+
+    let operator = kubean.operator.start(&[]).await?;
+    for name in [LATEST, GLOBAL, "manifest-v0-36-0", "manifest-2.27-45140b5"] {
+        kubean.await_field(name, FILES, "a").await?;
+    }
+    kubean.await_field(GLOBAL, ORIGIN, "manifest-v0-36-0").await?;
+    kubean.await_warning("default", "spec is larger than 64 KiB. It is neither").await?;
+    kubean.await_warning("default", "spec is larger than 64 KiB. The manifests").await?;
+    kubean.set_mirrors(&format!("hostsMap: [{}]", "{domain: a},".repeat(80_000))).await?;
+    kubean.await_warning(SYSTEM, "localService is larger than 64 KiB").await?;
+    // That is the chart's limit.
+    let peak = operator.peak_memory()?;
+    assert!(peak < 64.0, "it took {peak} MiB");
+    eprintln!("PEAK {peak}");
+    kubean.await_field(LATEST, FILES, "a").await
 }
 
 async fn status_says_what_can_be_installed(bed: &Bed) -> Result<()> {

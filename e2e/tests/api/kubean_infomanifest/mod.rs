@@ -2,6 +2,7 @@
 
 mod manifests;
 mod mirrors;
+mod restores;
 mod upstream;
 
 use anyhow::Result;
@@ -13,7 +14,10 @@ use mc_e2e::until_eq;
 const LATEST: &str = "manifest-v0-35-1";
 
 pub(crate) fn all() -> Vec<Trial> {
-    [manifests::all, mirrors::all, upstream::all].into_iter().flat_map(|tests| tests()).collect()
+    [manifests::all, mirrors::all, restores::all, upstream::all]
+        .into_iter()
+        .flat_map(|tests| tests())
+        .collect()
 }
 
 /// Waits until a new pass with `flags` would write nothing.
