@@ -28,6 +28,12 @@
 - apiGroups: [""]
   resources: [secrets/finalizers]
   verbs: [update]
+# This Lease shows a second install in another namespace.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames:
+    - net-istio-controller.knative.dev.net-istio.pkg.reconciler.ingress.reconciler.00-of-01
+  verbs: [list, watch]
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create]

@@ -23,6 +23,7 @@ mod render;
 mod serverless;
 mod status;
 mod translate;
+mod twins;
 mod webhooks;
 
 pub use cli::main;

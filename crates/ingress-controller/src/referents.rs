@@ -13,7 +13,7 @@ use rustls::sign::CertifiedKey;
 use rustls::{Error, InconsistentKeys};
 use serde::Deserialize;
 
-use crate::api::{CERTIFICATE_LABEL, Strings};
+use crate::api::{CERTIFICATE_LABEL, Strings, limits};
 use crate::children::digest;
 
 /// A Secret that a `tls` entry names. Its key is not kept.
@@ -23,6 +23,8 @@ pub(crate) struct Origin {
     pub certificate_uid: String,
     /// Of its data.
     pub digest: u64,
+    /// Of its data, in bytes.
+    pub size: usize,
     /// Those of its certificate, or why it has none that can be served.
     pub dns_names: Result<Vec<String>, &'static str>,
 }
@@ -49,6 +51,9 @@ impl SecretBody {
         let leaf = Certificate::all_in(file("tls.crt"))
             .next()
             .ok_or("has no PEM certificate in tls.crt")?;
+        if leaf.dns_names.len() > limits::HOSTS {
+            return Err("has a certificate with more names than an Ingress may have hosts");
+        }
         let key = PrivateKeyDer::from_pem_slice(file("tls.key"))
             .map_err(|_| "has no PEM key in tls.key")?;
         // Envoy serves some keys and certificates that rustls cannot read.
@@ -69,6 +74,7 @@ impl Projection for Origin {
             uid: meta.uid,
             certificate_uid: meta.labels.remove(CERTIFICATE_LABEL).unwrap_or_default(),
             digest: secret.digest(),
+            size: secret.data.values().map(|file| file.0.len()).sum(),
             dns_names: secret.dns_names(),
         })
     }

@@ -10,13 +10,15 @@ use mc_runtime::cache::{Cache, Cached, Meta, Projection};
 use mc_runtime::queue::Next;
 use mc_runtime::writer::Writer;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::RawValue;
 
 use crate::api::{self, KNATIVE_VERSION};
 use crate::children::{
-    Child, ChildKind, HeldRouting, Keeper, NotOwned, confirm, owned_by, owner_in,
+    Child, ChildKind, HeldRouting, Keeper, NotOwned, Pauses, confirm, owned_by, owner_in,
 };
 use crate::config::{LiveConfig, Site};
+use crate::twins::Twins;
 
 const KIND: &str = "ServerlessService";
 const WORKERS: usize = 4;
@@ -24,6 +26,7 @@ const WORKERS: usize = 4;
 struct Controller {
     writer: Writer,
     config: Arc<LiveConfig>,
+    twins: Arc<Twins>,
     services: Cache<Serverless>,
     rules: Keeper<HeldRouting>,
     virtual_services: Arc<Keeper<HeldRouting>>,
@@ -37,8 +40,13 @@ struct Serverless {
 
 #[derive(Deserialize)]
 struct Body {
-    #[serde(default)]
-    status: Value,
+    status: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    private_service_name: String,
 }
 
 impl Projection for Serverless {
@@ -50,24 +58,22 @@ impl Projection for Serverless {
     }
 
     fn project(_: Meta, body: Body) -> anyhow::Result<Self> {
-        Ok(Self {
-            private_service: body.status["privateServiceName"]
-                .as_str()
-                .unwrap_or_default()
-                .to_owned(),
-        })
+        let status = body.status.and_then(|status| Status::deserialize(&*status).ok());
+        Ok(Self { private_service: status.map(|it| it.private_service_name).unwrap_or_default() })
     }
 }
 
 pub(crate) fn set_up(
     runtime: &mut Runtime,
     config: &Arc<LiveConfig>,
+    twins: &Arc<Twins>,
     virtual_services: &Arc<Keeper<HeldRouting>>,
 ) {
     let queue = runtime.queue("serverlessservice");
     let controller = Controller {
         writer: runtime.writer().clone(),
         config: Arc::clone(config),
+        twins: Arc::clone(twins),
         services: runtime.cache(api::knative("serverlessservices", KIND)),
         rules: Keeper::new(runtime, api::istio("destinationrules", "DestinationRule")),
         virtual_services: Arc::clone(virtual_services),
@@ -91,21 +97,22 @@ impl Controller {
         let Some((service, config)) = self.services.get(&key)?.zip(self.config.current()?) else {
             return Ok(Next::WhenWoken);
         };
-        let owner = owned_by(KIND, &key);
+        self.twins.give_way()?;
+        let (owner, mut pauses) = (owned_by(KIND, &key), Pauses::default());
         // The routes name the rule's subsets, so they come after it and go before it.
-        if !config.network.pod_addressability {
-            self.virtual_services.keep_only(&owner, &[]).await?;
-            self.rules.keep_only(&owner, &[]).await?;
-        } else if !service.private_service.is_empty() {
+        if !config.network.pod_addressability && !self.config.assumed()?.network {
+            self.virtual_services.keep_only(&owner, Vec::new()).await?;
+            self.rules.keep_only(&owner, Vec::new()).await?;
+        } else if config.network.pod_addressability && !service.private_service.is_empty() {
             for (keeper, child) in [&self.rules, &self.virtual_services]
                 .into_iter()
                 .zip(children(&service, &config.site))
             {
-                let wanted = [child];
+                let wanted = vec![child];
                 if keeper.lacks(&owner, &wanted)? {
                     confirm(&self.services, &service.target).await?;
                 }
-                let kept = keeper.keep_only(&owner, &wanted).await;
+                let kept = keeper.keep_only(&owner, wanted).await;
                 if let Some(refusal) =
                     kept.as_ref().err().and_then(|error| error.downcast_ref::<NotOwned>())
                 {
@@ -118,10 +125,10 @@ impl Controller {
                         )
                         .await;
                 }
-                kept?;
+                pauses.pass_over(kept)?;
             }
         }
-        Ok(Next::WhenWoken)
+        pauses.into_result().map(|()| Next::WhenWoken)
     }
 }
 

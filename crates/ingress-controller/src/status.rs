@@ -11,6 +11,7 @@ use crate::api::{Status, accessor_of};
 use crate::config::LiveConfig;
 use crate::flags::Options;
 use crate::ingress::{Ingresses, Stored};
+use crate::twins::Twins;
 
 /// Changes only when a field of the JSON goes or changes its meaning.
 const FORMAT_VERSION: u32 = 1;
@@ -18,7 +19,7 @@ const FORMAT_VERSION: u32 = 1;
 #[derive(Serialize)]
 struct Report {
     version: u32,
-    /// Mistakes in the ConfigMaps.
+    /// Mistakes in the ConfigMaps, and a second install.
     problems: Vec<String>,
     ingresses: Vec<Row>,
 }
@@ -40,9 +41,11 @@ pub(crate) async fn print(
     format: Format,
 ) -> anyhow::Result<()> {
     let (config, ingresses) = (LiveConfig::watch(runtime, options), Ingresses::watch(runtime));
+    let twins = Twins::watch(runtime);
     runtime.sync().await?;
     let mut report =
         Report { version: FORMAT_VERSION, problems: config.mistakes()?, ingresses: Vec::new() };
+    report.problems.extend(twins.problem()?);
     for key in ingresses.keys() {
         report.ingresses.extend(ingresses.of(&key).get(&key)?.as_deref().map(row));
     }

@@ -14,12 +14,14 @@ use std::net::Ipv4Addr;
 use std::ops::Deref;
 
 use anyhow::{Context, Result, ensure};
+use axum::http::Method;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use self::gateway::Gateway;
+use crate::chaos::key_of;
 use crate::{Bed, Cluster, ClusterOptions, Kind, Launcher, Release, eventually, kinds};
 
 /// The binary and the chart.
@@ -102,6 +104,18 @@ impl Knative {
         self.apply(&kinds::CONFIG_MAP.object(&format!("{SYSTEM}/{name}"), json!({"data": data})))
             .await
             .map(drop)
+    }
+
+    /// Creates `object` as Velero does. `None` if one of its name exists, which is left as it is.
+    pub async fn restore_object(&self, kind: Kind<'_>, object: &Value) -> Result<Option<Value>> {
+        let path = kind.requests(object["metadata"]["namespace"].as_str()).url_path;
+        if let Err(error) = self.call(Method::POST, &path, object.to_string()).await {
+            let exists =
+                matches!(error.downcast_ref(), Some(kube::Error::Api(it)) if it.code == 409);
+            return if exists { Ok(None) } else { Err(error) };
+        }
+        let managers = json!({"metadata": {"managedFields": object["metadata"]["managedFields"]}});
+        self.patch(kind, &key_of(object), managers).await.map(Some)
     }
 
     /// Applies an Ingress or a ClusterIngress, and returns it once it is Ready.

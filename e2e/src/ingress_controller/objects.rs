@@ -28,7 +28,8 @@ pub fn crds() -> Result<Vec<Value>> {
     CUSTOM.into_iter().map(crd).collect()
 }
 
-fn schemaless(kind: Kind) -> Value {
+/// A CRD of `kind` that takes anything.
+pub fn schemaless(kind: Kind) -> Value {
     let resource = kind.resource();
     let ready = json!({"name": "Ready", "type": "string", "jsonPath": ".status.conditions[?(@.type=='Ready')].status"});
     let version = json!({

@@ -2,6 +2,7 @@
 
 mod accessor;
 mod check;
+pub(crate) mod limits;
 mod spec;
 mod status;
 
@@ -21,6 +22,9 @@ pub(crate) const ISTIO_VERSION: &str = "networking.istio.io/v1beta1";
 
 pub(crate) const CLASS_ANNOTATION: &str = "networking.knative.dev/ingress.class";
 pub(crate) const CLASS: &str = "istio.ingress.networking.knative.dev";
+
+/// The field managers of this operator and of net-istio. An API server names one after its binary.
+pub(crate) const MANAGERS: [&str; 3] = ["ingress-controller", "controller", "net-istio-controller"];
 
 /// An Ingress passes these on to its VirtualServices.
 pub(crate) const ROUTE_LABELS: [&str; 2] =
@@ -61,6 +65,7 @@ pub(crate) struct Invalid {
 impl Ingress {
     /// Fills in the defaults, and checks that it can be routed.
     pub(crate) fn completed(mut self) -> Result<Self, Invalid> {
+        limits::check_hosts(&self.spec)?;
         self.accessor().adapt(&mut self.spec);
         self.spec.fill_defaults();
         check::spec(&self.spec).map(|()| self)

@@ -2,15 +2,19 @@
 //! is only compared.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
 use mc_runtime::cache::{Meta, Projection};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::digest;
+use super::content::Content;
+use super::{Child, digest};
 use crate::api::{
-    CERTIFICATE_LABEL, CLASS, CLASS_ANNOTATION, KNATIVE_GROUP, ORIGIN_NAME_LABEL,
-    ORIGIN_NAMESPACE_LABEL, Strings,
+    CERTIFICATE_LABEL, CLASS, CLASS_ANNOTATION, KNATIVE_GROUP, MANAGERS, ORIGIN_NAME_LABEL,
+    ORIGIN_NAMESPACE_LABEL, Strings, accessor_of,
 };
 use crate::referents::SecretBody;
 use crate::translate::names;
@@ -25,33 +29,82 @@ pub(crate) fn owner_in(index: &ObjectKey) -> Option<(&str, ObjectKey)> {
     index.name.split_once('/').map(|(kind, name)| (kind, index.sibling(name)))
 }
 
-fn knative_owner(meta: &Meta) -> Option<ObjectKey> {
-    let owner = meta.controller().filter(|owner| owner.api_version.starts_with(KNATIVE_GROUP))?;
+/// The index key of its owner. A restored child has lost the reference, and is known by its
+/// label if it also `has_name` of a child of that Ingress: people copy objects with their labels on.
+fn knative_owner(meta: &Meta, has_name: impl Fn(&ObjectKey) -> bool) -> Option<ObjectKey> {
+    let Some(owner) = meta.controller() else {
+        return [&*meta.namespace, ""].into_iter().find_map(|namespace| {
+            let accessor = accessor_of(&ObjectKey::new(namespace, ""));
+            let ingress = ObjectKey::new(namespace, meta.labels.get(accessor.label())?);
+            has_name(&ingress).then(|| owned_by(accessor.kind(), &ingress))
+        });
+    };
     let namespace = if owner.kind == "ClusterIngress" { "" } else { &meta.namespace };
-    Some(owned_by(&owner.kind, &ObjectKey::new(namespace, &owner.name)))
+    let is_knatives = owner.api_version.starts_with(KNATIVE_GROUP);
+    is_knatives.then(|| owned_by(&owner.kind, &ObjectKey::new(namespace, &owner.name)))
 }
 
-pub(super) fn istio_digest(
-    owner: Option<&OwnerReference>,
-    tags: Option<[&Strings; 2]>,
-    spec: &Value,
-) -> u64 {
-    digest((owner.map(|owner| &owner.uid), tags, spec))
+/// When it was created, if a restore and not one of the two controllers did that.
+fn restored_at(meta: &Meta) -> Option<Timestamp> {
+    meta.creation_timestamp.as_ref().filter(|_| meta.is_restored(&MANAGERS)).map(|time| time.0)
 }
 
+pub(super) fn istio_digest(owner: Option<&OwnerReference>, spec: Option<Content>) -> u64 {
+    digest((owner.map(|owner| &owner.uid), spec))
+}
+
+/// No object of Istio's is undecodable: a stranger's malformed one must not hold up the sweep.
 #[derive(Deserialize)]
 pub(crate) struct IstioBody {
-    #[serde(default)]
-    spec: Value,
+    spec: Option<Box<RawValue>>,
+}
+
+/// The fields of a spec that are read, and not only compared.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Fields<'a> {
+    #[serde(borrow)]
+    gateways: Option<&'a RawValue>,
+    export_to: Option<IgnoredAny>,
+    #[serde(borrow)]
+    selector: Option<&'a RawValue>,
+    #[serde(borrow)]
+    servers: Option<&'a RawValue>,
+}
+
+impl IstioBody {
+    fn digest(&self, meta: &Meta) -> u64 {
+        istio_digest(meta.controller(), self.spec.as_deref().and_then(Content::of))
+    }
+
+    fn fields(&self) -> Fields<'_> {
+        leniently(self.spec.as_deref())
+    }
+}
+
+fn leniently<'a, T: Deserialize<'a> + Default>(json: Option<&'a RawValue>) -> T {
+    json.and_then(|json| T::deserialize(json).ok()).unwrap_or_default()
+}
+
+/// A digest for each label and annotation, sorted.
+fn key_digests(labels: &Strings, annotations: &Strings) -> Vec<u64> {
+    let labels = labels.iter().map(|label| digest(("label", label)));
+    let mut digests = Vec::from_iter(labels.chain(annotations.iter().map(digest)));
+    digests.sort_unstable();
+    digests
 }
 
 /// A VirtualService or a DestinationRule. One of somebody else's is kept, under its own name,
 /// only if it uses a wildcard Gateway.
 #[derive(Clone, PartialEq)]
 pub(crate) struct HeldRouting {
-    pub digest: u64,
+    digest: u64,
+    /// The [`key_digests`] of all its labels and annotations, and of those that others wrote.
+    keys: Box<[u64]>,
+    foreign_keys: Box<[u64]>,
     /// Its `spec.gateways`, less the mesh.
     pub gateways: Vec<String>,
+    pub has_export_to: bool,
     is_ours: bool,
 }
 
@@ -60,7 +113,19 @@ impl HeldRouting {
     fn owner(meta: &Meta) -> Option<ObjectKey> {
         let is_our_class =
             meta.annotations.get(CLASS_ANNOTATION).is_none_or(|class| class == CLASS);
-        knative_owner(meta).filter(|_| is_our_class)
+        let has_name = |ingress: &ObjectKey| {
+            accessor_of(ingress).virtual_service_names(&ingress.name).contains(&meta.name)
+        };
+        knative_owner(meta, has_name).filter(|_| is_our_class)
+    }
+
+    /// Whether it is `child`, but for the labels and annotations of others.
+    pub(super) fn is(&self, child: &Child) -> bool {
+        let desired = key_digests(&child.labels, &child.annotations);
+        let has = |keys: &[u64], key| keys.binary_search(key).is_ok();
+        self.digest == child.digest()
+            && desired.iter().all(|key| has(&self.keys, key))
+            && self.keys.iter().all(|key| has(&desired, key) || has(&self.foreign_keys, key))
     }
 
     /// The bare names of its wildcard Gateways. Istio takes `namespace/name`, `name` and a host.
@@ -80,12 +145,18 @@ impl Projection for HeldRouting {
         vec![Self::owner(meta).unwrap_or_else(|| meta.key())]
     }
 
-    fn project(meta: Meta, IstioBody { spec }: IstioBody) -> anyhow::Result<Self> {
-        let mut gateways = Vec::<String>::deserialize(&spec["gateways"]).unwrap_or_default();
+    fn project(meta: Meta, body: IstioBody) -> anyhow::Result<Self> {
+        let (fields, foreign) = (body.fields(), meta.foreign_keys(&MANAGERS));
+        let mut gateways: Vec<String> = leniently(fields.gateways);
         gateways.retain(|gateway| gateway != "mesh");
-        let digest =
-            istio_digest(meta.controller(), Some([&meta.labels, &meta.annotations]), &spec);
-        Ok(Self { digest, gateways, is_ours: Self::owner(&meta).is_some() })
+        Ok(Self {
+            digest: body.digest(&meta),
+            keys: key_digests(&meta.labels, &meta.annotations).into(),
+            foreign_keys: key_digests(&foreign.labels, &foreign.annotations).into(),
+            gateways,
+            has_export_to: fields.export_to.is_some(),
+            is_ours: Self::owner(&meta).is_some(),
+        })
     }
 
     fn refile(&self, index: &mut Vec<ObjectKey>) {
@@ -98,6 +169,7 @@ impl Projection for HeldRouting {
 pub(crate) struct HeldGateway {
     pub digest: u64,
     pub is_wildcard: bool,
+    pub restored_at: Option<Timestamp>,
     pub selector: Vec<(String, String)>,
     pub servers: Vec<Server>,
 }
@@ -137,32 +209,48 @@ impl Projection for HeldGateway {
     type Body = IstioBody;
 
     fn index(meta: &Meta) -> Vec<ObjectKey> {
-        [meta.key()].into_iter().chain(knative_owner(meta)).collect()
+        let has_name = |ingress: &ObjectKey| names::is_own_gateway(&meta.name, &ingress.name);
+        [meta.key()].into_iter().chain(knative_owner(meta, has_name)).collect()
     }
 
-    /// It never fails: a stranger's malformed Gateway must not hold up the sweep.
-    fn project(meta: Meta, IstioBody { spec }: IstioBody) -> anyhow::Result<Self> {
-        let servers = spec["servers"].as_array().into_iter().flatten();
-        let of_a_secret = meta.controller().is_some_and(|owner| owner.kind == "Secret");
+    fn project(meta: Meta, body: IstioBody) -> anyhow::Result<Self> {
+        let fields = body.fields();
+        let servers = leniently::<Vec<&RawValue>>(fields.servers).into_iter();
+        let servers = servers.filter_map(|server| Server::deserialize(server).ok());
+        let servers = Vec::from_iter(servers.filter(|server| *server != Server::default()));
+        let serves_a_copy = matches!(&servers[..], [server] if names::is_wildcard_copy(&server.tls.credential_name));
+        let is_of_a_secret =
+            meta.controller().map_or(serves_a_copy, |owner| owner.kind == "Secret");
         Ok(Self {
-            digest: istio_digest(meta.controller(), None, &spec),
-            is_wildcard: of_a_secret && meta.name.starts_with(names::WILDCARD_GATEWAY_PREFIX),
-            selector: Self::selector_in(&spec),
-            servers: servers.filter_map(|server| Server::deserialize(server).ok()).collect(),
+            digest: body.digest(&meta),
+            is_wildcard: is_of_a_secret && names::is_wildcard_gateway(&meta.name),
+            restored_at: meta.controller().is_none().then(|| restored_at(&meta)).flatten(),
+            selector: leniently::<Strings>(fields.selector).into_iter().collect(),
+            servers,
         })
     }
 }
 
-/// A Secret that is labelled and named as a copy.
+/// A Secret that is labelled and named as a copy. It is filed under its own name, and
+/// [by its origin](HeldCopy::index_by_origin).
 #[derive(Clone, PartialEq)]
 pub(crate) struct HeldCopy {
     pub digest: u64,
+    pub restored_at: Option<Timestamp>,
 }
 
 impl HeldCopy {
-    pub(crate) fn of(labels: &Strings, data_digest: u64) -> Self {
+    pub(crate) fn digest_of(labels: &Strings, data_digest: u64) -> u64 {
         let ours = [ORIGIN_NAMESPACE_LABEL, ORIGIN_NAME_LABEL, CERTIFICATE_LABEL];
-        Self { digest: digest((ours.map(|label| labels.get(label)), data_digest)) }
+        digest((ours.map(|label| labels.get(label)), data_digest))
+    }
+
+    /// The [`names::copy_index`] of a copy that has its origin's uid in its name.
+    pub(crate) fn index_by_origin(meta: &Meta) -> Option<ObjectKey> {
+        let user = ObjectKey::new(&meta.namespace, names::ingress_of_copy(&meta.name)?);
+        let [namespace, name] =
+            [ORIGIN_NAMESPACE_LABEL, ORIGIN_NAME_LABEL].map(|label| meta.labels.get(label));
+        Some(names::copy_index(&user, namespace?, name?))
     }
 }
 
@@ -171,11 +259,14 @@ impl Projection for HeldCopy {
 
     /// Labels alone prove little: people and tools duplicate Secrets with their labels on.
     fn index(meta: &Meta) -> Vec<ObjectKey> {
-        let is_copy = names::is_copy_name(&meta.name) && meta.owner_references.is_empty();
-        Vec::from_iter(is_copy.then(|| meta.key()))
+        if !names::is_copy_name(&meta.name) || !meta.owner_references.is_empty() {
+            return Vec::new();
+        }
+        [meta.key()].into_iter().chain(Self::index_by_origin(meta)).collect()
     }
 
     fn project(meta: Meta, secret: SecretBody) -> anyhow::Result<Self> {
-        Ok(Self::of(&meta.labels, secret.digest()))
+        let digest = Self::digest_of(&meta.labels, secret.digest());
+        Ok(Self { digest, restored_at: restored_at(&meta) })
     }
 }

@@ -10,9 +10,9 @@ use mc_runtime::cache::{Cache, CacheError, Cached, Projection, Target, Watch};
 use mc_runtime::queue::NotYet;
 use mc_runtime::writer::{Change, WriteError, Writer};
 use parking_lot::Mutex;
-use serde_json::Value;
 
-use super::{Child, HeldRouting, plan};
+use super::plan::{self, Live};
+use super::{Child, HeldRouting};
 
 pub(crate) struct Keeper<P> {
     pub cache: Cache<P>,
@@ -32,7 +32,7 @@ impl<P: Projection> Keeper<P> {
 
     /// Writes `child`, which the cache lacks or has otherwise. A cache keeps too little to make
     /// a patch from, so one that `exists` is read first.
-    pub(crate) async fn write(&self, child: &Child, exists: bool) -> anyhow::Result<()> {
+    pub(crate) async fn write(&self, child: Child, exists: bool) -> anyhow::Result<()> {
         let was_taken = self.taken.lock().remove(&child.key);
         // A dry run would never hear that the name is taken.
         if !exists && !was_taken && !self.writer.is_dry_run() {
@@ -41,9 +41,10 @@ impl<P: Projection> Keeper<P> {
                 created => return created.map(drop),
             }
         }
-        let live = self.cache.fetch_as::<Value>(&child.key).await?;
+        let key = child.key.clone();
+        let live = self.cache.fetch_as::<Live>(&key).await?;
         let change = plan::change(child, live.as_ref()).inspect_err(|_| {
-            self.taken.lock().insert(child.key.clone());
+            self.taken.lock().insert(key);
         })?;
         if let Some(change) = change {
             self.writer.apply(&self.cache, change).await?;
@@ -57,18 +58,18 @@ impl<P: Projection> Keeper<P> {
         Ok(wanted.iter().any(|child| held.iter().all(|held| held.target.key != child.key)))
     }
 
-    /// Deletes those of `held` that are not `wanted`.
+    /// Deletes those of `held` that are not `wanted`. One that cannot be deleted spares no other.
     pub(crate) async fn prune(
         &self,
         held: &[Arc<Cached<P>>],
-        wanted: &[Child],
+        wanted: &[ObjectKey],
     ) -> anyhow::Result<()> {
-        for held in
-            held.iter().filter(|held| wanted.iter().all(|child| child.key != held.target.key))
-        {
-            self.writer.apply(&self.cache, Change::Delete(held.target.clone())).await?;
+        let mut outcome = Ok(());
+        for held in held.iter().filter(|held| !wanted.contains(&held.target.key)) {
+            let deleted = self.writer.apply(&self.cache, Change::Delete(held.target.clone())).await;
+            outcome = outcome.and(deleted.map(drop));
         }
-        Ok(())
+        outcome
     }
 }
 
@@ -77,16 +78,39 @@ impl Keeper<HeldRouting> {
     pub(crate) async fn keep_only(
         &self,
         owner: &ObjectKey,
-        wanted: &[Child],
+        wanted: Vec<Child>,
     ) -> anyhow::Result<()> {
-        let held = self.cache.list(owner)?;
+        let (held, mut pauses) = (self.cache.list(owner)?, Pauses::default());
+        let keys = Vec::from_iter(wanted.iter().map(|child| child.key.clone()));
         for child in wanted {
             let held = held.iter().find(|held| held.target.key == child.key);
-            if held.is_none_or(|held| held.digest != child.digest()) {
-                self.write(child, held.is_some()).await?;
+            if held.is_none_or(|held| !held.is(&child)) {
+                pauses.pass_over(self.write(child, held.is_some()).await)?;
             }
         }
-        self.prune(&held, wanted).await
+        pauses.into_result()?;
+        self.prune(&held, &keys).await
+    }
+}
+
+/// The first write of a run that the writer has paused. It must not hold up the run's others.
+#[derive(Default)]
+pub(crate) struct Pauses(Option<anyhow::Error>);
+
+impl Pauses {
+    /// `outcome`, unless it is a pause.
+    pub(crate) fn pass_over(&mut self, outcome: anyhow::Result<()>) -> anyhow::Result<()> {
+        match outcome {
+            Err(error) if matches!(error.downcast_ref(), Some(WriteError::Damped(_))) => {
+                self.0.get_or_insert(error);
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    pub(crate) fn into_result(self) -> anyhow::Result<()> {
+        self.0.map_or(Ok(()), Err)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The objects that we make, and how each is brought to what it should be.
 
+mod content;
 mod held;
 mod keeper;
 mod plan;
@@ -10,8 +11,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use mc_core::ObjectKey;
 use serde_json::{Value, json};
 
+use self::content::Content;
 pub(crate) use self::held::{HeldCopy, HeldGateway, HeldRouting, Server, owned_by, owner_in};
-pub(crate) use self::keeper::{Keeper, confirm};
+pub(crate) use self::keeper::{Keeper, Pauses, confirm};
 pub(crate) use self::plan::NotOwned;
 use crate::api::{ISTIO_VERSION, Strings};
 
@@ -51,7 +53,10 @@ impl Child {
 
     /// The whole object.
     pub(crate) fn manifest(&self) -> Value {
-        let mut object = self.body.clone();
+        self.manifest_with(self.body.clone())
+    }
+
+    fn manifest_with(&self, mut object: Value) -> Value {
         object["apiVersion"] =
             if self.kind == ChildKind::Secret { "v1" } else { ISTIO_VERSION }.into();
         object["kind"] = format!("{:?}", self.kind).into();
@@ -68,9 +73,7 @@ impl Child {
 
     /// What the projection of an Istio object has as its digest while the object is right.
     pub(crate) fn digest(&self) -> u64 {
-        let tags = [&self.labels, &self.annotations];
-        let tags = (self.kind != ChildKind::Gateway).then_some(tags);
-        held::istio_digest(self.owner.as_ref(), tags, &self.body["spec"])
+        held::istio_digest(self.owner.as_ref(), Content::of(&self.body["spec"]))
     }
 }
 

@@ -1,13 +1,22 @@
 //! The write that turns a live object into the child that it should be.
 
-use mc_core::patch::difference;
 use mc_runtime::cache::Meta;
 use mc_runtime::writer::Change;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Child, ChildKind};
-use crate::api::{ORIGIN_NAME_LABEL, ORIGIN_NAMESPACE_LABEL};
+use super::{Child, ChildKind, Server, content};
+use crate::api::{MANAGERS, ORIGIN_NAME_LABEL, ORIGIN_NAMESPACE_LABEL, ROUTE_LABELS};
+
+/// The object that has a child's name.
+#[derive(Deserialize)]
+pub(super) struct Live {
+    metadata: Meta,
+    /// Its `spec`, or a Secret's `data`.
+    #[serde(alias = "data")]
+    spec: Option<Box<RawValue>>,
+}
 
 /// Something else has a child's name. Knative's conformance tests know these words.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -17,21 +26,35 @@ pub(crate) struct NotOwned {
     pub name: String,
 }
 
-pub(super) fn change(child: &Child, live: Option<&Value>) -> Result<Option<Change>, NotOwned> {
-    let Some(live) = live else { return Ok(Some(Change::Create(child.manifest()))) };
-    let meta = Meta::deserialize(&live["metadata"]).unwrap_or_default();
-    let mut patch = difference(&ours_in(child, live), &ours_in(child, &child.manifest()));
-    if !is_ours(child, &meta) {
-        // A restored backup has no owners. Such a Gateway can be used, though not changed.
-        let will_do = child.kind == ChildKind::Gateway && patch.is_none();
-        let refusal = NotOwned { kind: child.kind, name: meta.name };
+/// It takes the child, whose routes may be too large to be worth copying.
+pub(super) fn change(mut child: Child, live: Option<&Live>) -> Result<Option<Change>, NotOwned> {
+    let mut body = child.body.take();
+    let Some(live) = live else { return Ok(Some(Change::Create(child.manifest_with(body)))) };
+    let meta = &live.metadata;
+    let has_same_certificate = serves_certificate_of(live, &body["spec"]);
+    let field = if child.kind == ChildKind::Secret { "data" } else { "spec" };
+    let body = content::difference(live.spec.as_deref(), body[field].take());
+
+    // A restore drops the owners. Children without labels are then known by their content.
+    let is_orphan = child.owner.is_some() && meta.controller().is_none();
+    let is_known = body.is_none() || has_same_certificate || has_label_of(&child, meta);
+    if !is_ours(&child, meta) && !(is_orphan && is_known) {
+        // A Gateway that is as we would make it can be used, though not changed.
+        let will_do = child.kind == ChildKind::Gateway && body.is_none();
+        let refusal = NotOwned { kind: child.kind, name: meta.name.clone() };
         return if will_do { Ok(None) } else { Err(refusal) };
     }
-    // Its owner has been made again. Adopting it beats the garbage collector, and a gap.
+    let mut patch = metadata_patch(&child, meta);
+    if let Some(body) = body {
+        patch.get_or_insert_default()[field] = body;
+    }
+    // Where its owner has been made again, adopting it beats the garbage collector, and a gap.
     if let Some(owner) = &child.owner
-        && meta.controller().is_some_and(|old| old.uid != owner.uid)
+        && meta.controller().is_none_or(|old| old.uid != owner.uid)
     {
-        let others = meta.owner_references.iter().filter(|other| other.controller != Some(true));
+        let others = meta.owner_references.iter();
+        let others =
+            others.filter(|other| other.controller != Some(true) && other.uid != owner.uid);
         let owners: Vec<_> = others.chain([owner]).collect();
         patch.get_or_insert_default()["metadata"]["ownerReferences"] = json!(owners);
     }
@@ -50,21 +73,44 @@ fn is_ours(child: &Child, live: &Meta) -> bool {
     })
 }
 
-/// The fields of `object` that are ours to set.
-fn ours_in(child: &Child, object: &Value) -> Value {
-    let metadata = &object["metadata"];
-    match child.kind {
-        ChildKind::Gateway => json!({"spec": object["spec"]}),
+/// Whether `live` has the label that names the Ingress of `child`.
+fn has_label_of(child: &Child, live: &Meta) -> bool {
+    let mut own = child.labels.iter().filter(|(key, _)| !ROUTE_LABELS.contains(&key.as_str()));
+    own.any(|(key, value)| live.labels.get(key) == Some(value))
+}
+
+/// Whether `live` and the `desired` spec are of Gateways with one server, for the same Secret.
+fn serves_certificate_of(live: &Live, desired: &Value) -> bool {
+    #[derive(Deserialize)]
+    struct Spec {
+        servers: [Server; 1],
+    }
+    let live = live.spec.as_deref().and_then(|spec| Spec::deserialize(spec).ok());
+    let [live, desired] = [live, Spec::deserialize(desired).ok()]
+        .map(|spec| spec.map(|Spec { servers: [server] }| server.tls.credential_name));
+    live == desired && live.is_some_and(|name| !name.is_empty())
+}
+
+/// Sets the labels and annotations of `child`, and removes only those that we wrote earlier.
+fn metadata_patch(child: &Child, live: &Meta) -> Option<Value> {
+    let metadata =
+        |labels, annotations| json!({"metadata": {"labels": labels, "annotations": annotations}});
+    let (current, desired) = match child.kind {
+        // The keys of these two never change, and net-istio sets a Gateway's only at its creation.
+        ChildKind::Gateway => return None,
         ChildKind::Secret => {
-            let labels = child.labels.keys().map(|key| (key, metadata["labels"][key].clone()));
-            json!({"metadata": {"labels": Value::from_iter(labels)}, "data": object["data"]})
+            let mut labels = live.labels.clone();
+            labels.extend(child.labels.clone());
+            let labelled = |labels| json!({"metadata": {"labels": labels}});
+            (labelled(&live.labels), labelled(&labels))
         }
         ChildKind::VirtualService | ChildKind::DestinationRule => {
-            let metadata =
-                json!({"labels": metadata["labels"], "annotations": metadata["annotations"]});
-            json!({"metadata": metadata, "spec": object["spec"]})
+            let mut desired = metadata(&child.labels, &child.annotations);
+            live.foreign_keys(&MANAGERS).add_to(&mut desired);
+            (metadata(&live.labels, &live.annotations), desired)
         }
-    }
+    };
+    mc_core::patch::difference(&current, &desired)
 }
 
 #[cfg(test)]
@@ -86,9 +132,10 @@ mod tests {
     fn patch(child: &Child, edit: &Value) -> Result<Option<Value>, NotOwned> {
         let mut live = child.manifest();
         json_patch::merge(&mut live, edit);
-        let Some(Change::Patch(_, patch)) = change(child, Some(&live))? else { return Ok(None) };
+        let change = |live: &Value| change(child.clone(), Some(&Live::deserialize(live).unwrap()));
+        let Some(Change::Patch(_, patch)) = change(&live)? else { return Ok(None) };
         json_patch::merge(&mut live, &patch);
-        assert_eq!(change(child, Some(&live)), Ok(None), "one patch is enough");
+        assert_eq!(change(&live), Ok(None), "one patch is enough");
         Ok(Some(patch))
     }
 
@@ -100,7 +147,10 @@ mod tests {
     fn only_what_differs_is_patched_and_extras_are_removed() {
         let routes = child(ChildKind::VirtualService);
         assert_eq!(patch(&routes, &json!({"status": {"a": 1}})), Ok(None));
-        let edit = json!({"metadata": {"annotations": {"old": "1"}}, "spec": {"tcp": [], "selector": {"b": "c"}}});
+        let written = json!({"f:metadata": {"f:annotations": {"f:old": {}}}});
+        let managers = json!([{"manager": "controller", "fieldsV1": written}]);
+        let metadata = json!({"annotations": {"old": "1", "theirs": "1"}, "labels": {"theirs": "1"}, "managedFields": managers});
+        let edit = json!({"metadata": metadata, "spec": {"tcp": [], "selector": {"b": "c"}}});
         let spec = json!({"tcp": null, "selector": {"b": null}});
         let expected = json!({"metadata": {"annotations": {"old": null}}, "spec": spec});
         assert_eq!(patch(&routes, &edit), Ok(Some(expected)));
@@ -115,11 +165,31 @@ mod tests {
             refusal.to_string(),
             r#"There is an existing VirtualService "x" that we do not own."#
         );
+        assert_eq!(patch(&child(ChildKind::Gateway), &owned_by("Other", "new")), Ok(None));
+    }
 
-        let mut ownerless = json!({"metadata": {"ownerReferences": null}});
-        assert_eq!(patch(&child(ChildKind::Gateway), &ownerless), Ok(None));
-        ownerless["spec"] = json!({"hosts": ["b"]});
-        assert!(patch(&child(ChildKind::Gateway), &ownerless).is_err());
+    #[test]
+    fn an_object_without_an_owner_is_adopted_only_if_it_has_our_marks() {
+        let is_adopted = |child: &Child, mut edit: Value| {
+            edit["metadata"]["ownerReferences"] = Value::Null;
+            patch(child, &edit)
+                .is_ok_and(|patch| patch.unwrap()["metadata"]["ownerReferences"][0]["uid"] == "new")
+        };
+        let other_spec = || json!({"spec": {"hosts": ["b"]}});
+        let bare = child(ChildKind::DestinationRule);
+        assert!(is_adopted(&bare, json!({})) && !is_adopted(&bare, other_spec()));
+
+        let labels = strings(&[("ingress", "web"), (ROUTE_LABELS[0], "web")]);
+        let labelled = Child { labels, ..child(ChildKind::VirtualService) };
+        assert!(is_adopted(&labelled, other_spec()));
+        let of_another =
+            json!({"metadata": {"labels": {"ingress": "shop"}}, "spec": {"hosts": ["b"]}});
+        assert!(!is_adopted(&labelled, of_another));
+
+        let serving = |host, secret| json!({"spec": {"servers": [{"hosts": [host], "tls": {"credentialName": secret}}]}});
+        let wildcard = Child { body: serving("*.a", "copy"), ..child(ChildKind::Gateway) };
+        assert!(is_adopted(&wildcard, serving("*.b", "copy")));
+        assert!(!is_adopted(&wildcard, serving("*.b", "theirs")));
     }
 
     #[test]

@@ -12,8 +12,8 @@ use mc_runtime::{Kind, Runtime};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::election::Election;
-use super::{Config, Istio, Network, Settings, Site};
+use super::election::{Election, FIRST_LEASE};
+use super::{Assumed, Config, Istio, Network, Settings, Site};
 use crate::api::{Invalid, Strings};
 use crate::flags::Options;
 
@@ -35,6 +35,8 @@ struct Reading<T> {
     /// `None` while there is no such ConfigMap.
     of: Option<Target>,
     last_good: Option<Arc<T>>,
+    /// Whether those are only the defaults, since the ConfigMap has never been seen.
+    is_assumed: bool,
     mistake: Option<Invalid>,
 }
 
@@ -97,6 +99,13 @@ impl LiveConfig {
         Ok(both.map(|(istio, network)| Config { site: Arc::clone(&self.site), istio, network }))
     }
 
+    pub(crate) fn assumed(&self) -> Result<Assumed, CacheError> {
+        Ok(Assumed {
+            istio: self.istio.read(|reading| reading.is_assumed)?,
+            network: self.network.read(|reading| reading.is_assumed)?,
+        })
+    }
+
     /// Calls `wake` when [`LiveConfig::current`] may have changed.
     pub(crate) fn on_change(&self, wake: impl Fn() + Clone + Send + Sync + 'static) {
         for cache in [&self.istio.cache, &self.network.cache] {
@@ -119,7 +128,12 @@ impl LiveConfig {
         // net-istio does not start on a bad ConfigMap, so then any Leases will do.
         let default = || Election::parse(&Strings::new(), &self.site).ok().map(Arc::new);
         let election = self.election.last_good().ok().flatten().or_else(default);
-        election.map(|election| election.leases.clone()).unwrap_or_default()
+        let mut leases = election.map(|election| election.leases.clone()).unwrap_or_default();
+        // Installs find one another by this one, however each is configured.
+        if !leases.iter().any(|lease| lease == FIRST_LEASE) {
+            leases.push(FIRST_LEASE.to_owned());
+        }
+        leases
     }
 }
 
@@ -150,6 +164,7 @@ impl<T: Settings> Live<T> {
         let reading = match held.take() {
             Some(reading) if reading.of.as_ref() == of => reading,
             old => {
+                let was_assumed = old.as_ref().is_none_or(|old| old.is_assumed);
                 let last_good = old.and_then(|old| old.last_good);
                 let parse = |data| T::parse(data, &self.site).map(Arc::new);
                 let parsed = match (&map, &last_good) {
@@ -159,7 +174,13 @@ impl<T: Settings> Live<T> {
                     (None, None) => parse(&Strings::new()),
                 };
                 let mistake = parsed.as_ref().err().cloned();
-                Reading { of: of.cloned(), last_good: parsed.ok().or(last_good), mistake }
+                let is_assumed = was_assumed && (map.is_none() || mistake.is_some());
+                Reading {
+                    of: of.cloned(),
+                    last_good: parsed.ok().or(last_good),
+                    is_assumed,
+                    mistake,
+                }
             }
         };
         Ok(look(held.insert(reading)))

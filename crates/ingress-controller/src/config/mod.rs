@@ -28,6 +28,14 @@ pub(crate) struct Config {
     pub network: Arc<Network>,
 }
 
+/// Which ConfigMaps this process has never seen. Their defaults will do for new routes, but are
+/// no reason to move or delete those that exist.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Assumed {
+    pub istio: bool,
+    pub network: bool,
+}
+
 /// What a ConfigMap's data means. An absent ConfigMap means the same as an empty one.
 pub(crate) trait Settings: Sized + Send + Sync + 'static {
     fn parse(data: &Strings, site: &Site) -> Result<Self, Invalid>;

@@ -31,6 +31,11 @@ impl Claims {
         self.0.lock().expected.is_empty()
     }
 
+    /// Stops waiting for `ingress`, whose claims stay as they are. Returns whether it was expected.
+    pub(super) fn excuse(&self, ingress: &ObjectKey) -> bool {
+        self.0.lock().expected.remove(ingress)
+    }
+
     /// Replaces the claims of `ingress`. `None` leaves them, for one that cannot say.
     /// Returns whether that may have left something unwanted.
     pub(super) fn file(&self, ingress: &ObjectKey, wanted: Option<Vec<Object>>) -> bool {

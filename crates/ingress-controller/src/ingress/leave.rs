@@ -2,10 +2,11 @@
 
 use mc_core::ObjectKey;
 use mc_runtime::cache::{Cached, Meta, Projection, Target};
-use mc_runtime::writer::Change;
+use mc_runtime::writer::{Change, WriteError};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::serve::Reads;
 use super::{Controller, Stored, children_of};
 use crate::api::accessor_of;
 use crate::children::Server;
@@ -18,8 +19,30 @@ struct Live {
 }
 
 impl Controller {
+    /// `stored` is `None` for one that has gone, or is no longer of our class.
+    pub(super) async fn leave(
+        &self,
+        key: &ObjectKey,
+        stored: Option<&Cached<Stored>>,
+    ) -> anyhow::Result<()> {
+        self.prober.forget(key);
+        self.keep_reading(key, &Reads::default());
+        // Its claims end now, also if what follows keeps failing.
+        if self.claims.has_filed(key) {
+            self.claims.file(key, Some(Vec::new()));
+        }
+        self.request_sweep();
+        match stored {
+            Some(stored) => self.finalize(stored).await?,
+            None => self.disown(key).await?,
+        }
+        self.claims.withdraw(key);
+        self.request_sweep();
+        Ok(())
+    }
+
     /// The garbage collector takes its children, and then a sweep what only they used.
-    pub(super) async fn finalize(&self, stored: &Cached<Stored>) -> anyhow::Result<()> {
+    async fn finalize(&self, stored: &Cached<Stored>) -> anyhow::Result<()> {
         let key = &stored.target.key;
         let prefix = accessor_of(key).old_server_prefix(key);
         let config = self.config.current()?;
@@ -33,12 +56,19 @@ impl Controller {
                 self.writer.apply(cache, Change::Patch(metadata.target(), patch)).await?;
             }
         }
-        self.drop_finalizer(stored.target.clone(), &stored.finalizers).await
+        self.note_uses_of(key)?;
+        let dropped = self.drop_finalizer(stored.target.clone(), &stored.finalizers).await;
+        if let Err(error) = &dropped
+            && let Some(WriteError::Refused(cause)) = error.downcast_ref()
+        {
+            self.writer.warn(self.ingresses.of(key), &stored.target, "InternalError", cause).await;
+        }
+        dropped
     }
 
     /// For a key that the cache lacks. Other classes' controllers use our finalizer's name, so
     /// it is taken off only what we served. They put it back, and then it is theirs.
-    pub(super) async fn disown(&self, key: &ObjectKey) -> anyhow::Result<()> {
+    async fn disown(&self, key: &ObjectKey) -> anyhow::Result<()> {
         let routes = self.virtual_services.cache.list(&children_of(key))?;
         if routes.is_empty() && !self.claims.has_filed(key) {
             return Ok(());

@@ -1,10 +1,12 @@
 //! The controller of both kinds of Ingress.
 
 mod claims;
+mod defaults;
 mod leave;
 mod serve;
 mod status;
 mod sweep;
+mod turns;
 mod watched;
 
 use std::sync::Arc;
@@ -20,6 +22,8 @@ use mc_runtime::{Kind, Runtime};
 
 use self::claims::Claims;
 use self::serve::Reads;
+use self::sweep::Restored;
+use self::turns::Turns;
 pub(crate) use self::watched::{Ingresses, Stored};
 use crate::api::{self, ORIGIN_NAME_LABEL, accessor_of};
 use crate::children::{ChildKind, HeldCopy, HeldGateway, HeldRouting, Keeper, owned_by, owner_in};
@@ -27,6 +31,7 @@ use crate::config::LiveConfig;
 use crate::flags::Options;
 use crate::probe::{Prober, Slice, Strictness};
 use crate::referents::{Origin, Service};
+use crate::twins::Twins;
 
 /// A run mostly waits for the API server, which this many keep busy.
 const WORKERS: usize = 16;
@@ -34,6 +39,7 @@ const WORKERS: usize = 16;
 struct Controller {
     writer: Writer,
     config: Arc<LiveConfig>,
+    twins: Arc<Twins>,
     ingresses: Ingresses,
 
     secrets: Tracker<Origin, ObjectKey>,
@@ -44,10 +50,12 @@ struct Controller {
     gateways: Keeper<HeldGateway>,
     virtual_services: Arc<Keeper<HeldRouting>>,
     claims: Claims,
+    restored: Restored,
 
     prober: Prober,
     strictness: Strictness,
 
+    turns: Turns,
     queue: Queue<ObjectKey>,
     sweeps: Queue<ObjectKey>,
 }
@@ -56,6 +64,7 @@ pub(crate) fn set_up(
     runtime: &mut Runtime,
     options: &Options,
     config: &Arc<LiveConfig>,
+    twins: &Arc<Twins>,
     virtual_services: &Arc<Keeper<HeldRouting>>,
 ) {
     let (queue, sweeps) = (runtime.queue("ingress"), runtime.queue("sweep"));
@@ -65,6 +74,7 @@ pub(crate) fn set_up(
     let controller = Arc::new(Controller {
         writer: runtime.writer().clone(),
         config: Arc::clone(config),
+        twins: Arc::clone(twins),
         ingresses: Ingresses::watch(runtime),
         secrets: runtime.tracker(Watch::all("secrets", Kind::built_in::<Secret>()), None, &queue),
         services: runtime.tracker(
@@ -77,8 +87,10 @@ pub(crate) fn set_up(
         gateways: Keeper::new(runtime, api::istio("gateways", "Gateway")),
         virtual_services: Arc::clone(virtual_services),
         claims: Claims::default(),
+        restored: Restored::new(),
         prober: Prober::new(queue.clone(), options.longest_probe_pause()),
         strictness: options.probing,
+        turns: Turns::new(queue.clone()),
         queue: queue.clone(),
         sweeps: sweeps.clone(),
     });
@@ -94,7 +106,7 @@ fn subscribe(controller: &Arc<Controller>) {
     let this = Arc::clone(controller);
     controller.ingresses.on_change(move |key| {
         // An earlier leader may have made something for it.
-        if !this.claims.has_filed(key) || this.ingresses.of(key).get(key).is_err() {
+        if !this.claims.has_filed(key) {
             this.claims.expect(key);
         }
         this.queue.wake(key.clone());
@@ -116,16 +128,18 @@ fn children_of(key: &ObjectKey) -> ObjectKey {
 
 impl Controller {
     async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
-        match self.ingresses.of(&key).get(&key)? {
-            Some(stored) if stored.is_deleting => self.finalize(&stored).await?,
-            Some(stored) => return self.serve(stored).await.map(|()| Next::WhenWoken),
-            None => self.disown(&key).await?,
+        let ticket = self.turns.ticket(&key);
+        self.twins.give_way()?;
+        let outcome = match self.ingresses.of(&key).get(&key) {
+            Ok(Some(stored)) if !stored.is_deleting => self.serve(stored, &ticket).await,
+            Ok(stored) => self.leave(&key, stored.as_deref()).await,
+            Err(error) => Err(error.into()),
+        };
+        // However it has ended, the sweep must not wait for it. That spares what its children name.
+        if self.claims.excuse(&key) {
+            self.request_sweep();
         }
-        self.prober.forget(&key);
-        self.keep_reading(&key, &Reads::default());
-        self.claims.withdraw(&key);
-        self.request_sweep();
-        Ok(Next::WhenWoken)
+        outcome.map(|()| Next::WhenWoken)
     }
 
     fn on_child_change(&self, kind: ChildKind, index: &ObjectKey) {

@@ -1,8 +1,10 @@
 //! One run for a live Ingress: the finalizer, its children, the probes, and its status.
 
 use std::collections::BTreeSet;
+use std::mem::take;
 use std::sync::Arc;
 
+use anyhow::Context;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
 use mc_runtime::cache::{CacheError, Cached};
@@ -11,13 +13,17 @@ use mc_runtime::writer::{Change, WriteError};
 use serde_json::json;
 
 use super::status::{self, Fault, Outcome};
-use super::{Controller, Stored, children_of};
+use super::turns::{LARGE, LARGE_SECRET, Ticket};
+use super::{Controller, Stored, children_of, defaults};
 use crate::api::{Invalid, accessor_of};
-use crate::children::{Child, ChildKind, HeldCopy, HeldGateway, NotOwned, confirm};
-use crate::config::Config;
+use crate::children::{Child, ChildKind, HeldCopy, HeldGateway, NotOwned, Pauses, confirm};
+use crate::config::{Assumed, Config};
 use crate::probe::{Survey, Verdict};
 use crate::referents::SecretBody;
 use crate::translate::{Children, Copy, Entrance, Facts, Translation};
+
+/// In bytes. A refusal may quote all of what it refuses.
+const LONGEST_CAUSE: usize = 2048;
 
 /// What a run has asked the trackers for.
 #[derive(Default)]
@@ -29,6 +35,7 @@ pub(super) struct Reads {
 
 struct Run<'a> {
     controller: &'a Controller,
+    ticket: &'a Ticket<'a>,
     key: ObjectKey,
     /// As our last write left it.
     stored: Arc<Cached<Stored>>,
@@ -38,13 +45,15 @@ struct Run<'a> {
 }
 
 impl Controller {
-    pub(super) async fn serve(&self, stored: Arc<Cached<Stored>>) -> anyhow::Result<()> {
+    pub(super) async fn serve(
+        &self,
+        stored: Arc<Cached<Stored>>,
+        ticket: &Ticket<'_>,
+    ) -> anyhow::Result<()> {
         let Some(config) = self.config.current()? else { return Ok(()) };
-        let key = stored.target.key.clone();
-        let mut run =
-            Run { controller: self, key, stored, reads: Reads::default(), is_routing: false };
-        run.add_finalizer().await?;
-        let ended = run.converge(&config).await;
+        let (key, reads) = (stored.target.key.clone(), Reads::default());
+        let mut run = Run { controller: self, ticket, key, stored, reads, is_routing: false };
+        let ended = run.converge(&config, self.config.assumed()?).await;
         self.keep_reading(&run.key, &run.reads);
         match ended {
             Ok(()) => Ok(()),
@@ -61,13 +70,30 @@ impl Run<'_> {
             return Ok(());
         }
         let patch = json!({"metadata": {"finalizers": ([&finalizers[..], &[ours]].concat())}});
-        self.change(Change::Patch(self.stored.target.clone(), patch)).await
+        let added = self.change(Change::Patch(self.stored.target.clone(), patch)).await;
+        added.context("cannot add the finalizer")
     }
 
-    async fn converge(&mut self, config: &Config) -> anyhow::Result<()> {
+    async fn converge(&mut self, config: &Config, assumed: Assumed) -> anyhow::Result<()> {
+        self.add_finalizer().await?;
+        if self.stored.size() > LARGE && !self.ticket.take_turn() {
+            return Ok(());
+        }
         let ingress = Stored::decode(&self.stored)?;
         let translation = Translation::new(&ingress, config);
-        let children = translation.children(&self.facts(&translation).await?)?;
+        let owner = children_of(&self.key);
+        let routes = self.controller.virtual_services.cache.list(&owner)?;
+        let gateways = self.controller.gateways.cache.list(&owner)?;
+        defaults::check(assumed, &translation, &self.stored.status, &routes, &gateways)?;
+
+        let facts = self.facts(&translation).await?;
+        self.replace_collected_gateways(&translation, &facts).await?;
+        let draft = translation.draft(&facts)?;
+        let has_large_secret = facts.secrets.values().any(|secret| secret.size > LARGE_SECRET);
+        if (draft.size() > LARGE || has_large_secret) && !self.ticket.take_turn() {
+            return Ok(());
+        }
+        let mut children = draft.build();
         let served = status::served(&translation);
 
         let was_ready = self.stored.status.is_ready_at(self.stored.generation);
@@ -88,7 +114,7 @@ impl Run<'_> {
         let made = copies.chain(&children.gateways).map(|child| (child.kind, child.key.clone()));
         let probed = to_probe.iter().map(|entrance| (ChildKind::Gateway, entrance.gateway.clone()));
         self.claim(Some(made.chain(probed).collect()));
-        self.write(&children).await?;
+        self.write(&mut children).await?;
 
         match self.probe(&translation, &children.hash, to_probe).await? {
             Verdict::Waiting(why) => self.report(&Outcome::Probing(why)).await,
@@ -107,7 +133,38 @@ impl Run<'_> {
             let found = self.controller.services.get(&self.key, key).await?;
             facts.services.extend(found.map(|found| (key.clone(), found.value.clone())));
         }
+        for index in needs.copies {
+            let copies = self.controller.copies.cache.list(&index)?;
+            facts
+                .copies
+                .insert(index, copies.iter().map(|it| it.target.key.name.clone()).collect());
+        }
         Ok(facts)
+    }
+
+    /// Makes again each wildcard Gateway that the routes use, and that has gone with its Secret.
+    async fn replace_collected_gateways(
+        &mut self,
+        translation: &Translation<'_>,
+        facts: &Facts,
+    ) -> anyhow::Result<()> {
+        let Controller { writer, secrets, gateways, virtual_services, .. } = self.controller;
+        for orphan in translation.orphans(facts) {
+            let routes = virtual_services.cache.list(&children_of(&self.key))?;
+            let reference = orphan.gateway.to_string();
+            if gateways.cache.has(&orphan.gateway)
+                || !routes.iter().any(|routes| routes.gateways.contains(&reference))
+            {
+                continue;
+            }
+            self.reads.secrets.insert(orphan.copy.clone());
+            let copy = secrets.get(&self.key, &orphan.copy).await?;
+            if let Some(dns_names) = copy.as_ref().and_then(|copy| copy.dns_names.as_ref().ok()) {
+                let gateway = orphan.child(dns_names).manifest();
+                writer.apply(&gateways.cache, Change::Create(gateway)).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether `children` put the routes on a Gateway, or a Gateway on pods, that lacked them.
@@ -133,37 +190,47 @@ impl Run<'_> {
                 || virtual_services.lacks(&children_of(&self.key), &children.virtual_services)?))
     }
 
-    /// Nothing is named before it exists, nor deleted while it is named.
-    async fn write(&mut self, children: &Children) -> anyhow::Result<()> {
-        let Controller { gateways, virtual_services, .. } = self.controller;
+    /// Nothing is named before it exists, nor deleted while it is named. It takes the Gateways and
+    /// VirtualServices out of `children`.
+    async fn write(&mut self, children: &mut Children) -> anyhow::Result<()> {
+        let Controller { copies, gateways, virtual_services, .. } = self.controller;
+        let mut pauses = Pauses::default();
         for copy in &children.copies {
-            self.write_copy(copy).await?;
+            let exists = copies.cache.has(&copy.child.key);
+            let written = self.write_copy(copy).await;
+            if exists { pauses.pass_over(written) } else { written }?;
         }
-        for gateway in &children.gateways {
-            let held = gateways.cache.get(&gateway.key)?;
-            if held.as_ref().is_none_or(|held| held.digest != gateway.digest()) {
-                gateways.write(gateway, held.is_some()).await?;
+        let wanted = Vec::from_iter(children.gateways.iter().map(|gateway| gateway.key.clone()));
+        for gateway in take(&mut children.gateways) {
+            match gateways.cache.get(&gateway.key)? {
+                Some(held) if held.digest == gateway.digest() => {}
+                Some(_) => pauses.pass_over(gateways.write(gateway, true).await)?,
+                None => gateways.write(gateway, false).await?,
             }
         }
         let owner = children_of(&self.key);
         self.is_routing = true;
-        virtual_services.keep_only(&owner, &children.virtual_services).await?;
+        virtual_services.keep_only(&owner, take(&mut children.virtual_services)).await?;
         self.is_routing = false;
-        gateways.prune(&gateways.cache.list(&owner)?, &children.gateways).await
+        gateways.prune(&gateways.cache.list(&owner)?, &wanted).await?;
+        pauses.into_result()
     }
 
     async fn write_copy(&self, Copy { child, origin, digest }: &Copy) -> anyhow::Result<()> {
-        let copies = &self.controller.copies;
+        let Controller { copies, restored, .. } = self.controller;
         let held = copies.cache.get(&child.key)?;
-        if held.as_ref().is_some_and(|held| held.value == HeldCopy::of(&child.labels, *digest)) {
-            return Ok(());
+        if let Some(held) = &held {
+            restored.note_use(&held.target, held.restored_at);
+            if held.digest == HeldCopy::digest_of(&child.labels, *digest) {
+                return Ok(());
+            }
         }
         // Only the version that was checked may reach the gateways.
         let secret = copies.cache.fetch_as::<SecretBody>(origin).await?;
         let secret = secret.filter(|secret| secret.digest() == *digest);
         let secret = secret.ok_or_else(|| NotYet(format!("the Secret {origin} is changing")))?;
         let body = json!({"data": secret.data, "type": secret.sort});
-        copies.write(&Child { body, ..child.clone() }, held.is_some()).await
+        copies.write(Child { body, ..child.clone() }, held.is_some()).await
     }
 
     async fn probe(
@@ -199,15 +266,17 @@ impl Run<'_> {
     async fn fail(&mut self, error: anyhow::Error) -> anyhow::Result<()> {
         self.claim(None);
         let (is_invalid, is_foreign) = (error.is::<Invalid>(), error.is::<NotOwned>());
-        if !is_invalid
-            && !is_foreign
-            && !matches!(error.downcast_ref(), Some(WriteError::Failed(_) | WriteError::Refused(_)))
-        {
+        let is_unwritten = matches!(
+            error.downcast_ref(),
+            Some(WriteError::Failed(_) | WriteError::Refused(_) | WriteError::Damped(_))
+        );
+        if !is_invalid && !is_foreign && !is_unwritten {
             return Err(error);
         }
         let Controller { writer, ingresses, prober, .. } = self.controller;
         prober.forget(&self.key);
-        let cause = format!("{error:#}");
+        let mut cause = format!("{error:#}");
+        cause.truncate(cause.floor_char_boundary(LONGEST_CAUSE));
         writer.warn(ingresses.of(&self.key), &self.stored.target, "InternalError", &cause).await;
         self.report(&Outcome::Failed(Fault { cause, is_foreign, in_routes: self.is_routing }))
             .await?;

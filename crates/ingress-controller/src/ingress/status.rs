@@ -50,6 +50,18 @@ impl Served {
         self.0.public_load_balancer == status.public_load_balancer
             && self.0.private_load_balancer == status.private_load_balancer
     }
+
+    /// Whether `status` names other Services, or none, whatever the cluster's domain.
+    pub(super) fn leads_elsewhere(&self, status: &Status) -> bool {
+        let services = |status: &Status| {
+            [&status.public_load_balancer, &status.private_load_balancer].map(|balancer| {
+                let host = &balancer.as_ref()?.ingress.first()?.domain_internal;
+                Some(Vec::from_iter(host.split('.').take(2)).join("."))
+            })
+        };
+        let mut pairs = services(status).into_iter().zip(services(&self.0));
+        pairs.any(|(current, desired)| current.is_some() && current != desired)
+    }
 }
 
 pub(super) fn after(

@@ -1,69 +1,186 @@
 //! Deletes the copies and wildcard Gateways that are of no more use. Neither belongs to one
 //! Ingress, so the garbage collector does not.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
-use mc_runtime::cache::{Cache, Cached, Projection};
+use mc_runtime::Holds;
+use mc_runtime::cache::{Cache, CacheError, Cached, Projection, Target};
 use mc_runtime::queue::Next;
 use mc_runtime::writer::Change;
+use parking_lot::Mutex;
 
-use super::Controller;
-use crate::children::ChildKind;
+use super::{Controller, children_of};
+use crate::children::{ChildKind, HeldGateway};
 
 /// A sweep reads whole caches, so one should answer many changes.
 const GATHERING: Duration = Duration::from_secs(1);
+
+/// How long a restored object waits for a user. A restore brings Secrets long before Ingresses.
+const RESTORE_TIME: Duration = Duration::from_secs(3600);
+
+/// The copies and wildcard Gateways that a restore has brought.
+pub(super) struct Restored {
+    /// The uids of those that have had a user since.
+    used: Mutex<HashSet<String>>,
+    /// Those that wait for one.
+    held: Mutex<HashMap<ChildKind, (Holds, Vec<ObjectKey>)>>,
+}
+
+/// What a sweep has found of one object.
+struct Candidate {
+    target: Target,
+    is_named: bool,
+    restored_at: Option<Timestamp>,
+}
+
+impl Restored {
+    pub(super) fn new() -> Self {
+        let holds = |kind| (kind, (Holds::new(&format!("{kind:?}")), Vec::new()));
+        let held = [ChildKind::Secret, ChildKind::Gateway].map(holds);
+        Self { used: Mutex::default(), held: Mutex::new(held.into()) }
+    }
+
+    pub(super) fn note_use(&self, target: &Target, restored_at: Option<Timestamp>) {
+        if restored_at.is_some() {
+            self.used.lock().insert(target.uid.clone());
+        }
+    }
+
+    /// For how much longer `unused` is to be kept, if at all.
+    fn wait(&self, unused: &Candidate) -> Option<Duration> {
+        let at = unused.restored_at.filter(|_| !self.used.lock().contains(&unused.target.uid))?;
+        let age = Duration::try_from(Timestamp::now().duration_since(at)).unwrap_or_default();
+        RESTORE_TIME.checked_sub(age)
+    }
+
+    fn set_held(&self, kind: ChildKind, keys: Vec<ObjectKey>) {
+        if let Some((holds, old)) = self.held.lock().get_mut(&kind) {
+            old.iter().for_each(|key| _ = holds.set(key, false));
+            keys.iter().for_each(|key| _ = holds.set(key, true));
+            *old = keys;
+        }
+    }
+}
 
 impl Controller {
     pub(super) fn request_sweep(&self) {
         self.sweeps.wake(ObjectKey::cluster_scoped("unused"));
     }
 
-    /// What a live object names stays even without a claim: neither a broken Ingress nor
-    /// somebody's own VirtualService makes one, and their routes go on working.
-    pub(super) async fn sweep(self: Arc<Self>, _: ObjectKey) -> anyhow::Result<Next> {
-        if !self.writer.is_dry_run() {
-            tokio::time::sleep(GATHERING).await;
+    /// Notes what the children of `ingress` name. It is being deleted, and that we have witnessed.
+    pub(super) fn note_uses_of(&self, ingress: &ObjectKey) -> Result<(), CacheError> {
+        let mut gateways = self.gateways.cache.list(&children_of(ingress))?;
+        for routes in self.virtual_services.cache.list(&children_of(ingress))? {
+            for (namespace, name) in routes.gateways.iter().filter_map(|it| it.split_once('/')) {
+                gateways.extend(self.gateways.cache.get(&ObjectKey::new(namespace, name))?);
+            }
         }
-        if !self.claims.are_complete() {
-            return Ok(Next::WhenWoken);
-        }
-        let (routes, mut gateways) =
-            (self.virtual_services.cache.all()?, self.gateways.cache.all()?);
-        let routed: HashSet<_> =
-            routes.iter().flat_map(|routes| routes.wildcard_gateways()).collect();
-        let idle = gateways.extract_if(.., |gateway| {
-            let key = &gateway.target.key;
-            gateway.is_wildcard
-                && !routed.contains(key.name.as_str())
-                && !self.claims.is_claimed(ChildKind::Gateway, key)
-        });
-        let idle = idle.collect();
-        self.delete(ChildKind::Gateway, &self.gateways.cache, idle).await?;
-
-        let tls = gateways.iter().flat_map(|gateway| &gateway.servers).map(|server| &server.tls);
-        let served: HashSet<_> =
-            tls.flat_map(|tls| tls.credential_names.iter().chain([&tls.credential_name])).collect();
-        let mut copies = self.copies.cache.all()?;
-        copies.retain(|copy| !served.contains(&copy.target.key.name));
-        self.delete(ChildKind::Secret, &self.copies.cache, copies).await?;
-        Ok(Next::WhenWoken)
-    }
-
-    async fn delete<P: Projection>(
-        &self,
-        kind: ChildKind,
-        cache: &Cache<P>,
-        idle: Vec<Arc<Cached<P>>>,
-    ) -> anyhow::Result<()> {
-        for object in idle {
-            // A claim may have come during the delete before.
-            if !self.claims.is_claimed(kind, &object.target.key) {
-                self.writer.apply(cache, Change::Delete(object.target.clone())).await?;
+        let config = self.config.current()?;
+        for gateway in &gateways {
+            self.restored.note_use(&gateway.target, gateway.restored_at);
+            for pods in config.iter().flat_map(|config| config.istio.all()) {
+                let keys = credentials(gateway).map(|name| pods.service.sibling(name));
+                for copy in keys.filter_map(|key| self.copies.cache.get(&key).ok()?) {
+                    self.restored.note_use(&copy.target, copy.restored_at);
+                }
             }
         }
         Ok(())
     }
+
+    /// What a live object names stays even without a claim: neither a broken Ingress nor
+    /// somebody's own VirtualService makes one, and their routes go on working.
+    pub(super) async fn sweep(self: Arc<Self>, _: ObjectKey) -> anyhow::Result<Next> {
+        if !self.writer.is_dry_run() {
+            // After an outage the caches list again one by one. If etcd was restored meanwhile,
+            // a copy may be back in its cache before its users are in theirs.
+            self.virtual_services.cache.synced().await;
+            self.gateways.cache.synced().await;
+            tokio::time::sleep(GATHERING).await;
+        }
+        self.twins.give_way()?;
+        if !self.claims.are_complete() {
+            return Ok(Next::WhenWoken);
+        }
+        let of_gateways =
+            self.delete_unused(ChildKind::Gateway, &self.gateways.cache, self.wildcards()?).await;
+        let of_copies =
+            self.delete_unused(ChildKind::Secret, &self.copies.cache, self.all_copies()?).await;
+        let wait = of_gateways?.into_iter().chain(of_copies?).min();
+        Ok(wait.map_or(Next::WhenWoken, Next::After))
+    }
+
+    fn wildcards(&self) -> Result<Vec<Candidate>, CacheError> {
+        let routes = self.virtual_services.cache.all()?;
+        let routed: HashSet<_> =
+            routes.iter().flat_map(|routes| routes.wildcard_gateways()).collect();
+        let wildcards = self.gateways.cache.all()?.into_iter().filter(|it| it.is_wildcard);
+        let candidate = |gateway: Arc<Cached<HeldGateway>>| Candidate {
+            target: gateway.target.clone(),
+            is_named: routed.contains(gateway.target.key.name.as_str()),
+            restored_at: gateway.restored_at,
+        };
+        Ok(wildcards.map(candidate).collect())
+    }
+
+    fn all_copies(&self) -> Result<Vec<Candidate>, CacheError> {
+        let (gateways, cache) = (self.gateways.cache.all()?, &self.copies.cache);
+        let served: HashSet<_> = gateways.iter().flat_map(|gateway| credentials(gateway)).collect();
+        // One by one, so that an undecodable Secret is passed over alone.
+        let copies = cache.keys().into_iter().filter_map(|key| {
+            let copy = cache.get(&key).ok()?.filter(|copy| copy.target.key == key)?;
+            let is_named = served.contains(&key.name);
+            Some(Candidate { target: copy.target.clone(), is_named, restored_at: copy.restored_at })
+        });
+        Ok(copies.collect())
+    }
+
+    /// Returns when the first that it holds back is due. One that cannot be deleted spares no other.
+    async fn delete_unused<P: Projection>(
+        &self,
+        kind: ChildKind,
+        cache: &Cache<P>,
+        candidates: Vec<Candidate>,
+    ) -> anyhow::Result<Option<Duration>> {
+        let (mut outcome, mut held, mut waits) = (Ok(()), Vec::new(), Vec::new());
+        for candidate in candidates {
+            let target = &candidate.target;
+            // A claim may have come during the delete before.
+            if candidate.is_named || self.claims.is_claimed(kind, &target.key) {
+                continue;
+            }
+            if let Some(wait) = self.restored.wait(&candidate) {
+                self.writer.warn(cache, target, Holds::REASON, &hold_note(kind, &target.key)).await;
+                held.push(target.key.clone());
+                waits.push(wait);
+            } else {
+                let deleted = self.writer.apply(cache, Change::Delete(target.clone())).await;
+                if deleted.is_ok() {
+                    self.restored.used.lock().remove(&target.uid);
+                }
+                outcome = outcome.and(deleted.map(drop));
+            }
+        }
+        self.restored.set_held(kind, held);
+        outcome.map(|()| waits.into_iter().min())
+    }
+}
+
+/// The names of the Secrets that `gateway` serves.
+fn credentials(gateway: &HeldGateway) -> impl Iterator<Item = &String> {
+    let tls = gateway.servers.iter().map(|server| &server.tls);
+    tls.flat_map(|tls| tls.credential_names.iter().chain([&tls.credential_name]))
+}
+
+fn hold_note(kind: ChildKind, ObjectKey { namespace, name }: &ObjectKey) -> String {
+    let resource =
+        if kind == ChildKind::Secret { "secret" } else { "gateways.networking.istio.io" };
+    format!(
+        "it was restored and no Ingress uses it yet, so it is kept for an hour; to delete it now, \
+         run: kubectl -n {namespace} delete {resource} {name}"
+    )
 }

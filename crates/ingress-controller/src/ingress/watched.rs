@@ -7,7 +7,10 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::api::{self, Ingress, Invalid, Status, accessor_of};
+use crate::api::{self, Ingress, Invalid, Status, accessor_of, limits};
+
+/// In bytes. A longer status is none of ours, and counts as missing.
+const LONGEST_STATUS: usize = 32 << 10;
 
 /// The caches of the two kinds.
 pub(crate) struct Ingresses {
@@ -23,6 +26,12 @@ pub(crate) struct Stored {
     pub is_deleting: bool,
     pub finalizers: Vec<String>,
     pub status: Status,
+    /// Nothing is kept of one that is too large.
+    json: Result<Json, Box<Invalid>>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Json {
     labels_and_annotations: Box<str>,
     spec: Box<str>,
 }
@@ -64,25 +73,35 @@ impl Projection for Stored {
     }
 
     fn project(meta: Meta, Body { spec, status }: Body) -> anyhow::Result<Self> {
+        let spec: Box<str> = spec.map_or("{}".into(), Into::into);
+        let metadata = [&meta.labels, &meta.annotations];
+        let json = limits::check_object(spec.len(), metadata)
+            .map(|()| Json { labels_and_annotations: json!(metadata).to_string().into(), spec });
         Ok(Self {
             generation: meta.generation,
             is_deleting: meta.deletion_timestamp.is_some(),
             finalizers: meta.finalizers,
             status: status
+                .filter(|json| json.get().len() <= LONGEST_STATUS)
                 .and_then(|json| serde_json::from_str(json.get()).ok())
                 .unwrap_or_default(),
-            labels_and_annotations: json!([meta.labels, meta.annotations]).to_string().into(),
-            spec: spec.map_or("{}".into(), Into::into),
+            json: json.map_err(Box::new),
         })
     }
 }
 
 impl Stored {
+    /// How many bytes [`Stored::decode`] would read.
+    pub(super) fn size(&self) -> usize {
+        self.json.as_ref().map_or(0, |json| json.labels_and_annotations.len() + json.spec.len())
+    }
+
     pub(crate) fn decode(this: &Cached<Self>) -> Result<Ingress, Invalid> {
+        let json = this.json.as_ref().map_err(|refusal| Invalid::clone(refusal))?;
         let (labels, annotations) =
-            serde_json::from_str(&this.labels_and_annotations).unwrap_or_default();
+            serde_json::from_str(&json.labels_and_annotations).unwrap_or_default();
         let spec =
-            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&this.spec));
+            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&json.spec));
         let spec = spec.map_err(|error| Invalid::undecodable("spec", error))?;
         let (key, uid) = (this.target.key.clone(), this.target.uid.clone());
         Ingress { key, uid, labels, annotations, spec }.completed()

@@ -187,6 +187,11 @@ impl Object {
         Ok(meta)
     }
 
+    /// The size of one of its top fields, in bytes of JSON.
+    pub(super) fn size_of(&self, name: &str) -> usize {
+        self.value[name].to_string().len()
+    }
+
     /// One of its top fields, or with an empty `name`, all of it.
     pub(super) fn field<T: DeserializeOwned>(&self, name: &str) -> Result<T, Invalid> {
         let value = if name.is_empty() { &self.value } else { &self.value[name] };

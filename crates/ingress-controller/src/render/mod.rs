@@ -15,7 +15,9 @@ use serde_json::{Value, json};
 
 use self::input::Object;
 use self::world::World;
-use crate::api::{CLASS, CLASS_ANNOTATION, Ingress, Invalid, KNATIVE_GROUP, Spec, accessor_of};
+use crate::api::{
+    CLASS, CLASS_ANNOTATION, Ingress, Invalid, KNATIVE_GROUP, Spec, accessor_of, limits,
+};
 use crate::children::Child;
 use crate::config::Site;
 use crate::translate::Translation;
@@ -109,7 +111,9 @@ fn is_to_render(object: &Object) -> bool {
 }
 
 fn children_of(object: &Object, world: &mut World) -> Result<Vec<Child>, Invalid> {
-    let (meta, spec) = (object.meta()?, object.strictly::<Spec>("spec")?);
+    let meta = object.meta()?;
+    limits::check_object(object.size_of("spec"), [&meta.labels, &meta.annotations])?;
+    let spec = object.strictly::<Spec>("spec")?;
     let ingress = Ingress {
         key: meta.key(),
         uid: meta.uid,
@@ -119,7 +123,7 @@ fn children_of(object: &Object, world: &mut World) -> Result<Vec<Child>, Invalid
     };
     let (ingress, config) = (ingress.completed()?, world.config.clone());
     let translation = Translation::new(&ingress, &config);
-    let children = translation.children(world.facts_for(translation.needs()))?;
+    let children = translation.draft(world.facts_for(translation.needs()))?.build();
     let copies = children.copies.into_iter().map(|copy| copy.child);
     Ok(copies.chain(children.gateways).chain(children.virtual_services).collect())
 }

@@ -10,6 +10,7 @@ use mc_runtime::cache::Projection;
 use super::input::Object;
 use super::tell;
 use crate::api::{Invalid, Strings};
+use crate::children::HeldCopy;
 use crate::config::{Config, Istio, Network, Settings, Site};
 use crate::referents::{Origin, SecretBody, Service};
 use crate::translate::{Facts, Needs};
@@ -34,7 +35,7 @@ impl World {
         for key in needs.secrets {
             self.facts.secrets.entry(key).or_insert_with_key(|key| {
                 tell(&format!("note: the Secret {key} is not in the input; taking it for no wildcard certificate"));
-                Origin { uid: unknown_uid(key), certificate_uid: String::new(), digest: 0, dns_names: Ok(Vec::new()) }
+                Origin { uid: unknown_uid(key), certificate_uid: String::new(), digest: 0, size: 0, dns_names: Ok(Vec::new()) }
             });
         }
         let is_a_gateways =
@@ -66,6 +67,9 @@ fn add(object: &Object, facts: &mut Facts) -> Result<(), Invalid> {
             let mut meta = object.meta()?;
             if meta.uid.is_empty() {
                 meta.uid = unknown_uid(&meta.key());
+            }
+            if let Some(index) = HeldCopy::index_by_origin(&meta) {
+                facts.copies.entry(index).or_default().insert(meta.name.clone());
             }
             // serde would quote the value.
             let hidden = |mistake: Invalid| Invalid::new(mistake.field, "is malformed");

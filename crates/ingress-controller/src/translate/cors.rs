@@ -8,6 +8,9 @@ use crate::api::{Invalid, Strings};
 /// The version is that of the annotations' format.
 const PREFIX: &str = "cors.v1.ingress-controller/";
 
+/// Each item of a list is repeated in every public route.
+const LONGEST: usize = 16 << 10;
+
 const METHODS: [&str; 9] =
     ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"];
 
@@ -38,6 +41,9 @@ pub(super) fn policy(annotations: &Strings) -> Result<Option<Value>, Invalid> {
 }
 
 fn setting(name: &str, text: &str) -> Result<(&'static str, Value), String> {
+    if text.len() > LONGEST {
+        return Err(format!("is longer than {} KiB", LONGEST >> 10));
+    }
     let list = |what: &str, read: fn(&str) -> Option<Value>| {
         let item = |item: &str| read(item).ok_or(format!("expected {what}, not {item:?}"));
         text.trim_end_matches(',').split(',').map(str::trim).map(item).collect::<Result<Value, _>>()
@@ -151,6 +157,7 @@ mod tests {
             ("allow-headers", "a b"),
             ("allow-credentials", "true"),
             ("max-age", "1.5s"),
+            ("allow-origins", &"*,".repeat(LONGEST)),
         ] {
             let error = read(&[("allow-origins", "*"), (name, text)]).unwrap_err();
             assert!(error.field.ends_with(name), "{error}");

@@ -22,7 +22,7 @@ use crate::referents::{Origin, Service};
 
 const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
-const LOCAL_HTTPS_PORT: u16 = 8444;
+pub(crate) const LOCAL_HTTPS_PORT: u16 = 8444;
 
 /// A `tls` entry whose Secret will do.
 struct Certificate<'a> {
@@ -39,7 +39,7 @@ struct Pods<'a> {
     service: &'a Service,
 }
 
-fn secret_of(tls: &Tls) -> ObjectKey {
+pub(super) fn secret_of(tls: &Tls) -> ObjectKey {
     ObjectKey::new(&tls.secret_namespace, &tls.secret_name)
 }
 
@@ -47,7 +47,12 @@ impl Translation<'_> {
     pub(super) fn gateway_needs(&self) -> Needs {
         let mut needs = Needs::default();
         for side in [Public, ClusterLocal].into_iter().filter(|&side| self.has_own_gateways(side)) {
-            needs.secrets.extend(self.tls(side).into_iter().map(|(_, tls)| secret_of(tls)));
+            for (_, tls) in self.tls(side) {
+                let secret = secret_of(tls);
+                let selected = self.selected(side).into_iter();
+                needs.copies.extend(selected.map(|it| self.copy_index(&it.service, &secret)));
+                needs.secrets.insert(secret);
+            }
             // A local Gateway may be named after an external Service.
             let gateways = self.selected(side).into_iter().chain(self.selected(Public));
             needs.services.extend(gateways.map(|gateway| gateway.service.clone()));
@@ -100,7 +105,7 @@ impl Translation<'_> {
 
     /// The entries for one side, each once and with its index. Those that cover a whole rule
     /// come first, by rule: they are all that net-istio serves, and their order names the servers.
-    fn tls(&self, side: Visibility) -> Vec<(usize, &Tls)> {
+    pub(super) fn tls(&self, side: Visibility) -> Vec<(usize, &Tls)> {
         let mut found: Vec<(usize, &Tls)> = Vec::new();
         if side == ClusterLocal && !self.config.network.cluster_local_tls {
             return found;
@@ -150,20 +155,17 @@ impl Translation<'_> {
         for Certificate { secret, origin, dns_names, .. } in wildcards {
             let credential =
                 children.credential(pods, secret, origin, names::wildcard_copy(secret));
-            let server = https_server(dns_names, "https", HTTPS_PORT, &credential);
+            let spec = wildcard_spec(pods.service, dns_names, &credential);
             let key = secret.sibling(names::wildcard_gateway(&secret.name, pods.key));
             let owner = controller_reference("v1", "Secret", &secret.name, &origin.uid);
-            children.add_gateway(
-                pods,
-                Child::istio(ChildKind::Gateway, key, owner, pods.spec(&[server])),
-            );
+            children.add_gateway(pods, Child::istio(ChildKind::Gateway, key, owner, spec));
         }
 
         let port = if pods.side == Public { HTTPS_PORT } else { LOCAL_HTTPS_PORT };
         let mut servers = Vec::new();
         for (at, Certificate { hosts, secret, origin, .. }) in ordinary.into_iter().enumerate() {
-            let credential =
-                children.credential(pods, secret, origin, names::copy(name, &origin.uid));
+            let copy = self.copy_name(pods, secret, origin, facts);
+            let credential = children.credential(pods, secret, origin, copy);
             let port_name = format!("{}:{at}", names::server_prefix(self.home(), name));
             servers.push(https_server(hosts, &port_name, port, &credential));
         }
@@ -176,6 +178,38 @@ impl Translation<'_> {
             let gateway = Child::istio(ChildKind::Gateway, key, self.owner(), pods.spec(&servers));
             children.add_gateway(pods, Child { labels: self.own_labels(), ..gateway });
         }
+    }
+
+    fn copy_index(&self, service: &ObjectKey, secret: &ObjectKey) -> ObjectKey {
+        let label = names::label_value(&secret.name);
+        names::copy_index(&service.sibling(&self.ingress.key.name), &secret.namespace, &label)
+    }
+
+    /// A new copy is named after its origin's uid. A restore changes that uid, and the copy that
+    /// is there then stays in use.
+    fn copy_name(&self, pods: &Pods, secret: &ObjectKey, origin: &Origin, facts: &Facts) -> String {
+        let new = names::copy(&self.ingress.key.name, &origin.uid);
+        let existing = facts.copies.get(&self.copy_index(pods.key, secret));
+        existing
+            .filter(|names| !names.contains(&new))
+            .and_then(BTreeSet::first)
+            .cloned()
+            .unwrap_or(new)
+    }
+
+    /// Whether the configuration accounts for the Gateway that a VirtualService calls `reference`,
+    /// under any spec that the Ingress may have had.
+    pub(crate) fn could_use(&self, reference: &str) -> bool {
+        let own = |service, is_local| {
+            let name = names::own_gateway(&self.ingress.key.name, service, is_local);
+            ObjectKey::new(self.home(), name)
+        };
+        let mut keys = self.config.istio.all().flat_map(|gateway| {
+            [gateway.key.clone(), own(&gateway.service, false), own(&gateway.service, true)]
+        });
+        let name = reference.rsplit('/').next().unwrap_or_default();
+        name.starts_with(names::WILDCARD_GATEWAY_PREFIX)
+            || keys.any(|key| key.to_string() == reference)
     }
 
     /// The Service that an own Gateway is named after. net-istio takes the external one for the
@@ -268,6 +302,11 @@ impl Children {
         }
         copy
     }
+}
+
+pub(super) fn wildcard_spec(service: &Service, dns_names: &[String], credential: &str) -> Value {
+    let server = https_server(dns_names, "https", HTTPS_PORT, credential);
+    compact(json!({"selector": service.selector, "servers": [server]}))
 }
 
 fn https_server(hosts: &[String], port_name: &str, port: u16, credential: &str) -> Value {

@@ -11,14 +11,18 @@ pub(crate) mod names;
 mod routes;
 #[cfg(test)]
 mod tests;
+mod wildcards;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use mc_core::ObjectKey;
 use mc_core::derived::controller_reference;
+use serde_json::Value;
 
+pub(crate) use self::gateways::LOCAL_HTTPS_PORT;
 pub(crate) use self::hosts::expand;
+use self::routes::Routes;
 use crate::api::{Ingress, Invalid, KNATIVE_VERSION, Strings, Visibility};
 use crate::children::Child;
 use crate::config::{Config, Gateway};
@@ -33,6 +37,23 @@ pub(crate) struct Children {
     /// The Gateways that the routes use, configured or made.
     pub entrances: Vec<Entrance>,
     pub hash: String,
+}
+
+/// [`Children`] that are within the limits, before their routes are built.
+pub(crate) struct Draft<'a> {
+    children: Children,
+    routes: Routes<'a>,
+}
+
+impl Draft<'_> {
+    /// Of the specs of the VirtualServices and Gateways, in bytes of JSON.
+    pub(crate) fn size(&self) -> usize {
+        self.routes.size
+    }
+
+    pub(crate) fn build(self) -> Children {
+        Children { virtual_services: self.routes.build(), ..self.children }
+    }
 }
 
 /// A Secret for the gateway pods, which read only their own namespace.
@@ -58,6 +79,8 @@ pub(crate) struct Entrance {
 pub(crate) struct Needs {
     pub secrets: BTreeSet<ObjectKey>,
     pub services: BTreeSet<ObjectKey>,
+    /// Each is a [`names::copy_index`].
+    pub copies: BTreeSet<ObjectKey>,
 }
 
 /// Those of the needed objects that exist.
@@ -65,6 +88,8 @@ pub(crate) struct Needs {
 pub(crate) struct Facts {
     pub secrets: BTreeMap<ObjectKey, Origin>,
     pub services: BTreeMap<ObjectKey, Service>,
+    /// The names of the copies under each [`names::copy_index`].
+    pub copies: BTreeMap<ObjectKey, BTreeSet<String>>,
 }
 
 /// One Ingress under one configuration.
@@ -85,12 +110,11 @@ impl<'a> Translation<'a> {
         needs
     }
 
-    pub(crate) fn children(&self, facts: &Facts) -> Result<Children, Invalid> {
+    pub(crate) fn draft(&'a self, facts: &'a Facts) -> Result<Draft<'a>, Invalid> {
         let Ingress { spec, key, .. } = self.ingress;
         let mut children = Children { hash: hash::of(spec, key), ..Children::default() };
         self.add_gateways(facts, &mut children)?;
-        children.virtual_services = self.virtual_services(facts, &children)?;
-        Ok(children)
+        Ok(Draft { routes: self.routes(facts, &children)?, children })
     }
 
     /// The configured gateways that the Ingress gets on one side.
@@ -115,4 +139,8 @@ impl<'a> Translation<'a> {
         [(self.ingress.accessor().label().to_owned(), names::label_value(&self.ingress.key.name))]
             .into()
     }
+}
+
+fn json_size(value: &Value) -> usize {
+    serde_json::to_vec(value).map_or(0, |json| json.len())
 }

@@ -26,9 +26,23 @@ pub(super) fn own_gateway(ingress: &str, service: &ObjectKey, is_local: bool) ->
     with_checksum(&stem(ingress), &format!("{service}{side}"))
 }
 
+/// Whether [`own_gateway`] can have made `name` for `ingress`.
+pub(crate) fn is_own_gateway(name: &str, ingress: &str) -> bool {
+    name.rsplit_once('-').is_some_and(|(head, checksum)| {
+        let room = (LIMIT - 1).saturating_sub(checksum.len());
+        checksum.parse::<u32>().is_ok() && head == cut(&stem(ingress), room)
+    })
+}
+
 pub(super) fn wildcard_gateway(secret: &str, service: &ObjectKey) -> String {
     let checksum = adler(&format!("{secret}-{}-{}", service.namespace, service.name));
     format!("{WILDCARD_GATEWAY_PREFIX}{checksum:x}")
+}
+
+/// Whether [`wildcard_gateway`] can have made `name`.
+pub(crate) fn is_wildcard_gateway(name: &str) -> bool {
+    let checksum = name.strip_prefix(WILDCARD_GATEWAY_PREFIX);
+    checksum.is_some_and(|checksum| u32::from_str_radix(checksum, 16).is_ok())
 }
 
 /// What the port names of an Ingress's TLS servers have before their `:<index>`.
@@ -44,10 +58,27 @@ pub(super) fn wildcard_copy(origin: &ObjectKey) -> String {
     format!("{}--{}{WILDCARD_COPY_SUFFIX}", origin.namespace, origin.name)
 }
 
+/// The name of the Ingress that [`copy`] has made `name` of, if it can have.
+pub(crate) fn ingress_of_copy(name: &str) -> Option<&str> {
+    let mut parts = name.rsplitn(6, '-');
+    let ends_in_uid = parts.by_ref().take(5).map(str::len).eq([12, 4, 4, 4, 8]);
+    parts.next().filter(|_| ends_in_uid)
+}
+
+/// Whether [`wildcard_copy`] can have made `name`.
+pub(crate) fn is_wildcard_copy(name: &str) -> bool {
+    name.contains("--") && name.ends_with(WILDCARD_COPY_SUFFIX)
+}
+
 /// Whether [`copy`] or [`wildcard_copy`] can have made `name`.
 pub(crate) fn is_copy_name(name: &str) -> bool {
-    let ends_in_uid = name.rsplit('-').take(5).map(str::len).eq([12, 4, 4, 4, 8]);
-    ends_in_uid || (name.contains("--") && name.ends_with(WILDCARD_COPY_SUFFIX))
+    ingress_of_copy(name).is_some() || is_wildcard_copy(name)
+}
+
+/// The index key of one Ingress's copies of one Secret, whichever uids that has had. `user` has
+/// the copies' namespace and the Ingress's name, and the others are the copies' labels.
+pub(crate) fn copy_index(user: &ObjectKey, origin_namespace: &str, origin_name: &str) -> ObjectKey {
+    user.sibling(format!("{} {origin_namespace} {origin_name}", user.name))
 }
 
 /// `name`, made to fit a label's value.
@@ -88,6 +119,10 @@ mod tests {
         assert_eq!(own_gateway("hello", &service, true), "hello-975966116");
         assert_eq!(own_gateway("app.example.com", &service, false), "776668617-3797421420");
         assert_eq!(own_gateway(&f(63), &service, false), f(52) + "-3797421420");
+        for ingress in ["hello", "app.example.com", &f(63)] {
+            assert!(is_own_gateway(&own_gateway(ingress, &service, true), ingress));
+            assert!(!is_own_gateway("hello-backup", ingress) && !is_own_gateway("x-1", ingress));
+        }
         assert_eq!(wildcard_gateway("wild", &service), "wildcard-25ef0f47");
         assert_eq!(
             label_value("a-really-long-secret-name-that-exceeds-a-length-of-63-characters"),
@@ -97,7 +132,8 @@ mod tests {
 
     #[test]
     fn a_copy_is_known_by_its_name() {
-        assert!(is_copy_name(&copy("a.b", "0c9a8d74-9cb7-44dd-b98e-09fd62def2f4")));
+        let name = copy("a-b.c", "0c9a8d74-9cb7-44dd-b98e-09fd62def2f4");
+        assert!(is_copy_name(&name) && ingress_of_copy(&name) == Some("a-b.c"));
         assert!(is_copy_name(&wildcard_copy(&ObjectKey::new("app", "wild"))));
         assert!(!["backup", "my-wildcard", "a-b-c-d-e-f"].into_iter().any(is_copy_name));
     }

@@ -6,15 +6,16 @@ use mc_core::ObjectKey;
 use serde_json::{Value, json};
 
 use super::hosts::{self, Hosts, expand};
-use super::{Children, Facts, Translation, cors};
+use super::{Children, Facts, Translation, cors, json_size};
 use crate::api::{
-    HASH_HEADER, HASH_WANTED, Invalid, Path, ROUTE_LABELS, Rule, Split, Strings, Visibility,
+    HASH_HEADER, HASH_WANTED, Invalid, Path, ROUTE_LABELS, Rule, Split, Strings, Visibility, limits,
 };
 use crate::children::{Child, ChildKind, compact};
 
 const MESH: &str = "mesh";
 
 /// A rule as one VirtualService serves it.
+#[derive(Clone)]
 struct Bound<'a> {
     rule: &'a Rule,
     gateways: BTreeSet<String>,
@@ -22,12 +23,25 @@ struct Bound<'a> {
     is_public: bool,
 }
 
-/// What all routes of an Ingress share.
-struct Routes<'a> {
+/// A VirtualService before its routes are built.
+struct Outline<'a> {
+    name: String,
+    hosts: Hosts<'a>,
+    /// The rules that it serves, each with its `authority` matches.
+    rules: Vec<(Bound<'a>, Vec<Value>)>,
+    /// The namespaces that have to see it, whatever is configured.
+    readers: BTreeSet<String>,
+}
+
+/// The VirtualServices of an Ingress, measured but not yet built.
+pub(super) struct Routes<'a> {
     translation: &'a Translation<'a>,
     facts: &'a Facts,
-    hash: &'a str,
+    hash: String,
     cors: Option<Value>,
+    outlines: Vec<Outline<'a>>,
+    /// In bytes of JSON, with the Gateways.
+    pub size: usize,
 }
 
 pub(super) fn backend(split: &Split) -> ObjectKey {
@@ -45,18 +59,24 @@ fn port(split: &Split, facts: &Facts) -> Result<i32, String> {
 }
 
 impl<'a> Translation<'a> {
-    pub(super) fn virtual_services(
-        &self,
-        facts: &Facts,
+    pub(super) fn routes(
+        &'a self,
+        facts: &'a Facts,
         so_far: &Children,
-    ) -> Result<Vec<Child>, Invalid> {
+    ) -> Result<Routes<'a>, Invalid> {
         let (ingress, domain) = (self.ingress, &self.config.site.domain);
         for (split, field) in ingress.spec.splits() {
             port(split, facts)
                 .map_err(|problem| Invalid::new(field() + ".servicePort", problem))?;
         }
-        let cors = cors::policy(&ingress.annotations)?;
-        let routes = Routes { translation: self, facts, hash: &so_far.hash, cors };
+        let mut routes = Routes {
+            translation: self,
+            facts,
+            hash: so_far.hash.clone(),
+            cors: cors::policy(&ingress.annotations)?,
+            outlines: Vec::new(),
+            size: so_far.gateways.iter().map(|gateway| json_size(&gateway.body)).sum(),
+        };
         let [ingress_name, mesh_name] = ingress.accessor().virtual_service_names(&ingress.key.name);
 
         let rules = ingress.spec.rules.iter();
@@ -67,7 +87,12 @@ impl<'a> Translation<'a> {
             false => expand(local, domain),
         };
         let in_mesh = |rule| Bound { rule, gateways: [MESH.to_owned()].into(), is_public: false };
-        let mesh = routes.spec(&Vec::from_iter(rules.clone().map(in_mesh)), &hosts);
+        routes.add(
+            mesh_name,
+            &Vec::from_iter(rules.clone().map(in_mesh)),
+            hosts,
+            BTreeSet::new(),
+        )?;
 
         let at_gateways = |rule: &'a Rule| {
             let visibility = rule.visibility;
@@ -79,27 +104,18 @@ impl<'a> Translation<'a> {
         let bound: Vec<_> =
             rules.map(at_gateways).filter(|bound| !bound.gateways.is_empty()).collect();
         let hosts = expand(bound.iter().flat_map(|bound| &bound.rule.hosts), domain);
-        let gateways = routes.spec(&bound, &hosts);
-
-        let gateway_homes = so_far.entrances.iter().map(|entrance| &*entrance.service.namespace);
-        let mesh = mesh.map(|spec| self.virtual_service(mesh_name, spec, []));
-        let gateways = gateways.map(|spec| self.virtual_service(ingress_name, spec, gateway_homes));
-        Ok(mesh.into_iter().chain(gateways).collect())
+        let readers = so_far.entrances.iter().map(|entrance| entrance.service.namespace.clone());
+        routes.add(ingress_name, &bound, hosts, readers.collect())?;
+        Ok(routes)
     }
 
-    /// `readers` are the namespaces that have to see it, whatever is configured.
-    fn virtual_service<'b>(
-        &'b self,
-        name: String,
-        mut spec: Value,
-        readers: impl IntoIterator<Item = &'b str>,
-    ) -> Child {
+    fn virtual_service(&self, name: &str, mut spec: Value, readers: &BTreeSet<String>) -> Child {
         let configured = &self.config.istio.export_to;
         if configured.contains("*") {
             spec["exportTo"] = json!(["*"]);
         } else if !configured.is_empty() {
             // Istio refuses two spellings of one namespace.
-            let all = configured.iter().map(String::as_str).chain(readers);
+            let all = configured.iter().chain(readers).map(String::as_str);
             let all = all.map(|namespace| if namespace == self.home() { "." } else { namespace });
             spec["exportTo"] = json!(BTreeSet::from_iter(all));
         }
@@ -113,15 +129,41 @@ impl<'a> Translation<'a> {
     }
 }
 
-impl Routes<'_> {
-    /// `None` if no rule has any of `hosts`.
-    fn spec(&self, rules: &[Bound], hosts: &Hosts) -> Option<Value> {
+impl<'a> Routes<'a> {
+    pub(super) fn build(&self) -> Vec<Child> {
+        let build = |Outline { name, hosts, rules, readers }: &Outline| {
+            let mut http = Vec::new();
+            for (bound, authorities) in rules {
+                for is_probe in [true, false] {
+                    let paths = bound.rule.http.paths.iter();
+                    http.extend(paths.map(|path| self.route(bound, authorities, path, is_probe)));
+                }
+            }
+            let gateways = BTreeSet::from_iter(rules.iter().flat_map(|(bound, _)| &bound.gateways));
+            let spec =
+                [("hosts", json!(hosts)), ("gateways", json!(gateways)), ("http", http.into())];
+            self.translation.virtual_service(name, Value::from_iter(spec), readers)
+        };
+        self.outlines.iter().map(build).collect()
+    }
+
+    /// Adds a VirtualService, unless no rule has any of `hosts`.
+    fn add(
+        &mut self,
+        name: String,
+        rules: &[Bound<'a>],
+        hosts: Hosts<'a>,
+        readers: BTreeSet<String>,
+    ) -> Result<(), Invalid> {
         let domain = &self.translation.config.site.domain;
         let forms: Vec<_> = rules.iter().map(|bound| expand(&bound.rule.hosts, domain)).collect();
-        let (mut http, mut gateways) = (Vec::new(), BTreeSet::new());
+        let mut served = Vec::new();
         for (at, bound) in rules.iter().enumerate() {
-            let listed =
-                bound.rule.hosts.iter().map(String::as_str).filter(|host| hosts.contains(host));
+            let listed = bound.rule.hosts.iter().map(String::as_str);
+            let listed: Hosts = listed.filter(|host| hosts.contains(host)).collect();
+            if listed.is_empty() {
+                continue;
+            }
             let must_spare = |&(other_at, other): &(usize, &Bound)| {
                 let would_shadow = other_at > at && other.gateways == bound.gateways;
                 would_shadow || (bound.is_public && !other.is_public)
@@ -129,18 +171,36 @@ impl Routes<'_> {
             let spared =
                 rules.iter().enumerate().filter(must_spare).flat_map(|(other, _)| &forms[other]);
             let spared = spared.copied().filter(|host| hosts.contains(host)).collect();
-            let authorities = hosts::authorities(&listed.collect(), &forms[at], &spared, domain);
-            if authorities.is_empty() {
-                continue;
-            }
-            gateways.extend(&bound.gateways);
-            for is_probe in [true, false] {
-                let paths = bound.rule.http.paths.iter();
-                http.extend(paths.map(|path| self.route(bound, &authorities, path, is_probe)));
+            let authorities = hosts::authorities(&listed, &forms[at], &spared, domain);
+            if !authorities.is_empty() {
+                self.measure(bound, &authorities)?;
+                served.push((bound.clone(), authorities));
             }
         }
-        let fields = [("hosts", json!(hosts)), ("gateways", json!(gateways))];
-        (!http.is_empty()).then(|| fields.into_iter().chain([("http", http.into())]).collect())
+        if !served.is_empty() {
+            self.size += hosts.iter().map(|host| host.len() + r#""","#.len()).sum::<usize>();
+            self.outlines.push(Outline { name, hosts, rules: served, readers });
+        }
+        limits::check_routes(self.size)
+    }
+
+    /// Adds the size of a rule's routes. The matches of a route differ only in their authority,
+    /// so it builds one route at a time, with one match.
+    fn measure(&mut self, bound: &Bound, authorities: &[Value]) -> Result<(), Invalid> {
+        let Some((first, others)) = authorities.split_at_checked(1) else { return Ok(()) };
+        let of_others: usize = others.iter().map(json_size).sum();
+        for path in &bound.rule.http.paths {
+            for is_probe in [true, false] {
+                let route = self.route(bound, first, path, is_probe);
+                let sample = &route["match"][0];
+                let around_authority = json_size(sample) - json_size(&sample["authority"]);
+                // Each route and each match has a comma.
+                self.size += json_size(&route) + 1;
+                self.size += others.len() * (around_authority + 1) + of_others;
+                limits::check_routes(self.size)?;
+            }
+        }
+        Ok(())
     }
 
     /// A probe's route is the real one, but for putting the hash into the request.
@@ -148,7 +208,7 @@ impl Routes<'_> {
         let (mut headers, mut appended) = (json!(path.headers), path.append_headers.clone());
         if is_probe {
             headers[HASH_HEADER] = json!({"exact": HASH_WANTED});
-            appended.insert(HASH_HEADER.to_owned(), self.hash.to_owned());
+            appended.insert(HASH_HEADER.to_owned(), self.hash.clone());
         }
         let accessor = self.translation.ingress.accessor();
         let uri = (!path.path.is_empty()).then(|| accessor.uri_match(&path.path));

@@ -28,6 +28,7 @@ fn facts() -> Facts {
             uid: format!("{name}-uid"),
             certificate_uid: String::new(),
             digest: 0,
+            size: 0,
             dns_names,
         };
         facts.secrets.insert(ObjectKey::new("app", name), origin);
@@ -91,7 +92,13 @@ fn translate(namespace: &str, spec: Value, data: &[(&str, &str)]) -> Result<Chil
     let (needs, mut facts) = (translation.needs(), facts());
     facts.secrets.retain(|key, _| needs.secrets.contains(key));
     facts.services.retain(|key, _| needs.services.contains(key));
-    translation.children(&facts)
+    let draft = translation.draft(&facts)?;
+    let (measured, children) = (draft.size(), draft.build());
+    // Only the few fields around the routes are not measured.
+    let all = children.gateways.iter().chain(&children.virtual_services);
+    let built: usize = all.map(|child| json_size(&child.body)).sum();
+    assert!((measured..measured + 600).contains(&built), "{measured} for {built}");
+    Ok(children)
 }
 
 fn children(spec: Value, data: &[(&str, &str)]) -> Children {
@@ -124,6 +131,27 @@ fn a_side_without_gateways_gets_no_routes_there() {
 
     let mesh_only = children(spec, &[("local-gateways", "[]"), ("external-gateways", "[]")]);
     assert!(spec_of(&mesh_only, "web-ingress").is_null() && mesh_only.entrances.is_empty());
+}
+
+#[test]
+fn an_ingress_past_a_limit_is_refused() {
+    let spec = |hosts: usize, paths: usize| {
+        let mut rule = public(&[]);
+        rule["hosts"] = (0..hosts).map(|host| format!("h{host}.test")).collect();
+        rule["http"]["paths"] = vec![rule["http"]["paths"][0].clone(); paths].into();
+        json!({"rules": [rule]})
+    };
+    for (hosts, paths, expected) in [
+        (1000, 1, "served"),
+        (50, 30, "served"),
+        (1001, 1, "spec.rules: has more than 1000 hosts"),
+        (500, 30, "spec.rules: would need more than 512 KiB"),
+        (1, 2000, "spec.rules: would need more than 512 KiB"),
+    ] {
+        let outcome = translate("app", spec(hosts, paths), &[]);
+        let outcome = outcome.map_or_else(|refusal| refusal.to_string(), |_| "served".to_owned());
+        assert!(outcome.starts_with(expected), "{hosts} x {paths}: {outcome}");
+    }
 }
 
 #[test]

@@ -7,10 +7,6 @@ use serde_json::{Value, json};
 
 use super::fixtures::*;
 
-const COPIES: &str = "istio-system";
-const WILDCARD_COPY: &str = "app--wild-wildcard";
-const WILDCARD_GATEWAY: &str = "wildcard-25ef0f47";
-
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         https_works_and_each_ingress_chooses_what_http_gets,
@@ -18,10 +14,6 @@ pub(super) fn all() -> Vec<Trial> {
         exactly_the_unused_copies_and_gateways_are_deleted,
         own_gateways_are_watched_and_nothing_foreign_is_overwritten,
     ]
-}
-
-fn copy_name(ingress: &str, secret: &Value) -> String {
-    format!("{ingress}-{}", secret["metadata"]["uid"].as_str().unwrap())
 }
 
 async fn https_works_and_each_ingress_chooses_what_http_gets(bed: &Bed) -> Result<()> {
@@ -80,7 +72,7 @@ async fn a_missing_or_bad_certificate_fails_its_ingress_alone_and_routes_stay(
     // With no error there is no retry, so only the tracker can bring it back.
     assert_eq!(serving.running.metric("mc_reconcile_errors_total").await?, 0.0);
     let good = certificate("app/web", &["web.app.test"])?;
-    serving.apply(&good).await?;
+    let copy = copy_name("web", &serving.apply(&good).await?);
     serving.await_ready("web").await?;
 
     let mut mismatched = certificate("app/web", &["web.app.test"])?;
@@ -99,16 +91,21 @@ async fn a_missing_or_bad_certificate_fails_its_ingress_alone_and_routes_stay(
     assert_eq!(everything(&serving).await?, before);
     assert_eq!(serving.gateway.secure(PUBLIC[1], &good, "https://web.app.test/").await?, "blue");
 
-    // Made again, it has another uid, and so its copy another name.
+    // Made again, it has another uid, and its copy is renewed under the name that it has.
     serving.running.stop().await?;
-    let again = serving.apply(&good).await?;
+    let again = serving.apply(&certificate("app/web", &["web.app.test"])?).await?;
     let diff = serving.operator.run(&["diff"]).await?;
-    assert!(diff.code == Some(1) && diff.stdout.contains(&copy_name("web", &again)), "{diff:?}");
+    assert!(diff.code == Some(1) && diff.stdout.contains(&copy), "{diff:?}");
     logs += &(diff.stdout + &diff.stderr);
-    assert!(!logs.contains(&good["data"]["tls.key"].as_str().unwrap()[60..100]), "{logs}");
+    for secret in [&good, &again] {
+        assert!(!logs.contains(&secret["data"]["tls.key"].as_str().unwrap()[60..100]), "{logs}");
+    }
     let _running = serving.operator.start(&[]).await?;
     serving.await_ready("web").await?;
-    await_names(&serving, kinds::SECRET, COPIES, &[&copy_name("web", &again)]).await
+    serving
+        .await_field(kinds::SECRET, &format!("{COPIES}/{copy}"), "/data", again["data"].clone())
+        .await?;
+    await_names(&serving, kinds::SECRET, COPIES, &[&copy]).await
 }
 
 async fn exactly_the_unused_copies_and_gateways_are_deleted(bed: &Bed) -> Result<()> {

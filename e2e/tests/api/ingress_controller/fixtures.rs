@@ -10,6 +10,12 @@ use mc_e2e::{Bed, Kind, Operator, eventually, kinds, until_eq};
 use serde_json::{Value, json};
 
 pub(super) const FINALIZER: &str = "ingresses.networking.internal.knative.dev";
+pub(super) const COPIES: &str = "istio-system";
+
+/// What the Secret `app/wild` becomes.
+pub(super) const WILDCARD_COPY: &str = "app--wild-wildcard";
+pub(super) const WILDCARD_GATEWAY: &str = "wildcard-25ef0f47";
+
 pub(super) const BLUE: &[(&str, u8)] = &[("blue", 100)];
 pub(super) const GREEN: &[(&str, u8)] = &[("green", 100)];
 
@@ -54,6 +60,30 @@ pub(super) fn with_tls(name: &str, secret: &str, http_option: &str) -> Value {
     (spec["tls"], spec["httpOption"]) =
         (json!([tls(secret, &[&format!("{name}.app.test")])]), http_option.into());
     ingress(name, &spec)
+}
+
+pub(super) fn copy_name(ingress: &str, secret: &Value) -> String {
+    format!("{ingress}-{}", secret["metadata"]["uid"].as_str().unwrap())
+}
+
+/// Serves one of each kind of child: `web` has its own certificate, `starred` has a wildcard, and
+/// the ServerlessService `pods` has its two. Returns the two Secrets.
+pub(super) async fn serve_every_kind(knative: &Knative) -> Result<[Value; 2]> {
+    knative.configure("config-network", json!({"enable-mesh-pod-addressability": "true"})).await?;
+    let own = knative.apply(&certificate("app/own", &["web.app.test"])?).await?;
+    let wild = knative.apply(&certificate("app/wild", &["*.app.test"])?).await?;
+    knative.apply(&serverless_service("pods")).await?;
+    name_private_service(knative).await?;
+    knative.serve(&with_tls("web", "own", "Enabled")).await?;
+    knative.serve(&with_tls("starred", "wild", "")).await?;
+    knative.await_object(kinds::VIRTUAL_SERVICE, "app/pods").await?;
+    Ok([own, wild])
+}
+
+/// Gives the ServerlessService `pods` its status, as Serving would.
+pub(super) async fn name_private_service(knative: &Knative) -> Result<()> {
+    let status = json!({"privateServiceName": "pods"});
+    knative.patch_status(kinds::SERVERLESS_SERVICE, "app/pods", status).await.map(drop)
 }
 
 pub(super) async fn names(
@@ -122,4 +152,11 @@ pub(super) fn conditions(ingress: &Value) -> String {
     };
     Vec::from_iter(ingress["status"]["conditions"].as_array().into_iter().flatten().map(brief))
         .join(", ")
+}
+
+/// [`everything`] but the Ingresses.
+pub(super) async fn children(knative: &Knative) -> Result<BTreeMap<String, Value>> {
+    let mut all = everything(knative).await?;
+    all.retain(|key, _| !key.starts_with("Ingress "));
+    Ok(all)
 }

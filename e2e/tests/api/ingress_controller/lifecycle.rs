@@ -180,26 +180,31 @@ async fn a_foreign_virtual_service_is_reported_and_a_lost_race_is_not(bed: &Bed)
     serving.delete(kinds::VIRTUAL_SERVICE, "app/web-mesh").await?;
     let ready = serving.await_ready("web").await?;
 
+    let right = serving.get(kinds::VIRTUAL_SERVICE, "app/web-mesh").await?["spec"].take();
+
     // Someone keeps editing a VirtualService, until one of the repairs has met a conflict.
     let conflicts = r#"mc_writes_total{kind="VirtualService",result="error",verb="patch"}"#;
+    let mut number = 0;
     let race = async || {
-        for number in 0..20 {
+        for _ in 0..20 {
+            // The repairs differ, so that they are not slowed down.
+            number += 1;
             serving
                 .patch(
                     kinds::VIRTUAL_SERVICE,
                     "app/web-mesh",
-                    json!({"metadata": {"labels": {"edit": number.to_string()}}}),
+                    if number % 3 == 0 {
+                        json!({"spec": {"exportTo": ["."]}})
+                    } else {
+                        json!({"spec": {"hosts": ["edited.test"]}})
+                    },
                 )
                 .await?;
         }
         Ok(serving.running.metric(conflicts).await? > 0.0)
     };
     until_eq("a conflict", true, race).await?;
-    let label = async || {
-        Ok(serving.get(kinds::VIRTUAL_SERVICE, "app/web-mesh").await?["metadata"]["labels"]["edit"]
-            .take())
-    };
-    until_eq("the repair", Value::Null, label).await?;
+    serving.await_field(kinds::VIRTUAL_SERVICE, "app/web-mesh", "/spec", right).await?;
     assert_eq!(serving.get(kinds::INGRESS, "app/web").await?, ready);
     Ok(())
 }

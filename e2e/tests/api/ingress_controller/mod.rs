@@ -6,8 +6,11 @@ mod configuration;
 mod conformance;
 mod fixtures;
 mod lifecycle;
+mod limits;
+mod others;
 mod probing;
 mod render;
+mod restores;
 mod takeover;
 mod upstream;
 mod webhooks;
@@ -22,6 +25,9 @@ pub(crate) fn all() -> Vec<Trial> {
         lifecycle::all,
         configuration::all,
         webhooks::all,
+        others::all,
+        limits::all,
+        restores::all,
         takeover::all,
         upstream::all,
         render::all,

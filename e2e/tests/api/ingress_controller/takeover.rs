@@ -37,12 +37,15 @@ async fn we_lead_only_with_every_lease_of_every_bucket_and_give_all_back(bed: &B
     let operator = knative.operator.start(&["--leader-elect-lease-duration=3s"]).await?;
     knative.serve(&ingress("web", &route("web", BLUE))).await?;
     assert!(renewed.elapsed().as_secs() >= 8, "it wrote while upstream held a lease");
-    assert_eq!(Vec::from_iter(holders().await?.into_values()), [4]);
+    // The fifth is the one by which installs find one another.
+    assert_eq!(Vec::from_iter(holders().await?.into_values()), [5]);
 
     // Upstream would come back with the new number.
     knative.configure("config-leader-election", json!({"buckets": "1"})).await?;
-    until_eq("two more leases", [6], async || Ok(Vec::from_iter(holders().await?.into_values())))
-        .await?;
+    until_eq("the other lease of one bucket", [6], async || {
+        Ok(Vec::from_iter(holders().await?.into_values()))
+    })
+    .await?;
     assert!(knative.has(kinds::LEASE, &format!("{SYSTEM}/{LEASE}")).await?);
     operator.stop().await?;
     assert_eq!(holders().await?, [(String::new(), 6)].into());

@@ -1,0 +1,42 @@
+//! A ConfigMap that is missing at the start may only be late, as in a restore. Its defaults must
+//! not replace the routes that were made under it.
+
+use std::sync::Arc;
+
+use mc_runtime::cache::Cached;
+
+use super::status;
+use crate::api::{Invalid, Status};
+use crate::children::{HeldGateway, HeldRouting};
+use crate::config::{Assumed, Istio, Network};
+use crate::translate::{LOCAL_HTTPS_PORT, Translation};
+
+/// Fails if the Ingress's `status` or children cannot have come of the `assumed` defaults.
+pub(super) fn check(
+    assumed: Assumed,
+    translation: &Translation,
+    status: &Status,
+    routes: &[Arc<Cached<HeldRouting>>],
+    gateways: &[Arc<Cached<HeldGateway>>],
+) -> Result<(), Invalid> {
+    let is_configured = |routes: &Arc<Cached<HeldRouting>>| {
+        routes.has_export_to || !routes.gateways.iter().all(|name| translation.could_use(name))
+    };
+    let mut servers = gateways.iter().flat_map(|gateway| &gateway.servers);
+    let missing = if assumed.istio
+        && (routes.iter().any(is_configured) || status::served(translation).leads_elsewhere(status))
+    {
+        Istio::NAME
+    } else if assumed.network && servers.any(|it| it.port.number == i32::from(LOCAL_HTTPS_PORT)) {
+        Network::NAME
+    } else {
+        return Ok(());
+    };
+    let namespace = &translation.config.site.namespace;
+    let problem = format!(
+        "does not exist, and the routes were made under other settings than the defaults, so they \
+         stay as they are; restore it, or for the defaults run: kubectl -n {namespace} create \
+         configmap {missing}"
+    );
+    Err(Invalid::new(format!("the ConfigMap {namespace}/{missing}"), problem))
+}

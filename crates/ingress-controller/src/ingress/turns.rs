@@ -1,0 +1,66 @@
+//! Lets one large Ingress be worked on at a time, which bounds the memory of all workers together.
+//! The others wait without a worker, so they hold up no small one.
+
+use std::collections::VecDeque;
+
+use mc_core::ObjectKey;
+use mc_runtime::queue::Queue;
+use parking_lot::Mutex;
+
+/// More bytes of JSON than this, in an Ingress or in its routes, make it large.
+pub(super) const LARGE: usize = 16 << 10;
+
+/// The same for a Secret, whose bytes are only copied.
+pub(super) const LARGE_SECRET: usize = 64 << 10;
+
+pub(super) struct Turns {
+    queue: Queue<ObjectKey>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    current: Option<ObjectKey>,
+    waiting: VecDeque<ObjectKey>,
+}
+
+/// One run of a key. Its end also ends its turn, if it has had one.
+pub(super) struct Ticket<'a> {
+    turns: &'a Turns,
+    key: &'a ObjectKey,
+}
+
+impl Turns {
+    pub(super) fn new(queue: Queue<ObjectKey>) -> Self {
+        Self { queue, state: Mutex::default() }
+    }
+
+    pub(super) fn ticket<'a>(&'a self, key: &'a ObjectKey) -> Ticket<'a> {
+        Ticket { turns: self, key }
+    }
+}
+
+impl Ticket<'_> {
+    /// Whether the run may go on. If not, its key is enqueued again when its turn comes.
+    pub(super) fn take_turn(&self) -> bool {
+        let mut state = self.turns.state.lock();
+        let has_turn = state.current.get_or_insert_with(|| self.key.clone()) == self.key;
+        if !has_turn && !state.waiting.contains(self.key) {
+            state.waiting.push_back(self.key.clone());
+        }
+        has_turn
+    }
+}
+
+/// Every run passes a free turn on, since the key that was enqueued for it may no longer need it.
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        let mut state = self.turns.state.lock();
+        state.current.take_if(|current| current == self.key);
+        if state.current.is_none()
+            && let Some(next) = state.waiting.pop_front()
+        {
+            self.turns.queue.wake(next);
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! A second install in another namespace. It has other Leases and other ConfigMaps, but the same
+//! Ingresses, so the two would undo each other's routes. The one with the older Lease works.
+
+use std::sync::Arc;
+
+use anyhow::bail;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use mc_core::ObjectKey;
+use mc_runtime::cache::{Cache, CacheError, Cached, Meta, Projection, Watch};
+use mc_runtime::queue::Next;
+use mc_runtime::writer::Writer;
+use mc_runtime::{Kind, Runtime};
+use serde::Deserialize;
+use tracing::warn;
+
+use crate::config::election::FIRST_LEASE;
+
+/// An install whose Lease has not been renewed for this long has gone. A restart takes less.
+const SILENCE: SignedDuration = SignedDuration::from_mins(10);
+
+pub(crate) struct Twins {
+    leases: Cache<Install>,
+    namespace: String,
+}
+
+/// The times of a Lease.
+#[derive(Clone, PartialEq)]
+struct Install {
+    created: Option<Timestamp>,
+    renewed: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
+struct Body {
+    #[serde(default)]
+    spec: LeaseSpec,
+}
+
+/// Another install that is running.
+#[derive(Debug, PartialEq)]
+struct Twin {
+    namespace: String,
+    is_older: bool,
+}
+
+impl Projection for Install {
+    type Body = Body;
+
+    fn project(meta: Meta, Body { spec }: Body) -> anyhow::Result<Self> {
+        Ok(Self {
+            created: meta.creation_timestamp.map(|time| time.0),
+            renewed: spec.renew_time.map(|time| time.0),
+        })
+    }
+}
+
+impl Twins {
+    pub(crate) fn watch(runtime: &mut Runtime) -> Arc<Self> {
+        let watch = Watch::all("installs", Kind::built_in::<Lease>()).named(FIRST_LEASE);
+        let leases = runtime.cache(watch.if_permitted());
+        Arc::new(Self { leases, namespace: runtime.namespace().to_owned() })
+    }
+
+    /// Has each twin reported, in the log and by an Event on our Lease.
+    pub(crate) fn report(this: &Arc<Self>, runtime: &mut Runtime) {
+        let (queue, namespace) = (runtime.queue("twins"), this.namespace.clone());
+        let wake = queue.waker();
+        this.leases.on_change(move |key| {
+            if key.namespace != namespace {
+                wake(&ObjectKey::new(&namespace, FIRST_LEASE));
+            }
+        });
+        let context = Arc::new((Arc::clone(this), runtime.writer().clone()));
+        runtime.work(&queue, 1, context, async |context, ours: ObjectKey| {
+            let (twins, writer) = &*context;
+            twins.warn(writer, &ours).await.map(|()| Next::WhenWoken)
+        });
+    }
+
+    /// Fails while an older install runs. Every run that writes begins with it.
+    pub(crate) fn give_way(&self) -> anyhow::Result<()> {
+        match self.twin()? {
+            Some(twin) if twin.is_older => bail!("{}", twin.problem()),
+            _ => Ok(()),
+        }
+    }
+
+    /// What to tell an administrator, if there is a twin.
+    pub(crate) fn problem(&self) -> Result<Option<String>, CacheError> {
+        Ok(self.twin()?.map(|twin| twin.problem()))
+    }
+
+    async fn warn(&self, writer: &Writer, ours: &ObjectKey) -> anyhow::Result<()> {
+        if let Some((problem, lease)) = self.problem()?.zip(self.leases.get(ours)?)
+            && writer.warn(&self.leases, &lease.target, "SecondInstall", &problem).await
+        {
+            warn!("{problem}");
+        }
+        Ok(())
+    }
+
+    fn twin(&self) -> Result<Option<Twin>, CacheError> {
+        let keys = self.leases.keys().into_iter();
+        // Whoever has a namespace can make such a Lease, and a malformed one is no install's.
+        let mut leases = Vec::from_iter(keys.filter_map(|key| self.leases.get(&key).ok()?));
+        leases.retain(|lease| lease.target.key.namespace != self.namespace);
+        let ours = self.leases.get(&ObjectKey::new(&self.namespace, FIRST_LEASE))?;
+        Ok(oldest_twin(ours.as_deref(), &leases, Timestamp::now()))
+    }
+}
+
+/// An install without a Lease, such as a `diff`, counts as the newest.
+fn oldest_twin(
+    ours: Option<&Cached<Install>>,
+    others: &[Arc<Cached<Install>>],
+    now: Timestamp,
+) -> Option<Twin> {
+    let rank = |lease: &Cached<Install>| (lease.created, lease.target.key.namespace.clone());
+    let is_running = |lease: &&Arc<Cached<Install>>| {
+        lease.renewed.is_some_and(|renewed| now.duration_since(renewed).abs() < SILENCE)
+    };
+    let oldest = others.iter().filter(is_running).min_by_key(|lease| rank(lease))?;
+    Some(Twin {
+        namespace: oldest.target.key.namespace.clone(),
+        is_older: ours.is_none_or(|ours| rank(oldest) < rank(ours)),
+    })
+}
+
+impl Twin {
+    fn problem(&self) -> String {
+        let namespace = &self.namespace;
+        if !self.is_older {
+            return format!("a second install runs in the namespace {namespace}; uninstall it");
+        }
+        format!(
+            "an older install, or net-istio, runs in the namespace {namespace}, so this one writes \
+             no routes; uninstall one of them. If that one has gone, wait {} minutes or run: \
+             kubectl -n {namespace} delete lease {FIRST_LEASE}",
+            SILENCE.as_mins()
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_older_install_that_still_runs_comes_first() {
+        let at = |minute: i64| Timestamp::from_second(minute * 60).unwrap();
+        let lease = |namespace: &str, created, renewed| {
+            let target = Meta { namespace: namespace.to_owned(), ..Meta::default() }.target();
+            let value = Install { created: Some(at(created)), renewed: Some(at(renewed)) };
+            Arc::new(Cached { target, value })
+        };
+        let ours = lease("m", 50, 100);
+        for (ours, other, is_older) in [
+            (Some(&*ours), lease("z", 1, 99), Some(true)),
+            (Some(&*ours), lease("a", 60, 99), Some(false)),
+            (Some(&*ours), lease("a", 50, 99), Some(true)),
+            (Some(&*ours), lease("z", 50, 99), Some(false)),
+            (Some(&*ours), lease("a", 1, 80), None),
+            (Some(&*ours), lease("a", 1, 9999), None),
+            (None, lease("z", 60, 99), Some(true)),
+        ] {
+            assert_eq!(oldest_twin(ours, &[other], at(100)).map(|twin| twin.is_older), is_older);
+        }
+    }
+}
