@@ -38,7 +38,8 @@ pub(super) fn change(mut child: Child, live: Option<&Live>) -> Result<Option<Cha
     // A restore drops the owners. Children without labels are then known by their content.
     let is_orphan = child.owner.is_some() && meta.controller().is_none();
     let is_known = body.is_none() || has_same_certificate || has_label_of(&child, meta);
-    if !is_ours(&child, meta) && !(is_orphan && is_known) {
+    let may_write = is_ours(&child, meta) || (is_orphan && is_known);
+    if !may_write {
         // A Gateway that is as we would make it can be used, though not changed.
         let will_do = child.kind == ChildKind::Gateway && body.is_none();
         let refusal = NotOwned { kind: child.kind, name: meta.name.clone() };

@@ -41,9 +41,9 @@ async fn a_restore_keeps_the_global_and_its_source(bed: &Bed) -> Result<()> {
         for entry in managers.as_array_mut().unwrap() {
             entry["time"] = format!("2020-01-0{day}T00:00:00Z").into();
         }
-        kubean
-            .patch(kinds::MANIFEST, name, json!({"metadata": {"managedFields": managers}}))
-            .await?;
+        // An API server ignores a write that changes nothing but these times.
+        let metadata = json!({"managedFields": managers, "annotations": {"backup": "old"}});
+        kubean.patch(kinds::MANIFEST, name, json!({"metadata": metadata})).await?;
     }
     kubean.recreate(&[kinds::MANIFEST, kinds::ARTIFACT_SET], |_| true).await?;
     let restored = kubean.get(kinds::MANIFEST, GLOBAL).await?;
