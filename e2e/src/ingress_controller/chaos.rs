@@ -58,11 +58,24 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
                 Step::new("it goes", [delete(name)]).lacks(name),
             ]
         },
-        blur: |_| {},
+        blur,
         react: |_, _| None,
         risks: Risks { fullest: "the other kinds come", ..Risks::default() },
         _stand_ins: vec![Box::new((gateway, knative.revisions))],
     })
+}
+
+/// A copy is named after the uid that its Secret had, which a restore leaves unused.
+fn blur(object: &mut Value) {
+    const UID_LENGTH: usize = 36;
+    for pointer in ["/metadata/name", "/spec/servers/0/tls/credentialName"] {
+        if let Some(Value::String(name)) = object.pointer_mut(pointer)
+            && name.starts_with("web-")
+            && name.len() == "web-".len() + UID_LENGTH
+        {
+            *name = "web-<uid>".to_owned();
+        }
+    }
 }
 
 fn steps() -> Vec<Step> {

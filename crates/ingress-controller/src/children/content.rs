@@ -24,9 +24,6 @@ impl Content {
 /// The merge patch from `live` to `desired`, unless they are equal.
 pub(super) fn difference(live: Option<&RawValue>, desired: Value) -> Option<Value> {
     let Some(live) = live else { return Some(desired) };
-    if Content::of(live) == Content::of(&desired) {
-        return None;
-    }
     match (BTreeMap::<String, &RawValue>::deserialize(live), desired) {
         (Ok(mut live), Value::Object(fields)) => {
             let changed = fields.into_iter().filter_map(|(name, value)| {
@@ -35,9 +32,9 @@ pub(super) fn difference(live: Option<&RawValue>, desired: Value) -> Option<Valu
             });
             let mut patch: Map<_, _> = changed.collect();
             patch.extend(live.into_keys().map(|name| (name, Value::Null)));
-            Some(patch.into())
+            (!patch.is_empty()).then_some(patch.into())
         }
-        (_, desired) => Some(desired),
+        (_, desired) => (Content::of(live) != Content::of(&desired)).then_some(desired),
     }
 }
 

@@ -26,6 +26,7 @@ impl Controller {
         stored: Option<&Cached<Stored>>,
     ) -> anyhow::Result<()> {
         self.prober.forget(key);
+        self.served_by_defaults.lock().remove(key);
         self.keep_reading(key, &Reads::default());
         // Its claims end now, also if what follows keeps failing.
         if self.claims.has_filed(key) {

@@ -9,6 +9,7 @@ mod sweep;
 mod turns;
 mod watched;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Secret, Service as KubeService};
@@ -19,6 +20,7 @@ use mc_runtime::cache::{Tracker, Watch};
 use mc_runtime::queue::{Next, Queue};
 use mc_runtime::writer::Writer;
 use mc_runtime::{Kind, Runtime};
+use parking_lot::Mutex;
 
 use self::claims::Claims;
 use self::serve::Reads;
@@ -51,6 +53,9 @@ struct Controller {
     virtual_services: Arc<Keeper<HeldRouting>>,
     claims: Claims,
     restored: Restored,
+    /// The Ingresses whose children this process has written by assumed defaults. Anything else
+    /// that turns up in those is an edit to undo, and no sign of a missing ConfigMap.
+    served_by_defaults: Mutex<HashSet<ObjectKey>>,
 
     prober: Prober,
     strictness: Strictness,
@@ -88,6 +93,7 @@ pub(crate) fn set_up(
         virtual_services: Arc::clone(virtual_services),
         claims: Claims::default(),
         restored: Restored::new(),
+        served_by_defaults: Mutex::default(),
         prober: Prober::new(queue.clone(), options.longest_probe_pause()),
         strictness: options.probing,
         turns: Turns::new(queue.clone()),

@@ -81,10 +81,7 @@ impl Run<'_> {
         }
         let ingress = Stored::decode(&self.stored)?;
         let translation = Translation::new(&ingress, config);
-        let owner = children_of(&self.key);
-        let routes = self.controller.virtual_services.cache.list(&owner)?;
-        let gateways = self.controller.gateways.cache.list(&owner)?;
-        defaults::check(assumed, &translation, &self.stored.status, &routes, &gateways)?;
+        self.check_defaults(assumed, &translation)?;
 
         let facts = self.facts(&translation).await?;
         self.replace_collected_gateways(&translation, &facts).await?;
@@ -115,11 +112,27 @@ impl Run<'_> {
         let probed = to_probe.iter().map(|entrance| (ChildKind::Gateway, entrance.gateway.clone()));
         self.claim(Some(made.chain(probed).collect()));
         self.write(&mut children).await?;
+        if assumed.istio {
+            self.controller.served_by_defaults.lock().insert(self.key.clone());
+        }
 
         match self.probe(&translation, &children.hash, to_probe).await? {
             Verdict::Waiting(why) => self.report(&Outcome::Probing(why)).await,
             Verdict::Passed => self.report(&Outcome::Served(served)).await,
         }
+    }
+
+    fn check_defaults(
+        &self,
+        mut assumed: Assumed,
+        translation: &Translation,
+    ) -> anyhow::Result<()> {
+        let Controller { gateways, virtual_services, served_by_defaults, .. } = self.controller;
+        assumed.istio &= !served_by_defaults.lock().contains(&self.key);
+        let owner = children_of(&self.key);
+        let (routes, gateways) =
+            (virtual_services.cache.list(&owner)?, gateways.cache.list(&owner)?);
+        Ok(defaults::check(assumed, translation, &self.stored.status, &routes, &gateways)?)
     }
 
     async fn facts(&mut self, translation: &Translation<'_>) -> Result<Facts, CacheError> {

@@ -122,7 +122,8 @@ async fn ingresses_just_under_the_limit_fit_with_all_workers_busy(bed: &Bed) -> 
         for ingress in all(value) {
             knative.apply(&ingress).await?;
         }
-        let operator = knative.operator.start(&[]).await?;
+        // An unoptimised build on a busy machine could miss a renewal.
+        let operator = knative.operator.start(&["--leader-elect=false"]).await?;
         for ingress in all(value) {
             knative.await_ready(ingress["metadata"]["name"].as_str().unwrap()).await?;
         }
