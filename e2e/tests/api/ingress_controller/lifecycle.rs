@@ -184,27 +184,20 @@ async fn a_foreign_virtual_service_is_reported_and_a_lost_race_is_not(bed: &Bed)
 
     // Someone keeps editing a VirtualService, until one of the repairs has met a conflict.
     let conflicts = r#"mc_writes_total{kind="VirtualService",result="error",verb="patch"}"#;
-    let mut number = 0;
+    // The repairs take turns, since the same one again and again would be paused.
+    let mut edits =
+        [json!({"exportTo": ["."]}), json!({"hosts": ["edited.test"]})].into_iter().cycle();
     let race = async || {
-        for _ in 0..20 {
-            // The repairs differ, so that they are not slowed down.
-            number += 1;
-            serving
-                .patch(
-                    kinds::VIRTUAL_SERVICE,
-                    "app/web-mesh",
-                    if number % 3 == 0 {
-                        json!({"spec": {"exportTo": ["."]}})
-                    } else {
-                        json!({"spec": {"hosts": ["edited.test"]}})
-                    },
-                )
-                .await?;
+        let key = "app/web-mesh";
+        serving.patch(kinds::VIRTUAL_SERVICE, key, json!({"spec": edits.next()})).await?;
+        for number in 0..20 {
+            let label = json!({"metadata": {"labels": {"edit": number.to_string()}}});
+            serving.patch(kinds::VIRTUAL_SERVICE, key, label).await?;
         }
+        serving.await_field(kinds::VIRTUAL_SERVICE, key, "/spec", right.clone()).await?;
         Ok(serving.running.metric(conflicts).await? > 0.0)
     };
     until_eq("a conflict", true, race).await?;
-    serving.await_field(kinds::VIRTUAL_SERVICE, "app/web-mesh", "/spec", right).await?;
     assert_eq!(serving.get(kinds::INGRESS, "app/web").await?, ready);
     Ok(())
 }

@@ -59,7 +59,6 @@ async fn drop_istios_schema(knative: &Knative) -> Result<()> {
 fn assert_fits(operator: &Operator) {
     let peak = operator.peak_memory().unwrap();
     assert!(peak < MEMORY, "it took {peak} MiB");
-    eprintln!("PEAK {peak}");
 }
 
 async fn an_ingress_past_a_limit_is_refused_and_keeps_its_routes(bed: &Bed) -> Result<()> {

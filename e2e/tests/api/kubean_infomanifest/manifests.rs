@@ -254,7 +254,6 @@ async fn an_oversized_object_is_refused_and_holds_up_no_other(bed: &Bed) -> Resu
     // That is the chart's limit.
     let peak = operator.peak_memory()?;
     assert!(peak < 64.0, "it took {peak} MiB");
-    eprintln!("PEAK {peak}");
     kubean.await_field(LATEST, FILES, "a").await
 }
 
