@@ -174,6 +174,10 @@ fn fuzz_the_mirrors() {
 #[test]
 fn mirrors_that_blow_up_are_refused_as_that() {
     for bomb in mc_fuzz::alias_bombs() {
-        assert!(matches!(parse::mirrors(&bomb), Err(Mistake::Excess(_))));
+        if bomb.len() > crate::api::LARGEST {
+            assert!(matches!(parse::mirrors(&bomb), Err(Mistake::TooLarge)));
+        } else {
+            assert!(matches!(parse::mirrors(&bomb), Err(Mistake::Excess(_))));
+        }
     }
 }

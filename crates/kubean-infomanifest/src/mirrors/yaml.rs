@@ -24,10 +24,10 @@ pub(super) enum Content {
 }
 
 pub(super) fn first_document(text: &str) -> Result<Option<Node>, Mistake> {
-    let mut options = yaml::options(text)?;
     if text.len() > LARGEST {
         return Err(Mistake::TooLarge);
     }
+    let mut options = yaml::options(text)?;
     (options.duplicate_keys, options.legacy_octal_numbers) = (DuplicateKeyPolicy::LastWins, true);
     let mut bytes = text.as_bytes();
     let first = serde_saphyr::read_with_options(&mut bytes, options).next();
