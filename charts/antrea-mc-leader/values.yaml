@@ -17,7 +17,8 @@ configMap: ""
 
 webhook:
   # Make the Service antrea-mc-webhook-service and the webhook configurations. Set it to false
-  # where Antrea's manifest has made them.
+  # where Antrea's manifest has made them. The validating one outlives the release, as the
+  # members' tokens do.
   create: true
 
 serviceAccount:
@@ -35,8 +36,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# One replica works and all serve the webhooks. More than one adds a PodDisruptionBudget.
-replicas: 1
+# One replica works, and all serve the webhooks, which fail closed. More than one adds a
+# PodDisruptionBudget.
+replicas: 2
 
 # Write nothing, and log each change as a diff instead.
 dryRun: false

@@ -52,8 +52,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# One replica works and all serve the webhooks. More than one adds a PodDisruptionBudget.
-replicas: 1
+# One replica works, and all serve the webhooks, which fail closed. More than one adds a
+# PodDisruptionBudget.
+replicas: 2
 
 # Write nothing, and log each change as a diff instead.
 dryRun: false

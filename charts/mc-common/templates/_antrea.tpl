@@ -19,11 +19,13 @@
 
 {{/*
 The webhooks' Service and configurations. The operator adds the CA bundles, and the rules once a
-pod can answer. Takes: root, prefix (of the names), hooks (for Validating and Mutating, the kinds).
+pod can answer. Takes: root, prefix (of the names), hooks (for Validating and Mutating, the kinds),
+and optionally kept (which of the two outlives the release, and then refuses all that it guards).
 */}}
 {{- define "mc.antrea.webhooks" -}}
 {{- $root := .root -}}
 {{- $prefix := .prefix -}}
+{{- $kept := .kept | default "" -}}
 {{- if $root.Values.webhook.create }}
 apiVersion: v1
 kind: Service
@@ -44,6 +46,10 @@ metadata:
   name: {{ $prefix }}antrea-mc-{{ lower $sort }}-webhook-configuration
   labels:
     {{- include "mc.labels" $root | nindent 4 }}
+  {{- if eq $sort $kept }}
+  annotations:
+    helm.sh/resource-policy: keep
+  {{- end }}
 webhooks:
   {{- range $kinds }}
   - name: {{ lower $sort | trunc 1 }}{{ . }}.kb.io
