@@ -20,6 +20,9 @@
 - apiGroups: [""]
   resources: [serviceaccounts]
   verbs: [list, watch]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
 {{- end }}
 {{- $local := include "antrea-mc-leader.localRules" . }}
 {{ include "mc.rbac" (dict "root" . "lease" .Chart.Name "rules" (include "antrea-mc-leader.rules" .) "localRules" $local) }}

@@ -23,7 +23,7 @@
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [multicluster.crd.antrea.io]
   resources: [labelidentities]
-  verbs: [get, list, watch, create, delete]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [crd.antrea.io]
   resources: [clusternetworkpolicies]
   verbs: [get, list, watch, create, patch, delete]
@@ -34,6 +34,11 @@
   resources: [validatingwebhookconfigurations]
   resourceNames: [antrea-mc-validating-webhook-configuration]
   verbs: [get, list, watch, patch]
+# A ClusterSet that only goes with its CRD is no order to leave.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [clustersets.multicluster.crd.antrea.io]
+  verbs: [get, list, watch]
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create]
@@ -43,6 +48,11 @@
 - apiGroups: [multicluster.crd.antrea.io]
   resources: [gateways, clusterinfoimports]
   verbs: [get, list, watch, create, patch, delete]
+# It has the last heartbeat.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [antrea-mc-member-heartbeat]
+  verbs: [get, list, watch, patch]
 # The ClusterSet says which Secret has the token.
 - apiGroups: [""]
   resources: [secrets]

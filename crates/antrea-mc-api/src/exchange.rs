@@ -12,11 +12,11 @@ use serde_json::value::RawValue;
 
 use crate::cluster_info::ClusterInfo;
 use crate::condition::{ClusterStatus, Condition};
-use crate::label;
 use crate::subsets::{Subset, Subsets};
+use crate::{LAST_LABEL_ID, label};
 
-/// Holds an export until the leader has taken it out of its import. The second is from before
-/// Antrea 2.2.
+/// Holds an export until the leader has taken it out of its import. The second is the only one
+/// that Antrea knows up to 2.1.0.
 pub const FINALIZERS: [&str; 2] =
     ["resourceexport.antrea.io/finalizer", "resourceexport.finalizers.antrea.io"];
 
@@ -86,6 +86,8 @@ pub struct Parcel {
     pub payload: Result<Payload, String>,
     /// An export's: what the leader has made of it.
     pub conditions: Vec<Condition>,
+    /// A label's export's: the number that its member had for the label before.
+    pub last_id: Option<u32>,
     /// An import's: the members that it is made from.
     pub sources: Vec<ClusterStatus>,
 }
@@ -183,6 +185,7 @@ impl Parcel {
             is_deleting: meta.deletion_timestamp.is_some(),
             finalizers: meta.finalizers,
             conditions: status.conditions,
+            last_id: meta.annotations.get(LAST_LABEL_ID).and_then(|id| id.parse().ok()),
             sources: status.cluster_statuses,
         }
     }
@@ -226,6 +229,31 @@ impl Parcel {
             Payload::Label(label, id) if label::hash(label) == self.name => Ok((label, *id)),
             _ => Err("it is not named after its label's hash".to_owned()),
         }
+    }
+
+    /// About how many bytes it costs the leader, and a member that imports it.
+    pub fn cost(&self) -> usize {
+        /// An address or a port, in an import and in a slice.
+        const ITEM: usize = 128;
+        let payload = match &self.payload {
+            Ok(Payload::Ports(ports)) => ports.len() * ITEM,
+            Ok(Payload::Endpoints(subsets)) => {
+                // Each slice of a hundred addresses repeats the ports.
+                let items = |(ports, ips): (&Vec<_>, &Vec<_>)| {
+                    ips.len() + ports.len() * ips.len().div_ceil(100)
+                };
+                subsets.iter().map(items).sum::<usize>() * ITEM
+            }
+            Ok(Payload::ClusterInfo(info)) => {
+                (info.pod_cidrs.len() + info.gateway_infos.len()) * ITEM
+            }
+            Ok(Payload::Label(label, _)) => label.len() * 2,
+            Ok(Payload::Policy(policy)) => policy.to_string().len(),
+            Err(why) => why.len(),
+        };
+        let subject = self.subject.as_ref().map_or(0, |it| it.namespace.len() + it.name.len());
+        let finalizers: usize = self.finalizers.iter().map(|it| it.len() + 32).sum();
+        2048 + payload + subject + finalizers
     }
 
     /// For an export, why the leader has refused it, if it has.

@@ -8,6 +8,7 @@
 //! It serves antrea-mc-member and antrea-mc-leader, and promises nothing to anybody else.
 
 pub mod admission;
+pub mod budget;
 pub mod cluster_info;
 pub mod cluster_set;
 pub mod condition;
@@ -17,6 +18,7 @@ pub mod exchange;
 pub mod label;
 pub mod subsets;
 
+use k8s_openapi::jiff::Timestamp;
 use mc_runtime::Kind;
 use mc_runtime::cache::Watch;
 
@@ -41,3 +43,23 @@ pub fn announce_name(cluster: &str) -> String {
 
 /// The annotation of an announce that has the time of its last heartbeat.
 pub const TOUCHED: &str = "touch-ts";
+
+/// The one in which a second cluster with that ID notes the last heartbeat that it has seen. The
+/// version is that of this format.
+pub const TWIN_SAW: &str = "v1.antrea-mc-member/twin-saw";
+
+/// The one with the highest number of the member's LabelIdentities, likewise.
+pub const HIGHEST_LABEL_ID: &str = "v1.antrea-mc-member/highest-label-id";
+
+/// The annotation of a label's export that has the number which the label last had, likewise.
+pub const LAST_LABEL_ID: &str = "v1.antrea-mc-member/last-label-id";
+
+/// The reason of the conditions and Events about two clusters with one ID.
+pub const DUPLICATE_ID: &str = "DuplicateClusterID";
+
+/// Whether a twin that last `saw` one heartbeat is still there at the heartbeat `touched`. Both
+/// times are by the member's clock.
+pub fn is_twin_about(saw: &str, touched: &str) -> bool {
+    let times = saw.parse::<Timestamp>().ok().zip(touched.parse::<Timestamp>().ok());
+    times.is_some_and(|(saw, touched)| touched.duration_since(saw).as_secs().abs() < 25)
+}

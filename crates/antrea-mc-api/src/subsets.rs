@@ -8,6 +8,9 @@ use mc_core::model::Port;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+/// The most addresses times ports in one import. Planning slices takes memory for each such pair.
+const MOST_PAIRS: usize = 200_000;
+
 /// Each set of ports with its ready addresses, sorted and each once. Antrea's member repeats
 /// addresses thousands of times, so only this form can be compared.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,7 +34,8 @@ impl Subsets {
     ///
     /// # Errors
     ///
-    /// If one has a port or an address that an API server would refuse in an EndpointSlice.
+    /// If one has a port or an address that an API server would refuse in an EndpointSlice, or
+    /// they are too many.
     pub fn read(subsets: Vec<Subset>) -> Result<Self, String> {
         let is_special = |ip: &IpAddr| ip.to_string().parse::<mc_core::model::Address>().is_err();
         let read = |Subset { addresses, ports }: Subset| {
@@ -45,7 +49,39 @@ impl Subsets {
                 .map_err(|error| error.to_string())?;
             Ok((ports, addresses.into_iter().map(|address| address.ip).collect::<Vec<_>>()))
         };
-        subsets.into_iter().map(read).collect()
+        let subsets: Self = subsets.into_iter().map(read).collect::<Result<_, _>>()?;
+        subsets.check_size().map(|()| subsets)
+    }
+
+    /// Whether a member can import them.
+    ///
+    /// # Errors
+    ///
+    /// If they are too many.
+    pub fn check_size(&self) -> Result<(), String> {
+        let pairs: usize = self.iter().map(|(ports, ips)| ports.len() * ips.len()).sum();
+        if pairs > MOST_PAIRS {
+            return Err(format!("its addresses times its ports come to more than {MOST_PAIRS}"));
+        }
+        Ok(())
+    }
+
+    /// Each address, once for each set of ports that it has.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.0.values().flatten().copied()
+    }
+
+    /// Those with the addresses that `keep` accepts.
+    #[must_use]
+    pub fn only(&self, keep: impl Fn(&IpAddr) -> bool) -> Self {
+        self.iter().map(|(ports, ips)| (ports.clone(), ips.iter().copied().filter(&keep))).collect()
+    }
+
+    /// These and `others` together.
+    #[must_use]
+    pub fn with(&self, others: &Self) -> Self {
+        let both = self.iter().chain(others.iter());
+        both.map(|(ports, ips)| (ports.clone(), ips.iter().copied())).collect()
     }
 
     /// Each set of ports, with its addresses.
@@ -107,6 +143,18 @@ mod tests {
 
     fn read(subsets: Value) -> Result<Value, String> {
         Subsets::read(serde_json::from_value(subsets).unwrap()).map(|read| read.to_json())
+    }
+
+    #[test]
+    fn a_small_object_that_would_multiply_out_is_refused() {
+        let square = |side: u32| {
+            let ip = |at| json!({"ip": std::net::Ipv4Addr::from_bits(0x0a00_0001 + at)});
+            let port = |at: u32| json!({"name": format!("p{at}"), "port": at + 1});
+            let (ips, ports) =
+                (Value::from_iter((0..side).map(ip)), Value::from_iter((0..side).map(port)));
+            read(json!([{"addresses": ips, "ports": ports}]))
+        };
+        assert!(square(400).is_ok() && square(500).unwrap_err().contains("more than 200000"));
     }
 
     #[test]

@@ -11,7 +11,22 @@ pub(crate) struct Patience {
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
     pub member_timeout: Duration,
 
-    /// After how long without one it is removed, with its exports
+    /// After how long without one it is removed, unless only it exports some Service
     #[arg(long, global = true, value_name = "DURATION", default_value = "24h", value_parser = humantime::parse_duration)]
     pub remove_member_after: Duration,
+}
+
+impl Patience {
+    /// How much silence is counted at a time.
+    pub(crate) fn step(self) -> Duration {
+        (self.remove_member_after / 24).max(self.member_timeout).max(Duration::from_secs(1))
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+#[command(about = None, long_about = None, next_help_heading = "Members")]
+pub(crate) struct Quota {
+    /// How much memory one member's exports may cost the leader and each other member
+    #[arg(long, global = true, value_name = "MIB", default_value = "64")]
+    pub member_quota: usize,
 }

@@ -89,8 +89,10 @@ pub(crate) async fn print(runtime: &mut Runtime, format: Format) -> anyhow::Resu
         });
         let info = infos.iter().find(|info| info.cluster == announce.cluster).cloned();
         report.members.push(Member { id: announce.cluster.clone(), ready, info });
+        report.problems.extend(caches.warnings(&announce).into_iter().map(|(_, note)| note));
+        report.problems.extend(announce.is_held.then(|| announce.hold_note(&caches.namespace)));
     }
-    report.problems = overlaps(&infos);
+    report.problems.extend(overlaps(&infos));
     report.problems.extend(
         set.is_none().then(|| format!("the namespace {} has no ClusterSet", caches.namespace)),
     );

@@ -1,15 +1,29 @@
 //! What the leader keeps of its Namespace.
 
 use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
 
 use antrea_mc_api::cluster_set::ClusterSets;
 use antrea_mc_api::exchange::{Body, Parcel, Sort};
-use antrea_mc_api::{TOUCHED, watch};
+use antrea_mc_api::{
+    DUPLICATE_ID, HIGHEST_LABEL_ID, TOUCHED, TWIN_SAW, announce_name, is_twin_about, watch,
+};
+use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
-use mc_runtime::Runtime;
-use mc_runtime::cache::{Cache, Meta, Projection};
-use serde::Deserialize;
+use mc_runtime::cache::{Cache, Cached, Meta, Projection, Watch};
+use mc_runtime::{Kind, Runtime};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+/// The annotation that ties a ServiceAccount to a member. Antrea has it from 2.7.
+pub(crate) const CLUSTER_ID: &str = "multicluster.antrea.io/cluster-id";
+
+// Our annotations of an announce. The version is that of their format.
+pub(crate) const SILENCE: &str = "v1.antrea-mc-leader/silence";
+pub(crate) const REFUSED: &str = "v1.antrea-mc-leader/refused";
+pub(crate) const HELD: &str = "v1.antrea-mc-leader/held";
 
 // Index keys are an ObjectKey with one of these in place of the namespace.
 pub(crate) const BY_GROUP: &str = "import";
@@ -19,6 +33,7 @@ const BY_ID: &str = "id";
 pub(crate) struct Caches {
     pub namespace: String,
     pub sets: ClusterSets,
+    pub accounts: Cache<Account>,
     pub announces: Cache<Announce>,
     pub exports: Cache<Export>,
     pub imports: Cache<Import>,
@@ -30,17 +45,65 @@ pub(crate) struct Export(pub Parcel);
 #[derive(Clone, PartialEq)]
 pub(crate) struct Import(pub Parcel);
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Announce {
-    #[serde(default, rename = "clusterID")]
     pub cluster: String,
     /// By the member's clock, or until its first heartbeat by the API server's.
-    #[serde(skip)]
     pub touched: Option<Timestamp>,
-    #[serde(skip)]
     pub is_deleting: bool,
-    #[serde(skip)]
     pub finalizers: Vec<String>,
+    pub counted: Option<Silence>,
+    pub refused: Option<Refusal>,
+    /// Whether it would be removed, if some Service did not depend on it.
+    pub is_held: bool,
+    /// Whether a second cluster is using its ID.
+    pub has_twin: bool,
+    pub highest_label_id: Option<u32>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct AnnounceBody {
+    #[serde(default, rename = "clusterID")]
+    cluster: String,
+}
+
+/// For how long a leader has watched in vain for the heartbeat that comes `after` this one.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Silence {
+    pub after: Option<Timestamp>,
+    pub seconds: u64,
+}
+
+/// When the webhook last refused a heartbeat that came `after` this one.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+pub(crate) struct Refusal {
+    after: Option<Timestamp>,
+    at: Timestamp,
+}
+
+/// The member that a ServiceAccount is tied to.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Account(pub Option<String>);
+
+impl Announce {
+    pub(crate) fn silence(&self) -> Duration {
+        let counted = self.counted.filter(|counted| counted.after == self.touched);
+        Duration::from_secs(counted.map_or(0, |counted| counted.seconds))
+    }
+
+    pub(crate) fn refusal(&self) -> Option<Timestamp> {
+        self.refused.filter(|refused| refused.after == self.touched).map(|refused| refused.at)
+    }
+
+    pub(crate) fn hold_note(&self, namespace: &str) -> String {
+        format!(
+            "the member {} has long been silent, and stays since no other exports some of its \
+             Services; if it is gone for good, run: kubectl -n {namespace} delete \
+             memberclusterannounce {}",
+            self.cluster,
+            announce_name(&self.cluster)
+        )
+    }
 }
 
 impl Caches {
@@ -48,11 +111,37 @@ impl Caches {
         let namespace = runtime.namespace().to_owned();
         Self {
             sets: ClusterSets::watch(runtime),
+            accounts: runtime
+                .cache(Watch::of(Kind::built_in::<ServiceAccount>()).within(&namespace)),
             announces: runtime.cache(watch("MemberClusterAnnounce").within(&namespace)),
             exports: runtime.cache(watch("ResourceExport").within(&namespace)),
             imports: runtime.cache(watch("ResourceImport").within(&namespace)),
             namespace,
         }
+    }
+
+    /// What an administrator should know of a member, each with the reason for an Event.
+    pub(crate) fn warnings(&self, announce: &Announce) -> Vec<(&'static str, String)> {
+        let (member, namespace) = (&announce.cluster, &self.namespace);
+        let is_tied = |account: &Arc<Cached<Account>>| account.0.as_ref() == Some(member);
+        let mut warnings = Vec::new();
+        if self.accounts.all().is_ok_and(|accounts| !accounts.iter().any(is_tied)) {
+            warnings.push(("SharedToken", format!(
+                "no ServiceAccount is tied to the member {member}, so nothing keeps it to its own \
+                 exports; give it one of its own, and run: kubectl -n {namespace} annotate \
+                 serviceaccount NAME {CLUSTER_ID}={member}"
+            )));
+        }
+        if announce.refusal().is_some() {
+            warnings.push(("HeartbeatRefused", format!(
+                "the heartbeats of {member} are refused, since its token's ServiceAccount is gone \
+                 or has another {CLUSTER_ID}; give it a token of its own"
+            )));
+        }
+        if announce.has_twin {
+            warnings.push((DUPLICATE_ID, format!("two clusters are using the ID {member}")));
+        }
+        warnings
     }
 }
 
@@ -79,10 +168,8 @@ impl Projection for Export {
         Ok(Self(Parcel::new(meta, body)))
     }
 
-    /// One that goes into no import is a group by itself, since it may have a finalizer.
     fn refile(&self, index: &mut Vec<ObjectKey>) {
-        let import = self.import_name().unwrap_or_else(|| format!("(none, for {})", self.name));
-        *index = vec![group(&import, self.sort()), of_member(&self.cluster)];
+        *index = vec![self.group(), of_member(&self.cluster)];
     }
 }
 
@@ -101,17 +188,37 @@ impl Projection for Import {
 }
 
 impl Projection for Announce {
-    type Body = Self;
+    type Body = AnnounceBody;
 
-    fn project(meta: Meta, announce: Self) -> anyhow::Result<Self> {
-        let stamped = meta.annotations.get(TOUCHED).and_then(|time| time.parse().ok());
-        let touched = stamped.or(meta.creation_timestamp.map(|time| time.0));
+    fn project(meta: Meta, body: AnnounceBody) -> anyhow::Result<Self> {
+        let text = |name| meta.annotations.get(name).map_or("", String::as_str);
         Ok(Self {
-            touched,
+            cluster: body.cluster,
+            touched: text(TOUCHED).parse().ok().or(meta.creation_timestamp.map(|time| time.0)),
             is_deleting: meta.deletion_timestamp.is_some(),
+            counted: serde_json::from_str(text(SILENCE)).ok(),
+            refused: serde_json::from_str(text(REFUSED)).ok(),
+            is_held: text(HELD) == "true",
+            has_twin: is_twin_about(text(TWIN_SAW), text(TOUCHED)),
+            highest_label_id: text(HIGHEST_LABEL_ID).parse().ok(),
             finalizers: meta.finalizers,
-            ..announce
         })
+    }
+}
+
+impl Projection for Account {
+    type Body = IgnoredAny;
+
+    fn project(mut meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
+        Ok(Self(meta.annotations.remove(CLUSTER_ID)))
+    }
+}
+
+impl Export {
+    /// One that goes into no import is a group by itself, since it may have a finalizer.
+    pub(crate) fn group(&self) -> ObjectKey {
+        let import = self.import_name().unwrap_or_else(|| format!("(none, for {})", self.name));
+        group(&import, self.sort())
     }
 }
 

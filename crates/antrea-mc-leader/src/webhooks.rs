@@ -5,59 +5,42 @@ use std::sync::Arc;
 
 use antrea_mc_api::admission::{answer, check_cluster_set, hook, service_account, webhooks};
 use antrea_mc_api::exchange::{FINALIZERS, Parcel, Payload, SOURCE_CLUSTER, Sort};
-use antrea_mc_api::{CONTROLLER, announce_name};
+use antrea_mc_api::{CONTROLLER, TOUCHED, announce_name};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionResponse, Operation};
 use mc_core::ObjectKey;
-use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use mc_runtime::cache::Meta;
+use mc_runtime::queue::Queue;
 use mc_runtime::webhook::{Request, Webhooks};
-use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::json;
 
-use crate::watched::Caches;
-
-const CLUSTER_ID: &str = "multicluster.antrea.io/cluster-id";
+use crate::flags::Quota;
+use crate::watched::{CLUSTER_ID, Caches, of_member};
 
 struct Guard {
     caches: Arc<Caches>,
-    accounts: Cache<Account>,
+    quota: Quota,
+    /// Takes each announce whose heartbeat is refused.
+    refusals: Queue<ObjectKey>,
 }
-
-/// The member that a ServiceAccount is tied to.
-#[derive(Clone, PartialEq)]
-struct Account(Option<String>);
 
 enum Caller {
     Leader,
     Member(String),
     /// A ServiceAccount of this Namespace that is gone, though its token still works.
     Deleted,
-    /// One that is tied to no member.
+    /// One that is tied to no member, as all were before Antrea 2.7.
     Untied,
     /// A person, or a ServiceAccount of another Namespace.
     Outsider,
 }
 
-impl Projection for Account {
-    type Body = IgnoredAny;
-
-    fn project(mut meta: Meta, _: IgnoredAny) -> Result<Self> {
-        Ok(Self(meta.annotations.remove(CLUSTER_ID)))
-    }
-}
-
-pub(crate) fn all(runtime: &mut Runtime, caches: &Arc<Caches>) -> Webhooks {
-    let accounts =
-        runtime.cache(Watch::of(Kind::built_in::<ServiceAccount>()).within(&caches.namespace));
-    let (guard, prefix) = (
-        Arc::new(Guard { caches: Arc::clone(caches), accounts }),
-        format!("{}-", caches.namespace),
-    );
+pub(crate) fn all(caches: &Arc<Caches>, quota: Quota, refusals: Queue<ObjectKey>) -> Webhooks {
+    let guard = Arc::new(Guard { caches: Arc::clone(caches), quota, refusals });
+    let prefix = format!("{}-", caches.namespace);
     let checking = |kind, check: fn(&Guard, &Request) -> Result<()>| {
         let guard = Arc::clone(&guard);
         hook(&prefix, false, kind, &["CREATE", "UPDATE", "DELETE"], move |request| {
@@ -82,6 +65,7 @@ impl Guard {
         };
         Ok(
             match self
+                .caches
                 .accounts
                 .get(&ObjectKey::new(namespace, name))?
                 .map(|account| account.0.clone())
@@ -108,6 +92,20 @@ impl Guard {
     }
 
     fn announce(&self, request: &Request) -> Result<()> {
+        let verdict = self.check_announce(request);
+        let stamp = |announce: &DynamicObject| announce.annotations().get(TOUCHED).cloned();
+        let stamps = request.old_object.as_ref().map(stamp).zip(request.object.as_ref().map(stamp));
+        if verdict.is_err() && !request.dry_run && stamps.is_some_and(|(old, new)| old != new) {
+            self.refusals.wake(ObjectKey::new(&self.caches.namespace, &request.name));
+        }
+        verdict
+    }
+
+    fn is_tied(&self, member: &str) -> Result<bool> {
+        Ok(self.caches.accounts.all()?.iter().any(|account| account.0.as_deref() == Some(member)))
+    }
+
+    fn check_announce(&self, request: &Request) -> Result<()> {
         let ids = |announce: &DynamicObject| {
             ["clusterID", "clusterSetID", "leaderClusterID"]
                 .map(|id| announce.data[id].as_str().unwrap_or_default().to_owned())
@@ -118,6 +116,10 @@ impl Guard {
         match self.caller(request)? {
             Caller::Leader => {}
             Caller::Member(caller) if caller == *member => {}
+            // Such a token may write any export, here as in Antrea. It keeps a member's heartbeat
+            // going while that moves to a token of its own.
+            Caller::Untied
+                if request.operation == Operation::Update || !self.is_tied(member)? => {}
             Caller::Deleted | Caller::Outsider if request.operation == Operation::Delete => {}
             _ => bail!(
                 "only a ServiceAccount of this Namespace with the annotation {CLUSTER_ID}={member} may speak for {member}"
@@ -146,7 +148,7 @@ impl Guard {
         let extends = |long: &str, short: &str| {
             long.strip_prefix(short).is_some_and(|rest| rest.starts_with('-'))
         };
-        let accounts = self.accounts.all()?;
+        let accounts = self.caches.accounts.all()?;
         match accounts
             .iter()
             .filter_map(|account| account.0.as_ref())
@@ -176,7 +178,26 @@ impl Guard {
             old.as_ref().is_none_or(|old| old.cluster == member),
             "{member} may not touch an export that is not its own"
         );
-        request.object.as_ref().map_or(Ok(()), |new| check_export(&member, old.as_ref(), new))
+        let Some(new) = &request.object else { return Ok(()) };
+        let new = check_export(&member, old.as_ref(), new)?;
+        self.check_quota(&new, old.as_ref())
+    }
+
+    /// An export may always shrink, or change without growing.
+    fn check_quota(&self, new: &Parcel, old: Option<&Parcel>) -> Result<()> {
+        if old.is_some_and(|old| new.cost() <= old.cost()) {
+            return Ok(());
+        }
+        let all = self.caches.exports.list(&of_member(&new.cluster))?;
+        let others: usize = all.iter().filter(|it| it.name != new.name).map(|it| it.cost()).sum();
+        let quota = self.quota.member_quota;
+        ensure!(
+            others + new.cost() <= quota.saturating_mul(1 << 20),
+            "the exports of {} would take more than {quota} MiB of memory; export less, or raise the \
+             leader's --member-quota together with every operator's memory limit",
+            new.cluster
+        );
+        Ok(())
     }
 }
 
@@ -187,7 +208,7 @@ fn parcel(export: &DynamicObject) -> Result<Parcel> {
     ))
 }
 
-fn check_export(member: &str, old: Option<&Parcel>, object: &DynamicObject) -> Result<()> {
+fn check_export(member: &str, old: Option<&Parcel>, object: &DynamicObject) -> Result<Parcel> {
     let new = parcel(object)?;
     let subject = new.subject.as_ref().filter(|subject| {
         subject.sort != Sort::Policy && object.data["spec"]["kind"] == subject.sort.exported_as()
@@ -219,8 +240,10 @@ fn check_export(member: &str, old: Option<&Parcel>, object: &DynamicObject) -> R
     for (label, value) in
         &labels[..if matches!(subject.sort, Sort::Service | Sort::Endpoints) { 4 } else { 2 }]
     {
+        // Before Antrea 2.7 a ClusterInfo's export had no labels.
+        let is_optional = subject.sort == Sort::ClusterInfo;
         ensure!(
-            object.labels().get(*label).is_some_and(|has| has == value),
+            object.labels().get(*label).map_or(is_optional, |has| has == value),
             "it must have the label {label}={value}"
         );
     }
@@ -232,7 +255,7 @@ fn check_export(member: &str, old: Option<&Parcel>, object: &DynamicObject) -> R
         "it must have the finalizer {}",
         FINALIZERS[0]
     );
-    Ok(())
+    Ok(new)
 }
 
 /// An administrator writes a policy's export by hand, and need not know of these.

@@ -153,6 +153,9 @@ impl Election {
     async fn reconcile(self: Arc<Self>, _: ObjectKey) -> anyhow::Result<Next> {
         let Member { sets, gateways, writer, namespace, .. } = &*self.member;
         let Some(set) = sets.current()? else { return Ok(Next::WhenWoken) };
+        if set.is_deleting && !self.member.is_told_to_leave(&set).await? {
+            return Ok(Next::WhenWoken);
+        }
         let (candidates, live) =
             (if set.is_deleting { Vec::new() } else { self.candidates()? }, gateways.all()?);
         let range =

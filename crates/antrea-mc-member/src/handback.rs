@@ -4,13 +4,12 @@
 use std::time::Duration;
 
 use antrea_mc_api::cluster_set::ClusterSets;
-use antrea_mc_api::subsets::Subsets;
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use mc_core::ObjectKey;
 use mc_runtime::Runtime;
 use mc_runtime::writer::{Change, Writer};
 use serde_json::json;
-use tracing::info;
+use tracing::{error, info};
 
 use crate::import::{IMPORTED_SERVICE, Imported, SKIP_MIRROR};
 use crate::membership::FINALIZER;
@@ -22,9 +21,17 @@ pub(crate) async fn run(runtime: &mut Runtime) -> anyhow::Result<()> {
     let (sets, imported) = (ClusterSets::watch(runtime), Imported::watch(runtime));
     runtime.sync().await?;
     let writer = runtime.writer();
+    let mut outcomes = Vec::new();
     for topic in imported.services.keys() {
-        restore_endpoints(writer, &imported, &topic).await?;
+        outcomes.push(restore_endpoints(writer, &imported, &topic).await);
     }
+    for (topic, anchor) in imported.held() {
+        outcomes.push(imported.set_held(writer, &topic, &anchor, false).await);
+    }
+    // One import that fails holds up no other.
+    let errors = Vec::from_iter(outcomes.into_iter().filter_map(Result::err));
+    errors.iter().for_each(|error| error!("{error:#}"));
+    ensure!(errors.is_empty(), "the handback is incomplete: see the errors above");
     for set in sets.cache.all()? {
         if let Some(patch) = mc_core::patch::without_finalizer(&set.finalizers, FINALIZER) {
             sets.patch(writer, set, patch).await?;
@@ -43,12 +50,7 @@ async fn restore_endpoints(
     };
     let (key, mut slices) = (&service.target.key, imported.slices.list(topic)?);
     slices.retain(|slice| slice.is_ours);
-    let contents = slices.iter().filter_map(|slice| slice.content.as_ref());
-    let subsets: Subsets = contents
-        .map(|content| {
-            (content.ports.clone(), content.backends.iter().map(|backend| backend.address.ip()))
-        })
-        .collect();
+    let subsets = imported.subsets_of(topic)?;
     let change = match imported.endpoints.get(topic)? {
         Some(live) if !live.is_ours || (live.is_mirrored && slices.is_empty()) => return Ok(()),
         Some(live) => {

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use antrea_mc_api::exchange::{Body, FINALIZERS, Parcel, Payload, SOURCE_CLUSTER, Sort, Subject};
 use antrea_mc_api::{announce_name, watch};
+use futures::FutureExt;
 use mc_core::ObjectKey;
-use mc_runtime::cache::{Cache, CacheError, Cached, Meta, Projection};
+use mc_runtime::cache::{Cache, Cached, Meta, Projection};
 use mc_runtime::remote::{Access, Connector, Remote};
 use mc_runtime::writer::{Change, Writer};
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::import::Import;
+use crate::membership::Pulse;
 
 /// All that a connection is made from. A change to any of it takes a new one.
 #[derive(Clone, PartialEq)]
@@ -27,16 +28,11 @@ pub(crate) struct Route {
 pub(crate) struct Leader {
     pub route: Route,
     pub remote: Remote,
-    pub announces: Cache<Announce>,
+    pub pulse: Arc<Pulse>,
     pub imports: Cache<Import>,
     /// Ours. Before Antrea 2.7 that of the ClusterInfo had no labels, so it is watched by name.
     pub exports: Cache<Export>,
     pub cluster_info: Cache<Export>,
-}
-
-#[derive(Clone, PartialEq)]
-pub(crate) struct Announce {
-    pub is_deleting: bool,
 }
 
 /// Filed under its name, with no namespace, and that of a Service under the Service's key too.
@@ -44,19 +40,27 @@ pub(crate) struct Announce {
 pub(crate) struct Export {
     parcel: Parcel,
     pub is_labelled: bool,
-    /// Whole, since they are exported whole.
-    pub service_ports: Value,
+    /// Whole, since they are exported whole. As JSON text they take a tenth of the memory.
+    pub service_ports: String,
 }
 
 impl Leader {
-    pub(crate) fn connect(connector: &Connector, route: Route) -> anyhow::Result<Self> {
+    pub(crate) fn connect(
+        connector: &Connector,
+        route: Route,
+        wake_membership: impl Fn() + Send + Sync + 'static,
+    ) -> anyhow::Result<Self> {
         let Route { namespace, cluster, .. } = &route;
         let mut remote = connector.connect(&route.access)?;
+        let key = ObjectKey::new(namespace, announce_name(cluster));
+        let announces =
+            remote.cache(watch("MemberClusterAnnounce").within(namespace).named(&key.name));
+        let pulse = Arc::new(Pulse::new(announces.clone(), key, wake_membership));
+        // What an older or emptied leader lists must not replace what we know.
+        let verifier = Arc::clone(&pulse);
+        remote.verify_with(move || Arc::clone(&verifier).verify().boxed());
         let exports = || watch("ResourceExport").within(namespace);
         Ok(Self {
-            announces: remote.cache(
-                watch("MemberClusterAnnounce").within(namespace).named(&announce_name(cluster)),
-            ),
             imports: remote.cache(watch("ResourceImport").within(namespace)),
             exports: remote.cache(
                 exports().labelled(format!("{SOURCE_CLUSTER}={cluster},sourceKind!=ClusterInfo")),
@@ -64,17 +68,16 @@ impl Leader {
             cluster_info: remote.cache(
                 exports().named(&format!("{cluster}-clusterinfo")).called("exported-cluster-info"),
             ),
+            pulse,
             remote,
             route,
         })
     }
 
-    pub(crate) fn announce(&self) -> Result<Option<Arc<Cached<Announce>>>, CacheError> {
-        Ok(self.announces.all()?.pop())
-    }
-
-    pub(crate) fn has_accepted_us(&self) -> bool {
-        self.announce().is_ok_and(|announce| announce.is_some_and(|announce| !announce.is_deleting))
+    /// Whether the leader still has all that it had at our last heartbeat, less what was withdrawn.
+    pub(crate) async fn remembers_us(&self) -> bool {
+        // A cache fails while its CRD is missing.
+        self.remote.synced().await.is_ok() && self.pulse.is_remembered().await
     }
 
     /// A new export, whose payload stands under `key`.
@@ -119,14 +122,6 @@ pub(crate) async fn withdraw(
     Ok(())
 }
 
-impl Projection for Announce {
-    type Body = IgnoredAny;
-
-    fn project(meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
-        Ok(Self { is_deleting: meta.deletion_timestamp.is_some() })
-    }
-}
-
 impl Projection for Export {
     type Body = Body;
 
@@ -134,7 +129,7 @@ impl Projection for Export {
         let is_labelled =
             meta.labels.contains_key(SOURCE_CLUSTER) && meta.labels.contains_key("sourceKind");
         Ok(Self {
-            service_ports: body.service_ports().clone(),
+            service_ports: body.service_ports().to_string(),
             parcel: Parcel::new(meta, body),
             is_labelled,
         })

@@ -8,8 +8,9 @@
 //! Pods, Namespaces ────────────┘                            └▶ policies, LabelIdentities
 //! ```
 //!
-//! Nothing is remembered of what was written. Each run compares the watched state of both sides,
-//! so cleaning up after a restart is no work of its own.
+//! Each run compares the watched state of both sides, so cleaning up after a restart is no work of
+//! its own. Only the last heartbeat is remembered: it tells this cluster from a twin, and a leader
+//! that has lost an import from one that has withdrawn it.
 
 mod cli;
 mod export;

@@ -2,20 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use antrea_mc_api::cluster_info::Gateway;
-use antrea_mc_api::cluster_set::ClusterSets;
+use antrea_mc_api::cluster_set::{ClusterSet, ClusterSets};
 use k8s_openapi::api::core::v1;
-use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use mc_core::ObjectKey;
+use mc_runtime::cache::{Cache, CacheError, Meta, Projection, Watch};
 use mc_runtime::writer::Writer;
 use mc_runtime::{Kind, Runtime};
 use parking_lot::{Mutex, RwLock};
 use serde::de::IgnoredAny;
 
+use crate::export::Offers;
 use crate::flags::Options;
-use crate::import::Imported;
+use crate::import::{Holding, Imported};
 use crate::leader::Leader;
 use crate::{export, gateway, import, membership};
+
+const CLUSTER_SET_CRD: &str = "clustersets.multicluster.crd.antrea.io";
 
 pub(crate) struct Member {
     pub options: Options,
@@ -24,7 +30,13 @@ pub(crate) struct Member {
     pub sets: ClusterSets,
     pub namespaces: Cache<Namespace>,
     pub gateways: Cache<Gateway>,
+    pub offers: Offers,
     pub imported: Imported,
+    pub holding: Holding,
+    crds: Cache<Crd>,
+    is_leader_away: AtomicBool,
+    /// Whether a run has been put off since the leader did not take our exports.
+    has_paused: AtomicBool,
     standing: Mutex<Standing>,
     parts: RwLock<Vec<Arc<dyn Part>>>,
 }
@@ -32,7 +44,7 @@ pub(crate) struct Member {
 /// Where this cluster stands with its ClusterSet.
 #[derive(Clone)]
 pub(crate) enum Standing {
-    /// It has none, or has not heard from the leader. Everything stays as it is.
+    /// It has none, has not heard from the leader, or has another cluster's ID. Nothing is deleted.
     Waiting,
     /// The leader has accepted it and its objects have been read. It may be out of reach since.
     Joined(Arc<Leader>),
@@ -68,16 +80,35 @@ impl Projection for Namespace {
     }
 }
 
+#[derive(Clone, PartialEq)]
+struct Crd {
+    is_deleting: bool,
+}
+
+impl Projection for Crd {
+    type Body = IgnoredAny;
+
+    fn project(meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
+        Ok(Self { is_deleting: meta.deletion_timestamp.is_some() })
+    }
+}
+
 impl Member {
     pub(crate) fn set_up(runtime: &mut Runtime, options: &Options) -> Arc<Self> {
         let namespace = runtime.namespace().to_owned();
+        let crds = Watch::of(Kind::built_in::<CustomResourceDefinition>());
         let member = Arc::new(Self {
             options: options.clone(),
             writer: runtime.writer().clone(),
             sets: ClusterSets::watch(runtime),
             namespaces: runtime.cache(Watch::of(Kind::built_in::<v1::Namespace>())),
             gateways: runtime.cache(antrea_mc_api::watch("Gateway").within(&namespace)),
+            offers: Offers::watch(runtime),
             imported: Imported::watch(runtime),
+            holding: Holding::new(),
+            crds: runtime.cache(crds.named(CLUSTER_SET_CRD).metadata_only()),
+            is_leader_away: AtomicBool::new(false),
+            has_paused: AtomicBool::new(false),
             standing: Mutex::new(Standing::Waiting),
             parts: RwLock::default(),
             namespace,
@@ -102,10 +133,47 @@ impl Member {
         self.standing.lock().clone()
     }
 
+    pub(crate) fn has_joined(&self, leader: &Arc<Leader>) -> bool {
+        matches!(self.standing(), Standing::Joined(joined) if Arc::ptr_eq(&joined, leader))
+    }
+
+    /// Whether `set` is being deleted, and not merely because its CRD is.
+    pub(crate) async fn is_told_to_leave(&self, set: &ClusterSet) -> Result<bool, CacheError> {
+        if !set.is_deleting {
+            return Ok(false);
+        }
+        let crd = self.crds.fetch(&ObjectKey::cluster_scoped(CLUSTER_SET_CRD)).await?;
+        Ok(crd.is_some_and(|crd| !crd.is_deleting))
+    }
+
+    /// Whether our heartbeats fail, so that our exports cannot be expected to get through.
+    pub(crate) fn is_leader_away(&self) -> bool {
+        self.is_leader_away.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_leader_away(&self, is_away: bool) {
+        if self.is_leader_away.swap(is_away, Ordering::Relaxed) != is_away {
+            self.wake_all();
+        }
+    }
+
     /// The leader, while it takes our exports. It deletes those of a member that it is removing.
     pub(crate) fn exporting_to(&self) -> Option<Arc<Leader>> {
         let Standing::Joined(leader) = self.standing() else { return None };
-        (leader.has_accepted_us() || self.writer.is_dry_run()).then_some(leader)
+        let is_accepted = leader.pulse.is_accepted() || self.writer.is_dry_run();
+        self.has_paused.fetch_or(!is_accepted, Ordering::Relaxed);
+        is_accepted.then_some(leader)
+    }
+
+    /// Makes up for the runs that found no leader to export to.
+    pub(crate) fn resume_exports(&self) {
+        if self.exporting_to().is_some() && self.has_paused.swap(false, Ordering::Relaxed) {
+            self.wake_all();
+        }
+    }
+
+    fn wake_all(&self) {
+        self.parts.read().iter().for_each(|part| part.wake_all());
     }
 
     pub(crate) fn has_leftovers(&self) -> bool {
@@ -117,8 +185,14 @@ impl Member {
         self.parts.read().iter().for_each(|part| Arc::clone(part).follow(leader));
     }
 
+    pub(crate) fn stand_by(&self) {
+        if !matches!(self.standing(), Standing::Waiting) {
+            self.stand(Standing::Waiting);
+        }
+    }
+
     pub(crate) fn stand(&self, standing: Standing) {
         *self.standing.lock() = standing;
-        self.parts.read().iter().for_each(|part| part.wake_all());
+        self.wake_all();
     }
 }

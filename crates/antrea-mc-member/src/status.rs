@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::export::ServiceExport;
 use crate::flags::Options;
 use crate::import::{Imported, Topic};
+use crate::membership::UNIQUE;
 
 /// Changes only when a field of the JSON goes or changes its meaning.
 const FORMAT_VERSION: u32 = 1;
@@ -28,6 +29,8 @@ struct Report {
     imports: Vec<Import>,
     policies: Vec<String>,
     label_identities: usize,
+    /// What is kept although the leader has lost its import.
+    held: Vec<Held>,
     problems: Vec<String>,
 }
 
@@ -43,6 +46,13 @@ struct Import {
     ip: String,
     endpoints: usize,
     problem: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+struct Held {
+    kind: &'static str,
+    name: String,
+    release: String,
 }
 
 pub(crate) async fn print(
@@ -66,11 +76,13 @@ pub(crate) async fn print(
             report.connected = set.status.ready_clusters > 0;
             let conditions =
                 set.status.cluster_statuses.iter().flat_map(|leader| &leader.conditions);
-            report.problems.extend(
-                conditions
-                    .filter(|it| it.kind == "Ready" && !it.holds())
-                    .map(|it| format!("not connected to the leader: {}", it.message)),
-            );
+            for condition in conditions.filter(|it| !it.holds()) {
+                report.problems.extend(match &*condition.kind {
+                    "Ready" => Some(format!("not connected to the leader: {}", condition.message)),
+                    UNIQUE => Some(condition.message.clone()),
+                    _ => None,
+                });
+            }
         }
     }
     if let Some(gateway) = gateways.all()?.first() {
@@ -83,11 +95,18 @@ pub(crate) async fn print(
             wire_guard: gateway.wire_guard.clone(),
         });
     }
-    report.members.extend(imported.clusters.all()?.iter().map(|cluster| cluster.0.clone()));
+    report.members.extend(imported.clusters.all()?.iter().map(|cluster| cluster.info.clone()));
     report.problems.extend(overlaps(&report.members));
-    for export in
-        exports.all()?.iter().filter(|export| options.export_selector.matches(&export.labels))
-    {
+    for key in exports.keys() {
+        let export = match exports.get(&key) {
+            Ok(Some(export)) if options.export_selector.matches(&export.labels) => export,
+            Ok(_) => continue,
+            Err(error) => {
+                let problem = Some(error.to_string());
+                report.exports.push(Export { service: key.to_string(), problem });
+                continue;
+            }
+        };
         let problem = export
             .conditions
             .get("Valid")
@@ -132,6 +151,10 @@ pub(crate) async fn print(
         .iter()
         .filter(|key| matches!(Topic::of(key), Some(Topic::Label(_))))
         .count();
+    for (_, anchor) in imported.held() {
+        let (name, release) = (anchor.target.key.to_string(), anchor.release());
+        report.held.push(Held { kind: anchor.kind, name, release });
+    }
     format.print(report, text)
 }
 
@@ -149,8 +172,11 @@ fn text(report: Report) -> String {
     let import = |it: Import| {
         [it.service, it.ip, it.endpoints.to_string(), it.problem.unwrap_or_default().to_owned()]
     };
-    let warnings: String =
-        report.problems.iter().map(|warning| format!("Warning: {warning}\n")).collect();
+    let held = report.held.iter().map(|Held { kind, name, release }| {
+        format!("the {kind} {name} is held, since the leader has lost its import; to release it: {release}")
+    });
+    let warnings = report.problems.into_iter().chain(held);
+    let warnings: String = warnings.map(|warning| format!("Warning: {warning}\n")).collect();
     [
         format!(
             "Member: {cluster}\nClusterSet: {set}, {}connected\nGateway Node: {node}\n",

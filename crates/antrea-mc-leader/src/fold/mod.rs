@@ -6,6 +6,7 @@ mod plan;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use antrea_mc_api::budget::Budget;
 use antrea_mc_api::condition::{ClusterStatus, Condition};
 use antrea_mc_api::exchange::{FINALIZERS, Payload, Sort, Subject};
 use antrea_mc_api::subsets::ports_json;
@@ -14,7 +15,7 @@ use mc_core::ObjectKey;
 use mc_core::patch::difference;
 use mc_runtime::Runtime;
 use mc_runtime::cache::Cached;
-use mc_runtime::queue::Next;
+use mc_runtime::queue::{Next, NotYet};
 use mc_runtime::writer::{Change, Writer, is_too_large};
 use serde_json::{Value, json};
 
@@ -28,6 +29,7 @@ struct Folder {
     caches: Arc<Caches>,
     writer: Writer,
     ids: Ids,
+    budget: Budget,
     has_labels: bool,
 }
 
@@ -45,6 +47,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, caches: &Arc<Caches>, has_labels: bo
         caches: Arc::clone(caches),
         writer: runtime.writer().clone(),
         ids: Ids::default(),
+        budget: Budget::default(),
         has_labels,
     };
     runtime.work(&queue, WORKERS, Arc::new(folder), Folder::reconcile);
@@ -69,27 +72,49 @@ impl Folder {
         for (name, wanted) in fold.imports.iter().rev() {
             let Wanted::With(subject, payload, members) = wanted else { continue };
             let live = imports.iter().find(|import| import.name == *name);
-            match self.write(name, subject, payload, members, live.map(|live| &**live)).await {
-                Err(error) if is_too_large(&error) => {
-                    let why = "together the members' endpoints are more than one object can hold, so the import is out of date";
-                    let of_endpoints =
-                        exports.iter().filter(|export| export.sort() == Some(subject.sort));
-                    fold.verdicts.extend(
-                        of_endpoints.map(|export| (export.name.clone(), Err(why.to_owned()))),
-                    );
+            let siblings = exports.iter().filter(|export| export.sort() == Some(subject.sort));
+            if live.is_none() && subject.sort != Sort::LabelIdentity {
+                self.confirm(siblings.clone().map(|export| &**export)).await?;
+            }
+            let is_written = match payload {
+                Payload::Endpoints(subsets) if subsets.check_size().is_err() => false,
+                _ => {
+                    match self.write(name, subject, payload, members, live.map(|it| &**it)).await {
+                        Err(error) if is_too_large(&error) => false,
+                        written => written.map(|()| true)?,
+                    }
                 }
-                written => written?,
+            };
+            if !is_written {
+                let why = "together the members' endpoints are more than one object can hold, so the import is out of date";
+                fold.verdicts
+                    .extend(siblings.map(|export| (export.name.clone(), Err(why.to_owned()))));
             }
         }
         for import in imports.iter().filter(|import| !fold.imports.contains_key(&import.name)) {
             self.writer.apply(&self.caches.imports, Change::Delete(import.target.clone())).await?;
         }
+        // One member's export that cannot be written holds up no other's.
+        let mut outcome = Ok(());
         for export in &exports {
             if let Some(change) = answer(export, fold.verdicts.get(&export.name)) {
-                self.writer.apply(&self.caches.exports, change).await?;
+                let written = self.writer.apply(&self.caches.exports, change).await;
+                outcome = outcome.and(written.map(drop));
             }
         }
-        Ok(Next::WhenWoken)
+        outcome.map(|()| Next::WhenWoken)
+    }
+
+    /// After a restore the imports may be listed again before the exports are. An import made from
+    /// an export that is lost would soon be deleted, and the members would take that for a withdrawal.
+    async fn confirm(&self, exports: impl Iterator<Item = &Cached<Export>>) -> anyhow::Result<()> {
+        for export in exports {
+            let live = self.caches.exports.fetch(&export.target.key).await?;
+            if live.is_some_and(|live| live.target.uid == export.target.uid) {
+                return Ok(());
+            }
+        }
+        Err(NotYet("the exports that it was to be made from are gone".to_owned()).into())
     }
 
     async fn write(
@@ -110,8 +135,15 @@ impl Folder {
             if live.is_some() {
                 return Ok(());
             }
-            *id = self.ids.next(&self.caches, &self.writer).await?;
+            *id = match ids::last_of(&self.caches, name)? {
+                Some(last) => last,
+                None => self.ids.next(&self.caches, &self.writer).await?,
+            };
         }
+        let _room = match &payload {
+            Payload::Endpoints(subsets) => self.budget.reserve(subsets).await,
+            _ => None,
+        };
         let spec = || spec(&ObjectKey::new(&self.caches.namespace, name), subject, &payload);
         let change = match live {
             None => Some(Change::Create(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use antrea_mc_api::exchange::{Sort, Subject};
-use antrea_mc_api::label;
+use antrea_mc_api::{LAST_LABEL_ID, label};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1;
 use mc_core::ObjectKey;
@@ -15,10 +15,14 @@ use mc_runtime::{Kind, Runtime};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
+use crate::import::Topic;
 use crate::leader::Leader;
 use crate::member::{Member, Part};
 
 const WRITES_AT_ONCE: usize = 8;
+
+/// In bytes. A Namespace's labels are repeated for each set of Pod labels in it, in every cluster.
+const LONGEST: usize = 16 << 10;
 
 struct Exporter {
     member: Arc<Member>,
@@ -73,7 +77,7 @@ impl Exporter {
     async fn reconcile(self: Arc<Self>, _: ObjectKey) -> anyhow::Result<Next> {
         self.pods.synced().await;
         let Some(leader) = self.member.exporting_to() else { return Ok(Next::WhenWoken) };
-        let (mut missing, mut unknown) = (BTreeMap::new(), None);
+        let (mut missing, mut unknown, mut too_long) = (BTreeMap::new(), None, BTreeMap::new());
         for ObjectKey { namespace, name: of_pod } in self.pods.keys() {
             let Some(found) = self.member.namespaces.get(&ObjectKey::cluster_scoped(&namespace))?
             else {
@@ -81,7 +85,14 @@ impl Exporter {
                 continue;
             };
             let label = label::normalised(&label::pairs(&found.labels), &of_pod);
-            missing.insert(format!("{}-{}", leader.route.cluster, label::hash(&label)), label);
+            let name = format!("{}-{}", leader.route.cluster, label::hash(&label));
+            // An export that exists stays, however long it is.
+            let is_exported = leader.exports.has(&ObjectKey::cluster_scoped(&name));
+            if label.len() > LONGEST && !is_exported {
+                too_long.insert(namespace, found);
+            } else {
+                missing.insert(name, if is_exported { String::new() } else { label });
+            }
         }
         let mut unused = leader.exports.all()?;
         unused.retain(|export| {
@@ -94,18 +105,29 @@ impl Exporter {
         let subject =
             Subject { sort: Sort::LabelIdentity, namespace: String::new(), name: String::new() };
         let creates = missing.into_iter().map(|(name, label)| {
-            Change::Create(leader.new_export(
-                &name,
-                &subject,
-                "labelIdentity",
-                json!({"normalizedLabel": label}),
-            ))
+            let payload = json!({"normalizedLabel": label});
+            let mut export = leader.new_export(&name, &subject, "labelIdentity", payload);
+            // A leader that has lost the label's number can then give it back.
+            let topic = Topic::Label(label::hash(&label));
+            if let Ok(Some(identity)) = self.member.imported.identities.get(&topic.key()) {
+                export["metadata"]["annotations"] = json!({LAST_LABEL_ID: identity.id.to_string()});
+            }
+            Change::Create(export)
         });
         let deletes = unused.into_iter().map(|export| Change::Delete(export.target.clone()));
         let mut writes = stream::iter(creates.chain(deletes))
             .map(|change| self.member.writer.apply(&leader.exports, change))
             .buffer_unordered(WRITES_AT_ONCE)
             .boxed();
+        for namespace in too_long.values() {
+            let note = format!(
+                "some of its Pods get no label identity, since their labels and its own come to \
+                 more than {} KiB; remove some",
+                LONGEST >> 10
+            );
+            let (writer, namespaces) = (&self.member.writer, &self.member.namespaces);
+            writer.warn(namespaces, &namespace.target, "LabelsTooLong", &note).await;
+        }
         // One that fails holds up no other.
         let mut outcome = unknown.map_or(Ok(()), |namespace| {
             Err(NotYet(format!("the Namespace {namespace} of a Pod is not known")).into())

@@ -5,4 +5,4 @@ pub(crate) mod labels;
 mod offer;
 pub(crate) mod services;
 
-pub(crate) use self::offer::ServiceExport;
+pub(crate) use self::offer::{Offers, ServiceExport};

@@ -2,21 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use antrea_mc_api::exchange::{self, IMPORT_PREFIX};
 use antrea_mc_api::subsets::Subsets;
-use k8s_openapi::api::core::v1::ServicePort;
+use k8s_openapi::api::core::v1::{self, ServicePort};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use mc_core::api::ServiceExportStatus;
 use mc_core::conditions::Conditions;
 use mc_core::model::Port;
 use mc_core::slices::SliceFields;
 use mc_core::{ObjectKey, labels};
-use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use mc_runtime::cache::{Cache, Cached, Meta, Projection, Watch};
 use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::flags::EndpointType;
+use crate::flags::{EndpointType, Options};
 use crate::import::IMPORTED_SERVICE;
 
 /// Each reason that we or Antrea's controller give the condition Valid. Any other is another
@@ -39,6 +41,21 @@ pub(super) const VALID: &str = "Valid";
 /// The longest name that leaves room for the imported Service's prefix.
 const NAME_LIMIT: usize = 63 - IMPORT_PREFIX.len();
 
+/// The ServiceExports, with their Services and slices.
+pub(crate) struct Offers {
+    pub exports: Cache<ServiceExport>,
+    services: Cache<Service>,
+    slices: Cache<Slice>,
+}
+
+/// What there is to export of a Service.
+pub(super) struct Offer {
+    /// Its `spec.ports`, whole, as JSON text.
+    pub service_ports: String,
+    pub ports: Vec<Port>,
+    pub subsets: Subsets,
+}
+
 #[derive(Clone, PartialEq)]
 pub(crate) struct ServiceExport {
     pub labels: BTreeMap<String, String>,
@@ -48,16 +65,17 @@ pub(crate) struct ServiceExport {
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Service {
+struct Service {
     is_external_name: bool,
     is_imported: bool,
     ipv4: Option<IpAddr>,
-    pub ports: Value,
+    /// As JSON text, which takes a tenth of the memory.
+    ports: String,
 }
 
 /// An EndpointSlice's ports and ready IPv4 addresses.
 #[derive(Clone, PartialEq)]
-pub(super) struct Slice(Vec<Port>, Vec<IpAddr>);
+struct Slice(Vec<Port>, Vec<IpAddr>);
 
 /// A reason, and a message.
 pub(super) type Refusal = (&'static str, String);
@@ -68,9 +86,55 @@ pub(crate) struct ExportBody {
 }
 
 #[derive(Deserialize)]
-pub(super) struct ServiceBody {
+struct ServiceBody {
     #[serde(default)]
     spec: Value,
+}
+
+impl Offers {
+    pub(crate) fn watch(runtime: &mut Runtime) -> Self {
+        let exports = ServiceExport::watch(runtime);
+        let services = exports
+            .dependent(runtime, Watch::all("exported-services", Kind::built_in::<v1::Service>()));
+        let slices = exports
+            .dependent(runtime, Watch::all("exported-slices", Kind::built_in::<EndpointSlice>()));
+        Self { exports, services, slices }
+    }
+
+    pub(crate) fn on_change(&self, wake: impl Fn(&ObjectKey) + Clone + Send + Sync + 'static) {
+        self.exports.on_change(wake.clone());
+        self.services.on_change(wake.clone());
+        self.slices.on_change(wake);
+    }
+
+    /// The ports and endpoints of the Service `key`, if this member exports it.
+    pub(crate) async fn of(
+        &self,
+        key: &ObjectKey,
+        options: &Options,
+    ) -> anyhow::Result<Option<(Vec<Port>, Subsets)>> {
+        let is_ours = |export: Arc<Cached<ServiceExport>>| {
+            !export.is_deleting && options.export_selector.matches(&export.labels)
+        };
+        if !self.exports.get(key)?.is_some_and(is_ours) {
+            return Ok(None);
+        }
+        let offer = self.read(key, options.endpoint_ip_type).await?;
+        Ok(offer.ok().map(|offer| (offer.ports, offer.subsets)))
+    }
+
+    /// For a Service that has a ServiceExport.
+    pub(super) async fn read(
+        &self,
+        key: &ObjectKey,
+        mode: EndpointType,
+    ) -> anyhow::Result<Result<Offer, Refusal>> {
+        self.services.load(key, None).await?;
+        self.slices.load(key, Some(labels::SERVICE_NAME)).await?;
+        let (service, slices) = (self.services.get(key)?, self.slices.list(key)?);
+        let service = service.as_ref().map(|service| &service.value);
+        Ok(offer(key, service, slices.iter().map(|slice| &slice.value), mode))
+    }
 }
 
 impl ServiceExport {
@@ -108,13 +172,13 @@ impl Projection for ServiceExport {
 impl Projection for Service {
     type Body = ServiceBody;
 
-    fn project(meta: Meta, ServiceBody { mut spec }: ServiceBody) -> anyhow::Result<Self> {
+    fn project(meta: Meta, ServiceBody { spec }: ServiceBody) -> anyhow::Result<Self> {
         let ips = spec["clusterIPs"].as_array().into_iter().flatten();
         Ok(Self {
             is_external_name: spec["type"] == "ExternalName",
             is_imported: meta.annotations.contains_key(IMPORTED_SERVICE),
             ipv4: ips.filter_map(|ip| ip.as_str()?.parse().ok()).find(IpAddr::is_ipv4),
-            ports: spec["ports"].take(),
+            ports: spec["ports"].to_string(),
         })
     }
 }
@@ -143,13 +207,13 @@ impl Projection for Slice {
     }
 }
 
-/// The Service, and the endpoints to export of it. The words are Antrea's, which tools wait for.
-pub(super) fn offer<'a>(
+/// The words of a refusal are Antrea's, which tools wait for.
+fn offer<'a>(
     key: &ObjectKey,
-    service: Option<&'a Service>,
+    service: Option<&Service>,
     slices: impl Iterator<Item = &'a Slice>,
     mode: EndpointType,
-) -> Result<(&'a Service, Subsets), Refusal> {
+) -> Result<Offer, Refusal> {
     let refuse = |reason, message: &str| Err((reason, message.to_owned()));
     let Some(service) = service else { return refuse("ServiceNotFound", "Service does not exist") };
     if service.is_external_name {
@@ -169,16 +233,16 @@ pub(super) fn offer<'a>(
     if pods.is_empty() {
         return refuse("ServiceWithoutEndpoints", "Service has no Endpoints");
     }
-    let ports =
-        exchange::ports(&Vec::<ServicePort>::deserialize(&service.ports).unwrap_or_default());
-    match (mode, service.ipv4, ports) {
+    let ports: Vec<ServicePort> = serde_json::from_str(&service.ports).unwrap_or_default();
+    let (ports, subsets) = match (mode, service.ipv4, exchange::ports(&ports)) {
         (EndpointType::ClusterIp, None, _) => {
-            refuse("ServiceNoClusterIP", "Service does not have a valid ClusterIP")
+            return refuse("ServiceNoClusterIP", "Service does not have a valid ClusterIP");
         }
-        (_, _, Err(why)) => Err(("ServiceTypeNotSupported", why)),
+        (_, _, Err(why)) => return Err(("ServiceTypeNotSupported", why)),
         (EndpointType::ClusterIp, Some(ip), Ok(ports)) => {
-            Ok((service, [(ports, [ip])].into_iter().collect()))
+            (ports.clone(), [(ports, [ip])].into_iter().collect())
         }
-        (EndpointType::PodIp, ..) => Ok((service, pods)),
-    }
+        (EndpointType::PodIp, _, Ok(ports)) => (ports, pods),
+    };
+    Ok(Offer { service_ports: service.ports.clone(), ports, subsets })
 }

@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
+use antrea_mc_api::budget::Budget;
 use antrea_mc_api::exchange::{Payload, Sort, Subject};
 use antrea_mc_api::subsets::Subsets;
-use k8s_openapi::api::core::v1;
-use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::jiff::Timestamp;
+use mc_core::ObjectKey;
 use mc_core::conditions::Verdict;
-use mc_core::{ObjectKey, labels};
-use mc_runtime::cache::{Cache, Cached, Watch};
+use mc_runtime::Runtime;
+use mc_runtime::cache::{Cache, Cached};
 use mc_runtime::queue::{Next, Queue, is_routine};
 use mc_runtime::writer::{Change, is_too_large, is_vetoed};
-use mc_runtime::{Kind, Runtime};
 use serde_json::{Value, json};
 
-use super::offer::{Refusal, Service, ServiceExport, Slice, VALID, offer};
+use super::offer::{Offer, Refusal, ServiceExport, VALID};
 use crate::leader::{Leader, withdraw};
 use crate::member::{Member, Part, Standing};
 
@@ -24,22 +23,21 @@ const WORKERS: usize = 8;
 struct Exporter {
     member: Arc<Member>,
     exports: Cache<ServiceExport>,
-    services: Cache<Service>,
-    slices: Cache<Slice>,
+    budget: Budget,
     queue: Queue<ObjectKey>,
 }
 
 pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Part> {
-    let (exports, queue) = (ServiceExport::watch(runtime), runtime.queue("export"));
-    let services = exports
-        .dependent(runtime, Watch::all("exported-services", Kind::built_in::<v1::Service>()));
-    let slices = exports
-        .dependent(runtime, Watch::all("exported-slices", Kind::built_in::<EndpointSlice>()));
-    exports.on_change(queue.waker());
-    services.on_change(queue.waker());
-    slices.on_change(queue.waker());
-    let exporter =
-        Arc::new(Exporter { member: Arc::clone(member), exports, services, slices, queue });
+    let queue = runtime.queue("export");
+    let waking = queue.clone();
+    member.offers.on_change(move |key| waking.wake(key.clone()));
+    let exports = member.offers.exports.clone();
+    let exporter = Arc::new(Exporter {
+        member: Arc::clone(member),
+        exports,
+        budget: Budget::default(),
+        queue,
+    });
     runtime.work(&exporter.queue, WORKERS, Arc::clone(&exporter), Exporter::reconcile);
     exporter
 }
@@ -61,7 +59,8 @@ impl Part for Exporter {
     }
 
     fn has_leftovers(&self) -> bool {
-        self.exports.all().is_ok_and(|all| all.iter().any(|export| export.has_our_condition()))
+        let keys = self.exports.keys();
+        keys.iter().flat_map(|key| self.exports.get(key)).flatten().any(|it| it.has_our_condition())
     }
 
     fn wake_all(&self) {
@@ -92,19 +91,11 @@ impl Exporter {
             self.withdraw(&leader, &key).await?;
             return self.give_up(export.as_deref()).await.map(|()| Next::WhenWoken);
         };
-        self.services.load(&key, None).await?;
-        self.slices.load(&key, Some(labels::SERVICE_NAME)).await?;
-        let (service, slices) = (self.services.get(&key)?, self.slices.list(&key)?);
-        let service = service.as_ref().map(|service| &service.value);
-        let (verdict, written) = match offer(
-            &key,
-            service,
-            slices.iter().map(|slice| &slice.value),
-            options.endpoint_ip_type,
-        ) {
+        let offer = self.member.offers.read(&key, options.endpoint_ip_type).await?;
+        let (verdict, written) = match offer {
             Err(refusal) => (Err(refusal), self.withdraw(&leader, &key).await),
-            Ok((service, subsets)) => {
-                match self.publish(&leader, &key, &service.ports, subsets).await {
+            Ok(Offer { service_ports, subsets, .. }) => {
+                match self.publish(&leader, &key, &service_ports, subsets).await {
                     Ok(verdict) => (verdict, Ok(())),
                     Err(error) if is_too_large(&error) => {
                         let why = "its endpoints are more than one object on the leader can hold, so the export is out of date; split the Service";
@@ -113,7 +104,13 @@ impl Exporter {
                     Err(error) if is_vetoed(&error) => {
                         (Err(("ExportRejected", error.to_string())), Err(error))
                     }
-                    Err(error) => return Err(error),
+                    Err(error) => {
+                        // If the leader is away, the importer should know before the next one is due.
+                        if !is_routine(&error) && !self.member.is_leader_away() {
+                            leader.pulse.request();
+                        }
+                        return Err(error);
+                    }
                 }
             }
         };
@@ -125,9 +122,14 @@ impl Exporter {
         &self,
         leader: &Leader,
         key: &ObjectKey,
-        ports: &Value,
+        ports: &str,
         subsets: Subsets,
     ) -> anyhow::Result<Result<(), Refusal>> {
+        if let Err(why) = subsets.check_size() {
+            let why = format!("{why}, so the export is out of date; split the Service");
+            return Ok(Err(("ExportTooLarge", why)));
+        }
+        let _room = self.budget.reserve(&subsets).await;
         let mut verdict = Ok(());
         let payload = Payload::Endpoints(subsets);
         for sort in [Sort::Service, Sort::Endpoints] {
@@ -138,7 +140,10 @@ impl Exporter {
                 Payload::Endpoints(subsets) if sort == Sort::Endpoints => {
                     ("endpoints", Value::from_iter([("subsets", subsets.to_json())]))
                 }
-                _ => ("service", json!({"serviceSpec": {"ports": ports}})),
+                _ => {
+                    let ports: Value = serde_json::from_str(ports).unwrap_or_default();
+                    ("service", json!({"serviceSpec": {"ports": ports}}))
+                }
             };
             let change = match leader.exports.get(&ObjectKey::cluster_scoped(&name))? {
                 None => {
@@ -167,7 +172,7 @@ impl Exporter {
                         Err(("ExportRejected", format!("the leader refuses it: {why}")))
                     }));
                     let is_current = if sort == Sort::Service {
-                        live.service_ports == *ports
+                        live.service_ports == ports
                     } else {
                         live.carries(&payload)
                     };

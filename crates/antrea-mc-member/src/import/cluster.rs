@@ -24,7 +24,7 @@ impl Run<'_> {
             }
         };
         let change = match clusters.get(&self.key)? {
-            Some(live) if live.0 == **info => return Ok(()),
+            Some(live) if live.info == **info => return Ok(()),
             Some(live) => {
                 Change::Patch(live.target.clone(), json!({"spec": patch_for(json!(info))}))
             }
@@ -32,6 +32,9 @@ impl Run<'_> {
                 json!({"kind": "ClusterInfoImport", "metadata": {"namespace": self.member.namespace, "name": name}, "spec": info}),
             ),
         };
+        if matches!(change, Change::Create(_)) {
+            self.await_heartbeat().await;
+        }
         self.write(clusters, change).await
     }
 }

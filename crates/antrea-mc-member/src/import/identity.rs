@@ -31,6 +31,10 @@ impl Run<'_> {
         if let Some(other) = leader.imports.list(&number)?.iter().find(|other| other.name != name) {
             return self.skip(import, &format!("{} has the ID {id} too", other.name)).await;
         }
+        // The other members tag packets by the leader's numbers, so a held label gives way.
+        for held in identities.list(&number)?.iter().filter(|identity| identity.is_held) {
+            self.write(identities, Change::Delete(held.target.clone())).await?;
+        }
         if identities.has(&number) && !self.member.writer.is_dry_run() {
             // Its last holder is about to go, which wakes this key.
             return Ok(());

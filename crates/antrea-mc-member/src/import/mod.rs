@@ -1,9 +1,13 @@
 //! Makes the leader's imports real in this cluster, and removes what has no import.
 
 mod cluster;
+mod hold;
 mod identity;
+mod own;
 mod policy;
+mod recovery;
 mod service;
+mod slices;
 mod topic;
 mod watched;
 
@@ -18,6 +22,9 @@ use mc_runtime::writer::Change;
 use serde::de::IgnoredAny;
 use tracing::warn;
 
+pub(crate) use self::hold::Holding;
+use self::hold::Verdict;
+use self::own::Outdated;
 pub(crate) use self::topic::Topic;
 pub(crate) use self::watched::{IMPORTED_SERVICE, Import, Imported, SKIP_MIRROR};
 use crate::leader::Leader;
@@ -28,6 +35,7 @@ const WORKERS: usize = 8;
 struct Importer {
     member: Arc<Member>,
     tiers: Cache<Tier>,
+    outdated: Outdated,
     queue: Queue<Topic>,
 }
 
@@ -45,6 +53,7 @@ impl Projection for Tier {
 /// One run. While leaving there is no leader, and so no import of anything.
 struct Run<'a> {
     member: &'a Member,
+    outdated: &'a Outdated,
     leader: Option<Arc<Leader>>,
     key: ObjectKey,
     imports: Vec<Arc<Cached<Import>>>,
@@ -54,10 +63,18 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Par
     let importer = Arc::new(Importer {
         member: Arc::clone(member),
         tiers: runtime.cache(watched::of_antrea("Tier")),
+        outdated: Outdated::default(),
         queue: runtime.queue("import"),
     });
     let this = Arc::clone(&importer);
     member.imported.on_change(move |key| this.wake(key));
+    let this = Arc::clone(&importer);
+    member.offers.on_change(move |exported| {
+        let key = Topic::Service(exported.clone()).key();
+        if this.member.imported.services.has(&key) {
+            this.wake(&key);
+        }
+    });
     let this = Arc::clone(&importer);
     member
         .namespaces
@@ -97,7 +114,7 @@ impl Importer {
                     .flatten()
                     .for_each(|import| self.queue.wake(Topic::Label(import.name.clone())));
             }
-            (Some(Topic::Id(_)) | None, _) | (_, Standing::Waiting) => {}
+            (Some(Topic::Id(_)) | None, _) => {}
             (Some(topic), _) => self.queue.wake(topic),
         }
     }
@@ -110,22 +127,47 @@ impl Importer {
 
     async fn reconcile(self: Arc<Self>, topic: Topic) -> anyhow::Result<Next> {
         let (member, key) = (&*self.member, topic.key());
-        let run = match member.standing() {
+        let anchor = member.imported.anchor(&topic)?;
+        member.holding.count(&key, anchor.as_ref());
+        let is_ignored = matches!(topic, Topic::Label(_)) && !member.has_labels();
+        if anchor.is_none() || is_ignored {
+            member.holding.forget(&key);
+            member.holding.recovery.end(&key);
+            self.outdated.forget(&key);
+        }
+        let mut run =
+            Run { member, outdated: &self.outdated, leader: None, imports: Vec::new(), key };
+        let verdict = match member.standing() {
+            Standing::Leaving => Verdict::Follow,
+            Standing::Waiting if member.is_leader_away() => Verdict::Hold,
             Standing::Waiting => return Ok(Next::WhenWoken),
-            Standing::Joined(_) if matches!(topic, Topic::Label(_)) && !member.has_labels() => {
-                return Ok(Next::WhenWoken);
-            }
+            Standing::Joined(_) if is_ignored => return Ok(Next::WhenWoken),
             Standing::Joined(leader) => {
-                Run { member, imports: leader.imports.list(&key)?, leader: Some(leader), key }
+                run.imports = leader.imports.list(&run.key)?;
+                let leader = run.leader.insert(leader);
+                match &anchor {
+                    None => Verdict::Follow,
+                    Some(anchor) => {
+                        member.holding.judge(member, leader, &topic, anchor, &run.imports).await?
+                    }
+                }
             }
-            Standing::Leaving => Run { member, leader: None, imports: Vec::new(), key },
         };
-        match &topic {
-            Topic::Service(exported) => run.service(exported).await?,
-            Topic::Cluster(name) => run.cluster(name).await?,
-            Topic::Label(name) => run.identity(name).await?,
-            Topic::Policy(name) => run.policy(name, &self.tiers).await?,
-            Topic::Id(_) => {}
+        match (verdict, &topic) {
+            (Verdict::Wait(delay), topic) => {
+                if let Topic::Service(exported) = topic
+                    && member.is_leader_away()
+                {
+                    run.follow_own_endpoints(exported).await?;
+                }
+                return Ok(Next::After(delay));
+            }
+            (Verdict::Hold, Topic::Service(exported)) => run.follow_own_endpoints(exported).await?,
+            (Verdict::Hold, _) | (_, Topic::Id(_)) => {}
+            (Verdict::Follow, Topic::Service(exported)) => return run.service(exported).await,
+            (Verdict::Follow, Topic::Cluster(name)) => run.cluster(name).await?,
+            (Verdict::Follow, Topic::Label(name)) => run.identity(name).await?,
+            (Verdict::Follow, Topic::Policy(name)) => run.policy(name, &self.tiers).await?,
         }
         Ok(Next::WhenWoken)
     }
@@ -134,6 +176,14 @@ impl Importer {
 impl Run<'_> {
     fn import(&self, sort: Sort) -> Option<&Cached<Import>> {
         self.imports.iter().find(|import| import.sort() == Some(sort)).map(|import| &**import)
+    }
+
+    /// Comes before making anything of an import, so that a leader which later loses that import
+    /// loses a heartbeat with it.
+    async fn await_heartbeat(&self) {
+        if let Some(leader) = self.leader.as_ref().filter(|_| !self.member.is_leader_away()) {
+            leader.pulse.await_one_after(&self.imports).await;
+        }
     }
 
     /// Tells the log, and on the leader the import's owner, why it is not imported here. What was

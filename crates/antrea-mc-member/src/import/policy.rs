@@ -40,6 +40,9 @@ impl Run<'_> {
                 json!({"kind": "ClusterNetworkPolicy", "metadata": {"name": name, "annotations": {IMPORTED_POLICY: "true"}}, "spec": spec}),
             ),
         };
+        if matches!(change, Change::Create(_)) {
+            self.await_heartbeat().await;
+        }
         let written = self.write(policies, change).await;
         if let Some(error) = written.as_ref().err().filter(|error| !is_routine(error)) {
             self.skip(import, &error.to_string()).await?;

@@ -1,9 +1,11 @@
 //! What the importer keeps of the leader's imports, and of the objects made from them.
 
+use std::net::IpAddr;
 use std::ops::Deref;
 
 use antrea_mc_api::cluster_info::ClusterInfo;
 use antrea_mc_api::exchange::{self, IMPORT_PREFIX, Parcel, Sort};
+use antrea_mc_api::subsets::Subsets;
 use k8s_openapi::api::core::v1::{self, ServicePort};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use mc_core::model::Port;
@@ -16,6 +18,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::Topic;
+use super::hold::HELD;
+use super::own::OWN_ADDRESSES;
 
 /// These annotations mark what was imported. Nothing without one is changed or deleted.
 pub(crate) const IMPORTED_SERVICE: &str = "multicluster.antrea.io/imported-service";
@@ -44,6 +48,7 @@ pub(crate) struct Import(pub Parcel);
 #[derive(Clone, PartialEq)]
 pub(crate) struct Service {
     pub is_ours: bool,
+    pub is_held: bool,
     /// Whether it is a ClusterIP Service with no selector, and marked as the Antrea agent needs.
     pub is_plain: bool,
     pub ip: String,
@@ -64,6 +69,8 @@ pub(crate) struct Slice {
     pub is_ours: bool,
     pub owner_uid: String,
     pub content: Option<SliceContent>,
+    /// Those of its addresses that are this cluster's.
+    pub own: Vec<IpAddr>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -74,18 +81,24 @@ pub(crate) struct Endpoints {
 }
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Cluster(pub ClusterInfo);
+pub(crate) struct Cluster {
+    pub info: ClusterInfo,
+    pub is_held: bool,
+}
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct Identity {
     pub label: String,
     pub id: i64,
+    #[serde(skip)]
+    pub is_held: bool,
 }
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Policy {
     pub is_ours: bool,
+    pub is_held: bool,
     pub spec: Value,
 }
 
@@ -133,6 +146,23 @@ impl Imported {
             .chain([self.clusters.keys(), self.identities.keys(), self.policies.keys()])
             .flatten()
             .collect()
+    }
+
+    /// The endpoints in our slices of the topic `key`.
+    pub(crate) fn subsets_of(&self, key: &ObjectKey) -> Result<Subsets, CacheError> {
+        let slices = self.slices.list(key)?;
+        let contents = slices.iter().filter_map(|slice| slice.content.as_ref());
+        Ok(contents
+            .map(|it| (it.ports.clone(), it.backends.iter().map(|backend| backend.address.ip())))
+            .collect())
+    }
+
+    pub(crate) fn highest_label_id(&self) -> Option<u32> {
+        let id = |key: &ObjectKey| match Topic::of(key)? {
+            Topic::Id(id) => id.parse().ok(),
+            _ => None,
+        };
+        self.identities.keys().iter().filter_map(id).max()
     }
 
     /// Whether anything imported is left. A Service goes after all that belongs to it.
@@ -197,6 +227,7 @@ impl Projection for Service {
         let ip = spec["clusterIP"].as_str().unwrap_or_default().to_owned();
         Ok(Self {
             is_ours: meta.annotations.contains_key(IMPORTED_SERVICE),
+            is_held: meta.labels.contains_key(HELD),
             is_plain,
             ip,
             ports: ports_in(&spec),
@@ -235,7 +266,9 @@ impl Projection for Slice {
     fn project(meta: Meta, fields: SliceFields) -> anyhow::Result<Self> {
         let is_ours = meta.labels.get(labels::MANAGED_BY).is_some_and(|manager| manager == MANAGER);
         let owner_uid = meta.controller().map(|owner| owner.uid.clone()).unwrap_or_default();
-        Ok(Self { is_ours, owner_uid, content: fields.into_content().filter(|_| is_ours) })
+        let own = meta.annotations.get(OWN_ADDRESSES).filter(|_| is_ours);
+        let own = own.into_iter().flat_map(|list| list.split(',')).flat_map(str::parse).collect();
+        Ok(Self { is_ours, owner_uid, content: fields.into_content().filter(|_| is_ours), own })
     }
 }
 
@@ -268,8 +301,8 @@ impl Projection for Cluster {
         vec![Topic::Cluster(meta.name.clone()).key()]
     }
 
-    fn project(_: Meta, body: Self::Body) -> anyhow::Result<Self> {
-        Ok(Self(body.spec))
+    fn project(meta: Meta, body: Self::Body) -> anyhow::Result<Self> {
+        Ok(Self { info: body.spec, is_held: meta.labels.contains_key(HELD) })
     }
 }
 
@@ -280,8 +313,8 @@ impl Projection for Identity {
         vec![Topic::Label(meta.name.clone()).key()]
     }
 
-    fn project(_: Meta, body: Self::Body) -> anyhow::Result<Self> {
-        Ok(body.spec)
+    fn project(meta: Meta, body: Self::Body) -> anyhow::Result<Self> {
+        Ok(Self { is_held: meta.labels.contains_key(HELD), ..body.spec })
     }
 
     fn refile(&self, index: &mut Vec<ObjectKey>) {
@@ -299,7 +332,9 @@ impl Projection for Policy {
     }
 
     fn project(meta: Meta, Body { spec }: Self::Body) -> anyhow::Result<Self> {
-        Ok(Self { is_ours: meta.annotations.contains_key(IMPORTED_POLICY), spec })
+        let is_ours = meta.annotations.contains_key(IMPORTED_POLICY);
+        let spec = if is_ours { spec } else { Value::Null };
+        Ok(Self { is_ours, is_held: meta.labels.contains_key(HELD), spec })
     }
 }
 

@@ -1,34 +1,49 @@
 //! Joins the ClusterSet, keeps the heartbeat and the status, and leaves.
 
+mod claim;
+mod heartbeat;
+mod pulse;
+mod record;
 mod route;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use antrea_mc_api::cluster_set::ClusterSet;
 use antrea_mc_api::condition::{ClusterStatus, Condition};
-use antrea_mc_api::{TOUCHED, announce_name};
-use anyhow::{Context, bail};
+use antrea_mc_api::{DUPLICATE_ID, is_twin_about};
+use anyhow::Context;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
 use mc_runtime::cache::{Cached, Tracker, Watch};
 use mc_runtime::queue::{Next, Queue, is_routine};
 use mc_runtime::remote::Connector;
-use mc_runtime::writer::Change;
 use mc_runtime::{Kind, Runtime};
 use serde_json::json;
+use tokio::time::timeout;
 use tracing::{info, warn};
 
+use self::claim::{Observation, Record};
+use self::heartbeat::Duplicate;
+pub(crate) use self::pulse::Pulse;
+use self::record::Records;
 use self::route::Token;
-use crate::leader::{Leader, Route};
+use crate::leader::Leader;
 use crate::member::{Member, Standing};
+
+/// The condition that a member has, as False, while a second cluster is trying to use its ID.
+pub(crate) const UNIQUE: &str = "Unique";
 
 /// Keeps the ClusterSet until what was imported is gone. The version is that of this format.
 pub(crate) const FINALIZER: &str = "v1.antrea-mc-member/leave";
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
+
+/// A leader that takes longer over a heartbeat counts as away.
+const PROMPT: Duration = Duration::from_secs(5);
 
 /// How long leaving waits for the leader before it goes on without.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(3);
@@ -37,6 +52,9 @@ struct Membership {
     member: Arc<Member>,
     connector: Connector,
     tokens: Tracker<Token, ObjectKey>,
+    records: Records,
+    /// Tells our heartbeats from those of every other process.
+    process: String,
     queue: Queue<ObjectKey>,
     /// There is one key, so nobody ever waits for this.
     state: tokio::sync::Mutex<State>,
@@ -47,10 +65,28 @@ struct State {
     leader: Option<Arc<Leader>>,
     /// When the last heartbeat got through, unless one has failed since.
     beaten: Option<Instant>,
-    /// A leader that we have left, and that still has our announce.
-    left: Option<Arc<Leader>>,
+    record: Option<Record>,
+    /// While the announce may be another cluster's.
+    observation: Option<Observation>,
+    /// Whether the importer has been told what the leader has lost.
+    is_holding: bool,
+    left: Option<Left>,
     /// So that each is logged once.
     trouble: Option<String>,
+}
+
+/// A leader that we have left, and that still has our announce.
+struct Left {
+    leader: Arc<Leader>,
+    was_connected: bool,
+    observation: Option<Observation>,
+}
+
+/// Whether any controller in this cluster, ours or Antrea's, has reached the leader through `set`.
+fn was_connected(set: &ClusterSet) -> bool {
+    let statuses = set.status.cluster_statuses.iter();
+    let of_leader = statuses.filter(|status| status.cluster == set.spec.leader_id());
+    of_leader.flat_map(|status| &status.conditions).any(|it| it.kind == "IsLeader" && it.holds())
 }
 
 fn key() -> ObjectKey {
@@ -68,6 +104,8 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) {
         member: Arc::clone(member),
         connector: runtime.connector(),
         tokens,
+        records: Records::watch(runtime),
+        process: format!("{:016x}", fastrand::u64(..)),
         queue: queue.clone(),
         state: Default::default(),
     };
@@ -80,6 +118,7 @@ impl Membership {
             (&*self.member, &mut *self.state.lock().await);
         let Some(mut set) = sets.current()? else {
             self.disconnect(state, Standing::Waiting);
+            self.member.set_leader_away(false);
             // It may just be the wrong Namespace, and then leaving would be an outage.
             state.complain(Some(format!("the namespace {namespace} has no ClusterSet, so nothing is exported, imported or deleted")));
             self.say_farewell(state).await;
@@ -93,58 +132,65 @@ impl Membership {
             let finalizers = [&set.finalizers[..], &[FINALIZER.to_owned()]].concat();
             set = sets.patch(writer, set, json!({"metadata": {"finalizers": finalizers}})).await?;
         }
-        let joined = match self.join(state, &set).await {
-            Err(error) if is_routine(&error) || writer.is_dry_run() => return Err(error),
-            joined => joined.map_err(|error| format!("{error:#}")),
+        let joined = {
+            let mut joining = pin!(self.join(state, &set));
+            match timeout(PROMPT, &mut joining).await {
+                Ok(joined) => joined,
+                Err(_) => {
+                    self.member.set_leader_away(!writer.is_dry_run());
+                    joining.await
+                }
+            }
         };
-        state.complain(
-            joined.clone().err().map(|why| format!("not connected to the leader: {why}")),
-        );
-        self.report(&set, &joined).await?;
+        self.member.resume_exports();
+        let joined = match joined {
+            Err(error) if is_routine(&error) || writer.is_dry_run() => return Err(error),
+            joined => joined,
+        };
+        self.member.set_leader_away(joined.is_err());
+        let twin = self.twin(state).filter(|_| joined.is_ok());
+        let trouble =
+            joined.as_ref().err().map(|why| format!("not connected to the leader: {why:#}"));
+        state.complain(trouble.or(twin.clone()));
+        // The heartbeat may have changed it.
+        let set = sets.current()?.unwrap_or(set);
+        self.report(&set, &joined, twin).await?;
         self.say_farewell(state).await;
-        Ok(Next::After(state.beaten.map_or(RETRY, |at| HEARTBEAT.saturating_sub(at.elapsed()))))
+        Ok(Next::After(self.time_to_heartbeat(state).unwrap_or(RETRY)))
     }
 
     async fn join(&self, state: &mut State, set: &Cached<ClusterSet>) -> anyhow::Result<()> {
-        let beaten = state.beaten.take();
+        let is_due = self.time_to_heartbeat(state).is_none_or(|left| left.is_zero());
+        let (beaten, last) = (state.beaten.take(), state.leader.clone());
         let leader = self.connect(state, set).await?;
-        let is_same = matches!(self.member.standing(), Standing::Joined(joined) if Arc::ptr_eq(&joined, &leader));
-        if !is_same {
-            leader.remote.synced().await?;
+        let is_new = last.is_none_or(|last| !Arc::ptr_eq(&last, &leader));
+        if !is_new && !is_due {
+            state.beaten = beaten;
+            return Ok(());
         }
-        let (announce, stamp) =
-            (leader.announce()?, json!({TOUCHED: format!("{:.0}", Timestamp::now())}));
-        let was_connected = is_same && beaten.is_some() && announce.is_some();
-        let change = match announce {
-            Some(announce) if announce.is_deleting => {
-                bail!("the leader is removing this member, which joins again afterwards")
-            }
-            Some(_) if was_connected && beaten.is_some_and(|at| at.elapsed() < HEARTBEAT) => {
-                state.beaten = beaten;
-                return Ok(());
-            }
-            Some(announce) => Some(Change::Patch(
-                announce.target.clone(),
-                json!({"metadata": {"annotations": stamp}}),
-            ))
-            .filter(|_| !self.member.writer.is_dry_run()),
-            None => {
-                let Route { namespace, cluster, set, leader, .. } = &leader.route;
-                let metadata = json!({"namespace": namespace, "name": announce_name(cluster), "annotations": stamp});
-                Some(Change::Create(
-                    json!({"kind": "MemberClusterAnnounce", "metadata": metadata, "clusterID": cluster, "clusterSetID": set, "leaderClusterID": leader}),
-                ))
-            }
-        };
-        if let Some(change) = change {
-            self.member.writer.apply(&leader.announces, change).await?;
-        }
+        self.beat(state, set, leader, is_new).await?;
         state.beaten = Some(Instant::now());
-        // Not before: a leader that refuses us may be the wrong one, whose imports would replace ours.
-        if !was_connected {
-            self.member.stand(Standing::Joined(leader));
-        }
         Ok(())
+    }
+
+    /// `None` if the last one has failed.
+    fn time_to_heartbeat(&self, state: &State) -> Option<Duration> {
+        let interval = match state.leader.as_ref()? {
+            leader if leader.pulse.has_request() => Duration::ZERO,
+            _ if self.member.exporting_to().is_some() => HEARTBEAT,
+            _ => RETRY,
+        };
+        Some(interval.saturating_sub(state.beaten?.elapsed()))
+    }
+
+    /// What to say if a second cluster has made itself known.
+    fn twin(&self, state: &State) -> Option<String> {
+        let leader = state.leader.as_ref()?;
+        let announce = leader.pulse.announce()?;
+        is_twin_about(announce.twin_saw.as_ref()?, &announce.touched).then(|| {
+            let id = &leader.route.cluster;
+            format!("a second cluster is using the ID {id}; give that one an ID of its own")
+        })
     }
 
     /// The connection that `set` and its Secret describe now.
@@ -158,21 +204,23 @@ impl Membership {
             return Ok(Arc::clone(leader));
         }
         if !set.is_deleting {
-            state.left.take_if(|left| {
+            state.left.take_if(|Left { leader: left, .. }| {
                 (&left.route.namespace, &left.route.cluster, &left.route.leader)
                     == (&route.namespace, &route.cluster, &route.leader)
             });
             self.disconnect(state, Standing::Waiting);
         }
-        let leader = Arc::new(Leader::connect(&self.connector, route)?);
         let queue = self.queue.clone();
-        leader.announces.on_change(move |_| queue.wake(key()));
+        let leader = Arc::new(Leader::connect(&self.connector, route, move || queue.wake(key()))?);
+        let queue = self.queue.clone();
+        leader.pulse.announces.on_change(move |_| queue.wake(key()));
         self.member.introduce(&leader);
         Ok(Arc::clone(state.leader.insert(leader)))
     }
 
     fn disconnect(&self, state: &mut State, standing: Standing) {
-        (state.leader, state.beaten) = (None, None);
+        state.leader.take().iter().for_each(|leader| leader.pulse.retire());
+        state.beaten = None;
         if std::mem::discriminant(&self.member.standing()) != std::mem::discriminant(&standing) {
             self.member.stand(standing);
         }
@@ -182,9 +230,24 @@ impl Membership {
     async fn leave(&self, state: &mut State, set: Arc<Cached<ClusterSet>>) -> anyhow::Result<Next> {
         let Member { sets, writer, .. } = &*self.member;
         if !matches!(self.member.standing(), Standing::Leaving) {
+            if !self.member.is_told_to_leave(&set).await? {
+                warn!(
+                    "the CRD of ClusterSets is being deleted; exports and imports stay as they are"
+                );
+                self.disconnect(state, Standing::Waiting);
+                if let Some(patch) = mc_core::patch::without_finalizer(&set.finalizers, FINALIZER) {
+                    sets.patch(writer, set, patch).await?;
+                }
+                return Ok(Next::WhenWoken);
+            }
             info!("leaving the ClusterSet");
             let last = state.leader.clone();
-            state.left = self.connect(state, &set).await.ok().or(last);
+            let leader = self.connect(state, &set).await.ok().or(last);
+            state.left = leader.map(|leader| Left {
+                leader,
+                was_connected: was_connected(&set),
+                observation: None,
+            });
             self.disconnect(state, Standing::Leaving);
         }
         self.say_farewell(state).await;
@@ -197,53 +260,44 @@ impl Membership {
         Ok(Next::After(RETRY))
     }
 
-    /// Deletes the announce, upon which the leader deletes our exports.
     async fn say_farewell(&self, state: &mut State) {
-        let Some(leader) = &state.left else { return };
-        let farewell = async {
-            leader.remote.synced().await?;
-            if let Some(announce) = leader.announce()?.filter(|announce| !announce.is_deleting) {
-                self.member
-                    .writer
-                    .apply(&leader.announces, Change::Delete(announce.target.clone()))
-                    .await?;
-            }
-            anyhow::Ok(())
-        };
-        if tokio::time::timeout(FAREWELL_PATIENCE, farewell)
-            .await
-            .context("no answer")
-            .flatten()
-            .is_ok()
-        {
-            info!("the leader knows that this member has left");
-            state.left = None;
+        let Some(mut left) = state.left.take() else { return };
+        let farewell = self.withdraw_announce(&mut left, state.record.as_ref());
+        match timeout(FAREWELL_PATIENCE, farewell).await.context("no answer").flatten() {
+            Ok(()) => info!("the leader has nothing more of this cluster"),
+            Err(_) => state.left = Some(left),
         }
     }
 
     async fn report(
         &self,
         set: &Cached<ClusterSet>,
-        joined: &Result<(), String>,
+        joined: &anyhow::Result<()>,
+        twin: Option<String>,
     ) -> anyhow::Result<()> {
-        let (old, leader) = (&set.status.cluster_statuses, set.spec.leader_id());
+        let Member { sets, writer, .. } = &*self.member;
+        let duplicate = joined.as_ref().err().filter(|error| error.is::<Duplicate>());
+        if let Some(note) = duplicate.map(ToString::to_string).or(twin.clone()) {
+            writer.warn(&sets.cache, &set.target, DUPLICATE_ID, &note).await;
+        }
         let (ready, overall) = match joined {
             Ok(()) => {
                 (Condition::new("Ready", true, "", ""), Condition::new("Ready", true, "", ""))
             }
-            Err(why) => (
-                Condition::new("Ready", false, "Disconnected", why),
-                Condition::new("Ready", false, "", "Disconnected from leader"),
-            ),
+            Err(why) => {
+                let reason = if duplicate.is_some() { DUPLICATE_ID } else { "Disconnected" };
+                (
+                    Condition::new("Ready", false, reason, &format!("{why:#}")),
+                    Condition::new("Ready", false, "", "Disconnected from leader"),
+                )
+            }
         };
-        let was_confirmed = old
-            .iter()
-            .filter(|old| old.cluster == leader)
-            .flat_map(|old| &old.conditions)
-            .any(|it| it.kind == "IsLeader" && it.holds());
-        let is_leader = Condition::new("IsLeader", joined.is_ok() || was_confirmed, "", "");
-        let status = ClusterStatus::new(leader, [is_leader, ready], old, Timestamp::now());
-        self.member.sets.report(&self.member.writer, set, vec![status], overall).await
+        let is_leader = Condition::new("IsLeader", joined.is_ok() || was_connected(set), "", "");
+        let unique = twin.map(|why| Condition::new(UNIQUE, false, DUPLICATE_ID, &why));
+        let conditions = [is_leader, ready].into_iter().chain(unique);
+        let old = &set.status.cluster_statuses;
+        let status = ClusterStatus::new(set.spec.leader_id(), conditions, old, Timestamp::now());
+        sets.report(writer, set, vec![status], overall).await
     }
 }
 

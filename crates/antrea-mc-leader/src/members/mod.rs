@@ -1,5 +1,8 @@
 //! Who is in the ClusterSet: each member's heartbeat, and what goes when a member does.
 
+pub(crate) mod refusals;
+mod silence;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,10 +11,10 @@ use antrea_mc_api::condition::{ClusterStatus, Condition};
 use anyhow::ensure;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
-use mc_runtime::Runtime;
 use mc_runtime::cache::Cached;
 use mc_runtime::queue::Next;
 use mc_runtime::writer::{Change, Writer};
+use mc_runtime::{Holds, Runtime};
 use parking_lot::Mutex;
 use serde_json::json;
 use tracing::warn;
@@ -25,6 +28,7 @@ struct Members {
     caches: Arc<Caches>,
     writer: Writer,
     patience: Patience,
+    holds: Holds,
     pulses: Mutex<HashMap<ObjectKey, Pulse>>,
     /// The members whose announces have just gone, and when.
     gone: Mutex<HashMap<ObjectKey, (String, Instant)>>,
@@ -37,6 +41,9 @@ struct Pulse {
     seen: Instant,
     /// Of a heartbeat from before this process, only the member's stamp tells the age.
     age_then: Duration,
+    refusal: Option<Timestamp>,
+    /// From when on its silence has yet to be counted.
+    counted: Instant,
 }
 
 /// Each announce has a key. One more, with no name, stands for the ClusterSet's status.
@@ -51,6 +58,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, caches: &Arc<Caches>, patience: Pati
         caches: Arc::clone(caches),
         writer: runtime.writer().clone(),
         patience,
+        holds: Holds::new("MemberClusterAnnounce"),
         pulses: Mutex::default(),
         gone: Mutex::default(),
     };
@@ -65,9 +73,11 @@ impl Members {
         let Some(announce) = announces.get(key)?.filter(|announce| !announce.cluster.is_empty())
         else {
             self.pulses.lock().remove(key);
+            self.holds.set(key, false);
             return self.catch_stragglers(key).await;
         };
         self.gone.lock().remove(key);
+        self.holds.set(key, announce.is_held);
         if announce.is_deleting {
             self.gone.lock().insert(key.clone(), (announce.cluster.clone(), Instant::now()));
             self.delete_exports(&announce.cluster).await?;
@@ -87,19 +97,15 @@ impl Members {
                 .await?;
             return Ok(Next::WhenWoken);
         }
-        // While we were down our webhook let no heartbeat through, so each gets time for one.
-        let pulse = self.pulse(&announce);
-        let grace = self.patience.member_timeout.saturating_sub(pulse.seen.elapsed());
-        let left = self.patience.remove_member_after.saturating_sub(pulse.silence()).max(grace);
-        if !left.is_zero() || announce.is_deleting {
-            return Ok(if announce.is_deleting { Next::WhenWoken } else { Next::After(left) });
+        if announce.is_deleting {
+            return Ok(Next::WhenWoken);
         }
-        warn!(
-            member = announce.cluster,
-            "removing a member that has long been silent, and its exports"
-        );
-        self.writer.apply(announces, Change::Delete(announce.target.clone())).await?;
-        Ok(Next::WhenWoken)
+        for (reason, note) in self.caches.warnings(&announce) {
+            if self.writer.warn(announces, &announce.target, reason, &note).await {
+                warn!("{note}");
+            }
+        }
+        self.watch_over(&announce).await
     }
 
     /// An export that was on its way as its member left would otherwise stay for ever.
@@ -116,12 +122,7 @@ impl Members {
     }
 
     async fn delete_exports(&self, member: &str) -> anyhow::Result<()> {
-        let exports = &self.caches.exports;
-        for export in exports.list(&of_member(member))?.iter().filter(|export| !export.is_deleting)
-        {
-            self.writer.apply(exports, Change::Delete(export.target.clone())).await?;
-        }
-        Ok(())
+        self.delete_all(&self.caches.exports.list(&of_member(member))?).await
     }
 
     async fn report(&self) -> anyhow::Result<Next> {
@@ -175,13 +176,13 @@ impl Members {
         let age = stamp
             .and_then(|stamp| Timestamp::now().duration_since(stamp).try_into().ok())
             .unwrap_or_default();
-        let pulse = pulses.entry(announce.target.key.clone()).or_insert(Pulse {
-            stamp,
-            seen: Instant::now(),
-            age_then: age,
-        });
+        let (now, refusal) = (Instant::now(), announce.refusal());
+        let new = Pulse { stamp, seen: now, age_then: age, refusal, counted: now };
+        let pulse = pulses.entry(announce.target.key.clone()).or_insert(new);
         if pulse.stamp != stamp {
-            *pulse = Pulse { stamp, seen: Instant::now(), age_then: Duration::ZERO };
+            *pulse = Pulse { age_then: Duration::ZERO, ..new };
+        } else if pulse.refusal != refusal {
+            (pulse.refusal, pulse.counted) = (refusal, now);
         }
         *pulse
     }

@@ -1,0 +1,143 @@
+//! How long a member has been silent, and what that costs it.
+//!
+//! The age of a heartbeat proves nothing: the announce may come from a backup, and our webhook may
+//! have been down or have refused the later ones. So silence counts only while we watch it. It is
+//! added up in the announce, through the same webhook that a heartbeat has to pass.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use antrea_mc_api::exchange::{Parcel, Payload, Sort};
+use mc_runtime::Holds;
+use mc_runtime::cache::Cached;
+use mc_runtime::queue::Next;
+use mc_runtime::writer::Change;
+use serde_json::json;
+use tracing::warn;
+
+use super::Members;
+use crate::watched::{Announce, Export, HELD, REFUSED, SILENCE, Silence, of_member};
+
+impl Members {
+    /// Counts the silence of a member, and removes it once that is long enough.
+    pub(super) async fn watch_over(&self, announce: &Cached<Announce>) -> anyhow::Result<Next> {
+        let (pulse, step) = (self.pulse(announce), self.patience.step());
+        let silence = announce.silence();
+        if silence.is_zero() && (announce.counted.is_some() || announce.is_held) {
+            self.annotate(announce, json!({SILENCE: null, HELD: null})).await?;
+            return Ok(Next::WhenWoken);
+        }
+        if announce.refused.is_some() && announce.refusal().is_none() {
+            self.annotate(announce, json!({REFUSED: null})).await?;
+            return Ok(Next::WhenWoken);
+        }
+        if silence.is_zero() || silence < self.patience.remove_member_after {
+            if let Some(left) = step.checked_sub(pulse.counted.elapsed()) {
+                return Ok(Next::After(left));
+            }
+            // If the write fails, a heartbeat might have too, and the step begins again.
+            if let Some(pulse) = self.pulses.lock().get_mut(&announce.target.key) {
+                pulse.counted = Instant::now();
+            }
+            let seconds = silence.saturating_add(step).as_secs();
+            let counted = Silence { after: announce.touched, seconds };
+            self.annotate(announce, json!({SILENCE: json!(counted).to_string()})).await?;
+            return Ok(Next::After(step));
+        }
+        // While we were down our webhook let no heartbeat through, so each gets time for one.
+        match self.patience.member_timeout.checked_sub(pulse.seen.elapsed()) {
+            Some(grace) => Ok(Next::After(grace)),
+            None => self.remove(announce).await,
+        }
+    }
+
+    /// A member may be serving although it is silent, so a Service that only it has keeps it.
+    async fn remove(&self, announce: &Cached<Announce>) -> anyhow::Result<Next> {
+        let Self { caches, writer, .. } = self;
+        let mut heard = BTreeSet::new();
+        for other in caches.announces.all()? {
+            if !other.is_deleting && self.pulse(&other).silence() < self.patience.member_timeout {
+                heard.insert(other.cluster.clone());
+            }
+        }
+        let (mut spare, mut is_needed) = (Vec::new(), false);
+        for export in caches.exports.list(&of_member(&announce.cluster))? {
+            if !has_endpoints(&export) {
+                continue;
+            }
+            let group = caches.exports.list(&export.group())?;
+            if group.iter().any(|other| stands_in_for(other, &export, &heard)) {
+                spare.extend(
+                    group
+                        .into_iter()
+                        .filter(|it| it.cluster == announce.cluster && has_one_title(it, &export)),
+                );
+            } else {
+                is_needed = true;
+            }
+        }
+        if !is_needed {
+            warn!(
+                member = announce.cluster,
+                "removing a member that has long been silent, and its exports"
+            );
+            writer.apply(&caches.announces, Change::Delete(announce.target.clone())).await?;
+            return Ok(Next::WhenWoken);
+        }
+        writer
+            .warn(
+                &caches.announces,
+                &announce.target,
+                Holds::REASON,
+                &announce.hold_note(&caches.namespace),
+            )
+            .await;
+        if !announce.is_held {
+            self.annotate(announce, json!({HELD: "true"})).await?;
+        }
+        self.delete_all(&spare).await?;
+        // Another member may come to export the rest.
+        Ok(Next::After(self.patience.member_timeout.max(Duration::from_secs(1))))
+    }
+
+    async fn annotate(
+        &self,
+        announce: &Cached<Announce>,
+        annotations: serde_json::Value,
+    ) -> anyhow::Result<()> {
+        let patch = json!({"metadata": {"annotations": annotations}});
+        let change = Change::Patch(announce.target.clone(), patch);
+        self.writer.apply(&self.caches.announces, change).await.map(drop)
+    }
+
+    /// One that cannot be deleted holds up no other.
+    pub(super) async fn delete_all(&self, exports: &[Arc<Cached<Export>>]) -> anyhow::Result<()> {
+        let mut outcome = Ok(());
+        for export in exports.iter().filter(|export| !export.is_deleting) {
+            let change = Change::Delete(export.target.clone());
+            let deleted = self.writer.apply(&self.caches.exports, change).await;
+            outcome = outcome.and(deleted.map(drop));
+        }
+        outcome
+    }
+}
+
+fn has_endpoints(export: &Parcel) -> bool {
+    export.sort() == Some(Sort::Endpoints)
+        && !export.is_deleting
+        && matches!(&export.payload, Ok(Payload::Endpoints(subsets)) if !subsets.is_empty())
+}
+
+fn has_one_title(one: &Parcel, other: &Parcel) -> bool {
+    let both = one.subject.as_ref().zip(other.subject.as_ref());
+    both.is_some_and(|(one, other)| (&one.namespace, &one.name) == (&other.namespace, &other.name))
+}
+
+/// Whether the Service of `export` would have endpoints from `other`, of a member that is `heard`.
+fn stands_in_for(other: &Parcel, export: &Parcel, heard: &BTreeSet<String>) -> bool {
+    other.cluster != export.cluster
+        && heard.contains(&other.cluster)
+        && has_endpoints(other)
+        && has_one_title(other, export)
+}

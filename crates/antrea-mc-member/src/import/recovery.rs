@@ -1,0 +1,71 @@
+//! After the leader has lost its memory, the members export to it again one by one. Until all have
+//! had the time, a Service keeps its other endpoints, or the first to return would get all traffic.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use antrea_mc_api::subsets::Subsets;
+use mc_core::ObjectKey;
+use parking_lot::Mutex;
+
+use super::own::{Addresses, CATCHING_UP};
+
+/// By topic. The time begins with the first import that a Service gets.
+#[derive(Default)]
+pub(super) struct Recovery(Mutex<HashMap<ObjectKey, Option<(Subsets, Instant)>>>);
+
+impl Recovery {
+    pub(super) fn begin(&self, key: ObjectKey) {
+        self.0.lock().insert(key, None);
+    }
+
+    pub(super) fn end(&self, key: &ObjectKey) {
+        self.0.lock().remove(key);
+    }
+
+    /// The endpoints to keep besides `imported`, and until when. They are those of `before` that no
+    /// import has listed since, so one that was listed and then dropped goes at once.
+    pub(super) fn awaited(
+        &self,
+        key: &ObjectKey,
+        imported: &Subsets,
+        now: Instant,
+        before: impl FnOnce() -> Subsets,
+    ) -> Option<(Subsets, Instant)> {
+        let entry = self.0.lock().remove(key)?;
+        let (awaited, until) = entry.unwrap_or_else(|| (before(), now + CATCHING_UP));
+        let listed = Addresses::from_iter(imported.addresses());
+        let awaited = awaited.only(|ip| !listed.contains(ip));
+        let left = (!awaited.is_empty() && now < until).then_some((awaited, until))?;
+        self.0.lock().insert(key.clone(), Some(left.clone()));
+        Some(left)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::IpAddr;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn an_endpoint_is_awaited_until_it_is_listed_or_the_time_is_up() {
+        let subsets = |last_bytes: &[u8]| {
+            let ips = last_bytes.iter().map(|&last| IpAddr::from([10, 0, 0, last]));
+            Subsets::from_iter([(Vec::new(), ips)])
+        };
+        let (recovery, key, start) =
+            (Recovery::default(), ObjectKey::new("a", "b"), Instant::now());
+        let awaited = |second, imported: &[u8]| {
+            let now = start + Duration::from_secs(second);
+            let left = recovery.awaited(&key, &subsets(imported), now, || subsets(&[1, 2, 3]));
+            left.map(|(awaited, _)| awaited)
+        };
+        assert_eq!(awaited(0, &[1]), None);
+        recovery.begin(key.clone());
+        assert_eq!(awaited(100, &[1]), Some(subsets(&[2, 3])));
+        assert_eq!(awaited(101, &[2]), Some(subsets(&[3])));
+        assert_eq!(awaited(130, &[2]), None);
+    }
+}
