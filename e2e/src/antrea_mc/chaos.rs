@@ -133,13 +133,27 @@ fn steps(joins: [Act; 2]) -> Vec<Step> {
     ]
 }
 
-/// Label identities' numbers, and the leader's mark of them.
+/// Label identities' numbers, the count of heartbeats, and what depends on how slices are packed.
 fn blur(object: &mut Value) {
     for pointer in ["/spec/id", "/spec/labelIdentity/id"] {
         object.pointer_mut(pointer).map(Value::take);
     }
-    let annotations = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
-    annotations.map(|all| all.remove("v1.antrea-mc-leader/next-label-id"));
+    let Some(metadata) = object["metadata"].as_object_mut() else { return };
+    // A restore drops it, and an adopted slice is as good without.
+    metadata.remove("generateName");
+    let Some(Value::Object(mut annotations)) = metadata.remove("annotations") else { return };
+    for name in [
+        "v1.antrea-mc-leader/next-label-id",
+        "v1.antrea-mc-member/highest-label-id",
+        "v1.antrea-mc-member/last-label-id",
+        "v1.antrea-mc-member/claim",
+        "v1.antrea-mc-member/own-addresses",
+    ] {
+        annotations.remove(name);
+    }
+    if !annotations.is_empty() {
+        metadata.insert("annotations".to_owned(), annotations.into());
+    }
 }
 
 fn policy(priority: u8) -> Value {

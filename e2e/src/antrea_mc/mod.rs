@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use self::objects::*;
 use crate::ingress_controller::objects::loopback_slice;
 use crate::{
-    Bed, Cluster, ClusterOptions, Kind, Launcher, Operator, Process, Release, free_port, kinds,
-    token, until_eq, upstream,
+    Bed, Cluster, ClusterOptions, Kind, Launcher, Operator, Process, Release, Snapshot, free_port,
+    kinds, token, until_eq, upstream,
 };
 
 /// The leader's Namespace.
@@ -41,6 +41,11 @@ impl Half {
     /// A leader with tokens for `east` and `west`. `values` are for its chart.
     pub async fn leader(bed: &Bed, values: &str) -> Result<Self> {
         let cluster = Cluster::start(bed, "leader", ClusterOptions::default()).await?;
+        Self::install_leader(cluster, values).await
+    }
+
+    /// Installs the leader in `cluster`, which is empty.
+    pub async fn install_leader(cluster: Cluster, values: &str) -> Result<Self> {
         add_upstreams_crds(
             &cluster,
             &["clustersets", "memberclusterannounces", "resourceexports", "resourceimports"],
@@ -54,10 +59,15 @@ impl Half {
 
     /// The member `east` or `west` of this leader, with the Namespace `app`.
     pub async fn member(&self, id: &str, values: &str) -> Result<Self> {
+        self.member_named(id, id, values).await
+    }
+
+    /// The same in a cluster whose name is not its ID.
+    pub async fn member_named(&self, name: &str, id: &str, values: &str) -> Result<Self> {
         let service_range = if id == "east" { "10.96.0.0/16" } else { "10.97.0.0/16" };
         let cluster = Cluster::start(
             &self.bed,
-            id,
+            name,
             ClusterOptions { service_range, controllers: false, is_older: false },
         )
         .await?;
@@ -77,16 +87,11 @@ impl Half {
         let (server, ca) = self.server();
         let leader = json!({"clusterID": "leader", "server": server, "ca": ca, "token": self.token_of(id).await?});
         let file = self.bed.write(
-            &format!("{id}-values.json"),
+            &format!("{name}-values.json"),
             json!({"clusterSet": {"name": SET, "clusterID": id}, "leader": leader}).to_string(),
         )?;
-        Self::install(
-            cluster,
-            "antrea-mc-member",
-            SYSTEM,
-            &[&format!("--values={}", file.display()), &format!("--set=replicas=1,{values}")],
-        )
-        .await
+        let args = [format!("--values={}", file.display()), format!("--set={values}")];
+        Self::install(cluster, "antrea-mc-member", SYSTEM, &[&args[0], &args[1]]).await
     }
 
     async fn install(
@@ -101,6 +106,13 @@ impl Half {
             cluster,
             namespace,
         })
+    }
+
+    /// A second cluster from `snapshot` of this member, whose operator has yet to be started.
+    pub async fn cloned_from(&self, name: &str, snapshot: &Snapshot) -> Result<Self> {
+        let (cluster, mut operator) = (self.twin(name, snapshot).await?, self.operator.clone());
+        operator.env("KUBECONFIG", cluster.kubeconfig_for("operator", &self.operator.token)?);
+        Ok(Self { cluster, operator, namespace: self.namespace })
     }
 
     /// On the leader, a new token for a member.

@@ -131,7 +131,7 @@ async fn claim(site: &Site, is_leader: bool) -> Result<()> {
 }
 
 async fn install(stage: &Stage, site: &Site, operator: &str, values: &str) -> Result<()> {
-    let values = ["--set=replicas=2,clusterSet.name=e2e", values];
+    let values = ["--set=clusterSet.name=e2e", values];
     stage.helm(site, "install", operator, (SYSTEM, APP), &values).await
 }
 

@@ -16,7 +16,19 @@ pub(super) fn all() -> Vec<Trial> {
         a_member_changes_its_token_leaves_without_the_leader_and_joins_again,
         a_silent_member_is_not_ready_and_in_the_end_removed,
         the_chart_refuses_a_leader_ca_that_is_none,
+        both_charts_have_two_replicas_and_a_disruption_budget,
     ]
+}
+
+async fn both_charts_have_two_replicas_and_a_disruption_budget(bed: &Bed) -> Result<()> {
+    for chart in ["antrea-mc-member", "antrea-mc-leader"] {
+        let yaml = helm_template(bed, chart, &[chart]).await?.success()?;
+        assert!(
+            yaml.contains("replicas: 2") && yaml.contains("kind: PodDisruptionBudget"),
+            "{yaml}"
+        );
+    }
+    Ok(())
 }
 
 async fn the_chart_refuses_a_leader_ca_that_is_none(bed: &Bed) -> Result<()> {
@@ -33,7 +45,9 @@ async fn a_member_changes_its_token_leaves_without_the_leader_and_joins_again(
     bed: &Bed,
 ) -> Result<()> {
     let (mut leader, east) = pair(bed, POD_IP).await?;
-    let (_leading, member) = (leader.operator.start(&[]).await?, east.operator.start(&[]).await?);
+    // On a busy machine the restart of its API server would cost it a lease.
+    let _leading = leader.operator.start(&["--leader-elect=false"]).await?;
+    let member = east.operator.start(&[]).await?;
     east.export("app/web", 80, &["10.1.0.1"]).await?;
     east.add_gateway_node("a", "192.0.2.1").await?;
     east.await_imported("web", &["10.1.0.1"]).await?;
@@ -59,10 +73,13 @@ async fn a_member_changes_its_token_leaves_without_the_leader_and_joins_again(
         .await?;
     assert_eq!(member.probe("/readyz").await?.0, 200);
     east.apply(&slice("app/web", 0, &["10.1.0.2"])).await?;
-    east.await_imported("web", &["10.1.0.1"]).await?;
+    east.await_imported("web", &["10.1.0.2"]).await?;
+    let (import, address) =
+        ("antrea-multicluster/app-web-endpoints", "/spec/endpoints/subsets/0/addresses/0/ip");
+    leader.await_field(RESOURCE_IMPORT, import, address, "10.1.0.1").await?;
     let token = leader.token_of("east").await?;
     set_token(format!("{token}\n")).await?;
-    east.await_imported("web", &["10.1.0.2"]).await?;
+    leader.await_field(RESOURCE_IMPORT, import, address, "10.1.0.2").await?;
     assert!(!member.log().contains(&token));
 
     // In a Namespace without a ClusterSet, a second one deletes nothing.
@@ -103,9 +120,10 @@ async fn a_member_changes_its_token_leaves_without_the_leader_and_joins_again(
 
 async fn a_silent_member_is_not_ready_and_in_the_end_removed(bed: &Bed) -> Result<()> {
     let leader = Half::leader(bed, "").await?;
-    for (id, annotations) in
-        [("dead", json!({"touch-ts": "2020-01-01T00:00:00Z"})), ("new", json!({}))]
-    {
+    let (then, a_day) = ("2020-01-01T00:00:00Z", 24 * 3600);
+    let counted = json!({"after": then, "seconds": a_day}).to_string();
+    let long_silent = json!({"touch-ts": then, "v1.antrea-mc-leader/silence": counted});
+    for (id, annotations) in [("dead", long_silent), ("new", json!({}))] {
         let fields = json!({"metadata": {"annotations": annotations}, "clusterID": id, "clusterSetID": "set", "leaderClusterID": "leader"});
         leader
             .apply(&ANNOUNCE.object(&format!("{COMMON}/member-announce-from-{id}"), fields))
@@ -113,7 +131,7 @@ async fn a_silent_member_is_not_ready_and_in_the_end_removed(bed: &Bed) -> Resul
         let spec = json!({"clusterID": id, "kind": "Service", "namespace": "app", "name": id, "service": {"serviceSpec": {"ports": [{"port": 80}]}}});
         leader.apply(&RESOURCE_EXPORT.object(&format!("{COMMON}/{id}"), json!({"metadata": {"finalizers": ["resourceexport.finalizers.antrea.io"]}, "spec": spec}))).await?;
     }
-    let _operator = leader.operator.start(&["--member-timeout=6s"]).await?;
+    let operator = leader.operator.start(&["--member-timeout=6s"]).await?;
     let set = format!("{COMMON}/set");
     leader
         .await_field(CLUSTER_SET, &set, "/status/conditions/0/message", "not ready: dead")
@@ -132,5 +150,18 @@ async fn a_silent_member_is_not_ready_and_in_the_end_removed(bed: &Bed) -> Resul
             json!({"metadata": {"annotations": {"touch-ts": "2020-01-01T00:00:00Z"}}}),
         )
         .await?;
-    leader.await_field(CLUSTER_SET, &set, "/status/readyClusters", 1).await
+    leader.await_field(CLUSTER_SET, &set, "/status/readyClusters", 1).await?;
+
+    // As a backup has them, heartbeats are old. The leader has seen only one of these stay away.
+    operator.stop().await?;
+    let metadata =
+        json!({"annotations": {"touch-ts": then, "v1.antrea-mc-leader/silence": counted}});
+    let fields = json!({"metadata": metadata, "clusterID": "witness"});
+    let _operator = leader.operator.start(&["--member-timeout=1s"]).await?;
+    leader.await_field(CLUSTER_SET, &set, "/status/readyClusters", 0).await?;
+    leader
+        .apply(&ANNOUNCE.object(&format!("{COMMON}/member-announce-from-witness"), fields))
+        .await?;
+    leader.await_names(ANNOUNCE, &["member-announce-from-new"]).await?;
+    leader.await_names(RESOURCE_EXPORT, &["new"]).await
 }

@@ -4,19 +4,24 @@ mod gateways;
 mod guards;
 mod membership;
 mod policies;
+mod restores;
 mod services;
 mod sharing;
 mod takeover;
+mod twins;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::Half;
-use mc_e2e::{Bed, kinds, until_eq};
+use mc_e2e::programs::Program;
+use mc_e2e::{Bed, kinds, run, until_eq};
 
 const POD_IP: &str = "endpointIPType=PodIP";
 
 pub(crate) fn all() -> Vec<Trial> {
     let modules = [
+        twins::all,
+        restores::all,
         services::all,
         gateways::all,
         membership::all,
@@ -45,4 +50,20 @@ async fn await_settled(half: &Half, flags: &[&str]) -> Result<()> {
         half.operator.run(&[&["diff"], flags].concat()).await?.success()
     })
     .await
+}
+
+/// Waits until `status` has `words`, and returns that line.
+async fn await_status(half: &Half, words: &str) -> Result<String> {
+    mc_e2e::eventually(&format!("a status with {words:?}"), async || {
+        let status = half.operator.run(&["status"]).await?.success()?;
+        let line = status.lines().find(|line| line.contains(words)).map(str::to_owned);
+        line.context(status)
+    })
+    .await
+}
+
+/// Runs the `kubectl` command that `advice` ends with.
+async fn follow(half: &Half, advice: &str) -> Result<()> {
+    let (_, args) = advice.rsplit_once("kubectl ").context("it names no command")?;
+    run(half.tool(Program::Kubectl)?.args(args.split(' '))).await?.success().map(drop)
 }

@@ -125,6 +125,9 @@ async fn each_label_gets_a_number_that_no_other_has_or_has_had(bed: &Bed) -> Res
         before["metadata"]["uid"]
     );
 
+    let many = (0..300).map(|number| (format!("key-{number}"), "v".repeat(60)));
+    east.apply(&pod("test-ns/bloated", &serde_json::Value::from_iter(many))).await?;
+    east.await_warning("default", "get no label identity").await?;
     east.apply(&pod("test-ns/c", &json!({"through": "the-webhook"}))).await?;
     mc_e2e::until_eq("a third", 3, async || Ok(east.list(LABEL_IDENTITY, "", "").await?.len()))
         .await

@@ -1,10 +1,11 @@
 //! Services, from a ServiceExport to every member.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::*;
 use mc_e2e::antrea_mc::{COMMON, Half};
 use mc_e2e::{Bed, kinds, until_eq};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{POD_IP, await_reason, await_settled, pair};
@@ -14,6 +15,7 @@ pub(super) fn all() -> Vec<Trial> {
         members_that_agree_are_merged_and_one_that_does_not_is_told,
         an_export_says_why_it_is_invalid_and_is_withdrawn,
         both_sides_are_repaired_and_nothing_foreign_or_malformed_is_touched,
+        deleting_services_with_their_exports_leaves_the_member_ready,
         ten_thousand_pods_are_imported_whole_and_too_many_are_reported,
     ]
 }
@@ -229,6 +231,27 @@ async fn both_sides_are_repaired_and_nothing_foreign_or_malformed_is_touched(
     Ok(())
 }
 
+async fn deleting_services_with_their_exports_leaves_the_member_ready(bed: &Bed) -> Result<()> {
+    let (leader, east) = pair(bed, POD_IP).await?;
+    let (_leading, member) = (leader.operator.start(&[]).await?, east.operator.start(&[]).await?);
+    east.export("app/web", 80, &["10.1.0.1"]).await?;
+    await_reason(&east, "app/web", "Succeed").await?;
+
+    // The member learns that the Service has gone, and waits for the leader to take the withdrawal.
+    // By the time that it writes the export's status, the export has gone too.
+    leader.signal_api_server(Signal::STOP)?;
+    let services = r#"mc_cache_objects{cache="exported-services"}"#;
+    east.delete(kinds::SERVICE, "app/web").await?;
+    until_eq("the Service's end", 0.0, async || member.metric(services).await).await?;
+    east.delete(kinds::EXPORT, "app/web").await?;
+    leader.signal_api_server(Signal::CONT)?;
+    let refused = r#"mc_writes_total{kind="ServiceExport",result="error""#;
+    until_eq("a status for the deleted export", 1.0, async || member.metric(refused).await).await?;
+    assert_eq!(member.probe("/readyz").await?, (200, "ok\n".to_owned()));
+    leader.await_names(RESOURCE_EXPORT, &[]).await?;
+    east.await_absence(kinds::SERVICE, "app/antrea-mc-web").await
+}
+
 async fn ten_thousand_pods_are_imported_whole_and_too_many_are_reported(_: &Bed) -> Result<()> {
     // Its API servers need more memory than those of a brief bed may have.
     let bed = &Bed::new()?;
@@ -249,8 +272,8 @@ async fn ten_thousand_pods_are_imported_whole_and_too_many_are_reported(_: &Bed)
 
     member.stop().await?;
     add(10..80, 1).await?;
-    let _member = east.operator.start(&[]).await?;
-    await_reason(&east, "app/web", "ExportTooLarge").await?;
+    let member = east.operator.start(&[]).await?;
+    await_reason(&east, "app/web", "ExportTooLarge").await.with_context(|| member.log())?;
     assert!(east.imported("web").await? == expected);
     Ok(())
 }
