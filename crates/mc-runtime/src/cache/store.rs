@@ -175,8 +175,9 @@ impl<P: Projection> Store<P> {
         match self.slots.get(&target.key) {
             Some(slot) if slot.uid() == target.uid => {
                 let content = Content::Gone { uid: slot.uid().into() };
-                let gone =
-                    Slot { version: slot.version, epoch: self.epoch, index: Vec::new(), content };
+                // A version from before this list may be above all that a restored server has.
+                let version = if slot.epoch == self.epoch { slot.version } else { 0 };
+                let gone = Slot { version, epoch: self.epoch, index: Vec::new(), content };
                 self.replace(target.key.clone().into(), Some(gone))
             }
             _ => Vec::new(),

@@ -180,6 +180,16 @@ fn our_delete_shows_at_once_and_spares_a_successor() {
 }
 
 #[test]
+fn a_delete_during_the_list_of_a_restored_server_hides_no_successor() {
+    let mut store = listed(vec![object("red/a", 900, 1)]);
+    store.on_event(Event::Init);
+    store.on_deleted(&store.filed_under(&key("red")).unwrap()[0].target);
+    store.on_event(Event::InitDone);
+    store.on_event(Event::Apply(object("red/a/again", 5, 2)));
+    assert_eq!(sizes(&store, "red"), Ok(vec![2]));
+}
+
+#[test]
 fn on_demand_only_tracked_keys_take_memory() {
     let mut store = Store::new("Thing", true);
     store.track(&key("red"));
