@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::error::{Refusal, Reply};
 use super::operations::Task;
-use super::state::{ACCOUNT, Namespace, Service, State, arn, bare_id, epoch_seconds};
+use super::state::{
+    ACCOUNT, Namespace, OTHER_ACCOUNT, Service, State, arn, bare_id, epoch_seconds,
+};
 use super::validate;
-
-const OTHER_ACCOUNT: &str = "444455556666";
 
 impl State {
     pub(super) fn create_namespace(&mut self, input: &Value, kind: &'static str) -> Reply {
@@ -18,7 +18,8 @@ impl State {
         if kind == "DNS_PRIVATE" {
             validate::text(input, "Vpc")?;
         }
-        let same = |other: &Namespace| other.name == name && other.kind == kind;
+        let same =
+            |other: &Namespace| other.name == name && other.kind == kind && other.owner == ACCOUNT;
         if let Some(existing) = self.namespaces.values().find(|other| same(other)) {
             let refusal = Refusal::new("NamespaceAlreadyExists", name);
             return Err(refusal.with("NamespaceId", existing.id.as_str()));
@@ -27,7 +28,8 @@ impl State {
             .refuse_duplicate(|task| matches!(task, Task::CreateNamespace(other) if same(other)))?;
         let coming =
             self.operations.tasks().filter(|(_, task)| matches!(task, Task::CreateNamespace(_)));
-        if self.namespaces.len() + coming.count() >= self.settings.namespace_quota {
+        let own = self.namespaces.values().filter(|namespace| namespace.owner == ACCOUNT);
+        if own.count() + coming.count() >= self.settings.namespace_quota {
             return Err(Refusal::new(
                 "ResourceLimitExceeded",
                 "the quota of namespaces is reached",
@@ -54,6 +56,11 @@ impl State {
             self.page(input, listed.map(|(id, found)| (id.clone(), found.describe())))?;
         for (name, value) in filters(input) {
             let pointer = match name {
+                "RESOURCE_OWNER" => {
+                    let wants_own = wants_own(value)?;
+                    page.retain(|namespace| (namespace["ResourceOwner"] == ACCOUNT) == wants_own);
+                    continue;
+                }
                 "TYPE" => "/Type",
                 "NAME" => "/Name",
                 "HTTP_NAME" => "/Properties/HttpProperties/HttpName",
@@ -68,6 +75,12 @@ impl State {
 
     pub(super) fn delete_namespace(&mut self, input: &Value) -> Reply {
         let Namespace { id, owner, .. } = self.namespace(validate::text(input, "Id")?)?;
+        if *owner != ACCOUNT {
+            return Err(Refusal::new(
+                "AccessDeniedException",
+                "only its owner deletes a namespace",
+            ));
+        }
         if self.services.values().any(|service| service.namespace_id == *id) {
             return Err(Refusal::new("ResourceInUse", "the namespace has services"));
         }
@@ -96,6 +109,7 @@ impl State {
             "Id": id,
             "Arn": arn(namespace.owner, "service", &id),
             "ResourceOwner": namespace.owner,
+            "CreatedByAccount": ACCOUNT,
             "Name": name,
             "NamespaceId": namespace.id,
             "Description": input["Description"],
@@ -117,6 +131,11 @@ impl State {
         let listed = self.services.iter().filter(|(_, found)| found.listed_from <= Instant::now());
         let (mut page, token) = self.page(input, listed.map(|(id, found)| (id.clone(), found)))?;
         for (name, value) in filters(input) {
+            if name == "RESOURCE_OWNER" {
+                let wants_own = wants_own(value)?;
+                page.retain(|found| (found.description["ResourceOwner"] == ACCOUNT) == wants_own);
+                continue;
+            }
             if name != "NAMESPACE_ID" {
                 return Err(Refusal::invalid(format!("the filter {name} is not emulated")));
             }
@@ -157,10 +176,9 @@ impl State {
 
     fn new_namespace(&mut self, name: &str, kind: &'static str, owner: &'static str) -> Namespace {
         let (id, name) = (self.new_id("ns"), name.to_owned());
-        let reused = self.used_names.contains(&name);
+        let reused = !self.used_names.insert((owner, name.clone()));
         let http_name =
             if reused { format!("{name}-{:08x}", fastrand::u32(..)) } else { name.clone() };
-        self.used_names.push(name.clone());
         Namespace {
             id,
             name,
@@ -186,6 +204,15 @@ impl Namespace {
             "Properties": {"HttpProperties": {"HttpName": self.http_name}},
             "CreateDate": self.created,
         })
+    }
+}
+
+/// Whether a `RESOURCE_OWNER` filter asks for the caller's own.
+fn wants_own(value: &str) -> Reply<bool> {
+    match value {
+        "SELF" => Ok(true),
+        "OTHER_ACCOUNTS" => Ok(false),
+        _ => Err(Refusal::invalid("RESOURCE_OWNER is SELF or OTHER_ACCOUNTS")),
     }
 }
 

@@ -97,7 +97,7 @@ impl State {
     }
 
     /// A token bucket that holds two seconds' worth.
-    fn take_token(&mut self, bucket: &str, per_second: u32) -> Reply<()> {
+    pub(super) fn take_token(&mut self, bucket: &str, per_second: u32) -> Reply<()> {
         let now = Instant::now();
         let full_at = self.buckets.entry(bucket.to_owned()).or_insert(now);
         let after = now.max(*full_at) + Duration::from_secs(1) / per_second.max(1);

@@ -28,6 +28,9 @@ pub use self::faults::{Effect, Fault};
 pub use self::settings::Settings;
 use self::state::State;
 
+/// The service in which cloudmap-mcs keeps each cluster's claim to its id.
+const CLAIMS: &str = "claims";
+
 /// An instance's attributes.
 pub type Attributes = BTreeMap<String, String>;
 
@@ -113,8 +116,15 @@ impl Emulator {
         self.state.lock().writes.values().sum()
     }
 
-    /// The same by operation and by service.
-    pub(crate) fn writes_by_service(&self) -> BTreeMap<(String, String), u64> {
+    /// The same without those that keep the clusters' claims, which every start writes.
+    pub fn export_writes(&self) -> u64 {
+        let mut writes = self.writes_by_service();
+        writes.retain(|(_, name), _| name != CLAIMS && name != "_mcs-clusters");
+        writes.values().sum()
+    }
+
+    /// All of them by operation and by service.
+    pub fn writes_by_service(&self) -> BTreeMap<(String, String), u64> {
         self.state.lock().writes.clone()
     }
 
@@ -123,7 +133,7 @@ impl Emulator {
         self.state.lock().call_at_once(operation, input).map_err(Into::into)
     }
 
-    /// Has another account share an HTTP namespace with this one.
+    /// Has the account 444455556666 share an HTTP namespace with this one.
     pub fn share_namespace(&self, name: &str) {
         self.state.lock().share_namespace(name);
     }
@@ -156,7 +166,8 @@ impl Emulator {
         self.state.lock().named(service).map(|found| found.instances.clone()).unwrap_or_default()
     }
 
-    /// Every instance, with its service's name and its id.
+    /// Every instance, with its service's name and its id. Claims are left out: like a Lease, each
+    /// is about a process and comes and goes with it.
     pub(crate) fn all_instances(&self) -> Vec<(String, String, Attributes)> {
         let mut state = self.state.lock();
         state.finish_due_operations();
@@ -164,13 +175,29 @@ impl Emulator {
             let instances = service.instances.clone().into_iter();
             Vec::from_iter(instances.map(|(id, attributes)| (service.name.clone(), id, attributes)))
         };
-        state.services.values().flat_map(of_service).collect()
+        state
+            .services
+            .values()
+            .filter(|service| service.name != CLAIMS)
+            .flat_map(of_service)
+            .collect()
     }
 
     /// Forgets all but the settings.
     pub(crate) fn clear(&self) {
-        let mut state = self.state.lock();
-        *state = State::new(state.settings.clone());
+        self.state.lock().clear();
+    }
+
+    /// Loses every namespace at once. Faults and counts stay.
+    pub fn wipe(&self) {
+        self.state.lock().lose(|_, _| true);
+    }
+
+    /// Loses one `namespace`, or one `namespace/service`, with all that is in it.
+    pub fn lose(&self, key: &str) {
+        let lost =
+            key.split_once('/').map_or((key, None), |(namespace, name)| (namespace, Some(name)));
+        self.state.lock().lose(|namespace, service| (namespace, service) == lost);
     }
 
     /// The service `namespace/name` as GetService describes it.

@@ -3,7 +3,8 @@ use std::time::Duration;
 use clap::Parser;
 use humantime::parse_duration;
 
-/// How the emulator behaves. The quotas default to AWS's.
+/// How the emulator behaves. The quotas default to AWS's, which publishes no rates but those of
+/// discovery.
 #[derive(Parser, Clone, Debug)]
 #[command(about = None, long_about = None)]
 pub struct Settings {
@@ -38,6 +39,14 @@ pub struct Settings {
     /// DiscoverInstances calls a second, with a burst of twice that; revision calls get three times as many
     #[arg(long, value_name = "N", default_value = "1000")]
     pub discovery_rate: u32,
+
+    /// ListNamespaces calls a second, and ListServices calls, with a burst of twice that
+    #[arg(long, value_name = "N", default_value = "10")]
+    pub list_rate: u32,
+
+    /// The same for each other call that is not discovery
+    #[arg(long, value_name = "N", default_value = "250")]
+    pub control_rate: u32,
 
     /// Move the revision when an existing instance is rewritten, which AWS does not promise
     #[arg(long)]

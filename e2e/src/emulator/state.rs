@@ -13,6 +13,8 @@ use super::{Attributes, Effect, Fault, Settings, validate};
 pub(super) const REGION: &str = "us-east-1";
 pub(super) const ACCOUNT: &str = "111122223333";
 
+pub(super) const OTHER_ACCOUNT: &str = "444455556666";
+
 pub(super) struct State {
     pub settings: Settings,
     pub faults: Vec<Fault>,
@@ -25,9 +27,9 @@ pub(super) struct State {
     pub namespaces: BTreeMap<String, Namespace>,
     pub services: BTreeMap<String, Service>,
     pub operations: Operations,
-    /// Every name that a namespace has ever had.
-    pub used_names: Vec<String>,
-    /// For each discovery call, when its token bucket will be full again.
+    /// Every name that a namespace has ever had, with its account.
+    pub used_names: BTreeSet<(&'static str, String)>,
+    /// For each operation, when its token bucket will be full again.
     pub buckets: BTreeMap<String, Instant>,
     /// The fault that the call being served has run into.
     pub effect: Option<Effect>,
@@ -68,7 +70,7 @@ impl State {
             namespaces: BTreeMap::new(),
             services: BTreeMap::new(),
             operations: Operations::default(),
-            used_names: Vec::new(),
+            used_names: BTreeSet::new(),
             buckets: BTreeMap::new(),
             effect: None,
             accepted: BTreeMap::new(),
@@ -86,6 +88,7 @@ impl State {
             *self.writes.entry((operation.to_owned(), name.to_owned())).or_default() += 1;
         }
         let effect = self.faults.iter_mut().find_map(|fault| fault.strike(operation, service));
+        let effect = effect.or_else(|| self.is_too_soon(operation).then_some(Effect::Throttle));
 
         let server_error =
             Refusal { status: 500, ..Refusal::new("InternalFailure", "an injected fault") };
@@ -102,6 +105,31 @@ impl State {
             Some(Effect::EmptyReply) => Ok(json!({})),
             effect => self.call(operation, input, effect),
         })
+    }
+
+    /// Whether a call to the control plane exceeds its rate. Discovery has limits of its own.
+    fn is_too_soon(&mut self, operation: &str) -> bool {
+        let rate = match operation {
+            "DiscoverInstances" | "DiscoverInstancesRevision" => return false,
+            "ListNamespaces" | "ListServices" => self.settings.list_rate,
+            _ => self.settings.control_rate,
+        };
+        self.take_token(operation, rate).is_err()
+    }
+
+    /// Loses the namespaces or services that are chosen, with all that is in them.
+    pub(super) fn lose(&mut self, is_lost: impl Fn(&str, Option<&str>) -> bool) {
+        self.finish_due_operations();
+        self.namespaces.retain(|_, namespace| !is_lost(&namespace.name, None));
+        self.services.retain(|_, service| {
+            let namespace = self.namespaces.get(&service.namespace_id);
+            namespace.is_some_and(|namespace| !is_lost(&namespace.name, Some(&service.name)))
+        });
+    }
+
+    /// Starts afresh, but as at AWS no id is ever given out twice.
+    pub(super) fn clear(&mut self) {
+        *self = Self { ids: self.ids, ..Self::new(self.settings.clone()) };
     }
 
     pub(super) fn call_at_once(&mut self, operation: &str, input: &Value) -> Reply {

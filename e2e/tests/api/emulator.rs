@@ -7,7 +7,9 @@ use anyhow::{Context, Result};
 use aws_sdk_servicediscovery::config::retry::RetryConfig;
 use aws_sdk_servicediscovery::config::{BehaviorVersion, Credentials, Region};
 use aws_sdk_servicediscovery::error::{ProvideErrorMetadata, SdkError};
-use aws_sdk_servicediscovery::types::{OperationStatus, ServiceFilter, ServiceFilterName};
+use aws_sdk_servicediscovery::types::{
+    NamespaceFilter, NamespaceFilterName, OperationStatus, ServiceFilter, ServiceFilterName,
+};
 use aws_sdk_servicediscovery::{Client, Config};
 use libtest_mimic::Trial;
 use mc_e2e::emulator::{Attributes, Effect, Emulator, Fault, Settings};
@@ -21,6 +23,8 @@ pub(crate) fn all() -> Vec<Trial> {
         registering_is_an_upsert_that_does_not_move_the_revision,
         discovery_lags_filters_shuffles_and_is_limited,
         lists_filter_after_paging,
+        a_shared_namespace_is_listed_by_owner_and_needs_its_arn,
+        the_control_plane_is_throttled_by_default,
         sizes_quotas_and_duplicates_are_refused,
         faults_strike_matching_calls_and_all_calls_are_counted,
     ]
@@ -200,6 +204,59 @@ async fn lists_filter_after_paging(_: &Bed) -> Result<()> {
         .try_collect()
         .await?;
     assert_eq!(Vec::from_iter(pages.iter().map(|page| page.services().len())), [0, 1]);
+    Ok(())
+}
+
+async fn a_shared_namespace_is_listed_by_owner_and_needs_its_arn(_: &Bed) -> Result<()> {
+    let (emulator, client, _) = start().await?;
+    emulator.share_namespace("theirs");
+    // A shared namespace takes neither its name nor a place in the quota from this account.
+    emulator.configure(|settings| settings.namespace_quota = 2);
+    client.create_http_namespace().name("theirs").send().await?;
+    let list = async |owner: &str| {
+        let filter = NamespaceFilter::builder().name(NamespaceFilterName::ResourceOwner);
+        let request = client.list_namespaces().filters(filter.values(owner).build()?);
+        anyhow::Ok(request.send().await?.namespaces.unwrap_or_default())
+    };
+    let own = list("SELF").await?;
+    assert_eq!(
+        Vec::from_iter(own.iter().flat_map(|one| one.resource_owner())),
+        ["111122223333"; 2]
+    );
+    assert!(list("444455556666").await.is_err());
+    let [shared] = &list("OTHER_ACCOUNTS").await?[..] else { anyhow::bail!("not one is shared") };
+    assert_eq!(shared.resource_owner(), Some("444455556666"));
+
+    let create = |namespace| client.create_service().name("api").set_namespace_id(namespace).send();
+    let by_id = create(shared.id.clone()).await.err().context("its id was accepted")?;
+    assert_eq!(code(&by_id), "NamespaceNotFound");
+    let service = create(shared.arn.clone()).await?.service.context("no service")?;
+    assert_eq!(
+        (service.resource_owner(), service.created_by_account()),
+        (Some("444455556666"), Some("111122223333"))
+    );
+    let filter = ServiceFilter::builder().name(ServiceFilterName::ResourceOwner);
+    let listed = client.list_services().filters(filter.values("OTHER_ACCOUNTS").build()?);
+    assert_eq!(listed.send().await?.services().len(), 1);
+
+    let mut input = json!({"NamespaceName": "theirs", "ServiceName": "api"});
+    assert!(emulator.call("DiscoverInstances", &input).is_err());
+    input["OwnerAccount"] = "444455556666".into();
+    emulator.call("DiscoverInstances", &input)?;
+    let deleted = client.delete_namespace().set_id(shared.arn.clone()).send().await;
+    assert_eq!(code(&deleted.err().context("it was deleted")?), "AccessDeniedException");
+    Ok(())
+}
+
+async fn the_control_plane_is_throttled_by_default(_: &Bed) -> Result<()> {
+    let (_emulator, client, service) = start().await?;
+    let replies = futures::future::join_all((0..200).map(|_| client.list_services().send())).await;
+    let refusals =
+        Vec::from_iter(replies.iter().filter_map(|reply| reply.as_ref().err()).map(code));
+    assert!((1..=180).contains(&refusals.len()), "{} were refused", refusals.len());
+    assert!(refusals.iter().all(|code| code == "ThrottlingException"), "{refusals:?}");
+    // Each operation has a rate of its own.
+    assert!(register(&client, &service, "a", &[]).await.is_ok());
     Ok(())
 }
 
