@@ -5,6 +5,9 @@ use serde::Deserialize;
 
 use crate::model::{Address, IpFamily, Port};
 
+/// Once a slice has this many, only the first address of each further endpoint is kept.
+const MOST_ADDRESSES: usize = 1000;
+
 /// One address in an EndpointSlice.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Backend {
@@ -67,6 +70,8 @@ impl SliceFields {
         for endpoint in self.endpoints.unwrap_or_default() {
             let ready = endpoint.conditions.and_then(|conditions| conditions.ready);
             let addresses = endpoint.addresses.iter().filter_map(|text| text.parse().ok());
+            // Kubernetes gives only the first a meaning, and allows a hundred for each endpoint.
+            let addresses = addresses.take(MOST_ADDRESSES.saturating_sub(backends.len()).max(1));
             backends.extend(addresses.map(|address| Backend {
                 address,
                 ready: ready.unwrap_or(true),
