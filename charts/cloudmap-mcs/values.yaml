@@ -12,6 +12,9 @@ aws:
   # that its trust policy asks for. Empty: the pod's own credentials are used as they are.
   roleArn: ""
   roleExternalId: ""
+  # The account whose namespaces to use, if it shares them with this one through AWS RAM: its 12
+  # digits, in quotes. Empty: only this account's own namespaces are used.
+  namespaceOwner: ""
   # For the emulator or a VPC endpoint. Empty: AWS's own.
   endpointUrl: ""
 

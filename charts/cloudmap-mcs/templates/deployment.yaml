@@ -10,6 +10,7 @@
   "heartbeat-timeout" .Values.heartbeatTimeout
   "remove-empty-after" .Values.removeEmptyAfter
   "registry-region" .Values.aws.registryRegion
+  "namespace-owner" .Values.aws.namespaceOwner
   "role-arn" .Values.aws.roleArn
   "role-external-id" .Values.aws.roleExternalId
 -}}

@@ -5,6 +5,21 @@
 - apiGroups: [about.k8s.io]
   resources: [clusterproperties]
   verbs: [list, watch]
+# The uid of kube-system tells this cluster from another that has its id.
+- apiGroups: [""]
+  resources: [namespaces]
+  resourceNames: [kube-system]
+  verbs: [get]
+# What is known of such a twin is kept in an annotation.
+- apiGroups: [about.k8s.io]
+  resources: [clusterproperties]
+  resourceNames: [cluster.clusterset.k8s.io]
+  verbs: [patch]
+# The Lease shows that the last leader ran in this cluster, and so was no twin.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [aws-cloud-map-mcs-controller-for-k8s-lock]
+  verbs: [list, watch]
 # What this CRD can hold decides the layout of imports.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]

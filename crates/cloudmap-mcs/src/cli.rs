@@ -5,11 +5,9 @@ use mc_runtime::{App, Flags};
 
 use crate::cloudmap::Access;
 use crate::flags::Options;
+use crate::identity::LEASE;
 use crate::leave::Leave;
 use crate::{handback, operator, status};
-
-/// That of AWS's controller, so that it and we never write at once.
-const LEASE: &str = "aws-cloud-map-mcs-controller-for-k8s-lock";
 
 /// Kubernetes Multi-Cluster Services over AWS Cloud Map.
 ///

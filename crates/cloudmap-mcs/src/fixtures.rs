@@ -55,6 +55,16 @@ pub(crate) fn endpoint_instance(endpoint: Endpoint) -> (InstanceId, Instance) {
     (InstanceId::Endpoint(id), Instance::Endpoint(endpoint, Audience::Everyone))
 }
 
+pub(crate) fn claim(cluster: &str, uid: &str, process: &str, state: ClaimState) -> Claim {
+    Claim {
+        cluster_uid: uid.into(),
+        process: process.into(),
+        state,
+        answer_time: std::time::Duration::from_secs(12),
+        ..Claim::left(&identity(cluster))
+    }
+}
+
 pub(crate) fn attributes(pairs: &[(&str, &str)]) -> Attributes {
     pairs.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect()
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use anyhow::bail;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use mc_core::conditions::Conditions;
 use mc_core::derived::fallback_name;
@@ -28,6 +29,11 @@ pub(crate) async fn run(runtime: &mut Runtime, access: &Access, pace: Pace) -> a
     let shared = Shared::set_up(runtime, access, pace).await?;
     let (exports, caches) =
         (Export::watch(runtime), import::set_up(runtime, &shared, Purpose::HandBack));
+    runtime.sync().await?;
+    let identity = shared.properties.identity()?;
+    if let Some(twin) = shared.tenure.other_holder(&shared.directory, &identity).await? {
+        bail!("AWS's controller would remove the other's endpoints: {}", twin.problem());
+    }
     // The importer itself knows best how to get from any layout to that of AWS's controller.
     runtime.work_once().await?;
 
@@ -41,10 +47,9 @@ pub(crate) async fn run(runtime: &mut Runtime, access: &Access, pace: Pace) -> a
     })
     .await?;
 
-    // It would never withdraw what it cannot see: records, the heartbeat, and some endpoints.
+    // It would never withdraw what it cannot see: records, claims, the heartbeat, and some endpoints.
     let hidden = |attributes: &_| Audience::of(attributes) == Audience::OnlyUs;
-    let inventory =
-        Inventory::take(&shared.cloud_map, &shared.properties.identity()?, hidden).await?;
+    let inventory = Inventory::take(&shared.cloud_map, &identity, hidden).await?;
     inventory.withdraw(&shared.cloud_map).await?;
     if !writer.is_dry_run() {
         info!("handed back: AWS's controller can start");

@@ -13,6 +13,9 @@ use serde::Deserialize;
 /// The versions of the MCS and ClusterProperty APIs that we read, best first.
 pub(crate) const API_VERSIONS: &[&str] = &["v1beta1", "v1alpha1"];
 
+/// That of AWS's controller, so that it and we never write at once.
+pub(crate) const LEASE: &str = "aws-cloud-map-mcs-controller-for-k8s-lock";
+
 const NAMES: [&str; 2] = [ClusterProperty::CLUSTER_ID, ClusterProperty::CLUSTERSET_ID];
 
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use mc_core::model::Identity;
 use tokio::time::Instant;
 
 use crate::cloudmap::{CloudMap, Error, InstanceChange, RawInstance, ServiceRef, or_empty};
-use crate::format::{self, Attributes, Heartbeat, RECORDS_SERVICE};
+use crate::format::{self, Attributes, Claim, Heartbeat, RECORDS_SERVICE};
 
 /// How many calls or operations are under way at a time.
 const AT_ONCE: usize = 50;
@@ -31,15 +31,17 @@ impl Inventory {
         for namespace in cloud_map.namespaces(now).await?.values() {
             let services = or_empty(cloud_map.services(namespace, now).await)?;
             let candidates = services.values().filter(|one| format::may_be_ours(&one.key.name));
-            let list = async |service| {
-                Ok::<_, Error>((service, or_empty(cloud_map.list_instances(service).await)?))
-            };
-            let mut lists = stream::iter(candidates).map(list).buffered(AT_ONCE);
+            // With a closure in it, the compiler cannot tell that the stream is `Send`.
+            let lists = Vec::from_iter(candidates.map(|service| list(cloud_map, service)));
+            let mut lists = stream::iter(lists).buffered(AT_ONCE);
             while let Some((service, mut instances)) = lists.try_next().await? {
                 instances.retain(|(_, attributes)| match format::owner(attributes) {
                     Ok(found) if found == *owner => select(attributes),
                     other => {
-                        inventory.others.extend(other);
+                        // A claim alone may only say that its cluster has left.
+                        inventory
+                            .others
+                            .extend(other.ok().filter(|_| service.key != Claim::service()));
                         false
                     }
                 });
@@ -73,4 +75,11 @@ impl Inventory {
         }
         Ok(())
     }
+}
+
+async fn list<'a>(
+    cloud_map: &CloudMap,
+    service: &'a ServiceRef,
+) -> Result<(&'a ServiceRef, Vec<RawInstance>), Error> {
+    Ok((service, or_empty(cloud_map.list_instances(service).await)?))
 }

@@ -8,8 +8,10 @@ use mc_core::model::{ClusterId, ClusterSetId, Identity};
 use mc_runtime::writer::Writer;
 use mc_runtime::{Runtime, output};
 
+use crate::claim::{Directory, Tenure};
 use crate::cloudmap::{Access, CloudMap};
 use crate::export::Export;
+use crate::format::{Claim, ClaimState};
 use crate::handback::remove_export_conditions;
 use crate::identity::Properties;
 use crate::inventory::Inventory;
@@ -47,8 +49,18 @@ impl Leave {
         access: &Access,
     ) -> anyhow::Result<()> {
         let (properties, exports) = (Properties::watch(runtime), Export::watch(runtime));
+        let tenure = Tenure::watch(runtime);
         runtime.sync().await?;
-        self.run(runtime.writer(), access, &properties.identity()?).await?;
+        let identity = properties.identity()?;
+        let cloud_map = CloudMap::connect(access, runtime.writer().clone()).await?;
+        if tenure.other_holder(&Directory::new(&cloud_map), &identity).await?.is_some() {
+            output::print(&format!(
+                "Another cluster holds the id {}, so nothing in Cloud Map is this one's.\n",
+                identity.cluster
+            ));
+        } else {
+            self.run(runtime.writer(), access, &identity).await?;
+        }
         remove_export_conditions(runtime.writer(), &exports).await?;
         for key in exports.keys() {
             let Some(export) = exports.get(&key)? else { continue };
@@ -66,7 +78,8 @@ impl Leave {
         who: &Identity,
     ) -> anyhow::Result<()> {
         let cloud_map = CloudMap::connect(access, writer.clone()).await?;
-        let inventory = Inventory::take(&cloud_map, who, |_| true).await?;
+        let says_left = |found: &_| Claim::read(found).is_ok_and(|c| c.state == ClaimState::Left);
+        let inventory = Inventory::take(&cloud_map, who, |found| !says_left(found)).await?;
         let total: usize = inventory.holdings.iter().map(|(_, instances)| instances.len()).sum();
         let Identity { cluster, clusterset } = who;
         if total == 0 {
@@ -97,6 +110,9 @@ impl Leave {
                 answer.is_some_and(|answer| answer.trim() == cluster.as_str()),
                 "nothing was withdrawn: answer {cluster}, or pass --yes"
             );
+        }
+        if inventory.holdings.iter().any(|(service, _)| service.key == Claim::service()) {
+            Directory::new(&cloud_map).announce_leaving(who).await?;
         }
         inventory.withdraw(&cloud_map).await?;
         if !writer.is_dry_run() {

@@ -8,7 +8,9 @@
 //! ```
 //!
 //! `cloudmap` makes the calls to AWS, and `format` says what the instances there mean.
+//! `claim` lets `export` write only while no other cluster has this one's id.
 
+mod claim;
 mod cli;
 mod cloudmap;
 mod export;

@@ -4,18 +4,22 @@ use std::sync::Arc;
 
 use mc_runtime::Runtime;
 
+use crate::claim::{Directory, Tenure};
 use crate::cloudmap::{Access, CloudMap};
 use crate::flags::Options;
 use crate::identity::Properties;
 use crate::import::Purpose;
 use crate::mirror::{Mirror, Pace};
-use crate::{export, heartbeat, import, tidy};
+use crate::{claim, export, heartbeat, import, tidy};
 
 /// What every part needs.
 pub(crate) struct Shared {
     pub cloud_map: Arc<CloudMap>,
     pub properties: Properties,
     pub mirror: Arc<Mirror>,
+    pub directory: Directory,
+    pub tenure: Tenure,
+    pub pace: Pace,
 }
 
 impl Shared {
@@ -27,7 +31,12 @@ impl Shared {
         let cloud_map = Arc::new(CloudMap::connect(access, runtime.writer().clone()).await?);
         let properties = Properties::watch(runtime);
         let mirror = Mirror::set_up(runtime, &cloud_map, &properties, pace);
-        Ok(Arc::new(Self { cloud_map, properties, mirror }))
+        let (directory, tenure) = (Directory::new(&cloud_map), Tenure::watch(runtime));
+        tenure.on_change({
+            let mirror = Arc::clone(&mirror);
+            move || mirror.wake_all()
+        });
+        Ok(Arc::new(Self { cloud_map, properties, mirror, directory, tenure, pace }))
     }
 }
 
@@ -37,9 +46,11 @@ pub(crate) async fn set_up(
     options: Options,
 ) -> anyhow::Result<()> {
     let shared = &Shared::set_up(runtime, access, options.pace).await?;
-    export::set_up(runtime, shared, &options);
+    let local = export::set_up(runtime, shared, &options);
     let pulses = heartbeat::set_up(runtime, shared, options.heartbeat_timeout);
-    import::set_up(runtime, shared, Purpose::Operate(options.import_layout, pulses));
+    let purpose = Purpose::Operate(options.import_layout, pulses, Arc::clone(&local));
+    let imports = import::set_up(runtime, shared, purpose);
+    claim::set_up(runtime, shared, (&local, &imports), options.pace);
     if let Some(after) = options.remove_empty_after {
         tidy::set_up(runtime, shared, after);
     }

@@ -9,6 +9,7 @@ use mc_runtime::cache::{Cache, CacheError};
 use mc_runtime::output::{self, Format};
 use serde::Serialize;
 
+use crate::claim::{Annotations, Twin};
 use crate::export::{Export, READY};
 use crate::identity::Properties;
 use crate::import::{self, Caches};
@@ -22,7 +23,7 @@ struct Report {
     cluster: Option<String>,
     #[serde(rename = "clusterSet")]
     clusterset: Option<String>,
-    /// What stops everything.
+    /// What is wrong with the cluster as a whole.
     problems: Vec<String>,
     exports: Vec<ExportRow>,
     imports: Vec<ImportRow>,
@@ -55,11 +56,13 @@ struct ImportRow {
     clusters: Vec<String>,
     endpoints: usize,
     ready_endpoints: usize,
+    /// What is kept although Cloud Map has lost it, and the command that releases it.
+    held: Option<String>,
 }
 
 pub(crate) async fn print(runtime: &mut Runtime, format: Format) -> anyhow::Result<()> {
     let (properties, exports) = (Properties::watch(runtime), Export::watch(runtime));
-    let imports = Caches::watch(runtime);
+    let (imports, annotations) = (Caches::watch(runtime), Annotations::watch(runtime));
     runtime.sync().await?;
 
     let mut report = Report { version: FORMAT_VERSION, ..Report::default() };
@@ -67,6 +70,10 @@ pub(crate) async fn print(runtime: &mut Runtime, format: Format) -> anyhow::Resu
         Ok(identity) => {
             report.cluster = Some(identity.cluster.to_string());
             report.clusterset = Some(identity.clusterset.to_string());
+            report.problems.extend(match annotations.get(&Annotations::key()) {
+                Ok(found) => found.and_then(|found| found.twin(&identity).map(Twin::problem)),
+                Err(error) => Some(error.to_string()),
+            });
         }
         Err(error) => report.problems.push(format!("{error:#}")),
     }
@@ -122,7 +129,16 @@ fn import_row(caches: &Caches, key: &ObjectKey) -> Result<Option<ImportRow>, Cac
         (ready_endpoints == 0).then(|| "no exporting cluster has a ready pod".to_owned())
     };
     let (row, endpoints) = (Row::new(key, problem), backends.len());
-    Ok(Some(ImportRow { row, r#type: service_type, ips, clusters, endpoints, ready_endpoints }))
+    let held = import.sources.hold_note(key);
+    Ok(Some(ImportRow {
+        row,
+        r#type: service_type,
+        ips,
+        clusters,
+        endpoints,
+        ready_endpoints,
+        held,
+    }))
 }
 
 impl Row {
@@ -140,12 +156,10 @@ impl Row {
 
 impl Report {
     fn text(&self) -> String {
-        let heading = match (&self.cluster, &self.clusterset) {
-            (Some(cluster), Some(clusterset)) => {
-                format!("Cluster {cluster} in clusterset {clusterset}")
-            }
-            _ => self.problems.join("\n"),
-        };
+        let ids = self.cluster.as_ref().zip(self.clusterset.as_ref());
+        let ids = ids
+            .map(|(cluster, clusterset)| format!("Cluster {cluster} in clusterset {clusterset}"));
+        let heading = Vec::from_iter(ids.into_iter().chain(self.problems.clone())).join("\n");
         let list =
             |items: &[String]| if items.is_empty() { "-".to_owned() } else { items.join(",") };
         let cells = |export: &ExportRow| {
@@ -176,6 +190,8 @@ impl Report {
             [] => "No imports.\n".to_owned(),
             rows => output::table(headings, rows.iter().map(cells)),
         };
-        format!("{heading}\n\n{exports}\n{imports}")
+        let held = self.imports.iter().filter_map(|import| import.held.as_ref());
+        let held = String::from_iter(held.map(|note| format!("\nHeld: {note}\n")));
+        format!("{heading}\n\n{exports}\n{imports}{held}")
     }
 }

@@ -45,7 +45,8 @@ pub(crate) fn set_up(runtime: &mut Runtime, shared: &Arc<Shared>, after: Duratio
 
 impl Tidier {
     async fn run(self: Arc<Self>, job: Job) -> anyhow::Result<Next> {
-        let mark = makers_mark(&self.shared.properties.identity()?.clusterset);
+        let identity = self.shared.properties.identity()?;
+        let mark = makers_mark(&identity.clusterset);
         let (cloud_map, now) = (&self.shared.cloud_map, Instant::now());
         let Job::Namespace(name) = job else {
             let namespaces = cloud_map.namespaces(now).await?;
@@ -55,7 +56,9 @@ impl Tidier {
         };
         // A failed look starts the clocks anew.
         let before = self.empty.lock().remove(&name).unwrap_or_default();
-        if let Some(namespace) = cloud_map.find_namespace(&name, now).await? {
+        if self.shared.tenure.check(&identity).is_ok()
+            && let Some(namespace) = cloud_map.find_namespace(&name, now).await?
+        {
             let empty = or_empty(self.tidy(&namespace, &mark, &before).await)?;
             self.empty.lock().insert(name, empty);
         }

@@ -166,7 +166,9 @@ impl Workload for Site {
     fn other_writes(&self) -> Vec<(String, bool, u64)> {
         let writes = self.set.cloud_map.writes_by_service().into_iter();
         writes
-            .map(|((operation, service), count)| (operation, service == "_mcs-exports", count))
+            .map(|((operation, service), count)| {
+                (operation, ["_mcs-exports", "_mcs-clusters", "claims"].contains(&&*service), count)
+            })
             .collect()
     }
 

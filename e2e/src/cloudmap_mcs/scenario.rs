@@ -25,7 +25,7 @@ pub const SCENARIO: Scenario = Scenario {
     operators: &[OPERATOR],
     clusters: 2,
     namespaces: &[SYSTEM, APP],
-    // Against an empty emulator, the operator would delete a cluster's real imports.
+    // Against an empty emulator, the operator would take a cluster's real imports for lost.
     crds: CRDS,
     run: |stage| Box::pin(run(stage)),
 };

@@ -39,7 +39,8 @@ pub(crate) struct Namespace {
 #[derive(Clone, Debug)]
 pub(crate) struct ServiceRef {
     pub key: ObjectKey,
-    pub(super) id: String,
+    /// AWS never gives it to another, so it tells a service from one that is made anew.
+    pub id: String,
     pub namespace: Arc<Namespace>,
     pub description: Option<String>,
 }
@@ -114,15 +115,20 @@ impl CloudMap {
         // Any list will do, however old: creating is cheaper than listing again, and names the
         // service if it exists.
         if !namespace.id.is_empty() && !self.catalog.services_in(&namespace).is_known() {
-            let listed = self.services(&namespace, now).await;
-            listed.inspect_err(|error| self.catalog.doubt(key, &namespace, error))?;
+            match self.services(&namespace, now).await {
+                Ok(_) | Err(Error::Throttled) => {}
+                Err(error) => {
+                    self.catalog.doubt_namespace(&namespace, &error);
+                    return Err(error);
+                }
+            }
         }
         let _turn = self.catalog.turn_to_create(key).await;
         if let Some(known) = self.catalog.known_service(key, &namespace) {
             return Ok(known);
         }
         let created = self.create_service(key, &namespace, &mark).await;
-        let id = created.inspect_err(|error| self.catalog.doubt(key, &namespace, error))?;
+        let id = created.inspect_err(|error| self.catalog.doubt_namespace(&namespace, error))?;
         let service = ServiceRef { key: key.clone(), id, namespace, description: None };
         if service.exists() {
             self.catalog.created.lock().insert(key.clone(), service.clone());
@@ -132,7 +138,9 @@ impl CloudMap {
 
     /// Has the next lookup start afresh if `error` says that `service` is gone.
     pub(super) fn doubt(&self, service: &ServiceRef, error: &Error) {
-        self.catalog.doubt(&service.key, &service.namespace, error);
+        if matches!(error, Error::NotFound(_)) {
+            self.catalog.forget(&service.key, &service.namespace);
+        }
     }
 
     async fn ensure_namespace(&self, name: &str, mark: &str) -> Result<Arc<Namespace>, Error> {
@@ -141,6 +149,7 @@ impl CloudMap {
         if let Some(existing) = self.find_namespace(name, since).await? {
             return Ok(existing);
         }
+        self.check_creatable(name).await?;
         let states = || [Value::Null, json!({"name": name, "type": "HTTP"})];
         let change = External { kind: "CloudMapNamespace", verb: "create", name, states: &states };
         let send = || self.client.create_http_namespace().name(name).description(mark).send();
@@ -193,14 +202,7 @@ impl CloudMap {
     }
 
     async fn list_namespaces(&self) -> Result<BTreeMap<String, Arc<Namespace>>, Error> {
-        let mut summaries = Vec::new();
-        let mut pages = Pages::default();
-        while let Some(token) = pages.next_token() {
-            let send = || self.client.list_namespaces().set_next_token(token).send();
-            let mut page = self.read(Call::ListNamespaces, send).await?;
-            summaries.extend(entries(page.namespaces.take(), &page)?);
-            pages.follow(page.next_token);
-        }
+        let mut summaries = self.trusted_namespaces().await?;
         // Where two have one name the oldest comes last and wins, in every cluster alike.
         summaries.sort_by(|a, b| (b.create_date, &b.id).cmp(&(a.create_date, &a.id)));
         let namespaces: BTreeMap<_, _> =
@@ -252,16 +254,16 @@ impl Catalog {
         self.services_in(namespace).peek(&key.name).or_else(made)
     }
 
-    fn doubt(&self, key: &ObjectKey, namespace: &Namespace, error: &Error) {
+    /// `error` is from a call that named `namespace`.
+    fn doubt_namespace(&self, namespace: &Namespace, error: &Error) {
         if matches!(error, Error::NotFound(_)) {
-            self.forget(key, namespace);
-            self.namespaces.forget();
+            self.namespaces.forget(&namespace.name);
         }
     }
 
     pub(super) fn forget(&self, key: &ObjectKey, namespace: &Namespace) {
         self.created.lock().remove(key);
-        self.services.lock().remove(&namespace.id);
+        self.services_in(namespace).forget(&key.name);
     }
 
     async fn turn_to_create(&self, key: &ObjectKey) -> OwnedMutexGuard<()> {

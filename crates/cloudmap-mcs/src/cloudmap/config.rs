@@ -34,6 +34,10 @@ pub(crate) struct Access {
     #[arg(long, global = true, value_name = "ID", requires = "role_arn")]
     role_external_id: Option<String>,
 
+    /// Use only the namespaces that this AWS account owns and shares [default: only our own account's]
+    #[arg(long, global = true, value_name = "ACCOUNT", value_parser = account)]
+    pub(super) namespace_owner: Option<String>,
+
     /// Calls a second, and burst, of one Cloud Map call: RegisterInstance=100/200
     #[arg(long, global = true, value_name = "CALL=RATE[/BURST]", value_delimiter = ',')]
     pub(super) rate_limit: Vec<Rate>,
@@ -71,6 +75,11 @@ impl Access {
 fn region(text: &str) -> Result<Region, &'static str> {
     let plausible = mc_core::names::is_dns_label(text);
     plausible.then(|| Region::new(text.to_owned())).ok_or("expected a Region such as eu-west-1")
+}
+
+fn account(text: &str) -> Result<String, &'static str> {
+    let plausible = text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit());
+    plausible.then(|| text.to_owned()).ok_or("expected the 12 digits of an AWS account id")
 }
 
 fn role_arn(text: &str) -> Result<String, &'static str> {

@@ -27,6 +27,18 @@ pub(crate) enum Error {
     InUse,
     #[error("{0}")]
     Quota(String),
+    #[error(
+        "Cloud Map is throttling this account; calls are retried more slowly, and a lower \
+         --rate-limit or a longer --poll-interval makes fewer"
+    )]
+    Throttled,
+    #[error("IAM denies servicediscovery:{0}; allow it in the role's policy")]
+    Denied(&'static str),
+    #[error(
+        "the account {owner} shares no Cloud Map namespace named {name} with this one; create and \
+         share it there, or correct --namespace-owner"
+    )]
+    NotShared { owner: String, name: String },
     #[error("{0}")]
     Failed(String),
     #[error("cannot write to Cloud Map")]
@@ -34,7 +46,7 @@ pub(crate) enum Error {
 }
 
 impl Error {
-    pub(super) fn not_found(what: impl Into<String>) -> Self {
+    pub(crate) fn not_found(what: impl Into<String>) -> Self {
         Self::NotFound(NotYet(what.into()))
     }
 
@@ -71,7 +83,11 @@ impl Error {
                 Self::InUse
             }
             Sdk::ResourceLimitExceeded(_) => Self::Quota(explain_quota(call).to_owned()),
-            other => Self::Failed(explain_refusal(call, status, &other)),
+            other => match other.code() {
+                Some("AccessDeniedException") => Self::Denied(call.name()),
+                Some("ThrottlingException" | "RequestLimitExceeded") => Self::Throttled,
+                _ => Self::Failed(explain_refusal(call, status, &other)),
+            },
         }
     }
 }
@@ -96,7 +112,7 @@ fn explain_silence(error: &(dyn StdError + 'static)) -> String {
         }
         None => format!(
             "cannot reach Cloud Map: {root}; check the network, the Region and AWS_ENDPOINT_URL \
-             (imports stay as they are meanwhile)"
+             (imports stay meanwhile)"
         ),
     }
 }
@@ -118,22 +134,14 @@ fn explain_quota(call: Call) -> &'static str {
 fn explain_refusal(call: Call, status: u16, error: &Sdk) -> String {
     let (call, message) = (call.name(), error.message().unwrap_or_default());
     match error.code().unwrap_or_default() {
-        "AccessDeniedException" => {
-            format!("IAM denies servicediscovery:{call}; allow it in the role's policy")
-        }
         code @ ("UnrecognizedClientException"
         | "InvalidSignatureException"
         | "ExpiredTokenException") => {
             format!("AWS rejects our credentials ({code}); renew them, and check the clock")
         }
-        "ThrottlingException" | "RequestLimitExceeded" => {
-            "Cloud Map is throttling this account; calls are retried more slowly, and a lower \
-             --rate-limit or a longer --poll-interval makes fewer"
-                .to_owned()
+        _ if status >= 500 => {
+            format!("Cloud Map is failing (HTTP {status}); calls are retried, and imports stay")
         }
-        _ if status >= 500 => format!(
-            "Cloud Map is failing (HTTP {status}); calls are retried, and imports stay as they are"
-        ),
         "" => format!("the answer (HTTP {status}) is not Cloud Map's; check AWS_ENDPOINT_URL"),
         code => format!("Cloud Map refused {call}: {code}: {message}"),
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::listing::{Pages, entries};
 use super::rates::Call;
 use super::{CloudMap, Error, Namespace, ServiceRef};
-use crate::format::{Attributes, ToAttributes};
+use crate::format::{Attributes, Claim, ToAttributes};
 
 /// Discovery has no paging, but this is also the most that a service can hold.
 const MOST_INSTANCES: i32 = 1000;
@@ -77,14 +77,19 @@ impl CloudMap {
         &self,
         service: &ServiceRef,
     ) -> Result<Vec<RawInstance>, Error> {
+        if !service.exists() {
+            return Ok(Vec::new());
+        }
+        self.list_instances_by_id(&service.id).await.inspect_err(|error| self.doubt(service, error))
+    }
+
+    /// The same for the very service that has `id`, and no successor of its name.
+    pub(crate) async fn list_instances_by_id(&self, id: &str) -> Result<Vec<RawInstance>, Error> {
         let mut instances = Vec::new();
         let mut pages = Pages::default();
-        while let Some(token) = pages.next_token().filter(|_| service.exists()) {
-            let send = || {
-                self.client.list_instances().service_id(&service.id).set_next_token(token).send()
-            };
-            let page = self.read(Call::ListInstances, send).await;
-            let mut page = page.inspect_err(|error| self.doubt(service, error))?;
+        while let Some(token) = pages.next_token() {
+            let send = || self.client.list_instances().service_id(id).set_next_token(token).send();
+            let mut page = self.read(Call::ListInstances, send).await?;
             for instance in entries(page.instances.take(), &page)? {
                 instances
                     .extend(instance.id.map(|id| (id, instance.attributes.unwrap_or_default())));
@@ -124,7 +129,10 @@ impl CloudMap {
         &self,
         &InstanceChange { service, id, old, new }: &InstanceChange<'_, impl ToAttributes>,
     ) -> Result<Option<String>, Error> {
-        let (kind, name) = ("CloudMapInstance", &format!("{}/{id}", service.key));
+        // Like a Lease, a claim is written at every start, so its writes are counted apart.
+        let kind =
+            if service.key == Claim::service() { "CloudMapClaim" } else { "CloudMapInstance" };
+        let name = &format!("{}/{id}", service.key);
         let states = &|| [old, new].map(|state| state.map_or(Value::Null, sorted_attributes));
         let operation = if let Some(new) = new {
             let send = || {

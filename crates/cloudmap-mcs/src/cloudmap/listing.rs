@@ -12,32 +12,38 @@ use super::Error;
 pub(super) type Named<T> = Arc<BTreeMap<String, T>>;
 type Answer<T> = Result<Named<T>, Error>;
 
-/// The latest answer to one list call.
+/// The answers to one list call.
 pub(super) struct Listing<T> {
-    /// With the time at which the call began.
+    /// The latest, with the time at which its call began.
     latest: Mutex<Option<(Instant, Answer<T>)>>,
+    /// The latest that was no error. Ids do not change, so those in it stay in use.
+    good: Mutex<Option<Named<T>>>,
     turn: tokio::sync::Mutex<()>,
 }
 
 impl<T> Default for Listing<T> {
     fn default() -> Self {
-        Self { latest: Mutex::default(), turn: tokio::sync::Mutex::default() }
+        Self { latest: Mutex::default(), good: Mutex::default(), turn: Default::default() }
     }
 }
 
 impl<T: Clone> Listing<T> {
-    /// What the latest answer has under `name`, however old it is. Only a hit can be trusted.
+    /// What the last good answer has under `name`, however old it is. Only a hit can be trusted.
     pub(super) fn peek(&self, name: &str) -> Option<T> {
-        self.latest.lock().as_ref()?.1.as_ref().ok()?.get(name).cloned()
+        self.good.lock().as_ref()?.get(name).cloned()
     }
 
-    /// Whether the latest call succeeded, however long ago.
+    /// Whether a call has succeeded, however long ago.
     pub(super) fn is_known(&self) -> bool {
-        matches!(*self.latest.lock(), Some((_, Ok(_))))
+        self.good.lock().is_some()
     }
 
-    pub(super) fn forget(&self) {
+    /// Forgets one entry, which has turned out to be gone. The others are as good as before.
+    pub(super) fn forget(&self, name: &str) {
         *self.latest.lock() = None;
+        if let Some(good) = &mut *self.good.lock() {
+            Arc::make_mut(good).remove(name);
+        }
     }
 
     /// The answer to a call that began after `since`: somebody else's, or else `call`.
@@ -53,6 +59,9 @@ impl<T: Clone> Listing<T> {
         }
         let began = Instant::now();
         let answer = call.await.map(Arc::new);
+        if let Ok(good) = &answer {
+            *self.good.lock() = Some(Arc::clone(good));
+        }
         *self.latest.lock() = Some((began, answer.clone()));
         answer
     }
@@ -80,5 +89,21 @@ impl Pages {
 
     pub(super) fn follow(&mut self, token: Option<String>) {
         self.0 = token.filter(|token| !token.is_empty()).map(Some);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn neither_a_failed_call_nor_one_lost_entry_costs_the_others() {
+        let listing = Listing::default();
+        let later = || Instant::now() + std::time::Duration::from_secs(1);
+        let both = BTreeMap::from([("a".to_owned(), 1), ("b".to_owned(), 2)]);
+        assert!(listing.newer_than(later(), async { Ok(both) }).await.is_ok());
+        assert!(listing.newer_than(later(), async { Err(Error::Throttled) }).await.is_err());
+        listing.forget("a");
+        assert_eq!((listing.peek("a"), listing.peek("b")), (None, Some(2)));
     }
 }

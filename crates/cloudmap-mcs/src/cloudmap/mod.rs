@@ -7,8 +7,11 @@ mod error;
 mod instances;
 mod listing;
 mod operations;
+mod owners;
 mod rates;
 mod removal;
+
+use std::sync::Arc;
 
 use aws_sdk_servicediscovery::Client;
 use mc_runtime::writer::Writer;
@@ -22,24 +25,35 @@ pub(crate) use self::removal::makers_mark;
 pub(crate) struct CloudMap {
     client: Client,
     writer: Writer,
+    /// The account whose namespaces are used, unless that is the caller's own.
+    namespace_owner: Option<String>,
     limits: rates::Limits,
-    catalog: catalog::Catalog,
+    catalog: Arc<catalog::Catalog>,
     first_wait: operations::FirstWait,
 }
 
 impl CloudMap {
     /// Fails only without a Region. Credentials are looked for at each call that lacks them.
     pub(crate) async fn connect(access: &Access, writer: Writer) -> anyhow::Result<Self> {
-        Ok(Self::new(access.client().await?, writer, &access.rate_limit))
+        Ok(Self {
+            client: access.client().await?,
+            writer,
+            namespace_owner: access.namespace_owner.clone(),
+            limits: rates::Limits::new(&access.rate_limit),
+            catalog: Arc::default(),
+            first_wait: Default::default(),
+        })
     }
 
     /// For the few calls that must not wait behind all the others.
     pub(crate) fn with_own_limits(&self) -> Self {
-        Self::new(self.client.clone(), self.writer.clone(), &[])
-    }
-
-    fn new(client: Client, writer: Writer, rates: &[rates::Rate]) -> Self {
-        let limits = rates::Limits::new(rates);
-        Self { client, writer, limits, catalog: Default::default(), first_wait: Default::default() }
+        Self {
+            client: self.client.clone(),
+            writer: self.writer.clone(),
+            namespace_owner: self.namespace_owner.clone(),
+            limits: rates::Limits::new(&[]),
+            catalog: Arc::clone(&self.catalog),
+            first_wait: Default::default(),
+        }
     }
 }

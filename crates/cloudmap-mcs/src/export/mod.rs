@@ -2,6 +2,7 @@
 
 mod conditions;
 mod ledger;
+mod local;
 mod offer;
 mod plan;
 mod publish;
@@ -10,28 +11,26 @@ mod writes;
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::conditions::Verdict;
 use mc_core::model::Identity;
-use mc_core::{ObjectKey, conflict, labels};
-use mc_runtime::cache::{Cache, Cached, Target, Watch};
+use mc_core::{ObjectKey, conflict};
+use mc_runtime::Runtime;
+use mc_runtime::cache::{Cache, Cached, Target};
 use mc_runtime::queue::{Next, is_routine};
 use mc_runtime::writer::{Change, Writer};
-use mc_runtime::{Kind, Runtime};
 use serde_json::json;
 use tracing::warn;
 
 pub(crate) use self::conditions::{READY, VALID};
-use self::offer::Offer;
+pub(crate) use self::local::Local;
 use self::plan::Goal;
 use self::publish::{Proof, Publisher};
 pub(crate) use self::watched::Export;
-use self::watched::{Exportable, Service, Slice};
+use self::watched::{Exportable, Service};
+use crate::claim::Refusal;
 use crate::flags::Options;
 use crate::format;
-use crate::import::MANAGER;
 use crate::operator::Shared;
 
 /// Runs mostly wait for Cloud Map's operations, and this many keep its rate limit busy.
@@ -41,37 +40,23 @@ struct Exporter {
     shared: Arc<Shared>,
     writer: Writer,
     publisher: Publisher,
+    local: Arc<Local>,
     exports: Cache<Export>,
-    services: Cache<Service>,
-    slices: Cache<Slice>,
-    options: Options,
 }
 
-pub(crate) fn set_up(runtime: &mut Runtime, shared: &Arc<Shared>, options: &Options) {
+pub(crate) fn set_up(runtime: &mut Runtime, shared: &Arc<Shared>, options: &Options) -> Arc<Local> {
     let queue = &runtime.queue("export").with_group_limit(CONCURRENCY * 3 / 4);
-    let exports = Export::watch(runtime);
-    let services = Watch::all("exported-services", Kind::built_in::<core::Service>());
-    let services = exports.dependent(runtime, services);
-    // What we import is never exported again.
-    let slices = Watch::all("exported-slices", Kind::built_in::<EndpointSlice>())
-        .labelled(format!("{}!={MANAGER}", labels::MANAGED_BY));
-    let slices = exports.dependent(runtime, slices);
-
-    exports.on_change(queue.waker());
-    services.on_change(queue.waker());
-    slices.on_change(queue.waker());
+    let local = Arc::new(Local::watch(runtime, options));
+    local.on_change({
+        let queue = queue.clone();
+        move |key: &ObjectKey| queue.wake(key.clone())
+    });
 
     let (shared, writer) = (Arc::clone(shared), runtime.writer().clone());
     let publisher = Publisher::new(Arc::clone(&shared), writer.is_dry_run());
-    let exporter = Arc::new(Exporter {
-        shared,
-        writer,
-        publisher,
-        exports,
-        services,
-        slices,
-        options: options.clone(),
-    });
+    let exports = local.exports.clone();
+    let exporter =
+        Arc::new(Exporter { shared, writer, publisher, local: Arc::clone(&local), exports });
     exporter.shared.properties.on_change({
         let (exporter, wake) = (Arc::clone(&exporter), queue.waker());
         move || {
@@ -89,34 +74,46 @@ pub(crate) fn set_up(runtime: &mut Runtime, shared: &Arc<Shared>, options: &Opti
     });
     exporter.shared.mirror.wake_when_known(&exporter.exports);
     runtime.work(queue, CONCURRENCY, exporter, Exporter::reconcile);
+    local
+}
+
+fn is_undecided(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Refusal::Undecided))
 }
 
 impl Exporter {
     async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
         let identity = self.shared.properties.identity()?;
-        match self.exports.get(&key)? {
-            Some(export) if export.deleting => {
-                self.withdraw(&identity, &export, &mut export.target.clone()).await?;
+        match self.sync(&identity, &key).await {
+            // Nothing would wake it again if it is in a namespace that this cluster lacks.
+            Err(error) if is_undecided(&error) => {
+                return Ok(Next::After(self.shared.pace.poll_interval));
             }
-            Some(export) if !self.options.export_selector.matches(&export.labels) => {
-                self.give_up(&identity, &export).await?
-            }
-            Some(export) => self.export(&identity, &export).await?,
-            // Instances outlive their export when somebody removes its finalizer.
-            None => {
-                let goal = Goal { identity: &identity, export_uid: None, offer: None };
-                self.publisher.publish(&key, &goal, Proof::Mirror).await?;
-            }
+            outcome => outcome?,
         }
         self.publisher.settle(&key);
         Ok(self.publisher.ledger.next_expiry(&key).map_or(Next::WhenWoken, Next::After))
     }
 
+    async fn sync(&self, identity: &Identity, key: &ObjectKey) -> anyhow::Result<()> {
+        let Some(export) = self.exports.get(key)? else {
+            // Instances outlive their export when somebody removes its finalizer.
+            let goal = Goal { identity, export_uid: None, offer: None };
+            return self.publisher.publish(key, &goal, Proof::Mirror).await.map(drop);
+        };
+        if export.deleting {
+            self.withdraw(identity, &export, &mut export.target.clone()).await
+        } else if self.local.is_selected(&export).await? {
+            self.export(identity, &export).await
+        } else {
+            self.give_up(identity, &export).await
+        }
+    }
+
     async fn export(&self, identity: &Identity, export: &Cached<Export>) -> anyhow::Result<()> {
         let key = &export.target.key;
-        self.services.load(key, None).await?;
-        let service = self.services.get(key)?;
-        let service = service.as_ref().map(|service| &service.value);
+        let service = self.local.service(key).await?;
+        let service = service.as_ref();
 
         // Each write to the export moves this on to the version that it made.
         let mut target = export.target.clone();
@@ -126,7 +123,7 @@ impl Exporter {
             }
             _ => self.withdraw(identity, export, &mut target).await.map(|()| Vec::new()),
         };
-        if outcome.as_ref().is_err_and(is_routine) {
+        if outcome.as_ref().is_err_and(|error| is_routine(error) || is_undecided(error)) {
             return outcome.map(drop);
         }
         let valid = conditions::valid(key, service);
@@ -141,7 +138,10 @@ impl Exporter {
         let reported = self.report(export, target, &verdicts).await;
 
         let said = export.conditions.get(READY).map(|ready| &ready.message);
-        if let Some(complaint) = complaint.filter(|new| reported.is_ok() && said != Some(new)) {
+        if let Some(complaint) = complaint.filter(|new| reported.is_ok() && said != Some(new))
+            // That is the same for all exports, and is logged once for all.
+            && !self.shared.tenure.is_newcomer(identity)
+        {
             warn!(export = %key, "{complaint}");
         }
         outcome.and(reported)
@@ -168,22 +168,21 @@ impl Exporter {
         service: &Exportable,
     ) -> anyhow::Result<Vec<String>> {
         let key = &export.target.key;
-        self.slices.load(key, Some(labels::SERVICE_NAME)).await?;
-        let slices = self.slices.list(key)?;
-        let slices = slices.iter().filter_map(|slice| slice.0.as_ref());
-        let mut offer = Offer::new(identity, export, service, slices);
-        offer
-            .endpoints
-            .retain(|_, endpoint| endpoint.backend.ready || !self.options.publish_ready_only);
-
+        // A newcomer's export gets no finalizer, since it has nothing to withdraw.
+        match self.shared.tenure.check(identity) {
+            Err(Refusal::Twin(twin)) => return Ok(vec![twin.problem()]),
+            Err(undecided) if !export.has_finalizer() => return Err(undecided.into()),
+            _ => {}
+        }
+        let mut offer = self.local.offer(identity, export, service).await?;
         self.set_finalizer(export, target, true).await?;
         let goal = Goal { identity, export_uid: Some(&export.target.uid), offer: Some(&offer) };
-        let left_out = self.publisher.publish(key, &goal, Proof::Mirror).await?;
+        let left_out = self.publisher.publish(key, &goal, Proof::Mirror).await? + offer.beyond;
         if left_out > 0 {
             offer.omissions.push(format!(
                 "{left_out} of {} endpoints are left out, the unready first, since a Cloud Map \
                  service holds 1,000 over all clusters: export fewer pods or ports",
-                offer.endpoints.len()
+                offer.endpoints.len() + offer.beyond
             ));
         }
         Ok(offer.omissions)

@@ -1,6 +1,7 @@
 //! What an exported Service offers to the clusterset, before Cloud Map's limits apply.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use mc_core::model::{self, Endpoint, Identity, Settings};
 use mc_core::slices::SliceContent;
@@ -11,21 +12,28 @@ use crate::format::{
     InstanceId, Record, check_annotation, check_label, endpoint_id, endpoints_digest,
 };
 
+/// Pods times ports can be millions. This is several times what Cloud Map takes, so that the plan
+/// still has a choice.
+const MOST_ENDPOINTS: usize = 5000;
+
 pub(super) struct Offer {
     /// Its digest is that of no endpoints, until the plan says which of them fit.
     pub record: Record,
     /// One for each address and port.
     pub endpoints: BTreeMap<InstanceId, Endpoint>,
+    /// How many more there are.
+    pub beyond: usize,
     /// What the export asks for and cannot have, each with its fix.
     pub omissions: Vec<String>,
 }
 
 impl Offer {
-    pub(super) fn new<'a>(
+    pub(super) fn new(
         owner: &Identity,
         export: &Cached<Export>,
         service: &Exportable,
-        slices: impl IntoIterator<Item = &'a SliceContent>,
+        slices: &[&SliceContent],
+        ready_only: bool,
     ) -> Self {
         let mut omissions = Vec::new();
         let mut record = Record {
@@ -41,14 +49,15 @@ impl Offer {
                 exported_at: export.created_at,
             },
         };
-        let cut = record.cut_to_fit();
+        let cut = [export.oversized.clone(), record.cut_to_fit()].concat();
         if !cut.is_empty() {
             omissions.push(format!(
                 "{} are left out, since Cloud Map holds 5,000 characters about an export: shorten them",
                 cut.join(" and ")
             ));
         }
-        Self { record, endpoints: endpoints(owner, export, service, slices), omissions }
+        let (endpoints, beyond) = endpoints(owner, export, service, slices, ready_only);
+        Self { record, endpoints, beyond, omissions }
     }
 }
 
@@ -75,21 +84,33 @@ fn settings(export: &Export, service: &Exportable, omissions: &mut Vec<String>) 
     }
 }
 
-fn endpoints<'a>(
+/// With the number of those that are beyond [`MOST_ENDPOINTS`].
+fn endpoints(
     owner: &Identity,
     export: &Export,
     service: &Exportable,
-    slices: impl IntoIterator<Item = &'a SliceContent>,
-) -> BTreeMap<InstanceId, Endpoint> {
+    slices: &[&SliceContent],
+    ready_only: bool,
+) -> (BTreeMap<InstanceId, Endpoint>, usize) {
     // Keyed by the place of the Service's port first, which decides who gets the plain id.
-    let mut places = BTreeMap::new();
-    for slice in slices.into_iter().filter(|slice| service.families.contains(&slice.family)) {
-        for port in &slice.ports {
-            let Some(at) = service.ports.iter().position(|p| p.name == port.name) else { continue };
-            for backend in &slice.backends {
-                // An address is in two slices while it moves. Its ready copy is the greater.
-                let kept = places.entry((at, &backend.address, port.bare())).or_insert(backend);
-                *kept = backend.max(*kept);
+    let (mut places, mut beyond) = (BTreeMap::new(), 0);
+    // The ready come first, and of those the first family, as they do when a service is full.
+    let passes = [true, false].into_iter().filter(|&ready| ready || !ready_only);
+    for (ready, family) in passes.flat_map(|ready| service.families.iter().map(move |f| (ready, f)))
+    {
+        for slice in slices.iter().filter(|slice| slice.family == *family) {
+            for port in &slice.ports {
+                let at = service.ports.iter().position(|own| own.name == port.name);
+                let Some(at) = at else { continue };
+                for backend in slice.backends.iter().filter(|backend| backend.ready == ready) {
+                    let has_room = places.len() < MOST_ENDPOINTS;
+                    match places.entry((at, &backend.address, port.bare())) {
+                        // An address is in two slices while it moves. Its ready copy is the greater.
+                        Entry::Occupied(mut kept) => *kept.get_mut() = backend.max(*kept.get()),
+                        Entry::Vacant(place) if has_room => _ = place.insert(backend),
+                        Entry::Vacant(_) => beyond += 1,
+                    }
+                }
             }
         }
     }
@@ -112,7 +133,7 @@ fn endpoints<'a>(
         };
         endpoints.insert(id, endpoint);
     }
-    endpoints
+    (endpoints, beyond)
 }
 
 #[cfg(test)]
@@ -132,8 +153,13 @@ mod tests {
     #[track_caller]
     fn check(ports: Vec<Port>, slices: &[SliceContent], expected: &[&str]) {
         let service = Exportable { families: vec![IpFamily::V4], ports, ..Exportable::default() };
-        let offer =
-            Offer::new(&identity("east"), &cached("web", Export::default()), &service, slices);
+        let offer = Offer::new(
+            &identity("east"),
+            &cached("web", Export::default()),
+            &service,
+            &Vec::from_iter(slices),
+            false,
+        );
         let describe = |(id, e): (&InstanceId, &Endpoint)| {
             format!("{} from {} {}", id.as_str(), e.service_port.number, e.backend.ready)
         };
@@ -182,14 +208,33 @@ mod tests {
     }
 
     #[test]
+    fn of_too_many_endpoints_the_ready_are_kept_and_the_rest_counted() {
+        let service =
+            Exportable { families: vec![IpFamily::V4], ports: http(), ..Exportable::default() };
+        let pod =
+            |n: usize| slice(&[("http", 1)], &format!("10.0.{}.{}", n / 250, n % 250 + 1), n >= 7);
+        let slices = Vec::from_iter((0..MOST_ENDPOINTS + 7).map(pod));
+        let export = cached("web", Export::default());
+        let offer =
+            Offer::new(&identity("east"), &export, &service, &Vec::from_iter(&slices), false);
+        assert_eq!((offer.endpoints.len(), offer.beyond), (MOST_ENDPOINTS, 7));
+        assert!(offer.endpoints.values().all(|endpoint| endpoint.backend.ready));
+    }
+
+    #[test]
     fn an_illegal_label_or_annotation_is_left_out_and_named() {
         let mut export = Export::default();
         let pairs =
             |pairs: [(&str, &str); 2]| pairs.map(|(k, v)| (k.to_owned(), v.to_owned())).into();
         export.spec.exported_labels = pairs([("good", ""), ("team", "two words")]);
         export.spec.exported_annotations = pairs([("a/b/c", ""), ("good", "two words")]);
-        let offer =
-            Offer::new(&identity("east"), &cached("web", export), &Exportable::default(), []);
+        let offer = Offer::new(
+            &identity("east"),
+            &cached("web", export),
+            &Exportable::default(),
+            &[],
+            false,
+        );
         let Settings { labels, annotations, .. } = offer.record.export.settings;
         assert_eq!(Vec::from_iter(labels.keys().chain(annotations.keys())), ["good", "good"]);
         let [label, annotation] = &offer.omissions[..] else { panic!("{:?}", offer.omissions) };

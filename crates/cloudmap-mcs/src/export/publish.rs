@@ -13,6 +13,7 @@ use tracing::info;
 use super::ledger::Ledger;
 use super::plan::{Goal, Plan, former_ids, plan};
 use super::writes::Writes;
+use crate::claim::Refusal;
 use crate::cloudmap::{Error, or_empty};
 use crate::format::{Instance, Instances, RECORD_SERVICE, RECORDS_SERVICE};
 use crate::operator::Shared;
@@ -60,8 +61,16 @@ impl Publisher {
         goal: &Goal<'_>,
         proof: Proof,
     ) -> anyhow::Result<usize> {
+        let tenure = self.shared.tenure.check(goal.identity);
+        // What Cloud Map has under this id is the other cluster's.
+        if goal.offer.is_none() && matches!(tenure, Err(Refusal::Twin(_))) {
+            return Ok(0);
+        }
+        let held_by_others = tenure.as_ref().ok().cloned().unwrap_or_default();
         let plan_on = |current: &Instances| {
             let mut former = former_ids(goal, current);
+            // A clone has the original's export uids, and the original's id is no former one.
+            former.retain(|id| !held_by_others.contains(id));
             former.retain(|id| !self.cleared.lock().contains(&(key.clone(), id.clone())));
             (plan(goal, &former, current), former)
         };
@@ -74,6 +83,10 @@ impl Publisher {
             }
         }
 
+        tenure?;
+        if goal.export_uid.is_none() {
+            self.shared.tenure.confirm_cluster().await?;
+        }
         if proof == Proof::List {
             self.ledger.doubt_unconfirmed(key);
         }

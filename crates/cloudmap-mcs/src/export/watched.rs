@@ -19,6 +19,9 @@ use crate::service_fields::ServiceBody;
 /// Keeps a ServiceExport until its instances are gone. AWS's controller uses the same.
 const FINALIZER: &str = "multicluster.k8s.aws/service-export-finalizer";
 
+/// The most bytes that are kept of one map of an export. The API server allows a megabyte.
+const MAP_LIMIT: usize = 8192;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Export {
     /// In Unix milliseconds.
@@ -26,8 +29,11 @@ pub(crate) struct Export {
     pub generation: Option<i64>,
     pub deleting: bool,
     pub finalizers: Vec<String>,
-    pub labels: BTreeMap<String, String>,
+    /// `None` if they are too large to keep.
+    pub labels: Option<BTreeMap<String, String>>,
     pub spec: ServiceExportSpec,
+    /// The fields of the spec that are left out here, being far too large for a record.
+    pub oversized: Vec<&'static str>,
     pub conditions: Conditions,
 }
 
@@ -59,10 +65,12 @@ impl PartialEq for Export {
                 &export.finalizers,
                 &export.labels,
                 &export.spec,
+                &export.oversized,
                 &export.conditions,
             )
         }
-        gist(self) == gist(other)
+        // Labels that are not kept may have changed.
+        gist(self) == gist(other) && self.labels.is_some()
     }
 }
 
@@ -76,13 +84,27 @@ impl Projection for Export {
     type Body = ExportBody;
 
     fn project(meta: Meta, body: ExportBody) -> anyhow::Result<Self> {
+        let fits = |map: &BTreeMap<String, String>| {
+            map.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() <= MAP_LIMIT
+        };
+        let (mut spec, mut oversized) = (body.spec.unwrap_or_default(), Vec::new());
+        for (field, map) in [
+            ("exportedAnnotations", &mut spec.exported_annotations),
+            ("exportedLabels", &mut spec.exported_labels),
+        ] {
+            if !fits(map) {
+                map.clear();
+                oversized.push(field);
+            }
+        }
         Ok(Self {
             created_at: meta.creation_timestamp.map_or(0, |time| time.0.as_millisecond()),
             generation: meta.generation,
             deleting: meta.deletion_timestamp.is_some(),
             finalizers: meta.finalizers,
-            labels: meta.labels,
-            spec: body.spec.unwrap_or_default(),
+            labels: Some(meta.labels).filter(fits),
+            spec,
+            oversized,
             conditions: Conditions(body.status.unwrap_or_default().conditions),
         })
     }

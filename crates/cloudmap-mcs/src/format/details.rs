@@ -8,7 +8,7 @@ use mc_core::{labels, names};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::import::EXPORTED_KEYS;
+use crate::import::{EXPORTED_KEYS, RELEASE, SOURCES};
 
 /// The longest attribute value that Cloud Map takes.
 pub(super) const VALUE_LIMIT: usize = 1024;
@@ -82,7 +82,7 @@ pub(crate) fn check_label(key: &str, value: &str) -> Result<(), InvalidValue> {
 }
 
 pub(crate) fn check_annotation(key: &str) -> Result<(), InvalidValue> {
-    if [labels::DERIVED_SERVICE_ANNOTATION, EXPORTED_KEYS].contains(&key) {
+    if [labels::DERIVED_SERVICE_ANNOTATION, EXPORTED_KEYS, RELEASE, SOURCES].contains(&key) {
         return Err(InvalidValue::new(key, "free: the importer sets it"));
     }
     if !names::is_qualified_name(&key.to_ascii_lowercase()) {

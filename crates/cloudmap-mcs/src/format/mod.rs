@@ -3,9 +3,10 @@
 //! An exported service has two kinds. Its *endpoints* are in the Cloud Map service of its own
 //! name, in the format of AWS's controller. Each exporting cluster also keeps one *record* in
 //! the namespace's [`RECORDS_SERVICE`], which says what endpoints cannot. Apart from these, a
-//! cluster may keep a [`Heartbeat`].
+//! cluster keeps a [`Claim`] to its id, and may keep a [`Heartbeat`].
 
 mod attributes;
+mod claim;
 mod details;
 mod endpoint;
 mod heartbeat;
@@ -18,6 +19,7 @@ use mc_core::model::{ClusterSetId, Endpoint, Identity, Service};
 use mc_core::{ObjectKey, names};
 
 pub(crate) use self::attributes::{Attributes, ToAttributes};
+pub(crate) use self::claim::{Claim, ClaimState, ExportList};
 pub(crate) use self::details::{check_annotation, check_label};
 pub(crate) use self::endpoint::{Audience, endpoint_id, endpoints_digest};
 pub(crate) use self::heartbeat::Heartbeat;
@@ -168,6 +170,7 @@ mod tests {
             Instance::Record(full).to_attributes(),
             Heartbeat { owner: identity("east"), at: 7, timeout: Duration::from_secs(2) }
                 .to_attributes(),
+            Claim::left(&identity("east")).to_attributes(),
         ];
         mc_fuzz::json(&samples.map(|sample| json!(sample)), |damaged| {
             let text =
@@ -188,7 +191,10 @@ mod tests {
             }
             let service =
                 exported(&key(), &identity("east").clusterset, read.into_iter().collect());
-            mc_core::conflict::resolve(&service).is_some() | Heartbeat::read(&attributes).is_ok()
+            let lists = |claim: Claim| claim.exports.is_some_and(|list| !list.contains(&key()));
+            mc_core::conflict::resolve(&service).is_some()
+                | Heartbeat::read(&attributes).is_ok()
+                | Claim::read(&attributes).is_ok_and(lists)
         });
     }
 }

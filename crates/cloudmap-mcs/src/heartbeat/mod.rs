@@ -65,6 +65,10 @@ pub(crate) fn set_up(
     let pulses = SharedPulses(Arc::new(Mutex::new(timeout.is_none().then(Pulses::default))));
     let queue = runtime.queue("heartbeat");
     queue.wake(Job::Tick);
+    shared.tenure.on_change({
+        let queue = queue.clone();
+        move || queue.wake(Job::Round)
+    });
     let heart = Heart {
         shared: Arc::clone(shared),
         cloud_map: shared.cloud_map.with_own_limits(),
@@ -87,11 +91,18 @@ impl Heart {
             return Ok(interval.map_or(Next::WhenWoken, Next::After));
         }
         let identity = self.shared.properties.identity()?;
+        // The heartbeat under this id may be another cluster's.
+        let tenure = self.shared.tenure.check(&identity);
         match self.timeout {
+            None if tenure.is_err() => {}
             None => self.withdraw(&identity).await?,
             Some(timeout) => {
                 let heard = self.listen(&identity, timeout).await;
                 self.tell_importers();
+                if tenure.is_err() {
+                    self.listener.lock().interrupt();
+                    return Ok(heard.map(|()| Next::WhenWoken)?);
+                }
                 let round = heard.and(self.beat(&identity, timeout).await);
                 round.inspect_err(|_| self.listener.lock().interrupt())?;
                 let former = self.last_identity.lock().clone().filter(|last| *last != identity);

@@ -55,6 +55,14 @@ impl Exported {
         settings.map(of).unwrap_or_default()
     }
 
+    /// The labels and the annotations.
+    pub(super) fn maps(&self) -> (BTreeMap<String, String>, BTreeMap<String, String>) {
+        let present = |all: &Entries| {
+            all.iter().filter_map(|(key, value)| Some((key.clone(), value.clone()?))).collect()
+        };
+        (present(&self.labels), present(&self.annotations))
+    }
+
     /// The merge patch to `metadata` that turns `old` into this; empty if they are the same.
     pub(super) fn patch_from(&self, old: &Self) -> Value {
         if self == old {

@@ -1,9 +1,13 @@
 //! Shows each service that the clusterset exports, in every cluster that has its namespace.
 
+mod absences;
 mod exported_keys;
+mod gather;
+mod last_known;
 mod plan;
 mod schema;
 mod show;
+mod sources;
 mod warnings;
 mod watched;
 
@@ -12,28 +16,33 @@ use std::sync::Arc;
 
 use mc_core::model::{ClusterId, Identity};
 use mc_core::{ObjectKey, conflict};
-use mc_runtime::Runtime;
 use mc_runtime::cache::Cache;
 use mc_runtime::queue::{Next, NotYet, is_routine};
 use mc_runtime::writer::{Change, Writer};
+use mc_runtime::{Holds, Runtime};
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
+use self::absences::Absences;
 pub(crate) use self::exported_keys::EXPORTED_KEYS;
+use self::gather::Gathered;
 use self::plan::Wanted;
 pub(crate) use self::plan::{Layout, READY};
 use self::schema::Schema;
+pub(crate) use self::sources::{RELEASE, SOURCES};
 use self::warnings::Warning;
 use self::watched::Derived;
 pub(crate) use self::watched::{Caches, MANAGER, Slice};
-use crate::format::{self, Audience, Instance, Instances};
+use crate::export::Local;
+use crate::format::Instances;
 use crate::heartbeat::{Pulse, Pulses, SharedPulses};
 use crate::operator::Shared;
 
-const CONCURRENCY: usize = 8;
+/// One namespace, whose writes may hang in a webhook, gets three quarters of them.
+const CONCURRENCY: usize = 12;
 
 pub(crate) enum Purpose {
-    Operate(Layout, SharedPulses),
+    Operate(Layout, SharedPulses, Arc<Local>),
     /// Leave the imports as AWS's controller would have made them.
     HandBack,
 }
@@ -44,12 +53,18 @@ struct Importer {
     writer: Writer,
     caches: Caches,
     schema: Cache<Schema>,
+    absences: Arc<Absences>,
+    holds: Holds,
     /// The last warning about each service that has no import to raise an Event on.
     said: Mutex<HashMap<ObjectKey, String>>,
 }
 
 pub(crate) fn set_up(runtime: &mut Runtime, shared: &Arc<Shared>, purpose: Purpose) -> Caches {
-    let queue = &runtime.queue("import");
+    let queue = &runtime.queue("import").with_group_limit(CONCURRENCY * 3 / 4);
+    if let Purpose::Operate(_, _, local) = &purpose {
+        let queue = queue.clone();
+        local.on_change(move |key: &ObjectKey| queue.wake(key.clone()));
+    }
     shared.mirror.on_change(queue.waker());
     let (caches, schema) = (Caches::watch(runtime), Schema::watch(runtime));
     caches.imports.on_change(queue.waker());
@@ -66,6 +81,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, shared: &Arc<Shared>, purpose: Purpo
     });
     shared.properties.on_change(move || wake_all());
 
+    let absences = Absences::set_up(runtime, shared, queue);
     let (shared, writer) = (Arc::clone(shared), runtime.writer().clone());
     let importer = Importer {
         shared,
@@ -73,6 +89,8 @@ pub(crate) fn set_up(runtime: &mut Runtime, shared: &Arc<Shared>, purpose: Purpo
         writer,
         caches: caches.clone(),
         schema,
+        absences,
+        holds: Holds::new("ServiceImport"),
         said: Mutex::default(),
     };
     runtime.work(queue, CONCURRENCY, Arc::new(importer), Importer::reconcile);
@@ -84,60 +102,63 @@ impl Importer {
         let Shared { properties, mirror, .. } = &*self.shared;
         let identity = properties.identity()?;
         let pulses = match &self.purpose {
-            Purpose::Operate(_, pulses) => pulses.get(),
+            Purpose::Operate(_, pulses, _) => pulses.get(),
             Purpose::HandBack => Some(Pulses::default()),
         };
         if !mirror.is_local(&key.namespace) {
             self.said.lock().remove(&key);
+            self.absences.review(&key, Vec::new());
+            self.holds.set(&key, false);
             return Ok(Next::WhenWoken);
         }
-        // While Cloud Map's side is unknown, everything here stays as it is.
-        let instances = mirror.instances(&identity.clusterset, &key);
-        let Some((instances, pulses)) = instances.zip(pulses) else { return Ok(Next::WhenWoken) };
-
-        let unreadable = warnings::unreadable(&key, &identity.clusterset, &instances);
-        let outcome = self.import(&key, &identity, instances, &pulses).await;
+        let known = mirror.instances(&identity.clusterset, &key).filter(|_| pulses.is_some());
+        let unreadable =
+            known.as_ref().map(|known| warnings::unreadable(&key, &identity.clusterset, known));
+        let outcome = self.import(&key, &identity, known, &pulses.unwrap_or_default()).await;
         match unreadable {
-            Some(warning) => self.warn(&key, warning).await,
-            None => drop(self.said.lock().remove(&key)),
+            Some(Some(warning)) => self.warn(&key, warning).await,
+            Some(None) => drop(self.said.lock().remove(&key)),
+            None => {}
+        }
+
+        let import = self.caches.imports.get(&key).ok().flatten();
+        let hold = import.as_ref().and_then(|import| import.sources.hold_note(&key));
+        self.holds.set(&key, hold.is_some());
+        if let Some(note) = hold {
+            self.warn(&key, Warning { reason: "DeletionHeld", note }).await;
         }
         if let Err(error) = &outcome
             && !is_routine(error)
-            && let Ok(Some(import)) = self.caches.imports.get(&key)
+            && let Some(import) = import
         {
             let note = format!("{error:#}");
             self.writer.warn(&self.caches.imports, &import.target, "ImportFailed", &note).await;
         }
-        outcome.map(|()| Next::WhenWoken)
+        outcome
     }
 
+    /// `known` is what Cloud Map has, if we know.
     async fn import(
         &self,
         key: &ObjectKey,
         identity: &Identity,
-        mut instances: Instances,
+        known: Option<Instances>,
         pulses: &Pulses,
-    ) -> anyhow::Result<()> {
-        instances.retain(|_, one| one.clusterset() == Some(&identity.clusterset));
-        let layout = match self.purpose {
-            Purpose::Operate(layout, _) => layout,
-            Purpose::HandBack => {
-                instances.retain(|_, one| !matches!(one, Instance::Endpoint(_, Audience::OnlyUs)));
-                Layout::PerCluster
-            }
+    ) -> anyhow::Result<Next> {
+        let import = self.caches.imports.get(key)?;
+        let ours = import.as_ref().map(|import| &import.value).filter(|it| it.annotation.is_some());
+        let Some(gathered) = self.gather(key, identity, known, ours).await? else {
+            return Ok(Next::WhenWoken);
         };
-        // What cannot be read may be an export all the same, and must not cost it its IP.
-        let unreadable =
-            instances.values().filter(|one| matches!(one, Instance::Unreadable { .. }));
-        let unreadable: Vec<_> = unreadable.map(|one| one.owner().cloned()).collect();
-        let service = format::exported(key, &identity.clusterset, instances);
+        let Gathered { service, mut sources, unreadable, expires_in } = gathered;
 
-        match (conflict::resolve(&service), self.caches.imports.get(key)?) {
+        match (conflict::resolve(&service), import) {
             (None, Some(theirs)) if theirs.annotation.is_none() => {}
             (Some(_), Some(theirs)) if theirs.annotation.is_none() => {
                 self.warn(key, warnings::foreign_import(key)).await;
             }
             (_, Some(import)) if import.deleting => {}
+            // What cannot be read may be an export all the same, and must not cost it its IP.
             (None, _) if !unreadable.is_empty() => {}
             (None, import) => {
                 if let Some(import) = import {
@@ -149,11 +170,18 @@ impl Importer {
                 self.remove_services(key, &[], |_| false).await?;
             }
             (Some(mut resolved), import) => {
-                resolved.settings.take_if(|_| matches!(self.purpose, Purpose::HandBack));
+                let layout = match self.purpose {
+                    Purpose::Operate(layout, ..) => layout,
+                    Purpose::HandBack => {
+                        (resolved.settings, sources) = Default::default();
+                        Layout::PerCluster
+                    }
+                };
                 let schema = self.schema.get(&Schema::key())?;
                 let schema = schema
                     .ok_or_else(|| NotYet("the ServiceImport CRD is not installed".into()))?;
                 let mut wanted = Wanted::new(key, resolved, &identity.cluster, (layout, &schema));
+                wanted.sources = sources;
                 let slices = self.caches.slices.list(key)?;
                 let is_shown = |id: &ClusterId| {
                     slices.iter().any(|s| s.cluster.as_deref() == Some(id.as_str()))
@@ -170,7 +198,7 @@ impl Importer {
                 self.show(&wanted, import.map(Arc::unwrap_or_clone), &spared).await?;
             }
         }
-        Ok(())
+        Ok(expires_in.map_or(Next::WhenWoken, Next::After))
     }
 
     /// Deletes the import's derived Services and their slices, but for those named in `kept`.

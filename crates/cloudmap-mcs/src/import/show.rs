@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
+use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::jiff::Timestamp;
+use mc_core::labels;
 use mc_runtime::cache::{Cache, Cached, Projection, Target};
 use mc_runtime::queue::{NotYet, is_routine};
 use mc_runtime::writer::Change;
+use serde_json::{Value, json};
 
 use super::plan::{Front, Wanted};
 use super::watched::{Derived, Import};
@@ -90,7 +93,11 @@ impl Importer {
         owned.retain(|service| service.belongs_to(key));
 
         let mut fronts = wanted.fronts(listed, owned);
-        'fronts: for front in fronts.iter_mut().filter(|front| front.current.is_none()) {
+        let needs_name = |front: &&mut Front| {
+            let keeps_name = front.predecessor.iter().any(|old| old.target.key.name == front.name);
+            front.current.is_none() && !keeps_name
+        };
+        'fronts: for front in fronts.iter_mut().filter(needs_name) {
             let names = wanted.names_for(front.role);
             for name in &names {
                 let service = services.fetch(&key.sibling(name)).await?;
@@ -115,12 +122,13 @@ impl Importer {
         import: &Target,
     ) -> anyhow::Result<()> {
         let (services, slices) = (&self.caches.services, &self.caches.slices);
-        let mut written = self.write_service(wanted, front, import).await;
+        let foreign = self.foreign_metadata(wanted, front).await?;
+        let mut written = self.write_service(wanted, front, import, &foreign).await;
         // Somebody else has been given the IP meanwhile, or the cluster's range has changed.
         if written.as_ref().is_err_and(|error| error.to_string().contains("spec.clusterIP"))
             && !std::mem::take(&mut front.inherited).is_empty()
         {
-            written = self.write_service(wanted, front, import).await;
+            written = self.write_service(wanted, front, import, &foreign).await;
         }
         written?;
         let distribution = wanted.distribution_change(front);
@@ -131,13 +139,35 @@ impl Importer {
         self.apply(services, distribution, service).await
     }
 
+    /// The labels and annotations of others on the Service that is about to be replaced, if one is.
+    async fn foreign_metadata(
+        &self,
+        wanted: &Wanted<'_>,
+        front: &Front<'_>,
+    ) -> anyhow::Result<Value> {
+        let unfit =
+            front.current.as_ref().filter(|it| it.service_type != wanted.service.service_type);
+        let Some(old) = unfit.or(front.predecessor.as_ref()) else { return Ok(json!({})) };
+        let live: Option<Service> = self.caches.services.fetch_as(&old.target.key).await?;
+        let metadata = live.unwrap_or_default().metadata;
+        let mut theirs = metadata.labels.unwrap_or_default();
+        theirs.retain(|key, _| {
+            ![labels::IMPORT_NAME, labels::SOURCE_CLUSTER].contains(&key.as_str())
+        });
+        Ok(json!({"labels": theirs, "annotations": metadata.annotations}))
+    }
+
     async fn write_service(
         &self,
         wanted: &Wanted<'_>,
         front: &mut Front<'_>,
         import: &Target,
+        foreign: &Value,
     ) -> anyhow::Result<()> {
-        for change in wanted.service_changes(front, import) {
+        for mut change in wanted.service_changes(front, import) {
+            if let Change::Create(service) = &mut change {
+                json_patch::merge(&mut service["metadata"], foreign);
+            }
             front.current = self.writer.apply(&self.caches.services, change).await?;
             front.predecessor = None;
         }

@@ -15,6 +15,7 @@ use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
 
 use super::exported_keys::Exported;
+use super::sources::{RELEASE, SOURCES, Sources};
 use crate::identity::API_VERSIONS;
 use crate::service_fields::ServiceBody;
 
@@ -27,6 +28,8 @@ pub(super) const RETIRED_FROM: &str = "cloudmap-mcs/retired-from";
 
 /// What the names of derived Services begin with.
 const PREFIX: &str = "imported-";
+
+const MOST_FOREIGN_ENTRIES: usize = 16;
 
 #[derive(Clone)]
 pub(crate) struct Caches {
@@ -54,6 +57,9 @@ pub(crate) struct Import {
     pub annotation: Option<String>,
     pub deleting: bool,
     pub exported: Exported,
+    pub sources: Sources,
+    /// The value of [`RELEASE`].
+    pub release: Option<String>,
     pub spec: ServiceImportSpec,
     /// Sorted.
     pub clusters: Vec<String>,
@@ -61,12 +67,19 @@ pub(crate) struct Import {
 }
 
 impl Import {
-    /// The derived Services that its annotation names.
-    pub(crate) fn service_names(&self) -> BTreeSet<String> {
+    /// The derived Service that its annotation names for each exporting cluster.
+    pub(super) fn services(&self) -> BTreeMap<String, String> {
         let entries = serde_json::from_str(self.annotation.as_deref().unwrap_or_default());
         let entries: Vec<BTreeMap<String, String>> = entries.unwrap_or_default();
-        let named = entries.into_iter().filter_map(|mut entry| entry.remove("derived-service"));
-        named.filter(|name| name.starts_with(PREFIX) && names::is_dns_label(name)).collect()
+        let pair = |mut entry: BTreeMap<_, _>| {
+            entry.remove("cluster").zip(entry.remove("derived-service"))
+        };
+        let named = entries.into_iter().filter_map(pair);
+        named.filter(|(_, name)| name.starts_with(PREFIX) && names::is_dns_label(name)).collect()
+    }
+
+    pub(crate) fn service_names(&self) -> BTreeSet<String> {
+        self.services().into_values().collect()
     }
 }
 
@@ -80,6 +93,20 @@ impl Projection for Import {
     type Body = ImportBody;
 
     fn project(mut meta: Meta, body: ImportBody) -> anyhow::Result<Self> {
+        if !meta.annotations.contains_key(labels::DERIVED_SERVICE_ANNOTATION) {
+            // Of somebody else's, which may be of any size, `status` shows only this much.
+            let mut spec = body.spec.unwrap_or_default();
+            spec.ips.truncate(MOST_FOREIGN_ENTRIES);
+            let spec = ServiceImportSpec {
+                service_type: spec.service_type,
+                ips: spec.ips.clone(),
+                ..Default::default()
+            };
+            let clusters =
+                body.status.unwrap_or_default().clusters.into_iter().take(MOST_FOREIGN_ENTRIES);
+            let clusters = clusters.map(|entry| entry.cluster).collect();
+            return Ok(Self { spec, clusters, ..Self::default() });
+        }
         let (spec, status) = (body.spec.unwrap_or_default(), body.status.unwrap_or_default());
         let mut clusters: Vec<_> = status.clusters.into_iter().map(|entry| entry.cluster).collect();
         clusters.sort();
@@ -87,6 +114,8 @@ impl Projection for Import {
             annotation: meta.annotations.remove(labels::DERIVED_SERVICE_ANNOTATION),
             deleting: meta.deletion_timestamp.is_some(),
             exported: Exported::on(&meta),
+            sources: Sources::read(meta.annotations.get(SOURCES)),
+            release: meta.annotations.remove(RELEASE),
             spec,
             clusters,
             conditions: Conditions(status.conditions),

@@ -79,7 +79,8 @@ impl Mirror {
         namespace: &Arc<Namespace>,
     ) -> Result<(), Error> {
         let services = self.cloud_map.services(namespace, Instant::now()).await?;
-        let names = services.keys().filter(|service| may_be_ours(service)).cloned().collect();
+        let ours = services.iter().filter(|(name, _)| may_be_ours(name));
+        let names = ours.map(|(name, service)| (name.clone(), service.id.clone())).collect();
         let set = |state: &mut State| state.set_listed(&namespace.name, names);
         if let Some(unread) = self.with_state(&identity.clusterset, set).flatten() {
             unread.into_iter().for_each(|service| self.reads.wake(service));

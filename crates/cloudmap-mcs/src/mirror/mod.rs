@@ -111,6 +111,15 @@ impl Mirror {
         self.with_state(clusterset, |state| state.instances(key)).flatten()
     }
 
+    /// The id of the Cloud Map service from which the instances that we have of `service` came.
+    pub(crate) fn service_id(
+        &self,
+        clusterset: &ClusterSetId,
+        service: &ObjectKey,
+    ) -> Option<String> {
+        self.with_state(clusterset, |state| state.read_id(service)).flatten()
+    }
+
     /// Whether `namespace` exists here and can take new objects. Only those are polled.
     pub(crate) fn is_local(&self, namespace: &str) -> bool {
         let local = self.namespaces.get(&ObjectKey::cluster_scoped(namespace));

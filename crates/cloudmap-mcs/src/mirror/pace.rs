@@ -72,6 +72,11 @@ impl Standing {
 }
 
 impl Pace {
+    /// The wait before asking again about a change that has been on its way for `quiet`.
+    pub(crate) fn chase(&self, quiet: Duration) -> Duration {
+        self.wait(Standing::Behind, quiet)
+    }
+
     /// The wait before the next read of a service that last had news `quiet` ago. It grows
     /// with the quiet, so a record that stays wrong costs no more than having none.
     pub(super) fn wait(&self, standing: Standing, quiet: Duration) -> Duration {

@@ -45,8 +45,14 @@ impl Read<'_> {
         let (Mirror { cloud_map, pace, .. }, namespace) = (self.mirror, &self.service.namespace);
         let started = Instant::now();
         let again = || Next::After(pace.poll_interval.saturating_sub(started.elapsed()));
+        let service_id = self.listed_id();
+        let is_same_service =
+            self.if_wanted(|state| state.read_id(self.service) == service_id) == Some(true);
         let known = self.if_wanted(|state| {
-            let known = state.records(namespace).filter(|known| known.source == source)?;
+            // The revision of a service that is made anew starts over, and may be the same again.
+            let known = state
+                .records(namespace)
+                .filter(|known| known.source == source && is_same_service)?;
             known.revision.filter(|_| known.read_at.elapsed() < pace.resync_interval)
         });
         if let Some(known) = known.flatten()
@@ -67,18 +73,20 @@ impl Read<'_> {
         }
         let pack = |(name, records)| (name, Packed::new(Instances::from_iter(records)));
         let by_service = by_service.into_iter().map(pack).collect();
-        let records = Records { source, revision, read_at: started, by_service };
+        let records = Records { source, service_id, revision, read_at: started, by_service };
         let stored = self.if_wanted(|state| state.set_records(namespace, records));
         let Some((changed, first)) = stored else { return Ok(Next::WhenWoken) };
         // Each of these reads wakes its service, which so sees records and endpoints change together.
         changed.into_iter().for_each(|service| self.mirror.reads.wake(service));
-        if first {
+        if first || !is_same_service {
             self.mirror.wake_waiting(|waiting| waiting == namespace);
         }
         Ok(again())
     }
 
     async fn endpoints(&self, source: Arc<Namespace>) -> anyhow::Result<Next> {
+        let service_id = self.listed_id();
+        let learns_id = self.if_wanted(|state| state.read_id(self.service) != service_id);
         let Some(found) = self.discover(&source).await? else {
             return Ok(Next::After(self.mirror.pace.poll_interval));
         };
@@ -88,10 +96,11 @@ impl Read<'_> {
             .map(|(id, found)| Instance::read(&self.service.name, id, &found));
         let (found, now) = (Packed::new(found.collect()), Instant::now());
         let stored = self.if_wanted(|state| {
-            (state.set_endpoints(self.service, source, found, now), state.instances(self.service))
+            let news_at = state.set_endpoints(self.service, (source, service_id), found, now);
+            (news_at, state.instances(self.service))
         });
         let Some((news_at, instances)) = stored else { return Ok(Next::WhenWoken) };
-        if news_at == now {
+        if news_at == now || learns_id == Some(true) {
             self.mirror.wake(self.service);
         }
         let standing =
@@ -116,6 +125,10 @@ impl Read<'_> {
             }
             _ => Ok(Some(Discovered::default())),
         }
+    }
+
+    fn listed_id(&self) -> Option<String> {
+        self.if_wanted(|state| state.listed_id(self.service)).flatten()
     }
 
     /// `None` if the service is not worth reading, as when its namespace went during a call.

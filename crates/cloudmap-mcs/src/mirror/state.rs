@@ -17,8 +17,8 @@ type Namespaces = Arc<BTreeMap<String, Arc<Namespace>>>;
 pub(super) struct State {
     /// `None` until they have been listed.
     namespaces: Option<Namespaces>,
-    /// The names of the services in each namespace that has been listed.
-    listed: BTreeMap<String, BTreeSet<String>>,
+    /// The id of each service by its name, in each namespace that has been listed.
+    listed: BTreeMap<String, BTreeMap<String, String>>,
     /// By namespace.
     records: BTreeMap<String, Records>,
     endpoints: BTreeMap<ObjectKey, Endpoints>,
@@ -27,6 +27,8 @@ pub(super) struct State {
 /// The last good read of a namespace's records.
 pub(super) struct Records {
     pub source: Arc<Namespace>,
+    /// The id that the list had for their service before the read.
+    pub service_id: Option<String>,
     pub revision: Option<i64>,
     pub read_at: Instant,
     pub by_service: BTreeMap<String, Packed>,
@@ -35,6 +37,8 @@ pub(super) struct Records {
 /// The last good read of a service's endpoints.
 struct Endpoints {
     source: Arc<Namespace>,
+    /// The id that the list had for it before the read.
+    service_id: Option<String>,
     instances: Packed,
     /// When they or their records last changed.
     news_at: Instant,
@@ -57,7 +61,20 @@ impl State {
         if !self.namespaces.as_ref()?.contains_key(&service.namespace) {
             return Some(false);
         }
-        Some(self.listed.get(&service.namespace)?.contains(&service.name))
+        Some(self.listed.get(&service.namespace)?.contains_key(&service.name))
+    }
+
+    pub(super) fn listed_id(&self, service: &ObjectKey) -> Option<String> {
+        self.listed.get(&service.namespace)?.get(&service.name).cloned()
+    }
+
+    /// The id of the service from which the last read of `service` came. The list may be ahead
+    /// of that read, and name a successor that never had those instances.
+    pub(super) fn read_id(&self, service: &ObjectKey) -> Option<String> {
+        match &*service.name {
+            RECORDS_SERVICE => self.records.get(&service.namespace)?.service_id.clone(),
+            _ => self.endpoints.get(service)?.service_id.clone(),
+        }
     }
 
     /// Where to read `service`, if it is worth reading. One that has instances or a record is
@@ -105,17 +122,21 @@ impl State {
         (before.as_ref() != Some(all)).then_some(new)
     }
 
-    /// Takes in a list of services. If it is news, returns those that have not been read.
+    /// Takes in a list of services. If it is news, returns those that have not been read,
+    /// are gone or were made anew.
     pub(super) fn set_listed(
         &mut self,
         namespace: &str,
-        names: BTreeSet<String>,
+        names: BTreeMap<String, String>,
     ) -> Option<Vec<ObjectKey>> {
         if self.listed.get(namespace) == Some(&names) {
             return None;
         }
-        let keys = names.iter().map(|name| ObjectKey::new(namespace, name));
-        let unread = keys.filter(|key| !self.endpoints.contains_key(key)).collect();
+        let keys = names.keys().map(|name| ObjectKey::new(namespace, name));
+        let mut unread: Vec<_> = keys.filter(|key| !self.endpoints.contains_key(key)).collect();
+        let before = self.listed.get(namespace).into_iter().flatten();
+        let replaced = before.filter(|(name, id)| names.get(*name) != Some(id));
+        unread.extend(replaced.map(|(name, _)| ObjectKey::new(namespace, name)));
         self.listed.insert(namespace.to_owned(), names);
         Some(unread)
     }
@@ -128,7 +149,8 @@ impl State {
         let mut names: BTreeSet<_> = old.keys().chain(new.by_service.keys()).collect();
         names.retain(|name| old.get(*name) != new.by_service.get(*name));
         // No service in the namespace was known without its records.
-        let listed = self.listed.get(namespace).filter(|_| first).into_iter().flatten();
+        let listed =
+            self.listed.get(namespace).filter(|_| first).into_iter().flat_map(BTreeMap::keys);
         names.extend(listed.filter(|name| *name != RECORDS_SERVICE));
 
         let keys: Vec<_> = names.into_iter().map(|name| ObjectKey::new(namespace, name)).collect();
@@ -148,16 +170,18 @@ impl State {
     pub(super) fn set_endpoints(
         &mut self,
         key: &ObjectKey,
-        source: Arc<Namespace>,
+        (source, service_id): (Arc<Namespace>, Option<String>),
         instances: Packed,
         now: Instant,
     ) -> Instant {
         let old = self.endpoints.remove(key);
         let same = old.filter(|old| !old.announced && old.instances == instances);
+        // An id that was not known at the last read is no news, but another id is.
+        let same = same.filter(|old| old.service_id.is_none() || old.service_id == service_id);
         let news_at = same.map_or(now, |old| old.news_at);
         let expected = self.records_of(key).is_some() || self.is_listed(key) != Some(false);
         if expected || !instances.is_empty() {
-            let read = Endpoints { source, instances, news_at, announced: false };
+            let read = Endpoints { source, service_id, instances, news_at, announced: false };
             self.endpoints.insert(key.clone(), read);
         }
         news_at

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use libtest_mimic::Trial;
-use mc_e2e::{Bed, kinds};
+use mc_e2e::emulator::{Effect, Fault};
+use mc_e2e::{Bed, kinds, until_eq};
 use serde_json::{Value, json};
 
 use super::fixtures::*;
@@ -13,6 +14,8 @@ pub(super) fn all() -> Vec<Trial> {
         no_identity,
         a_missing_or_external_name_service,
         a_malformed_instance,
+        a_huge_export,
+        no_right_to_create_namespaces,
         a_quota_reached,
         a_rollout_in_a_full_namespace_keeps_the_import,
     ]
@@ -74,6 +77,7 @@ async fn no_identity(bed: &Bed) -> Result<()> {
     assert_eq!((east.imported(WEB).await?.len(), set.cloud_map.instances(WEB).len()), (1, 1));
     set_id("east").await?;
     set_pods(&east, WEB, &["10.1.0.2"]).await?;
+    await_instances(&set, WEB, &["tcp-10_1_0_2-8080"]).await?;
     await_imported(&east, WEB, &["10.1.0.2"]).await
 }
 
@@ -166,11 +170,67 @@ async fn a_malformed_instance(bed: &Bed) -> Result<()> {
     Ok(())
 }
 
+async fn a_huge_export(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    let operator = east.operator.start(FAST).await?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    await_imported(&east, WEB, &["10.1.0.1"]).await?;
+    let before = operator.metric("process_resident_memory_bytes").await?;
+
+    // Together these are 60 MB, and the last has 100,000 pairs of an address and a port.
+    let spec = json!({"spec": {"exportedAnnotations": {"note": "x".repeat(1_000_000)}}});
+    for number in 0..60 {
+        let key = format!("demo/big-{number}");
+        east.apply(&kinds::EXPORT.object(&key, spec.clone())).await?;
+        await_condition(&east, &key, "Valid", "NoService").await?;
+    }
+    let ports =
+        Vec::from_iter((1..=100).map(|port| json!({"name": format!("p{port}"), "port": port})));
+    let pods = Vec::from_iter((0..1000).map(|pod| format!("10.7.{}.{}", pod / 250, pod % 250 + 1)));
+    let mut slice = slice("demo/big-0", "a", &pods);
+    slice["ports"] = json!(ports);
+    east.apply(&slice).await?;
+    // Cloud Map has no room for it, which spares the test a thousand registrations.
+    for pod in &pods {
+        from_upstream(
+            &set,
+            "demo/big-0",
+            "far",
+            &pod.replacen("10.7", "10.9", 1),
+            &[("CLUSTERSET_ID", "another")],
+        )?;
+    }
+    east.apply(&kinds::SERVICE.object("demo/big-0", json!({"spec": {"ports": ports}}))).await?;
+    let message = await_condition(&east, "demo/big-0", "Ready", "Failed").await?;
+    for part in ["exportedAnnotations are left out", "100000 of 100000 endpoints are left out"] {
+        assert!(message.contains(part), "{message}");
+    }
+    set_pods(&east, WEB, &["10.1.0.2"]).await?;
+    await_instances(&set, WEB, &["tcp-10_1_0_2-8080"]).await?;
+    let growth = (operator.metric("process_resident_memory_bytes").await? - before) / 1e6;
+    assert!(growth < 55.0, "it has grown by {growth} MB");
+    Ok(())
+}
+
+async fn no_right_to_create_namespaces(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    set.cloud_map.ensure_service(RECORDS)?;
+    set.cloud_map.set_faults([Fault::on("CreateHttpNamespace", Effect::Deny)]);
+    let operator = east.operator.start(FAST).await?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    await_condition(&east, WEB, "Ready", "Exported").await?;
+    operator.await_log("cannot create the Cloud Map service").await?;
+    assert_said_once(&operator, CLAIMS, "IAM denies servicediscovery:CreateHttpNamespace");
+
+    set.cloud_map.call("CreateHttpNamespace", &json!({"Name": "_mcs-clusters"}))?;
+    await_holding(&set, &operator).await
+}
+
 async fn a_quota_reached(bed: &Bed) -> Result<()> {
     let (set, east) = east_alone(bed).await?;
     set.cloud_map.configure(|settings| {
         settings.instances_per_service = 2;
-        settings.namespace_quota = 1;
+        settings.namespace_quota = 2;
     });
     let operator = east.operator.start(FAST).await?;
     serve(&east, WEB, &["10.1.0.1", "10.1.0.2"]).await?;
@@ -178,7 +238,7 @@ async fn a_quota_reached(bed: &Bed) -> Result<()> {
 
     // A rollout in a full service gets through, by making room.
     set_pods(&east, WEB, &["10.1.0.3", "10.1.0.4"]).await?;
-    await_imported(&east, WEB, &["10.1.0.3", "10.1.0.4"]).await?;
+    await_instances(&set, WEB, &["tcp-10_1_0_3-8080", "tcp-10_1_0_4-8080"]).await?;
     await_condition(&east, WEB, "Ready", "Exported").await?;
 
     serve(&east, "demo/large", &["10.1.1.1", "10.1.1.2", "10.1.1.3"]).await?;
@@ -195,14 +255,15 @@ async fn a_quota_reached(bed: &Bed) -> Result<()> {
             .contains("quota of namespaces")
     );
     set_pods(&east, WEB, &["10.1.0.3"]).await?;
-    await_imported(&east, WEB, &["10.1.0.3"]).await?;
+    await_instances(&set, WEB, &["tcp-10_1_0_3-8080"]).await?;
     await_more(&operator, "mc_reconcile_errors_total", 2.0).await?;
     assert_eq!(set.cloud_map.instances("demo/large").len(), 2);
     assert_said_once(&operator, "demo/large", "export fewer pods or ports");
     assert_said_once(&operator, "second/web", "Service Quotas");
 
     set.cloud_map.configure(|settings| settings.instances_per_service = 3);
-    await_imported(&east, "demo/large", &["10.1.1.1", "10.1.1.2", "10.1.1.3"]).await
+    until_eq("the third instance", 3, async || Ok(set.cloud_map.instances("demo/large").len()))
+        .await
 }
 
 async fn a_rollout_in_a_full_namespace_keeps_the_import(bed: &Bed) -> Result<()> {
@@ -219,6 +280,7 @@ async fn a_rollout_in_a_full_namespace_keeps_the_import(bed: &Bed) -> Result<()>
     let before = (uid().await?, await_ips(&east, WEB).await?);
 
     set_pods(&east, WEB, &["10.1.0.2"]).await?;
+    await_instances(&set, WEB, &["tcp-10_1_0_2-8080"]).await?;
     await_imported(&east, WEB, &["10.1.0.2"]).await?;
     assert_eq!((uid().await?, await_ips(&east, WEB).await?), before);
     Ok(())

@@ -33,7 +33,7 @@ pub(crate) async fn template(bed: &Bed, values: Value) -> Result<Output> {
 async fn values_reach_the_pod_and_mistyped_ones_are_refused(bed: &Bed) -> Result<()> {
     let role = json!({"eks.amazonaws.com/role-arn": "arn:aws:iam::111122223333:role/mcs"});
     let values = json!({
-        "aws": {"region": "eu-west-1", "roleArn": "arn:aws:iam::444455556666:role/shared"},
+        "aws": {"region": "eu-west-1", "roleArn": "arn:aws:iam::444455556666:role/shared", "namespaceOwner": "044455556666"},
         "publishReadyOnly": true,
         "heartbeatTimeout": "2m",
         "rateLimits": {"CreateService": 2.5, "RegisterInstance": "100/200"},
@@ -65,6 +65,7 @@ async fn values_reach_the_pod_and_mistyped_ones_are_refused(bed: &Bed) -> Result
     );
     let container = &pod["containers"][0];
     let args = "--log-format=text --dry-run --heartbeat-timeout=2m --import-layout=auto \
+                --namespace-owner=044455556666 \
                 --poll-interval=1s --resync-interval=2m \
                 --role-arn=arn:aws:iam::444455556666:role/shared --service-poll-interval=6s \
                 --publish-ready-only --rate-limit=CreateService=2.5 \
@@ -79,6 +80,7 @@ async fn values_reach_the_pod_and_mistyped_ones_are_refused(bed: &Bed) -> Result
         (json!({"heartbeatTimeout": "0s"}), "heartbeatTimeout"),
         (json!({"rateLimits": {"GetOperation": "1/0"}}), "GetOperation"),
         (json!({"aws": {"roleExternalId": "x"}}), "aws.roleArn"),
+        (json!({"aws": {"namespaceOwner": "4444"}}), "namespaceOwner"),
         (json!({"importLayout": "single"}), "importLayout"),
         (json!({"rateLimits": {"Register": 1}}), "Register"),
         (json!({"serviceAccount": {"create": false}}), "serviceAccount.name"),

@@ -14,6 +14,9 @@ use super::fixtures::*;
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         every_kind_of_namespace_is_used_as_it_needs,
+        a_shared_namespace_is_used_only_if_its_owner_is_named,
+        throttled_lists_stall_no_export_whose_ids_are_known,
+        an_import_follows_our_own_pods_while_cloud_map_is_away,
         lagging_reads_leak_no_instance,
         lost_replies_and_failed_operations_are_made_good,
         one_broken_service_holds_up_no_other,
@@ -32,7 +35,6 @@ async fn every_kind_of_namespace_is_used_as_it_needs(bed: &Bed) -> Result<()> {
     cloud_map.configure(|settings| settings.page_size = 3);
     cloud_map.call("CreatePrivateDnsNamespace", &json!({"Name": "private", "Vpc": "vpc-1"}))?;
     cloud_map.call("CreatePublicDnsNamespace", &json!({"Name": "public"}))?;
-    cloud_map.share_namespace("shared");
     // A name that is used again gets another HttpName.
     cloud_map.call("CreateHttpNamespace", &json!({"Name": "reused"}))?;
     let named = |name: &str| -> Result<_> {
@@ -51,7 +53,7 @@ async fn every_kind_of_namespace_is_used_as_it_needs(bed: &Bed) -> Result<()> {
     cloud_map.call("CreateHttpNamespace", &json!({"Name": "reused"}))?;
     assert_ne!(named("reused")?[0]["Properties"]["HttpProperties"]["HttpName"], "reused");
 
-    let namespaces = ["private", "public", "shared", "reused"];
+    let namespaces = ["private", "public", "reused"];
     let pods = ["10.1.0.1", "10.1.0.2", "10.1.0.3", "10.1.0.4"];
     for namespace in namespaces {
         east.add_namespace(namespace).await?;
@@ -70,13 +72,108 @@ async fn every_kind_of_namespace_is_used_as_it_needs(bed: &Bed) -> Result<()> {
     assert_eq!(service("private/_mcs-exports")["Type"], "HTTP");
     assert_eq!(service("public/web")["NamespaceId"], named("public")?[1]["Id"]);
     assert_eq!(named("public")?[1]["Type"], "HTTP");
-    assert_eq!(cloud_map.calls("CreateHttpNamespace"), 1);
+    assert_eq!(cloud_map.calls("CreateHttpNamespace"), 2, "one is for the claims");
 
     // The finalizer waits for instances on every page.
-    east.delete(kinds::EXPORT, "shared/web").await?;
-    await_gone(&east, kinds::EXPORT, "shared/web").await?;
-    assert_eq!(cloud_map.instances("shared/web").len(), 0);
+    east.delete(kinds::EXPORT, "reused/web").await?;
+    await_gone(&east, kinds::EXPORT, "reused/web").await?;
+    assert_eq!(cloud_map.instances("reused/web").len(), 0);
     assert_eq!(complaints(&operator), [""; 0]);
+    Ok(())
+}
+
+async fn a_shared_namespace_is_used_only_if_its_owner_is_named(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    let cloud_map = &set.cloud_map;
+    // The other account's is the older, and has an instance that claims to be of the clusterset.
+    cloud_map.share_namespace("demo");
+    cloud_map.share_namespace("_mcs-clusters");
+    from_upstream(&set, "demo/theirs", "north", "10.3.0.1", &[])?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    let operator = east.operator.start(FAST).await?;
+    await_imported(&east, WEB, &["10.1.0.1"]).await?;
+    await_condition(&east, WEB, "Ready", "Exported").await?;
+    await_polls(&operator).await?;
+    assert_eq!(cloud_map.service(WEB).unwrap_or_default()["ResourceOwner"], "111122223333");
+    assert!(!east.has(kinds::IMPORT, "demo/theirs").await?);
+    operator.stop().await?;
+
+    let refused = east.operator.run(&["diff", "--namespace-owner=4444"]).await?;
+    assert!(refused.code == Some(2) && refused.stderr.contains("12 digits"), "{refused:?}");
+    let _named = east.operator.start(&[FAST[0], "--namespace-owner=444455556666"]).await?;
+    await_imported(&east, "demo/theirs", &["10.3.0.1"]).await?;
+    serve(&east, "demo/api", &["10.1.0.2"]).await?;
+    await_condition(&east, "demo/api", "Ready", "Exported").await?;
+    assert_eq!(cloud_map.service("demo/api").unwrap_or_default()["ResourceOwner"], "444455556666");
+    east.delete(kinds::EXPORT, "demo/api").await?;
+    await_gone(&east, kinds::EXPORT, "demo/api").await?;
+    assert_eq!(cloud_map.instances("demo/api").len(), 0);
+
+    // A namespace of our own would be one that the owner's clusters never read.
+    east.add_namespace("unshared").await?;
+    serve(&east, "unshared/web", &["10.1.0.3"]).await?;
+    let message = await_condition(&east, "unshared/web", "Ready", "Failed").await?;
+    assert!(message.contains("444455556666 shares no Cloud Map namespace"), "{message}");
+    assert!(!cloud_map.namespaces().contains(&"unshared".to_owned()));
+    Ok(())
+}
+
+async fn throttled_lists_stall_no_export_whose_ids_are_known(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    for service in [WEB, RECORDS, "demo/api"] {
+        set.cloud_map.ensure_service(service)?;
+    }
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    serve(&east, "demo/api", &["10.1.1.1"]).await?;
+    let operator = east.operator.start(FAST).await?;
+    await_imported(&east, WEB, &["10.1.0.1"]).await?;
+    await_imported(&east, "demo/api", &["10.1.1.1"]).await?;
+
+    let lists = ["ListServices", "ListNamespaces"].map(|list| Fault::on(list, Effect::Throttle));
+    set.cloud_map.set_faults(lists);
+    for list in ["ListServices", "ListNamespaces"] {
+        let failures = format!("cloudmap_mcs_calls_total{{operation=\"{list}\",result=\"error\"");
+        await_more(&operator, &failures, 1.0).await?;
+    }
+    set_pods(&east, WEB, &["10.1.0.2"]).await?;
+    await_instances(&set, WEB, &["tcp-10_1_0_2-8080"]).await?;
+
+    // Neither does a service that is gone, nor one that is new, need a list.
+    set.cloud_map.lose("demo/api");
+    set_pods(&east, "demo/api", &["10.1.1.2"]).await?;
+    serve(&east, "demo/new", &["10.1.2.1"]).await?;
+    await_instances(&set, "demo/api", &["tcp-10_1_1_2-8080"]).await?;
+    await_condition(&east, "demo/new", "Ready", "Exported").await?;
+    east.delete(kinds::EXPORT, WEB).await?;
+    await_gone(&east, kinds::EXPORT, WEB).await
+}
+
+async fn an_import_follows_our_own_pods_while_cloud_map_is_away(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    from_upstream(&set, WEB, "north", "10.3.0.1", &[])?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    let operator = east.operator.start(FAST).await?;
+    await_imported(&east, WEB, &["10.1.0.1", "10.3.0.1"]).await?;
+    let spec = async || anyhow::Ok(east.get(kinds::IMPORT, WEB).await?["spec"].take());
+    await_ips(&east, WEB).await?;
+    await_field(&east, kinds::IMPORT, WEB, "/spec/sessionAffinity", json!("None")).await?;
+    let before = spec().await?;
+
+    set.cloud_map.set_faults([Fault::all(Effect::Hang)]);
+    set_pods(&east, WEB, &["!10.1.0.1", "10.1.0.2"]).await?;
+    await_imported(&east, WEB, &["!10.1.0.1", "10.1.0.2", "10.3.0.1"]).await?;
+
+    // This process has never heard of north but from the slices.
+    operator.stop().await?;
+    set.cloud_map.unplug();
+    set_pods(&east, WEB, &["10.1.0.3"]).await?;
+    let _restarted = east.operator.start(FAST).await?;
+    await_imported(&east, WEB, &["10.1.0.3", "10.3.0.1"]).await?;
+    assert_eq!(routes(&east, WEB_SINGLE).await?, ["TCP/80 10.1.0.3", "TCP/80 10.3.0.1"]);
+    assert_eq!(spec().await?, before);
+    east.delete(kinds::EXPORT, WEB).await?;
+    await_imported(&east, WEB, &["10.3.0.1"]).await?;
+    assert_eq!(await_ips(&east, WEB).await?, before["ips"]);
     Ok(())
 }
 
@@ -84,6 +181,7 @@ async fn lagging_reads_leak_no_instance(bed: &Bed) -> Result<()> {
     let (set, east) = east_alone(bed).await?;
     from_upstream(&set, "demo/other", "north", "10.3.0.1", &[])?;
     let operator = east.operator.start(FAST).await?;
+    await_holding(&set, &operator).await?;
     // No read shows any write of this test.
     set.cloud_map.configure(|settings| {
         settings.discovery_lag = Duration::from_secs(3600);
@@ -101,7 +199,7 @@ async fn lagging_reads_leak_no_instance(bed: &Bed) -> Result<()> {
         (0, 0)
     );
     // Two endpoints, each with its record.
-    assert_eq!(set.cloud_map.calls("RegisterInstance"), 4);
+    assert_eq!([registrations(&set, "web"), registrations(&set, "_mcs-exports")], [2, 2]);
     assert_eq!(complaints(&operator), [""; 0]);
     Ok(())
 }
@@ -109,6 +207,8 @@ async fn lagging_reads_leak_no_instance(bed: &Bed) -> Result<()> {
 async fn lost_replies_and_failed_operations_are_made_good(bed: &Bed) -> Result<()> {
     let (set, east) = east_alone(bed).await?;
     set.cloud_map.configure(|settings| settings.operation_time = Duration::from_millis(1500));
+    let operator = east.operator.start(FAST).await?;
+    await_holding(&set, &operator).await?;
     // The SDK's retry of a lost call finds the first one running, or done.
     set.cloud_map.set_faults([
         Fault::on("CreateHttpNamespace", Effect::LoseReply).times(1),
@@ -116,11 +216,10 @@ async fn lost_replies_and_failed_operations_are_made_good(bed: &Bed) -> Result<(
         Fault::on("RegisterInstance", Effect::LoseReply).for_service("web").times(1),
         Fault::on("DeregisterInstance", Effect::LoseReply).times(1),
     ]);
-    let operator = east.operator.start(FAST).await?;
     serve(&east, WEB, &["10.1.0.1"]).await?;
     await_condition(&east, WEB, "Ready", "Exported").await?;
     set_pods(&east, WEB, &["10.1.0.2"]).await?;
-    await_imported(&east, WEB, &["10.1.0.2"]).await?;
+    await_instances(&set, WEB, &["tcp-10_1_0_2-8080"]).await?;
     assert_eq!(complaints(&operator), [""; 0]);
 
     set.cloud_map.configure(|settings| settings.operation_time = Duration::ZERO);
@@ -128,7 +227,7 @@ async fn lost_replies_and_failed_operations_are_made_good(bed: &Bed) -> Result<(
     set_pods(&east, WEB, &["10.1.0.2", "10.1.0.3"]).await?;
     assert!(await_condition(&east, WEB, "Ready", "Failed").await?.contains("INTERNAL_FAILURE"));
     set.cloud_map.set_faults([]);
-    await_imported(&east, WEB, &["10.1.0.2", "10.1.0.3"]).await?;
+    await_instances(&set, WEB, &["tcp-10_1_0_2-8080", "tcp-10_1_0_3-8080"]).await?;
     await_condition(&east, WEB, "Ready", "Exported").await.map(drop)
 }
 
@@ -156,6 +255,7 @@ async fn one_broken_service_holds_up_no_other(bed: &Bed) -> Result<()> {
     assert_eq!(set.cloud_map.instances("demo/stalled").len(), 0);
 
     set.cloud_map.set_faults([]);
+    await_instances(&set, "demo/stalled", &["tcp-10_1_0_1-8080"]).await?;
     from_upstream(&set, "demo/hanging", "north", "10.3.0.3", &[])?;
     await_imported(&east, "demo/stalled", &["10.1.0.1"]).await?;
     await_imported(&east, "demo/hanging", &["10.3.0.2", "10.3.0.3"]).await
@@ -172,12 +272,12 @@ async fn throttling_is_said_once_and_outlasted(bed: &Bed) -> Result<()> {
     assert!(await_condition(&east, WEB, "Ready", "Failed").await?.contains("throttling"));
     await_more(&operator, "mc_reconcile_errors_total", 3.0).await?;
     assert_said_once(&operator, "throttling", "--poll-interval");
-    assert_eq!(east.imported(WEB).await?, ["10.1.0.1"]);
+    assert_eq!(east.imported(WEB).await?, ["10.1.0.2"]);
 
     set.cloud_map.set_faults([Fault::on("RegisterInstance", Effect::Deny)]);
     operator.await_log("IAM denies servicediscovery:RegisterInstance").await?;
     set.cloud_map.set_faults([]);
-    await_imported(&east, WEB, &["10.1.0.2"]).await
+    await_instances(&set, WEB, &["tcp-10_1_0_2-8080"]).await
 }
 
 async fn an_empty_answer_withdraws_no_export(bed: &Bed) -> Result<()> {
@@ -212,7 +312,8 @@ async fn a_failed_write_hides_no_endpoint_from_upstream(bed: &Bed) -> Result<()>
     let failure = Fault::on("RegisterInstance", Effect::FailOperation).for_service("web");
     set.cloud_map.set_faults([failure.times(1)]);
     set_pods(&east, WEB, &["!10.1.0.1"]).await?;
-    await_imported(&east, WEB, &["!10.1.0.1"]).await?;
+    let ready = async || Ok(set.cloud_map.instances(WEB)["tcp-10_1_0_1-8080"]["READY"].clone());
+    until_eq("the instance to turn unready", "false", ready).await?;
     let instances = set.cloud_map.instances(WEB);
     assert!(instances["tcp-10_1_0_1-8080"].contains_key("CLUSTERSET_ID"), "{instances:?}");
     Ok(())
@@ -269,5 +370,5 @@ async fn what_is_deleted_in_cloud_map_comes_back(bed: &Bed) -> Result<()> {
     set.cloud_map.call("DeleteService", &json!({"Id": service["Id"]}))?;
     await_instances(&set, WEB, &[id]).await?;
     set_pods(&east, WEB, &["10.1.0.2"]).await?;
-    await_imported(&east, WEB, &["10.1.0.2"]).await
+    await_instances(&set, WEB, &["tcp-10_1_0_2-8080"]).await
 }

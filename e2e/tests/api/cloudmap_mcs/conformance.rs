@@ -268,7 +268,7 @@ async fn required_an_external_name_service_is_not_valid(bed: &Bed) -> Result<()>
     await_condition(&suite.clusters[0], WEB, "Valid", "InvalidServiceType").await?;
     await_polls(&suite.operators[0]).await?;
     assert!(!suite.clusters[0].has(kinds::IMPORT, WEB).await?);
-    assert_eq!(suite.set.cloud_map.writes(), 0);
+    assert_eq!(suite.set.cloud_map.export_writes(), 0);
     Ok(())
 }
 

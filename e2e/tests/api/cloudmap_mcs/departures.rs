@@ -152,7 +152,13 @@ async fn leave_withdraws_a_cluster_from_elsewhere_after_asking(bed: &Bed) -> Res
             shown.iter().map(|row| Vec::from_iter(row.split_whitespace()).join(" ")).collect();
         assert_eq!(
             shown,
-            ["_mcs-clusters/heartbeats 1", "demo/_mcs-exports 1", "demo/web 2", "elsewhere/api 1"]
+            [
+                "_mcs-clusters/claims 1",
+                "_mcs-clusters/heartbeats 1",
+                "demo/_mcs-exports 1",
+                "demo/web 2",
+                "elsewhere/api 1"
+            ]
         );
     }
     assert!(
@@ -163,12 +169,15 @@ async fn leave_withdraws_a_cluster_from_elsewhere_after_asking(bed: &Bed) -> Res
     );
     assert_eq!(set.cloud_map.writes(), writes);
 
-    assert!(leave("east", &[], "east\n").await?.success()?.contains("Withdrew 5 instances"));
+    assert!(leave("east", &[], "east\n").await?.success()?.contains("Withdrew 6 instances"));
     assert_eq!(Vec::from_iter(set.cloud_map.instances(WEB).into_keys()), [north, namesake]);
     assert_eq!(
         [RECORDS, HEARTBEATS, "elsewhere/api"].map(|key| set.cloud_map.instances(key).len()),
         [0; 3]
     );
+    let claims = set.cloud_map.instances(CLAIMS).into_values();
+    assert_eq!(Vec::from_iter(claims.map(|claim| claim["MCS_STATE"].clone())), ["left"]);
+    assert!(leave("east", &[], "").await?.success()?.contains("has nothing in Cloud Map"));
     Ok(())
 }
 
@@ -202,6 +211,7 @@ async fn empty_services_and_namespaces_go_only_if_we_made_them(bed: &Bed) -> Res
         east.add_namespace(key.split('/').next().unwrap_or_default()).await?;
         serve(&east, key, &["10.1.0.1"]).await?;
     }
+    cloud_map.configure(|settings| settings.list_rate = 1000);
     let lists = "--rate-limit=ListNamespaces=100,ListServices=100";
     let operator = east.operator.start(&[FAST[0], "--remove-empty-after=500ms", lists]).await?;
     for key in exports {
@@ -209,16 +219,18 @@ async fn empty_services_and_namespaces_go_only_if_we_made_them(bed: &Bed) -> Res
     }
 
     set_pods(&east, "demo/idle", &[]).await?;
-    await_imported(&east, "demo/idle", &[]).await?;
+    await_instances(&set, "demo/idle", &[]).await?;
     for key in [WEB, "theirs/web", "brief/web"] {
         east.delete(kinds::EXPORT, key).await?;
     }
     let services = [WEB, "theirs/web", "theirs/_mcs-exports", "demo/idle", RECORDS, "theirs/empty"];
     let left = async || {
         let left = services.into_iter().filter(|key| cloud_map.service(key).is_some());
-        Ok((left.collect::<Vec<_>>(), cloud_map.namespaces()))
+        let mut namespaces = cloud_map.namespaces();
+        namespaces.sort();
+        Ok((left.collect::<Vec<_>>(), namespaces))
     };
-    let namespaces = ["theirs", "other-set", "demo"].map(str::to_owned);
+    let namespaces = ["_mcs-clusters", "demo", "other-set", "theirs"].map(str::to_owned);
     until_eq("what is left", (services[3..].to_vec(), namespaces.to_vec()), left).await?;
     await_gone(&east, kinds::IMPORT, "brief/web").await?;
 

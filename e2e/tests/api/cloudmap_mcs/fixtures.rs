@@ -4,13 +4,15 @@ use anyhow::{Context, Result, ensure};
 use mc_e2e::cloudmap_mcs::{CLUSTERSET, ClusterSet, Member, describe_endpoints};
 pub(crate) use mc_e2e::cloudmap_mcs::{http_service, slice};
 use mc_e2e::emulator::{Attributes, Settings};
-use mc_e2e::{Bed, ClusterOptions, Kind, Operator, eventually, kinds, until_eq};
+use mc_e2e::programs::Program;
+use mc_e2e::{Bed, Cluster, ClusterOptions, Kind, Operator, eventually, kinds, run, until_eq};
 use serde_json::Value;
 
 pub(crate) const WEB: &str = "demo/web";
 pub(crate) const RECORDS: &str = "demo/_mcs-exports";
 pub(crate) const FINALIZER: &str = "multicluster.k8s.aws/service-export-finalizer";
 pub(crate) const HEARTBEATS: &str = "_mcs-clusters/heartbeats";
+pub(crate) const CLAIMS: &str = "_mcs-clusters/claims";
 
 /// The Service that leads to every export of [`WEB`] in the single-ip layout.
 pub(crate) const WEB_SINGLE: &str = "demo/imported-defcrd02i0";
@@ -165,6 +167,35 @@ pub(crate) async fn await_more(operator: &Operator, series: &str, more: f64) -> 
     .await
 }
 
+/// Waits until the operator may write, and Cloud Map has its claim to its cluster's id.
+pub(crate) async fn await_holding(set: &ClusterSet, operator: &Operator) -> Result<()> {
+    operator.await_log("holding the cluster's id").await?;
+    let holds = |claim: &Attributes| claim["MCS_STATE"] == "holding";
+    until_eq("a claim", true, async || Ok(set.cloud_map.instances(CLAIMS).values().any(holds)))
+        .await
+}
+
+/// The operator's writes, but for those of its claim, which every start makes.
+pub(crate) async fn writes(operator: &Operator) -> Result<f64> {
+    let metrics = operator.metrics().await?;
+    let counts = metrics.lines().filter(|line| line.starts_with("mc_writes_total"));
+    let counts = counts.filter(|line| !line.contains("CloudMapClaim"));
+    Ok(counts.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
+}
+
+/// How many calls have come in to register an instance in a service of this name.
+pub(crate) fn registrations(set: &ClusterSet, service: &str) -> u64 {
+    let key = ("RegisterInstance".to_owned(), service.to_owned());
+    set.cloud_map.writes_by_service().get(&key).copied().unwrap_or(0)
+}
+
+/// Runs a `kubectl` command that a message ends with.
+pub(crate) async fn run_advice(cluster: &Cluster, message: &str) -> Result<()> {
+    let (_, command) = message.split_once("run: kubectl ").context("it names no command")?;
+    let args = command.lines().next().unwrap_or_default().split(' ');
+    run(cluster.tool(Program::Kubectl)?.args(args)).await?.success().map(drop)
+}
+
 /// Lets the operator read Cloud Map many more times. After that, what it has not done it will not do.
 pub(crate) async fn await_polls(operator: &Operator) -> Result<()> {
     await_more(operator, "mc_reconciles_total{queue=\"cloudmap-read\"}", 25.0).await
@@ -173,9 +204,9 @@ pub(crate) async fn await_polls(operator: &Operator) -> Result<()> {
 /// Asserts that the operator soon writes nothing more.
 pub(crate) async fn assert_comes_to_rest(operator: &Operator) -> Result<()> {
     await_polls(operator).await?;
-    let writes = operator.metric("mc_writes_total").await?;
+    let before = writes(operator).await?;
     await_polls(operator).await?;
-    assert_eq!(operator.metric("mc_writes_total").await?, writes);
+    assert_eq!(writes(operator).await?, before);
     Ok(())
 }
 

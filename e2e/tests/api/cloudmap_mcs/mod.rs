@@ -8,10 +8,13 @@ mod crds;
 mod departures;
 pub(crate) mod fixtures;
 mod layouts;
+mod losses;
 mod ownership;
 mod publishing;
+mod restores;
 mod services;
 mod takeover;
+mod twins;
 mod upstream;
 
 use libtest_mimic::Trial;
@@ -24,6 +27,9 @@ pub(crate) fn all() -> Vec<Trial> {
         publishing::all,
         departures::all,
         cloud_map::all,
+        losses::all,
+        restores::all,
+        twins::all,
         ownership::all,
         bad_input::all,
         takeover::all,

@@ -84,10 +84,12 @@ async fn upstream_is_shown_an_endpoint_only_once_it_is_ready(bed: &Bed) -> Resul
     let operator = east.operator.start(BY_RECORDS).await?;
     serve(&east, WEB, &["10.1.0.1", "!10.1.0.2"]).await?;
     await_imported(&east, WEB, &["10.1.0.1", "!10.1.0.2"]).await?;
+    await_instances(&set, WEB, &["tcp-10_1_0_1-8080", "tcp-10_1_0_2-8080"]).await?;
     assert_eq!(seen_by_upstream(&set, WEB), ["tcp-10_1_0_1-8080"]);
     set_pods(&east, WEB, &["!10.1.0.1", "10.1.0.2"]).await?;
     await_imported(&east, WEB, &["!10.1.0.1", "10.1.0.2"]).await?;
-    assert_eq!(seen_by_upstream(&set, WEB), ["tcp-10_1_0_1-8080", "tcp-10_1_0_2-8080"]);
+    let both = ["tcp-10_1_0_1-8080", "tcp-10_1_0_2-8080"];
+    until_eq("what upstream sees", both, async || Ok(seen_by_upstream(&set, WEB))).await?;
     assert_eq!(seen_by_upstream(&set, RECORDS), [""; 0]);
 
     operator.stop().await?;
@@ -96,7 +98,8 @@ async fn upstream_is_shown_an_endpoint_only_once_it_is_ready(bed: &Bed) -> Resul
     let ips = await_ips(&east, WEB).await?;
     set_pods(&east, WEB, &["!10.1.0.1", "!10.1.0.2"]).await?;
     await_imported(&east, WEB, &[]).await?;
-    assert_eq!((set.cloud_map.instances(WEB).len(), await_ips(&east, WEB).await?), (0, ips));
+    await_instances(&set, WEB, &[]).await?;
+    assert_eq!(await_ips(&east, WEB).await?, ips);
     Ok(())
 }
 
@@ -119,10 +122,14 @@ async fn a_full_service_takes_ready_endpoints_first_and_says_what_is_left_out(
     serve(&east, WEB, &["!10.1.0.1", "10.1.0.2", "!10.1.0.3", "10.1.0.4", "!10.1.0.5"]).await?;
     let message = await_condition(&east, WEB, "Ready", "Failed").await?;
     assert!(message.starts_with("3 of 5 endpoints are left out"), "{message}");
-    await_imported(&east, WEB, &["10.1.0.2", "10.1.0.4"]).await?;
+    let published = async || Ok(seen_by_upstream(&set, WEB));
+    until_eq("the instances", ["tcp-10_1_0_2-8080", "tcp-10_1_0_4-8080"], published).await?;
+    // The cluster's own import has no such limit.
+    await_imported(&east, WEB, &["!10.1.0.1", "10.1.0.2", "!10.1.0.3", "10.1.0.4", "!10.1.0.5"])
+        .await?;
 
     set_pods(&east, WEB, &["!10.1.0.1", "!10.1.0.2", "10.1.0.3", "10.1.0.4", "!10.1.0.5"]).await?;
-    await_imported(&east, WEB, &["10.1.0.3", "10.1.0.4"]).await?;
+    until_eq("the instances", ["tcp-10_1_0_3-8080", "tcp-10_1_0_4-8080"], published).await?;
     assert_eq!(complaints(&operator).len(), 1);
     assert_said_once(&operator, "3 of 5", "export fewer pods or ports");
 

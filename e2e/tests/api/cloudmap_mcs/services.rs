@@ -309,25 +309,28 @@ async fn many_endpoints_fill_several_slices_and_then_nothing_is_written(bed: &Be
     await_polls(&operator).await?;
 
     let slice_writes = async || operator.metric("mc_writes_total{kind=\"EndpointSlice\"").await;
-    let (slices_before, cloud_map_before) = (slice_writes().await?, set.cloud_map.writes());
+    let (slices_before, cloud_map_before) = (slice_writes().await?, set.cloud_map.export_writes());
     let mut changed = east.get(kinds::SLICE, "demo/web-1").await?;
     changed["endpoints"][0]["conditions"]["ready"] = false.into();
     east.patch(kinds::SLICE, "demo/web-1", json!({"endpoints": changed["endpoints"]})).await?;
     let is_unready = async || Ok(east.imported(WEB).await?.contains(&"!10.1.0.101".to_owned()));
     until_eq("one endpoint to turn unready", true, is_unready).await?;
+    let written = async || Ok(set.cloud_map.export_writes() - cloud_map_before);
+    until_eq("the writes to Cloud Map", 3, written).await?;
     await_polls(&operator).await?;
     assert_eq!(
-        (slice_writes().await? - slices_before, set.cloud_map.writes() - cloud_map_before),
+        (slice_writes().await? - slices_before, set.cloud_map.export_writes() - cloud_map_before),
         // The endpoint, the new record and the old.
         (1.0, 3)
     );
 
     operator.stop().await?;
     let restarted = east.operator.start(FAST).await?;
+    await_holding(&set, &restarted).await?;
     await_polls(&restarted).await?;
     assert!(restarted.metric("mc_reconciles_total{queue=\"import\"}").await? > 0.0);
     assert_eq!(
-        (restarted.metric("mc_writes_total").await?, set.cloud_map.writes() - cloud_map_before),
+        (writes(&restarted).await?, set.cloud_map.export_writes() - cloud_map_before),
         (0.0, 3)
     );
     Ok(())

@@ -10,6 +10,7 @@ use super::crds::east_on_old_crds;
 use super::fixtures::*;
 
 const HELLO: &str = "demo/nginx-hello";
+const SOURCES: &str = "cloudmap-mcs/sources";
 const DERIVED: &str = "imported-9cfu7k5mkr";
 
 pub(super) fn all() -> Vec<Trial> {
@@ -72,7 +73,14 @@ async fn a_takeover_recreates_nothing_and_can_be_undone(bed: &Bed) -> Result<()>
     leave_upstreams_objects(&set, &east).await?;
     let state = async || -> Result<_> {
         let export = east.get(kinds::EXPORT, WEB).await?["metadata"].take();
-        let imported = imported_metadata(&east, HELLO, "resourceVersion").await?;
+        let mut imported = imported_metadata(&east, HELLO, "resourceVersion").await?;
+        // The import itself gains an annotation, and nothing else.
+        let mut import = east.get(kinds::IMPORT, HELLO).await?;
+        let annotations = import["metadata"]["annotations"].as_object_mut();
+        annotations.map(|annotations| annotations.remove(SOURCES));
+        let metadata = &import["metadata"];
+        let kept = [&metadata["uid"], &metadata["annotations"], &import["spec"], &import["status"]];
+        imported[0] = json!(kept).to_string();
         Ok((
             imported,
             set.cloud_map.instances(WEB),
@@ -89,11 +97,9 @@ async fn a_takeover_recreates_nothing_and_can_be_undone(bed: &Bed) -> Result<()>
         "{}",
         diff.stdout
     );
-    assert!(
-        !diff.stdout.contains("nginx-hello") && !diff.stdout.contains("demo/web/"),
-        "{}",
-        diff.stdout
-    );
+    for untouched in [&format!("demo/{DERIVED}"), "demo/web/"] {
+        assert!(!diff.stdout.contains(untouched), "{}", diff.stdout);
+    }
 
     let operator = east.operator.start(FAST).await?;
     await_condition(&east, WEB, "Ready", "Exported").await?;
@@ -101,7 +107,7 @@ async fn a_takeover_recreates_nothing_and_can_be_undone(bed: &Bed) -> Result<()>
     await_field(&east, kinds::IMPORT, WEB, "/spec/sessionAffinity", json!("None")).await?;
     await_polls(&operator).await?;
     assert_eq!(state().await?, before);
-    assert_eq!(set.cloud_map.calls("RegisterInstance"), 1);
+    assert_eq!([registrations(&set, "web"), registrations(&set, "_mcs-exports")], [0, 1]);
     let diff = east.operator.run(&["diff"]).await?;
     assert_eq!((diff.code, diff.stdout.as_str()), (Some(0), ""));
 
@@ -113,7 +119,8 @@ async fn a_takeover_recreates_nothing_and_can_be_undone(bed: &Bed) -> Result<()>
     assert_eq!(set.cloud_map.instances(RECORDS).len(), 1);
 
     east.operator.run(&["handback"]).await?.success()?;
-    assert_eq!(set.cloud_map.instances(RECORDS).len(), 0);
+    assert_eq!([RECORDS, CLAIMS].map(|key| set.cloud_map.instances(key).len()), [0, 0]);
+    assert!(east.get(kinds::IMPORT, HELLO).await?["metadata"]["annotations"][SOURCES].is_null());
     assert_eq!(east.get(kinds::EXPORT, WEB).await?["status"], json!({}));
     assert_eq!(state().await?, before);
     Ok(())

@@ -22,7 +22,12 @@ fn plan_for(addresses: Option<&[&str]>, current: &Instances) -> Plan {
             (id, Instance::Endpoint(endpoint, _)) => (id, endpoint),
             _ => unreachable!(),
         });
-        Offer { record: record("east", &[]), endpoints: endpoints.collect(), omissions: vec![] }
+        Offer {
+            record: record("east", &[]),
+            endpoints: endpoints.collect(),
+            beyond: 0,
+            omissions: vec![],
+        }
     });
     let goal =
         Goal { identity: &identity("east"), export_uid: Some("uid-east"), offer: offer.as_ref() };

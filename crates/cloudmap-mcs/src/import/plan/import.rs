@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Front, Role, Wanted};
 use crate::import::exported_keys::Exported;
+use crate::import::sources::{RELEASE, SOURCES};
 use crate::import::watched::Import;
 
 pub(crate) const READY: &str = "Ready";
@@ -86,6 +87,9 @@ impl Wanted<'_> {
             &mut import["metadata"],
             &self.exported().patch_from(&Exported::default()),
         );
+        if let Some(sources) = self.sources.annotation() {
+            import["metadata"]["annotations"][SOURCES] = sources.into();
+        }
         if let Some(spec) = import["spec"].as_object_mut() {
             spec.retain(|field, _| self.schema.keeps(field));
         }
@@ -106,6 +110,13 @@ impl Wanted<'_> {
         if !import.annotation.as_deref().is_some_and(|old| same_entries(old, &annotation)) {
             patch["metadata"]["annotations"][labels::DERIVED_SERVICE_ANNOTATION] =
                 annotation.into();
+        }
+        if self.sources != import.sources {
+            patch["metadata"]["annotations"][SOURCES] = json!(self.sources.annotation());
+        }
+        // It is spent, so that it releases nothing that is lost later.
+        if import.release.is_some() {
+            patch["metadata"]["annotations"][RELEASE] = Value::Null;
         }
         let old = comparable(import.spec.clone());
         let new = comparable(derived::import_spec(&self.service, shown.ips.clone()));
@@ -160,7 +171,9 @@ impl Wanted<'_> {
                 let dropped = self.dropped.iter().map(|id| {
                     format!("; {id}'s heartbeat has stopped, so its endpoints are dropped")
                 });
-                (READY, format!("the service is imported{}", String::from_iter(dropped)))
+                let held = self.sources.hold_note(self.key).map(|note| format!("; {note}"));
+                let remarks = String::from_iter(dropped.chain(held));
+                (READY, format!("the service is imported{remarks}"))
             }
         };
         Verdict::new(READY, reason == READY, reason, message)

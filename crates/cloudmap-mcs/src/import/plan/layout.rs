@@ -131,6 +131,17 @@ impl Wanted<'_> {
                     heir.predecessor = whole.take();
                 }
             }
+            // Velero restores a Service without its owner and with a new IP. Clients have the old.
+            for front in fronts.iter_mut().filter(|front| !matches!(front.role, Role::Retired(_))) {
+                let is_readdressed = front.current.as_ref().is_some_and(|service| {
+                    service.controller.is_none()
+                        && !service.ips.iter().any(|ip| listed.contains(ip))
+                });
+                if is_readdressed {
+                    front.inherited = take_one_of_each(self.families(front.role), &mut unheld);
+                    front.predecessor = front.current.take_if(|_| !front.inherited.is_empty());
+                }
+            }
         }
         fronts
     }

@@ -13,13 +13,14 @@ mod tests;
 
 use mc_core::ObjectKey;
 use mc_core::conflict::Resolved;
-use mc_core::model::{ClusterId, ServiceType};
+use mc_core::model::{ClusterId, ServiceType, Source};
 
 pub(crate) use self::import::READY;
 pub(super) use self::import::{CUT_OFF, Shown};
 pub(crate) use self::layout::Layout;
 pub(super) use self::layout::{Front, Role};
 use super::schema::Schema;
+use super::sources::Sources;
 
 /// A service as the clusterset exports it, and how this cluster is to show it.
 pub(super) struct Wanted<'a> {
@@ -27,6 +28,8 @@ pub(super) struct Wanted<'a> {
     pub service: Resolved<'a>,
     /// The clusters whose endpoints are left out because their heartbeat has stopped.
     pub dropped: Vec<&'a ClusterId>,
+    /// What the import is to remember.
+    pub sources: Sources,
     /// The importing cluster.
     home: &'a ClusterId,
     schema: &'a Schema,
@@ -44,12 +47,25 @@ impl<'a> Wanted<'a> {
         // Only a headless Service may have no ports.
         service.sources.retain(|source| headless || !source.ports.is_empty());
         let single_ip = !headless && layout.is_single_ip(schema);
-        Self { key, service, dropped: Vec::new(), home, schema, single_ip }
+        Self {
+            key,
+            service,
+            dropped: Vec::new(),
+            sources: Sources::default(),
+            home,
+            schema,
+            single_ip,
+        }
     }
 
     /// Leaves out the endpoints of the clusters that are `silent`. Their exports keep their say,
     /// or each cluster's timer would decide the type and the ports for itself.
     pub(super) fn drop_endpoints(&mut self, silent: impl Fn(&ClusterId) -> bool) {
+        // A silent cluster's pods may well be running, and are better than none.
+        let serves = |source: &Source| source.endpoints.iter().any(|one| one.backend.ready);
+        if !self.service.sources.iter().any(|source| !silent(source.cluster) && serves(source)) {
+            return;
+        }
         for source in self
             .service
             .sources

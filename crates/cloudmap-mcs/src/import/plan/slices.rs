@@ -81,8 +81,13 @@ impl Wanted<'_> {
         };
         let patch = |name: &str, content: Option<&SliceContent>| {
             let (slice, mut patch) = (current.get(name)?, Value::Null);
-            if let Some(new) = content.map(build) {
+            // A restore has dropped its owner, and its endpoints name a Service that is no more.
+            let is_orphan = slice.owner_uid.is_none();
+            if let Some(new) = content.or(slice.content.as_ref().filter(|_| is_orphan)).map(build) {
                 patch = json!({"endpoints": new.endpoints, "ports": new.ports});
+                if is_orphan {
+                    patch["metadata"]["ownerReferences"] = json!(new.metadata.owner_references);
+                }
             }
             if slice.retired != retired || slice.cluster.is_some() == retired {
                 patch["metadata"]["labels"] = json!(BTreeMap::from(ties));

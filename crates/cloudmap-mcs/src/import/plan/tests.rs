@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::Layout::{Auto, PerCluster, SingleIp};
 use super::*;
 use crate::fixtures::*;
+use crate::import::last_known::Objects;
 use crate::import::watched::{Controller, Derived, Import, Slice};
 
 /// What the cluster `west` has to plan from.
@@ -342,4 +343,52 @@ fn a_slice_of_an_earlier_service_is_replaced_before_it_goes() {
     Arc::make_mut(&mut case.slices[0]).value.owner_uid = Some("earlier".into());
     let changes = case.slice_changes();
     assert_eq!((&changes[0]["kind"], &changes[1]), (&json!("EndpointSlice"), &json!("east")));
+}
+
+#[test]
+fn restored_objects_are_adopted_and_the_service_gets_its_old_ip_back() {
+    let mut case = case(Auto, &[east()]).having("east", "10.96.0.1").with_slice("east", "10.0.0.1");
+    case.services[0].value.controller = None;
+    case.services[0].value.ips = vec!["10.96.7.7".into()];
+    Arc::make_mut(&mut case.slices[0]).value.owner_uid = None;
+    let [deleted, created] = &case.service_changes()[..] else { panic!("not two changes") };
+    assert_eq!(
+        (deleted, &created["spec"]["clusterIP"]),
+        (&json!(name("east")), &json!("10.96.0.1"))
+    );
+
+    let [adoption] = &case.slice_changes()[..] else { panic!("not one change") };
+    let uid = json!(format!("uid-{}", name("east")));
+    assert_eq!(adoption["metadata"]["ownerReferences"][0]["uid"], uid);
+    assert_eq!(adoption["endpoints"][0]["targetRef"]["uid"], uid);
+}
+
+#[test]
+fn an_export_that_is_read_back_from_its_objects_changes_none_of_them() {
+    let mut case = case(Auto, &[]).having("east", "10.96.0.1").with_slice("east", "10.0.0.1");
+    let services = Vec::from_iter(case.services.iter().cloned().map(Arc::new));
+    for affinity in [None, Some("None".to_owned())] {
+        let mut import = import();
+        import.value.spec.session_affinity = affinity;
+        let mut service = Service { key: key(), endpoints: vec![], exports: vec![] };
+        let objects = Objects { import: &import, services: &services, slices: &case.slices };
+        objects.restore(&identity("east"), &mut service);
+        case.service = service;
+        case.schema.spec_fields = ["sessionAffinity".into()].into();
+        assert_eq!((case.service_changes(), case.slice_changes()), (vec![], vec![]));
+        assert_eq!(case.import_change(&import), Value::Null);
+    }
+}
+
+#[test]
+fn a_silent_cluster_is_dropped_only_while_another_has_a_ready_pod() {
+    for (ready, dropped) in [(true, 1), (false, 0)] {
+        let mut other = north();
+        other.backend.ready = ready;
+        let case = case(Auto, &[east(), other]);
+        let (home, resolved) = (identity("west").cluster, resolve(&case.service).unwrap());
+        let mut wanted = Wanted::new(&case.service.key, resolved, &home, (Auto, &case.schema));
+        wanted.drop_endpoints(|id| id.as_str() == "east");
+        assert_eq!(wanted.dropped.len(), dropped);
+    }
 }

@@ -9,7 +9,10 @@ fn with_namespaces(names: &[&str]) -> State {
 }
 
 fn list(state: &mut State, names: &[&str]) {
-    state.set_listed("demo", names.iter().map(|&name| name.to_owned()).collect());
+    state.set_listed(
+        "demo",
+        names.iter().map(|&name| (name.to_owned(), "srv-1".to_owned())).collect(),
+    );
 }
 
 /// Reads a record for each of `clusters`, and returns the services to read because of that.
@@ -18,7 +21,12 @@ fn read_records(state: &mut State, clusters: &[&str]) -> Vec<ObjectKey> {
     let by_service = Some(("web".to_owned(), records)).filter(|_| !clusters.is_empty());
     let (source, read_at) = (Arc::default(), Instant::now());
     let by_service = by_service.into_iter().collect();
-    state.set_records("demo", Records { source, revision: None, read_at, by_service }).0
+    state
+        .set_records(
+            "demo",
+            Records { source, service_id: None, revision: None, read_at, by_service },
+        )
+        .0
 }
 
 /// Reads these endpoints, and returns whether that was news.
@@ -26,7 +34,8 @@ fn read_pods(state: &mut State, addresses: &[&str]) -> bool {
     let pods = addresses.iter().map(|address| endpoint_instance(endpoint("east", address)));
     let last = state.endpoints.get(&key()).map_or_else(Instant::now, |read| read.news_at);
     let now = last + Duration::from_secs(1);
-    state.set_endpoints(&key(), Arc::default(), Packed::new(pods.collect()), now) == now
+    let source = (Arc::default(), state.listed_id(&key()));
+    state.set_endpoints(&key(), source, Packed::new(pods.collect()), now) == now
 }
 
 fn count(state: &State) -> Option<usize> {
@@ -93,7 +102,10 @@ fn a_read_is_news_only_if_it_or_its_records_changed() {
 #[test]
 fn a_namespace_that_comes_back_with_the_same_services_is_read_again() {
     let mut state = with_namespaces(&["demo"]);
-    let (present, names) = (state.namespaces.clone().unwrap(), BTreeSet::from(["web".to_owned()]));
+    let (present, names) = (
+        state.namespaces.clone().unwrap(),
+        BTreeMap::from([("web".to_owned(), "srv-1".to_owned())]),
+    );
     assert_eq!(state.set_listed("demo", names.clone()), Some(vec![key()]));
     assert_eq!(
         (state.set_namespaces(&present), state.set_listed("demo", names.clone())),
@@ -103,4 +115,16 @@ fn a_namespace_that_comes_back_with_the_same_services_is_read_again() {
     assert_eq!(state.set_namespaces(&Arc::default()), Some(vec![]));
     assert_eq!(state.set_namespaces(&present), Some(vec!["demo".to_owned()]));
     assert_eq!(state.set_listed("demo", names), Some(vec![key()]));
+}
+
+#[test]
+fn a_service_that_is_made_anew_is_read_again_and_until_then_keeps_its_old_id() {
+    let mut state = with_namespaces(&["demo"]);
+    list(&mut state, &["web"]);
+    read_pods(&mut state, &["10.0.0.1"]);
+    let anew = BTreeMap::from([("web".to_owned(), "srv-2".to_owned())]);
+    assert_eq!(state.set_listed("demo", anew), Some(vec![key()]));
+    assert_eq!(state.read_id(&key()).as_deref(), Some("srv-1"));
+    assert!(read_pods(&mut state, &["10.0.0.1"]));
+    assert_eq!(state.read_id(&key()).as_deref(), Some("srv-2"));
 }

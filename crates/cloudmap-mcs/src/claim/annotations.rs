@@ -1,0 +1,164 @@
+//! What a cluster knows of a twin, and an administrator's order to take the id over. Both are
+//! annotations of the ClusterProperty that has the id.
+
+use std::collections::BTreeSet;
+
+use mc_core::ObjectKey;
+use mc_core::api::ClusterProperty;
+use mc_core::model::Identity;
+use mc_runtime::cache::{Cache, Meta, Projection, Target, Watch};
+use mc_runtime::writer::Change;
+use mc_runtime::{Kind, Runtime};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::identity::API_VERSIONS;
+
+const CLAIM: &str = "cloudmap-mcs/claim";
+const TAKE_OVER: &str = "cloudmap-mcs/take-over";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Annotations {
+    pub(super) stored: Stored,
+    /// The id that an administrator has told this cluster to take over.
+    take_over: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Stored {
+    /// In place of the uid of kube-system, once another cluster has turned out to share that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_uid: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub twin: Option<Twin>,
+    /// Processes that ran side by side in this cluster, as they may without a lease.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub local_processes: BTreeSet<String>,
+}
+
+/// Another cluster that has, or wants, this one's ids.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Twin {
+    cluster: String,
+    cluster_set: String,
+    /// Whether the id is the other's. This outlasts any outage of the other, and of Cloud Map.
+    pub is_holder: bool,
+    /// Empty if it keeps no claim.
+    pub(super) cluster_uid: String,
+    /// Its process that answered, and ours that asked, if it is a holder.
+    pub(super) processes: [String; 2],
+}
+
+impl Annotations {
+    pub(crate) fn watch(runtime: &mut Runtime) -> Cache<Self> {
+        let watch = Watch::all("cluster-id", Kind::custom::<ClusterProperty>(API_VERSIONS));
+        runtime.cache(watch.named(ClusterProperty::CLUSTER_ID))
+    }
+
+    pub(crate) fn key() -> ObjectKey {
+        ObjectKey::cluster_scoped(ClusterProperty::CLUSTER_ID)
+    }
+
+    /// A twin under an id that this cluster no longer has is none.
+    pub(crate) fn twin(&self, identity: &Identity) -> Option<&Twin> {
+        self.stored.twin.as_ref().filter(|twin| {
+            twin.cluster == identity.cluster.as_str()
+                && twin.cluster_set == identity.clusterset.as_str()
+        })
+    }
+
+    pub(super) fn orders_takeover(&self, identity: &Identity) -> bool {
+        self.take_over.as_deref() == Some(identity.cluster.as_str())
+    }
+
+    /// The change that stores `new`, and removes the order if it `is_spent`.
+    pub(super) fn change(&self, target: &Target, new: &Stored, is_spent: bool) -> Option<Change> {
+        let mut annotations = serde_json::Map::new();
+        if *new != self.stored {
+            let mut value = json!(new);
+            value["version"] = VERSION.into();
+            let text = (*new != Stored::default()).then(|| value.to_string());
+            annotations.insert(CLAIM.to_owned(), json!(text));
+        }
+        if is_spent && self.take_over.is_some() {
+            annotations.insert(TAKE_OVER.to_owned(), json!(null));
+        }
+        let patch = json!({"metadata": {"annotations": annotations}});
+        (!annotations.is_empty()).then(|| Change::Patch(target.clone(), patch))
+    }
+}
+
+impl Projection for Annotations {
+    type Body = IgnoredAny;
+
+    fn project(mut meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
+        // Guessing at it could let a twin write.
+        let read = |text: &String| {
+            let value: serde_json::Value = serde_json::from_str(text).ok()?;
+            (value["version"] == VERSION).then(|| Stored::deserialize(value).ok())?
+        };
+        let stored = meta.annotations.get(CLAIM).map_or(Some(Stored::default()), read);
+        let stored = stored
+            .ok_or_else(|| anyhow::anyhow!("its annotation {CLAIM} is not of version {VERSION}"))?;
+        Ok(Self { stored, take_over: meta.annotations.remove(TAKE_OVER) })
+    }
+}
+
+impl Twin {
+    pub(super) fn new(identity: &Identity, is_holder: bool, cluster_uid: &str) -> Self {
+        Self {
+            cluster: identity.cluster.to_string(),
+            cluster_set: identity.clusterset.to_string(),
+            is_holder,
+            cluster_uid: cluster_uid.to_owned(),
+            processes: Default::default(),
+        }
+    }
+
+    /// What is wrong, and the ways out.
+    pub(crate) fn problem(&self) -> String {
+        let Self { cluster, cluster_set, cluster_uid, .. } = self;
+        let other = match cluster_uid.as_str() {
+            "" => "another cluster".to_owned(),
+            uid => format!("another cluster (uid {uid})"),
+        };
+        if !self.is_holder {
+            return format!(
+                "{other} also has the id {cluster} in {cluster_set}; this one keeps the id, and \
+                 the other exports nothing until it is given a clusterId of its own"
+            );
+        }
+        format!(
+            "{other} holds the id {cluster} in {cluster_set}, so this one exports and withdraws \
+             nothing; give it a clusterId of its own, or if the other is gone for good, run: \
+             kubectl annotate clusterproperty {} {TAKE_OVER}={cluster}",
+            ClusterProperty::CLUSTER_ID
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::identity;
+
+    fn read(text: &str) -> anyhow::Result<Annotations> {
+        let meta = serde_json::from_value(json!({"annotations": {CLAIM: text}})).unwrap();
+        Annotations::project(meta, IgnoredAny)
+    }
+
+    #[test]
+    fn version_1_names_a_twin_under_one_id_only() {
+        let text = r#"{"version":1,"clusterUid":"new","twin":{"cluster":"east","clusterSet":"set",
+            "isHolder":true,"clusterUid":"old","processes":["",""]}}"#;
+        let annotations = read(text).unwrap();
+        let expected = Twin::new(&identity("east"), true, "old");
+        assert_eq!(annotations.twin(&identity("east")), Some(&expected));
+        assert_eq!(annotations.twin(&identity("west")), None);
+        assert!(read(&text.replace(":1,", ":2,")).is_err() && read("{").is_err());
+    }
+}

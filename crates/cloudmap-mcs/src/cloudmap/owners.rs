@@ -1,0 +1,54 @@
+//! Whose namespaces are used. Any account may share one of any name with ours, and what is
+//! registered in it is that account's to read and to change.
+
+use aws_sdk_servicediscovery::types::{NamespaceFilter, NamespaceFilterName, NamespaceSummary};
+
+use super::listing::{Pages, entries};
+use super::rates::Call;
+use super::{CloudMap, Error};
+
+impl CloudMap {
+    /// The namespaces of the account that `--namespace-owner` names, or else of our own.
+    pub(super) async fn trusted_namespaces(&self) -> Result<Vec<NamespaceSummary>, Error> {
+        let Some(owner) = &self.namespace_owner else { return self.own_namespaces().await };
+        // The filter takes no account id, and the account may be our own.
+        let mut all = self.summaries(None).await?;
+        all.retain(|summary| summary.resource_owner.as_ref() == Some(owner));
+        Ok(all)
+    }
+
+    /// Fails if a namespace that we created would not be one of those.
+    pub(super) async fn check_creatable(&self, name: &str) -> Result<(), Error> {
+        let Some(owner) = &self.namespace_owner else { return Ok(()) };
+        // Only our own namespaces tell which account we are. With none, the owner's are not ours.
+        let is_another = match self.own_namespaces().await?.first() {
+            Some(own) => own.resource_owner.as_ref() != Some(owner),
+            None => !self.trusted_namespaces().await?.is_empty(),
+        };
+        if is_another {
+            return Err(Error::NotShared { owner: owner.clone(), name: name.to_owned() });
+        }
+        Ok(())
+    }
+
+    async fn own_namespaces(&self) -> Result<Vec<NamespaceSummary>, Error> {
+        let filter = NamespaceFilter::builder().name(NamespaceFilterName::ResourceOwner);
+        let filter = filter.values("SELF").build();
+        self.summaries(Some(filter.map_err(|error| Error::Failed(error.to_string()))?)).await
+    }
+
+    async fn summaries(
+        &self,
+        filter: Option<NamespaceFilter>,
+    ) -> Result<Vec<NamespaceSummary>, Error> {
+        let (mut summaries, mut pages) = (Vec::new(), Pages::default());
+        while let Some(token) = pages.next_token() {
+            let filters = filter.clone().map(|filter| vec![filter]);
+            let request = self.client.list_namespaces().set_filters(filters).set_next_token(token);
+            let mut page = self.read(Call::ListNamespaces, || request.send()).await?;
+            summaries.extend(entries(page.namespaces.take(), &page)?);
+            pages.follow(page.next_token);
+        }
+        Ok(summaries)
+    }
+}

@@ -1,0 +1,127 @@
+//! What this cluster exports, by its own objects alone. It needs no call to Cloud Map.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use mc_core::model::Identity;
+use mc_core::selector::Selector;
+use mc_core::{ObjectKey, labels};
+use mc_runtime::cache::{Cache, Cached, Meta, Watch};
+use mc_runtime::{Kind, Runtime};
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use super::offer::Offer;
+use super::watched::{Export, Exportable, Service, Slice};
+use crate::flags::Options;
+use crate::format::{Audience, Instance, InstanceId, Instances};
+use crate::import::MANAGER;
+
+pub(crate) struct Local {
+    pub(super) exports: Cache<Export>,
+    services: Cache<Service>,
+    slices: Cache<Slice>,
+    options: Options,
+}
+
+#[derive(Deserialize)]
+struct WithMeta {
+    metadata: Meta,
+}
+
+impl Local {
+    pub(super) fn watch(runtime: &mut Runtime, options: &Options) -> Self {
+        let exports = Export::watch(runtime);
+        let services = Watch::all("exported-services", Kind::built_in::<core::Service>());
+        let services = exports.dependent(runtime, services);
+        // What we import is never exported again.
+        let slices = Watch::all("exported-slices", Kind::built_in::<EndpointSlice>())
+            .labelled(format!("{}!={MANAGER}", labels::MANAGED_BY));
+        let slices = exports.dependent(runtime, slices);
+        Self { exports, services, slices, options: options.clone() }
+    }
+
+    /// Calls `wake` with each export that changes, or whose Service or pods do.
+    pub(crate) fn on_change(&self, wake: impl Fn(&ObjectKey) + Clone + Send + Sync + 'static) {
+        self.exports.on_change(wake.clone());
+        self.services.on_change(wake.clone());
+        self.slices.on_change(wake);
+    }
+
+    /// Calls `wake` with each key that joins or leaves [`Local::exported`].
+    pub(crate) fn on_exported_change(&self, wake: impl Fn(&ObjectKey) + Send + Sync + 'static) {
+        let (exports, known) = (self.exports.clone(), Mutex::new(BTreeSet::new()));
+        self.exports.on_change(move |key| {
+            let is_news = match is_exported(&exports, key) {
+                true => known.lock().insert(key.clone()),
+                false => known.lock().remove(key),
+            };
+            if is_news {
+                wake(key);
+            }
+        });
+    }
+
+    /// The exports that should be in Cloud Map.
+    pub(crate) fn exported(&self) -> Vec<ObjectKey> {
+        let mut keys = self.exports.keys();
+        keys.retain(|key| is_exported(&self.exports, key));
+        keys
+    }
+
+    /// The record and the endpoints of `key`; none if this cluster does not export it.
+    pub(crate) async fn instances(
+        &self,
+        identity: &Identity,
+        key: &ObjectKey,
+    ) -> anyhow::Result<Instances> {
+        let export = self.exports.get(key)?.filter(|export| !export.deleting);
+        let Some(export) = export else { return Ok(Instances::new()) };
+        let service = match self.is_selected(&export).await? {
+            true => self.service(key).await?,
+            false => None,
+        };
+        let Some(Service::Exportable(service)) = service else { return Ok(Instances::new()) };
+        let Offer { record, endpoints, .. } = self.offer(identity, &export, &service).await?;
+        let record = (InstanceId::Record(record.id()), Instance::Record(record));
+        let instance = |(id, endpoint)| (id, Instance::Endpoint(endpoint, Audience::Everyone));
+        Ok(endpoints.into_iter().map(instance).chain([record]).collect())
+    }
+
+    pub(super) async fn is_selected(&self, export: &Cached<Export>) -> anyhow::Result<bool> {
+        let selector = &self.options.export_selector;
+        Ok(match &export.labels {
+            Some(labels) => selector.matches(labels),
+            None if *selector == Selector::default() => true,
+            None => {
+                let live: Option<WithMeta> = self.exports.fetch_as(&export.target.key).await?;
+                live.is_some_and(|live| selector.matches(&live.metadata.labels))
+            }
+        })
+    }
+
+    pub(super) async fn service(&self, key: &ObjectKey) -> anyhow::Result<Option<Service>> {
+        self.services.load(key, None).await?;
+        Ok(self.services.get(key)?.map(|service| service.value.clone()))
+    }
+
+    pub(super) async fn offer(
+        &self,
+        identity: &Identity,
+        export: &Cached<Export>,
+        service: &Exportable,
+    ) -> anyhow::Result<Offer> {
+        let key = &export.target.key;
+        self.slices.load(key, Some(labels::SERVICE_NAME)).await?;
+        let slices = self.slices.list(key)?;
+        let slices = Vec::from_iter(slices.iter().filter_map(|slice| slice.0.as_ref()));
+        Ok(Offer::new(identity, export, service, &slices, self.options.publish_ready_only))
+    }
+}
+
+/// The finalizer comes before the first instance. One that cannot be read may be exported.
+fn is_exported(exports: &Cache<Export>, key: &ObjectKey) -> bool {
+    let is_live = |export: &Export| export.has_finalizer() && !export.deleting;
+    exports.get(key).map_or(true, |export| export.is_some_and(|export| is_live(&export)))
+}

@@ -1,0 +1,177 @@
+//! Finds out why a cluster's export is no longer in Cloud Map. It has a queue of its own, so that
+//! no import waits for the calls.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use mc_core::ObjectKey;
+use mc_core::model::{ClusterId, Identity};
+use mc_runtime::Runtime;
+use mc_runtime::queue::{Next, Queue};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::sources::Seen;
+use crate::claim::Word;
+use crate::cloudmap::Error;
+use crate::format::{self, RECORDS_SERVICE};
+use crate::operator::Shared;
+
+const CONCURRENCY: usize = 8;
+
+pub(super) struct Absences {
+    shared: Arc<Shared>,
+    queue: Queue<ObjectKey>,
+    imports: Queue<ObjectKey>,
+    open: Mutex<HashMap<ObjectKey, BTreeMap<ClusterId, Absence>>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Absence {
+    pub gap: Gap,
+    pub since: Instant,
+    pub is_withdrawn: bool,
+    seen: Seen,
+    /// The service that it was seen in is gone, and an id never comes back.
+    is_lost: bool,
+}
+
+/// What Cloud Map lacks of an export.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Gap {
+    Everything,
+    /// All the endpoints that its record tells of.
+    Endpoints,
+    /// Its record, and the claim that it had: it may have gone back to AWS's controller.
+    Claim,
+}
+
+/// Whether an export was withdrawn, if its cluster's claim or the lack of one settles that.
+fn is_withdrawn(word: Word, seen: &Seen) -> Option<bool> {
+    match word {
+        Word::Exported => Some(false),
+        Word::NotExported => Some(true),
+        // A cluster that leaves says so. Its claim was lost with the rest.
+        Word::NoClaim if seen.listed => Some(false),
+        Word::NoClaim | Word::NoList => None,
+    }
+}
+
+impl Absences {
+    /// Wakes a key in `imports` when one of its exports turns out to be withdrawn.
+    pub(super) fn set_up(
+        runtime: &mut Runtime,
+        shared: &Arc<Shared>,
+        imports: &Queue<ObjectKey>,
+    ) -> Arc<Self> {
+        let (shared, imports) = (Arc::clone(shared), imports.clone());
+        let queue = runtime.queue("absence");
+        let absences = Arc::new(Self { shared, queue, imports, open: Mutex::default() });
+        runtime.work(&absences.queue, CONCURRENCY, Arc::clone(&absences), Self::look_into);
+        absences
+    }
+
+    /// Takes in what Cloud Map now lacks of `key`, and returns what is known of that.
+    pub(super) fn review(
+        &self,
+        key: &ObjectKey,
+        gaps: Vec<(ClusterId, Gap, Seen)>,
+    ) -> BTreeMap<ClusterId, Absence> {
+        let mut open = self.open.lock();
+        let (mut before, mut now) = (open.remove(key).unwrap_or_default(), BTreeMap::new());
+        for (cluster, gap, seen) in gaps {
+            let absence =
+                before.remove(&cluster).filter(|old| old.gap == gap).unwrap_or_else(|| {
+                    self.queue.wake(key.clone());
+                    Absence {
+                        gap,
+                        since: Instant::now(),
+                        is_withdrawn: false,
+                        seen,
+                        is_lost: false,
+                    }
+                });
+            now.insert(cluster, absence);
+        }
+        if !now.is_empty() {
+            open.insert(key.clone(), now.clone());
+        }
+        now
+    }
+
+    async fn look_into(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
+        let clusterset = self.shared.properties.identity()?.clusterset;
+        let mut open = self.open.lock().get(&key).cloned().unwrap_or_default();
+        open.retain(|_, absence| absence.gap == Gap::Everything && !absence.is_withdrawn);
+        let Some(since) = open.values().map(|absence| absence.since).max() else {
+            return Ok(Next::WhenWoken);
+        };
+        let wait = self.shared.pace.chase(since.elapsed());
+        let claims = self.shared.directory.read(since.elapsed().min(wait)).await?;
+        for (cluster, mut absence) in open {
+            let owner = Identity { cluster, clusterset: clusterset.clone() };
+            match is_withdrawn(Word::of(&claims, &owner, &key), &absence.seen) {
+                Some(settled) => absence.is_withdrawn = settled,
+                None if absence.is_lost => {}
+                None => match self.is_deregistered(&key, &owner, &absence.seen).await {
+                    Err(Error::NotFound(_)) => absence.is_lost = true,
+                    found => absence.is_withdrawn = found?,
+                },
+            }
+            if absence.is_withdrawn {
+                self.imports.wake(key.clone());
+            }
+            let mut all = self.open.lock();
+            let current = all.get_mut(&key).and_then(|open| open.get_mut(&owner.cluster));
+            // It may have come back meanwhile, and gone again.
+            if let Some(current) = current.filter(|current| current.since == absence.since) {
+                *current = absence;
+            }
+        }
+        Ok(Next::After(wait))
+    }
+
+    /// Whether the very service that had `owner`'s export is still there, and now lacks it.
+    async fn is_deregistered(
+        &self,
+        key: &ObjectKey,
+        owner: &Identity,
+        seen: &Seen,
+    ) -> Result<bool, Error> {
+        let cloud_map = &self.shared.cloud_map;
+        let id = match &seen.service {
+            Some(id) => id.clone(),
+            // The import is from before we remembered ids, so a service of the name has to do.
+            None => {
+                let since = Instant::now().checked_sub(Duration::from_secs(10));
+                let since = since.unwrap_or_else(Instant::now);
+                let mut found = cloud_map.find_service(key, since).await?;
+                if found.is_none() {
+                    found = cloud_map.find_service(&key.sibling(RECORDS_SERVICE), since).await?;
+                }
+                found.ok_or_else(|| Error::not_found("no such service"))?.id
+            }
+        };
+        let instances = cloud_map.list_instances_by_id(&id).await?;
+        let is_part = |found: &format::Attributes| {
+            format::owner(found).as_ref() == Ok(owner)
+                && format::exported_name(RECORDS_SERVICE, found).is_none_or(|name| name == key.name)
+        };
+        Ok(!instances.iter().any(|(_, found)| is_part(found)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cluster_that_had_a_claim_has_withdrawn_only_what_it_says() {
+        let words = [Word::Exported, Word::NotExported, Word::NoList, Word::NoClaim];
+        let given =
+            |listed| words.map(|word| is_withdrawn(word, &Seen { listed, ..Seen::default() }));
+        assert_eq!(given(true), [Some(false), Some(true), None, Some(false)]);
+        assert_eq!(given(false), [Some(false), Some(true), None, None]);
+    }
+}

@@ -1,0 +1,96 @@
+//! Reads a cluster's export back from the objects that show it, for when Cloud Map does not have it.
+//! Planned with that, those objects stay as they are while the other clusters' parts move on.
+
+use std::sync::Arc;
+
+use mc_core::model::{
+    Affinity, Endpoint, Export, Identity, Port, Service, Settings, TrafficPolicy,
+};
+use mc_runtime::cache::Cached;
+
+use super::watched::{Derived, Import, Slice};
+
+/// As the oldest export, it keeps the import's type, ports and settings what they are.
+const OLDEST: i64 = i64::MIN;
+
+/// All that this cluster has of one import.
+pub(super) struct Objects<'a> {
+    pub import: &'a Import,
+    pub services: &'a [Arc<Cached<Derived>>],
+    pub slices: &'a [Arc<Cached<Slice>>],
+}
+
+impl Objects<'_> {
+    /// Adds the endpoints of `owner` to `service`, and its export too unless that has it.
+    pub(super) fn restore(&self, owner: &Identity, service: &mut Service) {
+        let (spec, cluster) = (&self.import.spec, owner.cluster.as_str());
+        let name = self.import.services().remove(cluster).unwrap_or_default();
+        let derived = self.services.iter().find(|derived| derived.target.key.name == name);
+        let listed = Vec::from_iter(spec.ports.iter().filter_map(|port| Port::try_from(port).ok()));
+        let ports = derived.map_or(&listed, |derived| &derived.ports);
+        // A Service has a name for a port that the import and its export have none for.
+        let exported = |port: &Port| match listed.iter().find(|other| other.same_number(port)) {
+            Some(other) if other.name.is_empty() && port.name.starts_with("unnamed") => {
+                Port { name: String::new(), ..port.clone() }
+            }
+            _ => port.clone(),
+        };
+        let declared = service.exports.iter().find(|export| export.owner == *owner);
+        let (service_type, exported_at) =
+            declared.map_or((spec.service_type, OLDEST), |own| (own.service_type, own.exported_at));
+        let needs_export = declared.is_none();
+
+        let before = service.endpoints.len();
+        let slices = self.slices_of(cluster).filter(|slice| slice.service == name);
+        for content in slices.filter_map(|slice| slice.content.as_ref()) {
+            for port in &content.ports {
+                let Some(front) = ports.iter().find(|own| own.name == port.name) else { continue };
+                service.endpoints.extend(content.backends.iter().map(|backend| Endpoint {
+                    owner: owner.clone(),
+                    backend: backend.clone(),
+                    endpoint_port: port.bare(),
+                    service_port: exported(front).with_app_protocol(None),
+                    service_type,
+                    exported_at,
+                }));
+            }
+        }
+        // Where no export declared settings, one that did would add them to the import.
+        let has_settings = spec.session_affinity.is_some();
+        if needs_export && (has_settings || service.endpoints.len() == before) {
+            let listed = Vec::from_iter(spec.ip_families.iter().filter_map(|f| f.parse().ok()));
+            let with_ip = derived.filter(|derived| !derived.ips.is_empty());
+            service.exports.push(Export {
+                owner: owner.clone(),
+                service_type,
+                families: with_ip.map_or(listed, |derived| derived.families.clone()),
+                ports: ports.iter().map(exported).collect(),
+                settings: self.settings(derived.map(|derived| &derived.value)),
+                exported_at,
+            });
+        }
+    }
+
+    pub(super) fn slices_of(&self, cluster: &str) -> impl Iterator<Item = &Slice> {
+        let slices = self.slices.iter().map(|slice| &slice.value);
+        slices.filter(move |slice| slice.cluster.as_deref() == Some(cluster))
+    }
+
+    /// What the installed CRD has no field for is still on the Service.
+    fn settings(&self, derived: Option<&Derived>) -> Settings {
+        let spec = &self.import.spec;
+        let policy = spec.internal_traffic_policy.as_deref().map(|it| TrafficPolicy::of(Some(it)));
+        let distribution = derived.and_then(|derived| derived.traffic_distribution.clone());
+        let (labels, annotations) = self.import.exported.maps();
+        Settings {
+            affinity: Affinity::of(
+                spec.session_affinity.as_deref(),
+                spec.session_affinity_config.as_ref(),
+            ),
+            traffic_policy: policy.or(derived.map(|it| it.traffic_policy)).unwrap_or_default(),
+            traffic_distribution: spec.traffic_distribution.clone().or(distribution),
+            labels,
+            annotations,
+        }
+    }
+}

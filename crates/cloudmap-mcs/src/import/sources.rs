@@ -1,0 +1,84 @@
+//! What an import remembers of each cluster that exports it, in an annotation. By that a process
+//! which has just started tells a withdrawal from a loss in Cloud Map.
+
+use std::collections::BTreeMap;
+
+use mc_core::ObjectKey;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+pub(crate) const SOURCES: &str = "cloudmap-mcs/sources";
+/// An administrator's word that these clusters, with commas between, no longer export the service.
+pub(crate) const RELEASE: &str = "cloudmap-mcs/release";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Sources {
+    pub(super) cluster_set: String,
+    pub(super) clusters: BTreeMap<String, Seen>,
+}
+
+/// How one cluster's export was last seen.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Seen {
+    /// The cluster lists its exports in its claim.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub listed: bool,
+    /// If not: the id of the Cloud Map service that had its record, or else its endpoints.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<String>,
+    /// Cloud Map has lacked it for some time, and nothing says that it was withdrawn.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
+}
+
+impl Sources {
+    /// One that cannot be read remembers nothing, as on an import that AWS's controller made.
+    pub(super) fn read(text: Option<&String>) -> Self {
+        let value = text.and_then(|text| serde_json::from_str::<serde_json::Value>(text).ok());
+        let value = value.filter(|value| value["version"] == VERSION);
+        value.and_then(|value| Self::deserialize(value).ok()).unwrap_or_default()
+    }
+
+    pub(super) fn new(cluster_set: &str, clusters: BTreeMap<String, Seen>) -> Self {
+        let cluster_set = if clusters.is_empty() { "" } else { cluster_set };
+        Self { cluster_set: cluster_set.to_owned(), clusters }
+    }
+
+    /// `None` if there is nothing to remember.
+    pub(super) fn annotation(&self) -> Option<String> {
+        let mut value = json!(self);
+        value["version"] = VERSION.into();
+        (!self.clusters.is_empty()).then(|| value.to_string())
+    }
+
+    pub(crate) fn held(&self) -> Vec<&str> {
+        self.clusters.iter().filter(|(_, seen)| seen.held).map(|(id, _)| id.as_str()).collect()
+    }
+
+    /// What is held of the import `key`, and the command that releases it.
+    pub(crate) fn hold_note(&self, key: &ObjectKey) -> Option<String> {
+        let held = Some(self.held().join(",")).filter(|held| !held.is_empty())?;
+        let ObjectKey { namespace, name } = key;
+        Some(format!(
+            "Cloud Map has lost the export of {key} by {held}, so its last endpoints are kept until \
+             it is back; if it is gone for good, run: kubectl -n {namespace} annotate serviceimport \
+             {name} {RELEASE}={held}"
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_written_and_read_and_no_other_is_guessed_at() {
+        let text = r#"{"clusterSet":"set","clusters":{"a":{"held":true,"listed":true},"b":{"service":"srv-1"}},"version":1}"#;
+        let sources = Sources::read(Some(&text.to_owned()));
+        assert_eq!((sources.annotation().as_deref(), sources.held()), (Some(text), vec!["a"]));
+        assert_eq!(Sources::read(Some(&text.replace(":1}", ":2}"))), Sources::default());
+    }
+}
