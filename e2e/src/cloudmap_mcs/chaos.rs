@@ -39,7 +39,8 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
                 Step::new("it goes", withdraw(EAST, name)).lacks(name),
             ]
         },
-        blur: |_| {},
+        // A restored slice has its name, and no longer says that it was generated.
+        blur: |object| _ = object["metadata"].as_object_mut().map(|it| it.remove("generateName")),
         react: |_, _| None,
         risks: Risks {
             fullest: "its pods change",
