@@ -62,6 +62,12 @@ pub(super) fn of_instance(service: &str, id: &str, mut attributes: Attributes) -
     for name in ["SERVICE_EXPORT_CREATION_TIMESTAMP", "MCS_EXPORTED_AT", "MCS_ENDPOINTS"] {
         attributes.remove(name);
     }
+    // An unready endpoint's header tells whether it was ready when registered, which a loss forgets.
+    if attributes.get("READY").is_some_and(|ready| ready == "false") {
+        for name in ["CLUSTERSET_ID", "MCS_CLUSTERSET", "MCS_FORMAT"] {
+            attributes.remove(name);
+        }
+    }
     let subject = match attributes.get("MCS_SERVICE").zip(attributes.get("CLUSTER_ID")) {
         Some((name, cluster)) => format!("cloud-map record {name} of {cluster}"),
         None => format!("cloud-map instance {service} {id}"),
