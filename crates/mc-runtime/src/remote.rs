@@ -7,13 +7,15 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail, ensure};
 use axum::http::Uri;
 use futures::future::BoxFuture;
+use kube::api::{ListParams, ObjectList};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::Request;
 use kube::{Client, Config};
 use mc_core::certificate::Certificate;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::cache::{Cache, Progress, Projection, Verify, Watch};
+use crate::cache::{Cache, Progress, Projection, RawObject, Verify, Watch};
 use crate::health::Health;
 use crate::problems::Problems;
 use crate::{connect, yaml};
@@ -198,6 +200,23 @@ impl Remote {
     pub async fn probe(&self) -> anyhow::Result<()> {
         let answer = connect::in_time(self.client.apiserver_version()).await;
         answer.map(drop).map_err(|error| anyhow!(connect::explain(&error)))
+    }
+
+    /// Whether the cluster has any object of a custom resource, in any namespace.
+    ///
+    /// # Errors
+    ///
+    /// If they cannot be listed.
+    pub async fn has_objects(
+        &self,
+        group: &str,
+        version: &str,
+        plural: &str,
+    ) -> anyhow::Result<bool> {
+        let requests = Request::new(format!("/apis/{group}/{version}/{plural}"));
+        let request = requests.list_metadata(&ListParams::default().limit(1))?;
+        let list = connect::in_time(self.client.request::<ObjectList<RawObject>>(request)).await;
+        Ok(!list.map_err(|error| anyhow!(connect::explain(&error)))?.items.is_empty())
     }
 
     /// Waits until every cache is synced.
