@@ -5,7 +5,7 @@ tenantSelector: ""
 # which shares no lease with this one.
 replaces: vc-syncer
 
-# Make each tenant Service anew with the IP of its copy, so that a stock CoreDNS works.
+# Give each tenant Service the IP of its copy, so that a stock CoreDNS works.
 mirrorServiceIPs: false
 
 # Any of ingress, priorityclass and crd.

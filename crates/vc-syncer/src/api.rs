@@ -1,4 +1,4 @@
-//! The VirtualCluster, which the syncer only reads.
+//! The VirtualCluster, of which the syncer writes only a finalizer, and a status that is lost.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -65,6 +65,10 @@ pub(crate) fn kind() -> Kind {
     Kind::custom::<VirtualCluster>(&["v1alpha1"])
 }
 
+pub(crate) fn crd_name() -> &'static str {
+    <VirtualCluster as CustomResourceExt>::crd_name()
+}
+
 pub(crate) fn crd() -> CustomResourceDefinition {
     let mut crd = VirtualCluster::crd();
     // vc-manager writes the status with the rest, and so can whoever attaches a control plane.
@@ -78,7 +82,10 @@ pub(crate) fn crd() -> CustomResourceDefinition {
 pub(crate) struct Tenancy {
     pub tenant: conversion::VirtualCluster,
     pub phase: String,
+    /// Whether its status names its cluster key.
+    pub has_cluster_namespace: bool,
     pub is_terminating: bool,
+    pub finalizers: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub created: Option<Time>,
     pub kubeconfig: Kubeconfig,
@@ -108,12 +115,8 @@ impl Projection for Tenancy {
     type Body = Body;
 
     fn project(mut meta: Meta, Body { spec, status }: Body) -> anyhow::Result<Self> {
-        let key = names::cluster_key(
-            &status.cluster_namespace.unwrap_or_default(),
-            &meta.namespace,
-            &meta.name,
-            &meta.uid,
-        );
+        let cluster_namespace = status.cluster_namespace.unwrap_or_default();
+        let key = names::cluster_key(&cluster_namespace, &meta.namespace, &meta.name, &meta.uid);
         let mut annotation =
             |name| meta.annotations.remove(name).filter(|text: &String| !text.is_empty());
         let secret = |name, field| Kubeconfig::Secret { key: ObjectKey::new(&key, name), field };
@@ -134,6 +137,8 @@ impl Projection for Tenancy {
             },
             phase: status.phase.unwrap_or_default(),
             is_terminating: meta.deletion_timestamp.is_some(),
+            has_cluster_namespace: !cluster_namespace.is_empty(),
+            finalizers: meta.finalizers,
             labels: meta.labels,
             created: meta.creation_timestamp,
             kubeconfig,

@@ -1,12 +1,12 @@
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
-use mc_runtime::{App, Command, Flags, Runtime};
+use clap::{CommandFactory, Parser, Subcommand};
+use mc_runtime::{App, Flags, Runtime};
 
 use crate::flags::Options;
 use crate::isolation::Policy;
-use crate::{api, operator, status};
+use crate::{api, operator, status, tenants};
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
@@ -29,24 +29,38 @@ struct Cli {
     command: Option<Command>,
 }
 
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Shared(mc_runtime::Command),
+    /// With the syncer stopped: remove its finalizers from VirtualClusters and tenants' claims
+    Handback,
+}
+
 /// Runs the command line that the process was given.
 pub fn main() -> ExitCode {
+    use mc_runtime::Command::{Crds, Diff, Status};
+
     let Cli { options, policy, mut flags, command } = mc_runtime::parse_args();
     if options.deployment_on_meta && options.other_cluster().is_none() {
         let why = "--deployment-on-meta needs --super-master-kubeconfig";
         Cli::command().error(ErrorKind::MissingRequiredArgument, why).exit();
     }
     options.translate(&mut flags);
-    let app = App::new(NAME, NAME, flags);
+    let app = App::new(NAME, options.lease().leak(), flags);
     let set_up = async |runtime: &mut Runtime| operator::set_up(runtime, options, policy).await;
     match command {
         None => app.run(async |runtime| set_up(runtime).await.map(drop)),
-        Some(Command::Diff) => app.diff(async |runtime| set_up(runtime).await.map(drop)),
-        Some(Command::Status { output }) => app.inspect(async |runtime| {
+        Some(Command::Shared(Diff)) => app.diff(async |runtime| set_up(runtime).await.map(drop)),
+        Some(Command::Shared(Status { output })) => app.inspect(async |runtime| {
             let syncer = set_up(runtime).await?;
             status::print(runtime, &syncer, output).await
         }),
-        Some(Command::Crds) => app.print_crds(&[api::crd()]),
+        Some(Command::Shared(Crds)) => app.print_crds(&[api::crd()]),
+        Some(Command::Handback) => app.while_stopped(async |runtime| {
+            let syncer = set_up(runtime).await?;
+            tenants::hand_back(runtime, &syncer).await
+        }),
     }
 }
 

@@ -37,7 +37,7 @@ pub(crate) struct Options {
     #[arg(long, global = true, value_name = "KINDS", value_delimiter = ',', ignore_case = true)]
     extra_syncing_resources: Vec<Extra>,
 
-    /// Make each tenant Service anew with the IP of its copy, so that a stock CoreDNS works
+    /// Give each tenant Service the IP of its copy, so that a stock CoreDNS works
     #[arg(long, global = true, switch = false)]
     pub mirror_service_ips: bool,
 

@@ -6,9 +6,9 @@ use std::ops::Deref;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use mc_core::ObjectKey;
-use mc_runtime::cache::{Cache, CacheError, Cached, Meta, Projection, Target};
+use mc_runtime::cache::{Cache, CacheError, Cached, ForeignKeys, Meta, Projection, Target};
 use mc_runtime::queue::NotYet;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -19,8 +19,11 @@ use crate::packed::Packed;
 /// The fields of an object, each still unparsed.
 pub(crate) type Fields = BTreeMap<String, Box<RawValue>>;
 
-/// The fields of ConfigMaps and Secrets that are held only as a hash, which is enough to compare.
+/// The fields of ConfigMaps and Secrets that are held only as a length and a hash, which is enough to compare.
 pub(crate) const DATA: [&str; 2] = ["data", "binaryData"];
+
+/// Our field manager, and those that upstream's syncer has had.
+const MANAGERS: [&str; 3] = [env!("CARGO_PKG_NAME"), "syncer", "resource-syncer"];
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Held(Packed);
@@ -35,6 +38,9 @@ pub(crate) trait Holder: Projection {
 pub(crate) struct Object {
     pub target: Target,
     pub json: Value,
+    /// The labels and annotations that others have put on a copy. For an object in a tenant, see
+    /// [`Objects::foreign_keys`].
+    pub foreign: ForeignKeys,
 }
 
 /// The metadata that is kept, besides the [`Target`].
@@ -57,11 +63,23 @@ struct Kept<'a> {
     finalizers: &'a [String],
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     owner_references: &'a [OwnerReference],
+    /// The labels and the annotations of [`Object::foreign`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    foreign: Option<[BTreeMap<String, String>; 2]>,
+}
+
+/// An object of which only the metadata is decoded.
+#[derive(Deserialize)]
+struct Head {
+    metadata: Meta,
 }
 
 impl Held {
     pub(crate) fn new(meta: &Meta, mut fields: Fields) -> anyhow::Result<Self> {
+        let foreign = meta.annotations.contains_key(keys::CLUSTER).then(|| foreign_keys(meta));
+        let foreign = foreign.filter(|foreign| *foreign != ForeignKeys::default());
         let kept = Kept {
+            foreign: foreign.map(|foreign| [foreign.labels, foreign.annotations]),
             generate_name: &meta.generate_name,
             generation: meta.generation,
             deletion_timestamp: &meta.deletion_timestamp,
@@ -75,10 +93,18 @@ impl Held {
         // A list leaves these two out and a watch does not, which is no change.
         fields.retain(|name, _| !["apiVersion", "kind"].contains(&name.as_str()));
         for (_, data) in fields.iter_mut().filter(|(name, _)| DATA.contains(&name.as_str())) {
-            *data = to_raw_value(&names::sha256(data.get()))?;
+            *data = to_raw_value(&format!("{} {}", data.get().len(), names::sha256(data.get())))?;
         }
         Packed::new(&serde_json::to_vec(&fields)?).map(Self)
     }
+}
+
+fn foreign_keys(meta: &Meta) -> ForeignKeys {
+    let mut foreign = meta.foreign_keys(&MANAGERS);
+    for map in [&mut foreign.labels, &mut foreign.annotations] {
+        map.retain(|key, _| !keys::is_ours(key));
+    }
+    foreign
 }
 
 impl Projection for Held {
@@ -113,7 +139,11 @@ impl Object {
         json.set("metadata.name", &*key.name);
         json.set("metadata.namespace", Some(&*key.namespace).filter(|name| !name.is_empty()));
         json.set("metadata.uid", &**uid);
-        Self { target: cached.target.clone(), json }
+        let foreign = json.at_mut("metadata.foreign").map(Value::take);
+        json.clear("metadata", &["foreign"]);
+        let [labels, annotations] =
+            foreign.and_then(|maps| serde_json::from_value(maps).ok()).unwrap_or_default();
+        Self { target: cached.target.clone(), json, foreign: ForeignKeys { labels, annotations } }
     }
 
     /// A clone to edit, with a status of `Null`. That is most of a pod, and is seldom edited.
@@ -126,6 +156,12 @@ impl Object {
     /// Whether its data has been replaced by a hash.
     pub(crate) fn is_abridged(&self) -> bool {
         DATA.iter().any(|field| self.json[field].is_string())
+    }
+
+    /// How many bytes that data takes in an API server's answer.
+    pub(crate) fn data_len(&self) -> usize {
+        let len = |field: &&str| self.text(field).split_once(' ')?.0.parse::<usize>().ok();
+        DATA.iter().filter_map(len).sum()
     }
 }
 
@@ -149,6 +185,10 @@ pub(crate) trait Objects {
 
     /// All of `object`, from the API server.
     async fn whole(&self, object: &Object) -> anyhow::Result<Object>;
+
+    /// [`Object::foreign`] for an object in a tenant, from the API server. Most keys there are
+    /// foreign and few are ever in question, so no cache holds them.
+    async fn foreign_keys(&self, key: &ObjectKey) -> Result<ForeignKeys, CacheError>;
 }
 
 impl<P: Holder> Objects for Cache<P> {
@@ -175,8 +215,14 @@ impl<P: Holder> Objects for Cache<P> {
         let mut json =
             live.ok_or_else(|| NotYet(format!("{} has just been deleted", target.key)))?;
         target.resource_version = json.text("metadata.resourceVersion").to_owned();
+        let foreign = foreign_keys(&serde_json::from_str(&json["metadata"].to_string())?);
         json.clear("metadata", &["managedFields", "resourceVersion"]);
         json.clear("", &["apiVersion", "kind"]);
-        Ok(Object { target, json })
+        Ok(Object { target, json, foreign })
+    }
+
+    async fn foreign_keys(&self, key: &ObjectKey) -> Result<ForeignKeys, CacheError> {
+        let live = self.fetch_as::<Head>(key).await?;
+        Ok(live.map(|live| foreign_keys(&live.metadata)).unwrap_or_default())
     }
 }

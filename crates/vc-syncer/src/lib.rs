@@ -13,10 +13,11 @@
 //! - `syncer` turns a change on either side into a key. One `run` of a key serves both
 //!   directions, so there is nothing to keep in step between them.
 //! - `down` and `up` are the two mechanisms, and `rules` has a short file for each kind.
-//!   `namespaces`, `pods`, `nodes` and `events` need more than a rule.
+//!   `namespaces`, `pods`, `claims`, `nodes` and `events` need more than a rule.
 
 pub mod agent;
 mod api;
+mod claims;
 mod cli;
 pub mod conversion;
 mod down;

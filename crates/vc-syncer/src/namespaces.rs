@@ -1,25 +1,24 @@
-//! Super Namespaces: one for each of a tenant's, and none once its VirtualCluster is gone.
+//! Super Namespaces: one for each of a tenant's.
 
 use std::sync::Arc;
 
 use mc_core::ObjectKey;
-use mc_runtime::Runtime;
 use mc_runtime::cache::{Meta, Projection};
-use mc_runtime::queue::Next;
+use mc_runtime::queue::NotYet;
 use mc_runtime::writer::Change;
-use serde_json::Value;
 use tracing::info;
 
+use crate::conversion::names::SYSTEM;
 use crate::conversion::{Refusal, keys};
 use crate::held::{Fields, Held, Holder, Object};
 use crate::isolation;
-use crate::json::Json;
+use crate::json::{ANNOTATIONS, Json};
+use crate::key::Kind;
 use crate::run::{Run, Side};
-use crate::syncer::Syncer;
 use crate::tenants::Tenant;
 
-/// A super Namespace that belongs to a VirtualCluster. It is filed under its own key, and under
-/// the cluster key with the tenant's name for it.
+/// A super Namespace that belongs to a VirtualCluster. It is filed under its own key, under the
+/// cluster key with the tenant's name for it, and under [`owned_by`].
 #[derive(Clone, PartialEq)]
 pub(crate) struct Home {
     pub cluster: String,
@@ -29,7 +28,8 @@ pub(crate) struct Home {
     pub owner: ObjectKey,
     pub owner_uid: String,
     pub is_terminating: bool,
-    is_root: bool,
+    /// Whether it is the Namespace of a control plane.
+    pub is_root: bool,
     held: Held,
 }
 
@@ -38,9 +38,21 @@ impl Home {
         self.belongs_to(tenant) && self.namespace == namespace
     }
 
+    /// A VirtualCluster that is restored keeps its name and not its uid.
     pub(crate) fn belongs_to(&self, tenant: &Tenant) -> bool {
-        *self.cluster == *tenant.key && self.owner_uid == tenant.conversion.tenant.uid
+        let owner = &tenant.virtual_cluster;
+        *self.cluster == *tenant.key && (self.owner == owner.key || self.owner_uid == owner.uid)
     }
+}
+
+/// The key that the Namespaces of a VirtualCluster are filed under. No real namespace has a slash.
+pub(crate) fn owned_by(virtual_cluster: &ObjectKey) -> ObjectKey {
+    ObjectKey::new(format!("{}/", virtual_cluster.namespace), &virtual_cluster.name)
+}
+
+/// The VirtualCluster of such a key.
+pub(crate) fn owner_in(key: &ObjectKey) -> Option<ObjectKey> {
+    key.namespace.strip_suffix('/').map(|namespace| ObjectKey::new(namespace, &key.name))
 }
 
 impl Projection for Home {
@@ -52,7 +64,14 @@ impl Projection for Home {
         let tenants = stamp(keys::CLUSTER)
             .zip(stamp(keys::NAMESPACE))
             .filter(|(cluster, _)| !cluster.is_empty());
+        let owner = [keys::VC_NAMESPACE, keys::VC_NAME, keys::VC_UID]
+            .map(|key| stamp(key).filter(|stamp| !stamp.is_empty()));
+        let owner = match owner {
+            [Some(namespace), Some(name), Some(_)] => Some(ObjectKey::new(namespace, name)),
+            _ => None,
+        };
         own.into_iter()
+            .chain(owner.as_ref().map(owned_by))
             .chain(tenants.map(|(cluster, name)| ObjectKey::new(cluster, name)))
             .collect()
     }
@@ -96,17 +115,27 @@ pub(crate) async fn sync(run: &mut Run<'_>) -> anyhow::Result<()> {
         (original, Some(home)) if !home.is_for(tenant, name) => {
             original.map_or(Ok(()), |_| Err(taken().into()))
         }
-        (Some(original), Some(home)) if home.uid == original.uid() => {
+        (_, Some(home)) if home.is_terminating => Ok(()),
+        // That stamp is the record of the tenant's identity, which only an administrator changes.
+        (Some(original), Some(home)) if name == SYSTEM && home.uid != original.uid() => Ok(()),
+        (Some(original), Some(home)) => {
             let mut copy = Object::of(&home);
             if let Some(gap) = syncer.policy.lacks_pod_security(&copy) {
                 // Not for the tenant's eyes.
                 syncer.tenants.warn(syncer, &tenant.virtual_cluster, &gap).await;
             }
             let mut wanted = copy.json.clone();
+            if home.uid != original.uid() {
+                if !run.exists(&tenant.namespaces, original.uid()).await? {
+                    return Err(NotYet("the tenant's Namespace is changing".to_owned()).into());
+                }
+                info!(namespace = key.name, "adopting, since its original has a new uid");
+                wanted.put(ANNOTATIONS, keys::UID, original.uid());
+            }
             conversion.copy_meta_down(&original, &mut wanted);
             run.converge(Side::Super, homes, &mut copy, wanted).await
         }
-        (_, Some(home)) => run.delete_orphan(&tenant.namespaces, homes, &Object::of(&home)).await,
+        (None, Some(home)) => delete_unless_it_has_claims(run, &Object::of(&home)).await,
         (Some(original), None) if !original.is_terminating() => {
             let mut copy = conversion.super_namespace_object(&original);
             isolation::label_namespace(&syncer.policy, &mut copy);
@@ -116,54 +145,28 @@ pub(crate) async fn sync(run: &mut Run<'_>) -> anyhow::Result<()> {
     }
 }
 
+/// Each claim goes or is held by itself, and the end of one wakes its Namespace.
+async fn delete_unless_it_has_claims(run: &mut Run<'_>, home: &Object) -> anyhow::Result<()> {
+    let (host, name) = (&run.syncer.host, home.name());
+    if !run.is_orphan(&run.tenant.namespaces, home).await? {
+        return Ok(());
+    }
+    let claims = host.of(Kind::PersistentVolumeClaim).fetch_in(name).await?;
+    let mut claims = Vec::from_iter(claims.iter().map(Object::of));
+    claims.retain(|claim| !claim.is_terminating());
+    if claims.is_empty() {
+        return run.delete_orphan(&host.namespaces, home).await;
+    }
+    if claims.iter().any(|claim| claim.annotation(keys::DELETED).is_empty()) {
+        let why = format!(
+            "its tenant no longer has this namespace, and was not seen to delete the claims in it; have the tenant create them again, or run `kubectl delete namespace {name}` in the super cluster, which deletes their data"
+        );
+        run.hold_deletion(&host.namespaces, &home.target, &why).await;
+    }
+    Ok(())
+}
+
 pub(crate) fn taken() -> Refusal {
     let message = "somebody else has this namespace's name in the super cluster, so nothing in it is synced; choose another name";
     Refusal { reason: "NameTaken", message: message.to_owned() }
-}
-
-/// Sets up the deletion of Namespaces whose VirtualCluster is gone.
-pub(crate) fn reap_abandoned(runtime: &mut Runtime, syncer: &Arc<Syncer>) {
-    let (queue, homes) =
-        (runtime.queue::<ObjectKey>("abandoned-namespaces"), syncer.host.namespaces.clone());
-    let wake = queue.waker();
-    homes.on_change(move |key| {
-        if key.namespace.is_empty() {
-            wake(key);
-        }
-    });
-    let (wake, tenancies) = (queue.waker(), syncer.tenants.tenancies.clone());
-    syncer.tenants.tenancies.on_change(move |key| {
-        let uid = tenancies.get(key).ok().flatten().map(|tenancy| tenancy.target.uid.clone());
-        let is_abandoned =
-            |home: &Home| home.owner == *key && Some(&home.owner_uid) != uid.as_ref();
-        for name in homes.keys_in("").iter().filter(|_| !key.namespace.is_empty()) {
-            if homes.get(name).is_ok_and(|home| home.is_some_and(|home| is_abandoned(&home))) {
-                wake(name);
-            }
-        }
-    });
-    runtime.work(&queue, 4, Arc::clone(syncer), reap);
-}
-
-async fn reap(syncer: Arc<Syncer>, key: ObjectKey) -> anyhow::Result<Next> {
-    let (homes, tenancies) = (&syncer.host.namespaces, &syncer.tenants.tenancies);
-    let Some(home) = homes.get(&key)? else { return Ok(Next::WhenWoken) };
-    let is_whole = [&home.owner.namespace, &home.owner.name, &home.owner_uid]
-        .iter()
-        .all(|stamp| !stamp.is_empty());
-    let is_known = tenancies
-        .get(&home.owner)
-        .is_ok_and(|owner| owner.is_some_and(|owner| owner.target.uid == home.owner_uid));
-    if !is_whole || is_known || home.is_terminating || (home.cluster.is_empty() && !home.is_root) {
-        return Ok(Next::WhenWoken);
-    }
-    if tenancies
-        .fetch_as::<Value>(&home.owner)
-        .await?
-        .is_none_or(|live| live.uid() != home.owner_uid)
-    {
-        info!(namespace = key.name, virtual_cluster = %home.owner, "deleting, since its VirtualCluster is gone");
-        syncer.writer.apply(homes, Change::Delete(home.target.clone())).await?;
-    }
-    Ok(Next::WhenWoken)
 }

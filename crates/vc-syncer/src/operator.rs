@@ -14,8 +14,6 @@ pub(crate) async fn set_up(
     policy: Policy,
 ) -> anyhow::Result<Arc<Syncer>> {
     options.warn_of_idle_flags();
-    let lease = options.lease();
-    runtime.hold_leases(move || vec![lease.clone()]);
     options.replaces.iter().for_each(|name| runtime.give_way_to(name));
     let other = match options.other_cluster() {
         Some((file, server)) => {

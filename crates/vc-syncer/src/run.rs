@@ -1,18 +1,19 @@
 //! One run of one key: the reads, writes and reports that every kind shares.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use mc_core::{ObjectKey, patch};
+use mc_runtime::Holds;
 use mc_runtime::cache::{Cache, Cached, Projection, Target};
 use mc_runtime::queue::{Next, is_routine};
 use mc_runtime::writer::{Change, WriteError};
 use serde_json::Value;
+use tracing::warn;
 
-use crate::conversion::{Gate, Refusal, keys};
+use crate::conversion::{Refusal, keys};
 use crate::held::{Holder, Object, Objects};
-use crate::json::Json;
+use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::key::{Key, Kind};
 use crate::metrics;
 use crate::syncer::Syncer;
@@ -53,14 +54,10 @@ pub(crate) enum Standing {
 
 impl<'a> Run<'a> {
     pub(crate) fn begin(syncer: &'a Syncer, tenant: &'a Tenant, key: &'a Key) -> Self {
-        Self {
-            syncer,
-            tenant,
-            key,
-            subject: None,
-            earlier: tenant.notes.of(key),
-            note: Note::default(),
-        }
+        let earlier = tenant.notes.of(key);
+        let paused_until = earlier.paused_until.filter(|until| Instant::now() < *until);
+        let note = Note { paused_until, ..Note::default() };
+        Self { syncer, tenant, key, subject: None, earlier, note }
     }
 
     /// A refusal is the tenant's business: it becomes an Event there, and no error here.
@@ -106,6 +103,31 @@ impl<'a> Run<'a> {
     pub(crate) fn hold(&mut self, why: &str) {
         let since = self.earlier.held.as_ref().map_or_else(Instant::now, |(since, _)| *since);
         self.note.held = Some((since, why.to_owned()));
+    }
+
+    /// Reports that `target` is kept although it looks unwanted. `why` has the way to release it.
+    pub(crate) async fn hold_deletion(
+        &mut self,
+        cache: &Cache<impl Projection>,
+        target: &Target,
+        why: &str,
+    ) {
+        self.hold(why);
+        self.note.is_deletion_held = true;
+        if !self.earlier.is_deletion_held && !self.syncer.writer.is_dry_run() {
+            let Key { tenant, kind, .. } = self.key;
+            warn!(%tenant, %kind, object = %target.key, "not deleting: {why}");
+        }
+        self.syncer.writer.warn(cache, target, Holds::REASON, why).await;
+    }
+
+    /// Has [`Run::is_paused`] be true in the key's runs for this long.
+    pub(crate) fn pause(&mut self, time: Duration) {
+        self.note.paused_until = Some(Instant::now() + time);
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.note.paused_until.is_some()
     }
 
     pub(crate) fn held_for(&self) -> Duration {
@@ -175,23 +197,24 @@ impl<'a> Run<'a> {
         self.earlier.has_failed || self.earlier.held.is_some() || self.syncer.writer.is_dry_run()
     }
 
-    /// Deletes a copy whose original the cache does not show, once the tenant has confirmed that.
+    /// Whether a copy whose original the cache does not show is left to delete. The tenant must
+    /// confirm that the original is gone.
+    pub(crate) async fn is_orphan(
+        &self,
+        originals: &Cache<impl Projection>,
+        copy: &Object,
+    ) -> anyhow::Result<bool> {
+        Ok(!copy.is_terminating()
+            && !self.tenant.conversion.settings.spares(copy)
+            && !self.exists(originals, copy.annotation(keys::UID)).await?)
+    }
+
+    /// Deletes a copy for which [`Run::is_orphan`] is true.
     pub(crate) async fn delete_orphan<P: Projection>(
         &mut self,
-        originals: &Cache<impl Projection>,
         copies: &Cache<P>,
         copy: &Object,
     ) -> anyhow::Result<()> {
-        let conversion = &self.tenant.conversion;
-        let is_filtered = conversion.has(Gate::SuperClusterLabelling)
-            && conversion.has(Gate::SuperClusterLabelFilter)
-            && copy.label(keys::CONTROLLED) != "true";
-        if copy.is_terminating()
-            || is_filtered
-            || self.exists(originals, copy.annotation(keys::UID)).await?
-        {
-            return Ok(());
-        }
         let target = copy.target.clone();
         let delete = if self.key.kind == Kind::Pod {
             Change::DeleteWithin(target, 30)
@@ -214,10 +237,13 @@ impl<'a> Run<'a> {
         originals: &Cache<impl Projection>,
         uid: &str,
     ) -> anyhow::Result<bool> {
-        Ok(originals
-            .fetch_as::<Value>(&self.key.object)
-            .await?
-            .is_some_and(|live| live.uid() == uid))
+        let live = originals.fetch(&self.key.object).await?;
+        let exists = live.is_some_and(|live| live.target.uid == uid);
+        // Asked afterwards, this also vouches for the answer before it.
+        if !exists {
+            self.tenant.identity.confirm().await?;
+        }
+        Ok(exists)
     }
 
     pub(crate) async fn create<P: Projection>(
@@ -233,25 +259,33 @@ impl<'a> Run<'a> {
     }
 
     /// Patches `object` into `wanted`: first all but its status, then that, unless it is `Null`.
-    pub(crate) async fn converge<P: Projection>(
+    /// Labels and annotations that others have written are not removed.
+    pub(crate) async fn converge<P: Holder>(
         &mut self,
         side: Side,
         cache: &Cache<P>,
         object: &mut Object,
         mut wanted: Value,
     ) -> anyhow::Result<()> {
+        match side {
+            Side::Super => object.foreign.add_to(&mut wanted),
+            Side::Tenant if drops_keys(object, &wanted) => {
+                cache.foreign_keys(&object.target.key).await?.add_to(&mut wanted)
+            }
+            Side::Tenant => {}
+        }
         let status = wanted.at_mut("status").map(Value::take).unwrap_or_default();
         let held_status = object.json.at_mut("status").map(Value::take).unwrap_or_default();
         let patch = patch::difference(&object.json, &wanted);
         object.json.set("status", held_status);
         if let Some(patch) = patch {
             let change = Change::Patch(object.target.clone(), patch);
-            self.write_once(side, cache, &mut object.target, &wanted, change).await?;
+            self.patch(side, cache, &mut object.target, change).await?;
         }
         if !status.is_null() {
             if let Some(patch) = patch::difference(&object["status"], &status) {
                 let change = Change::PatchStatus(object.target.clone(), patch);
-                self.write_once(side, cache, &mut object.target, &status, change).await?;
+                self.patch(side, cache, &mut object.target, change).await?;
             }
             object.json.set("status", status);
         }
@@ -260,31 +294,27 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Sends `change`, unless `target` is what the last write with this `aim` left. A cluster of
-    /// another version, or a webhook, may drop or alter a field however often it is sent.
-    pub(crate) async fn write_once<P: Projection>(
-        &mut self,
+    /// Sends `change`, and moves `target` on to the version that it leaves.
+    pub(crate) async fn patch<P: Projection>(
+        &self,
         side: Side,
         cache: &Cache<P>,
         target: &mut Target,
-        aim: &Value,
         change: Change,
     ) -> anyhow::Result<()> {
-        if !self.has_tried(target, aim)
-            && let Some(written) = self.write(side, cache, change).await?
-        {
+        if let Some(written) = self.write(side, cache, change).await? {
             *target = written.target;
         }
-        self.tried(target, aim);
         Ok(())
     }
 
-    pub(crate) fn has_tried(&self, target: &Target, aim: &Value) -> bool {
-        self.earlier.tried.contains(&fingerprint(target, aim))
-    }
-
-    pub(crate) fn tried(&mut self, target: &Target, aim: &Value) {
-        self.note.tried.push(fingerprint(target, aim));
+    /// Binds the tenant's `pod`. The reply is not the pod, so the cache shows it unbound for a while.
+    pub(crate) async fn bind(&mut self, pod: &Target, binding: Value) -> anyhow::Result<()> {
+        if self.earlier.bound.as_ref() != Some(pod) {
+            self.syncer.writer.post(&self.tenant.pods, &pod.key, "binding", binding).await?;
+        }
+        self.note.bound = Some(pod.clone());
+        Ok(())
     }
 
     pub(crate) async fn write<P: Projection>(
@@ -325,8 +355,9 @@ pub(crate) fn name_taken() -> Refusal {
     Refusal { reason: "NameTaken", message: "the super cluster has something else of this name, which is left alone; choose another name".to_owned() }
 }
 
-fn fingerprint(target: &Target, aim: &Value) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (&target.uid, &target.resource_version, aim).hash(&mut hasher);
-    hasher.finish()
+/// Whether `wanted` lacks a label or annotation of `object` that somebody else may have written.
+fn drops_keys(object: &Value, wanted: &Value) -> bool {
+    [LABELS, ANNOTATIONS].iter().any(|map| {
+        object.entries(map).any(|(key, _)| wanted.at(map)[key].is_null() && !keys::is_ours(key))
+    })
 }

@@ -4,6 +4,7 @@ use mc_runtime::Runtime;
 use mc_runtime::output::{self, Format};
 use serde::Serialize;
 
+use crate::key::Kind;
 use crate::syncer::Syncer;
 
 #[derive(Serialize)]
@@ -11,6 +12,8 @@ use crate::syncer::Syncer;
 struct Report {
     version: u32,
     tenants: Vec<Row>,
+    /// The super Namespaces that are held although their VirtualCluster is gone.
+    abandoned: Vec<Held>,
 }
 
 #[derive(Serialize)]
@@ -69,10 +72,15 @@ pub(crate) async fn print(
                 .collect(),
         });
     }
-    format.print(Report { version: 1, tenants: rows }, |report| tables(&report.tenants))
+    let abandoned = syncer.tenants.abandoned.all().into_iter().map(|(key, problem)| Held {
+        kind: Kind::Namespace.to_string(),
+        object: key.name,
+        problem,
+    });
+    format.print(Report { version: 1, tenants: rows, abandoned: abandoned.collect() }, tables)
 }
 
-fn tables(rows: &[Row]) -> String {
+fn tables(Report { tenants: rows, abandoned, .. }: Report) -> String {
     let line = |row: &Row| {
         let state = row.problem.clone().unwrap_or("syncing".to_owned());
         [
@@ -88,11 +96,10 @@ fn tables(rows: &[Row]) -> String {
         ["VIRTUALCLUSTER", "KEY", "PHASE", "NAMESPACES", "PODS", "STATE"],
         rows.iter().map(line),
     );
-    let held = rows.iter().flat_map(|row| {
-        row.held
-            .iter()
-            .map(|held| [&row.key, &held.kind, &held.object, &held.problem].map(String::clone))
-    });
+    let held = rows.iter().flat_map(|row| row.held.iter().map(|held| (&*row.key, held)));
+    let held = held
+        .chain(abandoned.iter().map(|held| ("<none>", held)))
+        .map(|(key, held)| [key, &held.kind, &held.object, &held.problem].map(str::to_owned));
     match Vec::from_iter(held) {
         none if none.is_empty() => tenants,
         held => tenants + "\n" + &output::table(["KEY", "KIND", "OBJECT", "WHY"], held),

@@ -14,11 +14,12 @@ use crate::flags::Options;
 use crate::held::Objects;
 use crate::host::Host;
 use crate::isolation::Policy;
+use crate::isolation::reservations::Reservations;
 use crate::json::Json;
 use crate::key::{Key, Kind};
 use crate::run::Run;
 use crate::tenants::{Tenant, Tenants};
-use crate::{down, events, namespaces, nodes, pods, rules, service_ips, up};
+use crate::{claims, down, events, namespaces, nodes, pods, rules, service_ips, up};
 
 pub(crate) struct Syncer {
     pub options: Options,
@@ -26,8 +27,7 @@ pub(crate) struct Syncer {
     pub writer: Writer,
     pub host: Host,
     pub tenants: Tenants,
-    /// Held while an Ingress takes hosts, so that two tenants cannot both be first.
-    pub claiming: tokio::sync::Mutex<()>,
+    pub reservations: Reservations,
     queues: BTreeMap<&'static str, Queue<Key>>,
 }
 
@@ -50,13 +50,12 @@ impl Syncer {
             host: Host::watch(runtime, host.as_ref(), &options),
             tenants: Tenants::watch(runtime, meta.as_ref(), host.as_ref(), &options),
             writer: runtime.writer().clone(),
-            claiming: Default::default(),
+            reservations: Reservations::default(),
             options,
             policy,
         });
         syncer.follow_host();
         Tenants::work(runtime, &syncer);
-        namespaces::reap_abandoned(runtime, &syncer);
         for queue in syncer.queues.values() {
             runtime.work(
                 queue,
@@ -112,6 +111,7 @@ impl Syncer {
                     self.wake(tenant, Kind::EndpointSlice, slice);
                 }
             }
+            Kind::PersistentVolumeClaim => claims::note_deletion(tenant, key),
             Kind::Endpoints if *key == rules::endpoints::api_server() => {
                 self.wake(tenant, Kind::EndpointSlice, key.clone())
             }
@@ -215,6 +215,11 @@ impl Syncer {
         match kind {
             Kind::Pod => pods::note_ending(self, &tenant, key, &original),
             Kind::PersistentVolumeClaim => {
+                // A Namespace waits for the last of its claims.
+                let namespace = ObjectKey::cluster_scoped(&home.namespace);
+                if !tenant.namespaces.has(&namespace) {
+                    self.wake(&tenant, Kind::Namespace, namespace);
+                }
                 let volume = self
                     .host
                     .of(kind)
@@ -248,6 +253,9 @@ impl Syncer {
             (Kind::Service, Some(rule), _) => service_ips::sync(&mut run, rule).await.map(done),
             (Kind::Endpoints | Kind::EndpointSlice, Some(rule), _) => {
                 service_ips::sync_addresses(&mut run, rule).await.map(done)
+            }
+            (Kind::PersistentVolumeClaim, Some(rule), _) => {
+                claims::sync(&mut run, rule).await.map(done)
             }
             (_, Some(rule), _) => down::sync(&mut run, rule).await.map(done),
             (_, _, Some(rule)) => up::sync(&mut run, rule).await.map(done),

@@ -57,5 +57,20 @@ pub const POD: &str = "tenancy.x-k8s.io/v1.pod";
 pub const RENEW_AT: &str = "tenancy.x-k8s.io/v1.renew-at";
 /// Marks a copy whose addresses have all passed the isolation rules.
 pub const VETTED: &str = "tenancy.x-k8s.io/v1.vetted";
-/// On a Service's copy, its original as JSON, while that is made anew with the copy's IP.
+/// On a Service's copy, an original that was deleted to get the copy's IP, as JSON. It is only read.
 pub const REMAKING: &str = "tenancy.x-k8s.io/v1.remaking";
+/// On a tenant's Service, its spec as JSON, while it changes to the IP of its copy.
+pub const MIRRORING: &str = "tenancy.x-k8s.io/v1.mirroring";
+/// The finalizer of VirtualClusters and of tenants' claims, by which their deletion is seen.
+pub const FINALIZER: &str = "tenancy.x-k8s.io/v1.vc-syncer";
+/// Marks the copy of a claim that its tenant was seen to delete.
+pub const DELETED: &str = "tenancy.x-k8s.io/v1.deleted";
+/// On a volume and its view, who has chosen `Retain`: `tenant` or, on a view, `super`.
+pub const RETAINED_BY: &str = "tenancy.x-k8s.io/v1.retained-by";
+/// On the syncer's Lease in a tenant, when another syncer has asked whether its holder is alive.
+pub const CHALLENGED: &str = "tenancy.x-k8s.io/v1.challenged";
+
+/// Whether a key is the syncer's to remove, whoever has written it. A restore may lose who did.
+pub fn is_ours(key: &str) -> bool {
+    key.starts_with("tenancy.x-k8s.io/v1.") || key == SUPER_IP
+}

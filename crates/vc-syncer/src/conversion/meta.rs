@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Conversion, Gate, keys};
+use super::{Conversion, Gate, Settings, keys};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 
 /// They steer the super cluster's own machinery, whatever the opaque domains are.
@@ -42,6 +42,14 @@ pub fn reset_metadata(object: &mut Value) {
 /// Each is empty if it is absent.
 pub fn virtual_owner(copy: &Value) -> (&str, &str) {
     (copy.annotation(keys::CLUSTER), copy.annotation(keys::NAMESPACE))
+}
+
+impl Settings {
+    /// Whether the gates forbid deleting `copy`, since it lacks [`keys::CONTROLLED`].
+    pub fn spares(&self, copy: &Value) -> bool {
+        let gates = [Gate::SuperClusterLabelling, Gate::SuperClusterLabelFilter];
+        gates.iter().all(|gate| self.gates.contains(gate)) && copy.label(keys::CONTROLLED) != "true"
+    }
 }
 
 impl Conversion {
@@ -103,7 +111,7 @@ impl Conversion {
     }
 
     /// Gives `copy` the labels, annotations and `generateName` of `original`. Keys that only
-    /// the copy has go, unless they are opaque or transparent.
+    /// the copy has go, unless they are opaque or transparent. The caller puts back those of others.
     pub fn copy_meta_down(&self, original: &Value, copy: &mut Value) {
         let goes_down = |key: &str| !self.is_opaque(key) && !self.is_transparent(key);
         for map in [LABELS, ANNOTATIONS] {
@@ -122,9 +130,13 @@ impl Conversion {
         self.mark_controlled(copy);
     }
 
-    /// Gives `original` the transparent keys of `copy`. None is ever removed.
+    /// Gives `original` the transparent keys of `copy`, and no others. The caller puts back those
+    /// that the tenant has written.
     pub fn copy_meta_up(&self, copy: &Value, original: &mut Value) {
         for map in [LABELS, ANNOTATIONS] {
+            if let Some(Value::Object(held)) = original.at_mut(map) {
+                held.retain(|key, _| !self.is_transparent(key));
+            }
             for (key, value) in copy.entries(map).filter(|(key, _)| self.is_transparent(key)) {
                 original.put(map, key, value.clone());
             }
@@ -183,15 +195,12 @@ mod tests {
     fn each_side_keeps_the_keys_that_are_its_own() {
         let with = |labels: Value| json!({"metadata": {"labels": labels}});
         let mut original =
-            with(json!({"a": "new", "secret/x": "tenant", "net/ip": "old", "net/kept": ""}));
+            with(json!({"a": "new", "secret/x": "tenant", "net/ip": "old", "net/dropped": ""}));
         let mut copy = with(json!({"a": "old", "b": "", "secret/x": "super", "net/ip": "new"}));
         conversion().copy_meta_down(&original, &mut copy);
         conversion().copy_meta_up(&copy, &mut original);
         assert_eq!(copy, with(json!({"a": "new", "secret/x": "super", "net/ip": "new"})));
-        assert_eq!(
-            original,
-            with(json!({"a": "new", "secret/x": "tenant", "net/ip": "new", "net/kept": ""}))
-        );
+        assert_eq!(original, with(json!({"a": "new", "secret/x": "tenant", "net/ip": "new"})));
     }
 
     #[test]

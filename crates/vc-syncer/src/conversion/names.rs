@@ -12,6 +12,9 @@ pub const ROOT_CA: &str = "kube-root-ca.crt";
 /// The name of a tenant's [`ROOT_CA`] in the super cluster.
 pub const TENANT_ROOT_CA: &str = "tenant-kube-root-ca.crt";
 
+/// The Namespace whose uid tells a cluster from all others.
+pub const SYSTEM: &str = "kube-system";
+
 /// What the Secret with a pod's tokens is called, before the uid of the tenant's pod.
 pub const TOKEN_SECRET: &str = "vc-token-";
 

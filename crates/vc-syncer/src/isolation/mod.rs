@@ -7,6 +7,7 @@
 pub(crate) mod addresses;
 pub(crate) mod hosts;
 pub(crate) mod pod;
+pub(crate) mod reservations;
 
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;

@@ -121,10 +121,9 @@ fn awaited(run: &Run<'_>, original: &Value, standing: Standing) -> Result<Option
     for service in linked.into_iter().chain(Some(dns()).filter(|dns| services.has(dns))) {
         let copy =
             ObjectKey::new(tenant.conversion.super_namespace(&service.namespace), &service.name);
-        // Its variables are not worth waiting for one that is refused. DNS is.
-        let is_refused =
-            service != dns() && tenant.notes.get(Kind::Service, &service).held.is_some();
-        if !is_refused && !host.of(Kind::Service).has(&copy) {
+        // Its variables are not worth waiting for one that is refused or keeps failing. DNS is.
+        let is_stuck = service != dns() && tenant.notes.get(Kind::Service, &service).is_stuck();
+        if !is_stuck && !host.of(Kind::Service).has(&copy) {
             return Ok(Some(format!("the Service {service}")));
         }
     }

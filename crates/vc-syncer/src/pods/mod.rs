@@ -54,8 +54,10 @@ pub(crate) async fn sync(run: &mut Run<'_>) -> Result<Next> {
     let stale = copy.take_if(|copy| {
         original.as_ref().is_none_or(|original| copy.annotation(keys::UID) != original.uid())
     });
-    if let Some(stale) = &stale {
-        run.delete_orphan(&tenant.pods, copies, stale).await?;
+    if let Some(stale) = &stale
+        && run.is_orphan(&tenant.pods, stale).await?
+    {
+        run.delete_orphan(copies, stale).await?;
     }
     tokens::sweep(run, original.as_ref()).await?;
 

@@ -102,11 +102,7 @@ async fn bind(run: &mut Run<'_>, original: &Object, node: &str) -> Result<()> {
         return Ok(());
     }
     let binding = json!({"metadata": {"name": original.name(), "uid": original.uid()}, "target": {"kind": "Node", "name": node}});
-    if !run.has_tried(&original.target, &binding) {
-        syncer.writer.post(&tenant.pods, &original.target.key, "binding", binding.clone()).await?;
-    }
-    run.tried(&original.target, &binding);
-    Ok(())
+    run.bind(&original.target, binding).await
 }
 
 async fn send_down(
@@ -153,6 +149,6 @@ async fn send_through(
     wanted: &Value,
 ) -> Result<()> {
     let Some(patch) = patch::difference(copy, wanted) else { return Ok(()) };
-    let change = Change::PatchThrough(subresource, copy.target.clone(), patch.clone());
-    run.write_once(Side::Super, &run.syncer.host.pods, &mut copy.target, &patch, change).await
+    let change = Change::PatchThrough(subresource, copy.target.clone(), patch);
+    run.patch(Side::Super, &run.syncer.host.pods, &mut copy.target, change).await
 }

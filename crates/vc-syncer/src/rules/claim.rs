@@ -5,7 +5,7 @@ use mc_core::ObjectKey;
 use serde_json::Value;
 
 use super::{Downward, Scene};
-use crate::conversion::{Gate, Refusal};
+use crate::conversion::{Gate, Refusal, keys};
 use crate::held::Objects;
 use crate::isolation::verdict;
 use crate::json::Json;
@@ -16,6 +16,19 @@ const FLAG: &str = "--allow-volume-selection";
 pub(super) struct Rule;
 
 impl Downward for Rule {
+    /// A backup may bring back a predecessor that was terminating, which must not take the copy along.
+    fn survives_new_uid(&self, original: &Value, copy: &Value) -> bool {
+        copy.annotation(keys::DELETED).is_empty() && !original.is_terminating()
+    }
+
+    fn reason_to_hold(&self, copy: &Value) -> Option<String> {
+        copy.annotation(keys::DELETED).is_empty().then(|| format!(
+            "its tenant no longer has this claim, and was not seen to delete it; have the tenant create it again, or run `kubectl -n {} delete pvc {}` in the super cluster, which deletes its data",
+            copy.namespace(),
+            copy.name()
+        ))
+    }
+
     fn create(&self, scene: &mut Scene<'_>, original: &Value, copy: &mut Value) -> Result<()> {
         if let Some(namespace) = original.at("spec.dataSourceRef.namespace").as_str() {
             copy.set("spec.dataSourceRef.namespace", scene.conversion.super_namespace(namespace));

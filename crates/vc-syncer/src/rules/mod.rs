@@ -52,6 +52,16 @@ pub(crate) trait Downward: Sync {
         false
     }
 
+    /// Whether `copy`, which was made for an earlier object of its name, is kept for `original`.
+    fn survives_new_uid(&self, _original: &Value, _copy: &Value) -> bool {
+        false
+    }
+
+    /// Why a copy stays although its original is gone, and how to release it.
+    fn reason_to_hold(&self, _copy: &Value) -> Option<String> {
+        None
+    }
+
     /// Finishes a new copy, which has the fields of `original` and our stamps.
     fn create(&self, _: &mut Scene<'_>, _original: &Value, _copy: &mut Value) -> Result<()> {
         Ok(())
@@ -87,8 +97,13 @@ pub(crate) trait Upward: Sync {
     /// Whether an object of the tenant's is such a view, and not its own.
     fn is_ours(&self, object: &Value) -> bool;
 
-    /// Edits `view` to match what [`Upward::show`] has given.
+    /// Edits `view` to match what [`Upward::show`] has given, but for labels and annotations.
     fn update(&self, wanted: &Value, view: &mut Value);
+
+    /// Edits `source` by what its tenant may choose in `view`. Returns what it chose in vain.
+    fn send_down(&self, _view: &Value, _source: &mut Value) -> Option<Refusal> {
+        None
+    }
 
     /// Whether a view that cannot be updated may be deleted and made anew.
     fn is_replaceable(&self) -> bool {
@@ -96,7 +111,12 @@ pub(crate) trait Upward: Sync {
     }
 
     /// The last word before a view is deleted, from a live read of its source.
-    fn is_still_wanted(&self, scene: &Scene<'_>, source: Option<&Value>) -> Result<bool> {
+    fn is_still_wanted(
+        &self,
+        scene: &Scene<'_>,
+        source: Option<&Value>,
+        _view: &Value,
+    ) -> Result<bool> {
         Ok(source.map(|source| self.show(scene, source)).transpose()?.flatten().is_some())
     }
 }

@@ -29,9 +29,10 @@ impl Downward for Rule {
     }
 
     fn update(&self, scene: &mut Scene<'_>, original: &Value, copy: &mut Value) -> Result<()> {
-        match is_legacy_token(original) {
-            true => scene.conversion.mark_controlled(copy),
-            false => scene.conversion.copy_meta_down(original, copy),
+        let prefix = copy.at("metadata.generateName").clone();
+        scene.conversion.copy_meta_down(original, copy);
+        if is_legacy_token(original) {
+            copy.set("metadata.generateName", prefix);
         }
         ["data", "immutable"].iter().for_each(|field| copy.follow(original, field));
         Ok(())

@@ -11,6 +11,19 @@ const FLAG: &str = "--allow-external-ips";
 pub(super) struct Rule;
 
 impl Downward for Rule {
+    /// The type that it has between two IPs is not for the copy.
+    fn wants(&self, _: &Scene<'_>, original: &Value) -> Result<bool> {
+        Ok(original.annotation(keys::MIRRORING).is_empty())
+    }
+
+    /// The copy holds addresses, so it is replaced only for what an update cannot change.
+    fn survives_new_uid(&self, original: &Value, copy: &Value) -> bool {
+        let is_headless = |service: &Value| service.text("spec.clusterIP") == "None";
+        let is_alike = |field: &&str| original.at(field) == copy.at(field);
+        is_headless(original) == is_headless(copy)
+            && ["spec.ipFamilyPolicy", "spec.loadBalancerClass"].iter().all(is_alike)
+    }
+
     fn create(&self, scene: &mut Scene<'_>, original: &Value, copy: &mut Value) -> Result<()> {
         service::prepare(copy);
         // Under the gate, that is our own doing.

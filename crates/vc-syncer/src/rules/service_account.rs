@@ -22,23 +22,22 @@ impl Downward for Rule {
     }
 
     fn update(&self, scene: &mut Scene<'_>, original: &Value, copy: &mut Value) -> Result<()> {
-        let allowed = &scene.policy.allow_service_account_annotations;
-        for key in allowed.iter().filter(|key| !scene.conversion.is_opaque(key)) {
-            copy.put(ANNOTATIONS, key, original.at(ANNOTATIONS)[key].clone());
-        }
+        let (allowed, held) = (&scene.policy.allow_service_account_annotations, copy.clone());
+        scene.conversion.copy_meta_down(original, copy);
         for (key, value) in own_annotations(scene, original) {
             if allows(allowed, key) {
-                copy.put(ANNOTATIONS, key, value.clone());
-            } else if !HARMLESS.iter().any(|prefix| key.starts_with(prefix)) {
-                let keeps = copy.at(ANNOTATIONS)[key] == *value;
+                continue;
+            }
+            let kept = &held.at(ANNOTATIONS)[key];
+            copy.put(ANNOTATIONS, key, kept.clone());
+            if !HARMLESS.iter().any(|prefix| key.starts_with(prefix)) {
                 scene.refusals.push(verdict(
-                    keeps,
+                    kept == value,
                     &format!("the annotation {key}"),
                     "--allow-service-account-annotations",
                 ));
             }
         }
-        scene.conversion.mark_controlled(copy);
         Ok(())
     }
 

@@ -5,10 +5,17 @@ use mc_core::ObjectKey;
 use serde_json::Value;
 
 use super::{Scene, Upward};
-use crate::conversion::{keys, upward};
+use crate::conversion::{Refusal, keys, upward};
 use crate::held::Objects;
 use crate::json::{ANNOTATIONS, Json};
 use crate::key::Kind;
+
+const POLICY: &str = "spec.persistentVolumeReclaimPolicy";
+const RETAIN: &str = "Retain";
+
+/// The values of [`keys::RETAINED_BY`].
+const TENANT: &str = "tenant";
+const SUPER: &str = "super";
 
 pub(super) struct Rule;
 
@@ -30,7 +37,11 @@ impl Upward for Rule {
             .find(&ObjectKey::new(namespace, key.name))?;
         let claim = claim
             .filter(|claim| copy.is_some_and(|copy| copy.annotation(keys::UID) == claim.uid()));
-        Ok(claim.map(|claim| upward::virtual_volume(source, &claim)))
+        Ok(claim.map(|claim| {
+            let mut view = upward::virtual_volume(source, &claim);
+            view.put(ANNOTATIONS, keys::RETAINED_BY, retained_by(source));
+            view
+        }))
     }
 
     fn is_ours(&self, object: &Value) -> bool {
@@ -44,13 +55,87 @@ impl Upward for Rule {
         if held["uid"] == *wanted.at("spec.claimRef.uid") {
             view.set("spec.claimRef", held);
         }
-        view.put(ANNOTATIONS, keys::UID, wanted.annotation(keys::UID));
     }
 
-    /// A retained volume outlasts its claim, and is still the tenant's.
-    fn is_still_wanted(&self, scene: &Scene<'_>, source: Option<&Value>) -> Result<bool> {
-        Ok(scene
-            .own_namespace(source.map_or("", |source| source.text("spec.claimRef.namespace")))?
-            .is_some())
+    /// A tenant can have its volume retained, and take that back. The view's annotation tells its
+    /// edit from a view that is merely behind, or is from an older backup.
+    fn send_down(&self, view: &Value, source: &mut Value) -> Option<Refusal> {
+        let (asked, shown) = (view.text(POLICY), view.annotation(keys::RETAINED_BY));
+        match (asked, retained_by(source), shown) {
+            (RETAIN, None, _) if shown != SUPER => {
+                source.set(POLICY, RETAIN);
+                source.put(ANNOTATIONS, keys::RETAINED_BY, TENANT);
+            }
+            ("Delete", Some(TENANT), TENANT) => {
+                source.set(POLICY, asked);
+                source.put(ANNOTATIONS, keys::RETAINED_BY, Value::Null);
+            }
+            (_, Some(SUPER), SUPER) if asked != RETAIN => {
+                let why = "its reclaim policy stays Retain, which the super cluster has chosen; only an administrator there can change it";
+                return Some(Refusal::forbidden(why));
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn is_still_wanted(
+        &self,
+        scene: &Scene<'_>,
+        source: Option<&Value>,
+        view: &Value,
+    ) -> Result<bool> {
+        // A retained volume outlasts its claim, and is still the tenant's.
+        let namespace = source.map_or("", |source| source.text("spec.claimRef.namespace"));
+        if scene.own_namespace(namespace)?.is_some() {
+            return Ok(true);
+        }
+        // A claim whose copy has yet to be bound again is one that a restore has not reached.
+        let bound = view.at("spec.claimRef");
+        let key = ObjectKey::new(bound.text("namespace"), bound.text("name"));
+        let claim = scene.tenant.of(Kind::PersistentVolumeClaim).find(&key)?;
+        let key = ObjectKey::new(scene.conversion.super_namespace(&key.namespace), key.name);
+        let copy = scene.host.of(Kind::PersistentVolumeClaim).find(&key)?;
+        Ok(claim.is_some_and(|claim| claim.uid() == bound.text("uid"))
+            && copy.is_none_or(|copy| !matches!(copy.text("status.phase"), "Bound" | "Lost")))
+    }
+}
+
+fn retained_by(source: &Value) -> Option<&'static str> {
+    let is_tenants = source.annotation(keys::RETAINED_BY) == TENANT;
+    (source.text(POLICY) == RETAIN).then_some(if is_tenants { TENANT } else { SUPER })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn volume((policy, retained_by): (&str, Option<&str>)) -> Value {
+        let mut volume = json!({"metadata": {"annotations": {}}});
+        volume.set(POLICY, policy);
+        volume.put(ANNOTATIONS, keys::RETAINED_BY, retained_by);
+        volume
+    }
+
+    #[test]
+    fn a_tenant_can_choose_retain_and_undo_only_its_own_choice() {
+        let (delete, retain) = (("Delete", None), (RETAIN, None));
+        let tenants = (RETAIN, Some(TENANT));
+        for (what, view, source, expected, is_refused) in [
+            ("it sets Retain", retain, delete, tenants, false),
+            ("the super cluster is from an older backup", tenants, delete, tenants, false),
+            ("it takes that back", ("Delete", Some(TENANT)), tenants, delete, false),
+            ("the tenant is from an older backup", delete, tenants, tenants, false),
+            ("an administrator sets Retain", delete, retain, retain, false),
+            ("an administrator takes that back", (RETAIN, Some(SUPER)), delete, delete, false),
+            ("it undoes an administrator's", ("Delete", Some(SUPER)), retain, retain, true),
+            ("it claims that as its own", ("Delete", Some(TENANT)), retain, retain, false),
+        ] {
+            let mut source = volume(source);
+            let refusal = Rule.send_down(&volume(view), &mut source);
+            assert_eq!((source, refusal.is_some()), (volume(expected), is_refused), "{what}");
+        }
     }
 }

@@ -15,6 +15,8 @@ use serde::Deserialize;
 use tokio::time::timeout;
 use tracing::info;
 
+use super::identity::Replaced;
+use super::lease::HeldByAnother;
 use super::{Tenant, Tenants, identity};
 use crate::api::{Kubeconfig, Tenancy};
 use crate::conversion::{Refusal, keys};
@@ -27,6 +29,9 @@ pub(super) const DUPLICATE: &str =
 
 /// How long a tenant that is over the memory limit is left alone. Each try lists it again.
 const SUSPENSION: Duration = Duration::from_secs(600);
+
+/// How often a tenant is looked at while another syncer has its Lease.
+const STANDING_BY: Duration = Duration::from_secs(5);
 
 /// How often the size of a tenant is looked at while it is being listed.
 const WEIGHING: Duration = Duration::from_millis(100);
@@ -62,16 +67,16 @@ pub(super) fn holder(
 ) -> Result<Option<Arc<Cached<Tenancy>>>, CacheError> {
     let (homes, claimants) =
         (&syncer.host.namespaces, syncer.tenants.tenancies.list(&ObjectKey::cluster_scoped(key))?);
-    let has_homes = |uid: &str| {
+    let has_homes = |claimant: &ObjectKey| {
         homes
             .keys_in(key)
             .iter()
             .flat_map(|home| homes.list(home))
             .flatten()
-            .any(|home| home.owner_uid == uid)
+            .any(|home| home.owner == *claimant)
     };
     Ok(claimants.into_iter().min_by_key(|claimant| {
-        (!has_homes(&claimant.target.uid), claimant.created.clone(), claimant.target.key.clone())
+        (!has_homes(&claimant.target.key), claimant.created.clone(), claimant.target.key.clone())
     }))
 }
 
@@ -113,7 +118,7 @@ pub(super) async fn reconcile(syncer: Arc<Syncer>, key: ObjectKey) -> anyhow::Re
         .publishing
         .wake(ObjectKey::new(&syncer.options.vn_agent_namespace_name.namespace, super::CONFIG_MAP));
     let problem = outcome.as_ref().err().map(|error| format!("{error:#}"));
-    tenants.set_problem(&key.name, problem.clone());
+    let is_news = tenants.set_problem(&key.name, problem.clone());
     if let Some((tenancy, message)) = wanted.zip(problem) {
         syncer.writer.warn(&tenants.tenancies, &tenancy.target, "ClusterUnHealth", &message).await;
         if outcome.as_ref().is_err_and(|error| error.is::<TooLarge>())
@@ -121,6 +126,14 @@ pub(super) async fn reconcile(syncer: Arc<Syncer>, key: ObjectKey) -> anyhow::Re
         {
             tracing::warn!(tenant = key.name, "suspended: {message}");
             return Ok(Next::After(SUSPENSION));
+        }
+        if outcome.as_ref().is_err_and(|error| error.is::<HeldByAnother>())
+            && !syncer.writer.is_dry_run()
+        {
+            if is_news {
+                tracing::warn!(tenant = key.name, "standing by: {message}");
+            }
+            return Ok(Next::After(STANDING_BY));
         }
     }
     outcome.with_context(|| format!("the tenant {} is not synced", key.name))
@@ -165,9 +178,10 @@ async fn serve(
             (Err(error), None) => return Err(error),
         },
     };
-    if let Err(error) = examine(syncer, &tenant).await {
+    if let Err(error) = examine(syncer, tenancy, &tenant).await {
         tenant.set_live(false);
-        if error.is::<TooLarge>() {
+        // The next connection is held against the identity that the super cluster has on record.
+        if error.is::<TooLarge>() || error.is::<Replaced>() {
             tenants.disconnect(&key.name);
         }
         return Err(error);
@@ -175,6 +189,7 @@ async fn serve(
     let (was_live, interval) = (tenant.set_live(true), syncer.options.check_interval);
     if !was_live {
         info!(tenant = key.name, "syncing");
+        tenants.collecting.wake(tenancy.target.key.clone());
     }
     let mut checked = tenant.checked.lock();
     if !was_live || checked.elapsed() >= interval {
@@ -187,12 +202,27 @@ async fn serve(
     Ok(Next::After(interval.saturating_sub(checked.elapsed())))
 }
 
-/// Waits until `tenant` has answered, is listed, and is who it should be.
-async fn examine(syncer: &Syncer, tenant: &Tenant) -> anyhow::Result<()> {
+/// Waits until `tenant` has answered, is who it should be, is ours to serve, and is listed.
+async fn examine(
+    syncer: &Syncer,
+    tenancy: &Cached<Tenancy>,
+    tenant: &Tenant,
+) -> anyhow::Result<()> {
     let mut listed = std::pin::pin!(async {
         tenant.remote.probe().await?;
-        tenant.remote.synced().await?;
-        if tenant.is_live() { Ok(()) } else { identity::check(syncer, tenant).await }
+        let (uid, host) = (tenant.identity.confirm().await?, identity::of_super(syncer).await?);
+        ensure!(
+            uid != host,
+            "its kubeconfig leads to the super cluster itself; give it that of the tenant's control plane"
+        );
+        let check = async || {
+            if tenant.is_live() { Ok(()) } else { identity::check(syncer, tenant, uid).await }
+        };
+        // Not even the Lease is written in the wrong control plane.
+        check().await?;
+        let stop = || _ = tenant.set_live(false);
+        tokio::try_join!(tenant.lease.hold(syncer, tenancy, &host, stop), tenant.remote.synced())?;
+        check().await
     });
     loop {
         let outcome = timeout(WEIGHING, &mut listed).await;
@@ -203,7 +233,7 @@ async fn examine(syncer: &Syncer, tenant: &Tenant) -> anyhow::Result<()> {
     }
 }
 
-async fn kubeconfig(
+pub(super) async fn kubeconfig(
     tenants: &Tenants,
     reader: &ObjectKey,
     tenancy: &Tenancy,
@@ -240,15 +270,17 @@ async fn kubeconfig(
 }
 
 impl Tenants {
-    fn disconnect(&self, key: &str) {
+    pub(super) fn disconnect(&self, key: &str) {
         let Some(tenant) = self.connected.lock().remove(key) else { return };
         info!(tenant = key, "no longer syncing");
         tenant.set_live(false);
         metrics::forget(key, rules::kinds().chain([Kind::Namespace, Kind::Pod]));
     }
 
-    fn set_problem(&self, key: &str, problem: Option<String>) {
+    /// Returns whether it is news.
+    fn set_problem(&self, key: &str, problem: Option<String>) -> bool {
         let mut problems = self.problems.lock();
+        let is_news = problems.get(key) != problem.as_ref();
         match problem {
             Some(problem) => problems.insert(key.to_owned(), problem),
             None => problems.remove(key),
@@ -256,5 +288,6 @@ impl Tenants {
         for (status, count) in [("health", self.all_live().len()), ("unhealth", problems.len())] {
             metrics::HEALTH.with_label_values(&[status]).set(count.try_into().unwrap_or(i64::MAX));
         }
+        is_news
     }
 }

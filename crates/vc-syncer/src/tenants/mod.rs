@@ -1,7 +1,10 @@
 //! Tenants come and go with their VirtualClusters.
 
 mod authorities;
+mod collector;
+mod handback;
 mod identity;
+mod lease;
 mod lifecycle;
 mod notes;
 mod tenant;
@@ -18,13 +21,18 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 pub(crate) use self::authorities::{Authorities, CONFIG_MAP};
+use self::collector::Abandoned;
+pub(crate) use self::handback::hand_back;
 use self::lifecycle::KubeconfigSecret;
 pub(crate) use self::notes::Note;
 pub(crate) use self::tenant::Tenant;
 use crate::api::{self, Tenancy};
 use crate::conversion::Refusal;
+use crate::conversion::names::SYSTEM;
 use crate::flags::Options;
+use crate::held::Held;
 use crate::key::Kind;
+use crate::namespaces;
 use crate::syncer::Syncer;
 
 /// A run may wait for a slow tenant's lists, so there are enough for that not to matter.
@@ -32,12 +40,18 @@ const WORKERS: usize = 256;
 
 pub(crate) struct Tenants {
     pub tenancies: Cache<Tenancy>,
+    pub abandoned: Abandoned,
+    /// That of the VirtualClusters.
+    crd: Cache<Held>,
     secrets: Tracker<KubeconfigSecret, ObjectKey>,
     published: Cache<Authorities>,
     connector: Connector,
     /// Each key has a cluster key as its name.
     queue: Queue<ObjectKey>,
     publishing: Queue<ObjectKey>,
+    /// Each key is that of a VirtualCluster.
+    collecting: Queue<ObjectKey>,
+    super_identity: Mutex<Option<String>>,
     connected: Mutex<BTreeMap<String, Arc<Tenant>>>,
     /// Why a tenant that should be served is not.
     problems: Mutex<BTreeMap<String, String>>,
@@ -52,7 +66,11 @@ impl Tenants {
     ) -> Self {
         let queue = runtime.queue("tenants");
         let agents = &options.vn_agent_namespace_name.namespace;
+        let crd = Kind::CustomResourceDefinition.in_super().called("virtualcluster-crd").at(meta);
         Self {
+            crd: runtime.cache(crd.named(api::crd_name()).metadata_only().if_permitted()),
+            abandoned: Abandoned::new(),
+            collecting: runtime.queue("abandoned-namespaces"),
             tenancies: runtime.cache(Watch::all("virtualclusters", api::kind()).at(meta)),
             secrets: runtime.tracker(
                 Kind::Secret.in_super().called("kubeconfigs").at(meta),
@@ -70,21 +88,27 @@ impl Tenants {
             connector: runtime.connector(),
             publishing: runtime.queue("authorities"),
             queue,
+            super_identity: Mutex::default(),
             connected: Mutex::default(),
             problems: Mutex::default(),
         }
     }
 
     pub(crate) fn work(runtime: &mut Runtime, syncer: &Arc<Syncer>) {
-        let Self { tenancies, published, queue, publishing, .. } = &syncer.tenants;
-        let wake = queue.waker();
-        tenancies.on_change(move |key| {
-            if key.namespace.is_empty() {
-                wake(key);
-            }
+        let Self { tenancies, published, queue, publishing, collecting, .. } = &syncer.tenants;
+        let (wake, collect) = (queue.waker(), collecting.waker());
+        tenancies
+            .on_change(move |key| if key.namespace.is_empty() { wake(key) } else { collect(key) });
+        let (wake, collect) = (queue.waker(), collecting.waker());
+        syncer.host.namespaces.on_change(move |key| match namespaces::owner_in(key) {
+            Some(owner) => collect(&owner),
+            // It says which control plane the cluster key is for.
+            None if key.name == SYSTEM => wake(&ObjectKey::cluster_scoped(&key.namespace)),
+            None => {}
         });
         published.on_change(publishing.waker());
         runtime.work(queue, WORKERS, Arc::clone(syncer), lifecycle::reconcile);
+        runtime.work(collecting, WORKERS, Arc::clone(syncer), collector::reconcile);
         runtime.work(publishing, 1, Arc::clone(syncer), authorities::publish);
     }
 

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use mc_core::ObjectKey;
+use mc_runtime::Holds;
+use mc_runtime::cache::Target;
 use parking_lot::Mutex;
 
 use crate::held::Object;
@@ -16,8 +18,23 @@ pub(crate) struct Note {
     /// Since when, and why, the object is not as its tenant has asked.
     pub held: Option<(Instant, String)>,
     pub has_failed: bool,
-    /// See [`Run::write_once`](crate::run::Run::write_once).
-    pub tried: Vec<u64>,
+    pub is_deletion_held: bool,
+    /// The version of a pod that has been sent its binding.
+    pub bound: Option<Target>,
+    /// See [`Run::pause`](crate::run::Run::pause).
+    pub paused_until: Option<Instant>,
+}
+
+impl Note {
+    /// A failure that has lasted this long is not taken for a passing one.
+    pub(crate) const LASTING: Duration = Duration::from_secs(3);
+
+    /// Whether the object is refused, or has been failing for a while.
+    pub(crate) fn is_stuck(&self) -> bool {
+        self.held
+            .as_ref()
+            .is_some_and(|(since, _)| !self.has_failed || since.elapsed() >= Self::LASTING)
+    }
 }
 
 #[derive(Default)]
@@ -31,6 +48,11 @@ struct Inner {
     /// The last state of pods' copies that are about to vanish.
     endings: BTreeMap<ObjectKey, Object>,
     idle_nodes: BTreeMap<String, Instant>,
+    /// The uids of claims that were seen terminating, until a run has marked their copies.
+    deleted_claims: BTreeMap<ObjectKey, String>,
+    /// The probe Services that a run is using.
+    probes: BTreeSet<ObjectKey>,
+    holds: BTreeMap<Kind, Holds>,
 }
 
 impl Notes {
@@ -43,7 +65,12 @@ impl Notes {
     }
 
     pub(crate) fn set(&self, key: &Key, note: Note) {
-        let (notes, place) = (&mut self.0.lock().notes, (key.kind, key.object.clone()));
+        let Inner { notes, holds, .. } = &mut *self.0.lock();
+        let place = (key.kind, key.object.clone());
+        if note.is_deletion_held || holds.contains_key(&key.kind) {
+            let holds = holds.entry(key.kind).or_insert_with(|| Holds::new(&key.kind.to_string()));
+            holds.set(&key.object, note.is_deletion_held);
+        }
         count(key.kind, &note, 1);
         let old =
             if note == Note::default() { notes.remove(&place) } else { notes.insert(place, note) };
@@ -83,6 +110,34 @@ impl Notes {
 
     pub(crate) fn ending(&self, pod: &ObjectKey) -> Option<Object> {
         self.0.lock().endings.get(pod).cloned()
+    }
+
+    pub(crate) fn set_deleted_claim(&self, claim: &ObjectKey, uid: &str) {
+        self.0.lock().deleted_claims.insert(claim.clone(), uid.to_owned());
+    }
+
+    pub(crate) fn deleted_claim(&self, claim: &ObjectKey) -> Option<String> {
+        self.0.lock().deleted_claims.get(claim).cloned()
+    }
+
+    pub(crate) fn forget_deleted_claim(&self, claim: &ObjectKey, uid: &str) {
+        let deleted = &mut self.0.lock().deleted_claims;
+        if deleted.get(claim).is_some_and(|seen| seen == uid) {
+            deleted.remove(claim);
+        }
+    }
+
+    pub(crate) fn set_probing(&self, probe: &ObjectKey, is_in_use: bool) {
+        let probes = &mut self.0.lock().probes;
+        if is_in_use {
+            probes.insert(probe.clone());
+        } else {
+            probes.remove(probe);
+        }
+    }
+
+    pub(crate) fn is_probing(&self, probe: &ObjectKey) -> bool {
+        self.0.lock().probes.contains(probe)
     }
 
     pub(crate) fn in_use(&self, node: &str) {

@@ -5,10 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use mc_core::ObjectKey;
 use mc_runtime::cache::{Cache, Cached, Projection, Target};
 use mc_runtime::remote::{Credentials, Remote};
 use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::identity::{Identity, Replaced};
+use super::lease::{self, Lease};
 use super::notes::Notes;
 use crate::api::Tenancy;
 use crate::conversion::{Conversion, keys};
@@ -19,6 +23,13 @@ use crate::nodes::{LEASES, Node};
 use crate::pods::Pod;
 use crate::rules::{self, endpoints};
 use crate::syncer::Syncer;
+
+/// How many bytes of one tenant's ConfigMaps and Secrets are copied at a time. A copy takes several
+/// times its size on the way, and JSON can make six bytes of one.
+const IN_TRANSIT: u32 = 4 << 20;
+
+/// Data below this size waits for no other.
+const SMALL: usize = 64 << 10;
 
 pub(crate) struct Tenant {
     /// The cluster key.
@@ -35,13 +46,16 @@ pub(crate) struct Tenant {
     /// The kinds that have a rule.
     pub objects: BTreeMap<Kind, Cache<Held>>,
     pub notes: Notes,
+    pub identity: Arc<Identity>,
+    pub(super) lease: Lease,
     pub(super) kubeconfig: String,
     /// The CAs of its kubeconfig, in PEM.
     pub(super) authorities: String,
-    pub(super) remote: Remote,
+    pub remote: Remote,
     /// When all of its keys were last woken.
     pub(super) checked: Mutex<Instant>,
     is_live: AtomicBool,
+    in_transit: Semaphore,
 }
 
 impl Tenant {
@@ -53,6 +67,8 @@ impl Tenant {
         let credentials = Credentials::read(&kubeconfig, syncer.policy.trust_kubeconfigs).await?;
         let key: Arc<str> = tenancy.tenant.key.as_str().into();
         let mut remote = syncer.tenants.connector.connect_to(&key, &credentials)?;
+        let identity = Arc::new(Identity::of(&remote));
+        verify(&mut remote, syncer, &key, &identity);
         let objects = rules::kinds()
             .filter(|&kind| syncer.options.syncs(kind))
             .map(|kind| {
@@ -83,6 +99,9 @@ impl Tenant {
             notes: Notes::default(),
             checked: Mutex::new(Instant::now()),
             is_live: false.into(),
+            in_transit: Semaphore::new(IN_TRANSIT as usize),
+            lease: Lease::of(&remote),
+            identity,
             key,
             objects,
             kubeconfig,
@@ -94,6 +113,12 @@ impl Tenant {
         // An Event that has expired is no news, and a lease is renewed by the clock.
         tenant.follow(syncer, &tenant.events, None);
         tenant.follow(syncer, &tenant.leases, None);
+        let (queue, key) = (syncer.tenants.queue.clone(), ObjectKey::cluster_scoped(&*tenant.key));
+        tenant.leases.on_change(move |changed| {
+            if changed.name == lease::NAME {
+                queue.wake(key.clone());
+            }
+        });
         tenant.objects.iter().for_each(|(&kind, cache)| tenant.follow(syncer, cache, Some(kind)));
         Ok(tenant)
     }
@@ -101,6 +126,15 @@ impl Tenant {
     /// The cache of a kind that has a rule, and is synced.
     pub(crate) fn of(&self, kind: Kind) -> &Cache<Held> {
         &self.objects[&kind]
+    }
+
+    /// Waits until data of this many `bytes` may be read whole.
+    pub(crate) async fn room_for(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        if bytes < SMALL {
+            return None;
+        }
+        let share = u32::try_from(bytes).unwrap_or(u32::MAX).min(IN_TRANSIT);
+        self.in_transit.acquire_many(share).await.ok()
     }
 
     pub(super) fn is_live(&self) -> bool {
@@ -137,4 +171,20 @@ impl Tenant {
             }
         });
     }
+}
+
+/// Keeps the caches of `remote` from taking in what another control plane lists.
+fn verify(remote: &mut Remote, syncer: &Syncer, key: &str, identity: &Arc<Identity>) {
+    let (queue, key) = (syncer.tenants.queue.clone(), ObjectKey::cluster_scoped(key));
+    let identity = Arc::clone(identity);
+    remote.verify_with(move || {
+        let (queue, key, identity) = (queue.clone(), key.clone(), Arc::clone(&identity));
+        Box::pin(async move {
+            let Err(error) = identity.confirm().await else { return Ok(()) };
+            if error.is::<Replaced>() {
+                queue.wake(key);
+            }
+            Err(format!("{error:#}"))
+        })
+    });
 }

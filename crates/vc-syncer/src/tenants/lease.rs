@@ -1,0 +1,234 @@
+//! One syncer at a time serves a tenant. A second, in a restored or cloned super cluster or in
+//! another one, would delete every pod that it has no copy of.
+//!
+//! A Lease in the tenant names the super cluster and the process. A clone has the identity of its
+//! source, so only an answer tells a twin from a predecessor: a newcomer annotates the Lease, and
+//! a holder that is alive renews it. It is not written otherwise.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use mc_core::ObjectKey;
+use mc_runtime::cache::{Cache, Cached};
+use mc_runtime::remote::Remote;
+use mc_runtime::writer::Change;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tokio::time::sleep;
+
+use crate::api::Tenancy;
+use crate::conversion::{Refusal, keys};
+use crate::held::{Held, Object, Objects};
+use crate::json::Json;
+use crate::key::Kind;
+use crate::nodes::LEASES;
+use crate::syncer::Syncer;
+
+/// It ends in the version of its format. Beside the nodes' leases it needs no watch of its own.
+pub(super) const NAME: &str = "vc-syncer-v1";
+
+/// How long a holder in our own super cluster has to answer. That is mostly the last leader.
+const BRIEF_SILENCE: Duration = Duration::from_secs(2);
+
+/// The same for any other holder. It outlasts a change of leader there.
+const LONG_SILENCE: Duration = Duration::from_secs(30);
+
+/// How long after an answer the holder is asked again.
+const ASK_AGAIN: Duration = Duration::from_secs(10);
+
+const POLL: Duration = Duration::from_millis(250);
+
+static PROCESS: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "another syncer has its Lease, so nothing is synced or deleted; detach it from one of the two, or if the other is gone for good, run `kubectl -n {LEASES} delete lease {NAME}` in the tenant"
+)]
+pub(super) struct HeldByAnother;
+
+pub(super) struct Lease {
+    leases: Cache<Held>,
+    challenge: Mutex<Option<Challenge>>,
+}
+
+/// What has come of asking the holder.
+struct Challenge {
+    began: Instant,
+    /// The Lease's spec as it was last read. Only a holder changes that.
+    spec: Value,
+    /// Since when an answer is due.
+    asked: Option<Instant>,
+    answered: Option<Instant>,
+}
+
+/// Where the holder runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Origin {
+    /// In this super cluster, or in one that shares its identity.
+    Here,
+    /// In the super cluster that this one's Namespaces were restored from.
+    Source,
+    Elsewhere,
+}
+
+impl Lease {
+    pub(super) fn of(remote: &Remote) -> Self {
+        Self { leases: remote.reader(Kind::Lease.in_tenant()), challenge: Mutex::default() }
+    }
+
+    /// Takes or keeps it for the super cluster `host`. `on_loss` is called before any waiting.
+    pub(super) async fn hold(
+        &self,
+        syncer: &Syncer,
+        tenancy: &Cached<Tenancy>,
+        host: &str,
+        on_loss: impl Fn(),
+    ) -> Result<()> {
+        let (ours, mut challenge) =
+            (format!("{host}/{:016x}", *PROCESS), self.challenge.lock().await);
+        let lease = loop {
+            let Some(lease) = self.leases.find_live(&key()).await? else { break None };
+            let holder = lease.text("spec.holderIdentity");
+            if holder == ours {
+                *challenge = None;
+                return self.answer(syncer, tenancy, lease, &ours).await;
+            }
+            on_loss();
+            let origin = match holder.split('/').next() {
+                Some(cluster) if cluster == host => Origin::Here,
+                _ if syncer.host.namespaces.keys_in(&tenancy.tenant.key).is_empty() => {
+                    Origin::Elsewhere
+                }
+                _ => Origin::Source,
+            };
+            if syncer.writer.is_dry_run() {
+                ensure!(origin == Origin::Here, HeldByAnother);
+                return Ok(());
+            }
+            let challenge = challenge.get_or_insert_with(|| Challenge::new(&lease));
+            if self.ask(syncer, &lease, challenge, origin).await? {
+                break Some(lease);
+            }
+            if origin != Origin::Here || challenge.answered.is_some() {
+                bail!(HeldByAnother);
+            }
+            sleep(POLL).await;
+        };
+        *challenge = None;
+        self.renew(syncer, lease, &ours).await
+    }
+
+    /// Leaves the tenant free for any super cluster.
+    pub(super) async fn delete(&self, syncer: &Syncer) -> Result<()> {
+        let Some(lease) = self.leases.find_live(&key()).await? else { return Ok(()) };
+        syncer.writer.apply(&self.leases, Change::Delete(lease.target)).await.map(drop)
+    }
+
+    /// Asks the holder whether it is alive, when that is due. Returns whether it is taken for gone.
+    async fn ask(
+        &self,
+        syncer: &Syncer,
+        lease: &Object,
+        challenge: &mut Challenge,
+        origin: Origin,
+    ) -> Result<bool> {
+        if challenge.spec != lease["spec"] {
+            challenge.spec = lease["spec"].clone();
+            challenge.answered = Some(Instant::now());
+            challenge.asked = None;
+        }
+        if let Some(asked) = challenge.asked.filter(|_| is_challenged(lease)) {
+            let alive_for = challenge.answered.map(|answered| answered - challenge.began);
+            return Ok(patience(origin, alive_for).is_some_and(|time| asked.elapsed() >= time));
+        }
+        if challenge.answered.is_none_or(|answered| answered.elapsed() >= ASK_AGAIN) {
+            let patch = json!({"metadata": {"annotations": {keys::CHALLENGED: Timestamp::now()}}});
+            syncer.writer.apply(&self.leases, Change::Patch(lease.target.clone(), patch)).await?;
+            challenge.asked = Some(Instant::now());
+        }
+        Ok(false)
+    }
+
+    async fn answer(
+        &self,
+        syncer: &Syncer,
+        tenancy: &Cached<Tenancy>,
+        lease: Object,
+        ours: &str,
+    ) -> Result<()> {
+        if !is_challenged(&lease) {
+            return Ok(());
+        }
+        self.renew(syncer, Some(lease), ours).await?;
+        let message = "a second syncer asks for this tenant, and is kept waiting; look for a copy of this VirtualCluster in another super cluster, or for tenant selectors that overlap";
+        let twin = Refusal { reason: "DuplicateSyncer", message: message.to_owned() };
+        syncer.tenants.warn(syncer, &tenancy.target, &twin).await;
+        Ok(())
+    }
+
+    async fn renew(&self, syncer: &Syncer, lease: Option<Object>, ours: &str) -> Result<()> {
+        // A lease is no part of what a takeover changes.
+        if syncer.writer.is_dry_run() {
+            return Ok(());
+        }
+        let spec = json!({"holderIdentity": ours, "renewTime": MicroTime(Timestamp::now())});
+        let change = match lease {
+            Some(lease) => Change::Patch(
+                lease.target,
+                json!({"metadata": {"annotations": {keys::CHALLENGED: null}}, "spec": spec}),
+            ),
+            None => Change::Create(
+                json!({"metadata": {"namespace": LEASES, "name": NAME}, "spec": spec}),
+            ),
+        };
+        syncer.writer.apply(&self.leases, change).await.map(drop)
+    }
+}
+
+impl Challenge {
+    fn new(lease: &Value) -> Self {
+        Self { began: Instant::now(), spec: lease["spec"].clone(), asked: None, answered: None }
+    }
+}
+
+fn key() -> ObjectKey {
+    ObjectKey::new(LEASES, NAME)
+}
+
+fn is_challenged(lease: &Value) -> bool {
+    !lease.annotation(keys::CHALLENGED).is_empty()
+}
+
+/// How long a holder must be silent before it is taken for gone, if ever. One that has answered for
+/// days must not lose its tenant to an outage of minutes.
+fn patience(origin: Origin, alive_for: Option<Duration>) -> Option<Duration> {
+    match (origin, alive_for) {
+        (Origin::Elsewhere, _) => None,
+        (Origin::Here, None) => Some(BRIEF_SILENCE),
+        (_, alive_for) => Some(LONG_SILENCE.max(alive_for.unwrap_or_default())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longer_a_holder_has_answered_the_longer_it_may_be_silent() {
+        for (origin, alive_for, expected) in [
+            (Origin::Here, None, Some(2)),
+            (Origin::Here, Some(0), Some(30)),
+            (Origin::Here, Some(86_400), Some(86_400)),
+            (Origin::Source, None, Some(30)),
+            (Origin::Source, Some(600), Some(600)),
+            (Origin::Elsewhere, None, None),
+        ] {
+            let [alive_for, expected] = [alive_for, expected].map(|it| it.map(Duration::from_secs));
+            assert_eq!(patience(origin, alive_for), expected, "{origin:?} {alive_for:?}");
+        }
+    }
+}
