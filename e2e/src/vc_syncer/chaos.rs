@@ -1,4 +1,4 @@
-//! A tenant fills a namespace, replaces and loses pods, and deletes it, beside a pod that stays.
+//! A tenant fills a namespace, replaces and loses pods, retains a volume, and deletes it all, beside a pod that stays.
 
 use std::sync::Arc;
 
@@ -6,13 +6,19 @@ use anyhow::Result;
 use axum::http::Method;
 use serde_json::{Value, json};
 
-use super::objects::{INGRESS, STORAGE_CLASS, attachment, binding, pod, running, service};
+use super::objects::{
+    CLAIM, INGRESS, STORAGE_CLASS, VOLUME, attachment, binding, claim, pod, running, service,
+    volume,
+};
 use super::{Host, NODE, tenant};
 use crate::chaos::{Act, Counterpart, Network, Prepare, Risks, Role, Scenario, Step, key_of};
 use crate::{Bed, Cluster, ClusterOptions, kinds};
 
 const SUPER: usize = 0;
 const TENANT: usize = 1;
+
+/// The volume that is provisioned for the claim `app/data`.
+const DISK: &str = "disk";
 
 /// For the fault driver.
 pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, network)));
@@ -22,7 +28,7 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
     let host = async {
         Host::on(
             Cluster::start(bed, "super", with_controllers).await?,
-            &["--set=extraSyncingResources={ingress}"],
+            &["--set=extraSyncingResources={ingress},mirrorServiceIPs=true"],
         )
         .await
     };
@@ -46,6 +52,8 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
         kinds::ENDPOINTS,
         INGRESS,
         STORAGE_CLASS,
+        CLAIM,
+        VOLUME,
     ];
     Ok(Scenario {
         clusters: vec![host.cluster, team],
@@ -99,6 +107,12 @@ fn steps() -> Vec<Step> {
         (kinds::SECRET, "login"),
         (kinds::SERVICE, "web"),
     ];
+    let data = apply(claim("app/data", json!({})));
+    // Until then `react` goes on binding the claim.
+    let bound = Act::Status(SUPER, VOLUME, DISK.to_owned(), json!({"phase": "Bound"}));
+    let retain = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
+    let retain =
+        Act::Call(TENANT, Method::PATCH, format!("/api/v1/persistentvolumes/{DISK}"), retain);
     let last = [
         Act::delete(SUPER, STORAGE_CLASS, "fast"),
         delete(kinds::SERVICE_ACCOUNT, "default"),
@@ -106,15 +120,19 @@ fn steps() -> Vec<Step> {
     ];
     vec![
         Step::new("the start", []).has("team Pod default/steady Running"),
-        Step::new("a namespace comes", namespace.map(apply)).has("super Service team-app/web"),
+        Step::new("a namespace comes", namespace.map(apply))
+            .has("super Service team-app/web")
+            .has("team Service app/web mirrored"),
         Step::new("the other kinds come", other_kinds)
             .has("super Ingress team-app/web")
             .has("super Endpoints team-app/web 192.0.2.7")
             .has("team StorageClass fast"),
-        Step::new("pods come", [settings("settings", "one"), web("web", 1), web("job", 1)])
+        Step::new("pods come", [data, settings("settings", "one"), web("web", 1), web("job", 1)])
+            .has("team PersistentVolumeClaim app/data 2Gi")
+            .has(format!("team PersistentVolume {DISK} csi.test Delete"))
             .has(runs("web", 1))
             .has(runs("job", 1)),
-        Step::new("they change", [settings("settings", "two"), web("web", 2)])
+        Step::new("they change", [bound, settings("settings", "two"), web("web", 2)])
             .has("super ConfigMap team-app/settings two")
             .has(runs("web", 2)),
         Step::new("a pod goes", [delete(kinds::POD, "web")])
@@ -132,6 +150,10 @@ fn steps() -> Vec<Step> {
         )
         .lacks("app/job")
         .lacks("tokens-of-job"),
+        Step::new("the claim goes, and its volume is retained", [retain, delete(CLAIM, "data")])
+            .has(format!("super PersistentVolume {DISK} csi.test Retain"))
+            .lacks("app/data"),
+        Step::new("the volume goes", [Act::delete(SUPER, VOLUME, DISK)]).lacks("csi.test"),
         Step::new("the namespace is emptied", rest.map(|(kind, name)| delete(kind, name)))
             .lacks("app/web")
             .lacks("tokens-of-web"),
@@ -139,7 +161,8 @@ fn steps() -> Vec<Step> {
     ]
 }
 
-/// Plays scheduler and kubelet, and the tenant's namespace controller.
+/// Plays scheduler, kubelet and provisioner, the protection of claims and volumes, and the tenant's
+/// namespace controller.
 fn react(cluster: usize, object: &Value) -> Option<Act> {
     let (key, is_ending) = (key_of(object), object["metadata"]["deletionTimestamp"].is_string());
     let (namespace, name) = key.split_once('/').unwrap_or_default();
@@ -161,6 +184,25 @@ fn react(cluster: usize, object: &Value) -> Option<Act> {
         (SUPER, "Pod") if image("/status/containerStatuses") != image("/spec/containers") => {
             Act::Status(SUPER, kinds::POD, key, running(object, "10.244.0.7"))
         }
+        (_, "PersistentVolumeClaim" | "PersistentVolume") if is_ending => {
+            unprotect(cluster, object)?
+        }
+        (SUPER, "PersistentVolumeClaim") if object["spec"]["volumeName"].is_null() => {
+            let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}");
+            Act::Call(SUPER, Method::PATCH, path, json!({"spec": {"volumeName": DISK}}))
+        }
+        (SUPER, "PersistentVolumeClaim") if object["status"]["phase"] != "Bound" => {
+            let reference =
+                json!({"namespace": namespace, "name": name, "uid": object["metadata"]["uid"]});
+            let mut disk = volume(DISK, &reference);
+            disk["spec"]["persistentVolumeReclaimPolicy"] = "Delete".into();
+            Act::Apply(SUPER, disk)
+        }
+        (SUPER, "PersistentVolume") if object["status"]["phase"] != "Bound" => {
+            object["spec"]["claimRef"]["uid"].as_str()?;
+            let status = json!({"phase": "Bound", "capacity": {"storage": "2Gi"}});
+            Act::Status(SUPER, CLAIM, "team-app/data".to_owned(), status)
+        }
         (TENANT, "Namespace") if is_ending => {
             let emptied = kinds::NAMESPACE.object(&key, json!({"spec": {"finalizers": []}}));
             Act::Call(TENANT, Method::PUT, format!("/api/v1/namespaces/{key}/finalize"), emptied)
@@ -169,8 +211,39 @@ fn react(cluster: usize, object: &Value) -> Option<Act> {
     })
 }
 
-/// A Secret of tokens is known by its pod, and the tokens are new each time.
+/// Removes Kubernetes' own finalizer from a claim or volume, which no pod uses here.
+fn unprotect(cluster: usize, object: &Value) -> Option<Act> {
+    let metadata = &object["metadata"];
+    let finalizers = metadata["finalizers"].as_array()?;
+    let is_protection =
+        |name: &&Value| name.as_str().is_some_and(|name| name.ends_with("-protection"));
+    let (protection, rest): (Vec<_>, Vec<_>) = finalizers.iter().partition(is_protection);
+    let path = match metadata["namespace"].as_str() {
+        Some(namespace) => format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims"),
+        None => "/api/v1/persistentvolumes".to_owned(),
+    };
+    let path = format!("{path}/{}", metadata["name"].as_str()?);
+    let patch =
+        json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "finalizers": rest}});
+    (!protection.is_empty()).then_some(Act::Call(cluster, Method::PATCH, path, patch))
+}
+
+/// A Secret of tokens is known by its pod, and the tokens are new each time. Of a Service's IP it
+/// matters only whether it is that of the copy.
 fn blur(object: &mut Value) {
+    let super_ip = &object["metadata"]["annotations"]["transparency.tenancy.x-k8s.io/clusterIP"];
+    if super_ip.is_string()
+        && *super_ip == object["spec"]["clusterIP"]
+        && object["metadata"]["namespace"] == "app"
+    {
+        object["mirrored"] = true.into();
+    }
+    // A tenant's view of a volume stops following it when the claim goes, which may be sooner or later.
+    if let Some(annotations) =
+        object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut)
+    {
+        annotations.remove("tenancy.x-k8s.io/v1.retained-by");
+    }
     if let Some(pod) = object["metadata"]["annotations"]["tenancy.x-k8s.io/v1.pod"].as_str() {
         object["metadata"]["name"] = format!("tokens-of-{pod}").into();
         let tokens = object["data"].as_object_mut().into_iter().flat_map(|data| data.values_mut());

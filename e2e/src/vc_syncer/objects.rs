@@ -8,6 +8,10 @@ use crate::{Kind, kinds};
 pub const INGRESS: Kind = Kind("networking.k8s.io/v1", "Ingress");
 /// A public one is shown to every tenant.
 pub const STORAGE_CLASS: Kind = Kind("storage.k8s.io/v1", "StorageClass");
+/// Its copy holds a tenant's data.
+pub const CLAIM: Kind = Kind("v1", "PersistentVolumeClaim");
+/// A tenant is shown those that are bound to its claims.
+pub const VOLUME: Kind = Kind("v1", "PersistentVolume");
 
 /// What attaches the control plane of `kubeconfig` under the cluster key `name`.
 pub fn attachment(name: &str, kubeconfig: &str) -> [Value; 3] {
@@ -60,6 +64,19 @@ pub fn service(key: &str, mut spec: Value) -> Value {
         spec["ports"] = json!([{"name": "http", "port": 80}]);
     }
     kinds::SERVICE.object(key, json!({"spec": spec}))
+}
+
+/// A claim of 1 GiB, with more fields of `spec`.
+pub fn claim(key: &str, mut spec: Value) -> Value {
+    spec["accessModes"] = json!(["ReadWriteOnce"]);
+    spec["resources"] = json!({"requests": {"storage": "1Gi"}});
+    CLAIM.object(key, json!({"spec": spec}))
+}
+
+/// A volume of 2 GiB, with `claim` as its `claimRef`.
+pub fn volume(name: &str, claim: &Value) -> Value {
+    let csi = json!({"driver": "csi.test", "volumeHandle": name});
+    VOLUME.object(name, json!({"spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "2Gi"}, "csi": csi, "claimRef": claim}}))
 }
 
 /// A scheduler's verdict.

@@ -131,6 +131,9 @@ async fn run(stage: &Stage) -> Result<()> {
 
     let step = Step::begin("helm uninstall");
     host.uninstall(SYSTEM, RELEASE).await?;
+    // `handback` would do this, but green's kubeconfig leads there only from inside the cluster.
+    let patch = r#"--type=merge --patch={"metadata":{"finalizers":null}}"#;
+    host.kubectl(&format!("-n {GREEN} patch virtualcluster {GREEN} {patch}")).await?;
     green.await_pods("default", "client", 1).await?;
     step.end("green's pods run on");
     Ok(())
@@ -145,8 +148,9 @@ async fn claim(host: &Site) -> Result<()> {
         })
         .join(" ");
     host.clean_up_with(&format!("delete namespaces {homes} --ignore-not-found --wait=false"))?;
-    host.clean_up_with(&format!("delete crds {CRD} --ignore-not-found --timeout=60s"))?;
     host.clean_up_with(&format!("delete clusterroles,clusterrolebindings {RELEASE}-{OPERATOR} {RELEASE}-{OPERATOR}-vn-agent --ignore-not-found"))?;
     host.clean_up_with(&format!("delete namespace {SYSTEM} --ignore-not-found --wait=false"))?;
+    // The last of these runs first, while the syncer can still remove its finalizers.
+    host.clean_up_with(&format!("delete crds {CRD} --ignore-not-found --timeout=60s"))?;
     host.apply(&[kinds::NAMESPACE.object(SYSTEM, json!({}))]).await
 }

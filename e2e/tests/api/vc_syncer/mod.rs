@@ -2,23 +2,27 @@
 
 mod agent;
 mod isolation;
+mod neighbours;
 mod objects;
 mod pods;
+mod restores;
 mod services;
 mod takeover;
 mod tenants;
+mod twins;
 
 use anyhow::Result;
 use libtest_mimic::Trial;
-use mc_e2e::vc_syncer::objects::{INGRESS, STORAGE_CLASS};
+use mc_e2e::vc_syncer::objects::{CLAIM, INGRESS, STORAGE_CLASS, VOLUME, claim, volume};
 use mc_e2e::{Cluster, Kind, Operator, eventually, kinds};
 use serde_json::{Value, json};
 
-const CLAIM: Kind = Kind("v1", "PersistentVolumeClaim");
-const VOLUME: Kind = Kind("v1", "PersistentVolume");
+const VC: Kind = kinds::VIRTUAL_CLUSTER;
 const PRIORITY_CLASS: Kind = Kind("scheduling.k8s.io/v1", "PriorityClass");
 
 const PUBLIC: &str = "tenancy.x-k8s.io/super.public";
+const FINALIZER: &str = "tenancy.x-k8s.io/v1.vc-syncer";
+const TENANT_LEASE: &str = "kube-node-lease/vc-syncer-v1";
 const UID: &str = "/metadata/uid";
 const STAMPED_UID: &str = "/metadata/annotations/tenancy.x-k8s.io~1uid";
 
@@ -29,11 +33,14 @@ pub(crate) fn all() -> Vec<Trial> {
     [
         agent::all,
         isolation::all,
+        neighbours::all,
         objects::all,
         pods::all,
+        restores::all,
         services::all,
         takeover::all,
         tenants::all,
+        twins::all,
     ]
     .into_iter()
     .flat_map(|tests| tests())
@@ -42,17 +49,6 @@ pub(crate) fn all() -> Vec<Trial> {
 
 fn config_map(key: &str, value: &str) -> Value {
     kinds::CONFIG_MAP.object(key, json!({"data": {"value": value}}))
-}
-
-fn claim(key: &str, mut spec: Value) -> Value {
-    (spec["accessModes"], spec["resources"]) =
-        (json!(["ReadWriteOnce"]), json!({"requests": {"storage": "1Gi"}}));
-    CLAIM.object(key, json!({"spec": spec}))
-}
-
-fn volume(name: &str, claim: &Value) -> Value {
-    let csi = json!({"driver": "csi.test", "volumeHandle": name});
-    VOLUME.object(name, json!({"spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "2Gi"}, "csi": csi, "claimRef": claim}}))
 }
 
 fn ingress(key: &str, host: &str) -> Value {

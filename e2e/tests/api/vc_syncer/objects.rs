@@ -17,6 +17,8 @@ pub(super) fn all() -> Vec<Trial> {
         what_changed_while_it_was_stopped_is_mended,
         public_classes_and_crds_go_up_and_a_tenants_own_stay,
         a_claim_goes_down_and_its_volume_and_events_come_up,
+        retain_goes_down_before_the_claim_goes,
+        an_unpublished_crd_stays_while_it_has_objects,
     ]
 }
 
@@ -48,8 +50,7 @@ async fn copies_follow_their_originals_and_a_restart_writes_nothing(bed: &Bed) -
     let drift = json!({"metadata": {"labels": {"stray": "x", "tenancy.x-k8s.io/vcname": null}}, "data": {"password": "eA=="}});
     host.patch(kinds::SECRET, "blue-default/plain", drift).await?;
     host.await_field(kinds::SECRET, "blue-default/plain", "/data/password", "aHVudGVyMg==").await?;
-    host.await_field(kinds::SECRET, "blue-default/plain", "/metadata/labels/stray", Value::Null)
-        .await?;
+    host.await_field(kinds::SECRET, "blue-default/plain", "/metadata/labels/stray", "x").await?;
 
     let metadata = json!({"annotations": {"kubernetes.io/service-account.name": "default"}});
     blue.apply(&kinds::SECRET.object("default/old", json!({"metadata": metadata, "type": "kubernetes.io/service-account-token", "data": {"token": "eA=="}}))).await?;
@@ -232,4 +233,64 @@ async fn a_claim_goes_down_and_its_volume_and_events_come_up(bed: &Bed) -> Resul
     await_terminating(&blue, VOLUME, "pv-1").await?;
     assert!(!is_terminating(&blue, VOLUME, "own").await?);
     until_eq("the volumes", 2, async || Ok(blue.list(VOLUME, "", "").await?.len())).await
+}
+
+async fn retain_goes_down_before_the_claim_goes(bed: &Bed) -> Result<()> {
+    const POLICY: &str = "/spec/persistentVolumeReclaimPolicy";
+    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let operator = host.operator.start(&[]).await?;
+    blue.apply(&claim("default/data", json!({}))).await?;
+    let copy = host.await_object(CLAIM, "blue-default/data").await?;
+    let reference = json!({"namespace": "blue-default", "name": "data", "uid": copy.pointer(UID)});
+    host.apply(&volume("pv-1", &reference)).await?;
+    host.patch(CLAIM, "blue-default/data", json!({"spec": {"volumeName": "pv-1"}})).await?;
+    blue.await_field(VOLUME, "pv-1", POLICY, "Retain").await?;
+    let set = async |cluster: &Cluster, policy: &str| {
+        let patch = json!({"spec": {"persistentVolumeReclaimPolicy": policy}});
+        cluster.patch(VOLUME, "pv-1", patch).await
+    };
+    set(&host, "Delete").await?;
+    blue.await_field(VOLUME, "pv-1", POLICY, "Delete").await?;
+    for policy in ["Retain", "Delete"] {
+        set(&blue, policy).await?;
+        host.await_field(VOLUME, "pv-1", POLICY, policy).await?;
+        host.await_settled(&[]).await?;
+    }
+
+    set(&host, "Retain").await?;
+    blue.await_field(VOLUME, "pv-1", POLICY, "Retain").await?;
+    set(&blue, "Delete").await?;
+    blue.await_warning("default", "its reclaim policy stays Retain").await?;
+    blue.await_field(VOLUME, "pv-1", POLICY, "Retain").await?;
+    set(&host, "Delete").await?;
+    blue.await_field(VOLUME, "pv-1", POLICY, "Delete").await?;
+    operator.stop().await?;
+
+    set(&blue, "Retain").await?;
+    blue.patch(CLAIM, "default/data", json!({"metadata": {"finalizers": [FINALIZER]}})).await?;
+    blue.delete(CLAIM, "default/data").await?;
+    let _operator = host.operator.start(&[]).await?;
+    await_terminating(&host, CLAIM, "blue-default/data").await?;
+    assert_eq!(host.get(VOLUME, "pv-1").await?.pointer(POLICY), Some(&json!("Retain")));
+    Ok(())
+}
+
+async fn an_unpublished_crd_stays_while_it_has_objects(bed: &Bed) -> Result<()> {
+    const WIDGET: Kind = Kind("shop.test/v1", "Widget");
+    const NAME: &str = "widgets.shop.test";
+    let (host, [blue]) =
+        Host::with_tenants(bed, &["--set=extraSyncingResources={crd}"], ["blue"]).await?;
+    let mut widgets = crd(WIDGET, &json!({}));
+    widgets["metadata"]["labels"] = json!({PUBLIC: "true"});
+    host.add_crd(&widgets).await?;
+    let operator = host.operator.start(OFTEN).await?;
+    eventually("a Widget", async || blue.apply(&WIDGET.object("one", json!({}))).await).await?;
+
+    host.patch(kinds::CRD, NAME, json!({"metadata": {"labels": null}})).await?;
+    blue.await_warning("default", "no longer published").await?;
+    await_checks(&operator, 2.0).await?;
+    assert!(blue.has(WIDGET, "one").await? && !is_terminating(&blue, kinds::CRD, NAME).await?);
+    assert_eq!(operator.metric(r#"mc_held_objects{kind="CustomResourceDefinition"}"#).await?, 1.0);
+    blue.delete(WIDGET, "one").await?;
+    blue.await_absence(kinds::CRD, NAME).await
 }

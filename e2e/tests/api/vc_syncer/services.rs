@@ -16,6 +16,7 @@ pub(super) fn all() -> Vec<Trial> {
         a_service_keeps_its_allocations_through_edits_and_shows_them_upward,
         manual_addresses_arrive_exactly_once,
         a_mirrored_service_gets_its_copys_ip_and_loses_nothing,
+        mirroring_loses_no_service_to_a_policy_nor_what_it_owns,
         upstreams_gates_have_their_effects,
     ]
 }
@@ -208,6 +209,8 @@ async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Re
         anyhow::Ok(())
     };
     await_remade().await?;
+    blue.await_field(kinds::SERVICE, "default/db", UID, original["metadata"]["uid"].clone())
+        .await?;
     await_rest(&operator).await?;
     for (cluster, key) in [(&blue, "default/db"), (&host, "blue-default/db")] {
         cluster
@@ -217,7 +220,20 @@ async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Re
     host.await_field(kinds::ENDPOINTS, "blue-default/db", UID, addresses).await?;
     assert_eq!(blue.list(kinds::SERVICE, "default", "").await?.len(), 2);
 
-    // As a crash between the deletion and the creation leaves it.
+    // As a crash between its two IPs leaves it.
+    operator.stop().await?;
+    let record = json!({"tenancy.x-k8s.io/v1.mirroring": original["spec"].to_string()});
+    let spec = json!({"type": "ExternalName", "externalName": "mirroring.invalid"});
+    blue.patch(
+        kinds::SERVICE,
+        "default/db",
+        json!({"metadata": {"annotations": record}, "spec": spec}),
+    )
+    .await?;
+    let operator = host.operator.start(&[]).await?;
+    await_remade().await?;
+
+    // A copy may have the only record of a Service that was deleted to be made anew.
     operator.stop().await?;
     db["spec"] = original["spec"].clone();
     let record = json!({"tenancy.x-k8s.io/v1.remaking": json!({"service": db}).to_string()});
@@ -234,6 +250,66 @@ async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Re
     )
     .await?;
     host.await_field(kinds::SERVICE, "blue-default/db", UID, copy["metadata"]["uid"].clone()).await
+}
+
+async fn mirroring_loses_no_service_to_a_policy_nor_what_it_owns(bed: &Bed) -> Result<()> {
+    let (host, [mut blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    blue.start_controllers().await?;
+    let balancer = json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "loadBalancerSourceRanges": ["192.0.2.0/24"], "selector": {"a": "b"}});
+    let mut balancer = service("default/balancer", balancer);
+    balancer["metadata"]["finalizers"] = json!(["lb.test/cleanup"]);
+    let balancer = blue.apply(&balancer).await?;
+    let ported = blue.apply(&service("default/ported", json!({"type": "NodePort"}))).await?;
+    let plain = blue.apply(&service("default/plain", json!({}))).await?;
+    let owner =
+        json!({"apiVersion": "v1", "kind": "Service", "name": "plain", "uid": plain.pointer(UID)});
+    blue.apply(
+        &kinds::SECRET.object("default/owned", json!({"metadata": {"ownerReferences": [owner]}})),
+    )
+    .await?;
+
+    let group = "admissionregistration.k8s.io/v1";
+    let binding = Kind(group, "ValidatingAdmissionPolicyBinding");
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["services"]});
+    let expression = "object.spec.type != 'NodePort' || (oldObject != null && oldObject.spec.type == 'NodePort')";
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression, "message": "no new NodePorts"}]});
+    blue.apply(&Kind(group, "ValidatingAdmissionPolicy").object("ports", json!({"spec": policy})))
+        .await?;
+    blue.apply(
+        &binding.object(
+            "ports",
+            json!({"spec": {"policyName": "ports", "validationActions": ["Deny"]}}),
+        ),
+    )
+    .await?;
+    mc_e2e::until_eq("the policy", true, async || {
+        let trial = blue.apply(&service("kube-public/trial", json!({"type": "NodePort"}))).await;
+        if trial.is_ok() {
+            blue.delete(kinds::SERVICE, "kube-public/trial").await?;
+        }
+        Ok(trial.is_err())
+    })
+    .await?;
+
+    let _operator = host.operator.start(&MIRRORING[..1]).await?;
+    let await_mirrored = async |original: &Value| {
+        let key = format!("default/{}", original["metadata"]["name"].as_str().unwrap());
+        let copy = host.await_object(kinds::SERVICE, &format!("blue-{key}")).await?;
+        let mut spec = original["spec"].clone();
+        ["clusterIP", "clusterIPs"]
+            .iter()
+            .for_each(|field| spec[field] = copy["spec"][field].clone());
+        blue.await_field(kinds::SERVICE, &key, "/spec", spec).await?;
+        blue.await_field(kinds::SERVICE, &key, UID, json!(original.pointer(UID))).await
+    };
+    blue.await_warning("default", "no new NodePorts").await?;
+    blue.await_field(kinds::SERVICE, "default/ported", "/spec", ported["spec"].clone()).await?;
+    await_mirrored(&plain).await?;
+    await_mirrored(&balancer).await?;
+    blue.delete(binding, "ports").await?;
+    await_mirrored(&ported).await?;
+    assert!(blue.has(kinds::SECRET, "default/owned").await?);
+    Ok(())
 }
 
 async fn upstreams_gates_have_their_effects(bed: &Bed) -> Result<()> {

@@ -9,7 +9,6 @@ use rustix::process::Signal;
 
 use super::*;
 
-const VC: Kind = kinds::VIRTUAL_CLUSTER;
 const CAS: &str = "vc-manager/vn-agent-tenants-v1";
 
 pub(super) fn all() -> Vec<Trial> {

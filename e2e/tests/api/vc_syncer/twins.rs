@@ -1,0 +1,93 @@
+//! A clone of either cluster, or a second super cluster, takes nothing from the first.
+
+use anyhow::Result;
+use mc_e2e::programs::Program;
+use mc_e2e::vc_syncer::Host;
+use mc_e2e::vc_syncer::objects::{attachment, pod};
+use mc_e2e::{Bed, run};
+
+use super::*;
+
+const HOLDER: &str = "/spec/holderIdentity";
+
+pub(super) fn all() -> Vec<Trial> {
+    crate::tests![crate::CLUSTERS =>
+        clones_of_either_cluster_wait_and_both_sides_say_so,
+        another_super_cluster_gets_a_tenant_only_when_told,
+    ]
+}
+
+async fn run_web(host: &Host, blue: &Cluster) -> Result<()> {
+    blue.apply(&pod("default/web", json!({}))).await?;
+    host.run_pod("blue-default/web", "10.244.0.7").await?;
+    blue.await_field(kinds::POD, "default/web", "/status/phase", "Running").await
+}
+
+async fn clones_of_either_cluster_wait_and_both_sides_say_so(bed: &Bed) -> Result<()> {
+    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let operator = host.operator.start(&["--leader-elect=false"]).await?;
+    host.await_settled(&[]).await?;
+    let snapshot = host.snapshot().await?;
+    run_web(&host, &blue).await?;
+
+    let clone = host.twin("clone", &snapshot).await?;
+    let mut launcher = host.operator.clone();
+    launcher.env("KUBECONFIG", clone.kubeconfig_for("syncer", &host.operator.token)?);
+    let newcomer = launcher.start(&["--leader-elect=false"]).await?;
+    clone.await_warning("blue", "another syncer has its Lease").await?;
+    host.await_warning("blue", "a second syncer asks for this tenant").await?;
+    assert!(!is_terminating(&blue, kinds::POD, "default/web").await?);
+
+    // Nor does it take the tenant from a syncer that restarts, or strip it as it leaves.
+    operator.stop().await?;
+    let _operator = host.operator.start(&["--leader-elect=false"]).await?;
+    blue.apply(&claim("default/data", json!({}))).await?;
+    host.await_object(CLAIM, "blue-default/data").await?;
+    clone.delete(VC, "blue/blue").await?;
+    clone.await_absence(VC, "blue/blue").await?;
+    newcomer.stop().await?;
+    assert_eq!(newcomer.logged("leaving its claims as they are").len(), 1);
+    assert!(!clone.has(CLAIM, "blue-default/data").await?);
+    drop(clone);
+
+    let clone = blue.twin("copycat", &snapshot).await?;
+    host.attach(&clone).await?;
+    host.await_warning("copycat", "under the cluster key blue already").await?;
+    host.await_warning("blue", "copycat/copycat leads to its control plane too").await?;
+    assert!(!host.has(kinds::NAMESPACE, "copycat-default").await?);
+    assert!(!is_terminating(&blue, kinds::POD, "default/web").await?);
+    Ok(())
+}
+
+async fn another_super_cluster_gets_a_tenant_only_when_told(bed: &Bed) -> Result<()> {
+    let other =
+        async { Host::on(Cluster::start(bed, "other", Default::default()).await?, &[]).await };
+    let ((host, [blue]), other) = tokio::try_join!(Host::with_tenants(bed, &[], ["blue"]), other)?;
+    let operator = host.operator.start(&[]).await?;
+    run_web(&host, &blue).await?;
+    for object in attachment("blue", &std::fs::read_to_string(blue.kubeconfig())?) {
+        other.apply(&object).await?;
+    }
+    let newcomer = other.operator.start(&[]).await?;
+    let command = "-n kube-node-lease delete lease vc-syncer-v1";
+    other.await_warning("blue", command).await?;
+    host.await_warning("blue", "a second syncer asks for this tenant").await?;
+    let status = other.operator.run(&["status"]).await?.success()?;
+    assert!(status.contains("another syncer has its Lease"), "{status}");
+    assert!(!other.has(kinds::NAMESPACE, "blue-default").await?);
+    assert!(!is_terminating(&blue, kinds::POD, "default/web").await?);
+
+    operator.stop().await?;
+    run(blue.tool(Program::Kubectl)?.args(command.split(' '))).await?.success()?;
+    other.await_object(kinds::NAMESPACE, "blue-default").await?;
+
+    // The first has Namespaces for it, as one that is restored from the other's backup would.
+    newcomer.stop().await?;
+    let _operator = host.operator.start(&[]).await?;
+    let ours = host.get(kinds::NAMESPACE, "kube-system").await?["metadata"]["uid"].take();
+    mc_e2e::until_eq("the Lease to return", true, async || {
+        let holder = json!(blue.get(kinds::LEASE, TENANT_LEASE).await?.pointer(HOLDER));
+        Ok(holder.as_str().unwrap().starts_with(ours.as_str().unwrap()))
+    })
+    .await
+}
