@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::facts::State;
+use super::faults::{Fault, Stall};
 use super::rig::Rig;
 use super::script::{Act, Counterpart, Scenario, is_installed, is_system};
 use crate::{Snapshot, kinds};
@@ -103,6 +104,11 @@ impl Disaster {
             }
             (Self::Empty, Some(Counterpart::Tenant(cluster))) => {
                 rig.scenario.clusters[cluster].wipe().await?;
+                rig.run_for(DURATION).await?;
+                // An operator that has not noticed by itself would act only at its next list.
+                rig.network.begin(&[Fault::Watches(Stall::Expired)]);
+                rig.tick().await?;
+                rig.network.heal();
                 rig.run_for(DURATION).await?;
                 restore(rig, cluster, backup()?).await
             }

@@ -182,7 +182,10 @@ pub(crate) fn key_of(object: &Value) -> String {
 /// Whether `object` comes with a control plane or with an operator's chart.
 pub(super) fn is_installed(object: &Value, operator_namespaces: &[String]) -> bool {
     let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
-    key_of(object) == "default/kubernetes"
+    let name = object["metadata"]["name"].as_str().unwrap_or_default();
+    // vc-syncer copies such an object of a tenant's into another namespace.
+    name.starts_with("kube-apiserver-")
+        || key_of(object) == "default/kubernetes"
         || (object["apiVersion"] == "v1" && is_system(namespace, operator_namespaces))
 }
 

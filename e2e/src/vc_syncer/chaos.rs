@@ -58,7 +58,7 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
     Ok(Scenario {
         clusters: vec![host.cluster, team],
         cloud_map: None,
-        observed: vec![observed; 2],
+        observed: vec![[&observed[..], &[kinds::VIRTUAL_CLUSTER]].concat(), observed],
         roles: vec![Role { launcher: host.operator, home: SUPER, args: Vec::new() }],
         steps: steps(),
         churn: |name| {

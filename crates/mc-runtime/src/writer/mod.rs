@@ -131,7 +131,9 @@ impl Writer {
             }
             let object = self.write(cache, &change).await?;
             // A patch that takes the last finalizer deletes the object, and leaves no new version.
-            let left = object.as_ref().filter(|object| object.meta.deletion_timestamp.is_none() || lingers(object));
+            let left = object
+                .as_ref()
+                .filter(|object| object.meta.deletion_timestamp.is_none() || lingers(object));
             let left = left.map(|object| object.meta.target());
             self.0.damper.record(&attempt, left.as_ref());
             object.filter(|_| stays).map(|object| cache.project_written(object))
