@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use kube::Client;
-use kube::api::{GetParams, ListParams};
+use kube::api::{GetParams, ListParams, ObjectList};
 use kube::runtime::watcher::Event;
 use mc_core::ObjectKey;
 use parking_lot::{Mutex, RwLock};
@@ -215,8 +215,20 @@ impl<P: Projection> Cache<P> {
     ///
     /// The same.
     pub async fn fetch_in(&self, namespace: &str) -> Result<Vec<Cached<P>>, CacheError> {
-        let objects = self.0.source.list_with(namespace, &ListParams::default()).await?;
-        objects.into_iter().map(|object| self.project(object)).collect()
+        let (client, served) = (pages::client(self.client().clone()), self.served().await?);
+        let (mut params, mut all) = (ListParams::default().limit(pages::MOST_OBJECTS), Vec::new());
+        loop {
+            let request =
+                served.requests(namespace).list(&params).map_err(kube::Error::BuildRequest)?;
+            let page: ObjectList<RawObject> = in_time(client.request(request)).await?;
+            for object in page.items {
+                all.push(self.project(object)?);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
     }
 
     /// Whether the cluster has this subresource of the kind.

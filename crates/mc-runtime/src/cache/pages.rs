@@ -1,6 +1,7 @@
 //! Bounds a page of a list in bytes. The API server counts only objects, and a page is held whole
 //! while it is decoded.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use axum::http::{Request, Response, Uri};
@@ -10,6 +11,19 @@ use kube::client::Body;
 
 /// Only a page of one object may be larger.
 const MAX_PAGE_BYTES: usize = 4 << 20;
+
+/// For a list that is not a cache's.
+pub(super) const MOST_OBJECTS: u32 = 500;
+
+/// A client for the pages of one such list.
+pub(super) fn client(client: Client) -> Client {
+    let (namespace, pager) = (client.default_namespace().to_owned(), Arc::new(Pager::new()));
+    let send = move |request| {
+        let (client, pager) = (client.clone(), Arc::clone(&pager));
+        async move { pager.fetch(&client, request).await }
+    };
+    Client::new(tower::service_fn(send), namespace)
+}
 
 /// How many objects to ask for, going by the pages so far.
 pub(super) struct Pager(AtomicU32);

@@ -198,15 +198,7 @@ impl Source {
             field_selector: label.is_none().then(|| format!("metadata.name={}", key.name)),
             ..ListParams::default()
         };
-        self.list_with(&key.namespace, &params).await
-    }
-
-    pub(super) async fn list_with(
-        &self,
-        namespace: &str,
-        params: &ListParams,
-    ) -> Result<Vec<RawObject>, CacheError> {
-        let request = self.served().await?.requests(namespace).list(params);
+        let request = self.served().await?.requests(&key.namespace).list(&params);
         let request = request.map_err(kube::Error::BuildRequest)?;
         Ok(in_time(self.client.request::<ObjectList<RawObject>>(request)).await?.items)
     }

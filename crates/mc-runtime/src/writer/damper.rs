@@ -26,6 +26,11 @@ const MEMORY: Duration = Duration::from_secs(600);
 /// The length of the suffix that the API server appends to a `generateName`.
 const GENERATED_SUFFIX: usize = 5;
 
+/// It cuts a longer `generateName` to this.
+const LONGEST_PREFIX: usize = 58;
+
+const STATUS: &str = "status";
+
 /// The last write of each verb to each object. It keeps only hashes.
 #[derive(Default)]
 pub(super) struct Damper {
@@ -73,7 +78,12 @@ pub(super) enum Repeat {
 impl Attempt {
     /// `cluster` tells apart the clusters whose objects may have the same keys.
     pub(super) fn new(cluster: Option<&str>, kind: &str, change: &Change) -> Self {
-        let (key, object) = (change.key(), |key: &ObjectKey| hash((cluster, kind, key)));
+        let (mut key, object) = (change.key(), |key: &ObjectKey| hash((cluster, kind, key)));
+        if let Some(prefix) =
+            key.name.strip_suffix('*').and_then(|prefix| prefix.get(..LONGEST_PREFIX))
+        {
+            key.name = format!("{prefix}*");
+        }
         let write = |verb: &str, body, target: Option<&Target>| Effect::Write {
             verb: hash(verb),
             // A new object of the same name has undone nothing.
@@ -83,7 +93,7 @@ impl Attempt {
         let effect = match change {
             Change::Create(body) | Change::CreateWhole(body) => write("create", body, None),
             Change::Patch(target, body) => write("patch", body, Some(target)),
-            Change::PatchStatus(target, body) => write("status", body, Some(target)),
+            Change::PatchStatus(target, body) => write(STATUS, body, Some(target)),
             Change::PatchThrough(part, target, body) => write(part, body, Some(target)),
             Change::Delete(_) | Change::DeleteWithin(..) => {
                 let prefix = key.name.get(..key.name.len().saturating_sub(GENERATED_SUFFIX));
@@ -134,7 +144,10 @@ impl Damper {
             _ => 0,
         };
         writes.retain(|sent| sent.verb != verb);
-        for sent in writes.iter_mut().filter(|sent| Some(sent.left) == patched) {
+        // A change of the spec can clear the status, as that of a Service's type does.
+        for sent in
+            writes.iter_mut().filter(|sent| Some(sent.left) == patched && sent.verb != hash(STATUS))
+        {
             sent.left = left;
         }
         writes.reserve_exact(1);
@@ -263,6 +276,29 @@ mod tests {
             assert_eq!(dropped.check(&patch(version, 7)), None);
             dropped.record(&patch(version, 7), Some(&at(version)));
         }
+    }
+
+    #[test]
+    fn a_status_is_sent_again_after_our_own_change_of_the_spec() {
+        let damper = Damper::default();
+        let status = |version| attempt(&Change::PatchStatus(at(version), json!({"ip": 1})));
+        damper.record(&status(1), Some(&at(2)));
+        assert_eq!(damper.check(&status(2)), Some(Repeat::Ineffective));
+        damper.record(&patch(2, 7), Some(&at(3)));
+        assert_eq!(damper.check(&status(3)), None);
+    }
+
+    #[test]
+    fn our_delete_is_matched_to_a_create_whose_prefix_was_cut() {
+        let (damper, prefix) = (Damper::default(), "a".repeat(62));
+        let create =
+            Change::Create(json!({"metadata": {"namespace": "demo", "generateName": prefix}}));
+        let made =
+            Target { key: ObjectKey::new("demo", format!("{}x7k2p", &prefix[..58])), ..at(1) };
+        (0..3).for_each(|_| damper.record(&attempt(&create), Some(&made)));
+        assert_eq!(damper.check(&attempt(&create)), PAUSED);
+        damper.record(&attempt(&Change::Delete(made)), None);
+        assert_eq!(damper.check(&attempt(&create)), None);
     }
 
     #[test]
