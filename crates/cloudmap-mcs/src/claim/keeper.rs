@@ -23,7 +23,7 @@ use super::tenure::{LIFETIME, Role, Verdict};
 use super::{Annotations, Twin};
 use crate::cloudmap::Error;
 use crate::export::Local;
-use crate::format::{Claim, ClaimState, ExportList};
+use crate::format::{Claim, ClaimState, ExportList, Heartbeat};
 use crate::import::Caches;
 use crate::inventory::Inventory;
 use crate::mirror::Pace;
@@ -315,7 +315,9 @@ impl Keeper {
         }
         let inventory =
             Inventory::take(&self.shared.cloud_map, &memory.own.owner, |_| true).await?;
-        Ok(inventory.holdings.iter().any(|(service, _)| service.key != Claim::service()))
+        // A cluster that has only ever sent heartbeats shows no history, and has nothing to lose.
+        let harmless = [Claim::service(), Heartbeat::service()];
+        Ok(inventory.holdings.iter().any(|(service, _)| !harmless.contains(&service.key)))
     }
 
     /// Stores what is known of a twin, and says it.

@@ -54,6 +54,8 @@ fn is_withdrawn(word: Word, seen: &Seen) -> Option<bool> {
         Word::NotExported => Some(true),
         // A cluster that leaves says so. Its claim was lost with the rest.
         Word::NoClaim if seen.listed => Some(false),
+        // With no id to go by, a later service of the same name would pass for the lost one.
+        Word::NoClaim | Word::NoList if seen.held && seen.service.is_none() => Some(false),
         Word::NoClaim | Word::NoList => None,
     }
 }
@@ -173,5 +175,16 @@ mod tests {
             |listed| words.map(|word| is_withdrawn(word, &Seen { listed, ..Seen::default() }));
         assert_eq!(given(true), [Some(false), Some(true), None, Some(false)]);
         assert_eq!(given(false), [Some(false), Some(true), None, None]);
+    }
+
+    #[test]
+    fn what_is_held_without_an_id_stays_held_until_its_cluster_speaks() {
+        let words = [Word::NotExported, Word::NoList, Word::NoClaim];
+        let given = |service| {
+            let seen = Seen { held: true, service, ..Seen::default() };
+            words.map(|word| is_withdrawn(word, &seen))
+        };
+        assert_eq!(given(None), [Some(true), Some(false), Some(false)]);
+        assert_eq!(given(Some("srv-1".into())), [Some(true), None, None]);
     }
 }
