@@ -138,6 +138,10 @@ fn blur(object: &mut Value) {
     for pointer in ["/spec/id", "/spec/labelIdentity/id"] {
         object.pointer_mut(pointer).map(Value::take);
     }
+    // A member that has left empties an export's status, and a restore drops that.
+    if object["status"] == json!({"conditions": []}) {
+        object.as_object_mut().map(|fields| fields.remove("status"));
+    }
     let Some(metadata) = object["metadata"].as_object_mut() else { return };
     // A restore drops it, and an adopted slice is as good without.
     metadata.remove("generateName");

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tracing::warn;
 
+use super::own::CATCHING_UP;
 use super::recovery::Recovery;
 use super::{Import, Imported, Topic};
 use crate::leader::Leader;
@@ -33,6 +34,8 @@ pub(crate) struct Holding {
     /// The topics that are held, and do not have the label yet.
     unmarked: Mutex<HashSet<ObjectKey>>,
     absent_since: Mutex<HashMap<ObjectKey, Instant>>,
+    /// When the leader last turned out to have lost its memory.
+    lost_at: Mutex<Option<Instant>>,
     pub(super) recovery: Recovery,
     gauges: [(&'static str, Holds); 4],
 }
@@ -57,6 +60,7 @@ impl Holding {
         Self {
             unmarked: Mutex::default(),
             absent_since: Mutex::default(),
+            lost_at: Mutex::default(),
             recovery: Recovery::default(),
             gauges: kinds.map(|kind| (kind, Holds::new(kind))),
         }
@@ -72,6 +76,7 @@ impl Holding {
             }
             if is_made && matches!(topic, Topic::Service(_)) {
                 self.recovery.begin(topic.key());
+                *self.lost_at.lock() = Some(Instant::now());
             }
         }
         if !lost.is_empty() {
@@ -126,12 +131,24 @@ impl Holding {
             return Ok(Verdict::Follow);
         }
         let since = *self.absent_since.lock().entry(key).or_insert_with(Instant::now);
-        Ok(match SETTLING.checked_sub(since.elapsed()) {
+        let since_loss = self.lost_at.lock().map(|at| at.elapsed());
+        Ok(match time_to_wait(topic, since.elapsed(), since_loss) {
             Some(left) => Verdict::Wait(left),
             None if leader.remembers_us().await => Verdict::Follow,
             None => Verdict::Wait(SETTLING),
         })
     }
+}
+
+/// How much longer an import must be missing. After a restore, one member may withdraw an export
+/// that only the backup has before another has made its own again.
+fn time_to_wait(
+    topic: &Topic,
+    missing_for: Duration,
+    since_loss: Option<Duration>,
+) -> Option<Duration> {
+    let since_loss = since_loss.filter(|_| matches!(topic, Topic::Service(_)));
+    SETTLING.checked_sub(missing_for).max(since_loss.and_then(|time| CATCHING_UP.checked_sub(time)))
 }
 
 /// A Service needs both of its imports, or it would be left without addresses.
@@ -222,6 +239,28 @@ impl Imported {
             Topic::Label(_) => anchor.set_held(writer, &self.identities, is_held).await,
             Topic::Policy(_) => anchor.set_held(writer, &self.policies, is_held).await,
             Topic::Id(_) => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_restore_a_service_waits_for_every_member_to_export_again() {
+        let (service, policy) =
+            (Topic::Service(ObjectKey::new("app", "web")), Topic::Policy("deny".into()));
+        for (topic, missing_for, since_loss, expected) in [
+            (&service, 1, None, Some(1)),
+            (&service, 3, None, None),
+            (&service, 3, Some(10), Some(20)),
+            (&service, 3, Some(31), None),
+            (&policy, 3, Some(10), None),
+        ] {
+            let [since_loss, expected] =
+                [since_loss, expected].map(|it| it.map(Duration::from_secs));
+            assert_eq!(time_to_wait(topic, Duration::from_secs(missing_for), since_loss), expected);
         }
     }
 }
