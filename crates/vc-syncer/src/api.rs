@@ -89,6 +89,8 @@ pub(crate) struct Tenancy {
     pub labels: BTreeMap<String, String>,
     pub created: Option<Time>,
     pub kubeconfig: Kubeconfig,
+    /// The annotation [`keys::STANDING_BY`].
+    pub standing_by: Option<String>,
 }
 
 /// Where a tenant's kubeconfig is.
@@ -126,6 +128,7 @@ impl Projection for Tenancy {
             (None, None) => secret("admin-kubeconfig".to_owned(), "admin-kubeconfig"),
         };
         Ok(Self {
+            standing_by: annotation(keys::STANDING_BY),
             tenant: conversion::VirtualCluster {
                 key,
                 namespace: meta.namespace,

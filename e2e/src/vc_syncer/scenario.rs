@@ -129,11 +129,17 @@ async fn run(stage: &Stage) -> Result<()> {
     green.await_pods("default", "client", 1).await?;
     step.end("its namespaces and pods are gone, and green's are not");
 
-    let step = Step::begin("helm uninstall");
+    // Green's kubeconfig leads there only from inside the cluster.
+    let step = Step::begin("Run handback in the pod of a dry run, and helm uninstall");
+    stage
+        .helm(host, "upgrade", OPERATOR, (SYSTEM, RELEASE), &[values, "--set=dryRun=true"])
+        .await?;
+    let handback =
+        format!("-n {SYSTEM} exec deployment/{RELEASE}-{OPERATOR} -- /operator handback");
+    eventually("the last leader to have gone", async || host.kubectl(&handback).await).await?;
+    let tenancy = host.get(&format!("-n {GREEN} virtualcluster {GREEN}")).await?;
+    ensure!(tenancy["metadata"]["finalizers"].is_null(), "a finalizer is left");
     host.uninstall(SYSTEM, RELEASE).await?;
-    // `handback` would do this, but green's kubeconfig leads there only from inside the cluster.
-    let patch = r#"--type=merge --patch={"metadata":{"finalizers":null}}"#;
-    host.kubectl(&format!("-n {GREEN} patch virtualcluster {GREEN} {patch}")).await?;
     green.await_pods("default", "client", 1).await?;
     step.end("green's pods run on");
     Ok(())

@@ -69,6 +69,9 @@ pub const DELETED: &str = "tenancy.x-k8s.io/v1.deleted";
 pub const RETAINED_BY: &str = "tenancy.x-k8s.io/v1.retained-by";
 /// On the syncer's Lease in a tenant, when another syncer has asked whether its holder is alive.
 pub const CHALLENGED: &str = "tenancy.x-k8s.io/v1.challenged";
+/// On a VirtualCluster whose tenant another syncer serves: the uid of the super cluster that stands
+/// by, a space, and since when.
+pub const STANDING_BY: &str = "tenancy.x-k8s.io/v1.standing-by";
 
 /// Whether a key is the syncer's to remove, whoever has written it. A restore may lose who did.
 pub fn is_ours(key: &str) -> bool {

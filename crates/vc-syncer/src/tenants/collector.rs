@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use super::handback;
+use super::lease::HeldByAnother;
 use crate::api::{self, Tenancy};
 use crate::conversion::keys;
 use crate::conversion::names::SYSTEM;
@@ -40,6 +41,10 @@ pub(super) async fn reconcile(syncer: Arc<Syncer>, key: ObjectKey) -> Result<Nex
         tenancy.as_ref().is_some_and(|tenancy| tenancy.target.uid == home.owner_uid)
     });
     match &tenancy {
+        // The finalizer is then that of another super cluster's syncer.
+        Some(tenancy) if own.is_empty() && !syncer.options.selects(&tenancy.labels) => {
+            others.clear()
+        }
         Some(tenancy) if tenancy.is_terminating => finalize(&syncer, tenancy, &own).await?,
         Some(tenancy) if !syncer.options.selects(&tenancy.labels) => others.clear(),
         Some(tenancy) if !tenancy.finalizers.iter().any(|name| name == keys::FINALIZER) => {
@@ -72,12 +77,17 @@ async fn finalize(syncer: &Syncer, tenancy: &Cached<Tenancy>, homes: &Homes) -> 
         // It would make the Namespaces anew.
         tenants.disconnect(&tenancy.tenant.key);
         // The control plane often goes first, and must not keep its pods running.
-        if let Err(error) = handback::release_tenant(syncer, tenancy).await {
-            warn!(
+        match handback::release_tenant(syncer, tenancy).await {
+            Ok(()) => {}
+            Err(error) if error.is::<HeldByAnother>() => info!(
+                tenant = tenancy.tenant.key,
+                "leaving its claims as they are, since another syncer has its Lease"
+            ),
+            Err(error) => warn!(
                 virtual_cluster = %tenancy.target.key,
                 "if its control plane lives on, remove the finalizer {} from its claims: {error:#}",
                 keys::FINALIZER
-            );
+            ),
         }
         for home in doomed {
             let namespace = &home.target.key.name;

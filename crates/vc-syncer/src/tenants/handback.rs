@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use tracing::{error, info};
 
 use super::identity::{self, Identity};
-use super::lease::{HeldByAnother, Lease};
+use super::lease::Lease;
 use super::lifecycle;
 use crate::api::Tenancy;
 use crate::conversion::keys;
@@ -58,7 +58,7 @@ pub(crate) async fn hand_back(runtime: &mut Runtime, syncer: &Syncer) -> Result<
     Ok(())
 }
 
-/// It touches only the control plane that `tenancy` has been synced with, and not while another
+/// It fails for any control plane but the one that `tenancy` has been synced with, and while another
 /// syncer serves that.
 pub(super) async fn release_tenant(syncer: &Syncer, tenancy: &Cached<Tenancy>) -> Result<()> {
     let key = &tenancy.tenant.key;
@@ -70,20 +70,12 @@ pub(super) async fn release_tenant(syncer: &Syncer, tenancy: &Cached<Tenancy>) -
     let kubeconfig = lifecycle::kubeconfig(&syncer.tenants, &reader, tenancy).await?;
     let credentials = Credentials::read(&kubeconfig, syncer.policy.trust_kubeconfigs).await?;
     let remote = syncer.tenants.connector.connect_to(key, &credentials)?;
-    if Identity::of(&remote).confirm().await? != system.uid {
-        return Ok(());
-    }
+    ensure!(
+        Identity::of(&remote).confirm().await? == system.uid,
+        "its kubeconfig leads to another control plane than the one that was synced"
+    );
     let lease = Lease::of(&remote);
-    match lease.hold(syncer, tenancy, &identity::of_super(syncer).await?, || {}).await {
-        Err(error) if error.is::<HeldByAnother>() => {
-            info!(
-                tenant = key,
-                "leaving its claims as they are, since another syncer has its Lease"
-            );
-            return Ok(());
-        }
-        outcome => outcome?,
-    }
+    lease.hold(syncer, tenancy, &identity::of_super(syncer).await?, || {}).await?;
     let claims: Cache<Finalizers> = remote.reader(Kind::PersistentVolumeClaim.in_tenant());
     for claim in claims.fetch_in("").await? {
         if let Some(patch) = patch::without_finalizer(&claim.0, keys::FINALIZER) {

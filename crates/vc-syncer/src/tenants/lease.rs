@@ -58,6 +58,8 @@ pub(super) struct Lease {
 /// What has come of asking the holder.
 struct Challenge {
     began: Instant,
+    /// For how long earlier processes of this super cluster had been answered by then.
+    inherited: Option<Duration>,
     /// The Lease's spec as it was last read. Only a holder changes that.
     spec: Value,
     /// Since when an answer is due.
@@ -109,15 +111,23 @@ impl Lease {
                 ensure!(origin == Origin::Here, HeldByAnother);
                 return Ok(());
             }
-            let challenge = challenge.get_or_insert_with(|| Challenge::new(&lease));
+            let inherited = standing_by_for(tenancy, host);
+            let challenge = challenge.get_or_insert_with(|| Challenge::new(&lease, inherited));
             if self.ask(syncer, &lease, challenge, origin).await? {
                 break Some(lease);
             }
-            if origin != Origin::Here || challenge.answered.is_some() {
+            if challenge.answered.is_some() && inherited.is_none() && !tenancy.is_terminating {
+                note_standing_by(syncer, tenancy, Some(format!("{host} {}", Timestamp::now())))
+                    .await?;
+            }
+            if origin != Origin::Here || challenge.alive_for().is_some() {
                 bail!(HeldByAnother);
             }
             sleep(POLL).await;
         };
+        if standing_by_for(tenancy, host).is_some() && !syncer.writer.is_dry_run() {
+            note_standing_by(syncer, tenancy, None).await?;
+        }
         *challenge = None;
         self.renew(syncer, lease, &ours).await
     }
@@ -142,8 +152,9 @@ impl Lease {
             challenge.asked = None;
         }
         if let Some(asked) = challenge.asked.filter(|_| is_challenged(lease)) {
-            let alive_for = challenge.answered.map(|answered| answered - challenge.began);
-            return Ok(patience(origin, alive_for).is_some_and(|time| asked.elapsed() >= time));
+            return Ok(
+                patience(origin, challenge.alive_for()).is_some_and(|time| asked.elapsed() >= time)
+            );
         }
         if challenge.answered.is_none_or(|answered| answered.elapsed() >= ASK_AGAIN) {
             let patch = json!({"metadata": {"annotations": {keys::CHALLENGED: Timestamp::now()}}});
@@ -190,9 +201,41 @@ impl Lease {
 }
 
 impl Challenge {
-    fn new(lease: &Value) -> Self {
-        Self { began: Instant::now(), spec: lease["spec"].clone(), asked: None, answered: None }
+    fn new(lease: &Value, inherited: Option<Duration>) -> Self {
+        Self {
+            began: Instant::now(),
+            inherited,
+            spec: lease["spec"].clone(),
+            asked: None,
+            answered: None,
+        }
     }
+
+    /// For how long the holder has been answering, if it ever has.
+    fn alive_for(&self) -> Option<Duration> {
+        let own = self.answered.map(|answered| answered - self.began);
+        own.into_iter().chain(self.inherited).reduce(Duration::saturating_add)
+    }
+}
+
+/// For how long the super cluster `host` has stood by. A twin that forgot this in a restart would
+/// take the tenant at the holder's next brief absence.
+fn standing_by_for(tenancy: &Tenancy, host: &str) -> Option<Duration> {
+    let since: Timestamp = tenancy.standing_by.as_ref()?.strip_prefix(host)?.trim().parse().ok()?;
+    Some(Timestamp::now().duration_since(since).try_into().unwrap_or_default())
+}
+
+async fn note_standing_by(
+    syncer: &Syncer,
+    tenancy: &Cached<Tenancy>,
+    note: Option<String>,
+) -> Result<()> {
+    let patch = json!({"metadata": {"annotations": {keys::STANDING_BY: note}}});
+    syncer
+        .writer
+        .apply(&syncer.tenants.tenancies, Change::Patch(tenancy.target.clone(), patch))
+        .await
+        .map(drop)
 }
 
 fn key() -> ObjectKey {

@@ -38,11 +38,15 @@ async fn clones_of_either_cluster_wait_and_both_sides_say_so(bed: &Bed) -> Resul
     host.await_warning("blue", "a second syncer asks for this tenant").await?;
     assert!(!is_terminating(&blue, kinds::POD, "default/web").await?);
 
-    // Nor does it take the tenant from a syncer that restarts, or strip it as it leaves.
+    // Nor does it take the tenant from a syncer that restarts, not even if it restarts itself.
     operator.stop().await?;
+    newcomer.stop().await?;
+    let newcomer = launcher.start(&["--leader-elect=false"]).await?;
+    newcomer.await_log("standing by").await?;
     let _operator = host.operator.start(&["--leader-elect=false"]).await?;
     blue.apply(&claim("default/data", json!({}))).await?;
     host.await_object(CLAIM, "blue-default/data").await?;
+    // It does not strip the tenant as it leaves, either.
     clone.delete(VC, "blue/blue").await?;
     clone.await_absence(VC, "blue/blue").await?;
     newcomer.stop().await?;
@@ -80,6 +84,9 @@ async fn another_super_cluster_gets_a_tenant_only_when_told(bed: &Bed) -> Result
     operator.stop().await?;
     run(blue.tool(Program::Kubectl)?.args(command.split(' '))).await?.success()?;
     other.await_object(kinds::NAMESPACE, "blue-default").await?;
+
+    let refused = host.operator.run(&["handback"]).await?;
+    assert!(refused.code == Some(1) && refused.stderr.contains("another syncer"), "{refused:?}");
 
     // The first has Namespaces for it, as one that is restored from the other's backup would.
     newcomer.stop().await?;
