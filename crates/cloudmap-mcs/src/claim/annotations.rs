@@ -37,6 +37,10 @@ pub(super) struct Stored {
     /// Processes that ran side by side in this cluster, as they may without a lease.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub local_processes: BTreeSet<String>,
+    /// The cluster and clusterset ids that it had as a newcomer. A clone's exports have the uids of
+    /// the holder's, whose instances must not pass for those of its own former id.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    ceded_ids: BTreeSet<(String, String)>,
 }
 
 /// Another cluster that has, or wants, this one's ids.
@@ -53,7 +57,27 @@ pub(crate) struct Twin {
     pub(super) processes: [String; 2],
 }
 
+impl Stored {
+    /// The ids that it has left to other clusters.
+    pub(super) fn ceded(&self) -> impl Iterator<Item = Identity> {
+        self.ceded_ids.iter().filter_map(|(cluster, clusterset)| {
+            Some(Identity { cluster: cluster.parse().ok()?, clusterset: clusterset.parse().ok()? })
+        })
+    }
+}
+
 impl Annotations {
+    /// What is stored, for a cluster that has `identity` now.
+    pub(super) fn stored_for(&self, identity: &Identity) -> Stored {
+        let mut stored = self.stored.clone();
+        if self.twin(identity).is_none() {
+            let holder = stored.twin.take().filter(|twin| twin.is_holder);
+            stored.ceded_ids.extend(holder.map(|twin| (twin.cluster, twin.cluster_set)));
+        }
+        stored.ceded_ids.remove(&(identity.cluster.to_string(), identity.clusterset.to_string()));
+        stored
+    }
+
     pub(crate) fn watch(runtime: &mut Runtime) -> Cache<Self> {
         let watch = Watch::all("cluster-id", Kind::custom::<ClusterProperty>(API_VERSIONS));
         runtime.cache(watch.named(ClusterProperty::CLUSTER_ID))

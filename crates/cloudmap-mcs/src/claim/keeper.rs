@@ -239,7 +239,7 @@ impl Keeper {
         let others = others.map(|claim| claim.owner.clone()).filter(|other| *other != identity);
         let role = match holder(&stored) {
             Some(twin) => Role::Newcomer(twin),
-            None if is_holder => Role::Holder(Arc::new(others.collect())),
+            None if is_holder => Role::Holder(Arc::new(others.chain(stored.ceded()).collect())),
             None => Role::Waiting,
         };
         // A write that fails takes nothing from a holder: its claim is there, or nobody's is.

@@ -38,8 +38,7 @@ pub(super) struct Memory {
 impl Memory {
     /// What the cluster has stored, less what does not hold.
     pub(super) fn take_in(&mut self, annotations: &Annotations) -> Stored {
-        let twin = annotations.twin(&self.own.owner).cloned();
-        let mut stored = Stored { twin, ..annotations.stored.clone() };
+        let mut stored = annotations.stored_for(&self.own.owner);
         // A process that we answered has stored that here, so it runs in this very cluster.
         if let Some(twin) = stored.twin.take_if(|twin| twin.processes[0] == self.own.process) {
             stored.local_processes = twin.processes.into();

@@ -132,13 +132,14 @@ async fn a_clone_writes_nothing_and_can_be_given_an_id_of_its_own(bed: &Bed) -> 
     set.cloud_map.lose(CLAIMS);
     let second = clone.operator.start(FAST).await?;
     await_rounds(&second).await?;
-    let first = east.operator.start(PATIENT).await?;
-    await_holding(&set, &first).await?;
     assert_eq!(set.cloud_map.export_writes(), before);
 
-    // Its ServiceExport has the uid of the first's, whose instances are still not its own.
+    // Its ServiceExport has the uid of the first's, whose instances are still not its own, even
+    // while no claim says whose they are.
     set_id(&clone, "west").await?;
     await_condition(&clone, WEB, "Ready", "Exported").await?;
+    let first = east.operator.start(PATIENT).await?;
+    await_holding(&set, &first).await?;
     for member in [&east, &clone] {
         await_imported(member, WEB, &["10.1.0.1", "10.2.0.1"]).await?;
     }
