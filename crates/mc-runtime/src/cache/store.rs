@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem::discriminant;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use kube::runtime::watcher::Event;
 use mc_core::ObjectKey;
@@ -13,9 +14,16 @@ use mc_core::ObjectKey;
 use super::object::RawObject;
 use super::{CacheError, Cached, Projection, Target};
 
-/// Counts the lists. Whatever began under an earlier one is no longer to be trusted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// Numbers the lists of all caches. Whatever began under an earlier one is no longer to be trusted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Epoch(u64);
+
+impl Epoch {
+    pub(crate) fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
 
 /// A key stands in several places, and would otherwise outweigh a small projection.
 type SharedKey = Arc<ObjectKey>;
@@ -148,7 +156,7 @@ impl<P: Projection> Store<P> {
         }
         match event {
             Event::Init => {
-                self.epoch.0 += 1;
+                self.epoch = Epoch::next();
                 self.watched = 0;
                 self.loads.clear();
                 Vec::new()

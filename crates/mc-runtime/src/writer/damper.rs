@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Change;
-use crate::cache::Target;
+use crate::cache::{Epoch, Target};
 
 /// The reason of the Event on an object whose writes do not last.
 pub(super) const REVERTED: &str = "Reverted";
@@ -76,8 +76,9 @@ pub(super) enum Repeat {
 }
 
 impl Attempt {
-    /// `cluster` tells apart the clusters whose objects may have the same keys.
-    pub(super) fn new(cluster: Option<&str>, kind: &str, change: &Change) -> Self {
+    /// `cluster` tells apart the clusters whose objects may have the same keys. A write of
+    /// another `epoch` is another write, since a restored server hands out the same versions again.
+    pub(super) fn new(cluster: Option<&str>, epoch: Epoch, kind: &str, change: &Change) -> Self {
         let (mut key, object) = (change.key(), |key: &ObjectKey| hash((cluster, kind, key)));
         if let Some(prefix) =
             key.name.strip_suffix('*').and_then(|prefix| prefix.get(..LONGEST_PREFIX))
@@ -87,7 +88,7 @@ impl Attempt {
         let write = |verb: &str, body, target: Option<&Target>| Effect::Write {
             verb: hash(verb),
             // A new object of the same name has undone nothing.
-            content: hash((body, target.map(|target| &target.uid))),
+            content: hash((epoch, body, target.map(|target| &target.uid))),
             version: target.map(version),
         };
         let effect = match change {
@@ -230,7 +231,7 @@ mod tests {
     }
 
     fn attempt(change: &Change) -> Attempt {
-        Attempt::new(None, "Service", change)
+        Attempt::new(None, Epoch::default(), "Service", change)
     }
 
     fn patch(version: u32, value: u32) -> Attempt {
@@ -279,6 +280,15 @@ mod tests {
     }
 
     #[test]
+    fn after_a_new_list_the_same_version_proves_nothing() {
+        let damper = Damper::default();
+        damper.record(&patch(1, 7), Some(&at(2)));
+        let change = Change::Patch(at(2), json!({"spec": 7}));
+        assert_eq!(damper.check(&attempt(&change)), Some(Repeat::Ineffective));
+        assert_eq!(damper.check(&Attempt::new(None, Epoch::next(), "Service", &change)), None);
+    }
+
+    #[test]
     fn a_status_is_sent_again_after_our_own_change_of_the_spec() {
         let damper = Damper::default();
         let status = |version| attempt(&Change::PatchStatus(at(version), json!({"ip": 1})));
@@ -311,7 +321,10 @@ mod tests {
             let damper = Damper::default();
             (0..3).for_each(|version| damper.record(&attempt(&create), Some(&at(version))));
             assert_eq!(damper.check(&attempt(&create)), PAUSED);
-            assert_eq!(damper.check(&Attempt::new(Some("tenant"), "Service", &create)), None);
+            assert_eq!(
+                damper.check(&Attempt::new(Some("tenant"), Epoch::default(), "Service", &create)),
+                None
+            );
             damper.record(&attempt(&Change::Delete(at(3))), None);
             assert_eq!(damper.check(&attempt(&create)), None);
         }

@@ -125,7 +125,7 @@ impl Writer {
             let object = self.rehearse(cache, change).await?;
             object.filter(|_| stays).map(|object| cache.project(object))
         } else {
-            let attempt = Attempt::new(cache.owner(), cache.kind(), &change);
+            let attempt = Attempt::new(cache.owner(), cache.epoch(), cache.kind(), &change);
             if let Some(unchanged) = self.damp(cache, &change, &attempt).await? {
                 return Ok(Some(unchanged));
             }
