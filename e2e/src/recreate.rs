@@ -13,7 +13,7 @@ const KEPT: [&str; 6] =
 
 impl Cluster {
     /// Removes the objects of these `kinds` that are `chosen`, and creates them again in that order,
-    /// with new uids and no owners or status. No finalizer gets to act.
+    /// with new uids and no owners, status or node. No finalizer gets to act.
     pub async fn recreate(
         &self,
         kinds: &[Kind<'_>],
@@ -40,7 +40,9 @@ impl Cluster {
                 metadata.retain(|field, _| KEPT.contains(&field.as_str()));
             }
             object.as_object_mut().map(|fields| fields.remove("status"));
-            object.pointer_mut("/spec/claimRef/uid").map(Value::take);
+            for cleared in ["/spec/claimRef/uid", "/spec/nodeName"] {
+                object.pointer_mut(cleared).map(Value::take);
+            }
             self.create_with_managers(kind, &object).await?;
         }
         Ok(())
