@@ -94,6 +94,8 @@ pub(crate) fn set_up(
 
 impl Controller {
     async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
+        // After a restore its cache may list again later than those of its children.
+        self.services.synced().await;
         let Some((service, config)) = self.services.get(&key)?.zip(self.config.current()?) else {
             return Ok(Next::WhenWoken);
         };
