@@ -69,8 +69,9 @@ async fn send_up(
 ) -> Result<()> {
     let (tenant, node) = (run.tenant, copy.text("spec.nodeName"));
     match original.text("spec.nodeName") {
-        // Until the scheduler has a complaint there is nothing to tell.
-        "" if node.is_empty() && !copy.has("status.conditions") => return Ok(()),
+        // Until the scheduler has a complaint there is nothing to tell. A restored copy of a
+        // pod that is bound may yet get the same node.
+        _ if node.is_empty() && !copy.has("status.conditions") => return Ok(()),
         "" if node.is_empty() => {}
         "" => return bind(run, original, node).await,
         bound if bound != node => {
