@@ -26,6 +26,7 @@ mod inventory;
 mod leave;
 mod mirror;
 mod operator;
+mod rounds;
 mod service_fields;
 mod status;
 mod tidy;

@@ -1,7 +1,6 @@
 //! Keeps this process's claim in Cloud Map, and answers those of others.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use mc_core::model::Identity;
 use mc_runtime::Runtime;
 use mc_runtime::cache::Cached;
-use mc_runtime::queue::{Key, Next, NotYet, Queue};
+use mc_runtime::queue::{Next, NotYet, Queue};
 use mc_runtime::writer::Writer;
 use prometheus::IntGaugeVec;
 use tokio::time::Instant;
@@ -28,6 +27,7 @@ use crate::import::Caches;
 use crate::inventory::Inventory;
 use crate::mirror::Pace;
 use crate::operator::Shared;
+use crate::rounds::Job;
 
 /// An answer takes a look, an operation and discovery's lag, and one of them may fail.
 const LOOKS_PER_ANSWER: u32 = 6;
@@ -49,13 +49,6 @@ struct Keeper {
     queue: Queue<Job>,
     /// Only a round takes it, and rounds do not overlap.
     memory: tokio::sync::Mutex<Option<Memory>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Job {
-    /// Wakes the round on time, so that a failed one does not back off past the time to answer.
-    Tick,
-    Round,
 }
 
 pub(crate) fn set_up(
@@ -398,15 +391,4 @@ const ID_LENGTH: usize = 12;
 
 fn random_id() -> String {
     std::iter::repeat_with(|| fastrand::digit(36)).take(ID_LENGTH).collect()
-}
-
-impl Key for Job {}
-
-impl fmt::Display for Job {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Tick => "timer",
-            Self::Round => "round",
-        })
-    }
 }

@@ -2,14 +2,13 @@
 
 mod silence;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use mc_core::model::Identity;
 use mc_runtime::Runtime;
-use mc_runtime::queue::{Key, Next, Queue};
+use mc_runtime::queue::{Next, Queue};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{info, warn};
@@ -19,6 +18,7 @@ pub(crate) use self::silence::{Pulse, Pulses};
 use crate::cloudmap::{CloudMap, Error, InstanceChange, or_empty};
 use crate::format::Heartbeat;
 use crate::operator::Shared;
+use crate::rounds::Job;
 
 /// A restart or a failover of an operator can take about this long.
 const SHORTEST_SAFE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -45,13 +45,6 @@ struct Heart {
     queue: Queue<Job>,
     listener: Mutex<Listener>,
     pulses: SharedPulses,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Job {
-    /// Wakes the round on time, so that a failed one does not back off past the timeout.
-    Tick,
-    Round,
 }
 
 pub(crate) fn set_up(
@@ -169,16 +162,5 @@ impl Heart {
             info!(%cluster, "its heartbeat is no longer silent");
         }
         self.shared.mirror.wake_all();
-    }
-}
-
-impl Key for Job {}
-
-impl fmt::Display for Job {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Tick => "timer",
-            Self::Round => "round",
-        })
     }
 }

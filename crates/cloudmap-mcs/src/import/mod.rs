@@ -125,7 +125,7 @@ impl Importer {
         let hold = import.as_ref().and_then(|import| import.sources.hold_note(&key));
         self.holds.set(&key, hold.is_some());
         if let Some(note) = hold {
-            self.warn(&key, Warning { reason: "DeletionHeld", note }).await;
+            self.warn(&key, Warning { reason: Holds::REASON, note }).await;
         }
         if let Err(error) = &outcome
             && !is_routine(error)
