@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::admin::{BindAddress, bind};
-use crate::cache::{Cache, Progress, Projection, Source, Tracker, Watch};
+use crate::cache::{Cache, Progress, Projection, Relist, Source, Tracker, Watch};
 use crate::health::Health;
 use crate::lease::Names;
 use crate::problems::Problems;
@@ -46,6 +46,7 @@ pub struct Runtime {
     /// How many keys are due or running, over all queues.
     busy: watch::Sender<usize>,
     sources: Vec<Arc<Source>>,
+    relist: Arc<Relist>,
     watches: Vec<BoxFuture<'static, ()>>,
     workers: Vec<BoxFuture<'static, ()>>,
     leaseless_workers: Vec<BoxFuture<'static, ()>>,
@@ -71,6 +72,7 @@ impl Runtime {
             one_pass,
             busy: watch::Sender::default(),
             sources: Vec::new(),
+            relist: Arc::default(),
             watches: Vec::new(),
             workers: Vec::new(),
             leaseless_workers: Vec::new(),
@@ -113,7 +115,7 @@ impl Runtime {
 
     /// A cache that must be synced before the process is ready.
     pub fn cache<P: Projection>(&mut self, watch: Watch) -> Cache<P> {
-        let cache = Cache::new(self.client.clone(), watch);
+        let cache = Cache::new(self.client.clone(), watch.relisted_by(&self.relist));
         self.sources.push(cache.source());
         self.watches.push(cache.follow(self.health.clone(), self.cache_problems()));
         cache
@@ -128,6 +130,7 @@ impl Runtime {
         label: Option<&'static str>,
         queue: &Queue<K>,
     ) -> Tracker<P, K> {
+        let watch = watch.relisted_by(&self.relist);
         let tracker = Tracker::new(self.client.clone(), watch, label, queue.clone());
         self.sources.push(tracker.source());
         self.watches.push(tracker.follow(self.health.clone(), self.cache_problems()));
@@ -166,8 +169,12 @@ impl Runtime {
     ) where
         Run: Future<Output = anyhow::Result<Next>> + Send + 'static,
     {
-        let workers =
-            Workers { concurrency, one_pass: self.one_pass, problems: self.problems.clone() };
+        let workers = Workers {
+            concurrency,
+            one_pass: self.one_pass,
+            problems: self.problems.clone(),
+            relist: Arc::clone(&self.relist),
+        };
         let run = move |key| reconcile(Arc::clone(&context), key);
         self.workers.push(workers.serve(queue.clone(), run).boxed());
     }
@@ -191,6 +198,9 @@ impl Runtime {
     ///
     /// In a one-pass command, the first cache's problem. A long-running process waits it out.
     pub async fn sync(&mut self) -> anyhow::Result<()> {
+        if !self.watches.is_empty() {
+            self.tasks.spawn(Arc::clone(&self.relist).run(self.sources.clone()));
+        }
         for watch in self.watches.drain(..) {
             self.tasks.spawn(watch);
         }

@@ -134,9 +134,6 @@ fn children_of(key: &ObjectKey) -> ObjectKey {
 
 impl Controller {
     async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
-        // After an outage the caches list again one by one. If etcd was restored meanwhile, an
-        // Ingress that is still from before must not be held against children that are from after.
-        self.ingresses.of(&key).synced().await;
         let ticket = self.turns.ticket(&key);
         self.twins.give_way()?;
         let outcome = match self.ingresses.of(&key).get(&key) {

@@ -96,10 +96,6 @@ impl Controller {
     /// somebody's own VirtualService makes one, and their routes go on working.
     pub(super) async fn sweep(self: Arc<Self>, _: ObjectKey) -> anyhow::Result<Next> {
         if !self.writer.is_dry_run() {
-            // After an outage the caches list again one by one. If etcd was restored meanwhile,
-            // a copy may be back in its cache before its users are in theirs.
-            self.virtual_services.cache.synced().await;
-            self.gateways.cache.synced().await;
             tokio::time::sleep(GATHERING).await;
         }
         self.twins.give_way()?;

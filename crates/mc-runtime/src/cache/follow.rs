@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::Request;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -14,7 +15,7 @@ use super::changes::changes;
 use super::source::Source;
 use super::{CacheError, Progress, RawObject, requests};
 use crate::backoff::Backoff;
-use crate::connect::{explain, is_denied};
+use crate::connect::{explain, in_time, is_denied};
 use crate::health::Health;
 use crate::kind::Served;
 use crate::metrics;
@@ -39,6 +40,9 @@ const QUIET: Duration = Duration::from_secs(2);
 /// How often an optional CRD or permission that is missing is looked for.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
+/// How often in a row an absence is doubted because the server is not ready. That lasts a minute.
+const DOUBTS: u32 = 12;
+
 /// How a watch begins.
 pub(super) enum Start {
     WithList,
@@ -58,6 +62,8 @@ pub(super) struct Follower {
     part: String,
     failures: u32,
     was_synced: bool,
+    /// Whether the next 403, or missing CRD, may count as there being no objects.
+    believes_absence: bool,
     /// When the watch last could not be resumed.
     lost_at: Option<Instant>,
 }
@@ -75,10 +81,19 @@ impl Follower {
         let part = format!("{} cache{}", source.watch.name, owner.unwrap_or_default());
         health.set_unready(&part, "not listed yet");
         report_synced(&source, false);
-        let (failures, was_synced, lost_at) = Default::default();
-        Self { source, start, on_event, health, problems, part, failures, was_synced, lost_at }
-            .run()
-            .boxed()
+        let follower = Self {
+            source,
+            start,
+            on_event,
+            health,
+            problems,
+            part,
+            failures: 0,
+            was_synced: false,
+            believes_absence: false,
+            lost_at: None,
+        };
+        follower.run().boxed()
     }
 
     async fn run(mut self) {
@@ -137,6 +152,7 @@ impl Follower {
                 match timeout(if listing { PAGE_TIMEOUT } else { QUIET }, events.next()).await {
                     Ok(Some(event)) => event,
                     Err(_) if !listing => {
+                        self.believes_absence = false;
                         self.succeed();
                         let Some(event) = events.next().await else { return };
                         event
@@ -146,6 +162,7 @@ impl Follower {
             match event {
                 Ok(event) => {
                     listing = matches!(event, Event::Init | Event::InitApply(_));
+                    self.believes_absence &= !matches!(event, Event::Apply(_) | Event::Delete(_));
                     (self.on_event)(event);
                     if !listing {
                         self.succeed();
@@ -158,6 +175,11 @@ impl Follower {
                         let before = self.lost_at.replace(Instant::now());
                         if before.is_some_and(|at| at.elapsed() < RETRY.longest) {
                             sleep(RETRY.after(1)).await;
+                        }
+                        if let Some(relist) = &self.source.watch.relist
+                            && may_be_restored(&error)
+                        {
+                            relist.request();
                         }
                         return;
                     }
@@ -182,9 +204,23 @@ impl Follower {
 
     /// Reports that there are no objects, until it is time to look again.
     async fn do_without(&mut self) {
+        // A server that is starting refuses everybody and has no CRDs. So only an answer that
+        // follows a sign of its readiness is believed, unless no such sign ever comes.
+        if !self.believes_absence {
+            self.believes_absence = self.is_server_ready().await || self.failures >= DOUBTS;
+            if !self.believes_absence {
+                self.back_off().await;
+            }
+            return;
+        }
         [Event::Init, Event::InitDone].into_iter().for_each(&self.on_event);
         self.succeed();
         sleep(LOOK_AGAIN).await;
+    }
+
+    async fn is_server_ready(&self) -> bool {
+        let Ok(request) = Request::get("/readyz").body(Vec::new()) else { return false };
+        in_time(self.source.client.request_text(request)).await.is_ok()
     }
 
     fn succeed(&mut self) {
@@ -198,6 +234,7 @@ impl Follower {
     /// An API server that is merely away leaves a synced process ready: only what
     /// `needs_a_person` takes that back.
     async fn fail(&mut self, problem: &str, needs_a_person: bool) {
+        self.believes_absence = false;
         if needs_a_person || !self.was_synced {
             self.health.set_unready(&self.part, problem);
         }
@@ -239,8 +276,13 @@ impl Drop for Follower {
 
 /// Ours is too old, or may be of a history that a restore has undone; see [`requests`].
 fn is_version_lost(error: &kube::Error) -> bool {
+    may_be_restored(error) || matches!(error, kube::Error::Api(status) if status.code == 410)
+}
+
+fn may_be_restored(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status)
-        if status.code == 410 || status.message.contains("Too large resource version"))
+        if status.reason == requests::RESTORED
+            || status.message.contains("Too large resource version"))
 }
 
 fn cause(error: watcher::Error) -> kube::Error {
@@ -250,5 +292,46 @@ fn cause(error: watcher::Error) -> kube::Error {
         | watcher::Error::WatchFailed(error) => error,
         watcher::Error::WatchError(status) => kube::Error::Api(status),
         other @ watcher::Error::NoResourceVersion => kube::Error::Service(other.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use axum::http::Response;
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use kube::Client;
+    use kube::client::Body;
+    use serde_json::json;
+
+    use super::*;
+    use crate::Kind;
+    use crate::cache::Watch;
+
+    /// In which second a watch that is always refused first counts as empty, on a server that is
+    /// ready from the second `ready_at`.
+    async fn empty_after(ready_at: u64) -> u64 {
+        let began = Instant::now();
+        let answer = move |request: Request<Body>| async move {
+            let is_ready = request.uri() == "/readyz" && began.elapsed().as_secs() >= ready_at;
+            let code = if is_ready { 200 } else { 403 };
+            let body = Body::from(json!({"kind": "Status", "code": code}).to_string().into_bytes());
+            Ok::<_, Infallible>(Response::builder().status(code).body(body).unwrap())
+        };
+        let watch = Watch::of(Kind::built_in::<ConfigMap>()).if_permitted();
+        let source = Arc::new(Source::new(Client::new(tower::service_fn(answer), ""), watch));
+        let mut progress = source.progress.subscribe();
+        let ignore = Box::new(drop);
+        tokio::spawn(Follower::start(source, Start::WithList, ignore, Health::default(), None));
+        progress.wait_for(|progress| *progress == Progress::Synced).await.unwrap();
+        began.elapsed().as_secs()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_counts_as_empty_only_from_a_server_that_is_ready() {
+        assert_eq!(empty_after(0).await, 0);
+        assert!((10..=18).contains(&empty_after(10).await));
+        assert!((45..=65).contains(&empty_after(u64::MAX).await));
     }
 }

@@ -5,6 +5,7 @@ mod follow;
 mod foreign;
 mod object;
 mod pages;
+mod relist;
 mod requests;
 mod restored;
 mod source;
@@ -28,6 +29,7 @@ use self::follow::{Follower, Start};
 pub use self::foreign::ForeignKeys;
 pub(crate) use self::object::RawObject;
 pub use self::object::{Cached, Meta, Projection, Target};
+pub(crate) use self::relist::Relist;
 pub use self::source::Watch;
 pub(crate) use self::source::{Progress, Source, Verify};
 pub(crate) use self::store::Epoch;
@@ -292,6 +294,11 @@ impl<P: Projection> Cache<P> {
 
     pub(crate) fn is_remote(&self) -> bool {
         self.0.source.watch.is_remote
+    }
+
+    /// Whether its cluster may have been restored, and some cache has not listed it since.
+    pub(crate) fn is_relisting(&self) -> bool {
+        self.0.source.watch.relist.as_ref().is_some_and(|relist| relist.is_in_progress())
     }
 
     pub(crate) fn kind(&self) -> &str {

@@ -25,6 +25,9 @@ use crate::connect::in_time;
 const LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const ONE: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
+/// The reason of the 410 that is made here.
+pub(super) const RESTORED: &str = "MayBeRestored";
+
 /// A watch that ends cleanly is opened again with no backoff, and a server may end each at once.
 const BETWEEN_WATCHES: Duration = Duration::from_millis(250);
 
@@ -96,7 +99,7 @@ impl Requests {
             let ours =
                 parameter(request.uri(), "resourceVersion").and_then(|ours| ours.parse().ok());
             if since_list == SinceList::Outage || current < ours {
-                return Err(failure(410, "the server may have been restored from a backup"));
+                return Err(failure(410, RESTORED, "the server may have been restored"));
             }
             self.verify().await?;
         }
@@ -116,12 +119,12 @@ impl Requests {
 
     async fn verify(&self) -> kube::Result<()> {
         let Some(verify) = &self.verify else { return Ok(()) };
-        verify().await.map_err(|problem| failure(412, &problem))
+        verify().await.map_err(|problem| failure(412, "WrongCluster", &problem))
     }
 }
 
-fn failure(code: u16, message: &str) -> kube::Error {
-    kube::Error::Api(Status::failure(message, "").with_code(code).boxed())
+fn failure(code: u16, reason: &str, message: &str) -> kube::Error {
+    kube::Error::Api(Status::failure(message, reason).with_code(code).boxed())
 }
 
 #[cfg(test)]

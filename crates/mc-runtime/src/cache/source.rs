@@ -9,7 +9,7 @@ use mc_core::ObjectKey;
 use mc_core::names::{is_dns_label, is_dns_subdomain, is_label_value};
 use tokio::sync::{Notify, watch};
 
-use super::{Cache, CacheError, Meta, Projection, RawObject};
+use super::{Cache, CacheError, Meta, Projection, RawObject, Relist};
 use crate::Kind;
 use crate::connect::in_time;
 use crate::kind::Served;
@@ -34,6 +34,8 @@ pub struct Watch {
     pub(super) elsewhere: Option<Client>,
     pub(super) filter: Option<Filter>,
     pub(super) verify: Option<Verify>,
+    /// Shared by the caches that the runtime holds.
+    pub(super) relist: Option<Arc<Relist>>,
     pub(super) on_demand: bool,
     /// The cache that must be synced first: it creates the demand, or the filter reads it.
     pub(super) after: Option<watch::Receiver<Progress>>,
@@ -69,6 +71,7 @@ impl Watch {
             elsewhere: None,
             filter: None,
             verify: None,
+            relist: None,
             on_demand: false,
             after: None,
         }
@@ -81,6 +84,10 @@ impl Watch {
 
     pub(crate) fn of_remote(self, owner: Option<Arc<str>>, verify: Option<Verify>) -> Self {
         Self { is_remote: true, owner, verify, ..self }
+    }
+
+    pub(crate) fn relisted_by(self, relist: &Arc<Relist>) -> Self {
+        Self { relist: Some(Arc::clone(relist)), ..self }
     }
 
     /// Those of another cluster that the operator cannot do without; `None` for its own.

@@ -224,3 +224,19 @@ fn a_key_tracked_during_a_list_is_not_completed_by_it() {
     store.on_event(Event::InitDone);
     assert_eq!(sizes(&store, "red"), Err(CacheError::NotSynced));
 }
+
+#[tokio::test]
+async fn a_live_list_takes_in_every_page() {
+    let serve = |request: axum::http::Request<kube::client::Body>| async move {
+        let is_first = pages::parameter(request.uri(), "continue").is_none();
+        let (size, next) = if is_first { (1, "more") } else { (2, "") };
+        let page =
+            json!({"metadata": {"continue": next}, "items": [{"metadata": {}, "size": size}]});
+        let body = kube::client::Body::from(page.to_string().into_bytes());
+        Ok::<_, std::convert::Infallible>(axum::http::Response::new(body))
+    };
+    let watch = Watch::of(crate::Kind::built_in::<k8s_openapi::api::core::v1::Pod>());
+    let cache = Cache::<Thing>::new(Client::new(tower::service_fn(serve), ""), watch);
+    let things = cache.fetch_in("ns").await.unwrap();
+    assert_eq!(Vec::from_iter(things.iter().map(|thing| thing.size)), [1, 2]);
+}

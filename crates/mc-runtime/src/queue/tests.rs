@@ -20,7 +20,7 @@ struct Rig {
 
 impl Rig {
     fn new(concurrency: usize, outcome: fn(&str) -> anyhow::Result<Next>) -> Self {
-        Self::with(Workers { concurrency, one_pass: false, problems: Problems::default() }, outcome)
+        Self::with(workers(concurrency), outcome)
     }
 
     fn with(workers: Workers, outcome: fn(&str) -> anyhow::Result<Next>) -> Self {
@@ -48,6 +48,10 @@ impl Rig {
         sleep(SECOND * seconds).await;
         self.runs.lock().iter().map(|(key, at)| format!("{key}@{at}")).collect::<Vec<_>>().join(" ")
     }
+}
+
+fn workers(concurrency: usize) -> Workers {
+    Workers { concurrency, one_pass: false, problems: Problems::default(), relist: Arc::default() }
 }
 
 fn by_name(name: &str) -> anyhow::Result<Next> {
@@ -126,7 +130,7 @@ async fn a_lost_race_is_reported_only_when_it_keeps_happening() {
 
 #[tokio::test(start_paused = true)]
 async fn one_pass_ends_without_polling_or_retrying() {
-    let workers = Workers { concurrency: 1, one_pass: true, problems: Problems::default() };
+    let workers = Workers { one_pass: true, ..workers(1) };
     let rig = Rig::with(workers, by_name);
     rig.wake("g/polls g/fails");
     rig.busy.subscribe().wait_for(|&busy| busy == 0).await.unwrap();

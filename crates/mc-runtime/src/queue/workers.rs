@@ -1,6 +1,7 @@
 //! Runs the keys of a queue, and turns each outcome into a log line, metrics and a retry.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -12,7 +13,7 @@ use tracing::debug;
 use super::schedule::Turn;
 use super::{Key, Next, Queue};
 use crate::backoff::Backoff;
-use crate::cache::CacheError;
+use crate::cache::{CacheError, Relist};
 use crate::metrics;
 use crate::problems::Problems;
 use crate::writer::WriteError;
@@ -43,6 +44,7 @@ pub(crate) struct Workers {
     pub concurrency: usize,
     pub one_pass: bool,
     pub problems: Problems,
+    pub relist: Arc<Relist>,
 }
 
 impl Workers {
@@ -54,6 +56,7 @@ impl Workers {
         metrics::RECONCILE_ERRORS.with_label_values(&[queue.0.name]);
         let mut runs = JoinSet::new();
         loop {
+            self.relist.unpaused().await;
             queue.update(|schedule| schedule.fire_timers(Instant::now()));
             while runs.len() < self.concurrency
                 && let Some(turn) = queue.update(|schedule| schedule.start())

@@ -121,6 +121,10 @@ impl Writer {
         change: Change,
     ) -> anyhow::Result<Option<Cached<P>>> {
         let stays = change.victim().is_none();
+        if !stays && cache.is_relisting() {
+            let why = "nothing is deleted until every cache has listed again after an outage";
+            return Err(WriteError::Stale(why.to_owned()).into());
+        }
         let projected = if self.is_dry_run() {
             let object = self.rehearse(cache, change).await?;
             object.filter(|_| stays).map(|object| cache.project(object))
