@@ -122,7 +122,8 @@ impl Holding {
             }
             return Ok(Verdict::Follow);
         }
-        if anchor.is_held || self.unmarked.lock().contains(&key) {
+        let is_unmarked = self.unmarked.lock().contains(&key);
+        if anchor.is_held || is_unmarked || self.recovery.is_incomplete(&key, Instant::now()) {
             imported.set_held(writer, topic, anchor, true).await?;
             self.forget(&key);
             return Ok(Verdict::Hold);

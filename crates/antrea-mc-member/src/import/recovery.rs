@@ -2,13 +2,16 @@
 //! had the time, a Service keeps its other endpoints, or the first to return would get all traffic.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use antrea_mc_api::subsets::Subsets;
 use mc_core::ObjectKey;
 use parking_lot::Mutex;
 
 use super::own::{Addresses, CATCHING_UP};
+
+/// Endpoints that stay away for longer are taken for pods that ended while the leader was down.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(3600);
 
 /// By topic. The time begins with the first import that a Service gets.
 #[derive(Default)]
@@ -36,16 +39,23 @@ impl Recovery {
         let (awaited, until) = entry.unwrap_or_else(|| (before(), now + CATCHING_UP));
         let listed = Addresses::from_iter(imported.addresses());
         let awaited = awaited.only(|ip| !listed.contains(ip));
-        let left = (!awaited.is_empty() && now < until).then_some((awaited, until))?;
+        let left = (!awaited.is_empty()).then_some((awaited, until))?;
         self.0.lock().insert(key.clone(), Some(left.clone()));
-        Some(left)
+        (now < until).then_some(left)
+    }
+
+    /// Whether the Service had endpoints that the leader has not listed since its loss. Their
+    /// member may be down, and would export them again.
+    pub(super) fn is_incomplete(&self, key: &ObjectKey, now: Instant) -> bool {
+        let entries = self.0.lock();
+        let is_recent = |(_, until): &(_, Instant)| now < *until + LONGEST_ABSENCE;
+        entries.get(key).is_some_and(|entry| entry.as_ref().is_none_or(is_recent))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::net::IpAddr;
-    use std::time::Duration;
 
     use super::*;
 
@@ -67,5 +77,11 @@ mod tests {
         assert_eq!(awaited(100, &[1]), Some(subsets(&[2, 3])));
         assert_eq!(awaited(101, &[2]), Some(subsets(&[3])));
         assert_eq!(awaited(130, &[2]), None);
+
+        let is_incomplete =
+            |second| recovery.is_incomplete(&key, start + Duration::from_secs(second));
+        assert_eq!([is_incomplete(600), is_incomplete(4000)], [true, false]);
+        assert_eq!(awaited(600, &[3]), None);
+        assert!(!is_incomplete(600));
     }
 }

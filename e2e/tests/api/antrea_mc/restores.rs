@@ -21,6 +21,7 @@ const ALONE: &[&str] = &["--leader-elect=false"];
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         imports_outlive_a_leader_that_is_restored_or_installed_anew,
+        an_import_outlives_a_withdrawal_that_only_the_backup_had_missed,
         own_endpoints_are_followed_while_the_leader_is_away,
         restored_objects_are_adopted_and_keep_the_labels_of_others,
     ]
@@ -148,6 +149,38 @@ async fn imports_outlive_a_leader_that_is_restored_or_installed_anew(bed: &Bed) 
 
     east.delete(kinds::EXPORT, "app/old").await?;
     west.await_absence(kinds::SERVICE, "app/antrea-mc-old").await
+}
+
+async fn an_import_outlives_a_withdrawal_that_only_the_backup_had_missed(bed: &Bed) -> Result<()> {
+    let mut leader = Half::leader(bed, "").await?;
+    let (east, west) =
+        tokio::try_join!(leader.member("east", POD_IP), leader.member("west", POD_IP))?;
+    let leading = leader.operator.start(ALONE).await?;
+    let (exporting, _importing) =
+        (east.operator.start(ALONE).await?, west.operator.start(ALONE).await?);
+    west.export("app/web", 80, &["10.2.0.1"]).await?;
+    west.await_imported("web", &["10.2.0.1"]).await?;
+    let snapshot = leader.snapshot().await?;
+    east.export("app/web", 80, &["10.1.0.1"]).await?;
+    west.await_imported("web", &["10.1.0.1", "10.2.0.1"]).await?;
+    west.delete(kinds::EXPORT, "app/web").await?;
+    west.await_imported("web", &["10.1.0.1"]).await?;
+    // A new import brings a heartbeat, by which west will know of the restore.
+    east.export("app/new", 80, &["10.1.9.1"]).await?;
+    west.await_imported("new", &["10.1.9.1"]).await?;
+    let uid = west.get(kinds::SERVICE, WEB).await?["metadata"]["uid"].clone();
+
+    // West withdraws again what the backup has of it, and east is not there to export.
+    exporting.stop().await?;
+    leading.stop().await?;
+    leader.cluster.restore(&snapshot).await?;
+    let _leading = leader.operator.start(ALONE).await?;
+    west.await_field(kinds::SERVICE, WEB, HELD, "true").await?;
+    let _exporting = east.operator.start(ALONE).await?;
+    west.await_field(kinds::SERVICE, WEB, HELD, Value::Null).await?;
+    west.await_imported("web", &["10.1.0.1"]).await?;
+    assert_eq!(west.get(kinds::SERVICE, WEB).await?["metadata"]["uid"], uid);
+    Ok(())
 }
 
 async fn own_endpoints_are_followed_while_the_leader_is_away(bed: &Bed) -> Result<()> {
