@@ -22,6 +22,9 @@ use crate::probe::{Survey, Verdict};
 use crate::referents::SecretBody;
 use crate::translate::{Children, Copy, Entrance, Facts, Translation};
 
+/// The annotation of a restored copy that has had a user. It has the copy's uid.
+const ADOPTED: &str = "v1.ingress-controller/adopted";
+
 /// In bytes. A refusal may quote all of what it refuses.
 const LONGEST_CAUSE: usize = 2048;
 
@@ -230,11 +233,15 @@ impl Run<'_> {
     }
 
     async fn write_copy(&self, Copy { child, origin, digest }: &Copy) -> anyhow::Result<()> {
-        let Controller { copies, restored, .. } = self.controller;
+        let Controller { copies, writer, .. } = self.controller;
         let held = copies.cache.get(&child.key)?;
         if let Some(held) = &held {
-            restored.note_use(&held.target, held.restored_at);
             if held.digest == HeldCopy::digest_of(&child.labels, *digest) {
+                // A write of ours shows a later process too that it no longer awaits a user.
+                if held.restored_at.is_some() {
+                    let patch = json!({"metadata": {"annotations": {ADOPTED: held.target.uid}}});
+                    writer.apply(&copies.cache, Change::Patch(held.target.clone(), patch)).await?;
+                }
                 return Ok(());
             }
         }
