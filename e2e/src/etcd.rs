@@ -48,7 +48,7 @@ impl Etcd {
             .arg("--quota-backend-bytes=8000000000")
             // Older releases refuse to start on Arm without this.
             .envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")))
-            .args((version[..] >= [3, 5][..]).then_some("--unsafe-no-fsync"));
+            .args((version[..] >= [3, 4, 16][..]).then_some("--unsafe-no-fsync"));
         let process = bed.spawn("etcd", &mut command)?;
         process
             .await_start(async || Ok(TcpStream::connect(("127.0.0.1", port)).await.map(drop)?))

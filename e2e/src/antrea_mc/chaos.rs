@@ -74,7 +74,7 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
             ]
         },
         blur,
-        react: |_, _| None,
+        react: |_, _| Vec::new(),
         risks: Risks {
             fullest: "west exports it too",
             counterpart: Some(Counterpart::Registry(LEADER)),

@@ -36,6 +36,9 @@ static ALLOCATED: LazyLock<Regex> = LazyLock::new(|| {
 
 pub(super) fn of_object(cluster: &str, kind: &str, mut object: Value) -> Vec<Fact> {
     let key = key_of(&object);
+    // A restore through the API starts the count of generations anew.
+    let generation = object["metadata"]["generation"].clone();
+    object.get_mut("status").into_iter().for_each(|status| mark_current(status, &generation));
     for field in ["managedFields", "resourceVersion", "generation", "uid"] {
         object["metadata"].as_object_mut().map(|metadata| metadata.remove(field));
     }
@@ -54,6 +57,20 @@ pub(super) fn of_object(cluster: &str, kind: &str, mut object: Value) -> Vec<Fac
         Fact::new(&format!("{cluster} endpoint {service} {address}"), &json!([endpoint, object]))
     };
     endpoints.into_iter().map(fact).collect()
+}
+
+/// Replaces each `observedGeneration` with whether it is the object's `generation`.
+fn mark_current(status: &mut Value, generation: &Value) {
+    match status {
+        Value::Array(items) => items.iter_mut().for_each(|item| mark_current(item, generation)),
+        Value::Object(fields) => {
+            fields.values_mut().for_each(|field| mark_current(field, generation));
+            if let Some(observed) = fields.get_mut("observedGeneration") {
+                *observed = (observed == generation).into();
+            }
+        }
+        _ => {}
+    }
 }
 
 /// An export's record is known by what it describes, since each change gives it a new id.
@@ -107,7 +124,9 @@ pub(super) fn differences(expected: &State, found: &State) -> Vec<String> {
     let describe = |subject: &String| match (expected.get(subject), found.get(subject)) {
         (Some(expected), Some(found)) if expected == found => None,
         (Some(expected), Some(found)) if expected.len() != found.len() => {
-            Some(format!("{subject} is there {} times, not {}", found.len(), expected.len()))
+            let extra = found.iter().find(|content| !expected.contains(content));
+            let extra = extra.map(|content| format!(": {content}")).unwrap_or_default();
+            Some(format!("{subject} is there {} times, not {}{extra}", found.len(), expected.len()))
         }
         (Some(expected), Some(found)) => {
             let (expected, found) = (expected.concat(), found.concat());

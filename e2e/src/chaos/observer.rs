@@ -109,12 +109,15 @@ impl Observer {
     }
 
     /// What `react` makes of each object, given with its cluster.
-    pub(super) fn each<T>(&self, react: impl Fn(usize, &Value) -> Option<T>) -> Vec<T> {
+    pub(super) fn each<All: IntoIterator>(
+        &self,
+        react: impl Fn(usize, &Value) -> All,
+    ) -> Vec<All::Item> {
         let seen = self.seen.lock();
         let all = seen.objects.iter().flat_map(|(&(cluster, _), objects)| {
             objects.values().map(move |(object, _)| (cluster, object))
         });
-        all.filter_map(|(cluster, object)| react(cluster, object)).collect()
+        all.flat_map(|(cluster, object)| react(cluster, object)).collect()
     }
 
     /// Something that it has seen which must never happen.

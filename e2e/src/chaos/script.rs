@@ -24,7 +24,7 @@ pub(crate) struct Scenario {
     /// Takes out of an object what may differ between two good runs, beyond the usual.
     pub blur: fn(&mut Value),
     /// What a scheduler or a kubelet would do about an object of that cluster.
-    pub react: fn(usize, &Value) -> Option<Act>,
+    pub react: fn(usize, &Value) -> Vec<Act>,
     /// Stand-ins, which only have to live.
     pub _stand_ins: Vec<Box<dyn Any>>,
 }

@@ -41,7 +41,7 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
         },
         // A restored slice has its name, and no longer says that it was generated.
         blur: |object| _ = object["metadata"].as_object_mut().map(|it| it.remove("generateName")),
-        react: |_, _| None,
+        react: |_, _| Vec::new(),
         risks: Risks {
             fullest: "its pods change",
             counterpart: Some(Counterpart::CloudMap),

@@ -59,7 +59,7 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
             ]
         },
         blur,
-        react: |_, _| None,
+        react: |_, _| Vec::new(),
         risks: Risks { fullest: "the other kinds come", ..Risks::default() },
         _stand_ins: vec![Box::new((gateway, knative.revisions))],
     })
@@ -68,6 +68,14 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
 /// A copy is named after the uid that its Secret had, which a restore leaves unused.
 fn blur(object: &mut Value) {
     const UID_LENGTH: usize = 36;
+    // The controller of that class would write it again after a restore, and none runs here.
+    if object["metadata"]["annotations"][CLASS] == "another" {
+        object["status"] = Value::Null;
+    }
+    // Only a copy that has been restored has it.
+    if object["metadata"]["annotations"]["v1.ingress-controller/adopted"].is_string() {
+        object["metadata"].as_object_mut().map(|metadata| metadata.remove("annotations"));
+    }
     for pointer in ["/metadata/name", "/spec/servers/0/tls/credentialName"] {
         if let Some(Value::String(name)) = object.pointer_mut(pointer)
             && name.starts_with("web-")

@@ -30,7 +30,7 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
             ]
         },
         blur: |_| {},
-        react: |_, _| None,
+        react: |_, _| Vec::new(),
         risks: Risks { fullest: "a set comes", ..Risks::default() },
         _stand_ins: Vec::new(),
     })

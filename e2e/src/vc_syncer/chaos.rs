@@ -69,7 +69,9 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
             ]
         },
         blur,
-        react,
+        react: |cluster, object| {
+            react(cluster, object).map_or_else(|| provision(cluster, object), |act| vec![act])
+        },
         risks: Risks {
             fullest: "pods come",
             counterpart: Some(Counterpart::Tenant(TENANT)),
@@ -161,7 +163,7 @@ fn steps() -> Vec<Step> {
     ]
 }
 
-/// Plays scheduler, kubelet and provisioner, the protection of claims and volumes, and the tenant's
+/// Plays scheduler, kubelet and binder, the protection of claims and volumes, and the tenant's
 /// namespace controller.
 fn react(cluster: usize, object: &Value) -> Option<Act> {
     let (key, is_ending) = (key_of(object), object["metadata"]["deletionTimestamp"].is_string());
@@ -191,13 +193,6 @@ fn react(cluster: usize, object: &Value) -> Option<Act> {
             let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}");
             Act::Call(SUPER, Method::PATCH, path, json!({"spec": {"volumeName": DISK}}))
         }
-        (SUPER, "PersistentVolumeClaim") if object["status"]["phase"] != "Bound" => {
-            let reference =
-                json!({"namespace": namespace, "name": name, "uid": object["metadata"]["uid"]});
-            let mut disk = volume(DISK, &reference);
-            disk["spec"]["persistentVolumeReclaimPolicy"] = "Delete".into();
-            Act::Apply(SUPER, disk)
-        }
         (SUPER, "PersistentVolume") if object["status"]["phase"] != "Bound" => {
             object["spec"]["claimRef"]["uid"].as_str()?;
             let status = json!({"phase": "Bound", "capacity": {"storage": "2Gi"}});
@@ -209,6 +204,26 @@ fn react(cluster: usize, object: &Value) -> Option<Act> {
         }
         _ => return None,
     })
+}
+
+/// Gives an unbound claim its volume. One that is there from before a restore keeps its reclaim policy.
+fn provision(cluster: usize, claim: &Value) -> Vec<Act> {
+    let Value::Object(metadata) = &claim["metadata"] else { return Vec::new() };
+    let is_unbound = claim["kind"] == CLAIM.1 && claim["status"]["phase"] != "Bound";
+    if cluster != SUPER || !is_unbound || metadata.contains_key("deletionTimestamp") {
+        return Vec::new();
+    }
+    let reference = Value::from_iter(
+        ["namespace", "name", "uid"].map(|field| (field, metadata[field].clone())),
+    );
+    let mut disk = volume(DISK, &reference);
+    disk["spec"]["persistentVolumeReclaimPolicy"] = "Delete".into();
+    let (volumes, binding) =
+        ("/api/v1/persistentvolumes", json!({"spec": {"claimRef": reference}}));
+    vec![
+        Act::Call(SUPER, Method::POST, volumes.to_owned(), disk),
+        Act::Call(SUPER, Method::PATCH, format!("{volumes}/{DISK}"), binding),
+    ]
 }
 
 /// Removes Kubernetes' own finalizer from a claim or volume, which no pod uses here.

@@ -2,21 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use kube::core::DynamicObject;
+use kube::runtime::watcher;
 use kube::runtime::watcher::{Config, Event};
-use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 
 use crate::{Kind, kinds};
 
 const FOLLOWED: [Kind; 5] =
     [kinds::GATEWAY, kinds::VIRTUAL_SERVICE, kinds::SERVICE, kinds::SLICE, kinds::SECRET];
+
+const RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct Mesh {
     live: Mutex<Arc<View>>,
@@ -71,25 +75,30 @@ impl Mesh {
         let key = |object: &DynamicObject| {
             format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
         };
-        let (mut events, mut listing) =
-            (watcher(api, Config::default()).default_backoff().boxed(), BTreeMap::new());
+        let list_and_watch = || watcher(api.clone(), Config::default()).boxed();
+        let (mut events, mut listing) = (list_and_watch(), BTreeMap::new());
         while let Some(event) = events.next().await {
+            let Ok(event) = event
+                .inspect_err(|error| eprintln!("the gateway cannot watch {}: {error}", kind.1))
+            else {
+                // A watch that was resumed on a restored server would stay silent.
+                sleep(RETRY).await;
+                events = list_and_watch();
+                continue;
+            };
             let mut view = self.live.lock();
             let objects = Arc::make_mut(&mut view).objects.entry(kind.1).or_default();
             match event {
-                Ok(Event::Init) => listing.clear(),
-                Ok(Event::InitApply(object)) => {
+                Event::Init => listing.clear(),
+                Event::InitApply(object) => {
                     drop(listing.insert(key(&object), json!(object).into()))
                 }
-                Ok(Event::InitDone) => {
+                Event::InitDone => {
                     *objects = std::mem::take(&mut listing);
                     self.listed.add_permits(1);
                 }
-                Ok(Event::Apply(object)) => {
-                    drop(objects.insert(key(&object), json!(object).into()))
-                }
-                Ok(Event::Delete(object)) => drop(objects.remove(&key(&object))),
-                Err(error) => eprintln!("the gateway cannot watch {}: {error}", kind.1),
+                Event::Apply(object) => drop(objects.insert(key(&object), json!(object).into())),
+                Event::Delete(object) => drop(objects.remove(&key(&object))),
             }
         }
     }

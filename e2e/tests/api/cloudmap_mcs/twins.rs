@@ -16,6 +16,7 @@ pub(super) fn all() -> Vec<Trial> {
         a_clone_writes_nothing_and_can_be_given_an_id_of_its_own,
         the_id_of_a_cluster_that_keeps_no_claim_is_not_taken_either,
         processes_of_one_cluster_are_no_twins,
+        a_heartbeat_without_a_claim_is_no_twin,
     ]
 }
 
@@ -202,4 +203,18 @@ async fn processes_of_one_cluster_are_no_twins(bed: &Bed) -> Result<()> {
     beside.await_log("holding the cluster's id").await?;
     restarted.stop().await?;
     await_working(&beside).await
+}
+
+async fn a_heartbeat_without_a_claim_is_no_twin(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    let beating = [FAST[0], "--heartbeat-timeout=1h"];
+    let first = east.operator.start(&beating).await?;
+    until_eq("the heartbeat", 1, async || Ok(set.cloud_map.instances(HEARTBEATS).len())).await?;
+    first.stop().await?;
+    set.cloud_map.lose(CLAIMS);
+
+    let second = east.operator.start(&beating).await?;
+    second.await_log("holding the cluster's id").await?;
+    assert_eq!(complaints(&second), [""; 0]);
+    Ok(())
 }

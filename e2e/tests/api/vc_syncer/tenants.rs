@@ -186,7 +186,18 @@ async fn syncers_that_split_the_tenants_leave_each_others_alone(bed: &Bed) -> Re
     })
     .await?;
     label("green", "a").await?;
-    host.await_absence(kinds::CONFIG_MAP, "green-default/probe").await
+    host.await_absence(kinds::CONFIG_MAP, "green-default/probe").await?;
+
+    // The finalizer of one that has no Namespaces here is that of another super cluster's syncer.
+    let [.., mut elsewhere] = attachment("red", "");
+    elsewhere["metadata"]["namespace"] = "default".into();
+    elsewhere["metadata"]["finalizers"] =
+        host.get(VC, "blue/blue").await?["metadata"]["finalizers"].take();
+    host.apply(&elsewhere).await?;
+    host.delete(VC, "default/red").await?;
+    await_checks(&first, 3.0).await?;
+    assert!(is_terminating(&host, VC, "default/red").await?);
+    Ok(())
 }
 
 async fn virtual_clusters_may_live_in_another_cluster(bed: &Bed) -> Result<()> {
