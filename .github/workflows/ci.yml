@@ -12,7 +12,11 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        part: [lint, test, e2e]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -20,8 +24,10 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt && rustup default 1.95.0
       - uses: Swatinem/rust-cache@v2
-      - run: .ci/run --provider kind
-      - if: failure()
+        with:
+          key: ${{ matrix.part }}
+      - run: .ci/run ${{ matrix.part }} --provider kind
+      - if: failure() && matrix.part == 'e2e'
         uses: actions/upload-artifact@v4
         with:
           name: e2e-evidence

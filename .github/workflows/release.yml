@@ -16,7 +16,7 @@ jobs:
   release:
     needs: check
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     permissions:
       contents: write
       packages: write
@@ -26,7 +26,8 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - run: rustup toolchain install 1.95.0 --profile minimal && rustup default 1.95.0
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt && rustup default 1.95.0
       - name: Check that the tag is the version
         run: grep --fixed-strings --line-regexp "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - name: Build
@@ -34,6 +35,8 @@ jobs:
           registry=ghcr.io/${GITHUB_REPOSITORY,,}
           echo "REGISTRY=$registry" >>"$GITHUB_ENV"
           cargo xtask dist --registry "$registry"
+      - name: Run the scenarios on the binaries that ship
+        run: .ci/run e2e --provider kind --release
       - name: Push the images
         run: |
           skopeo login --username "$GITHUB_ACTOR" --password-stdin "${REGISTRY%%/*}" <<<"$GH_TOKEN"

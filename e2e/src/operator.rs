@@ -126,13 +126,37 @@ impl Operator {
         Ok(http_get(format!("http://127.0.0.1:{}/metrics", self.metrics_port)).await?.1)
     }
 
-    /// The sum of the samples whose name and labels begin with `series`.
+    /// The sum of the samples whose name and labels begin with `series`. Having none is an error,
+    /// or a check for zero would go on passing after a metric had been renamed.
     pub async fn metric(&self, series: &str) -> Result<f64> {
+        self.sum(series).await?.with_context(|| format!("there is no metric {series}"))
+    }
+
+    /// How many writes it has sent whose labels begin with `labels`. The counter does not exist
+    /// before the first, so the tests that expect some vouch for the name in those that expect none.
+    pub async fn writes(&self, labels: &str) -> Result<f64> {
+        Ok(self.sum(&format!("mc_writes_total{{{labels}")).await?.unwrap_or(0.0))
+    }
+
+    /// Whether the counter `series` has passed `count`.
+    pub async fn exceeds(&self, series: &str, count: f64) -> Result<bool> {
+        Ok(self.sum(series).await? > Some(count))
+    }
+
+    /// Waits until the counter `series` has grown by `more`.
+    pub async fn await_more(&self, series: &str, more: f64) -> Result<()> {
+        let enough = self.sum(series).await?.unwrap_or(0.0) + more;
+        until_eq(&format!("more of {series}"), true, async || {
+            Ok(self.metric(series).await? >= enough)
+        })
+        .await
+    }
+
+    async fn sum(&self, series: &str) -> Result<Option<f64>> {
         let text = self.metrics().await?;
         let samples = text.lines().filter(|line| line.starts_with(series));
-        Ok(samples
-            .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
-            .fold(0.0, |sum, one| sum + one))
+        let values = samples.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
+        Ok(values.reduce(|sum, value| sum + value))
     }
 
     /// Waits until it holds the lease.

@@ -13,7 +13,7 @@ use anyhow::Result;
 use clap::{Args, Parser};
 use xshell::cmd;
 
-use self::ship::Shipment;
+use self::ship::{Profile, Shipment};
 use self::workspace::{Driver, OPERATORS, Workspace, exec};
 
 /// Builds, checks and shows mc-operators.
@@ -40,6 +40,8 @@ enum Command {
     /// Install the real images with Helm on real nodes, and send traffic through them
     #[command(disable_help_flag = true)]
     E2e(Passed),
+    /// Build the binaries that `e2e` needs, and run nothing
+    E2eBuild,
     /// Build an OCI archive for each operator, into target/images
     Images(Shipment),
     /// Build images, packaged charts, binaries and checksums, into target/dist
@@ -78,10 +80,11 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo(passed) => workspace.exec_testbed("demo", &passed.args),
         Command::Test { filter } => test(&workspace, filter.as_deref()),
-        Command::Bench(passed) => as_shipped(&workspace, Driver::Optimised, "bench", &passed.args),
+        Command::Bench(passed) => on_static(&workspace, Driver::Optimised, "bench", &passed.args),
         Command::Chaos(passed) => workspace.exec_testbed("chaos", &passed.args),
-        Command::Churn(passed) => as_shipped(&workspace, Driver::Optimised, "churn", &passed.args),
-        Command::E2e(passed) => as_shipped(&workspace, Driver::Plain, "e2e", &passed.args),
+        Command::Churn(passed) => on_static(&workspace, Driver::Optimised, "churn", &passed.args),
+        Command::E2e(passed) => on_static(&workspace, Driver::Plain, "e2e", &passed.args),
+        Command::E2eBuild => Profile::Scenario.build(&workspace, &OPERATORS),
         Command::Images(shipment) => shipment.images(&workspace),
         Command::Dist(shipment) => shipment.dist(&workspace),
         Command::Lint => lint::run(&workspace),
@@ -91,8 +94,8 @@ fn run(command: Command) -> Result<()> {
     }
 }
 
-/// Runs a command of the test bed on the binaries that ship: those that `args` name, or all.
-fn as_shipped(workspace: &Workspace, driver: Driver, command: &str, args: &[String]) -> Result<()> {
+/// Runs a command of the test bed on static binaries: those that `args` name, or all.
+fn on_static(workspace: &Workspace, driver: Driver, command: &str, args: &[String]) -> Result<()> {
     if args.iter().any(|arg| arg == "--help" || arg == "-h") {
         return workspace.exec_testbed(command, args);
     }
@@ -106,10 +109,10 @@ fn as_shipped(workspace: &Workspace, driver: Driver, command: &str, args: &[Stri
     }
     let named: Vec<_> =
         OPERATORS.into_iter().filter(|name| args.iter().any(|arg| is_of(name, arg))).collect();
-    for operator in if named.is_empty() { &OPERATORS[..] } else { &named } {
-        ship::build_static(workspace, operator)?;
-    }
-    exec(&testbed, &ship::static_binaries(workspace), command, args)
+    let is_release = command != "e2e" || args.iter().any(|arg| arg == "--release");
+    let profile = if is_release { Profile::Release } else { Profile::Scenario };
+    profile.build(workspace, if named.is_empty() { &OPERATORS } else { &named })?;
+    exec(&testbed, &profile.binaries(workspace), command, args)
 }
 
 fn test(workspace: &Workspace, filter: Option<&str>) -> Result<()> {

@@ -52,6 +52,10 @@ pub struct Options {
     #[arg(long)]
     keep: bool,
 
+    /// Use the binaries that ship, which take much longer to build
+    #[arg(long)]
+    release: bool,
+
     /// For `existing`: a cluster, by the current context of this file; repeat for each
     #[arg(long, value_name = "FILE", required_if_eq("provider", "existing"))]
     kubeconfig: Vec<PathBuf>,

@@ -58,10 +58,15 @@ fn main() -> ExitCode {
         testbed::all(),
         upgrade::all(),
         vc_syncer::all(),
-        // Its largest write needs a core for seconds, and by now CI has built the images.
+        // Its largest write needs a core for seconds, and by now CI has built all else.
         antrea_mc::all(),
     ];
     libtest_mimic::run(&arguments, all.into_iter().flatten().collect()).exit_code()
+}
+
+/// Whether a ValidatingAdmissionPolicy, and nothing else, has failed a call.
+fn is_denied_by_policy<T>(outcome: &Result<T>) -> bool {
+    outcome.as_ref().is_err_and(|error| format!("{error:#}").contains("ValidatingAdmissionPolicy"))
 }
 
 fn trial(

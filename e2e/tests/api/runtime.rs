@@ -50,9 +50,9 @@ async fn one_replica_leads_and_sigterm_hands_over(bed: &Bed) -> Result<()> {
     standby.await_log("standing by").await?;
     serve(&east, WEB, &["10.1.0.1"]).await?;
     await_imported(&east, WEB, &["10.1.0.1"]).await?;
-    for series in ["mc_leader", "mc_writes_total", "cloudmap_mcs_calls_total"] {
-        assert_eq!(standby.metric(series).await?, 0.0, "{series}");
-    }
+    assert_eq!([standby.metric("mc_leader").await?, standby.writes("").await?], [0.0; 2]);
+    let calls = "cloudmap_mcs_calls_total";
+    assert!(leader.exceeds(calls, 0.0).await? && !standby.exceeds(calls, 0.0).await?);
 
     leader.stop().await?;
     set_pods(&east, WEB, &["10.1.0.2"]).await?;
@@ -205,7 +205,7 @@ async fn a_missing_crd_or_permission_is_said_once_and_mended_without_a_restart(
         .success()?;
     grant_all_but("services", "create").await?;
     await_readiness(&operator, 503, "cannot create resource \"services\"").await?;
-    await_more(&operator, "mc_reconcile_errors_total", 2.0).await?;
+    operator.await_more("mc_reconcile_errors_total", 2.0).await?;
     grant_all_but("", "").await?;
     await_imported(&east, WEB, &["10.3.0.1"]).await?;
     await_readiness(&operator, 200, "ok").await?;

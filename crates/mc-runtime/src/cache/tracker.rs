@@ -49,6 +49,7 @@ impl<P: Projection, K: Key> Tracker<P, K> {
         label: Option<&'static str>,
         queue: Queue<K>,
     ) -> Self {
+        metrics::CACHE_OBJECTS.with_label_values(&[&watch.name]).set(0);
         let state = Mutex::new(State { entries: HashMap::new(), reads: HashMap::new() });
         Self(Arc::new(Shared { source: Arc::new(Source::new(client, watch)), label, queue, state }))
     }

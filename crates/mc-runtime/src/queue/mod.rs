@@ -64,6 +64,9 @@ impl<K> Clone for Queue<K> {
 
 impl<K: Key> Queue<K> {
     pub(crate) fn new(name: &'static str, busy: watch::Sender<usize>) -> Self {
+        // Alerts need a counter to exist before it first moves.
+        metrics::RECONCILES.with_label_values(&[name]);
+        metrics::RECONCILE_ERRORS.with_label_values(&[name]);
         let schedule = Mutex::new(Schedule::new());
         Self(Arc::new(Shared { name, schedule, woken: Notify::new(), busy }))
     }

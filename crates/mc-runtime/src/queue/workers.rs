@@ -52,8 +52,6 @@ impl Workers {
     where
         Run: Future<Output = anyhow::Result<Next>> + Send + 'static,
     {
-        // Alerts need a counter to exist before it first moves.
-        metrics::RECONCILE_ERRORS.with_label_values(&[queue.0.name]);
         let mut runs = JoinSet::new();
         loop {
             self.relist.unpaused().await;

@@ -292,9 +292,9 @@ async fn one_members_large_exports_keep_the_leader_within_its_charts_memory(_: &
             .success()?;
     }
     let operator = leader.operator.start(&[]).await?;
-    let made = r#"mc_writes_total{kind="ResourceImport",result="ok",verb="create"}"#;
+    let made = r#"kind="ResourceImport",result="ok",verb="create"}"#;
     for count in (4..=32).step_by(4) {
-        until_eq("the imports", true, async || Ok(operator.metric(made).await? >= count.into()))
+        until_eq("the imports", true, async || Ok(operator.writes(made).await? >= count.into()))
             .await?;
     }
     let peak = operator.peak_memory()?;

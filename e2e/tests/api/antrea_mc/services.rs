@@ -245,8 +245,8 @@ async fn deleting_services_with_their_exports_leaves_the_member_ready(bed: &Bed)
     until_eq("the Service's end", 0.0, async || member.metric(services).await).await?;
     east.delete(kinds::EXPORT, "app/web").await?;
     leader.signal_api_server(Signal::CONT)?;
-    let refused = r#"mc_writes_total{kind="ServiceExport",result="error""#;
-    until_eq("a status for the deleted export", 1.0, async || member.metric(refused).await).await?;
+    let refused = r#"kind="ServiceExport",result="error""#;
+    until_eq("a status for the deleted export", 1.0, async || member.writes(refused).await).await?;
     assert_eq!(member.probe("/readyz").await?, (200, "ok\n".to_owned()));
     leader.await_names(RESOURCE_EXPORT, &[]).await?;
     east.await_absence(kinds::SERVICE, "app/antrea-mc-web").await

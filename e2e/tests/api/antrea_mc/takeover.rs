@@ -87,7 +87,7 @@ async fn the_member_waits_for_upstream_adopts_its_objects_and_hands_them_back(
     member
         .await_log("standing by until the Deployment antrea-mc-controller is scaled to zero")
         .await?;
-    assert_eq!(member.metric("mc_writes_total{kind=\"EndpointSlice\"").await?, 0.0);
+    assert_eq!(member.writes(r#"kind="EndpointSlice""#).await?, 0.0);
     scale(0).await?;
     await_manager("antrea-mc-member").await?;
     east.add_gateway_node("a", "192.0.2.1").await?;

@@ -41,7 +41,7 @@ async fn no_region_or_no_credentials(bed: &Bed) -> Result<()> {
             await_condition(&east, export, "Ready", "Failed").await?.contains("no AWS credentials")
         );
     }
-    await_more(&operator, "mc_reconcile_errors_total", 2.0).await?;
+    operator.await_more("mc_reconcile_errors_total", 2.0).await?;
     assert_said_once(&operator, "no AWS credentials", "IRSA or EKS Pod Identity");
     assert_eq!((complaints(&operator).len(), set.cloud_map.calls("ListNamespaces")), (1, 0));
     Ok(())
@@ -56,7 +56,7 @@ async fn no_identity(bed: &Bed) -> Result<()> {
     east.delete(kinds::CLUSTER_PROPERTY, property).await?;
     let export = serve(&east, WEB, &["10.1.0.1"]).await?;
     let operator = east.operator.start(FAST).await?;
-    await_more(&operator, "mc_reconcile_errors_total", 4.0).await?;
+    operator.await_more("mc_reconcile_errors_total", 4.0).await?;
     assert_said_once(
         &operator,
         "no identity",
@@ -73,7 +73,7 @@ async fn no_identity(bed: &Bed) -> Result<()> {
 
     // Losing the identity stops the work, and undoes none of it.
     east.delete(kinds::CLUSTER_PROPERTY, property).await?;
-    await_more(&operator, "mc_reconcile_errors_total", 10.0).await?;
+    operator.await_more("mc_reconcile_errors_total", 10.0).await?;
     assert_eq!((east.imported(WEB).await?.len(), set.cloud_map.instances(WEB).len()), (1, 1));
     set_id("east").await?;
     set_pods(&east, WEB, &["10.1.0.2"]).await?;
@@ -256,7 +256,7 @@ async fn a_quota_reached(bed: &Bed) -> Result<()> {
     );
     set_pods(&east, WEB, &["10.1.0.3"]).await?;
     await_instances(&set, WEB, &["tcp-10_1_0_3-8080"]).await?;
-    await_more(&operator, "mc_reconcile_errors_total", 2.0).await?;
+    operator.await_more("mc_reconcile_errors_total", 2.0).await?;
     assert_eq!(set.cloud_map.instances("demo/large").len(), 2);
     assert_said_once(&operator, "demo/large", "export fewer pods or ports");
     assert_said_once(&operator, "second/web", "Service Quotas");

@@ -133,7 +133,7 @@ async fn throttled_lists_stall_no_export_whose_ids_are_known(bed: &Bed) -> Resul
     set.cloud_map.set_faults(lists);
     for list in ["ListServices", "ListNamespaces"] {
         let failures = format!("cloudmap_mcs_calls_total{{operation=\"{list}\",result=\"error\"");
-        await_more(&operator, &failures, 1.0).await?;
+        operator.await_more(&failures, 1.0).await?;
     }
     set_pods(&east, WEB, &["10.1.0.2"]).await?;
     await_instances(&set, WEB, &["tcp-10_1_0_2-8080"]).await?;
@@ -270,7 +270,7 @@ async fn throttling_is_said_once_and_outlasted(bed: &Bed) -> Result<()> {
     set.cloud_map.set_faults([Fault::all(Effect::Throttle)]);
     set_pods(&east, WEB, &["10.1.0.2"]).await?;
     assert!(await_condition(&east, WEB, "Ready", "Failed").await?.contains("throttling"));
-    await_more(&operator, "mc_reconcile_errors_total", 3.0).await?;
+    operator.await_more("mc_reconcile_errors_total", 3.0).await?;
     assert_said_once(&operator, "throttling", "--poll-interval");
     assert_eq!(east.imported(WEB).await?, ["10.1.0.2"]);
 
@@ -288,7 +288,7 @@ async fn an_empty_answer_withdraws_no_export(bed: &Bed) -> Result<()> {
 
     set.cloud_map.set_faults([Fault::on("DiscoverInstances", Effect::EmptyReply)]);
     operator.await_log("an answer is empty").await?;
-    await_more(&operator, "mc_reconcile_errors_total", 3.0).await?;
+    operator.await_more("mc_reconcile_errors_total", 3.0).await?;
     assert_eq!(east.imported(WEB).await?, ["10.3.0.1"]);
 
     // After a restart the lists are all that it knows.
@@ -297,7 +297,7 @@ async fn an_empty_answer_withdraws_no_export(bed: &Bed) -> Result<()> {
         set.cloud_map.set_faults([Fault::on(list, Effect::EmptyReply)]);
         let operator = east.operator.start(FAST).await?;
         operator.await_log("an answer is empty").await?;
-        await_more(&operator, "mc_reconcile_errors_total", 2.0).await?;
+        operator.await_more("mc_reconcile_errors_total", 2.0).await?;
         assert_eq!(east.imported(WEB).await?, ["10.3.0.1"], "{list}");
     }
     Ok(())
@@ -339,13 +339,13 @@ async fn nothing_imported_is_lost_while_cloud_map_is_unreachable(bed: &Bed) -> R
 
     set.cloud_map.unplug();
     east.delete(kinds::EXPORT, WEB).await?;
-    await_more(&operator, "mc_reconcile_errors_total", 8.0).await?;
+    operator.await_more("mc_reconcile_errors_total", 8.0).await?;
     assert_said_once(&operator, "cannot reach Cloud Map: Connection refused", "check the network");
 
     // A process that starts during the outage knows nothing, and must not take that for "empty".
     operator.signal(Signal::KILL)?;
     let restarted = east.operator.start(&[FAST[0], "--leader-elect=false"]).await?;
-    await_more(&restarted, "mc_reconcile_errors_total", 4.0).await?;
+    restarted.await_more("mc_reconcile_errors_total", 4.0).await?;
     assert_eq!(restarted.probe("/readyz").await?.0, 200);
     assert_eq!(versions().await?, before);
     assert!(east.has(kinds::EXPORT, WEB).await?);

@@ -25,7 +25,7 @@ const BEATING: &[&str] = &[FAST[0], "--heartbeat-timeout=3s", "--leader-elect=fa
 
 /// Waits for twice as many rounds as a timeout takes, each with its tick.
 async fn await_two_timeouts(operator: &Operator) -> Result<()> {
-    await_more(operator, "mc_reconciles_total{queue=\"heartbeat\"}", 16.0).await
+    operator.await_more("mc_reconciles_total{queue=\"heartbeat\"}", 16.0).await
 }
 
 async fn await_heartbeats(set: &ClusterSet, count: usize) -> Result<()> {
@@ -60,7 +60,7 @@ async fn a_dead_clusters_endpoints_are_dropped_until_it_is_back(bed: &Bed) -> Re
     set.cloud_map.set_faults([unreadable.times(6)]);
     let importer = west.operator.start(BEATING).await?;
     importer.await_log("heartbeat has stopped").await?;
-    assert_eq!(importer.metric("mc_writes_total{kind=\"EndpointSlice\"").await?, 0.0);
+    assert_eq!(importer.writes(r#"kind="EndpointSlice""#).await?, 0.0);
 
     let revived = east.operator.start(BEATING).await?;
     await_imported(&west, WEB, &["10.1.0.1", "10.3.0.1"]).await?;
@@ -90,7 +90,7 @@ async fn no_outage_of_cloud_map_is_taken_for_a_death(bed: &Bed) -> Result<()> {
     set.cloud_map.plug_in().await?;
     for effect in [Effect::ServerError, Effect::StallOperation] {
         set.cloud_map.set_faults([Fault::on("RegisterInstance", effect)]);
-        await_more(&importer, "mc_reconciles_total{queue=\"heartbeat\"}", 8.0).await?;
+        importer.await_more("mc_reconciles_total{queue=\"heartbeat\"}", 8.0).await?;
     }
     set.cloud_map.set_faults([]);
     await_two_timeouts(&importer).await?;

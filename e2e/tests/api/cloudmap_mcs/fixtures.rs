@@ -158,15 +158,6 @@ pub(crate) async fn await_events(member: &Member, reason: &str) -> Result<Vec<St
     .await
 }
 
-/// Waits until the sum of a metric has grown by `more`.
-pub(crate) async fn await_more(operator: &Operator, series: &str, more: f64) -> Result<()> {
-    let enough = operator.metric(series).await? + more;
-    until_eq(&format!("more of {series}"), true, async || {
-        Ok(operator.metric(series).await? >= enough)
-    })
-    .await
-}
-
 /// Waits until the operator may write, and Cloud Map has its claim to its cluster's id.
 pub(crate) async fn await_holding(set: &ClusterSet, operator: &Operator) -> Result<()> {
     operator.await_log("holding the cluster's id").await?;
@@ -198,7 +189,7 @@ pub(crate) async fn run_advice(cluster: &Cluster, message: &str) -> Result<()> {
 
 /// Lets the operator read Cloud Map many more times. After that, what it has not done it will not do.
 pub(crate) async fn await_polls(operator: &Operator) -> Result<()> {
-    await_more(operator, "mc_reconciles_total{queue=\"cloudmap-read\"}", 25.0).await
+    operator.await_more("mc_reconciles_total{queue=\"cloudmap-read\"}", 25.0).await
 }
 
 /// Asserts that the operator soon writes nothing more.

@@ -91,7 +91,7 @@ async fn imports_outlive_every_loss_and_go_when_withdrawn(bed: &Bed) -> Result<(
     let importer = west.operator.start(FAST).await?;
     await_held(&importer, 2.0).await?;
     cloud_map.wipe();
-    await_more(&importer, "mc_reconciles_total{queue=\"cloudmap-list\"}", 4.0).await?;
+    importer.await_more("mc_reconciles_total{queue=\"cloudmap-list\"}", 4.0).await?;
     assert_eq!(all().await?, before);
     assert_eq!(west.get(kinds::IMPORT, WEB).await?["metadata"]["labels"], json!({"tier": "gold"}));
 

@@ -27,7 +27,7 @@ async fn another_clusters_instance_is_never_overwritten(bed: &Bed) -> Result<()>
     let message = await_condition(&east, WEB, "Ready", "Failed").await?;
     assert!(message.contains(&id) && message.contains("the cluster north"), "{message}");
     await_instances(&set, WEB, &[&id, "tcp-10_1_0_2-8080"]).await?;
-    await_more(&operator, "mc_reconcile_errors_total{queue=\"export\"}", 2.0).await?;
+    operator.await_more("mc_reconcile_errors_total{queue=\"export\"}", 2.0).await?;
     assert_said_once(&operator, &id, "pod ranges that do not overlap");
     assert_eq!(set.cloud_map.instances(WEB)[&id], upstream_attributes("north", "10.1.0.1", &[]));
 

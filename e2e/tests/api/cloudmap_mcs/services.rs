@@ -287,7 +287,7 @@ async fn an_ipv6_export_fails_alone_in_an_ipv4_cluster(bed: &Bed) -> Result<()> 
     await_imported(&east, WEB, &["10.4.0.1"]).await?;
     assert_eq!(await_ips(&east, WEB).await?.as_array().map(Vec::len), Some(1));
     assert!(await_events(&east, "ImportFailed").await?[0].contains("IPv6"));
-    await_more(&operator, "mc_reconcile_errors_total{queue=\"import\"}", 2.0).await?;
+    operator.await_more("mc_reconcile_errors_total{queue=\"import\"}", 2.0).await?;
     assert_said_once(&operator, "cannot create Service", "not configured on this cluster");
     Ok(())
 }
@@ -308,7 +308,7 @@ async fn many_endpoints_fill_several_slices_and_then_nothing_is_written(bed: &Be
     // A write is counted only once its reply is in.
     await_polls(&operator).await?;
 
-    let slice_writes = async || operator.metric("mc_writes_total{kind=\"EndpointSlice\"").await;
+    let slice_writes = async || operator.writes(r#"kind="EndpointSlice""#).await;
     let (slices_before, cloud_map_before) = (slice_writes().await?, set.cloud_map.export_writes());
     let mut changed = east.get(kinds::SLICE, "demo/web-1").await?;
     changed["endpoints"][0]["conditions"]["ready"] = false.into();

@@ -46,7 +46,7 @@ async fn await_report(member: &Member, operator: &Operator, role: &str) -> Resul
 
 /// Lets several times as long pass as a holder has to answer.
 async fn await_rounds(operator: &Operator) -> Result<()> {
-    await_more(operator, "mc_reconciles_total{queue=\"claim\"}", 60.0).await
+    operator.await_more("mc_reconciles_total{queue=\"claim\"}", 60.0).await
 }
 
 async fn a_cluster_with_a_copied_id_writes_nothing_until_it_is_told_to_take_over(

@@ -44,7 +44,10 @@ async fn https_works_and_each_ingress_chooses_what_http_gets(bed: &Bed) -> Resul
         serving.gateway.secure(LOCAL[1], &secret, &url).await
     })
     .await?;
-    assert!(serving.gateway.secure(PUBLIC[1], &secret, &url).await.is_err());
+    // The gateway hangs up on a name that none of the port's servers has.
+    let public = serving.gateway.secure(PUBLIC[1], &secret, &url).await.unwrap_err();
+    let cause = public.downcast_ref().map(std::io::Error::kind);
+    assert_eq!(cause, Some(std::io::ErrorKind::UnexpectedEof), "{public:#}");
     serving.await_ready("inner").await?;
     assert_settled(&serving).await?;
 

@@ -39,11 +39,11 @@ async fn a_mesh_only_ingress_takes_three_writes_and_a_restart_none(bed: &Bed) ->
         assert_eq!(ready["status"][side], json!({"ingress": [{"meshOnly": true}]}));
     }
     await_pass(&operator, 2).await?;
-    assert_eq!(operator.metric("mc_writes_total").await?, 3.0);
+    assert_eq!(operator.writes("").await?, 3.0);
     operator.stop().await?;
     let operator = knative.operator.start(&[]).await?;
     await_pass(&operator, 1).await?;
-    assert_eq!(operator.metric("mc_writes_total").await?, 0.0);
+    assert_eq!(operator.writes("").await?, 0.0);
 
     let status: Value =
         serde_json::from_str(&knative.operator.run(&["status", "-o", "json"]).await?.success()?)?;
@@ -183,7 +183,7 @@ async fn a_foreign_virtual_service_is_reported_and_a_lost_race_is_not(bed: &Bed)
     let right = serving.get(kinds::VIRTUAL_SERVICE, "app/web-mesh").await?["spec"].take();
 
     // Someone keeps editing a VirtualService, until one of the repairs has met a conflict.
-    let conflicts = r#"mc_writes_total{kind="VirtualService",result="error",verb="patch"}"#;
+    let conflicts = r#"kind="VirtualService",result="error",verb="patch"}"#;
     // The repairs take turns, since the same one again and again would be paused.
     let mut edits =
         [json!({"exportTo": ["."]}), json!({"hosts": ["edited.test"]})].into_iter().cycle();
@@ -195,7 +195,7 @@ async fn a_foreign_virtual_service_is_reported_and_a_lost_race_is_not(bed: &Bed)
             serving.patch(kinds::VIRTUAL_SERVICE, key, label).await?;
         }
         serving.await_field(kinds::VIRTUAL_SERVICE, key, "/spec", right.clone()).await?;
-        Ok(serving.running.metric(conflicts).await? > 0.0)
+        Ok(serving.running.writes(conflicts).await? > 0.0)
     };
     until_eq("a conflict", true, race).await?;
     assert_eq!(serving.get(kinds::INGRESS, "app/web").await?, ready);

@@ -27,9 +27,10 @@ use tokio_rustls::TlsAcceptor;
 
 use super::fixtures::*;
 use super::webhooks::CONFIGURATIONS;
+use crate::is_denied_by_policy;
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
-const PATCHES: &str = r#"mc_writes_total{kind="VirtualService",result="ok",verb="patch"}"#;
+const PATCHES: &str = r#"kind="VirtualService",result="ok",verb="patch"}"#;
 
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
@@ -107,7 +108,7 @@ async fn the_labels_and_annotations_of_others_stay_and_cause_no_writes(bed: &Bed
     let mut serving = Serving::start(bed).await?;
     let _webhook = start_webhook(&serving).await?;
     serve_every_kind(&serving).await?;
-    assert_eq!(serving.running.metric(PATCHES).await?, 0.0);
+    assert_eq!(serving.running.writes(PATCHES).await?, 0.0);
 
     let theirs = json!({"metadata": {"labels": {"team": "a"}, "annotations": {"note": "b"}}});
     for key in children(&serving).await?.keys() {
@@ -135,7 +136,7 @@ async fn the_labels_and_annotations_of_others_stay_and_cause_no_writes(bed: &Bed
     serving.restart().await?;
     set_keys(&serving, Value::Null).await?;
     await_pass(&serving.running, 3).await?;
-    assert_eq!(serving.running.metric(PATCHES).await?, 2.0);
+    assert_eq!(serving.running.writes(PATCHES).await?, 2.0);
 
     // Every child is written: the certificates are renewed, and the specs are mended.
     let renewed = serving.apply(&certificate("app/own", &["web.app.test"])?).await?;
@@ -167,7 +168,7 @@ async fn a_write_that_does_not_last_is_damped_and_reported(bed: &Bed) -> Result<
     serving.serve(&ingress("pinned", &route("pinned", BLUE))).await?;
     serving.await_warning(APP, "look for a mutating admission webhook").await?;
     await_pass(&serving.running, 3).await?;
-    assert_eq!(serving.running.metric(PATCHES).await?, 1.0);
+    assert_eq!(serving.running.writes(PATCHES).await?, 1.0);
     assert!(damped().await? > 0.0);
 
     // Another controller undoes each write to a Gateway.
@@ -230,7 +231,7 @@ async fn a_refused_write_stops_no_sweep_and_is_reported(bed: &Bed) -> Result<()>
     );
     serving.apply(&binding.object("frozen", json!({"spec": bound}))).await?;
     until_eq("the policy", true, async || {
-        Ok(serving.patch(kinds::INGRESS, "app/stuck", json!({})).await.is_err())
+        Ok(is_denied_by_policy(&serving.patch(kinds::INGRESS, "app/stuck", json!({})).await))
     })
     .await?;
     serving.apply(&ingress("refused", &route("refused", BLUE))).await?;

@@ -216,7 +216,7 @@ async fn neither_we_nor_upstream_rewrite_what_the_other_made(bed: &Bed) -> Resul
     peer.signal(Signal::TERM)?;
     peer.exit_code().await?;
     await_pass(&operator, EACH).await?;
-    assert_eq!(operator.metric("mc_writes_total").await?, 0.0);
+    assert_eq!(operator.writes("").await?, 0.0);
     assert_kept(theirs).await?;
 
     let ours = add(EACH).await?;
@@ -248,7 +248,7 @@ async fn the_webhooks_pass_from_upstream_to_us_and_back(bed: &Bed) -> Result<()>
         Ok(operator.metric("mc_webhook_reviews_total").await? > 0.0)
     };
     until_eq("a call to reach us", true, reviews).await?;
-    assert_eq!(operator.metric("mc_writes_total").await?, 0.0);
+    assert_eq!(operator.writes("").await?, 0.0);
 
     // We make a certificate of our own, and upstream has to get on with that.
     drop(peer);

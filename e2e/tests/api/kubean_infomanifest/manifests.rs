@@ -8,6 +8,7 @@ use mc_e2e::{Bed, Kind, eventually, kinds, until_eq};
 use serde_json::{Value, json};
 
 use super::{LATEST, await_settled};
+use crate::is_denied_by_policy;
 
 const ORIGIN: &str = "/metadata/labels/origin";
 
@@ -60,7 +61,7 @@ async fn the_global_and_the_versions_follow_the_site_and_a_restart_writes_nothin
     let operator = kubean.operator.start(&[]).await?;
     until_eq("a pass", true, async || Ok(operator.metric("mc_reconciles_total").await? >= 8.0))
         .await?;
-    assert_eq!(operator.metric("mc_writes_total").await?, 0.0);
+    assert_eq!(operator.writes("").await?, 0.0);
     let leases = kubean.list(kinds::LEASE, SYSTEM, "").await?;
     assert_eq!(Vec::from_iter(leases.iter().map(|lease| &lease["metadata"]["name"])), [OPERATOR]);
 
@@ -166,7 +167,7 @@ async fn a_manifest_that_cannot_be_written_holds_up_no_other(bed: &Bed) -> Resul
         ))
         .await?;
     until_eq("the policy", true, async || {
-        Ok(kubean.patch(kinds::MANIFEST, stuck, json!({})).await.is_err())
+        Ok(is_denied_by_policy(&kubean.patch(kinds::MANIFEST, stuck, json!({})).await))
     })
     .await?;
 
@@ -199,7 +200,7 @@ async fn a_write_that_keeps_being_undone_is_slowed_down_and_reported(bed: &Bed) 
         round += 1;
         let theirs = json!({"localAvailable": {"kubesprayImage": "theirs"}});
         kubean.patch_status(kinds::MANIFEST, LATEST, theirs).await?;
-        let is_paused = operator.metric(reverted).await? > 0.0;
+        let is_paused = operator.exceeds(reverted, 0.0).await?;
         if is_paused {
             kubean.set_mirrors(&format!("filesRepo: a{round}")).await?;
             kubean.await_field(LATEST, FILES, format!("a{round}")).await?;
@@ -219,7 +220,7 @@ async fn a_write_that_keeps_being_undone_is_slowed_down_and_reported(bed: &Bed) 
         round += 1;
         let theirs = json!({"spec": {"localService": {"filesRepo": "theirs"}}});
         kubean.patch(kinds::MANIFEST, LATEST, theirs).await?;
-        let is_paused = operator.metric(reverted).await? > 1.0;
+        let is_paused = operator.exceeds(reverted, 1.0).await?;
         if is_paused {
             kubean.apply(&config(SYSTEM, &format!("r{round}.test"))).await?;
             kubean
@@ -309,9 +310,7 @@ Manifest manifest-global, a copy of manifest-v0-35-1, Kubean v0.35.1
     assert_eq!([&report["version"], &report["unmatchedSets"]], [&json!(1), &json!(["stray"])]);
     let kube = json!({"name": "kube", "default": "1.31.9", "supported": ["1.30.4", "1.31.9", "1.32.5"], "installable": ["1.31.9"], "unsupported": ["1.40.0"]});
     assert_eq!(report["manifests"][1]["components"][0], kube);
-    assert!(
-        status(&["--kubean-namespace=default"]).await.is_err(),
-        "the role must not reach other namespaces' kubean-config"
-    );
+    let elsewhere = status(&["--kubean-namespace=default"]).await.unwrap_err().to_string();
+    assert!(elsewhere.contains(r#"cannot list resource "configmaps""#), "{elsewhere}");
     Ok(())
 }

@@ -134,9 +134,7 @@ async fn an_unreadable_config_never_selects_the_public_registry(bed: &Bed) -> Re
     kubean.patch(role, &key, json!({"rules": rules})).await?;
     kubean.await_field(LATEST, IMAGE, "a.test/kubean-io/spray-job:v0.35.1").await?;
     await_settled(&kubean, &[]).await?;
-    let statuses = operator
-        .metric(r#"mc_writes_total{kind="Manifest",result="ok",verb="patch-status"}"#)
-        .await?;
+    let statuses = operator.writes(r#"kind="Manifest",result="ok",verb="patch-status"}"#).await?;
     assert_eq!(statuses, 5.0, "each manifest got the right image at once");
     Ok(())
 }

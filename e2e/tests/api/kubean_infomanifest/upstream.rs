@@ -126,15 +126,13 @@ async fn we_and_upstream_do_not_fight(bed: &Bed) -> Result<()> {
         kubean.set_mirrors(&format!("{}      {more}", sample("current")?)).await?;
 
         await_settled(&kubean, &[]).await?;
-        let (manifests, writes) = (
-            kubean.list(kinds::MANIFEST, "", "").await?,
-            operator.metric("mc_writes_total").await?,
-        );
+        let (manifests, writes) =
+            (kubean.list(kinds::MANIFEST, "", "").await?, operator.writes("").await?);
         for _ in 0..5 {
             let seen = merges();
             until_eq("upstream's next round", true, async || Ok(merges() >= seen + 2)).await?;
         }
-        assert_eq!(operator.metric("mc_writes_total").await?, writes);
+        assert_eq!(operator.writes("").await?, writes);
         let content = |all: Vec<Value>| {
             Vec::from_iter(all.iter().map(|it| json!([it["spec"]["localService"], it["status"]])))
         };

@@ -86,9 +86,7 @@ async fn writes(operator: &Operator) -> Result<Vec<String>> {
 
 /// Waits until an operator that runs [`OFTEN`] has looked at everything `count` more times.
 async fn await_checks(operator: &Operator, count: f64) -> Result<()> {
-    let checks = async || operator.metric("syncer_checker_scan_duration_seconds_count").await;
-    let goal = checks().await? + count;
-    mc_e2e::until_eq("more checks", true, async || Ok(checks().await? >= goal)).await
+    operator.await_more("syncer_checker_scan_duration_seconds_count", count).await
 }
 
 /// Waits until three checks in a row have written nothing.

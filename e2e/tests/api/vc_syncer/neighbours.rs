@@ -142,7 +142,7 @@ async fn an_ingress_whose_write_hangs_holds_up_no_other_tenant(bed: &Bed) -> Res
         green.apply(&ingress(&format!("default/{name}"), &format!("{name}.test"))).await?;
     }
     host.await_object(INGRESS, "green-default/c").await?;
-    let failed = operator.metric(r#"mc_writes_total{kind="Ingress",result="error""#).await?;
+    let failed = operator.writes(r#"kind="Ingress",result="error""#).await?;
     assert_eq!(failed, 0.0, "blue's write should still hang");
     assert!(!host.has(INGRESS, "green-default/rival").await?);
     Ok(())

@@ -6,6 +6,7 @@ use mc_e2e::vc_syncer::{Host, tenant};
 use mc_e2e::{Bed, ClusterOptions};
 
 use super::*;
+use crate::is_denied_by_policy;
 
 const IP: &str = "/spec/clusterIP";
 const SUPER_IP: &str = "/metadata/annotations/transparency.tenancy.x-k8s.io~1clusterIP";
@@ -159,12 +160,7 @@ async fn manual_addresses_arrive_exactly_once(bed: &Bed) -> Result<()> {
         "blue",
     )
     .await?;
-    assert_eq!(
-        operator
-            .metric(r#"mc_writes_total{kind="EndpointSlice",result="ok",verb="delete"}"#)
-            .await?,
-        0.0
-    );
+    assert_eq!(operator.writes(r#"kind="EndpointSlice",result="ok",verb="delete"}"#).await?, 0.0);
     Ok(())
 }
 
@@ -287,7 +283,7 @@ async fn mirroring_loses_no_service_to_a_policy_nor_what_it_owns(bed: &Bed) -> R
         if trial.is_ok() {
             blue.delete(kinds::SERVICE, "kube-public/trial").await?;
         }
-        Ok(trial.is_err())
+        Ok(is_denied_by_policy(&trial))
     })
     .await?;
 
