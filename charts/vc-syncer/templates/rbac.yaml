@@ -48,6 +48,10 @@
 {{- end }}
 {{- end }}
 {{- define "vc-syncer.localRules" }}
+# The Lease shows that the last leader ran in this cluster, and so was no twin.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list, watch]
 {{- with .Values.replaces }}
 - apiGroups: [apps]
   resources: [deployments]

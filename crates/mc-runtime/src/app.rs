@@ -6,7 +6,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{debug, error, info};
 
 use crate::health::Health;
-use crate::lease::Elector;
+use crate::lease::{self, Elector};
 use crate::writer::Writer;
 use crate::{Flags, Runtime, admin, connect, logs, metrics, output, shutdown};
 
@@ -191,7 +191,10 @@ impl App {
 
     async fn runtime(&self, dry_run: bool, one_pass: bool) -> anyhow::Result<Runtime> {
         let client = connect::client(self.name, &self.flags).await?;
-        Ok(Runtime::new(self.name, client, dry_run, one_pass))
+        let mut runtime = Runtime::new(self.name, client, dry_run, one_pass);
+        let deadline = lease::renew_deadline(self.flags.leader_elect_lease_duration);
+        runtime.renew_deadline = self.flags.leader_elect.then_some(deadline);
+        Ok(runtime)
     }
 
     fn elector(&self, runtime: &mut Runtime) -> Elector {

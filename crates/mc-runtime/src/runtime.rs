@@ -39,6 +39,7 @@ pub struct Runtime {
     pub(crate) leaving: watch::Sender<bool>,
     pub(crate) linger: Duration,
     pub(crate) rival: Option<Rival>,
+    pub(crate) renew_deadline: Option<Duration>,
     name: &'static str,
     writer: Writer,
     /// Whether the process ends when the work in hand is done.
@@ -65,6 +66,7 @@ impl Runtime {
             problems: Problems::default(),
             leases: None,
             rival: None,
+            renew_deadline: None,
             name,
             servers: Vec::new(),
             leaving: watch::Sender::default(),
@@ -94,6 +96,11 @@ impl Runtime {
     /// The namespace that the operator runs in.
     pub fn namespace(&self) -> &str {
         self.client.default_namespace()
+    }
+
+    /// For how long a leader may be unresponsive and still lead. `None` without leader election.
+    pub fn renew_deadline(&self) -> Option<Duration> {
+        self.renew_deadline
     }
 
     /// Leads only while holding every Lease that `names` returns. It is asked before each

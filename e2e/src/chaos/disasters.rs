@@ -167,7 +167,12 @@ async fn run_twin(rig: &Rig, role: usize, backup: &Snapshot) -> Result<()> {
     let (mut launcher, args) = rig.network.crew.launcher(role);
     let kubeconfig = twin.kubeconfig_for("operator", &launcher.token)?;
     launcher.env("KUBECONFIG", kubeconfig);
-    let operator = launcher.start(&[&args[..], &["--leader-elect=false"]].concat()).await?;
+    // As a real copy does, it first waits out the Lease in its snapshot.
+    let operator = launcher.start(&args).await?;
+    rig.run_until(async || {
+        operator.exceeds("mc_leader", 0.0).await?.then_some(()).context("the twin does not lead")
+    })
+    .await?;
     rig.run_for(DURATION).await?;
     operator.stop().await
 }

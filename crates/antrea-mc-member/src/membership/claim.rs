@@ -102,8 +102,8 @@ impl Record {
     /// `was_connected` says that some controller in this cluster has been in this ClusterSet.
     pub(super) fn owner_of(&self, announce: Option<&Announce>, was_connected: bool) -> Owner {
         let Some(announce) = announce else {
-            // The other needs a moment to return to a leader that has come back empty.
-            return if self.is_twin { Owner::Unknown } else { Owner::Us };
+            // The leader may have lost the other's announce while that cluster is away.
+            return if self.is_twin { Owner::Another } else { Owner::Us };
         };
         match announce.current_claim() {
             Some(claim) if claim.process == self.process && claim.count <= self.count => Owner::Us,
@@ -247,7 +247,7 @@ mod tests {
                 Owner::Another,
             ),
             ("a twin and a rollback", &twin, Some(upstreams), true, Owner::Another),
-            ("a twin and an empty leader", &twin, None, true, Owner::Unknown),
+            ("a twin and an empty leader", &twin, None, true, Owner::Another),
         ] {
             assert_eq!(record.owner_of(announce.as_ref(), was_connected), expected, "{case}");
         }

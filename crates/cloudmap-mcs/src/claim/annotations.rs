@@ -145,19 +145,15 @@ impl Twin {
 
     /// What is wrong, and the ways out.
     pub(crate) fn problem(&self) -> String {
-        let Self { cluster, cluster_set, cluster_uid, .. } = self;
-        let other = match cluster_uid.as_str() {
-            "" => "another cluster".to_owned(),
-            uid => format!("another cluster (uid {uid})"),
-        };
+        let Self { cluster, cluster_set, .. } = self;
         if !self.is_holder {
             return format!(
-                "{other} also has the id {cluster} in {cluster_set}; this one keeps the id, and \
+                "another cluster also has the id {cluster} in {cluster_set}, from a copy of this one or of its values; this one keeps the id, and \
                  the other exports nothing until it is given a clusterId of its own"
             );
         }
         format!(
-            "{other} holds the id {cluster} in {cluster_set}, so this one exports and withdraws \
+            "another cluster holds the id {cluster} in {cluster_set}, so this one exports and withdraws \
              nothing; give it a clusterId of its own, or if the other is gone for good, run: \
              kubectl annotate clusterproperty {} {TAKE_OVER}={cluster}",
             ClusterProperty::CLUSTER_ID

@@ -6,16 +6,15 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use mc_core::model::Identity;
-use mc_runtime::Runtime;
 use mc_runtime::cache::Cached;
 use mc_runtime::queue::{Next, NotYet, Queue};
 use mc_runtime::writer::Writer;
+use mc_runtime::{LeaderTerms, Runtime};
 use prometheus::IntGaugeVec;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::annotations::Stored;
-use super::lease::Terms;
 use super::memory::Memory;
 use super::plan::{Rival, Step, next_step};
 use super::tenure::{LIFETIME, Role, Verdict};
@@ -23,6 +22,7 @@ use super::{Annotations, Twin};
 use crate::cloudmap::Error;
 use crate::export::Local;
 use crate::format::{Claim, ClaimState, ExportList, Heartbeat};
+use crate::identity::LEASE;
 use crate::import::Caches;
 use crate::inventory::Inventory;
 use crate::mirror::Pace;
@@ -44,7 +44,7 @@ struct Keeper {
     writer: Writer,
     local: Arc<Local>,
     imports: Caches,
-    terms: Arc<Terms>,
+    terms: LeaderTerms,
     pace: Pace,
     queue: Queue<Job>,
     /// Only a round takes it, and rounds do not overlap.
@@ -74,7 +74,7 @@ pub(crate) fn set_up(
         writer: runtime.writer().clone(),
         local: Arc::clone(local),
         imports: imports.clone(),
-        terms: Terms::watch(runtime),
+        terms: LeaderTerms::watch(runtime, LEASE),
         pace,
         queue: queue.clone(),
         memory: Default::default(),
@@ -263,6 +263,9 @@ impl Keeper {
                 return Ok(());
             }
             Step::Yield(holder) => {
+                if memory.takes_over && !self.writer.is_dry_run() {
+                    warn!("not taking the id over, since the cluster that holds it is alive");
+                }
                 let mut twin = Twin::new(&identity, true, &holder.cluster_uid);
                 twin.processes = [holder.process.clone(), memory.own.process.clone()];
                 if holder.cluster_uid == memory.own.cluster_uid {

@@ -9,7 +9,6 @@
 mod annotations;
 mod directory;
 mod keeper;
-mod lease;
 mod memory;
 mod plan;
 mod tenure;

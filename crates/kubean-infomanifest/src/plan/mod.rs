@@ -136,7 +136,8 @@ impl Site {
         } else {
             let mirrored = mirror("/imageRepo/githubImageRepo").or(mirror("/registryRepo"));
             // A missing ConfigMap is no order to send an air-gapped site to the public registry.
-            let last = [old, &manifest.available].into_iter().find_map(|available| {
+            let others = self.manifests.iter().map(|other| &other.available);
+            let last = [old, &manifest.available].into_iter().chain(others).find_map(|available| {
                 Some(available.kubespray_image.split_once(JOB_IMAGE)?.0)
                     .filter(|_| !self.has_config)
             });

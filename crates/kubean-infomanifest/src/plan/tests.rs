@@ -297,6 +297,16 @@ fn the_registry_outlives_its_config_map_but_not_its_key() {
 }
 
 #[test]
+fn without_the_config_map_a_new_manifest_gets_the_registry_of_the_others() {
+    let mut cluster = Cluster::of(&TODAY, &[chart("a", "v1", 1)], &[]);
+    cluster.job_registry = Some("a.test");
+    cluster.converge();
+    cluster.job_registry = None;
+    cluster.manifests.push(chart("b", "v2", 2));
+    assert_eq!(cluster.settled("b", IMAGE), "a.test/kubean-io/spray-job:v2");
+}
+
+#[test]
 fn a_restored_global_waits_an_hour_for_its_source() {
     for (restored, expected) in [("2026-01-01T00:30:00Z", "b"), ("2025-12-31T23:59:00Z", "a")] {
         let mut cluster = Cluster::of(&TODAY, &[chart("a", "v1", 1), chart("b", "v2", 2)], &[]);

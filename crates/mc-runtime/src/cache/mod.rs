@@ -278,6 +278,11 @@ impl<P: Projection> Cache<P> {
         self.version(&object.meta.target()).map_or_else(|| self.project(object), Ok)
     }
 
+    /// The object named `key`, even while a list is under way.
+    pub(crate) fn peek(&self, key: &ObjectKey) -> Option<Arc<Cached<P>>> {
+        self.0.store.lock().peek(key)
+    }
+
     /// The projection of just this version, if it is cached.
     pub(crate) fn version(&self, target: &Target) -> Option<Cached<P>> {
         self.0.store.lock().version(target).map(Arc::unwrap_or_clone)

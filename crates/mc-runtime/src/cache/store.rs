@@ -140,8 +140,12 @@ impl<P: Projection> Store<P> {
 
     /// The projection of just this version, if it is held.
     pub(super) fn version(&self, target: &Target) -> Option<Arc<Cached<P>>> {
-        match &self.slots.get(&target.key)?.content {
-            Content::Decoded(cached) if cached.target == *target => Some(Arc::clone(cached)),
+        self.peek(&target.key).filter(|cached| cached.target == *target)
+    }
+
+    pub(super) fn peek(&self, key: &ObjectKey) -> Option<Arc<Cached<P>>> {
+        match &self.slots.get(key)?.content {
+            Content::Decoded(cached) => Some(Arc::clone(cached)),
             _ => None,
         }
     }

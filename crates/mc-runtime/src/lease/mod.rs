@@ -45,6 +45,11 @@ enum Attempt {
     HeldBy(String),
 }
 
+/// For how long after its last renewal a leader goes on writing.
+pub(crate) fn renew_deadline(lease_duration: Duration) -> Duration {
+    lease_duration * 2 / 3
+}
+
 impl Elector {
     pub(crate) fn new(client: Client, names: Names, duration: Duration) -> Self {
         // A pod has the variable, but a shell does not export it.
@@ -186,7 +191,7 @@ impl Elector {
     }
 
     fn writes_end(&self, renewed: Instant) -> Instant {
-        renewed + self.us.duration * 2 / 3
+        renewed + renew_deadline(self.us.duration)
     }
 
     /// Takes or renews the Leases unless another holder has one.

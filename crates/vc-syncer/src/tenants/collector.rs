@@ -72,17 +72,21 @@ pub(super) async fn reconcile(syncer: Arc<Syncer>, key: ObjectKey) -> Result<Nex
 
 async fn finalize(syncer: &Syncer, tenancy: &Cached<Tenancy>, homes: &Homes) -> Result<()> {
     let (tenants, writer) = (&syncer.tenants, &syncer.writer);
-    let doomed = Vec::from_iter(homes.iter().filter(|home| !is_exempt(syncer, home)));
+    let mut doomed = Vec::from_iter(homes.iter().filter(|home| !is_exempt(syncer, home)));
     if !doomed.is_empty() && is_deleted_on_purpose(syncer, tenancy).await? {
         // It would make the Namespaces anew.
         tenants.disconnect(&tenancy.tenant.key);
         // The control plane often goes first, and must not keep its pods running.
         match handback::release_tenant(syncer, tenancy).await {
             Ok(()) => {}
-            Err(error) if error.is::<HeldByAnother>() => info!(
-                tenant = tenancy.tenant.key,
-                "leaving its claims as they are, since another syncer has its Lease"
-            ),
+            // A clone's volumes are the original's disks, so its Namespaces are held.
+            Err(error) if error.is::<HeldByAnother>() || tenancy.standing_by.is_some() => {
+                info!(
+                    tenant = tenancy.tenant.key,
+                    "leaving its claims as they are, since another syncer has its Lease"
+                );
+                doomed.clear();
+            }
             Err(error) => warn!(
                 virtual_cluster = %tenancy.target.key,
                 "if its control plane lives on, remove the finalizer {} from its claims: {error:#}",
@@ -164,7 +168,7 @@ impl Abandoned {
         for home in homes {
             let key = &home.target.key;
             let why = format!(
-                "its VirtualCluster {owner} is gone, and was not seen to be deleted; restore that, or run `kubectl delete namespace {key}`"
+                "its VirtualCluster {owner} is gone, and was not seen to be deleted while this syncer served it; restore that, or run `kubectl delete namespace {key}`"
             );
             if self.holds.set(key, true) && !syncer.writer.is_dry_run() {
                 warn!(kind = "Namespace", object = %key, "not deleting: {why}");

@@ -1,9 +1,10 @@
 //! One syncer at a time serves a tenant. A second, in a restored or cloned super cluster or in
 //! another one, would delete every pod that it has no copy of.
 //!
-//! A Lease in the tenant names the super cluster and the process. A clone has the identity of its
-//! source, so only an answer tells a twin from a predecessor: a newcomer annotates the Lease, and
-//! a holder that is alive renews it. It is not written otherwise.
+//! A Lease in the tenant names the super cluster, the process and its term as the leader. A clone
+//! has the identity of its source. So unless we have seen that term end, only an answer tells a twin
+//! from a predecessor: a newcomer annotates the Lease, and a holder that is alive renews it. It is
+//! not written otherwise.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
@@ -31,8 +32,8 @@ use crate::syncer::Syncer;
 /// It ends in the version of its format. Beside the nodes' leases it needs no watch of its own.
 pub(super) const NAME: &str = "vc-syncer-v1";
 
-/// How long a holder in our own super cluster has to answer. That is mostly the last leader.
-const BRIEF_SILENCE: Duration = Duration::from_secs(2);
+/// How long a holder in our own super cluster has to answer, if no election says how slow it may be.
+pub(super) const BRIEF_SILENCE: Duration = Duration::from_secs(2);
 
 /// The same for any other holder. It outlasts a change of leader there.
 const LONG_SILENCE: Duration = Duration::from_secs(30);
@@ -46,7 +47,7 @@ static PROCESS: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(())
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "another syncer has its Lease, so nothing is synced or deleted; detach it from one of the two, or if the other is gone for good, run `kubectl -n {LEASES} delete lease {NAME}` in the tenant"
+    "another syncer has its Lease, so nothing is synced or deleted; stop one of the two syncers, or if the other is gone for good, run `kubectl -n {LEASES} delete lease {NAME}` in the tenant"
 )]
 pub(super) struct HeldByAnother;
 
@@ -90,12 +91,14 @@ impl Lease {
         host: &str,
         on_loss: impl Fn(),
     ) -> Result<()> {
-        let (ours, mut challenge) =
-            (format!("{host}/{:016x}", *PROCESS), self.challenge.lock().await);
+        let terms = &syncer.tenants.terms;
+        let process = format!("{host}/{:016x}/", *PROCESS);
+        let ours = format!("{process}{}", terms.current());
+        let mut challenge = self.challenge.lock().await;
         let lease = loop {
             let Some(lease) = self.leases.find_live(&key()).await? else { break None };
             let holder = lease.text("spec.holderIdentity");
-            if holder == ours {
+            if holder.starts_with(&process) {
                 *challenge = None;
                 return self.answer(syncer, tenancy, lease, &ours).await;
             }
@@ -108,8 +111,14 @@ impl Lease {
                 _ => Origin::Source,
             };
             if syncer.writer.is_dry_run() {
-                ensure!(origin == Origin::Here, HeldByAnother);
+                let is_standing_by = standing_by_for(tenancy, host).is_some();
+                ensure!(origin == Origin::Here && !is_standing_by, HeldByAnother);
                 return Ok(());
+            }
+            if origin == Origin::Here
+                && holder.split('/').nth(2).is_some_and(|term| terms.has_ended(term))
+            {
+                break Some(lease);
             }
             let inherited = standing_by_for(tenancy, host);
             let challenge = challenge.get_or_insert_with(|| Challenge::new(&lease, inherited));
@@ -152,9 +161,8 @@ impl Lease {
             challenge.asked = None;
         }
         if let Some(asked) = challenge.asked.filter(|_| is_challenged(lease)) {
-            return Ok(
-                patience(origin, challenge.alive_for()).is_some_and(|time| asked.elapsed() >= time)
-            );
+            return Ok(patience(origin, challenge.alive_for(), syncer.tenants.answer_time)
+                .is_some_and(|time| asked.elapsed() >= time));
         }
         if challenge.answered.is_none_or(|answered| answered.elapsed() >= ASK_AGAIN) {
             let patch = json!({"metadata": {"annotations": {keys::CHALLENGED: Timestamp::now()}}});
@@ -248,10 +256,14 @@ fn is_challenged(lease: &Value) -> bool {
 
 /// How long a holder must be silent before it is taken for gone, if ever. One that has answered for
 /// days must not lose its tenant to an outage of minutes.
-fn patience(origin: Origin, alive_for: Option<Duration>) -> Option<Duration> {
+fn patience(
+    origin: Origin,
+    alive_for: Option<Duration>,
+    answer_time: Duration,
+) -> Option<Duration> {
     match (origin, alive_for) {
         (Origin::Elsewhere, _) => None,
-        (Origin::Here, None) => Some(BRIEF_SILENCE),
+        (Origin::Here, None) => Some(answer_time),
         (_, alive_for) => Some(LONG_SILENCE.max(alive_for.unwrap_or_default())),
     }
 }
@@ -263,7 +275,7 @@ mod tests {
     #[test]
     fn the_longer_a_holder_has_answered_the_longer_it_may_be_silent() {
         for (origin, alive_for, expected) in [
-            (Origin::Here, None, Some(2)),
+            (Origin::Here, None, Some(10)),
             (Origin::Here, Some(0), Some(30)),
             (Origin::Here, Some(86_400), Some(86_400)),
             (Origin::Source, None, Some(30)),
@@ -271,7 +283,11 @@ mod tests {
             (Origin::Elsewhere, None, None),
         ] {
             let [alive_for, expected] = [alive_for, expected].map(|it| it.map(Duration::from_secs));
-            assert_eq!(patience(origin, alive_for), expected, "{origin:?} {alive_for:?}");
+            assert_eq!(
+                patience(origin, alive_for, Duration::from_secs(10)),
+                expected,
+                "{origin:?} {alive_for:?}"
+            );
         }
     }
 }

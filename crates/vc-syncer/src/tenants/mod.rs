@@ -11,12 +11,13 @@ mod tenant;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use mc_core::ObjectKey;
-use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, Target, Tracker, Watch};
 use mc_runtime::queue::Queue;
 use mc_runtime::remote::{Connector, Neighbour};
+use mc_runtime::{LeaderTerms, Runtime};
 use parking_lot::Mutex;
 use tracing::warn;
 
@@ -46,6 +47,9 @@ pub(crate) struct Tenants {
     secrets: Tracker<KubeconfigSecret, ObjectKey>,
     published: Cache<Authorities>,
     connector: Connector,
+    terms: LeaderTerms,
+    /// How long a holder of a tenant's Lease has to answer, if it may be our own predecessor.
+    answer_time: Duration,
     /// Each key has a cluster key as its name.
     queue: Queue<ObjectKey>,
     publishing: Queue<ObjectKey>,
@@ -86,6 +90,8 @@ impl Tenants {
                     .named(CONFIG_MAP),
             ),
             connector: runtime.connector(),
+            terms: LeaderTerms::watch(runtime, &options.lease()),
+            answer_time: runtime.renew_deadline().unwrap_or(lease::BRIEF_SILENCE),
             publishing: runtime.queue("authorities"),
             queue,
             super_identity: Mutex::default(),

@@ -122,9 +122,12 @@ async fn upstreams_member_is_respected_and_a_restored_member_is_no_twin(bed: &Be
     })
     .await?;
 
-    // Once the other has left, the ID is free.
+    // The leader may merely have lost the other's announce, so the ID is free only when we say so.
     leader.delete(RESOURCE_EXPORT, &theirs).await?;
     leader.delete(ANNOUNCE, OF_EAST).await?;
+    let diff = east.operator.run(&["diff"]).await?;
+    assert!(diff.code == Some(2) && diff.stderr.contains(REFUSAL), "{diff:?}");
+    follow(&east, &await_status(&east, REFUSAL).await?).await?;
     let _leading = leader.operator.start(&[]).await?;
     export_and_import(&east, "web").await?;
 

@@ -83,6 +83,7 @@ async fn a_cluster_with_a_copied_id_writes_nothing_until_it_is_told_to_take_over
     let order = "/metadata/annotations/cloudmap-mcs~1take-over";
     run_advice(&copy, &advice).await?;
     await_field(&copy, kinds::CLUSTER_PROPERTY, ID, order, Value::Null).await?;
+    second.await_log("not taking the id over").await?;
     second.stop().await?;
     let refused = copy.operator.run(&["handback"]).await?;
     assert!(refused.code == Some(1) && refused.stderr.contains("holds the id east"), "{refused:?}");

@@ -5,6 +5,7 @@ use mc_e2e::programs::Program;
 use mc_e2e::vc_syncer::Host;
 use mc_e2e::vc_syncer::objects::{attachment, pod};
 use mc_e2e::{Bed, run};
+use rustix::process::Signal;
 
 use super::*;
 
@@ -14,6 +15,7 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         clones_of_either_cluster_wait_and_both_sides_say_so,
         another_super_cluster_gets_a_tenant_only_when_told,
+        a_slow_holder_keeps_its_tenant_and_its_successor_need_not_ask,
     ]
 }
 
@@ -37,6 +39,8 @@ async fn clones_of_either_cluster_wait_and_both_sides_say_so(bed: &Bed) -> Resul
     clone.await_warning("blue", "another syncer has its Lease").await?;
     host.await_warning("blue", "a second syncer asks for this tenant").await?;
     assert!(!is_terminating(&blue, kinds::POD, "default/web").await?);
+    let status = launcher.run(&["status"]).await?.success()?;
+    assert!(status.contains("another syncer has its Lease"), "{status}");
 
     // Nor does it take the tenant from a syncer that restarts, not even if it restarts itself.
     operator.stop().await?;
@@ -49,6 +53,8 @@ async fn clones_of_either_cluster_wait_and_both_sides_say_so(bed: &Bed) -> Resul
     // It does not strip the tenant as it leaves, either.
     clone.delete(VC, "blue/blue").await?;
     clone.await_absence(VC, "blue/blue").await?;
+    clone.await_warning("default", "kubectl delete namespace blue-default").await?;
+    assert!(!is_terminating(&clone, kinds::NAMESPACE, "blue-default").await?);
     newcomer.stop().await?;
     assert_eq!(newcomer.logged("leaving its claims as they are").len(), 1);
     assert!(!clone.has(CLAIM, "blue-default/data").await?);
@@ -97,4 +103,36 @@ async fn another_super_cluster_gets_a_tenant_only_when_told(bed: &Bed) -> Result
         Ok(holder.as_str().unwrap().starts_with(ours.as_str().unwrap()))
     })
     .await
+}
+
+async fn a_slow_holder_keeps_its_tenant_and_its_successor_need_not_ask(bed: &Bed) -> Result<()> {
+    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let snapshot = host.snapshot().await?;
+    // With this lease, any wait for an answer would outlast the test.
+    let patient = ["--leader-elect-lease-duration=1h"];
+    let operator = host.operator.start(&patient).await?;
+    run_web(&host, &blue).await?;
+    let clone = host.twin("clone", &snapshot).await?;
+    let mut launcher = host.operator.clone();
+    launcher.env("KUBECONFIG", clone.kubeconfig_for("syncer", &host.operator.token)?);
+
+    operator.signal(Signal::STOP)?;
+    let newcomer = launcher.start(&patient).await?;
+    // It is renewed every 2 s, so the holder is silent for longer than an answer usually takes.
+    let clock = host.operator.start(&["--tenant-selector=none=true"]).await?;
+    clock.await_leading().await?;
+    for _ in 0..3 {
+        let renewals = async || anyhow::Ok(json!(host.list(kinds::LEASE, "vc-manager", "").await?));
+        let before = renewals().await?;
+        mc_e2e::until_eq("a renewal", true, async || Ok(renewals().await? != before)).await?;
+    }
+    operator.signal(Signal::CONT)?;
+    clone.await_warning("blue", "another syncer has its Lease").await?;
+    assert!(!is_terminating(&blue, kinds::POD, "default/web").await?);
+    newcomer.stop().await?;
+
+    operator.stop().await?;
+    let _successor = host.operator.start(&patient).await?;
+    blue.apply(&claim("default/data", json!({}))).await?;
+    host.await_object(CLAIM, "blue-default/data").await.map(drop)
 }

@@ -7,21 +7,20 @@ use std::sync::Arc;
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use mc_core::ObjectKey;
-use mc_runtime::cache::{Cache, Meta, Projection, Watch};
-use mc_runtime::queue::Next;
-use mc_runtime::{Kind, Runtime};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use crate::identity::LEASE;
+use crate::cache::{Cache, Meta, Projection, Watch};
+use crate::{Kind, Runtime};
 
 /// How many terms are remembered.
 const MEMORY: usize = 8;
 
-pub(super) struct Terms {
+/// The terms of office that an election Lease has shown to this process.
+pub struct LeaderTerms {
     key: ObjectKey,
     leases: Cache<Term>,
-    seen: Mutex<Seen>,
+    seen: Arc<Mutex<Seen>>,
 }
 
 /// One process's time as the leader.
@@ -39,34 +38,32 @@ struct Seen {
     local: VecDeque<String>,
 }
 
-impl Terms {
-    pub(super) fn watch(runtime: &mut Runtime) -> Arc<Self> {
-        let key = ObjectKey::new(runtime.namespace(), LEASE);
+impl LeaderTerms {
+    /// Watches the Lease `name` in the operator's namespace, also while standing by.
+    pub fn watch(runtime: &mut Runtime, name: &str) -> Self {
+        let key = ObjectKey::new(runtime.namespace(), name);
         let watch = Watch::all("lease", Kind::built_in::<Lease>());
         let leases: Cache<Term> =
-            runtime.cache(watch.within(&key.namespace).named(LEASE).if_permitted());
-        let queue = runtime.queue("lease");
-        leases.on_change(queue.waker());
-        let terms = Arc::new(Self { key, leases, seen: Mutex::default() });
-        // It is as a standby that a process sees its predecessor.
-        runtime.work_without_lease(&queue, Arc::clone(&terms), Self::look);
-        terms
+            runtime.cache(watch.within(&key.namespace).named(name).if_permitted());
+        let seen = Arc::<Mutex<Seen>>::default();
+        let (cache, history) = (leases.clone(), Arc::clone(&seen));
+        // The first list announces its object before the cache can be read.
+        leases.on_change(move |key| {
+            if let Some(term) = cache.peek(key) {
+                history.lock().note(term.value.clone());
+            }
+        });
+        Self { key, leases, seen }
     }
 
-    async fn look(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
-        let term = self.leases.get(&key)?.map(|term| term.value.clone());
-        self.seen.lock().note(term);
-        Ok(Next::WhenWoken)
-    }
-
-    /// Empty if nobody holds the Lease.
-    pub(super) fn current(&self) -> String {
+    /// Names the present term. Empty if nobody holds the Lease.
+    pub fn current(&self) -> String {
         let term = self.leases.get(&self.key).ok().flatten().filter(|term| !term.is_released);
         term.map(|term| term.id.clone()).unwrap_or_default()
     }
 
     /// Whether `term` is known to have been one in this very cluster, and is over.
-    pub(super) fn has_ended(&self, term: &str) -> bool {
+    pub fn has_ended(&self, term: &str) -> bool {
         !term.is_empty()
             && term != self.current()
             && self.seen.lock().local.iter().any(|id| id == term)
@@ -74,16 +71,13 @@ impl Terms {
 }
 
 impl Seen {
-    fn note(&mut self, new: Option<Term>) {
-        if let Some(new) = &new
-            && (new.is_released
-                || self.last.as_ref().is_some_and(|old| old.id == new.id && old != new))
-            && !self.local.contains(&new.id)
-        {
+    fn note(&mut self, new: Term) {
+        let is_renewed = self.last.as_ref().is_some_and(|old| old.id == new.id && *old != new);
+        if (new.is_released || is_renewed) && !self.local.contains(&new.id) {
             self.local.push_front(new.id.clone());
             self.local.truncate(MEMORY);
         }
-        self.last = new;
+        self.last = Some(new);
     }
 }
 
@@ -112,7 +106,7 @@ mod tests {
     fn local(versions: &[(&str, i64, bool)]) -> Vec<String> {
         let mut seen = Seen::default();
         for &(id, at, is_released) in versions {
-            seen.note(Some(Term { id: id.into(), renewed_at: Some(at), is_released }));
+            seen.note(Term { id: id.into(), renewed_at: Some(at), is_released });
         }
         seen.local.into()
     }
