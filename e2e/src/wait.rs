@@ -5,11 +5,11 @@ use anyhow::{Context, Result, ensure};
 use tokio::time::{Instant, sleep};
 
 /// Generous, since it only bounds how long a failure takes to show.
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Tries `probe` until it succeeds. If it never does, the error is its last one.
 pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    retry(what, PATIENCE, Duration::from_millis(40), probe).await
+    retry(what, WAIT_TIMEOUT, Duration::from_millis(40), probe).await
 }
 
 /// [`eventually`] at another pace.

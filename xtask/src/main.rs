@@ -2,6 +2,7 @@
 //! builds in seconds.
 
 mod generate;
+mod layers;
 mod lint;
 mod plot;
 mod ship;

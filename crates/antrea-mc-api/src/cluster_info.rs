@@ -63,6 +63,7 @@ pub struct Gateway {
 
 impl mc_runtime::cache::Projection for Gateway {
     type Body = Self;
+    type Index = mc_core::ObjectKey;
 
     fn project(_: mc_runtime::cache::Meta, gateway: Self) -> anyhow::Result<Self> {
         Ok(gateway)

@@ -81,6 +81,7 @@ pub struct Status {
 
 impl Projection for ClusterSet {
     type Body = Body;
+    type Index = ObjectKey;
 
     fn project(meta: Meta, Body { spec, mut status }: Body) -> anyhow::Result<Self> {
         // Antrea's controller lists them in any order.
@@ -117,6 +118,7 @@ struct Claim {
 
 impl Projection for Claim {
     type Body = Self;
+    type Index = ObjectKey;
 
     fn project(_: Meta, claim: Self) -> anyhow::Result<Self> {
         Ok(claim)
@@ -136,17 +138,17 @@ impl ClusterSets {
     pub fn watch(runtime: &mut Runtime) -> Self {
         let namespace = runtime.namespace().to_owned();
         Self {
-            cache: runtime.cache(crate::watch("ClusterSet").within(&namespace)),
+            cache: runtime.cache(crate::watch("ClusterSet").namespace(&namespace)),
             claims: runtime.cache(
-                crate::watch("ClusterClaim").within(&namespace).named("id.k8s.io").optional(),
+                crate::watch("ClusterClaim").namespace(&namespace).named("id.k8s.io").optional(),
             ),
         }
     }
 
-    /// Calls `wake` when one changes.
-    pub fn on_change(&self, wake: impl Fn(&ObjectKey) + Clone + Send + Sync + 'static) {
-        self.cache.on_change(wake.clone());
-        self.claims.on_change(wake);
+    /// Calls `enqueue` when one changes.
+    pub fn on_change(&self, enqueue: impl Fn(&ObjectKey) + Clone + Send + Sync + 'static) {
+        self.cache.on_change(enqueue.clone());
+        self.claims.on_change(enqueue);
     }
 
     /// The one that counts: the oldest.

@@ -48,7 +48,7 @@ impl Condition {
         self.status == "True"
     }
 
-    /// The one of its kind and status among `old`, unless it says something else. So a run that
+    /// The one of its kind and status among `old`, unless it says something else. So a reconcile that
     /// finds nothing new writes nothing, whoever has worded a success.
     #[must_use]
     pub fn succeeding(self, old: &[Self], now: Timestamp) -> Self {

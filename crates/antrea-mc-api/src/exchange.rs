@@ -28,7 +28,7 @@ pub const IMPORT_PREFIX: &str = "antrea-mc-";
 
 /// A kind of export or import.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sort {
+pub enum ResourceKind {
     /// A Service's ports.
     Service,
     /// Its addresses.
@@ -45,7 +45,7 @@ pub enum Sort {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Subject {
     /// Its kind.
-    pub sort: Sort,
+    pub resource_kind: ResourceKind,
     /// `spec.namespace`.
     pub namespace: String,
     /// `spec.name`.
@@ -69,7 +69,7 @@ pub enum Payload {
 
 /// A ResourceExport or a ResourceImport.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Parcel {
+pub struct ExchangeResource {
     /// Its own name.
     pub name: String,
     /// When it was made.
@@ -138,7 +138,7 @@ impl Body {
     }
 }
 
-impl Sort {
+impl ResourceKind {
     const ALL: [Self; 5] =
         [Self::Service, Self::Endpoints, Self::ClusterInfo, Self::LabelIdentity, Self::Policy];
 
@@ -163,22 +163,26 @@ impl Subject {
     /// For a Service, its Endpoints or a policy: the name of the import. An export's has its
     /// member's ID and a dash in front.
     pub fn import_name(&self) -> String {
-        let name = format!("{}-{}", self.name, self.sort.exported_as().to_lowercase());
+        let name = format!("{}-{}", self.name, self.resource_kind.exported_as().to_lowercase());
         if self.namespace.is_empty() { name } else { format!("{}-{name}", self.namespace) }
     }
 }
 
-impl Parcel {
+impl ExchangeResource {
     /// Reads one. Nothing in it can fail that.
     pub fn new(meta: Meta, Body { mut spec, status }: Body) -> Self {
-        let sort = Sort::ALL
-            .into_iter()
-            .find(|sort| [sort.exported_as(), sort.imported_as()].contains(&&*spec.kind));
+        let resource_kind = ResourceKind::ALL.into_iter().find(|resource_kind| {
+            [resource_kind.exported_as(), resource_kind.imported_as()].contains(&&*spec.kind)
+        });
         Self {
-            payload: sort
+            payload: resource_kind
                 .ok_or("spec.kind is unknown".to_owned())
-                .and_then(|sort| spec.payload(sort)),
-            subject: sort.map(|sort| Subject { sort, namespace: spec.namespace, name: spec.name }),
+                .and_then(|resource_kind| spec.payload(resource_kind)),
+            subject: resource_kind.map(|resource_kind| Subject {
+                resource_kind,
+                namespace: spec.namespace,
+                name: spec.name,
+            }),
             cluster: spec.cluster.as_str().unwrap_or_default().to_owned(),
             name: meta.name,
             created: meta.creation_timestamp.map(|time| time.0),
@@ -191,17 +195,17 @@ impl Parcel {
     }
 
     /// Its kind.
-    pub fn sort(&self) -> Option<Sort> {
-        self.subject.as_ref().map(|subject| subject.sort)
+    pub fn resource_kind(&self) -> Option<ResourceKind> {
+        self.subject.as_ref().map(|subject| subject.resource_kind)
     }
 
     /// For an export, the name of the import that it goes into, if that can be told.
     pub fn import_name(&self) -> Option<String> {
         let subject = self.subject.as_ref()?;
-        match (subject.sort, &self.payload) {
-            (Sort::ClusterInfo, _) => Some(format!("{}-clusterinfo", self.cluster)),
-            (Sort::LabelIdentity, Ok(Payload::Label(label, _))) => Some(label::hash(label)),
-            (Sort::LabelIdentity, _) => None,
+        match (subject.resource_kind, &self.payload) {
+            (ResourceKind::ClusterInfo, _) => Some(format!("{}-clusterinfo", self.cluster)),
+            (ResourceKind::LabelIdentity, Ok(Payload::Label(label, _))) => Some(label::hash(label)),
+            (ResourceKind::LabelIdentity, _) => None,
             _ => Some(subject.import_name()),
         }
     }
@@ -209,7 +213,7 @@ impl Parcel {
     /// For a member's export, the name that it must have.
     pub fn export_name(&self) -> Option<String> {
         let import = self.import_name()?;
-        Some(if self.sort()? == Sort::ClusterInfo {
+        Some(if self.resource_kind()? == ResourceKind::ClusterInfo {
             import
         } else {
             format!("{}-{import}", self.cluster)
@@ -266,28 +270,28 @@ impl Parcel {
 }
 
 impl Spec {
-    fn payload(&mut self, sort: Sort) -> Result<Payload, String> {
-        let is_service = matches!(sort, Sort::Service | Sort::Endpoints);
+    fn payload(&mut self, resource_kind: ResourceKind) -> Result<Payload, String> {
+        let is_service = matches!(resource_kind, ResourceKind::Service | ResourceKind::Endpoints);
         if is_service && !(is_dns_label(&self.namespace) && is_dns_label(&self.name)) {
             return Err("spec.namespace and spec.name must name a Service".to_owned());
         }
-        match sort {
-            Sort::Service => {
+        match resource_kind {
+            ResourceKind::Service => {
                 let spec = self.service.get("serviceSpec").unwrap_or(&self.service["spec"]);
                 ports(&part::<Vec<ServicePort>>("the Service's ports", &spec["ports"])?)
                     .map(Payload::Ports)
             }
-            Sort::Endpoints => {
+            ResourceKind::Endpoints => {
                 let raw = self.endpoints.as_ref().ok_or("spec.endpoints is missing")?;
                 let Endpoints { subsets } = serde_json::from_str(raw.get())
                     .map_err(|error| format!("spec.endpoints: {error}"))?;
                 Subsets::read(subsets.unwrap_or_default()).map(Payload::Endpoints)
             }
-            Sort::ClusterInfo => {
+            ResourceKind::ClusterInfo => {
                 let info: ClusterInfo = part("the ClusterInfo", &self.cluster_info)?;
                 info.check().map(|()| Payload::ClusterInfo(info.into()))
             }
-            Sort::LabelIdentity => {
+            ResourceKind::LabelIdentity => {
                 let identity = &self.label_identity;
                 let label = identity.get("normalizedLabel").unwrap_or(&identity["label"]).as_str();
                 let label = label
@@ -295,13 +299,13 @@ impl Spec {
                     .ok_or("the label is missing or malformed")?;
                 Ok(Payload::Label(label.to_owned(), u32::deserialize(&identity["id"]).unwrap_or(0)))
             }
-            Sort::Policy if !is_dns_subdomain(&format!("{IMPORT_PREFIX}{}", self.name)) => {
+            ResourceKind::Policy if !is_dns_subdomain(&format!("{IMPORT_PREFIX}{}", self.name)) => {
                 Err("spec.name must name a policy".to_owned())
             }
-            Sort::Policy if !self.cluster_network_policy["priority"].is_number() => {
+            ResourceKind::Policy if !self.cluster_network_policy["priority"].is_number() => {
                 Err("the policy, or its priority, is missing".to_owned())
             }
-            Sort::Policy => Ok(Payload::Policy(self.cluster_network_policy.take())),
+            ResourceKind::Policy => Ok(Payload::Policy(self.cluster_network_policy.take())),
         }
     }
 }

@@ -5,7 +5,7 @@ use clap::{Parser, Subcommand};
 use mc_runtime::webhook::WebhookFlags;
 use mc_runtime::{App, Flags};
 
-use crate::flags::{Patience, Quota};
+use crate::flags::{Quota, Timeouts};
 use crate::{operator, status};
 
 const NAME: &str = env!("CARGO_PKG_NAME");
@@ -20,7 +20,7 @@ struct Cli {
     shared: config::Shared,
 
     #[command(flatten)]
-    patience: Patience,
+    timeouts: Timeouts,
 
     #[command(flatten)]
     quota: Quota,
@@ -48,11 +48,11 @@ enum Command {
 pub fn main() -> ExitCode {
     use mc_runtime::Command::{Crds, Diff, Status};
 
-    let Cli { shared, patience, quota, webhooks, flags, command } =
+    let Cli { shared, timeouts, quota, webhooks, flags, command } =
         config::parse_args(|cli: &Cli| &cli.shared);
     let app = App::new(NAME, NAME, flags);
     let set_up = async |runtime: &mut _| {
-        operator::set_up(runtime, &shared, patience, quota, &webhooks);
+        operator::set_up(runtime, &shared, timeouts, quota, &webhooks);
         Ok(())
     };
     match command {

@@ -6,7 +6,7 @@ use clap::Args;
 
 #[derive(Args, Clone, Copy)]
 #[command(about = None, long_about = None, next_help_heading = "Members")]
-pub(crate) struct Patience {
+pub(crate) struct Timeouts {
     /// How long a member stays Ready without a heartbeat; it sends one every 10s
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
     pub member_timeout: Duration,
@@ -16,7 +16,7 @@ pub(crate) struct Patience {
     pub remove_member_after: Duration,
 }
 
-impl Patience {
+impl Timeouts {
     /// How much silence is counted at a time.
     pub(crate) fn step(self) -> Duration {
         (self.remove_member_after / 24).max(self.member_timeout).max(Duration::from_secs(1))

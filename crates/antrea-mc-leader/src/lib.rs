@@ -7,9 +7,9 @@
 //!
 //! `webhooks` keeps each member to its own exports.
 
+mod aggregate;
 mod cli;
 mod flags;
-mod fold;
 mod members;
 mod operator;
 mod status;

@@ -6,22 +6,22 @@ use antrea_mc_api::{CONTROLLER, config};
 use mc_runtime::Runtime;
 use mc_runtime::webhook::WebhookFlags;
 
-use crate::flags::{Patience, Quota};
+use crate::flags::{Quota, Timeouts};
 use crate::watched::Caches;
-use crate::{fold, members, webhooks};
+use crate::{aggregate, members, webhooks};
 
 pub(crate) fn set_up(
     runtime: &mut Runtime,
     shared: &config::Shared,
-    patience: Patience,
+    timeouts: Timeouts,
     quota: Quota,
     webhook_flags: &WebhookFlags,
 ) {
     shared.warn_of_idle_flags();
-    runtime.give_way_to(CONTROLLER);
+    runtime.stand_by_for(CONTROLLER);
     let caches = Arc::new(Caches::watch(runtime));
-    fold::set_up(runtime, &caches, shared.enable_stretched_network_policy);
-    members::set_up(runtime, &caches, patience);
-    let refusals = members::refusals::set_up(runtime, &caches, patience);
+    aggregate::set_up(runtime, &caches, shared.enable_stretched_network_policy);
+    members::set_up(runtime, &caches, timeouts);
+    let refusals = members::refusals::set_up(runtime, &caches, timeouts);
     webhooks::all(&caches, quota, refusals).set_up(runtime, webhook_flags);
 }

@@ -1,12 +1,12 @@
 //! The `status` command.
 
 use antrea_mc_api::cluster_info::{ClusterInfo, overlaps};
-use antrea_mc_api::exchange::{Parcel, Payload, Sort};
+use antrea_mc_api::exchange::{ExchangeResource, Payload, ResourceKind};
 use mc_runtime::Runtime;
 use mc_runtime::output::{Format, table};
 use serde::Serialize;
 
-use crate::watched::{BY_GROUP, Caches};
+use crate::watched::{Caches, Index};
 
 /// Changes only when a field of the JSON goes or changes its meaning.
 const FORMAT_VERSION: u32 = 1;
@@ -48,8 +48,9 @@ pub(crate) async fn print(runtime: &mut Runtime, format: Format) -> anyhow::Resu
         cluster_set: set.as_ref().map(|set| set.target.key.name.clone()),
         ..Report::default()
     };
-    let is_label = |parcel: &Parcel| parcel.sort() == Some(Sort::LabelIdentity);
-    for group in caches.exports.keys().iter().filter(|key| key.namespace == BY_GROUP) {
+    let is_label =
+        |resource: &ExchangeResource| resource.resource_kind() == Some(ResourceKind::LabelIdentity);
+    for group in caches.exports.keys().iter().filter(|key| matches!(key, Index::Group(_))) {
         for export in caches
             .exports
             .list(group)?
@@ -65,7 +66,7 @@ pub(crate) async fn print(runtime: &mut Runtime, format: Format) -> anyhow::Resu
             });
         }
     }
-    for group in caches.imports.keys().iter().filter(|key| key.namespace == BY_GROUP) {
+    for group in caches.imports.keys().iter().filter(|key| matches!(key, Index::Group(_))) {
         for import in caches.imports.list(group)? {
             match &import.payload {
                 Ok(Payload::Label(..)) => report.label_identities += 1,

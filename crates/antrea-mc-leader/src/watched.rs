@@ -1,19 +1,20 @@
 //! What the leader keeps of its Namespace.
 
+use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use antrea_mc_api::cluster_set::ClusterSets;
-use antrea_mc_api::exchange::{Body, Parcel, Sort};
+use antrea_mc_api::exchange::{Body, ExchangeResource, ResourceKind};
 use antrea_mc_api::{
     DUPLICATE_ID, HIGHEST_LABEL_ID, TOUCHED, TWIN_SAW, announce_name, is_twin_about, watch,
 };
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
-use mc_runtime::cache::{Cache, Cached, Meta, Projection, Watch};
-use mc_runtime::{Kind, Runtime};
+use mc_runtime::cache::{Cache, Cached, IndexKey, Meta, Projection, Watch};
+use mc_runtime::{Kind, Runtime, queue};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -25,11 +26,6 @@ pub(crate) const SILENCE: &str = "v1.antrea-mc-leader/silence";
 pub(crate) const REFUSED: &str = "v1.antrea-mc-leader/refused";
 pub(crate) const HELD: &str = "v1.antrea-mc-leader/held";
 
-// Index keys are an ObjectKey with one of these in place of the namespace.
-pub(crate) const BY_GROUP: &str = "import";
-const BY_MEMBER: &str = "member";
-const BY_ID: &str = "id";
-
 pub(crate) struct Caches {
     pub namespace: String,
     pub sets: ClusterSets,
@@ -40,10 +36,10 @@ pub(crate) struct Caches {
 }
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Export(pub Parcel);
+pub(crate) struct Export(pub ExchangeResource);
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Import(pub Parcel);
+pub(crate) struct Import(pub ExchangeResource);
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Announce {
@@ -112,10 +108,10 @@ impl Caches {
         Self {
             sets: ClusterSets::watch(runtime),
             accounts: runtime
-                .cache(Watch::of(Kind::built_in::<ServiceAccount>()).within(&namespace)),
-            announces: runtime.cache(watch("MemberClusterAnnounce").within(&namespace)),
-            exports: runtime.cache(watch("ResourceExport").within(&namespace)),
-            imports: runtime.cache(watch("ResourceImport").within(&namespace)),
+                .cache(Watch::of(Kind::built_in::<ServiceAccount>()).namespace(&namespace)),
+            announces: runtime.cache(watch("MemberClusterAnnounce").namespace(&namespace)),
+            exports: runtime.cache(watch("ResourceExport").namespace(&namespace)),
+            imports: runtime.cache(watch("ResourceImport").namespace(&namespace)),
             namespace,
         }
     }
@@ -145,50 +141,73 @@ impl Caches {
     }
 }
 
-pub(crate) fn of_member(cluster: &str) -> ObjectKey {
-    ObjectKey::new(BY_MEMBER, cluster)
+/// What is aggregated in one reconcile: an import's name, with a Service's two under one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Group(pub String);
+
+/// What exports and imports are indexed by.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Index {
+    /// Only an object that cannot be decoded is left with this.
+    Name(ObjectKey),
+    Group(Group),
+    Member(String),
+    LabelId(u32),
 }
 
-pub(crate) fn with_id(id: u32) -> ObjectKey {
-    ObjectKey::new(BY_ID, id.to_string())
-}
-
-/// What is folded in one run: an import's name, with a Service's two under one.
-fn group(import: &str, sort: Option<Sort>) -> ObjectKey {
-    match import.strip_suffix("-endpoints").filter(|_| sort == Some(Sort::Endpoints)) {
-        Some(service) => ObjectKey::new(BY_GROUP, format!("{service}-service")),
-        None => ObjectKey::new(BY_GROUP, import),
+impl IndexKey for Index {
+    fn of_name(key: ObjectKey) -> Option<Self> {
+        Some(Self::Name(key))
     }
+}
+
+impl queue::Key for Group {}
+
+impl fmt::Display for Group {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "import/{}", self.0)
+    }
+}
+
+fn group(import: &str, kind: Option<ResourceKind>) -> Index {
+    let service =
+        import.strip_suffix("-endpoints").filter(|_| kind == Some(ResourceKind::Endpoints));
+    Index::Group(Group(service.map_or_else(|| import.to_owned(), |name| format!("{name}-service"))))
 }
 
 impl Projection for Export {
     type Body = Body;
+    type Index = Index;
 
     fn project(meta: Meta, body: Body) -> anyhow::Result<Self> {
-        Ok(Self(Parcel::new(meta, body)))
+        Ok(Self(ExchangeResource::new(meta, body)))
     }
 
-    fn refile(&self, index: &mut Vec<ObjectKey>) {
-        *index = vec![self.group(), of_member(&self.cluster)];
+    fn index_by_body(&self, index: &mut Vec<Index>) {
+        *index = vec![self.group(), Index::Member(self.cluster.clone())];
     }
 }
 
 impl Projection for Import {
     type Body = Body;
+    type Index = Index;
 
     fn project(meta: Meta, body: Body) -> anyhow::Result<Self> {
-        Ok(Self(Parcel::new(meta, body)))
+        Ok(Self(ExchangeResource::new(meta, body)))
     }
 
     /// Those of other kinds are not ours.
-    fn refile(&self, index: &mut Vec<ObjectKey>) {
-        *index = Vec::from_iter(self.sort().map(|sort| group(&self.name, Some(sort))));
-        index.extend(self.identity().map(|(_, id)| with_id(id)));
+    fn index_by_body(&self, index: &mut Vec<Index>) {
+        *index = Vec::from_iter(
+            self.resource_kind().map(|resource_kind| group(&self.name, Some(resource_kind))),
+        );
+        index.extend(self.identity().map(|(_, id)| Index::LabelId(id)));
     }
 }
 
 impl Projection for Announce {
     type Body = AnnounceBody;
+    type Index = ObjectKey;
 
     fn project(meta: Meta, body: AnnounceBody) -> anyhow::Result<Self> {
         let text = |name| meta.annotations.get(name).map_or("", String::as_str);
@@ -208,6 +227,7 @@ impl Projection for Announce {
 
 impl Projection for Account {
     type Body = IgnoredAny;
+    type Index = ObjectKey;
 
     fn project(mut meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
         Ok(Self(meta.annotations.remove(CLUSTER_ID)))
@@ -216,24 +236,24 @@ impl Projection for Account {
 
 impl Export {
     /// One that goes into no import is a group by itself, since it may have a finalizer.
-    pub(crate) fn group(&self) -> ObjectKey {
+    pub(crate) fn group(&self) -> Index {
         let import = self.import_name().unwrap_or_else(|| format!("(none, for {})", self.name));
-        group(&import, self.sort())
+        group(&import, self.resource_kind())
     }
 }
 
 impl Deref for Export {
-    type Target = Parcel;
+    type Target = ExchangeResource;
 
-    fn deref(&self) -> &Parcel {
+    fn deref(&self) -> &ExchangeResource {
         &self.0
     }
 }
 
 impl Deref for Import {
-    type Target = Parcel;
+    type Target = ExchangeResource;
 
-    fn deref(&self) -> &Parcel {
+    fn deref(&self) -> &ExchangeResource {
         &self.0
     }
 }

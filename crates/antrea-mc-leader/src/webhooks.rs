@@ -4,7 +4,9 @@
 use std::sync::Arc;
 
 use antrea_mc_api::admission::{answer, check_cluster_set, hook, service_account, webhooks};
-use antrea_mc_api::exchange::{FINALIZERS, Parcel, Payload, SOURCE_CLUSTER, Sort};
+use antrea_mc_api::exchange::{
+    ExchangeResource, FINALIZERS, Payload, ResourceKind, SOURCE_CLUSTER,
+};
 use antrea_mc_api::{CONTROLLER, TOUCHED, announce_name};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::ResourceExt;
@@ -18,7 +20,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::flags::Quota;
-use crate::watched::{CLUSTER_ID, Caches, of_member};
+use crate::watched::{CLUSTER_ID, Caches, Index};
 
 struct Guard {
     caches: Arc<Caches>,
@@ -96,7 +98,7 @@ impl Guard {
         let stamp = |announce: &DynamicObject| announce.annotations().get(TOUCHED).cloned();
         let stamps = request.old_object.as_ref().map(stamp).zip(request.object.as_ref().map(stamp));
         if verdict.is_err() && !request.dry_run && stamps.is_some_and(|(old, new)| old != new) {
-            self.refusals.wake(ObjectKey::new(&self.caches.namespace, &request.name));
+            self.refusals.enqueue(ObjectKey::new(&self.caches.namespace, &request.name));
         }
         verdict
     }
@@ -162,7 +164,7 @@ impl Guard {
     }
 
     fn export(&self, request: &Request) -> Result<()> {
-        let old = request.old_object.as_ref().map(parcel).transpose()?;
+        let old = request.old_object.as_ref().map(resource).transpose()?;
         let member = match self.caller(request)? {
             Caller::Member(member) => member,
             Caller::Deleted
@@ -184,11 +186,11 @@ impl Guard {
     }
 
     /// An export may always shrink, or change without growing.
-    fn check_quota(&self, new: &Parcel, old: Option<&Parcel>) -> Result<()> {
+    fn check_quota(&self, new: &ExchangeResource, old: Option<&ExchangeResource>) -> Result<()> {
         if old.is_some_and(|old| new.cost() <= old.cost()) {
             return Ok(());
         }
-        let all = self.caches.exports.list(&of_member(&new.cluster))?;
+        let all = self.caches.exports.list(&Index::Member(new.cluster.clone()))?;
         let others: usize = all.iter().filter(|it| it.name != new.name).map(|it| it.cost()).sum();
         let quota = self.quota.member_quota;
         ensure!(
@@ -201,17 +203,22 @@ impl Guard {
     }
 }
 
-fn parcel(export: &DynamicObject) -> Result<Parcel> {
-    Ok(Parcel::new(
+fn resource(export: &DynamicObject) -> Result<ExchangeResource> {
+    Ok(ExchangeResource::new(
         Meta::deserialize(json!(export.metadata))?,
         serde_json::from_str(&export.data.to_string())?,
     ))
 }
 
-fn check_export(member: &str, old: Option<&Parcel>, object: &DynamicObject) -> Result<Parcel> {
-    let new = parcel(object)?;
+fn check_export(
+    member: &str,
+    old: Option<&ExchangeResource>,
+    object: &DynamicObject,
+) -> Result<ExchangeResource> {
+    let new = resource(object)?;
     let subject = new.subject.as_ref().filter(|subject| {
-        subject.sort != Sort::Policy && object.data["spec"]["kind"] == subject.sort.exported_as()
+        subject.resource_kind != ResourceKind::Policy
+            && object.data["spec"]["kind"] == subject.resource_kind.exported_as()
     });
     let subject = subject.context("a member may not export that kind")?;
     ensure!(
@@ -233,25 +240,30 @@ fn check_export(member: &str, old: Option<&Parcel>, object: &DynamicObject) -> R
     ensure!(new.name == name, "it must be named {name}");
     let labels = [
         (SOURCE_CLUSTER, member),
-        ("sourceKind", subject.sort.exported_as()),
+        ("sourceKind", subject.resource_kind.exported_as()),
         ("sourceNamespace", &subject.namespace),
         ("sourceName", &subject.name),
     ];
-    for (label, value) in
-        &labels[..if matches!(subject.sort, Sort::Service | Sort::Endpoints) { 4 } else { 2 }]
-    {
+    for (label, value) in &labels[..if matches!(
+        subject.resource_kind,
+        ResourceKind::Service | ResourceKind::Endpoints
+    ) {
+        4
+    } else {
+        2
+    }] {
         // Before Antrea 2.7 a ClusterInfo's export had no labels.
-        let is_optional = subject.sort == Sort::ClusterInfo;
+        let is_optional = subject.resource_kind == ResourceKind::ClusterInfo;
         ensure!(
             object.labels().get(*label).map_or(is_optional, |has| has == value),
             "it must have the label {label}={value}"
         );
     }
-    let is_held = |export: &Parcel| {
+    let is_held = |export: &ExchangeResource| {
         export.finalizers.iter().any(|finalizer| FINALIZERS.contains(&finalizer.as_str()))
     };
     ensure!(
-        is_held(&new) || !old.map_or(subject.sort != Sort::LabelIdentity, is_held),
+        is_held(&new) || !old.map_or(subject.resource_kind != ResourceKind::LabelIdentity, is_held),
         "it must have the finalizer {}",
         FINALIZERS[0]
     );
@@ -272,7 +284,7 @@ fn complete_policy(request: &Request) -> AdmissionResponse {
     let name =
         mc_core::names::shorten(export.data["spec"]["name"].as_str().unwrap_or_default(), 63);
     let labels = [
-        ("sourceKind", Sort::Policy.exported_as()),
+        ("sourceKind", ResourceKind::Policy.exported_as()),
         ("sourceName", &name),
         ("sourceNamespace", ""),
     ];

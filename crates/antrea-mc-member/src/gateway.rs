@@ -9,7 +9,8 @@ use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{self, NodeAddress, NodeCondition};
 use mc_core::ObjectKey;
 use mc_runtime::cache::{Cache, CacheError, Cached, Meta, Projection, Watch};
-use mc_runtime::queue::Next;
+use mc_runtime::queue::Action;
+use mc_runtime::queue::Singleton;
 use mc_runtime::writer::Change;
 use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
@@ -63,6 +64,7 @@ struct ServiceRange(Option<IpNet>);
 
 impl Projection for Node {
     type Body = NodeBody;
+    type Index = ObjectKey;
 
     fn index(meta: &Meta) -> Vec<ObjectKey> {
         Vec::from_iter(
@@ -74,11 +76,11 @@ impl Projection for Node {
     }
 
     fn project(mut meta: Meta, NodeBody { status }: NodeBody) -> anyhow::Result<Self> {
-        let address = |sort| {
+        let address = |resource_kind| {
             status
                 .addresses
                 .iter()
-                .filter(|it| it.type_ == sort)
+                .filter(|it| it.type_ == resource_kind)
                 .filter_map(|it| it.address.parse().ok())
                 .min_by_key(IpAddr::is_ipv6)
         };
@@ -93,6 +95,7 @@ impl Projection for Node {
 
 impl Projection for ServiceRange {
     type Body = Value;
+    type Index = ObjectKey;
 
     fn project(_: Meta, object: Value) -> anyhow::Result<Self> {
         let ranges = Vec::<String>::deserialize(&object["spec"]["cidrs"]).unwrap_or_default();
@@ -128,12 +131,12 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<Electio
         ranges: runtime.cache(Watch::of(ranges).named("kubernetes").optional()),
     });
     let queue = runtime.queue("gateway");
-    let waking = queue.clone();
-    let wake = move |_: &ObjectKey| waking.wake(ObjectKey::cluster_scoped("election"));
-    election.nodes.on_change(wake.clone());
-    election.ranges.on_change(wake.clone());
-    member.gateways.on_change(wake.clone());
-    member.sets.on_change(wake);
+    let enqueuing = queue.clone();
+    let enqueue = move |_: &ObjectKey| enqueuing.enqueue(Singleton);
+    election.nodes.on_change(enqueue.clone());
+    election.ranges.on_change(enqueue.clone());
+    member.gateways.on_change(enqueue.clone());
+    member.sets.on_change(enqueue);
     runtime.work(&queue, 1, Arc::clone(&election), Election::reconcile);
     election
 }
@@ -150,11 +153,11 @@ impl Election {
             .collect())
     }
 
-    async fn reconcile(self: Arc<Self>, _: ObjectKey) -> anyhow::Result<Next> {
+    async fn reconcile(self: Arc<Self>, _: Singleton) -> anyhow::Result<Action> {
         let Member { sets, gateways, writer, namespace, .. } = &*self.member;
-        let Some(set) = sets.current()? else { return Ok(Next::WhenWoken) };
+        let Some(set) = sets.current()? else { return Ok(Action::AwaitChange) };
         if set.is_deleting && !self.member.is_told_to_leave(&set).await? {
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         }
         let (candidates, live) =
             (if set.is_deleting { Vec::new() } else { self.candidates()? }, gateways.all()?);
@@ -163,7 +166,7 @@ impl Election {
         for change in plan(&candidates, &live, &range, namespace) {
             writer.apply(gateways, change).await?;
         }
-        Ok(Next::WhenWoken)
+        Ok(Action::AwaitChange)
     }
 
     async fn service_range(&self, live: &[Arc<Cached<Gateway>>]) -> anyhow::Result<String> {
@@ -234,7 +237,7 @@ mod tests {
     #[test]
     fn a_candidate_is_ready_and_has_the_address_that_is_asked_for() {
         let addresses = [("InternalIP", "10.0.0.1"), ("InternalIP", "fd00::1")]
-            .map(|(sort, address)| json!({"type": sort, "address": address}));
+            .map(|(resource_kind, address)| json!({"type": resource_kind, "address": address}));
         let body = json!({"status": {"addresses": addresses, "conditions": [{"type": "Ready", "status": "True"}]}});
         let node = Node::project(Meta::default(), serde_json::from_value(body).unwrap()).unwrap();
         let ip = |node: &Node, precedence| {

@@ -5,35 +5,35 @@ use std::time::Duration;
 
 use antrea_mc_api::cluster_set::ClusterSets;
 use anyhow::{Context, ensure};
-use mc_core::ObjectKey;
 use mc_runtime::Runtime;
 use mc_runtime::writer::{Change, Writer};
 use serde_json::json;
 use tracing::{error, info};
 
-use crate::import::{IMPORTED_SERVICE, Imported, SKIP_MIRROR};
 use crate::membership::FINALIZER;
+use crate::watched::ImportKey;
+use crate::watched::{IMPORTED_SERVICE, Imported, SKIP_MIRROR};
 
 /// How long Kubernetes may take to make slices of an Endpoints.
-const PATIENCE: Duration = Duration::from_secs(60);
+const MIRRORING_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) async fn run(runtime: &mut Runtime) -> anyhow::Result<()> {
     let (sets, imported) = (ClusterSets::watch(runtime), Imported::watch(runtime));
     runtime.sync().await?;
     let writer = runtime.writer();
     let mut outcomes = Vec::new();
-    for topic in imported.services.keys() {
-        outcomes.push(restore_endpoints(writer, &imported, &topic).await);
+    for import_key in imported.services.keys() {
+        outcomes.push(restore_endpoints(writer, &imported, &import_key).await);
     }
-    for (topic, anchor) in imported.held() {
-        outcomes.push(imported.set_held(writer, &topic, &anchor, false).await);
+    for (import_key, primary) in imported.held() {
+        outcomes.push(imported.set_held(writer, &import_key, &primary, false).await);
     }
     // One import that fails holds up no other.
     let errors = Vec::from_iter(outcomes.into_iter().filter_map(Result::err));
     errors.iter().for_each(|error| error!("{error:#}"));
     ensure!(errors.is_empty(), "the handback is incomplete: see the errors above");
     for set in sets.cache.all()? {
-        if let Some(patch) = mc_core::patch::without_finalizer(&set.finalizers, FINALIZER) {
+        if let Some(patch) = mc_core::patch::finalizer(&set.finalizers, FINALIZER, false) {
             sets.patch(writer, set, patch).await?;
         }
     }
@@ -43,15 +43,15 @@ pub(crate) async fn run(runtime: &mut Runtime) -> anyhow::Result<()> {
 async fn restore_endpoints(
     writer: &Writer,
     imported: &Imported,
-    topic: &ObjectKey,
+    import_key: &ImportKey,
 ) -> anyhow::Result<()> {
-    let Some(service) = imported.services.get(topic)?.filter(|service| service.is_ours) else {
+    let Some(service) = imported.services.get(import_key)?.filter(|service| service.is_ours) else {
         return Ok(());
     };
-    let (key, mut slices) = (&service.target.key, imported.slices.list(topic)?);
+    let (key, mut slices) = (&service.target.key, imported.slices.list(import_key)?);
     slices.retain(|slice| slice.is_ours);
-    let subsets = imported.subsets_of(topic)?;
-    let change = match imported.endpoints.get(topic)? {
+    let subsets = imported.subsets_of(import_key)?;
+    let change = match imported.endpoints.get(import_key)? {
         Some(live) if !live.is_ours || (live.is_mirrored && slices.is_empty()) => return Ok(()),
         Some(live) => {
             let mut patch = json!({"metadata": {"labels": {SKIP_MIRROR: null}}});
@@ -76,13 +76,13 @@ async fn restore_endpoints(
     let mirrored = async {
         while !writer.is_dry_run()
             && !subsets.is_empty()
-            && imported.slices.list(topic)?.iter().all(|slice| slice.is_ours)
+            && imported.slices.list(import_key)?.iter().all(|slice| slice.is_ours)
         {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         anyhow::Ok(())
     };
-    tokio::time::timeout(PATIENCE, mirrored).await.with_context(|| {
+    tokio::time::timeout(MIRRORING_TIMEOUT, mirrored).await.with_context(|| {
         format!(
             "Kubernetes has made no slices of the Endpoints {key}, so ours stay; check that \
              kube-controller-manager runs, and try again"

@@ -8,7 +8,7 @@
 //! Pods, Namespaces ────────────┘                            └▶ policies, LabelIdentities
 //! ```
 //!
-//! Each run compares the watched state of both sides, so cleaning up after a restart is no work of
+//! Each reconcile compares the watched state of both sides, so cleaning up after a restart is no work of
 //! its own. Only the last heartbeat is remembered: it tells this cluster from a twin, and a leader
 //! that has lost an import from one that has withdrawn it.
 
@@ -17,12 +17,15 @@ mod export;
 mod flags;
 mod gateway;
 mod handback;
+mod held;
 mod import;
 mod leader;
+mod local_exports;
 mod member;
 mod membership;
 mod operator;
 mod status;
+mod watched;
 mod webhooks;
 
 pub use cli::main;

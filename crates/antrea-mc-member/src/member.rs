@@ -1,4 +1,4 @@
-//! Puts the parts together, and holds what they share.
+//! What the controllers share.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,11 +15,11 @@ use mc_runtime::{Kind, Runtime};
 use parking_lot::{Mutex, RwLock};
 use serde::de::IgnoredAny;
 
-use crate::export::Offers;
 use crate::flags::Options;
-use crate::import::{Holding, Imported};
+use crate::held::HeldImports;
 use crate::leader::Leader;
-use crate::{export, gateway, import, membership};
+use crate::local_exports::LocalExports;
+use crate::watched::Imported;
 
 const CLUSTER_SET_CRD: &str = "clustersets.multicluster.crd.antrea.io";
 
@@ -30,20 +30,20 @@ pub(crate) struct Member {
     pub sets: ClusterSets,
     pub namespaces: Cache<Namespace>,
     pub gateways: Cache<Gateway>,
-    pub offers: Offers,
+    pub local_exports: LocalExports,
     pub imported: Imported,
-    pub holding: Holding,
+    pub held_imports: HeldImports,
     crds: Cache<Crd>,
     is_leader_away: AtomicBool,
-    /// Whether a run has been put off since the leader did not take our exports.
+    /// Whether a reconcile has been put off since the leader did not take our exports.
     has_paused: AtomicBool,
-    standing: Mutex<Standing>,
-    parts: RwLock<Vec<Arc<dyn Part>>>,
+    membership_state: Mutex<MembershipState>,
+    controllers: RwLock<Vec<Arc<dyn Controller>>>,
 }
 
 /// Where this cluster stands with its ClusterSet.
 #[derive(Clone)]
-pub(crate) enum Standing {
+pub(crate) enum MembershipState {
     /// It has none, has not heard from the leader, or has another cluster's ID. Nothing is deleted.
     Waiting,
     /// The leader has accepted it and its objects have been read. It may be out of reach since.
@@ -53,12 +53,12 @@ pub(crate) enum Standing {
 }
 
 /// A controller that works with the leader's objects.
-pub(crate) trait Part: Send + Sync {
+pub(crate) trait Controller: Send + Sync {
     /// Subscribes to the caches of a new connection.
     fn follow(self: Arc<Self>, leader: &Leader);
 
-    /// Has every key run, since the [`Standing`] has changed or the leader is back.
-    fn wake_all(&self);
+    /// Has every key run, since the [`MembershipState`] has changed or the leader is back.
+    fn enqueue_all(&self);
 
     /// While leaving, whether it has yet to clear something away.
     fn has_leftovers(&self) -> bool {
@@ -74,6 +74,7 @@ pub(crate) struct Namespace {
 
 impl Projection for Namespace {
     type Body = IgnoredAny;
+    type Index = ObjectKey;
 
     fn project(meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
         Ok(Self { labels: meta.labels, is_deleting: meta.deletion_timestamp.is_some() })
@@ -87,6 +88,7 @@ struct Crd {
 
 impl Projection for Crd {
     type Body = IgnoredAny;
+    type Index = ObjectKey;
 
     fn project(meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
         Ok(Self { is_deleting: meta.deletion_timestamp.is_some() })
@@ -94,47 +96,41 @@ impl Projection for Crd {
 }
 
 impl Member {
-    pub(crate) fn set_up(runtime: &mut Runtime, options: &Options) -> Arc<Self> {
+    pub(crate) fn watch(runtime: &mut Runtime, options: &Options) -> Arc<Self> {
         let namespace = runtime.namespace().to_owned();
         let crds = Watch::of(Kind::built_in::<CustomResourceDefinition>());
-        let member = Arc::new(Self {
+        Arc::new(Self {
             options: options.clone(),
             writer: runtime.writer().clone(),
             sets: ClusterSets::watch(runtime),
             namespaces: runtime.cache(Watch::of(Kind::built_in::<v1::Namespace>())),
-            gateways: runtime.cache(antrea_mc_api::watch("Gateway").within(&namespace)),
-            offers: Offers::watch(runtime),
+            gateways: runtime.cache(antrea_mc_api::watch("Gateway").namespace(&namespace)),
+            local_exports: LocalExports::watch(runtime),
             imported: Imported::watch(runtime),
-            holding: Holding::new(),
+            held_imports: HeldImports::new(),
             crds: runtime.cache(crds.named(CLUSTER_SET_CRD).metadata_only()),
             is_leader_away: AtomicBool::new(false),
             has_paused: AtomicBool::new(false),
-            standing: Mutex::new(Standing::Waiting),
-            parts: RwLock::default(),
+            membership_state: Mutex::new(MembershipState::Waiting),
+            controllers: RwLock::default(),
             namespace,
-        });
-        let election = gateway::set_up(runtime, &member);
-        let mut parts = vec![
-            import::set_up(runtime, &member),
-            export::services::set_up(runtime, &member),
-            export::cluster_info::set_up(runtime, &member, election),
-        ];
-        parts.extend(member.has_labels().then(|| export::labels::set_up(runtime, &member)));
-        *member.parts.write() = parts;
-        membership::set_up(runtime, &member);
-        member
+        })
+    }
+
+    pub(crate) fn set_controllers(&self, controllers: Vec<Arc<dyn Controller>>) {
+        *self.controllers.write() = controllers;
     }
 
     pub(crate) fn has_labels(&self) -> bool {
         self.options.shared.enable_stretched_network_policy
     }
 
-    pub(crate) fn standing(&self) -> Standing {
-        self.standing.lock().clone()
+    pub(crate) fn membership_state(&self) -> MembershipState {
+        self.membership_state.lock().clone()
     }
 
     pub(crate) fn has_joined(&self, leader: &Arc<Leader>) -> bool {
-        matches!(self.standing(), Standing::Joined(joined) if Arc::ptr_eq(&joined, leader))
+        matches!(self.membership_state(), MembershipState::Joined(joined) if Arc::ptr_eq(&joined, leader))
     }
 
     /// Whether `set` is being deleted, and not merely because its CRD is.
@@ -153,14 +149,14 @@ impl Member {
 
     pub(crate) fn set_leader_away(&self, is_away: bool) {
         if self.is_leader_away.swap(is_away, Ordering::Relaxed) != is_away {
-            self.wake_all();
+            self.enqueue_all();
         }
     }
 
     /// The leader, while it takes our exports. It deletes those of a member that it is removing.
     pub(crate) fn exporting_to(&self) -> Option<Arc<Leader>> {
-        let Standing::Joined(leader) = self.standing() else { return None };
-        let is_accepted = leader.pulse.is_accepted() || self.writer.is_dry_run();
+        let MembershipState::Joined(leader) = self.membership_state() else { return None };
+        let is_accepted = leader.heartbeats.is_accepted() || self.writer.is_dry_run();
         self.has_paused.fetch_or(!is_accepted, Ordering::Relaxed);
         is_accepted.then_some(leader)
     }
@@ -168,31 +164,31 @@ impl Member {
     /// Makes up for the runs that found no leader to export to.
     pub(crate) fn resume_exports(&self) {
         if self.exporting_to().is_some() && self.has_paused.swap(false, Ordering::Relaxed) {
-            self.wake_all();
+            self.enqueue_all();
         }
     }
 
-    fn wake_all(&self) {
-        self.parts.read().iter().for_each(|part| part.wake_all());
+    fn enqueue_all(&self) {
+        self.controllers.read().iter().for_each(|controller| controller.enqueue_all());
     }
 
     pub(crate) fn has_leftovers(&self) -> bool {
         !self.gateways.keys().is_empty()
-            || self.parts.read().iter().any(|part| part.has_leftovers())
+            || self.controllers.read().iter().any(|controller| controller.has_leftovers())
     }
 
     pub(crate) fn introduce(&self, leader: &Leader) {
-        self.parts.read().iter().for_each(|part| Arc::clone(part).follow(leader));
+        self.controllers.read().iter().for_each(|controller| Arc::clone(controller).follow(leader));
     }
 
     pub(crate) fn stand_by(&self) {
-        if !matches!(self.standing(), Standing::Waiting) {
-            self.stand(Standing::Waiting);
+        if !matches!(self.membership_state(), MembershipState::Waiting) {
+            self.set_membership_state(MembershipState::Waiting);
         }
     }
 
-    pub(crate) fn stand(&self, standing: Standing) {
-        *self.standing.lock() = standing;
-        self.wake_all();
+    pub(crate) fn set_membership_state(&self, membership_state: MembershipState) {
+        *self.membership_state.lock() = membership_state;
+        self.enqueue_all();
     }
 }

@@ -7,10 +7,10 @@ use mc_runtime::cache::Cache;
 use mc_runtime::output::{Format, table};
 use serde::Serialize;
 
-use crate::export::ServiceExport;
 use crate::flags::Options;
-use crate::import::{Imported, Topic};
+use crate::local_exports::ServiceExport;
 use crate::membership::UNIQUE;
+use crate::watched::{ImportKey, Imported};
 
 /// Changes only when a field of the JSON goes or changes its meaning.
 const FORMAT_VERSION: u32 = 1;
@@ -64,7 +64,7 @@ pub(crate) async fn print(
         (ClusterSets::watch(runtime), Imported::watch(runtime), ServiceExport::watch(runtime));
     let namespace = runtime.namespace().to_owned();
     let gateways: Cache<Gateway> =
-        runtime.cache(antrea_mc_api::watch("Gateway").within(&namespace));
+        runtime.cache(antrea_mc_api::watch("Gateway").namespace(&namespace));
     runtime.sync().await?;
 
     let mut report = Report { version: FORMAT_VERSION, ..Report::default() };
@@ -115,20 +115,21 @@ pub(crate) async fn print(
             });
         report.exports.push(Export { service: export.target.key.to_string(), problem });
     }
-    for topic in imported.services.keys() {
-        let Some(service) = imported.services.get(&topic)?.filter(|service| service.is_ours) else {
+    for import_key in imported.services.keys() {
+        let Some(service) = imported.services.get(&import_key)?.filter(|service| service.is_ours)
+        else {
             continue;
         };
         let endpoints = imported
             .slices
-            .list(&topic)?
+            .list(&import_key)?
             .iter()
             .flat_map(|slice| &slice.content)
             .map(|content| content.backends.len())
             .sum();
         let is_taken = imported
             .service_imports
-            .get(&topic)?
+            .get(&import_key)?
             .is_some_and(|import| import.ips != [&*service.ip]);
         let problem = is_taken.then_some("another controller has its ServiceImport");
         report.imports.push(Import {
@@ -145,15 +146,11 @@ pub(crate) async fn print(
         .filter(|policy| policy.is_ours)
         .map(|policy| policy.target.key.name.clone())
         .collect();
-    report.label_identities = imported
-        .identities
-        .keys()
-        .iter()
-        .filter(|key| matches!(Topic::of(key), Some(Topic::Label(_))))
-        .count();
-    for (_, anchor) in imported.held() {
-        let (name, release) = (anchor.target.key.to_string(), anchor.release());
-        report.held.push(Held { kind: anchor.kind, name, release });
+    report.label_identities =
+        imported.identities.keys().iter().filter(|key| matches!(key, ImportKey::Label(_))).count();
+    for (_, primary) in imported.held() {
+        let (name, release) = (primary.target.key.to_string(), primary.release());
+        report.held.push(Held { kind: primary.kind, name, release });
     }
     format.print(report, text)
 }

@@ -3,7 +3,7 @@
 use mc_core::ObjectKey;
 use mc_core::model::*;
 use mc_core::slices::Backend;
-use mc_runtime::cache::{Cached, Target};
+use mc_runtime::cache::{Cached, ObjectVersion};
 
 use crate::format::*;
 
@@ -76,5 +76,5 @@ pub(crate) fn record_instance(record: Record) -> (InstanceId, Instance) {
 /// An object in `demo` whose uid is `uid-` and its name.
 pub(crate) fn cached<P>(name: &str, value: P) -> Cached<P> {
     let (key, uid) = (key().sibling(name), format!("uid-{name}"));
-    Cached { target: Target { key, uid, resource_version: "1".into() }, value }
+    Cached { target: ObjectVersion { key, uid, resource_version: "1".into() }, value }
 }

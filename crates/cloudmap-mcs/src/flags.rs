@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use clap::Args;
-use mc_core::selector::Selector;
 
+use crate::duration::duration;
+use crate::export;
 use crate::import::Layout;
 use crate::mirror::Pace;
 
@@ -16,19 +17,8 @@ pub(crate) struct Options {
     #[arg(long, global = true, value_name = "LAYOUT", default_value = "auto")]
     pub import_layout: Layout,
 
-    /// Export only the ServiceExports with these labels, such as via=cloudmap [default: all]
-    #[arg(
-        long,
-        global = true,
-        value_name = "SELECTOR",
-        default_value = "",
-        hide_default_value = true
-    )]
-    pub export_selector: Selector,
-
-    /// Keep endpoints that are not ready out of Cloud Map
-    #[arg(long, global = true)]
-    pub publish_ready_only: bool,
+    #[command(flatten)]
+    pub export: export::Options,
 
     /// Keep a heartbeat in Cloud Map, and drop the endpoints of a cluster whose own has stopped
     /// for this long [default: off]
@@ -42,10 +32,4 @@ pub(crate) struct Options {
 
     #[command(flatten)]
     pub pace: Pace,
-}
-
-pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
-    let sensible = Duration::from_millis(100)..=Duration::from_secs(1000 * 24 * 3600);
-    let time = humantime::parse_duration(text).ok().filter(|time| sensible.contains(time));
-    time.ok_or("expected a time from 100ms to 1000d, such as 90s or 1h30m")
 }

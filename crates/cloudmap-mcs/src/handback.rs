@@ -17,21 +17,21 @@ use serde_json::json;
 use tracing::{info, warn};
 
 use crate::cloudmap::Access;
+use crate::context::Context;
 use crate::export::{self, Export};
 use crate::format::Audience;
 use crate::import::{self, Caches, Purpose, Slice};
 use crate::inventory::Inventory;
 use crate::mirror::Pace;
-use crate::operator::Shared;
 
 pub(crate) async fn run(runtime: &mut Runtime, access: &Access, pace: Pace) -> anyhow::Result<()> {
     let writer = runtime.writer().clone();
-    let shared = Shared::set_up(runtime, access, pace).await?;
+    let context = Context::set_up(runtime, access, pace).await?;
     let (exports, caches) =
-        (Export::watch(runtime), import::set_up(runtime, &shared, Purpose::HandBack));
+        (Export::watch(runtime), import::set_up(runtime, &context, Purpose::HandBack));
     runtime.sync().await?;
-    let identity = shared.properties.identity()?;
-    if let Some(twin) = shared.tenure.other_holder(&shared.directory, &identity).await? {
+    let identity = context.properties.identity()?;
+    if let Some(twin) = context.id_ownership.other_holder(&context.directory, &identity).await? {
         bail!("AWS's controller would remove the other's endpoints: {}", twin.problem());
     }
     // The importer itself knows best how to get from any layout to that of AWS's controller.
@@ -49,8 +49,8 @@ pub(crate) async fn run(runtime: &mut Runtime, access: &Access, pace: Pace) -> a
 
     // It would never withdraw what it cannot see: records, claims, the heartbeat, and some endpoints.
     let hidden = |attributes: &_| Audience::of(attributes) == Audience::OnlyUs;
-    let inventory = Inventory::take(&shared.cloud_map, &identity, hidden).await?;
-    inventory.withdraw(&shared.cloud_map).await?;
+    let inventory = Inventory::take(&context.cloud_map, &identity, hidden).await?;
+    inventory.withdraw(&context.cloud_map).await?;
     if !writer.is_dry_run() {
         info!("handed back: AWS's controller can start");
     }

@@ -32,8 +32,8 @@ impl Properties {
         Self(runtime.cache(Watch::all("cluster-properties", kind)))
     }
 
-    pub(crate) fn on_change(&self, wake: impl Fn() + Send + Sync + 'static) {
-        self.0.on_change(move |_| wake());
+    pub(crate) fn on_change(&self, enqueue: impl Fn() + Send + Sync + 'static) {
+        self.0.on_change(move |_| enqueue());
     }
 
     /// Without an identity nothing is exported, imported or removed.
@@ -61,6 +61,7 @@ impl Properties {
 
 impl Projection for Property {
     type Body = Self;
+    type Index = ObjectKey;
 
     fn index(meta: &Meta) -> Vec<ObjectKey> {
         Vec::from_iter(NAMES.contains(&meta.name.as_str()).then(|| meta.key()))

@@ -8,7 +8,7 @@ use mc_core::model::{ClusterId, ClusterSetId, Identity};
 use mc_runtime::writer::Writer;
 use mc_runtime::{Runtime, output};
 
-use crate::claim::{Directory, Tenure};
+use crate::claim::{Directory, IdOwnership};
 use crate::cloudmap::{Access, CloudMap};
 use crate::export::Export;
 use crate::format::{Claim, ClaimState};
@@ -49,11 +49,11 @@ impl Leave {
         access: &Access,
     ) -> anyhow::Result<()> {
         let (properties, exports) = (Properties::watch(runtime), Export::watch(runtime));
-        let tenure = Tenure::watch(runtime);
+        let id_ownership = IdOwnership::watch(runtime);
         runtime.sync().await?;
         let identity = properties.identity()?;
         let cloud_map = CloudMap::connect(access, runtime.writer().clone()).await?;
-        if tenure.other_holder(&Directory::new(&cloud_map), &identity).await?.is_some() {
+        if id_ownership.other_holder(&Directory::new(&cloud_map), &identity).await?.is_some() {
             output::print(&format!(
                 "Another cluster holds the id {}, so nothing in Cloud Map is this one's.\n",
                 identity.cluster

@@ -11,24 +11,28 @@
 //! `claim` lets `export` write only while no other cluster has this one's id.
 
 mod claim;
+mod claim_controller;
 mod cli;
 mod cloudmap;
+mod context;
+mod duration;
 mod export;
 #[cfg(test)]
 mod fixtures;
 mod flags;
 mod format;
+mod gc;
 mod handback;
 mod heartbeat;
 mod identity;
 mod import;
 mod inventory;
+mod labels;
 mod leave;
 mod mirror;
 mod operator;
 mod rounds;
 mod service_fields;
 mod status;
-mod tidy;
 
 pub use cli::main;

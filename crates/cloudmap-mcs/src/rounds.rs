@@ -6,7 +6,7 @@ use mc_runtime::queue::Key;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Job {
-    /// Wakes the round on time, so that a failed one does not back off past its deadline.
+    /// Enqueues the round on time, so that a failed one does not back off past its deadline.
     Tick,
     Round,
 }

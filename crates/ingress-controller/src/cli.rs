@@ -63,8 +63,8 @@ pub fn main() -> ExitCode {
             app.inspect(async |runtime| status::print(runtime, &options, output).await)
         }
         Some(Command::Shared(Crds)) => app.print_crds(&[ClusterIngress::crd()]),
-        Some(Command::Render(render)) => {
-            app.offline(|namespace| render.run(options.site(namespace.unwrap_or(USUAL_NAMESPACE))))
-        }
+        Some(Command::Render(render)) => app.offline(|namespace| {
+            render.run(options.settings(namespace.unwrap_or(USUAL_NAMESPACE)))
+        }),
     }
 }

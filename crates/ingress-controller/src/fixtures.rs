@@ -1,10 +1,10 @@
 //! What the unit tests share.
 
 use crate::api::{Invalid, Strings};
-use crate::config::{Settings, Site};
+use crate::config::{ClusterSettings, Settings};
 
-pub(crate) fn site() -> Site {
-    Site { namespace: "knative-serving".to_owned(), domain: "cluster.local".to_owned() }
+pub(crate) fn settings() -> ClusterSettings {
+    ClusterSettings { namespace: "knative-serving".to_owned(), domain: "cluster.local".to_owned() }
 }
 
 pub(crate) fn strings(pairs: &[(&str, &str)]) -> Strings {
@@ -12,5 +12,5 @@ pub(crate) fn strings(pairs: &[(&str, &str)]) -> Strings {
 }
 
 pub(crate) fn parse<T: Settings>(data: &[(&str, &str)]) -> Result<T, Invalid> {
-    T::parse(&strings(data), &site())
+    T::parse(&strings(data), &settings())
 }

@@ -1,13 +1,15 @@
 //! The flags that say how the operator works.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use mc_core::names::is_dns_subdomain;
+use mc_runtime::Runtime;
 use tracing::warn;
 
-use crate::config::Site;
+use crate::config::{ClusterSettings, LiveConfig};
 use crate::probe::Strictness;
 
 /// net-istio's variables that mean nothing here, each with the value that its manifest gives.
@@ -54,11 +56,16 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    pub(crate) fn site(&self, namespace: &str) -> Site {
+    pub(crate) fn settings(&self, namespace: &str) -> ClusterSettings {
         let named = self.cluster_domain.clone().filter(|domain| !domain.is_empty());
         let found = || searched_domain(&std::fs::read_to_string("/etc/resolv.conf").ok()?);
         let domain = named.or_else(found).unwrap_or_else(|| "cluster.local".to_owned());
-        Site { namespace: namespace.to_owned(), domain }
+        ClusterSettings { namespace: namespace.to_owned(), domain }
+    }
+
+    pub(crate) fn watch_config(&self, runtime: &mut Runtime) -> Arc<LiveConfig> {
+        let settings = self.settings(runtime.namespace());
+        LiveConfig::watch(runtime, settings, &self.config_leaderelection_name)
     }
 
     pub(crate) fn longest_probe_pause(&self) -> Duration {

@@ -12,10 +12,12 @@ mod api;
 mod children;
 mod cli;
 mod config;
+mod digest;
 #[cfg(test)]
 mod fixtures;
 mod flags;
 mod ingress;
+mod names;
 mod operator;
 mod probe;
 mod referents;

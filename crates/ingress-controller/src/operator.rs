@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mc_runtime::Runtime;
 use mc_runtime::webhook::WebhookFlags;
 
-use crate::children::Keeper;
+use crate::children::ChildReconciler;
 use crate::config::LiveConfig;
 use crate::flags::Options;
 use crate::twins::Twins;
@@ -13,13 +13,13 @@ use crate::{api, ingress, serverless, webhooks};
 
 pub(crate) fn set_up(runtime: &mut Runtime, options: &Options, webhook_flags: &WebhookFlags) {
     options.warn_of_idle_settings();
-    let config = LiveConfig::watch(runtime, options);
+    let config = options.watch_config(runtime);
     LiveConfig::maintain(&config, runtime);
     let twins = Twins::watch(runtime);
     Twins::report(&twins, runtime);
     let virtual_services =
-        Arc::new(Keeper::new(runtime, api::istio("virtualservices", "VirtualService")));
+        Arc::new(ChildReconciler::new(runtime, api::istio("virtualservices", "VirtualService")));
     ingress::set_up(runtime, options, &config, &twins, &virtual_services);
     serverless::set_up(runtime, &config, &twins, &virtual_services);
-    webhooks::all(config.site().clone()).set_up(runtime, webhook_flags);
+    webhooks::all(config.settings().clone()).set_up(runtime, webhook_flags);
 }

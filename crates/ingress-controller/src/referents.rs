@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use mc_core::ObjectKey;
 use mc_core::certificate::{BYTE_ORDER_MARK, Certificate};
 use mc_runtime::cache::{Meta, Projection};
 use rustls::crypto::aws_lc_rs;
@@ -14,11 +15,11 @@ use rustls::{Error, InconsistentKeys};
 use serde::Deserialize;
 
 use crate::api::{CERTIFICATE_LABEL, Strings, limits};
-use crate::children::digest;
+use crate::digest::digest;
 
 /// A Secret that a `tls` entry names. Its key is not kept.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Origin {
+pub(crate) struct TlsSecret {
     pub uid: String,
     pub certificate_uid: String,
     /// Of its data.
@@ -66,8 +67,9 @@ impl SecretBody {
     }
 }
 
-impl Projection for Origin {
+impl Projection for TlsSecret {
     type Body = SecretBody;
+    type Index = ObjectKey;
 
     fn project(mut meta: Meta, secret: SecretBody) -> anyhow::Result<Self> {
         Ok(Self {
@@ -109,6 +111,7 @@ pub(crate) struct ServiceBody {
 
 impl Projection for Service {
     type Body = ServiceBody;
+    type Index = ObjectKey;
 
     fn project(meta: Meta, body: ServiceBody) -> anyhow::Result<Self> {
         let mut service = Self { labels: meta.labels, ..body.spec };

@@ -7,7 +7,7 @@ use mc_core::ObjectKey;
 use mc_core::derived::controller_reference;
 use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, Cached, Meta, Projection};
-use mc_runtime::queue::Next;
+use mc_runtime::queue::Action;
 use mc_runtime::writer::Writer;
 use serde::Deserialize;
 use serde_json::json;
@@ -15,9 +15,9 @@ use serde_json::value::RawValue;
 
 use crate::api::{self, KNATIVE_VERSION};
 use crate::children::{
-    Child, ChildKind, HeldRouting, Keeper, NotOwned, Pauses, confirm, owned_by, owner_in,
+    CachedRoute, Child, ChildKind, ChildReconciler, NotOwned, Owner, Pauses, confirm, owned_by,
 };
-use crate::config::{LiveConfig, Site};
+use crate::config::{ClusterSettings, LiveConfig};
 use crate::twins::Twins;
 
 const KIND: &str = "ServerlessService";
@@ -28,8 +28,8 @@ struct Controller {
     config: Arc<LiveConfig>,
     twins: Arc<Twins>,
     services: Cache<Serverless>,
-    rules: Keeper<HeldRouting>,
-    virtual_services: Arc<Keeper<HeldRouting>>,
+    rules: ChildReconciler<CachedRoute>,
+    virtual_services: Arc<ChildReconciler<CachedRoute>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -51,6 +51,7 @@ struct Status {
 
 impl Projection for Serverless {
     type Body = Body;
+    type Index = ObjectKey;
 
     /// The children of one that is being deleted are the garbage collector's.
     fn index(meta: &Meta) -> Vec<ObjectKey> {
@@ -67,7 +68,7 @@ pub(crate) fn set_up(
     runtime: &mut Runtime,
     config: &Arc<LiveConfig>,
     twins: &Arc<Twins>,
-    virtual_services: &Arc<Keeper<HeldRouting>>,
+    virtual_services: &Arc<ChildReconciler<CachedRoute>>,
 ) {
     let queue = runtime.queue("serverlessservice");
     let controller = Controller {
@@ -75,29 +76,29 @@ pub(crate) fn set_up(
         config: Arc::clone(config),
         twins: Arc::clone(twins),
         services: runtime.cache(api::knative("serverlessservices", KIND)),
-        rules: Keeper::new(runtime, api::istio("destinationrules", "DestinationRule")),
+        rules: ChildReconciler::new(runtime, api::istio("destinationrules", "DestinationRule")),
         virtual_services: Arc::clone(virtual_services),
     };
-    controller.services.on_change(queue.waker());
+    controller.services.on_change(queue.enqueuer());
     for children in [&controller.rules.cache, &virtual_services.cache] {
         let queue = queue.clone();
         children.on_change(move |index| {
-            if let Some((KIND, owner)) = owner_in(index) {
-                queue.wake(owner);
+            if let Some(Owner { key, .. }) = index.as_key().filter(|owner| owner.kind == KIND) {
+                queue.enqueue(key.clone());
             }
         });
     }
     let (services, all) = (controller.services.clone(), queue.clone());
-    config.on_change(move || services.keys().iter().for_each(all.waker()));
+    config.on_change(move || services.keys().iter().for_each(all.enqueuer()));
     runtime.work(&queue, WORKERS, Arc::new(controller), Controller::reconcile);
 }
 
 impl Controller {
-    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
+    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
         // After a restore its cache may list again later than those of its children.
         self.services.synced().await;
         let Some((service, config)) = self.services.get(&key)?.zip(self.config.current()?) else {
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         };
         self.twins.give_way()?;
         let (owner, mut pauses) = (owned_by(KIND, &key), Pauses::default());
@@ -106,15 +107,15 @@ impl Controller {
             self.virtual_services.keep_only(&owner, Vec::new()).await?;
             self.rules.keep_only(&owner, Vec::new()).await?;
         } else if config.network.pod_addressability && !service.private_service.is_empty() {
-            for (keeper, child) in [&self.rules, &self.virtual_services]
+            for (reconciler, child) in [&self.rules, &self.virtual_services]
                 .into_iter()
-                .zip(children(&service, &config.site))
+                .zip(children(&service, &config.settings))
             {
                 let wanted = vec![child];
-                if keeper.lacks(&owner, &wanted)? {
+                if reconciler.lacks(&owner, &wanted)? {
                     confirm(&self.services, &service.target).await?;
                 }
-                let kept = keeper.keep_only(&owner, wanted).await;
+                let kept = reconciler.keep_only(&owner, wanted).await;
                 if let Some(refusal) =
                     kept.as_ref().err().and_then(|error| error.downcast_ref::<NotOwned>())
                 {
@@ -130,14 +131,14 @@ impl Controller {
                 pauses.pass_over(kept)?;
             }
         }
-        pauses.into_result().map(|()| Next::WhenWoken)
+        pauses.into_result().map(|()| Action::AwaitChange)
     }
 }
 
 /// The DestinationRule and the VirtualService.
-fn children(service: &Cached<Serverless>, site: &Site) -> [Child; 2] {
+fn children(service: &Cached<Serverless>, settings: &ClusterSettings) -> [Child; 2] {
     let key = service.target.key.sibling(&service.private_service);
-    let host = site.service_host(&key.namespace, &key.name);
+    let host = settings.service_host(&key.namespace, &key.name);
     let subset =
         |name, policy| json!({"name": name, "trafficPolicy": {"loadBalancer": {"simple": policy}}});
     let to = |subset| json!([{"destination": {"host": host, "subset": subset}}]);

@@ -8,7 +8,6 @@ use mc_runtime::output::{self, Format};
 use serde::Serialize;
 
 use crate::api::{Status, accessor_of};
-use crate::config::LiveConfig;
 use crate::flags::Options;
 use crate::ingress::{Ingresses, Stored};
 use crate::twins::Twins;
@@ -40,7 +39,7 @@ pub(crate) async fn print(
     options: &Options,
     format: Format,
 ) -> anyhow::Result<()> {
-    let (config, ingresses) = (LiveConfig::watch(runtime, options), Ingresses::watch(runtime));
+    let (config, ingresses) = (options.watch_config(runtime), Ingresses::watch(runtime));
     let twins = Twins::watch(runtime);
     runtime.sync().await?;
     let mut report =

@@ -8,7 +8,7 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use mc_core::ObjectKey;
 use mc_runtime::cache::{Cache, CacheError, Cached, Meta, Projection, Watch};
-use mc_runtime::queue::Next;
+use mc_runtime::queue::Action;
 use mc_runtime::writer::Writer;
 use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
@@ -46,6 +46,7 @@ struct Twin {
 
 impl Projection for Install {
     type Body = Body;
+    type Index = ObjectKey;
 
     fn project(meta: Meta, Body { spec }: Body) -> anyhow::Result<Self> {
         Ok(Self {
@@ -65,20 +66,20 @@ impl Twins {
     /// Has each twin reported, in the log and by an Event on our Lease.
     pub(crate) fn report(this: &Arc<Self>, runtime: &mut Runtime) {
         let (queue, namespace) = (runtime.queue("twins"), this.namespace.clone());
-        let wake = queue.waker();
+        let enqueue = queue.enqueuer();
         this.leases.on_change(move |key| {
             if key.namespace != namespace {
-                wake(&ObjectKey::new(&namespace, FIRST_LEASE));
+                enqueue(&ObjectKey::new(&namespace, FIRST_LEASE));
             }
         });
         let context = Arc::new((Arc::clone(this), runtime.writer().clone()));
         runtime.work(&queue, 1, context, async |context, ours: ObjectKey| {
             let (twins, writer) = &*context;
-            twins.warn(writer, &ours).await.map(|()| Next::WhenWoken)
+            twins.warn(writer, &ours).await.map(|()| Action::AwaitChange)
         });
     }
 
-    /// Fails while an older install runs. Every run that writes begins with it.
+    /// Fails while an older install runs. Every reconcile that writes begins with it.
     pub(crate) fn give_way(&self) -> anyhow::Result<()> {
         match self.twin()? {
             Some(twin) if twin.is_older => bail!("{}", twin.problem()),

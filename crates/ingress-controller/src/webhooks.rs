@@ -7,12 +7,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::Strings;
-use crate::config::{Istio, Settings, Site};
+use crate::config::{ClusterSettings, Istio, Settings};
 
 const NAME: &str = "webhook.istio.networking.internal.knative.dev";
 const EXAMPLE: &str = "_example";
 
-pub(crate) fn all(site: Site) -> Webhooks {
+pub(crate) fn all(settings: ClusterSettings) -> Webhooks {
     let on_writes = |group: &str, resource: &str| {
         json!([{
             "operations": ["CREATE", "UPDATE"],
@@ -28,7 +28,7 @@ pub(crate) fn all(site: Site) -> Webhooks {
         mutating: false,
         path: "/config-validation".to_owned(),
         rules: on_writes("", "configmaps"),
-        review: Box::new(move |request| check_config(request, &site)),
+        review: Box::new(move |request| check_config(request, &settings)),
     };
     let defaulting = Hook {
         configuration: NAME.to_owned(),
@@ -46,7 +46,7 @@ pub(crate) fn all(site: Site) -> Webhooks {
     }
 }
 
-fn check_config(request: &Request, site: &Site) -> AdmissionResponse {
+fn check_config(request: &Request, settings: &ClusterSettings) -> AdmissionResponse {
     let mut response = AdmissionResponse::from(request);
     let data = |map: &DynamicObject| Strings::deserialize(&map.data["data"]).unwrap_or_default();
     let Some(new) = request.object.as_ref().filter(|_| request.name == Istio::NAME).map(data)
@@ -61,7 +61,7 @@ fn check_config(request: &Request, site: &Site) -> AdmissionResponse {
             "{EXAMPLE} has no effect; settings go beside it, directly under data"
         )]);
     }
-    match Istio::parse(&new, site) {
+    match Istio::parse(&new, settings) {
         Ok(_) => response,
         Err(mistake) => response.deny(mistake),
     }
@@ -95,7 +95,7 @@ mod tests {
 
     use kube::core::admission::AdmissionReview;
 
-    use crate::fixtures::site;
+    use crate::fixtures::settings;
 
     #[test]
     fn fuzz_a_review() {
@@ -108,7 +108,7 @@ mod tests {
         });
         let request = json!({"uid": "1", "kind": kind, "resource": kind, "name": Istio::NAME, "operation": "UPDATE", "userInfo": {}, "object": object, "oldObject": object});
         let sample = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
-        let hooks = all(site()).hooks;
+        let hooks = all(settings()).hooks;
         mc_fuzz::json(&[sample], |review| {
             let review = AdmissionReview::<DynamicObject>::deserialize(review).ok();
             let Some(request) = review.and_then(|review| review.request) else { return false };

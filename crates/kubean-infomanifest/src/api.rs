@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
+use mc_core::ObjectKey;
 use mc_runtime::cache::{Meta, Projection};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -66,7 +67,7 @@ pub(crate) struct Manifest {
     /// Why its spec cannot be read. That is empty then, and it is neither written nor copied.
     pub problem: Option<String>,
     pub is_deleting: bool,
-    /// Only the ones named above, so that a change to any other wakes nobody.
+    /// Only the ones named above, so that a change to any other enqueues nobody.
     pub labels: Strings,
     pub annotations: Strings,
     /// All but `localService`, and as JSON, so that the global copies fields that we do not know.
@@ -129,6 +130,7 @@ struct Status {
 
 impl Projection for Manifest {
     type Body = Body;
+    type Index = ObjectKey;
 
     fn project(mut meta: Meta, Body { spec, status }: Body) -> anyhow::Result<Self> {
         meta.labels.retain(|key, _| [RELEASE, ORIGIN_LABEL].contains(&key.as_str()));
@@ -156,6 +158,7 @@ impl Projection for Manifest {
 
 impl Projection for ArtifactSet {
     type Body = Body;
+    type Index = ObjectKey;
 
     fn project(mut meta: Meta, body: Body) -> anyhow::Result<Self> {
         let versions = decode("spec", body.spec.as_deref(), LARGEST);
@@ -233,4 +236,11 @@ impl Range {
 /// Kubean writes one version both with and without a `v`.
 pub(crate) fn bare(version: &str) -> &str {
     version.trim_start_matches('v')
+}
+
+/// What a cache decodes of a ConfigMap.
+#[derive(Deserialize)]
+pub(crate) struct Data {
+    #[serde(default)]
+    pub data: Strings,
 }

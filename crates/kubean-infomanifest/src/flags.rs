@@ -1,7 +1,7 @@
 //! The flags that only this operator has.
 
-use clap::builder::BoolishValueParser;
-use clap::{ArgAction, Args, ValueEnum};
+use clap::{Args, ValueEnum};
+use mc_runtime::Switch;
 
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None, next_help_heading = "Kubean")]
@@ -15,9 +15,7 @@ pub(crate) struct Options {
     pub mode: Mode,
 
     /// Keep manifest-global, a copy of the latest Manifest
-    #[arg(long, global = true, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
-    #[arg(num_args = 0..=1, require_equals = true, hide_possible_values = true)]
-    #[arg(default_value = "true", default_missing_value = "true")]
+    #[arg(long, global = true, switch = true)]
     pub global: bool,
 
     /// Leave the registries' passwords out of the manifests; needs --mode=exclusive

@@ -9,11 +9,11 @@
 //!
 //! This is the smallest operator, and the others are built alike. Read it in this order:
 //!
-//! 1. `cli` hands mc-runtime one function, which serves a run, `--dry-run` and `diff`.
+//! 1. `cli` hands mc-runtime one function, which serves a reconcile, `--dry-run` and `diff`.
 //! 2. `api` shrinks each watched object to a *projection*: only what is read of it.
-//! 3. `site` has the caches, and takes a snapshot of them.
+//! 3. `snapshot` has the caches, and takes a snapshot of them.
 //! 4. `plan` decides everything, from that snapshot and with no I/O. Most tests are here.
-//! 5. `operator` wakes keys when a cache changes, and writes what the plan says.
+//! 5. `operator` enqueues keys when a cache changes, and writes what the plan says.
 //!
 //! `mirrors` and `status` are particular to this operator.
 
@@ -23,7 +23,7 @@ mod flags;
 mod mirrors;
 mod operator;
 mod plan;
-mod site;
+mod snapshot;
 mod status;
 
 pub use cli::main;

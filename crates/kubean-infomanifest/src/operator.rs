@@ -1,4 +1,4 @@
-//! Wakes keys, and writes what the plan says.
+//! Enqueues keys, and writes what the plan says.
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::Context;
 use mc_core::ObjectKey;
-use mc_runtime::cache::Target;
-use mc_runtime::queue::{self, Next};
+use mc_runtime::cache::ObjectVersion;
+use mc_runtime::queue::{self, Action};
 use mc_runtime::writer::{Change, WriteError, Writer};
 use mc_runtime::{Holds, Runtime};
 use prometheus::IntCounterVec;
@@ -15,7 +15,7 @@ use tracing::warn;
 
 use crate::flags::Options;
 use crate::plan::{Subject, Warning, Write};
-use crate::site::{Caches, Site};
+use crate::snapshot::{Caches, Snapshot};
 
 const WORKERS: usize = 8;
 
@@ -48,10 +48,10 @@ pub(crate) fn set_up(runtime: &mut Runtime, options: &Options) {
             writer: runtime.writer().clone(),
             has_doubted_namespace: AtomicBool::new(false),
         });
-        // A site has few objects, and nearly any change bears on all. A run with nothing to do
+        // A site has few objects, and nearly any change bears on all. A reconcile with nothing to do
         // costs no call.
-        let (this, waking) = (Arc::clone(&controller), queue.clone());
-        controller.caches.on_change(move |_| this.keys().for_each(|key| waking.wake(key)));
+        let (this, enqueuing) = (Arc::clone(&controller), queue.clone());
+        controller.caches.on_change(move |_| this.keys().for_each(|key| enqueuing.enqueue(key)));
         runtime.work(&queue, WORKERS, controller, Controller::reconcile);
     }
 }
@@ -64,36 +64,36 @@ impl Controller {
         manifests.chain(sets).chain([Key::Manifest(generation.global.to_owned()), Key::Warnings])
     }
 
-    async fn reconcile(self: Arc<Self>, key: Key) -> anyhow::Result<Next> {
-        let site = self.caches.site()?;
+    async fn reconcile(self: Arc<Self>, key: Key) -> anyhow::Result<Action> {
+        let snapshot = self.caches.snapshot()?;
         match key {
-            Key::Manifest(name) => return self.write_manifest(&site, &name).await,
+            Key::Manifest(name) => return self.write_manifest(&snapshot, &name).await,
             Key::Set(name) => {
-                if let Some((set, patch)) = site.plan_set(&name) {
+                if let Some((set, patch)) = snapshot.plan_set(&name) {
                     self.writer
                         .apply(&self.caches.sets, Change::Patch(set.target.clone(), patch))
                         .await?;
                 }
             }
             Key::Warnings => {
-                if let Some(doubt) = site.doubt_about_namespace()
+                if let Some(doubt) = snapshot.doubt_about_namespace()
                     && !self.has_doubted_namespace.swap(true, Ordering::Relaxed)
                 {
                     warn!("{doubt}");
                 }
-                for warning in site.warnings() {
+                for warning in snapshot.warnings() {
                     self.raise(&warning).await;
                 }
             }
         }
-        Ok(Next::WhenWoken)
+        Ok(Action::AwaitChange)
     }
 
-    async fn write_manifest(&self, site: &Site, name: &str) -> anyhow::Result<Next> {
+    async fn write_manifest(&self, snapshot: &Snapshot, name: &str) -> anyhow::Result<Action> {
         // Each write applies only to the version that was read, or that the one before it left.
-        let mut target = site.manifest(name).map(|live| live.target.clone());
+        let mut target = snapshot.manifest(name).map(|live| live.target.clone());
         let mut paused = None;
-        for write in site.plan(name) {
+        for write in snapshot.plan(name) {
             let live = || target.clone().context("a write was planned for no object");
             let part = if matches!(write, Write::PatchStatus(_)) { "status" } else { "spec" };
             let change = match write {
@@ -114,13 +114,13 @@ impl Controller {
                 (Err(error), _) => return Err(error),
             }
         }
-        let hold = site.is_global(name).then(|| site.hold()).flatten();
+        let hold = snapshot.is_global(name).then(|| snapshot.hold()).flatten();
         self.holds.set(&ObjectKey::cluster_scoped(name), hold.is_some());
-        paused.map_or(Ok(hold.map_or(Next::WhenWoken, Next::After)), Err)
+        paused.map_or(Ok(hold.map_or(Action::AwaitChange, Action::Requeue)), Err)
     }
 
     /// The writer's own Event cannot name the likely cause.
-    async fn report_pause(&self, target: Target, part: &str) {
+    async fn report_pause(&self, target: ObjectVersion, part: &str) {
         let note = format!(
             "something keeps undoing our writes to its {part}, so they are slowed down. If that is \
              kubean-operator, check --kubean-namespace and --mode"

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::api::{Manifest, RELEASE, Range, bare};
 use crate::flags::Options;
 use crate::plan::Subject;
-use crate::site::{Caches, Site};
+use crate::snapshot::{Caches, Snapshot};
 
 /// Changes only when a field of the JSON goes or changes its meaning.
 const FORMAT_VERSION: u32 = 1;
@@ -63,33 +63,34 @@ pub(crate) async fn print(
 ) -> anyhow::Result<()> {
     let generations = Caches::watch(runtime, options);
     runtime.sync().await?;
-    let sites: Vec<_> = generations.iter().map(Caches::site).collect::<Result<_, _>>()?;
+    let sites: Vec<_> = generations.iter().map(Caches::snapshot).collect::<Result<_, _>>()?;
     let mut report = Report { version: FORMAT_VERSION, ..Report::default() };
-    sites.iter().for_each(|site| report.add(site));
-    if sites.iter().all(|site| site.schema.is_none()) {
+    sites.iter().for_each(|snapshot| report.add(snapshot));
+    if sites.iter().all(|snapshot| snapshot.schema.is_none()) {
         report.problems.push("neither of Kubean's manifest CRDs is installed".to_owned());
     }
     format.print(report, |report| report.text().unwrap_or_default())
 }
 
 impl Report {
-    fn add(&mut self, site: &Site) {
-        self.manifests.extend(site.manifests.iter().map(|manifest| entry(site, manifest)));
-        for warning in site.warnings() {
+    fn add(&mut self, snapshot: &Snapshot) {
+        self.manifests.extend(snapshot.manifests.iter().map(|manifest| entry(snapshot, manifest)));
+        for warning in snapshot.warnings() {
             let kind = match warning.subject {
                 Subject::ConfigMap => "ConfigMap",
-                Subject::Manifest => site.generation.manifest_kind,
-                Subject::Set => site.generation.set_kind,
+                Subject::Manifest => snapshot.generation.manifest_kind,
+                Subject::Set => snapshot.generation.set_kind,
             };
             self.problems.push(format!("{kind} {}: {}", warning.target.key, warning.note));
         }
         self.unmatched_sets.extend(
-            site.sets
+            snapshot
+                .sets
                 .iter()
-                .filter(|set| !site.is_matched(set))
+                .filter(|set| !snapshot.is_matched(set))
                 .map(|set| set.target.key.name.clone()),
         );
-        self.problems.extend(site.doubt_about_namespace());
+        self.problems.extend(snapshot.doubt_about_namespace());
     }
 
     fn text(&self) -> Result<String, std::fmt::Error> {
@@ -136,11 +137,11 @@ impl Report {
     }
 }
 
-fn entry(site: &Site, manifest: &Cached<Manifest>) -> Entry {
+fn entry(snapshot: &Snapshot, manifest: &Cached<Manifest>) -> Entry {
     let name = manifest.target.key.name.clone();
-    let source = site.latest().filter(|_| site.is_global(&name));
+    let source = snapshot.latest().filter(|_| snapshot.is_global(&name));
     let (supported, on_site) =
-        (manifest.supported(), site.on_site(&name, source.unwrap_or(manifest)));
+        (manifest.supported(), snapshot.on_site(&name, source.unwrap_or(manifest)));
     let only_on_site = on_site.named().filter(|(name, _)| supported.find(name).is_none());
     let component = |(name, _): (String, _)| {
         let Range { default_version, version_range, .. } =
@@ -164,11 +165,11 @@ fn entry(site: &Site, manifest: &Cached<Manifest>) -> Entry {
             },
         );
     Entry {
-        kind: site.generation.manifest_kind,
+        kind: snapshot.generation.manifest_kind,
         origin: source.map(|source| source.target.key.name.clone()),
         release: manifest.labels.get(RELEASE).cloned(),
         kubean_version: manifest.kubean_version().to_owned(),
-        up_to_date: site.plan(&name).is_empty(),
+        up_to_date: snapshot.plan(&name).is_empty(),
         job_image: job_image.as_str().unwrap_or_default().to_owned(),
         mirrors,
         components: supported.named().chain(only_on_site).map(component).collect(),

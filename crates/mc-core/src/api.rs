@@ -14,7 +14,7 @@ use kube::{CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Protocol, ServiceType};
+use crate::model::{InvalidValue, Port, Protocol, ServiceType};
 
 /// The CRDs of ServiceExport, ServiceImport and ClusterProperty.
 pub fn crds() -> Vec<CustomResourceDefinition> {
@@ -172,4 +172,20 @@ impl ClusterProperty {
     pub const CLUSTER_ID: &str = "cluster.clusterset.k8s.io";
     /// The name of the property that holds the clusterset's id.
     pub const CLUSTERSET_ID: &str = "clusterset.k8s.io";
+}
+
+impl TryFrom<&ServiceImportPort> for Port {
+    type Error = InvalidValue;
+
+    fn try_from(port: &ServiceImportPort) -> Result<Self, InvalidValue> {
+        let plain = Self::new(&port.name, port.protocol, port.port)?;
+        Ok(plain.with_app_protocol(port.app_protocol.as_deref()))
+    }
+}
+
+impl From<&Port> for ServiceImportPort {
+    fn from(port: &Port) -> Self {
+        let Port { name, protocol, number, app_protocol, .. } = port.clone();
+        Self { name, protocol, port: number.into(), app_protocol: app_protocol.map(Into::into) }
+    }
 }

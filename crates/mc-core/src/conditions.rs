@@ -5,7 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 
 /// What a controller has concluded about one condition type.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct ConditionUpdate {
     /// The condition type, such as `Ready`.
     pub condition: &'static str,
     /// Whether the condition holds.
@@ -16,7 +16,7 @@ pub struct Verdict {
     pub message: String,
 }
 
-impl Verdict {
+impl ConditionUpdate {
     /// A verdict from its four parts.
     pub fn new(
         condition: &'static str,
@@ -31,7 +31,7 @@ impl Verdict {
 /// An object's conditions, as a cache keeps them.
 ///
 /// Two are equal whatever their messages and times. Otherwise an error whose wording varies
-/// would wake the run that reported it, and defeat its backoff.
+/// would enqueue the run that reported it, and defeat its backoff.
 #[derive(Clone, Debug, Default)]
 pub struct Conditions(pub Vec<Condition>);
 
@@ -59,7 +59,7 @@ impl Conditions {
     /// other types belong to other controllers and are kept.
     pub fn merge(
         &self,
-        verdicts: &[Verdict],
+        verdicts: &[ConditionUpdate],
         observed_generation: Option<i64>,
         now: Timestamp,
     ) -> Option<Vec<Condition>> {
@@ -93,7 +93,7 @@ mod tests {
     use super::*;
 
     fn at(current: &[Condition], second: i64, holds: bool, text: &str) -> Option<Vec<Condition>> {
-        let verdict = Verdict::new("Ready", holds, "Why", text);
+        let verdict = ConditionUpdate::new("Ready", holds, "Why", text);
         Conditions(current.into()).merge(&[verdict], None, Timestamp::from_second(second).unwrap())
     }
 

@@ -15,10 +15,12 @@ pub fn difference(old: &Value, new: &Value) -> Option<Value> {
     (!patch.is_empty()).then_some(patch.into())
 }
 
-/// The merge patch that takes `ours` out of `finalizers`, if it is there.
-pub fn without_finalizer(finalizers: &[String], ours: &str) -> Option<Value> {
-    let rest = Vec::from_iter(finalizers.iter().filter(|finalizer| *finalizer != ours));
-    (rest.len() < finalizers.len()).then(|| json!({"metadata": {"finalizers": rest}}))
+/// The merge patch that adds `ours` to `finalizers` or takes it out, unless it is as wanted.
+pub fn finalizer(finalizers: &[String], ours: &str, is_wanted: bool) -> Option<Value> {
+    let others = finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != ours);
+    let wanted = Vec::from_iter(others.chain(is_wanted.then_some(ours)));
+    let is_there = finalizers.iter().any(|finalizer| finalizer == ours);
+    (is_there != is_wanted).then(|| json!({"metadata": {"finalizers": wanted}}))
 }
 
 #[cfg(test)]
@@ -29,8 +31,11 @@ mod tests {
     fn the_finalizers_of_others_stay() {
         let both = ["ours", "theirs"].map(str::to_owned);
         let rest = json!({"metadata": {"finalizers": ["theirs"]}});
-        assert_eq!(without_finalizer(&both, "ours"), Some(rest));
-        assert_eq!(without_finalizer(&both[1..], "ours"), None);
+        assert_eq!(finalizer(&both, "ours", false), Some(rest));
+        assert_eq!(finalizer(&both[1..], "ours", false), None);
+        let added = json!({"metadata": {"finalizers": ["theirs", "ours"]}});
+        assert_eq!(finalizer(&both[1..], "ours", true), Some(added));
+        assert_eq!(finalizer(&both, "ours", true), None);
     }
 
     #[test]

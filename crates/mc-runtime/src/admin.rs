@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use tracing::info;
 
 use crate::health::Health;
-use crate::{Flags, metrics};
+use crate::metrics;
 
 /// Where to listen, spelled as Go programs take it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,7 +24,11 @@ pub enum BindAddress {
 }
 
 /// Binds both addresses and serves them in the background.
-pub(crate) async fn serve(flags: &Flags, health: Health) -> anyhow::Result<()> {
+pub(crate) async fn serve(
+    metrics_address: &BindAddress,
+    probe_address: &BindAddress,
+    health: Health,
+) -> anyhow::Result<()> {
     let scrape = async || ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics::render());
     let ready = move || {
         std::future::ready(match health.complaints() {
@@ -35,12 +39,12 @@ pub(crate) async fn serve(flags: &Flags, health: Health) -> anyhow::Result<()> {
     let metrics = Router::new().route("/metrics", get(scrape));
     let probes = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
 
-    if flags.metrics_bind_address == flags.health_probe_bind_address {
+    if metrics_address == probe_address {
         let both = metrics.merge(probes);
-        return listen("--metrics-bind-address", &flags.metrics_bind_address, both).await;
+        return listen("--metrics-bind-address", metrics_address, both).await;
     }
-    listen("--metrics-bind-address", &flags.metrics_bind_address, metrics).await?;
-    listen("--health-probe-bind-address", &flags.health_probe_bind_address, probes).await
+    listen("--metrics-bind-address", metrics_address, metrics).await?;
+    listen("--health-probe-bind-address", probe_address, probes).await
 }
 
 async fn listen(flag: &str, address: &BindAddress, routes: Router) -> anyhow::Result<()> {

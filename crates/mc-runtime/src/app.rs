@@ -39,7 +39,7 @@ impl App {
                 () = shutdown => info!("shutting down"),
             }
             runtime.leaving.send_replace(true);
-            writer.permit().revoke().await;
+            writer.gate().revoke().await;
             runtime.working.abort_all();
             if let Some(mut elector) = elector {
                 elector.release().await;
@@ -82,7 +82,7 @@ impl App {
                 if self.flags.leader_elect {
                     self.elector(&mut runtime).ensure_vacant().await?;
                 }
-                runtime.writer().permit().allow();
+                runtime.writer().gate().allow();
             }
             command(&mut runtime).await?;
             Ok(ExitCode::SUCCESS)
@@ -105,7 +105,7 @@ impl App {
     ) -> ExitCode {
         self.block_on(LevelFilter::INFO, ExitCode::FAILURE, async {
             let writer = Writer::new(self.name, Health::default(), self.flags.dry_run);
-            writer.permit().allow();
+            writer.gate().allow();
             command(&writer).await?;
             Ok(ExitCode::SUCCESS)
         })
@@ -129,7 +129,9 @@ impl App {
     ) -> anyhow::Result<()> {
         metrics::LEADER.set(0);
         set_up(runtime).await?;
-        admin::serve(&self.flags, runtime.health.clone()).await?;
+        let Flags { metrics_bind_address, health_probe_bind_address, .. } = &self.flags;
+        admin::serve(metrics_bind_address, health_probe_bind_address, runtime.health.clone())
+            .await?;
         for server in runtime.servers.drain(..) {
             server.await?;
         }
@@ -137,12 +139,14 @@ impl App {
         runtime.sync().await?;
         info!("caches are synced");
 
-        let Some(mut rival) = runtime.rival.take().filter(|_| !self.flags.dry_run) else {
+        let Some(mut legacy_controller) =
+            runtime.legacy_controller.take().filter(|_| !self.flags.dry_run)
+        else {
             return self.lead(runtime, elector).await;
         };
-        if rival.is_running() {
-            info!("standing by until the Deployment {} is scaled to zero", rival.name);
-            rival.until_running(false).await;
+        if legacy_controller.is_running() {
+            info!("standing by until the Deployment {} is scaled to zero", legacy_controller.name);
+            legacy_controller.until_running(false).await;
             // An election would do this.
             if !self.flags.leader_elect {
                 runtime.catch_up().await?;
@@ -150,17 +154,20 @@ impl App {
         }
         tokio::select! {
             biased;
-            () = rival.until_running(true) => {}
+            () = legacy_controller.until_running(true) => {}
             ended = self.lead(runtime, elector) => return ended,
         }
-        info!("standing by, since the Deployment {} runs again", rival.name);
-        runtime.writer().permit().revoke().await;
+        info!("standing by, since the Deployment {} runs again", legacy_controller.name);
+        runtime.writer().gate().revoke().await;
         runtime.working.abort_all();
         if let Some(mut elector) = elector.take() {
             elector.release().await;
         }
-        rival.until_running(false).await;
-        anyhow::bail!("the Deployment {} has stopped; starting afresh, to lead again", rival.name)
+        legacy_controller.until_running(false).await;
+        anyhow::bail!(
+            "the Deployment {} has stopped; starting afresh, to lead again",
+            legacy_controller.name
+        )
     }
 
     async fn lead(
@@ -171,12 +178,12 @@ impl App {
         let writer = runtime.writer().clone();
         if !self.flags.leader_elect || self.flags.dry_run {
             if !self.flags.dry_run {
-                writer.permit().allow();
+                writer.gate().allow();
             }
             return runtime.run_workers().await;
         }
         let elector = elector.insert(self.elector(runtime));
-        elector.acquire(writer.permit(), &runtime.health, &runtime.problems).await;
+        elector.acquire(writer.gate(), &runtime.health, &runtime.problems).await;
         let work = async {
             runtime.catch_up().await?;
             info!("caught up, and at work");
@@ -184,7 +191,7 @@ impl App {
         };
         tokio::select! {
             biased;
-            lost = elector.keep(writer.permit()) => Err(lost),
+            lost = elector.keep(writer.gate()) => Err(lost),
             ended = work => ended,
         }
     }

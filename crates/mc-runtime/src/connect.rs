@@ -14,6 +14,10 @@ use crate::{Flags, transport};
 /// The deadline of any one call.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// A cluster that the command line names; see [`Watch::at`](crate::cache::Watch::at).
+#[derive(Clone)]
+pub struct RequiredCluster(pub(crate) Client);
+
 /// A client whose default namespace is the operator's own.
 pub(crate) async fn client(name: &str, flags: &Flags) -> anyhow::Result<Client> {
     let mut config = config(flags.kubeconfig.as_deref(), flags.cluster.clone()).await?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
-use clap::{ArgAction, Args, Parser, Subcommand};
+use clap::{Arg, ArgAction, Args, Parser, Subcommand};
 
 use crate::admin::BindAddress;
 use crate::logs::LogFlags;
@@ -34,9 +34,7 @@ pub struct Flags {
     pub(crate) dry_run: bool,
 
     /// Work only while holding the lease, so that replicas never write at once
-    #[arg(long, global = true, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
-    #[arg(num_args = 0..=1, require_equals = true, hide_possible_values = true)]
-    #[arg(default_value = "true", default_missing_value = "true")]
+    #[arg(long, global = true, switch = true)]
     pub(crate) leader_elect: bool,
 
     /// How long standbys wait for a leader that has gone silent
@@ -53,6 +51,27 @@ pub struct Flags {
 
     #[command(flatten)]
     pub(crate) logs: LogFlags,
+}
+
+/// A flag as Go has them: `--name`, or `--name=false`.
+pub trait Switch {
+    /// Use it as `#[arg(long, switch = false)]`.
+    #[must_use]
+    fn switch(self, default: bool) -> Self;
+}
+
+impl Switch for Arg {
+    fn switch(self, default: bool) -> Self {
+        self.value_name("BOOL")
+            .action(ArgAction::Set)
+            .value_parser(BoolishValueParser::new())
+            .num_args(0..=1)
+            .required(false)
+            .require_equals(true)
+            .hide_possible_values(true)
+            .default_value(if default { "true" } else { "false" })
+            .default_missing_value("true")
+    }
 }
 
 impl Flags {
@@ -87,7 +106,7 @@ impl Flags {
 /// The subcommands of every operator.
 #[derive(Subcommand, Clone, Debug)]
 pub enum Command {
-    /// Show what a run would change, then exit 0 (nothing), 1 (changes) or 2 (error)
+    /// Show what a reconcile would change, then exit 0 (nothing), 1 (changes) or 2 (error)
     Diff,
     /// Show what the operator manages, and why anything is not ready
     Status {

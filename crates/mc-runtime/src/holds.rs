@@ -1,4 +1,5 @@
 use std::collections::HashSet;
+use std::hash::Hash;
 
 use mc_core::ObjectKey;
 use parking_lot::Mutex;
@@ -8,8 +9,8 @@ use crate::metrics;
 
 /// The objects of one kind that look unwanted, but are kept since nobody was seen to delete what
 /// they were made for. It counts them in `mc_held_objects`.
-pub struct Holds {
-    keys: Mutex<HashSet<ObjectKey>>,
+pub struct Holds<K = ObjectKey> {
+    keys: Mutex<HashSet<K>>,
     /// Those of one kind add up.
     gauge: IntGauge,
 }
@@ -17,14 +18,16 @@ pub struct Holds {
 impl Holds {
     /// The reason of the Event that says how to release such an object.
     pub const REASON: &str = "DeletionHeld";
+}
 
+impl<K: Clone + Eq + Hash> Holds<K> {
     /// `kind` labels the metric.
     pub fn new(kind: &str) -> Self {
         Self { keys: Mutex::default(), gauge: metrics::HELD_OBJECTS.with_label_values(&[kind]) }
     }
 
     /// Notes whether the object `key` is held. Returns whether that is news.
-    pub fn set(&self, key: &ObjectKey, is_held: bool) -> bool {
+    pub fn set(&self, key: &K, is_held: bool) -> bool {
         let mut keys = self.keys.lock();
         let is_news = if is_held { keys.insert(key.clone()) } else { keys.remove(key) };
         if is_news {
@@ -34,7 +37,7 @@ impl Holds {
     }
 }
 
-impl Drop for Holds {
+impl<K> Drop for Holds<K> {
     fn drop(&mut self) {
         self.gauge.sub(self.keys.get_mut().len().try_into().unwrap_or(i64::MAX));
     }

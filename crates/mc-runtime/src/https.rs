@@ -23,7 +23,7 @@ const IDLE_LIMIT: Duration = Duration::from_secs(120);
 /// What answers the requests.
 pub trait Handler: Send + Sync + 'static {
     /// How long a client has for its handshake.
-    const PATIENCE: Duration;
+    const TIMEOUT: Duration;
 
     /// `chain` is the client's certificates, if it showed any. A 101 upgrades the connection.
     fn respond(
@@ -53,7 +53,7 @@ async fn converse<H: Handler>(
     handler: &H,
 ) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
-    let stream = timeout(H::PATIENCE, tls.accept(stream)).await??;
+    let stream = timeout(H::TIMEOUT, tls.accept(stream)).await??;
     let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
     let respond = |request| async { Ok::<_, Infallible>(handler.respond(&chain, request).await) };
     let mut http = http1::Builder::new();

@@ -8,10 +8,10 @@ use tracing::{error, info};
 
 /// The problem that each subject has now.
 #[derive(Clone, Default)]
-pub(crate) struct Problems(Arc<Mutex<Standing>>);
+pub(crate) struct Problems(Arc<Mutex<Reported>>);
 
 #[derive(Default)]
-struct Standing {
+struct Reported {
     by_subject: HashMap<String, String>,
     /// How many subjects have each problem.
     counts: HashMap<String, usize>,
@@ -37,7 +37,7 @@ impl Problems {
     }
 }
 
-impl Standing {
+impl Reported {
     /// Returns whether the problem is new.
     fn set(&mut self, subject: &str, problem: &str) -> bool {
         let new = !self.counts.contains_key(problem);
@@ -66,13 +66,13 @@ mod tests {
 
     #[test]
     fn a_problem_is_new_only_while_nobody_has_it() {
-        let mut standing = Standing::default();
-        assert!(standing.set("a", "down"));
-        assert!(!standing.set("a", "down"));
-        assert!(!standing.set("b", "down"));
-        assert!(standing.set("c", "full"));
-        assert!(!standing.remove("a"));
-        assert!(standing.remove("b"));
-        assert!(standing.set("a", "down"));
+        let mut reported = Reported::default();
+        assert!(reported.set("a", "down"));
+        assert!(!reported.set("a", "down"));
+        assert!(!reported.set("b", "down"));
+        assert!(reported.set("c", "full"));
+        assert!(!reported.remove("a"));
+        assert!(reported.remove("b"));
+        assert!(reported.set("a", "down"));
     }
 }

@@ -1,5 +1,5 @@
 //! Other clusters. A [`Remote`] comes and goes while the process runs, and has no say in its
-//! readiness. A [`Neighbour`] is needed as much as the home cluster.
+//! readiness. A [`RequiredCluster`] is needed as much as the home cluster.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,7 +15,8 @@ use mc_core::certificate::Certificate;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::cache::{Cache, Progress, Projection, RawObject, Verify, Watch};
+use crate::cache::{Cache, Projection, RawObject, SyncStatus, Verify, Watch};
+pub use crate::connect::RequiredCluster;
 use crate::health::Health;
 use crate::problems::Problems;
 use crate::{connect, yaml};
@@ -91,10 +92,6 @@ fn reach_outside(file: &Kubeconfig) -> Option<&'static str> {
     users.chain(clusters).find_map(|(field, is_set)| is_set.then_some(field))
 }
 
-/// A cluster that the command line names; see [`Watch::at`].
-#[derive(Clone)]
-pub struct Neighbour(pub(crate) Client);
-
 /// Opens [`Remote`]s; see [`Runtime::connector`](crate::Runtime::connector).
 #[derive(Clone)]
 pub struct Connector {
@@ -107,7 +104,7 @@ pub struct Remote {
     client: Client,
     owner: Option<Arc<str>>,
     verify: Option<Verify>,
-    caches: Vec<watch::Receiver<Progress>>,
+    caches: Vec<watch::Receiver<SyncStatus>>,
     watches: JoinSet<()>,
     problems: Problems,
 }
@@ -144,14 +141,14 @@ impl Connector {
     /// # Errors
     ///
     /// If the file cannot be used.
-    pub async fn neighbour(
+    pub async fn required_cluster(
         &self,
         kubeconfig: Option<&Path>,
         server: Option<&Uri>,
-    ) -> anyhow::Result<Neighbour> {
+    ) -> anyhow::Result<RequiredCluster> {
         let mut config = connect::config(kubeconfig, None).await?;
         config.cluster_url = server.cloned().unwrap_or(config.cluster_url);
-        connect::client_of(self.name, config).map(Neighbour)
+        connect::client_of(self.name, config).map(RequiredCluster)
     }
 
     fn open(&self, owner: Option<Arc<str>>, config: Config) -> anyhow::Result<Remote> {
@@ -185,7 +182,7 @@ impl Remote {
     /// A cache. Its watch starts when the caller next awaits, so subscribe to it before.
     pub fn cache<P: Projection>(&mut self, watch: Watch) -> Cache<P> {
         let cache = self.reader(watch);
-        self.caches.push(cache.progress());
+        self.caches.push(cache.sync_status());
         // Of many clusters, the caller says which fails. Each of its caches would say it again.
         let problems = self.owner.is_none().then(|| self.problems.clone());
         self.watches.spawn(cache.follow(Health::default(), problems));
@@ -226,8 +223,8 @@ impl Remote {
     /// The first one's problem, as soon as it has one. It goes on trying.
     pub async fn synced(&self) -> anyhow::Result<()> {
         for mut cache in self.caches.clone() {
-            if let Progress::Failing(problem) =
-                &*cache.wait_for(|progress| *progress != Progress::Starting).await?
+            if let SyncStatus::Failing(problem) =
+                &*cache.wait_for(|sync_status| *sync_status != SyncStatus::Starting).await?
             {
                 bail!("{problem}");
             }

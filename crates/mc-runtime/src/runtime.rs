@@ -11,17 +11,17 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::admin::{BindAddress, bind};
-use crate::cache::{Cache, Progress, Projection, Relist, Source, Tracker, Watch};
+use crate::cache::{Cache, Projection, Relist, Source, SyncStatus, Tracker, Watch};
 use crate::health::Health;
 use crate::lease::Names;
+use crate::legacy_controller::LegacyController;
 use crate::problems::Problems;
-use crate::queue::{Key, Next, Queue, Workers};
+use crate::queue::{Action, Key, Queue, Workers};
 use crate::remote::Connector;
-use crate::rival::Rival;
 use crate::writer::Writer;
 
 /// For how long a new leader's list may fail.
-const PATIENCE: Duration = Duration::from_secs(60);
+const RELIST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What an operator sets its caches and queues up on.
 ///
@@ -38,7 +38,7 @@ pub struct Runtime {
     /// Turns true on SIGTERM, and how long the servers go on after that.
     pub(crate) leaving: watch::Sender<bool>,
     pub(crate) linger: Duration,
-    pub(crate) rival: Option<Rival>,
+    pub(crate) legacy_controller: Option<LegacyController>,
     pub(crate) renew_deadline: Option<Duration>,
     name: &'static str,
     writer: Writer,
@@ -65,7 +65,7 @@ impl Runtime {
             health,
             problems: Problems::default(),
             leases: None,
-            rival: None,
+            legacy_controller: None,
             renew_deadline: None,
             name,
             servers: Vec::new(),
@@ -111,8 +111,9 @@ impl Runtime {
 
     /// Leads only while the Deployment `name`, in the operator's namespace, has no pods. That is
     /// for a replaced controller which takes no lease. Webhooks are served all the same.
-    pub fn give_way_to(&mut self, name: &str) {
-        self.rival = Some(Rival::watch(self, name));
+    pub fn stand_by_for(&mut self, name: &str) {
+        let deployments = self.cache(LegacyController::deployment(self.namespace(), name));
+        self.legacy_controller = Some(LegacyController::new(name, deployments));
     }
 
     /// The way to other clusters.
@@ -128,6 +129,19 @@ impl Runtime {
         cache
     }
 
+    /// A cache that holds only what is indexed by a key which `parent` has, so that its size
+    /// follows the parent's and not the cluster's. Call [`Cache::load`] before reading a key.
+    pub fn dependent_cache<P: Projection, D: Projection<Index = P::Index>>(
+        &mut self,
+        parent: &Cache<P>,
+        watch: Watch,
+    ) -> Cache<D> {
+        // With the demand known beforehand, one list serves every key.
+        let dependent = self.cache(watch.after(parent).on_demand());
+        parent.bind_dependent(&dependent);
+        dependent
+    }
+
     /// A tracker for the keys of `queue`. It files an object under its own name, or with a
     /// `label`, under the name that this has as its value. Of `watch`, only the kind,
     /// the cluster, the namespace and the labels count.
@@ -138,7 +152,7 @@ impl Runtime {
         queue: &Queue<K>,
     ) -> Tracker<P, K> {
         let watch = watch.relisted_by(&self.relist);
-        let tracker = Tracker::new(self.client.clone(), watch, label, queue.clone());
+        let tracker = Tracker::new(self.client.clone(), watch, label, Box::new(queue.enqueuer()));
         self.sources.push(tracker.source());
         self.watches.push(tracker.follow(self.health.clone(), self.cache_problems()));
         tracker
@@ -174,7 +188,7 @@ impl Runtime {
         context: Arc<Context>,
         reconcile: impl Fn(Arc<Context>, K) -> Run + Send + 'static,
     ) where
-        Run: Future<Output = anyhow::Result<Next>> + Send + 'static,
+        Run: Future<Output = anyhow::Result<Action>> + Send + 'static,
     {
         let workers = Workers {
             concurrency,
@@ -193,7 +207,7 @@ impl Runtime {
         context: Arc<Context>,
         reconcile: impl Fn(Arc<Context>, K) -> Run + Send + 'static,
     ) where
-        Run: Future<Output = anyhow::Result<Next>> + Send + 'static,
+        Run: Future<Output = anyhow::Result<Action>> + Send + 'static,
     {
         self.work(queue, 1, context, reconcile);
         self.leaseless_workers.extend(self.workers.pop());
@@ -212,16 +226,18 @@ impl Runtime {
             self.tasks.spawn(watch);
         }
         // A single pass has no later, and must fail if the list does.
-        for source in self.sources.iter().filter(|source| !source.is_late() || self.one_pass) {
-            let mut cache = source.progress.subscribe();
-            let settled = |progress: &Progress| match progress {
-                Progress::Starting => false,
-                Progress::Failing(_) => self.one_pass,
-                Progress::Synced => true,
+        for source in
+            self.sources.iter().filter(|source| !source.is_non_blocking() || self.one_pass)
+        {
+            let mut cache = source.sync_status.subscribe();
+            let settled = |sync_status: &SyncStatus| match sync_status {
+                SyncStatus::Starting => false,
+                SyncStatus::Failing(_) => self.one_pass,
+                SyncStatus::Synced => true,
             };
             tokio::select! {
-                progress = cache.wait_for(settled) => {
-                    if let Progress::Failing(problem) = &*progress? {
+                sync_status = cache.wait_for(settled) => {
+                    if let SyncStatus::Failing(problem) = &*sync_status? {
                         bail!("{problem}");
                     }
                 }
@@ -238,9 +254,9 @@ impl Runtime {
     /// without a sign of it, and what that process has made would then look unwanted.
     pub(crate) async fn catch_up(&mut self) -> anyhow::Result<()> {
         self.sources.iter().for_each(|source| source.start_over());
-        let failures = self.sources.iter().filter(|source| !source.is_late());
+        let failures = self.sources.iter().filter(|source| !source.is_non_blocking());
         let mut failures: FuturesUnordered<_> =
-            failures.map(|source| lasting_failure(source.progress.subscribe())).collect();
+            failures.map(|source| lasting_failure(source.sync_status.subscribe())).collect();
         tokio::select! {
             synced = self.sync() => synced,
             Some(problem) = failures.next() => bail!("{problem}; exiting, to let another replica lead"),
@@ -282,11 +298,11 @@ impl Runtime {
 }
 
 /// Returns the cache's problem, once it has had one for too long.
-async fn lasting_failure(mut cache: watch::Receiver<Progress>) -> String {
+async fn lasting_failure(mut cache: watch::Receiver<SyncStatus>) -> String {
     loop {
-        let _ = cache.wait_for(|progress| matches!(progress, Progress::Failing(_))).await;
-        tokio::time::sleep(PATIENCE).await;
-        if let Progress::Failing(problem) = &*cache.borrow() {
+        let _ = cache.wait_for(|sync_status| matches!(sync_status, SyncStatus::Failing(_))).await;
+        tokio::time::sleep(RELIST_TIMEOUT).await;
+        if let SyncStatus::Failing(problem) = &*cache.borrow() {
             return problem.clone();
         }
     }
@@ -308,13 +324,13 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_a_failure_that_lasts_ends_the_catching_up() {
-        let (progress, cache) = watch::channel(Progress::Failing("brief".into()));
+        let (sync_status, cache) = watch::channel(SyncStatus::Failing("brief".into()));
         let mut failure = tokio::spawn(lasting_failure(cache));
-        sleep(PATIENCE / 2).await;
-        progress.send_replace(Progress::Synced);
-        assert!(timeout(PATIENCE * 3, &mut failure).await.is_err());
+        sleep(RELIST_TIMEOUT / 2).await;
+        sync_status.send_replace(SyncStatus::Synced);
+        assert!(timeout(RELIST_TIMEOUT * 3, &mut failure).await.is_err());
 
-        progress.send_replace(Progress::Failing("lasting".into()));
+        sync_status.send_replace(SyncStatus::Failing("lasting".into()));
         assert_eq!(failure.await.unwrap(), "lasting");
     }
 }

@@ -44,7 +44,7 @@ impl LeaderTerms {
         let key = ObjectKey::new(runtime.namespace(), name);
         let watch = Watch::all("lease", Kind::built_in::<Lease>());
         let leases: Cache<Term> =
-            runtime.cache(watch.within(&key.namespace).named(name).if_permitted());
+            runtime.cache(watch.namespace(&key.namespace).named(name).if_permitted());
         let seen = Arc::<Mutex<Seen>>::default();
         let (cache, history) = (leases.clone(), Arc::clone(&seen));
         // The first list announces its object before the cache can be read.
@@ -88,6 +88,7 @@ struct LeaseBody {
 
 impl Projection for Term {
     type Body = LeaseBody;
+    type Index = ObjectKey;
 
     fn project(_: Meta, body: LeaseBody) -> anyhow::Result<Self> {
         let spec = body.spec.unwrap_or_default();

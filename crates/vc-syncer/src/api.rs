@@ -1,14 +1,18 @@
-//! The VirtualCluster, of which the syncer writes only a finalizer, and a status that is lost.
+//! The VirtualCluster, of which the syncer writes only a finalizer, and a status that is lost,
+//! and the ConfigMap in which it publishes the tenants' CAs.
+
+use std::collections::BTreeMap;
+use std::fmt;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{CustomResource, CustomResourceExt};
 use mc_core::ObjectKey;
 use mc_runtime::Kind;
-use mc_runtime::cache::{Meta, Projection};
+use mc_runtime::cache::{Meta, NameOr, Projection};
+use mc_runtime::queue;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 
 use crate::conversion::{self, keys, names};
 
@@ -76,10 +80,10 @@ pub(crate) fn crd() -> CustomResourceDefinition {
     crd
 }
 
-/// A VirtualCluster, filed under its own key and under its cluster key. It may hold a kubeconfig,
+/// A VirtualCluster, indexed by its own key and by its cluster key. It may hold a kubeconfig,
 /// so it has no `Debug`.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Tenancy {
+pub(crate) struct VirtualClusterInfo {
     pub tenant: conversion::VirtualCluster,
     pub phase: String,
     /// Whether its status names its cluster key.
@@ -107,14 +111,15 @@ pub(crate) struct Body {
     status: Status,
 }
 
-impl Tenancy {
+impl VirtualClusterInfo {
     pub(crate) fn is_stopped(&self) -> bool {
         self.phase == "Error" || self.is_terminating
     }
 }
 
-impl Projection for Tenancy {
+impl Projection for VirtualClusterInfo {
     type Body = Body;
+    type Index = NameOr<ClusterKey>;
 
     fn project(mut meta: Meta, Body { spec, status }: Body) -> anyhow::Result<Self> {
         let cluster_namespace = status.cluster_namespace.unwrap_or_default();
@@ -148,7 +153,38 @@ impl Projection for Tenancy {
         })
     }
 
-    fn refile(&self, index: &mut Vec<ObjectKey>) {
-        index.push(ObjectKey::cluster_scoped(&self.tenant.key));
+    fn index_by_body(&self, index: &mut Vec<Self::Index>) {
+        index.push(NameOr::Key(ClusterKey(self.tenant.key.clone())));
+    }
+}
+
+/// Names a tenant in the super cluster; see [`names::cluster_key`].
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ClusterKey(pub String);
+
+impl queue::Key for ClusterKey {}
+
+impl fmt::Display for ClusterKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+/// The ConfigMap of [`Authorities`]. Its name ends in the version of its format.
+pub(crate) const AUTHORITIES: &str = "vn-agent-tenants-v1";
+
+/// PEM, by cluster key.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Authorities {
+    pub data: BTreeMap<String, String>,
+}
+
+impl Projection for Authorities {
+    type Body = Self;
+    type Index = ObjectKey;
+
+    fn project(_: Meta, body: Self) -> anyhow::Result<Self> {
+        Ok(body)
     }
 }

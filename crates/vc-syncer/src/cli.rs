@@ -5,7 +5,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use mc_runtime::{App, Flags, Runtime};
 
 use crate::flags::Options;
-use crate::isolation::Policy;
+use crate::policy::Policy;
 use crate::{api, operator, status, tenants};
 
 const NAME: &str = env!("CARGO_PKG_NAME");
@@ -53,13 +53,13 @@ pub fn main() -> ExitCode {
         None => app.run(async |runtime| set_up(runtime).await.map(drop)),
         Some(Command::Shared(Diff)) => app.diff(async |runtime| set_up(runtime).await.map(drop)),
         Some(Command::Shared(Status { output })) => app.inspect(async |runtime| {
-            let syncer = set_up(runtime).await?;
-            status::print(runtime, &syncer, output).await
+            let all = set_up(runtime).await?;
+            status::print(runtime, &all, output).await
         }),
         Some(Command::Shared(Crds)) => app.print_crds(&[api::crd()]),
         Some(Command::Handback) => app.while_stopped(async |runtime| {
-            let syncer = set_up(runtime).await?;
-            tenants::hand_back(runtime, &syncer).await
+            let all = set_up(runtime).await?;
+            tenants::hand_back(runtime, &all).await
         }),
     }
 }
@@ -68,7 +68,6 @@ pub fn main() -> ExitCode {
 mod tests {
     use super::*;
     use crate::conversion::Gate;
-    use crate::key::Kind;
 
     fn parse(line: &str) -> Result<Options, String> {
         let words = ["vc-syncer"].into_iter().chain(line.split_whitespace());
@@ -80,7 +79,10 @@ mod tests {
         let options = parse("").unwrap();
         assert_eq!(options.settings(), Default::default());
         assert_eq!(options.lease(), "vc-syncer-leaderelection-lock");
-        assert!(!options.syncs(Kind::Ingress) && options.syncs(Kind::StorageClass));
+        assert!(
+            !options.kinds().any(|kind| kind.name == "Ingress")
+                && options.kinds().any(|kind| kind.name == "StorageClass")
+        );
     }
 
     #[test]
@@ -99,7 +101,10 @@ mod tests {
                 && settings.disables_links
         );
         assert_eq!(settings.gates, [Gate::VServiceExternalIP].into());
-        assert!(options.syncs(Kind::Ingress) && options.lease().starts_with("a-syncer"));
+        assert!(
+            options.kinds().any(|kind| kind.name == "Ingress")
+                && options.lease().starts_with("a-syncer")
+        );
     }
 
     #[test]

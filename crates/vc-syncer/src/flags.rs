@@ -4,19 +4,20 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::BoolishValueParser;
-use clap::{Arg, ArgAction, Args, ValueEnum};
+use clap::builder::PossibleValuesParser;
+use clap::{Args, ValueEnum};
 use http::Uri;
 use mc_core::ObjectKey;
 use mc_core::names::is_dns_label;
 use mc_core::selector::Selector;
-use mc_runtime::{BindAddress, Flags};
+use mc_runtime::{BindAddress, Flags, Switch};
 use tracing::warn;
 
 use crate::conversion::node::Showing;
 use crate::conversion::{Gate, Settings, names};
-use crate::key::Kind;
+use crate::kinds;
 use crate::klog::Klog;
+use crate::plan::Kind;
 
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None, next_help_heading = "Syncing")]
@@ -35,7 +36,8 @@ pub(crate) struct Options {
 
     /// More kinds to sync
     #[arg(long, global = true, value_name = "KINDS", value_delimiter = ',', ignore_case = true)]
-    extra_syncing_resources: Vec<Extra>,
+    #[arg(value_parser = PossibleValuesParser::new(kinds::ALL.iter().filter_map(|kind| kind.flag)))]
+    extra_syncing_resources: Vec<String>,
 
     /// Give each tenant Service the IP of its copy, so that a stock CoreDNS works
     #[arg(long, global = true, switch = false)]
@@ -153,14 +155,6 @@ const IDLE: [&str; 7] = [
     "lock-object-name",
 ];
 
-#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
-#[value(rename_all = "lower")]
-enum Extra {
-    PriorityClass,
-    Ingress,
-    Crd,
-}
-
 /// A kubeconfig, and a server to use in place of the one that it names.
 pub(crate) type Place = (Option<PathBuf>, Option<Uri>);
 
@@ -177,14 +171,11 @@ impl Options {
         format!("{}-syncer-leaderelection-lock{share}", self.syncer_name)
     }
 
-    pub(crate) fn syncs(&self, kind: Kind) -> bool {
-        let extra = match kind {
-            Kind::PriorityClass => Extra::PriorityClass,
-            Kind::Ingress => Extra::Ingress,
-            Kind::CustomResourceDefinition => Extra::Crd,
-            _ => return true,
-        };
-        self.extra_syncing_resources.contains(&extra)
+    /// The kinds that are synced.
+    pub(crate) fn kinds(&self) -> impl Iterator<Item = Kind> {
+        let is_given =
+            |flag| self.extra_syncing_resources.iter().any(|it| it.eq_ignore_ascii_case(flag));
+        kinds::ALL.iter().copied().filter(move |kind| kind.flag.is_none_or(is_given))
     }
 
     pub(crate) fn gates(&self) -> BTreeSet<Gate> {
@@ -253,25 +244,6 @@ impl Options {
         let host = (self.super_master_kubeconfig.clone(), self.super_master.clone());
         let meta = (self.meta_cluster_kubeconfig.clone(), self.meta_cluster_address.clone());
         if self.deployment_on_meta { [meta, host] } else { [host, meta] }
-    }
-}
-
-/// A flag as Go has them: `--name`, or `--name=false`.
-pub(crate) trait Switch {
-    fn switch(self, default: bool) -> Self;
-}
-
-impl Switch for Arg {
-    fn switch(self, default: bool) -> Self {
-        self.value_name("BOOL")
-            .action(ArgAction::Set)
-            .value_parser(BoolishValueParser::new())
-            .num_args(0..=1)
-            .required(false)
-            .require_equals(true)
-            .hide_possible_values(true)
-            .default_value(if default { "true" } else { "false" })
-            .default_missing_value("true")
     }
 }
 

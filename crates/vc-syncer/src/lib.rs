@@ -7,42 +7,34 @@
 //!  kubectl logs, exec, port-forward ────── vn-agent ───▶ the copy's containers
 //! ```
 //!
-//! - [`conversion`] says what a copy looks like, and `isolation` what a tenant may not have.
-//!   Neither does any I/O.
-//! - `host` has the super cluster's caches, and `tenants` connects each tenant's.
-//! - `syncer` turns a change on either side into a key. One `run` of a key serves both
-//!   directions, so there is nothing to keep in step between them.
-//! - `down` and `up` are the two mechanisms, and `rules` has a short file for each kind.
-//!   `namespaces`, `pods`, `claims`, `nodes` and `events` need more than a rule.
+//! Each layer imports only those before it in this list.
+//!
+//! - [`conversion`] says what a copy looks like, and `policy` what a tenant may not have.
+//! - `plan` has the types of a decision, and `kinds` the plan of each kind. None of these makes a call.
+//! - `cluster` has the caches of the super cluster and of a tenant.
+//! - `router` turns a change on either side into keys.
+//! - `tenants` connects and disconnects tenants, as their VirtualClusters come and go.
+//! - `sync` plans each key, and executes the plan.
 
 pub mod agent;
 mod api;
-mod claims;
 mod cli;
+mod cluster;
 pub mod conversion;
-mod down;
-mod events;
 #[cfg(test)]
 mod fixtures;
 mod flags;
-mod held;
-mod host;
-mod isolation;
 mod json;
-mod key;
+mod kinds;
 mod klog;
 mod metrics;
-mod namespaces;
-mod nodes;
+mod object;
 mod operator;
-mod packed;
-mod pods;
-mod rules;
-mod run;
-mod service_ips;
+mod plan;
+mod policy;
+mod router;
 mod status;
-mod syncer;
+mod sync;
 mod tenants;
-mod up;
 
 pub use cli::main;

@@ -1,6 +1,6 @@
 //! The `vc-syncer` binary.
 
-// Every run builds and drops trees of JSON, on which glibc's allocator spent 30% of the CPU.
+// Every reconcile builds and drops trees of JSON, on which glibc's allocator spent 30% of the CPU.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use mc_runtime::{counter, gauge, histogram};
 use prometheus::{HistogramVec, IntCounterVec, IntGaugeVec};
 
-use crate::key::{Key, Kind};
-use crate::run::Side;
+use crate::kinds::{self, pod::POD};
+use crate::plan::{Kind, Side};
 
 type Operations = LazyLock<(IntCounterVec, HistogramVec)>;
 
@@ -30,7 +30,7 @@ pub(crate) static MISMATCHES: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     )
 });
 
-pub(crate) static REMEDIES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+static REMEDIES: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter(
         "syncer_checker_remedy_count",
         "Copies deleted for want of an original.",
@@ -46,26 +46,37 @@ pub(crate) static SCANS: LazyLock<HistogramVec> = LazyLock::new(|| {
     )
 });
 
-pub(crate) fn count_write(key: &Key, side: Side, operation: &str, code: &str, time: Duration) {
+pub(crate) fn count_orphan(kind: Kind, side: Side) {
+    let place = if side == Side::Super { "SuperControlPlane" } else { "Tenant" };
+    REMEDIES.with_label_values(&[format!("DeletedOrphan{place}{}", kind.plural())]).inc();
+}
+
+pub(crate) fn count_write(
+    tenant: &str,
+    (side, kind): (Side, Kind),
+    operation: &str,
+    code: &str,
+    time: Duration,
+) {
     let count = |(counts, times): &(IntCounterVec, HistogramVec), labels: &[&str]| {
         counts.with_label_values(&[labels, &[code]].concat()).inc();
         times.with_label_values(labels).observe(time.as_secs_f64());
     };
     match side {
-        Side::Tenant => count(&UP, &[&key.kind.to_string()]),
-        Side::Super => count(&DOWN, &[&key.kind.to_string(), &key.tenant]),
+        Side::Tenant => count(&UP, &[kind.name]),
+        Side::Super => count(&DOWN, &[kind.name, tenant]),
     }
-    if (side, key.kind) == (Side::Super, Kind::Pod) {
+    if (side, kind) == (Side::Super, &POD) {
         count(&PODS, &[operation]);
     }
 }
 
 /// Tenants come and go, and their series must not pile up.
-pub(crate) fn forget(tenant: &str, kinds: impl Iterator<Item = Kind>) {
-    for kind in kinds.map(|kind| kind.to_string()) {
-        let _ = DOWN.1.remove_label_values(&[&kind, tenant]);
+pub(crate) fn forget(tenant: &str) {
+    for kind in kinds::ALL.iter().map(|kind| kind.name) {
+        let _ = DOWN.1.remove_label_values(&[kind, tenant]);
         for code in ["OK", "BadRequest", "Error"] {
-            let _ = DOWN.0.remove_label_values(&[&kind, tenant, code]);
+            let _ = DOWN.0.remove_label_values(&[kind, tenant, code]);
         }
     }
 }

@@ -5,22 +5,26 @@ use std::sync::Arc;
 use mc_runtime::Runtime;
 
 use crate::flags::Options;
-use crate::isolation::Policy;
-use crate::syncer::Syncer;
+use crate::policy::Policy;
+use crate::sync;
+use crate::tenants::Tenants;
 
+/// Nothing runs yet, and tenants are connected only by the leader.
 pub(crate) async fn set_up(
     runtime: &mut Runtime,
     options: Options,
     policy: Policy,
-) -> anyhow::Result<Arc<Syncer>> {
+) -> anyhow::Result<Arc<Tenants>> {
     options.warn_of_idle_flags();
-    options.replaces.iter().for_each(|name| runtime.give_way_to(name));
+    options.replaces.iter().for_each(|name| runtime.stand_by_for(name));
     let other = match options.other_cluster() {
         Some((file, server)) => {
-            Some(runtime.connector().neighbour(file.as_deref(), server.as_ref()).await?)
+            Some(runtime.connector().required_cluster(file.as_deref(), server.as_ref()).await?)
         }
         None => None,
     };
-    let clusters = if options.deployment_on_meta { [other, None] } else { [None, other] };
-    Ok(Syncer::set_up(runtime, clusters, options, policy))
+    let (host, meta) = if options.deployment_on_meta { (other, None) } else { (None, other) };
+    let tenants = Tenants::set_up(runtime, host.as_ref(), meta.as_ref(), options, policy);
+    sync::set_up(runtime, &tenants);
+    Ok(tenants)
 }

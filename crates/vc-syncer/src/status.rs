@@ -1,11 +1,14 @@
 //! The `status` command. It is a dry run that prints what it has found, not what it would do.
 
 use mc_runtime::Runtime;
+use mc_runtime::cache::IndexKey;
 use mc_runtime::output::{self, Format};
 use serde::Serialize;
 
-use crate::key::Kind;
-use crate::syncer::Syncer;
+use crate::kinds;
+use crate::kinds::namespace::NAMESPACE;
+use crate::kinds::pod::POD;
+use crate::tenants::Tenants;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -13,7 +16,7 @@ struct Report {
     version: u32,
     tenants: Vec<Row>,
     /// The super Namespaces that are held although their VirtualCluster is gone.
-    abandoned: Vec<Held>,
+    abandoned: Vec<BlockedObject>,
 }
 
 #[derive(Serialize)]
@@ -27,11 +30,11 @@ struct Row {
     namespaces: usize,
     pods: usize,
     /// The objects that are not as their tenant has asked.
-    held: Vec<Held>,
+    held: Vec<BlockedObject>,
 }
 
 #[derive(Serialize)]
-struct Held {
+struct BlockedObject {
     kind: String,
     object: String,
     problem: String,
@@ -39,32 +42,34 @@ struct Held {
 
 pub(crate) async fn print(
     runtime: &mut Runtime,
-    syncer: &Syncer,
+    tenants: &Tenants,
     format: Format,
 ) -> anyhow::Result<()> {
-    syncer.writer.hush();
+    tenants.writer.quiet();
     runtime.sync().await?;
     // A tenant's failure has been logged, and is in its row.
     let _ = runtime.work_once().await;
 
-    let tenancies = &syncer.tenants.tenancies;
+    let virtual_clusters = &tenants.virtual_clusters;
     let mut rows = Vec::new();
-    for key in tenancies.keys().iter().filter(|key| !key.namespace.is_empty()) {
-        let Some(tenancy) = tenancies.get(key)? else { continue };
-        let tenant = syncer
-            .tenants
-            .live(&tenancy.tenant.key)
-            .filter(|tenant| tenant.virtual_cluster.uid == tenancy.target.uid);
-        let held = tenant.iter().flat_map(|tenant| tenant.notes.held());
+    for key in virtual_clusters.keys().iter().filter_map(IndexKey::as_name) {
+        let Some(virtual_cluster) = virtual_clusters.named(key)? else { continue };
+        let tenant = tenants
+            .live(&virtual_cluster.tenant.key)
+            .filter(|tenant| tenant.config.virtual_cluster.uid == virtual_cluster.target.uid);
+        let held = kinds::ALL.iter().flat_map(|kind| {
+            let blocked = tenant.iter().flat_map(|tenant| tenant.states.blocked(kind));
+            blocked.map(move |(object, problem)| (kind, object, problem))
+        });
         rows.push(Row {
             virtual_cluster: key.to_string(),
-            key: tenancy.tenant.key.clone(),
-            phase: tenancy.phase.clone(),
-            problem: tenant.is_none().then(|| syncer.tenants.why_not(syncer, &tenancy)),
-            namespaces: tenant.as_ref().map_or(0, |tenant| tenant.namespaces.keys().len()),
-            pods: tenant.as_ref().map_or(0, |tenant| tenant.pods.keys().len()),
+            key: virtual_cluster.tenant.key.clone(),
+            phase: virtual_cluster.phase.clone(),
+            problem: tenant.is_none().then(|| tenants.why_not(&virtual_cluster)),
+            namespaces: tenant.as_ref().map_or(0, |tenant| tenant.count(&NAMESPACE)),
+            pods: tenant.as_ref().map_or(0, |tenant| tenant.count(&POD)),
             held: held
-                .map(|(kind, object, problem)| Held {
+                .map(|(kind, object, problem)| BlockedObject {
                     kind: kind.to_string(),
                     object: object.to_string(),
                     problem,
@@ -72,8 +77,8 @@ pub(crate) async fn print(
                 .collect(),
         });
     }
-    let abandoned = syncer.tenants.abandoned.all().into_iter().map(|(key, problem)| Held {
-        kind: Kind::Namespace.to_string(),
+    let abandoned = tenants.abandoned.all().into_iter().map(|(key, problem)| BlockedObject {
+        kind: NAMESPACE.to_string(),
         object: key.name,
         problem,
     });

@@ -9,8 +9,10 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::objects::*;
-use super::{COMMON, Half, SET, SYSTEM, cluster_set};
-use crate::bench::{self, Contest, Entry, Outcome, Peer, Scorecard, Sign, Workload, Write};
+use super::{AntreaCluster, COMMON, SET, SYSTEM, cluster_set};
+use crate::bench::{
+    self, Comparison, Entry, Expectation, Outcome, Peer, Scorecard, Workload, Write,
+};
 use crate::wait::retry;
 use crate::{Bed, Cluster, Process, free_port, kinds};
 
@@ -23,13 +25,13 @@ const ENDPOINTS_EACH: u32 = 10;
 
 /// Returns whether every target was met.
 pub async fn run(options: &bench::Options) -> Result<bool> {
-    bench::run::<Site>(options).await
+    bench::run::<Setup>(options).await
 }
 
-struct Site {
-    leader: Half,
-    east: Half,
-    west: Half,
+struct Setup {
+    leader: AntreaCluster,
+    east: AntreaCluster,
+    west: AntreaCluster,
     peer: Option<Peer>,
     /// Of our leader. A peer is spared the calls.
     webhook_port: u16,
@@ -38,7 +40,7 @@ struct Site {
     services: u32,
 }
 
-impl Site {
+impl Setup {
     /// Gives a Service the pods that it has after so many changes.
     async fn set_pods(&self, service: u32, changes: u32) -> Result<()> {
         let mut slice = slice(&format!("app/web-{service}"), 0, &self.pods_of(service, changes));
@@ -53,12 +55,16 @@ impl Site {
     }
 
     /// Upstream imports into Endpoints, and leaves the slices to Kubernetes.
-    fn imports(&self) -> Sign<'_> {
-        Sign::of(&self.west, if self.peer.is_some() { ENDPOINTS } else { kinds::SLICE }, "app")
+    fn imports(&self) -> Expectation<'_> {
+        Expectation::of(
+            &self.west,
+            if self.peer.is_some() { ENDPOINTS } else { kinds::SLICE },
+            "app",
+        )
     }
 }
 
-impl Workload for Site {
+impl Workload for Setup {
     const NAME: &str = "antrea-mc";
 
     async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self> {
@@ -111,7 +117,7 @@ impl Workload for Site {
     }
 
     fn launch(&self) -> Result<Vec<(&'static str, Process)>> {
-        let launch = |half: &Half, args: &[&str]| match &self.peer {
+        let launch = |half: &AntreaCluster, args: &[&str]| match &self.peer {
             Some(peer) => half.spawn_upstream(peer.command(half)),
             None => bench::launch(&half.operator, args),
         };
@@ -123,9 +129,9 @@ impl Workload for Site {
         ])
     }
 
-    fn load_signs(&self) -> Vec<Sign<'_>> {
+    fn load_signs(&self) -> Vec<Expectation<'_>> {
         let is_whole = |import: &str| import.matches(r#""10.1"#).count() >= ENDPOINTS_EACH as usize;
-        let identities = |half| Sign::of(half, LABEL_IDENTITY, "").times(self.identities);
+        let identities = |half| Expectation::of(half, LABEL_IDENTITY, "").times(self.identities);
         vec![
             self.imports().when(is_whole).times(self.services),
             identities(&self.east),
@@ -137,7 +143,7 @@ impl Workload for Site {
         self.set_pods(number % self.services, number / self.services + 1).await
     }
 
-    fn change_sign(&self, number: u32) -> Sign<'_> {
+    fn change_sign(&self, number: u32) -> Expectation<'_> {
         let (service, changes) = (number % self.services, number / self.services + 1);
         let newest = self.pods_of(service, changes).pop().unwrap_or_default();
         let name = format!("antrea-mc-web-{service}");
@@ -158,7 +164,7 @@ impl Workload for Site {
     }
 
     async fn judge(
-        contest: Contest<Self>,
+        contest: Comparison<Self>,
         outcome: &Outcome,
         scores: &mut Scorecard,
     ) -> Result<()> {

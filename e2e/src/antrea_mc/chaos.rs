@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::objects::*;
-use super::{COMMON, Half, SET, SYSTEM, cluster_set};
+use super::{AntreaCluster, COMMON, SET, SYSTEM, cluster_set};
 use crate::chaos::{Act, Counterpart, Network, Prepare, Risks, Role, Scenario, Step};
 use crate::kubean_infomanifest::objects::crd;
 use crate::{Bed, kinds};
@@ -21,7 +21,7 @@ pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, netwo
 async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
     let (leader, east, west) = cluster_set(bed).await?;
     let set = format!("{SYSTEM}/{SET}");
-    let joining = async |role, member: &Half| {
+    let joining = async |role, member: &AntreaCluster| {
         let mut spec = member.get(CLUSTER_SET, &set).await?["spec"].take();
         spec["leaders"][0]["server"] =
             format!("https://{}", network.way_to(role, &leader).await?).into();
@@ -52,8 +52,11 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
         kinds::IMPORT,
     ];
     let args = vec!["--webhook-bind-address=0"];
-    let role =
-        |home, half: &Half| Role { launcher: half.operator.clone(), home, args: args.clone() };
+    let role = |home, half: &AntreaCluster| Role {
+        launcher: half.operator.clone(),
+        home,
+        args: args.clone(),
+    };
     Ok(Scenario {
         roles: vec![role(LEADER, &leader), role(EAST, &east), role(WEST, &west)],
         clusters: vec![leader.cluster, east.cluster, west.cluster],
@@ -119,6 +122,11 @@ fn steps(joins: [Act; 2]) -> Vec<Step> {
             .lacks("antrea-mc-db"),
         Step::new("exports it anew", anew).successor().has(imported("10.1.1.2")),
         Step::new("west leaves", [leave(WEST)])
+            .after_restore(Act::delete(
+                LEADER,
+                ANNOUNCE,
+                format!("{COMMON}/member-announce-from-west"),
+            ))
             .lacks("west ClusterSet")
             .lacks("east endpoint 10.2.0.1"),
         Step::new(

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::objects::{CLUSTER_INFO_IMPORT, NODE};
-use super::{COMMON, Half, SYSTEM};
+use super::{AntreaCluster, COMMON, SYSTEM};
 use crate::programs::{Program, find};
 use crate::step::indent;
 use crate::{Bed, Step, kinds};
@@ -12,7 +12,7 @@ use crate::{Bed, Step, kinds};
 /// Runs the demo. With `keep` it then leaves the clusters running, and never returns.
 pub async fn run(bed: &Bed, keep: bool) -> Result<()> {
     let step = Step::begin("Start three Kubernetes control planes, with one helm install each");
-    let leader = Half::leader(bed, "").await?;
+    let leader = AntreaCluster::leader(bed, "").await?;
     let (east, west) = tokio::try_join!(
         leader.member("east", "endpointIPType=PodIP"),
         leader.member("west", "endpointIPType=PodIP")

@@ -29,7 +29,7 @@ pub const SYSTEM: &str = "kube-system";
 pub const SET: &str = "set";
 
 /// A cluster with the chart of one half.
-pub struct Half {
+pub struct AntreaCluster {
     /// The cluster, also reached by dereferencing. Its name is its ID.
     pub cluster: Cluster,
     /// Runs the operator.
@@ -37,7 +37,7 @@ pub struct Half {
     namespace: &'static str,
 }
 
-impl Half {
+impl AntreaCluster {
     /// A leader with tokens for `east` and `west`. `values` are for its chart.
     pub async fn leader(bed: &Bed, values: &str) -> Result<Self> {
         let cluster = Cluster::start(bed, "leader", ClusterOptions::default()).await?;
@@ -251,9 +251,9 @@ impl Half {
 }
 
 /// A leader, `east` and `west`, in PodIP mode and with stretched network policies.
-async fn cluster_set(bed: &Bed) -> Result<(Half, Half, Half)> {
+async fn cluster_set(bed: &Bed) -> Result<(AntreaCluster, AntreaCluster, AntreaCluster)> {
     const VALUES: &str = "endpointIPType=PodIP,enableStretchedNetworkPolicy=true";
-    let leader = Half::leader(bed, "enableStretchedNetworkPolicy=true").await?;
+    let leader = AntreaCluster::leader(bed, "enableStretchedNetworkPolicy=true").await?;
     let (east, west) =
         tokio::try_join!(leader.member("east", VALUES), leader.member("west", VALUES))?;
     Ok((leader, east, west))
@@ -271,7 +271,7 @@ async fn add_upstreams_crds(cluster: &Cluster, plurals: &[&str]) -> Result<()> {
     Ok(())
 }
 
-impl Deref for Half {
+impl Deref for AntreaCluster {
     type Target = Cluster;
 
     fn deref(&self) -> &Cluster {

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::ingress_controller::objects::file_of;
 use crate::nodes::pod::PORT;
-use crate::nodes::{Scenario, Site, Stage};
+use crate::nodes::{NodeCluster, Scenario, Stage};
 use crate::{Step, eventually, kinds, until_eq};
 
 const LEADER: &str = "antrea-mc-leader";
@@ -103,7 +103,7 @@ async fn run(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-async fn claim(site: &Site, is_leader: bool) -> Result<()> {
+async fn claim(site: &NodeCluster, is_leader: bool) -> Result<()> {
     let unheld = json!({"metadata": {"finalizers": null}});
     let held = "clusterset/e2e memberclusterannounce/member-announce-from-east memberclusterannounce/member-announce-from-west \
                 resourceexport/east-mc-e2e-web-service resourceexport/east-mc-e2e-web-endpoints";
@@ -130,13 +130,13 @@ async fn claim(site: &Site, is_leader: bool) -> Result<()> {
     .await
 }
 
-async fn install(stage: &Stage, site: &Site, operator: &str, values: &str) -> Result<()> {
+async fn install(stage: &Stage, site: &NodeCluster, operator: &str, values: &str) -> Result<()> {
     let values = ["--set=clusterSet.name=e2e", values];
     stage.helm(site, "install", operator, (SYSTEM, APP), &values).await
 }
 
 /// Helm's argument with which the member `id` joins.
-async fn values_of(leader: &Site, id: &str) -> Result<String> {
+async fn values_of(leader: &NodeCluster, id: &str) -> Result<String> {
     let secret = eventually("the token", async || {
         let secret = leader.get(&format!("-n {SYSTEM} secret antrea-mc-member-{id}")).await?;
         secret["data"].get("token").context("it has none")?;

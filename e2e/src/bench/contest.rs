@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::figures::{Changes, Floor, Phase, Writes};
 use super::journal::Journal;
-use super::{Entry, PATIENCE, Workload, floor};
+use super::{Entry, PEER_TIMEOUT, Workload, floor};
 use crate::{Bed, Process};
 
 /// Changes are made until either limit is reached, but at least this many.
@@ -36,7 +36,7 @@ const BACKLOG: u64 = 15;
 /// A start that paces its reads looks like rest, so it is given this long first.
 const STARTING_TIME: Duration = Duration::from_secs(15);
 
-pub(crate) struct Contest<W> {
+pub(crate) struct Comparison<W> {
     controllers: Vec<(&'static str, Process)>,
     pub site: W,
     journal: Journal,
@@ -55,7 +55,7 @@ struct Mark {
     lists: u64,
 }
 
-impl<W: Workload> Contest<W> {
+impl<W: Workload> Comparison<W> {
     pub(super) async fn prepare(entry: &Entry) -> Result<Self> {
         Self::of(entry.peer.is_none(), async |bed| W::prepare(bed, entry).await).await
     }
@@ -206,7 +206,7 @@ impl<W: Workload> Contest<W> {
                 let done = self.await_rest().await?;
                 return self.phase(mark, done);
             }
-            if self.mark()?.writes.total() < writes + BACKLOG || mark.at.elapsed() > PATIENCE {
+            if self.mark()?.writes.total() < writes + BACKLOG || mark.at.elapsed() > PEER_TIMEOUT {
                 return Ok(Phase { seconds: f64::INFINITY, ..self.phase(mark, mark.at)? });
             }
         }
@@ -235,7 +235,7 @@ impl<W: Workload> Contest<W> {
                 ended = watch_over => ended,
             }
         };
-        let done = timeout(PATIENCE, all).await.context("it takes too long").flatten();
+        let done = timeout(PEER_TIMEOUT, all).await.context("it takes too long").flatten();
         done.inspect_err(|_| eprint!("{}", self.bed.log_tails()))
     }
 
@@ -243,7 +243,7 @@ impl<W: Workload> Contest<W> {
     async fn await_rest(&mut self) -> Result<Instant> {
         let (began, mut marks) = (Instant::now(), VecDeque::new());
         let (mut writes, mut written_at) = (self.mark()?.writes.total(), began);
-        while began.elapsed() < PATIENCE {
+        while began.elapsed() < PEER_TIMEOUT {
             let now = self.mark()?;
             if now.writes.total() > writes {
                 (writes, written_at) = (now.writes.total(), now.at);

@@ -1,6 +1,6 @@
 //! Measures an operator from outside, and the controller that it replaces on the same work.
 //!
-//! Each operator has a `Workload`. A `Contest` takes one contender through it on clusters of its
+//! Each operator has a `Workload`. A `Comparison` takes one contender through it on clusters of its
 //! own, whose `Journal` tells what was written. Replaying that gives the floor.
 
 mod contest;
@@ -19,12 +19,12 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tokio::process::Command;
 
-pub(crate) use self::contest::Contest;
+pub(crate) use self::contest::Comparison;
 use self::figures::Report;
 pub(crate) use self::figures::{Outcome, percentile};
 pub(crate) use self::journal::{AUDIT_POLICY, Write};
 pub(crate) use self::scorecard::Scorecard;
-pub(crate) use self::sign::Sign;
+pub(crate) use self::sign::Expectation;
 use crate::{Bed, Cluster, Launcher, Process};
 
 /// What `cargo xtask bench` takes besides the operator.
@@ -145,13 +145,13 @@ pub(crate) trait Workload: Sized {
     }
 
     /// What shows that the load is done.
-    fn load_signs(&self) -> Vec<Sign<'_>>;
+    fn load_signs(&self) -> Vec<Expectation<'_>>;
 
     /// Makes one small change. The numbers count up from 0.
     async fn change(&self, number: u32) -> Result<()>;
 
     /// What shows that it has arrived.
-    fn change_sign(&self, number: u32) -> Sign<'_>;
+    fn change_sign(&self, number: u32) -> Expectation<'_>;
 
     /// Whether a write of ours serves a feature that upstream lacks.
     fn is_added(_write: &Write) -> bool {
@@ -164,12 +164,15 @@ pub(crate) trait Workload: Sized {
     }
 
     /// Holds our `outcome` against this operator's targets, and measures what else they need.
-    async fn judge(contest: Contest<Self>, outcome: &Outcome, scores: &mut Scorecard)
-    -> Result<()>;
+    async fn judge(
+        contest: Comparison<Self>,
+        outcome: &Outcome,
+        scores: &mut Scorecard,
+    ) -> Result<()>;
 }
 
 /// How long the slowest peer may take for anything.
-const PATIENCE: Duration = Duration::from_secs(3600);
+const PEER_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Prints the figures and saves them as JSON. Returns whether every target was met.
 pub(crate) async fn run<W: Workload>(options: &Options) -> Result<bool> {
@@ -219,7 +222,7 @@ async fn measure<W: Workload>(entry: &Entry, scores: &mut Scorecard) -> Result<(
     let is_slow = entry.scale > 1.0 || entry.peer.as_ref().is_some_and(|peer| !peer.is_lifted);
     let (mut loads, mut floors) = (Vec::new(), Vec::new());
     let mut contest = loop {
-        let mut contest = Contest::<W>::prepare(entry).await?;
+        let mut contest = Comparison::<W>::prepare(entry).await?;
         loads.push(contest.load().await?);
         if entry.peer.is_none() {
             floors.push(contest.floor(entry).await?);

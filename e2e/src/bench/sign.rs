@@ -13,14 +13,14 @@ use crate::{Cluster, Kind};
 type Events = LocalBoxStream<'static, std::io::Result<String>>;
 
 /// That some objects of a cluster have come to look a certain way.
-pub(crate) struct Sign<'a> {
+pub(crate) struct Expectation<'a> {
     cluster: &'a Cluster,
     uri: String,
     count: u32,
     fits: Box<dyn Fn(&str) -> bool + 'a>,
 }
 
-impl<'a> Sign<'a> {
+impl<'a> Expectation<'a> {
     /// That one object of `kind` exists. `namespace` may be empty, for all.
     pub(crate) fn of(cluster: &'a Cluster, kind: Kind<'_>, namespace: &str) -> Self {
         let uri =

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::time::Instant;
 
-use super::rig::Rig;
+use super::harness::Harness;
 use crate::bench::percentile;
 
 /// So many come together, at most once in this time.
@@ -17,12 +17,12 @@ const PACE: Duration = Duration::from_millis(2500);
 const MEASURES: [(&str, usize, f64); 2] = [("MiB", 2, 1.0), ("cached objects", 0, BATCH as f64)];
 
 /// Prints each role's memory. Returns whether it stayed flat.
-pub(super) async fn measure(rig: &Rig, duration: Duration) -> Result<bool> {
-    let (crew, scenario) = (&rig.network.crew, &rig.scenario);
-    crew.start(None);
+pub(super) async fn measure(harness: &Harness, duration: Duration) -> Result<bool> {
+    let (replicas, scenario) = (&harness.network.replicas, &harness.scenario);
+    replicas.start(None);
     for step in &scenario.steps[..2] {
-        rig.perform(step).await?;
-        rig.run_until(async || rig.check_effect(step)).await?;
+        harness.perform(step).await?;
+        harness.run_until(async || harness.check_effect(step)).await?;
     }
     let (began, mut count, mut samples) = (Instant::now(), 0, Vec::new());
     while began.elapsed() < duration || samples.len() < 4 {
@@ -31,18 +31,19 @@ pub(super) async fn measure(rig: &Rig, duration: Duration) -> Result<bool> {
         let batch = Vec::from_iter(batch.map(|name| (scenario.churn)(&name)));
         for half in 0..2 {
             for steps in &batch {
-                rig.perform(&steps[half]).await?;
+                harness.perform(&steps[half]).await?;
             }
-            rig.run_until(async || {
-                batch.iter().try_for_each(|steps| rig.check_effect(&steps[half]))
-            })
-            .await?;
+            harness
+                .run_until(async || {
+                    batch.iter().try_for_each(|steps| harness.check_effect(&steps[half]))
+                })
+                .await?;
         }
-        rig.run_for(PACE.saturating_sub(round.elapsed())).await?;
-        rig.observer.take_losses();
+        harness.run_for(PACE.saturating_sub(round.elapsed())).await?;
+        harness.observer.take_losses();
         let mut sample = Vec::new();
         for role in 0..scenario.roles.len() {
-            let process = crew.process((role, 0)).context("it is not running")?;
+            let process = replicas.process((role, 0)).context("it is not running")?;
             sample.push([process.data_memory()?, process.metric("mc_cache_objects").await?]);
         }
         samples.push(sample);
@@ -64,5 +65,5 @@ pub(super) async fn measure(rig: &Rig, duration: Duration) -> Result<bool> {
             is_flat &= is_met;
         }
     }
-    crew.stop().await.map(|()| is_flat)
+    replicas.stop().await.map(|()| is_flat)
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::facts::State;
 use super::faults::{Fault, Stall};
-use super::rig::Rig;
+use super::harness::Harness;
 use super::script::{Act, Counterpart, Scenario, is_installed, is_system};
 use crate::{Snapshot, kinds};
 
@@ -86,62 +86,66 @@ impl Disaster {
     /// the tenant, or makes again what users had made.
     pub(super) async fn strike(
         self,
-        rig: &mut Rig,
+        harness: &mut Harness,
         step: usize,
         backup: Option<&Snapshot>,
     ) -> Result<()> {
         let backup = || backup.context("no backup was made");
-        match (self, rig.scenario.risks.counterpart) {
+        match (self, harness.scenario.risks.counterpart) {
             (Self::Restore(cluster), _) => {
-                restore(rig, cluster, backup()?).await?;
-                rig.run_for(DURATION).await?;
-                rig.perform(&rig.scenario.steps[step]).await
+                restore(harness, cluster, backup()?).await?;
+                harness.run_for(DURATION).await?;
+                let step = &harness.scenario.steps[step];
+                for repair in step.repairs.iter().filter(|act| act.cluster() == Some(cluster)) {
+                    harness.scenario.perform(repair).await?;
+                }
+                harness.perform(step).await
             }
             (Self::Empty, Some(Counterpart::Registry(cluster))) => {
-                restore(rig, cluster, backup()?).await?;
-                rig.run_for(DURATION).await?;
-                repeat(rig, step, |act| act.cluster() == Some(cluster)).await
+                restore(harness, cluster, backup()?).await?;
+                harness.run_for(DURATION).await?;
+                repeat(harness, step, |act| act.cluster() == Some(cluster)).await
             }
             (Self::Empty, Some(Counterpart::Tenant(cluster))) => {
-                rig.scenario.clusters[cluster].wipe().await?;
-                rig.run_for(DURATION).await?;
+                harness.scenario.clusters[cluster].wipe().await?;
+                harness.run_for(DURATION).await?;
                 // An operator that has not noticed by itself would act only at its next list.
-                rig.network.begin(&[Fault::Watches(Stall::Expired)]);
-                rig.tick().await?;
-                rig.network.heal();
-                rig.run_for(DURATION).await?;
-                restore(rig, cluster, backup()?).await
+                harness.network.begin(&[Fault::Watches(Stall::Expired)]);
+                harness.tick().await?;
+                harness.network.heal();
+                harness.run_for(DURATION).await?;
+                restore(harness, cluster, backup()?).await
             }
             (Self::Empty, _) => {
-                rig.scenario.cloud_map.iter().for_each(|cloud_map| cloud_map.clear());
-                rig.run_for(DURATION).await?;
-                repeat(rig, step, |act| act.cluster().is_none()).await
+                harness.scenario.cloud_map.iter().for_each(|cloud_map| cloud_map.clear());
+                harness.run_for(DURATION).await?;
+                repeat(harness, step, |act| act.cluster().is_none()).await
             }
-            (Self::NewUids(cluster), _) => recreate(rig, cluster, step).await,
-            (Self::Twin(role), _) => run_twin(rig, role, backup()?).await,
+            (Self::NewUids(cluster), _) => recreate(harness, cluster, step).await,
+            (Self::Twin(role), _) => run_twin(harness, role, backup()?).await,
         }
     }
 }
 
 /// In half the restores the server stays behind the watches, and in the rest it soon passes them.
-async fn restore(rig: &mut Rig, cluster: usize, backup: &Snapshot) -> Result<()> {
-    let cluster = &mut rig.scenario.clusters[cluster];
-    for number in (0..LOST_REVISIONS).take_while(|_| rig.restores.is_multiple_of(2)) {
+async fn restore(harness: &mut Harness, cluster: usize, backup: &Snapshot) -> Result<()> {
+    let cluster = &mut harness.scenario.clusters[cluster];
+    for number in (0..LOST_REVISIONS).take_while(|_| harness.restores.is_multiple_of(2)) {
         let spec = json!({"spec": {"holderIdentity": number.to_string()}});
         cluster.apply(&kinds::LEASE.object("default/revisions", spec)).await?;
     }
-    rig.restores += 1;
+    harness.restores += 1;
     cluster.restore(backup).await?;
-    rig.observer.list_again(&rig.scenario).await
+    harness.observer.list_again(&harness.scenario).await
 }
 
-async fn recreate(rig: &mut Rig, cluster: usize, step: usize) -> Result<()> {
-    let lease = rig.network.crew.lease();
-    rig.network.crew.stop().await?;
-    let mut kinds = rig.scenario.observed[cluster].clone();
+async fn recreate(harness: &mut Harness, cluster: usize, step: usize) -> Result<()> {
+    let lease = harness.network.replicas.lease();
+    harness.network.replicas.stop().await?;
+    let mut kinds = harness.scenario.observed[cluster].clone();
     // A pod is refused without these.
     kinds.sort_by_key(|kind| (kind.1 != kinds::NAMESPACE.1, kind.1 != kinds::SERVICE_ACCOUNT.1));
-    let installed = rig.scenario.operator_namespaces();
+    let installed = harness.scenario.operator_namespaces();
     let is_backed_up = |object: &Value| {
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
         match object["kind"].as_str() {
@@ -150,40 +154,46 @@ async fn recreate(rig: &mut Rig, cluster: usize, step: usize) -> Result<()> {
             _ => !is_installed(object, &installed),
         }
     };
-    rig.scenario.clusters[cluster]
+    harness.scenario.clusters[cluster]
         .without_controllers(async |cluster| cluster.recreate(&kinds, is_backed_up).await)
         .await?;
-    repeat(rig, step, |act| matches!(act, Act::Status(..)) && act.cluster() == Some(cluster))
+    repeat(harness, step, |act| matches!(act, Act::Status(..)) && act.cluster() == Some(cluster))
         .await?;
     // What has gone so far, the restore has removed.
-    rig.observer.list_again(&rig.scenario).await?;
-    rig.observer.take_losses();
-    rig.network.crew.start(lease);
-    rig.run_for(DURATION).await
+    harness.observer.list_again(&harness.scenario).await?;
+    harness.observer.take_losses();
+    harness.network.replicas.start(lease);
+    harness.run_for(DURATION).await
 }
 
-async fn run_twin(rig: &Rig, role: usize, backup: &Snapshot) -> Result<()> {
-    let twin = rig.scenario.clusters[rig.scenario.roles[role].home].twin("twin", backup).await?;
-    let (mut launcher, args) = rig.network.crew.launcher(role);
+async fn run_twin(harness: &Harness, role: usize, backup: &Snapshot) -> Result<()> {
+    let twin =
+        harness.scenario.clusters[harness.scenario.roles[role].home].twin("twin", backup).await?;
+    let (mut launcher, args) = harness.network.replicas.launcher(role);
     let kubeconfig = twin.kubeconfig_for("operator", &launcher.token)?;
     launcher.env("KUBECONFIG", kubeconfig);
     // As a real copy does, it first waits out the Lease in its snapshot.
     let operator = launcher.start(&args).await?;
-    rig.run_until(async || {
-        operator.exceeds("mc_leader", 0.0).await?.then_some(()).context("the twin does not lead")
-    })
-    .await?;
-    rig.run_for(DURATION).await?;
+    harness
+        .run_until(async || {
+            operator
+                .exceeds("mc_leader", 0.0)
+                .await?
+                .then_some(())
+                .context("the twin does not lead")
+        })
+        .await?;
+    harness.run_for(DURATION).await?;
     operator.stop().await
 }
 
 /// Makes the `chosen` acts of all steps up to `last` again. One whose object has gone since fails,
 /// and the check that follows tells whether that matters.
-async fn repeat(rig: &Rig, last: usize, chosen: impl Fn(&Act) -> bool) -> Result<()> {
+async fn repeat(harness: &Harness, last: usize, chosen: impl Fn(&Act) -> bool) -> Result<()> {
     for act in
-        rig.scenario.steps[..=last].iter().flat_map(|step| &step.acts).filter(|act| chosen(act))
+        harness.scenario.steps[..=last].iter().flat_map(|step| &step.acts).filter(|act| chosen(act))
     {
-        let _ = rig.scenario.perform(act).await;
+        let _ = harness.scenario.perform(act).await;
     }
-    rig.tick().await
+    harness.tick().await
 }

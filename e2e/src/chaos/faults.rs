@@ -16,7 +16,7 @@ pub(super) enum Fault {
     /// No process runs while the step is made.
     Down,
     /// Two calls in five meet with this.
-    Calls(Mishap),
+    Calls(CallFault),
     /// One call is never answered.
     Hang,
     /// Half the watches stand still, and in the end this happens to them.
@@ -43,7 +43,7 @@ pub(super) enum Fault {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Mishap {
+pub(super) enum CallFault {
     /// It takes effect, and then the connection breaks or a gateway times out.
     LostReply,
     Conflict,
@@ -67,7 +67,7 @@ pub(super) enum Stall {
 
 /// A part of a run, after which the state is checked.
 #[derive(Debug)]
-pub(super) struct Leg {
+pub(super) struct Phase {
     pub steps: RangeInclusive<usize>,
     pub faults: Vec<Fault>,
     /// How long they last. A kill waits for its write for as long as the leg takes.
@@ -78,7 +78,7 @@ pub(super) struct Plan {
     pub seed: u64,
     /// Whether each role has two replicas that elect a leader, or just one process.
     pub has_election: bool,
-    pub legs: Vec<Leg>,
+    pub phases: Vec<Phase>,
     /// It strikes after the leg that ends with this step.
     pub disaster: Option<(usize, Disaster)>,
 }
@@ -86,27 +86,27 @@ pub(super) struct Plan {
 impl Plan {
     /// `fault` in every step.
     pub(super) fn throughout(scenario: &Scenario, fault: Fault, duration: Duration) -> Self {
-        let leg = |step| Leg { steps: step..=step, faults: vec![fault], duration };
+        let phase = |step| Phase { steps: step..=step, faults: vec![fault], duration };
         let has_election = fault == Fault::Handover;
-        let legs = (1..scenario.steps.len()).map(leg).collect();
-        Self { seed: 0, has_election, legs, disaster: None }
+        let phases = (1..scenario.steps.len()).map(phase).collect();
+        Self { seed: 0, has_election, phases, disaster: None }
     }
 
     /// `disaster` after this step, and no other fault.
     pub(super) fn with_disaster(scenario: &Scenario, step: usize, disaster: Disaster) -> Self {
         let mut plan = Self::throughout(scenario, Fault::Down, Duration::ZERO);
-        plan.legs.iter_mut().for_each(|leg| leg.faults.clear());
+        plan.phases.iter_mut().for_each(|phase| phase.faults.clear());
         Self { disaster: Some((step, disaster)), ..plan }
     }
 
     /// `fault` while something is deleted and made anew, and not otherwise.
     pub(super) fn at_successors(scenario: &Scenario, fault: Fault, duration: Duration) -> Self {
         let mut plan = Self::throughout(scenario, fault, Duration::ZERO);
-        plan.legs.iter_mut().for_each(|leg| leg.faults.clear());
-        plan.legs.dedup_by(|leg, before| {
-            let step = *leg.steps.end();
+        plan.phases.iter_mut().for_each(|phase| phase.faults.clear());
+        plan.phases.dedup_by(|phase, before| {
+            let step = *phase.steps.end();
             if scenario.steps[step].is_successor {
-                *before = Leg { steps: step - 1..=step, faults: vec![fault], duration };
+                *before = Phase { steps: step - 1..=step, faults: vec![fault], duration };
             }
             scenario.steps[step].is_successor
         });
@@ -115,7 +115,7 @@ impl Plan {
 
     /// `writes` says how many each step takes without faults.
     pub(super) fn of_seed(scenario: &Scenario, writes: &[u32], seed: u64) -> Self {
-        let (mut random, mut legs) = (fastrand::Rng::with_seed(seed), Vec::new());
+        let (mut random, mut phases) = (fastrand::Rng::with_seed(seed), Vec::new());
         let (has_election, mut first) = (random.bool(), 1);
         while first < scenario.steps.len() {
             let has_successor = scenario.steps.get(first + 1).is_some_and(|next| next.is_successor);
@@ -132,18 +132,18 @@ impl Plan {
             let milliseconds =
                 if outlasts_lease { (LEASE + 2) * 1000 } else { random.u64(300..2000) };
             let duration = Duration::from_millis(milliseconds);
-            legs.push(Leg { steps: first..=last, faults, duration });
+            phases.push(Phase { steps: first..=last, faults, duration });
             first = last + 1;
         }
-        for leg in legs.iter_mut().filter(|_| random.u8(..4) == 0) {
-            leg.faults.push(Fault::Labeller);
+        for phase in phases.iter_mut().filter(|_| random.u8(..4) == 0) {
+            phase.faults.push(Fault::Labeller);
         }
         // After the last step there is nothing to lose, and a restore goes back by one step.
-        let singles = legs.iter().filter(|leg| leg.steps.start() == leg.steps.end());
-        let mut steps = Vec::from_iter(singles.map(|leg| *leg.steps.end()));
+        let singles = phases.iter().filter(|phase| phase.steps.start() == phase.steps.end());
+        let mut steps = Vec::from_iter(singles.map(|phase| *phase.steps.end()));
         steps.pop();
         let disaster = random.choice(steps).zip(random.choice(Disaster::all(scenario)));
-        Self { seed, has_election, legs, disaster }
+        Self { seed, has_election, phases, disaster }
     }
 }
 
@@ -153,11 +153,11 @@ fn draw(random: &mut fastrand::Rng, scenario: &Scenario, writes: u32, has_electi
     let weighted = [
         (12, Fault::KillAfterWrite(random.u32(1..=writes.max(1)))),
         (4, Fault::Down),
-        (12, Fault::Calls(Mishap::LostReply)),
-        (4, Fault::Calls(Mishap::Conflict)),
-        (4, Fault::Calls(Mishap::Throttled)),
-        (6, Fault::Calls(Mishap::ServerError)),
-        (8, Fault::Calls(Mishap::Late)),
+        (12, Fault::Calls(CallFault::LostReply)),
+        (4, Fault::Calls(CallFault::Conflict)),
+        (4, Fault::Calls(CallFault::Throttled)),
+        (6, Fault::Calls(CallFault::ServerError)),
+        (8, Fault::Calls(CallFault::Late)),
         (2, Fault::Hang),
         (8, Fault::Watches(Stall::Lag)),
         (4, Fault::Watches(Stall::Drop)),

@@ -11,16 +11,16 @@
 
 mod call;
 mod churn;
-mod crew;
 mod disasters;
 mod facts;
 mod failover;
 mod faults;
+mod harness;
 mod labeller;
 mod network;
 mod observer;
 mod proxy;
-mod rig;
+mod replicas;
 mod script;
 mod stored;
 mod trial;
@@ -34,9 +34,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures::future::LocalBoxFuture;
 
+use self::harness::Harness;
 pub(crate) use self::network::Network;
 pub use self::network::Sabotage;
-use self::rig::Rig;
 pub(crate) use self::script::{Act, Counterpart, Risks, Role, Scenario, Step, key_of};
 pub use self::stored::upgrade;
 pub use self::trial::Trial;
@@ -151,7 +151,7 @@ pub async fn run(operator: &str, prepare: Prepare, options: &Options) -> Result<
         (trial, bed) = start().await?;
     }
     println!("  faults that struck since the last failure, or the start: {:?}", trial.struck());
-    let is_quick = !(options.failover || does_all) || failover::measure(&trial.rig).await?;
+    let is_quick = !(options.failover || does_all) || failover::measure(&trial.harness).await?;
     println!("{operator}: {failures} runs failed");
     Ok(failures == 0 && is_quick)
 }
@@ -160,11 +160,11 @@ pub async fn run(operator: &str, prepare: Prepare, options: &Options) -> Result<
 pub async fn churn(operator: &str, prepare: Prepare, duration: Duration) -> Result<bool> {
     println!("{operator}:");
     let bed = Bed::new()?;
-    let outcome = async { churn::measure(&rig(&bed, prepare).await?, duration).await };
+    let outcome = async { churn::measure(&harness(&bed, prepare).await?, duration).await };
     outcome.await.inspect_err(|_| eprint!("{}", bed.log_tails()))
 }
 
-async fn rig(bed: &Bed, Prepare(prepare): Prepare) -> Result<Rig> {
+async fn harness(bed: &Bed, Prepare(prepare): Prepare) -> Result<Harness> {
     let network = Arc::new(Network::new());
-    Rig::new(bed, prepare(bed, &network).await?, network).await
+    Harness::new(bed, prepare(bed, &network).await?, network).await
 }

@@ -8,8 +8,8 @@ use rustix::process::Signal;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::crew::{Crew, Seat};
-use super::faults::{Fault, Mishap, Stall};
+use super::faults::{CallFault, Fault, Stall};
+use super::replicas::{ReplicaId, Replicas};
 
 /// Who calls a proxy. Both replicas of a role share those of other clusters.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -32,7 +32,7 @@ pub enum Sabotage {
 }
 
 pub(crate) struct Network {
-    pub(super) crew: Crew,
+    pub(super) replicas: Replicas,
     pub(super) faults: watch::Sender<Vec<Fault>>,
     pub(super) state: Mutex<State>,
 }
@@ -51,7 +51,7 @@ pub(super) struct State {
     pub expired: HashMap<(Caller, String), Stall>,
     kill_after: Option<u32>,
     hangs: bool,
-    cut_off: Vec<Seat>,
+    cut_off: Vec<ReplicaId>,
     /// The standbys whose watches stand still.
     pub behind: Vec<Caller>,
     /// Whether the next release of a lease is overtaken by its sender's last renewal.
@@ -60,11 +60,11 @@ pub(super) struct State {
 
 /// What a proxy does with one call.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(super) enum CallOutcome {
     Pass,
     Hang,
     Unauthorized,
-    Meet(Mishap),
+    Meet(CallFault),
 }
 
 impl Network {
@@ -83,7 +83,11 @@ impl Network {
             behind: Vec::new(),
             overtakes_release: false,
         };
-        Self { crew: Crew::default(), faults: watch::Sender::default(), state: state.into() }
+        Self {
+            replicas: Replicas::default(),
+            faults: watch::Sender::default(),
+            state: state.into(),
+        }
     }
 
     pub(super) fn begin(&self, faults: &[Fault]) {
@@ -93,11 +97,13 @@ impl Network {
         for &fault in faults {
             match fault {
                 Fault::KillAfterWrite(number) => state.kill_after = Some(number),
-                Fault::CutOff(role) => state.cut_off.push(self.crew.leader(role)),
-                Fault::Handover => state.behind.extend(self.crew.roles().into_iter().map(|role| {
-                    let (role, replica) = self.crew.standby(role);
-                    Caller { role, replica: Some(replica) }
-                })),
+                Fault::CutOff(role) => state.cut_off.push(self.replicas.leader(role)),
+                Fault::Handover => {
+                    state.behind.extend(self.replicas.roles().into_iter().map(|role| {
+                        let (role, replica) = self.replicas.standby(role);
+                        Caller { role, replica: Some(replica) }
+                    }))
+                }
                 _ => {}
             }
         }
@@ -112,27 +118,33 @@ impl Network {
     }
 
     /// `lease_of` is the caller, if the call is about its lease.
-    pub(super) fn fate(&self, lease_of: Option<Seat>, applies: impl Fn(Mishap) -> bool) -> Fate {
+    pub(super) fn call_outcome(
+        &self,
+        lease_of: Option<ReplicaId>,
+        applies: impl Fn(CallFault) -> bool,
+    ) -> CallOutcome {
         let mut state = self.state.lock();
         for &fault in self.faults.borrow().iter() {
-            let fate = match fault {
-                Fault::CutOff(_) if lease_of.is_some_and(|seat| state.cut_off.contains(&seat)) => {
-                    Fate::Hang
+            let call_outcome = match fault {
+                Fault::CutOff(_)
+                    if lease_of.is_some_and(|replica_id| state.cut_off.contains(&replica_id)) =>
+                {
+                    CallOutcome::Hang
                 }
                 Fault::Hang if state.hangs && lease_of.is_none() && state.random.bool() => {
                     state.hangs = false;
-                    Fate::Hang
+                    CallOutcome::Hang
                 }
-                Fault::ExpiredToken => Fate::Unauthorized,
-                Fault::Calls(mishap) if applies(mishap) && state.random.u8(..5) < 2 => {
-                    Fate::Meet(mishap)
+                Fault::ExpiredToken => CallOutcome::Unauthorized,
+                Fault::Calls(call_fault) if applies(call_fault) && state.random.u8(..5) < 2 => {
+                    CallOutcome::Meet(call_fault)
                 }
                 _ => continue,
             };
             state.note(fault);
-            return fate;
+            return call_outcome;
         }
-        Fate::Pass
+        CallOutcome::Pass
     }
 
     /// Counts a write that has been answered. Returns whether that was its sender's last act.
@@ -142,12 +154,13 @@ impl Network {
         if state.kill_after != Some(state.writes) {
             return false;
         }
-        let seat = caller.replica.map(|replica| (caller.role, replica));
-        let seat = seat.unwrap_or_else(|| self.crew.leader(caller.role));
+        let replica_id = caller.replica.map(|replica| (caller.role, replica));
+        let replica_id = replica_id.unwrap_or_else(|| self.replicas.leader(caller.role));
         // A late write may have outlived its sender.
-        if self.crew.process(seat).is_some_and(|process| process.check_running().is_ok()) {
+        if self.replicas.process(replica_id).is_some_and(|process| process.check_running().is_ok())
+        {
             state.note(Fault::KillAfterWrite(0));
-            let ended = self.crew.end(seat, Signal::KILL);
+            let ended = self.replicas.end(replica_id, Signal::KILL);
             state.offences.extend(ended.err().map(|error| error.to_string()));
         }
         true

@@ -22,8 +22,8 @@ use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 
 use super::call::{Call, reply, status};
-use super::faults::{Fault, Mishap, Stall};
-use super::network::{Caller, Fate, Network, Sabotage};
+use super::faults::{CallFault, Fault, Stall};
+use super::network::{CallOutcome, Caller, Network, Sabotage};
 use super::script::key_of;
 use super::usurper::Usurper;
 use super::watches;
@@ -116,23 +116,24 @@ impl Proxy {
         let (head, body) = request.into_parts();
         let call = Call { head, body: body.collect().await?.to_bytes() };
         let lease_of = self.caller.replica.filter(|_| call.is_about_a_lease());
-        let applies = |mishap| match mishap {
-            Mishap::LostReply => call.is_write(),
-            Mishap::Conflict => call.is_write() && call.operation().is_none(),
+        let applies = |call_fault| match call_fault {
+            CallFault::LostReply => call.is_write(),
+            CallFault::Conflict => call.is_write() && call.operation().is_none(),
             _ => true,
         };
         let network = Arc::clone(&self.network);
-        let fate = network.fate(lease_of.map(|replica| (self.caller.role, replica)), applies);
-        let delay = match fate {
-            Fate::Hang => return std::future::pending().await,
-            Fate::Unauthorized => return Ok(call.refuse(401)),
-            Fate::Meet(Mishap::Conflict) => return Ok(call.refuse(409)),
-            Fate::Meet(Mishap::Throttled) => return Ok(call.refuse(429)),
-            Fate::Meet(Mishap::ServerError) => {
+        let call_outcome =
+            network.call_outcome(lease_of.map(|replica| (self.caller.role, replica)), applies);
+        let delay = match call_outcome {
+            CallOutcome::Hang => return std::future::pending().await,
+            CallOutcome::Unauthorized => return Ok(call.refuse(401)),
+            CallOutcome::Meet(CallFault::Conflict) => return Ok(call.refuse(409)),
+            CallOutcome::Meet(CallFault::Throttled) => return Ok(call.refuse(429)),
+            CallOutcome::Meet(CallFault::ServerError) => {
                 return Ok(call.refuse([500, 502, 503, 504][usize::try_from(network.roll(4))?]));
             }
-            Fate::Meet(Mishap::Late) => Duration::from_millis(network.roll(1000)),
-            Fate::Meet(Mishap::LostReply) | Fate::Pass => Duration::ZERO,
+            CallOutcome::Meet(CallFault::Late) => Duration::from_millis(network.roll(1000)),
+            CallOutcome::Meet(CallFault::LostReply) | CallOutcome::Pass => Duration::ZERO,
         };
         let timed_out = call.refuse(504);
         // What has been sent arrives, whatever becomes of its sender.
@@ -141,9 +142,9 @@ impl Proxy {
             self.pass(call).await
         });
         let response = response.await??;
-        match fate {
-            Fate::Meet(Mishap::LostReply) if network.roll(2) == 0 => Ok(timed_out),
-            Fate::Meet(Mishap::LostReply) => bail!("the reply is lost"),
+        match call_outcome {
+            CallOutcome::Meet(CallFault::LostReply) if network.roll(2) == 0 => Ok(timed_out),
+            CallOutcome::Meet(CallFault::LostReply) => bail!("the reply is lost"),
             _ => Ok(response),
         }
     }
@@ -194,7 +195,7 @@ impl Proxy {
             && has_succeeded
             && call.says("renewTime")
         {
-            network.crew.note_renewal((self.caller.role, replica));
+            network.replicas.note_renewal((self.caller.role, replica));
         }
         if !call.is_heartbeat() && network.count_write(self.caller) {
             bail!("its sender is dead");

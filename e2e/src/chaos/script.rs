@@ -80,6 +80,8 @@ pub(crate) struct Step {
     pub lacks: Vec<String>,
     /// Whether it makes anew what the step before deleted, so that the two can be one.
     pub is_successor: bool,
+    /// What an administrator does if a restore of the act's cluster has undone the step there.
+    pub repairs: Vec<Act>,
 }
 
 impl Step {
@@ -94,6 +96,11 @@ impl Step {
 
     pub(crate) fn lacks(mut self, words: impl Into<String>) -> Self {
         self.lacks.push(words.into());
+        self
+    }
+
+    pub(crate) fn after_restore(mut self, repair: Act) -> Self {
+        self.repairs.push(repair);
         self
     }
 

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::rig::Rig;
+use super::harness::Harness;
 use super::script::{Act, Scenario, Step, is_installed, key_of};
-use super::{Prepare, rig};
+use super::{Prepare, harness};
 use crate::emulator::Attributes;
 use crate::{Bed, Cluster, Kind, kinds};
 
@@ -27,14 +27,14 @@ enum Record {
 
 /// Runs the operators up to the fullest step, and writes what is stored then to `file`.
 pub(super) async fn record(bed: &Bed, prepare: Prepare, file: &Path) -> Result<()> {
-    let rig = rig(bed, prepare).await?;
-    let scenario = &rig.scenario;
-    rig.network.crew.start(None);
+    let harness = harness(bed, prepare).await?;
+    let scenario = &harness.scenario;
+    harness.network.replicas.start(None);
     for step in &scenario.steps[..=scenario.fullest()?] {
-        rig.perform(step).await?;
-        settle(&rig, step).await?;
+        harness.perform(step).await?;
+        settle(&harness, step).await?;
     }
-    rig.network.crew.stop().await?;
+    harness.network.replicas.stop().await?;
 
     let mut records = Vec::new();
     for (number, cluster) in scenario.clusters.iter().enumerate() {
@@ -78,46 +78,48 @@ pub(super) async fn record(bed: &Bed, prepare: Prepare, file: &Path) -> Result<(
 /// Puts a recording into etcd and Cloud Map, uids and all, and starts the operators on it. They
 /// must keep every object, and then take the scenario to its end.
 pub async fn upgrade(bed: &Bed, prepare: Prepare, recording: &Path) -> Result<()> {
-    let mut rig = rig(bed, prepare).await?;
+    let mut harness = harness(bed, prepare).await?;
     let mut records = Vec::new();
     for line in std::fs::read_to_string(recording)?.lines() {
         records.push(serde_json::from_str(line)?);
     }
-    for number in 0..rig.scenario.clusters.len() {
-        rig.scenario.clusters[number]
+    for number in 0..harness.scenario.clusters.len() {
+        harness.scenario.clusters[number]
             .without_controllers(async |cluster| load(cluster, &records).await)
             .await?;
     }
     for record in &records {
         if let Some((cloud_map, Record::Instance { service, id, attributes })) =
-            rig.scenario.cloud_map.as_ref().map(|it| (it, record))
+            harness.scenario.cloud_map.as_ref().map(|it| (it, record))
         {
             cloud_map.register(service, id, attributes)?;
         }
     }
     // The first step may have addresses of this run in it.
-    rig.perform(&rig.scenario.steps[1]).await?;
-    rig.observer.list_again(&rig.scenario).await?;
-    rig.tick().await?;
-    rig.observer.take_losses();
+    harness.perform(&harness.scenario.steps[1]).await?;
+    harness.observer.list_again(&harness.scenario).await?;
+    harness.tick().await?;
+    harness.observer.take_losses();
 
-    let uids =
-        || rig.observer.each(|_, object| Some((object["metadata"]["uid"].clone(), key_of(object))));
-    let (stored, stored_state, fullest) = (uids(), rig.observer.state(), rig.scenario.fullest()?);
-    rig.network.crew.start(None);
-    settle(&rig, &rig.scenario.steps[fullest]).await?;
-    let (kept, losses) = (uids(), rig.observer.take_losses());
+    let uids = || {
+        harness.observer.each(|_, object| Some((object["metadata"]["uid"].clone(), key_of(object))))
+    };
+    let (stored, stored_state, fullest) =
+        (uids(), harness.observer.state(), harness.scenario.fullest()?);
+    harness.network.replicas.start(None);
+    settle(&harness, &harness.scenario.steps[fullest]).await?;
+    let (kept, losses) = (uids(), harness.observer.take_losses());
     let gone = Vec::from_iter(stored.iter().filter(|object| !kept.contains(object)));
     ensure!(gone.is_empty() && losses.is_empty(), "these were deleted: {gone:?} {losses:?}");
-    for (subject, now) in rig.observer.state().iter() {
+    for (subject, now) in harness.observer.state().iter() {
         let before = stored_state.get(subject).map_or(now.len(), Vec::len);
         ensure!(now.len() == before, "{subject} is there {} times, not {before}", now.len());
     }
-    for step in &rig.scenario.steps[fullest + 1..] {
-        rig.perform(step).await?;
-        rig.run_until(async || rig.check_effect(step)).await.context(step.name.clone())?;
+    for step in &harness.scenario.steps[fullest + 1..] {
+        harness.perform(step).await?;
+        harness.run_until(async || harness.check_effect(step)).await.context(step.name.clone())?;
     }
-    rig.network.crew.stop().await
+    harness.network.replicas.stop().await
 }
 
 async fn load(cluster: &Cluster, records: &[Record]) -> Result<()> {
@@ -138,14 +140,14 @@ async fn load(cluster: &Cluster, records: &[Record]) -> Result<()> {
 }
 
 /// Waits until `step` has had its effect, and nothing is left to do.
-async fn settle(rig: &Rig, step: &Step) -> Result<()> {
+async fn settle(harness: &Harness, step: &Step) -> Result<()> {
     let mut since = Instant::now();
     let is_settled = async || {
-        rig.check_effect(step)?;
-        rig.check_rest(&mut since, QUIET).await?;
-        rig.network.crew.confirm_done().await
+        harness.check_effect(step)?;
+        harness.check_rest(&mut since, QUIET).await?;
+        harness.network.replicas.confirm_done().await
     };
-    rig.run_until(is_settled).await.context(step.name.clone())
+    harness.run_until(is_settled).await.context(step.name.clone())
 }
 
 /// The kinds that are observed in a cluster, and those that its users make.

@@ -11,7 +11,9 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::{ClusterSet, Member, describe_endpoints, http_service, slice};
-use crate::bench::{self, Contest, Entry, Outcome, Peer, Scorecard, Sign, Workload, Write};
+use crate::bench::{
+    self, Comparison, Entry, Expectation, Outcome, Peer, Scorecard, Workload, Write,
+};
 use crate::emulator::Settings;
 use crate::{Bed, Cluster, ClusterOptions, Process, documents, kinds, upstream};
 
@@ -28,10 +30,10 @@ const IMPORT_LABEL: &str = "multicluster.kubernetes.io/service-name";
 
 /// Returns whether every target was met.
 pub async fn run(options: &bench::Options) -> Result<bool> {
-    bench::run::<Site>(options).await
+    bench::run::<Setup>(options).await
 }
 
-struct Site {
+struct Setup {
     set: ClusterSet,
     east: Member,
     west: Member,
@@ -40,7 +42,7 @@ struct Site {
     pods: u32,
 }
 
-impl Site {
+impl Setup {
     async fn start(bed: &Bed, peer: Option<Peer>, services: u32, pods: u32) -> Result<Self> {
         let settings = Settings { operation_time: OPERATION_TIME, ..Settings::default() };
         let set = ClusterSet::start(bed, settings).await?;
@@ -96,7 +98,7 @@ impl Site {
     }
 }
 
-impl Workload for Site {
+impl Workload for Setup {
     const NAME: &str = "cloudmap-mcs";
     const LANES: u32 = 8;
 
@@ -131,11 +133,13 @@ impl Workload for Site {
         stream::iter(0..self.services).map(Ok).try_for_each_concurrent(8, export).await
     }
 
-    fn load_signs(&self) -> Vec<Sign<'_>> {
+    fn load_signs(&self) -> Vec<Expectation<'_>> {
         let is_whole = |slice: &str| slice.matches(r#""addresses":"#).count() == self.pods as usize;
         vec![
-            Sign::of(&self.west, kinds::IMPORT, "").saying(r#""ips":[""#).times(self.services),
-            Sign::of(&self.west, kinds::SLICE, "").when(is_whole).times(self.services),
+            Expectation::of(&self.west, kinds::IMPORT, "")
+                .saying(r#""ips":[""#)
+                .times(self.services),
+            Expectation::of(&self.west, kinds::SLICE, "").when(is_whole).times(self.services),
         ]
     }
 
@@ -144,13 +148,13 @@ impl Workload for Site {
         self.east.apply(&pods_slice(service, &pods)).await.map(drop)
     }
 
-    fn change_sign(&self, number: u32) -> Sign<'_> {
+    fn change_sign(&self, number: u32) -> Expectation<'_> {
         let ready = |pods: Vec<String>| {
             BTreeSet::from_iter(pods.into_iter().filter(|pod| !pod.starts_with('!')))
         };
         let (service, pods) = self.changed(number);
         let wanted = ready(pods);
-        Sign::of(&self.west, kinds::SLICE, &namespace(service))
+        Expectation::of(&self.west, kinds::SLICE, &namespace(service))
             .labelled(&format!("{IMPORT_LABEL}=service-{service}"))
             .when(move |event| {
                 let mut event: Value = serde_json::from_str(event).unwrap_or_default();
@@ -173,7 +177,7 @@ impl Workload for Site {
     }
 
     async fn judge(
-        mut contest: Contest<Self>,
+        mut contest: Comparison<Self>,
         outcome: &Outcome,
         scores: &mut Scorecard,
     ) -> Result<()> {
@@ -208,7 +212,7 @@ impl Workload for Site {
             "Measuring 1,000 services of 10 pods; at Cloud Map's pace this takes five minutes."
         );
         let mut large =
-            Contest::of(true, async |bed| Self::start(bed, None, 1000, 10).await).await?;
+            Comparison::of(true, async |bed| Self::start(bed, None, 1000, 10).await).await?;
         let load = large.load().await?;
         scores.note("1,000 new exports of 10 pods are imported", load.seconds, "s");
         large.restart().await?;

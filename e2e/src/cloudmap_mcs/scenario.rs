@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::nodes::pod::PORT;
-use crate::nodes::{Scenario, Site, Stage};
+use crate::nodes::{NodeCluster, Scenario, Stage};
 use crate::{Step, eventually, kinds};
 
 const OPERATOR: &str = "cloudmap-mcs";
@@ -30,14 +30,14 @@ pub const SCENARIO: Scenario = Scenario {
     run: |stage| Box::pin(run(stage)),
 };
 
-struct Story<'a> {
+struct Steps<'a> {
     stage: &'a Stage,
-    east: &'a Site,
-    west: &'a Site,
+    east: &'a NodeCluster,
+    west: &'a NodeCluster,
 }
 
 async fn run(stage: &Stage) -> Result<()> {
-    let story = Story { stage, east: &stage.sites[0], west: &stage.sites[1] };
+    let story = Steps { stage, east: &stage.sites[0], west: &stage.sites[1] };
     story.claim_clusters().await?;
     let values = story.start_cloud_map().await?;
     story.helm("install", &values, "--set=replicas=2").await?;
@@ -50,7 +50,7 @@ async fn run(stage: &Stage) -> Result<()> {
     story.uninstall(&ip).await
 }
 
-impl Story<'_> {
+impl Steps<'_> {
     async fn claim_clusters(&self) -> Result<()> {
         let crds = CRDS.join(" ");
         for site in &self.stage.sites {
@@ -96,7 +96,7 @@ impl Story<'_> {
 
     async fn helm(&self, verb: &str, values: &str, more: &str) -> Result<()> {
         let step = Step::begin(&format!("helm {verb} --wait {more}, in both"));
-        let run = async |site: &Site, id: &str| {
+        let run = async |site: &NodeCluster, id: &str| {
             let identity = format!("--set=clusterId={id},clusterSetId=e2e");
             self.stage
                 .helm(site, verb, OPERATOR, (SYSTEM, APP), &[values, &identity, more])

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::objects::{ingress, route};
 use super::{APP, Knative, OPERATOR, SYSTEM};
-use crate::bench::{self, Contest, Entry, Outcome, Peer, Scorecard, Sign, Workload};
+use crate::bench::{self, Comparison, Entry, Expectation, Outcome, Peer, Scorecard, Workload};
 use crate::{Bed, Cluster, Process, kinds};
 
 const INGRESSES: u32 = 1000;
@@ -20,16 +20,16 @@ const MEMORY_TARGET: f64 = 104.0 / 4.0;
 
 /// Returns whether every target was met.
 pub async fn run(options: &bench::Options) -> Result<bool> {
-    bench::run::<Site>(options).await
+    bench::run::<Setup>(options).await
 }
 
-struct Site {
+struct Setup {
     knative: Knative,
     peer: Option<Peer>,
     ingresses: u32,
 }
 
-impl Workload for Site {
+impl Workload for Setup {
     const NAME: &str = OPERATOR;
     const ROUNDS: usize = 3;
 
@@ -67,8 +67,8 @@ impl Workload for Site {
         Ok(vec![("the controller", self.knative.bed.spawn("peer", &mut command)?)])
     }
 
-    fn load_signs(&self) -> Vec<Sign<'_>> {
-        let ready = Sign::of(&self.knative, kinds::INGRESS, APP)
+    fn load_signs(&self) -> Vec<Expectation<'_>> {
+        let ready = Expectation::of(&self.knative, kinds::INGRESS, APP)
             .saying(r#""status":"True","type":"Ready""#);
         vec![ready.times(self.ingresses)]
     }
@@ -80,14 +80,14 @@ impl Workload for Site {
             .map(drop)
     }
 
-    fn change_sign(&self, number: u32) -> Sign<'_> {
-        Sign::of(&self.knative, kinds::VIRTUAL_SERVICE, APP)
+    fn change_sign(&self, number: u32) -> Expectation<'_> {
+        Expectation::of(&self.knative, kinds::VIRTUAL_SERVICE, APP)
             .selected(&format!("metadata.name={}-mesh", name(number % self.ingresses)))
             .saying(format!("change{number}x"))
     }
 
     async fn judge(
-        mut contest: Contest<Self>,
+        mut contest: Comparison<Self>,
         outcome: &Outcome,
         scores: &mut Scorecard,
     ) -> Result<()> {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::objects::{self, certificate, path, rule};
 use super::{LEASE, OPERATOR, gateway, readiness};
 use crate::nodes::pod::PORT;
-use crate::nodes::{Scenario, Site, Stage};
+use crate::nodes::{NodeCluster, Scenario, Stage};
 use crate::{Kind, Step, eventually, kinds};
 
 const SYSTEM: &str = "mc-e2e-system";
@@ -32,13 +32,13 @@ pub const SCENARIO: Scenario = Scenario {
     run: |stage| Box::pin(run(stage)),
 };
 
-struct Story<'a> {
+struct Steps<'a> {
     stage: &'a Stage,
-    site: &'a Site,
+    site: &'a NodeCluster,
 }
 
 async fn run(stage: &Stage) -> Result<()> {
-    let story = Story { stage, site: &stage.sites[0] };
+    let story = Steps { stage, site: &stage.sites[0] };
     story.claim_cluster().await?;
     story.start_pods().await?;
     story.helm("install", "--set=logFormat=text").await?;
@@ -63,7 +63,7 @@ async fn run(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-impl Story<'_> {
+impl Steps<'_> {
     async fn claim_cluster(&self) -> Result<()> {
         let hooks = "istio.networking.internal.knative.dev";
         let unheld = json!({"metadata": {"finalizers": null}});

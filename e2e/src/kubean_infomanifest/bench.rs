@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::objects::{Generation, config, crd, release_manifest, small_site};
 use super::{GLOBAL, Kubean, OPERATOR, SYSTEM};
 use crate::bench::{
-    self, Contest, Entry, Outcome, Peer, Scorecard, Sign, Workload, Write, percentile,
+    self, Comparison, Entry, Expectation, Outcome, Peer, Scorecard, Workload, Write, percentile,
 };
 use crate::{Bed, Cluster, Kind, Process, free_port, kinds};
 
@@ -20,10 +20,10 @@ const YOUNG_CRD: Duration = Duration::from_secs(2);
 
 /// Returns whether every target was met.
 pub async fn run(options: &bench::Options) -> Result<bool> {
-    bench::run::<Site>(options).await
+    bench::run::<Setup>(options).await
 }
 
-struct Site {
+struct Setup {
     kubean: Kubean,
     peer: Option<Peer>,
     manifests: u32,
@@ -31,7 +31,7 @@ struct Site {
     scheme: &'static str,
 }
 
-impl Site {
+impl Setup {
     async fn set_mirrors(&self, folder: &str) -> Result<()> {
         let yaml = format!(
             "imageRepo: {{kubeImageRepo: mirror.test}}\nfilesRepo: http://mirror.test/{folder}/\n{}",
@@ -40,13 +40,13 @@ impl Site {
         self.kubean.set_mirrors(&yaml).await
     }
 
-    fn every_manifest(&self, words: String) -> Sign<'_> {
+    fn every_manifest(&self, words: String) -> Expectation<'_> {
         let with_global = self.manifests + u32::from(self.peer.is_none());
-        Sign::of(&self.kubean, kinds::MANIFEST, "").saying(words).times(with_global)
+        Expectation::of(&self.kubean, kinds::MANIFEST, "").saying(words).times(with_global)
     }
 }
 
-impl Workload for Site {
+impl Workload for Setup {
     const NAME: &str = OPERATOR;
     const ROUNDS: usize = 3;
     const CHANGE_GROWS: bool = true;
@@ -92,7 +92,7 @@ impl Workload for Site {
         Ok(vec![("the operator", self.kubean.bed.spawn("peer", &mut command)?)])
     }
 
-    fn load_signs(&self) -> Vec<Sign<'_>> {
+    fn load_signs(&self) -> Vec<Expectation<'_>> {
         ["/first/", r#""kubesprayImage":"mirror.test/"#]
             .map(|words| self.every_manifest(words.to_owned()))
             .into()
@@ -102,7 +102,7 @@ impl Workload for Site {
         self.set_mirrors(&format!("edit-{number}")).await
     }
 
-    fn change_sign(&self, number: u32) -> Sign<'_> {
+    fn change_sign(&self, number: u32) -> Expectation<'_> {
         self.every_manifest(format!("/edit-{number}/"))
     }
 
@@ -111,7 +111,7 @@ impl Workload for Site {
     }
 
     async fn judge(
-        mut contest: Contest<Self>,
+        mut contest: Comparison<Self>,
         outcome: &Outcome,
         scores: &mut Scorecard,
     ) -> Result<()> {

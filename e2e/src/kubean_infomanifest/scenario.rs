@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::objects::{FILES, Generation, mirrors, small_site};
 use super::{GLOBAL, OPERATOR};
-use crate::nodes::{Scenario, Site, Stage};
+use crate::nodes::{NodeCluster, Scenario, Stage};
 use crate::{Step, kinds, until_eq};
 
 const SYSTEM: &str = "mc-e2e-system";
@@ -60,7 +60,7 @@ async fn run(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-async fn claim(site: &Site) -> Result<()> {
+async fn claim(site: &NodeCluster) -> Result<()> {
     let crds = CRDS.join(" ");
     site.clean_up_with(&format!("delete crds {crds} --ignore-not-found --timeout=60s"))?;
     site.clean_up_with(&format!(
@@ -78,7 +78,7 @@ async fn claim(site: &Site) -> Result<()> {
     site.apply(&small_site()).await
 }
 
-async fn move_mirrors(site: &Site, files: &str) -> Result<()> {
+async fn move_mirrors(site: &NodeCluster, files: &str) -> Result<()> {
     site.apply(&[mirrors(SYSTEM, &format!("filesRepo: {files}"))]).await?;
     until_eq("the mirrors", json!(vec![files; 5]), async || {
         let manifests: Vec<Value> =

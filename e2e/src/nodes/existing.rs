@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Options, Site};
+use super::{NodeCluster, Options};
 use crate::{Bed, run};
 
 pub(super) struct Existing {
@@ -20,17 +20,17 @@ impl Existing {
         Self { bed: bed.clone(), kubeconfigs, load }
     }
 
-    pub(super) async fn create(&self, count: usize) -> Result<Vec<Site>> {
+    pub(super) async fn create(&self, count: usize) -> Result<Vec<NodeCluster>> {
         let (mut sites, mut uids) = (Vec::new(), Vec::new());
         for (kubeconfig, number) in self.kubeconfigs.iter().zip(1..=count) {
             let file = kubeconfig.display();
             // Only a copy is used, so that a change of context meanwhile cannot redirect anything.
             let name = format!("cluster-{number}");
-            let named = Site::new(&self.bed, &name, &kubeconfig.canonicalize()?, Vec::new());
+            let named = NodeCluster::new(&self.bed, &name, &kubeconfig.canonicalize()?, Vec::new());
             let copy = named.kubectl("config view --minify --flatten").await;
             let copy = copy.with_context(|| format!("cannot use {file}"))?;
             let copy = self.bed.write(&format!("{name}.kubeconfig"), copy)?;
-            let site = Site::new(&self.bed, &name, &copy, Vec::new());
+            let site = NodeCluster::new(&self.bed, &name, &copy, Vec::new());
             let context = site.kubectl("config current-context").await?;
             println!("   {}: the context {} of {file}", site.name, context.trim());
 
@@ -45,7 +45,7 @@ impl Existing {
         Ok(sites)
     }
 
-    pub(super) async fn load(&self, site: &Site, image: &str, archive: &Path) -> Result<()> {
+    pub(super) async fn load(&self, site: &NodeCluster, image: &str, archive: &Path) -> Result<()> {
         let mut load = self.bed.users_command("sh");
         load.args(["-c", &self.load]).env("IMAGE", image).env("ARCHIVE", archive);
         let loaded = run(load.env("KUBECONFIG", site.kubeconfig())).await?;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::Site;
+use super::NodeCluster;
 use crate::process::run_within;
 use crate::{Bed, run};
 
@@ -51,7 +51,7 @@ impl Kind {
     }
 
     /// Makes `count` clusters of one node each.
-    pub async fn create(&self, count: usize) -> Result<Vec<Site>> {
+    pub async fn create(&self, count: usize) -> Result<Vec<NodeCluster>> {
         // A name of its own, so that removing it can never hit a cluster of the user's.
         let run_id = format!("{:06x}", fastrand::u32(..1 << 24));
         let mut sites = Vec::new();
@@ -73,7 +73,7 @@ impl Kind {
     }
 
     /// Loads an OCI archive into a cluster's nodes.
-    pub async fn load(&self, site: &Site, archive: &Path) -> Result<()> {
+    pub async fn load(&self, site: &NodeCluster, archive: &Path) -> Result<()> {
         let mut load = self.command(&self.program);
         load.args(["load", "image-archive", "--name", &site.name]).arg(archive);
         run(&mut load).await?.success().map(drop).context("kind cannot load an image")
@@ -90,7 +90,7 @@ impl Kind {
         Ok(())
     }
 
-    async fn create_one(&self, name: &str, number: usize) -> Result<Site> {
+    async fn create_one(&self, name: &str, number: usize) -> Result<NodeCluster> {
         let config = json!({
             "apiVersion": "kind.x-k8s.io/v1alpha4",
             "kind": "Cluster",
@@ -128,7 +128,7 @@ impl Kind {
             .arg(config);
         let created = run_within(CREATE_TIMEOUT, &mut create).await?;
         created.success().with_context(|| format!("kind cannot create {name}"))?;
-        Ok(Site::new(&self.bed, name, &kubeconfig, Vec::new()))
+        Ok(NodeCluster::new(&self.bed, name, &kubeconfig, Vec::new()))
     }
 
     fn command(&self, program: impl AsRef<OsStr>) -> Command {

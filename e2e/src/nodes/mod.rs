@@ -19,7 +19,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 
 pub use self::kind::Kind as KindProvider;
-pub use self::site::Site;
+pub use self::site::NodeCluster;
 pub use self::stage::{CONTROL_PLANE, Stage};
 use crate::{Bed, Step};
 
@@ -133,7 +133,7 @@ impl Provider {
         }
     }
 
-    async fn create(&self, count: usize) -> Result<Vec<Site>> {
+    async fn create(&self, count: usize) -> Result<Vec<NodeCluster>> {
         match self {
             Self::Kind(kind) => kind.create(count).await,
             Self::Node(node) => node.create(count).await,
@@ -141,7 +141,7 @@ impl Provider {
         }
     }
 
-    async fn load(&self, site: &Site, image: &str, archive: &Path) -> Result<()> {
+    async fn load(&self, site: &NodeCluster, image: &str, archive: &Path) -> Result<()> {
         match self {
             Self::Kind(kind) => kind.load(site, archive).await,
             Self::Node(node) => node.load(site, archive).await,
@@ -204,7 +204,11 @@ pub async fn run(bed: &Bed, options: &Options, scenario: Scenario, is_last: bool
 }
 
 /// Saves what explains a failure, as far as it can be had, and says where.
-async fn save_evidence(provider: &Provider, sites: &[Site], scenario: &Scenario) -> Result<()> {
+async fn save_evidence(
+    provider: &Provider,
+    sites: &[NodeCluster],
+    scenario: &Scenario,
+) -> Result<()> {
     let target =
         std::env::current_exe()?.ancestors().nth(2).context("no target folder")?.to_owned();
     let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::Site;
+use super::NodeCluster;
 use crate::{eventually, until_eq};
 
-impl Site {
+impl NodeCluster {
     /// Waits until a Deployment is rolled out and its old pods are gone. Returns its `count` pods.
     pub async fn await_pods(
         &self,

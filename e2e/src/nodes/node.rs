@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 
-use super::Site;
+use super::NodeCluster;
 use crate::programs::{Program, find};
 use crate::{Bed, run};
 
@@ -39,7 +39,7 @@ impl Node {
         Ok(Self { bed: bed.clone(), programs, state, script })
     }
 
-    pub(super) async fn create(&self, count: usize) -> Result<Vec<Site>> {
+    pub(super) async fn create(&self, count: usize) -> Result<Vec<NodeCluster>> {
         std::fs::create_dir(&self.programs)?;
         for program in Program::CONTROL_PLANE.into_iter().chain(Program::NODE) {
             symlink(find(program)?, self.programs.join(program.name()))?;
@@ -49,12 +49,12 @@ impl Node {
             self.bed.at_exit(&self.words("down", &name))?;
             self.run("up", &name, number.to_string()).await?;
             let kubeconfig = self.state.join(&name).join("admin.conf");
-            Ok(Site::new(&self.bed, &name, &kubeconfig, self.words("run", &name)))
+            Ok(NodeCluster::new(&self.bed, &name, &kubeconfig, self.words("run", &name)))
         }))
         .await
     }
 
-    pub(super) async fn load(&self, site: &Site, archive: &Path) -> Result<()> {
+    pub(super) async fn load(&self, site: &NodeCluster, archive: &Path) -> Result<()> {
         self.run("import", &site.name, archive).await
     }
 

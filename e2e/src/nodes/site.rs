@@ -13,7 +13,7 @@ use crate::{Bed, Process, free_port, run};
 
 /// A cluster with nodes. It is reached only through kubectl and Helm, since its API server may
 /// be in another network namespace.
-pub struct Site {
+pub struct NodeCluster {
     /// The provider's name for it.
     pub name: String,
     bed: Bed,
@@ -22,7 +22,7 @@ pub struct Site {
     gateway: Vec<OsString>,
 }
 
-impl Site {
+impl NodeCluster {
     /// The cluster of `kubeconfig`. Each client is run with `gateway` before it.
     pub fn new(bed: &Bed, name: &str, kubeconfig: &Path, gateway: Vec<OsString>) -> Self {
         Self { name: name.to_owned(), bed: bed.clone(), kubeconfig: kubeconfig.to_owned(), gateway }

@@ -7,7 +7,7 @@ use flate2::Compression;
 use parking_lot::Mutex;
 use xtask::image::{Image, sha256};
 
-use super::Site;
+use super::NodeCluster;
 use crate::programs::{Program, find};
 use crate::{Bed, Launcher, chart, run};
 
@@ -20,7 +20,7 @@ pub const CONTROL_PLANE: &str = "control-plane";
 /// The clusters of one scenario, with its images loaded.
 pub struct Stage {
     /// The clusters.
-    pub sites: Vec<Site>,
+    pub sites: Vec<NodeCluster>,
     pub(super) skipped: Mutex<Vec<String>>,
     bed: Bed,
     /// Each one's repository and tag.
@@ -28,7 +28,7 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub(super) fn new(bed: &Bed, sites: Vec<Site>) -> Self {
+    pub(super) fn new(bed: &Bed, sites: Vec<NodeCluster>) -> Self {
         Self { sites, skipped: Mutex::default(), bed: bed.clone(), images: BTreeMap::new() }
     }
 
@@ -51,7 +51,7 @@ impl Stage {
     /// first, so it is installed as a release's would be, away from the checkout.
     pub async fn helm(
         &self,
-        site: &Site,
+        site: &NodeCluster,
         verb: &str,
         operator: &str,
         (namespace, name): (&str, &str),

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::objects::node;
 use super::{Host, OPERATOR, tenant};
 use crate::bench::{
-    self, Contest, Entry, Outcome, Peer, Scorecard, Sign, Workload, Write, percentile,
+    self, Comparison, Entry, Expectation, Outcome, Peer, Scorecard, Workload, Write, percentile,
 };
 use crate::{Bed, Cluster, ClusterOptions, Process, free_port, kinds};
 
@@ -28,10 +28,10 @@ const WIDTH: usize = 8;
 /// Returns whether every target was met.
 pub async fn run(options: &bench::Options) -> Result<bool> {
     eprintln!("At scale 1 this takes about ten minutes for each contender, and 16 GB of memory.");
-    bench::run::<Site>(options).await
+    bench::run::<Setup>(options).await
 }
 
-struct Site {
+struct Setup {
     host: Host,
     tenants: Vec<Cluster>,
     peer: Option<Peer>,
@@ -39,7 +39,7 @@ struct Site {
     pods: u32,
 }
 
-impl Site {
+impl Setup {
     fn tenant_of(&self, change: u32) -> &Cluster {
         &self.tenants[(change % TENANTS) as usize]
     }
@@ -78,7 +78,7 @@ impl Site {
     }
 }
 
-impl Workload for Site {
+impl Workload for Setup {
     const NAME: &str = OPERATOR;
 
     async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self> {
@@ -142,7 +142,7 @@ impl Workload for Site {
             .map(drop)
     }
 
-    fn load_signs(&self) -> Vec<Sign<'_>> {
+    fn load_signs(&self) -> Vec<Expectation<'_>> {
         self.tenants.iter().map(|tenant| all_running(tenant).times(self.pods + 1)).collect()
     }
 
@@ -150,7 +150,7 @@ impl Workload for Site {
         pods::create(self.tenant_of(number), &format!("change-{number}")).await
     }
 
-    fn change_sign(&self, number: u32) -> Sign<'_> {
+    fn change_sign(&self, number: u32) -> Expectation<'_> {
         running(self.tenant_of(number), &format!("change-{number}"))
     }
 
@@ -160,7 +160,7 @@ impl Workload for Site {
     }
 
     async fn judge(
-        mut contest: Contest<Self>,
+        mut contest: Comparison<Self>,
         outcome: &Outcome,
         scores: &mut Scorecard,
     ) -> Result<()> {
@@ -204,11 +204,11 @@ async fn create(tenant: &Cluster, prefix: &str, count: u32) -> Result<()> {
     stream::iter(0..count).map(Ok).try_for_each_concurrent(WIDTH, create).await
 }
 
-fn all_running(tenant: &Cluster) -> Sign<'_> {
-    Sign::of(tenant, kinds::POD, "default").selected("status.phase=Running")
+fn all_running(tenant: &Cluster) -> Expectation<'_> {
+    Expectation::of(tenant, kinds::POD, "default").selected("status.phase=Running")
 }
 
-fn running<'a>(tenant: &'a Cluster, pod: &str) -> Sign<'a> {
-    Sign::of(tenant, kinds::POD, "default")
+fn running<'a>(tenant: &'a Cluster, pod: &str) -> Expectation<'a> {
+    Expectation::of(tenant, kinds::POD, "default")
         .selected(&format!("status.phase=Running,metadata.name={pod}"))
 }

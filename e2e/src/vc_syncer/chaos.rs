@@ -110,8 +110,6 @@ fn steps() -> Vec<Step> {
         (kinds::SERVICE, "web"),
     ];
     let data = apply(claim("app/data", json!({})));
-    // Until then `react` goes on binding the claim.
-    let bound = Act::Status(SUPER, VOLUME, DISK.to_owned(), json!({"phase": "Bound"}));
     let retain = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
     let retain =
         Act::Call(TENANT, Method::PATCH, format!("/api/v1/persistentvolumes/{DISK}"), retain);
@@ -134,7 +132,7 @@ fn steps() -> Vec<Step> {
             .has(format!("team PersistentVolume {DISK} csi.test Delete"))
             .has(runs("web", 1))
             .has(runs("job", 1)),
-        Step::new("they change", [bound, settings("settings", "two"), web("web", 2)])
+        Step::new("they change", [settings("settings", "two"), web("web", 2)])
             .has("super ConfigMap team-app/settings two")
             .has(runs("web", 2)),
         Step::new("a pod goes", [delete(kinds::POD, "web")])
@@ -153,6 +151,7 @@ fn steps() -> Vec<Step> {
         .lacks("app/job")
         .lacks("tokens-of-job"),
         Step::new("the claim goes, and its volume is retained", [retain, delete(CLAIM, "data")])
+            .after_restore(Act::delete(SUPER, CLAIM, "team-app/data"))
             .has(format!("super PersistentVolume {DISK} csi.test Retain"))
             .lacks("app/data"),
         Step::new("the volume goes", [Act::delete(SUPER, VOLUME, DISK)]).lacks("csi.test"),
@@ -193,11 +192,6 @@ fn react(cluster: usize, object: &Value) -> Option<Act> {
             let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}");
             Act::Call(SUPER, Method::PATCH, path, json!({"spec": {"volumeName": DISK}}))
         }
-        (SUPER, "PersistentVolume") if object["status"]["phase"] != "Bound" => {
-            object["spec"]["claimRef"]["uid"].as_str()?;
-            let status = json!({"phase": "Bound", "capacity": {"storage": "2Gi"}});
-            Act::Status(SUPER, CLAIM, "team-app/data".to_owned(), status)
-        }
         (TENANT, "Namespace") if is_ending => {
             let emptied = kinds::NAMESPACE.object(&key, json!({"spec": {"finalizers": []}}));
             Act::Call(TENANT, Method::PUT, format!("/api/v1/namespaces/{key}/finalize"), emptied)
@@ -223,6 +217,12 @@ fn provision(cluster: usize, claim: &Value) -> Vec<Act> {
     vec![
         Act::Call(SUPER, Method::POST, volumes.to_owned(), disk),
         Act::Call(SUPER, Method::PATCH, format!("{volumes}/{DISK}"), binding),
+        Act::Status(
+            SUPER,
+            CLAIM,
+            key_of(claim),
+            json!({"phase": "Bound", "capacity": {"storage": "2Gi"}}),
+        ),
     ]
 }
 
@@ -258,6 +258,13 @@ fn blur(object: &mut Value) {
         object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut)
     {
         annotations.remove("tenancy.x-k8s.io/v1.retained-by");
+    }
+    // Its claim is gone, so nothing mends these two after a restore with new uids, and nothing reads them.
+    if object["spec"]["persistentVolumeReclaimPolicy"] == "Retain" {
+        for pointer in ["/spec/claimRef", "/metadata/annotations"] {
+            let map = object.pointer_mut(pointer).and_then(Value::as_object_mut);
+            map.into_iter().for_each(|map| map.retain(|key, _| !key.ends_with("uid")));
+        }
     }
     if let Some(pod) = object["metadata"]["annotations"]["tenancy.x-k8s.io/v1.pod"].as_str() {
         object["metadata"]["name"] = format!("tokens-of-{pod}").into();

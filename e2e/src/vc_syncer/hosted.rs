@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 
 use super::objects::{attachment, service};
 use crate::cluster::kubeconfig;
-use crate::nodes::{Site, Stage};
+use crate::nodes::{NodeCluster, Stage};
 use crate::{Authority, Kind, Process, eventually, kinds};
 
 const PORT: u16 = 6443;
 
 /// An attached tenant, reached through a port that the super cluster forwards.
 pub(super) struct Hosted {
-    pub site: Site,
+    pub site: NodeCluster,
     _forwarding: Process,
 }
 

@@ -7,7 +7,7 @@ use super::OPERATOR;
 use super::hosted::Hosted;
 use super::objects::service;
 use crate::nodes::pod::PORT;
-use crate::nodes::{CONTROL_PLANE, Scenario, Site, Stage};
+use crate::nodes::{CONTROL_PLANE, NodeCluster, Scenario, Stage};
 use crate::{Step, eventually, kinds, until_eq};
 
 const SYSTEM: &str = "mc-e2e-system";
@@ -145,7 +145,7 @@ async fn run(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-async fn claim(host: &Site) -> Result<()> {
+async fn claim(host: &NodeCluster) -> Result<()> {
     let homes = [BLUE, GREEN]
         .map(|key| {
             ["", "-default", "-kube-system", "-kube-public", "-kube-node-lease"]

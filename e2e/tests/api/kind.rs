@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use anyhow::{Context, Result};
 use libtest_mimic::Trial;
-use mc_e2e::nodes::{KindProvider, Site};
+use mc_e2e::nodes::{KindProvider, NodeCluster};
 use mc_e2e::{Bed, run};
 
 pub(super) fn all() -> Vec<Trial> {
@@ -51,7 +51,7 @@ async fn kind_accepts_our_configuration_and_command_lines(outer: &Bed) -> Result
     }
 
     let name = config.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    let site = Site::new(&bed, &name, &config, Vec::new());
+    let site = NodeCluster::new(&bed, &name, &config, Vec::new());
     let stopped = format!("{:#}", provider.load(&site, &config).await.err().context("it loaded")?);
     assert!(stopped.contains(&format!("no nodes found for cluster {name:?}")), "{stopped}");
 

@@ -4,6 +4,7 @@ pub(crate) mod refusals;
 mod silence;
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,31 +13,30 @@ use anyhow::ensure;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
 use mc_runtime::cache::Cached;
-use mc_runtime::queue::Next;
+use mc_runtime::queue::{self, Action};
 use mc_runtime::writer::{Change, Writer};
 use mc_runtime::{Holds, Runtime};
 use parking_lot::Mutex;
-use serde_json::json;
 use tracing::warn;
 
-use crate::flags::Patience;
-use crate::watched::{Announce, Caches, of_member};
+use crate::flags::Timeouts;
+use crate::watched::{Announce, Caches, Index};
 
 const WORKERS: usize = 4;
 
 struct Members {
     caches: Arc<Caches>,
     writer: Writer,
-    patience: Patience,
+    timeouts: Timeouts,
     holds: Holds,
-    pulses: Mutex<HashMap<ObjectKey, Pulse>>,
+    heartbeats: Mutex<HashMap<ObjectKey, LastHeartbeat>>,
     /// The members whose announces have just gone, and when.
     gone: Mutex<HashMap<ObjectKey, (String, Instant)>>,
 }
 
 /// A member's last heartbeat, by our own clock.
 #[derive(Clone, Copy)]
-struct Pulse {
+struct LastHeartbeat {
     stamp: Option<Timestamp>,
     seen: Instant,
     /// Of a heartbeat from before this process, only the member's stamp tells the age.
@@ -46,33 +46,51 @@ struct Pulse {
     counted: Instant,
 }
 
-/// Each announce has a key. One more, with no name, stands for the ClusterSet's status.
-pub(crate) fn set_up(runtime: &mut Runtime, caches: &Arc<Caches>, patience: Patience) {
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    Announce(ObjectKey),
+    ClusterSetStatus,
+}
+
+impl queue::Key for Key {}
+
+impl fmt::Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Announce(key) => key.fmt(formatter),
+            Self::ClusterSetStatus => formatter.write_str("status"),
+        }
+    }
+}
+
+pub(crate) fn set_up(runtime: &mut Runtime, caches: &Arc<Caches>, timeouts: Timeouts) {
     let queue = runtime.queue("members");
-    let waking = queue.clone();
-    let wake_status = move |_: &ObjectKey| waking.wake(ObjectKey::cluster_scoped(""));
-    caches.announces.on_change(queue.waker());
-    caches.announces.on_change(wake_status.clone());
-    caches.sets.on_change(wake_status);
+    let enqueue = queue.enqueuer();
+    caches.announces.on_change(move |key| {
+        [Key::Announce(key.clone()), Key::ClusterSetStatus].iter().for_each(&enqueue);
+    });
+    let enqueuing = queue.clone();
+    caches.sets.on_change(move |_| enqueuing.enqueue(Key::ClusterSetStatus));
     let members = Members {
         caches: Arc::clone(caches),
         writer: runtime.writer().clone(),
-        patience,
+        timeouts,
         holds: Holds::new("MemberClusterAnnounce"),
-        pulses: Mutex::default(),
+        heartbeats: Mutex::default(),
         gone: Mutex::default(),
     };
-    runtime.work(&queue, WORKERS, Arc::new(members), async |members, key: ObjectKey| {
-        if key.name.is_empty() { members.report().await } else { members.tend(&key).await }
+    runtime.work(&queue, WORKERS, Arc::new(members), async |members, key| match key {
+        Key::Announce(key) => members.reconcile_member(&key).await,
+        Key::ClusterSetStatus => members.report().await,
     });
 }
 
 impl Members {
-    async fn tend(&self, key: &ObjectKey) -> anyhow::Result<Next> {
+    async fn reconcile_member(&self, key: &ObjectKey) -> anyhow::Result<Action> {
         let announces = &self.caches.announces;
         let Some(announce) = announces.get(key)?.filter(|announce| !announce.cluster.is_empty())
         else {
-            self.pulses.lock().remove(key);
+            self.heartbeats.lock().remove(key);
             self.holds.set(key, false);
             return self.catch_stragglers(key).await;
         };
@@ -83,22 +101,14 @@ impl Members {
             self.delete_exports(&announce.cluster).await?;
         }
         let ours = format!("memberclusterannounce.finalizer.antrea.io/{}", announce.cluster);
-        if announce.finalizers.contains(&ours) == announce.is_deleting {
-            let others = announce.finalizers.iter().filter(|finalizer| **finalizer != ours);
-            let finalizers = Vec::from_iter(others.chain((!announce.is_deleting).then_some(&ours)));
-            self.writer
-                .apply(
-                    announces,
-                    Change::Patch(
-                        announce.target.clone(),
-                        json!({"metadata": {"finalizers": finalizers}}),
-                    ),
-                )
-                .await?;
-            return Ok(Next::WhenWoken);
+        if let Some(change) =
+            Change::finalizer(&announce.target, &announce.finalizers, &ours, !announce.is_deleting)
+        {
+            self.writer.apply(announces, change).await?;
+            return Ok(Action::AwaitChange);
         }
         if announce.is_deleting {
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         }
         for (reason, note) in self.caches.warnings(&announce) {
             if self.writer.warn(announces, &announce.target, reason, &note).await {
@@ -109,25 +119,25 @@ impl Members {
     }
 
     /// An export that was on its way as its member left would otherwise stay for ever.
-    async fn catch_stragglers(&self, key: &ObjectKey) -> anyhow::Result<Next> {
+    async fn catch_stragglers(&self, key: &ObjectKey) -> anyhow::Result<Action> {
         let Some((member, since)) = self.gone.lock().get(key).cloned() else {
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         };
-        if let Some(left) = self.patience.member_timeout.checked_sub(since.elapsed()) {
-            return Ok(Next::After(left));
+        if let Some(left) = self.timeouts.member_timeout.checked_sub(since.elapsed()) {
+            return Ok(Action::Requeue(left));
         }
         self.delete_exports(&member).await?;
         self.gone.lock().remove(key);
-        Ok(Next::WhenWoken)
+        Ok(Action::AwaitChange)
     }
 
     async fn delete_exports(&self, member: &str) -> anyhow::Result<()> {
-        self.delete_all(&self.caches.exports.list(&of_member(member))?).await
+        self.delete_all(&self.caches.exports.list(&Index::Member(member.to_owned()))?).await
     }
 
-    async fn report(&self) -> anyhow::Result<Next> {
+    async fn report(&self) -> anyhow::Result<Action> {
         let sets = &self.caches.sets;
-        let Some(set) = sets.current()? else { return Ok(Next::WhenWoken) };
+        let Some(set) = sets.current()? else { return Ok(Action::AwaitChange) };
         let set = sets.identified(&self.writer, set).await?;
         ensure!(
             set.spec.cluster == set.spec.leader_id(),
@@ -138,7 +148,7 @@ impl Members {
         let time_left = |announce: &Arc<Cached<Announce>>| {
             (
                 announce.cluster.clone(),
-                self.patience.member_timeout.saturating_sub(self.pulse(announce).silence()),
+                self.timeouts.member_timeout.saturating_sub(self.heartbeat(announce).silence()),
             )
         };
         let members = std::collections::BTreeMap::from_iter(
@@ -168,27 +178,27 @@ impl Members {
             .into_values()
             .filter(|left| !left.is_zero())
             .min()
-            .map_or(Next::WhenWoken, Next::After))
+            .map_or(Action::AwaitChange, Action::Requeue))
     }
 
-    fn pulse(&self, announce: &Cached<Announce>) -> Pulse {
-        let (mut pulses, stamp) = (self.pulses.lock(), announce.touched);
+    fn heartbeat(&self, announce: &Cached<Announce>) -> LastHeartbeat {
+        let (mut heartbeats, stamp) = (self.heartbeats.lock(), announce.touched);
         let age = stamp
             .and_then(|stamp| Timestamp::now().duration_since(stamp).try_into().ok())
             .unwrap_or_default();
         let (now, refusal) = (Instant::now(), announce.refusal());
-        let new = Pulse { stamp, seen: now, age_then: age, refusal, counted: now };
-        let pulse = pulses.entry(announce.target.key.clone()).or_insert(new);
-        if pulse.stamp != stamp {
-            *pulse = Pulse { age_then: Duration::ZERO, ..new };
-        } else if pulse.refusal != refusal {
-            (pulse.refusal, pulse.counted) = (refusal, now);
+        let new = LastHeartbeat { stamp, seen: now, age_then: age, refusal, counted: now };
+        let heartbeat = heartbeats.entry(announce.target.key.clone()).or_insert(new);
+        if heartbeat.stamp != stamp {
+            *heartbeat = LastHeartbeat { age_then: Duration::ZERO, ..new };
+        } else if heartbeat.refusal != refusal {
+            (heartbeat.refusal, heartbeat.counted) = (refusal, now);
         }
-        *pulse
+        *heartbeat
     }
 }
 
-impl Pulse {
+impl LastHeartbeat {
     fn silence(&self) -> Duration {
         self.age_then + self.seen.elapsed()
     }

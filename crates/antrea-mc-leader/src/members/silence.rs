@@ -8,61 +8,62 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use antrea_mc_api::exchange::{Parcel, Payload, Sort};
+use antrea_mc_api::exchange::{ExchangeResource, Payload, ResourceKind};
 use mc_runtime::Holds;
 use mc_runtime::cache::Cached;
-use mc_runtime::queue::Next;
+use mc_runtime::queue::Action;
 use mc_runtime::writer::Change;
 use serde_json::json;
 use tracing::warn;
 
 use super::Members;
-use crate::watched::{Announce, Export, HELD, REFUSED, SILENCE, Silence, of_member};
+use crate::watched::{Announce, Export, HELD, Index, REFUSED, SILENCE, Silence};
 
 impl Members {
     /// Counts the silence of a member, and removes it once that is long enough.
-    pub(super) async fn watch_over(&self, announce: &Cached<Announce>) -> anyhow::Result<Next> {
-        let (pulse, step) = (self.pulse(announce), self.patience.step());
+    pub(super) async fn watch_over(&self, announce: &Cached<Announce>) -> anyhow::Result<Action> {
+        let (heartbeat, step) = (self.heartbeat(announce), self.timeouts.step());
         let silence = announce.silence();
         if silence.is_zero() && (announce.counted.is_some() || announce.is_held) {
             self.annotate(announce, json!({SILENCE: null, HELD: null})).await?;
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         }
         if announce.refused.is_some() && announce.refusal().is_none() {
             self.annotate(announce, json!({REFUSED: null})).await?;
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         }
-        if silence.is_zero() || silence < self.patience.remove_member_after {
-            if let Some(left) = step.checked_sub(pulse.counted.elapsed()) {
-                return Ok(Next::After(left));
+        if silence.is_zero() || silence < self.timeouts.remove_member_after {
+            if let Some(left) = step.checked_sub(heartbeat.counted.elapsed()) {
+                return Ok(Action::Requeue(left));
             }
             // If the write fails, a heartbeat might have too, and the step begins again.
-            if let Some(pulse) = self.pulses.lock().get_mut(&announce.target.key) {
-                pulse.counted = Instant::now();
+            if let Some(heartbeat) = self.heartbeats.lock().get_mut(&announce.target.key) {
+                heartbeat.counted = Instant::now();
             }
             let seconds = silence.saturating_add(step).as_secs();
             let counted = Silence { after: announce.touched, seconds };
             self.annotate(announce, json!({SILENCE: json!(counted).to_string()})).await?;
-            return Ok(Next::After(step));
+            return Ok(Action::Requeue(step));
         }
         // While we were down our webhook let no heartbeat through, so each gets time for one.
-        match self.patience.member_timeout.checked_sub(pulse.seen.elapsed()) {
-            Some(grace) => Ok(Next::After(grace)),
+        match self.timeouts.member_timeout.checked_sub(heartbeat.seen.elapsed()) {
+            Some(grace) => Ok(Action::Requeue(grace)),
             None => self.remove(announce).await,
         }
     }
 
     /// A member may be serving although it is silent, so a Service that only it has keeps it.
-    async fn remove(&self, announce: &Cached<Announce>) -> anyhow::Result<Next> {
+    async fn remove(&self, announce: &Cached<Announce>) -> anyhow::Result<Action> {
         let Self { caches, writer, .. } = self;
         let mut heard = BTreeSet::new();
         for other in caches.announces.all()? {
-            if !other.is_deleting && self.pulse(&other).silence() < self.patience.member_timeout {
+            if !other.is_deleting && self.heartbeat(&other).silence() < self.timeouts.member_timeout
+            {
                 heard.insert(other.cluster.clone());
             }
         }
         let (mut spare, mut is_needed) = (Vec::new(), false);
-        for export in caches.exports.list(&of_member(&announce.cluster))? {
+        for export in caches.exports.list(&Index::Member(announce.cluster.clone()))? {
             if !has_endpoints(&export) {
                 continue;
             }
@@ -83,7 +84,7 @@ impl Members {
                 "removing a member that has long been silent, and its exports"
             );
             writer.apply(&caches.announces, Change::Delete(announce.target.clone())).await?;
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         }
         writer
             .warn(
@@ -98,7 +99,7 @@ impl Members {
         }
         self.delete_all(&spare).await?;
         // Another member may come to export the rest.
-        Ok(Next::After(self.patience.member_timeout.max(Duration::from_secs(1))))
+        Ok(Action::Requeue(self.timeouts.member_timeout.max(Duration::from_secs(1))))
     }
 
     async fn annotate(
@@ -123,19 +124,23 @@ impl Members {
     }
 }
 
-fn has_endpoints(export: &Parcel) -> bool {
-    export.sort() == Some(Sort::Endpoints)
+fn has_endpoints(export: &ExchangeResource) -> bool {
+    export.resource_kind() == Some(ResourceKind::Endpoints)
         && !export.is_deleting
         && matches!(&export.payload, Ok(Payload::Endpoints(subsets)) if !subsets.is_empty())
 }
 
-fn has_one_title(one: &Parcel, other: &Parcel) -> bool {
+fn has_one_title(one: &ExchangeResource, other: &ExchangeResource) -> bool {
     let both = one.subject.as_ref().zip(other.subject.as_ref());
     both.is_some_and(|(one, other)| (&one.namespace, &one.name) == (&other.namespace, &other.name))
 }
 
 /// Whether the Service of `export` would have endpoints from `other`, of a member that is `heard`.
-fn stands_in_for(other: &Parcel, export: &Parcel, heard: &BTreeSet<String>) -> bool {
+fn stands_in_for(
+    other: &ExchangeResource,
+    export: &ExchangeResource,
+    heard: &BTreeSet<String>,
+) -> bool {
     other.cluster != export.cluster
         && heard.contains(&other.cluster)
         && has_endpoints(other)

@@ -3,55 +3,56 @@
 use std::sync::Arc;
 
 use antrea_mc_api::cluster_info::{ClusterInfo, GatewayInfo};
-use antrea_mc_api::exchange::{Payload, Sort, Subject};
+use antrea_mc_api::exchange::{Payload, ResourceKind, Subject};
 use mc_core::ObjectKey;
 use mc_runtime::Runtime;
-use mc_runtime::queue::{Next, Queue};
+use mc_runtime::queue::Singleton;
+use mc_runtime::queue::{Action, Queue};
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
 use crate::gateway::Election;
 use crate::leader::{Leader, withdraw};
-use crate::member::{Member, Part};
+use crate::member::{Controller, Member};
 
 struct Exporter {
     member: Arc<Member>,
     election: Arc<Election>,
-    queue: Queue<ObjectKey>,
+    queue: Queue<Singleton>,
 }
 
 pub(crate) fn set_up(
     runtime: &mut Runtime,
     member: &Arc<Member>,
     election: Arc<Election>,
-) -> Arc<dyn Part> {
+) -> Arc<dyn Controller> {
     let exporter = Arc::new(Exporter {
         member: Arc::clone(member),
         election,
         queue: runtime.queue("cluster-info"),
     });
     let this = Arc::clone(&exporter);
-    let wake = move |_: &ObjectKey| this.wake_all();
-    member.gateways.on_change(wake.clone());
-    exporter.election.nodes.on_change(wake);
+    let enqueue = move |_: &ObjectKey| this.enqueue_all();
+    member.gateways.on_change(enqueue.clone());
+    exporter.election.nodes.on_change(enqueue);
     runtime.work(&exporter.queue, 1, Arc::clone(&exporter), Exporter::reconcile);
     exporter
 }
 
-impl Part for Exporter {
+impl Controller for Exporter {
     fn follow(self: Arc<Self>, leader: &Leader) {
-        leader.cluster_info.on_change(move |_| self.wake_all());
+        leader.cluster_info.on_change(move |_| self.enqueue_all());
     }
 
-    fn wake_all(&self) {
-        self.queue.wake(ObjectKey::cluster_scoped("export"));
+    fn enqueue_all(&self) {
+        self.queue.enqueue(Singleton);
     }
 }
 
 impl Exporter {
-    async fn reconcile(self: Arc<Self>, _: ObjectKey) -> anyhow::Result<Next> {
+    async fn reconcile(self: Arc<Self>, _: Singleton) -> anyhow::Result<Action> {
         let Member { gateways, writer, options, namespace, .. } = &*self.member;
-        let Some(leader) = self.member.exporting_to() else { return Ok(Next::WhenWoken) };
+        let Some(leader) = self.member.exporting_to() else { return Ok(Action::AwaitChange) };
         let (live, cluster) = (leader.cluster_info.all()?.pop(), &leader.route.cluster);
         let Some(gateway) = gateways.all()?.into_iter().next() else {
             // Between two Gateways the other members are better off with the old one than with none.
@@ -60,7 +61,7 @@ impl Exporter {
             {
                 withdraw(writer, &leader.cluster_info, &live).await?;
             }
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         };
         let info = ClusterInfo {
             cluster: cluster.clone(),
@@ -70,7 +71,7 @@ impl Exporter {
             wire_guard: gateway.wire_guard.clone(),
         };
         let subject = Subject {
-            sort: Sort::ClusterInfo,
+            resource_kind: ResourceKind::ClusterInfo,
             namespace: namespace.clone(),
             name: cluster.clone(),
         };
@@ -86,7 +87,7 @@ impl Exporter {
                 if live.is_deleting
                     || (live.is_labelled && live.carries(&Payload::ClusterInfo(info.into()))) =>
             {
-                return Ok(Next::WhenWoken);
+                return Ok(Action::AwaitChange);
             }
             Some(live) => {
                 let info = patch_for(export["spec"]["clusterInfo"].take());
@@ -97,7 +98,7 @@ impl Exporter {
             }
         };
         writer.apply(&leader.cluster_info, change).await?;
-        Ok(Next::WhenWoken)
+        Ok(Action::AwaitChange)
     }
 }
 

@@ -2,7 +2,4 @@
 
 pub(crate) mod cluster_info;
 pub(crate) mod labels;
-mod offer;
 pub(crate) mod services;
-
-pub(crate) use self::offer::{Offers, ServiceExport};

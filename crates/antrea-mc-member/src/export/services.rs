@@ -3,20 +3,21 @@
 use std::sync::Arc;
 
 use antrea_mc_api::budget::Budget;
-use antrea_mc_api::exchange::{Payload, Sort, Subject};
+use antrea_mc_api::exchange::{Payload, ResourceKind, Subject};
 use antrea_mc_api::subsets::Subsets;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
-use mc_core::conditions::Verdict;
+use mc_core::conditions::ConditionUpdate;
 use mc_runtime::Runtime;
+use mc_runtime::cache::NameOr;
 use mc_runtime::cache::{Cache, Cached};
-use mc_runtime::queue::{Next, Queue, is_routine};
-use mc_runtime::writer::{Change, is_too_large, is_vetoed};
+use mc_runtime::queue::{Action, Queue, is_transient};
+use mc_runtime::writer::{Change, is_denied_by_webhook, is_too_large};
 use serde_json::{Value, json};
 
-use super::offer::{Offer, Refusal, ServiceExport, VALID};
 use crate::leader::{Leader, withdraw};
-use crate::member::{Member, Part, Standing};
+use crate::local_exports::{DesiredExport, Refusal, ServiceExport, VALID};
+use crate::member::{Controller, Member, MembershipState};
 
 const WORKERS: usize = 8;
 
@@ -27,11 +28,11 @@ struct Exporter {
     queue: Queue<ObjectKey>,
 }
 
-pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Part> {
+pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Controller> {
     let queue = runtime.queue("export");
-    let waking = queue.clone();
-    member.offers.on_change(move |key| waking.wake(key.clone()));
-    let exports = member.offers.exports.clone();
+    let enqueuing = queue.clone();
+    member.local_exports.on_change(move |key| enqueuing.enqueue(key.clone()));
+    let exports = member.local_exports.exports.clone();
     let exporter = Arc::new(Exporter {
         member: Arc::clone(member),
         exports,
@@ -42,18 +43,18 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Par
     exporter
 }
 
-impl Part for Exporter {
+impl Controller for Exporter {
     fn follow(self: Arc<Self>, leader: &Leader) {
         leader.exports.on_change(move |key| {
-            if !key.namespace.is_empty() {
-                self.queue.wake(key.clone());
+            if let Some(key) = key.as_key() {
+                self.queue.enqueue(key.clone());
                 // One whose name this had may have it now.
                 let joined = |key: &ObjectKey| format!("{}-{}", key.namespace, key.name);
                 let is_namesake = |other: &&ObjectKey| {
                     other.namespace.len() + other.name.len() == key.namespace.len() + key.name.len()
                         && joined(other) == joined(key)
                 };
-                self.exports.keys().iter().filter(is_namesake).for_each(self.queue.waker());
+                self.exports.keys().iter().filter(is_namesake).for_each(self.queue.enqueuer());
             }
         });
     }
@@ -63,51 +64,51 @@ impl Part for Exporter {
         keys.iter().flat_map(|key| self.exports.get(key)).flatten().any(|it| it.has_our_condition())
     }
 
-    fn wake_all(&self) {
+    fn enqueue_all(&self) {
         let on_leader =
             self.member.exporting_to().map(|leader| leader.exports.keys()).unwrap_or_default();
         self.exports
             .keys()
             .iter()
-            .chain(on_leader.iter().filter(|key| !key.namespace.is_empty()))
-            .for_each(self.queue.waker());
+            .chain(on_leader.iter().filter_map(NameOr::as_key))
+            .for_each(self.queue.enqueuer());
     }
 }
 
 impl Exporter {
-    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
-        if matches!(self.member.standing(), Standing::Leaving) {
+    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
+        if matches!(self.member.membership_state(), MembershipState::Leaving) {
             return self
                 .give_up(self.exports.get(&key)?.as_deref())
                 .await
-                .map(|()| Next::WhenWoken);
+                .map(|()| Action::AwaitChange);
         }
-        let Some(leader) = self.member.exporting_to() else { return Ok(Next::WhenWoken) };
+        let Some(leader) = self.member.exporting_to() else { return Ok(Action::AwaitChange) };
         let export = self.exports.get(&key)?.filter(|export| !export.is_deleting);
         let options = &self.member.options;
         let Some(export) =
             export.as_ref().filter(|export| options.export_selector.matches(&export.labels))
         else {
             self.withdraw(&leader, &key).await?;
-            return self.give_up(export.as_deref()).await.map(|()| Next::WhenWoken);
+            return self.give_up(export.as_deref()).await.map(|()| Action::AwaitChange);
         };
-        let offer = self.member.offers.read(&key, options.endpoint_ip_type).await?;
+        let offer = self.member.local_exports.read(&key, options.endpoint_ip_type).await?;
         let (verdict, written) = match offer {
             Err(refusal) => (Err(refusal), self.withdraw(&leader, &key).await),
-            Ok(Offer { service_ports, subsets, .. }) => {
+            Ok(DesiredExport { service_ports, subsets, .. }) => {
                 match self.publish(&leader, &key, &service_ports, subsets).await {
                     Ok(verdict) => (verdict, Ok(())),
                     Err(error) if is_too_large(&error) => {
                         let why = "its endpoints are more than one object on the leader can hold, so the export is out of date; split the Service";
                         (Err(("ExportTooLarge", why.to_owned())), Ok(()))
                     }
-                    Err(error) if is_vetoed(&error) => {
+                    Err(error) if is_denied_by_webhook(&error) => {
                         (Err(("ExportRejected", error.to_string())), Err(error))
                     }
                     Err(error) => {
                         // If the leader is away, the importer should know before the next one is due.
-                        if !is_routine(&error) && !self.member.is_leader_away() {
-                            leader.pulse.request();
+                        if !is_transient(&error) && !self.member.is_leader_away() {
+                            leader.heartbeats.request();
                         }
                         return Err(error);
                     }
@@ -115,7 +116,7 @@ impl Exporter {
             }
         };
         self.report(export, verdict).await?;
-        written.map(|()| Next::WhenWoken)
+        written.map(|()| Action::AwaitChange)
     }
 
     async fn publish(
@@ -132,12 +133,12 @@ impl Exporter {
         let _room = self.budget.reserve(&subsets).await;
         let mut verdict = Ok(());
         let payload = Payload::Endpoints(subsets);
-        for sort in [Sort::Service, Sort::Endpoints] {
+        for resource_kind in [ResourceKind::Service, ResourceKind::Endpoints] {
             let subject =
-                Subject { sort, namespace: key.namespace.clone(), name: key.name.clone() };
+                Subject { resource_kind, namespace: key.namespace.clone(), name: key.name.clone() };
             let name = format!("{}-{}", leader.route.cluster, subject.import_name());
             let content = || match &payload {
-                Payload::Endpoints(subsets) if sort == Sort::Endpoints => {
+                Payload::Endpoints(subsets) if resource_kind == ResourceKind::Endpoints => {
                     ("endpoints", Value::from_iter([("subsets", subsets.to_json())]))
                 }
                 _ => {
@@ -145,7 +146,7 @@ impl Exporter {
                     ("service", json!({"serviceSpec": {"ports": ports}}))
                 }
             };
-            let change = match leader.exports.get(&ObjectKey::cluster_scoped(&name))? {
+            let change = match leader.exports.get(&leader.export_key(&name))? {
                 None => {
                     let (field, content) = content();
                     self.create(leader, &name, leader.new_export(&name, &subject, field, content))
@@ -171,7 +172,7 @@ impl Exporter {
                     verdict = verdict.and(live.failure().map_or(Ok(()), |why| {
                         Err(("ExportRejected", format!("the leader refuses it: {why}")))
                     }));
-                    let is_current = if sort == Sort::Service {
+                    let is_current = if resource_kind == ResourceKind::Service {
                         live.service_ports == ports
                     } else {
                         live.carries(&payload)
@@ -198,7 +199,7 @@ impl Exporter {
             return Ok(());
         };
         let key = ObjectKey::new(&leader.route.namespace, name);
-        let hidden = if is_routine(&error) { leader.exports.fetch(&key).await? } else { None };
+        let hidden = if is_transient(&error) { leader.exports.fetch(&key).await? } else { None };
         let hidden = hidden
             .filter(|hidden| hidden.cluster == leader.route.cluster && !hidden.is_labelled)
             .ok_or(error)?;
@@ -206,7 +207,7 @@ impl Exporter {
     }
 
     async fn withdraw(&self, leader: &Leader, key: &ObjectKey) -> anyhow::Result<()> {
-        for export in leader.exports.list(key)? {
+        for export in leader.exports_of(key)? {
             withdraw(&self.member.writer, &leader.exports, &export).await?;
         }
         Ok(())
@@ -230,7 +231,7 @@ impl Exporter {
             .clone()
             .err()
             .unwrap_or(("Succeed", "The Service is exported successfully".to_owned()));
-        let verdicts = [Verdict::new(VALID, verdict.is_ok(), reason, message)];
+        let verdicts = [ConditionUpdate::new(VALID, verdict.is_ok(), reason, message)];
         if let Some(conditions) =
             export.conditions.merge(&verdicts, export.generation, Timestamp::now())
         {

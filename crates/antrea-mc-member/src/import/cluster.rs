@@ -1,20 +1,20 @@
 //! Another member's ClusterInfo, from which the Antrea agent builds its tunnel.
 
-use antrea_mc_api::exchange::{Payload, Sort};
+use antrea_mc_api::exchange::{Payload, ResourceKind};
 use mc_runtime::writer::Change;
 use serde_json::json;
 
-use super::Run;
+use super::Reconciliation;
 use crate::export::cluster_info::patch_for;
 
-impl Run<'_> {
+impl Reconciliation<'_> {
     pub(super) async fn cluster(&self, name: &str) -> anyhow::Result<()> {
         let clusters = &self.member.imported.clusters;
         let is_own = self
             .leader
             .as_ref()
             .is_some_and(|leader| name == format!("{}-clusterinfo", leader.route.cluster));
-        let Some(import) = self.import(Sort::ClusterInfo).filter(|_| !is_own) else {
+        let Some(import) = self.import(ResourceKind::ClusterInfo).filter(|_| !is_own) else {
             return self.remove(clusters, |_| true).await;
         };
         let info = match &import.payload {

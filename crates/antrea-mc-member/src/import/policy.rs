@@ -1,20 +1,20 @@
 //! A replicated Antrea ClusterNetworkPolicy. Its spec passes through as JSON.
 
-use antrea_mc_api::exchange::{IMPORT_PREFIX, Payload, Sort};
+use antrea_mc_api::exchange::{IMPORT_PREFIX, Payload, ResourceKind};
 use mc_core::ObjectKey;
 use mc_core::patch::difference;
 use mc_runtime::cache::Cache;
-use mc_runtime::queue::is_routine;
+use mc_runtime::queue::is_transient;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
-use super::watched::IMPORTED_POLICY;
-use super::{Run, Tier};
+use super::{Reconciliation, Tier};
+use crate::watched::IMPORTED_POLICY;
 
-impl Run<'_> {
+impl Reconciliation<'_> {
     pub(super) async fn policy(&self, name: &str, tiers: &Cache<Tier>) -> anyhow::Result<()> {
         let policies = &self.member.imported.policies;
-        let Some(import) = self.import(Sort::Policy) else {
+        let Some(import) = self.import(ResourceKind::Policy) else {
             return self.remove(policies, |policy| policy.is_ours).await;
         };
         let spec = match &import.payload {
@@ -44,7 +44,7 @@ impl Run<'_> {
             self.await_heartbeat().await;
         }
         let written = self.write(policies, change).await;
-        if let Some(error) = written.as_ref().err().filter(|error| !is_routine(error)) {
+        if let Some(error) = written.as_ref().err().filter(|error| !is_transient(error)) {
             self.skip(import, &error.to_string()).await?;
         }
         written

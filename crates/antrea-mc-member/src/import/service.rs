@@ -1,28 +1,29 @@
 //! An imported Service: `antrea-mc-<name>`, its EndpointSlices, and the ServiceImport `<name>`.
 
-use antrea_mc_api::exchange::{IMPORT_PREFIX, Payload, Sort};
+use antrea_mc_api::exchange::{IMPORT_PREFIX, Payload, ResourceKind};
 use antrea_mc_api::subsets::{Subsets, ports_json};
 use mc_core::model::Port;
 use mc_core::{ObjectKey, names};
 use mc_runtime::cache::Cached;
-use mc_runtime::queue::Next;
+use mc_runtime::queue::Action;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
-use super::watched::{Service, ServiceImport};
-use super::{IMPORTED_SERVICE, Import, Run};
+use super::Reconciliation;
+use crate::watched::{IMPORTED_SERVICE, Import};
+use crate::watched::{Service, ServiceImport};
 
-impl Run<'_> {
-    pub(super) async fn service(&self, exported: &ObjectKey) -> anyhow::Result<Next> {
+impl Reconciliation<'_> {
+    pub(super) async fn service(&self, exported: &ObjectKey) -> anyhow::Result<Action> {
         let imported = &self.member.imported;
         let live = imported.services.get(&self.key)?;
-        let Some(import) = self.import(Sort::Service) else {
+        let Some(import) = self.import(ResourceKind::Service) else {
             self.remove(&imported.service_imports, |import| is_ours(import, live.as_deref()))
                 .await?;
             self.remove(&imported.slices, |slice| slice.is_ours).await?;
             self.remove(&imported.endpoints, |endpoints| endpoints.is_ours).await?;
             self.remove(&imported.services, |service| service.is_ours).await?;
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         };
         let key = exported.sibling(format!("{IMPORT_PREFIX}{}", exported.name));
         let ports = match &import.payload {
@@ -30,7 +31,7 @@ impl Run<'_> {
             other => {
                 let why = other.as_ref().err().map_or("its name is too long", String::as_str);
                 self.skip(import, why).await?;
-                return Ok(Next::WhenWoken);
+                return Ok(Action::AwaitChange);
             }
         };
         if self
@@ -39,14 +40,14 @@ impl Run<'_> {
             .get(&ObjectKey::cluster_scoped(&key.namespace))?
             .is_none_or(|namespace| namespace.is_deleting)
         {
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         }
         if live.as_ref().is_some_and(|live| !live.is_ours)
             || imported.endpoints.get(&self.key)?.is_some_and(|live| !live.is_ours)
         {
             self.remove(&imported.slices, |slice| slice.is_ours).await?;
             self.skip(import, &format!("it has a Service or Endpoints {key} of its own")).await?;
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         }
         if live.is_none() || !imported.slices.has(&self.key) {
             self.await_heartbeat().await;
@@ -69,16 +70,19 @@ impl Run<'_> {
             None => None,
         };
         let Some(service) = written.as_ref().or(live.as_deref()) else {
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         };
 
-        let next = match self.import(Sort::Endpoints).map(|import| (import, &import.payload)) {
-            Some((import, Err(why))) => self.skip(import, why).await.map(|()| Next::WhenWoken)?,
-            Some((_, Ok(Payload::Endpoints(subsets)))) => {
-                self.slices(exported, service, subsets).await?
-            }
-            _ => self.slices(exported, service, &Subsets::default()).await?,
-        };
+        let next =
+            match self.import(ResourceKind::Endpoints).map(|import| (import, &import.payload)) {
+                Some((import, Err(why))) => {
+                    self.skip(import, why).await.map(|()| Action::AwaitChange)?
+                }
+                Some((_, Ok(Payload::Endpoints(subsets)))) => {
+                    self.slices(exported, service, subsets).await?
+                }
+                _ => self.slices(exported, service, &Subsets::default()).await?,
+            };
         self.service_import(exported, import, service, ports).await.map(|()| next)
     }
 

@@ -9,15 +9,16 @@ use mc_core::model::Port;
 use mc_core::slices::{Backend, EndpointSlicePlan, SliceContent};
 use mc_core::{ObjectKey, labels};
 use mc_runtime::cache::Cached;
-use mc_runtime::queue::{Next, is_routine};
+use mc_runtime::queue::{Action, is_transient};
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
-use super::own::{Addresses, CATCHING_UP, OWN_ADDRESSES, Own};
-use super::watched::{MANAGER, Service};
-use super::{Run, SKIP_MIRROR};
+use super::Reconciliation;
+use crate::watched::SKIP_MIRROR;
+use crate::watched::own_endpoints::{Addresses, CATCHING_UP, OWN_ADDRESSES, Own};
+use crate::watched::{MANAGER, Service};
 
-impl Run<'_> {
+impl Reconciliation<'_> {
     /// Without an import to go by, the other members' endpoints stay as they are.
     pub(super) async fn follow_own_endpoints(&self, exported: &ObjectKey) -> anyhow::Result<()> {
         let imported = &self.member.imported;
@@ -40,7 +41,7 @@ impl Run<'_> {
         exported: &ObjectKey,
         service: &Cached<Service>,
         subsets: &Subsets,
-    ) -> anyhow::Result<Next> {
+    ) -> anyhow::Result<Action> {
         let (member, now) = (self.member, Instant::now());
         let own = self.own(exported, service, subsets, member.is_leader_away()).await?;
         let of_others = || {
@@ -48,14 +49,14 @@ impl Run<'_> {
             all.only(|ip| !own.marked.contains(ip))
         };
         if let Some((awaited, until)) =
-            member.holding.recovery.awaited(&self.key, subsets, now, of_others)
+            member.held_imports.recovery.awaited(&self.key, subsets, now, of_others)
         {
             self.write_slices(service, &subsets.with(&awaited), &own).await?;
-            return Ok(Next::After(until - now));
+            return Ok(Action::Requeue(until - now));
         }
         self.write_slices(service, subsets, &own).await?;
         let is_catching_up = !own.is_leader_away && !own.outdated.is_empty();
-        Ok(if is_catching_up { Next::After(CATCHING_UP) } else { Next::WhenWoken })
+        Ok(if is_catching_up { Action::Requeue(CATCHING_UP) } else { Action::AwaitChange })
     }
 
     async fn own(
@@ -65,19 +66,19 @@ impl Run<'_> {
         imported: &Subsets,
         is_leader_away: bool,
     ) -> anyhow::Result<Own> {
-        let offer = self.member.offers.of(exported, &self.member.options).await;
+        let offer = self.member.local_exports.of(exported, &self.member.options).await;
         let slices = self.member.imported.slices.list(&self.key)?;
         let marked = Addresses::from_iter(slices.iter().flat_map(|slice| slice.own.clone()));
         let current = match offer {
             // The leader would leave out a member whose ports differ.
             Ok(Some((ports, subsets))) if ports == service.ports => subsets,
             Ok(_) => Subsets::default(),
-            Err(error) if is_routine(&error) => return Err(error),
+            Err(error) if is_transient(&error) => return Err(error),
             // The exporter reports it, and the other members' endpoints must not wait for that.
             Err(_) => imported.only(|ip| marked.contains(ip)),
         };
         let outdated = if is_leader_away {
-            let exports = self.leader.iter().flat_map(|leader| leader.exports.list(exported));
+            let exports = self.leader.iter().flat_map(|leader| leader.exports_of(exported));
             let mut known = marked.clone();
             for export in exports.flatten() {
                 if let Ok(Payload::Endpoints(subsets)) = &export.payload {

@@ -11,12 +11,12 @@ use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::claim::{Announce, CLAIM, Claim, Observation, Owner, Receipt, Record, SILENCE};
-use super::pulse::Heartbeat;
 use super::record::Draft;
 use super::{Left, Membership, State, was_connected};
+use crate::leader::claim::{Announce, CLAIM, Claim, Observation, Owner, Receipt, Record, SILENCE};
+use crate::leader::heartbeats::Heartbeat;
 use crate::leader::{Leader, Route};
-use crate::member::Standing;
+use crate::member::MembershipState;
 
 /// With this annotation on the ClusterSet an administrator says that the other cluster is gone.
 const TAKE_OVER: &str = "v1.antrea-mc-member/take-over";
@@ -42,14 +42,14 @@ impl Membership {
             leader.remote.synced().await?;
         }
         // A heartbeat is noted before it is sent, so in this order the record is never the older.
-        let live = leader.pulse.fetch_announce().await?;
+        let live = leader.heartbeats.fetch_announce().await?;
         let announce = live.as_deref();
         let mut draft =
             self.records.read(member, &leader.route.cluster, state.record.as_ref()).await?;
         let was_connected = was_connected(set) || member.has_joined(&leader);
         let owner = draft.record.owner_of(announce, was_connected);
         if owner != Owner::Us {
-            leader.pulse.retire();
+            leader.heartbeats.retire();
             member.stand_by();
             let observation = Observation::next(observation, announce, Instant::now());
             let may_take_over = owner == Owner::Unknown || wants_to_take_over(set);
@@ -63,7 +63,7 @@ impl Membership {
                 }
                 return Err(refusal(set, may_take_over && !is_alive));
             }
-            member.writer.remark(&format!(
+            member.writer.print_note(&format!(
                 "The ID {} may be another cluster's. The operator would do the rest only after {}s \
                  without a heartbeat under that ID.",
                 leader.route.cluster,
@@ -75,13 +75,13 @@ impl Membership {
             "the leader is removing this member, which joins again afterwards"
         );
         if draft.record.is_forgotten(announce, was_connected) && !(is_dry_run && state.is_holding) {
-            leader.pulse.retire();
+            leader.heartbeats.retire();
             member.stand_by();
             (draft.record.must_hold, state.is_holding) = (true, false);
         }
 
         // Imports wait for this heartbeat, so a restart must know that it has arrived.
-        let is_awaited = leader.pulse.take_request();
+        let is_awaited = leader.heartbeats.take_request();
         let last_receipt = draft.record.receipt.announce.clone();
         draft.record.advance(announce, &self.process);
         self.save(state, &mut draft).await?;
@@ -97,10 +97,10 @@ impl Membership {
                 leader = self.connect(state, set).await?;
                 leader.remote.synced().await?;
             }
-            member.holding.begin(&member.imported, &leader)?;
+            member.held_imports.begin(&member.imported, &leader)?;
             state.is_holding = true;
         }
-        let must_hold = member.holding.has_unmarked();
+        let must_hold = member.held_imports.has_unmarked();
         let must_save = is_awaited
             || last_receipt != draft.record.receipt.announce
             || must_hold != draft.record.must_hold;
@@ -108,10 +108,10 @@ impl Membership {
         if must_save {
             self.save(state, &mut draft).await?;
         }
-        leader.pulse.note(heartbeat);
+        leader.heartbeats.note(heartbeat);
         // Not before: a leader that refuses us may be the wrong one, whose imports would replace ours.
         if !member.has_joined(&leader) {
-            member.stand(Standing::Joined(leader));
+            member.set_membership_state(MembershipState::Joined(leader));
         }
         if wants_to_take_over(set) {
             let patch = json!({"metadata": {"annotations": {TAKE_OVER: null}}});
@@ -166,7 +166,7 @@ impl Membership {
                 )
             }
         };
-        let written = writer.apply(&leader.pulse.announces, change).await?;
+        let written = writer.apply(&leader.heartbeats.announces, change).await?;
         Ok(written.filter(|_| !writer.is_dry_run()).map(|written| Heartbeat {
             receipt: Receipt { announce: written.target.uid.clone(), count },
             process: self.process.clone(),
@@ -180,7 +180,7 @@ impl Membership {
         if live.twin_saw.as_ref() != Some(&live.touched) {
             let patch = json!({"metadata": {"annotations": {TWIN_SAW: live.touched}}});
             let change = Change::Patch(live.target.clone(), patch);
-            self.member.writer.apply(&leader.pulse.announces, change).await?;
+            self.member.writer.apply(&leader.heartbeats.announces, change).await?;
         }
         Ok(())
     }
@@ -193,7 +193,7 @@ impl Membership {
     ) -> Result<()> {
         let (leader, was_connected) = (&left.leader, left.was_connected);
         let observation = left.observation.take();
-        let Some(live) = leader.pulse.fetch_announce().await?.filter(|live| !live.is_deleting)
+        let Some(live) = leader.heartbeats.fetch_announce().await?.filter(|live| !live.is_deleting)
         else {
             return Ok(());
         };
@@ -210,7 +210,7 @@ impl Membership {
             Owner::Unknown | Owner::Us => {}
         }
         let change = Change::Delete(live.target.clone());
-        self.member.writer.apply(&leader.pulse.announces, change).await.map(drop)
+        self.member.writer.apply(&leader.heartbeats.announces, change).await.map(drop)
     }
 }
 

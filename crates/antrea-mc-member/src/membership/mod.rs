@@ -1,8 +1,6 @@
 //! Joins the ClusterSet, keeps the heartbeat and the status, and leaves.
 
-mod claim;
 mod heartbeat;
-mod pulse;
 mod record;
 mod route;
 
@@ -16,22 +14,19 @@ use antrea_mc_api::{DUPLICATE_ID, is_twin_about};
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
-use mc_core::ObjectKey;
 use mc_runtime::cache::{Cached, Tracker, Watch};
-use mc_runtime::queue::{Next, Queue, is_routine};
+use mc_runtime::queue::{Action, Queue, Singleton, is_transient};
 use mc_runtime::remote::Connector;
 use mc_runtime::{Kind, Runtime};
-use serde_json::json;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use self::claim::{Observation, Record};
 use self::heartbeat::Duplicate;
-pub(crate) use self::pulse::Pulse;
 use self::record::Records;
 use self::route::Token;
 use crate::leader::Leader;
-use crate::member::{Member, Standing};
+use crate::leader::claim::{Observation, Record};
+use crate::member::{Member, MembershipState};
 
 /// The condition that a member has, as False, while a second cluster is trying to use its ID.
 pub(crate) const UNIQUE: &str = "Unique";
@@ -51,11 +46,11 @@ const FAREWELL_PATIENCE: Duration = Duration::from_secs(3);
 struct Membership {
     member: Arc<Member>,
     connector: Connector,
-    tokens: Tracker<Token, ObjectKey>,
+    tokens: Tracker<Token, Singleton>,
     records: Records,
     /// Tells our heartbeats from those of every other process.
     process: String,
-    queue: Queue<ObjectKey>,
+    queue: Queue<Singleton>,
     /// There is one key, so nobody ever waits for this.
     state: tokio::sync::Mutex<State>,
 }
@@ -89,17 +84,13 @@ fn was_connected(set: &ClusterSet) -> bool {
     of_leader.flat_map(|status| &status.conditions).any(|it| it.kind == "IsLeader" && it.holds())
 }
 
-fn key() -> ObjectKey {
-    ObjectKey::cluster_scoped("ClusterSet")
-}
-
 pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) {
     let queue = runtime.queue("membership");
-    let secrets = Watch::all("token", Kind::built_in::<Secret>()).within(&member.namespace);
+    let secrets = Watch::all("token", Kind::built_in::<Secret>()).namespace(&member.namespace);
     let tokens = runtime.tracker(secrets, None, &queue);
-    let waking = queue.clone();
-    member.sets.on_change(move |_| waking.wake(key()));
-    queue.wake(key());
+    let enqueuing = queue.clone();
+    member.sets.on_change(move |_| enqueuing.enqueue(Singleton));
+    queue.enqueue(Singleton);
     let membership = Membership {
         member: Arc::clone(member),
         connector: runtime.connector(),
@@ -113,24 +104,27 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) {
 }
 
 impl Membership {
-    async fn reconcile(self: Arc<Self>, _: ObjectKey) -> anyhow::Result<Next> {
+    async fn reconcile(self: Arc<Self>, _: Singleton) -> anyhow::Result<Action> {
         let (Member { sets, writer, namespace, .. }, state) =
             (&*self.member, &mut *self.state.lock().await);
         let Some(mut set) = sets.current()? else {
-            self.disconnect(state, Standing::Waiting);
+            self.disconnect(state, MembershipState::Waiting);
             self.member.set_leader_away(false);
             // It may just be the wrong Namespace, and then leaving would be an outage.
             state.complain(Some(format!("the namespace {namespace} has no ClusterSet, so nothing is exported, imported or deleted")));
             self.say_farewell(state).await;
-            return Ok(if state.left.is_some() { Next::After(RETRY) } else { Next::WhenWoken });
+            return Ok(if state.left.is_some() {
+                Action::Requeue(RETRY)
+            } else {
+                Action::AwaitChange
+            });
         };
         if set.is_deleting {
             return self.leave(state, set).await;
         }
         set = sets.identified(writer, set).await?;
-        if !set.finalizers.iter().any(|finalizer| finalizer == FINALIZER) {
-            let finalizers = [&set.finalizers[..], &[FINALIZER.to_owned()]].concat();
-            set = sets.patch(writer, set, json!({"metadata": {"finalizers": finalizers}})).await?;
+        if let Some(patch) = mc_core::patch::finalizer(&set.finalizers, FINALIZER, true) {
+            set = sets.patch(writer, set, patch).await?;
         }
         let joined = {
             let mut joining = pin!(self.join(state, &set));
@@ -144,7 +138,7 @@ impl Membership {
         };
         self.member.resume_exports();
         let joined = match joined {
-            Err(error) if is_routine(&error) || writer.is_dry_run() => return Err(error),
+            Err(error) if is_transient(&error) || writer.is_dry_run() => return Err(error),
             joined => joined,
         };
         self.member.set_leader_away(joined.is_err());
@@ -156,7 +150,7 @@ impl Membership {
         let set = sets.current()?.unwrap_or(set);
         self.report(&set, &joined, twin).await?;
         self.say_farewell(state).await;
-        Ok(Next::After(self.time_to_heartbeat(state).unwrap_or(RETRY)))
+        Ok(Action::Requeue(self.time_to_heartbeat(state).unwrap_or(RETRY)))
     }
 
     async fn join(&self, state: &mut State, set: &Cached<ClusterSet>) -> anyhow::Result<()> {
@@ -176,7 +170,7 @@ impl Membership {
     /// `None` if the last one has failed.
     fn time_to_heartbeat(&self, state: &State) -> Option<Duration> {
         let interval = match state.leader.as_ref()? {
-            leader if leader.pulse.has_request() => Duration::ZERO,
+            leader if leader.heartbeats.has_request() => Duration::ZERO,
             _ if self.member.exporting_to().is_some() => HEARTBEAT,
             _ => RETRY,
         };
@@ -186,7 +180,7 @@ impl Membership {
     /// What to say if a second cluster has made itself known.
     fn twin(&self, state: &State) -> Option<String> {
         let leader = state.leader.as_ref()?;
-        let announce = leader.pulse.announce()?;
+        let announce = leader.heartbeats.announce()?;
         is_twin_about(announce.twin_saw.as_ref()?, &announce.touched).then(|| {
             let id = &leader.route.cluster;
             format!("a second cluster is using the ID {id}; give that one an ID of its own")
@@ -199,7 +193,7 @@ impl Membership {
         state: &mut State,
         set: &Cached<ClusterSet>,
     ) -> anyhow::Result<Arc<Leader>> {
-        let route = route::of(set, &self.tokens, &key()).await?;
+        let route = route::of(set, &self.tokens, &Singleton).await?;
         if let Some(leader) = state.leader.as_ref().filter(|leader| leader.route == route) {
             return Ok(Arc::clone(leader));
         }
@@ -208,37 +202,44 @@ impl Membership {
                 (&left.route.namespace, &left.route.cluster, &left.route.leader)
                     == (&route.namespace, &route.cluster, &route.leader)
             });
-            self.disconnect(state, Standing::Waiting);
+            self.disconnect(state, MembershipState::Waiting);
         }
         let queue = self.queue.clone();
-        let leader = Arc::new(Leader::connect(&self.connector, route, move || queue.wake(key()))?);
+        let leader =
+            Arc::new(Leader::connect(&self.connector, route, move || queue.enqueue(Singleton))?);
         let queue = self.queue.clone();
-        leader.pulse.announces.on_change(move |_| queue.wake(key()));
+        leader.heartbeats.announces.on_change(move |_| queue.enqueue(Singleton));
         self.member.introduce(&leader);
         Ok(Arc::clone(state.leader.insert(leader)))
     }
 
-    fn disconnect(&self, state: &mut State, standing: Standing) {
-        state.leader.take().iter().for_each(|leader| leader.pulse.retire());
+    fn disconnect(&self, state: &mut State, membership_state: MembershipState) {
+        state.leader.take().iter().for_each(|leader| leader.heartbeats.retire());
         state.beaten = None;
-        if std::mem::discriminant(&self.member.standing()) != std::mem::discriminant(&standing) {
-            self.member.stand(standing);
+        if std::mem::discriminant(&self.member.membership_state())
+            != std::mem::discriminant(&membership_state)
+        {
+            self.member.set_membership_state(membership_state);
         }
     }
 
     /// The cleaning up here does not wait for the leader.
-    async fn leave(&self, state: &mut State, set: Arc<Cached<ClusterSet>>) -> anyhow::Result<Next> {
+    async fn leave(
+        &self,
+        state: &mut State,
+        set: Arc<Cached<ClusterSet>>,
+    ) -> anyhow::Result<Action> {
         let Member { sets, writer, .. } = &*self.member;
-        if !matches!(self.member.standing(), Standing::Leaving) {
+        if !matches!(self.member.membership_state(), MembershipState::Leaving) {
             if !self.member.is_told_to_leave(&set).await? {
                 warn!(
                     "the CRD of ClusterSets is being deleted; exports and imports stay as they are"
                 );
-                self.disconnect(state, Standing::Waiting);
-                if let Some(patch) = mc_core::patch::without_finalizer(&set.finalizers, FINALIZER) {
+                self.disconnect(state, MembershipState::Waiting);
+                if let Some(patch) = mc_core::patch::finalizer(&set.finalizers, FINALIZER, false) {
                     sets.patch(writer, set, patch).await?;
                 }
-                return Ok(Next::WhenWoken);
+                return Ok(Action::AwaitChange);
             }
             info!("leaving the ClusterSet");
             let last = state.leader.clone();
@@ -248,16 +249,16 @@ impl Membership {
                 was_connected: was_connected(&set),
                 observation: None,
             });
-            self.disconnect(state, Standing::Leaving);
+            self.disconnect(state, MembershipState::Leaving);
         }
         self.say_farewell(state).await;
         if !writer.is_dry_run() && self.member.has_leftovers() {
-            return Ok(Next::After(Duration::from_millis(200)));
+            return Ok(Action::Requeue(Duration::from_millis(200)));
         }
-        if let Some(patch) = mc_core::patch::without_finalizer(&set.finalizers, FINALIZER) {
+        if let Some(patch) = mc_core::patch::finalizer(&set.finalizers, FINALIZER, false) {
             sets.patch(writer, set, patch).await?;
         }
-        Ok(Next::After(RETRY))
+        Ok(Action::Requeue(RETRY))
     }
 
     async fn say_farewell(&self, state: &mut State) {

@@ -9,7 +9,7 @@ use mc_runtime::{Kind, Runtime};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::claim::Record;
+use crate::leader::claim::Record;
 use crate::member::Member;
 
 const LEASE: &str = "antrea-mc-member-heartbeat";
@@ -31,6 +31,7 @@ pub(super) struct Draft {
 
 impl Projection for Stored {
     type Body = IgnoredAny;
+    type Index = ObjectKey;
 
     fn project(meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
         Ok(Self(meta.annotations.get(ANNOTATION).and_then(|text| serde_json::from_str(text).ok())))
@@ -40,7 +41,7 @@ impl Projection for Stored {
 impl Records {
     pub(super) fn watch(runtime: &mut Runtime) -> Self {
         let watch = Watch::all("heartbeat", Kind::built_in::<Lease>());
-        Self(runtime.cache(watch.within(runtime.namespace()).named(LEASE)))
+        Self(runtime.cache(watch.namespace(runtime.namespace()).named(LEASE)))
     }
 
     /// The record of the ID `id`. That of this process outranks one that a restore has put back.

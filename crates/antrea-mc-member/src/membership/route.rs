@@ -8,6 +8,7 @@ use k8s_openapi::ByteString;
 use mc_core::ObjectKey;
 use mc_core::names::{is_dns_label, is_dns_subdomain};
 use mc_runtime::cache::{Cached, Meta, Projection, Tracker};
+use mc_runtime::queue::Singleton;
 use mc_runtime::remote::Access;
 use serde::Deserialize;
 
@@ -21,6 +22,7 @@ pub(super) struct Token {
 
 impl Projection for Token {
     type Body = Self;
+    type Index = ObjectKey;
 
     fn project(_: Meta, token: Self) -> anyhow::Result<Self> {
         Ok(token)
@@ -29,8 +31,8 @@ impl Projection for Token {
 
 pub(super) async fn of(
     set: &Cached<ClusterSet>,
-    tokens: &Tracker<Token, ObjectKey>,
-    reader: &ObjectKey,
+    tokens: &Tracker<Token, Singleton>,
+    reader: &Singleton,
 ) -> anyhow::Result<Route> {
     let (spec, leader) = (&set.spec, set.spec.leaders.first().context("spec.leaders is empty")?);
     ensure!(

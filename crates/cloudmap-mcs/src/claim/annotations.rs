@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use mc_core::ObjectKey;
 use mc_core::api::ClusterProperty;
 use mc_core::model::Identity;
-use mc_runtime::cache::{Cache, Meta, Projection, Target, Watch};
+use mc_runtime::cache::{Cache, Meta, ObjectVersion, Projection, Watch};
 use mc_runtime::writer::Change;
 use mc_runtime::{Kind, Runtime};
 use serde::de::IgnoredAny;
@@ -21,14 +21,14 @@ const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Annotations {
-    pub(super) stored: Stored,
+    pub(crate) stored: Stored,
     /// The id that an administrator has told this cluster to take over.
     take_over: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Stored {
+pub(crate) struct Stored {
     /// In place of the uid of kube-system, once another cluster has turned out to share that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_uid: Option<String>,
@@ -52,14 +52,14 @@ pub(crate) struct Twin {
     /// Whether the id is the other's. This outlasts any outage of the other, and of Cloud Map.
     pub is_holder: bool,
     /// Empty if it keeps no claim.
-    pub(super) cluster_uid: String,
+    pub(crate) cluster_uid: String,
     /// Its process that answered, and ours that asked, if it is a holder.
-    pub(super) processes: [String; 2],
+    pub(crate) processes: [String; 2],
 }
 
 impl Stored {
     /// The ids that it has left to other clusters.
-    pub(super) fn ceded(&self) -> impl Iterator<Item = Identity> {
+    pub(crate) fn ceded(&self) -> impl Iterator<Item = Identity> {
         self.ceded_ids.iter().filter_map(|(cluster, clusterset)| {
             Some(Identity { cluster: cluster.parse().ok()?, clusterset: clusterset.parse().ok()? })
         })
@@ -68,7 +68,7 @@ impl Stored {
 
 impl Annotations {
     /// What is stored, for a cluster that has `identity` now.
-    pub(super) fn stored_for(&self, identity: &Identity) -> Stored {
+    pub(crate) fn stored_for(&self, identity: &Identity) -> Stored {
         let mut stored = self.stored.clone();
         if self.twin(identity).is_none() {
             let holder = stored.twin.take().filter(|twin| twin.is_holder);
@@ -95,12 +95,17 @@ impl Annotations {
         })
     }
 
-    pub(super) fn orders_takeover(&self, identity: &Identity) -> bool {
+    pub(crate) fn orders_takeover(&self, identity: &Identity) -> bool {
         self.take_over.as_deref() == Some(identity.cluster.as_str())
     }
 
     /// The change that stores `new`, and removes the order if it `is_spent`.
-    pub(super) fn change(&self, target: &Target, new: &Stored, is_spent: bool) -> Option<Change> {
+    pub(crate) fn change(
+        &self,
+        target: &ObjectVersion,
+        new: &Stored,
+        is_spent: bool,
+    ) -> Option<Change> {
         let mut annotations = serde_json::Map::new();
         if *new != self.stored {
             let mut value = json!(new);
@@ -118,6 +123,7 @@ impl Annotations {
 
 impl Projection for Annotations {
     type Body = IgnoredAny;
+    type Index = ObjectKey;
 
     fn project(mut meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
         // Guessing at it could let a twin write.
@@ -133,7 +139,7 @@ impl Projection for Annotations {
 }
 
 impl Twin {
-    pub(super) fn new(identity: &Identity, is_holder: bool, cluster_uid: &str) -> Self {
+    pub(crate) fn new(identity: &Identity, is_holder: bool, cluster_uid: &str) -> Self {
         Self {
             cluster: identity.cluster.to_string(),
             cluster_set: identity.clusterset.to_string(),

@@ -32,7 +32,7 @@ struct Read {
 
 /// What a cluster's claim says about one service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Word {
+pub(crate) enum ExportState {
     Exported,
     NotExported,
     /// It exports too many to list them.
@@ -40,7 +40,7 @@ pub(crate) enum Word {
     NoClaim,
 }
 
-impl Word {
+impl ExportState {
     pub(crate) fn of(claims: &[Claim], cluster: &Identity, key: &ObjectKey) -> Self {
         let own = || claims.iter().filter(|claim| claim.owner == *cluster);
         let word = |claim: &Claim| match &claim.exports {
@@ -92,7 +92,7 @@ impl Directory {
     }
 
     /// The same, but read anew if a claim has come or gone since.
-    pub(super) async fn poll(&self, age: Duration) -> Result<Arc<[Claim]>, Error> {
+    pub(crate) async fn poll(&self, age: Duration) -> Result<Arc<[Claim]>, Error> {
         let source = self.namespace().await?;
         let latest = self.latest.lock().clone();
         if let Some(read) =
@@ -107,12 +107,12 @@ impl Directory {
     }
 
     /// Creates the service of claims if need be.
-    pub(super) async fn prepare(&self, owner: &Identity) -> Result<(), Error> {
+    pub(crate) async fn prepare(&self, owner: &Identity) -> Result<(), Error> {
         self.cloud_map.ensure_service(&Claim::service(), &owner.clusterset).await.map(drop)
     }
 
     /// Has Cloud Map accept that `claim` is registered, or is not. A later read tells the outcome.
-    pub(super) async fn set(&self, claim: &Claim, is_wanted: bool) -> Result<(), Error> {
+    pub(crate) async fn set(&self, claim: &Claim, is_wanted: bool) -> Result<(), Error> {
         let (key, clusterset) = (Claim::service(), &claim.owner.clusterset);
         let service = &self.cloud_map.ensure_service(&key, clusterset).await?;
         let (old, new) = if is_wanted { (None, Some(claim)) } else { (Some(claim), None) };
@@ -147,15 +147,15 @@ mod tests {
         let (with, without) = (holder(ExportList::of(&[key()])), holder(ExportList::of(&[])));
         let left = Claim::left(&identity("east"));
         for (claims, expected) in [
-            (vec![], Word::NoClaim),
-            (vec![claim("east", "u", "p", ClaimState::Asking)], Word::NoClaim),
-            (vec![Claim::left(&identity("west"))], Word::NoClaim),
-            (vec![left.clone()], Word::NotExported),
-            (vec![without.clone()], Word::NotExported),
-            (vec![holder(None), without.clone()], Word::NoList),
-            (vec![left, without, with], Word::Exported),
+            (vec![], ExportState::NoClaim),
+            (vec![claim("east", "u", "p", ClaimState::Asking)], ExportState::NoClaim),
+            (vec![Claim::left(&identity("west"))], ExportState::NoClaim),
+            (vec![left.clone()], ExportState::NotExported),
+            (vec![without.clone()], ExportState::NotExported),
+            (vec![holder(None), without.clone()], ExportState::NoList),
+            (vec![left, without, with], ExportState::Exported),
         ] {
-            assert_eq!(Word::of(&claims, &identity("east"), &key()), expected, "{claims:?}");
+            assert_eq!(ExportState::of(&claims, &identity("east"), &key()), expected, "{claims:?}");
         }
     }
 }

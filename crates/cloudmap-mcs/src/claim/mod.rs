@@ -8,12 +8,8 @@
 
 mod annotations;
 mod directory;
-mod keeper;
-mod memory;
-mod plan;
-mod tenure;
+mod id_ownership;
 
-pub(crate) use self::annotations::{Annotations, Twin};
-pub(crate) use self::directory::{Directory, Word};
-pub(crate) use self::keeper::set_up;
-pub(crate) use self::tenure::{Refusal, Tenure};
+pub(crate) use self::annotations::{Annotations, Stored, Twin};
+pub(crate) use self::directory::{Directory, ExportState};
+pub(crate) use self::id_ownership::{IdOwnership, LIFETIME, Refusal, Role, Verdict};

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::listing::{Listing, Named, Pages, entries};
 use super::rates::Call;
-use super::{CloudMap, Error, makers_mark};
+use super::{CloudMap, Error, owner_marker};
 use crate::format::RECORDS_SERVICE;
 
 const SRV_TTL: i64 = 60;
@@ -110,7 +110,7 @@ impl CloudMap {
         key: &ObjectKey,
         clusterset: &ClusterSetId,
     ) -> Result<ServiceRef, Error> {
-        let (mark, now) = (makers_mark(clusterset), Instant::now());
+        let (mark, now) = (owner_marker(clusterset), Instant::now());
         let namespace = self.ensure_namespace(&key.namespace, &mark).await?;
         // Any list will do, however old: creating is cheaper than listing again, and names the
         // service if it exists.
@@ -137,7 +137,7 @@ impl CloudMap {
     }
 
     /// Has the next lookup start afresh if `error` says that `service` is gone.
-    pub(super) fn doubt(&self, service: &ServiceRef, error: &Error) {
+    pub(super) fn invalidate(&self, service: &ServiceRef, error: &Error) {
         if matches!(error, Error::NotFound(_)) {
             self.catalog.forget(&service.key, &service.namespace);
         }

@@ -8,7 +8,7 @@ use std::error::Error as StdError;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_servicediscovery::Error as Sdk;
 use aws_sdk_servicediscovery::error::{ProvideErrorMetadata, SdkError};
-use mc_runtime::queue::NotYet;
+use mc_runtime::queue::Pending;
 use mc_runtime::writer::WriteError;
 
 use super::rates::Call;
@@ -17,7 +17,7 @@ use super::rates::Call;
 pub(crate) enum Error {
     /// The namespace, service, instance or operation does not exist.
     #[error("Cloud Map does not show it yet")]
-    NotFound(#[source] NotYet),
+    NotFound(#[source] Pending),
     #[error("it exists already in Cloud Map")]
     Exists { id: Option<String>, arn: Option<String> },
     /// Another operation on the same thing is still running.
@@ -47,7 +47,7 @@ pub(crate) enum Error {
 
 impl Error {
     pub(crate) fn not_found(what: impl Into<String>) -> Self {
-        Self::NotFound(NotYet(what.into()))
+        Self::NotFound(Pending(what.into()))
     }
 
     /// The SDK reads an empty body as a reply, which would say that there is nothing, or that all

@@ -80,7 +80,9 @@ impl CloudMap {
         if !service.exists() {
             return Ok(Vec::new());
         }
-        self.list_instances_by_id(&service.id).await.inspect_err(|error| self.doubt(service, error))
+        self.list_instances_by_id(&service.id)
+            .await
+            .inspect_err(|error| self.invalidate(service, error))
     }
 
     /// The same for the very service that has `id`, and no successor of its name.
@@ -121,7 +123,7 @@ impl CloudMap {
         }
         match submitted {
             Err(Error::NotFound(_)) if change.new.is_none() => Ok(None),
-            other => other.inspect_err(|error| self.doubt(change.service, error)),
+            other => other.inspect_err(|error| self.invalidate(change.service, error)),
         }
     }
 

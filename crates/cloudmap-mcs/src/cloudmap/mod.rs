@@ -20,7 +20,7 @@ pub(crate) use self::catalog::{Namespace, ServiceRef};
 pub(crate) use self::config::Access;
 pub(crate) use self::error::{Error, or_empty};
 pub(crate) use self::instances::{Discovered, InstanceChange, RawInstance};
-pub(crate) use self::removal::makers_mark;
+pub(crate) use self::removal::owner_marker;
 
 pub(crate) struct CloudMap {
     client: Client,

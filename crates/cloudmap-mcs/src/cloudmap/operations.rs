@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::rates::Call;
 use super::{CloudMap, Error};
 
-/// After this an operation's outcome is left to the next run to find out.
+/// After this an operation's outcome is left to the next reconcile to find out.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 const SHORTEST_WAIT: Duration = Duration::from_millis(200);

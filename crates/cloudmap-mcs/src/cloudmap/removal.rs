@@ -10,7 +10,7 @@ use super::{CloudMap, Error, Namespace, ServiceRef};
 
 /// The description of each namespace and service that `clusterset` creates, by which it knows
 /// them later. Lists return it, whereas tags would take a call and a permission more.
-pub(crate) fn makers_mark(clusterset: &ClusterSetId) -> String {
+pub(crate) fn owner_marker(clusterset: &ClusterSetId) -> String {
     let clusterset = names::shorten(clusterset.as_str(), 256);
     format!("Made by cloudmap-mcs (mark 1) for the clusterset {clusterset}")
 }
@@ -54,7 +54,7 @@ fn is_gone<T>(deleted: Result<T, Error>) -> Result<bool, Error> {
 mod tests {
     #[test]
     fn the_mark_on_existing_services_is_still_ours() {
-        let mark = super::makers_mark(&"production".parse().unwrap());
+        let mark = super::owner_marker(&"production".parse().unwrap());
         assert_eq!(mark, "Made by cloudmap-mcs (mark 1) for the clusterset production");
     }
 }

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use mc_core::ObjectKey;
-use mc_core::conditions::{Conditions, Verdict};
+use mc_core::conditions::{ConditionUpdate, Conditions};
 
 use super::watched::Service;
 
@@ -24,7 +24,7 @@ pub(super) fn without_ours(conditions: &Conditions) -> Option<Vec<&Condition>> {
     })
 }
 
-pub(super) fn valid(key: &ObjectKey, service: Option<&Service>) -> Verdict {
+pub(super) fn valid(key: &ObjectKey, service: Option<&Service>) -> ConditionUpdate {
     let (reason, message) = match service {
         Some(Service::Exportable(_)) => ("Valid", "the Service can be exported".to_owned()),
         Some(Service::ExternalName) => (
@@ -39,17 +39,20 @@ pub(super) fn valid(key: &ObjectKey, service: Option<&Service>) -> Verdict {
             format!("there is no Service {key}; create it, or name the ServiceExport after one"),
         ),
     };
-    Verdict::new(VALID, reason == "Valid", reason, message)
+    ConditionUpdate::new(VALID, reason == "Valid", reason, message)
 }
 
 /// `outcome` has what the export had to do without. A whole export's message has no counts, so
 /// scaling a service does not write to it.
-pub(super) fn ready(valid: &Verdict, outcome: Result<&[String], &anyhow::Error>) -> Verdict {
+pub(super) fn ready(
+    valid: &ConditionUpdate,
+    outcome: Result<&[String], &anyhow::Error>,
+) -> ConditionUpdate {
     let (reason, message) = match outcome {
         _ if !valid.holds => ("Pending", valid.message.clone()),
         Err(error) => ("Failed", format!("{error:#}")),
         Ok([]) => ("Exported", "the Service is published in Cloud Map".to_owned()),
         Ok(omissions) => ("Failed", omissions.join("; ")),
     };
-    Verdict::new(READY, reason == "Exported", reason, message)
+    ConditionUpdate::new(READY, reason == "Exported", reason, message)
 }

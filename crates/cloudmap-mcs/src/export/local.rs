@@ -12,11 +12,11 @@ use mc_runtime::{Kind, Runtime};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::offer::Offer;
+use super::Options;
+use super::offer::DesiredExport;
 use super::watched::{Export, Exportable, Service, Slice};
-use crate::flags::Options;
 use crate::format::{Audience, Instance, InstanceId, Instances};
-use crate::import::MANAGER;
+use crate::labels::MANAGER;
 
 pub(crate) struct Local {
     pub(super) exports: Cache<Export>,
@@ -34,23 +34,23 @@ impl Local {
     pub(super) fn watch(runtime: &mut Runtime, options: &Options) -> Self {
         let exports = Export::watch(runtime);
         let services = Watch::all("exported-services", Kind::built_in::<core::Service>());
-        let services = exports.dependent(runtime, services);
+        let services = runtime.dependent_cache(&exports, services);
         // What we import is never exported again.
         let slices = Watch::all("exported-slices", Kind::built_in::<EndpointSlice>())
-            .labelled(format!("{}!={MANAGER}", labels::MANAGED_BY));
-        let slices = exports.dependent(runtime, slices);
+            .label_selector(format!("{}!={MANAGER}", labels::MANAGED_BY));
+        let slices = runtime.dependent_cache(&exports, slices);
         Self { exports, services, slices, options: options.clone() }
     }
 
-    /// Calls `wake` with each export that changes, or whose Service or pods do.
-    pub(crate) fn on_change(&self, wake: impl Fn(&ObjectKey) + Clone + Send + Sync + 'static) {
-        self.exports.on_change(wake.clone());
-        self.services.on_change(wake.clone());
-        self.slices.on_change(wake);
+    /// Calls `enqueue` with each export that changes, or whose Service or pods do.
+    pub(crate) fn on_change(&self, enqueue: impl Fn(&ObjectKey) + Clone + Send + Sync + 'static) {
+        self.exports.on_change(enqueue.clone());
+        self.services.on_change(enqueue.clone());
+        self.slices.on_change(enqueue);
     }
 
-    /// Calls `wake` with each key that joins or leaves [`Local::exported`].
-    pub(crate) fn on_exported_change(&self, wake: impl Fn(&ObjectKey) + Send + Sync + 'static) {
+    /// Calls `enqueue` with each key that joins or leaves [`Local::exported`].
+    pub(crate) fn on_exported_change(&self, enqueue: impl Fn(&ObjectKey) + Send + Sync + 'static) {
         let (exports, known) = (self.exports.clone(), Mutex::new(BTreeSet::new()));
         self.exports.on_change(move |key| {
             let is_news = match is_exported(&exports, key) {
@@ -58,7 +58,7 @@ impl Local {
                 false => known.lock().remove(key),
             };
             if is_news {
-                wake(key);
+                enqueue(key);
             }
         });
     }
@@ -83,7 +83,8 @@ impl Local {
             false => None,
         };
         let Some(Service::Exportable(service)) = service else { return Ok(Instances::new()) };
-        let Offer { record, endpoints, .. } = self.offer(identity, &export, &service).await?;
+        let DesiredExport { record, endpoints, .. } =
+            self.offer(identity, &export, &service).await?;
         let record = (InstanceId::Record(record.id()), Instance::Record(record));
         let instance = |(id, endpoint)| (id, Instance::Endpoint(endpoint, Audience::Everyone));
         Ok(endpoints.into_iter().map(instance).chain([record]).collect())
@@ -111,12 +112,12 @@ impl Local {
         identity: &Identity,
         export: &Cached<Export>,
         service: &Exportable,
-    ) -> anyhow::Result<Offer> {
+    ) -> anyhow::Result<DesiredExport> {
         let key = &export.target.key;
         self.slices.load(key, Some(labels::SERVICE_NAME)).await?;
         let slices = self.slices.list(key)?;
         let slices = Vec::from_iter(slices.iter().filter_map(|slice| slice.0.as_ref()));
-        Ok(Offer::new(identity, export, service, &slices, self.options.publish_ready_only))
+        Ok(DesiredExport::new(identity, export, service, &slices, self.options.publish_ready_only))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Publishes each exported Service's endpoints in Cloud Map, and withdraws them again.
 
 mod conditions;
-mod ledger;
+mod expectations;
 mod local;
 mod offer;
+mod options;
 mod plan;
 mod publish;
 mod watched;
@@ -12,67 +13,71 @@ mod writes;
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
-use mc_core::conditions::Verdict;
+use mc_core::conditions::ConditionUpdate;
 use mc_core::model::Identity;
 use mc_core::{ObjectKey, conflict};
 use mc_runtime::Runtime;
-use mc_runtime::cache::{Cache, Cached, Target};
-use mc_runtime::queue::{Next, is_routine};
+use mc_runtime::cache::{Cache, Cached, ObjectVersion};
+use mc_runtime::queue::{Action, is_transient};
 use mc_runtime::writer::{Change, Writer};
 use serde_json::json;
 use tracing::warn;
 
 pub(crate) use self::conditions::{READY, VALID};
 pub(crate) use self::local::Local;
-use self::plan::Goal;
-use self::publish::{Proof, Publisher};
+pub(crate) use self::options::Options;
+use self::plan::DesiredState;
+use self::publish::{Publisher, ReadConsistency};
 pub(crate) use self::watched::Export;
 use self::watched::{Exportable, Service};
 use crate::claim::Refusal;
-use crate::flags::Options;
+use crate::context::Context;
 use crate::format;
-use crate::operator::Shared;
 
 /// Runs mostly wait for Cloud Map's operations, and this many keep its rate limit busy.
 const CONCURRENCY: usize = 32;
 
 struct Exporter {
-    shared: Arc<Shared>,
+    context: Arc<Context>,
     writer: Writer,
     publisher: Publisher,
     local: Arc<Local>,
     exports: Cache<Export>,
 }
 
-pub(crate) fn set_up(runtime: &mut Runtime, shared: &Arc<Shared>, options: &Options) -> Arc<Local> {
+pub(crate) fn set_up(
+    runtime: &mut Runtime,
+    context: &Arc<Context>,
+    options: &Options,
+) -> Arc<Local> {
     let queue = &runtime.queue("export").with_group_limit(CONCURRENCY * 3 / 4);
     let local = Arc::new(Local::watch(runtime, options));
     local.on_change({
         let queue = queue.clone();
-        move |key: &ObjectKey| queue.wake(key.clone())
+        move |key: &ObjectKey| queue.enqueue(key.clone())
     });
 
-    let (shared, writer) = (Arc::clone(shared), runtime.writer().clone());
-    let publisher = Publisher::new(Arc::clone(&shared), writer.is_dry_run());
+    let (context, writer) = (Arc::clone(context), runtime.writer().clone());
+    let publisher = Publisher::new(Arc::clone(&context), writer.is_dry_run());
     let exports = local.exports.clone();
     let exporter =
-        Arc::new(Exporter { shared, writer, publisher, local: Arc::clone(&local), exports });
-    exporter.shared.properties.on_change({
-        let (exporter, wake) = (Arc::clone(&exporter), queue.waker());
+        Arc::new(Exporter { context, writer, publisher, local: Arc::clone(&local), exports });
+    exporter.context.properties.on_change({
+        let (exporter, enqueue) = (Arc::clone(&exporter), queue.enqueuer());
         move || {
             exporter.publisher.forget_former_ids();
-            exporter.exports.keys().iter().for_each(&wake);
+            exporter.exports.keys().iter().for_each(&enqueue);
         }
     });
-    exporter.shared.mirror.on_change({
-        let (exporter, wake) = (Arc::clone(&exporter), queue.waker());
+    exporter.context.mirror.on_change({
+        let (exporter, enqueue) = (Arc::clone(&exporter), queue.enqueuer());
         move |key| {
             // Behind a long queue, the run that would do this comes too late to save memory.
             exporter.publisher.settle(key);
-            wake(key);
+            enqueue(key);
         }
     });
-    exporter.shared.mirror.wake_when_known(&exporter.exports);
+    exporter.context.mirror.enqueue_when_known(&exporter.exports);
     runtime.work(queue, CONCURRENCY, exporter, Exporter::reconcile);
     local
 }
@@ -82,24 +87,28 @@ fn is_undecided(error: &anyhow::Error) -> bool {
 }
 
 impl Exporter {
-    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
-        let identity = self.shared.properties.identity()?;
+    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
+        let identity = self.context.properties.identity()?;
         match self.sync(&identity, &key).await {
-            // Nothing would wake it again if it is in a namespace that this cluster lacks.
+            // Nothing would enqueue it again if it is in a namespace that this cluster lacks.
             Err(error) if is_undecided(&error) => {
-                return Ok(Next::After(self.shared.pace.poll_interval));
+                return Ok(Action::Requeue(self.context.pace.poll_interval));
             }
             outcome => outcome?,
         }
         self.publisher.settle(&key);
-        Ok(self.publisher.ledger.next_expiry(&key).map_or(Next::WhenWoken, Next::After))
+        Ok(self
+            .publisher
+            .expectations
+            .next_expiry(&key)
+            .map_or(Action::AwaitChange, Action::Requeue))
     }
 
     async fn sync(&self, identity: &Identity, key: &ObjectKey) -> anyhow::Result<()> {
         let Some(export) = self.exports.get(key)? else {
             // Instances outlive their export when somebody removes its finalizer.
-            let goal = Goal { identity, export_uid: None, offer: None };
-            return self.publisher.publish(key, &goal, Proof::Mirror).await.map(drop);
+            let desired = DesiredState { identity, export_uid: None, offer: None };
+            return self.publisher.publish(key, &desired, ReadConsistency::Mirror).await.map(drop);
         };
         if export.deleting {
             self.withdraw(identity, &export, &mut export.target.clone()).await
@@ -123,7 +132,7 @@ impl Exporter {
             }
             _ => self.withdraw(identity, export, &mut target).await.map(|()| Vec::new()),
         };
-        if outcome.as_ref().is_err_and(|error| is_routine(error) || is_undecided(error)) {
+        if outcome.as_ref().is_err_and(|error| is_transient(error) || is_undecided(error)) {
             return outcome.map(drop);
         }
         let valid = conditions::valid(key, service);
@@ -140,7 +149,7 @@ impl Exporter {
         let said = export.conditions.get(READY).map(|ready| &ready.message);
         if let Some(complaint) = complaint.filter(|new| reported.is_ok() && said != Some(new))
             // That is the same for all exports, and is logged once for all.
-            && !self.shared.tenure.is_newcomer(identity)
+            && !self.context.id_ownership.is_newcomer(identity)
         {
             warn!(export = %key, "{complaint}");
         }
@@ -164,20 +173,22 @@ impl Exporter {
         &self,
         identity: &Identity,
         export: &Cached<Export>,
-        target: &mut Target,
+        target: &mut ObjectVersion,
         service: &Exportable,
     ) -> anyhow::Result<Vec<String>> {
         let key = &export.target.key;
         // A newcomer's export gets no finalizer, since it has nothing to withdraw.
-        match self.shared.tenure.check(identity) {
+        match self.context.id_ownership.check(identity) {
             Err(Refusal::Twin(twin)) => return Ok(vec![twin.problem()]),
             Err(undecided) if !export.has_finalizer() => return Err(undecided.into()),
             _ => {}
         }
         let mut offer = self.local.offer(identity, export, service).await?;
         self.set_finalizer(export, target, true).await?;
-        let goal = Goal { identity, export_uid: Some(&export.target.uid), offer: Some(&offer) };
-        let left_out = self.publisher.publish(key, &goal, Proof::Mirror).await? + offer.beyond;
+        let desired =
+            DesiredState { identity, export_uid: Some(&export.target.uid), offer: Some(&offer) };
+        let left_out =
+            self.publisher.publish(key, &desired, ReadConsistency::Mirror).await? + offer.beyond;
         if left_out > 0 {
             offer.omissions.push(format!(
                 "{left_out} of {} endpoints are left out, the unready first, since a Cloud Map \
@@ -189,9 +200,9 @@ impl Exporter {
     }
 
     /// `None` while the other clusters' exports are unknown.
-    fn conflict(&self, identity: &Identity, key: &ObjectKey) -> Option<Verdict> {
-        let mirrored = self.shared.mirror.instances(&identity.clusterset, key)?;
-        let instances = self.publisher.ledger.correct(key, mirrored);
+    fn conflict(&self, identity: &Identity, key: &ObjectKey) -> Option<ConditionUpdate> {
+        let mirrored = self.context.mirror.instances(&identity.clusterset, key)?;
+        let instances = self.publisher.expectations.correct(key, mirrored);
         let service = format::exported(key, &identity.clusterset, instances);
         let conflicts = conflict::resolve(&service).map(|resolved| resolved.conflicts);
         Some(conflict::verdict(&conflicts.unwrap_or_default()))
@@ -201,18 +212,19 @@ impl Exporter {
         &self,
         identity: &Identity,
         export: &Cached<Export>,
-        target: &mut Target,
+        target: &mut ObjectVersion,
     ) -> anyhow::Result<()> {
-        let goal = Goal { identity, export_uid: Some(&export.target.uid), offer: None };
-        let proof = if export.has_finalizer() { Proof::List } else { Proof::Mirror };
-        self.publisher.publish(&export.target.key, &goal, proof).await?;
+        let desired = DesiredState { identity, export_uid: Some(&export.target.uid), offer: None };
+        let consistency =
+            if export.has_finalizer() { ReadConsistency::List } else { ReadConsistency::Mirror };
+        self.publisher.publish(&export.target.key, &desired, consistency).await?;
         self.set_finalizer(export, target, false).await
     }
 
     async fn set_finalizer(
         &self,
         export: &Export,
-        target: &mut Target,
+        target: &mut ObjectVersion,
         wanted: bool,
     ) -> anyhow::Result<()> {
         if let Some(change) = export.set_finalizer(target, wanted)
@@ -226,8 +238,8 @@ impl Exporter {
     async fn report(
         &self,
         export: &Export,
-        target: Target,
-        verdicts: &[Verdict],
+        target: ObjectVersion,
+        verdicts: &[ConditionUpdate],
     ) -> anyhow::Result<()> {
         if let Some(reason) = conditions::foreign_reason(&export.conditions) {
             let note = format!(

@@ -16,7 +16,7 @@ use crate::format::{
 /// still has a choice.
 const MOST_ENDPOINTS: usize = 5000;
 
-pub(super) struct Offer {
+pub(super) struct DesiredExport {
     /// Its digest is that of no endpoints, until the plan says which of them fit.
     pub record: Record,
     /// One for each address and port.
@@ -27,7 +27,7 @@ pub(super) struct Offer {
     pub omissions: Vec<String>,
 }
 
-impl Offer {
+impl DesiredExport {
     pub(super) fn new(
         owner: &Identity,
         export: &Cached<Export>,
@@ -153,7 +153,7 @@ mod tests {
     #[track_caller]
     fn check(ports: Vec<Port>, slices: &[SliceContent], expected: &[&str]) {
         let service = Exportable { families: vec![IpFamily::V4], ports, ..Exportable::default() };
-        let offer = Offer::new(
+        let offer = DesiredExport::new(
             &identity("east"),
             &cached("web", Export::default()),
             &service,
@@ -215,8 +215,13 @@ mod tests {
             |n: usize| slice(&[("http", 1)], &format!("10.0.{}.{}", n / 250, n % 250 + 1), n >= 7);
         let slices = Vec::from_iter((0..MOST_ENDPOINTS + 7).map(pod));
         let export = cached("web", Export::default());
-        let offer =
-            Offer::new(&identity("east"), &export, &service, &Vec::from_iter(&slices), false);
+        let offer = DesiredExport::new(
+            &identity("east"),
+            &export,
+            &service,
+            &Vec::from_iter(&slices),
+            false,
+        );
         assert_eq!((offer.endpoints.len(), offer.beyond), (MOST_ENDPOINTS, 7));
         assert!(offer.endpoints.values().all(|endpoint| endpoint.backend.ready));
     }
@@ -228,7 +233,7 @@ mod tests {
             |pairs: [(&str, &str); 2]| pairs.map(|(k, v)| (k.to_owned(), v.to_owned())).into();
         export.spec.exported_labels = pairs([("good", ""), ("team", "two words")]);
         export.spec.exported_annotations = pairs([("a/b/c", ""), ("good", "two words")]);
-        let offer = Offer::new(
+        let offer = DesiredExport::new(
             &identity("east"),
             &cached("web", export),
             &Exportable::default(),

@@ -7,18 +7,18 @@ use std::collections::BTreeSet;
 
 use mc_core::model::{Endpoint, Identity};
 
-use super::offer::Offer;
+use super::offer::DesiredExport;
 use crate::format::{
     Audience, Instance, InstanceId, Instances, Record, SERVICE_LIMIT, endpoints_digest,
 };
 
 /// What this cluster wants in Cloud Map for one service.
-pub(super) struct Goal<'a> {
+pub(super) struct DesiredState<'a> {
     pub identity: &'a Identity,
     /// The uid of the ServiceExport, while there is one.
     pub export_uid: Option<&'a str>,
     /// `None` to withdraw the service.
-    pub offer: Option<&'a Offer>,
+    pub offer: Option<&'a DesiredExport>,
 }
 
 /// Apply `endpoints` in order: then a rollout never empties the service. Old records go last, so
@@ -49,30 +49,34 @@ impl Plan {
 
 /// The ids under which this very export has a record, other than the cluster's own: who the
 /// cluster used to be.
-pub(super) fn former_ids(goal: &Goal, current: &Instances) -> BTreeSet<Identity> {
+pub(super) fn former_ids(desired: &DesiredState, current: &Instances) -> BTreeSet<Identity> {
     let owners = current.values().filter_map(|instance| match instance {
-        Instance::Record(record) if Some(&*record.export_uid) == goal.export_uid => {
+        Instance::Record(record) if Some(&*record.export_uid) == desired.export_uid => {
             instance.owner()
         }
         _ => None,
     });
-    owners.filter(|&owner| owner != goal.identity).cloned().collect()
+    owners.filter(|&owner| owner != desired.identity).cloned().collect()
 }
 
 /// Instances of the `former` ids count as ours.
-pub(super) fn plan(goal: &Goal, former: &BTreeSet<Identity>, current: &Instances) -> Plan {
+pub(super) fn plan(
+    desired: &DesiredState,
+    former: &BTreeSet<Identity>,
+    current: &Instances,
+) -> Plan {
     let is_ours = |instance: &Instance| {
-        instance.owner().is_some_and(|owner| owner == goal.identity || former.contains(owner))
+        instance.owner().is_some_and(|owner| owner == desired.identity || former.contains(owner))
     };
     let mut plan = Plan::default();
     let wanted =
-        goal.offer.map(|offer| fit(offer, current, is_ours, &mut plan)).unwrap_or_default();
+        desired.offer.map(|offer| fit(offer, current, is_ours, &mut plan)).unwrap_or_default();
 
     let mut surplus = Vec::new();
     for (id, existing) in
         current.iter().filter(|(id, one)| is_ours(one) && !wanted.contains_key(id))
     {
-        let replaced = goal.offer.is_some() && existing.owner() == Some(goal.identity);
+        let replaced = desired.offer.is_some() && existing.owner() == Some(desired.identity);
         let step = match id {
             InstanceId::Endpoint(_) => &mut surplus,
             InstanceId::Record(_) if replaced => &mut plan.superseded,
@@ -98,7 +102,7 @@ pub(super) fn plan(goal: &Goal, former: &BTreeSet<Identity>, current: &Instances
 
 /// The instances of `offer` that there is room for, with their record. Notes the rest in `plan`.
 fn fit(
-    offer: &Offer,
+    offer: &DesiredExport,
     current: &Instances,
     is_ours: impl Fn(&Instance) -> bool,
     plan: &mut Plan,
@@ -131,8 +135,8 @@ fn fit(
         // AWS's controller puts two families in one slice, and keeps the readiness that it
         // first sees. So it gets one family, and an endpoint only once that has been ready.
         let seen = current.get(id).is_some_and(|held| held.audience() == Audience::Everyone);
-        let shared = is_first_family(endpoint) && (endpoint.backend.ready || seen);
-        let audience = if shared { Audience::Everyone } else { Audience::OnlyUs };
+        let context = is_first_family(endpoint) && (endpoint.backend.ready || seen);
+        let audience = if context { Audience::Everyone } else { Audience::OnlyUs };
         (id.clone(), Instance::Endpoint(endpoint.clone(), audience))
     };
     let record = (InstanceId::Record(record.id()), Instance::Record(record));

@@ -1,26 +1,26 @@
-//! Makes Cloud Map hold what a [`Goal`] says.
+//! Makes Cloud Map hold what a [`DesiredState`] says.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context as _, bail};
 use mc_core::ObjectKey;
 use mc_core::model::Identity;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::info;
 
-use super::ledger::Ledger;
-use super::plan::{Goal, Plan, former_ids, plan};
+use super::expectations::Expectations;
+use super::plan::{DesiredState, Plan, former_ids, plan};
 use super::writes::Writes;
 use crate::claim::Refusal;
 use crate::cloudmap::{Error, or_empty};
+use crate::context::Context;
 use crate::format::{Instance, Instances, RECORD_SERVICE, RECORDS_SERVICE};
-use crate::operator::Shared;
 
 pub(super) struct Publisher {
-    shared: Arc<Shared>,
-    pub ledger: Ledger,
+    context: Arc<Context>,
+    pub expectations: Expectations,
     dry_run: bool,
     /// The former ids that each service has been cleared of. One that comes back is no former
     /// id but a live clone of this cluster, and clearing it again would start a fight.
@@ -29,7 +29,7 @@ pub(super) struct Publisher {
 
 /// What may settle that there is nothing to do.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Proof {
+pub(super) enum ReadConsistency {
     /// The mirror, which costs no call.
     Mirror,
     /// Only a fresh list, as before a finalizer goes.
@@ -37,8 +37,8 @@ pub(super) enum Proof {
 }
 
 impl Publisher {
-    pub(super) fn new(shared: Arc<Shared>, dry_run: bool) -> Self {
-        Self { shared, ledger: Ledger::default(), dry_run, cleared: Mutex::default() }
+    pub(super) fn new(context: Arc<Context>, dry_run: bool) -> Self {
+        Self { context, expectations: Expectations::default(), dry_run, cleared: Mutex::default() }
     }
 
     pub(super) fn forget_former_ids(&self) {
@@ -47,10 +47,10 @@ impl Publisher {
 
     /// Forgets the writes to `key` that the mirror shows.
     pub(super) fn settle(&self, key: &ObjectKey) {
-        if self.ledger.next_expiry(key).is_some()
-            && let Ok(Identity { clusterset, .. }) = self.shared.properties.identity()
+        if self.expectations.next_expiry(key).is_some()
+            && let Ok(Identity { clusterset, .. }) = self.context.properties.identity()
         {
-            self.ledger.settle(key, self.shared.mirror.instances(&clusterset, key).as_ref());
+            self.expectations.settle(key, self.context.mirror.instances(&clusterset, key).as_ref());
         }
     }
 
@@ -58,45 +58,47 @@ impl Publisher {
     pub(super) async fn publish(
         &self,
         key: &ObjectKey,
-        goal: &Goal<'_>,
-        proof: Proof,
+        desired: &DesiredState<'_>,
+        consistency: ReadConsistency,
     ) -> anyhow::Result<usize> {
-        let tenure = self.shared.tenure.check(goal.identity);
+        let id_ownership = self.context.id_ownership.check(desired.identity);
         // What Cloud Map has under this id is the other cluster's.
-        if goal.offer.is_none() && matches!(tenure, Err(Refusal::Twin(_))) {
+        if desired.offer.is_none() && matches!(id_ownership, Err(Refusal::Twin(_))) {
             return Ok(0);
         }
-        let held_by_others = tenure.as_ref().ok().cloned().unwrap_or_default();
+        let held_by_others = id_ownership.as_ref().ok().cloned().unwrap_or_default();
         let plan_on = |current: &Instances| {
-            let mut former = former_ids(goal, current);
+            let mut former = former_ids(desired, current);
             // A clone has the original's export uids, and the original's id is no former one.
             former.retain(|id| !held_by_others.contains(id));
             former.retain(|id| !self.cleared.lock().contains(&(key.clone(), id.clone())));
-            (plan(goal, &former, current), former)
+            (plan(desired, &former, current), former)
         };
-        let mirrored = self.shared.mirror.instances(&goal.identity.clusterset, key);
-        self.ledger.settle(key, mirrored.as_ref());
-        if let Some(mirrored) = mirrored.filter(|_| proof == Proof::Mirror) {
-            let (plan, _) = plan_on(&self.ledger.correct(key, mirrored));
+        let mirrored = self.context.mirror.instances(&desired.identity.clusterset, key);
+        self.expectations.settle(key, mirrored.as_ref());
+        if let Some(mirrored) = mirrored.filter(|_| consistency == ReadConsistency::Mirror) {
+            let (plan, _) = plan_on(&self.expectations.correct(key, mirrored));
             if plan.writes().next().is_none() && plan.taken.is_empty() {
                 return Ok(plan.left_out);
             }
         }
 
-        tenure?;
-        if goal.export_uid.is_none() {
-            self.shared.tenure.confirm_cluster().await?;
+        id_ownership?;
+        if desired.export_uid.is_none() {
+            self.context.id_ownership.confirm_cluster().await?;
         }
-        if proof == Proof::List {
-            self.ledger.doubt_unconfirmed(key);
+        if consistency == ReadConsistency::List {
+            self.expectations.doubt_unconfirmed(key);
         }
         // The mirror lags, so no write is based on it.
         let applied = async {
-            let current = self.ledger.correct(key, self.read(key, goal).await?);
+            let current = self.expectations.correct(key, self.read(key, desired).await?);
             let (plan, former) = plan_on(&current);
-            let ledger = (!self.dry_run).then_some(&self.ledger);
-            let (cloud_map, identity) = (&*self.shared.cloud_map, goal.identity);
-            Writes { cloud_map, ledger, key, identity, current: &current }.apply(&plan).await?;
+            let expectations = (!self.dry_run).then_some(&self.expectations);
+            let (cloud_map, identity) = (&*self.context.cloud_map, desired.identity);
+            Writes { cloud_map, expectations, key, identity, current: &current }
+                .apply(&plan)
+                .await?;
             self.cleared.lock().extend(former.into_iter().map(|id| (key.clone(), id)));
             Ok((plan, current))
         };
@@ -117,11 +119,11 @@ impl Publisher {
         Ok(plan.left_out)
     }
 
-    async fn read(&self, key: &ObjectKey, goal: &Goal<'_>) -> Result<Instances, Error> {
-        let (cloud_map, now) = (&self.shared.cloud_map, Instant::now());
+    async fn read(&self, key: &ObjectKey, desired: &DesiredState<'_>) -> Result<Instances, Error> {
+        let (cloud_map, now) = (&self.context.cloud_map, Instant::now());
         // Making a service that is needed anyway is quicker than proving that there is none.
-        let service = match goal.offer.filter(|offer| !offer.endpoints.is_empty()) {
-            Some(_) => Some(cloud_map.ensure_service(key, &goal.identity.clusterset).await?),
+        let service = match desired.offer.filter(|offer| !offer.endpoints.is_empty()) {
+            Some(_) => Some(cloud_map.ensure_service(key, &desired.identity.clusterset).await?),
             None => cloud_map.find_service(key, now).await?,
         };
         let mut instances = Instances::new();

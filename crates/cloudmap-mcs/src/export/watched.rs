@@ -7,11 +7,10 @@ use mc_core::conditions::Conditions;
 use mc_core::model::{Affinity, IpFamily, Port, ServiceType, TrafficPolicy};
 use mc_core::slices::{SliceContent, SliceFields};
 use mc_core::{ObjectKey, labels};
-use mc_runtime::cache::{Cache, Meta, Projection, Target, Watch};
+use mc_runtime::cache::{Cache, Meta, ObjectVersion, Projection, Watch};
 use mc_runtime::writer::Change;
 use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
-use serde_json::json;
 
 use crate::identity::API_VERSIONS;
 use crate::service_fields::ServiceBody;
@@ -43,11 +42,8 @@ impl Export {
     }
 
     /// The change that adds or removes our finalizer, if one is needed. `target` is this export.
-    pub(crate) fn set_finalizer(&self, target: &Target, wanted: bool) -> Option<Change> {
-        let others = self.finalizers.iter().map(String::as_str).filter(|&name| name != FINALIZER);
-        let finalizers = Vec::from_iter(others.chain(wanted.then_some(FINALIZER)));
-        let patch = json!({"metadata": {"finalizers": finalizers}});
-        (self.has_finalizer() != wanted).then(|| Change::Patch(target.clone(), patch))
+    pub(crate) fn set_finalizer(&self, target: &ObjectVersion, wanted: bool) -> Option<Change> {
+        Change::finalizer(target, &self.finalizers, FINALIZER, wanted)
     }
 
     pub(super) fn has_finalizer(&self) -> bool {
@@ -82,6 +78,7 @@ pub(crate) struct ExportBody {
 
 impl Projection for Export {
     type Body = ExportBody;
+    type Index = ObjectKey;
 
     fn project(meta: Meta, body: ExportBody) -> anyhow::Result<Self> {
         let fits = |map: &BTreeMap<String, String>| {
@@ -129,6 +126,7 @@ pub(super) struct Exportable {
 
 impl Projection for Service {
     type Body = ServiceBody;
+    type Index = ObjectKey;
 
     fn project(_: Meta, ServiceBody { spec }: ServiceBody) -> anyhow::Result<Self> {
         if spec.r#type == "ExternalName" {
@@ -146,12 +144,13 @@ impl Projection for Service {
     }
 }
 
-/// A slice, filed under its Service. One of host names has no content.
+/// A slice, indexed by its Service. One of host names has no content.
 #[derive(Clone, PartialEq)]
 pub(super) struct Slice(pub Option<SliceContent>);
 
 impl Projection for Slice {
     type Body = SliceFields;
+    type Index = ObjectKey;
 
     fn index(meta: &Meta) -> Vec<ObjectKey> {
         meta.named_by(labels::SERVICE_NAME)

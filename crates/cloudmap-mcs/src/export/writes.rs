@@ -4,7 +4,7 @@ use futures::future::{join, join_all};
 use mc_core::ObjectKey;
 use mc_core::model::Identity;
 
-use super::ledger::Ledger;
+use super::expectations::Expectations;
 use super::plan::{Plan, Step};
 use crate::cloudmap::{CloudMap, Error, InstanceChange, ServiceRef};
 use crate::format::{Audience, Instance, InstanceId, Instances, RECORDS_SERVICE};
@@ -12,11 +12,11 @@ use crate::format::{Audience, Instance, InstanceId, Instances, RECORDS_SERVICE};
 /// How many operations one service has running at a time.
 const OPERATIONS: usize = 50;
 
-/// The writes of one run.
+/// The writes of one reconcile.
 pub(super) struct Writes<'a> {
     pub cloud_map: &'a CloudMap,
     /// `None` in a dry run.
-    pub ledger: Option<&'a Ledger>,
+    pub expectations: Option<&'a Expectations>,
     pub key: &'a ObjectKey,
     pub identity: &'a Identity,
     pub current: &'a Instances,
@@ -92,8 +92,8 @@ impl Writes<'_> {
     ) -> Result<(), Error> {
         let old = self.current.get(id);
         let note = |outcome| {
-            if let Some(ledger) = self.ledger {
-                ledger.note(self.key, id, outcome);
+            if let Some(expectations) = self.expectations {
+                expectations.note(self.key, id, outcome);
             }
         };
         // Until we hear the outcome, the instance could be in any state.
@@ -107,8 +107,10 @@ impl Writes<'_> {
             }
             _ => self.cloud_map.change(&change).await.map(|()| None),
         };
-        match (&pending, self.ledger) {
-            (Ok(Some(_)), Some(ledger)) => ledger.note_unconfirmed(self.key, id, self.identity),
+        match (&pending, self.expectations) {
+            (Ok(Some(_)), Some(expectations)) => {
+                expectations.note_unconfirmed(self.key, id, self.identity)
+            }
             (Ok(_), _) => note(new.cloned()),
             (Err(Error::Quota(_)), _) => note(old.cloned()),
             (Err(_), _) => {}

@@ -8,7 +8,7 @@ use mc_core::{labels, names};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::import::{EXPORTED_KEYS, RELEASE, SOURCES};
+use crate::labels::{EXPORTED_KEYS, RELEASE, SOURCES};
 
 /// The longest attribute value that Cloud Map takes.
 pub(super) const VALUE_LIMIT: usize = 1024;

@@ -8,16 +8,16 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::model::Identity;
 use mc_runtime::Runtime;
-use mc_runtime::queue::{Next, Queue};
+use mc_runtime::queue::{Action, Queue};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use self::silence::{BEATS_PER_TIMEOUT, Listener};
-pub(crate) use self::silence::{Pulse, Pulses};
+pub(crate) use self::silence::{Liveness, Livenesses};
 use crate::cloudmap::{CloudMap, Error, InstanceChange, or_empty};
+use crate::context::Context;
 use crate::format::Heartbeat;
-use crate::operator::Shared;
 use crate::rounds::Job;
 
 /// A restart or a failover of an operator can take about this long.
@@ -25,16 +25,16 @@ const SHORTEST_SAFE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What importers ask; `None` until we have tried to find out.
 #[derive(Clone)]
-pub(crate) struct SharedPulses(Arc<Mutex<Option<Pulses>>>);
+pub(crate) struct SharedLivenesses(Arc<Mutex<Option<Livenesses>>>);
 
-impl SharedPulses {
-    pub(crate) fn get(&self) -> Option<Pulses> {
+impl SharedLivenesses {
+    pub(crate) fn get(&self) -> Option<Livenesses> {
         self.0.lock().clone()
     }
 }
 
-struct Heart {
-    shared: Arc<Shared>,
+struct HeartbeatController {
+    context: Arc<Context>,
     /// Waiting behind a burst of endpoints, a beat would be so late that we looked dead.
     cloud_map: CloudMap,
     /// Under whose name we last beat.
@@ -44,57 +44,58 @@ struct Heart {
     dry_run: bool,
     queue: Queue<Job>,
     listener: Mutex<Listener>,
-    pulses: SharedPulses,
+    livenesses: SharedLivenesses,
 }
 
 pub(crate) fn set_up(
     runtime: &mut Runtime,
-    shared: &Arc<Shared>,
+    context: &Arc<Context>,
     timeout: Option<Duration>,
-) -> SharedPulses {
+) -> SharedLivenesses {
     if timeout.is_some_and(|timeout| timeout < SHORTEST_SAFE_TIMEOUT) {
         warn!("with --heartbeat-timeout under 30s, a mere restart can look like a cluster's death");
     }
-    let pulses = SharedPulses(Arc::new(Mutex::new(timeout.is_none().then(Pulses::default))));
+    let livenesses =
+        SharedLivenesses(Arc::new(Mutex::new(timeout.is_none().then(Livenesses::default))));
     let queue = runtime.queue("heartbeat");
-    queue.wake(Job::Tick);
-    shared.tenure.on_change({
+    queue.enqueue(Job::Tick);
+    context.id_ownership.on_change({
         let queue = queue.clone();
-        move || queue.wake(Job::Round)
+        move || queue.enqueue(Job::Round)
     });
-    let heart = Heart {
-        shared: Arc::clone(shared),
-        cloud_map: shared.cloud_map.with_own_limits(),
+    let heart = HeartbeatController {
+        context: Arc::clone(context),
+        cloud_map: context.cloud_map.with_own_limits(),
         last_identity: Mutex::default(),
         timeout,
         dry_run: runtime.writer().is_dry_run(),
         queue: queue.clone(),
         listener: Mutex::default(),
-        pulses: pulses.clone(),
+        livenesses: livenesses.clone(),
     };
-    runtime.work(&queue, 2, Arc::new(heart), Heart::run);
-    pulses
+    runtime.work(&queue, 2, Arc::new(heart), HeartbeatController::run);
+    livenesses
 }
 
-impl Heart {
-    async fn run(self: Arc<Self>, job: Job) -> anyhow::Result<Next> {
+impl HeartbeatController {
+    async fn run(self: Arc<Self>, job: Job) -> anyhow::Result<Action> {
         if job == Job::Tick {
-            self.queue.wake(Job::Round);
+            self.queue.enqueue(Job::Round);
             let interval = self.timeout.map(|timeout| timeout / BEATS_PER_TIMEOUT);
-            return Ok(interval.map_or(Next::WhenWoken, Next::After));
+            return Ok(interval.map_or(Action::AwaitChange, Action::Requeue));
         }
-        let identity = self.shared.properties.identity()?;
+        let identity = self.context.properties.identity()?;
         // The heartbeat under this id may be another cluster's.
-        let tenure = self.shared.tenure.check(&identity);
+        let id_ownership = self.context.id_ownership.check(&identity);
         match self.timeout {
-            None if tenure.is_err() => {}
+            None if id_ownership.is_err() => {}
             None => self.withdraw(&identity).await?,
             Some(timeout) => {
                 let heard = self.listen(&identity, timeout).await;
                 self.tell_importers();
-                if tenure.is_err() {
+                if id_ownership.is_err() {
                     self.listener.lock().interrupt();
-                    return Ok(heard.map(|()| Next::WhenWoken)?);
+                    return Ok(heard.map(|()| Action::AwaitChange)?);
                 }
                 let round = heard.and(self.beat(&identity, timeout).await);
                 round.inspect_err(|_| self.listener.lock().interrupt())?;
@@ -105,7 +106,7 @@ impl Heart {
                 *self.last_identity.lock() = Some(identity);
             }
         }
-        Ok(Next::WhenWoken)
+        Ok(Action::AwaitChange)
     }
 
     async fn listen(&self, identity: &Identity, timeout: Duration) -> Result<(), Error> {
@@ -133,7 +134,7 @@ impl Heart {
         cloud_map.change(&InstanceChange { service, id, old: None, new }).await
     }
 
-    /// Left from a run that had heartbeats on, or from another identity, it would look dead.
+    /// Left from a reconcile that had heartbeats on, or from another identity, it would look dead.
     async fn withdraw(&self, identity: &Identity) -> Result<(), Error> {
         let (cloud_map, id) = (&self.cloud_map, &Heartbeat::id(identity));
         let found = cloud_map.find_service(&Heartbeat::service(), Instant::now()).await?;
@@ -148,8 +149,8 @@ impl Heart {
     }
 
     fn tell_importers(&self) {
-        let now = self.listener.lock().pulses();
-        let before = self.pulses.0.lock().replace(now.clone());
+        let now = self.listener.lock().livenesses();
+        let before = self.livenesses.0.lock().replace(now.clone());
         if before.as_ref() == Some(&now) {
             return;
         }
@@ -161,6 +162,6 @@ impl Heart {
         for cluster in before.iter().filter(|cluster| !now.contains(cluster)) {
             info!(%cluster, "its heartbeat is no longer silent");
         }
-        self.shared.mirror.wake_all();
+        self.context.mirror.enqueue_all();
     }
 }

@@ -15,30 +15,30 @@ use crate::format::Heartbeat;
 pub(super) const BEATS_PER_TIMEOUT: u32 = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Pulses {
+pub(crate) struct Livenesses {
     /// One that keeps no heartbeat is never here.
-    unwell: BTreeMap<ClusterId, Pulse>,
+    unwell: BTreeMap<ClusterId, Liveness>,
     /// No read has succeeded yet, so any cluster may be one that was dropped before a restart.
     unheard: bool,
 }
 
-impl Pulses {
+impl Livenesses {
     /// `None` if `cluster` is well.
-    pub(crate) fn of(&self, cluster: &ClusterId) -> Option<Pulse> {
-        self.unwell.get(cluster).copied().or(self.unheard.then_some(Pulse::Doubtful))
+    pub(crate) fn of(&self, cluster: &ClusterId) -> Option<Liveness> {
+        self.unwell.get(cluster).copied().or(self.unheard.then_some(Liveness::Doubtful))
     }
 
     pub(super) fn stopped(&self) -> Vec<&ClusterId> {
         self.unwell
             .iter()
-            .filter(|(_, pulse)| **pulse == Pulse::Stopped)
+            .filter(|(_, liveness)| **liveness == Liveness::Stopped)
             .map(|(id, _)| id)
             .collect()
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Pulse {
+pub(crate) enum Liveness {
     /// Its beat was old when this process first saw it. By clocks that may disagree, that is
     /// reason enough not to bring its endpoints back, but not to drop them.
     Doubtful,
@@ -56,7 +56,7 @@ pub(super) struct Listener {
 struct Peer {
     beat: i64,
     silence: Duration,
-    pulse: Option<Pulse>,
+    liveness: Option<Liveness>,
 }
 
 impl Listener {
@@ -85,17 +85,17 @@ impl Listener {
             }
             // The peer's pace follows its own timeout, which may be longer than ours.
             let timeout = timeout.max(beat.timeout);
-            let fresh = |pulse| Peer { beat: beat.at, silence: Duration::ZERO, pulse };
+            let fresh = |liveness| Peer { beat: beat.at, silence: Duration::ZERO, liveness };
             let peer = match known.remove(&beat.owner.cluster) {
                 Some(peer) if peer.beat == beat.at => {
                     let silence = peer.silence + witnessed;
-                    let stopped = (silence >= timeout).then_some(Pulse::Stopped);
-                    Peer { silence, pulse: stopped.or(peer.pulse), ..peer }
+                    let stopped = (silence >= timeout).then_some(Liveness::Stopped);
+                    Peer { silence, liveness: stopped.or(peer.liveness), ..peer }
                 }
                 Some(_) => fresh(None),
                 None => {
                     let age = u64::try_from(now_millis.saturating_sub(beat.at)).unwrap_or(0);
-                    fresh((Duration::from_millis(age) > timeout).then_some(Pulse::Doubtful))
+                    fresh((Duration::from_millis(age) > timeout).then_some(Liveness::Doubtful))
                 }
             };
             self.peers.insert(beat.owner.cluster, peer);
@@ -108,9 +108,9 @@ impl Listener {
         self.peers.values_mut().for_each(|peer| peer.silence = Duration::ZERO);
     }
 
-    pub(super) fn pulses(&self) -> Pulses {
-        let unwell = self.peers.iter().filter_map(|(id, peer)| Some((id.clone(), peer.pulse?)));
-        Pulses { unwell: unwell.collect(), unheard: !self.has_heard }
+    pub(super) fn livenesses(&self) -> Livenesses {
+        let unwell = self.peers.iter().filter_map(|(id, peer)| Some((id.clone(), peer.liveness?)));
+        Livenesses { unwell: unwell.collect(), unheard: !self.has_heard }
     }
 }
 
@@ -143,10 +143,10 @@ mod tests {
                 'x' => listener.interrupt(),
                 _ => listener.hear(&identity("east"), Duration::from_secs(40), beats, clocks),
             }
-            match listener.pulses().of(&identity("west").cluster) {
+            match listener.livenesses().of(&identity("west").cluster) {
                 None => '.',
-                Some(Pulse::Doubtful) => '?',
-                Some(Pulse::Stopped) => '!',
+                Some(Liveness::Doubtful) => '?',
+                Some(Liveness::Stopped) => '!',
             }
         };
         assert_eq!(String::from_iter(rounds.chars().map(play)), expected);

@@ -8,20 +8,20 @@ use std::time::Duration;
 use mc_core::ObjectKey;
 use mc_core::model::{ClusterId, Identity};
 use mc_runtime::Runtime;
-use mc_runtime::queue::{Next, Queue};
+use mc_runtime::queue::{Action, Queue};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::sources::Seen;
-use crate::claim::Word;
+use crate::claim::ExportState;
 use crate::cloudmap::Error;
+use crate::context::Context;
 use crate::format::{self, RECORDS_SERVICE};
-use crate::operator::Shared;
 
 const CONCURRENCY: usize = 8;
 
 pub(super) struct Absences {
-    shared: Arc<Shared>,
+    context: Arc<Context>,
     queue: Queue<ObjectKey>,
     imports: Queue<ObjectKey>,
     open: Mutex<HashMap<ObjectKey, BTreeMap<ClusterId, Absence>>>,
@@ -48,28 +48,30 @@ pub(super) enum Gap {
 }
 
 /// Whether an export was withdrawn, if its cluster's claim or the lack of one settles that.
-fn is_withdrawn(word: Word, seen: &Seen) -> Option<bool> {
+fn is_withdrawn(word: ExportState, seen: &Seen) -> Option<bool> {
     match word {
-        Word::Exported => Some(false),
-        Word::NotExported => Some(true),
+        ExportState::Exported => Some(false),
+        ExportState::NotExported => Some(true),
         // A cluster that leaves says so. Its claim was lost with the rest.
-        Word::NoClaim if seen.listed => Some(false),
+        ExportState::NoClaim if seen.listed => Some(false),
         // With no id to go by, a later service of the same name would pass for the lost one.
-        Word::NoClaim | Word::NoList if seen.held && seen.service.is_none() => Some(false),
-        Word::NoClaim | Word::NoList => None,
+        ExportState::NoClaim | ExportState::NoList if seen.held && seen.service.is_none() => {
+            Some(false)
+        }
+        ExportState::NoClaim | ExportState::NoList => None,
     }
 }
 
 impl Absences {
-    /// Wakes a key in `imports` when one of its exports turns out to be withdrawn.
+    /// Enqueues a key in `imports` when one of its exports turns out to be withdrawn.
     pub(super) fn set_up(
         runtime: &mut Runtime,
-        shared: &Arc<Shared>,
+        context: &Arc<Context>,
         imports: &Queue<ObjectKey>,
     ) -> Arc<Self> {
-        let (shared, imports) = (Arc::clone(shared), imports.clone());
+        let (context, imports) = (Arc::clone(context), imports.clone());
         let queue = runtime.queue("absence");
-        let absences = Arc::new(Self { shared, queue, imports, open: Mutex::default() });
+        let absences = Arc::new(Self { context, queue, imports, open: Mutex::default() });
         runtime.work(&absences.queue, CONCURRENCY, Arc::clone(&absences), Self::look_into);
         absences
     }
@@ -85,7 +87,7 @@ impl Absences {
         for (cluster, gap, seen) in gaps {
             let absence =
                 before.remove(&cluster).filter(|old| old.gap == gap).unwrap_or_else(|| {
-                    self.queue.wake(key.clone());
+                    self.queue.enqueue(key.clone());
                     Absence {
                         gap,
                         since: Instant::now(),
@@ -102,18 +104,18 @@ impl Absences {
         now
     }
 
-    async fn look_into(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
-        let clusterset = self.shared.properties.identity()?.clusterset;
+    async fn look_into(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
+        let clusterset = self.context.properties.identity()?.clusterset;
         let mut open = self.open.lock().get(&key).cloned().unwrap_or_default();
         open.retain(|_, absence| absence.gap == Gap::Everything && !absence.is_withdrawn);
         let Some(since) = open.values().map(|absence| absence.since).max() else {
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         };
-        let wait = self.shared.pace.chase(since.elapsed());
-        let claims = self.shared.directory.read(since.elapsed().min(wait)).await?;
+        let wait = self.context.pace.chase(since.elapsed());
+        let claims = self.context.directory.read(since.elapsed().min(wait)).await?;
         for (cluster, mut absence) in open {
             let owner = Identity { cluster, clusterset: clusterset.clone() };
-            match is_withdrawn(Word::of(&claims, &owner, &key), &absence.seen) {
+            match is_withdrawn(ExportState::of(&claims, &owner, &key), &absence.seen) {
                 Some(settled) => absence.is_withdrawn = settled,
                 None if absence.is_lost => {}
                 None => match self.is_deregistered(&key, &owner, &absence.seen).await {
@@ -122,7 +124,7 @@ impl Absences {
                 },
             }
             if absence.is_withdrawn {
-                self.imports.wake(key.clone());
+                self.imports.enqueue(key.clone());
             }
             let mut all = self.open.lock();
             let current = all.get_mut(&key).and_then(|open| open.get_mut(&owner.cluster));
@@ -131,7 +133,7 @@ impl Absences {
                 *current = absence;
             }
         }
-        Ok(Next::After(wait))
+        Ok(Action::Requeue(wait))
     }
 
     /// Whether the very service that had `owner`'s export is still there, and now lacks it.
@@ -141,7 +143,7 @@ impl Absences {
         owner: &Identity,
         seen: &Seen,
     ) -> Result<bool, Error> {
-        let cloud_map = &self.shared.cloud_map;
+        let cloud_map = &self.context.cloud_map;
         let id = match &seen.service {
             Some(id) => id.clone(),
             // The import is from before we remembered ids, so a service of the name has to do.
@@ -170,7 +172,12 @@ mod tests {
 
     #[test]
     fn a_cluster_that_had_a_claim_has_withdrawn_only_what_it_says() {
-        let words = [Word::Exported, Word::NotExported, Word::NoList, Word::NoClaim];
+        let words = [
+            ExportState::Exported,
+            ExportState::NotExported,
+            ExportState::NoList,
+            ExportState::NoClaim,
+        ];
         let given =
             |listed| words.map(|word| is_withdrawn(word, &Seen { listed, ..Seen::default() }));
         assert_eq!(given(true), [Some(false), Some(true), None, Some(false)]);
@@ -179,7 +186,7 @@ mod tests {
 
     #[test]
     fn what_is_held_without_an_id_stays_held_until_its_cluster_speaks() {
-        let words = [Word::NotExported, Word::NoList, Word::NoClaim];
+        let words = [ExportState::NotExported, ExportState::NoList, ExportState::NoClaim];
         let given = |service| {
             let seen = Seen { held: true, service, ..Seen::default() };
             words.map(|word| is_withdrawn(word, &seen))

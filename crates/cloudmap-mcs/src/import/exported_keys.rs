@@ -8,7 +8,8 @@ use mc_runtime::cache::Meta;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub(crate) const EXPORTED_KEYS: &str = "cloudmap-mcs/exported-keys";
+use crate::labels::EXPORTED_KEYS;
+
 const VERSION: u32 = 1;
 
 #[derive(Default, Serialize, Deserialize)]

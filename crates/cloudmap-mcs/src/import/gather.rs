@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use mc_core::ObjectKey;
 use mc_core::model::{ClusterId, Identity, Service};
-use mc_runtime::queue::is_routine;
+use mc_runtime::queue::is_transient;
 
 use super::absences::Gap;
 use super::last_known::Objects;
 use super::sources::{Seen, Sources};
 use super::watched::Import;
 use super::{Importer, Purpose};
-use crate::claim::Word;
+use crate::claim::ExportState;
 use crate::format::{self, Audience, Instance, Instances, RECORDS_SERVICE, endpoints_digest};
 
 /// After this many polls an absence is reported. A withdrawal, and a loss that the exporter makes
@@ -87,7 +87,7 @@ impl Importer {
         for cluster in kept {
             objects.restore(&Identity { cluster, ..identity.clone() }, &mut service);
         }
-        if self.shared.tenure.is_newcomer(identity) {
+        if self.context.id_ownership.is_newcomer(identity) {
             // What has this cluster's id runs on another's nodes.
             service.endpoints.iter_mut().for_each(|endpoint| endpoint.backend.node_name = None);
         }
@@ -101,11 +101,11 @@ impl Importer {
         identity: &Identity,
     ) -> anyhow::Result<Option<Instances>> {
         let Purpose::Operate(_, _, local) = &self.purpose else { return Ok(None) };
-        if self.shared.tenure.is_newcomer(identity) {
+        if self.context.id_ownership.is_newcomer(identity) {
             return Ok(None);
         }
         match local.instances(identity, key).await {
-            Err(error) if is_routine(&error) => Err(error),
+            Err(error) if is_transient(&error) => Err(error),
             // The export's own run reports what is wrong with it.
             own => Ok(own.ok()),
         }
@@ -152,7 +152,7 @@ impl Importer {
         let released = import.release.as_deref().unwrap_or_default();
         gaps.retain(|(id, ..)| !released.split(',').any(|named| named.trim() == id.as_str()));
 
-        let grace = (self.shared.pace.poll_interval * POLLS_OF_GRACE).max(SHORTEST_GRACE);
+        let grace = (self.context.pace.poll_interval * POLLS_OF_GRACE).max(SHORTEST_GRACE);
         let (mut kept, mut waits) = (Vec::new(), Vec::new());
         for (cluster, absence) in self.absences.review(key, gaps) {
             if absence.is_withdrawn {
@@ -182,15 +182,16 @@ impl Importer {
         last: &Seen,
     ) -> (Seen, Option<Gap>) {
         let has_record = part.iter().any(|one| matches!(one, Instance::Record(_)));
-        let word = self.shared.directory.known().map(|claims| Word::of(&claims, owner, key));
+        let word =
+            self.context.directory.known().map(|claims| ExportState::of(&claims, owner, key));
         let (listed, gap) = match word {
-            Some(Word::Exported | Word::NotExported) if has_record => (true, None),
-            Some(Word::NoList) => (false, None),
-            Some(Word::NoClaim) if last.listed && !has_record => (false, Some(Gap::Claim)),
+            Some(ExportState::Exported | ExportState::NotExported) if has_record => (true, None),
+            Some(ExportState::NoList) => (false, None),
+            Some(ExportState::NoClaim) if last.listed && !has_record => (false, Some(Gap::Claim)),
             _ => (last.listed, None),
         };
         let service = key.sibling(if has_record { RECORDS_SERVICE } else { &key.name });
-        let id = self.shared.mirror.service_id(&owner.clusterset, &service);
+        let id = self.context.mirror.service_id(&owner.clusterset, &service);
         let service = id.or(last.service.clone()).filter(|_| !listed);
         (Seen { listed, service, held: false }, gap)
     }

@@ -17,38 +17,36 @@ use std::sync::Arc;
 use mc_core::model::{ClusterId, Identity};
 use mc_core::{ObjectKey, conflict};
 use mc_runtime::cache::Cache;
-use mc_runtime::queue::{Next, NotYet, is_routine};
+use mc_runtime::queue::{Action, Pending, is_transient};
 use mc_runtime::writer::{Change, Writer};
 use mc_runtime::{Holds, Runtime};
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use self::absences::Absences;
-pub(crate) use self::exported_keys::EXPORTED_KEYS;
 use self::gather::Gathered;
 use self::plan::Wanted;
 pub(crate) use self::plan::{Layout, READY};
 use self::schema::Schema;
-pub(crate) use self::sources::{RELEASE, SOURCES};
 use self::warnings::Warning;
 use self::watched::Derived;
-pub(crate) use self::watched::{Caches, MANAGER, Slice};
+pub(crate) use self::watched::{Caches, Slice};
+use crate::context::Context;
 use crate::export::Local;
 use crate::format::Instances;
-use crate::heartbeat::{Pulse, Pulses, SharedPulses};
-use crate::operator::Shared;
+use crate::heartbeat::{Liveness, Livenesses, SharedLivenesses};
 
 /// One namespace, whose writes may hang in a webhook, gets three quarters of them.
 const CONCURRENCY: usize = 12;
 
 pub(crate) enum Purpose {
-    Operate(Layout, SharedPulses, Arc<Local>),
+    Operate(Layout, SharedLivenesses, Arc<Local>),
     /// Leave the imports as AWS's controller would have made them.
     HandBack,
 }
 
 struct Importer {
-    shared: Arc<Shared>,
+    context: Arc<Context>,
     purpose: Purpose,
     writer: Writer,
     caches: Caches,
@@ -59,32 +57,32 @@ struct Importer {
     said: Mutex<HashMap<ObjectKey, String>>,
 }
 
-pub(crate) fn set_up(runtime: &mut Runtime, shared: &Arc<Shared>, purpose: Purpose) -> Caches {
+pub(crate) fn set_up(runtime: &mut Runtime, context: &Arc<Context>, purpose: Purpose) -> Caches {
     let queue = &runtime.queue("import").with_group_limit(CONCURRENCY * 3 / 4);
     if let Purpose::Operate(_, _, local) = &purpose {
         let queue = queue.clone();
-        local.on_change(move |key: &ObjectKey| queue.wake(key.clone()));
+        local.on_change(move |key: &ObjectKey| queue.enqueue(key.clone()));
     }
-    shared.mirror.on_change(queue.waker());
+    context.mirror.on_change(queue.enqueuer());
     let (caches, schema) = (Caches::watch(runtime), Schema::watch(runtime));
-    caches.imports.on_change(queue.waker());
-    caches.services.on_change(queue.waker());
-    caches.slices.on_change(queue.waker());
-    shared.mirror.wake_when_known(&caches.imports);
-    shared.mirror.wake_when_known(&caches.services);
-    shared.mirror.wake_when_known(&caches.slices);
-    let (imports, wake) = (caches.imports.clone(), queue.waker());
-    let wake_all = Arc::new(move || imports.keys().iter().for_each(&wake));
+    caches.imports.on_change(queue.enqueuer());
+    caches.services.on_change(queue.enqueuer());
+    caches.slices.on_change(queue.enqueuer());
+    context.mirror.enqueue_when_known(&caches.imports);
+    context.mirror.enqueue_when_known(&caches.services);
+    context.mirror.enqueue_when_known(&caches.slices);
+    let (imports, enqueue) = (caches.imports.clone(), queue.enqueuer());
+    let enqueue_all = Arc::new(move || imports.keys().iter().for_each(&enqueue));
     schema.on_change({
-        let wake_all = Arc::clone(&wake_all);
-        move |_| wake_all()
+        let enqueue_all = Arc::clone(&enqueue_all);
+        move |_| enqueue_all()
     });
-    shared.properties.on_change(move || wake_all());
+    context.properties.on_change(move || enqueue_all());
 
-    let absences = Absences::set_up(runtime, shared, queue);
-    let (shared, writer) = (Arc::clone(shared), runtime.writer().clone());
+    let absences = Absences::set_up(runtime, context, queue);
+    let (context, writer) = (Arc::clone(context), runtime.writer().clone());
     let importer = Importer {
-        shared,
+        context,
         purpose,
         writer,
         caches: caches.clone(),
@@ -98,23 +96,23 @@ pub(crate) fn set_up(runtime: &mut Runtime, shared: &Arc<Shared>, purpose: Purpo
 }
 
 impl Importer {
-    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
-        let Shared { properties, mirror, .. } = &*self.shared;
+    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
+        let Context { properties, mirror, .. } = &*self.context;
         let identity = properties.identity()?;
-        let pulses = match &self.purpose {
-            Purpose::Operate(_, pulses, _) => pulses.get(),
-            Purpose::HandBack => Some(Pulses::default()),
+        let livenesses = match &self.purpose {
+            Purpose::Operate(_, livenesses, _) => livenesses.get(),
+            Purpose::HandBack => Some(Livenesses::default()),
         };
         if !mirror.is_local(&key.namespace) {
             self.said.lock().remove(&key);
             self.absences.review(&key, Vec::new());
             self.holds.set(&key, false);
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         }
-        let known = mirror.instances(&identity.clusterset, &key).filter(|_| pulses.is_some());
+        let known = mirror.instances(&identity.clusterset, &key).filter(|_| livenesses.is_some());
         let unreadable =
             known.as_ref().map(|known| warnings::unreadable(&key, &identity.clusterset, known));
-        let outcome = self.import(&key, &identity, known, &pulses.unwrap_or_default()).await;
+        let outcome = self.import(&key, &identity, known, &livenesses.unwrap_or_default()).await;
         match unreadable {
             Some(Some(warning)) => self.warn(&key, warning).await,
             Some(None) => drop(self.said.lock().remove(&key)),
@@ -128,7 +126,7 @@ impl Importer {
             self.warn(&key, Warning { reason: Holds::REASON, note }).await;
         }
         if let Err(error) = &outcome
-            && !is_routine(error)
+            && !is_transient(error)
             && let Some(import) = import
         {
             let note = format!("{error:#}");
@@ -143,12 +141,12 @@ impl Importer {
         key: &ObjectKey,
         identity: &Identity,
         known: Option<Instances>,
-        pulses: &Pulses,
-    ) -> anyhow::Result<Next> {
+        livenesses: &Livenesses,
+    ) -> anyhow::Result<Action> {
         let import = self.caches.imports.get(key)?;
         let ours = import.as_ref().map(|import| &import.value).filter(|it| it.annotation.is_some());
         let Some(gathered) = self.gather(key, identity, known, ours).await? else {
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         };
         let Gathered { service, mut sources, unreadable, expires_in } = gathered;
 
@@ -179,7 +177,7 @@ impl Importer {
                 };
                 let schema = self.schema.get(&Schema::key())?;
                 let schema = schema
-                    .ok_or_else(|| NotYet("the ServiceImport CRD is not installed".into()))?;
+                    .ok_or_else(|| Pending("the ServiceImport CRD is not installed".into()))?;
                 let mut wanted = Wanted::new(key, resolved, &identity.cluster, (layout, &schema));
                 wanted.sources = sources;
                 let slices = self.caches.slices.list(key)?;
@@ -187,9 +185,9 @@ impl Importer {
                     slices.iter().any(|s| s.cluster.as_deref() == Some(id.as_str()))
                 };
                 wanted.drop_endpoints(|id| {
-                    match pulses.of(id).filter(|_| *id != identity.cluster) {
-                        Some(Pulse::Stopped) => true,
-                        Some(Pulse::Doubtful) => !is_shown(id),
+                    match livenesses.of(id).filter(|_| *id != identity.cluster) {
+                        Some(Liveness::Stopped) => true,
+                        Some(Liveness::Doubtful) => !is_shown(id),
                         None => false,
                     }
                 });
@@ -198,7 +196,7 @@ impl Importer {
                 self.show(&wanted, import.map(Arc::unwrap_or_clone), &spared).await?;
             }
         }
-        Ok(expires_in.map_or(Next::WhenWoken, Next::After))
+        Ok(expires_in.map_or(Action::AwaitChange, Action::Requeue))
     }
 
     /// Deletes the import's derived Services and their slices, but for those named in `kept`.

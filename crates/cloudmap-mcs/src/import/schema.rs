@@ -50,6 +50,7 @@ struct CrdSpec {
 
 impl Projection for Schema {
     type Body = CrdBody;
+    type Index = ObjectKey;
 
     fn project(_: Meta, CrdBody { spec }: CrdBody) -> anyhow::Result<Self> {
         let served =

@@ -6,9 +6,10 @@ use anyhow::{Context, bail};
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::labels;
-use mc_runtime::cache::{Cache, Cached, Projection, Target};
-use mc_runtime::queue::{NotYet, is_routine};
+use mc_runtime::cache::{Cache, Cached, ObjectVersion, Projection};
+use mc_runtime::queue::{Pending, is_transient};
 use mc_runtime::writer::Change;
+use mc_runtime::writer::Rejection;
 use serde_json::{Value, json};
 
 use super::plan::{Front, Wanted};
@@ -44,7 +45,7 @@ impl Importer {
         let shown = wanted.shown(&fronts, &listed);
         outcome = outcome
             .and(self.apply(imports, wanted.update_import(&import, &shown), &mut import).await);
-        if outcome.as_ref().is_err_and(is_routine) {
+        if outcome.as_ref().is_err_and(is_transient) {
             return outcome;
         }
         let is_kept = wanted.update_import(&import, &shown).is_none();
@@ -65,9 +66,9 @@ impl Importer {
         }
         outcome?;
         // For a moment after an upgrade the API server prunes by the old CRD, and then nothing
-        // changes that would wake us.
+        // changes that would enqueue us.
         if !is_kept {
-            bail!(NotYet(format!(
+            bail!(Pending(format!(
                 "the ServiceImport {} does not keep what is written",
                 wanted.key
             )));
@@ -119,13 +120,18 @@ impl Importer {
         &self,
         wanted: &Wanted<'_>,
         front: &mut Front<'_>,
-        import: &Target,
+        import: &ObjectVersion,
     ) -> anyhow::Result<()> {
         let (services, slices) = (&self.caches.services, &self.caches.slices);
         let foreign = self.foreign_metadata(wanted, front).await?;
         let mut written = self.write_service(wanted, front, import, &foreign).await;
         // Somebody else has been given the IP meanwhile, or the cluster's range has changed.
-        if written.as_ref().is_err_and(|error| error.to_string().contains("spec.clusterIP"))
+        if written
+            .as_ref()
+            .err()
+            .and_then(Rejection::of)
+            .and_then(|it| it.invalid_field("spec.clusterIP"))
+            .is_some()
             && !std::mem::take(&mut front.inherited).is_empty()
         {
             written = self.write_service(wanted, front, import, &foreign).await;
@@ -161,7 +167,7 @@ impl Importer {
         &self,
         wanted: &Wanted<'_>,
         front: &mut Front<'_>,
-        import: &Target,
+        import: &ObjectVersion,
         foreign: &Value,
     ) -> anyhow::Result<()> {
         for mut change in wanted.service_changes(front, import) {

@@ -7,9 +7,8 @@ use mc_core::ObjectKey;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub(crate) const SOURCES: &str = "cloudmap-mcs/sources";
-/// An administrator's word that these clusters, with commas between, no longer export the service.
-pub(crate) const RELEASE: &str = "cloudmap-mcs/release";
+use crate::labels::RELEASE;
+
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,5 +1,5 @@
 //! What the importer keeps of ServiceImports, derived Services and their EndpointSlices.
-//! All three are filed under the import's key.
+//! All three are indexed by the import's key.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,13 +15,11 @@ use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
 
 use super::exported_keys::Exported;
-use super::sources::{RELEASE, SOURCES, Sources};
+use super::sources::Sources;
 use crate::identity::API_VERSIONS;
+use crate::labels::MANAGER;
+use crate::labels::{RELEASE, SOURCES};
 use crate::service_fields::ServiceBody;
-
-/// The `managed-by` label of our slices. It is that of AWS's controller, so that either
-/// can carry on with the other's.
-pub(crate) const MANAGER: &str = "aws-cloud-map-mcs-controller-for-k8s";
 
 /// On a retired Service's slices, in place of the MCS labels: the name of the ServiceImport.
 pub(super) const RETIRED_FROM: &str = "cloudmap-mcs/retired-from";
@@ -45,8 +43,9 @@ impl Caches {
         let slices = Watch::all("imported-slices", Kind::built_in::<EndpointSlice>());
         Self {
             imports: runtime.cache(imports),
-            services: runtime.cache(services.labelled(labels::IMPORT_NAME)),
-            slices: runtime.cache(slices.labelled(format!("{}={MANAGER}", labels::MANAGED_BY))),
+            services: runtime.cache(services.label_selector(labels::IMPORT_NAME)),
+            slices: runtime
+                .cache(slices.label_selector(format!("{}={MANAGER}", labels::MANAGED_BY))),
         }
     }
 }
@@ -91,6 +90,7 @@ pub(crate) struct ImportBody {
 
 impl Projection for Import {
     type Body = ImportBody;
+    type Index = ObjectKey;
 
     fn project(mut meta: Meta, body: ImportBody) -> anyhow::Result<Self> {
         if !meta.annotations.contains_key(labels::DERIVED_SERVICE_ANNOTATION) {
@@ -160,6 +160,7 @@ impl Derived {
 
 impl Projection for Derived {
     type Body = ServiceBody;
+    type Index = ObjectKey;
 
     fn index(meta: &Meta) -> Vec<ObjectKey> {
         // Other implementations of the API use the same label, but not this prefix.
@@ -199,6 +200,7 @@ pub(crate) struct Slice {
 
 impl Projection for Slice {
     type Body = SliceFields;
+    type Index = ObjectKey;
 
     fn index(meta: &Meta) -> Vec<ObjectKey> {
         let retired = meta.named_by(RETIRED_FROM);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mc_core::model::Identity;
 use mc_core::{ObjectKey, names};
-use mc_runtime::queue::{Key, Next};
+use mc_runtime::queue::{Action, Key};
 use tokio::time::Instant;
 
 use super::Mirror;
@@ -28,9 +28,9 @@ pub(super) enum List {
 }
 
 impl Mirror {
-    pub(super) async fn list(self: Arc<Self>, list: List) -> anyhow::Result<Next> {
+    pub(super) async fn list(self: Arc<Self>, list: List) -> anyhow::Result<Action> {
         let identity = self.properties.identity()?;
-        let again = Next::After(self.pace.poll_interval.max(SHORTEST_LIST_INTERVAL));
+        let again = Action::Requeue(self.pace.poll_interval.max(SHORTEST_LIST_INTERVAL));
         let List::Services(name) = list else {
             self.list_namespaces(&identity).await?;
             return Ok(again);
@@ -42,14 +42,14 @@ impl Mirror {
             self.with_state(&identity.clusterset, |state| state.forget(&name));
         }
         match namespace {
-            None => Ok(Next::WhenWoken),
+            None => Ok(Action::AwaitChange),
             Some(namespace) if is_local => {
                 self.list_services(&identity, &namespace).await?;
                 Ok(again)
             }
             Some(namespace) => {
                 self.sweep(&identity, &namespace).await?;
-                Ok(Next::After(SWEEP_INTERVAL))
+                Ok(Action::Requeue(SWEEP_INTERVAL))
             }
         }
     }
@@ -68,7 +68,7 @@ impl Mirror {
             for name in new.into_iter().filter(|name| names::is_dns_label(name)) {
                 self.look_into(&name);
             }
-            self.wake_waiting(|namespace| !namespaces.contains_key(namespace));
+            self.enqueue_waiting(|namespace| !namespaces.contains_key(namespace));
         }
         Ok(())
     }
@@ -83,13 +83,13 @@ impl Mirror {
         let names = ours.map(|(name, service)| (name.clone(), service.id.clone())).collect();
         let set = |state: &mut State| state.set_listed(&namespace.name, names);
         if let Some(unread) = self.with_state(&identity.clusterset, set).flatten() {
-            unread.into_iter().for_each(|service| self.reads.wake(service));
-            self.wake_waiting(|waiting| waiting == namespace.name);
+            unread.into_iter().for_each(|service| self.reads.enqueue(service));
+            self.enqueue_waiting(|waiting| waiting == namespace.name);
         }
         Ok(())
     }
 
-    /// Wakes the services in which this cluster still has instances, as it may when their
+    /// Enqueues the services in which this cluster still has instances, as it may when their
     /// namespace was deleted while no controller ran.
     async fn sweep(&self, identity: &Identity, namespace: &Arc<Namespace>) -> Result<(), Error> {
         let ours = [(CLUSTER_ID, identity.cluster.as_str())];
@@ -100,7 +100,7 @@ impl Mirror {
                 if owner(&attributes).as_ref() == Ok(identity)
                     && let Some(exported) = exported_name(service, &attributes)
                 {
-                    self.wake(&ObjectKey::new(&namespace.name, exported));
+                    self.enqueue(&ObjectKey::new(&namespace.name, exported));
                 }
             }
         }

@@ -75,12 +75,12 @@ impl Mirror {
             subscribers: RwLock::default(),
             waiting: RwLock::default(),
         });
-        mirror.lists.wake(List::Namespaces);
+        mirror.lists.enqueue(List::Namespaces);
         properties.on_change({
             let mirror = Arc::clone(&mirror);
             move || {
                 *mirror.state.lock() = Default::default();
-                mirror.lists.wake(List::Namespaces);
+                mirror.lists.enqueue(List::Namespaces);
             }
         });
         mirror.namespaces.on_change({
@@ -96,9 +96,9 @@ impl Mirror {
         mirror
     }
 
-    /// Calls `wake` with each exported service whose instances change or become known.
-    pub(crate) fn on_change(&self, wake: impl Fn(&ObjectKey) + Send + Sync + 'static) {
-        self.subscribers.write().push(Box::new(wake));
+    /// Calls `enqueue` with each exported service whose instances change or become known.
+    pub(crate) fn on_change(&self, enqueue: impl Fn(&ObjectKey) + Send + Sync + 'static) {
+        self.subscribers.write().push(Box::new(enqueue));
     }
 
     /// The records and endpoints of `key`, of every clusterset; `None` while they are unknown
@@ -126,27 +126,27 @@ impl Mirror {
         local.is_ok_and(|local| local.is_some_and(|local| !local.terminating))
     }
 
-    /// Also wakes the keys of `cache` when their namespace becomes known. For a service that
+    /// Also enqueues the keys of `cache` when their namespace becomes known. For a service that
     /// is gone from Cloud Map, that is the only news there will be.
-    pub(crate) fn wake_when_known<P: Projection>(&self, cache: &Cache<P>) {
+    pub(crate) fn enqueue_when_known<P: Projection<Index = ObjectKey>>(&self, cache: &Cache<P>) {
         let cache = cache.clone();
         self.waiting.write().push(Box::new(move || cache.keys()));
     }
 
-    /// Wakes every service that is known.
-    pub(crate) fn wake_all(&self) {
+    /// Enqueues every service that is known.
+    pub(crate) fn enqueue_all(&self) {
         let services = self.state.lock().1.services();
-        services.iter().for_each(|key| self.wake(key));
-        self.wake_waiting(|_| true);
+        services.iter().for_each(|key| self.enqueue(key));
+        self.enqueue_waiting(|_| true);
     }
 
-    fn wake(&self, key: &ObjectKey) {
-        self.subscribers.read().iter().for_each(|wake| wake(key));
+    fn enqueue(&self, key: &ObjectKey) {
+        self.subscribers.read().iter().for_each(|enqueue| enqueue(key));
     }
 
     fn look_into(&self, namespace: &str) {
-        self.lists.wake(List::Services(namespace.to_owned()));
-        self.reads.wake(ObjectKey::new(namespace, RECORDS_SERVICE));
+        self.lists.enqueue(List::Services(namespace.to_owned()));
+        self.reads.enqueue(ObjectKey::new(namespace, RECORDS_SERVICE));
     }
 
     /// `None` if the state is about another clusterset: ours has just changed.
@@ -159,14 +159,15 @@ impl Mirror {
         (about.as_ref() == Some(clusterset)).then(|| f(state))
     }
 
-    fn wake_waiting(&self, concerns: impl Fn(&str) -> bool) {
+    fn enqueue_waiting(&self, concerns: impl Fn(&str) -> bool) {
         let waiting: Vec<_> = self.waiting.read().iter().flat_map(|keys| keys()).collect();
-        waiting.iter().filter(|key| concerns(&key.namespace)).for_each(|key| self.wake(key));
+        waiting.iter().filter(|key| concerns(&key.namespace)).for_each(|key| self.enqueue(key));
     }
 }
 
 impl Projection for LocalNamespace {
     type Body = IgnoredAny;
+    type Index = ObjectKey;
 
     fn project(meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
         Ok(Self { terminating: meta.deletion_timestamp.is_some() })

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use mc_core::model::ClusterSetId;
 
-use crate::flags::duration;
+use crate::duration::duration;
 use crate::format::{Instance, Instances, endpoints_digest};
 
 /// How soon a service is read again when a change to it is known to be on its way.
@@ -31,18 +31,18 @@ pub(crate) struct Pace {
 
 /// How far the records of a service vouch for the endpoints that were read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum Freshness {
     /// Each cluster's endpoints match its record, so any change will be announced.
-    Vouched,
+    InSync,
     /// A record has other endpoints than were read: discovery lags, or the exporter is at work.
-    Behind,
+    Lagging,
     /// Some cluster keeps no record, and so announces nothing.
     Unrecorded,
     /// Nobody exports it. AWS's controller may be about to, or be between two pods.
     Empty,
 }
 
-impl Standing {
+impl Freshness {
     pub(super) fn of(clusterset: &ClusterSetId, instances: &Instances) -> Self {
         let mut clusters: BTreeMap<_, (Vec<_>, Vec<_>)> = BTreeMap::new();
         for (id, instance) in instances {
@@ -55,36 +55,36 @@ impl Standing {
                 Instance::Unreadable { .. } | Instance::InDoubt(..) => {}
             }
         }
-        let mut standing = if clusters.is_empty() { Self::Empty } else { Self::Vouched };
+        let mut freshness = if clusters.is_empty() { Self::Empty } else { Self::InSync };
         for (digests, endpoints) in clusters.into_values() {
             if digests.is_empty() {
-                standing = Self::Unrecorded;
+                freshness = Self::Unrecorded;
                 continue;
             }
             // While there are two records, nothing says which is the new one.
             let read = endpoints_digest(endpoints);
             if digests.into_iter().any(|digest| *digest != read) {
-                return Self::Behind;
+                return Self::Lagging;
             }
         }
-        standing
+        freshness
     }
 }
 
 impl Pace {
     /// The wait before asking again about a change that has been on its way for `quiet`.
     pub(crate) fn chase(&self, quiet: Duration) -> Duration {
-        self.wait(Standing::Behind, quiet)
+        self.wait(Freshness::Lagging, quiet)
     }
 
     /// The wait before the next read of a service that last had news `quiet` ago. It grows
     /// with the quiet, so a record that stays wrong costs no more than having none.
-    pub(super) fn wait(&self, standing: Standing, quiet: Duration) -> Duration {
-        let wait = match standing {
-            Standing::Vouched => self.resync_interval,
-            Standing::Behind => (quiet / 4).max(CHASE).min(self.service_poll_interval),
-            Standing::Unrecorded => quiet.max(self.poll_interval).min(self.service_poll_interval),
-            Standing::Empty => quiet.max(self.poll_interval),
+    pub(super) fn wait(&self, freshness: Freshness, quiet: Duration) -> Duration {
+        let wait = match freshness {
+            Freshness::InSync => self.resync_interval,
+            Freshness::Lagging => (quiet / 4).max(CHASE).min(self.service_poll_interval),
+            Freshness::Unrecorded => quiet.max(self.poll_interval).min(self.service_poll_interval),
+            Freshness::Empty => quiet.max(self.poll_interval),
         };
         wait.min(self.resync_interval)
     }
@@ -96,24 +96,24 @@ mod tests {
     use crate::fixtures::*;
 
     #[track_caller]
-    fn check(records: &[(&str, &[&str])], pods: &[(&str, &str)], expected: Standing) {
+    fn check(records: &[(&str, &[&str])], pods: &[(&str, &str)], expected: Freshness) {
         let records = records.iter().map(|(cluster, pods)| record_instance(record(cluster, pods)));
         let pods = pods.iter().map(|(cluster, ip)| endpoint_instance(endpoint(cluster, ip)));
         let instances = records.chain(pods).collect();
-        assert_eq!(Standing::of(&identity("any").clusterset, &instances), expected);
-        assert_eq!(Standing::of(&"another".parse().unwrap(), &instances), Standing::Empty);
+        assert_eq!(Freshness::of(&identity("any").clusterset, &instances), expected);
+        assert_eq!(Freshness::of(&"another".parse().unwrap(), &instances), Freshness::Empty);
     }
 
     #[test]
     fn only_matching_records_vouch_for_a_service() {
         let (a, b) = ("10.0.0.1", "10.0.0.2");
-        check(&[], &[], Standing::Empty);
-        check(&[("east", &[])], &[], Standing::Vouched);
-        check(&[("east", &[a]), ("west", &[b])], &[("east", a), ("west", b)], Standing::Vouched);
-        check(&[("east", &[a, b])], &[("east", a)], Standing::Behind);
-        check(&[("east", &[a]), ("east", &[b])], &[("east", a)], Standing::Behind);
-        check(&[("east", &[a])], &[("east", a), ("west", b)], Standing::Unrecorded);
-        check(&[("west", &[a])], &[("east", b)], Standing::Behind);
+        check(&[], &[], Freshness::Empty);
+        check(&[("east", &[])], &[], Freshness::InSync);
+        check(&[("east", &[a]), ("west", &[b])], &[("east", a), ("west", b)], Freshness::InSync);
+        check(&[("east", &[a, b])], &[("east", a)], Freshness::Lagging);
+        check(&[("east", &[a]), ("east", &[b])], &[("east", a)], Freshness::Lagging);
+        check(&[("east", &[a])], &[("east", a), ("west", b)], Freshness::Unrecorded);
+        check(&[("west", &[a])], &[("east", b)], Freshness::Lagging);
     }
 
     #[test]
@@ -121,12 +121,12 @@ mod tests {
         let [poll_interval, service_poll_interval, resync_interval] =
             [1, 6, 120].map(Duration::from_secs);
         let pace = Pace { poll_interval, service_poll_interval, resync_interval };
-        let waits = |standing| {
-            [0, 4, 1000].map(|quiet| pace.wait(standing, Duration::from_secs(quiet)).as_millis())
+        let waits = |freshness| {
+            [0, 4, 1000].map(|quiet| pace.wait(freshness, Duration::from_secs(quiet)).as_millis())
         };
-        assert_eq!(waits(Standing::Vouched), [120_000; 3]);
-        assert_eq!(waits(Standing::Behind), [200, 1000, 6000]);
-        assert_eq!(waits(Standing::Unrecorded), [1000, 4000, 6000]);
-        assert_eq!(waits(Standing::Empty), [1000, 4000, 120_000]);
+        assert_eq!(waits(Freshness::InSync), [120_000; 3]);
+        assert_eq!(waits(Freshness::Lagging), [200, 1000, 6000]);
+        assert_eq!(waits(Freshness::Unrecorded), [1000, 4000, 6000]);
+        assert_eq!(waits(Freshness::Empty), [1000, 4000, 120_000]);
     }
 }

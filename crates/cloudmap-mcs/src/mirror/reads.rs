@@ -6,17 +6,17 @@ use std::sync::Arc;
 use anyhow::Context;
 use mc_core::ObjectKey;
 use mc_core::model::ClusterSetId;
-use mc_runtime::queue::Next;
+use mc_runtime::queue::Action;
 use tokio::time::Instant;
 
 use super::Mirror;
-use super::pace::Standing;
+use super::pace::Freshness;
 use super::packed::Packed;
 use super::state::{Records, State};
 use crate::cloudmap::{Discovered, Error, Namespace, or_empty};
 use crate::format::{Instance, Instances, RECORDS_SERVICE, exported_name};
 
-/// One run for one Cloud Map service.
+/// One reconcile for one Cloud Map service.
 struct Read<'a> {
     mirror: &'a Mirror,
     clusterset: ClusterSetId,
@@ -24,27 +24,27 @@ struct Read<'a> {
 }
 
 impl Mirror {
-    pub(super) async fn read(self: Arc<Self>, service: ObjectKey) -> anyhow::Result<Next> {
+    pub(super) async fn read(self: Arc<Self>, service: ObjectKey) -> anyhow::Result<Action> {
         let clusterset = self.properties.identity()?.clusterset;
         let read = Read { mirror: &self, clusterset, service: &service };
         match (read.if_wanted(|state| state.source_of(&service)).flatten(), &*service.name) {
             (Some(source), RECORDS_SERVICE) => read.records(source).await,
             (Some(source), _) => read.endpoints(source).await,
-            (None, RECORDS_SERVICE) => Ok(Next::WhenWoken),
+            (None, RECORDS_SERVICE) => Ok(Action::AwaitChange),
             // Its record may have gone before it was ever read.
             (None, _) => {
-                self.wake(&service);
-                Ok(Next::WhenWoken)
+                self.enqueue(&service);
+                Ok(Action::AwaitChange)
             }
         }
     }
 }
 
 impl Read<'_> {
-    async fn records(&self, source: Arc<Namespace>) -> anyhow::Result<Next> {
+    async fn records(&self, source: Arc<Namespace>) -> anyhow::Result<Action> {
         let (Mirror { cloud_map, pace, .. }, namespace) = (self.mirror, &self.service.namespace);
         let started = Instant::now();
-        let again = || Next::After(pace.poll_interval.saturating_sub(started.elapsed()));
+        let again = || Action::Requeue(pace.poll_interval.saturating_sub(started.elapsed()));
         let service_id = self.listed_id();
         let is_same_service =
             self.if_wanted(|state| state.read_id(self.service) == service_id) == Some(true);
@@ -75,20 +75,20 @@ impl Read<'_> {
         let by_service = by_service.into_iter().map(pack).collect();
         let records = Records { source, service_id, revision, read_at: started, by_service };
         let stored = self.if_wanted(|state| state.set_records(namespace, records));
-        let Some((changed, first)) = stored else { return Ok(Next::WhenWoken) };
-        // Each of these reads wakes its service, which so sees records and endpoints change together.
-        changed.into_iter().for_each(|service| self.mirror.reads.wake(service));
+        let Some((changed, first)) = stored else { return Ok(Action::AwaitChange) };
+        // Each of these reads enqueues its service, which so sees records and endpoints change together.
+        changed.into_iter().for_each(|service| self.mirror.reads.enqueue(service));
         if first || !is_same_service {
-            self.mirror.wake_waiting(|waiting| waiting == namespace);
+            self.mirror.enqueue_waiting(|waiting| waiting == namespace);
         }
         Ok(again())
     }
 
-    async fn endpoints(&self, source: Arc<Namespace>) -> anyhow::Result<Next> {
+    async fn endpoints(&self, source: Arc<Namespace>) -> anyhow::Result<Action> {
         let service_id = self.listed_id();
         let learns_id = self.if_wanted(|state| state.read_id(self.service) != service_id);
         let Some(found) = self.discover(&source).await? else {
-            return Ok(Next::After(self.mirror.pace.poll_interval));
+            return Ok(Action::Requeue(self.mirror.pace.poll_interval));
         };
         let found = found
             .instances
@@ -99,13 +99,13 @@ impl Read<'_> {
             let news_at = state.set_endpoints(self.service, (source, service_id), found, now);
             (news_at, state.instances(self.service))
         });
-        let Some((news_at, instances)) = stored else { return Ok(Next::WhenWoken) };
+        let Some((news_at, instances)) = stored else { return Ok(Action::AwaitChange) };
         if news_at == now || learns_id == Some(true) {
-            self.mirror.wake(self.service);
+            self.mirror.enqueue(self.service);
         }
-        let standing =
-            instances.map_or(Standing::Behind, |known| Standing::of(&self.clusterset, &known));
-        Ok(Next::After(self.mirror.pace.wait(standing, now - news_at)))
+        let freshness =
+            instances.map_or(Freshness::Lagging, |known| Freshness::of(&self.clusterset, &known));
+        Ok(Action::Requeue(self.mirror.pace.wait(freshness, now - news_at)))
     }
 
     /// Reads all instances, whatever their clusterset: they count against the service's limit,

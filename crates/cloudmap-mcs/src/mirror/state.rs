@@ -42,7 +42,7 @@ struct Endpoints {
     instances: Packed,
     /// When they or their records last changed.
     news_at: Instant,
-    /// Their records have changed, and nobody has been woken for that yet.
+    /// Their records have changed, and nobody has been enqueued for that yet.
     announced: bool,
 }
 

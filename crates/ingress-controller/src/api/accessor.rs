@@ -6,7 +6,7 @@ use mc_core::ObjectKey;
 use serde_json::{Value, json};
 
 use super::{CLASS, CLASS_ANNOTATION, HttpOption, Spec, Status, Strings, Visibility};
-use crate::translate::names;
+use crate::names;
 
 /// A kind of Ingress.
 pub(crate) trait Accessor: Sync {

@@ -14,7 +14,7 @@ use mc_runtime::cache::Watch;
 
 pub(crate) use self::accessor::{Accessor, accessor_of};
 pub(crate) use self::spec::{ClusterIngress, HttpOption, Path, Rule, Spec, Split, Tls, Visibility};
-pub(crate) use self::status::{Address, Condition, LoadBalancer, Status, Truth};
+pub(crate) use self::status::{Address, Condition, ConditionStatus, LoadBalancer, Status};
 
 pub(crate) const KNATIVE_GROUP: &str = "networking.internal.knative.dev";
 pub(crate) const KNATIVE_VERSION: &str = "networking.internal.knative.dev/v1alpha1";

@@ -28,7 +28,7 @@ pub(crate) struct Status {
 pub(crate) struct Condition {
     #[serde(rename = "type")]
     pub kind: String,
-    pub status: Truth,
+    pub status: ConditionStatus,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -44,7 +44,7 @@ pub(crate) struct Condition {
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[schemars(description = "")]
-pub(crate) enum Truth {
+pub(crate) enum ConditionStatus {
     False,
     #[default]
     Unknown,
@@ -73,7 +73,8 @@ impl Status {
 
     /// Whether it says Ready, and speaks of `generation`.
     pub(crate) fn is_ready_at(&self, generation: Option<i64>) -> bool {
-        let is_ready = self.condition(Self::READY).is_some_and(|ready| ready.status == Truth::True);
+        let is_ready =
+            self.condition(Self::READY).is_some_and(|ready| ready.status == ConditionStatus::True);
         is_ready && self.observed_generation == generation
     }
 

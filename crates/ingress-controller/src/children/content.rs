@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::digest;
+use crate::digest::digest;
 
 /// The digest of a JSON value, whatever the order of its fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,20 +1,20 @@
 //! The objects that we make, and how each is brought to what it should be.
 
+mod cached;
 mod content;
-mod held;
-mod keeper;
 mod plan;
-
-use std::hash::{DefaultHasher, Hash, Hasher};
+mod reconciler;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use mc_core::ObjectKey;
 use serde_json::{Value, json};
 
+pub(crate) use self::cached::{
+    CachedGateway, CachedRoute, CachedSecretCopy, ChildIndex, Owner, Server, owned_by,
+};
 use self::content::Content;
-pub(crate) use self::held::{HeldCopy, HeldGateway, HeldRouting, Server, owned_by, owner_in};
-pub(crate) use self::keeper::{Keeper, Pauses, confirm};
 pub(crate) use self::plan::NotOwned;
+pub(crate) use self::reconciler::{ChildReconciler, Pauses, confirm};
 use crate::api::{ISTIO_VERSION, Strings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,7 +73,7 @@ impl Child {
 
     /// What the projection of an Istio object has as its digest while the object is right.
     pub(crate) fn digest(&self) -> u64 {
-        held::istio_digest(self.owner.as_ref(), Content::of(&self.body["spec"]))
+        cached::istio_digest(self.owner.as_ref(), Content::of(&self.body["spec"]))
     }
 }
 
@@ -88,11 +88,4 @@ pub(crate) fn compact(mut object: Value) -> Value {
         });
     }
     object
-}
-
-/// Stands in a cache for content that is only ever compared. It never leaves the process.
-pub(crate) fn digest(content: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    content.hash(&mut hasher);
-    hasher.finish()
 }

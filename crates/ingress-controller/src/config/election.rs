@@ -2,7 +2,7 @@
 
 use mc_core::names::is_dns_subdomain;
 
-use super::{Settings, Site, bad_key};
+use super::{ClusterSettings, Settings, bad_key};
 use crate::api::{Invalid, Strings};
 
 /// The first of the Leases under the default settings.
@@ -16,7 +16,7 @@ pub(crate) struct Election {
 }
 
 impl Settings for Election {
-    fn parse(data: &Strings, _: &Site) -> Result<Self, Invalid> {
+    fn parse(data: &Strings, _: &ClusterSettings) -> Result<Self, Invalid> {
         let buckets = data.get("buckets").map_or(Some(1), |count| count.trim().parse().ok());
         let buckets: u8 = (buckets.filter(|count| (1..=10).contains(count)))
             .ok_or_else(|| bad_key("buckets", "expected a number from 1 to 10"))?;

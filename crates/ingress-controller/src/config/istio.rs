@@ -9,7 +9,7 @@ use mc_core::names::{is_dns_label, is_dns_subdomain, is_label_value, is_qualifie
 use mc_runtime::yaml;
 use serde::Deserialize;
 
-use super::{Settings, Site, bad_key};
+use super::{ClusterSettings, Settings, bad_key};
 use crate::api::{Invalid, Strings, Visibility};
 
 const EXPORT_TO: &str = "export-to";
@@ -89,7 +89,7 @@ impl Istio {
 }
 
 impl Settings for Istio {
-    fn parse(data: &Strings, site: &Site) -> Result<Self, Invalid> {
+    fn parse(data: &Strings, settings: &ClusterSettings) -> Result<Self, Invalid> {
         let sides = [EXTERNAL, LOCAL];
         let old = data.keys().find(|key| sides.iter().any(|side| key.starts_with(side.old_prefix)));
         let new = sides.iter().find(|side| data.contains_key(side.list_key));
@@ -98,7 +98,7 @@ impl Settings for Istio {
                 format!("cannot stand beside {}; make it an entry of a list", new.list_key);
             return Err(bad_key(old, problem));
         }
-        let (external, local) = (EXTERNAL.read(data, site)?, LOCAL.read(data, site)?);
+        let (external, local) = (EXTERNAL.read(data, settings)?, LOCAL.read(data, settings)?);
         if let Some(both) = local.iter().find(|local| external.iter().any(|e| e.key == local.key)) {
             let problem = format!(
                 "the Gateway {} is both external and local, which makes cluster-local hosts \
@@ -112,7 +112,7 @@ impl Settings for Istio {
 }
 
 impl Side {
-    fn read(&self, data: &Strings, site: &Site) -> Result<Vec<Gateway>, Invalid> {
+    fn read(&self, data: &Strings, settings: &ClusterSettings) -> Result<Vec<Gateway>, Invalid> {
         if let Some(text) = data.get(self.list_key).filter(|text| !text.trim().is_empty()) {
             return list(text).map_err(|problem| bad_key(self.list_key, problem));
         }
@@ -125,14 +125,14 @@ impl Side {
             if key == "local-gateway.mesh" {
                 return Err(bad_key(key, r#"is retired; write local-gateways: "[]" instead"#));
             }
-            let (namespace, name) = name.split_once('.').unwrap_or((&site.namespace, name));
+            let (namespace, name) = name.split_once('.').unwrap_or((&settings.namespace, name));
             let gateway = Gateway::new(ObjectKey::new(namespace, name), service, None);
             gateways.push(gateway.map_err(|problem| bad_key(key, problem))?);
         }
         if gateways.is_empty() {
             gateways.push(Gateway {
-                key: ObjectKey::new(&site.namespace, self.stock_gateway),
-                host: site.service_host("istio-system", self.stock_service),
+                key: ObjectKey::new(&settings.namespace, self.stock_gateway),
+                host: settings.service_host("istio-system", self.stock_service),
                 service: ObjectKey::new("istio-system", self.stock_service),
                 selector: None,
             });

@@ -5,27 +5,26 @@ use std::sync::Arc;
 use anyhow::bail;
 use k8s_openapi::api::core::v1::ConfigMap;
 use mc_core::ObjectKey;
-use mc_runtime::cache::{Cache, CacheError, Meta, Projection, Target, Watch};
-use mc_runtime::queue::Next;
+use mc_runtime::cache::{Cache, CacheError, Meta, ObjectVersion, Projection, Watch};
+use mc_runtime::queue::Action;
 use mc_runtime::writer::Writer;
 use mc_runtime::{Kind, Runtime};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::election::{Election, FIRST_LEASE};
-use super::{Assumed, Config, Istio, Network, Settings, Site};
+use super::{Assumed, ClusterSettings, Config, Istio, Network, Settings};
 use crate::api::{Invalid, Strings};
-use crate::flags::Options;
 
 pub(crate) struct LiveConfig {
-    site: Arc<Site>,
+    settings: Arc<ClusterSettings>,
     istio: Live<Istio>,
     network: Live<Network>,
     election: Live<Election>,
 }
 
 struct Live<T> {
-    site: Arc<Site>,
+    settings: Arc<ClusterSettings>,
     key: ObjectKey,
     cache: Cache<Data>,
     reading: Mutex<Option<Reading<T>>>,
@@ -33,7 +32,7 @@ struct Live<T> {
 
 struct Reading<T> {
     /// `None` while there is no such ConfigMap.
-    of: Option<Target>,
+    of: Option<ObjectVersion>,
     last_good: Option<Arc<T>>,
     /// Whether those are only the defaults, since the ConfigMap has never been seen.
     is_assumed: bool,
@@ -48,6 +47,7 @@ struct Data {
 
 impl Projection for Data {
     type Body = Self;
+    type Index = ObjectKey;
 
     fn project(_: Meta, mut map: Self) -> anyhow::Result<Self> {
         map.data.remove("_example");
@@ -56,14 +56,17 @@ impl Projection for Data {
 }
 
 impl LiveConfig {
-    pub(crate) fn watch(runtime: &mut Runtime, options: &Options) -> Arc<Self> {
-        let site = Arc::new(options.site(runtime.namespace()));
-        let election = &options.config_leaderelection_name;
+    pub(crate) fn watch(
+        runtime: &mut Runtime,
+        settings: ClusterSettings,
+        election: &str,
+    ) -> Arc<Self> {
+        let settings = Arc::new(settings);
         Arc::new(Self {
-            istio: Live::watch(runtime, &site, Istio::NAME, Istio::NAME),
-            network: Live::watch(runtime, &site, Network::NAME, Network::NAME),
-            election: Live::watch(runtime, &site, "config-leader-election", election),
-            site,
+            istio: Live::watch(runtime, &settings, Istio::NAME, Istio::NAME),
+            network: Live::watch(runtime, &settings, Network::NAME, Network::NAME),
+            election: Live::watch(runtime, &settings, "config-leader-election", election),
+            settings,
         })
     }
 
@@ -75,8 +78,8 @@ impl LiveConfig {
 
         let queue = runtime.queue("config");
         for (cache, key) in [this.istio.place(), this.network.place(), this.election.place()] {
-            cache.on_change(queue.waker());
-            queue.wake(key.clone());
+            cache.on_change(queue.enqueuer());
+            queue.enqueue(key.clone());
         }
         let context = Arc::new((Arc::clone(this), runtime.writer().without_lease()));
         runtime.work_without_lease(&queue, context, async |context, key: ObjectKey| {
@@ -89,14 +92,18 @@ impl LiveConfig {
         });
     }
 
-    pub(crate) fn site(&self) -> &Site {
-        &self.site
+    pub(crate) fn settings(&self) -> &ClusterSettings {
+        &self.settings
     }
 
     /// `None` while a ConfigMap has been bad ever since the process began.
     pub(crate) fn current(&self) -> Result<Option<Config>, CacheError> {
         let both = self.istio.last_good()?.zip(self.network.last_good()?);
-        Ok(both.map(|(istio, network)| Config { site: Arc::clone(&self.site), istio, network }))
+        Ok(both.map(|(istio, network)| Config {
+            settings: Arc::clone(&self.settings),
+            istio,
+            network,
+        }))
     }
 
     pub(crate) fn assumed(&self) -> Result<Assumed, CacheError> {
@@ -106,11 +113,11 @@ impl LiveConfig {
         })
     }
 
-    /// Calls `wake` when [`LiveConfig::current`] may have changed.
-    pub(crate) fn on_change(&self, wake: impl Fn() + Clone + Send + Sync + 'static) {
+    /// Calls `enqueue` when [`LiveConfig::current`] may have changed.
+    pub(crate) fn on_change(&self, enqueue: impl Fn() + Clone + Send + Sync + 'static) {
         for cache in [&self.istio.cache, &self.network.cache] {
-            let wake = wake.clone();
-            cache.on_change(move |_| wake());
+            let enqueue = enqueue.clone();
+            cache.on_change(move |_| enqueue());
         }
     }
 
@@ -126,7 +133,7 @@ impl LiveConfig {
 
     fn leases(&self) -> Vec<String> {
         // net-istio does not start on a bad ConfigMap, so then any Leases will do.
-        let default = || Election::parse(&Strings::new(), &self.site).ok().map(Arc::new);
+        let default = || Election::parse(&Strings::new(), &self.settings).ok().map(Arc::new);
         let election = self.election.last_good().ok().flatten().or_else(default);
         let mut leases = election.map(|election| election.leases.clone()).unwrap_or_default();
         // Installs find one another by this one, however each is configured.
@@ -138,11 +145,16 @@ impl LiveConfig {
 }
 
 impl<T: Settings> Live<T> {
-    fn watch(runtime: &mut Runtime, site: &Arc<Site>, cache: &'static str, name: &str) -> Self {
+    fn watch(
+        runtime: &mut Runtime,
+        settings: &Arc<ClusterSettings>,
+        cache: &'static str,
+        name: &str,
+    ) -> Self {
         let watch = Watch::all(cache, Kind::built_in::<ConfigMap>());
-        let cache = runtime.cache(watch.within(&site.namespace).named(name));
-        let key = ObjectKey::new(&site.namespace, name);
-        Self { site: Arc::clone(site), key, cache, reading: Mutex::default() }
+        let cache = runtime.cache(watch.namespace(&settings.namespace).named(name));
+        let key = ObjectKey::new(&settings.namespace, name);
+        Self { settings: Arc::clone(settings), key, cache, reading: Mutex::default() }
     }
 
     fn place(&self) -> (&Cache<Data>, &ObjectKey) {
@@ -153,7 +165,7 @@ impl<T: Settings> Live<T> {
         self.read(|reading| reading.last_good.clone())
     }
 
-    fn mistake(&self) -> Result<Option<(Target, Invalid)>, CacheError> {
+    fn mistake(&self) -> Result<Option<(ObjectVersion, Invalid)>, CacheError> {
         self.read(|reading| reading.of.clone().zip(reading.mistake.clone()))
     }
 
@@ -166,7 +178,7 @@ impl<T: Settings> Live<T> {
             old => {
                 let was_assumed = old.as_ref().is_none_or(|old| old.is_assumed);
                 let last_good = old.and_then(|old| old.last_good);
-                let parse = |data| T::parse(data, &self.site).map(Arc::new);
+                let parse = |data| T::parse(data, &self.settings).map(Arc::new);
                 let parsed = match (&map, &last_good) {
                     (Some(map), _) => parse(&map.data),
                     // The defaults would move every route, for what may be half of a replacement.
@@ -186,8 +198,8 @@ impl<T: Settings> Live<T> {
         Ok(look(held.insert(reading)))
     }
 
-    async fn report(&self, writer: &Writer) -> anyhow::Result<Next> {
-        let Some((map, mistake)) = self.mistake()? else { return Ok(Next::WhenWoken) };
+    async fn report(&self, writer: &Writer) -> anyhow::Result<Action> {
+        let Some((map, mistake)) = self.mistake()? else { return Ok(Action::AwaitChange) };
         writer.warn(&self.cache, &map, "InvalidConfig", &mistake.to_string()).await;
         match self.last_good()? {
             Some(_) => bail!("{}: {mistake}; the last good settings stay in force", self.key),

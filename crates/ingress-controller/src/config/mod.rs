@@ -14,7 +14,7 @@ use crate::api::{Invalid, Strings};
 
 /// What is fixed for as long as the process runs.
 #[derive(Clone, Debug)]
-pub(crate) struct Site {
+pub(crate) struct ClusterSettings {
     /// Knative Serving's namespace.
     pub namespace: String,
     pub domain: String,
@@ -23,7 +23,7 @@ pub(crate) struct Site {
 /// All that translating an Ingress depends on, at one moment.
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
-    pub site: Arc<Site>,
+    pub settings: Arc<ClusterSettings>,
     pub istio: Arc<Istio>,
     pub network: Arc<Network>,
 }
@@ -38,10 +38,10 @@ pub(crate) struct Assumed {
 
 /// What a ConfigMap's data means. An absent ConfigMap means the same as an empty one.
 pub(crate) trait Settings: Sized + Send + Sync + 'static {
-    fn parse(data: &Strings, site: &Site) -> Result<Self, Invalid>;
+    fn parse(data: &Strings, settings: &ClusterSettings) -> Result<Self, Invalid>;
 }
 
-impl Site {
+impl ClusterSettings {
     pub(crate) fn service_host(&self, namespace: &str, name: &str) -> String {
         format!("{name}.{namespace}.svc.{}", self.domain)
     }

@@ -1,6 +1,6 @@
 //! `config-network`. Its other keys act through Knative Serving, which also checks them.
 
-use super::{Settings, Site, bad_key};
+use super::{ClusterSettings, Settings, bad_key};
 use crate::api::{Invalid, Strings};
 
 #[derive(Debug)]
@@ -14,7 +14,7 @@ impl Network {
 }
 
 impl Settings for Network {
-    fn parse(data: &Strings, _: &Site) -> Result<Self, Invalid> {
+    fn parse(data: &Strings, _: &ClusterSettings) -> Result<Self, Invalid> {
         let switch = |key: &str, on: &[&str], off: &[&str]| {
             let value = data.get(key).map_or("", |value| value.trim());
             let is_among =

@@ -7,7 +7,7 @@ use mc_runtime::cache::Cached;
 
 use super::status;
 use crate::api::{Invalid, Status};
-use crate::children::{HeldGateway, HeldRouting};
+use crate::children::{CachedGateway, CachedRoute};
 use crate::config::{Assumed, Istio, Network};
 use crate::translate::{LOCAL_HTTPS_PORT, Translation};
 
@@ -16,10 +16,10 @@ pub(super) fn check(
     assumed: Assumed,
     translation: &Translation,
     status: &Status,
-    routes: &[Arc<Cached<HeldRouting>>],
-    gateways: &[Arc<Cached<HeldGateway>>],
+    routes: &[Arc<Cached<CachedRoute>>],
+    gateways: &[Arc<Cached<CachedGateway>>],
 ) -> Result<(), Invalid> {
-    let is_configured = |routes: &Arc<Cached<HeldRouting>>| {
+    let is_configured = |routes: &Arc<Cached<CachedRoute>>| {
         routes.has_export_to || !routes.gateways.iter().all(|name| translation.could_use(name))
     };
     let mut servers = gateways.iter().flat_map(|gateway| &gateway.servers);
@@ -32,7 +32,7 @@ pub(super) fn check(
     } else {
         return Ok(());
     };
-    let namespace = &translation.config.site.namespace;
+    let namespace = &translation.config.settings.namespace;
     let problem = format!(
         "does not exist, and the routes were made under other settings than the defaults, so they \
          stay as they are; restore it, or for the defaults run: kubectl -n {namespace} create \

@@ -1,8 +1,8 @@
 //! An Ingress that is being deleted, or has gone to another class.
 
 use mc_core::ObjectKey;
-use mc_runtime::cache::{Cached, Meta, Projection, Target};
-use mc_runtime::writer::{Change, WriteError};
+use mc_runtime::cache::{Cached, Meta, ObjectVersion, Projection};
+use mc_runtime::writer::{Change, Rejection};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -50,7 +50,7 @@ impl Controller {
         for gateway in config.iter().flat_map(|config| config.istio.all()) {
             let cache = &self.gateways.cache;
             let is_old = |server: &Server| is_numbered(&server.port.name, &prefix);
-            if cache.get(&gateway.key)?.is_some_and(|held| held.servers.iter().any(is_old))
+            if cache.named(&gateway.key)?.is_some_and(|cached| cached.servers.iter().any(is_old))
                 && let Some(Live { metadata, spec }) = cache.fetch_as(&gateway.key).await?
             {
                 let patch = json!({"spec": {"servers": without(&prefix, &spec["servers"])}});
@@ -60,9 +60,16 @@ impl Controller {
         self.note_uses_of(key)?;
         let dropped = self.drop_finalizer(stored.target.clone(), &stored.finalizers).await;
         if let Err(error) = &dropped
-            && let Some(WriteError::Refused(cause)) = error.downcast_ref()
+            && let Some(rejection) = Rejection::of(error)
         {
-            self.writer.warn(self.ingresses.of(key), &stored.target, "InternalError", cause).await;
+            self.writer
+                .warn(
+                    self.ingresses.of(key),
+                    &stored.target,
+                    "InternalError",
+                    &rejection.to_string(),
+                )
+                .await;
         }
         dropped
     }
@@ -86,11 +93,15 @@ impl Controller {
         self.virtual_services.prune(&routes, &[]).await
     }
 
-    async fn drop_finalizer(&self, ingress: Target, finalizers: &[String]) -> anyhow::Result<()> {
+    async fn drop_finalizer(
+        &self,
+        ingress: ObjectVersion,
+        finalizers: &[String],
+    ) -> anyhow::Result<()> {
         let (cache, ours) =
             (self.ingresses.of(&ingress.key), accessor_of(&ingress.key).finalizer());
-        if let Some(patch) = mc_core::patch::without_finalizer(finalizers, ours) {
-            self.writer.apply(cache, Change::Patch(ingress, patch)).await?;
+        if let Some(change) = Change::finalizer(&ingress, finalizers, ours, false) {
+            self.writer.apply(cache, change).await?;
         }
         Ok(())
     }

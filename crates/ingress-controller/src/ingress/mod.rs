@@ -16,8 +16,8 @@ use k8s_openapi::api::core::v1::{Secret, Service as KubeService};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use mc_core::ObjectKey;
 use mc_core::labels::SERVICE_NAME;
-use mc_runtime::cache::{Tracker, Watch};
-use mc_runtime::queue::{Next, Queue};
+use mc_runtime::cache::{NameOr, Tracker, Watch};
+use mc_runtime::queue::{Action, Queue, Singleton};
 use mc_runtime::writer::Writer;
 use mc_runtime::{Kind, Runtime};
 use parking_lot::Mutex;
@@ -28,14 +28,17 @@ use self::sweep::Restored;
 use self::turns::Turns;
 pub(crate) use self::watched::{Ingresses, Stored};
 use crate::api::{self, ORIGIN_NAME_LABEL, accessor_of};
-use crate::children::{ChildKind, HeldCopy, HeldGateway, HeldRouting, Keeper, owned_by, owner_in};
+use crate::children::{
+    CachedGateway, CachedRoute, CachedSecretCopy, ChildIndex, ChildKind, ChildReconciler, Owner,
+    owned_by,
+};
 use crate::config::LiveConfig;
 use crate::flags::Options;
 use crate::probe::{Prober, Slice, Strictness};
-use crate::referents::{Origin, Service};
+use crate::referents::{Service, TlsSecret};
 use crate::twins::Twins;
 
-/// A run mostly waits for the API server, which this many keep busy.
+/// A reconcile mostly waits for the API server, which this many keep busy.
 const WORKERS: usize = 16;
 
 struct Controller {
@@ -44,13 +47,13 @@ struct Controller {
     twins: Arc<Twins>,
     ingresses: Ingresses,
 
-    secrets: Tracker<Origin, ObjectKey>,
+    secrets: Tracker<TlsSecret, ObjectKey>,
     services: Tracker<Service, ObjectKey>,
     slices: Tracker<Slice, ObjectKey>,
 
-    copies: Keeper<HeldCopy>,
-    gateways: Keeper<HeldGateway>,
-    virtual_services: Arc<Keeper<HeldRouting>>,
+    copies: ChildReconciler<CachedSecretCopy>,
+    gateways: ChildReconciler<CachedGateway>,
+    virtual_services: Arc<ChildReconciler<CachedRoute>>,
     claims: Claims,
     restored: Restored,
     /// The Ingresses whose children this process has written by assumed defaults. Anything else
@@ -62,7 +65,7 @@ struct Controller {
 
     turns: Turns,
     queue: Queue<ObjectKey>,
-    sweeps: Queue<ObjectKey>,
+    sweeps: Queue<Singleton>,
 }
 
 pub(crate) fn set_up(
@@ -70,11 +73,11 @@ pub(crate) fn set_up(
     options: &Options,
     config: &Arc<LiveConfig>,
     twins: &Arc<Twins>,
-    virtual_services: &Arc<Keeper<HeldRouting>>,
+    virtual_services: &Arc<ChildReconciler<CachedRoute>>,
 ) {
     let (queue, sweeps) = (runtime.queue("ingress"), runtime.queue("sweep"));
     let copies =
-        Watch::all("secret-copies", Kind::built_in::<Secret>()).labelled(ORIGIN_NAME_LABEL);
+        Watch::all("secret-copies", Kind::built_in::<Secret>()).label_selector(ORIGIN_NAME_LABEL);
     let slices = Kind::built_in::<EndpointSlice>();
     let controller = Arc::new(Controller {
         writer: runtime.writer().clone(),
@@ -88,8 +91,8 @@ pub(crate) fn set_up(
             &queue,
         ),
         slices: runtime.tracker(Watch::all("gateway-pods", slices), Some(SERVICE_NAME), &queue),
-        copies: Keeper::new(runtime, copies),
-        gateways: Keeper::new(runtime, api::istio("gateways", "Gateway")),
+        copies: ChildReconciler::new(runtime, copies),
+        gateways: ChildReconciler::new(runtime, api::istio("gateways", "Gateway")),
         virtual_services: Arc::clone(virtual_services),
         claims: Claims::default(),
         restored: Restored::new(),
@@ -107,7 +110,9 @@ pub(crate) fn set_up(
 
 fn subscribe(controller: &Arc<Controller>) {
     let this = Arc::clone(controller);
-    controller.config.on_change(move || this.ingresses.keys().iter().for_each(this.queue.waker()));
+    controller
+        .config
+        .on_change(move || this.ingresses.keys().iter().for_each(this.queue.enqueuer()));
 
     let this = Arc::clone(controller);
     controller.ingresses.on_change(move |key| {
@@ -115,25 +120,30 @@ fn subscribe(controller: &Arc<Controller>) {
         if !this.claims.has_filed(key) {
             this.claims.expect(key);
         }
-        this.queue.wake(key.clone());
+        this.queue.enqueue(key.clone());
     });
 
     let on_child = |kind| {
         let this = Arc::clone(controller);
-        move |key: &ObjectKey| this.on_child_change(kind, key)
+        move |key: &ChildIndex| this.on_child_change(kind, key)
     };
-    controller.copies.cache.on_change(on_child(ChildKind::Secret));
+    let on_copy = on_child(ChildKind::Secret);
+    controller.copies.cache.on_change(move |index| {
+        if let NameOr::Name(key) = index {
+            on_copy(&NameOr::Name(key.clone()));
+        }
+    });
     controller.gateways.cache.on_change(on_child(ChildKind::Gateway));
     controller.virtual_services.cache.on_change(on_child(ChildKind::VirtualService));
 }
 
 /// The index key of the children that the Ingress named `key` controls.
-fn children_of(key: &ObjectKey) -> ObjectKey {
+fn children_of(key: &ObjectKey) -> ChildIndex {
     owned_by(accessor_of(key).kind(), key)
 }
 
 impl Controller {
-    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Next> {
+    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
         let ticket = self.turns.ticket(&key);
         self.twins.give_way()?;
         let outcome = match self.ingresses.of(&key).get(&key) {
@@ -145,16 +155,18 @@ impl Controller {
         if self.claims.excuse(&key) {
             self.request_sweep();
         }
-        outcome.map(|()| Next::WhenWoken)
+        outcome.map(|()| Action::AwaitChange)
     }
 
-    fn on_child_change(&self, kind: ChildKind, index: &ObjectKey) {
-        match owner_in(index) {
-            Some((owner_kind, owner)) if owner_kind == accessor_of(&owner).kind() => {
-                self.queue.wake(owner)
+    fn on_child_change(&self, kind: ChildKind, index: &ChildIndex) {
+        match index {
+            NameOr::Key(Owner { kind, key }) if kind == accessor_of(key).kind() => {
+                self.queue.enqueue(key.clone())
             }
-            Some(_) => return,
-            None => self.claims.claimants(kind, index).iter().for_each(self.queue.waker()),
+            NameOr::Key(_) => return,
+            NameOr::Name(key) => {
+                self.claims.claimants(kind, key).iter().for_each(self.queue.enqueuer())
+            }
         }
         self.request_sweep();
     }

@@ -1,4 +1,4 @@
-//! One run for a live Ingress: the finalizer, its children, the probes, and its status.
+//! One reconcile for a live Ingress: the finalizer, its children, the probes, and its status.
 
 use std::collections::BTreeSet;
 use std::mem::take;
@@ -7,8 +7,9 @@ use std::sync::Arc;
 use anyhow::Context;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
+use mc_runtime::cache::NameOr;
 use mc_runtime::cache::{CacheError, Cached};
-use mc_runtime::queue::NotYet;
+use mc_runtime::queue::Pending;
 use mc_runtime::writer::{Change, WriteError};
 use serde_json::json;
 
@@ -16,11 +17,13 @@ use super::status::{self, Fault, Outcome};
 use super::turns::{LARGE, LARGE_SECRET, Ticket};
 use super::{Controller, Stored, children_of, defaults};
 use crate::api::{Invalid, accessor_of};
-use crate::children::{Child, ChildKind, HeldCopy, HeldGateway, NotOwned, Pauses, confirm};
+use crate::children::{
+    CachedGateway, CachedSecretCopy, Child, ChildKind, NotOwned, Pauses, confirm,
+};
 use crate::config::{Assumed, Config};
-use crate::probe::{Survey, Verdict};
+use crate::probe::{ProbeInput, Verdict};
 use crate::referents::SecretBody;
-use crate::translate::{Children, Copy, Entrance, Facts, Translation};
+use crate::translate::{Children, Copy, GatewayRef, References, Translation};
 
 /// The annotation of a restored copy that has had a user. It has the copy's uid.
 const ADOPTED: &str = "v1.ingress-controller/adopted";
@@ -28,7 +31,7 @@ const ADOPTED: &str = "v1.ingress-controller/adopted";
 /// In bytes. A refusal may quote all of what it refuses.
 const LONGEST_CAUSE: usize = 2048;
 
-/// What a run has asked the trackers for.
+/// What a reconcile has asked the trackers for.
 #[derive(Default)]
 pub(super) struct Reads {
     pub secrets: BTreeSet<ObjectKey>,
@@ -36,7 +39,7 @@ pub(super) struct Reads {
     pub slices: BTreeSet<ObjectKey>,
 }
 
-struct Run<'a> {
+struct Reconciliation<'a> {
     controller: &'a Controller,
     ticket: &'a Ticket<'a>,
     key: ObjectKey,
@@ -55,7 +58,8 @@ impl Controller {
     ) -> anyhow::Result<()> {
         let Some(config) = self.config.current()? else { return Ok(()) };
         let (key, reads) = (stored.target.key.clone(), Reads::default());
-        let mut run = Run { controller: self, ticket, key, stored, reads, is_routing: false };
+        let mut run =
+            Reconciliation { controller: self, ticket, key, stored, reads, is_routing: false };
         let ended = run.converge(&config, self.config.assumed()?).await;
         self.keep_reading(&run.key, &run.reads);
         match ended {
@@ -65,16 +69,13 @@ impl Controller {
     }
 }
 
-impl Run<'_> {
+impl Reconciliation<'_> {
     async fn add_finalizer(&mut self) -> anyhow::Result<()> {
-        let (ours, finalizers) =
-            (accessor_of(&self.key).finalizer().to_owned(), &self.stored.finalizers);
-        if finalizers.contains(&ours) {
+        let (stored, ours) = (&self.stored, accessor_of(&self.key).finalizer());
+        let Some(change) = Change::finalizer(&stored.target, &stored.finalizers, ours, true) else {
             return Ok(());
-        }
-        let patch = json!({"metadata": {"finalizers": ([&finalizers[..], &[ours]].concat())}});
-        let added = self.change(Change::Patch(self.stored.target.clone(), patch)).await;
-        added.context("cannot add the finalizer")
+        };
+        self.change(change).await.context("cannot add the finalizer")
     }
 
     async fn converge(&mut self, config: &Config, assumed: Assumed) -> anyhow::Result<()> {
@@ -86,10 +87,10 @@ impl Run<'_> {
         let translation = Translation::new(&ingress, config);
         self.check_defaults(assumed, &translation)?;
 
-        let facts = self.facts(&translation).await?;
-        self.replace_collected_gateways(&translation, &facts).await?;
-        let draft = translation.draft(&facts)?;
-        let has_large_secret = facts.secrets.values().any(|secret| secret.size > LARGE_SECRET);
+        let references = self.references(&translation).await?;
+        self.replace_collected_gateways(&translation, &references).await?;
+        let draft = translation.draft(&references)?;
+        let has_large_secret = references.secrets.values().any(|secret| secret.size > LARGE_SECRET);
         if (draft.size() > LARGE || has_large_secret) && !self.ticket.take_turn() {
             return Ok(());
         }
@@ -101,7 +102,7 @@ impl Run<'_> {
             was_ready && served.matches(&self.stored.status) && !self.moves(&children)?;
         let strictness = self.controller.strictness;
         let to_probe =
-            if stays_ready { Vec::new() } else { strictness.entrances(&translation, &children) };
+            if stays_ready { Vec::new() } else { strictness.gateway_refs(&translation, &children) };
         if was_ready && !to_probe.is_empty() {
             // First, or a crash would leave it Ready on gateways that nobody has probed.
             self.report(&Outcome::Probing(None)).await?;
@@ -112,7 +113,8 @@ impl Run<'_> {
         }
         let copies = children.copies.iter().map(|copy| &copy.child);
         let made = copies.chain(&children.gateways).map(|child| (child.kind, child.key.clone()));
-        let probed = to_probe.iter().map(|entrance| (ChildKind::Gateway, entrance.gateway.clone()));
+        let probed =
+            to_probe.iter().map(|gateway_ref| (ChildKind::Gateway, gateway_ref.gateway.clone()));
         self.claim(Some(made.chain(probed).collect()));
         self.write(&mut children).await?;
         if assumed.istio {
@@ -138,37 +140,40 @@ impl Run<'_> {
         Ok(defaults::check(assumed, translation, &self.stored.status, &routes, &gateways)?)
     }
 
-    async fn facts(&mut self, translation: &Translation<'_>) -> Result<Facts, CacheError> {
-        let (needs, mut facts) = (translation.needs(), Facts::default());
+    async fn references(
+        &mut self,
+        translation: &Translation<'_>,
+    ) -> Result<References, CacheError> {
+        let (needs, mut references) = (translation.needs(), References::default());
         self.reads = Reads { secrets: needs.secrets, services: needs.services, ..Reads::default() };
         for key in &self.reads.secrets {
             let found = self.controller.secrets.get(&self.key, key).await?;
-            facts.secrets.extend(found.map(|found| (key.clone(), found.value.clone())));
+            references.secrets.extend(found.map(|found| (key.clone(), found.value.clone())));
         }
         for key in &self.reads.services {
             let found = self.controller.services.get(&self.key, key).await?;
-            facts.services.extend(found.map(|found| (key.clone(), found.value.clone())));
+            references.services.extend(found.map(|found| (key.clone(), found.value.clone())));
         }
         for index in needs.copies {
-            let copies = self.controller.copies.cache.list(&index)?;
-            facts
+            let copies = self.controller.copies.cache.list(&NameOr::Key(index.clone()))?;
+            references
                 .copies
                 .insert(index, copies.iter().map(|it| it.target.key.name.clone()).collect());
         }
-        Ok(facts)
+        Ok(references)
     }
 
     /// Makes again each wildcard Gateway that the routes use, and that has gone with its Secret.
     async fn replace_collected_gateways(
         &mut self,
         translation: &Translation<'_>,
-        facts: &Facts,
+        references: &References,
     ) -> anyhow::Result<()> {
         let Controller { writer, secrets, gateways, virtual_services, .. } = self.controller;
-        for orphan in translation.orphans(facts) {
+        for orphan in translation.orphans(references) {
             let routes = virtual_services.cache.list(&children_of(&self.key))?;
             let reference = orphan.gateway.to_string();
-            if gateways.cache.has(&orphan.gateway)
+            if gateways.cache.has(&NameOr::Name(orphan.gateway.clone()))
                 || !routes.iter().any(|routes| routes.gateways.contains(&reference))
             {
                 continue;
@@ -188,13 +193,15 @@ impl Run<'_> {
         let Controller { gateways, virtual_services, .. } = self.controller;
         let routes = virtual_services.cache.list(&children_of(&self.key))?;
         let routed: BTreeSet<_> = routes.iter().flat_map(|routes| &routes.gateways).collect();
-        let is_new = |entrance: &Entrance| !routed.contains(&entrance.gateway.to_string());
+        let is_new = |gateway_ref: &GatewayRef| !routed.contains(&gateway_ref.gateway.to_string());
         // Routes that someone has deleted come back where they were.
-        let mut moves = !routed.is_empty() && children.entrances.iter().any(is_new);
+        let mut moves = !routed.is_empty() && children.gateway_refs.iter().any(is_new);
         for gateway in &children.gateways {
-            let selector = HeldGateway::selector_in(&gateway.body["spec"]);
-            moves |=
-                gateways.cache.get(&gateway.key)?.is_some_and(|held| held.selector != selector);
+            let selector = CachedGateway::selector_in(&gateway.body["spec"]);
+            moves |= gateways
+                .cache
+                .named(&gateway.key)?
+                .is_some_and(|cached| cached.selector != selector);
         }
         Ok(moves)
     }
@@ -202,7 +209,10 @@ impl Run<'_> {
     fn has_lost_a_child(&self, children: &Children) -> Result<bool, CacheError> {
         let Controller { claims, gateways, virtual_services, .. } = self.controller;
         Ok(claims.has_filed(&self.key)
-            && (children.gateways.iter().any(|gateway| !gateways.cache.has(&gateway.key))
+            && (children
+                .gateways
+                .iter()
+                .any(|gateway| !gateways.cache.has(&NameOr::Name(gateway.key.clone())))
                 || virtual_services.lacks(&children_of(&self.key), &children.virtual_services)?))
     }
 
@@ -212,14 +222,14 @@ impl Run<'_> {
         let Controller { copies, gateways, virtual_services, .. } = self.controller;
         let mut pauses = Pauses::default();
         for copy in &children.copies {
-            let exists = copies.cache.has(&copy.child.key);
+            let exists = copies.cache.has(&NameOr::Name(copy.child.key.clone()));
             let written = self.write_copy(copy).await;
             if exists { pauses.pass_over(written) } else { written }?;
         }
         let wanted = Vec::from_iter(children.gateways.iter().map(|gateway| gateway.key.clone()));
         for gateway in take(&mut children.gateways) {
-            match gateways.cache.get(&gateway.key)? {
-                Some(held) if held.digest == gateway.digest() => {}
+            match gateways.cache.named(&gateway.key)? {
+                Some(cached) if cached.digest == gateway.digest() => {}
                 Some(_) => pauses.pass_over(gateways.write(gateway, true).await)?,
                 None => gateways.write(gateway, false).await?,
             }
@@ -234,13 +244,15 @@ impl Run<'_> {
 
     async fn write_copy(&self, Copy { child, origin, digest }: &Copy) -> anyhow::Result<()> {
         let Controller { copies, writer, .. } = self.controller;
-        let held = copies.cache.get(&child.key)?;
-        if let Some(held) = &held {
-            if held.digest == HeldCopy::digest_of(&child.labels, *digest) {
+        let cached = copies.cache.named(&child.key)?;
+        if let Some(cached) = &cached {
+            if cached.digest == CachedSecretCopy::digest_of(&child.labels, *digest) {
                 // A write of ours shows a later process too that it no longer awaits a user.
-                if held.restored_at.is_some() {
-                    let patch = json!({"metadata": {"annotations": {ADOPTED: held.target.uid}}});
-                    writer.apply(&copies.cache, Change::Patch(held.target.clone(), patch)).await?;
+                if cached.restored_at.is_some() {
+                    let patch = json!({"metadata": {"annotations": {ADOPTED: cached.target.uid}}});
+                    writer
+                        .apply(&copies.cache, Change::Patch(cached.target.clone(), patch))
+                        .await?;
                 }
                 return Ok(());
             }
@@ -248,31 +260,31 @@ impl Run<'_> {
         // Only the version that was checked may reach the gateways.
         let secret = copies.cache.fetch_as::<SecretBody>(origin).await?;
         let secret = secret.filter(|secret| secret.digest() == *digest);
-        let secret = secret.ok_or_else(|| NotYet(format!("the Secret {origin} is changing")))?;
+        let secret = secret.ok_or_else(|| Pending(format!("the Secret {origin} is changing")))?;
         let body = json!({"data": secret.data, "type": secret.sort});
-        copies.write(Child { body, ..child.clone() }, held.is_some()).await
+        copies.write(Child { body, ..child.clone() }, cached.is_some()).await
     }
 
     async fn probe(
         &mut self,
         translation: &Translation<'_>,
         hash: &str,
-        entrances: Vec<Entrance>,
+        gateway_refs: Vec<GatewayRef>,
     ) -> Result<Verdict, CacheError> {
         let Controller { gateways, services, slices, prober, strictness, writer, .. } =
             self.controller;
-        let mut surveys = Vec::new();
-        for entrance in entrances {
-            self.reads.services.insert(entrance.service.clone());
-            self.reads.slices.insert(entrance.service.clone());
-            surveys.push(Survey {
-                gateway: gateways.cache.get(&entrance.gateway)?,
-                service: services.get(&self.key, &entrance.service).await?,
-                slices: slices.list(&self.key, &entrance.service).await?,
-                entrance,
+        let mut probe_inputs = Vec::new();
+        for gateway_ref in gateway_refs {
+            self.reads.services.insert(gateway_ref.service.clone());
+            self.reads.slices.insert(gateway_ref.service.clone());
+            probe_inputs.push(ProbeInput {
+                gateway: gateways.cache.named(&gateway_ref.gateway)?,
+                service: services.get(&self.key, &gateway_ref.service).await?,
+                slices: slices.list(&self.key, &gateway_ref.service).await?,
+                gateway_ref,
             });
         }
-        Ok(match strictness.targets(translation, hash, &surveys) {
+        Ok(match strictness.targets(translation, hash, &probe_inputs) {
             Ok(targets) if writer.is_dry_run() && !targets.is_empty() => Verdict::Waiting(None),
             Ok(targets) => prober.judge(&self.key, targets),
             Err(obstacle) => {
@@ -288,7 +300,7 @@ impl Run<'_> {
         let (is_invalid, is_foreign) = (error.is::<Invalid>(), error.is::<NotOwned>());
         let is_unwritten = matches!(
             error.downcast_ref(),
-            Some(WriteError::Failed(_) | WriteError::Refused(_) | WriteError::Damped(_))
+            Some(WriteError::Failed(_) | WriteError::Rejected(_) | WriteError::Damped(_))
         );
         if !is_invalid && !is_foreign && !is_unwritten {
             return Err(error);

@@ -1,8 +1,8 @@
-//! The status that a run leaves.
+//! The status that a reconcile leaves.
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::api::{Address, Condition, LoadBalancer, Status, Truth, Visibility};
+use crate::api::{Address, Condition, ConditionStatus, LoadBalancer, Status, Visibility};
 use crate::translate::Translation;
 
 const BALANCER: &str = "LoadBalancerReady";
@@ -70,17 +70,17 @@ pub(super) fn after(
     outcome: &Outcome,
     now: Timestamp,
 ) -> Status {
-    // What was found of another generation, or by a run that failed, no longer holds.
+    // What was found of another generation, or by a reconcile that failed, no longer holds.
     let standing = |kind| {
         let holds = |condition: &&Condition| {
-            old.observed_generation == generation && condition.status != Truth::False
+            old.observed_generation == generation && condition.status != ConditionStatus::False
         };
         old.condition(kind)
             .filter(holds)
             .cloned()
-            .unwrap_or_else(|| condition(kind, Truth::Unknown, "", ""))
+            .unwrap_or_else(|| condition(kind, ConditionStatus::Unknown, "", ""))
     };
-    let is_true = |kind| condition(kind, Truth::True, "", "");
+    let is_true = |kind| condition(kind, ConditionStatus::True, "", "");
     let ours = match outcome {
         Outcome::Served(_) => [BALANCER, NETWORK, Status::READY].map(is_true),
         Outcome::Probing(why) => {
@@ -91,7 +91,7 @@ pub(super) fn after(
             let waiting = |kind| {
                 condition(
                     kind,
-                    Truth::Unknown,
+                    ConditionStatus::Unknown,
                     "Uninitialized",
                     message.as_deref().unwrap_or(WAITING),
                 )
@@ -100,9 +100,17 @@ pub(super) fn after(
         }
         Outcome::Failed(Fault { cause, is_foreign, in_routes }) => {
             let false_if = |fails: bool, kind, reason| {
-                if fails { condition(kind, Truth::False, reason, cause) } else { standing(kind) }
+                if fails {
+                    condition(kind, ConditionStatus::False, reason, cause)
+                } else {
+                    standing(kind)
+                }
             };
-            let ready = if *is_foreign || *in_routes { Truth::False } else { Truth::Unknown };
+            let ready = if *is_foreign || *in_routes {
+                ConditionStatus::False
+            } else {
+                ConditionStatus::Unknown
+            };
             let message = format!("Ingress reconciliation failed: {cause}");
             [
                 false_if(*in_routes, BALANCER, "ReconcileVirtualServiceFailed"),
@@ -120,7 +128,7 @@ pub(super) fn after(
     Status { conditions, observed_generation: generation, ..balancers.clone() }
 }
 
-fn condition(kind: &str, status: Truth, reason: &str, message: &str) -> Condition {
+fn condition(kind: &str, status: ConditionStatus, reason: &str, message: &str) -> Condition {
     let [kind, reason, message] = [kind, reason, message].map(str::to_owned);
     Condition { kind, status, reason, message, ..Condition::default() }
 }

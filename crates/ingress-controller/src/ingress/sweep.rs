@@ -8,13 +8,13 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
 use mc_runtime::Holds;
-use mc_runtime::cache::{Cache, CacheError, Cached, Projection, Target};
-use mc_runtime::queue::Next;
+use mc_runtime::cache::{Cache, CacheError, Cached, IndexKey, ObjectVersion, Projection};
+use mc_runtime::queue::{Action, Singleton};
 use mc_runtime::writer::Change;
 use parking_lot::Mutex;
 
 use super::{Controller, children_of};
-use crate::children::{ChildKind, HeldGateway};
+use crate::children::{CachedGateway, ChildKind};
 
 /// A sweep reads whole caches, so one should answer many changes.
 const GATHERING: Duration = Duration::from_secs(1);
@@ -32,7 +32,7 @@ pub(super) struct Restored {
 
 /// What a sweep has found of one object.
 struct Candidate {
-    target: Target,
+    target: ObjectVersion,
     is_named: bool,
     restored_at: Option<Timestamp>,
 }
@@ -44,7 +44,7 @@ impl Restored {
         Self { used: Mutex::default(), held: Mutex::new(held.into()) }
     }
 
-    pub(super) fn note_use(&self, target: &Target, restored_at: Option<Timestamp>) {
+    pub(super) fn note_use(&self, target: &ObjectVersion, restored_at: Option<Timestamp>) {
         if restored_at.is_some() {
             self.used.lock().insert(target.uid.clone());
         }
@@ -68,7 +68,7 @@ impl Restored {
 
 impl Controller {
     pub(super) fn request_sweep(&self) {
-        self.sweeps.wake(ObjectKey::cluster_scoped("unused"));
+        self.sweeps.enqueue(Singleton);
     }
 
     /// Notes what the children of `ingress` name. It is being deleted, and that we have witnessed.
@@ -76,7 +76,7 @@ impl Controller {
         let mut gateways = self.gateways.cache.list(&children_of(ingress))?;
         for routes in self.virtual_services.cache.list(&children_of(ingress))? {
             for (namespace, name) in routes.gateways.iter().filter_map(|it| it.split_once('/')) {
-                gateways.extend(self.gateways.cache.get(&ObjectKey::new(namespace, name))?);
+                gateways.extend(self.gateways.cache.named(&ObjectKey::new(namespace, name))?);
             }
         }
         let config = self.config.current()?;
@@ -84,7 +84,7 @@ impl Controller {
             self.restored.note_use(&gateway.target, gateway.restored_at);
             for pods in config.iter().flat_map(|config| config.istio.all()) {
                 let keys = credentials(gateway).map(|name| pods.service.sibling(name));
-                for copy in keys.filter_map(|key| self.copies.cache.get(&key).ok()?) {
+                for copy in keys.filter_map(|key| self.copies.cache.named(&key).ok()?) {
                     self.restored.note_use(&copy.target, copy.restored_at);
                 }
             }
@@ -94,20 +94,20 @@ impl Controller {
 
     /// What a live object names stays even without a claim: neither a broken Ingress nor
     /// somebody's own VirtualService makes one, and their routes go on working.
-    pub(super) async fn sweep(self: Arc<Self>, _: ObjectKey) -> anyhow::Result<Next> {
+    pub(super) async fn sweep(self: Arc<Self>, _: Singleton) -> anyhow::Result<Action> {
         if !self.writer.is_dry_run() {
             tokio::time::sleep(GATHERING).await;
         }
         self.twins.give_way()?;
         if !self.claims.are_complete() {
-            return Ok(Next::WhenWoken);
+            return Ok(Action::AwaitChange);
         }
         let of_gateways =
             self.delete_unused(ChildKind::Gateway, &self.gateways.cache, self.wildcards()?).await;
         let of_copies =
             self.delete_unused(ChildKind::Secret, &self.copies.cache, self.all_copies()?).await;
         let wait = of_gateways?.into_iter().chain(of_copies?).min();
-        Ok(wait.map_or(Next::WhenWoken, Next::After))
+        Ok(wait.map_or(Action::AwaitChange, Action::Requeue))
     }
 
     fn wildcards(&self) -> Result<Vec<Candidate>, CacheError> {
@@ -115,7 +115,7 @@ impl Controller {
         let routed: HashSet<_> =
             routes.iter().flat_map(|routes| routes.wildcard_gateways()).collect();
         let wildcards = self.gateways.cache.all()?.into_iter().filter(|it| it.is_wildcard);
-        let candidate = |gateway: Arc<Cached<HeldGateway>>| Candidate {
+        let candidate = |gateway: Arc<Cached<CachedGateway>>| Candidate {
             target: gateway.target.clone(),
             is_named: routed.contains(gateway.target.key.name.as_str()),
             restored_at: gateway.restored_at,
@@ -128,7 +128,8 @@ impl Controller {
         let served: HashSet<_> = gateways.iter().flat_map(|gateway| credentials(gateway)).collect();
         // One by one, so that an undecodable Secret is passed over alone.
         let copies = cache.keys().into_iter().filter_map(|key| {
-            let copy = cache.get(&key).ok()?.filter(|copy| copy.target.key == key)?;
+            let key = key.as_name()?;
+            let copy = cache.named(key).ok()??;
             let is_named = served.contains(&key.name);
             Some(Candidate { target: copy.target.clone(), is_named, restored_at: copy.restored_at })
         });
@@ -167,7 +168,7 @@ impl Controller {
 }
 
 /// The names of the Secrets that `gateway` serves.
-fn credentials(gateway: &HeldGateway) -> impl Iterator<Item = &String> {
+fn credentials(gateway: &CachedGateway) -> impl Iterator<Item = &String> {
     let tls = gateway.servers.iter().map(|server| &server.tls);
     tls.flat_map(|tls| tls.credential_names.iter().chain([&tls.credential_name]))
 }

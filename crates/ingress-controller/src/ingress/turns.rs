@@ -24,7 +24,7 @@ struct State {
     waiting: VecDeque<ObjectKey>,
 }
 
-/// One run of a key. Its end also ends its turn, if it has had one.
+/// One reconcile of a key. Its end also ends its turn, if it has had one.
 pub(super) struct Ticket<'a> {
     turns: &'a Turns,
     key: &'a ObjectKey,
@@ -52,7 +52,7 @@ impl Ticket<'_> {
     }
 }
 
-/// Every run passes a free turn on, since the key that was enqueued for it may no longer need it.
+/// Every reconcile passes a free turn on, since the key that was enqueued for it may no longer need it.
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         let mut state = self.turns.state.lock();
@@ -60,7 +60,7 @@ impl Drop for Ticket<'_> {
         if state.current.is_none()
             && let Some(next) = state.waiting.pop_front()
         {
-            self.turns.queue.wake(next);
+            self.turns.queue.enqueue(next);
         }
     }
 }

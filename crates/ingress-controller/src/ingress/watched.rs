@@ -59,14 +59,15 @@ impl Ingresses {
         [self.cluster_scoped.keys(), self.namespaced.keys()].concat()
     }
 
-    pub(super) fn on_change(&self, wake: impl Fn(&ObjectKey) + Clone + Send + Sync + 'static) {
-        self.namespaced.on_change(wake.clone());
-        self.cluster_scoped.on_change(wake);
+    pub(super) fn on_change(&self, enqueue: impl Fn(&ObjectKey) + Clone + Send + Sync + 'static) {
+        self.namespaced.on_change(enqueue.clone());
+        self.cluster_scoped.on_change(enqueue);
     }
 }
 
 impl Projection for Stored {
     type Body = Body;
+    type Index = ObjectKey;
 
     fn index(meta: &Meta) -> Vec<ObjectKey> {
         Vec::from_iter(Some(meta.key()).filter(|key| accessor_of(key).is_ours(&meta.annotations)))

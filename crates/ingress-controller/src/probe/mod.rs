@@ -15,8 +15,8 @@ use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
 
-use self::targets::Target;
-pub(crate) use self::targets::{Slice, Strictness, Survey};
+use self::targets::ProbeTarget;
+pub(crate) use self::targets::{ProbeInput, Slice, Strictness};
 
 /// Istio is never quicker than this.
 const HEAD_START: Duration = Duration::from_millis(200);
@@ -40,7 +40,7 @@ pub(crate) enum Verdict {
 
 pub(crate) struct Prober {
     shared: Arc<Shared>,
-    probes: Mutex<HashMap<ObjectKey, BTreeMap<Target, Probe>>>,
+    probes: Mutex<HashMap<ObjectKey, BTreeMap<ProbeTarget, Probe>>>,
 }
 
 struct Shared {
@@ -64,11 +64,11 @@ impl Prober {
         Self { shared: Arc::new(shared), probes: Mutex::default() }
     }
 
-    /// Has just `targets` probed for `ingress`, which is woken when there is news of one.
-    pub(crate) fn judge(&self, ingress: &ObjectKey, targets: BTreeSet<Target>) -> Verdict {
+    /// Has just `targets` probed for `ingress`, which is enqueued when there is news of one.
+    pub(crate) fn judge(&self, ingress: &ObjectKey, targets: BTreeSet<ProbeTarget>) -> Verdict {
         let mut all = self.probes.lock();
         let mut old = all.remove(ingress).unwrap_or_default();
-        let resume = |target: Target| {
+        let resume = |target: ProbeTarget| {
             let probe = old.remove(&target).unwrap_or_else(|| self.start(ingress, &target));
             (target, probe)
         };
@@ -87,7 +87,7 @@ impl Prober {
         self.probes.lock().remove(ingress);
     }
 
-    fn start(&self, ingress: &ObjectKey, target: &Target) -> Probe {
+    fn start(&self, ingress: &ObjectKey, target: &ProbeTarget) -> Probe {
         let finding = Arc::default();
         let run =
             Arc::clone(&self.shared).run(ingress.clone(), target.clone(), Arc::clone(&finding));
@@ -99,7 +99,7 @@ impl Shared {
     async fn run(
         self: Arc<Self>,
         ingress: ObjectKey,
-        target: Target,
+        target: ProbeTarget,
         finding: Arc<Mutex<Finding>>,
     ) {
         let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
@@ -116,7 +116,7 @@ impl Shared {
             if (passed || began.elapsed() > GRACE)
                 && finding.lock().replace(result.clone()) != Some(result)
             {
-                self.queue.wake(ingress.clone());
+                self.queue.enqueue(ingress.clone());
             }
             if passed {
                 return;

@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::Target;
+use super::ProbeTarget;
 use crate::api::{HASH_HEADER, HASH_WANTED};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ static TLS: LazyLock<Result<TlsConnector, rustls::Error>> = LazyLock::new(|| {
     Ok(Arc::new(config).into())
 });
 
-pub(super) async fn send(target: &Target) -> anyhow::Result<()> {
+pub(super) async fn send(target: &ProbeTarget) -> anyhow::Result<()> {
     let response =
         tokio::time::timeout(TIMEOUT, dial(target)).await.context("no answer within 1s")?;
     judge(&response.map_err(|error| anyhow!("{}", error.root_cause()))?, &target.hash)
@@ -45,7 +45,7 @@ fn judge(response: &Response<()>, hash: &str) -> anyhow::Result<()> {
     }
 }
 
-async fn dial(target: &Target) -> anyhow::Result<Response<()>> {
+async fn dial(target: &ProbeTarget) -> anyhow::Result<Response<()>> {
     let mut request = Request::get(&target.path)
         .header(header::HOST, format!("{}:{}", target.host, target.server_port))
         .header(header::USER_AGENT, "Knative-Ingress-Probe")

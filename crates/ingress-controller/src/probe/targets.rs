@@ -8,13 +8,14 @@ use std::sync::Arc;
 use clap::ValueEnum;
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointPort};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use mc_core::ObjectKey;
 use mc_runtime::cache::{Cached, Meta, Projection};
 use serde::Deserialize;
 
 use crate::api::{HttpOption, Path, Strings, Visibility};
-use crate::children::{HeldGateway, Server};
+use crate::children::{CachedGateway, Server};
 use crate::referents::{Service, ServicePort};
-use crate::translate::{Children, Entrance, Translation, expand};
+use crate::translate::{Children, GatewayRef, Translation, expand};
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Strictness {
@@ -25,17 +26,17 @@ pub(crate) enum Strictness {
     Lax,
 }
 
-/// An entrance, and what the cluster has of it.
-pub(crate) struct Survey {
-    pub entrance: Entrance,
-    pub gateway: Option<Arc<Cached<HeldGateway>>>,
+/// A gateway, and what the cluster has of it.
+pub(crate) struct ProbeInput {
+    pub gateway_ref: GatewayRef,
+    pub gateway: Option<Arc<Cached<CachedGateway>>>,
     pub service: Option<Arc<Cached<Service>>>,
     pub slices: Vec<Arc<Cached<Slice>>>,
 }
 
 /// One port of one pod, and the request to send it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Target {
+pub(crate) struct ProbeTarget {
     pub(super) pod: String,
     pub(super) address: SocketAddr,
     pub(super) is_https: bool,
@@ -61,6 +62,7 @@ pub(crate) struct SliceBody {
 
 impl Projection for Slice {
     type Body = SliceBody;
+    type Index = ObjectKey;
 
     fn project(meta: Meta, body: SliceBody) -> anyhow::Result<Self> {
         let port =
@@ -80,15 +82,19 @@ impl Projection for Slice {
 }
 
 impl Strictness {
-    pub(crate) fn entrances(self, translation: &Translation, children: &Children) -> Vec<Entrance> {
+    pub(crate) fn gateway_refs(
+        self,
+        translation: &Translation,
+        children: &Children,
+    ) -> Vec<GatewayRef> {
         if self == Self::Strict {
-            return children.entrances.clone();
+            return children.gateway_refs.clone();
         }
         // An own Gateway's plain server answers on the port of the configured one.
         let has_plain = translation.ingress.spec.http_option != HttpOption::Unset;
         let sides = [Visibility::Public, Visibility::ClusterLocal];
         let mut configured = sides.map(|side| translation.configured_entrances(side)).concat();
-        configured.retain(|entrance| has_plain || children.entrances.contains(entrance));
+        configured.retain(|gateway_ref| has_plain || children.gateway_refs.contains(gateway_ref));
         configured
     }
 
@@ -97,14 +103,15 @@ impl Strictness {
         self,
         translation: &Translation,
         hash: &str,
-        surveys: &[Survey],
-    ) -> Result<BTreeSet<Target>, String> {
+        probe_inputs: &[ProbeInput],
+    ) -> Result<BTreeSet<ProbeTarget>, String> {
         let mut targets = BTreeSet::new();
-        for Survey { entrance, gateway, service, slices } in surveys {
-            let key = &entrance.gateway;
+        for ProbeInput { gateway_ref, gateway, service, slices } in probe_inputs {
+            let key = &gateway_ref.gateway;
             let gateway =
                 gateway.as_ref().ok_or_else(|| format!("the Gateway {key} does not exist"))?;
-            let Some(service) = self.service(entrance, gateway, service.as_deref(), slices)? else {
+            let Some(service) = self.service(gateway_ref, gateway, service.as_deref(), slices)?
+            else {
                 continue;
             };
             let open = Vec::from_iter(
@@ -112,21 +119,22 @@ impl Strictness {
             );
             let usable = Vec::from_iter(open.iter().filter_map(|&(server, is_https)| {
                 let mut hosts =
-                    translation.ingress.rules(entrance.side).flat_map(|rule| &rule.hosts);
+                    translation.ingress.rules(gateway_ref.side).flat_map(|rule| &rule.hosts);
                 let port = self
                     .port(service, slices, server)
                     .filter(|_| hosts.any(|host| has_host(server, host)))?;
                 Some((server, is_https, port))
             }));
             if self == Self::Strict && usable.is_empty() && !open.is_empty() {
-                let service = &entrance.service;
+                let service = &gateway_ref.service;
                 return Err(format!(
                     "no server of the Gateway {key} has both one of these hosts and a port of the Service {service}"
                 ));
             }
             let mut seen = BTreeSet::new();
             for (server, is_https, port) in usable {
-                let Some((host, path, route)) = request(translation, entrance.side, server) else {
+                let Some((host, path, route)) = request(translation, gateway_ref.side, server)
+                else {
                     continue;
                 };
                 if !seen.insert((is_https, server.port.number)) {
@@ -134,7 +142,7 @@ impl Strictness {
                 }
                 let headers =
                     route.headers.iter().map(|(name, value)| (name.clone(), value.exact.clone()));
-                targets.extend(pods(service, port, slices).map(|(pod, address)| Target {
+                targets.extend(pods(service, port, slices).map(|(pod, address)| ProbeTarget {
                     pod: pod.to_owned(),
                     address,
                     is_https,
@@ -152,12 +160,12 @@ impl Strictness {
     /// The Service whose pods are to be probed, if any are.
     fn service<'a>(
         self,
-        entrance: &Entrance,
-        gateway: &HeldGateway,
+        gateway_ref: &GatewayRef,
+        gateway: &CachedGateway,
         service: Option<&'a Cached<Service>>,
         slices: &[Arc<Cached<Slice>>],
     ) -> Result<Option<&'a Service>, String> {
-        let (key, service) = (&entrance.service, service.map(|service| &service.value));
+        let (key, service) = (&gateway_ref.service, service.map(|service| &service.value));
         if self == Self::Lax {
             let is_labelled = |service: &&Service| {
                 gateway.selector.iter().all(|(name, value)| service.labels.get(name) == Some(value))
@@ -213,7 +221,7 @@ fn request<'a>(
 ) -> Option<(&'a str, String, &'a Path)> {
     let ingress = translation.ingress;
     let candidates = ingress.rules(side).flat_map(|rule| {
-        let host = expand(&rule.hosts, &translation.config.site.domain)
+        let host = expand(&rule.hosts, &translation.config.settings.domain)
             .into_iter()
             .find(|host| has_host(server, host));
         rule.http.paths.iter().filter_map(move |route| {
@@ -245,7 +253,7 @@ fn pods<'a>(
     })
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for ProbeTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { pod, address, host, path, .. } = self;
         let scheme = if self.is_https { "https" } else { "http" };

@@ -19,7 +19,7 @@ use crate::api::{
     CLASS, CLASS_ANNOTATION, Ingress, Invalid, KNATIVE_GROUP, Spec, accessor_of, limits,
 };
 use crate::children::Child;
-use crate::config::Site;
+use crate::config::ClusterSettings;
 use crate::translate::Translation;
 
 #[derive(Args)]
@@ -45,12 +45,12 @@ enum Format {
 impl Render {
     /// A bad Ingress fails alone. A file that cannot be read, or a bad ConfigMap, fails all,
     /// since it may change what any of them becomes.
-    pub(crate) fn run(&self, site: Site) -> anyhow::Result<()> {
+    pub(crate) fn run(&self, settings: ClusterSettings) -> anyhow::Result<()> {
         let mut objects = Vec::new();
         for file in &self.files {
             objects.extend(input::read(file)?);
         }
-        let mut world = World::of(&objects, site)?;
+        let mut world = World::of(&objects, settings)?;
         let (mut children, mut found, mut failed) = (Vec::<Child>::new(), 0, 0);
         let mut made = HashSet::new();
         for object in objects.iter().filter(|object| is_to_render(object)) {
@@ -139,7 +139,7 @@ mod tests {
 
     use mc_core::names::is_dns_subdomain;
 
-    use crate::fixtures::site;
+    use crate::fixtures::settings;
 
     fn sample() -> Value {
         let split = json!({"serviceNamespace": "app", "serviceName": "blue", "servicePort": 80, "percent": 100, "appendHeaders": {"A": "b"}});
@@ -163,7 +163,7 @@ mod tests {
     /// Whether an Ingress in `bytes` gets children.
     fn renders(bytes: &[u8]) -> bool {
         let Ok(objects) = input::objects_in("file", bytes) else { return false };
-        let Ok(mut world) = World::of(&objects, site()) else { return false };
+        let Ok(mut world) = World::of(&objects, settings()) else { return false };
         objects.iter().filter(|object| object.kind() == "Ingress").any(|object| {
             let children =
                 children_of(object, &mut world).map_err(|mistake| object.explain(&mistake));

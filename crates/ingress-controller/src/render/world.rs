@@ -10,43 +10,45 @@ use mc_runtime::cache::Projection;
 use super::input::Object;
 use super::tell;
 use crate::api::{Invalid, Strings};
-use crate::children::HeldCopy;
-use crate::config::{Config, Istio, Network, Settings, Site};
-use crate::referents::{Origin, SecretBody, Service};
-use crate::translate::{Facts, Needs};
+use crate::children::CachedSecretCopy;
+use crate::config::{ClusterSettings, Config, Istio, Network, Settings};
+use crate::referents::{SecretBody, Service, TlsSecret};
+use crate::translate::{Needs, References};
 
 pub(super) struct World {
     pub config: Config,
-    facts: Facts,
+    references: References,
 }
 
 impl World {
-    pub(super) fn of(objects: &[Object], site: Site) -> anyhow::Result<Self> {
-        let mut facts = Facts::default();
+    pub(super) fn of(objects: &[Object], settings: ClusterSettings) -> anyhow::Result<Self> {
+        let mut references = References::default();
         for object in objects.iter().filter(|object| object.group().is_empty()) {
-            add(object, &mut facts).map_err(|mistake| anyhow!(object.explain(&mistake)))?;
+            add(object, &mut references).map_err(|mistake| anyhow!(object.explain(&mistake)))?;
         }
-        let (istio, network) =
-            (settings(objects, Istio::NAME, &site)?, settings(objects, Network::NAME, &site)?);
-        Ok(Self { config: Config { site: Arc::new(site), istio, network }, facts })
+        let (istio, network) = (
+            config_map(objects, Istio::NAME, &settings)?,
+            config_map(objects, Network::NAME, &settings)?,
+        );
+        Ok(Self { config: Config { settings: Arc::new(settings), istio, network }, references })
     }
 
-    pub(super) fn facts_for(&mut self, needs: Needs) -> &Facts {
+    pub(super) fn facts_for(&mut self, needs: Needs) -> &References {
         for key in needs.secrets {
-            self.facts.secrets.entry(key).or_insert_with_key(|key| {
+            self.references.secrets.entry(key).or_insert_with_key(|key| {
                 tell(&format!("note: the Secret {key} is not in the input; taking it for no wildcard certificate"));
-                Origin { uid: unknown_uid(key), certificate_uid: String::new(), digest: 0, size: 0, dns_names: Ok(Vec::new()) }
+                TlsSecret { uid: unknown_uid(key), certificate_uid: String::new(), digest: 0, size: 0, dns_names: Ok(Vec::new()) }
             });
         }
         let is_a_gateways =
             |key: &ObjectKey| self.config.istio.all().any(|gateway| gateway.service == *key);
         for key in needs.services.into_iter().filter(is_a_gateways) {
-            self.facts.services.entry(key).or_insert_with_key(|key| {
+            self.references.services.entry(key).or_insert_with_key(|key| {
                 tell(&format!("note: the Service {key} is not in the input; taking it to select istio=ingressgateway"));
                 Service { selector: [("istio".to_owned(), "ingressgateway".to_owned())].into(), ..Service::default() }
             });
         }
-        &self.facts
+        &self.references
     }
 }
 
@@ -54,12 +56,12 @@ fn unknown_uid(secret: &ObjectKey) -> String {
     format!("uid-of-{}", secret.name)
 }
 
-fn add(object: &Object, facts: &mut Facts) -> Result<(), Invalid> {
+fn add(object: &Object, references: &mut References) -> Result<(), Invalid> {
     let unfit = |error: anyhow::Error| Invalid::new("kind", error.to_string());
     match object.kind() {
         "Service" => {
             let meta = object.meta()?;
-            facts
+            references
                 .services
                 .insert(meta.key(), Service::project(meta, object.field("")?).map_err(unfit)?);
         }
@@ -68,8 +70,8 @@ fn add(object: &Object, facts: &mut Facts) -> Result<(), Invalid> {
             if meta.uid.is_empty() {
                 meta.uid = unknown_uid(&meta.key());
             }
-            if let Some(index) = HeldCopy::index_by_origin(&meta) {
-                facts.copies.entry(index).or_default().insert(meta.name.clone());
+            if let Some(index) = CachedSecretCopy::index_by_origin(&meta) {
+                references.copies.entry(index).or_default().insert(meta.name.clone());
             }
             // serde would quote the value.
             let hidden = |mistake: Invalid| Invalid::new(mistake.field, "is malformed");
@@ -78,7 +80,7 @@ fn add(object: &Object, facts: &mut Facts) -> Result<(), Invalid> {
             secret.data.extend(
                 plain.into_iter().flatten().map(|(name, text)| (name, ByteString(text.into()))),
             );
-            facts.secrets.insert(meta.key(), Origin::project(meta, secret).map_err(unfit)?);
+            references.secrets.insert(meta.key(), TlsSecret::project(meta, secret).map_err(unfit)?);
         }
         _ => {}
     }
@@ -86,23 +88,27 @@ fn add(object: &Object, facts: &mut Facts) -> Result<(), Invalid> {
 }
 
 /// Of several ConfigMaps with one name the last counts, as it would with `kubectl apply`.
-fn settings<T: Settings>(objects: &[Object], name: &str, site: &Site) -> anyhow::Result<Arc<T>> {
+fn config_map<T: Settings>(
+    objects: &[Object],
+    name: &str,
+    settings: &ClusterSettings,
+) -> anyhow::Result<Arc<T>> {
     let is_it = |object: &&Object| {
         if object.kind() != "ConfigMap" || object.name() != name {
             return false;
         }
-        let is_elsewhere = ![&*site.namespace, ""].contains(&object.namespace());
+        let is_elsewhere = ![&*settings.namespace, ""].contains(&object.namespace());
         if is_elsewhere {
-            let why = format!("skipped, since it is not {}; see --namespace", site.namespace);
+            let why = format!("skipped, since it is not {}; see --namespace", settings.namespace);
             tell(&object.explain(&Invalid::new("metadata.namespace", why)));
         }
         !is_elsewhere
     };
     let Some(map) = objects.iter().rfind(is_it) else {
-        return Ok(Arc::new(T::parse(&Strings::new(), site)?));
+        return Ok(Arc::new(T::parse(&Strings::new(), settings)?));
     };
     let parsed = map
         .field::<Option<Strings>>("data")
-        .and_then(|data| T::parse(&data.unwrap_or_default(), site));
+        .and_then(|data| T::parse(&data.unwrap_or_default(), settings));
     parsed.map(Arc::new).map_err(|mistake| anyhow!(map.explain(&mistake)))
 }

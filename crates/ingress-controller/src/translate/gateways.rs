@@ -10,7 +10,7 @@ use mc_core::ObjectKey;
 use mc_core::derived::controller_reference;
 use serde_json::{Value, json};
 
-use super::{Children, Copy, Entrance, Facts, Needs, Translation, names};
+use super::{Children, Copy, GatewayRef, Needs, References, Translation};
 use crate::api::Visibility::{ClusterLocal, Public};
 use crate::api::{
     CERTIFICATE_LABEL, HttpOption, Invalid, ORIGIN_NAME_LABEL, ORIGIN_NAMESPACE_LABEL, Strings,
@@ -18,7 +18,8 @@ use crate::api::{
 };
 use crate::children::{Child, ChildKind, compact};
 use crate::config::Gateway;
-use crate::referents::{Origin, Service};
+use crate::names;
+use crate::referents::{Service, TlsSecret};
 
 const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
@@ -28,7 +29,7 @@ pub(crate) const LOCAL_HTTPS_PORT: u16 = 8444;
 struct Certificate<'a> {
     hosts: &'a [String],
     secret: ObjectKey,
-    origin: &'a Origin,
+    origin: &'a TlsSecret,
     dns_names: &'a [String],
 }
 
@@ -62,38 +63,38 @@ impl Translation<'_> {
 
     pub(super) fn add_gateways(
         &self,
-        facts: &Facts,
+        references: &References,
         children: &mut Children,
     ) -> Result<(), Invalid> {
         for side in [Public, ClusterLocal] {
             let (selected, has_own) = (self.selected(side), self.has_own_gateways(side));
             if !(has_own && side == Public) {
-                children.entrances.extend(self.configured_entrances(side));
+                children.gateway_refs.extend(self.configured_entrances(side));
             }
             if !has_own {
                 continue;
             }
-            let certificates = self.certificates(side, facts)?;
+            let certificates = self.certificates(side, references)?;
             for key in BTreeSet::from_iter(selected.iter().map(|gateway| &gateway.service)) {
                 let missing =
                     || Invalid::new("spec", format!("the gateway's Service {key} does not exist"));
                 let pods =
-                    Pods { side, key, service: facts.services.get(key).ok_or_else(missing)? };
-                self.add_own_gateways(&pods, &certificates, facts, children);
+                    Pods { side, key, service: references.services.get(key).ok_or_else(missing)? };
+                self.add_own_gateways(&pods, &certificates, references, children);
             }
         }
         Ok(())
     }
 
     /// The configured Gateways of one side, if it has a rule.
-    pub(crate) fn configured_entrances(&self, side: Visibility) -> Vec<Entrance> {
+    pub(crate) fn configured_entrances(&self, side: Visibility) -> Vec<GatewayRef> {
         let has_rule = self.ingress.rules(side).next().is_some();
-        let entrance = |gateway: &Gateway| Entrance {
+        let gateway_ref = |gateway: &Gateway| GatewayRef {
             side,
             gateway: gateway.key.clone(),
             service: gateway.service.clone(),
         };
-        self.selected(side).into_iter().filter(|_| has_rule).map(entrance).collect()
+        self.selected(side).into_iter().filter(|_| has_rule).map(gateway_ref).collect()
     }
 
     fn has_own_gateways(&self, side: Visibility) -> bool {
@@ -127,13 +128,13 @@ impl Translation<'_> {
     fn certificates<'a>(
         &'a self,
         side: Visibility,
-        facts: &'a Facts,
+        references: &'a References,
     ) -> Result<Vec<Certificate<'a>>, Invalid> {
         let read = |(at, tls): (usize, &'a Tls)| {
             let secret = secret_of(tls);
             let bad =
                 |why| Invalid::new(format!("spec.tls[{at}]"), format!("the Secret {secret} {why}"));
-            let origin = facts.secrets.get(&secret).ok_or_else(|| bad("does not exist"))?;
+            let origin = references.secrets.get(&secret).ok_or_else(|| bad("does not exist"))?;
             let dns_names = origin.dns_names.as_ref().map_err(|why| bad(why))?;
             Ok(Certificate { hosts: &tls.hosts, secret, origin, dns_names })
         };
@@ -144,7 +145,7 @@ impl Translation<'_> {
         &self,
         pods: &Pods,
         certificates: &[Certificate],
-        facts: &Facts,
+        references: &References,
         children: &mut Children,
     ) {
         let name = &self.ingress.key.name;
@@ -164,7 +165,7 @@ impl Translation<'_> {
         let port = if pods.side == Public { HTTPS_PORT } else { LOCAL_HTTPS_PORT };
         let mut servers = Vec::new();
         for (at, Certificate { hosts, secret, origin, .. }) in ordinary.into_iter().enumerate() {
-            let copy = self.copy_name(pods, secret, origin, facts);
+            let copy = self.copy_name(pods, secret, origin, references);
             let credential = children.credential(pods, secret, origin, copy);
             let port_name = format!("{}:{at}", names::server_prefix(self.home(), name));
             servers.push(https_server(hosts, &port_name, port, &credential));
@@ -172,24 +173,33 @@ impl Translation<'_> {
         servers.sort_by_cached_key(|server| server["port"]["name"].to_string());
         servers.extend(self.http_server().filter(|_| pods.side == Public));
         if !servers.is_empty() {
-            let name =
-                names::own_gateway(name, self.namesake(pods, facts), pods.side == ClusterLocal);
+            let name = names::own_gateway(
+                name,
+                self.namesake(pods, references),
+                pods.side == ClusterLocal,
+            );
             let key = ObjectKey::new(self.home(), name);
             let gateway = Child::istio(ChildKind::Gateway, key, self.owner(), pods.spec(&servers));
             children.add_gateway(pods, Child { labels: self.own_labels(), ..gateway });
         }
     }
 
-    fn copy_index(&self, service: &ObjectKey, secret: &ObjectKey) -> ObjectKey {
+    fn copy_index(&self, service: &ObjectKey, secret: &ObjectKey) -> names::CopyKey {
         let label = names::label_value(&secret.name);
         names::copy_index(&service.sibling(&self.ingress.key.name), &secret.namespace, &label)
     }
 
     /// A new copy is named after its origin's uid. A restore changes that uid, and the copy that
     /// is there then stays in use.
-    fn copy_name(&self, pods: &Pods, secret: &ObjectKey, origin: &Origin, facts: &Facts) -> String {
+    fn copy_name(
+        &self,
+        pods: &Pods,
+        secret: &ObjectKey,
+        origin: &TlsSecret,
+        references: &References,
+    ) -> String {
         let new = names::copy(&self.ingress.key.name, &origin.uid);
-        let existing = facts.copies.get(&self.copy_index(pods.key, secret));
+        let existing = references.copies.get(&self.copy_index(pods.key, secret));
         existing
             .filter(|names| !names.contains(&new))
             .and_then(BTreeSet::first)
@@ -214,9 +224,9 @@ impl Translation<'_> {
 
     /// The Service that an own Gateway is named after. net-istio takes the external one for the
     /// local side too, and that name stays where the pods are the same.
-    fn namesake<'a>(&'a self, pods: &Pods<'a>, facts: &Facts) -> &'a ObjectKey {
+    fn namesake<'a>(&'a self, pods: &Pods<'a>, references: &References) -> &'a ObjectKey {
         let has_same_pods = |key: &&ObjectKey| {
-            let selector = facts.services.get(key).map(|service| &service.selector);
+            let selector = references.services.get(key).map(|service| &service.selector);
             key.namespace == pods.key.namespace && selector == Some(&pods.service.selector)
         };
         let external =
@@ -259,7 +269,7 @@ impl Pods<'_> {
 impl Children {
     fn add_gateway(&mut self, pods: &Pods, gateway: Child) {
         if self.gateways.iter().all(|other| other.key != gateway.key) {
-            self.entrances.push(Entrance {
+            self.gateway_refs.push(GatewayRef {
                 side: pods.side,
                 gateway: gateway.key.clone(),
                 service: pods.key.clone(),
@@ -273,7 +283,7 @@ impl Children {
         &mut self,
         pods: &Pods,
         secret: &ObjectKey,
-        origin: &Origin,
+        origin: &TlsSecret,
         copy: String,
     ) -> String {
         if secret.namespace == pods.key.namespace {

@@ -7,7 +7,6 @@ mod cors;
 mod gateways;
 pub(crate) mod hash;
 mod hosts;
-pub(crate) mod names;
 mod routes;
 #[cfg(test)]
 mod tests;
@@ -26,7 +25,8 @@ use self::routes::Routes;
 use crate::api::{Ingress, Invalid, KNATIVE_VERSION, Strings, Visibility};
 use crate::children::Child;
 use crate::config::{Config, Gateway};
-use crate::referents::{Origin, Service};
+use crate::names;
+use crate::referents::{Service, TlsSecret};
 
 /// What an Ingress becomes. Each list is to be written before the next.
 #[derive(Debug, Default)]
@@ -35,7 +35,7 @@ pub(crate) struct Children {
     pub gateways: Vec<Child>,
     pub virtual_services: Vec<Child>,
     /// The Gateways that the routes use, configured or made.
-    pub entrances: Vec<Entrance>,
+    pub gateway_refs: Vec<GatewayRef>,
     pub hash: String,
 }
 
@@ -68,28 +68,27 @@ pub(crate) struct Copy {
 
 /// A Gateway, and the Service of its pods.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Entrance {
+pub(crate) struct GatewayRef {
     pub side: Visibility,
     pub gateway: ObjectKey,
     pub service: ObjectKey,
 }
 
-/// The names of the [`Facts`] that a translation reads.
+/// The names of the [`References`] that a translation reads.
 #[derive(Default)]
 pub(crate) struct Needs {
     pub secrets: BTreeSet<ObjectKey>,
     pub services: BTreeSet<ObjectKey>,
-    /// Each is a [`names::copy_index`].
-    pub copies: BTreeSet<ObjectKey>,
+    pub copies: BTreeSet<names::CopyKey>,
 }
 
 /// Those of the needed objects that exist.
 #[derive(Default)]
-pub(crate) struct Facts {
-    pub secrets: BTreeMap<ObjectKey, Origin>,
+pub(crate) struct References {
+    pub secrets: BTreeMap<ObjectKey, TlsSecret>,
     pub services: BTreeMap<ObjectKey, Service>,
     /// The names of the copies under each [`names::copy_index`].
-    pub copies: BTreeMap<ObjectKey, BTreeSet<String>>,
+    pub copies: BTreeMap<names::CopyKey, BTreeSet<String>>,
 }
 
 /// One Ingress under one configuration.
@@ -110,11 +109,11 @@ impl<'a> Translation<'a> {
         needs
     }
 
-    pub(crate) fn draft(&'a self, facts: &'a Facts) -> Result<Draft<'a>, Invalid> {
+    pub(crate) fn draft(&'a self, references: &'a References) -> Result<Draft<'a>, Invalid> {
         let Ingress { spec, key, .. } = self.ingress;
         let mut children = Children { hash: hash::of(spec, key), ..Children::default() };
-        self.add_gateways(facts, &mut children)?;
-        Ok(Draft { routes: self.routes(facts, &children)?, children })
+        self.add_gateways(references, &mut children)?;
+        Ok(Draft { routes: self.routes(references, &children)?, children })
     }
 
     /// The configured gateways that the Ingress gets on one side.
@@ -125,7 +124,7 @@ impl<'a> Translation<'a> {
     /// The namespace of the Ingress's own children.
     fn home(&self) -> &str {
         match &*self.ingress.key.namespace {
-            "" => &self.config.site.namespace,
+            "" => &self.config.settings.namespace,
             namespace => namespace,
         }
     }

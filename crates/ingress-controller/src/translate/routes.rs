@@ -6,7 +6,7 @@ use mc_core::ObjectKey;
 use serde_json::{Value, json};
 
 use super::hosts::{self, Hosts, expand};
-use super::{Children, Facts, Translation, cors, json_size};
+use super::{Children, References, Translation, cors, json_size};
 use crate::api::{
     HASH_HEADER, HASH_WANTED, Invalid, Path, ROUTE_LABELS, Rule, Split, Strings, Visibility, limits,
 };
@@ -36,7 +36,7 @@ struct Outline<'a> {
 /// The VirtualServices of an Ingress, measured but not yet built.
 pub(super) struct Routes<'a> {
     translation: &'a Translation<'a>,
-    facts: &'a Facts,
+    references: &'a References,
     hash: String,
     cors: Option<Value>,
     outlines: Vec<Outline<'a>>,
@@ -48,11 +48,11 @@ pub(super) fn backend(split: &Split) -> ObjectKey {
     ObjectKey::new(&split.service_namespace, &split.service_name)
 }
 
-fn port(split: &Split, facts: &Facts) -> Result<i32, String> {
+fn port(split: &Split, references: &References) -> Result<i32, String> {
     split.port().or_else(|name| {
         let key = backend(split);
         let service =
-            facts.services.get(&key).ok_or(format!("the Service {key} does not exist"))?;
+            references.services.get(&key).ok_or(format!("the Service {key} does not exist"))?;
         let port = service.ports.iter().find(|port| port.name == name);
         port.map(|port| port.port).ok_or(format!("the Service {key} has no port named {name}"))
     })
@@ -61,17 +61,17 @@ fn port(split: &Split, facts: &Facts) -> Result<i32, String> {
 impl<'a> Translation<'a> {
     pub(super) fn routes(
         &'a self,
-        facts: &'a Facts,
+        references: &'a References,
         so_far: &Children,
     ) -> Result<Routes<'a>, Invalid> {
-        let (ingress, domain) = (self.ingress, &self.config.site.domain);
+        let (ingress, domain) = (self.ingress, &self.config.settings.domain);
         for (split, field) in ingress.spec.splits() {
-            port(split, facts)
+            port(split, references)
                 .map_err(|problem| Invalid::new(field() + ".servicePort", problem))?;
         }
         let mut routes = Routes {
             translation: self,
-            facts,
+            references,
             hash: so_far.hash.clone(),
             cors: cors::policy(&ingress.annotations)?,
             outlines: Vec::new(),
@@ -96,15 +96,18 @@ impl<'a> Translation<'a> {
 
         let at_gateways = |rule: &'a Rule| {
             let visibility = rule.visibility;
-            let entrances = so_far.entrances.iter().filter(|entrance| entrance.side == visibility);
-            let gateways = entrances.map(|entrance| entrance.gateway.to_string()).collect();
+            let gateway_refs =
+                so_far.gateway_refs.iter().filter(|gateway_ref| gateway_ref.side == visibility);
+            let gateways =
+                gateway_refs.map(|gateway_ref| gateway_ref.gateway.to_string()).collect();
             Bound { rule, gateways, is_public: visibility == Visibility::Public }
         };
         // Istio would give a match without gateways those of the other side.
         let bound: Vec<_> =
             rules.map(at_gateways).filter(|bound| !bound.gateways.is_empty()).collect();
         let hosts = expand(bound.iter().flat_map(|bound| &bound.rule.hosts), domain);
-        let readers = so_far.entrances.iter().map(|entrance| entrance.service.namespace.clone());
+        let readers =
+            so_far.gateway_refs.iter().map(|gateway_ref| gateway_ref.service.namespace.clone());
         routes.add(ingress_name, &bound, hosts, readers.collect())?;
         Ok(routes)
     }
@@ -155,7 +158,7 @@ impl<'a> Routes<'a> {
         hosts: Hosts<'a>,
         readers: BTreeSet<String>,
     ) -> Result<(), Invalid> {
-        let domain = &self.translation.config.site.domain;
+        let domain = &self.translation.config.settings.domain;
         let forms: Vec<_> = rules.iter().map(|bound| expand(&bound.rule.hosts, domain)).collect();
         let mut served = Vec::new();
         for (at, bound) in rules.iter().enumerate() {
@@ -239,10 +242,10 @@ impl<'a> Routes<'a> {
         let host = self
             .translation
             .config
-            .site
+            .settings
             .service_host(&split.service_namespace, &split.service_name);
         compact(json!({
-            "destination": {"host": host, "port": {"number": port(split, self.facts).ok()}},
+            "destination": {"host": host, "port": {"number": port(split, self.references).ok()}},
             "weight": (split.percent > 0).then_some(split.percent),
             "headers": setting(&split.append_headers),
         }))

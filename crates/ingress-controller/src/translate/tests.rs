@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::fixtures::{parse, site, strings};
+use crate::fixtures::{parse, settings, strings};
 use crate::referents::ServicePort;
 
 const LOCAL: &str = "web.app.svc.cluster.local";
@@ -14,8 +14,8 @@ const PUBLIC_GATEWAY: &str = "knative-serving/knative-ingress-gateway";
 const LOCAL_TLS: (&str, &str) = ("cluster-local-domain-tls", "enabled");
 
 /// The stock gateways' Services and one more, a backend, and a Secret of each sort.
-fn facts() -> Facts {
-    let mut facts = Facts::default();
+fn references() -> References {
+    let mut references = References::default();
     let dns_names: [(_, &[&str]); 4] = [
         ("plain", &["a.test"]),
         ("wild", &["*.test"]),
@@ -24,14 +24,14 @@ fn facts() -> Facts {
     ];
     for (name, dns_names) in dns_names {
         let dns_names = Ok(dns_names.iter().map(|&name| name.to_owned()).collect());
-        let origin = Origin {
+        let origin = TlsSecret {
             uid: format!("{name}-uid"),
             certificate_uid: String::new(),
             digest: 0,
             size: 0,
             dns_names,
         };
-        facts.secrets.insert(ObjectKey::new("app", name), origin);
+        references.secrets.insert(ObjectKey::new("app", name), origin);
     }
     for (namespace, name, pods) in [
         ("istio-system", "istio-ingressgateway", "ingressgateway"),
@@ -47,9 +47,9 @@ fn facts() -> Facts {
         }];
         let service =
             Service { selector: strings(&[("istio", pods)]), ports, ..Service::default() };
-        facts.services.insert(ObjectKey::new(namespace, name), service);
+        references.services.insert(ObjectKey::new(namespace, name), service);
     }
-    facts
+    references
 }
 
 fn rule(visibility: &str, hosts: &[&str]) -> Value {
@@ -83,16 +83,16 @@ fn translate(namespace: &str, spec: Value, data: &[(&str, &str)]) -> Result<Chil
     }
     .completed()?;
     let config = Config {
-        site: Arc::new(site()),
+        settings: Arc::new(settings()),
         istio: Arc::new(parse(data)?),
         network: Arc::new(parse(data)?),
     };
     let translation = Translation::new(&ingress, &config);
     // What it does not ask for, it must not need.
-    let (needs, mut facts) = (translation.needs(), facts());
-    facts.secrets.retain(|key, _| needs.secrets.contains(key));
-    facts.services.retain(|key, _| needs.services.contains(key));
-    let draft = translation.draft(&facts)?;
+    let (needs, mut references) = (translation.needs(), references());
+    references.secrets.retain(|key, _| needs.secrets.contains(key));
+    references.services.retain(|key, _| needs.services.contains(key));
+    let draft = translation.draft(&references)?;
     let (measured, children) = (draft.size(), draft.build());
     // Only the few fields around the routes are not measured.
     let all = children.gateways.iter().chain(&children.virtual_services);
@@ -130,7 +130,7 @@ fn a_side_without_gateways_gets_no_routes_there() {
     assert_eq!(spec_of(&made, "web-mesh")["hosts"], json!([LOCAL]));
 
     let mesh_only = children(spec, &[("local-gateways", "[]"), ("external-gateways", "[]")]);
-    assert!(spec_of(&mesh_only, "web-ingress").is_null() && mesh_only.entrances.is_empty());
+    assert!(spec_of(&mesh_only, "web-ingress").is_null() && mesh_only.gateway_refs.is_empty());
 }
 
 #[test]

@@ -5,9 +5,10 @@ use mc_core::ObjectKey;
 use serde_json::json;
 
 use super::gateways::{secret_of, wildcard_spec};
-use super::{Facts, Translation, names};
+use super::{References, Translation};
 use crate::api::Visibility::Public;
 use crate::children::{Child, ChildKind};
+use crate::names;
 use crate::referents::Service;
 
 /// The Gateway that a missing Secret would have had, if its certificate had a wildcard.
@@ -18,16 +19,16 @@ pub(crate) struct Orphan<'a> {
 }
 
 impl Translation<'_> {
-    pub(crate) fn orphans<'a>(&self, facts: &'a Facts) -> Vec<Orphan<'a>> {
+    pub(crate) fn orphans<'a>(&self, references: &'a References) -> Vec<Orphan<'a>> {
         let secrets = self.tls(Public).into_iter().map(|(_, tls)| secret_of(tls));
         let mut orphans = Vec::new();
-        for secret in secrets.filter(|secret| !facts.secrets.contains_key(secret)) {
+        for secret in secrets.filter(|secret| !references.secrets.contains_key(secret)) {
             orphans.extend(self.selected(Public).into_iter().filter_map(|configured| {
                 Some(Orphan {
                     gateway: secret
                         .sibling(names::wildcard_gateway(&secret.name, &configured.service)),
                     copy: configured.service.sibling(names::wildcard_copy(&secret)),
-                    service: facts.services.get(&configured.service)?,
+                    service: references.services.get(&configured.service)?,
                 })
             }));
         }

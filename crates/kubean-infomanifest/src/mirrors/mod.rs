@@ -5,13 +5,14 @@ mod parse;
 mod tests;
 mod yaml;
 
+use mc_core::ObjectKey;
 use mc_runtime::cache::{Meta, Projection};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 pub(crate) use self::parse::{Mistake, is_empty};
+use crate::api::Data;
 use crate::flags::Mode;
-use crate::site::Data;
 
 const KEY: &str = "localService";
 
@@ -48,6 +49,7 @@ pub(crate) struct Fitted {
 
 impl Projection for LocalService {
     type Body = Data;
+    type Index = ObjectKey;
 
     fn project(_: Meta, Data { data }: Data) -> anyhow::Result<Self> {
         let in_any_case =
@@ -64,6 +66,7 @@ pub(crate) struct Crd {
 
 impl Projection for Schema {
     type Body = Crd;
+    type Index = ObjectKey;
 
     fn project(_: Meta, Crd { spec }: Crd) -> anyhow::Result<Self> {
         let version = spec["versions"]

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Write, mirrors_patch};
 use crate::api::{COMMIT, Manifest, ORIGIN_ANNOTATION, ORIGIN_LABEL, RELEASE, Strings};
 use crate::mirrors::{is_empty, names_any};
-use crate::site::Site;
+use crate::snapshot::Snapshot;
 
 const LABEL_LIMIT: usize = 63;
 
@@ -18,7 +18,7 @@ const LABEL_LIMIT: usize = 63;
 /// global before the manifests of Kubean's chart.
 const RESTORE_TIME: Duration = Duration::from_secs(3600);
 
-impl Site {
+impl Snapshot {
     /// Whether `name` is that of a global which we keep.
     pub(crate) fn is_global(&self, name: &str) -> bool {
         name == self.generation.global && (self.generation.is_legacy || self.options.global)

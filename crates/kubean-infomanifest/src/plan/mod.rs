@@ -1,4 +1,4 @@
-//! Every decision, as functions of a [`Site`]. For a site that is as it should be, they give
+//! Every decision, as functions of a [`Snapshot`]. For a site that is as it should be, they give
 //! no writes.
 
 mod global;
@@ -17,7 +17,7 @@ use crate::api::{
 };
 use crate::flags::Mode;
 use crate::mirrors::Fitted;
-use crate::site::Site;
+use crate::snapshot::Snapshot;
 
 /// What the job image has between its registry and its tag.
 const JOB_IMAGE: &str = "/kubean-io/spray-job:";
@@ -37,7 +37,7 @@ pub(crate) enum Write {
     Delete,
 }
 
-impl Site {
+impl Snapshot {
     /// What the manifest `name` needs, in order.
     pub(crate) fn plan(&self, name: &str) -> Vec<Write> {
         let live = self.manifest(name);

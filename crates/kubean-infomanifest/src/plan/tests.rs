@@ -49,8 +49,8 @@ impl Cluster {
         }
     }
 
-    fn site(&self) -> Site {
-        Site {
+    fn snapshot(&self) -> Snapshot {
+        Snapshot {
             generation: self.generation,
             options: self.options.clone(),
             manifests: self.manifests.iter().map(cached).collect(),
@@ -67,16 +67,17 @@ impl Cluster {
 
     /// Makes each manifest's writes once, checks that this was enough, and returns how many they were.
     fn converge(&mut self) -> usize {
-        let (site, mut count) = (self.site(), 0);
+        let (snapshot, mut count) = (self.snapshot(), 0);
         let mut names = Vec::from_iter(
-            site.manifests
+            snapshot
+                .manifests
                 .iter()
                 .map(|it| it.target.key.name.as_str())
                 .filter(|name| *name != self.generation.global),
         );
         names.push(self.generation.global);
         for name in &names {
-            for write in site.plan(name) {
+            for write in snapshot.plan(name) {
                 count += 1;
                 match write {
                     Write::Create(object) => self.manifests.push(object),
@@ -87,7 +88,7 @@ impl Cluster {
             }
         }
         assert!(
-            names.iter().all(|name| self.site().plan(name).is_empty()),
+            names.iter().all(|name| self.snapshot().plan(name).is_empty()),
             "a second pass would write"
         );
         count
@@ -112,7 +113,7 @@ impl Cluster {
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.site()
+        self.snapshot()
             .warnings()
             .iter()
             .map(|it| format!("{} {}: {}", it.reason, it.target.key, it.note))
@@ -362,7 +363,9 @@ fn versions_come_and_go_with_the_sets_of_a_manifests_release() {
     }
     assert_eq!(cluster.settled(GLOBAL, "/metadata/labels"), json!({"origin": "a"}));
     assert_eq!(cluster.settled("b", KUBE), json!(["1.31.0"]));
-    assert!(cluster.site().plan_set("x").is_some() && cluster.site().plan_set("y").is_none());
+    assert!(
+        cluster.snapshot().plan_set("x").is_some() && cluster.snapshot().plan_set("y").is_none()
+    );
 
     cluster.sets.truncate(1);
     assert_eq!(
@@ -375,7 +378,7 @@ fn versions_come_and_go_with_the_sets_of_a_manifests_release() {
         legacy.settled(LEGACY.global, KUBE),
         json!(["v1.30.0", "1.30.0", "v1.31.0", "1.31.0"])
     );
-    assert!(legacy.site().plan_set("x").is_none());
+    assert!(legacy.snapshot().plan_set("x").is_none());
 }
 
 #[test]

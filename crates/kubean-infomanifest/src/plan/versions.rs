@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use crate::api::{ArtifactSet, DEFAULT_RELEASE, Manifest, RELEASE, Range, Versions, bare};
-use crate::site::Site;
+use crate::snapshot::Snapshot;
 
-impl Site {
+impl Snapshot {
     pub(super) fn pairs(&self, set: &ArtifactSet, manifest: &Manifest) -> bool {
         let release = set.release.as_deref().unwrap_or(DEFAULT_RELEASE);
         !self.has_releases() || manifest.labels.get(RELEASE).is_some_and(|label| label == release)

@@ -1,16 +1,16 @@
 //! What the site's owner should know. Kubean's CRDs have no conditions, so these become Events.
 
 use mc_runtime::Holds;
-use mc_runtime::cache::{Cached, Target};
+use mc_runtime::cache::{Cached, ObjectVersion};
 
 use crate::api::{ArtifactSet, COMMIT, DEFAULT_RELEASE, RELEASE};
-use crate::site::Site;
+use crate::snapshot::Snapshot;
 
 const UNREADABLE: &str = "Unreadable";
 
 pub(crate) struct Warning {
     pub subject: Subject,
-    pub target: Target,
+    pub target: ObjectVersion,
     pub reason: &'static str,
     pub note: String,
 }
@@ -22,7 +22,7 @@ pub(crate) enum Subject {
     Set,
 }
 
-impl Site {
+impl Snapshot {
     pub(crate) fn warnings(&self) -> Vec<Warning> {
         let of_sets = self.sets.iter().filter_map(|set| self.set_warning(set));
         let of_manifests =

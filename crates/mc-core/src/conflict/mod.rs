@@ -8,7 +8,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use crate::conditions::Verdict;
+use crate::conditions::ConditionUpdate;
 use crate::model::{ClusterId, IpFamily, Port, Service, ServiceType, Settings, Source};
 
 /// The type of the ServiceExport's condition that reports conflicts.
@@ -65,9 +65,9 @@ pub fn resolve(service: &Service) -> Option<Resolved<'_>> {
 }
 
 /// What every export of a service with `conflicts` reports.
-pub fn verdict(conflicts: &[Conflict]) -> Verdict {
+pub fn verdict(conflicts: &[Conflict]) -> ConditionUpdate {
     if conflicts.is_empty() {
-        return Verdict::new(CONDITION, false, "NoConflicts", "no other export disagrees");
+        return ConditionUpdate::new(CONDITION, false, "NoConflicts", "no other export disagrees");
     }
     let reasons: Vec<_> = conflicts.iter().map(|conflict| conflict.reason).collect();
     let describe = |Conflict { field, oldest, other, .. }: &Conflict| {
@@ -79,7 +79,7 @@ pub fn verdict(conflicts: &[Conflict]) -> Verdict {
          the rest",
         details.join("; ")
     );
-    Verdict::new(CONDITION, true, reasons.join(","), message)
+    ConditionUpdate::new(CONDITION, true, reasons.join(","), message)
 }
 
 fn unite_ports(sources: &[Source]) -> Vec<Port> {

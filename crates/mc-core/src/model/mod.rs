@@ -8,7 +8,7 @@ mod settings;
 
 use std::fmt::Display;
 
-pub use address::{Address, IpFamily};
+pub use address::{Address, Backend, IpFamily};
 pub use identity::{ClusterId, ClusterSetId, Identity};
 pub use port::{Port, Protocol, TargetPort, merge_ports, same_ports};
 pub use service::{Endpoint, Export, Service, ServiceType, Source};

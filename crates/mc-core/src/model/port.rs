@@ -7,7 +7,6 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::{Deserialize, Serialize};
 
 use super::InvalidValue;
-use crate::api::ServiceImportPort;
 use crate::names;
 
 /// A port of a Service, a ServiceImport or an EndpointSlice.
@@ -142,15 +141,6 @@ impl TryFrom<&ServicePort> for Port {
     }
 }
 
-impl TryFrom<&ServiceImportPort> for Port {
-    type Error = InvalidValue;
-
-    fn try_from(port: &ServiceImportPort) -> Result<Self, InvalidValue> {
-        let plain = Self::new(&port.name, port.protocol, port.port)?;
-        Ok(plain.with_app_protocol(port.app_protocol.as_deref()))
-    }
-}
-
 impl TryFrom<&EndpointPort> for Port {
     type Error = InvalidValue;
 
@@ -175,13 +165,6 @@ impl From<&Port> for ServicePort {
             app_protocol: port.app_protocol.clone().map(Into::into),
             ..Self::default()
         }
-    }
-}
-
-impl From<&Port> for ServiceImportPort {
-    fn from(port: &Port) -> Self {
-        let Port { name, protocol, number, app_protocol, .. } = port.clone();
-        Self { name, protocol, port: number.into(), app_protocol: app_protocol.map(Into::into) }
     }
 }
 
@@ -243,6 +226,7 @@ impl fmt::Display for TargetPort {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::ServiceImportPort;
 
     fn tcp(name: &str, number: i32) -> Port {
         Port::new(name, Protocol::Tcp, number).unwrap()

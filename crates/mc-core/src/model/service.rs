@@ -3,9 +3,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Backend;
 use super::{ClusterId, Identity, IpFamily, Port, Settings, merge_ports};
 use crate::ObjectKey;
-use crate::slices::Backend;
 
 /// Everything that the clusters of a clusterset have published about one service.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,30 +3,12 @@ use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
-use crate::model::{Address, IpFamily, Port};
+use crate::model::{Backend, IpFamily, Port};
 
 /// Once a slice has this many, only the first address of each further endpoint is kept.
 const MOST_ADDRESSES: usize = 1000;
 
-/// One address in an EndpointSlice.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Backend {
-    /// The pod's address.
-    pub address: Address,
-    /// Whether it takes new connections.
-    pub ready: bool,
-    /// Its DNS label under a headless service.
-    pub hostname: Option<String>,
-    /// The node that it runs on.
-    pub node_name: Option<String>,
-}
-
 impl Backend {
-    /// A ready address without names.
-    pub fn ready(address: Address) -> Self {
-        Self { address, ready: true, hostname: None, node_name: None }
-    }
-
     fn to_endpoint(&self, target: Option<&ObjectReference>) -> Endpoint {
         Endpoint {
             addresses: vec![self.address.to_string()],

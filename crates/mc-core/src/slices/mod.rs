@@ -6,5 +6,6 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
-pub use content::{Backend, SliceContent, SliceFields};
+pub use crate::model::Backend;
+pub use content::{SliceContent, SliceFields};
 pub use plan::{EndpointSliceChanges, EndpointSlicePlan};

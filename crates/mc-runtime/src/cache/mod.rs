@@ -1,10 +1,11 @@
 //! Watched objects, shrunk to what a plan reads.
 
 mod changes;
-mod follow;
 mod foreign;
+mod index;
 mod object;
 mod pages;
+mod reflector;
 mod relist;
 mod requests;
 mod restored;
@@ -25,65 +26,45 @@ use parking_lot::{Mutex, RwLock};
 use prometheus::IntGauge;
 use tokio::sync::watch;
 
-use self::follow::{Follower, Start};
 pub use self::foreign::ForeignKeys;
+pub use self::index::{IndexKey, NameOr};
 pub(crate) use self::object::RawObject;
-pub use self::object::{Cached, Meta, Projection, Target};
+pub use self::object::{Cached, Meta, ObjectVersion, Projection};
+use self::reflector::{Reflector, Start};
 pub(crate) use self::relist::Relist;
 pub use self::source::Watch;
-pub(crate) use self::source::{Progress, Source, Verify};
+pub(crate) use self::source::{Source, SyncStatus, Verify};
 pub(crate) use self::store::Epoch;
 use self::store::Store;
 pub use self::tracker::Tracker;
-use crate::connect::{explain, in_time, is_dropped};
+use crate::connect::in_time;
+pub use crate::error::CacheError;
 use crate::health::Health;
 use crate::kind::Served;
 use crate::metrics;
 use crate::problems::Problems;
 
-/// Why a cache cannot say what there is. That never means that there is nothing.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum CacheError {
-    /// The objects have not been listed yet.
-    #[error("the cache is not synced")]
-    NotSynced,
-    /// The object exists but makes no sense.
-    #[error("cannot read {object}: {cause}; correct or delete it")]
-    Undecodable {
-        /// Its kind and key.
-        object: String,
-        /// What is wrong with it.
-        cause: String,
-    },
-    /// The API server closed a connection under a call.
-    #[error("{0}")]
-    Dropped(String),
-    /// A call to the API server failed.
-    #[error("{0}")]
-    Api(String),
-}
-
-/// The projections of watched objects, filed under their [`Projection::index`] keys.
+/// The projections of watched objects, indexed by their [`Projection::index`] keys.
 /// It shows a write through the [`Writer`](crate::writer::Writer) at once, ahead of the watch.
-pub struct Cache<P>(Arc<Shared<P>>);
+pub struct Cache<P: Projection>(Arc<Shared<P>>);
 
-struct Shared<P> {
+struct Shared<P: Projection> {
     source: Arc<Source>,
     store: Mutex<Store<P>>,
-    subscribers: RwLock<Vec<Subscriber>>,
+    subscribers: RwLock<Vec<Subscriber<P::Index>>>,
     /// Caches of one name add up.
     size: IntGauge,
 }
 
-impl<P> Drop for Shared<P> {
+impl<P: Projection> Drop for Shared<P> {
     fn drop(&mut self) {
         self.size.sub(self.store.get_mut().size());
     }
 }
 
-type Subscriber = Box<dyn Fn(&ObjectKey) + Send + Sync>;
+type Subscriber<I> = Box<dyn Fn(&I) + Send + Sync>;
 
-impl<P> Clone for Cache<P> {
+impl<P: Projection> Clone for Cache<P> {
     fn clone(&self) -> Self {
         Self(Arc::clone(&self.0))
     }
@@ -97,12 +78,8 @@ impl<P: Projection> Cache<P> {
         Self(Arc::new(Shared { source, store, subscribers: RwLock::default(), size }))
     }
 
-    /// A second cache that holds only what is filed under a key which this one has, so
-    /// that its size follows this cache's and not the cluster's. Call [`Cache::load`] on it
-    /// before reading a key.
-    pub fn dependent<D: Projection>(&self, runtime: &mut crate::Runtime, watch: Watch) -> Cache<D> {
-        // With the demand known beforehand, one list serves every key.
-        let dependent = runtime.cache(Watch { on_demand: true, ..watch.after(self) });
+    /// Has `dependent` keep just the index keys that this cache has.
+    pub(crate) fn bind_dependent<D: Projection<Index = P::Index>>(&self, dependent: &Cache<D>) {
         let (parent, child) = (self.clone(), dependent.clone());
         self.on_change(move |key| {
             let wanted = parent.has(key);
@@ -115,39 +92,47 @@ impl<P: Projection> Cache<P> {
                 Vec::new()
             });
         });
-        dependent
     }
 
-    /// Calls `wake` with each index key under which a projection came, changed or went.
-    pub fn on_change(&self, wake: impl Fn(&ObjectKey) + Send + Sync + 'static) {
-        self.0.subscribers.write().push(Box::new(wake));
+    /// Calls `enqueue` with each index key under which a projection came, changed or went.
+    pub fn on_change(&self, enqueue: impl Fn(&P::Index) + Send + Sync + 'static) {
+        self.0.subscribers.write().push(Box::new(enqueue));
     }
 
-    /// Waits until it is listed and its watch works; see [`Watch::late`].
+    /// Waits until it is listed and its watch works; see [`Watch::non_blocking`].
     pub async fn synced(&self) {
         // The sender is ours, so this cannot fail.
-        let _ = self.progress().wait_for(|progress| *progress == Progress::Synced).await;
+        let _ = self.sync_status().wait_for(|sync_status| *sync_status == SyncStatus::Synced).await;
     }
 
-    /// The objects filed under `key`, by name.
+    /// The objects indexed by `key`, by name.
     ///
     /// # Errors
     ///
     /// If they are not known yet, or one of them is undecodable.
-    pub fn list(&self, key: &ObjectKey) -> Result<Vec<Arc<Cached<P>>>, CacheError> {
-        self.0.store.lock().filed_under(key)
+    pub fn list(&self, key: &P::Index) -> Result<Vec<Arc<Cached<P>>>, CacheError> {
+        self.0.store.lock().indexed_by(key)
     }
 
-    /// The object filed under `key`, in a cache that files each under its own.
+    /// The object indexed by `key`, in a cache that files each under its own.
     ///
     /// # Errors
     ///
     /// As for [`Cache::list`].
-    pub fn get(&self, key: &ObjectKey) -> Result<Option<Arc<Cached<P>>>, CacheError> {
+    pub fn get(&self, key: &P::Index) -> Result<Option<Arc<Cached<P>>>, CacheError> {
         Ok(self.list(key)?.pop())
     }
 
-    /// What is filed under each key, in the order of the keys.
+    /// The object of this name, whatever it is indexed by.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Cache::list`].
+    pub fn named(&self, key: &ObjectKey) -> Result<Option<Arc<Cached<P>>>, CacheError> {
+        self.0.store.lock().named(key)
+    }
+
+    /// Every object once, by name.
     ///
     /// # Errors
     ///
@@ -156,49 +141,31 @@ impl<P: Projection> Cache<P> {
         self.0.store.lock().all()
     }
 
-    /// Whether anything is known to be filed under `key`, decodable or not.
-    pub fn has(&self, key: &ObjectKey) -> bool {
+    /// Whether anything is known to be indexed by `key`, decodable or not.
+    pub fn has(&self, key: &P::Index) -> bool {
         self.0.store.lock().has(key)
     }
 
-    /// Every key that has something filed under it, sorted.
-    pub fn keys(&self) -> Vec<ObjectKey> {
+    /// Every key that has something indexed by it, sorted.
+    pub fn keys(&self) -> Vec<P::Index> {
         self.0.store.lock().keys().cloned().collect()
     }
 
-    /// Those of [`Cache::keys`] that have this namespace.
+    /// The names among [`Cache::keys`] that have this namespace.
     pub fn keys_in(&self, namespace: &str) -> Vec<ObjectKey> {
-        self.0.store.lock().keys_in(namespace).cloned().collect()
+        let first = P::Index::of_name(ObjectKey::new(namespace, ""));
+        let name = |key: &P::Index| key.as_name().filter(|it| it.namespace == namespace).cloned();
+        first.map(|first| self.keys_from(&first, name)).unwrap_or_default()
+    }
+
+    /// What `take` makes of the keys from `first` on, up to the first that it does not take.
+    pub fn keys_from<T>(&self, first: &P::Index, take: impl Fn(&P::Index) -> Option<T>) -> Vec<T> {
+        self.0.store.lock().keys_from(first).map_while(take).collect()
     }
 
     /// About how many bytes it holds; see [`Projection::weight`].
     pub fn weight(&self) -> usize {
         self.0.store.lock().weight()
-    }
-
-    /// Makes a [dependent](Cache::dependent) cache complete for `key`. The first time for a
-    /// key that came after the cache was listed, it lists the objects that have `key`'s name
-    /// in `label`, or without a label, as their own name.
-    ///
-    /// # Errors
-    ///
-    /// If that list fails.
-    pub async fn load(&self, key: &ObjectKey, label: Option<&str>) -> Result<(), CacheError> {
-        if self.0.store.lock().is_complete(key) {
-            return Ok(());
-        }
-        if !self.0.store.lock().begin_load(key) {
-            return Err(CacheError::NotSynced);
-        }
-        let (found, outcome) = match self.0.source.list(key, label).await {
-            Ok(found) => (Some(found), Ok(())),
-            Err(error) => (None, Err(error)),
-        };
-        self.update(|store| {
-            store.end_load(key, found);
-            Vec::new()
-        });
-        outcome
     }
 
     /// Reads the object named `key` from the API server, whether or not the cache would hold it.
@@ -284,7 +251,7 @@ impl<P: Projection> Cache<P> {
     }
 
     /// The projection of just this version, if it is cached.
-    pub(crate) fn version(&self, target: &Target) -> Option<Cached<P>> {
+    pub(crate) fn version(&self, target: &ObjectVersion) -> Option<Cached<P>> {
         self.0.store.lock().version(target).map(Arc::unwrap_or_clone)
     }
 
@@ -314,8 +281,8 @@ impl<P: Projection> Cache<P> {
         Arc::clone(&self.0.source)
     }
 
-    pub(crate) fn progress(&self) -> watch::Receiver<Progress> {
-        self.0.source.progress.subscribe()
+    pub(crate) fn sync_status(&self) -> watch::Receiver<SyncStatus> {
+        self.0.source.sync_status.subscribe()
     }
 
     pub(crate) fn follow(
@@ -335,7 +302,7 @@ impl<P: Projection> Cache<P> {
             };
             cache.update(|store| store.on_event(event));
         });
-        Follower::start(self.source(), Start::WithList, on_event, health, problems)
+        Reflector::start(self.source(), Start::WithList, on_event, health, problems)
     }
 
     pub(crate) async fn served(&self) -> Result<Served, CacheError> {
@@ -350,33 +317,46 @@ impl<P: Projection> Cache<P> {
         self.update(|store| store.on_written(sent_in, object));
     }
 
-    pub(crate) fn remember_delete(&self, target: &Target) {
+    pub(crate) fn remember_delete(&self, target: &ObjectVersion) {
         self.update(|store| store.on_deleted(target));
     }
 
-    fn update(&self, change: impl FnOnce(&mut Store<P>) -> Vec<ObjectKey>) {
+    fn update(&self, change: impl FnOnce(&mut Store<P>) -> Vec<P::Index>) {
         let mut store = self.0.store.lock();
         let before = store.size();
-        let woken = change(&mut store);
+        let enqueued = change(&mut store);
         self.0.size.add(store.size() - before);
         // Subscribers may read the cache.
         drop(store);
-        for key in &woken {
-            self.0.subscribers.read().iter().for_each(|wake| wake(key));
+        for key in &enqueued {
+            self.0.subscribers.read().iter().for_each(|enqueue| enqueue(key));
         }
     }
 }
 
-impl CacheError {
-    fn undecodable(kind: &str, key: &ObjectKey, cause: &str) -> Self {
-        // serde quotes the value that it stumbles over.
-        let cause = if kind == "Secret" { "it is malformed" } else { cause };
-        Self::Undecodable { object: format!("{kind} {key}"), cause: cause.to_owned() }
-    }
-}
-
-impl From<kube::Error> for CacheError {
-    fn from(error: kube::Error) -> Self {
-        if is_dropped(&error) { Self::Dropped(explain(&error)) } else { Self::Api(explain(&error)) }
+impl<P: Projection<Index = ObjectKey>> Cache<P> {
+    /// Makes a [dependent](crate::Runtime::dependent_cache) cache complete for `key`. The first time for a
+    /// key that came after the cache was listed, it lists the objects that have `key`'s name
+    /// in `label`, or without a label, as their own name.
+    ///
+    /// # Errors
+    ///
+    /// If that list fails.
+    pub async fn load(&self, key: &ObjectKey, label: Option<&str>) -> Result<(), CacheError> {
+        if self.0.store.lock().is_complete(key) {
+            return Ok(());
+        }
+        if !self.0.store.lock().begin_load(key) {
+            return Err(CacheError::NotSynced);
+        }
+        let (found, outcome) = match self.0.source.list(key, label).await {
+            Ok(found) => (Some(found), Ok(())),
+            Err(error) => (None, Err(error)),
+        };
+        self.update(|store| {
+            store.end_load(key, found);
+            Vec::new()
+        });
+        outcome
     }
 }

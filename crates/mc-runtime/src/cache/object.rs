@@ -13,19 +13,22 @@ use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::CacheError;
+use super::{CacheError, IndexKey};
 
-/// The part of an object that a plan reads. Only a change to it wakes anybody.
+/// The part of an object that a plan reads. Only a change to it enqueues anybody.
 pub trait Projection: Clone + PartialEq + Send + Sync + 'static {
     /// The fields to decode besides the metadata. All others are skipped.
     type Body: DeserializeOwned;
 
-    /// The keys to file the object under, and to wake when it changes. An object with none
+    /// What the cache is indexed by. Mostly that is an [`ObjectKey`].
+    type Index: IndexKey;
+
+    /// The keys by which the object is found, and which subscribers get when it changes. An object with none
     /// is neither decoded nor kept.
     ///
     /// It sees only metadata, so an undecodable object still fails the right keys.
-    fn index(meta: &Meta) -> Vec<ObjectKey> {
-        vec![meta.key()]
+    fn index(meta: &Meta) -> Vec<Self::Index> {
+        Vec::from_iter(Self::Index::of_name(meta.key()))
     }
 
     /// Shrinks an object.
@@ -35,8 +38,8 @@ pub trait Projection: Clone + PartialEq + Send + Sync + 'static {
     /// If it makes no sense. That fails those who read this object, and nobody else.
     fn project(meta: Meta, body: Self::Body) -> anyhow::Result<Self>;
 
-    /// Changes its `index` keys by what only the body could tell. With none it is not kept.
-    fn refile(&self, _index: &mut Vec<ObjectKey>) {}
+    /// Adds or removes index keys that depend on spec or status. With none it is not kept.
+    fn index_by_body(&self, _index: &mut Vec<Self::Index>) {}
 
     /// About how many bytes it holds, for those who ask [`Cache::weight`](super::Cache::weight).
     fn weight(&self) -> usize {
@@ -62,7 +65,7 @@ pub struct Meta {
     pub annotations: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
     pub owner_references: Vec<OwnerReference>,
-    /// Decoded only for [`Meta::foreign_keys`].
+    /// Decoded only on demand, as by [`Meta::foreign_keys`].
     pub managed_fields: Option<Box<RawValue>>,
 }
 
@@ -73,8 +76,8 @@ impl Meta {
     }
 
     /// This version of the object, for a write.
-    pub fn target(&self) -> Target {
-        Target {
+    pub fn target(&self) -> ObjectVersion {
+        ObjectVersion {
             key: self.key(),
             uid: self.uid.clone(),
             resource_version: self.resource_version.clone(),
@@ -94,7 +97,7 @@ impl Meta {
 
 /// One version of one object: what a write needs in order to hit that and nothing else.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
+pub struct ObjectVersion {
     /// The object's namespace and name.
     pub key: ObjectKey,
     /// Tells the object from earlier and later ones of its name.
@@ -107,7 +110,7 @@ pub struct Target {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cached<P> {
     /// The object.
-    pub target: Target,
+    pub target: ObjectVersion,
     /// The projection, also reached by dereferencing.
     pub value: P,
 }

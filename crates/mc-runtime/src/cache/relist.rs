@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::{Progress, Source};
+use super::{Source, SyncStatus};
 
 /// Heartbeats pause with all other work, and must go on even if one list keeps failing.
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
@@ -63,8 +63,9 @@ impl Relist {
 
     async fn await_lists(&self, sources: &[Arc<Source>]) {
         let listed = async || {
-            for source in sources.iter().filter(|source| !source.is_late()) {
-                let _ = source.progress.subscribe().wait_for(|it| *it == Progress::Synced).await;
+            for source in sources.iter().filter(|source| !source.is_non_blocking()) {
+                let _ =
+                    source.sync_status.subscribe().wait_for(|it| *it == SyncStatus::Synced).await;
             }
         };
         if timeout(LONGEST_PAUSE, listed()).await.is_err() {
@@ -97,12 +98,12 @@ mod tests {
         let client = Client::new(tower::service_fn(unused), "default");
         let sources = list_seconds.map(|seconds| {
             let source = Arc::new(Source::new(client.clone(), Watch::of(Kind::built_in::<Pod>())));
-            source.progress.send_replace(Progress::Synced);
-            let follower = Arc::clone(&source);
+            source.sync_status.send_replace(SyncStatus::Synced);
+            let reflector = Arc::clone(&source);
             tokio::spawn(async move {
-                follower.outdated.notified().await;
+                reflector.outdated.notified().await;
                 sleep(SECOND * seconds).await;
-                follower.progress.send_replace(Progress::Synced);
+                reflector.sync_status.send_replace(SyncStatus::Synced);
             });
             source
         });

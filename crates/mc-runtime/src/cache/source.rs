@@ -11,9 +11,8 @@ use tokio::sync::{Notify, watch};
 
 use super::{Cache, CacheError, Meta, Projection, RawObject, Relist};
 use crate::Kind;
-use crate::connect::in_time;
+use crate::connect::{RequiredCluster, in_time};
 use crate::kind::Served;
-use crate::remote::Neighbour;
 
 /// Which objects a [`Cache`] or a [`Tracker`](super::Tracker) follows.
 pub struct Watch {
@@ -26,7 +25,7 @@ pub struct Watch {
     pub(super) metadata_only: bool,
     pub(super) optional: bool,
     pub(super) may_be_forbidden: bool,
-    pub(super) is_late: bool,
+    pub(super) is_non_blocking: bool,
     pub(super) is_remote: bool,
     /// Which of many clusters it is, where each has a cache of this name.
     pub(super) owner: Option<Arc<str>>,
@@ -38,7 +37,7 @@ pub struct Watch {
     pub(super) relist: Option<Arc<Relist>>,
     pub(super) on_demand: bool,
     /// The cache that must be synced first: it creates the demand, or the filter reads it.
-    pub(super) after: Option<watch::Receiver<Progress>>,
+    pub(super) after: Option<watch::Receiver<SyncStatus>>,
 }
 
 /// Asks a cluster who it is, and fails with the reason if it is the wrong one.
@@ -65,7 +64,7 @@ impl Watch {
             metadata_only: false,
             optional: false,
             may_be_forbidden: false,
-            is_late: false,
+            is_non_blocking: false,
             is_remote: false,
             owner: None,
             elsewhere: None,
@@ -78,7 +77,7 @@ impl Watch {
     }
 
     /// The same under another label.
-    pub fn called(self, name: &str) -> Self {
+    pub fn metric_name(self, name: &str) -> Self {
         Self { name: name.to_owned(), ..self }
     }
 
@@ -86,33 +85,37 @@ impl Watch {
         Self { is_remote: true, owner, verify, ..self }
     }
 
+    pub(crate) fn on_demand(self) -> Self {
+        Self { on_demand: true, ..self }
+    }
+
     pub(crate) fn relisted_by(self, relist: &Arc<Relist>) -> Self {
         Self { relist: Some(Arc::clone(relist)), ..self }
     }
 
     /// Those of another cluster that the operator cannot do without; `None` for its own.
-    pub fn at(self, cluster: Option<&Neighbour>) -> Self {
+    pub fn at(self, cluster: Option<&RequiredCluster>) -> Self {
         Self { elsewhere: cluster.map(|cluster| cluster.0.clone()), ..self }
     }
 
     /// Only those that `keep` accepts, where no selector can say it. It is asked whenever an
     /// object comes or changes.
-    pub fn only(self, keep: impl Fn(&Meta) -> bool + Send + Sync + 'static) -> Self {
+    pub fn filter(self, keep: impl Fn(&Meta) -> bool + Send + Sync + 'static) -> Self {
         Self { filter: Some(Box::new(keep)), ..self }
     }
 
-    /// Lists them only once `other` is synced, which [`Watch::only`] can then read.
+    /// Lists them only once `other` is synced, which [`Watch::filter`] can then read.
     pub fn after<P: Projection>(self, other: &Cache<P>) -> Self {
-        Self { after: Some(other.progress()), ..self }
+        Self { after: Some(other.sync_status()), ..self }
     }
 
     /// Only those in one namespace, which a Role there allows.
-    pub fn within(self, namespace: &str) -> Self {
+    pub fn namespace(self, namespace: &str) -> Self {
         Self { namespace: namespace.to_owned(), ..self }
     }
 
     /// Only those that match a label selector.
-    pub fn labelled(self, selector: impl Into<String>) -> Self {
+    pub fn label_selector(self, selector: impl Into<String>) -> Self {
         Self { labels: Some(selector.into()), ..self }
     }
 
@@ -128,8 +131,8 @@ impl Watch {
 
     /// Work begins without waiting for them, though readiness does wait. It is for a long list
     /// that few keys need, and those await [`Cache::synced`].
-    pub fn late(self) -> Self {
-        Self { is_late: true, ..self }
+    pub fn non_blocking(self) -> Self {
+        Self { is_non_blocking: true, ..self }
     }
 
     /// While the kind's CRD is not installed there are none, and that is no problem.
@@ -144,7 +147,7 @@ impl Watch {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Progress {
+pub(crate) enum SyncStatus {
     Starting,
     Failing(String),
     Synced,
@@ -153,24 +156,24 @@ pub(crate) enum Progress {
 pub(crate) struct Source {
     pub(super) client: Client,
     pub(super) watch: Watch,
-    pub(crate) progress: watch::Sender<Progress>,
+    pub(crate) sync_status: watch::Sender<SyncStatus>,
     pub(super) outdated: Notify,
 }
 
 impl Source {
     pub(super) fn new(client: Client, mut watch: Watch) -> Self {
         let client = watch.elsewhere.take().unwrap_or(client);
-        let progress = watch::Sender::new(Progress::Starting);
-        Self { client, watch, progress, outdated: Notify::new() }
+        let sync_status = watch::Sender::new(SyncStatus::Starting);
+        Self { client, watch, sync_status, outdated: Notify::new() }
     }
 
-    pub(crate) fn is_late(&self) -> bool {
-        self.watch.is_late
+    pub(crate) fn is_non_blocking(&self) -> bool {
+        self.watch.is_non_blocking
     }
 
     /// Has the watch begin anew. It does not count as synced until it has.
     pub(crate) fn start_over(&self) {
-        self.progress.send_replace(Progress::Starting);
+        self.sync_status.send_replace(SyncStatus::Starting);
         self.outdated.notify_one();
     }
 

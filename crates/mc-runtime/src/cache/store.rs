@@ -1,7 +1,7 @@
 //! The contents of a cache. It hears of objects from three sides that race with one another:
 //! the watch, the replies to our own writes, and loads on demand. The newest version wins.
 //!
-//! Each method that changes something returns the index keys to wake.
+//! Each method that changes something returns the index keys to enqueue.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem::discriminant;
@@ -12,7 +12,7 @@ use kube::runtime::watcher::Event;
 use mc_core::ObjectKey;
 
 use super::object::RawObject;
-use super::{CacheError, Cached, Projection, Target};
+use super::{CacheError, Cached, IndexKey, ObjectVersion, Projection};
 
 /// Numbers the lists of all caches. Whatever began under an earlier one is no longer to be trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,11 +28,11 @@ impl Epoch {
 /// A key stands in several places, and would otherwise outweigh a small projection.
 type SharedKey = Arc<ObjectKey>;
 
-pub(super) struct Store<P> {
+pub(super) struct Store<P: Projection> {
     kind: String,
     slots: HashMap<SharedKey, Slot<P>>,
     /// The members are sorted. Most keys have one, for which a set would take 500 bytes.
-    index: BTreeMap<SharedKey, Vec<SharedKey>>,
+    index: BTreeMap<Arc<P::Index>, Vec<SharedKey>>,
     weight: usize,
     epoch: Epoch,
     /// The epoch of the last list that ran to its end.
@@ -40,9 +40,9 @@ pub(super) struct Store<P> {
     /// The newest version that the watch has delivered since that list.
     watched: u64,
     /// The only index keys to keep, if the cache is on demand.
-    tracked: Option<HashMap<ObjectKey, Tracking>>,
+    tracked: Option<HashMap<P::Index, Tracking>>,
     /// For each load in flight, the objects that the watch has reported since it began.
-    loads: HashMap<ObjectKey, HashSet<ObjectKey>>,
+    loads: HashMap<P::Index, HashSet<ObjectKey>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,10 +52,10 @@ enum Tracking {
     Complete,
 }
 
-struct Slot<P> {
+struct Slot<P: Projection> {
     version: u64,
     epoch: Epoch,
-    index: Vec<SharedKey>,
+    index: Vec<Arc<P::Index>>,
     content: Content<P>,
 }
 
@@ -71,7 +71,7 @@ enum Content<P> {
     },
 }
 
-impl<P> Store<P> {
+impl<P: Projection> Store<P> {
     pub(super) fn size(&self) -> i64 {
         self.slots.len().try_into().unwrap_or(i64::MAX)
     }
@@ -100,46 +100,57 @@ impl<P: Projection> Store<P> {
         self.epoch
     }
 
-    pub(super) fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
+    pub(super) fn keys(&self) -> impl Iterator<Item = &P::Index> {
         self.index.keys().map(|key| &**key)
     }
 
-    pub(super) fn keys_in(&self, namespace: &str) -> impl Iterator<Item = &ObjectKey> {
-        let from = self.index.range(ObjectKey::new(namespace, "")..).map(|(key, _)| &**key);
-        from.take_while(move |key| key.namespace == namespace)
+    pub(super) fn keys_from(&self, first: &P::Index) -> impl Iterator<Item = &P::Index> {
+        self.index.range::<P::Index, _>(first..).map(|(key, _)| &**key)
     }
 
-    pub(super) fn has(&self, key: &ObjectKey) -> bool {
+    pub(super) fn has(&self, key: &P::Index) -> bool {
         self.index.contains_key(key)
     }
 
-    pub(super) fn is_complete(&self, key: &ObjectKey) -> bool {
+    pub(super) fn is_complete(&self, key: &P::Index) -> bool {
         let complete = |tracked: &HashMap<_, _>| tracked.get(key) == Some(&Tracking::Complete);
         self.listed.is_some() && self.tracked.as_ref().is_none_or(complete)
     }
 
-    pub(super) fn filed_under(&self, key: &ObjectKey) -> Result<Vec<Arc<Cached<P>>>, CacheError> {
+    pub(super) fn indexed_by(&self, key: &P::Index) -> Result<Vec<Arc<Cached<P>>>, CacheError> {
         if !self.is_complete(key) {
             return Err(CacheError::NotSynced);
         }
         let members = self.index.get(key).into_iter().flatten();
-        let read = |member: &SharedKey| match &self.slots.get(member)?.content {
-            Content::Decoded(cached) => Some(Ok(Arc::clone(cached))),
-            Content::Undecodable { cause, .. } => {
-                Some(Err(CacheError::undecodable(&self.kind, member, cause)))
-            }
-            Content::Gone { .. } => None,
-        };
-        members.filter_map(read).collect()
+        members.filter_map(|member| self.read(member)).collect()
+    }
+
+    pub(super) fn named(&self, key: &ObjectKey) -> Result<Option<Arc<Cached<P>>>, CacheError> {
+        self.listed.ok_or(CacheError::NotSynced)?;
+        self.read(key).transpose()
     }
 
     pub(super) fn all(&self) -> Result<Vec<Arc<Cached<P>>>, CacheError> {
-        self.listed.ok_or(CacheError::NotSynced)?;
-        Ok(self.keys().map(|key| self.filed_under(key)).collect::<Result<Vec<_>, _>>()?.concat())
+        if self.listed.is_none() || !self.keys().all(|key| self.is_complete(key)) {
+            return Err(CacheError::NotSynced);
+        }
+        let mut names = Vec::from_iter(self.slots.keys());
+        names.sort_unstable();
+        names.into_iter().filter_map(|name| self.read(name)).collect()
+    }
+
+    fn read(&self, key: &ObjectKey) -> Option<Result<Arc<Cached<P>>, CacheError>> {
+        match &self.slots.get(key)?.content {
+            Content::Decoded(cached) => Some(Ok(Arc::clone(cached))),
+            Content::Undecodable { cause, .. } => {
+                Some(Err(CacheError::undecodable(&self.kind, key, cause)))
+            }
+            Content::Gone { .. } => None,
+        }
     }
 
     /// The projection of just this version, if it is held.
-    pub(super) fn version(&self, target: &Target) -> Option<Arc<Cached<P>>> {
+    pub(super) fn version(&self, target: &ObjectVersion) -> Option<Arc<Cached<P>>> {
         self.peek(&target.key).filter(|cached| cached.target == *target)
     }
 
@@ -151,7 +162,7 @@ impl<P: Projection> Store<P> {
     }
 
     /// A relist replaces objects one by one, so there is never a second copy of the cache.
-    pub(super) fn on_event(&mut self, event: Event<RawObject>) -> Vec<ObjectKey> {
+    pub(super) fn on_event(&mut self, event: Event<RawObject>) -> Vec<P::Index> {
         if let Event::Apply(object) | Event::Delete(object) = &event {
             self.watched = object.version();
             for seen in self.loads.values_mut() {
@@ -175,7 +186,7 @@ impl<P: Projection> Store<P> {
     }
 
     /// Takes in the reply to a write that was sent in `epoch`.
-    pub(super) fn on_written(&mut self, epoch: Epoch, object: RawObject) -> Vec<ObjectKey> {
+    pub(super) fn on_written(&mut self, epoch: Epoch, object: RawObject) -> Vec<P::Index> {
         if epoch != self.epoch || object.version() <= self.watched {
             return Vec::new();
         }
@@ -183,7 +194,7 @@ impl<P: Projection> Store<P> {
     }
 
     /// Hides an object that we have deleted.
-    pub(super) fn on_deleted(&mut self, target: &Target) -> Vec<ObjectKey> {
+    pub(super) fn on_deleted(&mut self, target: &ObjectVersion) -> Vec<P::Index> {
         match self.slots.get(&target.key) {
             Some(slot) if slot.uid() == target.uid => {
                 let content = Content::Gone { uid: slot.uid().into() };
@@ -196,13 +207,13 @@ impl<P: Projection> Store<P> {
         }
     }
 
-    pub(super) fn track(&mut self, key: &ObjectKey) {
+    pub(super) fn track(&mut self, key: &P::Index) {
         if let Some(tracked) = &mut self.tracked {
             tracked.entry(key.clone()).or_insert(Tracking::Since(self.epoch));
         }
     }
 
-    pub(super) fn untrack(&mut self, key: &ObjectKey) {
+    pub(super) fn untrack(&mut self, key: &P::Index) {
         if self.tracked.as_mut().and_then(|tracked| tracked.remove(key)).is_none() {
             return;
         }
@@ -219,7 +230,7 @@ impl<P: Projection> Store<P> {
     }
 
     /// Returns whether a load can begin: `key` is tracked and no list is under way.
-    pub(super) fn begin_load(&mut self, key: &ObjectKey) -> bool {
+    pub(super) fn begin_load(&mut self, key: &P::Index) -> bool {
         let possible = self.listed == Some(self.epoch) && self.keeps(key);
         if possible {
             self.loads.insert(key.clone(), HashSet::new());
@@ -228,7 +239,7 @@ impl<P: Projection> Store<P> {
     }
 
     /// Takes in what a load found, or `None` if it failed.
-    pub(super) fn end_load(&mut self, key: &ObjectKey, found: Option<Vec<RawObject>>) {
+    pub(super) fn end_load(&mut self, key: &P::Index, found: Option<Vec<RawObject>>) {
         let (Some(seen), Some(found)) = (self.loads.remove(key), found) else { return };
         // Where the watch has spoken since, it knows better: the object may be gone.
         for object in found.into_iter().filter(|object| !seen.contains(&object.meta.key())) {
@@ -239,19 +250,19 @@ impl<P: Projection> Store<P> {
         }
     }
 
-    fn keeps(&self, key: &ObjectKey) -> bool {
+    fn keeps(&self, key: &P::Index) -> bool {
         self.tracked.as_ref().is_none_or(|tracked| tracked.contains_key(key))
     }
 
-    fn put(&mut self, object: RawObject) -> Vec<ObjectKey> {
+    fn put(&mut self, object: RawObject) -> Vec<P::Index> {
         let (key, version) = (Arc::new(object.meta.key()), object.version());
         // Across lists versions prove nothing: a restored etcd starts lower.
-        if let Some(held) = self.slots.get(&key).filter(|held| held.epoch == self.epoch) {
+        if let Some(current) = self.slots.get(&key).filter(|current| current.epoch == self.epoch) {
             let deleted =
-                matches!(held.content, Content::Gone { .. }) && held.uid() == object.meta.uid;
+                matches!(current.content, Content::Gone { .. }) && current.uid() == object.meta.uid;
             // The watch repeats each of our writes. On demand, a repeat may be for another key.
-            let repeated = held.version == version && self.tracked.is_none();
-            if held.version > version || repeated || deleted {
+            let repeated = current.version == version && self.tracked.is_none();
+            if current.version > version || repeated || deleted {
                 return Vec::new();
             }
         }
@@ -263,7 +274,7 @@ impl<P: Projection> Store<P> {
         let uid = object.meta.uid.as_str().into();
         let content = match object.project::<P>() {
             Ok(cached) => {
-                cached.refile(&mut index);
+                cached.index_by_body(&mut index);
                 // Decoding leaves spare capacity in every list, and a clone has none.
                 Content::Decoded(Arc::new(cached.clone()))
             }
@@ -272,17 +283,16 @@ impl<P: Projection> Store<P> {
         if index.is_empty() {
             return self.replace(key, None);
         }
-        let share = |filed: ObjectKey| {
-            let own = Some(&key).filter(|key| ***key == filed);
-            let held = own.or_else(|| Some(self.index.get_key_value(&filed)?.0));
-            held.map_or_else(|| Arc::new(filed), Arc::clone)
+        let share = |index_key: P::Index| {
+            let known = || Some(Arc::clone(self.index.get_key_value(&index_key)?.0));
+            index_key.share(&key).or_else(known).unwrap_or_else(|| Arc::new(index_key))
         };
         let mut index: Vec<_> = index.into_iter().map(share).collect();
         index.shrink_to_fit();
         self.replace(key, Some(Slot { version, epoch: self.epoch, index, content }))
     }
 
-    fn finish_list(&mut self) -> Vec<ObjectKey> {
+    fn finish_list(&mut self) -> Vec<P::Index> {
         self.listed = Some(self.epoch);
         for tracking in self.tracked.iter_mut().flat_map(HashMap::values_mut) {
             if *tracking != Tracking::Since(self.epoch) {
@@ -295,45 +305,45 @@ impl<P: Projection> Store<P> {
         missed.into_iter().flat_map(|key| self.replace(key, None)).collect()
     }
 
-    fn replace(&mut self, mut key: SharedKey, mut new: Option<Slot<P>>) -> Vec<ObjectKey> {
-        let mut woken = Vec::new();
+    fn replace(&mut self, mut key: SharedKey, mut new: Option<Slot<P>>) -> Vec<P::Index> {
+        let mut enqueued = Vec::new();
         let old = self.slots.remove_entry(&key);
         self.weight -= old.as_ref().map_or(0, |(_, old)| old.weight());
         self.weight += new.as_ref().map_or(0, Slot::weight);
         match (old, &mut new) {
-            (Some((held, old)), Some(new)) if old.reads_like(new) => {
-                (key, new.index) = (held, old.index)
+            (Some((current, old)), Some(new)) if old.reads_like(new) => {
+                (key, new.index) = (current, old.index)
             }
             (old, new) => {
-                for filed in old.map(|(_, old)| old.index).unwrap_or_default() {
-                    self.unfile(&filed, &key);
-                    woken.push(ObjectKey::clone(&filed));
+                for index_key in old.map(|(_, old)| old.index).unwrap_or_default() {
+                    self.unindex(&index_key, &key);
+                    enqueued.push(P::Index::clone(&index_key));
                 }
-                for filed in new.iter().flat_map(|new| &new.index) {
+                for index_key in new.iter().flat_map(|new| &new.index) {
                     let members = self
                         .index
-                        .entry(Arc::clone(filed))
+                        .entry(Arc::clone(index_key))
                         .or_insert_with(|| Vec::with_capacity(1));
                     if let Err(at) = members.binary_search(&key) {
                         members.insert(at, Arc::clone(&key));
                     }
-                    if !woken.contains(&**filed) {
-                        woken.push(ObjectKey::clone(filed));
+                    if !enqueued.contains(&**index_key) {
+                        enqueued.push(P::Index::clone(index_key));
                     }
                 }
             }
         }
         self.slots.extend(new.map(|new| (key, new)));
-        woken
+        enqueued
     }
 
-    fn unfile(&mut self, filed: &ObjectKey, member: &SharedKey) {
-        let Some(members) = self.index.get_mut(filed) else { return };
+    fn unindex(&mut self, index_key: &P::Index, member: &SharedKey) {
+        let Some(members) = self.index.get_mut(index_key) else { return };
         if let Ok(at) = members.binary_search(member) {
             members.remove(at);
         }
         if members.is_empty() {
-            self.index.remove(filed);
+            self.index.remove(index_key);
         }
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-/// An object's `size`, filed under its `team` label.
+/// An object's `size`, indexed by its `team` label.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 struct Thing {
     size: u32,
@@ -12,6 +12,7 @@ struct Thing {
 
 impl Projection for Thing {
     type Body = Self;
+    type Index = ObjectKey;
 
     fn index(meta: &Meta) -> Vec<ObjectKey> {
         meta.named_by("team")
@@ -49,7 +50,7 @@ fn listed(objects: Vec<RawObject>) -> Store<Thing> {
 }
 
 fn sizes(store: &Store<Thing>, team: &str) -> Result<Vec<u32>, CacheError> {
-    Ok(store.filed_under(&key(team))?.iter().map(|object| object.size).collect())
+    Ok(store.indexed_by(&key(team))?.iter().map(|object| object.size).collect())
 }
 
 #[test]
@@ -58,6 +59,7 @@ fn the_body_is_all_but_the_metadata_wherever_that_stands() {
     struct Whole(Value);
     impl Projection for Whole {
         type Body = Value;
+        type Index = ObjectKey;
 
         fn project(_: Meta, body: Value) -> anyhow::Result<Self> {
             Ok(Self(body))
@@ -85,7 +87,7 @@ fn nothing_is_known_before_the_first_list_ends() {
 fn only_a_changed_projection_wakes_but_the_version_always_moves() {
     let mut store = listed(vec![object("red/a", 1, 1)]);
     assert_eq!(store.on_event(Event::Apply(object("red/a", 2, 1))), []);
-    assert_eq!(store.filed_under(&key("red")).unwrap()[0].target.resource_version, "2");
+    assert_eq!(store.indexed_by(&key("red")).unwrap()[0].target.resource_version, "2");
     assert_eq!(store.on_event(Event::Apply(object("red/a", 3, 2))), [key("red")]);
     assert_eq!(store.on_event(Event::Apply(object("red/a/again", 4, 2))), [key("red")]);
 }
@@ -170,7 +172,7 @@ fn a_late_reply_does_not_bring_back_what_was_deleted() {
 #[test]
 fn our_delete_shows_at_once_and_spares_a_successor() {
     let mut store = listed(vec![object("red/a", 1, 1)]);
-    store.on_deleted(&store.filed_under(&key("red")).unwrap()[0].target);
+    store.on_deleted(&store.indexed_by(&key("red")).unwrap()[0].target);
     store.on_event(Event::Apply(object("red/a", 2, 2)));
     assert_eq!(sizes(&store, "red"), Ok(vec![]));
 
@@ -183,7 +185,7 @@ fn our_delete_shows_at_once_and_spares_a_successor() {
 fn a_delete_during_the_list_of_a_restored_server_hides_no_successor() {
     let mut store = listed(vec![object("red/a", 900, 1)]);
     store.on_event(Event::Init);
-    store.on_deleted(&store.filed_under(&key("red")).unwrap()[0].target);
+    store.on_deleted(&store.indexed_by(&key("red")).unwrap()[0].target);
     store.on_event(Event::InitDone);
     store.on_event(Event::Apply(object("red/a/again", 5, 2)));
     assert_eq!(sizes(&store, "red"), Ok(vec![2]));

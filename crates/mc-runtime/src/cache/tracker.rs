@@ -1,6 +1,7 @@
 //! Objects that others refer to by name.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -10,15 +11,14 @@ use mc_core::ObjectKey;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::follow::{Follower, Start};
+use super::reflector::{Reflector, Start};
 use super::source::Source;
 use super::{CacheError, Cached, Projection, RawObject, Watch};
 use crate::health::Health;
 use crate::metrics;
 use crate::problems::Problems;
-use crate::queue::{Key, Queue};
 
-/// Holds just the objects that the keys of one queue have asked for, and wakes those keys
+/// Holds just the objects that the keys of one queue have asked for, and enqueues those keys
 /// when they change. The kind is never listed: it is watched as bare metadata, and an object is
 /// read when it is first asked for and after each change. So the others cost nothing.
 pub struct Tracker<P, K>(Arc<Shared<P, K>>);
@@ -26,7 +26,7 @@ pub struct Tracker<P, K>(Arc<Shared<P, K>>);
 struct Shared<P, K> {
     source: Arc<Source>,
     label: Option<&'static str>,
-    queue: Queue<K>,
+    enqueue: Box<dyn Fn(&K) + Send + Sync>,
     state: Mutex<State<P, K>>,
 }
 
@@ -42,19 +42,24 @@ struct Entry<P, K> {
     found: Arc<OnceCell<Vec<Arc<Cached<P>>>>>,
 }
 
-impl<P: Projection, K: Key> Tracker<P, K> {
+impl<P: Projection, K: Clone + Eq + Hash + Send + Sync + 'static> Tracker<P, K> {
     pub(crate) fn new(
         client: Client,
         watch: Watch,
         label: Option<&'static str>,
-        queue: Queue<K>,
+        enqueue: Box<dyn Fn(&K) + Send + Sync>,
     ) -> Self {
         metrics::CACHE_OBJECTS.with_label_values(&[&watch.name]).set(0);
         let state = Mutex::new(State { entries: HashMap::new(), reads: HashMap::new() });
-        Self(Arc::new(Shared { source: Arc::new(Source::new(client, watch)), label, queue, state }))
+        Self(Arc::new(Shared {
+            source: Arc::new(Source::new(client, watch)),
+            label,
+            enqueue,
+            state,
+        }))
     }
 
-    /// The objects filed under `key`. From now on `reader` is woken when they come, change or go.
+    /// The objects indexed by `key`. From now on `reader` is enqueued when they come, change or go.
     ///
     /// # Errors
     ///
@@ -121,14 +126,14 @@ impl<P: Projection, K: Key> Tracker<P, K> {
     ) -> BoxFuture<'static, ()> {
         let tracker = self.clone();
         let on_event = Box::new(move |event| tracker.on_event(&event));
-        Follower::start(self.source(), Start::Now, on_event, health, problems)
+        Reflector::start(self.source(), Start::Now, on_event, health, problems)
     }
 
     fn on_event(&self, event: &Event<RawObject>) {
         let mut state = self.0.state.lock();
         let outdate = |entry: &mut Entry<P, K>| {
             entry.found = Arc::default();
-            entry.readers.iter().for_each(self.0.queue.waker());
+            entry.readers.iter().for_each(&self.0.enqueue);
         };
         let Event::Apply(object) = event else {
             return state.entries.values_mut().for_each(outdate);

@@ -7,7 +7,7 @@
 //! Several are held all or none. Holding some would keep their part of the work from a rival
 //! that can do it, while we cannot.
 
-mod seat;
+mod lock;
 
 use std::time::Duration;
 
@@ -17,11 +17,11 @@ use kube::{Api, Client};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
 
-use self::seat::{Candidate, Seat};
+use self::lock::{Candidate, LeaseLock};
 use crate::connect::{explain, in_time, is_denied};
 use crate::health::Health;
 use crate::problems::Problems;
-use crate::writer::Permit;
+use crate::writer::WriteGate;
 
 /// How often a standby looks, and so about how long a handover takes.
 const STANDBY_POLL: Duration = Duration::from_millis(750);
@@ -37,7 +37,7 @@ pub(crate) struct Elector {
     us: Candidate,
     namespace: String,
     names: Names,
-    seats: Vec<Seat>,
+    locks: Vec<LeaseLock>,
 }
 
 enum Attempt {
@@ -58,11 +58,11 @@ impl Elector {
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
         let namespace = client.default_namespace().to_owned();
         let us = Candidate { leases: Api::default_namespaced(client), identity, duration };
-        Self { us, namespace, names, seats: Vec::new() }
+        Self { us, namespace, names, locks: Vec::new() }
     }
 
-    /// Waits until the lease is ours, then lets `permit` allow writes.
-    pub(crate) async fn acquire(&mut self, permit: &Permit, health: &Health, problems: &Problems) {
+    /// Waits until the lease is ours, then lets `gate` allow writes.
+    pub(crate) async fn acquire(&mut self, gate: &WriteGate, health: &Health, problems: &Problems) {
         let mut leader = String::new();
         loop {
             let started = Instant::now();
@@ -72,7 +72,7 @@ impl Elector {
                     problems.clear(PART);
                     let Attempt::HeldBy(holder) = attempt else {
                         info!(lease = self.full_name(), identity = self.us.identity, "leading");
-                        return permit.allow_until(self.writes_end(started));
+                        return gate.allow_until(self.writes_end(started));
                     };
                     // We may have won some in a race for all. If this fails, the next round retries.
                     let _ = in_time(self.leave()).await;
@@ -97,16 +97,16 @@ impl Elector {
             }
             // Seeing the last renewal has cost up to one poll, and seeing the end need cost none.
             let (now, ends) =
-                (Instant::now(), self.seats.iter().flat_map(|seat| seat.vacant_at(&self.us)));
+                (Instant::now(), self.locks.iter().flat_map(|lock| lock.vacant_at(&self.us)));
             sleep_until(ends.filter(|end| *end > now).fold(now + STANDBY_POLL, Instant::min)).await;
         }
     }
 
-    /// Renews the lease and extends `permit` for as long as it can. Returns why it no longer can.
-    pub(crate) async fn keep(&mut self, permit: &Permit) -> anyhow::Error {
+    /// Renews the lease and extends `gate` for as long as it can. Returns why it no longer can.
+    pub(crate) async fn keep(&mut self, gate: &WriteGate) -> anyhow::Error {
         let period = self.us.duration * 2 / 15;
         let mut cause = "the process was paused".to_owned();
-        while let Some(end) = permit.end() {
+        while let Some(end) = gate.end() {
             let renewal = async {
                 sleep(period).await;
                 let started = Instant::now();
@@ -114,9 +114,7 @@ impl Elector {
                 (started, timeout(period * 2, self.attempt()).await)
             };
             match timeout_at(end, renewal).await {
-                Ok((started, Ok(Ok(Attempt::Held)))) => {
-                    permit.allow_until(self.writes_end(started))
-                }
+                Ok((started, Ok(Ok(Attempt::Held)))) => gate.allow_until(self.writes_end(started)),
                 Ok((_, Ok(Ok(Attempt::HeldBy(holder))))) => {
                     cause = format!("{holder} has taken it");
                     break;
@@ -157,8 +155,9 @@ impl Elector {
     pub(crate) async fn ensure_vacant(&mut self) -> anyhow::Result<()> {
         let mut first = None;
         loop {
-            let rival = in_time(self.look()).await.map_err(|error| anyhow!(explain(&error)))?;
-            if self.seats.iter().all(|seat| seat.lease.is_none()) {
+            let legacy_controller =
+                in_time(self.look()).await.map_err(|error| anyhow!(explain(&error)))?;
+            if self.locks.iter().all(|lock| lock.lease.is_none()) {
                 bail!(
                     "there is no lease {}, so the operator may be running elsewhere; name its \
                      namespace with --namespace, or pass --leader-elect=false if it is stopped \
@@ -166,8 +165,8 @@ impl Elector {
                     self.full_name()
                 );
             }
-            let Some(holder) = rival else { return Ok(()) };
-            let specs: Vec<_> = self.seats.iter().map(|seat| seat.spec().cloned()).collect();
+            let Some(holder) = legacy_controller else { return Ok(()) };
+            let specs: Vec<_> = self.locks.iter().map(|lock| lock.spec().cloned()).collect();
             if first.is_none() {
                 info!(lease = self.full_name(), holder, "waiting for the lease to run out");
             }
@@ -183,8 +182,8 @@ impl Elector {
 
     /// For messages.
     fn full_name(&self) -> String {
-        let first = self.seats.first().map_or("", |seat| &seat.name);
-        match self.seats.len() {
+        let first = self.locks.first().map_or("", |lock| &lock.name);
+        match self.locks.len() {
             0 | 1 => format!("{}/{first}", self.namespace),
             all => format!("{}/{first} and {} more", self.namespace, all - 1),
         }
@@ -200,8 +199,8 @@ impl Elector {
             return Ok(Attempt::HeldBy(holder));
         }
         // In order, so that of two standbys the one that loses the first takes no other.
-        for seat in &self.seats {
-            seat.take(&self.us).await?;
+        for lock in &self.locks {
+            lock.take(&self.us).await?;
         }
         Ok(Attempt::Held)
     }
@@ -209,17 +208,17 @@ impl Elector {
     /// Reads every Lease, and returns a rival that holds one.
     async fn look(&mut self) -> kube::Result<Option<String>> {
         for name in (self.names)() {
-            if self.seats.iter().all(|seat| seat.name != name) {
-                self.seats.push(Seat::new(name));
+            if self.locks.iter().all(|lock| lock.name != name) {
+                self.locks.push(LeaseLock::new(name));
             }
         }
-        let rivals = try_join_all(self.seats.iter_mut().map(|seat| seat.look(&self.us))).await?;
+        let rivals = try_join_all(self.locks.iter_mut().map(|lock| lock.look(&self.us))).await?;
         Ok(rivals.into_iter().flatten().next())
     }
 
     /// Returns whether any was ours.
     async fn leave(&self) -> kube::Result<bool> {
-        let left = join_all(self.seats.iter().map(|seat| seat.leave(&self.us))).await;
+        let left = join_all(self.locks.iter().map(|lock| lock.leave(&self.us))).await;
         left.into_iter().try_fold(false, |any, left| Ok(any | left?))
     }
 }

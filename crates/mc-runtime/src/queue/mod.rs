@@ -1,4 +1,4 @@
-//! Keys that need a run: each once however often it is woken, never twice at a time, and
+//! Keys that need a reconcile: each once however often it is enqueued, never twice at a time, and
 //! again after a failure for as long as it takes.
 
 mod schedule;
@@ -6,7 +6,7 @@ mod schedule;
 mod tests;
 mod workers;
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use self::schedule::Schedule;
 pub(crate) use self::workers::Workers;
-pub use self::workers::{NotYet, is_routine};
+pub use crate::error::{Pending, is_transient};
 use crate::metrics;
 
 /// Names a piece of work. It need not be a Kubernetes object.
@@ -36,13 +36,25 @@ impl Key for ObjectKey {
     }
 }
 
-/// When a key that ran well should run again, unless it is woken sooner.
+/// The key of a queue that has only one piece of work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Singleton;
+
+impl Key for Singleton {}
+
+impl Display for Singleton {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("all")
+    }
+}
+
+/// When a key that ran well should run again, unless it is enqueued sooner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
-    /// Only when it is woken.
-    WhenWoken,
+pub enum Action {
+    /// Only when it is enqueued.
+    AwaitChange,
     /// After this long. A one-pass command does not wait for it.
-    After(Duration),
+    Requeue(Duration),
 }
 
 /// A handle on a work queue; see [`Runtime::queue`](crate::Runtime::queue).
@@ -51,7 +63,7 @@ pub struct Queue<K>(Arc<Shared<K>>);
 struct Shared<K> {
     name: &'static str,
     schedule: Mutex<Schedule<K>>,
-    woken: Notify,
+    enqueued: Notify,
     /// The runtime's count of due and running keys.
     busy: watch::Sender<usize>,
 }
@@ -68,7 +80,7 @@ impl<K: Key> Queue<K> {
         metrics::RECONCILES.with_label_values(&[name]);
         metrics::RECONCILE_ERRORS.with_label_values(&[name]);
         let schedule = Mutex::new(Schedule::new());
-        Self(Arc::new(Shared { name, schedule, woken: Notify::new(), busy }))
+        Self(Arc::new(Shared { name, schedule, enqueued: Notify::new(), busy }))
     }
 
     /// Runs at most `limit` keys of one group at a time, so that a group whose runs hang
@@ -78,16 +90,16 @@ impl<K: Key> Queue<K> {
         self
     }
 
-    /// Has `key` run soon: now if it is backing off, or after its current run.
-    pub fn wake(&self, key: K) {
-        self.update(|schedule| schedule.wake(key, Instant::now()));
-        self.0.woken.notify_one();
+    /// Has `key` run soon: now if it is backing off, or after its current reconcile.
+    pub fn enqueue(&self, key: K) {
+        self.update(|schedule| schedule.enqueue(key, Instant::now()));
+        self.0.enqueued.notify_one();
     }
 
-    /// [`Queue::wake`] as a function to give to [`Cache::on_change`](crate::cache::Cache::on_change).
-    pub fn waker(&self) -> impl Fn(&K) + Send + Sync + use<K> {
+    /// [`Queue::enqueue`] as a function to give to [`Cache::on_change`](crate::cache::Cache::on_change).
+    pub fn enqueuer(&self) -> impl Fn(&K) + Send + Sync + use<K> {
         let queue = self.clone();
-        move |key| queue.wake(key.clone())
+        move |key| queue.enqueue(key.clone())
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut Schedule<K>) -> T) -> T {

@@ -30,7 +30,7 @@ struct Entry {
 enum Phase {
     Sleeping(Timer),
     Due,
-    Running { woken: bool },
+    Running { enqueued: bool },
 }
 
 struct Group<K> {
@@ -60,12 +60,12 @@ impl<K: Key> Schedule<K> {
         }
     }
 
-    pub(super) fn wake(&mut self, key: K, now: Instant) {
+    pub(super) fn enqueue(&mut self, key: K, now: Instant) {
         let failures = match self.keys.get_mut(&key) {
             None => 0,
             Some(Entry { phase: Phase::Due, .. }) => return,
-            Some(Entry { phase: Phase::Running { woken }, .. }) => {
-                *woken = true;
+            Some(Entry { phase: Phase::Running { enqueued }, .. }) => {
+                *enqueued = true;
                 return;
             }
             Some(Entry { phase: Phase::Sleeping(timer), failures }) => {
@@ -84,7 +84,7 @@ impl<K: Key> Schedule<K> {
         while self.next_timer().is_some_and(|at| at <= now)
             && let Some((_, key)) = self.timers.pop_first()
         {
-            self.wake(key, now);
+            self.enqueue(key, now);
         }
     }
 
@@ -101,11 +101,11 @@ impl<K: Key> Schedule<K> {
         self.due -= 1;
         self.running += 1;
         let entry = self.keys.get_mut(&key)?;
-        entry.phase = Phase::Running { woken: false };
+        entry.phase = Phase::Running { enqueued: false };
         Some(Turn { key, due_since, failures: entry.failures })
     }
 
-    /// Ends a run. The key runs again at `again`, or at once if it was woken meanwhile.
+    /// Ends a reconcile. The key runs again at `again`, or at once if it was enqueued meanwhile.
     pub(super) fn finish(&mut self, key: K, failures: u32, again: Option<Instant>, now: Instant) {
         self.running -= 1;
         if let Some(group) = self.groups.get_mut(key.group()) {
@@ -115,8 +115,8 @@ impl<K: Key> Schedule<K> {
             }
         }
         let phase = self.keys.remove(&key).map(|entry| entry.phase);
-        let woken = matches!(phase, Some(Phase::Running { woken: true }));
-        if woken || again.is_some_and(|at| at <= now) {
+        let enqueued = matches!(phase, Some(Phase::Running { enqueued: true }));
+        if enqueued || again.is_some_and(|at| at <= now) {
             self.make_due(key, failures, now);
         } else if let Some(at) = again {
             self.timers_set += 1;

@@ -14,16 +14,16 @@ struct Rig {
     queue: Queue<ObjectKey>,
     problems: Problems,
     busy: watch::Sender<usize>,
-    /// Each run's key, and the second in which it began.
+    /// Each reconcile's key, and the second in which it began.
     runs: Arc<Mutex<Vec<(String, u64)>>>,
 }
 
 impl Rig {
-    fn new(concurrency: usize, outcome: fn(&str) -> anyhow::Result<Next>) -> Self {
+    fn new(concurrency: usize, outcome: fn(&str) -> anyhow::Result<Action>) -> Self {
         Self::with(workers(concurrency), outcome)
     }
 
-    fn with(workers: Workers, outcome: fn(&str) -> anyhow::Result<Next>) -> Self {
+    fn with(workers: Workers, outcome: fn(&str) -> anyhow::Result<Action>) -> Self {
         let (busy, began) = (watch::Sender::default(), Instant::now());
         let queue = Queue::new("test", busy.clone());
         let rig = Self { queue, problems: workers.problems.clone(), busy, runs: Arc::default() };
@@ -38,9 +38,9 @@ impl Rig {
         rig
     }
 
-    fn wake(&self, keys: &str) {
+    fn enqueue(&self, keys: &str) {
         for (group, name) in keys.split(' ').filter_map(|key| key.split_once('/')) {
-            self.queue.wake(ObjectKey::new(group, name));
+            self.queue.enqueue(ObjectKey::new(group, name));
         }
     }
 
@@ -54,36 +54,36 @@ fn workers(concurrency: usize) -> Workers {
     Workers { concurrency, one_pass: false, problems: Problems::default(), relist: Arc::default() }
 }
 
-fn by_name(name: &str) -> anyhow::Result<Next> {
+fn by_name(name: &str) -> anyhow::Result<Action> {
     match name {
         "fails" => bail!("no luck"),
         "races" => Err(WriteError::Stale("lost".into()).into()),
         "panics" => panic!("on purpose"),
-        "polls" => Ok(Next::After(SECOND * 4)),
-        _ => Ok(Next::WhenWoken),
+        "polls" => Ok(Action::Requeue(SECOND * 4)),
+        _ => Ok(Action::AwaitChange),
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn wakes_coalesce_and_one_during_a_run_is_not_lost() {
     let rig = Rig::new(4, by_name);
-    rig.wake("g/a g/a");
+    rig.enqueue("g/a g/a");
     sleep(SECOND / 2).await;
-    rig.wake("g/a g/a");
+    rig.enqueue("g/a g/a");
     assert_eq!(rig.runs_within(10).await, "g/a@0 g/a@1");
 }
 
 #[tokio::test(start_paused = true)]
 async fn concurrency_is_bounded() {
     let rig = Rig::new(2, by_name);
-    rig.wake("g/a g/b g/c");
+    rig.enqueue("g/a g/b g/c");
     assert_eq!(rig.runs_within(10).await, "g/a@0 g/b@0 g/c@1");
 }
 
 #[tokio::test(start_paused = true)]
 async fn groups_take_turns() {
     let rig = Rig::new(1, by_name);
-    rig.wake("big/a big/b big/c small/a");
+    rig.enqueue("big/a big/b big/c small/a");
     assert_eq!(rig.runs_within(10).await, "big/a@0 small/a@1 big/b@2 big/c@3");
 }
 
@@ -91,16 +91,16 @@ async fn groups_take_turns() {
 async fn a_group_at_its_limit_leaves_workers_to_others() {
     let rig = Rig::new(4, by_name);
     rig.queue.clone().with_group_limit(1);
-    rig.wake("big/a big/b small/a");
+    rig.enqueue("big/a big/b small/a");
     assert_eq!(rig.runs_within(10).await, "big/a@0 small/a@0 big/b@1");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_wake_cuts_a_delay_short_and_replaces_it() {
     let rig = Rig::new(1, by_name);
-    rig.wake("g/polls");
+    rig.enqueue("g/polls");
     sleep(SECOND * 2).await;
-    rig.wake("g/polls");
+    rig.enqueue("g/polls");
     assert_eq!(rig.runs_within(9).await, "g/polls@0 g/polls@2 g/polls@7");
 }
 
@@ -108,7 +108,7 @@ async fn a_wake_cuts_a_delay_short_and_replaces_it() {
 async fn a_failing_key_backs_off_and_is_never_given_up() {
     for key in ["g/fails", "g/panics"] {
         let rig = Rig::new(1, by_name);
-        rig.wake(key);
+        rig.enqueue(key);
         sleep(SECOND * 3600).await;
         let starts: Vec<_> = rig.runs.lock().iter().map(|&(_, at)| at).collect();
         assert!(starts[2] < 3, "{starts:?}");
@@ -121,7 +121,7 @@ async fn a_failing_key_backs_off_and_is_never_given_up() {
 #[tokio::test(start_paused = true)]
 async fn a_lost_race_is_reported_only_when_it_keeps_happening() {
     let rig = Rig::new(1, by_name);
-    rig.wake("g/races");
+    rig.enqueue("g/races");
     sleep(SECOND * 4).await;
     assert!(rig.runs.lock().len() > 2 && rig.problems.is_empty());
     sleep(SECOND * 60).await;
@@ -132,7 +132,7 @@ async fn a_lost_race_is_reported_only_when_it_keeps_happening() {
 async fn one_pass_ends_without_polling_or_retrying() {
     let workers = Workers { one_pass: true, ..workers(1) };
     let rig = Rig::with(workers, by_name);
-    rig.wake("g/polls g/fails");
+    rig.enqueue("g/polls g/fails");
     rig.busy.subscribe().wait_for(|&busy| busy == 0).await.unwrap();
     assert!(!rig.problems.is_empty());
     assert_eq!(rig.runs_within(60).await, "g/polls@0 g/fails@1");

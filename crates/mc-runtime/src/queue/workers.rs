@@ -11,33 +11,18 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::debug;
 
 use super::schedule::Turn;
-use super::{Key, Next, Queue};
+use super::{Action, Key, Queue};
 use crate::backoff::Backoff;
-use crate::cache::{CacheError, Relist};
+use crate::cache::Relist;
+use crate::error::is_transient;
 use crate::metrics;
 use crate::problems::Problems;
-use crate::writer::WriteError;
 
 const RETRY: Backoff =
     Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(30) };
 
-/// A routine failure that repeats this often in a row is not routine.
-const PATIENCE: u32 = 6;
-
-/// An error for a run that must wait for something which is on its way.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct NotYet(pub String);
-
-/// Whether `error` only says that a run lost a race, which the next run will not. Such
-/// errors are retried quietly, and do not belong in a condition.
-pub fn is_routine(error: &anyhow::Error) -> bool {
-    error.chain().any(|cause| {
-        matches!(cause.downcast_ref(), Some(WriteError::Stale(_) | WriteError::NotLeader))
-            || matches!(cause.downcast_ref(), Some(CacheError::NotSynced | CacheError::Dropped(_)))
-            || cause.is::<NotYet>()
-    })
-}
+/// A transient failure that repeats this often in a row is logged like any other.
+const MAX_QUIET_RETRIES: u32 = 6;
 
 #[derive(Clone)]
 pub(crate) struct Workers {
@@ -50,7 +35,7 @@ pub(crate) struct Workers {
 impl Workers {
     pub(crate) async fn serve<K: Key, Run>(self, queue: Queue<K>, reconcile: impl Fn(K) -> Run)
     where
-        Run: Future<Output = anyhow::Result<Next>> + Send + 'static,
+        Run: Future<Output = anyhow::Result<Action>> + Send + 'static,
     {
         let mut runs = JoinSet::new();
         loop {
@@ -64,7 +49,7 @@ impl Workers {
             }
             let timer = queue.update(|schedule| schedule.next_timer());
             tokio::select! {
-                () = queue.0.woken.notified() => {}
+                () = queue.0.enqueued.notified() => {}
                 Some(_) = runs.join_next() => {}
                 () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => {}
             }
@@ -75,7 +60,7 @@ impl Workers {
         self,
         queue: Queue<K>,
         turn: Turn<K>,
-        run: impl Future<Output = anyhow::Result<Next>>,
+        run: impl Future<Output = anyhow::Result<Action>>,
     ) {
         let name = [queue.0.name];
         let waited = turn.due_since.elapsed();
@@ -92,11 +77,11 @@ impl Workers {
             Ok(next) => {
                 self.problems.clear(&subject);
                 match next {
-                    Next::After(delay) if !self.one_pass => Some(delay),
+                    Action::Requeue(delay) if !self.one_pass => Some(delay),
                     _ => None,
                 }
             }
-            Err(error) if is_routine(&error) && failures < PATIENCE => {
+            Err(error) if is_transient(&error) && failures < MAX_QUIET_RETRIES => {
                 debug!(subject, "retrying: {error:#}");
                 if self.one_pass {
                     // A sleeping key does not count as work, and the pass could end without it.

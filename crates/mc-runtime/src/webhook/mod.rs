@@ -9,9 +9,9 @@
 //! Every replica serves, and every replica keeps the certificate, lease or no lease: during a
 //! takeover the lease is the old controller's, and the API server calls us all the same.
 
-mod keeper;
 mod registration;
 mod renewal;
+mod rotator;
 mod server;
 
 use std::sync::Arc;
@@ -78,7 +78,7 @@ impl Webhooks {
             return;
         }
         let webhooks = Arc::new(self);
-        let key = keeper::set_up(runtime, &webhooks);
+        let key = rotator::set_up(runtime, &webhooks);
         if !runtime.writer().is_dry_run() {
             let address = flags.webhook_bind_address.clone();
             let start = server::start(address, webhooks, key, runtime.leaving.subscribe());

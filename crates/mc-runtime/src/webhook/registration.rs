@@ -2,6 +2,7 @@
 
 use k8s_openapi::ByteString;
 use k8s_openapi::jiff::Timestamp;
+use mc_core::ObjectKey;
 use mc_core::certificate::Certificate;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -18,6 +19,7 @@ pub(super) struct Registration {
 
 impl Projection for Registration {
     type Body = Self;
+    type Index = ObjectKey;
 
     fn project(_: Meta, registration: Self) -> anyhow::Result<Self> {
         Ok(registration)
@@ -85,8 +87,9 @@ pub(super) struct Slice {
 
 impl Projection for Reachable {
     type Body = Slice;
+    type Index = ObjectKey;
 
-    fn index(meta: &Meta) -> Vec<mc_core::ObjectKey> {
+    fn index(meta: &Meta) -> Vec<ObjectKey> {
         meta.named_by(mc_core::labels::SERVICE_NAME)
     }
 

@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use anyhow::Context;
 use k8s_openapi::ByteString;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use mc_core::ObjectKey;
 use mc_core::certificate::Certificate;
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair};
 use rustls::crypto::aws_lc_rs;
@@ -41,6 +42,7 @@ pub(super) struct Keys {
 
 impl Projection for Keys {
     type Body = Self;
+    type Index = ObjectKey;
 
     fn project(_: Meta, keys: Self) -> anyhow::Result<Self> {
         Ok(keys)

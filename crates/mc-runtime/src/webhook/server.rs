@@ -70,14 +70,14 @@ pub(super) async fn start(
 
 impl https::Handler for Server {
     /// The API server's own default patience with a webhook.
-    const PATIENCE: Duration = Duration::from_secs(10);
+    const TIMEOUT: Duration = Duration::from_secs(10);
 
     async fn respond(
         &self,
         _: &[CertificateDer<'_>],
         request: Request<Incoming>,
     ) -> Response<Body> {
-        let answered = timeout(Self::PATIENCE, self.answer(request)).await;
+        let answered = timeout(Self::TIMEOUT, self.answer(request)).await;
         let mut response = answered.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response());
         // The API server would otherwise keep to this connection until we end under it.
         if *self.leaving.borrow() {

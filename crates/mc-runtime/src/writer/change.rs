@@ -8,7 +8,7 @@ use mc_core::ObjectKey;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::cache::{RawObject, Target};
+use crate::cache::{ObjectVersion, RawObject};
 use crate::kind::Served;
 use crate::transport::Patient;
 
@@ -21,17 +21,17 @@ pub enum Change {
     /// Creates this object.
     Create(Value),
     /// The same, but a cluster that does not know one of its fields refuses it.
-    CreateWhole(Value),
+    CreateStrict(Value),
     /// Patches anything but the status.
-    Patch(Target, Value),
+    Patch(ObjectVersion, Value),
     /// Patches the status; the value is what goes under `status`.
-    PatchStatus(Target, Value),
+    PatchStatus(ObjectVersion, Value),
     /// Patches the object through this subresource.
-    PatchThrough(&'static str, Target, Value),
+    PatchSubresource(&'static str, ObjectVersion, Value),
     /// Deletes the object, and in the background what it owns.
-    Delete(Target),
+    Delete(ObjectVersion),
     /// The same with a grace period, in seconds.
-    DeleteWithin(Target, u32),
+    DeleteWithGracePeriod(ObjectVersion, u32),
 }
 
 impl Change {
@@ -40,29 +40,52 @@ impl Change {
         Self::Create(json!(object))
     }
 
+    /// Adds the finalizer `ours` to `target` or takes it off, unless `finalizers` are as wanted.
+    pub fn finalizer(
+        target: &ObjectVersion,
+        finalizers: &[String],
+        ours: &str,
+        is_wanted: bool,
+    ) -> Option<Self> {
+        let patch = mc_core::patch::finalizer(finalizers, ours, is_wanted)?;
+        Some(Self::Patch(target.clone(), patch))
+    }
+
     pub(super) fn verb(&self) -> &'static str {
         match self {
-            Self::Create(_) | Self::CreateWhole(_) => "create",
-            Self::Patch(..) | Self::PatchThrough(..) => "patch",
+            Self::Create(_) | Self::CreateStrict(_) => "create",
+            Self::Patch(..) | Self::PatchSubresource(..) => "patch",
             Self::PatchStatus(..) => "patch-status",
-            Self::Delete(_) | Self::DeleteWithin(..) => "delete",
+            Self::Delete(_) | Self::DeleteWithGracePeriod(..) => "delete",
+        }
+    }
+
+    /// The version that it applies to, unless it creates an object.
+    pub fn target_mut(&mut self) -> Option<&mut ObjectVersion> {
+        match self {
+            Self::Create(_) | Self::CreateStrict(_) => None,
+            Self::Patch(target, _)
+            | Self::PatchStatus(target, _)
+            | Self::PatchSubresource(_, target, _)
+            | Self::Delete(target)
+            | Self::DeleteWithGracePeriod(target, _) => Some(target),
         }
     }
 
     /// What it deletes.
-    pub(super) fn victim(&self) -> Option<&Target> {
+    pub(super) fn deleted_object(&self) -> Option<&ObjectVersion> {
         match self {
-            Self::Delete(target) | Self::DeleteWithin(target, _) => Some(target),
+            Self::Delete(target) | Self::DeleteWithGracePeriod(target, _) => Some(target),
             _ => None,
         }
     }
 
     /// What it patches.
-    pub(super) fn patched(&self) -> Option<&Target> {
+    pub(super) fn patched(&self) -> Option<&ObjectVersion> {
         match self {
             Self::Patch(target, _)
             | Self::PatchStatus(target, _)
-            | Self::PatchThrough(_, target, _) => Some(target),
+            | Self::PatchSubresource(_, target, _) => Some(target),
             _ => None,
         }
     }
@@ -70,7 +93,7 @@ impl Change {
     /// The object's key; for one that the server will name, its prefix and `*`.
     pub(super) fn key(&self) -> ObjectKey {
         match self {
-            Self::Create(object) | Self::CreateWhole(object) => {
+            Self::Create(object) | Self::CreateStrict(object) => {
                 let field = |name| object["metadata"][name].as_str();
                 let generated = || format!("{}*", field("generateName").unwrap_or_default());
                 let name = field("name").map_or_else(generated, str::to_owned);
@@ -78,9 +101,9 @@ impl Change {
             }
             Self::Patch(target, _)
             | Self::PatchStatus(target, _)
-            | Self::PatchThrough(_, target, _)
+            | Self::PatchSubresource(_, target, _)
             | Self::Delete(target)
-            | Self::DeleteWithin(target, _) => target.key.clone(),
+            | Self::DeleteWithGracePeriod(target, _) => target.key.clone(),
         }
     }
 
@@ -93,14 +116,14 @@ impl Change {
             client.request(request).await
         };
         match self {
-            Self::Create(object) | Self::CreateWhole(object) => {
+            Self::Create(object) | Self::CreateStrict(object) => {
                 let version = json!(served.resource.api_version);
                 let fields = object.as_object().into_iter().flatten();
                 let mut fields = BTreeMap::from_iter(fields.map(|(name, value)| (&**name, value)));
                 fields.insert("apiVersion", &version);
                 let body = serde_json::to_vec(&fields).map_err(kube::Error::SerdeError)?;
                 let request = requests.create(&PostParams::default(), body);
-                send(if matches!(self, Self::CreateWhole(_)) {
+                send(if matches!(self, Self::CreateStrict(_)) {
                     request.and_then(strictly)
                 } else {
                     request
@@ -123,7 +146,7 @@ impl Change {
                     reply => reply,
                 }
             }
-            Self::PatchThrough(part, target, patch) => {
+            Self::PatchSubresource(part, target, patch) => {
                 send(requests.patch_subresource(
                     part,
                     &name,
@@ -132,10 +155,10 @@ impl Change {
                 ))
                 .await
             }
-            Self::Delete(target) | Self::DeleteWithin(target, _) => {
+            Self::Delete(target) | Self::DeleteWithGracePeriod(target, _) => {
                 let this = Preconditions { uid: Some(target.uid.clone()), resource_version: None };
                 let mut params = DeleteParams::background().preconditions(this);
-                if let Self::DeleteWithin(_, seconds) = self {
+                if let Self::DeleteWithGracePeriod(_, seconds) = self {
                     params = params.grace_period(*seconds);
                 }
                 send(requests.delete(&name, &params)).await
@@ -151,7 +174,7 @@ fn strictly(mut request: Request<Vec<u8>>) -> Result<Request<Vec<u8>>, request::
     Ok(request)
 }
 
-fn guarded(target: &Target, mut patch: Value) -> Patch<Value> {
+fn guarded(target: &ObjectVersion, mut patch: Value) -> Patch<Value> {
     let guard = json!({"metadata": {"resourceVersion": target.resource_version}});
     json_patch::merge(&mut patch, &guard);
     Patch::Merge(patch)

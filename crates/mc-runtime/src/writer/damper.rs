@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Change;
-use crate::cache::{Epoch, Target};
+use crate::cache::{Epoch, ObjectVersion};
 
 /// The reason of the Event on an object whose writes do not last.
 pub(super) const REVERTED: &str = "Reverted";
@@ -85,18 +85,18 @@ impl Attempt {
         {
             key.name = format!("{prefix}*");
         }
-        let write = |verb: &str, body, target: Option<&Target>| Effect::Write {
+        let write = |verb: &str, body, target: Option<&ObjectVersion>| Effect::Write {
             verb: hash(verb),
             // A new object of the same name has undone nothing.
             content: hash((epoch, body, target.map(|target| &target.uid))),
             version: target.map(version),
         };
         let effect = match change {
-            Change::Create(body) | Change::CreateWhole(body) => write("create", body, None),
+            Change::Create(body) | Change::CreateStrict(body) => write("create", body, None),
             Change::Patch(target, body) => write("patch", body, Some(target)),
             Change::PatchStatus(target, body) => write(STATUS, body, Some(target)),
-            Change::PatchThrough(part, target, body) => write(part, body, Some(target)),
-            Change::Delete(_) | Change::DeleteWithin(..) => {
+            Change::PatchSubresource(part, target, body) => write(part, body, Some(target)),
+            Change::Delete(_) | Change::DeleteWithGracePeriod(..) => {
                 let prefix = key.name.get(..key.name.len().saturating_sub(GENERATED_SUFFIX));
                 let name = format!("{}*", prefix.unwrap_or_default());
                 Effect::Delete { by_prefix: object(&ObjectKey::new(&key.namespace, name)) }
@@ -120,7 +120,7 @@ impl Damper {
     }
 
     /// Notes that `attempt` has succeeded, and `left` this version.
-    pub(super) fn record(&self, attempt: &Attempt, left: Option<&Target>) {
+    pub(super) fn record(&self, attempt: &Attempt, left: Option<&ObjectVersion>) {
         let mut objects = self.objects.lock();
         let (verb, content, patched) = match attempt.effect {
             Effect::Write { verb, content, version } => (verb, content, version),
@@ -140,7 +140,7 @@ impl Damper {
         }
         let writes = objects.entry(attempt.object).or_default();
         let repeats = match writes.iter().find(|sent| sent.is(verb, content)) {
-            // A write that changes nothing wakes nobody, and so cannot keep a fight going.
+            // A write that changes nothing enqueues nobody, and so cannot keep a fight going.
             Some(sent) if patched != Some(left) => sent.repeats.saturating_add(1),
             _ => 0,
         };
@@ -203,7 +203,7 @@ impl Repeat {
     }
 }
 
-fn version(target: &Target) -> u64 {
+fn version(target: &ObjectVersion) -> u64 {
     hash((&target.uid, &target.resource_version))
 }
 
@@ -222,8 +222,8 @@ mod tests {
 
     const PAUSED: Option<Repeat> = Some(Repeat::Undone { is_paused: true });
 
-    fn at(version: u32) -> Target {
-        Target {
+    fn at(version: u32) -> ObjectVersion {
+        ObjectVersion {
             key: ObjectKey::new("demo", "web-x7k2p"),
             uid: "1".into(),
             resource_version: version.to_string(),
@@ -303,8 +303,10 @@ mod tests {
         let (damper, prefix) = (Damper::default(), "a".repeat(62));
         let create =
             Change::Create(json!({"metadata": {"namespace": "demo", "generateName": prefix}}));
-        let made =
-            Target { key: ObjectKey::new("demo", format!("{}x7k2p", &prefix[..58])), ..at(1) };
+        let made = ObjectVersion {
+            key: ObjectKey::new("demo", format!("{}x7k2p", &prefix[..58])),
+            ..at(1)
+        };
         (0..3).for_each(|_| damper.record(&attempt(&create), Some(&made)));
         assert_eq!(damper.check(&attempt(&create)), PAUSED);
         damper.record(&attempt(&Change::Delete(made)), None);

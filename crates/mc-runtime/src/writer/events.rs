@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use super::Writer;
-use crate::cache::{Cache, Projection, Target};
+use crate::cache::{Cache, ObjectVersion, Projection};
 
 /// How long an API server keeps an Event by default.
 const EVENT_LIFETIME: Duration = Duration::from_secs(3600);
@@ -66,7 +66,7 @@ impl Writer {
     pub async fn warn<P: Projection>(
         &self,
         cache: &Cache<P>,
-        target: &Target,
+        target: &ObjectVersion,
         reason: &str,
         note: &str,
     ) -> bool {
@@ -79,7 +79,7 @@ impl Writer {
         &self,
         cache: &Cache<P>,
         kind: Option<(&str, &str)>,
-        target: &Target,
+        target: &ObjectVersion,
         reason: &str,
         note: &str,
     ) -> bool {

@@ -3,7 +3,7 @@
 mod change;
 mod damper;
 mod events;
-mod permit;
+mod gate;
 mod preview;
 
 use std::sync::Arc;
@@ -16,10 +16,11 @@ use tracing::{debug, warn};
 
 pub use self::change::Change;
 use self::damper::{Attempt, Damper, Repeat};
-pub(crate) use self::permit::Permit;
+pub(crate) use self::gate::WriteGate;
 use self::preview::Preview;
 use crate::cache::{Cache, Cached, Projection, RawObject};
-use crate::connect::{explain, is_denied, is_dropped};
+use crate::connect::{explain, is_denied};
+pub use crate::error::{Rejection, WriteError, is_denied_by_webhook, is_too_large};
 use crate::health::Health;
 use crate::metrics;
 
@@ -44,34 +45,11 @@ enum Authority {
 struct Shared {
     name: &'static str,
     health: Health,
-    permit: Permit,
+    gate: WriteGate,
     raised: events::Raised,
     damper: Damper,
     /// Present in a dry run.
     preview: Option<Preview>,
-}
-
-/// Why a write did not happen, or may not have.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum WriteError {
-    /// The object is no longer as the plan saw it, or after a dropped connection may not be.
-    #[error("{0}")]
-    Stale(String),
-    /// The lease has run out, or the process is shutting down.
-    #[error("not writing: this process is not the leader")]
-    NotLeader,
-    /// There was no answer. The write may have happened all the same.
-    #[error("a write got no answer in time")]
-    TimedOut,
-    /// The API server does not accept this object: it is invalid, or a policy or quota forbids it.
-    #[error("{0}")]
-    Refused(String),
-    /// Somebody has undone the same write several times, so it waits. A later try sends it.
-    #[error("{0}")]
-    Damped(String),
-    /// It failed for a reason that lies elsewhere, or could not be sent.
-    #[error("{0}")]
-    Failed(String),
 }
 
 /// A write to something other than Kubernetes; see [`Writer::external`].
@@ -89,9 +67,9 @@ pub struct External<'a> {
 
 impl Writer {
     pub(crate) fn new(name: &'static str, health: Health, dry_run: bool) -> Self {
-        let (permit, raised, damper) = Default::default();
+        let (gate, raised, damper) = Default::default();
         let preview = dry_run.then(Preview::default);
-        Self(Arc::new(Shared { name, health, permit, raised, damper, preview }), Authority::Lease)
+        Self(Arc::new(Shared { name, health, gate, raised, damper, preview }), Authority::Lease)
     }
 
     /// A writer that standbys may use too. Its writes must be safe to race with another replica's.
@@ -120,13 +98,13 @@ impl Writer {
         cache: &Cache<P>,
         change: Change,
     ) -> anyhow::Result<Option<Cached<P>>> {
-        let stays = change.victim().is_none();
+        let stays = change.deleted_object().is_none();
         if !stays && cache.is_relisting() {
             let why = "nothing is deleted until every cache has listed again after an outage";
             return Err(WriteError::Stale(why.to_owned()).into());
         }
         let projected = if self.is_dry_run() {
-            let object = self.rehearse(cache, change).await?;
+            let object = self.dry_run(cache, change).await?;
             object.filter(|_| stays).map(|object| cache.project(object))
         } else {
             let attempt = Attempt::new(cache.owner(), cache.epoch(), cache.kind(), &change);
@@ -173,18 +151,22 @@ impl Writer {
         debug!(kind, object = %key, verb = subresource, "writing");
         let reply = self.send(kind, subresource, cache.client().request(request)).await?;
         Ok(Some(reply.map_err(|error| {
-            refusal(&format!("create a {subresource} for {kind} {key}"), &error)
+            WriteError::of_call(
+                &format!("create a {subresource} for"),
+                format!("{kind} {key}"),
+                error,
+            )
         })?))
     }
 
     /// In a dry run, prints something that a person should know, once. `diff` counts it as a change.
-    pub fn remark(&self, text: &str) {
-        self.0.preview.iter().for_each(|preview| preview.remark(text));
+    pub fn print_note(&self, text: &str) {
+        self.0.preview.iter().for_each(|preview| preview.print_note(text));
     }
 
     /// Has a dry run print nothing, for a command that only wants to know what it finds.
-    pub fn hush(&self) {
-        self.0.preview.iter().for_each(Preview::hush);
+    pub fn quiet(&self) {
+        self.0.preview.iter().for_each(Preview::quiet);
     }
 
     /// Runs `write` under the same rules as a Kubernetes write. Returns `None` in a dry run.
@@ -206,8 +188,8 @@ impl Writer {
         self.send(change.kind, change.verb, write).await?.map(Some)
     }
 
-    pub(crate) fn permit(&self) -> &Permit {
-        &self.0.permit
+    pub(crate) fn gate(&self) -> &WriteGate {
+        &self.0.gate
     }
 
     pub(crate) fn has_previewed(&self) -> bool {
@@ -265,7 +247,7 @@ impl Writer {
             }
             _ => self.0.health.set_ready(&permission),
         }
-        match (change.victim(), reply) {
+        match (change.deleted_object(), reply) {
             (Some(target), Ok(object)) if !lingers(&object) => cache.remember_delete(target),
             (Some(target), Err(kube::Error::Api(status))) if status.code == 404 => {
                 cache.remember_delete(target);
@@ -275,7 +257,9 @@ impl Writer {
                 return Ok(Some(object));
             }
             (_, Err(error)) => {
-                return Err(refusal(&format!("{verb} {kind} {}", change.key()), &error).into());
+                return Err(
+                    WriteError::of_call(verb, format!("{kind} {}", change.key()), error).into()
+                );
             }
         }
         Ok(None)
@@ -288,8 +272,8 @@ impl Writer {
         write: impl Future<Output = Result<T, E>>,
     ) -> Result<Result<T, E>, WriteError> {
         let outcome = match self.1 {
-            Authority::Lease => self.0.permit.guard(write).await,
-            Authority::AnyReplica => permit::under_deadline(write).await,
+            Authority::Lease => self.0.gate.guard(write).await,
+            Authority::AnyReplica => gate::under_deadline(write).await,
         };
         if !matches!(outcome, Err(WriteError::NotLeader)) {
             let result = if matches!(outcome, Ok(Ok(_))) { "ok" } else { "error" };
@@ -300,14 +284,14 @@ impl Writer {
 
     /// Prints `change`, and returns the object that it would leave. The cache keeps showing
     /// the real one.
-    async fn rehearse<P: Projection>(
+    async fn dry_run<P: Projection>(
         &self,
         cache: &Cache<P>,
         change: Change,
     ) -> anyhow::Result<Option<RawObject>> {
         let key = change.key();
         let before = match &change {
-            Change::Create(_) | Change::CreateWhole(_) => Value::Null,
+            Change::Create(_) | Change::CreateStrict(_) => Value::Null,
             // Its creation has been shown, and there is no live object to show more against.
             Change::Patch(target, _) | Change::PatchStatus(target, _)
                 if target.uid == UNASSIGNED =>
@@ -318,14 +302,14 @@ impl Writer {
         };
         let mut after = before.clone();
         match change {
-            Change::Create(object) | Change::CreateWhole(object) => after = object,
-            Change::Patch(_, patch) | Change::PatchThrough(_, _, patch) => {
+            Change::Create(object) | Change::CreateStrict(object) => after = object,
+            Change::Patch(_, patch) | Change::PatchSubresource(_, _, patch) => {
                 json_patch::merge(&mut after, &patch)
             }
             Change::PatchStatus(_, status) => {
                 json_patch::merge(&mut after, &json!({"status": status}))
             }
-            Change::Delete(_) | Change::DeleteWithin(..) => after = Value::Null,
+            Change::Delete(_) | Change::DeleteWithGracePeriod(..) => after = Value::Null,
         }
         self.show(cache.kind(), &key.to_string(), before.clone(), after.clone());
         if before.is_null() {
@@ -342,46 +326,11 @@ impl Writer {
     }
 }
 
-/// Whether `error` is a write's refusal for its size. The API server, its client of etcd and etcd
-/// each have a limit, and only their words tell.
-pub fn is_too_large(error: &anyhow::Error) -> bool {
-    ["too large", "larger than max"].iter().any(|words| has_failed_with(error, words))
-}
-
-/// Whether it is one by an admission webhook.
-pub fn is_vetoed(error: &anyhow::Error) -> bool {
-    has_failed_with(error, "denied the request")
-}
-
-fn has_failed_with(error: &anyhow::Error, words: &str) -> bool {
-    matches!(error.downcast_ref(), Some(WriteError::Failed(message) | WriteError::Refused(message)) if message.contains(words))
-}
-
 /// Whether the reply to a delete is an object that finalizers or a grace period keep. A Namespace
 /// has its finalizers in its spec, and no grace period.
 fn lingers(RawObject { meta, .. }: &RawObject) -> bool {
     !meta.finalizers.is_empty()
         || (meta.deletion_timestamp.is_some() && meta.deletion_grace_period_seconds != Some(0))
-}
-
-fn refusal(attempt: &str, error: &kube::Error) -> WriteError {
-    if is_dropped(error) {
-        return WriteError::Stale(explain(error));
-    }
-    let kube::Error::Api(status) = error else { return WriteError::Failed(explain(error)) };
-    // Problems that all objects share are worded alike, so that they are logged once.
-    if is_denied(error) {
-        return WriteError::Failed(explain(error));
-    }
-    let message = format!("cannot {attempt}: {}", status.message);
-    let namespace_ending = status.code == 403 && status.message.contains("being terminated");
-    if matches!(status.code, 404 | 409) || namespace_ending {
-        WriteError::Stale(message)
-    } else if matches!(status.code, 400 | 403 | 413 | 422) {
-        WriteError::Refused(message)
-    } else {
-        WriteError::Failed(message)
-    }
 }
 
 #[cfg(test)]

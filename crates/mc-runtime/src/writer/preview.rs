@@ -35,7 +35,7 @@ impl Preview {
         let changed: Vec<_> = diff
             .iter_all_changes()
             .filter(|line| line.tag() != ChangeTag::Equal)
-            // A planned condition gets a new time on each run.
+            // A planned condition gets a new time on each reconcile.
             .filter(|line| !line.value().contains("lastTransitionTime:"))
             .map(|line| (line.tag(), line.value()))
             .collect();
@@ -45,13 +45,13 @@ impl Preview {
         new.then(|| diff.unified_diff().header(&live, &planned).to_string())
     }
 
-    pub(super) fn remark(&self, text: &str) {
+    pub(super) fn print_note(&self, text: &str) {
         if self.shown.lock().insert(self.hasher.hash_one(text)) {
             self.print(&format!("# {text}\n"));
         }
     }
 
-    pub(super) fn hush(&self) {
+    pub(super) fn quiet(&self) {
         self.is_hushed.store(true, Ordering::Relaxed);
     }
 

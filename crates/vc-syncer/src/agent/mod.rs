@@ -9,14 +9,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use mc_runtime::{App, BindAddress, Flags, Runtime, https};
+use k8s_openapi::api::core::v1::ConfigMap;
+use mc_runtime::Kind;
+use mc_runtime::cache::Watch;
+use mc_runtime::{App, BindAddress, Flags, Runtime, Switch, https};
 
 use self::proxy::Proxy;
+use crate::api::AUTHORITIES;
 use crate::conversion::Gate;
-use crate::flags::{Switch, gate};
-use crate::key::Kind;
+use crate::flags::gate;
 use crate::klog::Klog;
-use crate::tenants::CONFIG_MAP;
 
 const NAME: &str = "vn-agent";
 
@@ -94,11 +96,9 @@ fn set_up(runtime: &mut Runtime, cli: &Cli) -> anyhow::Result<()> {
     if !cli.feature_gates.is_empty() {
         tracing::warn!("--feature-gates has no effect here and can be removed");
     }
-    let watch = Kind::ConfigMap
-        .in_super()
-        .called("authorities")
-        .within(runtime.namespace())
-        .named(CONFIG_MAP);
+    let watch = Watch::all("authorities", Kind::built_in::<ConfigMap>())
+        .namespace(runtime.namespace())
+        .named(AUTHORITIES);
     let callers = tls::Callers::new(runtime.cache(watch), cli.client_ca_file.as_deref())?;
     let acceptor = tls::acceptor(cli)?;
     let proxy =

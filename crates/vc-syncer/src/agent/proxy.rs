@@ -48,7 +48,7 @@ type Denial = (StatusCode, String);
 
 impl https::Handler for Proxy {
     /// For the head of an answer too. A stream may then last for ever.
-    const PATIENCE: Duration = Duration::from_secs(30);
+    const TIMEOUT: Duration = Duration::from_secs(30);
 
     async fn respond(
         &self,
@@ -59,7 +59,7 @@ impl https::Handler for Proxy {
             .into_iter()
             .find(|name| request.method().as_str().eq_ignore_ascii_case(name));
         let _timer = LATENCY.with_label_values::<&str>(&[]).start_timer();
-        let answer = timeout(Self::PATIENCE, self.answer(chain, request)).await;
+        let answer = timeout(Self::TIMEOUT, self.answer(chain, request)).await;
         let answer = answer.unwrap_or_else(|_| {
             Err((StatusCode::GATEWAY_TIMEOUT, "the super cluster does not answer".to_owned()))
         });

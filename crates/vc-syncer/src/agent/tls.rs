@@ -23,7 +23,7 @@ use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
 use super::Cli;
-use crate::tenants::Authorities;
+use crate::api::Authorities;
 
 pub(super) struct Callers {
     published: Cache<Authorities>,

@@ -5,26 +5,26 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use mc_core::{ObjectKey, patch};
+use mc_core::ObjectKey;
 use mc_runtime::Holds;
 use mc_runtime::cache::Cached;
-use mc_runtime::queue::{Next, NotYet};
+use mc_runtime::queue::{Action, Pending};
 use mc_runtime::writer::Change;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
+use super::Tenants;
 use super::handback;
 use super::lease::HeldByAnother;
-use crate::api::{self, Tenancy};
+use crate::api::{self, VirtualClusterInfo};
+use crate::cluster::{NamespaceKey, SuperNamespace};
 use crate::conversion::keys;
 use crate::conversion::names::SYSTEM;
-use crate::held::Object;
 use crate::json::Json;
-use crate::namespaces::{self, Home};
-use crate::syncer::Syncer;
+use crate::object::Object;
 
-type Homes = Vec<Arc<Cached<Home>>>;
+type Namespaces = Vec<Arc<Cached<SuperNamespace>>>;
 
 /// The Namespaces that are held for want of their VirtualCluster, by its key, each with the reason.
 pub(crate) struct Abandoned {
@@ -33,85 +33,110 @@ pub(crate) struct Abandoned {
 }
 
 /// `key` is that of a VirtualCluster, which need not exist.
-pub(super) async fn reconcile(syncer: Arc<Syncer>, key: ObjectKey) -> Result<Next> {
-    let tenancy = syncer.tenants.tenancies.get(&key)?;
-    let mut homes = syncer.host.namespaces.list(&namespaces::owned_by(&key))?;
-    homes.retain(|home| !home.is_terminating && !cluster_key(home).is_empty());
-    let (own, mut others): (Homes, Homes) = homes.into_iter().partition(|home| {
-        tenancy.as_ref().is_some_and(|tenancy| tenancy.target.uid == home.owner_uid)
+pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ObjectKey) -> Result<Action> {
+    let virtual_cluster = tenants.virtual_clusters.named(&key)?;
+    let mut namespaces = tenants.super_cluster.namespaces.list(&NamespaceKey::owned_by(&key))?;
+    namespaces.retain(|found| !found.is_terminating && !cluster_key(found).is_empty());
+    let (own, mut others): (Namespaces, Namespaces) = namespaces.into_iter().partition(|found| {
+        virtual_cluster
+            .as_ref()
+            .is_some_and(|virtual_cluster| virtual_cluster.target.uid == found.owner_uid)
     });
-    match &tenancy {
+    match &virtual_cluster {
         // The finalizer is then that of another super cluster's syncer.
-        Some(tenancy) if own.is_empty() && !syncer.options.selects(&tenancy.labels) => {
+        Some(virtual_cluster)
+            if own.is_empty() && !tenants.options.selects(&virtual_cluster.labels) =>
+        {
             others.clear()
         }
-        Some(tenancy) if tenancy.is_terminating => finalize(&syncer, tenancy, &own).await?,
-        Some(tenancy) if !syncer.options.selects(&tenancy.labels) => others.clear(),
-        Some(tenancy) if !tenancy.finalizers.iter().any(|name| name == keys::FINALIZER) => {
-            let finalizers = [&tenancy.finalizers[..], &[keys::FINALIZER.to_owned()]].concat();
-            let patch = json!({"metadata": {"finalizers": finalizers}});
-            let change = Change::Patch(tenancy.target.clone(), patch);
-            // The change wakes this key again.
-            syncer.writer.apply(&syncer.tenants.tenancies, change).await?;
-            return Ok(Next::WhenWoken);
+        Some(virtual_cluster) if virtual_cluster.is_terminating => {
+            finalize(&tenants, virtual_cluster, &own).await?
         }
-        Some(tenancy) => {
-            if own.is_empty() && restore_status(&syncer, tenancy, &others).await? {
-                return Ok(Next::WhenWoken);
+        Some(virtual_cluster) if !tenants.options.selects(&virtual_cluster.labels) => {
+            others.clear()
+        }
+        Some(virtual_cluster) if let Some(change) = finalizer(virtual_cluster, true) => {
+            // The change enqueues this key again.
+            tenants.writer.apply(&tenants.virtual_clusters, change).await?;
+            return Ok(Action::AwaitChange);
+        }
+        Some(virtual_cluster) => {
+            if own.is_empty() && restore_status(&tenants, virtual_cluster, &others).await? {
+                return Ok(Action::AwaitChange);
             }
-            let is_its_own = |home: &mut Arc<_>| cluster_key(home) == tenancy.tenant.key;
+            let is_its_own = |found: &mut Arc<_>| cluster_key(found) == virtual_cluster.tenant.key;
             let restored = Vec::from_iter(others.extract_if(.., is_its_own));
-            adopt(&syncer, tenancy, &restored).await?;
+            adopt(&tenants, virtual_cluster, &restored).await?;
         }
         None => {}
     }
-    others.retain(|home| !is_exempt(&syncer, home));
-    syncer.tenants.abandoned.report(&syncer, key, &others).await;
-    Ok(Next::WhenWoken)
+    others.retain(|found| !is_exempt(&tenants, found));
+    tenants.abandoned.report(&tenants, key, &others).await;
+    Ok(Action::AwaitChange)
 }
 
-async fn finalize(syncer: &Syncer, tenancy: &Cached<Tenancy>, homes: &Homes) -> Result<()> {
-    let (tenants, writer) = (&syncer.tenants, &syncer.writer);
-    let mut doomed = Vec::from_iter(homes.iter().filter(|home| !is_exempt(syncer, home)));
-    if !doomed.is_empty() && is_deleted_on_purpose(syncer, tenancy).await? {
+async fn finalize(
+    tenants: &Tenants,
+    virtual_cluster: &Cached<VirtualClusterInfo>,
+    namespaces: &Namespaces,
+) -> Result<()> {
+    let writer = &tenants.writer;
+    let mut doomed = Vec::from_iter(namespaces.iter().filter(|found| !is_exempt(tenants, found)));
+    if !doomed.is_empty() && is_deleted_on_purpose(tenants, virtual_cluster).await? {
         // It would make the Namespaces anew.
-        tenants.disconnect(&tenancy.tenant.key);
+        tenants.disconnect(&virtual_cluster.tenant.key);
         // The control plane often goes first, and must not keep its pods running.
-        match handback::release_tenant(syncer, tenancy).await {
+        match handback::release_tenant(tenants, virtual_cluster).await {
             Ok(()) => {}
             // A clone's volumes are the original's disks, so its Namespaces are held.
-            Err(error) if error.is::<HeldByAnother>() || tenancy.standing_by.is_some() => {
+            Err(error) if error.is::<HeldByAnother>() || virtual_cluster.standing_by.is_some() => {
                 info!(
-                    tenant = tenancy.tenant.key,
+                    tenant = virtual_cluster.tenant.key,
                     "leaving its claims as they are, since another syncer has its Lease"
                 );
                 doomed.clear();
             }
             Err(error) => warn!(
-                virtual_cluster = %tenancy.target.key,
+                virtual_cluster = %virtual_cluster.target.key,
                 "if its control plane lives on, remove the finalizer {} from its claims: {error:#}",
                 keys::FINALIZER
             ),
         }
-        for home in doomed {
-            let namespace = &home.target.key.name;
-            info!(namespace, virtual_cluster = %home.owner, "deleting, with its VirtualCluster");
-            writer.apply(&syncer.host.namespaces, Change::Delete(home.target.clone())).await?;
+        for found in doomed {
+            let namespace = &found.target.key.name;
+            info!(namespace, virtual_cluster = %found.owner, "deleting, with its VirtualCluster");
+            writer
+                .apply(&tenants.super_cluster.namespaces, Change::Delete(found.target.clone()))
+                .await?;
         }
     }
-    if let Some(patch) = patch::without_finalizer(&tenancy.finalizers, keys::FINALIZER) {
-        writer.apply(&tenants.tenancies, Change::Patch(tenancy.target.clone(), patch)).await?;
+    if let Some(change) = finalizer(virtual_cluster, false) {
+        writer.apply(&tenants.virtual_clusters, change).await?;
     }
     Ok(())
 }
 
+pub(super) fn finalizer(
+    virtual_cluster: &Cached<VirtualClusterInfo>,
+    is_wanted: bool,
+) -> Option<Change> {
+    Change::finalizer(
+        &virtual_cluster.target,
+        &virtual_cluster.finalizers,
+        keys::FINALIZER,
+        is_wanted,
+    )
+}
+
 /// Deleting the CRD deletes every VirtualCluster, and the CRD outlasts the last of them.
-async fn is_deleted_on_purpose(syncer: &Syncer, tenancy: &Cached<Tenancy>) -> Result<bool> {
-    let tenants = &syncer.tenants;
-    let live = tenants.tenancies.fetch(&tenancy.target.key).await?;
+async fn is_deleted_on_purpose(
+    tenants: &Tenants,
+    virtual_cluster: &Cached<VirtualClusterInfo>,
+) -> Result<bool> {
+    let live = tenants.virtual_clusters.fetch(&virtual_cluster.target.key).await?;
     // The cache may be from before a restore.
     if live.is_some_and(|live| !live.is_terminating) {
-        return Err(NotYet("its VirtualCluster is back".to_owned()).into());
+        return Err(Pending("its VirtualCluster is back".to_owned()).into());
     }
     let crd = tenants.crd.fetch_as::<Value>(&ObjectKey::cluster_scoped(api::crd_name())).await?;
     Ok(crd.is_some_and(|crd| !crd.is_terminating()))
@@ -119,39 +144,49 @@ async fn is_deleted_on_purpose(syncer: &Syncer, tenancy: &Cached<Tenancy>) -> Re
 
 /// A restore drops the status, and with it the cluster key, which the Namespaces still have.
 /// Returns whether it has written.
-async fn restore_status(syncer: &Syncer, tenancy: &Cached<Tenancy>, homes: &Homes) -> Result<bool> {
-    let systems = Vec::from_iter(homes.iter().filter(|home| home.namespace == SYSTEM));
-    let ([system], false) = (&systems[..], tenancy.has_cluster_namespace) else { return Ok(false) };
+async fn restore_status(
+    tenants: &Tenants,
+    virtual_cluster: &Cached<VirtualClusterInfo>,
+    namespaces: &Namespaces,
+) -> Result<bool> {
+    let systems = Vec::from_iter(namespaces.iter().filter(|found| found.namespace == SYSTEM));
+    let ([system], false) = (&systems[..], virtual_cluster.has_cluster_namespace) else {
+        return Ok(false);
+    };
     let mut status = json!({"clusterNamespace": system.cluster});
-    status.set("phase", tenancy.phase.is_empty().then_some("Running"));
-    info!(virtual_cluster = %tenancy.target.key, tenant = system.cluster, "restoring its status");
-    let change = Change::PatchStatus(tenancy.target.clone(), status);
-    syncer.writer.apply(&syncer.tenants.tenancies, change).await.map(|_| true)
+    status.set("phase", virtual_cluster.phase.is_empty().then_some("Running"));
+    info!(virtual_cluster = %virtual_cluster.target.key, tenant = system.cluster, "restoring its status");
+    let change = Change::PatchStatus(virtual_cluster.target.clone(), status);
+    tenants.writer.apply(&tenants.virtual_clusters, change).await.map(|_| true)
 }
 
 /// Only a tenant that is live has shown that it is the control plane of these Namespaces.
-async fn adopt(syncer: &Syncer, tenancy: &Cached<Tenancy>, homes: &Homes) -> Result<()> {
-    let (uid, tenant) = (&tenancy.target.uid, syncer.tenants.live(&tenancy.tenant.key));
-    if tenant.is_none_or(|tenant| tenant.virtual_cluster.uid != *uid) {
+async fn adopt(
+    tenants: &Tenants,
+    virtual_cluster: &Cached<VirtualClusterInfo>,
+    namespaces: &Namespaces,
+) -> Result<()> {
+    let (uid, tenant) = (&virtual_cluster.target.uid, tenants.live(&virtual_cluster.tenant.key));
+    if tenant.is_none_or(|tenant| tenant.config.virtual_cluster.uid != *uid) {
         return Ok(());
     }
-    for home in homes {
-        let namespace = &home.target.key.name;
-        info!(namespace, virtual_cluster = %home.owner, "adopting, since its VirtualCluster is back");
+    for found in namespaces {
+        let namespace = &found.target.key.name;
+        info!(namespace, virtual_cluster = %found.owner, "adopting, since its VirtualCluster is back");
         let patch = json!({"metadata": {"annotations": {keys::VC_UID: uid}}});
-        let change = Change::Patch(home.target.clone(), patch);
-        syncer.writer.apply(&syncer.host.namespaces, change).await?;
+        let change = Change::Patch(found.target.clone(), patch);
+        tenants.writer.apply(&tenants.super_cluster.namespaces, change).await?;
     }
     Ok(())
 }
 
 /// A control plane's own Namespace has the key as its name, and not as a stamp.
-fn cluster_key(home: &Cached<Home>) -> &str {
-    if home.is_root { &home.target.key.name } else { &home.cluster }
+fn cluster_key(found: &Cached<SuperNamespace>) -> &str {
+    if found.is_root { &found.target.key.name } else { &found.cluster }
 }
 
-fn is_exempt(syncer: &Syncer, home: &Cached<Home>) -> bool {
-    syncer.options.settings().spares(&Object::of(home))
+fn is_exempt(tenants: &Tenants, found: &Cached<SuperNamespace>) -> bool {
+    tenants.options.settings().spares(&Object::of(found))
 }
 
 impl Abandoned {
@@ -163,22 +198,25 @@ impl Abandoned {
         self.by_owner.lock().values().flatten().cloned().collect()
     }
 
-    async fn report(&self, syncer: &Syncer, owner: ObjectKey, homes: &Homes) {
+    async fn report(&self, tenants: &Tenants, owner: ObjectKey, namespaces: &Namespaces) {
         let mut held = Vec::new();
-        for home in homes {
-            let key = &home.target.key;
+        for found in namespaces {
+            let key = &found.target.key;
             let why = format!(
                 "its VirtualCluster {owner} is gone, and was not seen to be deleted while this syncer served it; restore that, or run `kubectl delete namespace {key}`"
             );
-            if self.holds.set(key, true) && !syncer.writer.is_dry_run() {
+            if self.holds.set(key, true) && !tenants.writer.is_dry_run() {
                 warn!(kind = "Namespace", object = %key, "not deleting: {why}");
             }
-            syncer.writer.warn(&syncer.host.namespaces, &home.target, Holds::REASON, &why).await;
+            tenants
+                .writer
+                .warn(&tenants.super_cluster.namespaces, &found.target, Holds::REASON, &why)
+                .await;
             held.push((key.clone(), why));
         }
         let mut by_owner = self.by_owner.lock();
         for (key, _) in by_owner.remove(&owner).unwrap_or_default() {
-            self.holds.set(&key, homes.iter().any(|home| home.target.key == key));
+            self.holds.set(&key, namespaces.iter().any(|found| found.target.key == key));
         }
         if !held.is_empty() {
             by_owner.insert(owner, held);

@@ -21,13 +21,13 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
-use crate::api::Tenancy;
+use super::Tenants;
+use crate::api::VirtualClusterInfo;
 use crate::conversion::{Refusal, keys};
-use crate::held::{Held, Object, Objects};
 use crate::json::Json;
-use crate::key::Kind;
-use crate::nodes::LEASES;
-use crate::syncer::Syncer;
+use crate::kinds::node::{LEASE, LEASES};
+use crate::object::{CachedObject, Object};
+use crate::plan::Side;
 
 /// It ends in the version of its format. Beside the nodes' leases it needs no watch of its own.
 pub(super) const NAME: &str = "vc-syncer-v1";
@@ -52,7 +52,7 @@ static PROCESS: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(())
 pub(super) struct HeldByAnother;
 
 pub(super) struct Lease {
-    leases: Cache<Held>,
+    leases: Cache<CachedObject>,
     challenge: Mutex<Option<Challenge>>,
 }
 
@@ -80,38 +80,42 @@ enum Origin {
 
 impl Lease {
     pub(super) fn of(remote: &Remote) -> Self {
-        Self { leases: remote.reader(Kind::Lease.in_tenant()), challenge: Mutex::default() }
+        Self { leases: remote.reader(LEASE.watch(Side::Tenant)), challenge: Mutex::default() }
     }
 
     /// Takes or keeps it for the super cluster `host`. `on_loss` is called before any waiting.
     pub(super) async fn hold(
         &self,
-        syncer: &Syncer,
-        tenancy: &Cached<Tenancy>,
+        tenants: &Tenants,
+        virtual_cluster: &Cached<VirtualClusterInfo>,
         host: &str,
         on_loss: impl Fn(),
     ) -> Result<()> {
-        let terms = &syncer.tenants.terms;
+        let terms = &tenants.terms;
         let process = format!("{host}/{:016x}/", *PROCESS);
         let ours = format!("{process}{}", terms.current());
         let mut challenge = self.challenge.lock().await;
         let lease = loop {
-            let Some(lease) = self.leases.find_live(&key()).await? else { break None };
+            let Some(lease) = self.fetch().await? else { break None };
             let holder = lease.text("spec.holderIdentity");
             if holder.starts_with(&process) {
                 *challenge = None;
-                return self.answer(syncer, tenancy, lease, &ours).await;
+                return self.answer(tenants, virtual_cluster, lease, &ours).await;
             }
             on_loss();
             let origin = match holder.split('/').next() {
                 Some(cluster) if cluster == host => Origin::Here,
-                _ if syncer.host.namespaces.keys_in(&tenancy.tenant.key).is_empty() => {
+                _ if tenants
+                    .super_cluster
+                    .tenant_namespaces(&virtual_cluster.tenant.key)
+                    .is_empty() =>
+                {
                     Origin::Elsewhere
                 }
                 _ => Origin::Source,
             };
-            if syncer.writer.is_dry_run() {
-                let is_standing_by = standing_by_for(tenancy, host).is_some();
+            if tenants.writer.is_dry_run() {
+                let is_standing_by = standing_by_for(virtual_cluster, host).is_some();
                 ensure!(origin == Origin::Here && !is_standing_by, HeldByAnother);
                 return Ok(());
             }
@@ -120,37 +124,48 @@ impl Lease {
             {
                 break Some(lease);
             }
-            let inherited = standing_by_for(tenancy, host);
+            let inherited = standing_by_for(virtual_cluster, host);
             let challenge = challenge.get_or_insert_with(|| Challenge::new(&lease, inherited));
-            if self.ask(syncer, &lease, challenge, origin).await? {
+            if self.ask(tenants, &lease, challenge, origin).await? {
                 break Some(lease);
             }
-            if challenge.answered.is_some() && inherited.is_none() && !tenancy.is_terminating {
-                note_standing_by(syncer, tenancy, Some(format!("{host} {}", Timestamp::now())))
-                    .await?;
+            if challenge.answered.is_some()
+                && inherited.is_none()
+                && !virtual_cluster.is_terminating
+            {
+                note_standing_by(
+                    tenants,
+                    virtual_cluster,
+                    Some(format!("{host} {}", Timestamp::now())),
+                )
+                .await?;
             }
             if origin != Origin::Here || challenge.alive_for().is_some() {
                 bail!(HeldByAnother);
             }
             sleep(POLL).await;
         };
-        if standing_by_for(tenancy, host).is_some() && !syncer.writer.is_dry_run() {
-            note_standing_by(syncer, tenancy, None).await?;
+        if standing_by_for(virtual_cluster, host).is_some() && !tenants.writer.is_dry_run() {
+            note_standing_by(tenants, virtual_cluster, None).await?;
         }
         *challenge = None;
-        self.renew(syncer, lease, &ours).await
+        self.renew(tenants, lease, &ours).await
     }
 
     /// Leaves the tenant free for any super cluster.
-    pub(super) async fn delete(&self, syncer: &Syncer) -> Result<()> {
-        let Some(lease) = self.leases.find_live(&key()).await? else { return Ok(()) };
-        syncer.writer.apply(&self.leases, Change::Delete(lease.target)).await.map(drop)
+    pub(super) async fn delete(&self, tenants: &Tenants) -> Result<()> {
+        let Some(lease) = self.fetch().await? else { return Ok(()) };
+        tenants.writer.apply(&self.leases, Change::Delete(lease.target)).await.map(drop)
+    }
+
+    async fn fetch(&self) -> Result<Option<Object>> {
+        Ok(self.leases.fetch(&key()).await?.as_ref().map(Object::of))
     }
 
     /// Asks the holder whether it is alive, when that is due. Returns whether it is taken for gone.
     async fn ask(
         &self,
-        syncer: &Syncer,
+        tenants: &Tenants,
         lease: &Object,
         challenge: &mut Challenge,
         origin: Origin,
@@ -161,12 +176,12 @@ impl Lease {
             challenge.asked = None;
         }
         if let Some(asked) = challenge.asked.filter(|_| is_challenged(lease)) {
-            return Ok(patience(origin, challenge.alive_for(), syncer.tenants.answer_time)
+            return Ok(patience(origin, challenge.alive_for(), tenants.answer_time)
                 .is_some_and(|time| asked.elapsed() >= time));
         }
         if challenge.answered.is_none_or(|answered| answered.elapsed() >= ASK_AGAIN) {
             let patch = json!({"metadata": {"annotations": {keys::CHALLENGED: Timestamp::now()}}});
-            syncer.writer.apply(&self.leases, Change::Patch(lease.target.clone(), patch)).await?;
+            tenants.writer.apply(&self.leases, Change::Patch(lease.target.clone(), patch)).await?;
             challenge.asked = Some(Instant::now());
         }
         Ok(false)
@@ -174,24 +189,24 @@ impl Lease {
 
     async fn answer(
         &self,
-        syncer: &Syncer,
-        tenancy: &Cached<Tenancy>,
+        tenants: &Tenants,
+        virtual_cluster: &Cached<VirtualClusterInfo>,
         lease: Object,
         ours: &str,
     ) -> Result<()> {
         if !is_challenged(&lease) {
             return Ok(());
         }
-        self.renew(syncer, Some(lease), ours).await?;
+        self.renew(tenants, Some(lease), ours).await?;
         let message = "a second syncer asks for this tenant, and is kept waiting; look for a copy of this VirtualCluster in another super cluster, or for tenant selectors that overlap";
         let twin = Refusal { reason: "DuplicateSyncer", message: message.to_owned() };
-        syncer.tenants.warn(syncer, &tenancy.target, &twin).await;
+        tenants.warn(&virtual_cluster.target, &twin).await;
         Ok(())
     }
 
-    async fn renew(&self, syncer: &Syncer, lease: Option<Object>, ours: &str) -> Result<()> {
+    async fn renew(&self, tenants: &Tenants, lease: Option<Object>, ours: &str) -> Result<()> {
         // A lease is no part of what a takeover changes.
-        if syncer.writer.is_dry_run() {
+        if tenants.writer.is_dry_run() {
             return Ok(());
         }
         let spec = json!({"holderIdentity": ours, "renewTime": MicroTime(Timestamp::now())});
@@ -204,7 +219,7 @@ impl Lease {
                 json!({"metadata": {"namespace": LEASES, "name": NAME}, "spec": spec}),
             ),
         };
-        syncer.writer.apply(&self.leases, change).await.map(drop)
+        tenants.writer.apply(&self.leases, change).await.map(drop)
     }
 }
 
@@ -228,20 +243,21 @@ impl Challenge {
 
 /// For how long the super cluster `host` has stood by. A twin that forgot this in a restart would
 /// take the tenant at the holder's next brief absence.
-fn standing_by_for(tenancy: &Tenancy, host: &str) -> Option<Duration> {
-    let since: Timestamp = tenancy.standing_by.as_ref()?.strip_prefix(host)?.trim().parse().ok()?;
+fn standing_by_for(virtual_cluster: &VirtualClusterInfo, host: &str) -> Option<Duration> {
+    let since: Timestamp =
+        virtual_cluster.standing_by.as_ref()?.strip_prefix(host)?.trim().parse().ok()?;
     Some(Timestamp::now().duration_since(since).try_into().unwrap_or_default())
 }
 
 async fn note_standing_by(
-    syncer: &Syncer,
-    tenancy: &Cached<Tenancy>,
+    tenants: &Tenants,
+    virtual_cluster: &Cached<VirtualClusterInfo>,
     note: Option<String>,
 ) -> Result<()> {
     let patch = json!({"metadata": {"annotations": {keys::STANDING_BY: note}}});
-    syncer
+    tenants
         .writer
-        .apply(&syncer.tenants.tenancies, Change::Patch(tenancy.target.clone(), patch))
+        .apply(&tenants.virtual_clusters, Change::Patch(virtual_cluster.target.clone(), patch))
         .await
         .map(drop)
 }

@@ -9,20 +9,20 @@ use data_encoding::BASE64;
 use k8s_openapi::ByteString;
 use mc_core::ObjectKey;
 use mc_core::names::{is_dns_label, is_label_value};
-use mc_runtime::cache::{CacheError, Cached, Meta, Projection};
-use mc_runtime::queue::Next;
+use mc_runtime::cache::{CacheError, Cached, Meta, NameOr, Projection};
+use mc_runtime::queue::Action;
 use serde::Deserialize;
 use tokio::time::timeout;
 use tracing::info;
 
-use super::identity::Replaced;
+use super::connection::Connection;
 use super::lease::HeldByAnother;
-use super::{Tenant, Tenants, identity};
-use crate::api::{Kubeconfig, Tenancy};
+use super::{Tenants, identity};
+use crate::api::{AUTHORITIES, ClusterKey, Kubeconfig, VirtualClusterInfo};
+use crate::cluster::NamespaceKey;
+use crate::cluster::identity::Replaced;
 use crate::conversion::{Refusal, keys};
-use crate::key::Kind;
-use crate::syncer::Syncer;
-use crate::{metrics, rules};
+use crate::metrics;
 
 pub(super) const DUPLICATE: &str =
     "another VirtualCluster has its cluster key; change status.clusterNamespace";
@@ -54,6 +54,7 @@ pub(super) struct Body {
 
 impl Projection for KubeconfigSecret {
     type Body = Body;
+    type Index = ObjectKey;
 
     fn project(meta: Meta, Body { data }: Body) -> anyhow::Result<Self> {
         Ok(Self { data, is_a_copy: meta.annotations.contains_key(keys::CLUSTER) })
@@ -62,171 +63,176 @@ impl Projection for KubeconfigSecret {
 
 /// The VirtualCluster that has a cluster key: the one with Namespaces under it, or else the oldest.
 pub(super) fn holder(
-    syncer: &Syncer,
+    tenants: &Tenants,
     key: &str,
-) -> Result<Option<Arc<Cached<Tenancy>>>, CacheError> {
-    let (homes, claimants) =
-        (&syncer.host.namespaces, syncer.tenants.tenancies.list(&ObjectKey::cluster_scoped(key))?);
-    let has_homes = |claimant: &ObjectKey| {
-        homes
-            .keys_in(key)
-            .iter()
-            .flat_map(|home| homes.list(home))
-            .flatten()
-            .any(|home| home.owner == *claimant)
+) -> Result<Option<Arc<Cached<VirtualClusterInfo>>>, CacheError> {
+    let super_cluster = &tenants.super_cluster;
+    let claimants = tenants.virtual_clusters.list(&NameOr::Key(ClusterKey(key.to_owned())))?;
+    let has_namespaces = |claimant: &ObjectKey| {
+        let names = super_cluster.tenant_namespaces(key).into_iter();
+        let lists = names
+            .flat_map(|name| super_cluster.namespaces.list(&NamespaceKey::in_tenant(key, &name)));
+        lists.flatten().any(|namespace| namespace.owner == *claimant)
     };
     Ok(claimants.into_iter().min_by_key(|claimant| {
-        (!has_homes(&claimant.target.key), claimant.created.clone(), claimant.target.key.clone())
+        (
+            !has_namespaces(&claimant.target.key),
+            claimant.created.clone(),
+            claimant.target.key.clone(),
+        )
     }))
 }
 
-pub(super) async fn reconcile(syncer: Arc<Syncer>, key: ObjectKey) -> anyhow::Result<Next> {
-    let (tenants, holder) = (&syncer.tenants, holder(&syncer, &key.name)?);
+pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ClusterKey) -> anyhow::Result<Action> {
+    let holder = holder(&tenants, &key.0)?;
     for other in
-        tenants.tenancies.list(&key)?.iter().filter(|other| {
+        tenants.virtual_clusters.list(&NameOr::Key(key.clone()))?.iter().filter(|other| {
             holder.as_ref().is_some_and(|holder| holder.target.uid != other.target.uid)
         })
     {
         tenants
-            .warn(
-                &syncer,
-                &other.target,
-                &Refusal { reason: "DuplicateKey", message: DUPLICATE.to_owned() },
-            )
+            .warn(&other.target, &Refusal { reason: "DuplicateKey", message: DUPLICATE.to_owned() })
             .await;
     }
     // Any phase between Running and Error changes nothing.
-    let is_connected = |tenancy: &Cached<Tenancy>| {
+    let is_connected = |virtual_cluster: &Cached<VirtualClusterInfo>| {
         tenants
-            .get(&key.name)
-            .is_some_and(|tenant| tenant.virtual_cluster.uid == tenancy.target.uid)
+            .get(&key.0)
+            .is_some_and(|tenant| tenant.config.virtual_cluster.uid == virtual_cluster.target.uid)
     };
-    let wanted = holder.filter(|tenancy| {
-        syncer.options.selects(&tenancy.labels)
-            && !tenancy.is_stopped()
-            && (tenancy.phase == "Running" || is_connected(tenancy))
+    let wanted = holder.filter(|virtual_cluster| {
+        tenants.options.selects(&virtual_cluster.labels)
+            && !virtual_cluster.is_stopped()
+            && (virtual_cluster.phase == "Running" || is_connected(virtual_cluster))
     });
     let outcome = match &wanted {
-        Some(tenancy) => serve(&syncer, &key, tenancy).await,
+        Some(virtual_cluster) => serve(&tenants, &key, virtual_cluster).await,
         None => {
             tenants.secrets.release(&key, |_| false);
-            tenants.disconnect(&key.name);
-            Ok(Next::WhenWoken)
+            tenants.disconnect(&key.0);
+            Ok(Action::AwaitChange)
         }
     };
     tenants
         .publishing
-        .wake(ObjectKey::new(&syncer.options.vn_agent_namespace_name.namespace, super::CONFIG_MAP));
+        .enqueue(ObjectKey::new(&tenants.options.vn_agent_namespace_name.namespace, AUTHORITIES));
     let problem = outcome.as_ref().err().map(|error| format!("{error:#}"));
-    let is_news = tenants.set_problem(&key.name, problem.clone());
-    if let Some((tenancy, message)) = wanted.zip(problem) {
-        syncer.writer.warn(&tenants.tenancies, &tenancy.target, "ClusterUnHealth", &message).await;
+    let is_news = tenants.set_problem(&key.0, problem.clone());
+    if let Some((virtual_cluster, message)) = wanted.zip(problem) {
+        tenants
+            .writer
+            .warn(&tenants.virtual_clusters, &virtual_cluster.target, "ClusterUnHealth", &message)
+            .await;
         if outcome.as_ref().is_err_and(|error| error.is::<TooLarge>())
-            && !syncer.writer.is_dry_run()
+            && !tenants.writer.is_dry_run()
         {
-            tracing::warn!(tenant = key.name, "suspended: {message}");
-            return Ok(Next::After(SUSPENSION));
+            tracing::warn!(tenant = key.0, "suspended: {message}");
+            return Ok(Action::Requeue(SUSPENSION));
         }
         if outcome.as_ref().is_err_and(|error| error.is::<HeldByAnother>())
-            && !syncer.writer.is_dry_run()
+            && !tenants.writer.is_dry_run()
         {
             if is_news {
-                tracing::warn!(tenant = key.name, "standing by: {message}");
+                tracing::warn!(tenant = key.0, "standing by: {message}");
             }
-            return Ok(Next::After(STANDING_BY));
+            return Ok(Action::Requeue(STANDING_BY));
         }
     }
-    outcome.with_context(|| format!("the tenant {} is not synced", key.name))
+    outcome.with_context(|| format!("the tenant {} is not synced", key.0))
 }
 
 async fn serve(
-    syncer: &Arc<Syncer>,
-    key: &ObjectKey,
-    tenancy: &Cached<Tenancy>,
-) -> anyhow::Result<Next> {
-    let (tenants, began) = (&syncer.tenants, Instant::now());
+    tenants: &Arc<Tenants>,
+    key: &ClusterKey,
+    virtual_cluster: &Cached<VirtualClusterInfo>,
+) -> anyhow::Result<Action> {
+    let began = Instant::now();
     ensure!(
-        is_dns_label(&key.name) && is_label_value(&tenancy.tenant.name),
+        is_dns_label(&key.0) && is_label_value(&virtual_cluster.tenant.name),
         "its cluster key must be a DNS label, and its name at most 63 characters; set status.clusterNamespace, or rename it"
     );
-    let connected =
-        tenants.get(&key.name).filter(|tenant| tenant.conversion.tenant == tenancy.tenant);
+    let connected = tenants
+        .get(&key.0)
+        .filter(|tenant| tenant.config.conversion.tenant == virtual_cluster.tenant);
     if connected.is_none() {
-        tenants.disconnect(&key.name);
+        tenants.disconnect(&key.0);
     }
-    let tenant = match (kubeconfig(tenants, key, tenancy).await, connected) {
+    let tenant = match (kubeconfig(tenants, key, virtual_cluster).await, connected) {
         (Ok(kubeconfig), Some(tenant)) if tenant.kubeconfig == kubeconfig => tenant,
         (kubeconfig, connected) => match (
-            async { Tenant::connect(syncer, tenancy, kubeconfig?).await }
+            async { Connection::open(tenants, virtual_cluster, kubeconfig?).await }
                 .await
                 .context("cannot use its kubeconfig"),
             connected,
         ) {
             (Ok(tenant), _) => {
                 let tenant = Arc::new(tenant);
-                tenants.connected.lock().insert(key.name.clone(), Arc::clone(&tenant));
+                tenants.connected.lock().insert(key.0.clone(), Arc::clone(&tenant));
                 tenant
             }
             // The last good one goes on for as long as it works.
             (Err(error), Some(tenant)) => {
                 let message = format!("{error:#}; the earlier one stays in use");
                 tenants
-                    .warn(syncer, &tenancy.target, &Refusal { reason: "BadKubeconfig", message })
+                    .warn(&virtual_cluster.target, &Refusal { reason: "BadKubeconfig", message })
                     .await;
                 tenant
             }
             (Err(error), None) => return Err(error),
         },
     };
-    if let Err(error) = examine(syncer, tenancy, &tenant).await {
+    if let Err(error) = examine(tenants, virtual_cluster, &tenant).await {
         tenant.set_live(false);
         // The next connection is held against the identity that the super cluster has on record.
         if error.is::<TooLarge>() || error.is::<Replaced>() {
-            tenants.disconnect(&key.name);
+            tenants.disconnect(&key.0);
         }
         return Err(error);
     }
-    let (was_live, interval) = (tenant.set_live(true), syncer.options.check_interval);
+    let (was_live, interval) = (tenant.set_live(true), tenants.options.check_interval);
     if !was_live {
-        info!(tenant = key.name, "syncing");
-        tenants.collecting.wake(tenancy.target.key.clone());
+        info!(tenant = key.0, "syncing");
+        tenants.collecting.enqueue(virtual_cluster.target.key.clone());
     }
     let mut checked = tenant.checked.lock();
     if !was_live || checked.elapsed() >= interval {
         *checked = Instant::now();
-        syncer.wake_all(&tenant);
+        tenants.router.enqueue_all(tenants.caches(&tenant));
         metrics::SCANS
             .with_label_values(&["TenantControlPlane"])
             .observe(began.elapsed().as_secs_f64());
     }
-    Ok(Next::After(interval.saturating_sub(checked.elapsed())))
+    Ok(Action::Requeue(interval.saturating_sub(checked.elapsed())))
 }
 
 /// Waits until `tenant` has answered, is who it should be, is ours to serve, and is listed.
 async fn examine(
-    syncer: &Syncer,
-    tenancy: &Cached<Tenancy>,
-    tenant: &Tenant,
+    tenants: &Tenants,
+    virtual_cluster: &Cached<VirtualClusterInfo>,
+    tenant: &Connection,
 ) -> anyhow::Result<()> {
     let mut listed = std::pin::pin!(async {
         tenant.remote.probe().await?;
-        let (uid, host) = (tenant.identity.confirm().await?, identity::of_super(syncer).await?);
+        let (uid, host) = (tenant.identity.confirm().await?, identity::of_super(tenants).await?);
         ensure!(
             uid != host,
             "its kubeconfig leads to the super cluster itself; give it that of the tenant's control plane"
         );
         let check = async || {
-            if tenant.is_live() { Ok(()) } else { identity::check(syncer, tenant, uid).await }
+            if tenant.is_live() { Ok(()) } else { identity::check(tenants, tenant, uid).await }
         };
         // Not even the Lease is written in the wrong control plane.
         check().await?;
         let stop = || _ = tenant.set_live(false);
-        tokio::try_join!(tenant.lease.hold(syncer, tenancy, &host, stop), tenant.remote.synced())?;
+        tokio::try_join!(
+            tenant.lease.hold(tenants, virtual_cluster, &host, stop),
+            tenant.remote.synced()
+        )?;
         check().await
     });
     loop {
         let outcome = timeout(WEIGHING, &mut listed).await;
-        ensure!(!tenant.is_too_large(syncer), TooLarge(syncer.options.tenant_memory_limit));
+        ensure!(!tenant.is_too_large(tenants), TooLarge(tenants.options.tenant_memory_limit));
         if let Ok(outcome) = outcome {
             return outcome;
         }
@@ -235,14 +241,14 @@ async fn examine(
 
 pub(super) async fn kubeconfig(
     tenants: &Tenants,
-    reader: &ObjectKey,
-    tenancy: &Tenancy,
+    reader: &ClusterKey,
+    virtual_cluster: &VirtualClusterInfo,
 ) -> anyhow::Result<String> {
     tenants.secrets.release(
         reader,
-        |kept| matches!(&tenancy.kubeconfig, Kubeconfig::Secret { key, .. } if key == kept),
+        |kept| matches!(&virtual_cluster.kubeconfig, Kubeconfig::Secret { key, .. } if key == kept),
     );
-    let bytes = match &tenancy.kubeconfig {
+    let bytes = match &virtual_cluster.kubeconfig {
         Kubeconfig::Base64(text) => {
             let text = String::from_iter(text.split_whitespace());
             BASE64
@@ -274,7 +280,7 @@ impl Tenants {
         let Some(tenant) = self.connected.lock().remove(key) else { return };
         info!(tenant = key, "no longer syncing");
         tenant.set_live(false);
-        metrics::forget(key, rules::kinds().chain([Kind::Namespace, Kind::Pod]));
+        metrics::forget(key);
     }
 
     /// Returns whether it is news.

@@ -2,168 +2,176 @@
 
 mod authorities;
 mod collector;
+mod connection;
 mod handback;
 mod identity;
 mod lease;
 mod lifecycle;
-mod notes;
-mod tenant;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use mc_core::ObjectKey;
-use mc_runtime::cache::{Cache, Target, Tracker, Watch};
+use mc_runtime::cache::{Cache, NameOr, ObjectVersion, Tracker, Watch};
 use mc_runtime::queue::Queue;
-use mc_runtime::remote::{Connector, Neighbour};
+use mc_runtime::remote::{Connector, RequiredCluster};
+use mc_runtime::writer::Writer;
 use mc_runtime::{LeaderTerms, Runtime};
 use parking_lot::Mutex;
 use tracing::warn;
 
-pub(crate) use self::authorities::{Authorities, CONFIG_MAP};
 use self::collector::Abandoned;
+use self::connection::Connection;
 pub(crate) use self::handback::hand_back;
 use self::lifecycle::KubeconfigSecret;
-pub(crate) use self::notes::Note;
-pub(crate) use self::tenant::Tenant;
-use crate::api::{self, Tenancy};
+use crate::api::{self, AUTHORITIES, Authorities, ClusterKey, VirtualClusterInfo};
+use crate::cluster::{Caches, NamespaceKey, SuperCluster, Tenant};
 use crate::conversion::Refusal;
 use crate::conversion::names::SYSTEM;
 use crate::flags::Options;
-use crate::held::Held;
-use crate::key::Kind;
-use crate::namespaces;
-use crate::syncer::Syncer;
+use crate::kinds::class::CRD;
+use crate::kinds::config_map::CONFIG_MAP;
+use crate::kinds::secret::SECRET;
+use crate::object::CachedObject;
+use crate::policy::Policy;
+use crate::router::Router;
 
-/// A run may wait for a slow tenant's lists, so there are enough for that not to matter.
+/// A reconcile may wait for a slow tenant's lists, so there are enough for that not to matter.
 const WORKERS: usize = 256;
 
 pub(crate) struct Tenants {
-    pub tenancies: Cache<Tenancy>,
+    pub options: Options,
+    pub writer: Writer,
+    pub super_cluster: SuperCluster,
+    pub router: Router,
+    policy: Arc<Policy>,
+    pub virtual_clusters: Cache<VirtualClusterInfo>,
     pub abandoned: Abandoned,
     /// That of the VirtualClusters.
-    crd: Cache<Held>,
-    secrets: Tracker<KubeconfigSecret, ObjectKey>,
+    crd: Cache<CachedObject>,
+    secrets: Tracker<KubeconfigSecret, ClusterKey>,
     published: Cache<Authorities>,
     connector: Connector,
     terms: LeaderTerms,
     /// How long a holder of a tenant's Lease has to answer, if it may be our own predecessor.
     answer_time: Duration,
-    /// Each key has a cluster key as its name.
-    queue: Queue<ObjectKey>,
+    queue: Queue<ClusterKey>,
     publishing: Queue<ObjectKey>,
     /// Each key is that of a VirtualCluster.
     collecting: Queue<ObjectKey>,
     super_identity: Mutex<Option<String>>,
-    connected: Mutex<BTreeMap<String, Arc<Tenant>>>,
+    connected: Mutex<BTreeMap<String, Arc<Connection>>>,
     /// Why a tenant that should be served is not.
     problems: Mutex<BTreeMap<String, String>>,
 }
 
 impl Tenants {
-    pub(crate) fn watch(
+    /// `host` and `meta` are the super cluster and that of the VirtualClusters, where they are not
+    /// the operator's own.
+    pub(crate) fn set_up(
         runtime: &mut Runtime,
-        meta: Option<&Neighbour>,
-        host: Option<&Neighbour>,
-        options: &Options,
-    ) -> Self {
+        host: Option<&RequiredCluster>,
+        meta: Option<&RequiredCluster>,
+        options: Options,
+        policy: Policy,
+    ) -> Arc<Self> {
         let queue = runtime.queue("tenants");
-        let agents = &options.vn_agent_namespace_name.namespace;
-        let crd = Kind::CustomResourceDefinition.in_super().called("virtualcluster-crd").at(meta);
-        Self {
-            crd: runtime.cache(crd.named(api::crd_name()).metadata_only().if_permitted()),
+        let crd = Watch::all("virtualcluster-crd", (CRD.api)()).at(meta).named(api::crd_name());
+        let secrets = Watch::all("kubeconfigs", (SECRET.api)()).at(meta);
+        let published = Watch::all("authorities", (CONFIG_MAP.api)()).at(host).named(AUTHORITIES);
+        let tenants = Arc::new(Self {
+            writer: runtime.writer().clone(),
+            super_cluster: SuperCluster::watch(runtime, host, &options),
+            router: Router::new(runtime, &options),
+            policy: Arc::new(policy),
+            virtual_clusters: runtime.cache(Watch::all("virtualclusters", api::kind()).at(meta)),
             abandoned: Abandoned::new(),
-            collecting: runtime.queue("abandoned-namespaces"),
-            tenancies: runtime.cache(Watch::all("virtualclusters", api::kind()).at(meta)),
-            secrets: runtime.tracker(
-                Kind::Secret.in_super().called("kubeconfigs").at(meta),
-                None,
-                &queue,
-            ),
-            published: runtime.cache(
-                Kind::ConfigMap
-                    .in_super()
-                    .called("authorities")
-                    .at(host)
-                    .within(agents)
-                    .named(CONFIG_MAP),
-            ),
+            crd: runtime.cache(crd.metadata_only().if_permitted()),
+            secrets: runtime.tracker(secrets, None, &queue),
+            published: runtime
+                .cache(published.namespace(&options.vn_agent_namespace_name.namespace)),
             connector: runtime.connector(),
             terms: LeaderTerms::watch(runtime, &options.lease()),
             answer_time: runtime.renew_deadline().unwrap_or(lease::BRIEF_SILENCE),
             publishing: runtime.queue("authorities"),
-            queue,
+            collecting: runtime.queue("abandoned-namespaces"),
             super_identity: Mutex::default(),
             connected: Mutex::default(),
             problems: Mutex::default(),
-        }
+            queue,
+            options,
+        });
+        tenants.subscribe();
+        runtime.work(&tenants.queue, WORKERS, Arc::clone(&tenants), lifecycle::reconcile);
+        runtime.work(&tenants.collecting, WORKERS, Arc::clone(&tenants), collector::reconcile);
+        runtime.work(&tenants.publishing, 1, Arc::clone(&tenants), authorities::publish);
+        tenants
     }
 
-    pub(crate) fn work(runtime: &mut Runtime, syncer: &Arc<Syncer>) {
-        let Self { tenancies, published, queue, publishing, collecting, .. } = &syncer.tenants;
-        let (wake, collect) = (queue.waker(), collecting.waker());
-        tenancies
-            .on_change(move |key| if key.namespace.is_empty() { wake(key) } else { collect(key) });
-        let (wake, collect) = (queue.waker(), collecting.waker());
-        syncer.host.namespaces.on_change(move |key| match namespaces::owner_in(key) {
-            Some(owner) => collect(&owner),
-            // It says which control plane the cluster key is for.
-            None if key.name == SYSTEM => wake(&ObjectKey::cluster_scoped(&key.namespace)),
-            None => {}
+    fn subscribe(&self) {
+        let (enqueue, collect) = (self.queue.enqueuer(), self.collecting.enqueuer());
+        self.virtual_clusters.on_change(move |index| match index {
+            NameOr::Name(key) => collect(key),
+            NameOr::Key(cluster_key) => enqueue(cluster_key),
         });
-        published.on_change(publishing.waker());
-        runtime.work(queue, WORKERS, Arc::clone(syncer), lifecycle::reconcile);
-        runtime.work(collecting, WORKERS, Arc::clone(syncer), collector::reconcile);
-        runtime.work(publishing, 1, Arc::clone(syncer), authorities::publish);
+        let (enqueue, collect) = (self.queue.enqueuer(), self.collecting.enqueuer());
+        self.super_cluster.namespaces.on_change(move |index| match index.as_key() {
+            Some(NamespaceKey::OwnedBy(owner)) => collect(owner),
+            // It says which control plane the cluster key is for.
+            Some(NamespaceKey::InTenant { cluster_key, namespace }) if namespace == SYSTEM => {
+                enqueue(&ClusterKey(cluster_key.clone()));
+            }
+            _ => {}
+        });
+        self.published.on_change(self.publishing.enqueuer());
+    }
+
+    pub(crate) fn caches<'a>(&'a self, tenant: &'a Tenant) -> Caches<'a> {
+        Caches { super_cluster: &self.super_cluster, tenant }
     }
 
     /// The tenant of this cluster key, if it answers and its caches are synced.
-    pub(crate) fn live(&self, key: &str) -> Option<Arc<Tenant>> {
+    pub(crate) fn live(&self, key: &str) -> Option<Arc<Connection>> {
         self.get(key).filter(|tenant| tenant.is_live())
     }
 
-    pub(crate) fn all_live(&self) -> Vec<Arc<Tenant>> {
+    pub(crate) fn all_live(&self) -> Vec<Arc<Connection>> {
         self.connected.lock().values().filter(|tenant| tenant.is_live()).cloned().collect()
     }
 
     /// Has it checked whether `tenant` still answers.
     pub(crate) fn probe(&self, tenant: &Tenant) {
-        self.queue.wake(ObjectKey::cluster_scoped(&*tenant.key));
+        self.queue.enqueue(ClusterKey(tenant.key.to_string()));
     }
 
-    /// Why `tenancy` is not live.
-    pub(crate) fn why_not(&self, syncer: &Syncer, tenancy: &Tenancy) -> String {
-        let holder = lifecycle::holder(syncer, &tenancy.tenant.key).ok().flatten();
-        match self.problems.lock().get(&tenancy.tenant.key) {
-            _ if !syncer.options.selects(&tenancy.labels) => {
+    /// Why `virtual_cluster` is not live.
+    pub(crate) fn why_not(&self, virtual_cluster: &VirtualClusterInfo) -> String {
+        let holder = lifecycle::holder(self, &virtual_cluster.tenant.key).ok().flatten();
+        match self.problems.lock().get(&virtual_cluster.tenant.key) {
+            _ if !self.options.selects(&virtual_cluster.labels) => {
                 "outside this syncer's selector".to_owned()
             }
-            _ if holder.is_some_and(|holder| holder.tenant != tenancy.tenant) => {
+            _ if holder.is_some_and(|holder| holder.tenant != virtual_cluster.tenant) => {
                 lifecycle::DUPLICATE.to_owned()
             }
             Some(problem) => problem.clone(),
-            None if tenancy.is_terminating => "being deleted".to_owned(),
+            None if virtual_cluster.is_terminating => "being deleted".to_owned(),
             None => "waiting for status.phase to be Running".to_owned(),
         }
     }
 
     /// Tells the operator of the super cluster, by an Event on a VirtualCluster.
-    pub(crate) async fn warn(
-        &self,
-        syncer: &Syncer,
-        about: &Target,
-        Refusal { reason, message }: &Refusal,
-    ) {
-        syncer.writer.remark(&format!("{reason}: VirtualCluster {}: {message}", about.key));
-        if syncer.writer.warn(&self.tenancies, about, reason, message).await
-            && !syncer.writer.is_dry_run()
+    pub(crate) async fn warn(&self, about: &ObjectVersion, Refusal { reason, message }: &Refusal) {
+        self.writer.print_note(&format!("{reason}: VirtualCluster {}: {message}", about.key));
+        if self.writer.warn(&self.virtual_clusters, about, reason, message).await
+            && !self.writer.is_dry_run()
         {
             warn!(virtual_cluster = %about.key, reason, "{message}");
         }
     }
 
-    fn get(&self, key: &str) -> Option<Arc<Tenant>> {
+    fn get(&self, key: &str) -> Option<Arc<Connection>> {
         self.connected.lock().get(key).cloned()
     }
 }

@@ -4,7 +4,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::{APP, Story};
+use super::{APP, Steps};
 use crate::{Kind, Step, eventually, kinds};
 
 /// The first CoreDNS whose `kubernetes` plugin knows ServiceImports.
@@ -18,7 +18,7 @@ const COREFILE: &str = "
     }
 }";
 
-pub(super) async fn resolve(Story { stage, west, .. }: &Story<'_>) -> Result<()> {
+pub(super) async fn resolve(Steps { stage, west, .. }: &Steps<'_>) -> Result<()> {
     let step = Step::begin("Ask for web.mc-e2e.svc.clusterset.local in west");
     let deployment = "-n kube-system get deployment coredns --ignore-not-found --output=name";
     if west.kubectl(deployment).await?.is_empty() {

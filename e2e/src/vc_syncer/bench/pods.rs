@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
 use super::NODES;
-use crate::bench::Sign;
+use crate::bench::Expectation;
 use crate::vc_syncer::objects::{binding, pod, running};
 use crate::{Cluster, kinds};
 
@@ -53,7 +53,7 @@ pub(super) async fn create(tenant: &Cluster, name: &str) -> Result<()> {
 pub(super) async fn schedule_and_run(host: &Cluster) -> Result<()> {
     // Read apart from the work, since the server hangs up on a watcher that lags.
     let (found, mut pending) = tokio::sync::mpsc::unbounded_channel();
-    let unscheduled = Sign::of(host, kinds::POD, "").selected("spec.nodeName=");
+    let unscheduled = Expectation::of(host, kinds::POD, "").selected("spec.nodeName=");
     let read = unscheduled
         .follow(|namespace, name| found.send(format!("{namespace}/pods/{name}")).is_ok());
     let pods = futures::stream::poll_fn(|context| pending.poll_recv(context)).enumerate().map(Ok);

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::*;
-use mc_e2e::antrea_mc::{COMMON, Half};
+use mc_e2e::antrea_mc::{AntreaCluster, COMMON};
 use mc_e2e::programs::Program;
 use mc_e2e::{Bed, Output, Release, eventually, kinds, run, until_eq};
 use serde_json::{Value, json};
@@ -45,7 +45,7 @@ fn endpoints_of(member: &str, name: &str, pods: u32, ports: u16) -> Value {
 }
 
 /// Runs `kubectl <verb> -f <object>` with the kubeconfig `who`.
-async fn kubectl(leader: &Half, who: &Path, verb: &str, object: &Value) -> Result<Output> {
+async fn kubectl(leader: &AntreaCluster, who: &Path, verb: &str, object: &Value) -> Result<Output> {
     let file = who.with_file_name("object.json");
     std::fs::write(&file, object.to_string())?;
     let mut kubectl = leader.tool(Program::Kubectl)?;
@@ -65,7 +65,7 @@ fn with(mut object: Value, pointer: &str, value: impl Into<Value>) -> Value {
 }
 
 async fn a_member_can_touch_only_its_own(bed: &Bed) -> Result<()> {
-    let leader = Half::leader(bed, "").await?;
+    let leader = AntreaCluster::leader(bed, "").await?;
     let _operator = leader.start_guarded(&["--member-quota=1"]).await?;
     let (east, west) = (
         leader.kubeconfig_for("east", &leader.token_of("east").await?)?,
@@ -165,16 +165,16 @@ async fn a_member_can_touch_only_its_own(bed: &Bed) -> Result<()> {
 }
 
 async fn members_stay_apart_through_an_uninstall_and_a_new_install(bed: &Bed) -> Result<()> {
-    let mut leader = Half::leader(bed, "").await?;
+    let mut leader = AntreaCluster::leader(bed, "").await?;
     let operator = leader.start_guarded(&[]).await?;
     let east = leader.kubeconfig_for("east", &leader.token_of("east").await?)?;
     let theirs = leader.apply(&export_of("west")).await?;
-    let is_refused = async |leader: &Half, words: &str| {
+    let is_refused = async |leader: &AntreaCluster, words: &str| {
         let done = kubectl(leader, &east, "delete --wait=false", &export_of("west")).await?;
         assert!(done.code == Some(1) && done.stderr.contains(words), "{done:?}");
         anyhow::Ok(())
     };
-    let uninstall = async |leader: &Half| {
+    let uninstall = async |leader: &AntreaCluster| {
         let args = ["uninstall", "antrea-mc-leader", "--namespace", COMMON];
         run(leader.tool(Program::Helm)?.args(args)).await?.success()
     };
@@ -216,7 +216,7 @@ async fn members_stay_apart_through_an_uninstall_and_a_new_install(bed: &Bed) ->
 async fn old_tokens_work_and_only_a_member_that_is_silent_and_spare_is_removed(
     bed: &Bed,
 ) -> Result<()> {
-    let leader = Half::leader(bed, "").await?;
+    let leader = AntreaCluster::leader(bed, "").await?;
     // As before Antrea 2.7, east's account is tied to no member.
     let untied = json!({"metadata": {"annotations": {"multicluster.antrea.io/cluster-id": null}}});
     leader
@@ -282,7 +282,7 @@ async fn old_tokens_work_and_only_a_member_that_is_silent_and_spare_is_removed(
 
 async fn one_members_large_exports_keep_the_leader_within_its_charts_memory(_: &Bed) -> Result<()> {
     // Its API server needs more memory than that of a brief bed may have.
-    let leader = Half::leader(&Bed::new()?, "").await?;
+    let leader = AntreaCluster::leader(&Bed::new()?, "").await?;
     for name in (0..16).map(|number| format!("web{number}")) {
         let service = export_of("east").to_string().replace("web", &name);
         leader.apply(&serde_json::from_str(&service)?).await?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::*;
-use mc_e2e::antrea_mc::{COMMON, Half};
+use mc_e2e::antrea_mc::{AntreaCluster, COMMON};
 use mc_e2e::{Bed, helm_template, kinds, until_eq};
 use serde_json::json;
 
@@ -119,7 +119,7 @@ async fn a_member_changes_its_token_leaves_without_the_leader_and_joins_again(
 }
 
 async fn a_silent_member_is_not_ready_and_in_the_end_removed(bed: &Bed) -> Result<()> {
-    let leader = Half::leader(bed, "").await?;
+    let leader = AntreaCluster::leader(bed, "").await?;
     let (then, a_day) = ("2020-01-01T00:00:00Z", 24 * 3600);
     let counted = json!({"after": then, "seconds": a_day}).to_string();
     let long_silent = json!({"touch-ts": then, "v1.antrea-mc-leader/silence": counted});

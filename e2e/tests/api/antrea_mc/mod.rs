@@ -12,7 +12,7 @@ mod twins;
 
 use anyhow::{Context, Result};
 use libtest_mimic::Trial;
-use mc_e2e::antrea_mc::Half;
+use mc_e2e::antrea_mc::AntreaCluster;
 use mc_e2e::programs::Program;
 use mc_e2e::{Bed, kinds, run, until_eq};
 
@@ -34,18 +34,19 @@ pub(crate) fn all() -> Vec<Trial> {
 }
 
 /// A leader, and the member `east`. Both charts get `values`, where they have them.
-async fn pair(bed: &Bed, values: &str) -> Result<(Half, Half)> {
-    let leader = Half::leader(bed, if values.starts_with("enable") { values } else { "" }).await?;
+async fn pair(bed: &Bed, values: &str) -> Result<(AntreaCluster, AntreaCluster)> {
+    let leader =
+        AntreaCluster::leader(bed, if values.starts_with("enable") { values } else { "" }).await?;
     let east = leader.member("east", values).await?;
     Ok((leader, east))
 }
 
-async fn await_reason(member: &Half, key: &str, reason: &str) -> Result<()> {
+async fn await_reason(member: &AntreaCluster, key: &str, reason: &str) -> Result<()> {
     member.await_field(kinds::EXPORT, key, "/status/conditions/0/reason", reason).await
 }
 
 /// Waits until a new pass with `flags` would write nothing.
-async fn await_settled(half: &Half, flags: &[&str]) -> Result<()> {
+async fn await_settled(half: &AntreaCluster, flags: &[&str]) -> Result<()> {
     until_eq("an empty diff", "", async || {
         half.operator.run(&[&["diff"], flags].concat()).await?.success()
     })
@@ -53,7 +54,7 @@ async fn await_settled(half: &Half, flags: &[&str]) -> Result<()> {
 }
 
 /// Waits until `status` has `words`, and returns that line.
-async fn await_status(half: &Half, words: &str) -> Result<String> {
+async fn await_status(half: &AntreaCluster, words: &str) -> Result<String> {
     mc_e2e::eventually(&format!("a status with {words:?}"), async || {
         let status = half.operator.run(&["status"]).await?.success()?;
         let line = status.lines().find(|line| line.contains(words)).map(str::to_owned);
@@ -63,7 +64,7 @@ async fn await_status(half: &Half, words: &str) -> Result<String> {
 }
 
 /// Runs the `kubectl` command that `advice` ends with.
-async fn follow(half: &Half, advice: &str) -> Result<()> {
+async fn follow(half: &AntreaCluster, advice: &str) -> Result<()> {
     let (_, args) = advice.rsplit_once("kubectl ").context("it names no command")?;
     run(half.tool(Program::Kubectl)?.args(args.split(' '))).await?.success().map(drop)
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::*;
-use mc_e2e::antrea_mc::{COMMON, Half};
+use mc_e2e::antrea_mc::{AntreaCluster, COMMON};
 use mc_e2e::kubean_infomanifest::objects::crd;
 use mc_e2e::{Bed, Kind, eventually, kinds, until_eq};
 use serde_json::{Value, json};
@@ -27,14 +27,14 @@ pub(super) fn all() -> Vec<Trial> {
     ]
 }
 
-async fn add_policy_kinds(member: &Half) -> Result<()> {
+async fn add_policy_kinds(member: &AntreaCluster) -> Result<()> {
     for kind in [POLICY, TIER] {
         member.add_crd(&crd(kind, &json!({}))).await?;
     }
     member.apply(&TIER.object("application", json!({"spec": {"priority": 250}}))).await.map(drop)
 }
 
-async fn export_policy(leader: &Half, policy: Value) -> Result<()> {
+async fn export_policy(leader: &AntreaCluster, policy: Value) -> Result<()> {
     let spec = json!({"kind": "AntreaClusterNetworkPolicy", "name": "iso", "clusterNetworkPolicy": policy});
     leader
         .apply(&RESOURCE_EXPORT.object(&format!("{COMMON}/iso"), json!({"spec": spec})))
@@ -43,7 +43,7 @@ async fn export_policy(leader: &Half, policy: Value) -> Result<()> {
 }
 
 /// Runs a Pod labelled `app` in `member`, and returns its LabelIdentity in `importer`.
-async fn identity(member: &Half, importer: &Half, app: &str) -> Result<Value> {
+async fn identity(member: &AntreaCluster, importer: &AntreaCluster, app: &str) -> Result<Value> {
     member.apply(&kinds::SERVICE_ACCOUNT.object("app/default", json!({}))).await?;
     member.apply(&pod(&format!("app/{app}"), &json!({"app": app}))).await?;
     eventually("the identity", async || {
@@ -55,7 +55,7 @@ async fn identity(member: &Half, importer: &Half, app: &str) -> Result<Value> {
     .await
 }
 
-async fn uids(half: &Half, kinds: &[Kind<'_>]) -> Result<Vec<Value>> {
+async fn uids(half: &AntreaCluster, kinds: &[Kind<'_>]) -> Result<Vec<Value>> {
     let mut uids = Vec::new();
     for &kind in kinds {
         uids.extend(half.list(kind, "", "").await?.iter().map(|it| it["metadata"]["uid"].clone()));
@@ -64,7 +64,8 @@ async fn uids(half: &Half, kinds: &[Kind<'_>]) -> Result<Vec<Value>> {
 }
 
 async fn imports_outlive_a_leader_that_is_restored_or_installed_anew(bed: &Bed) -> Result<()> {
-    let (mut leader, values) = (Half::leader(bed, LABELS).await?, format!("{POD_IP},{LABELS}"));
+    let (mut leader, values) =
+        (AntreaCluster::leader(bed, LABELS).await?, format!("{POD_IP},{LABELS}"));
     let (east, west) =
         tokio::try_join!(leader.member("east", &values), leader.member("west", &values))?;
     add_policy_kinds(&west).await?;
@@ -130,9 +131,9 @@ async fn imports_outlive_a_leader_that_is_restored_or_installed_anew(bed: &Bed) 
     west.await_field(CLUSTER_SET, SET, "/status/readyClusters", 0).await?;
     drop(leading);
     leader.cluster.wipe().await?;
-    let leader = Half::install_leader(leader.cluster, LABELS).await?;
+    let leader = AntreaCluster::install_leader(leader.cluster, LABELS).await?;
     let _leading = leader.operator.start(ALONE).await?;
-    let hand_token = async |member: &Half| {
+    let hand_token = async |member: &AntreaCluster| {
         let token = json!({"stringData": {"token": leader.token_of(&member.name).await?}});
         member.patch(kinds::SECRET, "kube-system/antrea-mc-leader-token", token).await
     };
@@ -152,7 +153,7 @@ async fn imports_outlive_a_leader_that_is_restored_or_installed_anew(bed: &Bed) 
 }
 
 async fn an_import_outlives_a_withdrawal_that_only_the_backup_had_missed(bed: &Bed) -> Result<()> {
-    let mut leader = Half::leader(bed, "").await?;
+    let mut leader = AntreaCluster::leader(bed, "").await?;
     let (east, west) =
         tokio::try_join!(leader.member("east", POD_IP), leader.member("west", POD_IP))?;
     let leading = leader.operator.start(ALONE).await?;
@@ -184,7 +185,7 @@ async fn an_import_outlives_a_withdrawal_that_only_the_backup_had_missed(bed: &B
 }
 
 async fn own_endpoints_are_followed_while_the_leader_is_away(bed: &Bed) -> Result<()> {
-    let mut leader = Half::leader(bed, "").await?;
+    let mut leader = AntreaCluster::leader(bed, "").await?;
     let (east, west) =
         tokio::try_join!(leader.member("east", POD_IP), leader.member("west", POD_IP))?;
     let leading = leader.start_guarded(ALONE).await?;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::*;
-use mc_e2e::antrea_mc::{COMMON, Half};
+use mc_e2e::antrea_mc::{AntreaCluster, COMMON};
 use mc_e2e::{Bed, kinds, until_eq};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ pub(super) fn all() -> Vec<Trial> {
 }
 
 async fn members_that_agree_are_merged_and_one_that_does_not_is_told(bed: &Bed) -> Result<()> {
-    let leader = Half::leader(bed, "").await?;
+    let leader = AntreaCluster::leader(bed, "").await?;
     let (east, west) =
         tokio::try_join!(leader.member("east", POD_IP), leader.member("west", POD_IP))?;
     let _operators = (

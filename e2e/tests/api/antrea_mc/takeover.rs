@@ -3,7 +3,7 @@
 use anyhow::Result;
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::*;
-use mc_e2e::antrea_mc::{COMMON, Half, SYSTEM};
+use mc_e2e::antrea_mc::{AntreaCluster, COMMON, SYSTEM};
 use mc_e2e::upstream::DATA;
 use mc_e2e::{Bed, Launcher, Process, kinds, until_eq};
 use serde_json::{Value, json};
@@ -117,7 +117,7 @@ async fn the_member_waits_for_upstream_adopts_its_objects_and_hands_them_back(
     east.await_imported("web", &["10.2.0.3"]).await
 }
 
-fn start_peer(bed: &Bed, half: &Half) -> Result<Process> {
+fn start_peer(bed: &Bed, half: &AntreaCluster) -> Result<Process> {
     half.spawn_upstream(bed.command(std::env::var(PEER)?.as_ref()))
 }
 
@@ -125,7 +125,7 @@ fn start_peer(bed: &Bed, half: &Half) -> Result<Process> {
 /// and back.
 async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &Bed) -> Result<()> {
     let values = format!("{POD_IP},enableStretchedNetworkPolicy=true");
-    let leader = Half::leader(bed, "enableStretchedNetworkPolicy=true").await?;
+    let leader = AntreaCluster::leader(bed, "enableStretchedNetworkPolicy=true").await?;
     let (east, mut west) =
         tokio::try_join!(leader.member("east", &values), leader.member("west", &values))?;
     west.add_policy_crds().await?;
@@ -179,7 +179,7 @@ async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &
         }
         leader.await_field(CLUSTER_SET, &format!("{COMMON}/set"), "/status/readyClusters", 2).await
     };
-    let specs = async |half: &Half, kind| {
+    let specs = async |half: &AntreaCluster, kind| {
         anyhow::Ok(Vec::from_iter(
             half.list(kind, "", "")
                 .await?

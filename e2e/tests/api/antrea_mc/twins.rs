@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::*;
-use mc_e2e::antrea_mc::{COMMON, Half, SYSTEM};
+use mc_e2e::antrea_mc::{AntreaCluster, COMMON, SYSTEM};
 use mc_e2e::{Bed, eventually, kinds, until_eq};
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ pub(super) fn all() -> Vec<Trial> {
 }
 
 /// Exports `name`, which takes a heartbeat to import.
-async fn export_and_import(east: &Half, name: &str) -> Result<()> {
+async fn export_and_import(east: &AntreaCluster, name: &str) -> Result<()> {
     east.export(&format!("app/{name}"), 80, &["10.1.0.1"]).await?;
     east.await_imported(name, &["10.1.0.1"]).await
 }

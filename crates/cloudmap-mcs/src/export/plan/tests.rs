@@ -22,16 +22,19 @@ fn plan_for(addresses: Option<&[&str]>, current: &Instances) -> Plan {
             (id, Instance::Endpoint(endpoint, _)) => (id, endpoint),
             _ => unreachable!(),
         });
-        Offer {
+        DesiredExport {
             record: record("east", &[]),
             endpoints: endpoints.collect(),
             beyond: 0,
             omissions: vec![],
         }
     });
-    let goal =
-        Goal { identity: &identity("east"), export_uid: Some("uid-east"), offer: offer.as_ref() };
-    plan(&goal, &former_ids(&goal, current), current)
+    let desired = DesiredState {
+        identity: &identity("east"),
+        export_uid: Some("uid-east"),
+        offer: offer.as_ref(),
+    };
+    plan(&desired, &former_ids(&desired, current), current)
 }
 
 fn after(plan: &Plan, mut instances: Instances) -> Instances {

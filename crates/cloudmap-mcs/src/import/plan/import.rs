@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 use mc_core::api::{ClusterStatus, ServiceImportSpec};
-use mc_core::conditions::Verdict;
+use mc_core::conditions::ConditionUpdate;
 use mc_core::model::{ClusterId, ServiceType, Source, TrafficPolicy};
 use mc_core::{derived, labels};
 use mc_runtime::cache::Cached;
 use mc_runtime::writer::Change;
+use mc_runtime::writer::Rejection;
 use serde_json::{Value, json};
 
 use super::{Front, Role, Wanted};
 use crate::import::exported_keys::Exported;
-use crate::import::sources::{RELEASE, SOURCES};
 use crate::import::watched::Import;
+use crate::labels::{RELEASE, SOURCES};
 
 pub(crate) const READY: &str = "Ready";
 
@@ -133,7 +134,7 @@ impl Wanted<'_> {
         &self,
         import: &Cached<Import>,
         shown: &Shown,
-        ready: Option<Verdict>,
+        ready: Option<ConditionUpdate>,
         now: Timestamp,
     ) -> Option<Change> {
         let mut status = Value::Null;
@@ -154,12 +155,12 @@ impl Wanted<'_> {
         &self,
         shown: &Shown,
         failure: Option<&anyhow::Error>,
-    ) -> Verdict {
+    ) -> ConditionUpdate {
         let has_ips = self.service.service_type == ServiceType::ClusterSetIP;
+        let bad_family =
+            failure.and_then(Rejection::of).and_then(|it| it.invalid_field("spec.ipFamilies"));
         let (reason, message) = match failure.map(|error| format!("{error:#}")) {
-            Some(refusal) if refusal.contains("spec.ipFamilies") => {
-                ("IPFamilyNotSupported", refusal)
-            }
+            Some(refusal) if bad_family.is_some() => ("IPFamilyNotSupported", refusal),
             Some(failure) => ("Pending", failure),
             None if has_ips && shown.unreachable.len() == self.service.sources.len() => (
                 "IPFamilyNotSupported",
@@ -176,7 +177,7 @@ impl Wanted<'_> {
                 (READY, format!("the service is imported{remarks}"))
             }
         };
-        Verdict::new(READY, reason == READY, reason, message)
+        ConditionUpdate::new(READY, reason == READY, reason, message)
     }
 
     fn exported(&self) -> Exported {

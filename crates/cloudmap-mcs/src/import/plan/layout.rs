@@ -122,13 +122,14 @@ impl Wanted<'_> {
             // On the way back from a single IP, that IP moves to a name that AWS's controller
             // knows. An IP whose Service is gone stays listed until a new one has it.
             let mut whole = take(&|service| has_ip(service) && service.cluster_label.is_none());
-            for heir in fronts.iter_mut().filter(|front| front.current.is_none()) {
+            for replacement in fronts.iter_mut().filter(|front| front.current.is_none()) {
                 let mut ips = whole.as_ref().map(|whole| whole.ips.clone()).unwrap_or_default();
-                heir.inherited = take_one_of_each(self.families(heir.role), &mut ips);
-                if heir.inherited.is_empty() {
-                    heir.inherited = take_one_of_each(self.families(heir.role), &mut unheld);
+                replacement.inherited = take_one_of_each(self.families(replacement.role), &mut ips);
+                if replacement.inherited.is_empty() {
+                    replacement.inherited =
+                        take_one_of_each(self.families(replacement.role), &mut unheld);
                 } else {
-                    heir.predecessor = whole.take();
+                    replacement.predecessor = whole.take();
                 }
             }
             // Velero restores a Service without its owner and with a new IP. Clients have the old.

@@ -3,7 +3,7 @@
 use mc_core::derived::{DerivedService, Routing};
 use mc_core::labels;
 use mc_core::model::{Port, ServiceType, TrafficPolicy, same_ports};
-use mc_runtime::cache::Target;
+use mc_runtime::cache::ObjectVersion;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
@@ -40,7 +40,11 @@ impl Wanted<'_> {
         }
     }
 
-    pub(in crate::import) fn service_changes(&self, front: &Front, import: &Target) -> Vec<Change> {
+    pub(in crate::import) fn service_changes(
+        &self,
+        front: &Front,
+        import: &ObjectVersion,
+    ) -> Vec<Change> {
         let derived =
             DerivedService { import: self.key, cluster: front.role.cluster(), name: &front.name };
         let routing = self.routing(front.role);

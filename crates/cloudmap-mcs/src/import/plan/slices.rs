@@ -7,19 +7,20 @@ use mc_core::derived::DerivedService;
 use mc_core::labels;
 use mc_core::model::{Endpoint, Port, Source};
 use mc_core::slices::{Backend, EndpointSlicePlan, SliceContent};
-use mc_runtime::cache::{Cached, Target};
+use mc_runtime::cache::{Cached, ObjectVersion};
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
 use super::{Role, Wanted};
-use crate::import::watched::{MANAGER, RETIRED_FROM, Slice};
+use crate::import::watched::{RETIRED_FROM, Slice};
+use crate::labels::MANAGER;
 
 impl Wanted<'_> {
     /// `service` is the Service in `role`, and `slices` are all the import's.
     pub(in crate::import) fn slice_changes(
         &self,
         role: Role,
-        service: &Target,
+        service: &ObjectVersion,
         slices: &[Arc<Cached<Slice>>],
     ) -> Vec<Change> {
         let mut unclaimed: Vec<&Cached<Slice>> =
@@ -44,7 +45,7 @@ impl Wanted<'_> {
     fn changes_for(
         &self,
         role: Role,
-        service: &Target,
+        service: &ObjectVersion,
         source: &Source,
         current: &BTreeMap<&str, &Cached<Slice>>,
     ) -> Vec<Change> {

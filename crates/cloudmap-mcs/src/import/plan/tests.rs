@@ -216,10 +216,13 @@ fn a_promoted_service_stays_when_its_cluster_leaves_or_the_import_is_made_anew()
 #[test]
 fn the_way_back_hands_the_single_ip_to_the_oldest_export() {
     let changes = case(PerCluster, &[east(), north()]).having("", "10.96.0.9").service_changes();
-    let [deleted, heir, other] = &changes[..] else { panic!("{changes:?}") };
-    assert_eq!((deleted, &heir["metadata"]["name"]), (&json!(name("")), &json!(name("east"))));
+    let [deleted, replacement, other] = &changes[..] else { panic!("{changes:?}") };
     assert_eq!(
-        (&heir["spec"]["clusterIP"], &other["spec"]["clusterIP"]),
+        (deleted, &replacement["metadata"]["name"]),
+        (&json!(name("")), &json!(name("east")))
+    );
+    assert_eq!(
+        (&replacement["spec"]["clusterIP"], &other["spec"]["clusterIP"]),
         (&json!("10.96.0.9"), &Value::Null)
     );
 }

@@ -1,0 +1,262 @@
+//! Aggregates exports into imports, and tells each export how it has fared.
+
+mod ids;
+mod plan;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use antrea_mc_api::budget::Budget;
+use antrea_mc_api::condition::{ClusterStatus, Condition};
+use antrea_mc_api::exchange::{FINALIZERS, Payload, ResourceKind, Subject};
+use antrea_mc_api::subsets::ports_json;
+use k8s_openapi::jiff::Timestamp;
+use mc_core::ObjectKey;
+use mc_core::patch::difference;
+use mc_runtime::Runtime;
+use mc_runtime::cache::Cached;
+use mc_runtime::queue::{Action, Pending};
+use mc_runtime::writer::{Change, Writer, is_too_large};
+use serde_json::{Value, json};
+
+use self::ids::Ids;
+use self::plan::Wanted;
+use crate::watched::{Caches, Export, Group, Import, Index};
+
+const WORKERS: usize = 16;
+
+struct Aggregator {
+    caches: Arc<Caches>,
+    writer: Writer,
+    ids: Ids,
+    budget: Budget,
+    has_labels: bool,
+}
+
+pub(crate) fn set_up(runtime: &mut Runtime, caches: &Arc<Caches>, has_labels: bool) {
+    let queue = runtime.queue("fold");
+    let enqueuing = queue.clone();
+    let enqueue = move |key: &Index| {
+        if let Index::Group(group) = key {
+            enqueuing.enqueue(group.clone());
+        }
+    };
+    caches.exports.on_change(enqueue.clone());
+    caches.imports.on_change(enqueue);
+    let aggregator = Aggregator {
+        caches: Arc::clone(caches),
+        writer: runtime.writer().clone(),
+        ids: Ids::default(),
+        budget: Budget::default(),
+        has_labels,
+    };
+    runtime.work(&queue, WORKERS, Arc::new(aggregator), Aggregator::reconcile);
+}
+
+impl Aggregator {
+    async fn reconcile(self: Arc<Self>, group: Group) -> anyhow::Result<Action> {
+        let group = Index::Group(group);
+        let (exports, imports) =
+            (self.caches.exports.list(&group)?, self.caches.imports.list(&group)?);
+        let [of_exports, of_imports] = [
+            Vec::from_iter(exports.iter().map(|it| &it.0)),
+            Vec::from_iter(imports.iter().map(|it| &it.0)),
+        ];
+        if !self.has_labels
+            && of_exports
+                .iter()
+                .chain(&of_imports)
+                .any(|it| it.resource_kind() == Some(ResourceKind::LabelIdentity))
+        {
+            return Ok(Action::AwaitChange);
+        }
+        let mut aggregate = plan::aggregate(&of_exports, &of_imports);
+
+        // In reverse, a Service comes before its endpoints.
+        for (name, wanted) in aggregate.imports.iter().rev() {
+            let Wanted::With(subject, payload, members) = wanted else { continue };
+            let live = imports.iter().find(|import| import.name == *name);
+            let siblings = exports
+                .iter()
+                .filter(|export| export.resource_kind() == Some(subject.resource_kind));
+            if live.is_none() && subject.resource_kind != ResourceKind::LabelIdentity {
+                self.confirm(siblings.clone().map(|export| &**export)).await?;
+            }
+            let is_written = match payload {
+                Payload::Endpoints(subsets) if subsets.check_size().is_err() => false,
+                _ => {
+                    match self.write(name, subject, payload, members, live.map(|it| &**it)).await {
+                        Err(error) if is_too_large(&error) => false,
+                        written => written.map(|()| true)?,
+                    }
+                }
+            };
+            if !is_written {
+                let why = "together the members' endpoints are more than one object can hold, so the import is out of date";
+                aggregate
+                    .verdicts
+                    .extend(siblings.map(|export| (export.name.clone(), Err(why.to_owned()))));
+            }
+        }
+        for import in imports.iter().filter(|import| !aggregate.imports.contains_key(&import.name))
+        {
+            self.writer.apply(&self.caches.imports, Change::Delete(import.target.clone())).await?;
+        }
+        // One member's export that cannot be written holds up no other's.
+        let mut outcome = Ok(());
+        for export in &exports {
+            if let Some(change) = answer(export, aggregate.verdicts.get(&export.name)) {
+                let written = self.writer.apply(&self.caches.exports, change).await;
+                outcome = outcome.and(written.map(drop));
+            }
+        }
+        outcome.map(|()| Action::AwaitChange)
+    }
+
+    /// After a restore the imports may be listed again before the exports are. An import made from
+    /// an export that is lost would soon be deleted, and the members would take that for a withdrawal.
+    async fn confirm(&self, exports: impl Iterator<Item = &Cached<Export>>) -> anyhow::Result<()> {
+        for export in exports {
+            let live = self.caches.exports.fetch(&export.target.key).await?;
+            if live.is_some_and(|live| live.target.uid == export.target.uid) {
+                return Ok(());
+            }
+        }
+        Err(Pending("the exports that it was to be made from are gone".to_owned()).into())
+    }
+
+    async fn write(
+        &self,
+        name: &str,
+        subject: &Subject,
+        payload: &Payload,
+        members: &BTreeSet<String>,
+        mut live: Option<&Cached<Import>>,
+    ) -> anyhow::Result<()> {
+        let (imports, mut payload) = (&self.caches.imports, payload.clone());
+        // antrea-controller ignores an update to a label's number, so that takes a new object.
+        if let Some(old) = live.filter(|live| !self.can_stay(live, subject)) {
+            self.writer.apply(imports, Change::Delete(old.target.clone())).await?;
+            live = None;
+        }
+        if let Payload::Label(_, id) = &mut payload {
+            if live.is_some() {
+                return Ok(());
+            }
+            *id = match ids::last_of(&self.caches, name)? {
+                Some(last) => last,
+                None => self.ids.next(&self.caches, &self.writer).await?,
+            };
+        }
+        let _room = match &payload {
+            Payload::Endpoints(subsets) => self.budget.reserve(subsets).await,
+            _ => None,
+        };
+        let spec = || spec(&ObjectKey::new(&self.caches.namespace, name), subject, &payload);
+        let change = match live {
+            None => Some(Change::Create(
+                json!({"kind": "ResourceImport", "metadata": {"namespace": self.caches.namespace, "name": name}, "spec": spec()}),
+            )),
+            Some(live) if live.payload.as_ref() == Ok(&payload) => None,
+            Some(live) => {
+                // A patch replaces a list whole, but has to name each field that goes.
+                let old =
+                    live.payload.as_ref().ok().filter(|old| !matches!(old, Payload::Endpoints(_)));
+                let old =
+                    old.map(|old| self::spec(&live.target.key, subject, old)).unwrap_or_default();
+                difference(&old, &spec())
+                    .map(|patch| Change::Patch(live.target.clone(), json!({"spec": patch})))
+            }
+        };
+        let written = match change {
+            Some(change) => self.writer.apply(imports, change).await?,
+            None => None,
+        };
+        if let Some(import) = written.as_ref().or(live)
+            && matches!(subject.resource_kind, ResourceKind::Service | ResourceKind::Endpoints)
+            && *members != import.sources.iter().map(|source| source.cluster.clone()).collect()
+        {
+            let source = |member: &String| {
+                ClusterStatus::new(
+                    member,
+                    [Condition::new("Succeeded", true, "", "")],
+                    &import.sources,
+                    Timestamp::now(),
+                )
+            };
+            let status = json!({"clusterStatuses": Vec::from_iter(members.iter().map(source))});
+            self.writer.apply(imports, Change::PatchStatus(import.target.clone(), status)).await?;
+        }
+        Ok(())
+    }
+
+    /// Of two labels with one number, as Antrea's controller can leave them, the first keeps it.
+    fn can_stay(&self, import: &Import, subject: &Subject) -> bool {
+        let is_first = |(_, id)| {
+            self.caches
+                .imports
+                .list(&Index::LabelId(id))
+                .is_ok_and(|all| all.first().is_none_or(|first| first.name == import.name))
+        };
+        match subject.resource_kind {
+            ResourceKind::LabelIdentity => import.identity().is_ok_and(is_first),
+            ResourceKind::ClusterInfo => import.resource_kind() == Some(subject.resource_kind),
+            _ => import.subject.as_ref() == Some(subject),
+        }
+    }
+}
+
+fn spec(import: &ObjectKey, subject: &Subject, payload: &Payload) -> Value {
+    let (key, content) = match payload {
+        Payload::Ports(ports) => {
+            ("serviceImport", json!({"spec": {"type": "ClusterSetIP", "ports": ports_json(ports)}}))
+        }
+        Payload::Endpoints(subsets) => {
+            ("endpoints", Value::from_iter([("subsets", subsets.to_json())]))
+        }
+        Payload::ClusterInfo(info) => ("clusterinfo", json!(info)),
+        Payload::Label(label, id) => ("labelIdentity", json!({"label": label, "id": id})),
+        Payload::Policy(policy) => ("clusternetworkpolicy", policy.clone()),
+    };
+    let title = if subject.resource_kind == ResourceKind::ClusterInfo {
+        import.clone()
+    } else {
+        ObjectKey::new(&subject.namespace, &subject.name)
+    };
+    let title = [("namespace", title.namespace), ("name", title.name)]
+        .into_iter()
+        .filter(|(_, text)| !text.is_empty());
+    title
+        .map(|(field, text)| (field, text.into()))
+        .chain([("kind", subject.resource_kind.imported_as().into()), (key, content)])
+        .collect()
+}
+
+/// Lets a deleted export go, or records its verdict.
+fn answer(export: &Cached<Export>, verdict: Option<&Result<(), String>>) -> Option<Change> {
+    let target = export.target.clone();
+    if export.is_deleting {
+        let rest = Vec::from_iter(
+            export.finalizers.iter().filter(|finalizer| !FINALIZERS.contains(&finalizer.as_str())),
+        );
+        return (rest.len() < export.finalizers.len())
+            .then(|| Change::Patch(target, json!({"metadata": {"finalizers": rest}})));
+    }
+    let condition = match verdict? {
+        // A thousand labels would take a thousand writes to say nothing.
+        Ok(())
+            if export.conditions.is_empty()
+                && matches!(
+                    export.resource_kind(),
+                    Some(ResourceKind::LabelIdentity | ResourceKind::ClusterInfo)
+                ) =>
+        {
+            return None;
+        }
+        Ok(()) => Condition::new("Succeeded", true, "", ""),
+        Err(why) => Condition::new("Failure", false, "ConvergeFailure", why),
+    };
+    let conditions = [condition.succeeding(&export.conditions, Timestamp::now())];
+    (export.conditions != conditions)
+        .then(|| Change::PatchStatus(target, json!({"conditions": conditions})))
+}

@@ -1,0 +1,314 @@
+//! What the exports of one group should become. It is worked out from all of them each time.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use antrea_mc_api::exchange::{ExchangeResource, Payload, ResourceKind, Subject};
+use antrea_mc_api::subsets::Subsets;
+use mc_core::model::Port;
+
+/// By the name of an import, and of an export.
+#[derive(Debug, Default)]
+pub(super) struct Aggregation {
+    /// An import that is not here is to go.
+    pub imports: BTreeMap<String, Wanted>,
+    /// An export that is not here has to wait.
+    pub verdicts: BTreeMap<String, Result<(), String>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Wanted {
+    /// Its exports are all malformed, and it keeps what they last said.
+    AsItIs,
+    /// With the members that it is made from.
+    With(Subject, Payload, BTreeSet<String>),
+}
+
+pub(super) fn aggregate(
+    exports: &[&ExchangeResource],
+    imports: &[&ExchangeResource],
+) -> Aggregation {
+    let mut exports = Vec::from_iter(
+        exports
+            .iter()
+            .copied()
+            .filter(|export| !export.is_deleting && export.resource_kind().is_some()),
+    );
+    exports.sort_by_key(|export| (export.created, &export.name));
+    let mut aggregate = Aggregation::default();
+    for export in exports.clone() {
+        if let Err(mistake) = &export.payload {
+            aggregate.verdicts.insert(export.name.clone(), Err(mistake.clone()));
+            aggregate.imports.extend(export.import_name().map(|name| (name, Wanted::AsItIs)));
+        }
+    }
+    exports.retain(|export| export.payload.is_ok());
+    aggregate.settle_name(&mut exports, imports);
+    match exports.first().and_then(|export| export.resource_kind()) {
+        Some(ResourceKind::Service | ResourceKind::Endpoints) => {
+            aggregate.service(&exports, imports)
+        }
+        Some(ResourceKind::LabelIdentity) => aggregate.label(&exports),
+        _ => aggregate.oldest(&exports),
+    }
+    aggregate
+}
+
+fn title(resource: &ExchangeResource) -> Option<(&str, &str)> {
+    resource.subject.as_ref().map(|subject| (&*subject.namespace, &*subject.name))
+}
+
+impl Aggregation {
+    /// Where `a/b-c` and `a-b/c` meet, the one that has the import keeps it, and else the older wins.
+    fn settle_name(&mut self, exports: &mut Vec<&ExchangeResource>, imports: &[&ExchangeResource]) {
+        let has_import = |export: &&&ExchangeResource| {
+            imports.iter().any(|import| title(import) == title(export))
+        };
+        let Some(holder) = exports.iter().find(has_import).or(exports.first()).copied() else {
+            return;
+        };
+        let (namespace, name) = title(holder).unwrap_or_default();
+        let is_named = |export: &ExchangeResource| {
+            !matches!(
+                export.resource_kind(),
+                Some(ResourceKind::ClusterInfo | ResourceKind::LabelIdentity)
+            )
+        };
+        for loser in
+            exports.extract_if(.., |export| is_named(export) && title(export) != title(holder))
+        {
+            self.judge(
+                loser,
+                Err(format!(
+                    "its import would have the same name as that of {namespace}/{name}; rename one"
+                )),
+            );
+        }
+    }
+
+    /// The ports stay while any member has them, since clients use them. Then the oldest export's win.
+    fn service(&mut self, exports: &[&ExchangeResource], imports: &[&ExchangeResource]) {
+        let (services, endpoints): (Vec<&ExchangeResource>, Vec<&ExchangeResource>) = exports
+            .iter()
+            .partition(|export| export.resource_kind() == Some(ResourceKind::Service));
+        let is_current = |export: &&&ExchangeResource| {
+            imports.iter().any(|import| import.payload == export.payload)
+        };
+        let Some(winner) = services.iter().find(is_current).or(services.first()) else {
+            // A malformed Service export must not cost the import its addresses.
+            let is_held = self.imports.keys().any(|name| name.ends_with("-service"));
+            self.imports.extend(
+                endpoints
+                    .iter()
+                    .filter(|_| is_held)
+                    .filter_map(|export| Some((export.import_name()?, Wanted::AsItIs))),
+            );
+            return;
+        };
+        let conflict = format!(
+            "its ports differ from those that {} exports: {}",
+            winner.cluster,
+            spelled(winner)
+        );
+        let agrees = BTreeMap::from_iter(
+            services.iter().map(|export| (&export.cluster, export.payload == winner.payload)),
+        );
+        for export in exports {
+            if let Some(agrees) = agrees.get(&export.cluster) {
+                self.judge(export, if *agrees { Ok(()) } else { Err(conflict.clone()) });
+            }
+        }
+        let [services, endpoints] = [&services, &endpoints].map(|all| {
+            Vec::from_iter(
+                all.iter().copied().filter(|export| agrees.get(&export.cluster) == Some(&true)),
+            )
+        });
+        self.want(&services, None);
+        let subsets = endpoints.iter().filter_map(|export| {
+            if let Ok(Payload::Endpoints(subsets)) = &export.payload { Some(subsets) } else { None }
+        });
+        let merged: Subsets = subsets
+            .flat_map(Subsets::iter)
+            .map(|(ports, ips)| (ports.clone(), ips.iter().copied()))
+            .collect();
+        self.want(&endpoints, Some(Payload::Endpoints(merged)));
+    }
+
+    /// Without the webhook, nothing else would check the name.
+    fn label(&mut self, exports: &[&ExchangeResource]) {
+        let (good, bad): (Vec<&ExchangeResource>, Vec<&ExchangeResource>) =
+            exports.iter().partition(|export| export.export_name().as_ref() == Some(&export.name));
+        good.iter().for_each(|export| self.judge(export, Ok(())));
+        bad.iter().for_each(|export| {
+            self.judge(
+                export,
+                Err("it is not named after its member and its label's hash".to_owned()),
+            )
+        });
+        self.want(&good, None);
+    }
+
+    fn oldest(&mut self, exports: &[&ExchangeResource]) {
+        let Some((oldest, others)) = exports.split_first() else { return };
+        self.judge(oldest, Ok(()));
+        others.iter().for_each(|other| {
+            self.judge(
+                other,
+                Err(format!("the older export {} is for the same import", oldest.name)),
+            )
+        });
+        self.want(&[oldest], None);
+    }
+
+    fn judge(&mut self, export: &ExchangeResource, verdict: Result<(), String>) {
+        self.verdicts.insert(export.name.clone(), verdict);
+    }
+
+    /// An import of `exports`, if there are any, with `payload` or else the first one's.
+    fn want(&mut self, exports: &[&ExchangeResource], payload: Option<Payload>) {
+        let Some(first) = exports.first() else { return };
+        if let (Some(name), Some(subject), Some(payload)) = (
+            first.import_name(),
+            first.subject.clone(),
+            payload.or_else(|| first.payload.clone().ok()),
+        ) {
+            self.imports.insert(
+                name,
+                Wanted::With(
+                    subject,
+                    payload,
+                    exports.iter().map(|export| export.cluster.clone()).collect(),
+                ),
+            );
+        }
+    }
+}
+
+fn spelled(export: &ExchangeResource) -> String {
+    let Ok(Payload::Ports(ports)) = &export.payload else { return String::new() };
+    let port = |port: &Port| {
+        format!("{} {}/{}", port.name, port.number, port.protocol).trim_start().to_owned()
+    };
+    Vec::from_iter(ports.iter().map(port)).join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use mc_runtime::cache::Meta;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn resource(name: &str, second: u8, spec: &Value) -> ExchangeResource {
+        let meta: Meta = serde_json::from_value(
+            json!({"name": name, "creationTimestamp": format!("2026-01-01T00:00:0{second}Z")}),
+        )
+        .unwrap();
+        ExchangeResource::new(
+            meta,
+            serde_json::from_str(&json!({"spec": spec}).to_string()).unwrap(),
+        )
+    }
+
+    /// A member's two exports of `app/web`. Its one address ends in `second`, its age.
+    fn exports(cluster: &str, second: u8, ports: &[u16]) -> Vec<ExchangeResource> {
+        let ports = Value::from_iter(
+            ports.iter().map(|port| json!({"name": format!("p{port}"), "port": port})),
+        );
+        let subsets =
+            json!([{"addresses": [{"ip": format!("10.0.0.{second}")}], "ports": [{"port": 80}]}]);
+        let payloads = [
+            ("Service", "service", json!({"serviceSpec": {"ports": ports}})),
+            ("Endpoints", "endpoints", json!({"subsets": subsets})),
+        ];
+        let export = |(kind, key, payload): (&str, &str, Value)| {
+            let spec = json!({"clusterID": cluster, "kind": kind, "namespace": "app", "name": "web", key: payload});
+            resource(&format!("{cluster}-{key}"), second, &spec)
+        };
+        payloads.map(export).into()
+    }
+
+    /// Each import with its members, and the exports that fail.
+    fn brief(exports: &[Vec<ExchangeResource>], imports: &[ExchangeResource]) -> String {
+        let aggregate =
+            aggregate(&Vec::from_iter(exports.iter().flatten()), &Vec::from_iter(imports));
+        let import = |(name, wanted): (&String, &Wanted)| match wanted {
+            Wanted::AsItIs => format!("{name} stays"),
+            Wanted::With(_, _, members) => {
+                format!("{name} of {}", Vec::from_iter(members.clone()).join("+"))
+            }
+        };
+        let failed = aggregate
+            .verdicts
+            .iter()
+            .filter(|(_, verdict)| verdict.is_err())
+            .map(|(name, _)| format!("{name} fails"));
+        Vec::from_iter(aggregate.imports.iter().map(import).chain(failed)).join(", ")
+    }
+
+    #[test]
+    fn only_members_that_agree_on_the_ports_in_any_order_are_merged() {
+        let all =
+            [exports("c", 3, &[81]), exports("b", 2, &[443, 80]), exports("a", 1, &[80, 443])];
+        assert_eq!(
+            brief(&all, &[]),
+            "app-web-endpoints of a+b, app-web-service of a+b, c-endpoints fails, c-service fails"
+        );
+    }
+
+    #[test]
+    fn the_imports_ports_stay_while_anybody_has_them() {
+        let import = [exports("", 1, &[80]).remove(0)];
+        let one_moved = brief(&[exports("a", 1, &[81]), exports("b", 2, &[80])], &import);
+        assert_eq!(
+            one_moved,
+            "app-web-endpoints of b, app-web-service of b, a-endpoints fails, a-service fails"
+        );
+        let both_moved = brief(&[exports("a", 1, &[81]), exports("b", 2, &[81])], &import);
+        assert_eq!(both_moved, "app-web-endpoints of a+b, app-web-service of a+b");
+    }
+
+    #[test]
+    fn a_malformed_export_loses_nothing_and_a_deleted_one_counts_for_nothing() {
+        assert_eq!(
+            brief(&[exports("a", 1, &[])], &[]),
+            "app-web-endpoints stays, app-web-service stays, a-service fails"
+        );
+        let mut leaving = exports("a", 1, &[80]);
+        leaving[0].is_deleting = true;
+        assert_eq!(brief(&[leaving], &[]), "");
+    }
+
+    #[test]
+    fn a_name_belongs_to_whoever_has_its_import() {
+        let titled = |cluster, second, namespace: &str, name: &str| {
+            let mut export = exports(cluster, second, &[80]).remove(0);
+            export.subject = Some(Subject {
+                resource_kind: ResourceKind::Service,
+                namespace: namespace.to_owned(),
+                name: name.to_owned(),
+            });
+            export
+        };
+        let both = [vec![titled("a", 1, "x", "y-z"), titled("b", 2, "x-y", "z")]];
+        assert_eq!(brief(&both, &[]), "x-y-z-service of a, b-service fails");
+        assert_eq!(
+            brief(&both, &[titled("", 1, "x-y", "z")]),
+            "x-y-z-service of b, a-service fails"
+        );
+    }
+
+    #[test]
+    fn of_two_policies_with_one_name_the_older_wins() {
+        let policy = |name, second| {
+            resource(
+                name,
+                second,
+                &json!({"kind": "AntreaClusterNetworkPolicy", "name": "iso", "clusterNetworkPolicy": {"priority": second}}),
+            )
+        };
+        assert_eq!(
+            brief(&[vec![policy("a", 2), policy("b", 1)]], &[]),
+            "iso-antreaclusternetworkpolicy of , a fails"
+        );
+    }
+}

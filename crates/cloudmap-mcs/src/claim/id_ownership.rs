@@ -1,0 +1,183 @@
+//! Whether this process may write to Cloud Map under its cluster's id.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+use k8s_openapi::api::core::v1::Namespace;
+use mc_core::ObjectKey;
+use mc_core::model::Identity;
+use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use mc_runtime::queue::Pending;
+use mc_runtime::{Kind, Runtime};
+use parking_lot::{Mutex, RwLock};
+use serde::de::IgnoredAny;
+use tokio::time::Instant;
+
+use super::{Annotations, Directory, Twin};
+use crate::cloudmap::Error;
+
+/// A holder that has not seen the claims for this long may have been replaced.
+pub(crate) const LIFETIME: Duration = Duration::from_secs(12);
+
+const SYSTEM: &str = "kube-system";
+
+pub(crate) struct IdOwnership {
+    pub(crate) annotations: Cache<Annotations>,
+    pub(crate) system: Cache<System>,
+    state: Mutex<State>,
+    subscribers: RwLock<Vec<Box<dyn Fn() + Send + Sync>>>,
+}
+
+/// The namespace kube-system, of which only the uid counts.
+#[derive(Clone, PartialEq)]
+pub(crate) struct System;
+
+#[derive(Default)]
+struct State {
+    /// With the time of the read that it rests on.
+    verdict: Option<(Verdict, Instant)>,
+    /// Why the claims could not be read or written since.
+    failure: Option<Error>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Verdict {
+    pub identity: Identity,
+    pub system_uid: String,
+    pub role: Role,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Role {
+    Waiting,
+    /// With the ids that other clusters hold.
+    Holder(Arc<BTreeSet<Identity>>),
+    Newcomer(Twin),
+}
+
+/// Why nothing may be written.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    /// Subscribers hear when that changes.
+    #[error("it is not known yet whether another cluster has this one's id")]
+    Undecided,
+    #[error("{}", .0.problem())]
+    Twin(Box<Twin>),
+    #[error(transparent)]
+    Failed(Error),
+}
+
+impl IdOwnership {
+    pub(crate) fn watch(runtime: &mut Runtime) -> Self {
+        let system = Watch::all("kube-system", Kind::built_in::<Namespace>()).named(SYSTEM);
+        Self {
+            annotations: Annotations::watch(runtime),
+            system: runtime.cache(system),
+            state: Mutex::default(),
+            subscribers: RwLock::default(),
+        }
+    }
+
+    pub(crate) fn on_change(&self, enqueue: impl Fn() + Send + Sync + 'static) {
+        self.subscribers.write().push(Box::new(enqueue));
+    }
+
+    /// If this process may write as `identity`, returns the ids that other clusters hold.
+    pub(crate) fn check(&self, identity: &Identity) -> Result<Arc<BTreeSet<Identity>>, Refusal> {
+        let state = self.state.lock();
+        match state.verdict.as_ref().filter(|(verdict, _)| verdict.identity == *identity) {
+            Some((Verdict { role: Role::Newcomer(twin), .. }, _)) => {
+                Err(Refusal::Twin(Box::new(twin.clone())))
+            }
+            Some((Verdict { role: Role::Holder(others), .. }, at)) if at.elapsed() < LIFETIME => {
+                Ok(Arc::clone(others))
+            }
+            _ => Err(state.failure.clone().map_or(Refusal::Undecided, Refusal::Failed)),
+        }
+    }
+
+    /// Whether what Cloud Map has under `identity` is known to be another cluster's.
+    pub(crate) fn is_newcomer(&self, identity: &Identity) -> bool {
+        matches!(self.check(identity), Err(Refusal::Twin(_)))
+            || self.stored_holder(identity).is_some()
+    }
+
+    /// Fails unless the API server is still that of the cluster which holds the id. One that was
+    /// wiped has no exports either, and its caches may show that first.
+    pub(crate) async fn confirm_cluster(&self) -> anyhow::Result<()> {
+        let live = self.system.fetch(&system_key()).await?.map(|system| system.target.uid);
+        let held = self.state.lock().verdict.as_ref().map(|(held, _)| held.system_uid.clone());
+        ensure!(live == held, Pending("the namespace kube-system has another uid now".into()));
+        Ok(())
+    }
+
+    /// For a command that runs while the operator is stopped: the cluster that holds the id, unless
+    /// that is this one.
+    pub(crate) async fn other_holder(
+        &self,
+        directory: &Directory,
+        identity: &Identity,
+    ) -> anyhow::Result<Option<Twin>> {
+        let annotations = self.annotations.get(&Annotations::key())?;
+        let stored = annotations.and_then(|annotations| annotations.stored.cluster_uid.clone());
+        let uid = stored.unwrap_or(self.system_uid()?);
+        let claims = directory.read(Duration::ZERO).await?;
+        let mut holders =
+            claims.iter().filter(|one| one.owner == *identity && one.rank().is_some());
+        let foreign = holders.find(|holder| holder.cluster_uid != uid);
+        let foreign = foreign.map(|holder| Twin::new(identity, true, &holder.cluster_uid));
+        Ok(self.stored_holder(identity).or(foreign))
+    }
+
+    pub(crate) fn system_uid(&self) -> anyhow::Result<String> {
+        let system = self.system.get(&system_key())?;
+        let system = system.ok_or_else(|| Pending("there is no namespace kube-system".into()))?;
+        Ok(system.target.uid.clone())
+    }
+
+    pub(crate) fn set(&self, verdict: &Verdict, read_at: Instant) {
+        let is_news = {
+            let mut state = self.state.lock();
+            let old = state.verdict.replace((verdict.clone(), read_at));
+            old.is_none_or(|(old, at)| old != *verdict || at.elapsed() >= LIFETIME)
+        };
+        if is_news {
+            self.enqueue();
+        }
+    }
+
+    pub(crate) fn succeed(&self) {
+        self.state.lock().failure = None;
+    }
+
+    pub(crate) fn fail(&self, error: &Error) {
+        let old = self.state.lock().failure.replace(error.clone());
+        if old.is_none_or(|old| old.to_string() != error.to_string()) {
+            self.enqueue();
+        }
+    }
+
+    fn stored_holder(&self, identity: &Identity) -> Option<Twin> {
+        let annotations = self.annotations.get(&Annotations::key()).ok()??;
+        annotations.twin(identity).filter(|twin| twin.is_holder).cloned()
+    }
+
+    fn enqueue(&self) {
+        self.subscribers.read().iter().for_each(|enqueue| enqueue());
+    }
+}
+
+fn system_key() -> ObjectKey {
+    ObjectKey::cluster_scoped(SYSTEM)
+}
+
+impl Projection for System {
+    type Body = IgnoredAny;
+    type Index = ObjectKey;
+
+    fn project(_: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
+        Ok(Self)
+    }
+}

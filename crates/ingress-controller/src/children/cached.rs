@@ -1,0 +1,285 @@
+//! Children as caches hold them: mostly as a digest, since a VirtualService is large and
+//! is only compared.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::jiff::Timestamp;
+use mc_core::ObjectKey;
+use mc_runtime::cache::NameOr;
+use mc_runtime::cache::{Meta, Projection};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::Child;
+use super::content::Content;
+use crate::api::{
+    CERTIFICATE_LABEL, CLASS, CLASS_ANNOTATION, KNATIVE_GROUP, MANAGERS, ORIGIN_NAME_LABEL,
+    ORIGIN_NAMESPACE_LABEL, Strings, accessor_of,
+};
+use crate::digest::digest;
+use crate::names::{self, CopyKey};
+use crate::referents::SecretBody;
+
+/// The object that controls a child.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Owner {
+    pub kind: String,
+    pub key: ObjectKey,
+}
+
+/// What the caches of Istio's objects are indexed by.
+pub(crate) type ChildIndex = NameOr<Owner>;
+
+/// The index key of the children of the `kind` named `owner`.
+pub(crate) fn owned_by(kind: &str, owner: &ObjectKey) -> ChildIndex {
+    NameOr::Key(Owner { kind: kind.to_owned(), key: owner.clone() })
+}
+
+/// The index key of its owner. A restored child has lost the reference, and is known by its
+/// label if it also `has_name` of a child of that Ingress: people copy objects with their labels on.
+fn knative_owner(meta: &Meta, has_name: impl Fn(&ObjectKey) -> bool) -> Option<ChildIndex> {
+    let Some(owner) = meta.controller() else {
+        return [&*meta.namespace, ""].into_iter().find_map(|namespace| {
+            let accessor = accessor_of(&ObjectKey::new(namespace, ""));
+            let ingress = ObjectKey::new(namespace, meta.labels.get(accessor.label())?);
+            has_name(&ingress).then(|| owned_by(accessor.kind(), &ingress))
+        });
+    };
+    let namespace = if owner.kind == "ClusterIngress" { "" } else { &meta.namespace };
+    let is_knatives = owner.api_version.starts_with(KNATIVE_GROUP);
+    is_knatives.then(|| owned_by(&owner.kind, &ObjectKey::new(namespace, &owner.name)))
+}
+
+/// When it was created, if a restore and not one of the two controllers did that.
+fn restored_at(meta: &Meta) -> Option<Timestamp> {
+    meta.creation_timestamp.as_ref().filter(|_| meta.is_restored(&MANAGERS)).map(|time| time.0)
+}
+
+pub(super) fn istio_digest(owner: Option<&OwnerReference>, spec: Option<Content>) -> u64 {
+    digest((owner.map(|owner| &owner.uid), spec))
+}
+
+/// No object of Istio's is undecodable: a stranger's malformed one must not hold up the sweep.
+#[derive(Deserialize)]
+pub(crate) struct IstioBody {
+    spec: Option<Box<RawValue>>,
+}
+
+/// The fields of a spec that are read, and not only compared.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Fields<'a> {
+    #[serde(borrow)]
+    gateways: Option<&'a RawValue>,
+    export_to: Option<IgnoredAny>,
+    #[serde(borrow)]
+    selector: Option<&'a RawValue>,
+    #[serde(borrow)]
+    servers: Option<&'a RawValue>,
+}
+
+impl IstioBody {
+    fn digest(&self, meta: &Meta) -> u64 {
+        istio_digest(meta.controller(), self.spec.as_deref().and_then(Content::of))
+    }
+
+    fn fields(&self) -> Fields<'_> {
+        leniently(self.spec.as_deref())
+    }
+}
+
+fn leniently<'a, T: Deserialize<'a> + Default>(json: Option<&'a RawValue>) -> T {
+    json.and_then(|json| T::deserialize(json).ok()).unwrap_or_default()
+}
+
+/// A digest for each label and annotation, sorted.
+fn key_digests(labels: &Strings, annotations: &Strings) -> Vec<u64> {
+    let labels = labels.iter().map(|label| digest(("label", label)));
+    let mut digests = Vec::from_iter(labels.chain(annotations.iter().map(digest)));
+    digests.sort_unstable();
+    digests
+}
+
+/// A VirtualService or a DestinationRule. One of somebody else's is kept, under its own name,
+/// only if it uses a wildcard Gateway.
+#[derive(Clone, PartialEq)]
+pub(crate) struct CachedRoute {
+    digest: u64,
+    /// The [`key_digests`] of all its labels and annotations, and of those that others wrote.
+    keys: Box<[u64]>,
+    foreign_keys: Box<[u64]>,
+    /// Its `spec.gateways`, less the mesh.
+    pub gateways: Vec<String>,
+    pub has_export_to: bool,
+    is_ours: bool,
+}
+
+impl CachedRoute {
+    /// It has its owner's annotations, which tell what the controller of another class made.
+    fn owner(meta: &Meta) -> Option<ChildIndex> {
+        let is_our_class =
+            meta.annotations.get(CLASS_ANNOTATION).is_none_or(|class| class == CLASS);
+        let has_name = |ingress: &ObjectKey| {
+            accessor_of(ingress).virtual_service_names(&ingress.name).contains(&meta.name)
+        };
+        knative_owner(meta, has_name).filter(|_| is_our_class)
+    }
+
+    /// Whether it is `child`, but for the labels and annotations of others.
+    pub(super) fn is(&self, child: &Child) -> bool {
+        let desired = key_digests(&child.labels, &child.annotations);
+        let has = |keys: &[u64], key| keys.binary_search(key).is_ok();
+        self.digest == child.digest()
+            && desired.iter().all(|key| has(&self.keys, key))
+            && self.keys.iter().all(|key| has(&desired, key) || has(&self.foreign_keys, key))
+    }
+
+    /// The bare names of its wildcard Gateways. Istio takes `namespace/name`, `name` and a host.
+    pub(crate) fn wildcard_gateways(&self) -> impl Iterator<Item = &str> {
+        let names = self
+            .gateways
+            .iter()
+            .filter_map(|gateway| gateway.rsplit('/').next()?.split('.').next());
+        names.filter(|name| name.starts_with(names::WILDCARD_GATEWAY_PREFIX))
+    }
+}
+
+impl Projection for CachedRoute {
+    type Body = IstioBody;
+    type Index = ChildIndex;
+
+    fn index(meta: &Meta) -> Vec<Self::Index> {
+        vec![Self::owner(meta).unwrap_or_else(|| NameOr::Name(meta.key()))]
+    }
+
+    fn project(meta: Meta, body: IstioBody) -> anyhow::Result<Self> {
+        let (fields, foreign) = (body.fields(), meta.foreign_keys(&MANAGERS));
+        let mut gateways: Vec<String> = leniently(fields.gateways);
+        gateways.retain(|gateway| gateway != "mesh");
+        Ok(Self {
+            digest: body.digest(&meta),
+            keys: key_digests(&meta.labels, &meta.annotations).into(),
+            foreign_keys: key_digests(&foreign.labels, &foreign.annotations).into(),
+            gateways,
+            has_export_to: fields.export_to.is_some(),
+            is_ours: Self::owner(&meta).is_some(),
+        })
+    }
+
+    fn index_by_body(&self, index: &mut Vec<Self::Index>) {
+        index.retain(|_| self.is_ours || self.wildcard_gateways().next().is_some());
+    }
+}
+
+/// Any Gateway, since any may be configured or use a copy. It is indexed by its own name too.
+#[derive(Clone, PartialEq)]
+pub(crate) struct CachedGateway {
+    pub digest: u64,
+    pub is_wildcard: bool,
+    pub restored_at: Option<Timestamp>,
+    pub selector: Vec<(String, String)>,
+    pub servers: Vec<Server>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Server {
+    pub hosts: Vec<String>,
+    pub port: Port,
+    pub tls: ServerTls,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Port {
+    pub name: String,
+    pub number: i32,
+    pub protocol: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ServerTls {
+    pub mode: String,
+    pub https_redirect: bool,
+    pub credential_name: String,
+    pub credential_names: Vec<String>,
+}
+
+impl CachedGateway {
+    pub(crate) fn selector_in(spec: &Value) -> Vec<(String, String)> {
+        Strings::deserialize(&spec["selector"]).into_iter().flatten().collect()
+    }
+}
+
+impl Projection for CachedGateway {
+    type Body = IstioBody;
+    type Index = ChildIndex;
+
+    fn index(meta: &Meta) -> Vec<Self::Index> {
+        let has_name = |ingress: &ObjectKey| names::is_own_gateway(&meta.name, &ingress.name);
+        [NameOr::Name(meta.key())].into_iter().chain(knative_owner(meta, has_name)).collect()
+    }
+
+    fn project(meta: Meta, body: IstioBody) -> anyhow::Result<Self> {
+        let fields = body.fields();
+        let servers = leniently::<Vec<&RawValue>>(fields.servers).into_iter();
+        let servers = servers.filter_map(|server| Server::deserialize(server).ok());
+        let servers = Vec::from_iter(servers.filter(|server| *server != Server::default()));
+        let serves_a_copy = matches!(&servers[..], [server] if names::is_wildcard_copy(&server.tls.credential_name));
+        let is_of_a_secret =
+            meta.controller().map_or(serves_a_copy, |owner| owner.kind == "Secret");
+        Ok(Self {
+            digest: body.digest(&meta),
+            is_wildcard: is_of_a_secret && names::is_wildcard_gateway(&meta.name),
+            restored_at: meta.controller().is_none().then(|| restored_at(&meta)).flatten(),
+            selector: leniently::<Strings>(fields.selector).into_iter().collect(),
+            servers,
+        })
+    }
+}
+
+/// A Secret that is labelled and named as a copy. It is indexed by its own name, and
+/// [by its origin](CachedSecretCopy::index_by_origin).
+#[derive(Clone, PartialEq)]
+pub(crate) struct CachedSecretCopy {
+    pub digest: u64,
+    pub restored_at: Option<Timestamp>,
+}
+
+impl CachedSecretCopy {
+    pub(crate) fn digest_of(labels: &Strings, data_digest: u64) -> u64 {
+        let ours = [ORIGIN_NAMESPACE_LABEL, ORIGIN_NAME_LABEL, CERTIFICATE_LABEL];
+        digest((ours.map(|label| labels.get(label)), data_digest))
+    }
+
+    /// The [`names::copy_index`] of a copy that has its origin's uid in its name.
+    pub(crate) fn index_by_origin(meta: &Meta) -> Option<CopyKey> {
+        let user = ObjectKey::new(&meta.namespace, names::ingress_of_copy(&meta.name)?);
+        let [namespace, name] =
+            [ORIGIN_NAMESPACE_LABEL, ORIGIN_NAME_LABEL].map(|label| meta.labels.get(label));
+        Some(names::copy_index(&user, namespace?, name?))
+    }
+}
+
+impl Projection for CachedSecretCopy {
+    type Body = SecretBody;
+    type Index = NameOr<CopyKey>;
+
+    /// Labels alone prove little: people and tools duplicate Secrets with their labels on.
+    fn index(meta: &Meta) -> Vec<Self::Index> {
+        if !names::is_copy_name(&meta.name) || !meta.owner_references.is_empty() {
+            return Vec::new();
+        }
+        [NameOr::Name(meta.key())]
+            .into_iter()
+            .chain(Self::index_by_origin(meta).map(NameOr::Key))
+            .collect()
+    }
+
+    fn project(meta: Meta, secret: SecretBody) -> anyhow::Result<Self> {
+        let digest = Self::digest_of(&meta.labels, secret.digest());
+        Ok(Self { digest, restored_at: restored_at(&meta) })
+    }
+}

@@ -1,0 +1,337 @@
+//! The task that keeps one cache current, and tells the world how that is going.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::Request;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use kube::Api;
+use kube::runtime::watcher::{self, Event};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::changes::changes;
+use super::source::Source;
+use super::{CacheError, RawObject, SyncStatus, requests};
+use crate::backoff::Backoff;
+use crate::connect::{explain, in_time, is_denied};
+use crate::health::Health;
+use crate::kind::Served;
+use crate::metrics;
+use crate::problems::Problems;
+
+const RETRY: Backoff =
+    Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(8) };
+
+/// A page is held whole while it is decoded, so small pages keep the peak memory low.
+const PAGE_SIZE: u32 = 100;
+
+/// For each page etcd counts all that remains, so light objects come in larger ones.
+const METADATA_PAGE_SIZE: u32 = 500;
+
+/// kube puts no deadline on a list.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(65);
+
+/// kube does not say when a watch has been opened again. One that has not failed for this
+/// long is taken to work.
+const QUIET: Duration = Duration::from_secs(2);
+
+/// How often an optional CRD or permission that is missing is looked for.
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
+
+/// How often in a row an absence is doubted because the server is not ready. That lasts a minute.
+const DOUBTS: u32 = 12;
+
+/// How a watch begins.
+pub(super) enum Start {
+    WithList,
+    /// With [`changes`].
+    Now,
+}
+
+type OnEvent = Box<dyn Fn(Event<RawObject>) + Send + Sync>;
+
+pub(super) struct Reflector {
+    source: Arc<Source>,
+    start: Start,
+    on_event: OnEvent,
+    health: Health,
+    problems: Option<Problems>,
+    /// How the cache is called in probes and logs.
+    part: String,
+    failures: u32,
+    was_synced: bool,
+    /// Whether the next 403, or missing CRD, may count as there being no objects.
+    believes_absence: bool,
+    /// When the watch last could not be resumed.
+    lost_at: Option<Instant>,
+}
+
+impl Reflector {
+    /// Marks the process unready, and returns the task that will feed `on_event`.
+    pub(super) fn start(
+        source: Arc<Source>,
+        start: Start,
+        on_event: OnEvent,
+        health: Health,
+        problems: Option<Problems>,
+    ) -> BoxFuture<'static, ()> {
+        let owner = source.watch.owner.as_ref().map(|owner| format!(" of {owner}"));
+        let part = format!("{} cache{}", source.watch.name, owner.unwrap_or_default());
+        health.set_unready(&part, "not listed yet");
+        report_synced(&source, false);
+        let reflector = Self {
+            source,
+            start,
+            on_event,
+            health,
+            problems,
+            part,
+            failures: 0,
+            was_synced: false,
+            believes_absence: false,
+            lost_at: None,
+        };
+        reflector.run().boxed()
+    }
+
+    async fn run(mut self) {
+        let source = Arc::clone(&self.source);
+        loop {
+            tokio::select! {
+                // An event of the old watch would make the cache pass for synced again.
+                biased;
+                () = source.outdated.notified() => report_synced(&source, false),
+                () = self.follow() => {}
+            }
+        }
+    }
+
+    async fn follow(&mut self) {
+        let source = Arc::clone(&self.source);
+        if let Some(mut other) = source.watch.after.clone() {
+            let _ = other.wait_for(|sync_status| *sync_status == SyncStatus::Synced).await;
+        }
+        loop {
+            source.watch.kind.forget_discovery();
+            match source.watch.kind.served(&source.client).await {
+                Ok(Some(served)) => self.watch(self.events(&served)).await,
+                Ok(None) if source.watch.optional => self.do_without().await,
+                Ok(None) => self.fail(&source.missing_crd().to_string(), true).await,
+                Err(error) => {
+                    let denied = is_denied(&error);
+                    self.fail(&CacheError::from(error).to_string(), denied).await;
+                }
+            }
+        }
+    }
+
+    fn events(&self, served: &Served) -> BoxStream<'static, kube::Result<Event<RawObject>>> {
+        let watch = &self.source.watch;
+        let client = requests::client(self.source.client.clone(), watch);
+        if matches!(self.start, Start::Now) {
+            return changes(client, served.requests(&watch.namespace)).boxed();
+        }
+        let page_size = if watch.metadata_only { METADATA_PAGE_SIZE } else { PAGE_SIZE };
+        let api = match watch.namespace.as_str() {
+            "" => Api::all_with(client, &served.resource),
+            namespace => Api::namespaced_with(client, namespace, &served.resource),
+        };
+        let mut config = watcher::Config::default().page_size(page_size);
+        config.label_selector.clone_from(&watch.labels);
+        config.field_selector.clone_from(&watch.fields);
+        watcher::watcher(api, config).map_err(cause).boxed()
+    }
+
+    /// Returns when it is best to start over from discovery.
+    async fn watch(&mut self, mut events: BoxStream<'static, kube::Result<Event<RawObject>>>) {
+        let mut listing = true;
+        loop {
+            let event =
+                match timeout(if listing { PAGE_TIMEOUT } else { QUIET }, events.next()).await {
+                    Ok(Some(event)) => event,
+                    Err(_) if !listing => {
+                        self.believes_absence = false;
+                        self.succeed();
+                        let Some(event) = events.next().await else { return };
+                        event
+                    }
+                    _ => return self.fail("the API server does not finish a list", false).await,
+                };
+            match event {
+                Ok(event) => {
+                    listing = matches!(event, Event::Init | Event::InitApply(_));
+                    self.believes_absence &= !matches!(event, Event::Apply(_) | Event::Delete(_));
+                    (self.on_event)(event);
+                    if !listing {
+                        self.succeed();
+                    }
+                }
+                Err(error) => match error {
+                    // That is routine, so the new list comes at once, unless it keeps happening.
+                    // kube would make one only if an event said that the version is too old.
+                    error if is_version_lost(&error) => {
+                        let before = self.lost_at.replace(Instant::now());
+                        if before.is_some_and(|at| at.elapsed() < RETRY.longest) {
+                            sleep(RETRY.after(1)).await;
+                        }
+                        if let Some(relist) = &self.source.watch.relist
+                            && may_be_restored(&error)
+                        {
+                            relist.request();
+                        }
+                        return;
+                    }
+                    // The server says this for a moment after a CRD is installed.
+                    kube::Error::Api(status) if status.code == 429 && self.failures < 4 => {
+                        self.back_off().await;
+                    }
+                    kube::Error::Api(status)
+                        if status.code == 403 && self.source.watch.may_be_forbidden =>
+                    {
+                        return self.do_without().await;
+                    }
+                    // The CRD is gone, or no longer serves this version.
+                    kube::Error::Api(status) if status.code == 404 => {
+                        return sleep(RETRY.after(1)).await;
+                    }
+                    error => self.fail(&explain(&error), is_denied(&error)).await,
+                },
+            }
+        }
+    }
+
+    /// Reports that there are no objects, until it is time to look again.
+    async fn do_without(&mut self) {
+        // A server that is starting refuses everybody and has no CRDs. So only an answer that
+        // follows a sign of its readiness is believed, unless no such sign ever comes.
+        if !self.believes_absence {
+            self.believes_absence = self.is_server_ready().await || self.failures >= DOUBTS;
+            if !self.believes_absence {
+                self.back_off().await;
+            }
+            return;
+        }
+        [Event::Init, Event::InitDone].into_iter().for_each(&self.on_event);
+        self.succeed();
+        sleep(LOOK_AGAIN).await;
+    }
+
+    async fn is_server_ready(&self) -> bool {
+        let Ok(request) = Request::get("/readyz").body(Vec::new()) else { return false };
+        in_time(self.source.client.request_text(request)).await.is_ok()
+    }
+
+    fn succeed(&mut self) {
+        (self.failures, self.was_synced) = (0, true);
+        if self.set_sync_status(SyncStatus::Synced) {
+            self.health.set_ready(&self.part);
+            self.problems.iter().for_each(|problems| problems.clear(&self.part));
+        }
+    }
+
+    /// An API server that is merely away leaves a synced process ready: only what
+    /// `needs_a_person` takes that back.
+    async fn fail(&mut self, problem: &str, needs_a_person: bool) {
+        self.believes_absence = false;
+        if needs_a_person || !self.was_synced {
+            self.health.set_unready(&self.part, problem);
+        }
+        self.problems.iter().for_each(|problems| problems.report(&self.part, problem));
+        self.set_sync_status(SyncStatus::Failing(problem.to_owned()));
+        self.back_off().await;
+    }
+
+    async fn back_off(&mut self) {
+        self.failures = self.failures.saturating_add(1);
+        sleep(RETRY.after(self.failures)).await;
+    }
+
+    /// Returns whether that was news.
+    fn set_sync_status(&self, sync_status: SyncStatus) -> bool {
+        let shared = &self.source;
+        if *shared.sync_status.borrow() == sync_status {
+            return false;
+        }
+        report_synced(shared, sync_status == SyncStatus::Synced);
+        shared.sync_status.send_replace(sync_status);
+        true
+    }
+}
+
+/// One gauge cannot speak for many clusters.
+fn report_synced(source: &Source, synced: bool) {
+    if source.watch.owner.is_none() {
+        metrics::CACHE_SYNCED.with_label_values(&[&source.watch.name]).set(synced.into());
+    }
+}
+
+/// A remote cluster's cache that is gone is not a stale one.
+impl Drop for Reflector {
+    fn drop(&mut self) {
+        let _ = metrics::CACHE_SYNCED.remove_label_values(&[&self.source.watch.name]);
+    }
+}
+
+/// Ours is too old, or may be of a history that a restore has undone; see [`requests`].
+fn is_version_lost(error: &kube::Error) -> bool {
+    may_be_restored(error) || matches!(error, kube::Error::Api(status) if status.code == 410)
+}
+
+fn may_be_restored(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status)
+        if status.reason == requests::RESTORED
+            || status.message.contains("Too large resource version"))
+}
+
+fn cause(error: watcher::Error) -> kube::Error {
+    match error {
+        watcher::Error::InitialListFailed(error)
+        | watcher::Error::WatchStartFailed(error)
+        | watcher::Error::WatchFailed(error) => error,
+        watcher::Error::WatchError(status) => kube::Error::Api(status),
+        other @ watcher::Error::NoResourceVersion => kube::Error::Service(other.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use axum::http::Response;
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use kube::Client;
+    use kube::client::Body;
+    use serde_json::json;
+
+    use super::*;
+    use crate::Kind;
+    use crate::cache::Watch;
+
+    /// In which second a watch that is always refused first counts as empty, on a server that is
+    /// ready from the second `ready_at`.
+    async fn empty_after(ready_at: u64) -> u64 {
+        let began = Instant::now();
+        let answer = move |request: Request<Body>| async move {
+            let is_ready = request.uri() == "/readyz" && began.elapsed().as_secs() >= ready_at;
+            let code = if is_ready { 200 } else { 403 };
+            let body = Body::from(json!({"kind": "Status", "code": code}).to_string().into_bytes());
+            Ok::<_, Infallible>(Response::builder().status(code).body(body).unwrap())
+        };
+        let watch = Watch::of(Kind::built_in::<ConfigMap>()).if_permitted();
+        let source = Arc::new(Source::new(Client::new(tower::service_fn(answer), ""), watch));
+        let mut sync_status = source.sync_status.subscribe();
+        let ignore = Box::new(drop);
+        tokio::spawn(Reflector::start(source, Start::WithList, ignore, Health::default(), None));
+        sync_status.wait_for(|sync_status| *sync_status == SyncStatus::Synced).await.unwrap();
+        began.elapsed().as_secs()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_counts_as_empty_only_from_a_server_that_is_ready() {
+        assert_eq!(empty_after(0).await, 0);
+        assert!((10..=18).contains(&empty_after(10).await));
+        assert!((45..=65).contains(&empty_after(u64::MAX).await));
+    }
+}

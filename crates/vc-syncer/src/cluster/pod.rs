@@ -1,0 +1,155 @@
+//! What the caches keep of a pod. Most of a spec is of no use once the pod runs.
+
+use mc_core::ObjectKey;
+use mc_runtime::cache::{Meta, NameOr, Projection};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::conversion::keys;
+use crate::conversion::names::TOKEN_SECRET;
+use crate::json::Json;
+use crate::kinds::pod::{HAS_SUPER_TOKEN, HAS_TENANT_TOKENS};
+use crate::object::{AsObject, CachedObject, Fields};
+
+/// A tenant's pod. It has its whole spec until it is bound, since its copy is yet to be made.
+#[derive(Clone, PartialEq)]
+pub(crate) struct CachedPod(CachedObject);
+
+/// A pod's copy. It has its whole spec while it is gated.
+#[derive(Clone, PartialEq)]
+pub(crate) struct CachedPodCopy {
+    object: CachedObject,
+    placement: Option<Box<Placement>>,
+    has_tenant_tokens: bool,
+    has_super_token: bool,
+}
+
+/// What copies are indexed by, besides their names.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Placement {
+    pub cluster_key: String,
+    pub node: String,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Body {
+    spec: Box<RawValue>,
+    status: Option<Box<RawValue>>,
+}
+
+/// What can change in a spec, and what is read of it besides.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node_name: Option<String>,
+    #[serde(default, borrow)]
+    containers: Vec<Container<'a>>,
+    #[serde(default, borrow, skip_serializing_if = "Vec::is_empty")]
+    init_containers: Vec<Container<'a>>,
+    #[serde(default, borrow, skip_serializing_if = "Vec::is_empty")]
+    ephemeral_containers: Vec<Container<'a>>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    tolerations: Option<&'a RawValue>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    readiness_gates: Option<&'a RawValue>,
+    #[serde(borrow, skip_serializing)]
+    scheduling_gates: Option<&'a RawValue>,
+    #[serde(borrow, skip_serializing)]
+    volumes: Option<&'a RawValue>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    active_deadline_seconds: Option<&'a RawValue>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    termination_grace_period_seconds: Option<&'a RawValue>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    priority_class_name: Option<&'a RawValue>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    runtime_class_name: Option<&'a RawValue>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    host_network: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Container<'a> {
+    #[serde(borrow)]
+    name: &'a RawValue,
+    #[serde(borrow)]
+    image: Option<&'a RawValue>,
+    #[serde(borrow)]
+    resources: Option<&'a RawValue>,
+}
+
+fn shrink(
+    meta: &Meta,
+    body: &Body,
+    spec: &Spec<'_>,
+    is_full: bool,
+) -> anyhow::Result<CachedObject> {
+    let spec = if is_full { body.spec.clone() } else { to_raw_value(spec)? };
+    let mut fields = Fields::from([("spec".to_owned(), spec)]);
+    fields.extend(body.status.clone().map(|status| ("status".to_owned(), status)));
+    CachedObject::new(meta, fields)
+}
+
+impl Projection for CachedPod {
+    type Body = Body;
+    type Index = ObjectKey;
+
+    fn project(meta: Meta, body: Body) -> anyhow::Result<Self> {
+        let spec: Spec<'_> = serde_json::from_str(body.spec.get())?;
+        shrink(&meta, &body, &spec, spec.node_name.is_none()).map(Self)
+    }
+
+    fn weight(&self) -> usize {
+        self.0.weight()
+    }
+}
+
+impl Projection for CachedPodCopy {
+    type Body = Body;
+    type Index = NameOr<Placement>;
+
+    fn project(mut meta: Meta, body: Body) -> anyhow::Result<Self> {
+        let spec: Spec<'_> = serde_json::from_str(body.spec.get())?;
+        let placement = meta.labels.get(keys::CLUSTER).zip(spec.node_name.as_ref());
+        let placement = placement.map(|(cluster, node)| {
+            Box::new(Placement { cluster_key: cluster.clone(), node: node.clone() })
+        });
+        let volumes = spec.volumes.map_or("", RawValue::get);
+        // These are written once and never read.
+        meta.annotations.retain(|key, _| {
+            ![keys::OWNERS, keys::NAMESPACE, keys::VC_NAME, keys::VC_NAMESPACE]
+                .contains(&key.as_str())
+        });
+        Ok(Self {
+            object: shrink(&meta, &body, &spec, spec.scheduling_gates.is_some())?,
+            has_tenant_tokens: volumes.contains(&format!("\"{TOKEN_SECRET}")),
+            has_super_token: volumes.contains("\"serviceAccountToken\":"),
+            placement,
+        })
+    }
+
+    fn index_by_body(&self, index: &mut Vec<Self::Index>) {
+        index.extend(self.placement.as_deref().cloned().map(NameOr::Key));
+    }
+}
+
+impl AsObject for CachedPod {
+    fn to_json(&self) -> Value {
+        self.0.to_json()
+    }
+}
+
+impl AsObject for CachedPodCopy {
+    fn to_json(&self) -> Value {
+        let mut json = self.object.to_json();
+        json.set(HAS_TENANT_TOKENS, self.has_tenant_tokens);
+        json.set(HAS_SUPER_TOKEN, self.has_super_token);
+        json
+    }
+
+    fn is_terminating(&self) -> bool {
+        self.object.is_terminating()
+    }
+}

@@ -1,0 +1,113 @@
+//! The caches of the super cluster, which all tenants share.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use mc_core::ObjectKey;
+use mc_runtime::Runtime;
+use mc_runtime::cache::{Cache, CacheError, Cached, Meta, NameOr, Watch};
+use mc_runtime::remote::RequiredCluster;
+
+use super::event::CachedEvent;
+use super::node::CachedNode;
+use super::pod::CachedPodCopy;
+use super::tokens::CachedTokens;
+use super::{NamespaceKey, ObjectCache, Placement, SuperNamespace};
+use crate::conversion::Gate;
+use crate::flags::Options;
+use crate::kinds::class::PRIORITY_CLASS;
+use crate::kinds::endpoints::SERVICE_RANGES;
+use crate::kinds::event::EVENT;
+use crate::kinds::namespace::NAMESPACE;
+use crate::kinds::node::{AGENTS, LEASE, NODE};
+use crate::kinds::pod::tokens::TOKENS;
+use crate::kinds::pod::{API_SERVERS, POD};
+use crate::kinds::service::SERVICE;
+use crate::object::CachedObject;
+use crate::plan::{Kind, Side};
+
+pub(crate) struct SuperCluster {
+    pub caches: BTreeMap<Kind, Box<dyn ObjectCache>>,
+    /// These two are among `caches`, and have further indexes.
+    pub namespaces: Cache<SuperNamespace>,
+    pub pods: Cache<CachedPodCopy>,
+}
+
+impl SuperCluster {
+    /// `cluster` is the super cluster, if that is not the operator's own.
+    pub(crate) fn watch(
+        runtime: &mut Runtime,
+        cluster: Option<&RequiredCluster>,
+        options: &Options,
+    ) -> Self {
+        let watch = |kind: Kind| kind.watch(Side::Super).at(cluster);
+        let namespaces: Cache<SuperNamespace> = runtime.cache(watch(&NAMESPACE));
+        let pods: Cache<CachedPodCopy> = runtime.cache(watch(&POD));
+        let known = namespaces.clone();
+        let is_a_tenants =
+            move |meta: &Meta| known.has(&NameOr::Name(ObjectKey::cluster_scoped(&meta.namespace)));
+        let events = watch(&EVENT).filter(is_a_tenants).after(&namespaces);
+
+        let mut caches = BTreeMap::<Kind, Box<dyn ObjectCache>>::new();
+        caches.insert(&NAMESPACE, Box::new(namespaces.clone()));
+        caches.insert(&POD, Box::new(pods.clone()));
+        caches.insert(&TOKENS, Box::new(runtime.cache::<CachedTokens>(watch(&TOKENS))));
+        caches.insert(&EVENT, Box::new(runtime.cache::<CachedEvent>(events)));
+        caches.insert(&NODE, Box::new(runtime.cache::<CachedNode>(watch(&NODE))));
+        if let Some(agents) = agents(options) {
+            caches.insert(&AGENTS, Box::new(runtime.cache::<CachedObject>(agents.at(cluster))));
+        }
+        let has_api_servers = options.gates().contains(&Gate::SuperClusterServiceNetwork);
+        // Which priority classes are public matters even where they are not shown to tenants.
+        let looked_up = [&PRIORITY_CLASS, &SERVICE_RANGES]
+            .into_iter()
+            .chain(has_api_servers.then_some(&API_SERVERS));
+        for kind in options.kinds().filter(|kind| *kind != &LEASE).chain(looked_up) {
+            caches
+                .entry(kind)
+                .or_insert_with(|| Box::new(runtime.cache::<CachedObject>(watch(kind))));
+        }
+        Self { caches, namespaces, pods }
+    }
+
+    /// The Namespace `name`, if it is any tenant's.
+    pub(crate) fn namespace(
+        &self,
+        name: &str,
+    ) -> Result<Option<Arc<Cached<SuperNamespace>>>, CacheError> {
+        self.namespaces.named(&ObjectKey::cluster_scoped(name))
+    }
+
+    /// A tenant's names for the Namespaces that have its cluster key.
+    pub(crate) fn tenant_namespaces(&self, tenant: &str) -> Vec<String> {
+        self.namespaces.keys_from(&NamespaceKey::in_tenant(tenant, ""), |key| {
+            match key.as_key()? {
+                NamespaceKey::InTenant { cluster_key, namespace } if cluster_key == tenant => {
+                    Some(namespace.clone())
+                }
+                _ => None,
+            }
+        })
+    }
+
+    /// The nodes with pods that have a tenant's cluster key.
+    pub(crate) fn nodes_used_by(&self, tenant: &str) -> Vec<String> {
+        let first = NameOr::Key(Placement { cluster_key: tenant.to_owned(), node: String::new() });
+        self.pods.keys_from(&first, |key| {
+            Some(key.as_key().filter(|it| it.cluster_key == tenant)?.node.clone())
+        })
+    }
+}
+
+/// vn-agent's Service or its pods, under their gates.
+fn agents(options: &Options) -> Option<Watch> {
+    let (gates, service) = (options.gates(), &options.vn_agent_namespace_name);
+    let watch = if gates.contains(&Gate::VNodeProviderService) {
+        Watch::all(AGENTS.cache_name, (SERVICE.api)()).named(&service.name)
+    } else if gates.contains(&Gate::VNodeProviderPodIP) {
+        AGENTS.watch(Side::Super).label_selector(&options.vn_agent_label_selector.0)
+    } else {
+        return None;
+    };
+    Some(watch.namespace(&service.namespace))
+}

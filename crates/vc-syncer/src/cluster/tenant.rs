@@ -1,0 +1,87 @@
+//! The caches of one tenant.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use mc_runtime::remote::Remote;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::ObjectCache;
+use super::event::CachedEvent;
+use super::identity::Identity;
+use super::node::CachedNode;
+use super::pod::CachedPod;
+use super::states::SyncStates;
+use crate::flags::Options;
+use crate::kinds::event::EVENT;
+use crate::kinds::node::NODE;
+use crate::kinds::pod::POD;
+use crate::object::CachedObject;
+use crate::plan::{Kind, Side, TenantConfig};
+
+/// How many bytes of one tenant's ConfigMaps and Secrets are copied at a time. A copy takes several
+/// times its size on the way, and JSON can make six bytes of one.
+const IN_TRANSIT: u32 = 4 << 20;
+
+/// Data below this size waits for no other.
+const SMALL: usize = 64 << 10;
+
+pub(crate) struct Tenant {
+    /// The cluster key.
+    pub key: Arc<str>,
+    pub config: TenantConfig,
+    pub caches: BTreeMap<Kind, Box<dyn ObjectCache>>,
+    pub states: SyncStates,
+    pub identity: Arc<Identity>,
+    pub remote: Remote,
+    in_transit: Semaphore,
+}
+
+impl Tenant {
+    /// The watches start when the caller next awaits, so subscribe to the caches before that.
+    pub(crate) fn watch(
+        mut remote: Remote,
+        identity: Arc<Identity>,
+        config: TenantConfig,
+        options: &Options,
+    ) -> Self {
+        let watch = |kind: Kind| kind.watch(Side::Tenant);
+        let mut caches = BTreeMap::<Kind, Box<dyn ObjectCache>>::new();
+        caches.insert(&POD, Box::new(remote.cache::<CachedPod>(watch(&POD))));
+        caches.insert(&EVENT, Box::new(remote.cache::<CachedEvent>(watch(&EVENT))));
+        caches.insert(&NODE, Box::new(remote.cache::<CachedNode>(watch(&NODE))));
+        for kind in options.kinds() {
+            caches
+                .entry(kind)
+                .or_insert_with(|| Box::new(remote.cache::<CachedObject>(watch(kind))));
+        }
+        Self {
+            key: config.conversion.tenant.key.as_str().into(),
+            states: SyncStates::default(),
+            in_transit: Semaphore::new(IN_TRANSIT as usize),
+            config,
+            caches,
+            identity,
+            remote,
+        }
+    }
+
+    /// Waits until data of this many `bytes` may be read in full.
+    pub(crate) async fn room_for(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        if bytes < SMALL {
+            return None;
+        }
+        let share = u32::try_from(bytes).unwrap_or(u32::MAX).min(IN_TRANSIT);
+        self.in_transit.acquire_many(share).await.ok()
+    }
+
+    /// About how many bytes its caches hold.
+    pub(crate) fn weight(&self) -> usize {
+        self.caches.values().map(|cache| cache.weight()).sum()
+    }
+
+    /// How many objects of `kind` it has.
+    pub(crate) fn count(&self, kind: Kind) -> usize {
+        self.caches.get(kind).map_or(0, |cache| cache.names(None).len())
+    }
+}

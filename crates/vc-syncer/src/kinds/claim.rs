@@ -1,0 +1,238 @@
+//! PersistentVolumeClaims. Each side has its own binder.
+//!
+//! A claim can also vanish since its cluster has been restored, so its copy is deleted only if it
+//! has [`keys::DELETED`]. Our finalizer keeps the claim until its copy has that mark, however long
+//! the syncer is away.
+
+use anyhow::{Result, bail};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use mc_core::ObjectKey;
+use serde_json::Value;
+
+use super::namespace::NAMESPACE;
+use super::volume::{self, VOLUME};
+use crate::conversion::{Gate, Refusal, keys};
+use crate::json::{ANNOTATIONS, Json};
+use crate::object::Object;
+use crate::plan::downward::{self, Downward, RuleContext};
+use crate::plan::{
+    Input, Kind, KindSpec, Lookup, NamespaceState, Plan, Side, Step, rejected, upward,
+};
+use crate::policy::violation;
+
+const FLAG: &str = "--allow-volume-selection";
+
+const FINALIZERS: &str = "metadata.finalizers";
+
+pub(crate) static CLAIM: KindSpec = KindSpec {
+    metric_name: Some("PVCs"),
+    // Whoever strips a terminating claim of its finalizers may be quicker than a reconcile.
+    keeps_last_seen: |side, _| side == Side::Tenant,
+    related,
+    ..KindSpec::downward::<PersistentVolumeClaim>("claims", plan)
+};
+
+fn related(
+    caches: &dyn Lookup,
+    side: Side,
+    copy: &ObjectKey,
+    key: &ObjectKey,
+) -> Vec<(Kind, ObjectKey)> {
+    let mut related = Vec::new();
+    if side == Side::Tenant {
+        return related;
+    }
+    // A Namespace waits for the last of its claims.
+    let namespace = ObjectKey::cluster_scoped(&key.namespace);
+    if !caches.has(Side::Tenant, &NAMESPACE, &namespace) {
+        related.push((&NAMESPACE, namespace));
+    }
+    if let Ok(Some(copy)) = caches.get(side, &CLAIM, copy)
+        && copy.has("spec.volumeName")
+    {
+        related.push((&VOLUME, ObjectKey::cluster_scoped(copy.text("spec.volumeName"))));
+    }
+    related
+}
+
+/// The mark, the finalizer and the copy's deletion are one sequence: each needs the one before it.
+fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
+    // A tenant that rejects the finalizer still gets its storage.
+    if let Some(rejection) = input.rejections.first() {
+        plan.end_sequence(Err(rejected(Side::Tenant, rejection)))?;
+    }
+    let mut original = input.original()?;
+    let is_terminating = original.as_ref().is_some_and(|original| original.is_terminating());
+    let is_owned = input.namespace != NamespaceState::NotOwned;
+    let mut copy = input.caches.get(Side::Super, &CLAIM, &input.copy_key())?;
+    // A create that got no answer may have made one.
+    if copy.is_none() && is_terminating {
+        copy = input.get_live(Side::Super, &CLAIM, &input.copy_key())?;
+    }
+    let seen = input.last_seen.map(|claim| claim.uid());
+    if let Some(copy) = copy.as_mut().filter(|copy| is_owned && input.is_a_copy(copy)) {
+        let is_deleted = is_deleted(original.as_deref(), seen, copy);
+        let mut marked = copy.json.clone();
+        marked.put(ANNOTATIONS, keys::DELETED, is_deleted.then_some("true"));
+        plan.converge(input, (Side::Super, &CLAIM), copy, marked)?;
+        // A copy that is held may be released at any time.
+        if (is_deleted || original.is_none()) && !copy.is_terminating() {
+            settle_reclaim_policy(input, plan, copy)?;
+        }
+    }
+    seen.inspect(|uid| plan.push(Step::ForgetLastSeen((*uid).to_owned())));
+
+    if let Some(claim) = original.as_mut().filter(|_| input.rejections.is_empty())
+        && let Some(desired) = with_finalizer(claim, is_owned)
+    {
+        plan.attempt(|plan| plan.converge(input, (Side::Tenant, &CLAIM), claim, desired))?;
+        // The claim's end enqueues this key again.
+        if is_terminating {
+            return Ok(());
+        }
+    }
+    downward::plan_for(&Rule, input, plan, original, Vec::from_iter(copy))
+}
+
+/// Whether the tenant has deleted what `copy` was made for. `seen` is the uid of a claim that was
+/// seen terminating.
+fn is_deleted(original: Option<&Value>, seen: Option<&str>, copy: &Value) -> bool {
+    let stamp = copy.annotation(keys::UID);
+    match original {
+        // A restore can undo a deletion.
+        Some(original) if original.uid() == stamp => original.is_terminating(),
+        _ => seen == Some(stamp) || !copy.annotation(keys::DELETED).is_empty(),
+    }
+}
+
+/// A tenant may set `Retain` just before it deletes the claim, and its volumes' watch may lag.
+fn settle_reclaim_policy(input: &Input<'_>, plan: &mut Plan, copy: &Object) -> Result<()> {
+    let key = ObjectKey::cluster_scoped(copy.text("spec.volumeName"));
+    let volume = input.caches.get(Side::Super, &VOLUME, &key)?;
+    match volume.filter(|volume| volume.text("spec.claimRef.uid") == copy.uid()) {
+        Some(mut volume) => upward::send_down(&volume::Rule, input, plan, &VOLUME, &mut volume),
+        None => Ok(()),
+    }
+}
+
+/// `claim` with our finalizer for as long as it lives and can have a copy, unless it is so already.
+fn with_finalizer(claim: &Value, can_have_copy: bool) -> Option<Value> {
+    let (mut desired, ours) = (claim.clone(), Value::from(keys::FINALIZER));
+    match (claim.is_terminating(), claim.items(FINALIZERS).contains(&ours)) {
+        (true, true) => desired.retain(FINALIZERS, |finalizer| *finalizer != ours),
+        (false, false) if can_have_copy => {
+            desired.set_items(FINALIZERS, claim.items(FINALIZERS).iter().cloned().chain([ours]));
+        }
+        _ => return None,
+    }
+    Some(desired)
+}
+
+struct Rule;
+
+impl Downward for Rule {
+    /// A backup may bring back a predecessor that was terminating, which must not take the copy along.
+    fn survives_new_uid(&self, original: &Value, copy: &Value) -> bool {
+        copy.annotation(keys::DELETED).is_empty() && !original.is_terminating()
+    }
+
+    fn reason_to_hold(&self, copy: &Value) -> Option<String> {
+        copy.annotation(keys::DELETED).is_empty().then(|| format!(
+            "its tenant no longer has this claim, and was not seen to delete it; have the tenant create it again, or run `kubectl -n {} delete pvc {}` in the super cluster, which deletes its data",
+            copy.namespace(),
+            copy.name()
+        ))
+    }
+
+    fn create(
+        &self,
+        context: &mut RuleContext<'_>,
+        original: &Value,
+        copy: &mut Value,
+    ) -> Result<()> {
+        if let Some(namespace) = original.at("spec.dataSourceRef.namespace").as_str() {
+            copy.set("spec.dataSourceRef.namespace", context.conversion.super_namespace(namespace));
+        }
+        if let Some(field) = reaches_out(context, copy)? {
+            bail!(Refusal::forbidden(format!(
+                "{field} could reach storage that is not this cluster's; it needs the syncer's {FLAG}"
+            )));
+        }
+        Ok(())
+    }
+
+    fn update(
+        &self,
+        context: &mut RuleContext<'_>,
+        original: &Value,
+        copy: &mut Value,
+    ) -> Result<()> {
+        context.conversion.copy_meta_down(original, copy);
+        copy.follow(original, "spec.resources.requests.storage");
+        if copy.has("spec.selector") && !context.policy.allow_volume_selection {
+            context.refusals.push(violation(true, "spec.selector", FLAG));
+        }
+        Ok(())
+    }
+
+    fn back_populate(&self, context: &RuleContext<'_>, copy: &Value, original: &mut Value) {
+        if copy.has("status.capacity") {
+            original.follow(copy, "status.capacity");
+        }
+        if context.conversion.has(Gate::SyncTenantPVCStatusPhase)
+            && original.text("status.phase") == "Bound"
+            && copy.has("status.phase")
+        {
+            original.follow(copy, "status.phase");
+        }
+    }
+}
+
+/// The field with which a new `copy` could get somebody else's data.
+fn reaches_out(context: &RuleContext<'_>, copy: &Value) -> Result<Option<&'static str>> {
+    if context.policy.allow_volume_selection {
+        return Ok(None);
+    }
+    let name = ObjectKey::cluster_scoped(copy.text("spec.volumeName"));
+    let volume = context.input.caches.get(Side::Super, &VOLUME, &name)?;
+    let claimant = volume.as_ref().map_or("", |volume| volume.text("spec.claimRef.namespace"));
+    for (field, namespace) in [
+        ("spec.selector", ""),
+        ("spec.volumeName", claimant),
+        ("spec.dataSourceRef.namespace", copy.text("spec.dataSourceRef.namespace")),
+    ] {
+        if copy.has(field) && context.input.caches.tenant_namespace(namespace)?.is_none() {
+            return Ok(Some(field));
+        }
+    }
+    Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_deletion_that_was_seen_counts() {
+        let claim = |uid: &str| Some(json!({"metadata": {"uid": uid}}));
+        let terminating =
+            |uid: &str| Some(json!({"metadata": {"uid": uid, "deletionTimestamp": "now"}}));
+        for (what, original, seen, mark, expected) in [
+            ("it lives", claim("1"), None, None, false),
+            ("it has vanished", None, None, None, false),
+            ("it is back with a new uid", claim("2"), None, None, false),
+            ("another of its name was deleted", None, Some("2"), None, false),
+            ("a backup has its predecessor terminating", terminating("0"), None, None, false),
+            ("it is terminating", terminating("1"), None, None, true),
+            ("it was forced out", None, Some("1"), None, true),
+            ("it has gone since", None, None, Some("true"), true),
+            ("it has a successor", claim("2"), None, Some("true"), true),
+            ("a restore has undone that", claim("1"), Some("1"), Some("true"), false),
+        ] {
+            let copy = json!({"metadata": {"annotations": {keys::UID: "1", keys::DELETED: mark}}});
+            assert_eq!(is_deleted(original.as_ref(), seen, &copy), expected, "{what}");
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! The Endpoints and EndpointSlices of Services without a selector. With one, each side makes its own.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Endpoints;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::networking::v1::ServiceCIDR;
+use mc_core::ObjectKey;
+use mc_core::labels::{MANAGED_BY, SERVICE_NAME};
+use serde_json::Value;
+
+use super::node::NODE;
+use super::pod::POD;
+use super::service::{SERVICE, remade};
+use crate::conversion::keys;
+use crate::json::{ANNOTATIONS, Json, LABELS};
+use crate::plan::downward::{self, Downward, RuleContext};
+use crate::plan::{Input, KindSpec, LiveRead, Plan, Side};
+use crate::policy::addresses::{AllowedRanges, parse};
+use crate::policy::violation;
+
+const MANAGER: &str = "vc-syncer.tenancy.x-k8s.io";
+const MANUAL_SLICES: &str = "endpointslice.kubernetes.io/managed-by notin (endpointslice-controller.k8s.io,endpointslicemirroring-controller.k8s.io)";
+
+const SKIP_MIRROR: &str = "endpointslice.kubernetes.io/skip-mirror";
+
+/// The Service of a cluster's API server.
+pub(crate) fn api_server() -> ObjectKey {
+    ObjectKey::new("default", "kubernetes")
+}
+
+pub(crate) static ENDPOINTS: KindSpec = KindSpec {
+    metric_name: Some("Endpoints"),
+    // The API server's slice has a copy only while there are no such Endpoints.
+    related: |_, side, _, key| {
+        Vec::from_iter(
+            (side == Side::Tenant && *key == api_server()).then(|| (&SLICE, key.clone())),
+        )
+    },
+    ..KindSpec::downward::<Endpoints>("endpoints", |input, plan| Rule::Endpoints.plan(input, plan))
+};
+
+pub(crate) static SLICE: KindSpec = KindSpec {
+    // The slices that mirror our Endpoints inherit their annotations, so those do not tell ours.
+    super_watch: |watch| watch.label_selector(format!("{MANAGED_BY}={MANAGER}")),
+    tenant_watch: |watch| watch.label_selector(MANUAL_SLICES),
+    ..KindSpec::downward::<EndpointSlice>("endpointslices", |input, plan| {
+        Rule::Slice.plan(input, plan)
+    })
+};
+
+pub(crate) static SERVICE_RANGES: KindSpec = KindSpec {
+    api: || {
+        mc_runtime::Kind::foreign(
+            "Kubernetes 1.33",
+            "networking.k8s.io",
+            "ServiceCIDR",
+            &["v1", "v1beta1"],
+        )
+    },
+    super_watch: |watch| watch.optional(),
+    ..KindSpec::looked_up::<ServiceCIDR>("service-ranges")
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rule {
+    Endpoints,
+    Slice,
+}
+
+impl Downward for Rule {
+    fn wants(&self, context: &RuleContext<'_>, original: &Value) -> Result<bool> {
+        let name =
+            if *self == Self::Slice { original.label(SERVICE_NAME) } else { original.name() };
+        let key = ObjectKey::new(original.namespace(), name);
+        let service = context.input.caches.get(Side::Tenant, &SERVICE, &key)?;
+        Ok(match self {
+            Self::Endpoints => service.is_some_and(|service| !service.has("spec.selector")),
+            // An API server writes its addresses into both, and they must arrive once.
+            Self::Slice => {
+                service.is_some()
+                    && !(key == api_server()
+                        && context.input.caches.has(Side::Tenant, &ENDPOINTS, &key))
+            }
+        })
+    }
+
+    /// Once its Service has a selector, the super cluster's controller writes to the Endpoints.
+    fn withdraws(&self) -> bool {
+        *self == Self::Slice
+    }
+
+    fn create(
+        &self,
+        context: &mut RuleContext<'_>,
+        original: &Value,
+        copy: &mut Value,
+    ) -> Result<()> {
+        copy.put(ANNOTATIONS, keys::VETTED, "true");
+        self.update(context, original, copy)
+    }
+
+    fn update(
+        &self,
+        context: &mut RuleContext<'_>,
+        original: &Value,
+        copy: &mut Value,
+    ) -> Result<()> {
+        let mut current = copy.clone();
+        context.conversion.copy_meta_down(original, copy);
+        match self {
+            Self::Endpoints => {
+                copy.follow(original, "subsets");
+                let is_mirrored =
+                    ObjectKey::new(original.namespace(), original.name()) == api_server();
+                copy.put(
+                    LABELS,
+                    SKIP_MIRROR,
+                    (!is_mirrored).then(|| original.at(LABELS)[SKIP_MIRROR].clone()),
+                );
+            }
+            Self::Slice => {
+                ["endpoints", "ports"].iter().for_each(|field| copy.follow(original, field));
+                copy.put(LABELS, SERVICE_NAME, original.label(SERVICE_NAME));
+                copy.put(LABELS, MANAGED_BY, MANAGER);
+            }
+        }
+        self.each_list(copy, |list, field| {
+            list.items_mut(field).iter_mut().for_each(|entry| point_at_copy(context, entry))
+        });
+        // Upstream has left the tenant's references as they were, which is no reason to write.
+        let is_adopted = current.annotation(keys::VETTED).is_empty();
+        if is_adopted && self.without_references(&current) == self.without_references(copy) {
+            copy.follow(&current, "subsets");
+        }
+        if !context.policy.allow_any_endpoints {
+            let mut adopted = BTreeSet::new();
+            if is_adopted {
+                self.each_list(&mut current, |list, field| {
+                    adopted.extend(list.items(field).iter().flat_map(addresses).map(str::to_owned))
+                });
+            }
+            self.validate(context, &adopted, copy)?;
+        }
+        Ok(())
+    }
+
+    /// The super cluster's controller made them while the Service had a selector.
+    fn adopt(&self, context: &RuleContext<'_>, existing: &mut Value) -> bool {
+        // Only what upstream has left may keep an address against the rules.
+        existing.put(ANNOTATIONS, keys::VETTED, "true");
+        *self == Self::Endpoints && existing.label(keys::VC_NAME) == context.conversion.tenant.name
+    }
+}
+
+impl Rule {
+    fn plan(self, input: &Input<'_>, plan: &mut Plan) -> Result<()> {
+        let slice = if self == Self::Slice { input.original()? } else { None };
+        let service = slice.as_ref().map_or(&*input.key.name, |slice| slice.label(SERVICE_NAME));
+        remade::ensure_finished(input, service)?;
+        downward::plan(&self, input, plan)
+    }
+
+    /// Each list of addresses, as the object that has it and the field's name.
+    fn each_list(self, object: &mut Value, mut visit: impl FnMut(&mut Value, &str)) {
+        match self {
+            Self::Slice => visit(object, "endpoints"),
+            Self::Endpoints => {
+                for subset in object.items_mut("subsets") {
+                    ["addresses", "notReadyAddresses"]
+                        .iter()
+                        .for_each(|field| visit(subset, field));
+                }
+            }
+        }
+    }
+
+    fn without_references(self, object: &Value) -> Value {
+        let mut object = object.clone();
+        self.each_list(&mut object, |list, field| {
+            list.items_mut(field).iter_mut().for_each(|entry| {
+                entry.clear("targetRef", &["namespace", "uid", "resourceVersion"])
+            });
+        });
+        object["subsets"].clone()
+    }
+
+    fn validate(
+        self,
+        context: &mut RuleContext<'_>,
+        adopted: &BTreeSet<String>,
+        copy: &mut Value,
+    ) -> Result<()> {
+        let mut ranges = protected(context)?;
+        let mut is_clear = true;
+        self.each_list(copy, |list, field| {
+            is_clear &=
+                list.items(field).iter().flat_map(addresses).all(|address| ranges.allows(address))
+        });
+        if is_clear {
+            return Ok(());
+        }
+        add_own_pods(context, &mut ranges)?;
+        self.each_list(copy, |list, field| {
+            list.retain(field, |entry| {
+                let forbidden =
+                    Vec::from_iter(addresses(entry).filter(|address| !ranges.allows(address)));
+                let keeps = forbidden.iter().all(|address| adopted.contains(*address));
+                let what =
+                    |address| format!("the address {address}, which is not this cluster's own,");
+                context.refusals.extend(
+                    forbidden
+                        .iter()
+                        .map(|address| violation(keeps, &what(address), "--allow-any-endpoints")),
+                );
+                keeps
+            });
+        });
+        copy.retain("subsets", |subset| subset.has("addresses") || subset.has("notReadyAddresses"));
+        Ok(())
+    }
+}
+
+fn addresses(entry: &Value) -> impl Iterator<Item = &str> {
+    entry.items("addresses").iter().chain([&entry["ip"]]).filter_map(Value::as_str)
+}
+
+fn point_at_copy(context: &RuleContext<'_>, entry: &mut Value) {
+    if let Some(namespace) = entry.at("targetRef.namespace").as_str() {
+        entry.set("targetRef.namespace", context.conversion.super_namespace(namespace));
+    }
+    entry.clear("targetRef", &["uid", "resourceVersion"]);
+}
+
+fn protected(context: &RuleContext<'_>) -> Result<AllowedRanges> {
+    let mut ranges = AllowedRanges {
+        protected: context.policy.protected_cidrs.clone(),
+        ..AllowedRanges::default()
+    };
+    for node in context.input.each(Side::Super, &NODE, None) {
+        ranges.protect_node(&node?.json);
+    }
+    for range in context.input.each(Side::Super, &SERVICE_RANGES, None) {
+        ranges.protect(range?.items("spec.cidrs"));
+    }
+    Ok(ranges)
+}
+
+fn add_own_pods(context: &RuleContext<'_>, ranges: &mut AllowedRanges) -> Result<()> {
+    let input = context.input;
+    for namespace in input.caches.tenant_namespaces() {
+        let namespace = context.conversion.super_namespace(&namespace);
+        if input.caches.tenant_namespace(&namespace)?.is_none() {
+            continue;
+        }
+        for pod in input.each(Side::Super, &POD, Some(&namespace)) {
+            // A pod on the host's network has the node's address.
+            Some(pod?)
+                .filter(|pod| pod.at("spec.hostNetwork") != true)
+                .inspect(|pod| ranges.add_pod(pod));
+        }
+    }
+    if *input.key == api_server() {
+        let control_plane =
+            input.read(LiveRead::List(&POD, context.conversion.tenant.key.clone()))?;
+        // A namespace of the key's name may be another tenant's, and then so are its pods.
+        let own = control_plane.iter().filter(|pod| pod.label(keys::CLUSTER).is_empty());
+        own.for_each(|pod| ranges.add_pod(pod));
+    }
+    ranges.own.extend(parse(&input.config.server));
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! Ingresses. The first to name a host owns it.
+
+use anyhow::{Result, bail};
+use k8s_openapi::api::networking::v1::Ingress;
+use serde_json::Value;
+
+use crate::conversion::Refusal;
+use crate::json::Json;
+use crate::plan::downward::{self, Downward, RuleContext};
+use crate::plan::{KindSpec, Side};
+use crate::policy::hosts;
+
+pub(crate) static INGRESS: KindSpec = KindSpec {
+    metric_name: Some("Ingresses"),
+    flag: Some("ingress"),
+    // Anybody's Ingress can own a host.
+    super_watch: |watch| watch,
+    ..KindSpec::downward::<Ingress>("ingresses", |input, plan| downward::plan(&Rule, input, plan))
+};
+
+struct Rule;
+
+impl Downward for Rule {
+    fn create(&self, context: &mut RuleContext<'_>, original: &Value, _: &mut Value) -> Result<()> {
+        claim_hosts(context, original, &Value::Null)
+    }
+
+    fn update(
+        &self,
+        context: &mut RuleContext<'_>,
+        original: &Value,
+        copy: &mut Value,
+    ) -> Result<()> {
+        claim_hosts(context, original, copy)?;
+        context.conversion.copy_meta_down(original, copy);
+        let class = copy.at("spec.ingressClassName").clone();
+        copy.follow(original, "spec");
+        // The super cluster has filled in its default class.
+        if !original.has("spec.ingressClassName") {
+            copy.set("spec.ingressClassName", class);
+        }
+        Ok(())
+    }
+
+    fn back_populate(&self, context: &RuleContext<'_>, copy: &Value, original: &mut Value) {
+        context.conversion.copy_meta_up(copy, original);
+        original.follow(copy, "status");
+    }
+}
+
+/// Refuses hosts that the copy does not have yet, and somebody else's Ingress does.
+fn claim_hosts(context: &mut RuleContext<'_>, original: &Value, copy: &Value) -> Result<()> {
+    let new = &hosts::of(original) - &hosts::of(copy);
+    if new.is_empty() || context.policy.allow_shared_ingress_hosts {
+        return Ok(());
+    }
+    let caches = context.input.caches;
+    for key in caches.names(Side::Super, &INGRESS, None) {
+        if caches.tenant_namespace(&key.namespace)?.is_some() {
+            continue;
+        }
+        let Some(other) = caches.get(Side::Super, &INGRESS, &key)? else { continue };
+        let theirs = hosts::of(&other);
+        if let Some(host) =
+            new.iter().find(|host| theirs.iter().any(|their| hosts::overlap(host, their)))
+        {
+            let what = if host.is_empty() {
+                "a rule without a host".to_owned()
+            } else {
+                format!("the host {host}")
+            };
+            bail!(Refusal::forbidden(format!(
+                "{what} overlaps an Ingress of somebody else's in the super cluster; choose another host"
+            )));
+        }
+    }
+    context.reserved_hosts = new;
+    Ok(())
+}

@@ -1,0 +1,42 @@
+//! What is synced, with a file for each kind. Nothing here is `async`, and nothing makes a call.
+//!
+//! To add a kind, write a file like `config_map.rs`, add its line to [`ALL`], and let the chart's
+//! role reach it.
+
+pub(crate) mod claim;
+pub(crate) mod class;
+pub(crate) mod config_map;
+pub(crate) mod endpoints;
+pub(crate) mod event;
+pub(crate) mod ingress;
+pub(crate) mod namespace;
+pub(crate) mod node;
+pub(crate) mod pod;
+pub(crate) mod secret;
+pub(crate) mod service;
+pub(crate) mod service_account;
+#[cfg(test)]
+mod tests;
+pub(crate) mod volume;
+
+use crate::plan::Kind;
+
+pub(crate) static ALL: &[Kind] = &[
+    &namespace::NAMESPACE,
+    &pod::POD,
+    &service::SERVICE,
+    &endpoints::ENDPOINTS,
+    &endpoints::SLICE,
+    &config_map::CONFIG_MAP,
+    &secret::SECRET,
+    &service_account::SERVICE_ACCOUNT,
+    &claim::CLAIM,
+    &ingress::INGRESS,
+    &volume::VOLUME,
+    &class::STORAGE_CLASS,
+    &class::PRIORITY_CLASS,
+    &class::CRD,
+    &event::EVENT,
+    &node::NODE,
+    &node::LEASE,
+];

@@ -1,0 +1,97 @@
+//! Super Namespaces: one for each of a tenant's.
+
+use anyhow::{Result, bail, ensure};
+use k8s_openapi::api::core::v1::Namespace;
+use mc_core::ObjectKey;
+use mc_runtime::queue::Pending;
+use mc_runtime::writer::Change;
+use serde_json::Value;
+
+use super::claim::CLAIM;
+use crate::conversion::names::SYSTEM;
+use crate::conversion::{Refusal, keys};
+use crate::json::{ANNOTATIONS, Json};
+use crate::object::Object;
+use crate::plan::{Input, KindSpec, LiveRead, Plan, Scope, Side, Step};
+use crate::policy;
+
+pub(crate) static NAMESPACE: KindSpec = KindSpec {
+    scope: Scope::Special,
+    super_watch: |watch| watch,
+    is_dependency: true,
+    ..KindSpec::downward::<Namespace>("namespaces", plan)
+};
+
+fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
+    let (name, conversion) = (&input.key.name, input.conversion());
+    let key = ObjectKey::cluster_scoped(conversion.super_namespace(name));
+    let original = input.original()?;
+    let mut copy = input.caches.get(Side::Super, &NAMESPACE, &key)?;
+    if copy.is_none() && original.is_some() && input.checks_for_conflicts {
+        copy = input.get_live(Side::Super, &NAMESPACE, &key)?;
+    }
+    match (original, copy) {
+        (Some(_), Some(copy)) if !is_ours(input, &copy) => bail!(taken()),
+        (_, Some(copy)) if !is_ours(input, &copy) || copy.is_terminating() => Ok(()),
+        // That annotation is the record of the tenant's identity, which only an administrator changes.
+        (Some(original), Some(copy))
+            if name == SYSTEM && copy.annotation(keys::UID) != original.uid() =>
+        {
+            Ok(())
+        }
+        (Some(original), Some(copy)) => update(input, plan, &original, copy),
+        (None, Some(copy)) => delete_unless_it_has_claims(input, plan, copy),
+        (Some(original), None) if !original.is_terminating() => {
+            let mut copy = conversion.super_namespace_object(&original);
+            policy::label_namespace(&input.config.policy, &mut copy);
+            plan.write(Side::Super, &NAMESPACE, Change::Create(copy));
+            Ok(())
+        }
+        (_, None) => Ok(()),
+    }
+}
+
+fn is_ours(input: &Input<'_>, copy: &Value) -> bool {
+    let owner = ObjectKey::new(copy.annotation(keys::VC_NAMESPACE), copy.annotation(keys::VC_NAME));
+    copy.annotation(keys::NAMESPACE) == input.key.name
+        && input.config.owns(copy.annotation(keys::CLUSTER), &owner, copy.annotation(keys::VC_UID))
+}
+
+fn update(input: &Input<'_>, plan: &mut Plan, original: &Value, mut copy: Object) -> Result<()> {
+    if let Some(warning) = input.config.policy.lacks_pod_security(&copy) {
+        plan.push(Step::WarnAdministrator(warning));
+    }
+    let mut desired = copy.json.clone();
+    if copy.annotation(keys::UID) != original.uid() {
+        let is_current = input.original_exists(original.uid())?;
+        ensure!(is_current, Pending("the tenant's Namespace is changing".to_owned()));
+        plan.push(Step::LogAdoption(copy.target.key.clone()));
+        desired.put(ANNOTATIONS, keys::UID, original.uid());
+    }
+    input.conversion().copy_meta_down(original, &mut desired);
+    plan.converge(input, (Side::Super, &NAMESPACE), &mut copy, desired)
+}
+
+/// Each claim goes or is held by itself, and the end of one enqueues its Namespace.
+fn delete_unless_it_has_claims(input: &Input<'_>, plan: &mut Plan, copy: Object) -> Result<()> {
+    if !input.is_orphan(&copy)? {
+        return Ok(());
+    }
+    let name = copy.name().to_owned();
+    let claims = input.read(LiveRead::List(&CLAIM, name.clone()))?;
+    let claims = Vec::from_iter(claims.iter().filter(|claim| !claim.is_terminating()));
+    if claims.is_empty() {
+        plan.delete_orphan(Side::Super, &NAMESPACE, Change::Delete(copy.target));
+    } else if claims.iter().any(|claim| claim.annotation(keys::DELETED).is_empty()) {
+        let why = format!(
+            "its tenant no longer has this namespace, and was not seen to delete the claims in it; have the tenant create them again, or run `kubectl delete namespace {name}` in the super cluster, which deletes their data"
+        );
+        plan.push(Step::HoldDeletion { side: Side::Super, target: copy.target, why });
+    }
+    Ok(())
+}
+
+pub(super) fn taken() -> Refusal {
+    let message = "somebody else has this namespace's name in the super cluster, so nothing in it is synced; choose another name";
+    Refusal { reason: "NameTaken", message: message.to_owned() }
+}

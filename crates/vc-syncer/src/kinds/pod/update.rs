@@ -1,0 +1,158 @@
+//! Keeps a pod and its copy alike while both exist.
+
+use anyhow::{Result, ensure};
+use mc_core::{ObjectKey, patch};
+use mc_runtime::queue::Pending;
+use mc_runtime::writer::Change;
+use serde_json::{Value, json};
+
+use super::{HAS_SUPER_TOKEN, HAS_TENANT_TOKENS, POD, create, termination, tokens};
+use crate::conversion::{Refusal, pod};
+use crate::json::Json;
+use crate::kinds::class::PRIORITY_CLASS;
+use crate::kinds::node::NODE;
+use crate::object::Object;
+use crate::plan::{Input, LiveRead, Plan, Side, Step};
+use crate::policy;
+
+pub(super) fn plan(
+    input: &Input<'_>,
+    plan: &mut Plan,
+    mut original: Object,
+    mut copy: Object,
+) -> Result<()> {
+    let conversion = input.conversion();
+    let has_tenant_tokens = copy[HAS_TENANT_TOKENS] == true;
+    let mut reports = apply_policy(input, &mut original.json, Some(&copy))?;
+    if copy[HAS_SUPER_TOKEN] == true && conversion.settings.disables_token {
+        let why =
+            "it has a token of the super cluster; its successor will have one of this cluster";
+        reports.push(policy::adopted(why.to_owned()));
+    }
+    let mut desired = copy.draft();
+    pod::update(conversion, &original, &mut desired);
+    pod::resize(&original, &mut desired);
+    let is_spec_synced =
+        desired["spec"] == copy["spec"] && !pod::lacks_ephemeral_containers(&original, &copy);
+
+    let sent_up = send_up(input, plan, &mut original, &copy, is_spec_synced);
+    plan.end_sequence(sent_up)?;
+    let mut sent_down = Ok(());
+    if original.is_terminating() || copy.is_terminating() {
+        termination::propagate(plan, &original, &copy);
+    } else {
+        sent_down = send_down(input, plan, &original, &mut copy, is_spec_synced);
+    }
+    plan.end_sequence(sent_down)?;
+    plan.report(reports);
+    if has_tenant_tokens {
+        tokens::maintain(input, plan, &original, &copy)?;
+    }
+    Ok(())
+}
+
+/// [`policy::pod::apply`] with this super cluster's classes.
+pub(super) fn apply_policy(
+    input: &Input<'_>,
+    original: &mut Value,
+    copy: Option<&Value>,
+) -> Result<Vec<Refusal>, Refusal> {
+    let is_public = |name: &str| {
+        input.caches.has(Side::Super, &PRIORITY_CLASS, &ObjectKey::cluster_scoped(name))
+    };
+    policy::pod::apply(&input.config.policy, is_public, original, copy)
+}
+
+fn send_up(
+    input: &Input<'_>,
+    plan: &mut Plan,
+    original: &mut Object,
+    copy: &Object,
+    is_spec_synced: bool,
+) -> Result<()> {
+    let node = copy.text("spec.nodeName");
+    match original.text("spec.nodeName") {
+        // Until the scheduler has a complaint there is nothing to tell. A restored copy of a
+        // pod that is bound may yet get the same node.
+        _ if node.is_empty() && !copy.has("status.conditions") => return Ok(()),
+        "" if node.is_empty() => {}
+        "" => {
+            bind(input, plan, original, node);
+            return Ok(());
+        }
+        bound if bound != node => {
+            // The cache may be from before the copy was scheduled.
+            let live = input.get_live(Side::Super, &POD, &copy.target.key)?;
+            let is_current = live.is_some_and(|live| live.text("spec.nodeName") == node);
+            ensure!(is_current, Pending("its copy is changing".to_owned()));
+            termination::evict(plan, original);
+            return Ok(());
+        }
+        _ => {}
+    }
+    let mut desired = original.draft();
+    input.conversion().copy_meta_up(copy, &mut desired);
+    desired.set("status", pod::virtual_status(original, copy, is_spec_synced));
+    plan.converge(input, (Side::Tenant, &POD), original, desired)
+}
+
+/// The reply is not the pod, so the status follows when the watch has shown the binding.
+fn bind(input: &Input<'_>, plan: &mut Plan, original: &Object, node: &str) {
+    if original.is_terminating() {
+        return;
+    }
+    // The tenant's controllers delete a pod whose node they do not know.
+    if !input.caches.has(Side::Tenant, &NODE, &ObjectKey::cluster_scoped(node)) {
+        plan.push(Step::WaitFor { what: format!("the virtual node {node}"), timeout: None });
+    }
+    let metadata = json!({"name": original.name(), "uid": original.uid()});
+    let binding = json!({"metadata": metadata, "target": {"kind": "Node", "name": node}});
+    plan.push(Step::Bind { pod: original.target.clone(), binding });
+}
+
+fn send_down(
+    input: &Input<'_>,
+    plan: &mut Plan,
+    original: &Object,
+    copy: &mut Object,
+    is_spec_synced: bool,
+) -> Result<()> {
+    // A list is patched whole, and the cache has only part of each container.
+    if !is_spec_synced {
+        *copy = input.in_full(Side::Super, copy)?.clone();
+    }
+    let mut desired = copy.draft();
+    pod::update(input.conversion(), original, &mut desired);
+    if original.has("spec.readinessGates") {
+        desired.follow(copy, "status");
+        pod::gate_conditions(original, &mut desired);
+    }
+    plan.converge(input, (Side::Super, &POD), copy, desired)?;
+    if is_spec_synced {
+        return Ok(());
+    }
+
+    if pod::lacks_ephemeral_containers(original, copy) {
+        let (full, mut desired) = (input.in_full(Side::Tenant, original)?, copy.json.clone());
+        pod::add_ephemeral_containers(&create::surroundings(input, full)?, full, &mut desired)?;
+        patch_subresource(plan, "ephemeralcontainers", copy, &desired);
+    }
+    let mut desired = copy.json.clone();
+    pod::resize(original, &mut desired);
+    ensure!(
+        desired == copy.json || input.ask(LiveRead::HasSubresource(&POD, "resize"))?,
+        Refusal::unsupported("the super cluster cannot resize a running pod; replace the pod")
+    );
+    patch_subresource(plan, "resize", copy, &desired);
+    Ok(())
+}
+
+fn patch_subresource(plan: &mut Plan, subresource: &'static str, copy: &Object, desired: &Value) {
+    if let Some(patch) = patch::difference(copy, desired) {
+        plan.write(
+            Side::Super,
+            &POD,
+            Change::PatchSubresource(subresource, copy.target.clone(), patch),
+        );
+    }
+}

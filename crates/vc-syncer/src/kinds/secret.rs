@@ -1,0 +1,56 @@
+//! Secrets. The copy of a legacy token is an opaque Secret of another name.
+
+use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::Value;
+
+use crate::conversion::Refusal;
+use crate::conversion::names::TOKEN_SECRET;
+use crate::conversion::secret::{disarm, is_legacy_token};
+use crate::json::Json;
+use crate::plan::KindSpec;
+use crate::plan::downward::{self, Downward, RuleContext};
+
+pub(crate) static SECRET: KindSpec =
+    KindSpec::downward::<Secret>("secrets", |input, plan| downward::plan(&Rule, input, plan));
+
+struct Rule;
+
+impl Downward for Rule {
+    fn wants(&self, _: &RuleContext<'_>, original: &Value) -> Result<bool> {
+        let is_reserved = original.name().starts_with(TOKEN_SECRET) && !is_legacy_token(original);
+        ensure!(
+            !is_reserved,
+            Refusal::forbidden(format!(
+                "names that begin with {TOKEN_SECRET} are reserved for pods' tokens"
+            ))
+        );
+        Ok(true)
+    }
+
+    fn create(&self, _: &mut RuleContext<'_>, original: &Value, copy: &mut Value) -> Result<()> {
+        if is_legacy_token(original) {
+            disarm(original, copy);
+        }
+        Ok(())
+    }
+
+    fn update(
+        &self,
+        context: &mut RuleContext<'_>,
+        original: &Value,
+        copy: &mut Value,
+    ) -> Result<()> {
+        let prefix = copy.at("metadata.generateName").clone();
+        context.conversion.copy_meta_down(original, copy);
+        if is_legacy_token(original) {
+            copy.set("metadata.generateName", prefix);
+        }
+        ["data", "immutable"].iter().for_each(|field| copy.follow(original, field));
+        Ok(())
+    }
+
+    fn needs_its_name(&self, original: &Value) -> bool {
+        !is_legacy_token(original)
+    }
+}

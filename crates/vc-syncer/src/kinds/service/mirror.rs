@@ -1,0 +1,230 @@
+//! `--mirror-service-ips`. A Service's IP cannot be edited, but one of type `ExternalName` has none,
+//! and can choose one as it leaves that type. So the tenant's Service passes through that type. It
+//! is never deleted, and keeps its uid and all that it owns. Meanwhile it has its spec in
+//! [`keys::MIRRORING`], from which any later reconcile finishes the job.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use mc_core::names::digest;
+use mc_runtime::writer::{Change, Rejection};
+use serde_json::{Value, json};
+
+use super::SERVICE;
+use crate::conversion::service::cluster_ip;
+use crate::conversion::{Refusal, keys};
+use crate::json::{ANNOTATIONS, Json, LABELS};
+use crate::kinds::endpoints::api_server;
+use crate::object::Object;
+use crate::plan::{Input, Plan, Side, Step};
+
+/// Labels the Service on which the change is tried first.
+const PROBE: &str = "tenancy.x-k8s.io/v1.ip-probe";
+
+/// The `externalName` of a Service that is between two IPs.
+const NOWHERE: &str = "mirroring.invalid";
+
+/// The fields of a spec that change, or must be absent, while its type is `ExternalName`.
+const SET_ASIDE: [&str; 12] = [
+    "type",
+    "externalName",
+    "clusterIP",
+    "clusterIPs",
+    "ipFamilies",
+    "ipFamilyPolicy",
+    "healthCheckNodePort",
+    "externalTrafficPolicy",
+    "internalTrafficPolicy",
+    "allocateLoadBalancerNodePorts",
+    "loadBalancerClass",
+    "loadBalancerSourceRanges",
+];
+
+/// How long a Service is left alone that was refused the IP which its probe was given.
+const PAUSE: Duration = Duration::from_secs(600);
+
+pub(super) fn is_probe(service: &Value) -> bool {
+    service.label(PROBE) == "true"
+}
+
+/// Makes `original` an `ExternalName` if it lacks the IP of `copy`. It is not touched until the
+/// tenant has let a probe, which is like it, take that IP.
+pub(super) fn begin(
+    input: &Input<'_>,
+    plan: &mut Plan,
+    mut original: Object,
+    copy: &Value,
+) -> Result<()> {
+    let differs =
+        cluster_ip(&original).zip(cluster_ip(copy)).is_some_and(|(ours, theirs)| ours != theirs);
+    let is_current = copy.annotation(keys::UID) == original.uid() && !original.is_terminating();
+    // The tenant's API server keeps its own Service on the first IP of the range.
+    if !differs || !is_current || *input.key == api_server() {
+        return Ok(());
+    }
+    let message = format!("it would get the IP {}", copy.text("spec.clusterIP"));
+    plan.push(Step::Summary(Refusal { reason: "Mirrored", message }));
+    if input.state.paused_until.is_some() {
+        bail!(not_mirrored(copy, "this cluster has refused the Service that IP"));
+    }
+    if let Some(rejection) = input.rejections.first() {
+        bail!(not_mirrored(copy, &explain(rejection)));
+    }
+    let mut probe = Object::planned(probe_for(&original));
+    // If the probe is left over, its own reconcile deletes it.
+    plan.locked = Some(probe.target.key.clone());
+    plan.attempt(|plan| {
+        plan.write(Side::Tenant, &SERVICE, Change::Create(probe.json.clone()));
+        let mut desired = with_own_type(&probe);
+        take_ips(copy, &mut desired);
+        plan.converge(input, (Side::Tenant, &SERVICE), &mut probe, desired)?;
+        plan.write(Side::Tenant, &SERVICE, Change::Delete(probe.target));
+        let desired = without_ip(&original);
+        plan.converge(input, (Side::Tenant, &SERVICE), &mut original, desired)
+    })?;
+    plan.push(Step::Replan);
+    Ok(())
+}
+
+fn probe_for(original: &Value) -> Value {
+    let name = format!("vc-ip-probe-{}", &digest(original.uid())[..10]);
+    let metadata = json!({"namespace": original.namespace(), "name": name});
+    let mut probe = json!({"metadata": metadata, "spec": original["spec"]});
+    // An admission policy may go by these.
+    [LABELS, ANNOTATIONS].iter().for_each(|map| probe.follow(original, map));
+    probe.put(LABELS, PROBE, "true");
+    drop_node_ports(&mut probe);
+    without_ip(&probe)
+}
+
+/// Gives a Service its type back. What it has let go of may have been taken since, and then any IP
+/// or node port is better than none. So each rejection has it ask for less: without its node ports,
+/// without the IP, and without both.
+pub(super) fn finish(
+    input: &Input<'_>,
+    plan: &mut Plan,
+    mut original: Object,
+    copy: Option<&Value>,
+) -> Result<()> {
+    let rejections = input.rejections.len();
+    let mut desired = with_own_type(&original);
+    if let Some(copy) = copy.filter(|copy| cluster_ip(copy).is_some() && is_between_ips(&original))
+    {
+        take_ips(copy, &mut desired);
+    }
+    if matches!(rejections, 1 | 3) {
+        drop_node_ports(&mut desired);
+    }
+    if rejections >= 2 {
+        desired.clear("spec", &["clusterIP", "clusterIPs"]);
+    }
+    let takes_any_ip = !desired.has("spec.clusterIP");
+    let converge =
+        |plan: &mut Plan| plan.converge(input, (Side::Tenant, &SERVICE), &mut original, desired);
+    if rejections < 3 { plan.attempt(converge) } else { converge(plan) }?;
+    if takes_any_ip {
+        plan.push(Step::Pause(PAUSE));
+    }
+    Ok(())
+}
+
+/// `service` as an `ExternalName`, with the record of what it was.
+fn without_ip(service: &Value) -> Value {
+    let mut wanted = service.clone();
+    wanted.put(ANNOTATIONS, keys::MIRRORING, service["spec"].to_string());
+    wanted.clear("spec", &SET_ASIDE);
+    drop_node_ports(&mut wanted);
+    wanted.set("spec.type", "ExternalName");
+    wanted.set("spec.externalName", NOWHERE);
+    wanted
+}
+
+/// The reverse of [`without_ip`], with the edits that the tenant has made since.
+fn with_own_type(service: &Value) -> Value {
+    let record: Value =
+        serde_json::from_str(service.annotation(keys::MIRRORING)).unwrap_or_default();
+    let mut wanted = service.clone();
+    wanted.put(ANNOTATIONS, keys::MIRRORING, Value::Null);
+    if !is_between_ips(service) {
+        if service.text("spec.externalName") == NOWHERE {
+            wanted.clear("spec", &["externalName"]);
+        }
+        return wanted;
+    }
+    SET_ASIDE.iter().for_each(|field| wanted.put("spec", field, record[field].clone()));
+    for port in wanted.items_mut("spec.ports") {
+        let is_the_same =
+            |old: &&Value| old["port"] == port["port"] && old["protocol"] == port["protocol"];
+        if let Some(old) = record.items("ports").iter().find(is_the_same) {
+            port.follow(old, "nodePort");
+        }
+    }
+    wanted
+}
+
+fn is_between_ips(service: &Value) -> bool {
+    service.text("spec.type") == "ExternalName" && service.text("spec.externalName") == NOWHERE
+}
+
+fn drop_node_ports(service: &mut Value) {
+    service.clear("spec", &["healthCheckNodePort"]);
+    service.items_mut("spec.ports").iter_mut().for_each(|port| port.clear("", &["nodePort"]));
+}
+
+pub(super) fn take_ips(copy: &Value, service: &mut Value) {
+    for field in ["spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies"] {
+        service.follow(copy, field);
+    }
+}
+
+fn not_mirrored(copy: &Value, why: &str) -> Refusal {
+    let message = format!("it cannot have the IP {}: {why}", copy.text("spec.clusterIP"));
+    Refusal { reason: "NotMirrored", message }
+}
+
+fn explain(rejection: &Rejection) -> String {
+    match rejection.invalid_field("spec.clusterIPs") {
+        Some(cause) => {
+            let cause = cause.trim_start_matches("Invalid value: ");
+            format!("{cause}; this cluster's Service range must cover the super cluster's")
+        }
+        None => rejection.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn balancer() -> Value {
+        json!({"metadata": {"annotations": {}}, "spec": {
+            "type": "LoadBalancer", "clusterIP": "10.0.0.1", "clusterIPs": ["10.0.0.1"],
+            "externalTrafficPolicy": "Local", "healthCheckNodePort": 30001, "selector": {"a": "b"},
+            "ports": [{"port": 80, "protocol": "TCP", "nodePort": 30002}],
+        }})
+    }
+
+    #[test]
+    fn a_service_comes_back_whole_and_with_its_tenants_edits() {
+        let mut between = without_ip(&balancer());
+        let ports = json!([{"port": 80, "protocol": "TCP"}]);
+        assert_eq!(
+            between["spec"],
+            json!({"type": "ExternalName", "externalName": NOWHERE, "selector": {"a": "b"}, "ports": ports})
+        );
+        let mut edited = balancer();
+        for service in [&mut between, &mut edited] {
+            service.set("spec.selector.a", "c");
+        }
+        assert_eq!(with_own_type(&between), edited);
+    }
+
+    #[test]
+    fn a_type_that_the_tenant_has_set_meanwhile_voids_the_record() {
+        let mut between = without_ip(&balancer());
+        between.set("spec.type", "ClusterIP");
+        let voided = with_own_type(&between);
+        assert_eq!(voided.text("spec.type"), "ClusterIP");
+        assert!(!voided.has("spec.externalName") && voided.annotation(keys::MIRRORING).is_empty());
+    }
+}

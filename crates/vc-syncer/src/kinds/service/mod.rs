@@ -1,0 +1,143 @@
+//! Services. `mirror` gives one the IP of its copy.
+
+mod mirror;
+pub(super) mod remade;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Service;
+use mc_core::ObjectKey;
+use mc_runtime::writer::Change;
+use serde_json::Value;
+
+use super::endpoints::{ENDPOINTS, SLICE};
+use crate::conversion::{Gate, keys, service};
+use crate::json::Json;
+use crate::object::Object;
+use crate::plan::downward::{self, Downward, RuleContext};
+use crate::plan::{Input, Kind, KindSpec, Lookup, NamespaceState, Plan, Side};
+use crate::policy::violation;
+
+const FLAG: &str = "--allow-external-ips";
+
+pub(crate) static SERVICE: KindSpec =
+    KindSpec { is_dependency: true, related, ..KindSpec::downward::<Service>("services", plan) };
+
+/// Whether addresses have a copy depends on their Service.
+fn related(
+    caches: &dyn Lookup,
+    side: Side,
+    _: &ObjectKey,
+    key: &ObjectKey,
+) -> Vec<(Kind, ObjectKey)> {
+    if side == Side::Super {
+        return Vec::new();
+    }
+    let slices = caches.names(side, &SLICE, Some(&key.namespace)).into_iter();
+    slices.map(|slice| (&SLICE, slice)).chain([(&ENDPOINTS, key.clone())]).collect()
+}
+
+fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
+    let original = input.original()?;
+    // These three also run with the flag off: it may have been turned off half-way.
+    match (&original, own_copy(input)?) {
+        (Some(probe), _) if mirror::is_probe(probe) => {
+            plan.write(Side::Tenant, &SERVICE, Change::Delete(probe.target.clone()));
+            Ok(())
+        }
+        (Some(original), copy) if !original.annotation(keys::MIRRORING).is_empty() => {
+            mirror::finish(input, plan, original.clone(), copy.as_deref())
+        }
+        (_, Some(copy)) if !copy.annotation(keys::REMAKING).is_empty() => {
+            remade::finish(input, plan, copy)
+        }
+        (_, copy) => {
+            downward::plan(&Rule, input, plan)?;
+            match original.zip(copy).filter(|_| input.config.mirrors_service_ips) {
+                Some((original, copy)) => mirror::begin(input, plan, original, &copy),
+                None => Ok(()),
+            }
+        }
+    }
+}
+
+fn own_copy(input: &Input<'_>) -> Result<Option<Object>> {
+    let copy = input.caches.get(Side::Super, &SERVICE, &input.copy_key())?;
+    Ok(copy.filter(|copy| input.is_a_copy(copy) && input.namespace == NamespaceState::Active))
+}
+
+struct Rule;
+
+impl Downward for Rule {
+    /// The type that it has between two IPs is not for the copy.
+    fn wants(&self, _: &RuleContext<'_>, original: &Value) -> Result<bool> {
+        Ok(original.annotation(keys::MIRRORING).is_empty())
+    }
+
+    /// The copy holds addresses, so it is replaced only for what an update cannot change.
+    fn survives_new_uid(&self, original: &Value, copy: &Value) -> bool {
+        let is_headless = |service: &Value| service.text("spec.clusterIP") == "None";
+        let is_alike = |field: &&str| original.at(field) == copy.at(field);
+        is_headless(original) == is_headless(copy)
+            && ["spec.ipFamilyPolicy", "spec.loadBalancerClass"].iter().all(is_alike)
+    }
+
+    fn create(
+        &self,
+        context: &mut RuleContext<'_>,
+        original: &Value,
+        copy: &mut Value,
+    ) -> Result<()> {
+        service::prepare(copy);
+        // Under the gate, that is our own doing.
+        copy.retain("spec.externalIPs", |ip| ip != original.annotation(keys::SUPER_IP));
+        keep_from_capturing(context, &Value::Null, copy);
+        Ok(())
+    }
+
+    fn update(
+        &self,
+        context: &mut RuleContext<'_>,
+        original: &Value,
+        copy: &mut Value,
+    ) -> Result<()> {
+        let current = copy.clone();
+        context.conversion.copy_meta_down(original, copy);
+        service::update(original, copy);
+        if context.conversion.has(Gate::VServiceExternalIP) {
+            copy.follow(&current, "spec.externalIPs");
+        }
+        keep_from_capturing(context, &current, copy);
+        Ok(())
+    }
+
+    fn back_populate(&self, context: &RuleContext<'_>, copy: &Value, original: &mut Value) {
+        context.conversion.copy_meta_up(copy, original);
+        service::reflect(context.conversion, copy, original);
+    }
+}
+
+/// With an external IP, a Service takes all traffic of the cluster's pods to that address.
+fn keep_from_capturing(context: &mut RuleContext<'_>, current: &Value, copy: &mut Value) {
+    if !context.policy.allow_external_ips {
+        drop_external_ips(context, current, copy);
+    }
+    if copy.text("spec.type") == "ClusterIP" && !copy.has("spec.externalIPs") {
+        copy.clear("spec", &["externalTrafficPolicy"]);
+    }
+}
+
+fn drop_external_ips(context: &mut RuleContext<'_>, current: &Value, copy: &mut Value) {
+    copy.retain("spec.externalIPs", |ip| {
+        let keeps = current.items("spec.externalIPs").contains(ip);
+        context.refusals.push(violation(keeps, &format!("the external IP {ip}"), FLAG));
+        keeps
+    });
+    if let Some(ip) = copy.at("spec.loadBalancerIP").as_str() {
+        context.refusals.push(violation(
+            ip == current.text("spec.loadBalancerIP"),
+            &format!("the loadBalancerIP {ip}"),
+            FLAG,
+        ));
+        copy.follow(current, "spec.loadBalancerIP");
+    }
+}

@@ -1,0 +1,499 @@
+//! Tables of what each kind plans. A step is written as its verb, side, kind and name.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::jiff::Timestamp;
+use mc_core::ObjectKey;
+use mc_runtime::cache::{CacheError, ObjectVersion};
+use mc_runtime::writer::{Change, Rejection};
+use serde_json::{Value, json};
+
+use super::claim::CLAIM;
+use super::class::STORAGE_CLASS;
+use super::config_map::CONFIG_MAP;
+use super::namespace::NAMESPACE;
+use super::node::NODE;
+use super::pod::POD;
+use super::service::SERVICE;
+use super::volume::VOLUME;
+use crate::conversion::keys;
+use crate::conversion::node::Showing;
+use crate::fixtures::conversion;
+use crate::json::{ANNOTATIONS, Json, LABELS};
+use crate::object::Object;
+use crate::plan::Side::{Super, Tenant};
+use crate::plan::{
+    Answer, Input, Kind, LiveRead, LiveReads, Lookup, NamespaceState, Plan, Side, Step, SyncState,
+    TenantConfig,
+};
+
+type Objects = BTreeMap<(Side, Kind, ObjectKey), Value>;
+
+/// The tenant `team` and its super cluster.
+#[derive(Clone, Default)]
+struct Clusters {
+    cached: Objects,
+    /// What the API servers have that the caches have yet to show.
+    uncached: Objects,
+    is_replaced: bool,
+    namespace: Option<NamespaceState>,
+    mirrors_service_ips: bool,
+    last_seen: Option<Value>,
+    rejections: Vec<Rejection>,
+    state: SyncState,
+}
+
+fn key_of(object: &Value) -> ObjectKey {
+    ObjectKey::new(object.namespace(), object.name())
+}
+
+impl Clusters {
+    fn with(mut self, side: Side, kind: Kind, object: &Value) -> Self {
+        self.cached.insert((side, kind, key_of(object)), object.clone());
+        self
+    }
+
+    fn with_uncached(mut self, side: Side, kind: Kind, object: &Value) -> Self {
+        self.uncached.insert((side, kind, key_of(object)), object.clone());
+        self
+    }
+
+    /// `field` is empty for a rejection by an admission policy.
+    fn rejected(mut self, field: &str) -> Self {
+        let status =
+            json!({"code": 422, "message": "no", "details": {"causes": [{"field": field}]}});
+        let status = serde_json::from_value(status).unwrap();
+        self.rejections.push(Rejection { verb: "patch".into(), object: "it".into(), status });
+        self
+    }
+
+    fn answer(&self, read: &LiveRead) -> Result<Answer, CacheError> {
+        let all = self.uncached.iter().chain(&self.cached);
+        let found: Vec<_> = match read {
+            LiveRead::Get(side, kind, key) | LiveRead::GetFull(side, kind, key) => {
+                all.filter(|(at, _)| **at == (*side, *kind, key.clone())).take(1).collect()
+            }
+            LiveRead::List(kind, namespace) => all
+                .filter(|(at, _)| (at.0, at.1, &at.2.namespace) == (Super, *kind, namespace))
+                .collect(),
+            LiveRead::Identity if self.is_replaced => {
+                return Err(CacheError::Api("replaced".into()));
+            }
+            _ => return Ok(Answer::Whether(true)),
+        };
+        Ok(Answer::Objects(
+            found.into_iter().map(|(_, json)| Object::of_full(json.clone())).collect(),
+        ))
+    }
+
+    /// The steps for `key`, with a bar between sequences.
+    fn plan(&self, kind: Kind, key: &str) -> String {
+        let (namespace, name) = key.split_once('/').unwrap_or(("", key));
+        let key = ObjectKey::new(namespace, name);
+        let config = TenantConfig {
+            conversion: conversion(),
+            virtual_cluster: ObjectVersion {
+                key: ObjectKey::new("tenants", "vc"),
+                uid: "vc-uid".into(),
+                resource_version: String::new(),
+            },
+            server: "192.0.2.1".into(),
+            policy: Arc::default(),
+            mirrors_service_ips: self.mirrors_service_ips,
+            virtual_nodes: Showing { labels: Vec::new(), taints: Vec::new(), agent_port: 10550 },
+            virtual_node_linger: Duration::from_secs(1),
+            check_interval: Duration::from_secs(60),
+        };
+        let last_seen = self.last_seen.clone().map(Object::of_full);
+        let mut live = LiveReads::new();
+        let plan = loop {
+            let input = Input {
+                kind,
+                key: &key,
+                config: &config,
+                namespace: self.namespace.unwrap_or(NamespaceState::Active),
+                now: Timestamp::UNIX_EPOCH,
+                instant: Instant::now(),
+                state: &self.state,
+                last_seen: last_seen.as_ref(),
+                checks_for_conflicts: self.state.has_failed,
+                rejections: &self.rejections,
+                caches: self,
+                live: &live,
+            };
+            match Plan::make(&input) {
+                Ok(plan) => break plan,
+                Err(read) => drop(live.insert(read.clone(), self.answer(&read))),
+            }
+        };
+        let sequences = plan.sequences.iter().map(|sequence| {
+            let error = sequence.error.iter().map(|error| format!("fail: {error:#}"));
+            Vec::from_iter(sequence.steps.iter().filter_map(describe).chain(error)).join(", ")
+        });
+        Vec::from_iter(sequences.filter(|steps| !steps.is_empty())).join(" | ")
+    }
+}
+
+fn describe(step: &Step) -> Option<String> {
+    Some(match step {
+        Step::Write { side, kind, change, .. } => {
+            let verb = match change {
+                Change::Create(_) | Change::CreateStrict(_) => "create".to_owned(),
+                Change::Patch(..) | Change::PatchSubresource(..) => "patch".to_owned(),
+                Change::PatchStatus(..) => "status".to_owned(),
+                Change::Delete(_) => "delete".to_owned(),
+                Change::DeleteWithGracePeriod(_, seconds) => format!("delete in {seconds}"),
+            };
+            format!("{verb} {side:?} {kind}")
+        }
+        Step::Bind { .. } => "bind".to_owned(),
+        Step::IssueTokens(_) => "tokens".to_owned(),
+        Step::WaitFor { what, .. } => format!("wait for {what}"),
+        Step::HoldDeletion { .. } => "hold".to_owned(),
+        Step::Pause(_) => "pause".to_owned(),
+        Step::Replan => "replan".to_owned(),
+        _ => return None,
+    })
+}
+
+impl Lookup for Clusters {
+    fn list(&self, side: Side, kind: Kind, key: &ObjectKey) -> Result<Vec<Object>, CacheError> {
+        Ok(Vec::from_iter(
+            self.cached.get(&(side, kind, key.clone())).cloned().map(Object::of_full),
+        ))
+    }
+
+    fn has(&self, side: Side, kind: Kind, key: &ObjectKey) -> bool {
+        self.cached.contains_key(&(side, kind, key.clone()))
+    }
+
+    fn names(&self, side: Side, kind: Kind, namespace: Option<&str>) -> Vec<ObjectKey> {
+        let keys =
+            self.cached.keys().filter(|at| (at.0, at.1) == (side, kind)).map(|at| at.2.clone());
+        keys.filter(|key| namespace.is_none_or(|namespace| key.namespace == namespace)).collect()
+    }
+
+    fn tenant_namespace(&self, super_namespace: &str) -> Result<Option<String>, CacheError> {
+        Ok(super_namespace.strip_prefix("team-").map(str::to_owned))
+    }
+
+    fn tenant_namespaces(&self) -> Vec<String> {
+        vec!["app".to_owned()]
+    }
+
+    fn has_pods_on(&self, node: &str) -> bool {
+        self.cached
+            .iter()
+            .any(|(at, pod)| (at.0, at.1) == (Super, &POD) && pod.text("spec.nodeName") == node)
+    }
+
+    fn state(&self, _: Kind, _: &ObjectKey) -> SyncState {
+        SyncState::default()
+    }
+}
+
+/// The tenant's object `app/a`, with the uid `1` and these `fields`.
+fn original(fields: Value) -> Value {
+    edited(&json!({"metadata": {"namespace": "app", "name": "a", "uid": "1"}}), fields)
+}
+
+fn copy_of(original: &Value) -> Value {
+    edited(&conversion().super_object(original), json!({"metadata": {"uid": "copy"}}))
+}
+
+fn edited(object: &Value, fields: Value) -> Value {
+    let mut object = object.clone();
+    merge(&mut object, fields);
+    object
+}
+
+fn merge(object: &mut Value, fields: Value) {
+    match (object, fields) {
+        (Value::Object(object), Value::Object(fields)) => {
+            fields
+                .into_iter()
+                .for_each(|(name, field)| merge(object.entry(name).or_insert(Value::Null), field));
+        }
+        (object, fields) => *object = fields,
+    }
+}
+
+fn terminating(object: &Value, seconds: u32) -> Value {
+    edited(
+        object,
+        json!({"metadata": {"deletionTimestamp": "now", "deletionGracePeriodSeconds": seconds}}),
+    )
+}
+
+#[track_caller]
+fn check<const N: usize>(kind: Kind, key: &str, cases: [(&str, Clusters, &str); N]) {
+    for (what, clusters, expected) in cases {
+        let planned = clusters.plan(kind, key);
+        // A failure is given by its first words.
+        let is_right = if expected.contains("fail: ") {
+            planned.starts_with(expected)
+        } else {
+            planned == expected
+        };
+        assert!(is_right, "{what}: expected {expected:?}, planned {planned:?}");
+    }
+}
+
+#[test]
+fn a_copy_follows_its_original_and_is_deleted_only_after_a_live_read() {
+    let map = original(json!({"data": {"a": "1"}}));
+    let alone = Clusters::default().with(Tenant, &CONFIG_MAP, &map);
+    let orphan = Clusters::default().with(Super, &CONFIG_MAP, &copy_of(&map));
+    let with_original = |fields| orphan.clone().with(Tenant, &CONFIG_MAP, &edited(&map, fields));
+    let in_namespace =
+        |state, clusters: &Clusters| Clusters { namespace: Some(state), ..clusters.clone() };
+    let strangers = json!({"metadata": {"namespace": "team-app", "name": "a"}});
+    let failed =
+        Clusters { state: SyncState { has_failed: true, ..SyncState::default() }, ..alone.clone() };
+    check(
+        &CONFIG_MAP,
+        "app/a",
+        [
+            ("it is new", alone.clone(), "create Super ConfigMap"),
+            ("they agree", with_original(json!({})), ""),
+            ("it has changed", with_original(json!({"data": {"a": "2"}})), "patch Super ConfigMap"),
+            ("it is gone", orphan.clone(), "delete Super ConfigMap"),
+            (
+                "it has a successor",
+                with_original(json!({"metadata": {"uid": "2"}})),
+                "delete Super ConfigMap",
+            ),
+            ("the cache lags", orphan.clone().with_uncached(Tenant, &CONFIG_MAP, &map), ""),
+            (
+                "another control plane answers",
+                Clusters { is_replaced: true, ..orphan.clone() },
+                "fail: replaced",
+            ),
+            ("its namespace is not there yet", in_namespace(NamespaceState::NotReady, &alone), ""),
+            ("its namespace is another's", in_namespace(NamespaceState::NotOwned, &orphan), ""),
+            (
+                "its name is taken",
+                failed.with_uncached(Super, &CONFIG_MAP, &strangers),
+                "fail: the super cluster has something else",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_claims_copy_is_deleted_only_if_its_deletion_was_seen() {
+    let bare = original(json!({"spec": {"volumeName": ""}}));
+    let claim = edited(&bare, json!({"metadata": {"finalizers": [keys::FINALIZER]}}));
+    let vanished = Clusters::default().with(Super, &CLAIM, &copy_of(&claim));
+    let with = |claim: &Value| vanished.clone().with(Tenant, &CLAIM, claim);
+    let forced_out = Clusters { last_seen: Some(terminating(&claim, 0)), ..vanished.clone() };
+
+    let bound = edited(&copy_of(&claim), json!({"spec": {"volumeName": "disk"}}));
+    let volume = |policy| {
+        let spec = json!({"claimRef": {"uid": "copy"}, "persistentVolumeReclaimPolicy": policy});
+        json!({"metadata": {"name": "disk", "annotations": {keys::UID: "v"}}, "spec": spec})
+    };
+    let retained =
+        forced_out.clone().with(Super, &CLAIM, &bound).with(Super, &VOLUME, &volume("Delete"));
+    let retained = retained.with_uncached(Tenant, &VOLUME, &volume("Retain"));
+    let restored = Clusters { last_seen: None, ..retained.clone() };
+    let (patch, delete) =
+        ("patch Super PersistentVolumeClaim", "delete Super PersistentVolumeClaim");
+    check(
+        &CLAIM,
+        "app/a",
+        [
+            ("it lives", with(&claim), ""),
+            ("it lacks our finalizer", with(&bare), "patch Tenant PersistentVolumeClaim"),
+            ("it has vanished", vanished.clone(), "hold"),
+            (
+                "it is terminating",
+                with(&terminating(&claim, 0)),
+                &format!("{patch}, patch Tenant PersistentVolumeClaim"),
+            ),
+            ("it was forced out", forced_out.clone(), &format!("{patch}, {delete}")),
+            (
+                "Retain has just been set",
+                retained,
+                &format!("{patch}, patch Super PersistentVolume, {delete}"),
+            ),
+            ("a restore has undone both", restored, "patch Super PersistentVolume, hold"),
+            (
+                "it is back with a new uid",
+                with(&edited(&claim, json!({"metadata": {"uid": "2"}}))),
+                patch,
+            ),
+        ],
+    );
+    let new = Clusters::default().with(Tenant, &CLAIM, &original(json!({})));
+    let create = "create Super PersistentVolumeClaim";
+    assert_eq!(new.plan(&CLAIM, "app/a"), format!("patch Tenant PersistentVolumeClaim, {create}"));
+    let rejected = new.rejected("").plan(&CLAIM, "app/a");
+    assert_eq!(rejected, format!("fail: in the tenant: cannot patch it: no | {create}"));
+}
+
+#[test]
+fn a_namespace_outlasts_its_claims() {
+    let mut copy =
+        conversion().super_namespace_object(&json!({"metadata": {"name": "app", "uid": "1"}}));
+    let empty = Clusters::default().with(Super, &NAMESPACE, &copy);
+    let mut claim = copy_of(&original(json!({})));
+    let held = empty.clone().with_uncached(Super, &CLAIM, &claim);
+    claim.put(ANNOTATIONS, keys::DELETED, "true");
+    copy.put(ANNOTATIONS, keys::CLUSTER, "another");
+    check(
+        &NAMESPACE,
+        "app",
+        [
+            ("it is empty", empty.clone(), "delete Super Namespace"),
+            ("a claim has vanished with it", held, "hold"),
+            ("its claim is about to go", empty.with_uncached(Super, &CLAIM, &claim), ""),
+            ("it is another tenant's", Clusters::default().with(Super, &NAMESPACE, &copy), ""),
+        ],
+    );
+}
+
+#[test]
+fn a_pod_waits_for_what_it_needs_and_never_runs_twice() {
+    let pod = original(json!({"spec": {"containers": [{"name": "main", "image": "a"}]}}));
+    let scheduled = json!({"spec": {"nodeName": "n"}, "status": {"conditions": [{"type": "PodScheduled", "status": "True"}]}});
+    let bound = edited(&pod, scheduled.clone());
+    let mut copy = edited(&copy_of(&pod), scheduled);
+    copy.put(LABELS, keys::CLUSTER, "team");
+    let node = json!({"metadata": {"name": "n", "labels": {keys::VIRTUAL_NODE: "true"}}});
+    let api = json!({"metadata": {"namespace": "default", "name": "kubernetes"}, "spec": {"clusterIP": "10.0.0.1"}});
+    let clusters = Clusters::default().with(Super, &SERVICE, &copy_of(&api));
+    let only = |pod: &Value| clusters.clone().with(Tenant, &POD, pod);
+    let both = |pod: &Value, copy: &Value| only(pod).with(Super, &POD, copy);
+    let first_step = |clusters: Clusters| {
+        clusters.plan(&POD, "app/a").split([',', '|']).next().unwrap().trim().to_owned()
+    };
+    let no_namespace = Clusters { namespace: Some(NamespaceState::NotReady), ..only(&pod) };
+    assert_eq!(first_step(no_namespace), "wait for its namespace in the super cluster");
+    assert_eq!(first_step(both(&pod, &copy)), "wait for the virtual node n");
+    assert_eq!(first_step(both(&pod, &copy).with(Tenant, &NODE, &node)), "bind");
+    let moved = edited(&copy, json!({"spec": {"nodeName": "m"}}));
+    assert_eq!(first_step(both(&bound, &moved)), "delete in 30 Tenant Pod");
+    assert!(
+        both(&terminating(&bound, 7), &copy).plan(&POD, "app/a").ends_with("delete in 7 Super Pod")
+    );
+
+    let of_a_job = edited(&bound, json!({"metadata": {"finalizers": ["job"]}}));
+    check(
+        &POD,
+        "app/a",
+        [
+            ("it is new", only(&pod), "create Super Pod"),
+            ("its copy is gone", only(&bound), "delete in 0 Tenant Pod"),
+            (
+                "the cache lags",
+                only(&bound).with_uncached(Super, &POD, &copy),
+                "fail: its copy has yet to show",
+            ),
+            (
+                "a Job waits for its end",
+                only(&of_a_job),
+                "status Tenant Pod, delete in 0 Tenant Pod",
+            ),
+            ("its last status is rejected", only(&of_a_job).rejected(""), "delete in 0 Tenant Pod"),
+            ("it is gone", clusters.clone().with(Super, &POD, &copy), "delete in 30 Super Pod"),
+        ],
+    );
+}
+
+#[test]
+fn a_service_is_changed_only_after_a_probe_has_got_the_ip() {
+    let service = original(json!({"spec": {"type": "ClusterIP", "clusterIP": "10.0.0.1"}}));
+    let copy = edited(&copy_of(&service), json!({"spec": {"clusterIP": "10.0.0.2"}}));
+    let mut shown = service.clone();
+    crate::conversion::service::reflect(&conversion(), &copy, &mut shown);
+    let clusters =
+        Clusters { mirrors_service_ips: true, ..Clusters::default() }.with(Super, &SERVICE, &copy);
+    let differs = clusters.clone().with(Tenant, &SERVICE, &shown);
+    let steps = "create Tenant Service, patch Tenant Service, delete Tenant Service, patch Tenant Service, replan";
+    assert!(differs.plan(&SERVICE, "app/a").ends_with(steps));
+    let rejected = differs.rejected("spec.clusterIPs").plan(&SERVICE, "app/a");
+    assert!(
+        !rejected.contains("create") && rejected.contains("it cannot have the IP 10.0.0.2"),
+        "{rejected}"
+    );
+
+    let record = json!({keys::MIRRORING: service["spec"].to_string()});
+    let spec = json!({"type": "ExternalName", "externalName": "mirroring.invalid"});
+    let between = clusters.with(
+        Tenant,
+        &SERVICE,
+        &original(json!({"metadata": {"annotations": record}, "spec": spec})),
+    );
+    check(
+        &SERVICE,
+        "app/a",
+        [
+            ("it is between two IPs", between.clone(), "patch Tenant Service"),
+            (
+                "the IP has been taken",
+                between.rejected("").rejected(""),
+                "patch Tenant Service, pause",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_class_is_replaced_only_if_validation_rejects_its_update() {
+    let class = |provisioner| json!({"metadata": {"name": "fast", "labels": {keys::PUBLIC: "true"}}, "provisioner": provisioner});
+    let new = Clusters::default().with(Super, &STORAGE_CLASS, &class("new"));
+    let changed = new.clone().with(Tenant, &STORAGE_CLASS, &class("old"));
+    let own = json!({"metadata": {"name": "fast"}});
+    check(
+        &STORAGE_CLASS,
+        "fast",
+        [
+            ("it is new", new.clone(), "create Tenant StorageClass"),
+            ("it has changed", changed.clone(), "patch Tenant StorageClass"),
+            (
+                "that field is immutable",
+                changed.clone().rejected("provisioner"),
+                "delete Tenant StorageClass",
+            ),
+            ("a policy rejects the update", changed.rejected(""), "fail: in the tenant"),
+            (
+                "the tenant has its own",
+                new.with(Tenant, &STORAGE_CLASS, &own),
+                "fail: it hides one",
+            ),
+            (
+                "it is gone",
+                Clusters::default().with(Tenant, &STORAGE_CLASS, &class("old")),
+                "delete Tenant StorageClass",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_virtual_node_lingers_after_its_last_pod() {
+    let node = json!({"metadata": {"name": "n"}});
+    let view = json!({"metadata": {"name": "n", "labels": {keys::VIRTUAL_NODE: "true"}}});
+    let unused = Clusters::default().with(Super, &NODE, &node);
+    let used =
+        unused.clone().with(Super, &POD, &copy_of(&original(json!({"spec": {"nodeName": "n"}}))));
+    let idle = unused.clone().with(Tenant, &NODE, &view);
+    assert!(!idle.plan(&NODE, "n").contains("delete"));
+    let state = SyncState {
+        idle_since: Instant::now().checked_sub(Duration::from_secs(2)),
+        ..SyncState::default()
+    };
+    check(
+        &NODE,
+        "n",
+        [
+            ("it has no pod of the tenant's", unused, ""),
+            ("it has one", used.clone(), "create Tenant Node"),
+            ("the tenant has a real node of its name", used.with(Tenant, &NODE, &node), ""),
+            ("it has long had none", Clusters { state, ..idle }, "delete Tenant Node"),
+        ],
+    );
+}

@@ -1,0 +1,147 @@
+//! PersistentVolumes, which a tenant is shown once one is bound to the copy of its claim.
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::PersistentVolume;
+use mc_core::ObjectKey;
+use serde_json::Value;
+
+use super::claim::CLAIM;
+use crate::conversion::upward::virtual_volume;
+use crate::conversion::{Refusal, keys};
+use crate::json::{ANNOTATIONS, Json};
+use crate::plan::upward::{self, Upward};
+use crate::plan::{Input, KindSpec, Side};
+
+const POLICY: &str = "spec.persistentVolumeReclaimPolicy";
+const RETAIN: &str = "Retain";
+
+/// The values of [`keys::RETAINED_BY`].
+const TENANT: &str = "tenant";
+const SUPER: &str = "super";
+
+pub(crate) static VOLUME: KindSpec = KindSpec {
+    metric_name: Some("PVs"),
+    super_watch: |watch| watch,
+    ..KindSpec::upward::<PersistentVolume>("volumes", |input, plan| {
+        upward::plan(&Rule, input, plan)
+    })
+};
+
+pub(super) struct Rule;
+
+impl Upward for Rule {
+    fn desired(&self, input: &Input<'_>, source: &Value) -> Result<Option<Value>> {
+        let bound = source.at("spec.claimRef");
+        let Some(namespace) = input.caches.tenant_namespace(bound.text("namespace"))? else {
+            return Ok(None);
+        };
+        let key = ObjectKey::new(bound.text("namespace"), bound.text("name"));
+        let copy = input
+            .caches
+            .get(Side::Super, &CLAIM, &key)?
+            .filter(|copy| copy.uid() == bound.text("uid"));
+        let claim = input.caches.get(Side::Tenant, &CLAIM, &ObjectKey::new(namespace, key.name))?;
+        let claim = claim
+            .filter(|claim| copy.is_some_and(|copy| copy.annotation(keys::UID) == claim.uid()));
+        Ok(claim.map(|claim| {
+            let mut view = virtual_volume(source, &claim);
+            view.put(ANNOTATIONS, keys::RETAINED_BY, retained_by(source));
+            view
+        }))
+    }
+
+    fn is_ours(&self, object: &Value) -> bool {
+        !object.annotation(keys::UID).is_empty()
+    }
+
+    fn update(&self, desired: &Value, view: &mut Value) {
+        let current = view.at("spec.claimRef").clone();
+        view.follow(desired, "spec");
+        // The tenant's binder adds to the reference, and only a new claim is a reason to replace it.
+        if current["uid"] == *desired.at("spec.claimRef.uid") {
+            view.set("spec.claimRef", current);
+        }
+    }
+
+    /// A tenant can have its volume retained, and take that back. The view's annotation tells its
+    /// edit from a view that is merely behind, or is from an older backup.
+    fn send_down(&self, view: &Value, source: &mut Value) -> Option<Refusal> {
+        let (asked, shown) = (view.text(POLICY), view.annotation(keys::RETAINED_BY));
+        match (asked, retained_by(source), shown) {
+            (RETAIN, None, _) if shown != SUPER => {
+                source.set(POLICY, RETAIN);
+                source.put(ANNOTATIONS, keys::RETAINED_BY, TENANT);
+            }
+            ("Delete", Some(TENANT), TENANT) => {
+                source.set(POLICY, asked);
+                source.put(ANNOTATIONS, keys::RETAINED_BY, Value::Null);
+            }
+            (_, Some(SUPER), SUPER) if asked != RETAIN => {
+                let why = "its reclaim policy stays Retain, which the super cluster has chosen; only an administrator there can change it";
+                return Some(Refusal::forbidden(why));
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn is_still_wanted(
+        &self,
+        input: &Input<'_>,
+        source: Option<&Value>,
+        view: &Value,
+    ) -> Result<bool> {
+        // A retained volume outlasts its claim, and is still the tenant's.
+        let namespace = source.map_or("", |source| source.text("spec.claimRef.namespace"));
+        if input.caches.tenant_namespace(namespace)?.is_some() {
+            return Ok(true);
+        }
+        // A claim whose copy has yet to be bound again is one that a restore has not reached.
+        let bound = view.at("spec.claimRef");
+        let key = ObjectKey::new(bound.text("namespace"), bound.text("name"));
+        let claim = input.caches.get(Side::Tenant, &CLAIM, &key)?;
+        let key = ObjectKey::new(input.conversion().super_namespace(&key.namespace), key.name);
+        let copy = input.caches.get(Side::Super, &CLAIM, &key)?;
+        Ok(claim.is_some_and(|claim| claim.uid() == bound.text("uid"))
+            && copy.is_none_or(|copy| !matches!(copy.text("status.phase"), "Bound" | "Lost")))
+    }
+}
+
+fn retained_by(source: &Value) -> Option<&'static str> {
+    let is_tenants = source.annotation(keys::RETAINED_BY) == TENANT;
+    (source.text(POLICY) == RETAIN).then_some(if is_tenants { TENANT } else { SUPER })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn volume((policy, retained_by): (&str, Option<&str>)) -> Value {
+        let mut volume = json!({"metadata": {"annotations": {}}});
+        volume.set(POLICY, policy);
+        volume.put(ANNOTATIONS, keys::RETAINED_BY, retained_by);
+        volume
+    }
+
+    #[test]
+    fn a_tenant_can_choose_retain_and_undo_only_its_own_choice() {
+        let (delete, retain) = (("Delete", None), (RETAIN, None));
+        let tenants = (RETAIN, Some(TENANT));
+        for (what, view, source, expected, is_refused) in [
+            ("it sets Retain", retain, delete, tenants, false),
+            ("the super cluster is from an older backup", tenants, delete, tenants, false),
+            ("it takes that back", ("Delete", Some(TENANT)), tenants, delete, false),
+            ("the tenant is from an older backup", delete, tenants, tenants, false),
+            ("an administrator sets Retain", delete, retain, retain, false),
+            ("an administrator takes that back", (RETAIN, Some(SUPER)), delete, delete, false),
+            ("it undoes an administrator's", ("Delete", Some(SUPER)), retain, retain, true),
+            ("it claims that as its own", ("Delete", Some(TENANT)), retain, retain, false),
+        ] {
+            let mut source = volume(source);
+            let refusal = Rule.send_down(&volume(view), &mut source);
+            assert_eq!((source, refusal.is_some()), (volume(expected), is_refused), "{what}");
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! The plan of a kind that tenants own: it keeps a copy of each object in the super cluster.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail, ensure};
+use mc_runtime::queue::Pending;
+use mc_runtime::writer::Change;
+use serde_json::Value;
+
+use super::{FailureReport, Input, NamespaceState, Plan, Side, Step, name_taken};
+use crate::conversion::{Conversion, Refusal, keys};
+use crate::json::Json;
+use crate::object::{DATA, Object};
+use crate::policy::Policy;
+
+/// What is particular to one such kind.
+pub(crate) trait Downward {
+    /// Edits `copy` into what it should be.
+    fn update(
+        &self,
+        context: &mut RuleContext<'_>,
+        original: &Value,
+        copy: &mut Value,
+    ) -> Result<()>;
+
+    /// Whether `original` should have a copy.
+    fn wants(&self, _: &RuleContext<'_>, _original: &Value) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Whether a copy that is not wanted is deleted, and not just left alone.
+    fn withdraws(&self) -> bool {
+        false
+    }
+
+    /// Whether `copy`, which was made for an earlier object of its name, is kept for `original`.
+    fn survives_new_uid(&self, _original: &Value, _copy: &Value) -> bool {
+        false
+    }
+
+    /// Why a copy stays although its original is gone, and how to release it.
+    fn reason_to_hold(&self, _copy: &Value) -> Option<String> {
+        None
+    }
+
+    /// Finishes a new copy, which has the fields of `original` and our annotations.
+    fn create(&self, _: &mut RuleContext<'_>, _original: &Value, _copy: &mut Value) -> Result<()> {
+        Ok(())
+    }
+
+    /// Edits `original` to show what the super cluster has made of it.
+    fn back_populate(&self, _: &RuleContext<'_>, _copy: &Value, _original: &mut Value) {}
+
+    /// Makes the copy out of an object that has its name and is no copy. Returns whether it may.
+    fn adopt(&self, _: &RuleContext<'_>, _existing: &mut Value) -> bool {
+        false
+    }
+
+    /// Whether there usually is such an object.
+    fn expects_existing(&self, _original: &Value) -> bool {
+        false
+    }
+
+    /// Whether the copy has the name that it is indexed by.
+    fn needs_its_name(&self, _original: &Value) -> bool {
+        true
+    }
+}
+
+/// What a rule may look at, and what it has to say besides its edits.
+pub(crate) struct RuleContext<'a> {
+    pub input: &'a Input<'a>,
+    pub conversion: &'a Conversion,
+    pub policy: &'a Policy,
+    /// What was left out of the copy, or kept against the policy.
+    pub refusals: Vec<Refusal>,
+    /// For [`Plan::reserved_hosts`].
+    pub reserved_hosts: BTreeSet<String>,
+}
+
+pub(crate) fn plan(rule: &dyn Downward, input: &Input<'_>, plan: &mut Plan) -> Result<()> {
+    let copies = input.caches.list(Side::Super, input.kind, &input.copy_key())?;
+    plan_for(rule, input, plan, input.original()?, copies)
+}
+
+/// [`plan`] for objects that earlier steps change.
+pub(crate) fn plan_for(
+    rule: &dyn Downward,
+    input: &Input<'_>,
+    plan: &mut Plan,
+    original: Option<Object>,
+    mut copies: Vec<Object>,
+) -> Result<()> {
+    if input.namespace == NamespaceState::NotOwned {
+        return Ok(());
+    }
+    copies.retain(|copy| input.is_a_copy(copy));
+    let (current, stale): (Vec<_>, Vec<_>) = copies.into_iter().partition(|copy| {
+        original.as_ref().is_some_and(|original| stands_for(rule, original, copy))
+    });
+    for copy in &stale {
+        discard(rule, input, plan, copy)?;
+    }
+    // The end of a stale copy enqueues this key again.
+    let Some(mut original) = original.filter(|_| stale.is_empty()) else { return Ok(()) };
+
+    let mut context = RuleContext {
+        input,
+        conversion: input.conversion(),
+        policy: &input.config.policy,
+        refusals: Vec::new(),
+        reserved_hosts: BTreeSet::new(),
+    };
+    if !rule.wants(&context, &original)? {
+        for copy in current.into_iter().filter(|_| rule.withdraws()) {
+            plan.write(Side::Super, input.kind, Change::Delete(copy.target));
+        }
+        return Ok(());
+    }
+    if current.is_empty() && input.namespace == NamespaceState::Active && !original.is_terminating()
+    {
+        plan.report_failure(FailureReport::IfLasting);
+        create(rule, &mut context, plan, &original)?;
+    }
+    for mut copy in current {
+        if copy.annotation(keys::UID) != original.uid() {
+            adopt(input, plan, &original, &mut copy)?;
+        }
+        let mut desired = original.json.clone();
+        rule.back_populate(&context, &copy, &mut desired);
+        let updated = update(rule, &mut context, plan, &original, &mut copy);
+        plan.reserved_hosts.append(&mut context.reserved_hosts);
+        plan.end_sequence(updated)?;
+        plan.converge(input, (Side::Tenant, input.kind), &mut original, desired)?;
+    }
+    plan.reserved_hosts.append(&mut context.reserved_hosts);
+    plan.report(context.refusals);
+    Ok(())
+}
+
+/// Whether `copy` was made for `original`, or can be adopted for it.
+fn stands_for(rule: &dyn Downward, original: &Value, copy: &Value) -> bool {
+    copy.annotation(keys::UID) == original.uid()
+        || (!copy.is_terminating() && rule.survives_new_uid(original, copy))
+}
+
+fn adopt(input: &Input<'_>, plan: &mut Plan, original: &Object, copy: &mut Object) -> Result<()> {
+    ensure!(input.original_exists(original.uid())?, Pending("its original is changing".to_owned()));
+    plan.push(Step::LogAdoption(copy.target.key.clone()));
+    let mut desired = copy.json.clone();
+    input.conversion().stamp(original, &mut desired);
+    plan.converge(input, (Side::Super, input.kind), copy, desired)
+}
+
+/// Deletes a copy whose original is gone, unless its rule holds it.
+fn discard(rule: &dyn Downward, input: &Input<'_>, plan: &mut Plan, copy: &Object) -> Result<()> {
+    if input.is_orphan(copy)? {
+        let (side, target) = (Side::Super, copy.target.clone());
+        match rule.reason_to_hold(copy) {
+            Some(why) => plan.push(Step::HoldDeletion { side, target, why }),
+            None => plan.delete_orphan(side, input.kind, Change::Delete(target)),
+        }
+    }
+    Ok(())
+}
+
+fn create(
+    rule: &dyn Downward,
+    context: &mut RuleContext<'_>,
+    plan: &mut Plan,
+    original: &Object,
+) -> Result<()> {
+    let (input, kind) = (context.input, context.input.kind);
+    if (input.checks_for_conflicts || rule.expects_existing(original))
+        && rule.needs_its_name(original)
+        && let Some(mut existing) = input.get_live(Side::Super, kind, &input.copy_key())?
+    {
+        // A copy that has lost its labels is missing from the cache.
+        let is_a_copy = input.is_a_copy(&existing);
+        if is_a_copy && !stands_for(rule, original, &existing) {
+            return discard(rule, input, plan, &existing);
+        }
+        let mut desired = existing.json.clone();
+        if !is_a_copy && !rule.adopt(context, &mut desired) {
+            bail!(name_taken());
+        }
+        context.conversion.stamp(original, &mut desired);
+        return plan.converge(input, (Side::Super, kind), &mut existing, desired);
+    }
+    let full =
+        if original.has_hashed_data() { input.in_full(Side::Tenant, original)? } else { original };
+    let mut copy = context.conversion.super_object(full);
+    copy.set("metadata.name", (kind.super_name)(full.name()));
+    rule.create(context, full, &mut copy)?;
+    plan.write(Side::Super, kind, Change::Create(copy));
+    Ok(())
+}
+
+fn update(
+    rule: &dyn Downward,
+    context: &mut RuleContext<'_>,
+    plan: &mut Plan,
+    original: &Object,
+    copy: &mut Object,
+) -> Result<()> {
+    let input = context.input;
+    let mut desired = copy.json.clone();
+    rule.update(context, original, &mut desired)?;
+    // Equal hashes need nothing more. Unequal ones need the data itself.
+    if DATA.iter().any(|field| desired[field] != copy[field]) {
+        let original = input.in_full(Side::Tenant, original)?;
+        *copy = input.in_full(Side::Super, copy)?.clone();
+        desired = copy.json.clone();
+        rule.update(context, original, &mut desired)?;
+    }
+    plan.converge(input, (Side::Super, input.kind), copy, desired)
+}

@@ -1,0 +1,223 @@
+//! What a reconcile decides. A kind's `plan` function reads an [`Input`] and adds [`Step`]s to a
+//! [`Plan`]. It makes no call. Where it needs an API server's answer it ends with a [`LiveRead`]
+//! as its error, and is run again with that answer.
+//!
+//! [`downward`] and [`upward`] have the plans that most kinds share.
+
+pub(crate) mod downward;
+mod input;
+mod kind;
+mod state;
+pub(crate) mod upward;
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use mc_core::{ObjectKey, patch};
+use mc_runtime::cache::ObjectVersion;
+use mc_runtime::writer::Change;
+use serde_json::Value;
+
+pub(crate) use self::input::{
+    Answer, Input, LiveRead, LiveReads, Lookup, NamespaceState, TenantConfig, rejected,
+};
+pub(crate) use self::kind::{Kind, KindSpec, Scope, Side, has_owner_annotations, public};
+pub(crate) use self::state::SyncState;
+use crate::conversion::{Refusal, keys};
+use crate::json::{ANNOTATIONS, Json, LABELS};
+use crate::object::Object;
+
+/// Each is an Event, and one object can have a thousand bad addresses.
+const MOST_REPORTS: usize = 10;
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    /// A failure ends its own sequence and no other, so that neither direction holds up the other.
+    pub sequences: Vec<Sequence>,
+    open: Sequence,
+    pub requeue_after: Option<Duration>,
+    /// The tenant's object on which Events are raised, if the cache does not have it.
+    pub subject: Option<ObjectVersion>,
+    /// Ingress hosts that no other tenant may gain while the steps run.
+    pub reserved_hosts: BTreeSet<String>,
+    /// Another key of this kind that the steps write to. It is reconciled only after them.
+    pub locked: Option<ObjectKey>,
+    /// For [`SyncState::idle_since`].
+    pub idle_since: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(crate) struct Sequence {
+    pub steps: Vec<Step>,
+    /// What has kept it from being planned to its end. It fails with that after its steps.
+    pub error: Option<anyhow::Error>,
+    /// Set if it makes a copy, whose absence the tenant must then hear of.
+    pub failure_report: Option<FailureReport>,
+}
+
+pub(crate) enum FailureReport {
+    /// An Event, once the failure has lasted.
+    IfLasting,
+    /// An Event at once, and one on the owner of the tenant's object, given as its reference.
+    AtOnce { owner: Option<Value> },
+}
+
+pub(crate) enum Step {
+    /// A later write to an object goes to the version that the earlier one has left.
+    Write {
+        side: Side,
+        kind: Kind,
+        change: Change,
+        is_attempt: bool,
+    },
+    /// Binds the tenant's pod.
+    Bind {
+        pod: ObjectVersion,
+        binding: Value,
+    },
+    IssueTokens(Box<TokenSecret>),
+    /// Ends the sequence until a [dependency](KindSpec::is_dependency) has been reconciled. After
+    /// `timeout` the tenant is told. A dry run goes on, since it has only printed the dependency.
+    WaitFor {
+        what: String,
+        timeout: Option<Duration>,
+    },
+    /// An Event on the tenant's object.
+    Warn(Refusal),
+    /// The same, and `status` lists the object.
+    Report(Refusal),
+    /// An Event on the VirtualCluster, for the super cluster's administrator.
+    WarnAdministrator(Refusal),
+    /// Reports that an object is kept although it looks unwanted. `why` says how to release it.
+    HoldDeletion {
+        side: Side,
+        target: ObjectVersion,
+        why: String,
+    },
+    LogAdoption(ObjectKey),
+    CountOrphan(Side),
+    /// Sets [`SyncState::paused_until`].
+    Pause(Duration),
+    /// Drops [`Input::last_seen`], if that has this uid.
+    ForgetLastSeen(String),
+    Enqueue(Kind, ObjectKey),
+    /// What a dry run prints in place of the rest of the sequence.
+    Summary(Refusal),
+    /// Plans again at once, from what has been written so far.
+    Replan,
+}
+
+/// A Secret to fill with new tokens of one of the tenant's ServiceAccounts.
+pub(crate) struct TokenSecret {
+    pub account: ObjectKey,
+    /// The TokenRequest for each key of the Secret.
+    pub requests: Vec<(String, Value)>,
+    /// The Secret, without its data and its time of renewal.
+    pub secret: Value,
+    pub existing: Option<ObjectVersion>,
+}
+
+impl Plan {
+    /// Runs the plan of the input's kind.
+    pub(crate) fn make(input: &Input<'_>) -> Result<Self, LiveRead> {
+        let mut plan = Self::default();
+        let outcome = (input.kind.plan)(input, &mut plan);
+        plan.end_sequence(outcome).map(|()| plan)
+    }
+
+    pub(crate) fn push(&mut self, step: Step) {
+        self.open.steps.push(step);
+    }
+
+    pub(crate) fn write(&mut self, side: Side, kind: Kind, change: Change) {
+        self.push(Step::Write { side, kind, change, is_attempt: false });
+    }
+
+    /// Ends the sequence with `outcome`. What is planned next runs even if it has failed.
+    pub(crate) fn end_sequence(&mut self, outcome: Result<()>) -> Result<(), LiveRead> {
+        self.open.error = match outcome.map_err(anyhow::Error::downcast) {
+            Ok(()) => None,
+            Err(Ok(read)) => return Err(read),
+            Err(Err(error)) => Some(error),
+        };
+        self.sequences.push(std::mem::take(&mut self.open));
+        Ok(())
+    }
+
+    pub(crate) fn report_failure(&mut self, report: FailureReport) {
+        self.open.failure_report = Some(report);
+    }
+
+    /// If a write that `plan` adds is rejected, the kind plans again, with that in
+    /// [`Input::rejections`].
+    pub(crate) fn attempt(&mut self, plan: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let first = self.open.steps.len();
+        plan(self)?;
+        for step in self.open.steps.iter_mut().skip(first) {
+            if let Step::Write { is_attempt, .. } = step {
+                *is_attempt = true;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports what was left out of a copy, or kept in one against the policy.
+    pub(crate) fn report(&mut self, refusals: Vec<Refusal>) {
+        self.open.steps.extend(refusals.into_iter().take(MOST_REPORTS).map(Step::Report));
+    }
+
+    /// Deletes a copy whose original is gone, or a view whose source is.
+    pub(crate) fn delete_orphan(&mut self, side: Side, kind: Kind, deletion: Change) {
+        self.write(side, kind, deletion);
+        self.push(Step::CountOrphan(side));
+    }
+
+    /// Patches `object` into `desired`: first all but its status, then that, unless it is `Null`.
+    /// Labels and annotations that others have written are not removed. It leaves `object` as the
+    /// patches will.
+    pub(crate) fn converge(
+        &mut self,
+        input: &Input<'_>,
+        (side, kind): (Side, Kind),
+        object: &mut Object,
+        mut desired: Value,
+    ) -> Result<()> {
+        match side {
+            Side::Super => object.foreign.add_to(&mut desired),
+            // Most keys in a tenant are foreign and few are ever in question, so no cache has them.
+            Side::Tenant if drops_keys(object, &desired) => {
+                let live = input.get_full(side, kind, &object.target.key)?;
+                live.inspect(|live| live.foreign.add_to(&mut desired));
+            }
+            Side::Tenant => {}
+        }
+        let desired_status = desired.at_mut("status").map(Value::take).unwrap_or_default();
+        let mut status = object.json.at_mut("status").map(Value::take).unwrap_or_default();
+        if let Some(patch) = patch::difference(&object.json, &desired) {
+            self.write(side, kind, Change::Patch(object.target.clone(), patch));
+        }
+        if !desired_status.is_null() {
+            if let Some(patch) = patch::difference(&status, &desired_status) {
+                self.write(side, kind, Change::PatchStatus(object.target.clone(), patch));
+            }
+            status = desired_status;
+        }
+        desired.set("status", status);
+        object.json = desired;
+        Ok(())
+    }
+}
+
+/// For the name that a copy needs, where something else has it.
+pub(crate) fn name_taken() -> Refusal {
+    let message = "the super cluster has something else of this name, which is left alone; choose another name";
+    Refusal { reason: "NameTaken", message: message.to_owned() }
+}
+
+/// Whether `desired` lacks a label or annotation of `object` that somebody else may have written.
+fn drops_keys(object: &Value, desired: &Value) -> bool {
+    [LABELS, ANNOTATIONS].iter().any(|map| {
+        object.entries(map).any(|(key, _)| desired.at(map)[key].is_null() && !keys::is_ours(key))
+    })
+}

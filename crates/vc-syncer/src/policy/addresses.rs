@@ -1,0 +1,75 @@
+//! Keeps hand-written Endpoints from pointing a Service, and so a balancer, at somebody else.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use crate::json::Json;
+
+/// Where a tenant's Endpoints may point.
+#[derive(Default)]
+pub(crate) struct AllowedRanges {
+    /// The super cluster's pods, Services and nodes.
+    pub protected: Vec<IpNet>,
+    /// What the tenant has among those.
+    pub own: BTreeSet<IpAddr>,
+}
+
+impl AllowedRanges {
+    pub(crate) fn protect_node(&mut self, node: &Value) {
+        self.protect(node.items("spec.podCIDRs"));
+        let addresses = node
+            .items("status.addresses")
+            .iter()
+            .filter_map(|address| parse(address.text("address")));
+        self.protected.extend(addresses.map(IpNet::from));
+    }
+
+    pub(crate) fn protect(&mut self, ranges: &[Value]) {
+        self.protected
+            .extend(ranges.iter().filter_map(|range| range.as_str()?.parse::<IpNet>().ok()));
+    }
+
+    pub(crate) fn add_pod(&mut self, pod: &Value) {
+        // The address of a pod that has ended may be another's by now.
+        if !matches!(pod.text("status.phase"), "Succeeded" | "Failed") {
+            self.own
+                .extend(pod.items("status.podIPs").iter().filter_map(|ip| parse(ip.text("ip"))));
+        }
+    }
+
+    /// What we cannot read, such as `010.0.0.1`, others may read as something protected.
+    pub(crate) fn allows(&self, address: &str) -> bool {
+        parse(address).is_some_and(|ip| {
+            self.own.contains(&ip) || !self.protected.iter().any(|range| range.contains(&ip))
+        })
+    }
+}
+
+pub(crate) fn parse(address: &str) -> Option<IpAddr> {
+    address.parse::<IpAddr>().ok().map(|ip| ip.to_canonical())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn no_spelling_reaches_a_protected_address() {
+        let mut ranges = AllowedRanges::default();
+        ranges.protect_node(&json!({"spec": {"podCIDRs": ["10.1.0.0/24"]}, "status": {"addresses": [{"address": "10.0.0.1"}]}}));
+        for (phase, ip) in [("Running", "10.1.0.2"), ("Failed", "10.1.0.3")] {
+            ranges.add_pod(&json!({"status": {"phase": phase, "podIPs": [{"ip": ip}]}}));
+        }
+        assert!(["10.1.0.2", "192.0.2.1", "10.0.0.2"].iter().all(|address| ranges.allows(address)));
+        for address in
+            ["10.1.0.3", "10.1.0.4", "10.0.0.1", "::ffff:10.1.0.4", "010.1.0.4", "db.test"]
+        {
+            assert!(!ranges.allows(address), "{address}");
+        }
+    }
+}

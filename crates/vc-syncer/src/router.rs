@@ -1,0 +1,149 @@
+//! Turns a change in any cluster into the keys that it bears on, and enqueues them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use mc_core::ObjectKey;
+use mc_runtime::Runtime;
+use mc_runtime::queue::{self, Queue};
+
+use crate::cluster::{Caches, Tenant};
+use crate::flags::Options;
+use crate::kinds::namespace::NAMESPACE;
+use crate::kinds::node::NODE;
+use crate::kinds::pod::POD;
+use crate::kinds::pod::tokens::TOKENS;
+use crate::plan::{Kind, Lookup, Scope, Side};
+
+/// One object, by the name that its tenant knows it under. One reconcile syncs it both down and up.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    /// The cluster key.
+    pub tenant: Arc<str>,
+    pub kind: Kind,
+    pub object: ObjectKey,
+}
+
+pub(crate) struct Router {
+    pub queues: BTreeMap<&'static str, Queue<Key>>,
+}
+
+impl Router {
+    pub(crate) fn new(runtime: &Runtime, options: &Options) -> Self {
+        let mut queues = BTreeMap::new();
+        for kind in options.kinds() {
+            let new =
+                || runtime.queue(kind.queue).with_group_limit(options.workers_per_tenant.into());
+            queues.entry(kind.queue).or_insert_with(new);
+        }
+        Self { queues }
+    }
+
+    pub(crate) fn enqueue(&self, tenant: &Tenant, kind: Kind, object: ObjectKey) {
+        if let Some(queue) = self.queues.get(kind.queue) {
+            queue.enqueue(Key { tenant: Arc::clone(&tenant.key), kind, object });
+        }
+    }
+
+    /// The object `changed` has changed on `side`. The tenant knows it as `key`.
+    pub(crate) fn on_change(
+        &self,
+        caches: Caches<'_>,
+        (side, kind): (Side, Kind),
+        changed: &ObjectKey,
+        key: ObjectKey,
+    ) {
+        let tenant = caches.tenant;
+        // It may be gone by the time of the reconcile.
+        let terminating = caches.of(side, kind).ok().and_then(|cache| cache.terminating(changed));
+        if let Some(object) = terminating.filter(|object| (kind.keeps_last_seen)(side, object)) {
+            tenant.states.set_last_seen(kind, &key, object);
+        }
+        let related = (kind.related)(&caches, side, changed, &key);
+        self.enqueue(tenant, kind, key);
+        related.into_iter().for_each(|(kind, key)| self.enqueue(tenant, kind, key));
+    }
+
+    /// The pods that a tenant has on `node` have changed, which mostly leaves its virtual node as it is.
+    pub(crate) fn on_placement(&self, caches: Caches<'_>, node: &str, has_pods: bool) {
+        let key = ObjectKey::cluster_scoped(node);
+        let is_settled = has_pods
+            && caches.has(Side::Tenant, &NODE, &key)
+            && caches.state(&NODE, &key).idle_since.is_none();
+        if !is_settled {
+            self.enqueue(caches.tenant, &NODE, key);
+        }
+    }
+
+    /// Enqueues all that a tenant has on either side. That is the whole of the periodic check: a
+    /// reconcile compares, and writes only what differs.
+    pub(crate) fn enqueue_all(&self, caches: Caches<'_>) {
+        let tenant = caches.tenant;
+        let own = caches.names(Side::Tenant, &NAMESPACE, None).into_iter().map(|key| key.name);
+        let mut namespaces = caches.tenant_namespaces();
+        namespaces.extend(own);
+        namespaces.sort();
+        namespaces.dedup();
+        namespaces.iter().for_each(|namespace| self.enqueue_namespace(caches, namespace));
+
+        for &kind in tenant.caches.keys().filter(|kind| kind.scope == Scope::Shared) {
+            let names = [Side::Tenant, Side::Super].map(|side| caches.names(side, kind, None));
+            names.into_iter().flatten().for_each(|key| self.enqueue(tenant, kind, key));
+        }
+        let used = caches.super_cluster.nodes_used_by(&tenant.key).into_iter();
+        for node in
+            used.map(ObjectKey::cluster_scoped).chain(caches.names(Side::Tenant, &NODE, None))
+        {
+            self.enqueue(tenant, &NODE, node);
+        }
+        // What was deleted while the tenant was away, and had no copy, is in no cache.
+        tenant.states.keys().into_iter().for_each(|(kind, key)| self.enqueue(tenant, kind, key));
+    }
+
+    /// Enqueues one of a tenant's namespaces, and all that is in it on either side.
+    pub(crate) fn enqueue_namespace(&self, caches: Caches<'_>, namespace: &str) {
+        let tenant = caches.tenant;
+        let super_namespace = tenant.config.conversion.super_namespace(namespace);
+        let enqueue_copies = |cached: Kind, kind: Kind| {
+            for copy in caches.names(Side::Super, cached, Some(&super_namespace)) {
+                self.enqueue(
+                    tenant,
+                    kind,
+                    ObjectKey::new(namespace, (kind.tenant_name)(&copy.name)),
+                );
+            }
+        };
+        self.enqueue(tenant, &NAMESPACE, ObjectKey::cluster_scoped(namespace));
+        for &kind in tenant.caches.keys().filter(|kind| kind.scope == Scope::Namespaced) {
+            if kind.follows_tenant {
+                let originals = caches.names(Side::Tenant, kind, Some(namespace));
+                originals.into_iter().for_each(|key| self.enqueue(tenant, kind, key));
+            }
+            enqueue_copies(kind, kind);
+        }
+        enqueue_copies(&TOKENS, &POD);
+    }
+
+    /// Enqueues the keys that wait for a dependency.
+    pub(crate) fn enqueue_waiting(&self, tenant: &Tenant) {
+        tenant
+            .states
+            .take_waiting()
+            .into_iter()
+            .for_each(|(kind, key)| self.enqueue(tenant, kind, key));
+    }
+}
+
+/// Tenants take turns.
+impl queue::Key for Key {
+    fn group(&self) -> &str {
+        &self.tenant
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} of {}", self.kind, self.object, self.tenant)
+    }
+}

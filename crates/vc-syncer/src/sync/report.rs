@@ -1,0 +1,138 @@
+//! Tells the tenant, `status` and the metrics how a reconcile has gone.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use mc_runtime::Holds;
+use mc_runtime::cache::ObjectVersion;
+use mc_runtime::queue::{Action, is_transient};
+use mc_runtime::writer::Rejection;
+use tracing::warn;
+
+use super::executor::Executor;
+use crate::conversion::Refusal;
+use crate::json::Json;
+use crate::plan::{FailureReport, Side, SyncState};
+use crate::router::Key;
+
+/// The retry delay of a rejected object equals the time since its first rejection, within these bounds.
+const SHORTEST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+impl Executor<'_> {
+    /// A rejection is the tenant's business: it becomes an Event there, and no error here.
+    pub(super) async fn finish(mut self, outcome: Result<()>) -> Result<Action> {
+        let action = match outcome.map_err(|error| (self.refusal(&error), error)) {
+            Ok(()) => Ok(self.requeue_after.map_or(Action::AwaitChange, Action::Requeue)),
+            Err((Some(refusal), _)) => {
+                self.warn(&refusal).await;
+                self.mark_blocked(&refusal.message);
+                Ok(Action::Requeue(self.blocked_for().clamp(SHORTEST_RETRY, LONGEST_RETRY)))
+            }
+            Err((None, error)) => {
+                if !is_transient(&error) {
+                    // If the tenant hangs, its other keys should not each wait to find out.
+                    self.tenants.probe(self.caches.tenant);
+                }
+                self.state.has_failed = true;
+                Err(error)
+            }
+        };
+        let state = std::mem::take(&mut self.state);
+        self.caches.tenant.states.set(self.key.kind, &self.key.object, state);
+        action
+    }
+
+    /// Tells the tenant that `error` has kept its object from getting a copy.
+    pub(super) async fn report_failure(&mut self, report: FailureReport, error: &anyhow::Error) {
+        let refusal = self.refusal(error);
+        if refusal.is_none() && is_transient(error) {
+            return;
+        }
+        // The cause is in the syncer's log, and may not be for a tenant to read.
+        let message = "the syncer could not make its copy, and keeps trying".to_owned();
+        let failure = Refusal { reason: "FailedCreate", message };
+        match report {
+            FailureReport::IfLasting if refusal.is_some() => {}
+            FailureReport::IfLasting => {
+                self.mark_blocked(&failure.message);
+                if self.blocked_for() >= SyncState::LASTING {
+                    self.warn(&failure).await;
+                }
+            }
+            FailureReport::AtOnce { owner } => {
+                let told = refusal.unwrap_or(failure);
+                self.warn(&told).await;
+                let Key { kind, object, .. } = self.key;
+                let Some((owner, cache)) = owner.zip(self.caches.of(Side::Tenant, kind).ok())
+                else {
+                    return;
+                };
+                let target = ObjectVersion {
+                    key: object.sibling(owner.text("name")),
+                    uid: owner.text("uid").to_owned(),
+                    resource_version: String::new(),
+                };
+                // Without the name, all of an owner's objects share one Event.
+                let note = told
+                    .message
+                    .replace(&object.name, &format!("(a {})", kind.name.to_lowercase()));
+                let owner_kind = Some((owner.text("apiVersion"), owner.text("kind")));
+                cache.warn(&self.tenants.writer, owner_kind, &target, "FailedCreate", &note).await;
+            }
+        }
+    }
+
+    pub(super) async fn warn(&self, Refusal { reason, message }: &Refusal) {
+        let writer = &self.tenants.writer;
+        writer.print_note(&format!("{reason}: {}: {message}", self.key));
+        if let Some(subject) = &self.subject
+            && let Ok(originals) = self.caches.of(Side::Tenant, self.key.kind)
+        {
+            originals.warn(writer, None, subject, reason, message).await;
+        }
+    }
+
+    pub(super) async fn hold_deletion(
+        &mut self,
+        side: Side,
+        target: &ObjectVersion,
+        why: &str,
+    ) -> Result<()> {
+        let Key { tenant, kind, .. } = self.key;
+        self.mark_blocked(why);
+        self.state.is_deletion_held = true;
+        if !self.earlier.is_deletion_held && !self.is_dry_run() {
+            warn!(%tenant, %kind, object = %target.key, "not deleting: {why}");
+        }
+        self.caches
+            .of(side, kind)?
+            .warn(&self.tenants.writer, None, target, Holds::REASON, why)
+            .await;
+        Ok(())
+    }
+
+    /// Notes why the object is not as it should be, for `status` and the metrics.
+    pub(super) fn mark_blocked(&mut self, why: &str) {
+        let since = self.earlier.blocked.as_ref().map_or_else(Instant::now, |(since, _)| *since);
+        self.state.blocked = Some((since, why.to_owned()));
+    }
+
+    pub(super) fn blocked_for(&self) -> Duration {
+        self.state.blocked.as_ref().map_or(Duration::ZERO, |(since, _)| since.elapsed())
+    }
+
+    /// What the tenant is told of `error`, if its object is the cause.
+    fn refusal(&self, error: &anyhow::Error) -> Option<Refusal> {
+        let Some(rejection) = Rejection::of(error) else { return error.downcast_ref().cloned() };
+        let conversion = &self.caches.tenant.config.conversion;
+        Some(Refusal {
+            reason: if rejection.verb.starts_with("create") {
+                "FailedCreate"
+            } else {
+                "FailedUpdate"
+            },
+            message: conversion.tenant_message(&format!("{error:#}"), &self.key.object.namespace),
+        })
+    }
+}

@@ -1,0 +1,149 @@
+//! A scenario behind proxies and under observation, and the waiting that every run is made of.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::faults::Fault;
+use super::labeller;
+use super::network::{Caller, Network};
+use super::observer::Observer;
+use super::script::{Scenario, Step};
+use crate::cluster::kubeconfig;
+use crate::{Bed, eventually};
+
+const TICK: Duration = Duration::from_millis(25);
+
+/// A list that hangs, and then the longest backoff.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(super) struct Harness {
+    pub scenario: Scenario,
+    pub network: Arc<Network>,
+    pub observer: Observer,
+    /// How many snapshots have been restored.
+    pub restores: u32,
+}
+
+impl Harness {
+    /// No operator runs yet.
+    pub(super) async fn new(bed: &Bed, scenario: Scenario, network: Arc<Network>) -> Result<Self> {
+        for (number, role) in scenario.roles.iter().enumerate() {
+            for replica in 0..2 {
+                let (caller, home) = (
+                    Caller { role: number, replica: Some(replica) },
+                    &scenario.clusters[role.home],
+                );
+                let (mut launcher, address) =
+                    (role.launcher.clone(), network.to_cluster(caller, home).await?.to_string());
+                let config = kubeconfig(&home.name, &address, home.server().1, &launcher.token);
+                launcher.env(
+                    "KUBECONFIG",
+                    bed.write(&format!("{address}.kubeconfig").replace(':', "-"), config)?,
+                );
+                if let Some(cloud_map) = &scenario.cloud_map {
+                    let address = network.to_cloud_map(caller, cloud_map).await?;
+                    launcher.env("AWS_ENDPOINT_URL", format!("http://{address}"));
+                }
+                network.replicas.enlist((number, replica), launcher, role.args.clone());
+            }
+        }
+        Ok(Self { observer: Observer::start(&scenario), scenario, network, restores: 0 })
+    }
+
+    pub(super) async fn perform(&self, step: &Step) -> Result<()> {
+        for act in &step.acts {
+            eventually(&step.name, async || self.scenario.perform(act).await).await?;
+        }
+        Ok(())
+    }
+
+    /// Keeps the processes running and plays their surroundings, for a moment.
+    pub(super) async fn tick(&self) -> Result<()> {
+        self.network.replicas.tend()?;
+        self.scenario.cloud_map.iter().for_each(|cloud_map| self.observer.look_at(cloud_map));
+        for act in self.observer.each(self.scenario.react) {
+            // If it is still needed, the next tick sends it again.
+            let _ = self.scenario.perform(&act).await;
+        }
+        if self.network.faults.borrow().contains(&Fault::Labeller) {
+            let operators = self.scenario.operators();
+            for act in
+                self.observer.each(|cluster, object| labeller::label(cluster, object, &operators))
+            {
+                if self.scenario.perform(&act).await.is_ok() {
+                    self.network.state.lock().note(Fault::Labeller);
+                }
+            }
+        }
+        sleep(TICK).await;
+        let offence = self.network.state.lock().offences.pop();
+        offence.or_else(|| self.observer.take_offence()).map_or(Ok(()), |offence| bail!(offence))
+    }
+
+    /// The other clusters' operators go on writing to Cloud Map meanwhile.
+    pub(super) async fn restart_api_server(&mut self, cluster: usize) -> Result<()> {
+        let Scenario { clusters, cloud_map, .. } = &mut self.scenario;
+        let mut restart = pin!(clusters[cluster].restart_api_server(async { Ok(()) }));
+        loop {
+            cloud_map.iter().for_each(|cloud_map| self.observer.look_at(cloud_map));
+            if let Ok(outcome) = timeout(TICK, &mut restart).await {
+                return outcome;
+            }
+        }
+    }
+
+    pub(super) async fn run_for(&self, duration: Duration) -> Result<()> {
+        let began = Instant::now();
+        while began.elapsed() < duration {
+            self.tick().await?;
+        }
+        Ok(())
+    }
+
+    /// Runs until `check` passes. If it never does, the error is its last one.
+    pub(super) async fn run_until(&self, check: impl AsyncFnMut() -> Result<()>) -> Result<()> {
+        self.run_within(SETTLE_TIMEOUT, check).await
+    }
+
+    pub(super) async fn run_within(
+        &self,
+        patience: Duration,
+        mut check: impl AsyncFnMut() -> Result<()>,
+    ) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            self.tick().await?;
+            match check().await {
+                Err(_) if began.elapsed() < patience => {}
+                outcome => return outcome.with_context(|| format!("after {patience:?}")),
+            }
+        }
+    }
+
+    /// Whether what `step` expects is so.
+    pub(super) fn check_effect(&self, step: &Step) -> Result<()> {
+        for words in &step.has {
+            ensure!(self.observer.has(words), "no fact has `{words}`");
+        }
+        for words in &step.lacks {
+            ensure!(!self.observer.has(words), "a fact has `{words}`");
+        }
+        Ok(())
+    }
+
+    /// Whether every role is at work, and none has written since `since`, nor for `quiet`.
+    pub(super) async fn check_rest(&self, since: &mut Instant, quiet: Duration) -> Result<()> {
+        let written_at = self.network.state.lock().written_at;
+        ensure!(written_at.elapsed() >= quiet, "the writes do not stop");
+        ensure!(since.elapsed() >= quiet, "the state keeps changing, or a role has no leader");
+        if !self.network.replicas.is_at_work().await {
+            *since = Instant::now();
+            bail!("a role has no leader");
+        }
+        Ok(())
+    }
+}
