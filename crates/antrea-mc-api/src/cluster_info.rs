@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 /// How to reach a member's Services and Pods.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -70,6 +71,19 @@ impl mc_runtime::cache::Projection for Gateway {
     }
 }
 
+impl Gateway {
+    /// What the member `cluster`, which has this gateway, tells the others.
+    pub fn cluster_info(&self, cluster: &str, pod_cidrs: &[IpNet]) -> ClusterInfo {
+        ClusterInfo {
+            cluster: cluster.to_owned(),
+            service_cidr: self.service_cidr.clone(),
+            gateway_infos: vec![GatewayInfo { ip: self.gateway_ip.clone() }],
+            pod_cidrs: pod_cidrs.iter().map(ToString::to_string).collect(),
+            wire_guard: self.wire_guard.clone(),
+        }
+    }
+}
+
 impl WireGuard {
     fn is_off(&self) -> bool {
         self.public_key.is_empty()
@@ -77,6 +91,15 @@ impl WireGuard {
 }
 
 impl ClusterInfo {
+    /// The merge patch that turns any ClusterInfo into this one.
+    pub fn merge_patch(&self) -> Value {
+        let mut patch = json!(self);
+        for optional in ["podCIDRs", "wireGuard"] {
+            patch[optional] = patch[optional].take();
+        }
+        patch
+    }
+
     /// Its first gateway's address.
     pub fn gateway(&self) -> &str {
         self.gateway_infos.first().map_or("", |gateway| &gateway.ip)

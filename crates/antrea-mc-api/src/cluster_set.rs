@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::compat::ClusterClaim;
 use crate::condition::{ClusterStatus, Condition};
 
 /// A ClusterSet. Its name is the set's ID.
@@ -109,28 +110,12 @@ impl Spec {
     }
 }
 
-/// A ClusterClaim, which had the IDs before Antrea 1.13.
-#[derive(Clone, PartialEq, Deserialize)]
-struct Claim {
-    #[serde(rename = "value")]
-    id: String,
-}
-
-impl Projection for Claim {
-    type Body = Self;
-    type Index = ObjectKey;
-
-    fn project(_: Meta, claim: Self) -> anyhow::Result<Self> {
-        Ok(claim)
-    }
-}
-
 /// The ClusterSets in the operator's Namespace.
 #[derive(Clone)]
 pub struct ClusterSets {
     /// All of them. Only a missing webhook lets there be two.
     pub cache: Cache<ClusterSet>,
-    claims: Cache<Claim>,
+    claims: Cache<ClusterClaim>,
 }
 
 impl ClusterSets {
@@ -139,9 +124,7 @@ impl ClusterSets {
         let namespace = runtime.namespace().to_owned();
         Self {
             cache: runtime.cache(crate::watch("ClusterSet").namespace(&namespace)),
-            claims: runtime.cache(
-                crate::watch("ClusterClaim").namespace(&namespace).named("id.k8s.io").optional(),
-            ),
+            claims: ClusterClaim::watch(runtime),
         }
     }
 
@@ -210,14 +193,14 @@ impl ClusterSets {
         ready: Condition,
     ) -> anyhow::Result<()> {
         let is_ready = |cluster: &&ClusterStatus| {
-            cluster.conditions.iter().any(|it| it.kind == "Ready" && it.holds())
+            cluster.conditions.iter().any(|it| it.kind == "Ready" && it.is_true())
         };
         let status = Status {
             total_clusters: clusters.len(),
             ready_clusters: clusters.iter().filter(is_ready).count(),
             observed_generation: set.generation,
             cluster_statuses: clusters,
-            conditions: vec![ready.succeeding(&set.status.conditions, Timestamp::now())],
+            conditions: vec![ready.in_place_of(&set.status.conditions, Timestamp::now())],
         };
         if status != set.status {
             writer

@@ -1,6 +1,7 @@
 //! Antrea's conditions, in which every field is optional.
 
 use k8s_openapi::jiff::Timestamp;
+use mc_core::conditions::Transition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -37,31 +38,39 @@ pub struct ClusterStatus {
 
 impl Condition {
     /// One that has no time yet.
-    pub fn new(kind: &str, holds: bool, reason: &str, message: &str) -> Self {
-        let status = if holds { "True" } else { "False" };
+    pub fn new(kind: &str, is_true: bool, reason: &str, message: &str) -> Self {
+        let status = if is_true { "True" } else { "False" };
         let [kind, status, reason, message] = [kind, status, reason, message].map(str::to_owned);
         Self { kind, status, reason, message, last_transition_time: None }
     }
 
     /// Whether it is True.
-    pub fn holds(&self) -> bool {
+    pub fn is_true(&self) -> bool {
         self.status == "True"
     }
 
-    /// The one of its kind and status among `old`, unless it says something else. So a reconcile that
-    /// finds nothing new writes nothing, whoever has worded a success.
+    /// This condition as it replaces the one of its type among `old`. One that was True and still
+    /// is keeps its words, so that a takeover from Antrea's controller rewrites no success.
     #[must_use]
-    pub fn succeeding(self, old: &[Self], now: Timestamp) -> Self {
-        match old.iter().find(|old| old.kind == self.kind && old.status == self.status) {
-            Some(old) if self.holds() => old.clone(),
-            Some(old) => Self { last_transition_time: old.last_transition_time.clone(), ..self },
-            None => Self { last_transition_time: Some(format!("{now:.0}")), ..self },
-        }
+    pub fn in_place_of(self, old: &[Self], now: Timestamp) -> Self {
+        let success = old.iter().find(|old| self.is_true() && self.has_status_of(old)).cloned();
+        success.unwrap_or_else(|| self.replacing(old, now))
+    }
+}
+
+impl Transition for Condition {
+    fn has_status_of(&self, other: &Self) -> bool {
+        (&self.kind, &self.status) == (&other.kind, &other.status)
+    }
+
+    fn with_time(self, old: Option<&Self>, now: Timestamp) -> Self {
+        let time = old.map_or(Some(format!("{now:.0}")), |old| old.last_transition_time.clone());
+        Self { last_transition_time: time, ..self }
     }
 }
 
 impl ClusterStatus {
-    /// That of `cluster`, with each condition [succeeding](Condition::succeeding) its like in `old`.
+    /// That of `cluster`, with each condition [in place of](Condition::in_place_of) its like in `old`.
     pub fn new(
         cluster: &str,
         conditions: impl IntoIterator<Item = Condition>,
@@ -72,7 +81,7 @@ impl ClusterStatus {
             old.iter().find(|old| old.cluster == cluster).map_or(&[][..], |old| &old.conditions);
         Self {
             cluster: cluster.to_owned(),
-            conditions: conditions.into_iter().map(|new| new.succeeding(old, now)).collect(),
+            conditions: conditions.into_iter().map(|new| new.in_place_of(old, now)).collect(),
         }
     }
 }

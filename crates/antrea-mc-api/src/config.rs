@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, CommandFactory, Parser};
 use ipnet::IpNet;
-use mc_runtime::yaml;
+use mc_runtime::compat::KlogFlags;
+use mc_runtime::{Switch, yaml};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tracing::warn;
@@ -24,17 +25,11 @@ pub struct Shared {
     config: Option<PathBuf>,
 
     /// Give each set of Pod labels a number across the ClusterSet, for network policies
-    #[arg(long, global = true, value_name = "BOOL", action = clap::ArgAction::Set, hide_possible_values = true)]
-    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    #[arg(long, global = true, switch = false)]
     pub enable_stretched_network_policy: bool,
 
-    // klog's.
-    #[arg(long = "v", short = 'v', global = true, hide = true, num_args = 1)]
-    #[arg(aliases = ["vmodule", "log_dir", "log_file", "log_file_max_size", "log_file_max_num", "stderrthreshold", "log-flush-frequency"])]
-    log_settings: Vec<String>,
-    #[arg(long = "logtostderr", global = true, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "")]
-    #[arg(aliases = ["alsologtostderr", "add_dir_header", "one_output", "skip_headers", "skip_log_headers"])]
-    log_switches: Vec<String>,
+    #[command(flatten)]
+    klog: KlogFlags,
 }
 
 #[derive(Default, Deserialize)]
@@ -99,9 +94,7 @@ struct Webhook {
 impl Shared {
     /// Says which flags, and which keys of the file, mean nothing here.
     pub fn warn_of_idle_flags(&self) {
-        if !(self.log_settings.is_empty() && self.log_switches.is_empty()) {
-            warn!("klog's flags have no effect here and can be removed; RUST_LOG sets the level");
-        }
+        self.klog.warn_if_given();
         let file = self.config.as_deref().and_then(|path| File::read(path).ok());
         for key in file.iter().flat_map(File::unknown_keys) {
             warn!(key, "the file of --config has a key with no effect here; check its spelling");

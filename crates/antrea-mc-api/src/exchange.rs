@@ -264,7 +264,7 @@ impl ExchangeResource {
     pub fn failure(&self) -> Option<&str> {
         self.conditions
             .first()
-            .filter(|condition| !condition.holds())
+            .filter(|condition| !condition.is_true())
             .map(|condition| &*condition.message)
     }
 }

@@ -11,6 +11,7 @@ pub mod admission;
 pub mod budget;
 pub mod cluster_info;
 pub mod cluster_set;
+mod compat;
 pub mod condition;
 pub mod config;
 pub mod crds;

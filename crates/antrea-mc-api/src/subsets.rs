@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::api::discovery::v1::EndpointPort;
-use mc_core::model::Port;
+use mc_core::model::{Backend, Port};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -37,7 +38,7 @@ impl Subsets {
     /// If one has a port or an address that an API server would refuse in an EndpointSlice, or
     /// they are too many.
     pub fn read(subsets: Vec<Subset>) -> Result<Self, String> {
-        let is_special = |ip: &IpAddr| ip.to_string().parse::<mc_core::model::Address>().is_err();
+        let is_special = |ip: &IpAddr| mc_core::model::Address::try_from(*ip).is_err();
         let read = |Subset { addresses, ports }: Subset| {
             if let Some(Address { ip }) = addresses.iter().find(|address| is_special(&address.ip)) {
                 return Err(format!("{ip} cannot be an endpoint"));
@@ -89,6 +90,17 @@ impl Subsets {
         self.0.iter()
     }
 
+    /// Each address with each of its ports, for a plan of EndpointSlices.
+    pub fn backends(&self) -> Vec<(Backend, Port)> {
+        let mut backends = Vec::new();
+        for (ports, ips) in self.iter() {
+            for backend in ips.iter().filter_map(|&ip| ip.try_into().ok()).map(Backend::ready) {
+                backends.extend(ports.iter().map(|port| (backend.clone(), port.clone())));
+            }
+        }
+        backends
+    }
+
     /// Whether there is no address.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
@@ -122,19 +134,7 @@ impl<Ips: IntoIterator<Item = IpAddr>> FromIterator<(Vec<Port>, Ips)> for Subset
 
 /// `ports` as endpoints, Services and ServiceImports all take them.
 pub fn ports_json(ports: &[Port]) -> Value {
-    let port = |port: &Port| {
-        let mut json = json!({"port": port.number, "protocol": port.protocol.to_string()});
-        for (field, text) in [
-            ("name", &*port.name),
-            ("appProtocol", port.app_protocol.as_deref().unwrap_or_default()),
-        ] {
-            if !text.is_empty() {
-                json[field] = text.into();
-            }
-        }
-        json
-    };
-    ports.iter().map(port).collect()
+    ports.iter().map(|port| json!(ServicePort::from(port))).collect()
 }
 
 #[cfg(test)]

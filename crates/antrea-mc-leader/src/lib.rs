@@ -1,7 +1,7 @@
 //! The leader of an Antrea ClusterSet.
 //!
 //! ```text
-//! ResourceExports ───────▶ fold ────▶ ResourceImports, and each export's status
+//! ResourceExports ──▶ aggregate ────▶ ResourceImports, and each export's status
 //! MemberClusterAnnounces ▶ members ─▶ the ClusterSet's status, and the exports of those who left
 //! ```
 //!

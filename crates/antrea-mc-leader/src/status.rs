@@ -86,11 +86,13 @@ pub(crate) async fn print(runtime: &mut Runtime, format: Format) -> anyhow::Resu
     for announce in caches.announces.all()? {
         let mut statuses = set.iter().flat_map(|set| &set.status.cluster_statuses);
         let ready = statuses.any(|status| {
-            status.cluster == announce.cluster && status.conditions.iter().all(|it| it.holds())
+            status.cluster == announce.cluster && status.conditions.iter().all(|it| it.is_true())
         });
         let info = infos.iter().find(|info| info.cluster == announce.cluster).cloned();
         report.members.push(Member { id: announce.cluster.clone(), ready, info });
-        report.problems.extend(caches.warnings(&announce).into_iter().map(|(_, note)| note));
+        report
+            .problems
+            .extend(caches.warnings(&announce).into_iter().map(|warning| warning.message));
         report.problems.extend(announce.is_held.then(|| announce.hold_note(&caches.namespace)));
     }
     report.problems.extend(overlaps(&infos));

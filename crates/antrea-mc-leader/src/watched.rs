@@ -12,7 +12,7 @@ use antrea_mc_api::{
 };
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::jiff::Timestamp;
-use mc_core::ObjectKey;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::cache::{Cache, Cached, IndexKey, Meta, Projection, Watch};
 use mc_runtime::{Kind, Runtime, queue};
 use serde::de::IgnoredAny;
@@ -116,26 +116,29 @@ impl Caches {
         }
     }
 
-    /// What an administrator should know of a member, each with the reason for an Event.
-    pub(crate) fn warnings(&self, announce: &Announce) -> Vec<(&'static str, String)> {
+    /// What an administrator should know of a member.
+    pub(crate) fn warnings(&self, announce: &Announce) -> Vec<Warning> {
         let (member, namespace) = (&announce.cluster, &self.namespace);
         let is_tied = |account: &Arc<Cached<Account>>| account.0.as_ref() == Some(member);
         let mut warnings = Vec::new();
         if self.accounts.all().is_ok_and(|accounts| !accounts.iter().any(is_tied)) {
-            warnings.push(("SharedToken", format!(
+            warnings.push(Warning::new("SharedToken", format!(
                 "no ServiceAccount is tied to the member {member}, so nothing keeps it to its own \
                  exports; give it one of its own, and run: kubectl -n {namespace} annotate \
                  serviceaccount NAME {CLUSTER_ID}={member}"
             )));
         }
         if announce.refusal().is_some() {
-            warnings.push(("HeartbeatRefused", format!(
+            warnings.push(Warning::new("HeartbeatRefused", format!(
                 "the heartbeats of {member} are refused, since its token's ServiceAccount is gone \
                  or has another {CLUSTER_ID}; give it a token of its own"
             )));
         }
         if announce.has_twin {
-            warnings.push((DUPLICATE_ID, format!("two clusters are using the ID {member}")));
+            warnings.push(Warning::new(
+                DUPLICATE_ID,
+                format!("two clusters are using the ID {member}"),
+            ));
         }
         warnings
     }

@@ -94,13 +94,13 @@ impl Guard {
     }
 
     fn announce(&self, request: &Request) -> Result<()> {
-        let verdict = self.check_announce(request);
+        let outcome = self.check_announce(request);
         let stamp = |announce: &DynamicObject| announce.annotations().get(TOUCHED).cloned();
         let stamps = request.old_object.as_ref().map(stamp).zip(request.object.as_ref().map(stamp));
-        if verdict.is_err() && !request.dry_run && stamps.is_some_and(|(old, new)| old != new) {
+        if outcome.is_err() && !request.dry_run && stamps.is_some_and(|(old, new)| old != new) {
             self.refusals.enqueue(ObjectKey::new(&self.caches.namespace, &request.name));
         }
-        verdict
+        outcome
     }
 
     fn is_tied(&self, member: &str) -> Result<bool> {

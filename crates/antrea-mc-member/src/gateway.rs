@@ -70,7 +70,7 @@ impl Projection for Node {
         Vec::from_iter(
             meta.annotations
                 .get(CANDIDATE)
-                .filter(|offer| !offer.eq_ignore_ascii_case("false"))
+                .filter(|value| !value.eq_ignore_ascii_case("false"))
                 .map(|_| meta.key()),
         )
     }
@@ -163,9 +163,7 @@ impl Election {
             (if set.is_deleting { Vec::new() } else { self.candidates()? }, gateways.all()?);
         let range =
             if candidates.is_empty() { String::new() } else { self.service_range(&live).await? };
-        for change in plan(&candidates, &live, &range, namespace) {
-            writer.apply(gateways, change).await?;
-        }
+        writer.apply_in_order(gateways, plan(&candidates, &live, &range, namespace)).await?;
         Ok(Action::AwaitChange)
     }
 
@@ -177,7 +175,10 @@ impl Election {
         {
             return Ok(range.to_string());
         }
-        // An API server before 1.33 tells it only in refusing an address.
+        // An API server before 1.33 tells the range only in refusing an address, which takes a write.
+        if writer.is_dry_run() {
+            return Ok("(found out at run time)".to_owned());
+        }
         let spec = json!({"clusterIP": "0.0.0.0", "ports": [{"port": 443}]});
         let probe = json!({"kind": "Service", "metadata": {"namespace": namespace, "name": "invalid-cluster-ip"}, "spec": spec});
         let refusal = writer

@@ -88,8 +88,6 @@ async fn restore_endpoints(
              kube-controller-manager runs, and try again"
         )
     })??;
-    for slice in slices {
-        writer.apply(&imported.slices, Change::Delete(slice.target.clone())).await?;
-    }
-    Ok(())
+    let deletes = slices.iter().map(|slice| Change::delete(slice)).collect();
+    writer.apply_in_order(&imported.slices, deletes).await
 }

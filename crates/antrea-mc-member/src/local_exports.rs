@@ -1,4 +1,4 @@
-//! What a ServiceExport's Service has to offer, or why it has nothing.
+//! What there is to export of a ServiceExport's Service, or why there is nothing.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -10,13 +10,15 @@ use k8s_openapi::api::core::v1::{self, ServicePort};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use mc_core::api::ServiceExportStatus;
 use mc_core::conditions::Conditions;
+use mc_core::export::{ExportController, VALID};
 use mc_core::model::Port;
+use mc_core::service_fields::ServiceBody;
 use mc_core::slices::SliceFields;
-use mc_core::{ObjectKey, labels};
+use mc_core::{ObjectKey, Warning, labels};
 use mc_runtime::cache::{Cache, Cached, Meta, Projection, Watch};
 use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::json;
 
 use crate::flags::{EndpointType, Options};
 use crate::watched::IMPORTED_SERVICE;
@@ -36,7 +38,12 @@ const REASONS: [&str; 10] = [
     "ExportRejected",
 ];
 
-pub(crate) const VALID: &str = "Valid";
+pub(crate) static CONTROLLER: ExportController = ExportController {
+    name: "antrea-mc-member",
+    conditions: &[VALID],
+    // Before 1.13, Antrea's reasons were in snake case.
+    has_reason: |reason| REASONS.contains(&reason) || reason.contains('_'),
+};
 
 /// The longest name that leaves room for the imported Service's prefix.
 const NAME_LIMIT: usize = 63 - IMPORT_PREFIX.len();
@@ -77,18 +84,9 @@ struct Service {
 #[derive(Clone, PartialEq)]
 struct Slice(Vec<Port>, Vec<IpAddr>);
 
-/// A reason, and a message.
-pub(crate) type Refusal = (&'static str, String);
-
 #[derive(Deserialize)]
 pub(crate) struct ExportBody {
     status: Option<ServiceExportStatus>,
-}
-
-#[derive(Deserialize)]
-struct ServiceBody {
-    #[serde(default)]
-    spec: Value,
 }
 
 impl LocalExports {
@@ -123,8 +121,8 @@ impl LocalExports {
         if !self.exports.get(key)?.is_some_and(is_ours) {
             return Ok(None);
         }
-        let offer = self.read(key, options.endpoint_ip_type).await?;
-        Ok(offer.ok().map(|offer| (offer.ports, offer.subsets)))
+        let desired = self.read(key, options.endpoint_ip_type).await?;
+        Ok(desired.ok().map(|desired| (desired.ports, desired.subsets)))
     }
 
     /// For a Service that has a ServiceExport.
@@ -132,12 +130,12 @@ impl LocalExports {
         &self,
         key: &ObjectKey,
         mode: EndpointType,
-    ) -> anyhow::Result<Result<DesiredExport, Refusal>> {
+    ) -> anyhow::Result<Result<DesiredExport, Warning>> {
         self.services.load(key, None).await?;
         self.slices.load(key, Some(labels::SERVICE_NAME)).await?;
         let (service, slices) = (self.services.get(key)?, self.slices.list(key)?);
         let service = service.as_ref().map(|service| &service.value);
-        Ok(offer(key, service, slices.iter().map(|slice| &slice.value), mode))
+        Ok(desired_export(key, service, slices.iter().map(|slice| &slice.value), mode))
     }
 }
 
@@ -145,17 +143,6 @@ impl ServiceExport {
     pub(crate) fn watch(runtime: &mut Runtime) -> Cache<Self> {
         runtime
             .cache(Watch::of(Kind::custom::<mc_core::api::ServiceExport>(&["v1beta1", "v1alpha1"])))
-    }
-
-    pub(crate) fn has_our_condition(&self) -> bool {
-        self.conditions.get(VALID).is_some() && self.foreign_reason().is_none()
-    }
-
-    /// The reason that another implementation has given, if one has. Before 1.13 Antrea's were in
-    /// snake case.
-    pub(crate) fn foreign_reason(&self) -> Option<&str> {
-        let reason = self.conditions.get(VALID).map(|valid| valid.reason.as_str());
-        reason.filter(|reason| !REASONS.contains(reason) && !reason.contains('_'))
     }
 }
 
@@ -179,12 +166,11 @@ impl Projection for Service {
     type Index = ObjectKey;
 
     fn project(meta: Meta, ServiceBody { spec }: ServiceBody) -> anyhow::Result<Self> {
-        let ips = spec["clusterIPs"].as_array().into_iter().flatten();
         Ok(Self {
-            is_external_name: spec["type"] == "ExternalName",
+            is_external_name: spec.r#type == "ExternalName",
             is_imported: meta.annotations.contains_key(IMPORTED_SERVICE),
-            ipv4: ips.filter_map(|ip| ip.as_str()?.parse().ok()).find(IpAddr::is_ipv4),
-            ports: spec["ports"].to_string(),
+            ipv4: spec.cluster_ips.iter().filter_map(|ip| ip.parse().ok()).find(IpAddr::is_ipv4),
+            ports: json!(spec.ports).to_string(),
         })
     }
 }
@@ -215,13 +201,13 @@ impl Projection for Slice {
 }
 
 /// The words of a refusal are Antrea's, which tools wait for.
-fn offer<'a>(
+fn desired_export<'a>(
     key: &ObjectKey,
     service: Option<&Service>,
     slices: impl Iterator<Item = &'a Slice>,
     mode: EndpointType,
-) -> Result<DesiredExport, Refusal> {
-    let refuse = |reason, message: &str| Err((reason, message.to_owned()));
+) -> Result<DesiredExport, Warning> {
+    let refuse = |reason, message: &str| Err(Warning::new(reason, message));
     let Some(service) = service else { return refuse("ServiceNotFound", "Service does not exist") };
     if service.is_external_name {
         return refuse("ServiceTypeNotSupported", "Service of ExternalName type is not supported");
@@ -245,7 +231,7 @@ fn offer<'a>(
         (EndpointType::ClusterIp, None, _) => {
             return refuse("ServiceNoClusterIP", "Service does not have a valid ClusterIP");
         }
-        (_, _, Err(why)) => return Err(("ServiceTypeNotSupported", why)),
+        (_, _, Err(why)) => return Err(Warning::new("ServiceTypeNotSupported", why)),
         (EndpointType::ClusterIp, Some(ip), Ok(ports)) => {
             (ports.clone(), [(ports, [ip])].into_iter().collect())
         }

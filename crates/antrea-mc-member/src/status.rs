@@ -1,6 +1,6 @@
 //! The `status` command. It reads only this cluster, so it works while the leader is away.
 
-use antrea_mc_api::cluster_info::{ClusterInfo, Gateway, GatewayInfo, overlaps};
+use antrea_mc_api::cluster_info::{ClusterInfo, Gateway, overlaps};
 use antrea_mc_api::cluster_set::ClusterSets;
 use mc_runtime::Runtime;
 use mc_runtime::cache::Cache;
@@ -76,7 +76,7 @@ pub(crate) async fn print(
             report.connected = set.status.ready_clusters > 0;
             let conditions =
                 set.status.cluster_statuses.iter().flat_map(|leader| &leader.conditions);
-            for condition in conditions.filter(|it| !it.holds()) {
+            for condition in conditions.filter(|it| !it.is_true()) {
                 report.problems.extend(match &*condition.kind {
                     "Ready" => Some(format!("not connected to the leader: {}", condition.message)),
                     UNIQUE => Some(condition.message.clone()),
@@ -87,13 +87,8 @@ pub(crate) async fn print(
     }
     if let Some(gateway) = gateways.all()?.first() {
         report.gateway_node = Some(gateway.target.key.name.clone());
-        report.members.push(ClusterInfo {
-            cluster: report.cluster.clone().unwrap_or_default(),
-            service_cidr: gateway.service_cidr.clone(),
-            gateway_infos: vec![GatewayInfo { ip: gateway.gateway_ip.clone() }],
-            pod_cidrs: options.pod_cidrs.iter().map(ToString::to_string).collect(),
-            wire_guard: gateway.wire_guard.clone(),
-        });
+        let cluster = report.cluster.as_deref().unwrap_or_default();
+        report.members.push(gateway.cluster_info(cluster, &options.pod_cidrs));
     }
     report.members.extend(imported.clusters.all()?.iter().map(|cluster| cluster.info.clone()));
     report.problems.extend(overlaps(&report.members));

@@ -8,6 +8,7 @@ use anyhow::bail;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use mc_core::conditions::Conditions;
 use mc_core::derived::fallback_name;
+use mc_core::export::VALID;
 use mc_core::slices::{EndpointSlicePlan, SliceContent};
 use mc_core::{ObjectKey, conflict};
 use mc_runtime::Runtime;
@@ -62,7 +63,7 @@ pub(crate) async fn remove_export_conditions(
     writer: &Writer,
     exports: &Cache<Export>,
 ) -> anyhow::Result<()> {
-    let ours = [export::VALID, export::READY, conflict::CONDITION];
+    let ours = [VALID, export::READY, conflict::CONDITION];
     remove_conditions(writer, exports, &ours, |export| Some(&export.conditions)).await
 }
 

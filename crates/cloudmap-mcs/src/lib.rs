@@ -32,7 +32,6 @@ mod leave;
 mod mirror;
 mod operator;
 mod rounds;
-mod service_fields;
 mod status;
 
 pub use cli::main;

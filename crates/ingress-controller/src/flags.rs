@@ -4,23 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use clap::builder::BoolishValueParser;
 use mc_core::names::is_dns_subdomain;
-use mc_runtime::Runtime;
-use tracing::warn;
+use mc_runtime::{Runtime, Switch};
 
+use crate::compat::IdleFlags;
 use crate::config::{ClusterSettings, LiveConfig};
 use crate::probe::Strictness;
-
-/// net-istio's variables that mean nothing here, each with the value that its manifest gives.
-const IDLE_VARIABLES: [(&str, &str); 6] = [
-    ("K_THREADS_PER_CONTROLLER", ""),
-    ("KUBE_API_QPS", ""),
-    ("KUBE_API_BURST", ""),
-    ("ENABLE_SECRET_INFORMER_FILTERING_BY_CERT_UID", "false"),
-    ("CONFIG_LOGGING_NAME", "config-logging"),
-    ("CONFIG_OBSERVABILITY_NAME", "config-observability"),
-];
 
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None, next_help_heading = "Routing and probing")]
@@ -44,15 +33,10 @@ pub(crate) struct Options {
     #[arg(long, hide = true, env = "CONFIG_LEADERELECTION_NAME")]
     #[arg(default_value = "config-leader-election")]
     pub config_leaderelection_name: String,
-    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, action = clap::ArgAction::Set)]
-    #[arg(default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    #[arg(long, hide = true, switch = false)]
     pub disable_ha: bool,
-    #[arg(long, hide = true)]
-    kube_api_qps: Option<String>,
-    #[arg(long, hide = true)]
-    kube_api_burst: Option<String>,
-    #[arg(long, hide = true)]
-    disable_controllers: Option<String>,
+    #[command(flatten)]
+    pub idle: IdleFlags,
 }
 
 impl Options {
@@ -70,21 +54,6 @@ impl Options {
 
     pub(crate) fn longest_probe_pause(&self) -> Duration {
         Duration::from_secs(self.probe_max_retry_delay_seconds.into())
-    }
-
-    pub(crate) fn warn_of_idle_settings(&self) {
-        let flags = [
-            ("--kube-api-qps", &self.kube_api_qps),
-            ("--kube-api-burst", &self.kube_api_burst),
-            ("--disable-controllers", &self.disable_controllers),
-        ];
-        let flags = flags.into_iter().filter(|(_, value)| value.is_some()).map(|(flag, _)| flag);
-        let is_changed =
-            |(name, stock): &(&str, &str)| std::env::var(name).is_ok_and(|set| set != *stock);
-        let variables = IDLE_VARIABLES.into_iter().filter(is_changed).map(|(name, _)| name);
-        for setting in flags.chain(variables) {
-            warn!(setting, "this setting has no effect here and can be removed");
-        }
     }
 }
 

@@ -11,6 +11,7 @@
 mod api;
 mod children;
 mod cli;
+mod compat;
 mod config;
 mod digest;
 #[cfg(test)]

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use mc_core::ObjectKey;
+use mc_core::Warning;
 use mc_core::derived::controller_reference;
 use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, Cached, Meta, Projection};
@@ -15,7 +16,8 @@ use serde_json::value::RawValue;
 
 use crate::api::{self, KNATIVE_VERSION};
 use crate::children::{
-    CachedRoute, Child, ChildKind, ChildReconciler, NotOwned, Owner, Pauses, confirm, owned_by,
+    CachedRoute, Child, ChildKind, ChildReconciler, NotOwned, Owner, Pauses, RoutesPlan, confirm,
+    deletes, owned_by,
 };
 use crate::config::{ClusterSettings, LiveConfig};
 use crate::twins::Twins;
@@ -104,27 +106,27 @@ impl Controller {
         let (owner, mut pauses) = (owned_by(KIND, &key), Pauses::default());
         // The routes name the rule's subsets, so they come after it and go before it.
         if !config.network.pod_addressability && !self.config.assumed()?.network {
-            self.virtual_services.keep_only(&owner, Vec::new()).await?;
-            self.rules.keep_only(&owner, Vec::new()).await?;
+            for reconciler in [&*self.virtual_services, &self.rules] {
+                reconciler.delete(deletes(&reconciler.cache.list(&owner)?, &[])).await?;
+            }
         } else if config.network.pod_addressability && !service.private_service.is_empty() {
             for (reconciler, child) in [&self.rules, &self.virtual_services]
                 .into_iter()
                 .zip(children(&service, &config.settings))
             {
-                let wanted = vec![child];
-                if reconciler.lacks(&owner, &wanted)? {
+                let plan = RoutesPlan::new(&reconciler.cache.list(&owner)?, vec![child]);
+                if plan.creates_any() {
                     confirm(&self.services, &service.target).await?;
                 }
-                let kept = reconciler.keep_only(&owner, wanted).await;
+                let kept = reconciler.apply(plan).await;
                 if let Some(refusal) =
                     kept.as_ref().err().and_then(|error| error.downcast_ref::<NotOwned>())
                 {
                     self.writer
-                        .warn(
+                        .raise_event(
                             &self.services,
                             &service.target,
-                            "InternalError",
-                            &refusal.to_string(),
+                            &Warning::new("InternalError", refusal.to_string()),
                         )
                         .await;
                 }

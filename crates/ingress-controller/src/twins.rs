@@ -6,13 +6,12 @@ use std::sync::Arc;
 use anyhow::bail;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use mc_core::ObjectKey;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::cache::{Cache, CacheError, Cached, Meta, Projection, Watch};
 use mc_runtime::queue::Action;
 use mc_runtime::writer::Writer;
 use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
-use tracing::warn;
 
 use crate::config::election::FIRST_LEASE;
 
@@ -93,10 +92,8 @@ impl Twins {
     }
 
     async fn warn(&self, writer: &Writer, ours: &ObjectKey) -> anyhow::Result<()> {
-        if let Some((problem, lease)) = self.problem()?.zip(self.leases.get(ours)?)
-            && writer.warn(&self.leases, &lease.target, "SecondInstall", &problem).await
-        {
-            warn!("{problem}");
+        if let Some((problem, lease)) = self.problem()?.zip(self.leases.get(ours)?) {
+            writer.warn(&self.leases, &lease.target, &Warning::new("SecondInstall", problem)).await;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::Context;
-use mc_core::ObjectKey;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::cache::ObjectVersion;
 use mc_runtime::queue::{self, Action};
 use mc_runtime::writer::{Change, WriteError, Writer};
@@ -14,7 +14,7 @@ use prometheus::IntCounterVec;
 use tracing::warn;
 
 use crate::flags::Options;
-use crate::plan::{Subject, Warning, Write};
+use crate::plan::{Finding, Subject, Write};
 use crate::snapshot::{Caches, Snapshot};
 
 const WORKERS: usize = 8;
@@ -23,7 +23,7 @@ static WARNINGS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     mc_runtime::counter("mc_kubean_warnings_total", "Warning Events raised.", &["reason"])
 });
 
-/// Each has its own runs and its own backoff, so one that fails holds up no other.
+/// Each has its own reconciles and its own backoff, so one that fails holds up no other.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
     Manifest(String),
@@ -81,8 +81,8 @@ impl Controller {
                 {
                     warn!("{doubt}");
                 }
-                for warning in snapshot.warnings() {
-                    self.raise(&warning).await;
+                for finding in snapshot.warnings() {
+                    self.raise(&finding).await;
                 }
             }
         }
@@ -125,19 +125,23 @@ impl Controller {
             "something keeps undoing our writes to its {part}, so they are slowed down. If that is \
              kubean-operator, check --kubean-namespace and --mode"
         );
-        self.raise(&Warning { subject: Subject::Manifest, target, reason: "Reverted", note }).await;
+        self.raise(&Finding {
+            subject: Subject::Manifest,
+            target,
+            warning: Warning::new("Reverted", note),
+        })
+        .await;
     }
 
-    async fn raise(&self, Warning { subject, target, reason, note }: &Warning) {
+    async fn raise(&self, Finding { subject, target, warning }: &Finding) {
         let (writer, caches) = (&self.writer, &self.caches);
         let is_new = match subject {
-            Subject::ConfigMap => writer.warn(caches.config_maps(), target, reason, note).await,
-            Subject::Manifest => writer.warn(&caches.manifests, target, reason, note).await,
-            Subject::Set => writer.warn(&caches.sets, target, reason, note).await,
+            Subject::ConfigMap => writer.warn(caches.config_maps(), target, warning).await,
+            Subject::Manifest => writer.warn(&caches.manifests, target, warning).await,
+            Subject::Set => writer.warn(&caches.sets, target, warning).await,
         };
         if is_new {
-            warn!(object = %target.key, reason, "{note}");
-            WARNINGS.with_label_values(&[reason]).inc();
+            WARNINGS.with_label_values(&[warning.reason]).inc();
         }
     }
 }

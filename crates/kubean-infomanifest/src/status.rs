@@ -75,13 +75,13 @@ pub(crate) async fn print(
 impl Report {
     fn add(&mut self, snapshot: &Snapshot) {
         self.manifests.extend(snapshot.manifests.iter().map(|manifest| entry(snapshot, manifest)));
-        for warning in snapshot.warnings() {
-            let kind = match warning.subject {
+        for finding in snapshot.warnings() {
+            let kind = match finding.subject {
                 Subject::ConfigMap => "ConfigMap",
                 Subject::Manifest => snapshot.generation.manifest_kind,
                 Subject::Set => snapshot.generation.set_kind,
             };
-            self.problems.push(format!("{kind} {}: {}", warning.target.key, warning.note));
+            self.problems.push(format!("{kind} {}: {}", finding.target.key, finding.warning));
         }
         self.unmatched_sets.extend(
             snapshot

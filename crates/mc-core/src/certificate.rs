@@ -39,9 +39,8 @@ impl Certificate {
 
     /// It as a PEM block.
     pub fn to_pem(&self) -> String {
-        let lines = self.der.chunks(48).map(|line| data_encoding::BASE64.encode(line) + "\n");
-        let lines: String = lines.collect();
-        format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+        let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+        pem::encode_config(&pem::Pem::new("CERTIFICATE", &*self.der), config)
     }
 }
 

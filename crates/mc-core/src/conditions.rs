@@ -3,13 +3,41 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 
+/// A condition in any of its formats: Kubernetes', Knative's or Antrea's.
+pub trait Transition: Sized {
+    /// Whether `other` has the same type and status.
+    fn has_status_of(&self, other: &Self) -> bool;
+
+    /// This condition with the transition time of `old`, or without one, with `now`.
+    #[must_use]
+    fn with_time(self, old: Option<&Self>, now: Timestamp) -> Self;
+
+    /// This condition as it replaces the one of its type among `old`.
+    #[must_use]
+    fn replacing(self, old: &[Self], now: Timestamp) -> Self {
+        let unchanged = old.iter().find(|old| self.has_status_of(old));
+        self.with_time(unchanged, now)
+    }
+}
+
+impl Transition for Condition {
+    fn has_status_of(&self, other: &Self) -> bool {
+        (&self.type_, &self.status) == (&other.type_, &other.status)
+    }
+
+    fn with_time(self, old: Option<&Self>, now: Timestamp) -> Self {
+        let time = old.map_or(Time(now), |old| old.last_transition_time.clone());
+        Self { last_transition_time: time, ..self }
+    }
+}
+
 /// What a controller has concluded about one condition type.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConditionUpdate {
     /// The condition type, such as `Ready`.
     pub condition: &'static str,
-    /// Whether the condition holds.
-    pub holds: bool,
+    /// Whether its status is True.
+    pub is_true: bool,
     /// A CamelCase reason, or several with commas between.
     pub reason: String,
     /// A sentence for people: the cause and the fix.
@@ -17,21 +45,21 @@ pub struct ConditionUpdate {
 }
 
 impl ConditionUpdate {
-    /// A verdict from its four parts.
+    /// Makes an update from its four parts.
     pub fn new(
         condition: &'static str,
-        holds: bool,
+        is_true: bool,
         reason: impl Into<String>,
         message: impl Into<String>,
     ) -> Self {
-        Self { condition, holds, reason: reason.into(), message: message.into() }
+        Self { condition, is_true, reason: reason.into(), message: message.into() }
     }
 }
 
 /// An object's conditions, as a cache keeps them.
 ///
 /// Two are equal whatever their messages and times. Otherwise an error whose wording varies
-/// would enqueue the run that reported it, and defeat its backoff.
+/// would enqueue the key that reported it, and defeat its backoff.
 #[derive(Clone, Debug, Default)]
 pub struct Conditions(pub Vec<Condition>);
 
@@ -50,31 +78,30 @@ impl Conditions {
         self.0.iter().find(|condition| condition.type_ == kind)
     }
 
-    /// The condition of type `kind`, if it has the status `holds`.
-    pub fn with_status(&self, kind: &str, holds: bool) -> Option<&Condition> {
-        self.get(kind).filter(|condition| condition.status == status(holds))
+    /// The condition of type `kind`, if it has the status `is_true`.
+    pub fn with_status(&self, kind: &str, is_true: bool) -> Option<&Condition> {
+        self.get(kind).filter(|condition| condition.status == status(is_true))
     }
 
-    /// These with `verdicts` worked in, or `None` if they say the same already. Conditions of
+    /// These conditions after `updates`, or `None` if they say the same already. Conditions of
     /// other types belong to other controllers and are kept.
     pub fn merge(
         &self,
-        verdicts: &[ConditionUpdate],
+        updates: &[ConditionUpdate],
         observed_generation: Option<i64>,
         now: Timestamp,
     ) -> Option<Vec<Condition>> {
         let mut merged = self.0.clone();
-        for verdict in verdicts {
-            let unmoved = self.with_status(verdict.condition, verdict.holds);
+        for update in updates {
             let new = Condition {
-                type_: verdict.condition.to_owned(),
-                status: status(verdict.holds).to_owned(),
-                reason: verdict.reason.clone(),
-                message: verdict.message.clone(),
+                type_: update.condition.to_owned(),
+                status: status(update.is_true).to_owned(),
+                reason: update.reason.clone(),
+                message: update.message.clone(),
                 observed_generation,
-                last_transition_time: unmoved
-                    .map_or(Time(now), |old| old.last_transition_time.clone()),
-            };
+                last_transition_time: Time(now),
+            }
+            .replacing(&self.0, now);
             match merged.iter_mut().find(|old| old.type_ == new.type_) {
                 Some(old) => *old = new,
                 None => merged.push(new),
@@ -84,17 +111,17 @@ impl Conditions {
     }
 }
 
-fn status(holds: bool) -> &'static str {
-    if holds { "True" } else { "False" }
+fn status(is_true: bool) -> &'static str {
+    if is_true { "True" } else { "False" }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn at(current: &[Condition], second: i64, holds: bool, text: &str) -> Option<Vec<Condition>> {
-        let verdict = ConditionUpdate::new("Ready", holds, "Why", text);
-        Conditions(current.into()).merge(&[verdict], None, Timestamp::from_second(second).unwrap())
+    fn at(current: &[Condition], second: i64, is_true: bool, text: &str) -> Option<Vec<Condition>> {
+        let update = ConditionUpdate::new("Ready", is_true, "Why", text);
+        Conditions(current.into()).merge(&[update], None, Timestamp::from_second(second).unwrap())
     }
 
     #[test]

@@ -12,6 +12,7 @@ pub mod certificate;
 pub mod conditions;
 pub mod conflict;
 pub mod derived;
+pub mod export;
 mod key;
 pub mod labels;
 pub mod model;
@@ -19,6 +20,9 @@ pub mod names;
 pub mod patch;
 pub mod redact;
 pub mod selector;
+pub mod service_fields;
 pub mod slices;
+mod warning;
 
 pub use key::ObjectKey;
+pub use warning::Warning;

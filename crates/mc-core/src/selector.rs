@@ -1,32 +1,21 @@
 //! Label selectors, as kubectl takes them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
+
+use kube::core::{Expression, SelectorExt};
 
 use crate::names::{is_label_value, is_qualified_name};
 
 /// Terms such as `a=b`, `a!=b`, `a in (b,c)`, `a notin (b)`, `a` and `!a`, with commas between.
 /// An empty one matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Selector(Vec<Term>);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Term {
-    key: String,
-    /// `None` for any value.
-    values: Option<Vec<String>>,
-    is_negated: bool,
-}
+pub struct Selector(kube::core::Selector);
 
 impl Selector {
     /// Whether every term holds of `labels`.
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.0.iter().all(|Term { key, values, is_negated }| {
-            labels
-                .get(key)
-                .is_some_and(|value| values.as_ref().is_none_or(|values| values.contains(value)))
-                != *is_negated
-        })
+        self.0.matches(labels)
     }
 }
 
@@ -48,7 +37,7 @@ impl FromStr for Selector {
     }
 }
 
-fn term(text: &str) -> Option<Term> {
+fn term(text: &str) -> Option<Expression> {
     let operators = [("!=", true), ("==", false), ("=", false), (" notin", true), (" in", false)];
     let (key, values, is_negated) = match operators
         .into_iter()
@@ -60,11 +49,17 @@ fn term(text: &str) -> Option<Term> {
         Some(((key, value), _, not)) => (key, Some(value), not),
         None => text.strip_prefix('!').map_or((text, None, false), |key| (key, None, true)),
     };
-    let values =
-        values.map(|values| Vec::from_iter(values.split(',').map(|value| value.trim().to_owned())));
+    let values = values
+        .map(|values| BTreeSet::from_iter(values.split(',').map(|value| value.trim().to_owned())));
     let is_legal = is_qualified_name(key.trim())
         && values.iter().flatten().all(|value| value.is_empty() || is_label_value(value));
-    is_legal.then(|| Term { key: key.trim().to_owned(), values, is_negated })
+    let key = key.trim().to_owned();
+    is_legal.then_some(match (values, is_negated) {
+        (Some(values), false) => Expression::In(key, values),
+        (Some(values), true) => Expression::NotIn(key, values),
+        (None, false) => Expression::Exists(key),
+        (None, true) => Expression::DoesNotExist(key),
+    })
 }
 
 #[cfg(test)]
@@ -103,7 +98,15 @@ mod tests {
     fn fuzz_a_selector() {
         mc_fuzz::text(&["a.test/via in (aws, antrea),!other", "a=b, c!=d,e notin (f)"], |text| {
             let Ok(Selector(terms)) = text.parse() else { return false };
-            assert!(terms.iter().all(|term| is_qualified_name(&term.key)), "{terms:?}");
+            for term in terms {
+                let (Expression::In(key, _)
+                | Expression::NotIn(key, _)
+                | Expression::Equal(key, _)
+                | Expression::NotEqual(key, _)
+                | Expression::Exists(key)
+                | Expression::DoesNotExist(key)) = &term;
+                assert!(is_qualified_name(key), "{term:?}");
+            }
             true
         });
     }

@@ -106,7 +106,7 @@ impl Flags {
 /// The subcommands of every operator.
 #[derive(Subcommand, Clone, Debug)]
 pub enum Command {
-    /// Show what a reconcile would change, then exit 0 (nothing), 1 (changes) or 2 (error)
+    /// Show what the operator would change, then exit 0 (nothing), 1 (changes) or 2 (error)
     Diff,
     /// Show what the operator manages, and why anything is not ready
     Status {

@@ -68,11 +68,11 @@ impl Kind {
         &self.resource.kind
     }
 
-    /// The name of the CRD.
     pub(crate) fn plural(&self) -> &str {
         &self.resource.plural
     }
 
+    /// The name of the CRD.
     pub(crate) fn qualified_plural(&self) -> String {
         format!("{}.{}", self.resource.plural, self.resource.group)
     }

@@ -142,8 +142,8 @@ impl Runtime {
         dependent
     }
 
-    /// A tracker for the keys of `queue`. It files an object under its own name, or with a
-    /// `label`, under the name that this has as its value. Of `watch`, only the kind,
+    /// A tracker for the keys of `queue`. It indexes an object by its own name, or with a
+    /// `label`, by the name that this has as its value. Of `watch`, only the kind,
     /// the cluster, the namespace and the labels count.
     pub fn tracker<P: Projection, K: Key>(
         &mut self,

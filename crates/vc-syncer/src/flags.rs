@@ -10,13 +10,12 @@ use http::Uri;
 use mc_core::ObjectKey;
 use mc_core::names::is_dns_label;
 use mc_core::selector::Selector;
-use mc_runtime::{BindAddress, Flags, Switch};
-use tracing::warn;
+use mc_runtime::{Flags, Switch};
 
-use crate::conversion::node::Showing;
+use crate::compat::UpstreamFlags;
+use crate::conversion::node::VirtualNodeConfig;
 use crate::conversion::{Gate, Settings, names};
 use crate::kinds;
-use crate::klog::Klog;
 use crate::plan::Kind;
 
 #[derive(Args, Clone, Debug)]
@@ -127,33 +126,14 @@ pub(crate) struct Options {
     #[arg(long, global = true, switch = false)]
     pub deployment_on_meta: bool,
 
-    // Upstream's other flags.
+    // Upstream's overrides of the two kubeconfigs.
     #[arg(long, global = true, hide = true)]
     super_master: Option<Uri>,
     #[arg(long, global = true, hide = true)]
     meta_cluster_address: Option<Uri>,
-    #[arg(long, global = true, hide = true)]
-    lock_object_namespace: Option<String>,
-    #[arg(long, global = true, hide = true)]
-    address: Option<String>,
-    #[arg(long, global = true, hide = true)]
-    port: Option<u16>,
-    #[arg(long, global = true, hide = true)]
-    #[arg(aliases = &IDLE[1..])]
-    super_master_timeout: Vec<String>,
     #[command(flatten)]
-    klog: Klog,
+    pub upstream: UpstreamFlags,
 }
-
-const IDLE: [&str; 7] = [
-    "super-master-timeout",
-    "cert-file",
-    "key-file",
-    "leader-elect-renew-deadline",
-    "leader-elect-retry-period",
-    "leader-elect-resource-lock",
-    "lock-object-name",
-];
 
 /// A kubeconfig, and a server to use in place of the one that it names.
 pub(crate) type Place = (Option<PathBuf>, Option<Uri>);
@@ -201,8 +181,8 @@ impl Options {
         }
     }
 
-    pub(crate) fn showing(&self) -> Showing {
-        Showing {
+    pub(crate) fn virtual_nodes(&self) -> VirtualNodeConfig {
+        VirtualNodeConfig {
             labels: given(&self.extra_node_labels),
             taints: given(&self.opaque_taint_keys),
             agent_port: self.vn_agent_port,
@@ -219,24 +199,7 @@ impl Options {
     pub(crate) fn translate(&self, flags: &mut Flags) {
         let [(kubeconfig, server), _] = self.places();
         flags.set_cluster(kubeconfig, server);
-        self.lock_object_namespace
-            .iter()
-            .filter(|name| !name.is_empty())
-            .for_each(|name| flags.set_namespace(name));
-        match (self.address.as_deref().filter(|host| !host.is_empty()), self.port) {
-            (Some(host), port) => {
-                flags.set_metrics_address(BindAddress::Host(host.to_owned(), port.unwrap_or(80)))
-            }
-            (None, Some(port)) => flags.set_metrics_address(BindAddress::Port(port)),
-            (None, None) => {}
-        }
-    }
-
-    pub(crate) fn warn_of_idle_flags(&self) {
-        self.klog.warn_if_given();
-        if !self.super_master_timeout.is_empty() {
-            warn!("these flags have no effect here and can be removed: --{}", IDLE.join(", --"));
-        }
+        self.upstream.translate(flags);
     }
 
     /// The operator's own cluster, and the other.

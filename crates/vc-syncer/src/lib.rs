@@ -20,13 +20,13 @@ pub mod agent;
 mod api;
 mod cli;
 mod cluster;
+mod compat;
 pub mod conversion;
 #[cfg(test)]
 mod fixtures;
 mod flags;
 mod json;
 mod kinds;
-mod klog;
 mod metrics;
 mod object;
 mod operator;

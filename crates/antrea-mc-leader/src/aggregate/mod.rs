@@ -94,7 +94,7 @@ impl Aggregator {
             if !is_written {
                 let why = "together the members' endpoints are more than one object can hold, so the import is out of date";
                 aggregate
-                    .verdicts
+                    .outcomes
                     .extend(siblings.map(|export| (export.name.clone(), Err(why.to_owned()))));
             }
         }
@@ -103,14 +103,9 @@ impl Aggregator {
             self.writer.apply(&self.caches.imports, Change::Delete(import.target.clone())).await?;
         }
         // One member's export that cannot be written holds up no other's.
-        let mut outcome = Ok(());
-        for export in &exports {
-            if let Some(change) = answer(export, aggregate.verdicts.get(&export.name)) {
-                let written = self.writer.apply(&self.caches.exports, change).await;
-                outcome = outcome.and(written.map(drop));
-            }
-        }
-        outcome.map(|()| Action::AwaitChange)
+        let answers = exports.iter().filter_map(|it| answer(it, aggregate.outcomes.get(&it.name)));
+        let answers = Vec::from_iter(answers);
+        self.writer.apply_each(&self.caches.exports, answers).await.map(|()| Action::AwaitChange)
     }
 
     /// After a restore the imports may be listed again before the exports are. An import made from
@@ -232,8 +227,8 @@ fn spec(import: &ObjectKey, subject: &Subject, payload: &Payload) -> Value {
         .collect()
 }
 
-/// Lets a deleted export go, or records its verdict.
-fn answer(export: &Cached<Export>, verdict: Option<&Result<(), String>>) -> Option<Change> {
+/// Lets a deleted export go, or records its outcome.
+fn answer(export: &Cached<Export>, outcome: Option<&Result<(), String>>) -> Option<Change> {
     let target = export.target.clone();
     if export.is_deleting {
         let rest = Vec::from_iter(
@@ -242,7 +237,7 @@ fn answer(export: &Cached<Export>, verdict: Option<&Result<(), String>>) -> Opti
         return (rest.len() < export.finalizers.len())
             .then(|| Change::Patch(target, json!({"metadata": {"finalizers": rest}})));
     }
-    let condition = match verdict? {
+    let condition = match outcome? {
         // A thousand labels would take a thousand writes to say nothing.
         Ok(())
             if export.conditions.is_empty()
@@ -256,7 +251,6 @@ fn answer(export: &Cached<Export>, verdict: Option<&Result<(), String>>) -> Opti
         Ok(()) => Condition::new("Succeeded", true, "", ""),
         Err(why) => Condition::new("Failure", false, "ConvergeFailure", why),
     };
-    let conditions = [condition.succeeding(&export.conditions, Timestamp::now())];
-    (export.conditions != conditions)
-        .then(|| Change::PatchStatus(target, json!({"conditions": conditions})))
+    let conditions = [condition.in_place_of(&export.conditions, Timestamp::now())];
+    (export.conditions != conditions).then(|| Change::conditions(&target, &conditions))
 }

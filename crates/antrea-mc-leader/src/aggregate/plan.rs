@@ -12,7 +12,7 @@ pub(super) struct Aggregation {
     /// An import that is not here is to go.
     pub imports: BTreeMap<String, Wanted>,
     /// An export that is not here has to wait.
-    pub verdicts: BTreeMap<String, Result<(), String>>,
+    pub outcomes: BTreeMap<String, Result<(), String>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -37,7 +37,7 @@ pub(super) fn aggregate(
     let mut aggregate = Aggregation::default();
     for export in exports.clone() {
         if let Err(mistake) = &export.payload {
-            aggregate.verdicts.insert(export.name.clone(), Err(mistake.clone()));
+            aggregate.outcomes.insert(export.name.clone(), Err(mistake.clone()));
             aggregate.imports.extend(export.import_name().map(|name| (name, Wanted::AsItIs)));
         }
     }
@@ -159,8 +159,8 @@ impl Aggregation {
         self.want(&[oldest], None);
     }
 
-    fn judge(&mut self, export: &ExchangeResource, verdict: Result<(), String>) {
-        self.verdicts.insert(export.name.clone(), verdict);
+    fn judge(&mut self, export: &ExchangeResource, outcome: Result<(), String>) {
+        self.outcomes.insert(export.name.clone(), outcome);
     }
 
     /// An import of `exports`, if there are any, with `payload` or else the first one's.
@@ -238,9 +238,9 @@ mod tests {
             }
         };
         let failed = aggregate
-            .verdicts
+            .outcomes
             .iter()
-            .filter(|(_, verdict)| verdict.is_err())
+            .filter(|(_, outcome)| outcome.is_err())
             .map(|(name, _)| format!("{name} fails"));
         Vec::from_iter(aggregate.imports.iter().map(import).chain(failed)).join(", ")
     }

@@ -17,7 +17,6 @@ use mc_runtime::queue::{self, Action};
 use mc_runtime::writer::{Change, Writer};
 use mc_runtime::{Holds, Runtime};
 use parking_lot::Mutex;
-use tracing::warn;
 
 use crate::flags::Timeouts;
 use crate::watched::{Announce, Caches, Index};
@@ -110,10 +109,8 @@ impl Members {
         if announce.is_deleting {
             return Ok(Action::AwaitChange);
         }
-        for (reason, note) in self.caches.warnings(&announce) {
-            if self.writer.warn(announces, &announce.target, reason, &note).await {
-                warn!("{note}");
-            }
+        for warning in self.caches.warnings(&announce) {
+            self.writer.warn(announces, &announce.target, &warning).await;
         }
         self.watch_over(&announce).await
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use antrea_mc_api::exchange::{ExchangeResource, Payload, ResourceKind};
+use mc_core::Warning;
 use mc_runtime::Holds;
 use mc_runtime::cache::Cached;
 use mc_runtime::queue::Action;
@@ -87,11 +88,10 @@ impl Members {
             return Ok(Action::AwaitChange);
         }
         writer
-            .warn(
+            .raise_event(
                 &caches.announces,
                 &announce.target,
-                Holds::REASON,
-                &announce.hold_note(&caches.namespace),
+                &Warning::new(Holds::REASON, announce.hold_note(&caches.namespace)),
             )
             .await;
         if !announce.is_held {
@@ -114,13 +114,8 @@ impl Members {
 
     /// One that cannot be deleted holds up no other.
     pub(super) async fn delete_all(&self, exports: &[Arc<Cached<Export>>]) -> anyhow::Result<()> {
-        let mut outcome = Ok(());
-        for export in exports.iter().filter(|export| !export.is_deleting) {
-            let change = Change::Delete(export.target.clone());
-            let deleted = self.writer.apply(&self.caches.exports, change).await;
-            outcome = outcome.and(deleted.map(drop));
-        }
-        outcome
+        let deletes = exports.iter().filter(|it| !it.is_deleting).map(|it| Change::delete(it));
+        self.writer.apply_each(&self.caches.exports, deletes.collect()).await
     }
 }
 

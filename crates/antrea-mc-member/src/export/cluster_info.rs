@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use antrea_mc_api::cluster_info::{ClusterInfo, GatewayInfo};
+use antrea_mc_api::cluster_info::ClusterInfo;
 use antrea_mc_api::exchange::{Payload, ResourceKind, Subject};
 use mc_core::ObjectKey;
 use mc_runtime::Runtime;
-use mc_runtime::queue::Singleton;
-use mc_runtime::queue::{Action, Queue};
+use mc_runtime::cache::Cached;
+use mc_runtime::queue::{Action, Queue, Singleton};
 use mc_runtime::writer::Change;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::gateway::Election;
-use crate::leader::{Leader, withdraw};
+use crate::leader::{Export, Leader, Route, withdrawal};
 use crate::member::{Controller, Member};
 
 struct Exporter {
@@ -53,59 +53,42 @@ impl Exporter {
     async fn reconcile(self: Arc<Self>, _: Singleton) -> anyhow::Result<Action> {
         let Member { gateways, writer, options, namespace, .. } = &*self.member;
         let Some(leader) = self.member.exporting_to() else { return Ok(Action::AwaitChange) };
-        let (live, cluster) = (leader.cluster_info.all()?.pop(), &leader.route.cluster);
-        let Some(gateway) = gateways.all()?.into_iter().next() else {
+        let current = leader.cluster_info.all()?.pop();
+        let change = match gateways.all()?.first() {
+            Some(gateway) => {
+                let info = gateway.cluster_info(&leader.route.cluster, &options.pod_cidrs);
+                plan(&leader.route, namespace, info, current.as_deref())
+            }
             // Between two Gateways the other members are better off with the old one than with none.
-            if let Some(live) =
-                live.filter(|_| self.election.candidates().is_ok_and(|all| all.is_empty()))
-            {
-                withdraw(writer, &leader.cluster_info, &live).await?;
+            None if self.election.candidates().is_ok_and(|all| all.is_empty()) => {
+                current.as_deref().and_then(withdrawal)
             }
-            return Ok(Action::AwaitChange);
+            None => None,
         };
-        let info = ClusterInfo {
-            cluster: cluster.clone(),
-            service_cidr: gateway.service_cidr.clone(),
-            gateway_infos: vec![GatewayInfo { ip: gateway.gateway_ip.clone() }],
-            pod_cidrs: options.pod_cidrs.iter().map(ToString::to_string).collect(),
-            wire_guard: gateway.wire_guard.clone(),
-        };
-        let subject = Subject {
-            resource_kind: ResourceKind::ClusterInfo,
-            namespace: namespace.clone(),
-            name: cluster.clone(),
-        };
-        let mut export = leader.new_export(
-            &format!("{cluster}-clusterinfo"),
-            &subject,
-            "clusterInfo",
-            json!(info),
-        );
-        let change = match live {
-            None => Change::Create(export),
-            Some(live)
-                if live.is_deleting
-                    || (live.is_labelled && live.carries(&Payload::ClusterInfo(info.into()))) =>
-            {
-                return Ok(Action::AwaitChange);
-            }
-            Some(live) => {
-                let info = patch_for(export["spec"]["clusterInfo"].take());
-                Change::Patch(
-                    live.target.clone(),
-                    json!({"metadata": {"labels": export["metadata"]["labels"]}, "spec": {"clusterInfo": info}}),
-                )
-            }
-        };
-        writer.apply(&leader.cluster_info, change).await?;
+        writer.apply_in_order(&leader.cluster_info, Vec::from_iter(change)).await?;
         Ok(Action::AwaitChange)
     }
 }
 
-/// The merge patch that turns any ClusterInfo into `info`.
-pub(crate) fn patch_for(mut info: Value) -> Value {
-    for optional in ["podCIDRs", "wireGuard"] {
-        info[optional] = info[optional].take();
-    }
-    info
+/// `namespace` is the member's own.
+fn plan(
+    route: &Route,
+    namespace: &str,
+    info: ClusterInfo,
+    current: Option<&Cached<Export>>,
+) -> Option<Change> {
+    let subject = Subject {
+        resource_kind: ResourceKind::ClusterInfo,
+        namespace: namespace.to_owned(),
+        name: route.cluster.clone(),
+    };
+    let name = format!("{}-clusterinfo", route.cluster);
+    let export = route.new_export(&name, &subject, "clusterInfo", json!(info));
+    let Some(current) = current else { return Some(Change::Create(export)) };
+    let patch = json!({
+        "metadata": {"labels": export["metadata"]["labels"]},
+        "spec": {"clusterInfo": info.merge_patch()},
+    });
+    let is_current = current.is_labelled && current.carries(&Payload::ClusterInfo(info.into()));
+    (!is_current && !current.is_deleting).then(|| Change::Patch(current.target.clone(), patch))
 }

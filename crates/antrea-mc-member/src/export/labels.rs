@@ -7,9 +7,8 @@ use antrea_mc_api::exchange::{ResourceKind, Subject};
 use antrea_mc_api::{LAST_LABEL_ID, label};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1;
-use mc_core::ObjectKey;
-use mc_runtime::cache::IndexKey;
-use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use mc_core::Warning;
+use mc_runtime::cache::{Cache, Cached, IndexKey, Meta, ObjectVersion, Projection, Watch};
 use mc_runtime::queue::Singleton;
 use mc_runtime::queue::{Action, Pending, Queue};
 use mc_runtime::writer::Change;
@@ -17,8 +16,8 @@ use mc_runtime::{Kind, Runtime};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use crate::leader::Leader;
-use crate::member::{Controller, Member};
+use crate::leader::{Export, Leader, withdrawal};
+use crate::member::{Controller, Member, Namespace};
 use crate::watched::ImportKey;
 
 const WRITES_AT_ONCE: usize = 8;
@@ -84,71 +83,99 @@ impl Controller for Exporter {
     }
 }
 
+/// What the leader's exports lack of this cluster's labels, and have too much.
+#[derive(Default)]
+struct Plan {
+    /// The labels to export, by the name of their export. Their JSON is made only when it is sent.
+    missing: BTreeMap<String, String>,
+    unused: Vec<Change>,
+    /// The Namespaces with a label that is too long to export.
+    too_long: BTreeMap<String, ObjectVersion>,
+    /// A Namespace that has Pods and is not in the cache yet. Nothing is unused until it is.
+    unknown_namespace: Option<String>,
+}
+
+fn plan(
+    cluster: &str,
+    pods: Vec<PodLabels>,
+    namespaces: &[Arc<Cached<Namespace>>],
+    exports: &[Arc<Cached<Export>>],
+) -> Plan {
+    let namespaces = BTreeMap::from_iter(namespaces.iter().map(|it| (&it.target.key.name, it)));
+    let mut exported =
+        BTreeMap::from_iter(exports.iter().map(|export| (&export.name, Some(export))));
+    let mut plan = Plan::default();
+    for PodLabels { namespace, labels: of_pod } in pods {
+        let Some(found) = namespaces.get(&namespace) else {
+            plan.unknown_namespace = Some(namespace);
+            continue;
+        };
+        let label = label::normalised(&label::pairs(&found.labels), &of_pod);
+        let name = format!("{cluster}-{}", label::hash(&label));
+        match exported.get_mut(&name) {
+            // An export that exists stays, however long its label is.
+            Some(unused) => *unused = None,
+            None if label.len() > LONGEST => {
+                drop(plan.too_long.insert(namespace, found.target.clone()))
+            }
+            None => drop(plan.missing.insert(name, label)),
+        }
+    }
+    if plan.unknown_namespace.is_none() {
+        let unused = exported.into_values().flatten();
+        let unused = unused.filter(|it| it.resource_kind() == Some(ResourceKind::LabelIdentity));
+        plan.unused.extend(unused.filter_map(|export| withdrawal(export)));
+    }
+    plan
+}
+
 impl Exporter {
     async fn reconcile(self: Arc<Self>, _: Singleton) -> anyhow::Result<Action> {
         self.pods.synced().await;
+        let Member { writer, namespaces, .. } = &*self.member;
         let Some(leader) = self.member.exporting_to() else { return Ok(Action::AwaitChange) };
-        let (mut missing, mut unknown, mut too_long) = (BTreeMap::new(), None, BTreeMap::new());
-        for PodLabels { namespace, labels: of_pod } in self.pods.keys() {
-            let Some(found) = self.member.namespaces.get(&ObjectKey::cluster_scoped(&namespace))?
-            else {
-                unknown = Some(namespace);
-                continue;
-            };
-            let label = label::normalised(&label::pairs(&found.labels), &of_pod);
-            let name = format!("{}-{}", leader.route.cluster, label::hash(&label));
-            // An export that exists stays, however long it is.
-            let is_exported = leader.exports.has(&leader.export_key(&name));
-            if label.len() > LONGEST && !is_exported {
-                too_long.insert(namespace, found);
-            } else {
-                missing.insert(name, if is_exported { String::new() } else { label });
-            }
-        }
-        let mut unused = leader.exports.all()?;
-        unused.retain(|export| {
-            export.resource_kind() == Some(ResourceKind::LabelIdentity)
-                && missing.remove(&export.name).is_none()
-                && !export.is_deleting
-                && unknown.is_none()
-        });
+        let (cluster, pods) = (&leader.route.cluster, self.pods.keys());
+        let plan = plan(cluster, pods, &namespaces.all()?, &leader.exports.all()?);
 
-        let subject = Subject {
-            resource_kind: ResourceKind::LabelIdentity,
-            namespace: String::new(),
-            name: String::new(),
-        };
-        let creates = missing.into_iter().map(|(name, label)| {
-            let payload = json!({"normalizedLabel": label});
-            let mut export = leader.new_export(&name, &subject, "labelIdentity", payload);
-            // A leader that has lost the label's number can then give it back.
-            let import_key = ImportKey::Label(label::hash(&label));
-            if let Ok(Some(identity)) = self.member.imported.identities.get(&import_key) {
-                export["metadata"]["annotations"] = json!({LAST_LABEL_ID: identity.id.to_string()});
-            }
-            Change::Create(export)
-        });
-        let deletes = unused.into_iter().map(|export| Change::Delete(export.target.clone()));
-        let mut writes = stream::iter(creates.chain(deletes))
-            .map(|change| self.member.writer.apply(&leader.exports, change))
-            .buffer_unordered(WRITES_AT_ONCE)
-            .boxed();
-        for namespace in too_long.values() {
-            let note = format!(
+        for namespace in plan.too_long.values() {
+            let message = format!(
                 "some of its Pods get no label identity, since their labels and its own come to \
                  more than {} KiB; remove some",
                 LONGEST >> 10
             );
-            let (writer, namespaces) = (&self.member.writer, &self.member.namespaces);
-            writer.warn(namespaces, &namespace.target, "LabelsTooLong", &note).await;
+            writer
+                .raise_event(namespaces, namespace, &Warning::new("LabelsTooLong", message))
+                .await;
         }
-        // One that fails holds up no other.
-        let mut outcome = unknown.map_or(Ok(()), |namespace| {
+        let creates =
+            plan.missing.into_iter().map(|(name, label)| self.create(&leader, &name, &label));
+        let mut writes = stream::iter(creates.chain(plan.unused))
+            .map(|change| writer.apply(&leader.exports, change))
+            .buffer_unordered(WRITES_AT_ONCE)
+            .boxed();
+        // A write that fails holds up no other.
+        let mut outcome = plan.unknown_namespace.map_or(Ok(()), |namespace| {
             Err(Pending(format!("the Namespace {namespace} of a Pod is not known")).into())
         });
         while let Some(written) = writes.next().await {
             outcome = outcome.and(written.map(drop));
         }
         outcome.map(|()| Action::AwaitChange)
+    }
+
+    fn create(&self, leader: &Leader, name: &str, label: &str) -> Change {
+        let subject = Subject {
+            resource_kind: ResourceKind::LabelIdentity,
+            namespace: String::new(),
+            name: String::new(),
+        };
+        let payload = json!({"normalizedLabel": label});
+        let mut export = leader.route.new_export(name, &subject, "labelIdentity", payload);
+        // A leader that has lost the label's number can then give it back.
+        let key = ImportKey::Label(label::hash(label));
+        if let Ok(Some(identity)) = self.member.imported.identities.get(&key) {
+            export["metadata"]["annotations"] = json!({LAST_LABEL_ID: identity.id.to_string()});
+        }
+        Change::Create(export)
     }
 }

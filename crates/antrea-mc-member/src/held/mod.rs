@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use antrea_mc_api::exchange::ResourceKind;
 use mc_core::ObjectKey;
+use mc_core::Warning;
 use mc_runtime::Holds;
 use mc_runtime::cache::{Cache, CacheError, Cached, ObjectVersion, Projection};
 use mc_runtime::writer::{Change, Writer};
@@ -38,7 +39,7 @@ pub(crate) struct HeldImports {
     gauges: [(&'static str, Holds<ImportKey>); 4],
 }
 
-/// The object that stands for a import key. All else that belongs to the import key goes when it does.
+/// The object that stands for an import key. All else that belongs to the import key goes when it does.
 pub(crate) struct PrimaryObject {
     pub kind: &'static str,
     pub target: ObjectVersion,
@@ -185,7 +186,7 @@ impl PrimaryObject {
                  longer wanted, run: {}",
                 self.release()
             );
-            writer.warn(cache, &self.target, Holds::REASON, &note).await;
+            writer.raise_event(cache, &self.target, &Warning::new(Holds::REASON, &note)).await;
         }
         if is_held != self.is_held {
             let patch = json!({"metadata": {"labels": {HELD: is_held.then_some("true")}}});

@@ -1,27 +1,22 @@
 //! Makes the leader's imports real in this cluster, and removes what has no import.
 
-mod cluster;
-mod identity;
-mod policy;
-mod service;
-mod slices;
+mod plan;
+mod reconciliation;
 
 use std::sync::Arc;
 
-use antrea_mc_api::exchange::ResourceKind;
 use mc_core::ObjectKey;
 use mc_runtime::Runtime;
-use mc_runtime::cache::{Cache, Cached, Meta, NameOr, Projection};
+use mc_runtime::cache::{Cache, Meta, NameOr, Projection};
 use mc_runtime::queue::{Action, Queue};
-use mc_runtime::writer::Change;
 use serde::de::IgnoredAny;
-use tracing::warn;
 
+use self::reconciliation::Reconciliation;
 use crate::held::HoldDecision;
 use crate::leader::Leader;
 use crate::member::{Controller, Member, MembershipState};
 use crate::watched::own_endpoints::Outdated;
-use crate::watched::{self, Import, ImportKey};
+use crate::watched::{self, ImportKey};
 
 const WORKERS: usize = 8;
 
@@ -42,15 +37,6 @@ impl Projection for Tier {
     fn project(_: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
         Ok(Self)
     }
-}
-
-/// One reconcile. While leaving there is no leader, and so no import of anything.
-struct Reconciliation<'a> {
-    member: &'a Member,
-    outdated: &'a Outdated,
-    leader: Option<Arc<Leader>>,
-    key: ImportKey,
-    imports: Vec<Arc<Cached<Import>>>,
 }
 
 pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Controller> {
@@ -134,21 +120,21 @@ impl Importer {
             member.held_imports.recovery.end(&key);
             self.outdated.forget(&key);
         }
-        let mut run = Reconciliation {
+        let mut reconciliation = Reconciliation {
             member,
             outdated: &self.outdated,
             leader: None,
             imports: Vec::new(),
             key,
         };
-        let verdict = match member.membership_state() {
+        let decision = match member.membership_state() {
             MembershipState::Leaving => HoldDecision::Follow,
             MembershipState::Waiting if member.is_leader_away() => HoldDecision::Hold,
             MembershipState::Waiting => return Ok(Action::AwaitChange),
             MembershipState::Joined(_) if is_ignored => return Ok(Action::AwaitChange),
             MembershipState::Joined(leader) => {
-                run.imports = leader.imports_of(&run.key)?;
-                let leader = run.leader.insert(leader);
+                reconciliation.imports = leader.imports_of(&reconciliation.key)?;
+                let leader = reconciliation.leader.insert(leader);
                 match &primary {
                     None => HoldDecision::Follow,
                     Some(primary) => {
@@ -160,84 +146,39 @@ impl Importer {
                                 leader,
                                 &import_key,
                                 primary,
-                                &run.imports,
+                                &reconciliation.imports,
                             )
                             .await?
                     }
                 }
             }
         };
-        match (verdict, &import_key) {
+        match (decision, &import_key) {
             (HoldDecision::Wait(delay), import_key) => {
                 if let ImportKey::Service(exported) = import_key
                     && member.is_leader_away()
                 {
-                    run.follow_own_endpoints(exported).await?;
+                    reconciliation.follow_own_endpoints(exported).await?;
                 }
                 return Ok(Action::Requeue(delay));
             }
             (HoldDecision::Hold, ImportKey::Service(exported)) => {
-                run.follow_own_endpoints(exported).await?
+                reconciliation.follow_own_endpoints(exported).await?
             }
             (HoldDecision::Hold, _) | (_, ImportKey::LabelId(_)) => {}
             (HoldDecision::Follow, ImportKey::Service(exported)) => {
-                return run.service(exported).await;
+                return reconciliation.service(exported).await;
             }
-            (HoldDecision::Follow, ImportKey::Cluster(name)) => run.cluster(name).await?,
-            (HoldDecision::Follow, ImportKey::Label(name)) => run.identity(name).await?,
+            (HoldDecision::Follow, ImportKey::Cluster(name)) => {
+                reconciliation.cluster(name).await?
+            }
+            (HoldDecision::Follow, ImportKey::Label(_)) => reconciliation.identity().await?,
             (HoldDecision::Follow, ImportKey::Policy(name)) => {
-                run.policy(name, &self.tiers).await?
+                let tiers = self.tiers.all()?;
+                let tiers = Vec::from_iter(tiers.iter().map(|tier| tier.target.key.name.clone()));
+                reconciliation.policy(name, &tiers).await?
             }
         }
         Ok(Action::AwaitChange)
-    }
-}
-
-impl Reconciliation<'_> {
-    fn import(&self, resource_kind: ResourceKind) -> Option<&Cached<Import>> {
-        self.imports
-            .iter()
-            .find(|import| import.resource_kind() == Some(resource_kind))
-            .map(|import| &**import)
-    }
-
-    /// Comes before making anything of an import, so that a leader which later loses that import
-    /// loses a heartbeat with it.
-    async fn await_heartbeat(&self) {
-        if let Some(leader) = self.leader.as_ref().filter(|_| !self.member.is_leader_away()) {
-            leader.heartbeats.await_one_after(&self.imports).await;
-        }
-    }
-
-    /// Tells the log, and on the leader the import's owner, why it is not imported here. What was
-    /// made from it earlier stays.
-    async fn skip(&self, import: &Cached<Import>, why: &str) -> anyhow::Result<()> {
-        let Some(leader) = &self.leader else { return Ok(()) };
-        let reason = if import.resource_kind() == Some(ResourceKind::Policy) {
-            "ACNPImportFailed"
-        } else {
-            "ImportFailed"
-        };
-        let note = format!("the member {} does not import it: {why}", leader.route.cluster);
-        if self.member.writer.warn(&leader.imports, &import.target, reason, &note).await {
-            warn!(import = import.name, "not importing: {why}");
-        }
-        Ok(())
-    }
-
-    async fn write<P: Projection>(&self, cache: &Cache<P>, change: Change) -> anyhow::Result<()> {
-        self.member.writer.apply(cache, change).await.map(drop)
-    }
-
-    /// Deletes what `cache` has under this reconcile's key and `is_ours`.
-    async fn remove<P: Projection<Index = ImportKey>>(
-        &self,
-        cache: &Cache<P>,
-        is_ours: impl Fn(&P) -> bool,
-    ) -> anyhow::Result<()> {
-        for object in cache.list(&self.key)?.iter().filter(|object| is_ours(object)) {
-            self.write(cache, Change::Delete(object.target.clone())).await?;
-        }
-        Ok(())
     }
 }

@@ -14,7 +14,7 @@ use futures::FutureExt;
 use mc_core::ObjectKey;
 use mc_runtime::cache::{Cache, CacheError, Cached, Meta, NameOr, Projection};
 use mc_runtime::remote::{Access, Connector, Remote};
-use mc_runtime::writer::{Change, Writer};
+use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
 use self::heartbeats::HeartbeatState;
@@ -107,7 +107,9 @@ impl Leader {
         // A cache fails while its CRD is missing.
         self.remote.synced().await.is_ok() && self.heartbeats.is_remembered().await
     }
+}
 
+impl Route {
     /// A new export, whose payload stands under `key`.
     pub(crate) fn new_export(
         &self,
@@ -116,10 +118,10 @@ impl Leader {
         key: &str,
         payload: Value,
     ) -> Value {
-        let (cluster, kind) = (&self.route.cluster, subject.resource_kind.exported_as());
+        let (cluster, kind) = (&self.cluster, subject.resource_kind.exported_as());
         let mut export = json!({
             "kind": "ResourceExport",
-            "metadata": {"namespace": self.route.namespace, "name": name, "labels": {SOURCE_CLUSTER: cluster, "sourceKind": kind}},
+            "metadata": {"namespace": self.namespace, "name": name, "labels": {SOURCE_CLUSTER: cluster, "sourceKind": kind}},
             "spec": {"clusterID": cluster, "kind": kind},
         });
         export["spec"][key] = payload;
@@ -138,16 +140,9 @@ impl Leader {
     }
 }
 
-/// Deletes `export`, unless that is under way.
-pub(crate) async fn withdraw(
-    writer: &Writer,
-    cache: &Cache<Export>,
-    export: &Cached<Export>,
-) -> anyhow::Result<()> {
-    if !export.is_deleting {
-        writer.apply(cache, Change::Delete(export.target.clone())).await?;
-    }
-    Ok(())
+/// The deletion of `export`, unless that is under way.
+pub(crate) fn withdrawal(export: &Cached<Export>) -> Option<Change> {
+    (!export.is_deleting).then(|| Change::delete(export))
 }
 
 impl Projection for Export {

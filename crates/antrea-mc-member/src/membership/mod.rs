@@ -14,6 +14,7 @@ use antrea_mc_api::{DUPLICATE_ID, is_twin_about};
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
+use mc_core::Warning;
 use mc_runtime::cache::{Cached, Tracker, Watch};
 use mc_runtime::queue::{Action, Queue, Singleton, is_transient};
 use mc_runtime::remote::Connector;
@@ -81,7 +82,7 @@ struct Left {
 fn was_connected(set: &ClusterSet) -> bool {
     let statuses = set.status.cluster_statuses.iter();
     let of_leader = statuses.filter(|status| status.cluster == set.spec.leader_id());
-    of_leader.flat_map(|status| &status.conditions).any(|it| it.kind == "IsLeader" && it.holds())
+    of_leader.flat_map(|status| &status.conditions).any(|it| it.kind == "IsLeader" && it.is_true())
 }
 
 pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) {
@@ -279,7 +280,7 @@ impl Membership {
         let Member { sets, writer, .. } = &*self.member;
         let duplicate = joined.as_ref().err().filter(|error| error.is::<Duplicate>());
         if let Some(note) = duplicate.map(ToString::to_string).or(twin.clone()) {
-            writer.warn(&sets.cache, &set.target, DUPLICATE_ID, &note).await;
+            writer.raise_event(&sets.cache, &set.target, &Warning::new(DUPLICATE_ID, &note)).await;
         }
         let (ready, overall) = match joined {
             Ok(()) => {

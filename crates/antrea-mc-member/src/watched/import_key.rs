@@ -1,4 +1,4 @@
-//! What one run of the importer is about. The leader's imports and the objects made from them
+//! What one reconcile of the importer is about. The leader's imports and the objects made from them
 //! are indexed by the same one, so a change on either side enqueues it.
 
 use std::fmt;

@@ -12,9 +12,11 @@ use antrea_mc_api::subsets::Subsets;
 use k8s_openapi::api::core::v1::{self, ServicePort};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use mc_core::model::Port;
+use mc_core::service_fields::ServiceBody;
 use mc_core::slices::{SliceContent, SliceFields};
 use mc_core::{ObjectKey, labels};
 use mc_runtime::cache::{Cache, CacheError, Meta, NameOr, Projection, Watch};
+use mc_runtime::slices::CachedSlice;
 use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -153,7 +155,7 @@ impl Imported {
             .collect()
     }
 
-    /// The endpoints in our slices of the import key `key`.
+    /// The endpoints in our slices of `key`.
     pub(crate) fn subsets_of(&self, key: &ImportKey) -> Result<Subsets, CacheError> {
         let slices = self.slices.list(key)?;
         let contents = slices.iter().filter_map(|slice| slice.content.as_ref());
@@ -192,11 +194,6 @@ fn of_service(namespace: &str, name: &str) -> Vec<ImportKey> {
     )
 }
 
-fn ports_in(spec: &Value) -> Vec<Port> {
-    exchange::ports(&Vec::<ServicePort>::deserialize(&spec["ports"]).unwrap_or_default())
-        .unwrap_or_default()
-}
-
 impl Projection for Import {
     type Body = exchange::Body;
     type Index = NameOr<ImportKey>;
@@ -220,30 +217,38 @@ impl Projection for Import {
 }
 
 impl Projection for Service {
-    type Body = Body<Value>;
+    type Body = ServiceBody;
     type Index = ImportKey;
 
     fn index(meta: &Meta) -> Vec<ImportKey> {
         of_service(&meta.namespace, &meta.name)
     }
 
-    fn project(meta: Meta, Body { spec }: Self::Body) -> anyhow::Result<Self> {
-        let is_plain = spec["type"] == "ClusterIP"
-            && spec["selector"].is_null()
+    fn project(meta: Meta, ServiceBody { spec }: ServiceBody) -> anyhow::Result<Self> {
+        let is_plain = spec.r#type == "ClusterIP"
+            && spec.selector.is_none()
             && meta.annotations.get(IMPORTED_SERVICE).is_some_and(|mark| mark == "true");
-        let ip = spec["clusterIP"].as_str().unwrap_or_default().to_owned();
         Ok(Self {
             is_ours: meta.annotations.contains_key(IMPORTED_SERVICE),
             is_held: meta.labels.contains_key(HELD),
             is_plain,
-            ip,
-            ports: ports_in(&spec),
+            ip: spec.cluster_ip.unwrap_or_default(),
+            ports: exchange::ports(&spec.ports).unwrap_or_default(),
         })
     }
 }
 
+/// Antrea's CRD requires none of these fields.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct ServiceImportFields {
+    r#type: String,
+    ips: Vec<String>,
+    ports: Vec<ServicePort>,
+}
+
 impl Projection for ServiceImport {
-    type Body = Body<Value>;
+    type Body = Body<ServiceImportFields>;
     type Index = ImportKey;
 
     fn index(meta: &Meta) -> Vec<ImportKey> {
@@ -251,12 +256,11 @@ impl Projection for ServiceImport {
     }
 
     fn project(meta: Meta, Body { spec }: Self::Body) -> anyhow::Result<Self> {
-        let ips = Vec::deserialize(&spec["ips"]).unwrap_or_default();
         Ok(Self {
             is_marked: meta.annotations.contains_key(IMPORTED_SERVICE),
-            is_headless: spec["type"] == "Headless",
-            ips,
-            ports: ports_in(&spec),
+            is_headless: spec.r#type == "Headless",
+            ips: spec.ips,
+            ports: exchange::ports(&spec.ports).unwrap_or_default(),
         })
     }
 }
@@ -278,6 +282,16 @@ impl Projection for Slice {
         let own = meta.annotations.get(OWN_ADDRESSES).filter(|_| is_ours);
         let own = own.into_iter().flat_map(|list| list.split(',')).flat_map(str::parse).collect();
         Ok(Self { is_ours, owner_uid, content: fields.into_content().filter(|_| is_ours), own })
+    }
+}
+
+impl CachedSlice for Slice {
+    fn content(&self) -> Option<&SliceContent> {
+        self.content.as_ref()
+    }
+
+    fn has_owner(&self) -> bool {
+        !self.owner_uid.is_empty()
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use mc_core::Warning;
 use mc_core::model::Identity;
 use mc_runtime::cache::Cached;
 use mc_runtime::queue::{Action, Pending, Queue};
@@ -342,9 +343,7 @@ impl ClaimController {
         }
         if let Some(problem) = twin.map(Twin::problem) {
             self.writer.print_note(&problem);
-            if self.writer.warn(cache, target, "DuplicateClusterId", &problem).await {
-                warn!("{problem}");
-            }
+            self.writer.warn(cache, target, &Warning::new("DuplicateClusterId", problem)).await;
         }
         if let Some(change) = annotations.change(target, stored, is_decided)
             && !self.writer.is_dry_run()

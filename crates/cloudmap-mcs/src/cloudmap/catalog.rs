@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-use super::listing::{Listing, Named, Pages, entries};
+use super::listing::{Listing, Named, all_pages, entries};
 use super::rates::Call;
 use super::{CloudMap, Error, owner_marker};
 use crate::format::RECORDS_SERVICE;
@@ -118,7 +118,7 @@ impl CloudMap {
             match self.services(&namespace, now).await {
                 Ok(_) | Err(Error::Throttled) => {}
                 Err(error) => {
-                    self.catalog.doubt_namespace(&namespace, &error);
+                    self.catalog.invalidate_namespace(&namespace, &error);
                     return Err(error);
                 }
             }
@@ -128,7 +128,8 @@ impl CloudMap {
             return Ok(known);
         }
         let created = self.create_service(key, &namespace, &mark).await;
-        let id = created.inspect_err(|error| self.catalog.doubt_namespace(&namespace, error))?;
+        let id =
+            created.inspect_err(|error| self.catalog.invalidate_namespace(&namespace, error))?;
         let service = ServiceRef { key: key.clone(), id, namespace, description: None };
         if service.exists() {
             self.catalog.created.lock().insert(key.clone(), service.clone());
@@ -218,22 +219,19 @@ impl CloudMap {
         let filter = ServiceFilter::builder().name(ServiceFilterName::NamespaceId);
         let filter = filter.values(&namespace.id).build();
         let filter = filter.map_err(|error| Error::Failed(error.to_string()))?;
+        let request = &self.client.list_services().filters(filter);
+        let listed = all_pages(|token| async move {
+            let send = || request.clone().set_next_token(token).send();
+            let mut page = self.read(Call::ListServices, send).await?;
+            Ok((entries(page.services.take(), &page)?, page.next_token))
+        });
         let mut services = BTreeMap::new();
-        let mut pages = Pages::default();
-        while let Some(token) = pages.next_token() {
-            let request = self.client.list_services().filters(filter.clone()).set_next_token(token);
-            let mut page = self.read(Call::ListServices, || request.send()).await?;
-            for service in entries(page.services.take(), &page)? {
-                let id = namespace.handle(service.id, service.arn);
-                let Some((name, id)) = service.name.zip(id) else { continue };
-                let (key, namespace) =
-                    (ObjectKey::new(&namespace.name, &name), Arc::clone(namespace));
-                services.insert(
-                    name,
-                    ServiceRef { key, id, namespace, description: service.description },
-                );
-            }
-            pages.follow(page.next_token);
+        for service in listed.await? {
+            let id = namespace.handle(service.id, service.arn);
+            let Some((name, id)) = service.name.zip(id) else { continue };
+            let (key, namespace) = (ObjectKey::new(&namespace.name, &name), Arc::clone(namespace));
+            services
+                .insert(name, ServiceRef { key, id, namespace, description: service.description });
         }
         let is_listed = |made: &ServiceRef| {
             made.namespace == *namespace && services.contains_key(&made.key.name)
@@ -255,7 +253,7 @@ impl Catalog {
     }
 
     /// `error` is from a call that named `namespace`.
-    fn doubt_namespace(&self, namespace: &Namespace, error: &Error) {
+    fn invalidate_namespace(&self, namespace: &Namespace, error: &Error) {
         if matches!(error, Error::NotFound(_)) {
             self.namespaces.forget(&namespace.name);
         }

@@ -6,7 +6,7 @@ use aws_sdk_servicediscovery::types::HealthStatusFilter;
 use mc_runtime::writer::External;
 use serde_json::{Value, json};
 
-use super::listing::{Pages, entries};
+use super::listing::{all_pages, entries};
 use super::rates::Call;
 use super::{CloudMap, Error, Namespace, ServiceRef};
 use crate::format::{Attributes, Claim, ToAttributes};
@@ -87,18 +87,13 @@ impl CloudMap {
 
     /// The same for the very service that has `id`, and no successor of its name.
     pub(crate) async fn list_instances_by_id(&self, id: &str) -> Result<Vec<RawInstance>, Error> {
-        let mut instances = Vec::new();
-        let mut pages = Pages::default();
-        while let Some(token) = pages.next_token() {
+        let instances = all_pages(|token| async move {
             let send = || self.client.list_instances().service_id(id).set_next_token(token).send();
             let mut page = self.read(Call::ListInstances, send).await?;
-            for instance in entries(page.instances.take(), &page)? {
-                instances
-                    .extend(instance.id.map(|id| (id, instance.attributes.unwrap_or_default())));
-            }
-            pages.follow(page.next_token);
-        }
-        Ok(instances)
+            Ok((entries(page.instances.take(), &page)?, page.next_token))
+        });
+        let instances = instances.await?.into_iter();
+        Ok(instances.filter_map(|it| Some((it.id?, it.attributes.unwrap_or_default()))).collect())
     }
 
     /// Makes `change`, and waits until it is done.

@@ -72,23 +72,22 @@ pub(super) fn entries<T>(list: Option<Vec<T>>, page: &impl RequestId) -> Result<
     list.or_else(|| page.request_id().map(|_| Vec::new())).ok_or_else(Error::empty_answer)
 }
 
-/// Follows a list to its end. Cloud Map filters after paging, so an empty page is not the end.
-pub(super) struct Pages(Option<Option<String>>);
-
-impl Default for Pages {
-    fn default() -> Self {
-        Self(Some(None))
-    }
-}
-
-impl Pages {
-    /// The token to send, which is none for the first page; `None` after the last.
-    pub(super) fn next_token(&mut self) -> Option<Option<String>> {
-        self.0.take()
-    }
-
-    pub(super) fn follow(&mut self, token: Option<String>) {
-        self.0 = token.filter(|token| !token.is_empty()).map(Some);
+/// Follows a list to its end. `page` takes a token, and returns some entries and the next token.
+/// Cloud Map filters after paging, so an empty page is not the end.
+pub(super) async fn all_pages<T, Page>(
+    page: impl Fn(Option<String>) -> Page,
+) -> Result<Vec<T>, Error>
+where
+    Page: Future<Output = Result<(Vec<T>, Option<String>), Error>>,
+{
+    let (mut all, mut token) = (Vec::new(), None);
+    loop {
+        let (entries, next) = page(token).await?;
+        all.extend(entries);
+        token = next.filter(|next| !next.is_empty());
+        if token.is_none() {
+            return Ok(all);
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 
 use aws_sdk_servicediscovery::types::{NamespaceFilter, NamespaceFilterName, NamespaceSummary};
 
-use super::listing::{Pages, entries};
+use super::listing::{all_pages, entries};
 use super::rates::Call;
 use super::{CloudMap, Error};
 
@@ -41,14 +41,12 @@ impl CloudMap {
         &self,
         filter: Option<NamespaceFilter>,
     ) -> Result<Vec<NamespaceSummary>, Error> {
-        let (mut summaries, mut pages) = (Vec::new(), Pages::default());
-        while let Some(token) = pages.next_token() {
-            let filters = filter.clone().map(|filter| vec![filter]);
-            let request = self.client.list_namespaces().set_filters(filters).set_next_token(token);
-            let mut page = self.read(Call::ListNamespaces, || request.send()).await?;
-            summaries.extend(entries(page.namespaces.take(), &page)?);
-            pages.follow(page.next_token);
-        }
-        Ok(summaries)
+        let request = &self.client.list_namespaces().set_filters(filter.map(|filter| vec![filter]));
+        all_pages(|token| async move {
+            let send = || request.clone().set_next_token(token).send();
+            let mut page = self.read(Call::ListNamespaces, send).await?;
+            Ok((entries(page.namespaces.take(), &page)?, page.next_token))
+        })
+        .await
     }
 }

@@ -88,7 +88,7 @@ fn quota(per_second: f64, burst: u32) -> Option<Quota> {
 }
 
 pub(super) struct Limits {
-    /// Callers queue for the lock. Otherwise all would enqueue for each token, and race for it.
+    /// Callers queue for the lock. Otherwise all would wake for each token, and race for it.
     rates: [Mutex<DefaultDirectRateLimiter>; DEFAULTS.len()],
     in_flight: Semaphore,
 }

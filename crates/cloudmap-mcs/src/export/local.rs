@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::Options;
-use super::offer::DesiredExport;
+use super::desired::DesiredExport;
 use super::watched::{Export, Exportable, Service, Slice};
 use crate::format::{Audience, Instance, InstanceId, Instances};
 use crate::labels::MANAGER;
@@ -84,7 +84,7 @@ impl Local {
         };
         let Some(Service::Exportable(service)) = service else { return Ok(Instances::new()) };
         let DesiredExport { record, endpoints, .. } =
-            self.offer(identity, &export, &service).await?;
+            self.desired_export(identity, &export, &service).await?;
         let record = (InstanceId::Record(record.id()), Instance::Record(record));
         let instance = |(id, endpoint)| (id, Instance::Endpoint(endpoint, Audience::Everyone));
         Ok(endpoints.into_iter().map(instance).chain([record]).collect())
@@ -107,7 +107,7 @@ impl Local {
         Ok(self.services.get(key)?.map(|service| service.value.clone()))
     }
 
-    pub(super) async fn offer(
+    pub(super) async fn desired_export(
         &self,
         identity: &Identity,
         export: &Cached<Export>,

@@ -1,9 +1,9 @@
 //! Publishes each exported Service's endpoints in Cloud Map, and withdraws them again.
 
 mod conditions;
+mod desired;
 mod expectations;
 mod local;
-mod offer;
 mod options;
 mod plan;
 mod publish;
@@ -17,13 +17,13 @@ use mc_core::conditions::ConditionUpdate;
 use mc_core::model::Identity;
 use mc_core::{ObjectKey, conflict};
 use mc_runtime::Runtime;
-use mc_runtime::cache::{Cache, Cached, ObjectVersion};
+use mc_runtime::cache::{Cache, Cached};
 use mc_runtime::queue::{Action, is_transient};
 use mc_runtime::writer::{Change, Writer};
-use serde_json::json;
 use tracing::warn;
 
-pub(crate) use self::conditions::{READY, VALID};
+use self::conditions::CONTROLLER;
+pub(crate) use self::conditions::READY;
 pub(crate) use self::local::Local;
 pub(crate) use self::options::Options;
 use self::plan::DesiredState;
@@ -34,7 +34,7 @@ use crate::claim::Refusal;
 use crate::context::Context;
 use crate::format;
 
-/// Runs mostly wait for Cloud Map's operations, and this many keep its rate limit busy.
+/// Reconciles mostly wait for Cloud Map's operations, and this many keep its rate limit busy.
 const CONCURRENCY: usize = 32;
 
 struct Exporter {
@@ -52,10 +52,7 @@ pub(crate) fn set_up(
 ) -> Arc<Local> {
     let queue = &runtime.queue("export").with_group_limit(CONCURRENCY * 3 / 4);
     let local = Arc::new(Local::watch(runtime, options));
-    local.on_change({
-        let queue = queue.clone();
-        move |key: &ObjectKey| queue.enqueue(key.clone())
-    });
+    local.on_change(queue.enqueuer());
 
     let (context, writer) = (Arc::clone(context), runtime.writer().clone());
     let publisher = Publisher::new(Arc::clone(&context), writer.is_dry_run());
@@ -72,7 +69,7 @@ pub(crate) fn set_up(
     exporter.context.mirror.on_change({
         let (exporter, enqueue) = (Arc::clone(&exporter), queue.enqueuer());
         move |key| {
-            // Behind a long queue, the run that would do this comes too late to save memory.
+            // Behind a long queue, the reconcile that would do this comes too late to save memory.
             exporter.publisher.settle(key);
             enqueue(key);
         }
@@ -110,27 +107,25 @@ impl Exporter {
             let desired = DesiredState { identity, export_uid: None, offer: None };
             return self.publisher.publish(key, &desired, ReadConsistency::Mirror).await.map(drop);
         };
+        // Each write to the export moves this on to the version that it has left.
+        let export = &mut Arc::unwrap_or_clone(export);
         if export.deleting {
-            self.withdraw(identity, &export, &mut export.target.clone()).await
-        } else if self.local.is_selected(&export).await? {
-            self.export(identity, &export).await
+            self.withdraw(identity, export).await
+        } else if self.local.is_selected(export).await? {
+            self.export(identity, export).await
         } else {
-            self.give_up(identity, &export).await
+            self.give_up(identity, export).await
         }
     }
 
-    async fn export(&self, identity: &Identity, export: &Cached<Export>) -> anyhow::Result<()> {
-        let key = &export.target.key;
+    async fn export(&self, identity: &Identity, export: &mut Cached<Export>) -> anyhow::Result<()> {
+        let key = &export.target.key.clone();
         let service = self.local.service(key).await?;
         let service = service.as_ref();
 
-        // Each write to the export moves this on to the version that it made.
-        let mut target = export.target.clone();
         let outcome = match service {
-            Some(Service::Exportable(service)) => {
-                self.offer(identity, export, &mut target, service).await
-            }
-            _ => self.withdraw(identity, export, &mut target).await.map(|()| Vec::new()),
+            Some(Service::Exportable(service)) => self.publish(identity, export, service).await,
+            _ => self.withdraw(identity, export).await.map(|()| Vec::new()),
         };
         if outcome.as_ref().is_err_and(|error| is_transient(error) || is_undecided(error)) {
             return outcome.map(drop);
@@ -138,16 +133,16 @@ impl Exporter {
         let valid = conditions::valid(key, service);
         let ready = conditions::ready(&valid, outcome.as_deref());
         // An error is logged by the queue.
-        let complaint = (!ready.holds && outcome.is_ok()).then(|| ready.message.clone());
-        let conflict = match valid.holds {
+        let complaint = (!ready.is_true && outcome.is_ok()).then(|| ready.message.clone());
+        let conflict = match valid.is_true {
             true => self.conflict(identity, key),
-            false => Some(conflict::verdict(&[])),
+            false => Some(conflict::condition(&[])),
         };
-        let verdicts = Vec::from_iter([valid, ready].into_iter().chain(conflict));
-        let reported = self.report(export, target, &verdicts).await;
+        let updates = Vec::from_iter([valid, ready].into_iter().chain(conflict));
+        let before = export.conditions.get(READY).map(|ready| ready.message.clone());
+        let reported = self.report(export, &updates).await;
 
-        let said = export.conditions.get(READY).map(|ready| &ready.message);
-        if let Some(complaint) = complaint.filter(|new| reported.is_ok() && said != Some(new))
+        if let Some(complaint) = complaint.filter(|new| reported.is_ok() && before.as_ref() != Some(new))
             // That is the same for all exports, and is logged once for all.
             && !self.context.id_ownership.is_newcomer(identity)
         {
@@ -157,34 +152,33 @@ impl Exporter {
     }
 
     /// Leaves nothing of ours on an export that is another controller's, so that it may write.
-    async fn give_up(&self, identity: &Identity, export: &Cached<Export>) -> anyhow::Result<()> {
-        let mut target = export.target.clone();
-        self.withdraw(identity, export, &mut target).await?;
-        if let Some(rest) = conditions::without_ours(&export.conditions) {
-            self.writer
-                .apply(&self.exports, Change::PatchStatus(target, json!({"conditions": rest})))
-                .await?;
-        }
-        Ok(())
+    async fn give_up(
+        &self,
+        identity: &Identity,
+        export: &mut Cached<Export>,
+    ) -> anyhow::Result<()> {
+        self.withdraw(identity, export).await?;
+        let others = CONTROLLER.without_ours(&export.conditions);
+        let change = others.map(|others| Change::conditions(&export.target, &others));
+        self.writer.update(&self.exports, export, change).await
     }
 
     /// Returns what the export has to do without.
-    async fn offer(
+    async fn publish(
         &self,
         identity: &Identity,
-        export: &Cached<Export>,
-        target: &mut ObjectVersion,
+        export: &mut Cached<Export>,
         service: &Exportable,
     ) -> anyhow::Result<Vec<String>> {
-        let key = &export.target.key;
+        let key = &export.target.key.clone();
         // A newcomer's export gets no finalizer, since it has nothing to withdraw.
         match self.context.id_ownership.check(identity) {
             Err(Refusal::Twin(twin)) => return Ok(vec![twin.problem()]),
             Err(undecided) if !export.has_finalizer() => return Err(undecided.into()),
             _ => {}
         }
-        let mut offer = self.local.offer(identity, export, service).await?;
-        self.set_finalizer(export, target, true).await?;
+        let mut offer = self.local.desired_export(identity, export, service).await?;
+        self.set_finalizer(export, true).await?;
         let desired =
             DesiredState { identity, export_uid: Some(&export.target.uid), offer: Some(&offer) };
         let left_out =
@@ -205,56 +199,40 @@ impl Exporter {
         let instances = self.publisher.expectations.correct(key, mirrored);
         let service = format::exported(key, &identity.clusterset, instances);
         let conflicts = conflict::resolve(&service).map(|resolved| resolved.conflicts);
-        Some(conflict::verdict(&conflicts.unwrap_or_default()))
+        Some(conflict::condition(&conflicts.unwrap_or_default()))
     }
 
     async fn withdraw(
         &self,
         identity: &Identity,
-        export: &Cached<Export>,
-        target: &mut ObjectVersion,
+        export: &mut Cached<Export>,
     ) -> anyhow::Result<()> {
         let desired = DesiredState { identity, export_uid: Some(&export.target.uid), offer: None };
         let consistency =
             if export.has_finalizer() { ReadConsistency::List } else { ReadConsistency::Mirror };
         self.publisher.publish(&export.target.key, &desired, consistency).await?;
-        self.set_finalizer(export, target, false).await
+        self.set_finalizer(export, false).await
     }
 
-    async fn set_finalizer(
-        &self,
-        export: &Export,
-        target: &mut ObjectVersion,
-        wanted: bool,
-    ) -> anyhow::Result<()> {
-        if let Some(change) = export.set_finalizer(target, wanted)
-            && let Some(patched) = self.writer.apply(&self.exports, change).await?
-        {
-            *target = patched.target;
-        }
-        Ok(())
+    async fn set_finalizer(&self, export: &mut Cached<Export>, wanted: bool) -> anyhow::Result<()> {
+        let change = export.set_finalizer(&export.target, wanted);
+        self.writer.update(&self.exports, export, change).await
     }
 
     async fn report(
         &self,
-        export: &Export,
-        target: ObjectVersion,
-        verdicts: &[ConditionUpdate],
+        export: &mut Cached<Export>,
+        updates: &[ConditionUpdate],
     ) -> anyhow::Result<()> {
-        if let Some(reason) = conditions::foreign_reason(&export.conditions) {
-            let note = format!(
-                "another controller has set its condition Valid (reason {reason}), so cloudmap-mcs sets none; give each an export selector"
-            );
-            self.writer.warn(&self.exports, &target, "StatusClash", &note).await;
+        if let Some(clash) = CONTROLLER.clash(&export.conditions) {
+            self.writer.raise_event(&self.exports, &export.target, &clash).await;
             return Ok(());
         }
         // Where writing status raises the generation, recording it would never end.
         let separate = self.exports.has_status_subresource().await?;
         let generation = export.generation.filter(|_| separate);
-        if let Some(merged) = export.conditions.merge(verdicts, generation, Timestamp::now()) {
-            let change = Change::PatchStatus(target, json!({"conditions": merged}));
-            self.writer.apply(&self.exports, change).await?;
-        }
-        Ok(())
+        let merged = export.conditions.merge(updates, generation, Timestamp::now());
+        let change = merged.map(|merged| Change::conditions(&export.target, &merged));
+        self.writer.update(&self.exports, export, change).await
     }
 }

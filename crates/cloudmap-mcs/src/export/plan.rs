@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use mc_core::model::{Endpoint, Identity};
 
-use super::offer::DesiredExport;
+use super::desired::DesiredExport;
 use crate::format::{
     Audience, Instance, InstanceId, Instances, Record, SERVICE_LIMIT, endpoints_digest,
 };

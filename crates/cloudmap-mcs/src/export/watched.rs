@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use mc_core::api::{ServiceExport, ServiceExportSpec, ServiceExportStatus};
 use mc_core::conditions::Conditions;
 use mc_core::model::{Affinity, IpFamily, Port, ServiceType, TrafficPolicy};
+use mc_core::service_fields::ServiceBody;
 use mc_core::slices::{SliceContent, SliceFields};
 use mc_core::{ObjectKey, labels};
 use mc_runtime::cache::{Cache, Meta, ObjectVersion, Projection, Watch};
@@ -13,7 +14,6 @@ use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
 
 use crate::identity::API_VERSIONS;
-use crate::service_fields::ServiceBody;
 
 /// Keeps a ServiceExport until its instances are gone. AWS's controller uses the same.
 const FINALIZER: &str = "multicluster.k8s.aws/service-export-finalizer";

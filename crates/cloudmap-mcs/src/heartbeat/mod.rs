@@ -134,7 +134,7 @@ impl HeartbeatController {
         cloud_map.change(&InstanceChange { service, id, old: None, new }).await
     }
 
-    /// Left from a reconcile that had heartbeats on, or from another identity, it would look dead.
+    /// It is left from a process that had heartbeats on, or from another identity, it would look dead.
     async fn withdraw(&self, identity: &Identity) -> Result<(), Error> {
         let (cloud_map, id) = (&self.cloud_map, &Heartbeat::id(identity));
         let found = cloud_map.find_service(&Heartbeat::service(), Instant::now()).await?;

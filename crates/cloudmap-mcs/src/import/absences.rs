@@ -12,6 +12,7 @@ use mc_runtime::queue::{Action, Queue};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::plan::{Absence, Gap};
 use super::sources::Seen;
 use crate::claim::ExportState;
 use crate::cloudmap::Error;
@@ -25,26 +26,6 @@ pub(super) struct Absences {
     queue: Queue<ObjectKey>,
     imports: Queue<ObjectKey>,
     open: Mutex<HashMap<ObjectKey, BTreeMap<ClusterId, Absence>>>,
-}
-
-#[derive(Clone)]
-pub(super) struct Absence {
-    pub gap: Gap,
-    pub since: Instant,
-    pub is_withdrawn: bool,
-    seen: Seen,
-    /// The service that it was seen in is gone, and an id never comes back.
-    is_lost: bool,
-}
-
-/// What Cloud Map lacks of an export.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Gap {
-    Everything,
-    /// All the endpoints that its record tells of.
-    Endpoints,
-    /// Its record, and the claim that it had: it may have gone back to AWS's controller.
-    Claim,
 }
 
 /// Whether an export was withdrawn, if its cluster's claim or the lack of one settles that.
@@ -76,37 +57,26 @@ impl Absences {
         absences
     }
 
-    /// Takes in what Cloud Map now lacks of `key`, and returns what is known of that.
-    pub(super) fn review(
-        &self,
-        key: &ObjectKey,
-        gaps: Vec<(ClusterId, Gap, Seen)>,
-    ) -> BTreeMap<ClusterId, Absence> {
+    pub(super) fn of(&self, key: &ObjectKey) -> BTreeMap<ClusterId, Absence> {
+        self.open.lock().get(key).cloned().unwrap_or_default()
+    }
+
+    /// Replaces the absences of `key`, and has those that are new looked into.
+    pub(super) fn set(&self, key: &ObjectKey, absences: BTreeMap<ClusterId, Absence>) {
         let mut open = self.open.lock();
-        let (mut before, mut now) = (open.remove(key).unwrap_or_default(), BTreeMap::new());
-        for (cluster, gap, seen) in gaps {
-            let absence =
-                before.remove(&cluster).filter(|old| old.gap == gap).unwrap_or_else(|| {
-                    self.queue.enqueue(key.clone());
-                    Absence {
-                        gap,
-                        since: Instant::now(),
-                        is_withdrawn: false,
-                        seen,
-                        is_lost: false,
-                    }
-                });
-            now.insert(cluster, absence);
+        let before = open.remove(key).unwrap_or_default();
+        let is_new = |(id, new): (_, &Absence)| before.get(id).is_none_or(|old| old.gap != new.gap);
+        if absences.iter().any(is_new) {
+            self.queue.enqueue(key.clone());
         }
-        if !now.is_empty() {
-            open.insert(key.clone(), now.clone());
+        if !absences.is_empty() {
+            open.insert(key.clone(), absences);
         }
-        now
     }
 
     async fn look_into(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
         let clusterset = self.context.properties.identity()?.clusterset;
-        let mut open = self.open.lock().get(&key).cloned().unwrap_or_default();
+        let mut open = self.of(&key);
         open.retain(|_, absence| absence.gap == Gap::Everything && !absence.is_withdrawn);
         let Some(since) = open.values().map(|absence| absence.since).max() else {
             return Ok(Action::AwaitChange);

@@ -45,7 +45,7 @@ impl Exported {
         }
     }
 
-    pub(super) fn wanted(settings: Option<&Settings>) -> Self {
+    pub(super) fn desired(settings: Option<&Settings>) -> Self {
         let entries = |all: &BTreeMap<String, String>| {
             all.iter().map(|(key, value)| (key.clone(), Some(value.clone()))).collect()
         };
@@ -100,10 +100,10 @@ mod tests {
         let on = Exported::on(&meta(keys));
         let settings =
             Settings { labels: [("team".into(), "a".into())].into(), ..Settings::default() };
-        let (wanted, none) = (Exported::wanted(Some(&settings)), Exported::default());
-        assert_eq!(wanted.patch_from(&on), json!({}));
+        let (desired, none) = (Exported::desired(Some(&settings)), Exported::default());
+        assert_eq!(desired.patch_from(&on), json!({}));
         assert_eq!(
-            wanted.patch_from(&none),
+            desired.patch_from(&none),
             json!({"labels": {"team": "a"}, "annotations": {EXPORTED_KEYS: keys}})
         );
         assert_eq!(

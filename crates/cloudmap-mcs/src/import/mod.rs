@@ -1,12 +1,10 @@
 //! Shows each service that the clusterset exports, in every cluster that has its namespace.
 
 mod absences;
+mod apply;
 mod exported_keys;
-mod gather;
-mod last_known;
 mod plan;
 mod schema;
-mod show;
 mod sources;
 mod warnings;
 mod watched;
@@ -14,23 +12,24 @@ mod watched;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use mc_core::ObjectKey;
+use mc_core::Warning;
 use mc_core::model::{ClusterId, Identity};
-use mc_core::{ObjectKey, conflict};
 use mc_runtime::cache::Cache;
 use mc_runtime::queue::{Action, Pending, is_transient};
 use mc_runtime::writer::{Change, Writer};
 use mc_runtime::{Holds, Runtime};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use self::absences::Absences;
-use self::gather::Gathered;
-use self::plan::Wanted;
+use self::plan::{Decision, DesiredImport, Gathered, Input, Objects};
 pub(crate) use self::plan::{Layout, READY};
 use self::schema::Schema;
-use self::warnings::Warning;
-use self::watched::Derived;
 pub(crate) use self::watched::{Caches, Slice};
+use self::watched::{Derived, Import};
+use crate::claim::ExportState;
 use crate::context::Context;
 use crate::export::Local;
 use crate::format::Instances;
@@ -54,14 +53,13 @@ struct Importer {
     absences: Arc<Absences>,
     holds: Holds,
     /// The last warning about each service that has no import to raise an Event on.
-    said: Mutex<HashMap<ObjectKey, String>>,
+    logged: Mutex<HashMap<ObjectKey, Warning>>,
 }
 
 pub(crate) fn set_up(runtime: &mut Runtime, context: &Arc<Context>, purpose: Purpose) -> Caches {
     let queue = &runtime.queue("import").with_group_limit(CONCURRENCY * 3 / 4);
     if let Purpose::Operate(_, _, local) = &purpose {
-        let queue = queue.clone();
-        local.on_change(move |key: &ObjectKey| queue.enqueue(key.clone()));
+        local.on_change(queue.enqueuer());
     }
     context.mirror.on_change(queue.enqueuer());
     let (caches, schema) = (Caches::watch(runtime), Schema::watch(runtime));
@@ -89,7 +87,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, context: &Arc<Context>, purpose: Pur
         schema,
         absences,
         holds: Holds::new("ServiceImport"),
-        said: Mutex::default(),
+        logged: Mutex::default(),
     };
     runtime.work(queue, CONCURRENCY, Arc::new(importer), Importer::reconcile);
     caches
@@ -104,8 +102,8 @@ impl Importer {
             Purpose::HandBack => Some(Livenesses::default()),
         };
         if !mirror.is_local(&key.namespace) {
-            self.said.lock().remove(&key);
-            self.absences.review(&key, Vec::new());
+            self.logged.lock().remove(&key);
+            self.absences.set(&key, Default::default());
             self.holds.set(&key, false);
             return Ok(Action::AwaitChange);
         }
@@ -115,7 +113,7 @@ impl Importer {
         let outcome = self.import(&key, &identity, known, &livenesses.unwrap_or_default()).await;
         match unreadable {
             Some(Some(warning)) => self.warn(&key, warning).await,
-            Some(None) => drop(self.said.lock().remove(&key)),
+            Some(None) => drop(self.logged.lock().remove(&key)),
             None => {}
         }
 
@@ -123,14 +121,20 @@ impl Importer {
         let hold = import.as_ref().and_then(|import| import.sources.hold_note(&key));
         self.holds.set(&key, hold.is_some());
         if let Some(note) = hold {
-            self.warn(&key, Warning { reason: Holds::REASON, note }).await;
+            self.warn(&key, Warning::new(Holds::REASON, note)).await;
         }
         if let Err(error) = &outcome
             && !is_transient(error)
             && let Some(import) = import
         {
             let note = format!("{error:#}");
-            self.writer.warn(&self.caches.imports, &import.target, "ImportFailed", &note).await;
+            self.writer
+                .raise_event(
+                    &self.caches.imports,
+                    &import.target,
+                    &Warning::new("ImportFailed", &note),
+                )
+                .await;
         }
         outcome
     }
@@ -148,26 +152,19 @@ impl Importer {
         let Some(gathered) = self.gather(key, identity, known, ours).await? else {
             return Ok(Action::AwaitChange);
         };
-        let Gathered { service, mut sources, unreadable, expires_in } = gathered;
-
-        match (conflict::resolve(&service), import) {
-            (None, Some(theirs)) if theirs.annotation.is_none() => {}
-            (Some(_), Some(theirs)) if theirs.annotation.is_none() => {
-                self.warn(key, warnings::foreign_import(key)).await;
-            }
-            (_, Some(import)) if import.deleting => {}
-            // What cannot be read may be an export all the same, and must not cost it its IP.
-            (None, _) if !unreadable.is_empty() => {}
-            (None, import) => {
+        self.absences.set(key, gathered.review.absences.clone());
+        match gathered.decide(import.as_ref().map(|import| &import.value)) {
+            Decision::Leave => {}
+            Decision::NameTaken => self.warn(key, warnings::foreign_import(key)).await,
+            Decision::Remove => {
                 if let Some(import) = import {
-                    self.writer
-                        .apply(&self.caches.imports, Change::Delete(import.target.clone()))
-                        .await?;
+                    self.writer.apply(&self.caches.imports, Change::delete(&import)).await?;
                     self.announce(key, "no longer exported");
                 }
                 self.remove_services(key, &[], |_| false).await?;
             }
-            (Some(mut resolved), import) => {
+            Decision::Import(mut resolved) => {
+                let mut sources = gathered.review.sources.clone();
                 let layout = match self.purpose {
                     Purpose::Operate(layout, ..) => layout,
                     Purpose::HandBack => {
@@ -178,13 +175,14 @@ impl Importer {
                 let schema = self.schema.get(&Schema::key())?;
                 let schema = schema
                     .ok_or_else(|| Pending("the ServiceImport CRD is not installed".into()))?;
-                let mut wanted = Wanted::new(key, resolved, &identity.cluster, (layout, &schema));
-                wanted.sources = sources;
+                let mut desired =
+                    DesiredImport::new(key, resolved, &identity.cluster, (layout, &schema));
+                desired.sources = sources;
                 let slices = self.caches.slices.list(key)?;
                 let is_shown = |id: &ClusterId| {
                     slices.iter().any(|s| s.cluster.as_deref() == Some(id.as_str()))
                 };
-                wanted.drop_endpoints(|id| {
+                desired.drop_endpoints(|id| {
                     match livenesses.of(id).filter(|_| *id != identity.cluster) {
                         Some(Liveness::Stopped) => true,
                         Some(Liveness::Doubtful) => !is_shown(id),
@@ -192,15 +190,67 @@ impl Importer {
                     }
                 });
                 let spared: Vec<_> =
-                    unreadable.iter().flatten().map(|id| id.cluster.as_str()).collect();
-                self.show(&wanted, import.map(Arc::unwrap_or_clone), &spared).await?;
+                    gathered.unreadable.iter().flatten().map(|id| id.cluster.as_str()).collect();
+                self.apply(&desired, import.map(Arc::unwrap_or_clone), &spared).await?;
             }
         }
-        Ok(expires_in.map_or(Action::AwaitChange, Action::Requeue))
+        Ok(gathered.review.expires_in.map_or(Action::AwaitChange, Action::Requeue))
     }
 
-    /// Deletes the import's derived Services and their slices, but for those named in `kept`.
-    /// A Service that `is_spared` loses only its slices.
+    /// Reads what [`Input::gather`] needs, and runs it. `import` is `None` unless it is ours.
+    async fn gather(
+        &self,
+        key: &ObjectKey,
+        identity: &Identity,
+        mut known: Option<Instances>,
+        import: Option<&Import>,
+    ) -> anyhow::Result<Option<Gathered>> {
+        let Context { directory, mirror, id_ownership, pace, .. } = &*self.context;
+        if let Some(known) = &mut known {
+            known.retain(|_, one| one.clusterset() == Some(&identity.clusterset));
+        }
+        let is_published = known.iter().flatten().any(|(_, one)| one.owner() == Some(identity));
+        let has_own = import.is_some() || is_published;
+        let own = if has_own { self.own_instances(key, identity).await? } else { None };
+        let (services, slices) = (self.caches.services.list(key)?, self.caches.slices.list(key)?);
+        let no_import = Import::default();
+        let input = Input {
+            key,
+            identity,
+            objects: Objects {
+                import: import.unwrap_or(&no_import),
+                services: &services,
+                slices: &slices,
+            },
+            absences: self.absences.of(key),
+            export_state: &|owner| directory.known().map(|it| ExportState::of(&it, owner, key)),
+            service_id: &|service| mirror.service_id(&identity.clusterset, service),
+            is_newcomer: id_ownership.is_newcomer(identity),
+            is_handback: matches!(self.purpose, Purpose::HandBack),
+            poll_interval: pace.poll_interval,
+            now: Instant::now(),
+        };
+        Ok(input.gather(known, own))
+    }
+
+    /// `None` if what Cloud Map has under this cluster's id has to do.
+    async fn own_instances(
+        &self,
+        key: &ObjectKey,
+        identity: &Identity,
+    ) -> anyhow::Result<Option<Instances>> {
+        let Purpose::Operate(_, _, local) = &self.purpose else { return Ok(None) };
+        if self.context.id_ownership.is_newcomer(identity) {
+            return Ok(None);
+        }
+        match local.instances(identity, key).await {
+            Err(error) if is_transient(&error) => Err(error),
+            // The export's own reconcile reports what is wrong with it.
+            own => Ok(own.ok()),
+        }
+    }
+
+    /// Applies [`plan::removals`].
     async fn remove_services(
         &self,
         key: &ObjectKey,
@@ -208,26 +258,20 @@ impl Importer {
         is_spared: impl Fn(&Derived) -> bool,
     ) -> anyhow::Result<()> {
         let Caches { services, slices, .. } = &self.caches;
-        for slice in slices.list(key)?.iter().filter(|slice| !kept.contains(&&*slice.service)) {
-            self.writer.apply(slices, Change::Delete(slice.target.clone())).await?;
-        }
-        for service in services.list(key)?.iter().filter(|service| service.belongs_to(key)) {
-            if !is_spared(service) && !kept.contains(&&*service.target.key.name) {
-                self.writer.apply(services, Change::Delete(service.target.clone())).await?;
-            }
-        }
-        Ok(())
+        let current = (&services.list(key)?[..], &slices.list(key)?[..]);
+        let [of_slices, of_services] = plan::removals(key, current, kept, is_spared);
+        self.writer.apply_in_order(slices, of_slices).await?;
+        self.writer.apply_in_order(services, of_services).await
     }
 
     /// Logs `warning`, and raises it on the import if there is one.
-    async fn warn(&self, key: &ObjectKey, Warning { reason, note }: Warning) {
+    async fn warn(&self, key: &ObjectKey, warning: Warning) {
         let imports = &self.caches.imports;
-        let new = match imports.get(key) {
-            Ok(Some(import)) => self.writer.warn(imports, &import.target, reason, &note).await,
-            _ => self.said.lock().insert(key.clone(), note.clone()).as_ref() != Some(&note),
-        };
-        if new {
-            warn!(import = %key, "{note}");
+        if let Ok(Some(import)) = imports.get(key) {
+            self.writer.warn(imports, &import.target, &warning).await;
+        } else if self.logged.lock().insert(key.clone(), warning.clone()).as_ref() != Some(&warning)
+        {
+            warn!(import = %key, "{warning}");
         }
     }
 

@@ -1,15 +1,10 @@
 //! Problems that do not stop an import, and that only a person can mend.
 
 use mc_core::model::{ClusterSetId, Source};
-use mc_core::{ObjectKey, labels};
+use mc_core::{ObjectKey, Warning, labels};
 
-use super::plan::{CUT_OFF, Shown};
+use super::plan::{CUT_OFF, ImportStatus};
 use crate::format::{Instance, Instances};
-
-pub(super) struct Warning {
-    pub reason: &'static str,
-    pub note: String,
-}
 
 /// One warning however many instances are unreadable.
 pub(super) fn unreadable(
@@ -28,42 +23,43 @@ pub(super) fn unreadable(
         0 => String::new(),
         count => format!(" and {count} more"),
     };
-    let note = format!(
+    let message = format!(
         "skipping the Cloud Map instance {id}{others} of {key}: {problem}; correct or deregister it"
     );
-    Some(Warning { reason: "MalformedInstance", note })
+    Some(Warning { reason: "MalformedInstance", message })
 }
 
 pub(super) fn foreign_import(key: &ObjectKey) -> Warning {
-    let note = format!(
+    let message = format!(
         "not importing {key}: its ServiceImport lacks the annotation {}, so it is somebody \
          else's; delete it to have the service imported",
         labels::DERIVED_SERVICE_ANNOTATION
     );
-    Warning { reason: "ForeignImport", note }
+    Warning { reason: "ForeignImport", message }
 }
 
 /// What keeps clients from reaching all of an import.
-pub(super) fn about(key: &ObjectKey, shown: &Shown) -> Vec<Warning> {
+pub(super) fn about(key: &ObjectKey, import_status: &ImportStatus) -> Vec<Warning> {
     let unreachable = |source: &&Source| {
         let families: Vec<_> = source.families.iter().map(|family| family.as_str()).collect();
-        let note = format!(
+        let message = format!(
             "{key} cannot reach the cluster {}, whose endpoints are {}; make this cluster or that \
              Service dual-stack",
             source.cluster,
             families.join(" and ")
         );
-        Warning { reason: "WrongIPFamily", note }
+        Warning { reason: "WrongIPFamily", message }
     };
-    let unlisted = (shown.unlisted_ips > 0).then(|| {
-        let note = format!(
+    let unlisted = (import_status.unlisted_ips > 0).then(|| {
+        let message = format!(
             "{key} has {} more IP(s) than the installed CRD lets it list; use \
              --import-layout=single-ip, with the CRDs of this release",
-            shown.unlisted_ips
+            import_status.unlisted_ips
         );
-        Warning { reason: "TooManyIPs", note }
+        Warning { reason: "TooManyIPs", message }
     });
-    let cut_off =
-        shown.cut_off.then(|| Warning { reason: "NoLocalEndpoints", note: CUT_OFF.into() });
-    shown.unreachable.iter().map(unreachable).chain(unlisted).chain(cut_off).collect()
+    let cut_off = import_status
+        .cut_off
+        .then(|| Warning { reason: "NoLocalEndpoints", message: CUT_OFF.into() });
+    import_status.unreachable.iter().map(unreachable).chain(unlisted).chain(cut_off).collect()
 }

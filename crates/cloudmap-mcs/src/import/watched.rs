@@ -8,9 +8,11 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use mc_core::api::{ServiceImport, ServiceImportSpec, ServiceImportStatus};
 use mc_core::conditions::Conditions;
 use mc_core::model::{Affinity, IpFamily, Port, ServiceType, TrafficPolicy};
+use mc_core::service_fields::ServiceBody;
 use mc_core::slices::{SliceContent, SliceFields};
 use mc_core::{ObjectKey, derived, labels, names};
 use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use mc_runtime::slices::CachedSlice;
 use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
 
@@ -19,7 +21,6 @@ use super::sources::Sources;
 use crate::identity::API_VERSIONS;
 use crate::labels::MANAGER;
 use crate::labels::{RELEASE, SOURCES};
-use crate::service_fields::ServiceBody;
 
 /// On a retired Service's slices, in place of the MCS labels: the name of the ServiceImport.
 pub(super) const RETIRED_FROM: &str = "cloudmap-mcs/retired-from";
@@ -196,6 +197,16 @@ pub(crate) struct Slice {
     pub retired: bool,
     pub owner_uid: Option<String>,
     pub content: Option<SliceContent>,
+}
+
+impl CachedSlice for Slice {
+    fn content(&self) -> Option<&SliceContent> {
+        self.content.as_ref()
+    }
+
+    fn has_owner(&self) -> bool {
+        self.owner_uid.is_some()
+    }
 }
 
 impl Projection for Slice {

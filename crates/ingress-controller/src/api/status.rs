@@ -1,5 +1,7 @@
 //! The status of both kinds. The doc comments are ClusterIngress's schema.
 
+use k8s_openapi::jiff::Timestamp;
+use mc_core::conditions::Transition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +68,19 @@ pub(crate) struct Address {
     /// There is no gateway: only the mesh has the routes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub mesh_only: bool,
+}
+
+impl Transition for Condition {
+    fn has_status_of(&self, other: &Self) -> bool {
+        (&self.kind, self.status) == (&other.kind, other.status)
+    }
+
+    /// The severity is never ours, so it stays with the time.
+    fn with_time(self, old: Option<&Self>, now: Timestamp) -> Self {
+        let time = old.map_or(Some(format!("{now:.0}")), |old| old.last_transition_time.clone());
+        let severity = old.and_then(|old| old.severity.clone());
+        Self { last_transition_time: time, severity, ..self }
+    }
 }
 
 impl Status {

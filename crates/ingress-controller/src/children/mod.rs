@@ -13,7 +13,7 @@ pub(crate) use self::cached::{
     CachedGateway, CachedRoute, CachedSecretCopy, ChildIndex, Owner, Server, owned_by,
 };
 use self::content::Content;
-pub(crate) use self::plan::NotOwned;
+pub(crate) use self::plan::{NotOwned, RoutesPlan, Write, deletes};
 pub(crate) use self::reconciler::{ChildReconciler, Pauses, confirm};
 use crate::api::{ISTIO_VERSION, Strings};
 

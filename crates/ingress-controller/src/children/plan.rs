@@ -1,12 +1,14 @@
-//! The write that turns a live object into the child that it should be.
+//! Which children must be written or deleted, and the write that turns a live object into a child.
 
-use mc_runtime::cache::Meta;
+use std::sync::Arc;
+
+use mc_runtime::cache::{Cached, Meta};
 use mc_runtime::writer::Change;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Child, ChildKind, Server, content};
+use super::{CachedRoute, Child, ChildKind, Server, content};
 use crate::api::{MANAGERS, ORIGIN_NAME_LABEL, ORIGIN_NAMESPACE_LABEL, ROUTE_LABELS};
 
 /// The object that has a child's name.
@@ -24,6 +26,41 @@ pub(super) struct Live {
 pub(crate) struct NotOwned {
     pub kind: ChildKind,
     pub name: String,
+}
+
+/// A child that the cache lacks, or has otherwise.
+pub(crate) struct Write {
+    pub child: Child,
+    pub exists: bool,
+}
+
+/// What makes some VirtualServices or DestinationRules the only ones of their owner.
+pub(crate) struct RoutesPlan {
+    pub writes: Vec<Write>,
+    pub deletes: Vec<Change>,
+}
+
+impl RoutesPlan {
+    pub(crate) fn new(current: &[Arc<Cached<CachedRoute>>], desired: Vec<Child>) -> Self {
+        let deletes = deletes(current, &desired);
+        let write = |child: Child| {
+            let cached = current.iter().find(|cached| cached.target.key == child.key);
+            let is_current = cached.is_some_and(|cached| cached.is(&child));
+            (!is_current).then_some(Write { child, exists: cached.is_some() })
+        };
+        Self { writes: desired.into_iter().filter_map(write).collect(), deletes }
+    }
+
+    pub(crate) fn creates_any(&self) -> bool {
+        self.writes.iter().any(|write| !write.exists)
+    }
+}
+
+/// The deletions of those of `current` that are not `desired`.
+pub(crate) fn deletes<P>(current: &[Arc<Cached<P>>], desired: &[Child]) -> Vec<Change> {
+    let unwanted =
+        current.iter().filter(|it| desired.iter().all(|child| child.key != it.target.key));
+    unwanted.map(|cached| Change::delete(cached)).collect()
 }
 
 /// It takes the child, whose routes may be too large to be worth copying.

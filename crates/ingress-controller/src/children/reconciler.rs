@@ -1,18 +1,17 @@
 //! Writes the children of one kind.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use anyhow::ensure;
 use mc_core::ObjectKey;
 use mc_runtime::Runtime;
-use mc_runtime::cache::{Cache, CacheError, Cached, ObjectVersion, Projection, Watch};
+use mc_runtime::cache::{Cache, ObjectVersion, Projection, Watch};
 use mc_runtime::queue::Pending;
 use mc_runtime::writer::{Change, WriteError, Writer};
 use parking_lot::Mutex;
 
-use super::plan::{self, Live};
-use super::{CachedRoute, Child, ChildIndex};
+use super::CachedRoute;
+use super::plan::{self, Live, RoutesPlan, Write};
 
 pub(crate) struct ChildReconciler<P: Projection> {
     pub cache: Cache<P>,
@@ -30,9 +29,8 @@ impl<P: Projection> ChildReconciler<P> {
         }
     }
 
-    /// Writes `child`, which the cache lacks or has otherwise. A cache keeps too little to make
-    /// a patch from, so one that `exists` is read first.
-    pub(crate) async fn write(&self, child: Child, exists: bool) -> anyhow::Result<()> {
+    /// A cache keeps too little to make a patch from, so a child that exists is read first.
+    pub(crate) async fn write(&self, Write { child, exists }: Write) -> anyhow::Result<()> {
         let was_taken = self.taken.lock().remove(&child.key);
         // A dry run would never hear that the name is taken.
         if !exists && !was_taken && !self.writer.is_dry_run() {
@@ -52,49 +50,25 @@ impl<P: Projection> ChildReconciler<P> {
         Ok(())
     }
 
-    /// Whether one of `wanted` is not under the index key `owner`.
-    pub(crate) fn lacks(&self, owner: &P::Index, wanted: &[Child]) -> Result<bool, CacheError> {
-        let cached = self.cache.list(owner)?;
-        Ok(wanted.iter().any(|child| cached.iter().all(|cached| cached.target.key != child.key)))
-    }
-
-    /// Deletes those of `cached` that are not `wanted`. One that cannot be deleted spares no other.
-    pub(crate) async fn prune(
-        &self,
-        cached: &[Arc<Cached<P>>],
-        wanted: &[ObjectKey],
-    ) -> anyhow::Result<()> {
-        let mut outcome = Ok(());
-        for cached in cached.iter().filter(|cached| !wanted.contains(&cached.target.key)) {
-            let deleted =
-                self.writer.apply(&self.cache, Change::Delete(cached.target.clone())).await;
-            outcome = outcome.and(deleted.map(drop));
-        }
-        outcome
+    /// A child that cannot be deleted spares no other.
+    pub(crate) async fn delete(&self, deletes: Vec<Change>) -> anyhow::Result<()> {
+        self.writer.apply_each(&self.cache, deletes).await
     }
 }
 
 impl ChildReconciler<CachedRoute> {
-    /// Makes `wanted` the only children under the index key `owner`.
-    pub(crate) async fn keep_only(
-        &self,
-        owner: &ChildIndex,
-        wanted: Vec<Child>,
-    ) -> anyhow::Result<()> {
-        let (cached, mut pauses) = (self.cache.list(owner)?, Pauses::default());
-        let keys = Vec::from_iter(wanted.iter().map(|child| child.key.clone()));
-        for child in wanted {
-            let cached = cached.iter().find(|cached| cached.target.key == child.key);
-            if cached.is_none_or(|cached| !cached.is(&child)) {
-                pauses.pass_over(self.write(child, cached.is_some()).await)?;
-            }
+    /// Nothing is deleted until every write has gone through.
+    pub(crate) async fn apply(&self, plan: RoutesPlan) -> anyhow::Result<()> {
+        let mut pauses = Pauses::default();
+        for write in plan.writes {
+            pauses.pass_over(self.write(write).await)?;
         }
         pauses.into_result()?;
-        self.prune(&cached, &keys).await
+        self.delete(plan.deletes).await
     }
 }
 
-/// The first write of a reconcile that the writer has paused. It must not hold up the run's others.
+/// The first write of a reconcile that the writer has paused. It must not hold up the other writes.
 #[derive(Default)]
 pub(crate) struct Pauses(Option<anyhow::Error>);
 

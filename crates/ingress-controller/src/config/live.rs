@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::bail;
 use k8s_openapi::api::core::v1::ConfigMap;
 use mc_core::ObjectKey;
+use mc_core::Warning;
 use mc_runtime::cache::{Cache, CacheError, Meta, ObjectVersion, Projection, Watch};
 use mc_runtime::queue::Action;
 use mc_runtime::writer::Writer;
@@ -200,7 +201,9 @@ impl<T: Settings> Live<T> {
 
     async fn report(&self, writer: &Writer) -> anyhow::Result<Action> {
         let Some((map, mistake)) = self.mistake()? else { return Ok(Action::AwaitChange) };
-        writer.warn(&self.cache, &map, "InvalidConfig", &mistake.to_string()).await;
+        writer
+            .raise_event(&self.cache, &map, &Warning::new("InvalidConfig", mistake.to_string()))
+            .await;
         match self.last_good()? {
             Some(_) => bail!("{}: {mistake}; the last good settings stay in force", self.key),
             None => bail!("{}: {mistake}; what depends on it stays as it is until then", self.key),

@@ -1,6 +1,7 @@
 //! An Ingress that is being deleted, or has gone to another class.
 
 use mc_core::ObjectKey;
+use mc_core::Warning;
 use mc_runtime::cache::{Cached, Meta, ObjectVersion, Projection};
 use mc_runtime::writer::{Change, Rejection};
 use serde::Deserialize;
@@ -9,7 +10,8 @@ use serde_json::{Value, json};
 use super::serve::Reads;
 use super::{Controller, Stored, children_of};
 use crate::api::accessor_of;
-use crate::children::Server;
+use crate::children::{Server, deletes};
+use crate::compat::{is_old_server, without_old_servers};
 
 #[derive(Deserialize)]
 struct Live {
@@ -49,11 +51,12 @@ impl Controller {
         let config = self.config.current()?;
         for gateway in config.iter().flat_map(|config| config.istio.all()) {
             let cache = &self.gateways.cache;
-            let is_old = |server: &Server| is_numbered(&server.port.name, &prefix);
+            let is_old = |server: &Server| is_old_server(&server.port.name, &prefix);
             if cache.named(&gateway.key)?.is_some_and(|cached| cached.servers.iter().any(is_old))
                 && let Some(Live { metadata, spec }) = cache.fetch_as(&gateway.key).await?
             {
-                let patch = json!({"spec": {"servers": without(&prefix, &spec["servers"])}});
+                let patch =
+                    json!({"spec": {"servers": without_old_servers(&prefix, &spec["servers"])}});
                 self.writer.apply(cache, Change::Patch(metadata.target(), patch)).await?;
             }
         }
@@ -63,11 +66,10 @@ impl Controller {
             && let Some(rejection) = Rejection::of(error)
         {
             self.writer
-                .warn(
+                .raise_event(
                     self.ingresses.of(key),
                     &stored.target,
-                    "InternalError",
-                    &rejection.to_string(),
+                    &Warning::new("InternalError", rejection.to_string()),
                 )
                 .await;
         }
@@ -89,8 +91,8 @@ impl Controller {
         };
         // The routes go last: after a crash they are the proof that it was ours.
         self.drop_finalizer(live.target(), &live.finalizers).await?;
-        self.gateways.prune(&self.gateways.cache.list(&children_of(key))?, &[]).await?;
-        self.virtual_services.prune(&routes, &[]).await
+        self.gateways.delete(deletes(&self.gateways.cache.list(&children_of(key))?, &[])).await?;
+        self.virtual_services.delete(deletes(&routes, &[])).await
     }
 
     async fn drop_finalizer(
@@ -104,43 +106,5 @@ impl Controller {
             self.writer.apply(cache, change).await?;
         }
         Ok(())
-    }
-}
-
-fn is_numbered(port_name: &str, prefix: &str) -> bool {
-    port_name
-        .split_once(':')
-        .is_some_and(|(head, number)| head == prefix && number.parse::<u32>().is_ok())
-}
-
-/// Istio refuses a Gateway with no servers, so the last one gives way to one that serves nothing.
-fn without(prefix: &str, servers: &Value) -> Vec<Value> {
-    let mut servers = servers.as_array().cloned().unwrap_or_default();
-    servers
-        .retain(|server| !is_numbered(server["port"]["name"].as_str().unwrap_or_default(), prefix));
-    if servers.is_empty() {
-        let port = json!({"name": "place-holder", "number": 9999, "protocol": "HTTP"});
-        servers.push(json!({"hosts": ["place-holder.place-holder"], "port": port}));
-    }
-    servers
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_an_ingresses_own_servers_go_and_one_server_always_stays() {
-        let left = |names: &[&str]| {
-            let servers = names.iter().map(|name| json!({"port": {"name": name}})).collect();
-            Value::from_iter(
-                without("app/web", &servers).iter().map(|server| server["port"]["name"].clone()),
-            )
-        };
-        assert_eq!(
-            left(&["http", "app/web:0", "app/web2:0", "app/web:x"]),
-            json!(["http", "app/web2:0", "app/web:x"])
-        );
-        assert_eq!(left(&["app/web:0", "app/web:11"]), json!(["place-holder"]));
     }
 }

@@ -3,6 +3,7 @@
 mod claims;
 mod defaults;
 mod leave;
+mod plan;
 mod serve;
 mod status;
 mod sweep;

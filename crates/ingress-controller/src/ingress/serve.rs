@@ -7,26 +7,23 @@ use std::sync::Arc;
 use anyhow::Context;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
+use mc_core::Warning;
 use mc_runtime::cache::NameOr;
 use mc_runtime::cache::{CacheError, Cached};
 use mc_runtime::queue::Pending;
 use mc_runtime::writer::{Change, WriteError};
 use serde_json::json;
 
+use super::plan::{self, Current, Plan, Step};
 use super::status::{self, Fault, Outcome};
 use super::turns::{LARGE, LARGE_SECRET, Ticket};
 use super::{Controller, Stored, children_of, defaults};
 use crate::api::{Invalid, accessor_of};
-use crate::children::{
-    CachedGateway, CachedSecretCopy, Child, ChildKind, NotOwned, Pauses, confirm,
-};
+use crate::children::{Child, ChildKind, NotOwned, Pauses, Write, confirm};
 use crate::config::{Assumed, Config};
 use crate::probe::{ProbeInput, Verdict};
 use crate::referents::SecretBody;
 use crate::translate::{Children, Copy, GatewayRef, References, Translation};
-
-/// The annotation of a restored copy that has had a user. It has the copy's uid.
-const ADOPTED: &str = "v1.ingress-controller/adopted";
 
 /// In bytes. A refusal may quote all of what it refuses.
 const LONGEST_CAUSE: usize = 2048;
@@ -46,8 +43,7 @@ struct Reconciliation<'a> {
     /// As our last write left it.
     stored: Arc<Cached<Stored>>,
     reads: Reads,
-    /// Whether it has come as far as the VirtualServices, and no further.
-    is_routing: bool,
+    has_failed_in_routes: bool,
 }
 
 impl Controller {
@@ -58,13 +54,19 @@ impl Controller {
     ) -> anyhow::Result<()> {
         let Some(config) = self.config.current()? else { return Ok(()) };
         let (key, reads) = (stored.target.key.clone(), Reads::default());
-        let mut run =
-            Reconciliation { controller: self, ticket, key, stored, reads, is_routing: false };
-        let ended = run.converge(&config, self.config.assumed()?).await;
-        self.keep_reading(&run.key, &run.reads);
+        let mut reconciliation = Reconciliation {
+            controller: self,
+            ticket,
+            key,
+            stored,
+            reads,
+            has_failed_in_routes: false,
+        };
+        let ended = reconciliation.converge(&config, self.config.assumed()?).await;
+        self.keep_reading(&reconciliation.key, &reconciliation.reads);
         match ended {
             Ok(()) => Ok(()),
-            Err(error) => run.fail(error).await,
+            Err(error) => reconciliation.fail(error).await,
         }
     }
 }
@@ -97,31 +99,20 @@ impl Reconciliation<'_> {
         let mut children = draft.build();
         let served = status::served(&translation);
 
-        let was_ready = self.stored.status.is_ready_at(self.stored.generation);
-        let stays_ready =
-            was_ready && served.matches(&self.stored.status) && !self.moves(&children)?;
+        let current = self.current(&children)?;
+        let stays_ready = current.is_ready
+            && served.matches(&self.stored.status)
+            && !current.is_moved_by(&children);
         let strictness = self.controller.strictness;
         let to_probe =
             if stays_ready { Vec::new() } else { strictness.gateway_refs(&translation, &children) };
-        if was_ready && !to_probe.is_empty() {
-            // First, or a crash would leave it Ready on gateways that nobody has probed.
-            self.report(&Outcome::Probing(None)).await?;
-        }
-
-        if self.has_lost_a_child(&children)? {
-            confirm(self.controller.ingresses.of(&self.key), &self.stored.target).await?;
-        }
-        let copies = children.copies.iter().map(|copy| &copy.child);
-        let made = copies.chain(&children.gateways).map(|child| (child.kind, child.key.clone()));
-        let probed =
-            to_probe.iter().map(|gateway_ref| (ChildKind::Gateway, gateway_ref.gateway.clone()));
-        self.claim(Some(made.chain(probed).collect()));
-        self.write(&mut children).await?;
+        let hash = take(&mut children.hash);
+        self.execute(plan::plan(&current, children, &to_probe)).await?;
         if assumed.istio {
             self.controller.served_by_defaults.lock().insert(self.key.clone());
         }
 
-        match self.probe(&translation, &children.hash, to_probe).await? {
+        match self.probe(&translation, &hash, to_probe).await? {
             Verdict::Waiting(why) => self.report(&Outcome::Probing(why)).await,
             Verdict::Passed => self.report(&Outcome::Served(served)).await,
         }
@@ -188,81 +179,69 @@ impl Reconciliation<'_> {
         Ok(())
     }
 
-    /// Whether `children` put the routes on a Gateway, or a Gateway on pods, that lacked them.
-    fn moves(&self, children: &Children) -> Result<bool, CacheError> {
-        let Controller { gateways, virtual_services, .. } = self.controller;
-        let routes = virtual_services.cache.list(&children_of(&self.key))?;
-        let routed: BTreeSet<_> = routes.iter().flat_map(|routes| &routes.gateways).collect();
-        let is_new = |gateway_ref: &GatewayRef| !routed.contains(&gateway_ref.gateway.to_string());
-        // Routes that someone has deleted come back where they were.
-        let mut moves = !routed.is_empty() && children.gateway_refs.iter().any(is_new);
-        for gateway in &children.gateways {
-            let selector = CachedGateway::selector_in(&gateway.body["spec"]);
-            moves |= gateways
-                .cache
-                .named(&gateway.key)?
-                .is_some_and(|cached| cached.selector != selector);
-        }
-        Ok(moves)
-    }
-
-    fn has_lost_a_child(&self, children: &Children) -> Result<bool, CacheError> {
-        let Controller { claims, gateways, virtual_services, .. } = self.controller;
-        Ok(claims.has_filed(&self.key)
-            && (children
-                .gateways
-                .iter()
-                .any(|gateway| !gateways.cache.has(&NameOr::Name(gateway.key.clone())))
-                || virtual_services.lacks(&children_of(&self.key), &children.virtual_services)?))
-    }
-
-    /// Nothing is named before it exists, nor deleted while it is named. It takes the Gateways and
-    /// VirtualServices out of `children`.
-    async fn write(&mut self, children: &mut Children) -> anyhow::Result<()> {
-        let Controller { copies, gateways, virtual_services, .. } = self.controller;
-        let mut pauses = Pauses::default();
-        for copy in &children.copies {
-            let exists = copies.cache.has(&NameOr::Name(copy.child.key.clone()));
-            let written = self.write_copy(copy).await;
-            if exists { pauses.pass_over(written) } else { written }?;
-        }
-        let wanted = Vec::from_iter(children.gateways.iter().map(|gateway| gateway.key.clone()));
-        for gateway in take(&mut children.gateways) {
-            match gateways.cache.named(&gateway.key)? {
-                Some(cached) if cached.digest == gateway.digest() => {}
-                Some(_) => pauses.pass_over(gateways.write(gateway, true).await)?,
-                None => gateways.write(gateway, false).await?,
-            }
-        }
+    fn current(&self, children: &Children) -> Result<Current, CacheError> {
+        let Controller { copies, gateways, virtual_services, claims, .. } = self.controller;
         let owner = children_of(&self.key);
-        self.is_routing = true;
-        virtual_services.keep_only(&owner, take(&mut children.virtual_services)).await?;
-        self.is_routing = false;
-        gateways.prune(&gateways.cache.list(&owner)?, &wanted).await?;
+        let mut current = Current {
+            routes: virtual_services.cache.list(&owner)?,
+            own_gateways: gateways.cache.list(&owner)?,
+            is_ready: self.stored.status.is_ready_at(self.stored.generation),
+            was_served: claims.has_filed(&self.key),
+            ..Current::default()
+        };
+        for Child { key, .. } in &children.gateways {
+            current.gateways.extend(gateways.cache.named(key)?.map(|it| (key.clone(), it)));
+        }
+        for Copy { child: Child { key, .. }, .. } in &children.copies {
+            current.copies.extend(copies.cache.named(key)?.map(|it| (key.clone(), it)));
+        }
+        Ok(current)
+    }
+
+    async fn execute(&mut self, plan: Plan) -> anyhow::Result<()> {
+        let Controller { writer, ingresses, copies, gateways, virtual_services, .. } =
+            self.controller;
+        // Nothing has been awaited since the plan saw the shared objects, so no sweep has taken one.
+        self.claim(Some(plan.claims));
+        let mut pauses = Pauses::default();
+        for step in plan.steps {
+            // The steps after a paused write can do without it only if its object exists.
+            let (outcome, exists) = match step {
+                Step::MarkUnready => (self.report(&Outcome::Probing(None)).await, false),
+                Step::ConfirmIngress => {
+                    (confirm(ingresses.of(&self.key), &self.stored.target).await, false)
+                }
+                Step::AdoptCopy(patch) => {
+                    (writer.apply(&copies.cache, patch).await.map(drop), true)
+                }
+                Step::WriteCopy { copy, exists } => (self.write_copy(copy, exists).await, exists),
+                Step::WriteGateway(write @ Write { exists, .. }) => {
+                    (gateways.write(write).await, exists)
+                }
+                Step::WriteRoutes(routes) => {
+                    let outcome = virtual_services.apply(routes).await;
+                    self.has_failed_in_routes = outcome.is_err();
+                    (outcome, false)
+                }
+                Step::DeleteGateways(deletes) => (gateways.delete(deletes).await, false),
+            };
+            if exists { pauses.pass_over(outcome) } else { outcome }?;
+        }
         pauses.into_result()
     }
 
-    async fn write_copy(&self, Copy { child, origin, digest }: &Copy) -> anyhow::Result<()> {
-        let Controller { copies, writer, .. } = self.controller;
-        let cached = copies.cache.named(&child.key)?;
-        if let Some(cached) = &cached {
-            if cached.digest == CachedSecretCopy::digest_of(&child.labels, *digest) {
-                // A write of ours shows a later process too that it no longer awaits a user.
-                if cached.restored_at.is_some() {
-                    let patch = json!({"metadata": {"annotations": {ADOPTED: cached.target.uid}}});
-                    writer
-                        .apply(&copies.cache, Change::Patch(cached.target.clone(), patch))
-                        .await?;
-                }
-                return Ok(());
-            }
-        }
+    async fn write_copy(
+        &self,
+        Copy { child, origin, digest }: Copy,
+        exists: bool,
+    ) -> anyhow::Result<()> {
+        let copies = &self.controller.copies;
         // Only the version that was checked may reach the gateways.
-        let secret = copies.cache.fetch_as::<SecretBody>(origin).await?;
-        let secret = secret.filter(|secret| secret.digest() == *digest);
+        let secret = copies.cache.fetch_as::<SecretBody>(&origin).await?;
+        let secret = secret.filter(|secret| secret.digest() == digest);
         let secret = secret.ok_or_else(|| Pending(format!("the Secret {origin} is changing")))?;
         let body = json!({"data": secret.data, "type": secret.sort});
-        copies.write(Child { body, ..child.clone() }, cached.is_some()).await
+        copies.write(Write { child: Child { body, ..child }, exists }).await
     }
 
     async fn probe(
@@ -309,9 +288,19 @@ impl Reconciliation<'_> {
         prober.forget(&self.key);
         let mut cause = format!("{error:#}");
         cause.truncate(cause.floor_char_boundary(LONGEST_CAUSE));
-        writer.warn(ingresses.of(&self.key), &self.stored.target, "InternalError", &cause).await;
-        self.report(&Outcome::Failed(Fault { cause, is_foreign, in_routes: self.is_routing }))
-            .await?;
+        writer
+            .raise_event(
+                ingresses.of(&self.key),
+                &self.stored.target,
+                &Warning::new("InternalError", &cause),
+            )
+            .await;
+        self.report(&Outcome::Failed(Fault {
+            cause,
+            is_foreign,
+            in_routes: self.has_failed_in_routes,
+        }))
+        .await?;
         // What would mend a mistake is watched. Anything else needs another try.
         if is_invalid { Ok(()) } else { Err(error) }
     }

@@ -1,6 +1,7 @@
 //! The status that a reconcile leaves.
 
 use k8s_openapi::jiff::Timestamp;
+use mc_core::conditions::Transition;
 
 use crate::api::{Address, Condition, ConditionStatus, LoadBalancer, Status, Visibility};
 use crate::translate::Translation;
@@ -71,7 +72,7 @@ pub(super) fn after(
     now: Timestamp,
 ) -> Status {
     // What was found of another generation, or by a reconcile that failed, no longer holds.
-    let standing = |kind| {
+    let unchanged = |kind| {
         let holds = |condition: &&Condition| {
             old.observed_generation == generation && condition.status != ConditionStatus::False
         };
@@ -86,7 +87,7 @@ pub(super) fn after(
         Outcome::Probing(why) => {
             // After a restart the last cause is the best there is, until the probes say more.
             let known =
-                Some(standing(BALANCER).message).filter(|message| message.starts_with(WAITING));
+                Some(unchanged(BALANCER).message).filter(|message| message.starts_with(WAITING));
             let message = why.as_ref().map(|why| format!("{WAITING}: {why}")).or(known);
             let waiting = |kind| {
                 condition(
@@ -103,7 +104,7 @@ pub(super) fn after(
                 if fails {
                     condition(kind, ConditionStatus::False, reason, cause)
                 } else {
-                    standing(kind)
+                    unchanged(kind)
                 }
             };
             let ready = if *is_foreign || *in_routes {
@@ -122,7 +123,7 @@ pub(super) fn after(
     let others =
         old.conditions.iter().filter(|other| ours.iter().all(|ours| ours.kind != other.kind));
     let mut conditions: Vec<_> = others.cloned().collect();
-    conditions.extend(ours.map(|new| dated(new, old, now)));
+    conditions.extend(ours.map(|new| new.replacing(&old.conditions, now)));
     conditions.sort_by(|a, b| a.kind.cmp(&b.kind));
     let balancers = if let Outcome::Served(Served(balancers)) = outcome { balancers } else { old };
     Status { conditions, observed_generation: generation, ..balancers.clone() }
@@ -131,14 +132,6 @@ pub(super) fn after(
 fn condition(kind: &str, status: ConditionStatus, reason: &str, message: &str) -> Condition {
     let [kind, reason, message] = [kind, reason, message].map(str::to_owned);
     Condition { kind, status, reason, message, ..Condition::default() }
-}
-
-fn dated(new: Condition, old: &Status, now: Timestamp) -> Condition {
-    let says_the_same = |old: &&Condition| {
-        (old.status, &old.reason, &old.message) == (new.status, &new.reason, &new.message)
-    };
-    let kept = old.condition(&new.kind).filter(says_the_same).cloned();
-    kept.unwrap_or_else(|| Condition { last_transition_time: Some(format!("{now:.0}")), ..new })
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
+use mc_core::Warning;
 use mc_runtime::Holds;
 use mc_runtime::cache::{Cache, CacheError, Cached, IndexKey, ObjectVersion, Projection};
 use mc_runtime::queue::{Action, Singleton};
@@ -151,7 +152,13 @@ impl Controller {
                 continue;
             }
             if let Some(wait) = self.restored.wait(&candidate) {
-                self.writer.warn(cache, target, Holds::REASON, &hold_note(kind, &target.key)).await;
+                self.writer
+                    .raise_event(
+                        cache,
+                        target,
+                        &Warning::new(Holds::REASON, hold_note(kind, &target.key)),
+                    )
+                    .await;
                 held.push(target.key.clone());
                 waits.push(wait);
             } else {

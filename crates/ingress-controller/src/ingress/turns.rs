@@ -41,7 +41,7 @@ impl Turns {
 }
 
 impl Ticket<'_> {
-    /// Whether the run may go on. If not, its key is enqueued again when its turn comes.
+    /// Whether the reconcile may go on. If not, its key is enqueued again when its turn comes.
     pub(super) fn take_turn(&self) -> bool {
         let mut state = self.turns.state.lock();
         let has_turn = state.current.get_or_insert_with(|| self.key.clone()) == self.key;

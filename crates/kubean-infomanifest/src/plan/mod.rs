@@ -11,7 +11,7 @@ use mc_core::patch::difference;
 use mc_runtime::cache::Cached;
 use serde_json::{Value, json};
 
-pub(crate) use self::warnings::{Subject, Warning};
+pub(crate) use self::warnings::{Finding, Subject};
 use crate::api::{
     ArtifactSet, Available, COMMIT, DEFAULT_RELEASE, Manifest, ORIGIN_LABEL, RELEASE,
 };

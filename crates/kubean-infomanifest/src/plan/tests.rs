@@ -116,7 +116,7 @@ impl Cluster {
         self.snapshot()
             .warnings()
             .iter()
-            .map(|it| format!("{} {}: {}", it.reason, it.target.key, it.note))
+            .map(|it| format!("{} {}: {}", it.warning.reason, it.target.key, it.warning))
             .collect()
     }
 }

@@ -1,5 +1,6 @@
 //! What the site's owner should know. Kubean's CRDs have no conditions, so these become Events.
 
+use mc_core::Warning;
 use mc_runtime::Holds;
 use mc_runtime::cache::{Cached, ObjectVersion};
 
@@ -8,11 +9,11 @@ use crate::snapshot::Snapshot;
 
 const UNREADABLE: &str = "Unreadable";
 
-pub(crate) struct Warning {
+/// A warning, with the object that it is about.
+pub(crate) struct Finding {
     pub subject: Subject,
     pub target: ObjectVersion,
-    pub reason: &'static str,
-    pub note: String,
+    pub warning: Warning,
 }
 
 #[derive(Clone, Copy)]
@@ -23,35 +24,41 @@ pub(crate) enum Subject {
 }
 
 impl Snapshot {
-    pub(crate) fn warnings(&self) -> Vec<Warning> {
+    pub(crate) fn warnings(&self) -> Vec<Finding> {
         let of_sets = self.sets.iter().filter_map(|set| self.set_warning(set));
         let of_manifests =
             self.unreadable().chain(self.hold_warning()).chain(self.image_warnings());
         self.mirror_warning().into_iter().chain(of_manifests).chain(of_sets).collect()
     }
 
-    fn unreadable(&self) -> impl Iterator<Item = Warning> {
+    fn unreadable(&self) -> impl Iterator<Item = Finding> {
         self.manifests.iter().filter_map(|manifest| {
-            Some(Warning {
+            Some(Finding {
                 subject: Subject::Manifest,
                 target: manifest.target.clone(),
-                reason: UNREADABLE,
-                note: format!("{}. It is neither written nor copied.", manifest.problem.as_ref()?),
+                warning: Warning::new(
+                    UNREADABLE,
+                    format!("{}. It is neither written nor copied.", manifest.problem.as_ref()?),
+                ),
             })
         })
     }
 
-    fn hold_warning(&self) -> Option<Warning> {
+    fn hold_warning(&self) -> Option<Finding> {
         let (name, crd) = (self.generation.global, self.generation.manifest_crd);
         let target = self.hold().and(self.manifest(name))?.target.clone();
         let note = format!(
             "it was restored and the manifest that it copies was not, so it is kept as it is for \
              an hour; to end that now, run: kubectl delete {crd} {name}"
         );
-        Some(Warning { subject: Subject::Manifest, target, reason: Holds::REASON, note })
+        Some(Finding {
+            subject: Subject::Manifest,
+            target,
+            warning: Warning::new(Holds::REASON, note),
+        })
     }
 
-    fn mirror_warning(&self) -> Option<Warning> {
+    fn mirror_warning(&self) -> Option<Finding> {
         let map = self.local_service.as_ref().filter(|_| !self.manifests.is_empty())?;
         let (reason, note) = match &map.mirrors {
             Err(mistake) => (
@@ -71,25 +78,32 @@ impl Snapshot {
                 )
             }
         };
-        Some(Warning { subject: Subject::ConfigMap, target: map.target.clone(), reason, note })
+        Some(Finding {
+            subject: Subject::ConfigMap,
+            target: map.target.clone(),
+            warning: Warning::new(reason, note),
+        })
     }
 
-    fn image_warnings(&self) -> impl Iterator<Item = Warning> {
-        self.sources().filter(|manifest| self.image_tag(manifest).is_none()).map(|manifest| Warning {
+    fn image_warnings(&self) -> impl Iterator<Item = Finding> {
+        self.sources().filter(|manifest| self.image_tag(manifest).is_none()).map(|manifest| Finding {
             subject: Subject::Manifest,
             target: manifest.target.clone(),
-            reason: "NoImageTag",
-            note: match self.generation.is_legacy {
+            warning: Warning::new("NoImageTag", match self.generation.is_legacy {
                 true => "the job image has no tag: set spec.kubeanVersion".to_owned(),
                 false => format!("the job image has no tag: set spec.kubeanVersion, or the annotations {RELEASE} and {COMMIT}"),
-            },
+            }),
         })
     }
 
     /// Otherwise a package for another release would fail only when a cluster is installed.
-    fn set_warning(&self, set: &Cached<ArtifactSet>) -> Option<Warning> {
-        let warning = |reason, note| {
-            Some(Warning { subject: Subject::Set, target: set.target.clone(), reason, note })
+    fn set_warning(&self, set: &Cached<ArtifactSet>) -> Option<Finding> {
+        let warning = |reason, note: String| {
+            Some(Finding {
+                subject: Subject::Set,
+                target: set.target.clone(),
+                warning: Warning::new(reason, note),
+            })
         };
         if let Some(problem) = &set.problem {
             let note = format!(

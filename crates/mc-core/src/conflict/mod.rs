@@ -65,7 +65,7 @@ pub fn resolve(service: &Service) -> Option<Resolved<'_>> {
 }
 
 /// What every export of a service with `conflicts` reports.
-pub fn verdict(conflicts: &[Conflict]) -> ConditionUpdate {
+pub fn condition(conflicts: &[Conflict]) -> ConditionUpdate {
     if conflicts.is_empty() {
         return ConditionUpdate::new(CONDITION, false, "NoConflicts", "no other export disagrees");
     }

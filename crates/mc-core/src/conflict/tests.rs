@@ -47,9 +47,9 @@ fn check(change: impl FnOnce(&mut Export), reason: &str) {
     let oldest = export("z", 1, |_| {});
     let service = service(vec![export("a", 2, change), oldest.clone()], vec![]);
     let resolved = resolve(&service).unwrap();
-    let verdict = verdict(&resolved.conflicts);
-    assert_eq!((&*verdict.reason, verdict.holds), (reason, reason != "NoConflicts"));
-    assert!(!verdict.holds || verdict.message.starts_with("a differs from the older z in "));
+    let condition = condition(&resolved.conflicts);
+    assert_eq!((&*condition.reason, condition.is_true), (reason, reason != "NoConflicts"));
+    assert!(!condition.is_true || condition.message.starts_with("a differs from the older z in "));
     assert_eq!(
         (resolved.service_type, resolved.settings),
         (oldest.service_type, Some(&oldest.settings))
@@ -116,7 +116,7 @@ fn a_cluster_that_declares_nothing_has_a_say_only_in_type_and_ports() {
     let disagreeing = service(vec![declared], endpoints(&headless));
     let resolved = resolve(&disagreeing).unwrap();
     assert_eq!(resolved.service_type, ServiceType::Headless);
-    assert_eq!(verdict(&resolved.conflicts).reason, "TypeConflict");
+    assert_eq!(condition(&resolved.conflicts).reason, "TypeConflict");
 }
 
 /// Few values of each field, so that ties and clashes are common. A cluster may come twice.

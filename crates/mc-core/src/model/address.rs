@@ -66,6 +66,15 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let ip: IpAddr = text.parse().map_err(|_| InvalidValue::new(text, "an IP address"))?;
+        let spelling = (ip.is_ipv6() && ip.to_string() != text).then(|| text.into());
+        Ok(Self { spelling, ..ip.try_into()? })
+    }
+}
+
+impl TryFrom<IpAddr> for Address {
+    type Error = InvalidValue;
+
+    fn try_from(ip: IpAddr) -> Result<Self, InvalidValue> {
         // One such address would make the API server refuse its whole slice.
         let refused = match ip {
             IpAddr::V4(ip) => ip.is_link_local() || ip.octets().starts_with(&[224, 0, 0]),
@@ -76,10 +85,9 @@ impl FromStr for Address {
             }
         };
         if refused || ip.is_loopback() || ip.is_unspecified() {
-            return Err(InvalidValue::new(text, "an address that a pod can have"));
+            return Err(InvalidValue::new(ip, "an address that a pod can have"));
         }
-        let spelling = (ip.is_ipv6() && ip.to_string() != text).then(|| text.into());
-        Ok(Self { ip, spelling })
+        Ok(Self { ip, spelling: None })
     }
 }
 

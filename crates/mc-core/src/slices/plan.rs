@@ -1,6 +1,5 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::IpAddr;
-use std::num::NonZeroUsize;
 
 use super::groups::Group;
 use super::{Backend, SliceContent};
@@ -60,7 +59,7 @@ struct Draft<'a> {
 type Named<'a> = (&'a str, &'a SliceContent);
 
 impl<'a> EndpointSlicePlan<'a> {
-    /// The most endpoints in a slice unless [`Self::with_limit`] says otherwise.
+    /// The most endpoints in a slice, as in Kubernetes' own controller.
     pub const DEFAULT_LIMIT: usize = 100;
 
     /// A plan from the `current` slices, by name, to `desired`: each address with each port
@@ -73,7 +72,8 @@ impl<'a> EndpointSlicePlan<'a> {
     }
 
     /// Sets the most endpoints in a slice.
-    pub fn with_limit(self, limit: NonZeroUsize) -> Self {
+    #[cfg(test)]
+    pub(super) fn with_limit(self, limit: std::num::NonZeroUsize) -> Self {
         Self { limit: limit.get(), ..self }
     }
 

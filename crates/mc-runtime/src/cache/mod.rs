@@ -114,7 +114,7 @@ impl<P: Projection> Cache<P> {
         self.0.store.lock().indexed_by(key)
     }
 
-    /// The object indexed by `key`, in a cache that files each under its own.
+    /// The object indexed by `key`, in a cache that indexes each object by its name.
     ///
     /// # Errors
     ///
@@ -146,7 +146,7 @@ impl<P: Projection> Cache<P> {
         self.0.store.lock().has(key)
     }
 
-    /// Every key that has something indexed by it, sorted.
+    /// Every index key in use, sorted. Before the cache is synced there are none.
     pub fn keys(&self) -> Vec<P::Index> {
         self.0.store.lock().keys().cloned().collect()
     }

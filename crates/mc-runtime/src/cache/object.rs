@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 
 use super::{CacheError, IndexKey};
 
-/// The part of an object that a plan reads. Only a change to it enqueues anybody.
+/// The part of an object that a plan reads. Only a change to it enqueues a key.
 pub trait Projection: Clone + PartialEq + Send + Sync + 'static {
     /// The fields to decode besides the metadata. All others are skipped.
     type Body: DeserializeOwned;

@@ -24,9 +24,9 @@ pub(crate) struct Relist {
 enum Phase {
     #[default]
     Done,
-    /// No reconcile starts, and nothing is deleted.
+    /// No reconcile starts, and nothing is deleted in the home cluster.
     Paused,
-    /// Reconciles run again, and still nothing is deleted.
+    /// Reconciles run again, and still nothing is deleted there.
     Overdue,
 }
 

@@ -97,7 +97,7 @@ impl<K: Key> Queue<K> {
     }
 
     /// [`Queue::enqueue`] as a function to give to [`Cache::on_change`](crate::cache::Cache::on_change).
-    pub fn enqueuer(&self) -> impl Fn(&K) + Send + Sync + use<K> {
+    pub fn enqueuer(&self) -> impl Fn(&K) + Clone + Send + Sync + use<K> {
         let queue = self.clone();
         move |key| queue.enqueue(key.clone())
     }

@@ -1,7 +1,7 @@
 //! Admission webhooks, with a certificate that needs no other program.
 //!
 //! ```text
-//! Secret ──▶ keeper ──▶ caBundle and rules of each webhook configuration
+//! Secret ──▶ rotator ──▶ caBundle and rules of each webhook configuration
 //!   ▲          │
 //!   └─ renews ─┴──────▶ the key that the server answers with
 //! ```

@@ -8,7 +8,7 @@ use mc_core::ObjectKey;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::cache::{ObjectVersion, RawObject};
+use crate::cache::{Cached, ObjectVersion, RawObject};
 use crate::kind::Served;
 use crate::transport::Patient;
 
@@ -38,6 +38,16 @@ impl Change {
     /// Creates a typed object.
     pub fn create(object: &impl Serialize) -> Self {
         Self::Create(json!(object))
+    }
+
+    /// Deletes a cached object.
+    pub fn delete<P>(object: &Cached<P>) -> Self {
+        Self::Delete(object.target.clone())
+    }
+
+    /// Replaces the conditions in the status of `target`.
+    pub fn conditions(target: &ObjectVersion, conditions: &[impl Serialize]) -> Self {
+        Self::PatchStatus(target.clone(), json!({"conditions": conditions}))
     }
 
     /// Adds the finalizer `ours` to `target` or takes it off, unless `finalizers` are as wanted.

@@ -140,7 +140,7 @@ impl Damper {
         }
         let writes = objects.entry(attempt.object).or_default();
         let repeats = match writes.iter().find(|sent| sent.is(verb, content)) {
-            // A write that changes nothing enqueues nobody, and so cannot keep a fight going.
+            // A write that changes nothing enqueues no key, and so cannot keep a fight going.
             Some(sent) if patched != Some(left) => sent.repeats.saturating_add(1),
             _ => 0,
         };

@@ -9,10 +9,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use k8s_openapi::jiff::Timestamp;
 use kube::Api;
 use kube::api::PostParams;
-use mc_core::names;
+use mc_core::{Warning, names};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::Writer;
 use crate::cache::{Cache, ObjectVersion, Projection};
@@ -60,28 +60,40 @@ impl Raised {
 }
 
 impl Writer {
-    /// Raises a Warning Event on `target`, once for as long as such an Event lives, and
-    /// returns whether this was that once. Failing to raise it fails nothing else, and unless
-    /// the server has turned it down, the next call tries again.
+    /// Raises `warning` as an Event on `target`, and logs it if it is new. Returns whether it is.
     pub async fn warn<P: Projection>(
         &self,
         cache: &Cache<P>,
         target: &ObjectVersion,
-        reason: &str,
-        note: &str,
+        warning: &Warning,
     ) -> bool {
-        self.warn_beside(cache, None, target, reason, note).await
+        let is_new = self.raise_event(cache, target, warning).await;
+        if is_new {
+            warn!(kind = cache.kind(), object = %target.key, reason = warning.reason, "{warning}");
+        }
+        is_new
     }
 
-    /// [`Writer::warn`] for an object in the cluster of `cache`, with this API version and kind
-    /// in place of the cache's.
-    pub async fn warn_beside<P: Projection>(
+    /// Raises `warning` as an Event on `target`, once for as long as such an Event lives. Returns
+    /// whether it is new. A failure to raise it fails nothing else, and the next call tries again
+    /// unless the server has rejected the Event.
+    pub async fn raise_event<P: Projection>(
+        &self,
+        cache: &Cache<P>,
+        target: &ObjectVersion,
+        warning: &Warning,
+    ) -> bool {
+        self.raise_event_on(cache, None, target, warning).await
+    }
+
+    /// [`Writer::raise_event`] for an object in the cluster of `cache` that has this API version
+    /// and kind, in place of the cache's.
+    pub async fn raise_event_on<P: Projection>(
         &self,
         cache: &Cache<P>,
         kind: Option<(&str, &str)>,
         target: &ObjectVersion,
-        reason: &str,
-        note: &str,
+        Warning { reason, message: note }: &Warning,
     ) -> bool {
         // Named after its content, the Event is not repeated by a restart or another replica.
         let digest = names::digest(&format!("{} {reason} {note}", target.uid));
@@ -110,7 +122,7 @@ impl Writer {
             }),
             type_: Some("Warning".to_owned()),
             action: Some("Reconcile".to_owned()),
-            reason: Some(reason.to_owned()),
+            reason: Some((*reason).to_owned()),
             note: Some(note[..note.floor_char_boundary(NOTE_LIMIT)].to_owned()),
             event_time: Some(MicroTime(Timestamp::now())),
             reporting_controller: Some(self.0.name.to_owned()),

@@ -37,7 +37,7 @@ impl WriteGate {
         self.set(Deadline::Until(end));
     }
 
-    /// When the permit runs out, if it is still running and ever will.
+    /// When writing must stop, if it is allowed now and has a deadline.
     pub(crate) fn end(&self) -> Option<Instant> {
         match *self.deadline.lock() {
             Deadline::Until(end) if Instant::now() < end => Some(end),

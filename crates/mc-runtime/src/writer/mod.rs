@@ -1,5 +1,6 @@
 //! The only code that changes anything.
 
+mod batch;
 mod change;
 mod damper;
 mod events;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::api::PostParams;
-use mc_core::ObjectKey;
+use mc_core::{ObjectKey, Warning};
 use serde_json::{Value, json};
 use tracing::{debug, warn};
 
@@ -211,7 +212,7 @@ impl Writer {
         // A cluster of another version drops fields of every status, and nobody can mend that.
         let is_version_skew = repeat == Repeat::Ineffective && is_status;
         if let Some(target) = change.patched().filter(|_| !is_version_skew) {
-            self.warn(cache, target, damper::REVERTED, &note).await;
+            self.raise_event(cache, target, &Warning::new(damper::REVERTED, &note)).await;
         }
         let count = || metrics::DAMPED_WRITES.with_label_values(&[kind]).inc();
         match repeat {

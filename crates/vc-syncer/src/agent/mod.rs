@@ -12,13 +12,13 @@ use clap::Parser;
 use k8s_openapi::api::core::v1::ConfigMap;
 use mc_runtime::Kind;
 use mc_runtime::cache::Watch;
+use mc_runtime::compat::KlogFlags;
 use mc_runtime::{App, BindAddress, Flags, Runtime, Switch, https};
 
 use self::proxy::Proxy;
 use crate::api::AUTHORITIES;
 use crate::conversion::Gate;
 use crate::flags::gate;
-use crate::klog::Klog;
 
 const NAME: &str = "vn-agent";
 
@@ -70,7 +70,7 @@ struct Cli {
     #[arg(long, hide = true, value_delimiter = ',', value_parser = gate)]
     feature_gates: Vec<Option<(Gate, bool)>>,
     #[command(flatten)]
-    klog: Klog,
+    klog: KlogFlags,
 
     #[command(flatten)]
     flags: Flags,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use mc_core::ObjectKey;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::cache::{Cache, CacheError, IndexKey, ObjectVersion};
 use mc_runtime::writer::{Change, Writer};
 use serde_json::Value;
@@ -50,14 +50,13 @@ pub(crate) trait ObjectCache: Send + Sync {
         body: Value,
     ) -> BoxFuture<'a, Result<Option<Value>>>;
 
-    /// [`Writer::warn_beside`].
-    fn warn<'a>(
+    /// [`Writer::raise_event_on`].
+    fn raise_event<'a>(
         &'a self,
         writer: &'a Writer,
         kind: Option<(&'a str, &'a str)>,
         target: &'a ObjectVersion,
-        reason: &'a str,
-        note: &'a str,
+        warning: &'a Warning,
     ) -> BoxFuture<'a, bool>;
 }
 
@@ -142,14 +141,13 @@ impl<P: AsObject> ObjectCache for Cache<P> {
         writer.post(self, key, subresource, body).boxed()
     }
 
-    fn warn<'a>(
+    fn raise_event<'a>(
         &'a self,
         writer: &'a Writer,
         kind: Option<(&'a str, &'a str)>,
         target: &'a ObjectVersion,
-        reason: &'a str,
-        note: &'a str,
+        warning: &'a Warning,
     ) -> BoxFuture<'a, bool> {
-        writer.warn_beside(self, kind, target, reason, note).boxed()
+        writer.raise_event_on(self, kind, target, warning).boxed()
     }
 }

@@ -72,7 +72,7 @@ impl Conversion {
     pub fn super_object(&self, original: &Value) -> Value {
         let mut copy = self.blank_copy(original);
         copy.set("metadata.namespace", self.super_namespace(original.namespace()));
-        self.stamp(original, &mut copy);
+        self.annotate_owner(original, &mut copy);
         copy
     }
 
@@ -96,7 +96,7 @@ impl Conversion {
     }
 
     /// Marks a namespaced object as the copy of `original`.
-    pub fn stamp(&self, original: &Value, copy: &mut Value) {
+    pub fn annotate_owner(&self, original: &Value, copy: &mut Value) {
         let owners = original.at("metadata.ownerReferences").to_string();
         for (key, value) in [
             (keys::CLUSTER, &*self.tenant.key),

@@ -28,6 +28,7 @@ pub mod upward;
 use std::collections::BTreeSet;
 
 use clap::ValueEnum;
+use mc_core::Warning;
 
 pub use self::meta::{reset_metadata, virtual_owner};
 
@@ -120,24 +121,14 @@ pub enum Gate {
     SuperClusterPooling,
 }
 
-/// Something that a tenant asks for and does not get. It becomes a Warning Event on its object.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct Refusal {
-    /// The Event's reason.
-    pub reason: &'static str,
-    /// The field, and the fix.
-    pub message: String,
+/// For something that a tenant asks for and may not have.
+pub(crate) fn forbidden(message: impl Into<String>) -> Warning {
+    Warning::new("Forbidden", message)
 }
 
-impl Refusal {
-    pub(crate) fn forbidden(message: impl Into<String>) -> Self {
-        Self { reason: "Forbidden", message: message.into() }
-    }
-
-    pub(crate) fn unsupported(message: impl Into<String>) -> Self {
-        Self { reason: "NotSupported", message: message.into() }
-    }
+/// For something that a tenant asks for and the syncer cannot do.
+pub(crate) fn unsupported(message: impl Into<String>) -> Warning {
+    Warning::new("NotSupported", message)
 }
 
 impl Conversion {

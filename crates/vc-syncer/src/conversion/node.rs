@@ -11,7 +11,7 @@ const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 
 /// What is shown of a node besides the usual.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Showing {
+pub struct VirtualNodeConfig {
     /// The keys of more labels.
     pub labels: Vec<String>,
     /// The keys of taints.
@@ -25,7 +25,7 @@ pub fn is_ready(node: &Value) -> bool {
     readiness(node) == "True"
 }
 
-impl Showing {
+impl VirtualNodeConfig {
     /// Makes `virtual_node` follow `real`. With an `agent_address`, that is its only address.
     /// Labels and taints that the tenant has added stay.
     pub fn update(&self, real: &Value, agent_address: Option<&str>, virtual_node: &mut Value) {
@@ -93,8 +93,11 @@ mod tests {
 
     #[test]
     fn a_virtual_node_shows_only_what_is_listed_and_a_heartbeat_changes_nothing() {
-        let showing =
-            Showing { labels: vec!["zone".into()], taints: vec!["gpu".into()], agent_port: 10550 };
+        let virtual_nodes = VirtualNodeConfig {
+            labels: vec!["zone".into()],
+            taints: vec!["gpu".into()],
+            agent_port: 10550,
+        };
         let gpu = json!({"key": "gpu", "effect": "NoSchedule"});
         let real = |beat: &str| {
             json!({
@@ -107,7 +110,7 @@ mod tests {
             })
         };
         let mut node = json!({"spec": {"taints": [{"key": "tenants"}]}});
-        showing.update(&real("1"), None, &mut node);
+        virtual_nodes.update(&real("1"), None, &mut node);
         assert_eq!(
             node.at(LABELS),
             &json!({"zone": "a", "kubernetes.io/os": "linux", keys::VIRTUAL_NODE: "true"})
@@ -122,7 +125,7 @@ mod tests {
         );
 
         let before = node.clone();
-        showing.update(&real("2"), None, &mut node);
+        virtual_nodes.update(&real("2"), None, &mut node);
         assert_eq!(node, before);
     }
 }

@@ -18,7 +18,7 @@ pub fn legacy_name(original: &Value) -> String {
 }
 
 /// Turns the `copy` of such a Secret into a plain one.
-pub fn disarm(original: &Value, copy: &mut Value) {
+pub fn to_opaque(original: &Value, copy: &mut Value) {
     copy.set("type", "Opaque");
     copy.set("metadata.generateName", prefix(original));
     copy.set("metadata.name", legacy_name(original));

@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use super::namespace::NAMESPACE;
 use super::volume::{self, VOLUME};
-use crate::conversion::{Gate, Refusal, keys};
+use crate::conversion::forbidden;
+use crate::conversion::{Gate, keys};
 use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;
 use crate::plan::downward::{self, Downward, RuleContext};
@@ -77,7 +78,7 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
         plan.converge(input, (Side::Super, &CLAIM), copy, marked)?;
         // A copy that is held may be released at any time.
         if (is_deleted || original.is_none()) && !copy.is_terminating() {
-            settle_reclaim_policy(input, plan, copy)?;
+            settle_reclaim_policy(input, plan, copy, is_deleted)?;
         }
     }
     seen.inspect(|uid| plan.push(Step::ForgetLastSeen((*uid).to_owned())));
@@ -106,10 +107,18 @@ fn is_deleted(original: Option<&Value>, seen: Option<&str>, copy: &Value) -> boo
 }
 
 /// A tenant may set `Retain` just before it deletes the claim, and its volumes' watch may lag.
-fn settle_reclaim_policy(input: &Input<'_>, plan: &mut Plan, copy: &Object) -> Result<()> {
+/// The policy of a claim that is only held may become `Retain`, and never `Delete`: the tenant's
+/// volume may then be from an older backup.
+fn settle_reclaim_policy(
+    input: &Input<'_>,
+    plan: &mut Plan,
+    copy: &Object,
+    is_deleted: bool,
+) -> Result<()> {
     let key = ObjectKey::cluster_scoped(copy.text("spec.volumeName"));
     let volume = input.caches.get(Side::Super, &VOLUME, &key)?;
-    match volume.filter(|volume| volume.text("spec.claimRef.uid") == copy.uid()) {
+    let volume = volume.filter(|volume| volume.text("spec.claimRef.uid") == copy.uid());
+    match volume.filter(|volume| is_deleted || !volume::is_retained(volume)) {
         Some(mut volume) => upward::send_down(&volume::Rule, input, plan, &VOLUME, &mut volume),
         None => Ok(()),
     }
@@ -154,7 +163,7 @@ impl Downward for Rule {
             copy.set("spec.dataSourceRef.namespace", context.conversion.super_namespace(namespace));
         }
         if let Some(field) = reaches_out(context, copy)? {
-            bail!(Refusal::forbidden(format!(
+            bail!(forbidden(format!(
                 "{field} could reach storage that is not this cluster's; it needs the syncer's {FLAG}"
             )));
         }
@@ -170,7 +179,7 @@ impl Downward for Rule {
         context.conversion.copy_meta_down(original, copy);
         copy.follow(original, "spec.resources.requests.storage");
         if copy.has("spec.selector") && !context.policy.allow_volume_selection {
-            context.refusals.push(violation(true, "spec.selector", FLAG));
+            context.warnings.push(violation(true, "spec.selector", FLAG));
         }
         Ok(())
     }

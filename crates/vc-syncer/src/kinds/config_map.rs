@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
-use crate::conversion::Refusal;
+use crate::conversion::forbidden;
 use crate::conversion::names::{self, TENANT_ROOT_CA};
 use crate::json::Json;
 use crate::plan::KindSpec;
@@ -25,7 +25,7 @@ impl Downward for Rule {
     fn wants(&self, _: &RuleContext<'_>, original: &Value) -> Result<bool> {
         ensure!(
             original.name() != TENANT_ROOT_CA,
-            Refusal::forbidden("this name is reserved for the copy of kube-root-ca.crt")
+            forbidden("this name is reserved for the copy of kube-root-ca.crt")
         );
         Ok(true)
     }

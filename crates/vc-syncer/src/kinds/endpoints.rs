@@ -209,7 +209,7 @@ impl Rule {
                 let keeps = forbidden.iter().all(|address| adopted.contains(*address));
                 let what =
                     |address| format!("the address {address}, which is not this cluster's own,");
-                context.refusals.extend(
+                context.warnings.extend(
                     forbidden
                         .iter()
                         .map(|address| violation(keeps, &what(address), "--allow-any-endpoints")),

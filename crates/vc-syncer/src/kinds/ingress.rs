@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use k8s_openapi::api::networking::v1::Ingress;
 use serde_json::Value;
 
-use crate::conversion::Refusal;
+use crate::conversion::forbidden;
 use crate::json::Json;
 use crate::plan::downward::{self, Downward, RuleContext};
 use crate::plan::{KindSpec, Side};
@@ -69,7 +69,7 @@ fn claim_hosts(context: &mut RuleContext<'_>, original: &Value, copy: &Value) ->
             } else {
                 format!("the host {host}")
             };
-            bail!(Refusal::forbidden(format!(
+            bail!(forbidden(format!(
                 "{what} overlaps an Ingress of somebody else's in the super cluster; choose another host"
             )));
         }

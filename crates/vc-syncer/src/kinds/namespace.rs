@@ -3,13 +3,14 @@
 use anyhow::{Result, bail, ensure};
 use k8s_openapi::api::core::v1::Namespace;
 use mc_core::ObjectKey;
+use mc_core::Warning;
 use mc_runtime::queue::Pending;
 use mc_runtime::writer::Change;
 use serde_json::Value;
 
 use super::claim::CLAIM;
+use crate::conversion::keys;
 use crate::conversion::names::SYSTEM;
-use crate::conversion::{Refusal, keys};
 use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;
 use crate::plan::{Input, KindSpec, LiveRead, Plan, Scope, Side, Step};
@@ -91,7 +92,7 @@ fn delete_unless_it_has_claims(input: &Input<'_>, plan: &mut Plan, copy: Object)
     Ok(())
 }
 
-pub(super) fn taken() -> Refusal {
+pub(super) fn taken() -> Warning {
     let message = "somebody else has this namespace's name in the super cluster, so nothing in it is synced; choose another name";
-    Refusal { reason: "NameTaken", message: message.to_owned() }
+    Warning { reason: "NameTaken", message: message.to_owned() }
 }

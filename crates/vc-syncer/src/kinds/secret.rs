@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 
-use crate::conversion::Refusal;
+use crate::conversion::forbidden;
 use crate::conversion::names::TOKEN_SECRET;
-use crate::conversion::secret::{disarm, is_legacy_token};
+use crate::conversion::secret::{is_legacy_token, to_opaque};
 use crate::json::Json;
 use crate::plan::KindSpec;
 use crate::plan::downward::{self, Downward, RuleContext};
@@ -21,7 +21,7 @@ impl Downward for Rule {
         let is_reserved = original.name().starts_with(TOKEN_SECRET) && !is_legacy_token(original);
         ensure!(
             !is_reserved,
-            Refusal::forbidden(format!(
+            forbidden(format!(
                 "names that begin with {TOKEN_SECRET} are reserved for pods' tokens"
             ))
         );
@@ -30,7 +30,7 @@ impl Downward for Rule {
 
     fn create(&self, _: &mut RuleContext<'_>, original: &Value, copy: &mut Value) -> Result<()> {
         if is_legacy_token(original) {
-            disarm(original, copy);
+            to_opaque(original, copy);
         }
         Ok(())
     }

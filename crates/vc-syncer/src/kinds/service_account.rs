@@ -52,7 +52,7 @@ impl Downward for Rule {
             let kept = &current.at(ANNOTATIONS)[key];
             copy.put(ANNOTATIONS, key, kept.clone());
             if !HARMLESS.iter().any(|prefix| key.starts_with(prefix)) {
-                context.refusals.push(violation(
+                context.warnings.push(violation(
                     kept == value,
                     &format!("the annotation {key}"),
                     "--allow-service-account-annotations",

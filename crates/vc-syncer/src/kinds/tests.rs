@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use clap::Parser;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
 use mc_runtime::cache::{CacheError, ObjectVersion};
@@ -13,13 +14,15 @@ use serde_json::{Value, json};
 use super::claim::CLAIM;
 use super::class::STORAGE_CLASS;
 use super::config_map::CONFIG_MAP;
+use super::ingress::INGRESS;
 use super::namespace::NAMESPACE;
 use super::node::NODE;
 use super::pod::POD;
+use super::secret::SECRET;
 use super::service::SERVICE;
 use super::volume::VOLUME;
 use crate::conversion::keys;
-use crate::conversion::node::Showing;
+use crate::conversion::node::VirtualNodeConfig;
 use crate::fixtures::conversion;
 use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::object::Object;
@@ -28,6 +31,13 @@ use crate::plan::{
     Answer, Input, Kind, LiveRead, LiveReads, Lookup, NamespaceState, Plan, Side, Step, SyncState,
     TenantConfig,
 };
+use crate::policy::Policy;
+
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    policy: Policy,
+}
 
 type Objects = BTreeMap<(Side, Kind, ObjectKey), Value>;
 
@@ -40,6 +50,8 @@ struct Clusters {
     is_replaced: bool,
     namespace: Option<NamespaceState>,
     mirrors_service_ips: bool,
+    /// The flags of the isolation policy.
+    flags: Vec<&'static str>,
     last_seen: Option<Value>,
     rejections: Vec<Rejection>,
     state: SyncState,
@@ -100,9 +112,13 @@ impl Clusters {
                 resource_version: String::new(),
             },
             server: "192.0.2.1".into(),
-            policy: Arc::default(),
+            policy: Arc::new(Flags::parse_from([&["vc-syncer"], &self.flags[..]].concat()).policy),
             mirrors_service_ips: self.mirrors_service_ips,
-            virtual_nodes: Showing { labels: Vec::new(), taints: Vec::new(), agent_port: 10550 },
+            virtual_nodes: VirtualNodeConfig {
+                labels: Vec::new(),
+                taints: Vec::new(),
+                agent_port: 10550,
+            },
             virtual_node_linger: Duration::from_secs(1),
             check_interval: Duration::from_secs(60),
         };
@@ -119,6 +135,7 @@ impl Clusters {
                 state: &self.state,
                 last_seen: last_seen.as_ref(),
                 checks_for_conflicts: self.state.has_failed,
+                plans_past_waits: false,
                 rejections: &self.rejections,
                 caches: self,
                 live: &live,
@@ -148,6 +165,7 @@ fn describe(step: &Step) -> Option<String> {
             };
             format!("{verb} {side:?} {kind}")
         }
+        Step::Require { .. } => "check the probe".to_owned(),
         Step::Bind { .. } => "bind".to_owned(),
         Step::IssueTokens(_) => "tokens".to_owned(),
         Step::WaitFor { what, .. } => format!("wait for {what}"),
@@ -299,6 +317,10 @@ fn a_claims_copy_is_deleted_only_if_its_deletion_was_seen() {
         forced_out.clone().with(Super, &CLAIM, &bound).with(Super, &VOLUME, &volume("Delete"));
     let retained = retained.with_uncached(Tenant, &VOLUME, &volume("Retain"));
     let restored = Clusters { last_seen: None, ..retained.clone() };
+    let by_tenant = json!({"metadata": {"annotations": {keys::RETAINED_BY: "tenant"}}});
+    let released =
+        restored.clone().with(Super, &VOLUME, &edited(&volume("Retain"), by_tenant.clone()));
+    let released = released.with_uncached(Tenant, &VOLUME, &edited(&volume("Delete"), by_tenant));
     let (patch, delete) =
         ("patch Super PersistentVolumeClaim", "delete Super PersistentVolumeClaim");
     check(
@@ -319,6 +341,7 @@ fn a_claims_copy_is_deleted_only_if_its_deletion_was_seen() {
                 retained,
                 &format!("{patch}, patch Super PersistentVolume, {delete}"),
             ),
+            ("an older backup says Delete", released, "hold"),
             ("a restore has undone both", restored, "patch Super PersistentVolume, hold"),
             (
                 "it is back with a new uid",
@@ -332,6 +355,72 @@ fn a_claims_copy_is_deleted_only_if_its_deletion_was_seen() {
     assert_eq!(new.plan(&CLAIM, "app/a"), format!("patch Tenant PersistentVolumeClaim, {create}"));
     let rejected = new.rejected("").plan(&CLAIM, "app/a");
     assert_eq!(rejected, format!("fail: in the tenant: cannot patch it: no | {create}"));
+}
+
+#[test]
+fn a_tenant_cannot_claim_foreign_storage() {
+    let volume = |name, claim| json!({"metadata": {"name": name}, "spec": {"claimRef": claim}});
+    let clusters = Clusters::default()
+        .with(Super, &VOLUME, &volume("free", Value::Null))
+        .with(Super, &VOLUME, &volume("theirs", json!({"namespace": "other-app", "name": "a"})))
+        .with(Super, &VOLUME, &volume("retained", json!({"namespace": "team-app", "name": "a"})));
+    let claiming = |spec| {
+        let claim = original(json!({"metadata": {"finalizers": [keys::FINALIZER]}, "spec": spec}));
+        clusters.clone().with(Tenant, &CLAIM, &claim)
+    };
+    let named = |name| claiming(json!({"volumeName": name}));
+    let selecting = claiming(json!({"selector": {"matchLabels": {"a": "b"}}}));
+    let allowed = |clusters| Clusters { flags: vec!["--allow-volume-selection"], ..clusters };
+    let create = "create Super PersistentVolumeClaim";
+    check(
+        &CLAIM,
+        "app/a",
+        [
+            ("it names a free volume", named("free"), "fail: spec.volumeName could reach"),
+            ("it names another's", named("theirs"), "fail: spec.volumeName could reach"),
+            ("it selects", selecting.clone(), "fail: spec.selector could reach"),
+            ("it names its own", named("retained"), create),
+            ("naming is allowed", allowed(named("free")), create),
+            ("selecting is allowed", allowed(selecting), create),
+        ],
+    );
+}
+
+#[test]
+fn the_first_to_name_a_host_owns_it() {
+    let ingress = |namespace, host| json!({"metadata": {"namespace": namespace, "name": "a"}, "spec": {"rules": [{"host": host}]}});
+    let beside = |namespace, host| {
+        let other = edited(&ingress(namespace, host), json!({"metadata": {"name": "b"}}));
+        let own = original(ingress("app", "shop.test"));
+        Clusters::default().with(Super, &INGRESS, &other).with(Tenant, &INGRESS, &own)
+    };
+    let shared =
+        Clusters { flags: vec!["--allow-shared-ingress-hosts"], ..beside("other", "shop.test") };
+    let (create, taken) = ("create Super Ingress", "fail: the host shop.test overlaps");
+    check(
+        &INGRESS,
+        "app/a",
+        [
+            ("it is free", beside("other", "mail.test"), create),
+            ("another has it", beside("other", "shop.test"), taken),
+            ("another has a wildcard for it", beside("other", "*.test"), taken),
+            ("the tenant has it already", beside("team-web", "shop.test"), create),
+            ("sharing is allowed", shared, create),
+        ],
+    );
+}
+
+#[test]
+fn the_names_that_the_syncer_uses_are_reserved() {
+    for (kind, name, expected) in [
+        (&CONFIG_MAP, "tenant-kube-root-ca.crt", "fail: this name is reserved"),
+        (&SECRET, "vc-token-1", "fail: names that begin with vc-token-"),
+        (&SECRET, "pvc-token-1", "create Super Secret"),
+    ] {
+        let clusters =
+            Clusters::default().with(Tenant, kind, &original(json!({"metadata": {"name": name}})));
+        check(kind, &format!("app/{name}"), [(name, clusters, expected)]);
+    }
 }
 
 #[test]
@@ -371,7 +460,7 @@ fn a_pod_waits_for_what_it_needs_and_never_runs_twice() {
         clusters.plan(&POD, "app/a").split([',', '|']).next().unwrap().trim().to_owned()
     };
     let no_namespace = Clusters { namespace: Some(NamespaceState::NotReady), ..only(&pod) };
-    assert_eq!(first_step(no_namespace), "wait for its namespace in the super cluster");
+    assert_eq!(no_namespace.plan(&POD, "app/a"), "wait for its namespace in the super cluster");
     assert_eq!(first_step(both(&pod, &copy)), "wait for the virtual node n");
     assert_eq!(first_step(both(&pod, &copy).with(Tenant, &NODE, &node)), "bind");
     let moved = edited(&copy, json!({"spec": {"nodeName": "m"}}));
@@ -408,11 +497,11 @@ fn a_service_is_changed_only_after_a_probe_has_got_the_ip() {
     let service = original(json!({"spec": {"type": "ClusterIP", "clusterIP": "10.0.0.1"}}));
     let copy = edited(&copy_of(&service), json!({"spec": {"clusterIP": "10.0.0.2"}}));
     let mut shown = service.clone();
-    crate::conversion::service::reflect(&conversion(), &copy, &mut shown);
+    crate::conversion::service::back_populate(&conversion(), &copy, &mut shown);
     let clusters =
         Clusters { mirrors_service_ips: true, ..Clusters::default() }.with(Super, &SERVICE, &copy);
     let differs = clusters.clone().with(Tenant, &SERVICE, &shown);
-    let steps = "create Tenant Service, patch Tenant Service, delete Tenant Service, patch Tenant Service, replan";
+    let steps = "create Tenant Service, check the probe, patch Tenant Service, delete Tenant Service, patch Tenant Service, replan";
     assert!(differs.plan(&SERVICE, "app/a").ends_with(steps));
     let rejected = differs.rejected("spec.clusterIPs").plan(&SERVICE, "app/a");
     assert!(
@@ -447,6 +536,14 @@ fn a_class_is_replaced_only_if_validation_rejects_its_update() {
     let new = Clusters::default().with(Super, &STORAGE_CLASS, &class("new"));
     let changed = new.clone().with(Tenant, &STORAGE_CLASS, &class("old"));
     let own = json!({"metadata": {"name": "fast"}});
+    let at = |version: &str| {
+        edited(
+            &class("new"),
+            json!({"metadata": {"resourceVersion": version, "labels": {version: ""}}}),
+        )
+    };
+    let racing = new.clone().with(Tenant, &STORAGE_CLASS, &at("11"));
+    let racing = racing.with_uncached(Tenant, &STORAGE_CLASS, &at("10"));
     check(
         &STORAGE_CLASS,
         "fast",
@@ -458,6 +555,7 @@ fn a_class_is_replaced_only_if_validation_rejects_its_update() {
                 changed.clone().rejected("provisioner"),
                 "delete Tenant StorageClass",
             ),
+            ("the live read is of another version", racing, "fail: fast is changing"),
             ("a policy rejects the update", changed.rejected(""), "fail: in the tenant"),
             (
                 "the tenant has its own",

@@ -3,11 +3,13 @@
 use anyhow::Result;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use mc_core::ObjectKey;
+use mc_core::Warning;
 use serde_json::Value;
 
 use super::claim::CLAIM;
+use crate::conversion::forbidden;
+use crate::conversion::keys;
 use crate::conversion::upward::virtual_volume;
-use crate::conversion::{Refusal, keys};
 use crate::json::{ANNOTATIONS, Json};
 use crate::plan::upward::{self, Upward};
 use crate::plan::{Input, KindSpec, Side};
@@ -65,7 +67,7 @@ impl Upward for Rule {
 
     /// A tenant can have its volume retained, and take that back. The view's annotation tells its
     /// edit from a view that is merely behind, or is from an older backup.
-    fn send_down(&self, view: &Value, source: &mut Value) -> Option<Refusal> {
+    fn send_down(&self, view: &Value, source: &mut Value) -> Option<Warning> {
         let (asked, shown) = (view.text(POLICY), view.annotation(keys::RETAINED_BY));
         match (asked, retained_by(source), shown) {
             (RETAIN, None, _) if shown != SUPER => {
@@ -78,7 +80,7 @@ impl Upward for Rule {
             }
             (_, Some(SUPER), SUPER) if asked != RETAIN => {
                 let why = "its reclaim policy stays Retain, which the super cluster has chosen; only an administrator there can change it";
-                return Some(Refusal::forbidden(why));
+                return Some(forbidden(why));
             }
             _ => {}
         }
@@ -107,9 +109,13 @@ impl Upward for Rule {
     }
 }
 
+pub(super) fn is_retained(source: &Value) -> bool {
+    source.text(POLICY) == RETAIN
+}
+
 fn retained_by(source: &Value) -> Option<&'static str> {
     let is_tenants = source.annotation(keys::RETAINED_BY) == TENANT;
-    (source.text(POLICY) == RETAIN).then_some(if is_tenants { TENANT } else { SUPER })
+    is_retained(source).then_some(if is_tenants { TENANT } else { SUPER })
 }
 
 #[cfg(test)]
@@ -140,8 +146,8 @@ mod tests {
             ("it claims that as its own", ("Delete", Some(TENANT)), retain, retain, false),
         ] {
             let mut source = volume(source);
-            let refusal = Rule.send_down(&volume(view), &mut source);
-            assert_eq!((source, refusal.is_some()), (volume(expected), is_refused), "{what}");
+            let warning = Rule.send_down(&volume(view), &mut source);
+            assert_eq!((source, warning.is_some()), (volume(expected), is_refused), "{what}");
         }
     }
 }

@@ -32,7 +32,7 @@ const COMMON: &str = concat!(
 /// serde_json's limit on nesting.
 const TOO_DEEP: usize = 128;
 
-/// Equal texts are packed alike.
+/// Equal texts are compressed alike.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Compressed {
     bytes: Box<[u8]>,

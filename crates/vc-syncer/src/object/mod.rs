@@ -137,7 +137,7 @@ impl Projection for CachedObject {
         Self::new(&meta, fields)
     }
 
-    /// Unpacked, so that the limit also bounds what plans have to parse.
+    /// Uncompressed, so that the limit also bounds what plans have to parse.
     fn weight(&self) -> usize {
         self.json.text_len()
     }

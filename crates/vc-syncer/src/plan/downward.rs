@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
+use mc_core::Warning;
 use mc_runtime::queue::Pending;
 use mc_runtime::writer::Change;
 use serde_json::Value;
 
 use super::{FailureReport, Input, NamespaceState, Plan, Side, Step, name_taken};
-use crate::conversion::{Conversion, Refusal, keys};
+use crate::conversion::{Conversion, keys};
 use crate::json::Json;
 use crate::object::{DATA, Object};
 use crate::policy::Policy;
@@ -73,7 +74,7 @@ pub(crate) struct RuleContext<'a> {
     pub conversion: &'a Conversion,
     pub policy: &'a Policy,
     /// What was left out of the copy, or kept against the policy.
-    pub refusals: Vec<Refusal>,
+    pub warnings: Vec<Warning>,
     /// For [`Plan::reserved_hosts`].
     pub reserved_hosts: BTreeSet<String>,
 }
@@ -108,7 +109,7 @@ pub(crate) fn plan_for(
         input,
         conversion: input.conversion(),
         policy: &input.config.policy,
-        refusals: Vec::new(),
+        warnings: Vec::new(),
         reserved_hosts: BTreeSet::new(),
     };
     if !rule.wants(&context, &original)? {
@@ -134,7 +135,7 @@ pub(crate) fn plan_for(
         plan.converge(input, (Side::Tenant, input.kind), &mut original, desired)?;
     }
     plan.reserved_hosts.append(&mut context.reserved_hosts);
-    plan.report(context.refusals);
+    plan.report(context.warnings);
     Ok(())
 }
 
@@ -148,7 +149,7 @@ fn adopt(input: &Input<'_>, plan: &mut Plan, original: &Object, copy: &mut Objec
     ensure!(input.original_exists(original.uid())?, Pending("its original is changing".to_owned()));
     plan.push(Step::LogAdoption(copy.target.key.clone()));
     let mut desired = copy.json.clone();
-    input.conversion().stamp(original, &mut desired);
+    input.conversion().annotate_owner(original, &mut desired);
     plan.converge(input, (Side::Super, input.kind), copy, desired)
 }
 
@@ -184,7 +185,7 @@ fn create(
         if !is_a_copy && !rule.adopt(context, &mut desired) {
             bail!(name_taken());
         }
-        context.conversion.stamp(original, &mut desired);
+        context.conversion.annotate_owner(original, &mut desired);
         return plan.converge(input, (Side::Super, kind), &mut existing, desired);
     }
     let full =

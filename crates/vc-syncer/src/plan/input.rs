@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
-use mc_runtime::cache::{CacheError, ObjectVersion};
+use mc_runtime::cache::{CacheError, ForeignKeys, ObjectVersion};
 use mc_runtime::queue::Pending;
 use mc_runtime::writer::{Rejection, WriteError};
 use serde_json::Value;
 
 use super::{Kind, Side, SyncState};
-use crate::conversion::node::Showing;
+use crate::conversion::node::VirtualNodeConfig;
 use crate::conversion::{Conversion, keys};
 use crate::json::Json;
 use crate::object::Object;
@@ -35,6 +35,8 @@ pub(crate) struct Input<'a> {
     /// The caches hold only our copies, so something else may have the name that a copy needs.
     /// This says that it is worth a live read to find out.
     pub checks_for_conflicts: bool,
+    /// The executor goes on past a [`WaitFor`](super::Step::WaitFor), so what follows is needed.
+    pub plans_past_waits: bool,
     /// Why the [attempts](super::Plan::attempt) of this reconcile have been rejected so far.
     pub rejections: &'a [Rejection],
     pub caches: &'a dyn Lookup,
@@ -48,7 +50,7 @@ pub(crate) struct TenantConfig {
     pub server: String,
     pub policy: Arc<Policy>,
     pub mirrors_service_ips: bool,
-    pub virtual_nodes: Showing,
+    pub virtual_nodes: VirtualNodeConfig,
     pub virtual_node_linger: Duration,
     pub check_interval: Duration,
 }
@@ -211,6 +213,16 @@ impl<'a> Input<'a> {
         let ObjectVersion { key, uid, .. } = &object.target;
         let full = self.get_full(side, self.kind, key)?.filter(|full| full.uid() == uid);
         Ok(full.ok_or_else(|| Pending(format!("{key} has just been deleted")))?)
+    }
+
+    /// The labels and annotations that others have written on this very version of a tenant's object.
+    pub(crate) fn foreign_keys(&self, kind: Kind, target: &ObjectVersion) -> Result<ForeignKeys> {
+        let Some(live) = self.get_full(Side::Tenant, kind, &target.key)? else {
+            return Ok(ForeignKeys::default());
+        };
+        // A key that only the newer version has would pass for ours, and be removed.
+        ensure!(live.target == *target, Pending(format!("{} is changing", target.key)));
+        Ok(live.foreign.clone())
     }
 
     /// The answer to a question for objects.

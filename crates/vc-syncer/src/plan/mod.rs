@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use mc_core::Warning;
 use mc_core::{ObjectKey, patch};
 use mc_runtime::cache::ObjectVersion;
 use mc_runtime::writer::Change;
@@ -24,7 +25,7 @@ pub(crate) use self::input::{
 };
 pub(crate) use self::kind::{Kind, KindSpec, Scope, Side, has_owner_annotations, public};
 pub(crate) use self::state::SyncState;
-use crate::conversion::{Refusal, keys};
+use crate::conversion::keys;
 use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::object::Object;
 
@@ -83,12 +84,18 @@ pub(crate) enum Step {
         what: String,
         timeout: Option<Duration>,
     },
+    /// Fails unless the tenant's object `key`, which has just been written, has kept `annotation`.
+    Require {
+        key: ObjectKey,
+        annotation: &'static str,
+        otherwise: Warning,
+    },
     /// An Event on the tenant's object.
-    Warn(Refusal),
+    Warn(Warning),
     /// The same, and `status` lists the object.
-    Report(Refusal),
+    Report(Warning),
     /// An Event on the VirtualCluster, for the super cluster's administrator.
-    WarnAdministrator(Refusal),
+    WarnAdministrator(Warning),
     /// Reports that an object is kept although it looks unwanted. `why` says how to release it.
     HoldDeletion {
         side: Side,
@@ -103,7 +110,7 @@ pub(crate) enum Step {
     ForgetLastSeen(String),
     Enqueue(Kind, ObjectKey),
     /// What a dry run prints in place of the rest of the sequence.
-    Summary(Refusal),
+    Summary(Warning),
     /// Plans again at once, from what has been written so far.
     Replan,
 }
@@ -163,8 +170,8 @@ impl Plan {
     }
 
     /// Reports what was left out of a copy, or kept in one against the policy.
-    pub(crate) fn report(&mut self, refusals: Vec<Refusal>) {
-        self.open.steps.extend(refusals.into_iter().take(MOST_REPORTS).map(Step::Report));
+    pub(crate) fn report(&mut self, warnings: Vec<Warning>) {
+        self.open.steps.extend(warnings.into_iter().take(MOST_REPORTS).map(Step::Report));
     }
 
     /// Deletes a copy whose original is gone, or a view whose source is.
@@ -187,8 +194,7 @@ impl Plan {
             Side::Super => object.foreign.add_to(&mut desired),
             // Most keys in a tenant are foreign and few are ever in question, so no cache has them.
             Side::Tenant if drops_keys(object, &desired) => {
-                let live = input.get_full(side, kind, &object.target.key)?;
-                live.inspect(|live| live.foreign.add_to(&mut desired));
+                input.foreign_keys(kind, &object.target)?.add_to(&mut desired);
             }
             Side::Tenant => {}
         }
@@ -210,9 +216,9 @@ impl Plan {
 }
 
 /// For the name that a copy needs, where something else has it.
-pub(crate) fn name_taken() -> Refusal {
+pub(crate) fn name_taken() -> Warning {
     let message = "the super cluster has something else of this name, which is left alone; choose another name";
-    Refusal { reason: "NameTaken", message: message.to_owned() }
+    Warning { reason: "NameTaken", message: message.to_owned() }
 }
 
 /// Whether `desired` lacks a label or annotation of `object` that somebody else may have written.

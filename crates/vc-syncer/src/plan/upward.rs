@@ -1,11 +1,13 @@
 //! The plan of a kind that the super cluster owns: it keeps a tenant's *view* of each *source*.
 
 use anyhow::{Result, bail};
+use mc_core::Warning;
+use mc_runtime::cache::ObjectVersion;
 use mc_runtime::writer::Change;
 use serde_json::Value;
 
 use super::{Input, Kind, Plan, Side, Step, rejected};
-use crate::conversion::{Refusal, keys};
+use crate::conversion::keys;
 use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::object::Object;
 
@@ -21,7 +23,7 @@ pub(crate) trait Upward {
     fn update(&self, desired: &Value, view: &mut Value);
 
     /// Edits `source` by what its tenant may choose in `view`. Returns what it chose in vain.
-    fn send_down(&self, _view: &Value, _source: &mut Value) -> Option<Refusal> {
+    fn send_down(&self, _view: &Value, _source: &mut Value) -> Option<Warning> {
         None
     }
 
@@ -122,19 +124,23 @@ fn update(
     }
     let mut updated = view.json.clone();
     rule.update(desired, &mut updated);
-    follow_keys(input, desired, &mut updated)?;
+    follow_keys(input, desired, &view.target, &mut updated)?;
     let converge =
         |plan: &mut Plan| plan.converge(input, (Side::Tenant, input.kind), &mut view, updated);
     if rule.is_replaceable() { plan.attempt(converge) } else { converge(plan) }
 }
 
 /// Gives `view` the labels and annotations of `desired`, but for those that the tenant has written.
-fn follow_keys(input: &Input<'_>, desired: &Value, view: &mut Value) -> Result<()> {
+fn follow_keys(
+    input: &Input<'_>,
+    desired: &Value,
+    target: &ObjectVersion,
+    view: &mut Value,
+) -> Result<()> {
     if [LABELS, ANNOTATIONS].iter().all(|map| desired.entries(map).eq(view.entries(map))) {
         return Ok(());
     }
-    let live = input.get_full(Side::Tenant, input.kind, input.key)?;
-    let foreign = live.map(|live| live.foreign.clone()).unwrap_or_default();
+    let foreign = input.foreign_keys(input.kind, target)?;
     for (map, foreign) in [(LABELS, foreign.labels), (ANNOTATIONS, foreign.annotations)] {
         view.at_mut(map).and_then(Value::as_object_mut).into_iter().for_each(|map| map.clear());
         desired.entries(map).for_each(|(key, value)| view.put(map, key, value.clone()));
@@ -145,8 +151,8 @@ fn follow_keys(input: &Input<'_>, desired: &Value, view: &mut Value) -> Result<(
     Ok(())
 }
 
-fn hidden() -> Refusal {
-    Refusal {
+fn hidden() -> Warning {
+    Warning {
         reason: "NameTaken",
         message: "it hides one of this name in the super cluster; delete it to get that".to_owned(),
     }

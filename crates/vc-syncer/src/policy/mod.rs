@@ -11,10 +11,11 @@ pub(crate) mod reservations;
 
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;
+use mc_core::Warning;
 use mc_runtime::Switch;
 use serde_json::Value;
 
-use crate::conversion::Refusal;
+use crate::conversion::forbidden;
 use crate::json::{Json, LABELS};
 
 const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
@@ -79,7 +80,7 @@ enum PodSecurity {
 
 impl Policy {
     /// What to report of an adopted Namespace in which pods may do anything.
-    pub(crate) fn lacks_pod_security(&self, namespace: &Value) -> Option<Refusal> {
+    pub(crate) fn lacks_pod_security(&self, namespace: &Value) -> Option<Warning> {
         let (level, name) = (self.level()?, namespace.name());
         let message = format!(
             "the Namespace {name} has no Pod Security level; `kubectl label namespace {name} {ENFORCE}={level}` sets one"
@@ -106,15 +107,15 @@ pub(crate) fn allows(list: &[String], name: &str) -> bool {
 }
 
 /// The report of `what` a tenant may not have without `flag`, which its copy either `keeps` or lacks.
-pub(crate) fn violation(keeps: bool, what: &str, flag: &str) -> Refusal {
+pub(crate) fn violation(keeps: bool, what: &str, flag: &str) -> Warning {
     match keeps {
         true => {
             adopted(format!("{what} stays, but is no longer allowed without the syncer's {flag}"))
         }
-        false => Refusal::forbidden(format!("{what} is left out; it needs the syncer's {flag}")),
+        false => forbidden(format!("{what} is left out; it needs the syncer's {flag}")),
     }
 }
 
-pub(crate) fn adopted(message: String) -> Refusal {
-    Refusal { reason: "KeptAgainstPolicy", message }
+pub(crate) fn adopted(message: String) -> Warning {
+    Warning { reason: "KeptAgainstPolicy", message }
 }

@@ -1,9 +1,10 @@
 //! Keeps a pod from choosing its node, its runtime or its rank.
 
+use mc_core::Warning;
 use serde_json::Value;
 
 use super::{Policy, allows, violation};
-use crate::conversion::Refusal;
+use crate::conversion::forbidden;
 use crate::json::Json;
 
 /// Every API server gives these to every pod.
@@ -20,13 +21,13 @@ pub(crate) fn apply(
     is_public: impl Fn(&str) -> bool,
     original: &mut Value,
     copy: Option<&Value>,
-) -> Result<Vec<Refusal>, Refusal> {
+) -> Result<Vec<Warning>, Warning> {
     let mut reports = Vec::new();
     let runtime = original.text("spec.runtimeClassName");
     if !runtime.is_empty() && !allows(&policy.allow_runtime_classes, runtime) {
         let (what, flag) = (format!("the runtimeClassName {runtime}"), "--allow-runtime-classes");
         // Without it the pod might run with less of a sandbox than it has asked for.
-        copy.ok_or_else(|| Refusal::forbidden(format!("{what} needs the syncer's {flag}")))?;
+        copy.ok_or_else(|| forbidden(format!("{what} needs the syncer's {flag}")))?;
         reports.push(violation(true, &what, flag));
     }
 

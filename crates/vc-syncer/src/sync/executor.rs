@@ -7,16 +7,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
+use mc_core::Warning;
 use mc_runtime::cache::ObjectVersion;
 use mc_runtime::writer::{Change, Rejection};
 use tracing::info;
 
 use crate::cluster::Caches;
-use crate::conversion::Refusal;
+use crate::json::Json;
 use crate::kinds::pod::tokens::{self, TOKENS};
 use crate::kinds::service_account::SERVICE_ACCOUNT;
 use crate::metrics;
-use crate::plan::{Kind, Plan, Side, Step, SyncState, TokenSecret};
+use crate::plan::{Kind, Lookup, Plan, Side, Step, SyncState, TokenSecret};
 use crate::router::Key;
 use crate::tenants::Tenants;
 
@@ -67,6 +68,14 @@ impl<'a> Executor<'a> {
         self.subject =
             plan.subject.or_else(|| originals.version(object).filter(|_| kind.follows_tenant));
         (self.requeue_after, self.state.idle_since) = (plan.requeue_after, plan.idle_since);
+        if plan.idle_since != self.earlier.idle_since {
+            // The router asks for this as soon as a pod lands on the node, even while the steps run.
+            states.set(
+                kind,
+                object,
+                SyncState { idle_since: plan.idle_since, ..self.earlier.clone() },
+            );
+        }
         self.written.clear();
         if let Some(other) = plan.locked {
             states.set_locked(kind, &other, true);
@@ -129,14 +138,18 @@ impl<'a> Executor<'a> {
                 let message = format!("it waits for {what}");
                 self.mark_blocked(&message);
                 let is_in_time = timeout.is_none_or(|timeout| self.blocked_for() < timeout);
-                ensure!(is_in_time, Refusal { reason: "FailedCreate", message });
+                ensure!(is_in_time, Warning { reason: "FailedCreate", message });
                 self.requeue_after = self.requeue_after.into_iter().chain(timeout).min();
                 return Ok(Some(Outcome::Done));
             }
+            Step::Require { key, annotation, otherwise } => {
+                let written = self.caches.get(Side::Tenant, kind, &key)?;
+                ensure!(written.is_some_and(|it| !it.annotation(annotation).is_empty()), otherwise);
+            }
             Step::Warn(warning) => self.warn(&warning).await,
-            Step::Report(refusal) => {
-                self.warn(&refusal).await;
-                self.mark_blocked(&refusal.message);
+            Step::Report(warning) => {
+                self.warn(&warning).await;
+                self.mark_blocked(&warning.message);
             }
             Step::WarnAdministrator(warning) => {
                 tenants.warn(&tenant.config.virtual_cluster, &warning).await

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use mc_core::Warning;
 use mc_runtime::Holds;
 use mc_runtime::cache::ObjectVersion;
 use mc_runtime::queue::{Action, is_transient};
@@ -10,7 +11,6 @@ use mc_runtime::writer::Rejection;
 use tracing::warn;
 
 use super::executor::Executor;
-use crate::conversion::Refusal;
 use crate::json::Json;
 use crate::plan::{FailureReport, Side, SyncState};
 use crate::router::Key;
@@ -22,11 +22,11 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 impl Executor<'_> {
     /// A rejection is the tenant's business: it becomes an Event there, and no error here.
     pub(super) async fn finish(mut self, outcome: Result<()>) -> Result<Action> {
-        let action = match outcome.map_err(|error| (self.refusal(&error), error)) {
+        let action = match outcome.map_err(|error| (self.warning(&error), error)) {
             Ok(()) => Ok(self.requeue_after.map_or(Action::AwaitChange, Action::Requeue)),
-            Err((Some(refusal), _)) => {
-                self.warn(&refusal).await;
-                self.mark_blocked(&refusal.message);
+            Err((Some(warning), _)) => {
+                self.warn(&warning).await;
+                self.mark_blocked(&warning.message);
                 Ok(Action::Requeue(self.blocked_for().clamp(SHORTEST_RETRY, LONGEST_RETRY)))
             }
             Err((None, error)) => {
@@ -45,15 +45,15 @@ impl Executor<'_> {
 
     /// Tells the tenant that `error` has kept its object from getting a copy.
     pub(super) async fn report_failure(&mut self, report: FailureReport, error: &anyhow::Error) {
-        let refusal = self.refusal(error);
-        if refusal.is_none() && is_transient(error) {
+        let warning = self.warning(error);
+        if warning.is_none() && is_transient(error) {
             return;
         }
         // The cause is in the syncer's log, and may not be for a tenant to read.
         let message = "the syncer could not make its copy, and keeps trying".to_owned();
-        let failure = Refusal { reason: "FailedCreate", message };
+        let failure = Warning { reason: "FailedCreate", message };
         match report {
-            FailureReport::IfLasting if refusal.is_some() => {}
+            FailureReport::IfLasting if warning.is_some() => {}
             FailureReport::IfLasting => {
                 self.mark_blocked(&failure.message);
                 if self.blocked_for() >= SyncState::LASTING {
@@ -61,7 +61,7 @@ impl Executor<'_> {
                 }
             }
             FailureReport::AtOnce { owner } => {
-                let told = refusal.unwrap_or(failure);
+                let told = warning.unwrap_or(failure);
                 self.warn(&told).await;
                 let Key { kind, object, .. } = self.key;
                 let Some((owner, cache)) = owner.zip(self.caches.of(Side::Tenant, kind).ok())
@@ -78,18 +78,25 @@ impl Executor<'_> {
                     .message
                     .replace(&object.name, &format!("(a {})", kind.name.to_lowercase()));
                 let owner_kind = Some((owner.text("apiVersion"), owner.text("kind")));
-                cache.warn(&self.tenants.writer, owner_kind, &target, "FailedCreate", &note).await;
+                cache
+                    .raise_event(
+                        &self.tenants.writer,
+                        owner_kind,
+                        &target,
+                        &Warning::new("FailedCreate", note),
+                    )
+                    .await;
             }
         }
     }
 
-    pub(super) async fn warn(&self, Refusal { reason, message }: &Refusal) {
+    pub(super) async fn warn(&self, warning: &Warning) {
         let writer = &self.tenants.writer;
-        writer.print_note(&format!("{reason}: {}: {message}", self.key));
+        writer.print_note(&format!("{}: {}: {warning}", warning.reason, self.key));
         if let Some(subject) = &self.subject
             && let Ok(originals) = self.caches.of(Side::Tenant, self.key.kind)
         {
-            originals.warn(writer, None, subject, reason, message).await;
+            originals.raise_event(writer, None, subject, warning).await;
         }
     }
 
@@ -107,7 +114,7 @@ impl Executor<'_> {
         }
         self.caches
             .of(side, kind)?
-            .warn(&self.tenants.writer, None, target, Holds::REASON, why)
+            .raise_event(&self.tenants.writer, None, target, &Warning::new(Holds::REASON, why))
             .await;
         Ok(())
     }
@@ -123,10 +130,10 @@ impl Executor<'_> {
     }
 
     /// What the tenant is told of `error`, if its object is the cause.
-    fn refusal(&self, error: &anyhow::Error) -> Option<Refusal> {
+    fn warning(&self, error: &anyhow::Error) -> Option<Warning> {
         let Some(rejection) = Rejection::of(error) else { return error.downcast_ref().cloned() };
         let conversion = &self.caches.tenant.config.conversion;
-        Some(Refusal {
+        Some(Warning {
             reason: if rejection.verb.starts_with("create") {
                 "FailedCreate"
             } else {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use mc_core::Warning;
 use mc_core::{ObjectKey, patch};
 use mc_runtime::queue::Action;
 use mc_runtime::writer::Change;
@@ -10,7 +11,6 @@ use serde_json::json;
 
 use super::Tenants;
 use super::lifecycle::holder;
-use crate::conversion::Refusal;
 
 /// All tenants share the ConfigMap's megabyte.
 const LARGEST: usize = 16_384;
@@ -34,7 +34,7 @@ pub(super) async fn publish(tenants: Arc<Tenants>, key: ObjectKey) -> anyhow::Re
                 "vn-agent will refuse it, since its kubeconfig has over {LARGEST} bytes of CAs; keep only its own"
             );
             tenants
-                .warn(&tenant.config.virtual_cluster, &Refusal { reason: "BadKubeconfig", message })
+                .warn(&tenant.config.virtual_cluster, &Warning { reason: "BadKubeconfig", message })
                 .await;
         }
     }

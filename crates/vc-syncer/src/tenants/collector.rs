@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use mc_core::ObjectKey;
+use mc_core::Warning;
 use mc_runtime::Holds;
 use mc_runtime::cache::Cached;
 use mc_runtime::queue::{Action, Pending};
@@ -210,7 +211,11 @@ impl Abandoned {
             }
             tenants
                 .writer
-                .warn(&tenants.super_cluster.namespaces, &found.target, Holds::REASON, &why)
+                .raise_event(
+                    &tenants.super_cluster.namespaces,
+                    &found.target,
+                    &Warning::new(Holds::REASON, &why),
+                )
                 .await;
             held.push((key.clone(), why));
         }

@@ -49,7 +49,7 @@ impl Connection {
             server: credentials.host().to_owned(),
             policy: Arc::clone(&tenants.policy),
             mirrors_service_ips: options.mirror_service_ips,
-            virtual_nodes: options.showing(),
+            virtual_nodes: options.virtual_nodes(),
             virtual_node_linger: options.virtual_node_linger,
             check_interval: options.check_interval,
         };

@@ -3,12 +3,13 @@
 
 use anyhow::{Context, Result, bail};
 use mc_core::ObjectKey;
+use mc_core::Warning;
 use serde_json::Value;
 
 use super::Tenants;
 use crate::cluster::Tenant;
+use crate::conversion::keys;
 use crate::conversion::names::SYSTEM;
-use crate::conversion::{Refusal, keys};
 use crate::json::Json;
 
 /// The identity of the super cluster. While that is away the last one stands, so that virtual nodes
@@ -38,7 +39,7 @@ pub(super) async fn check(tenants: &Tenants, tenant: &Tenant, identity: &str) ->
             "the VirtualCluster {} leads to its control plane too, or to a clone of it, and is not synced",
             tenant.config.virtual_cluster.key
         );
-        let twin = Refusal { reason: "DuplicateTenant", message };
+        let twin = Warning { reason: "DuplicateTenant", message };
         tenants.warn(&other.config.virtual_cluster, &twin).await;
         bail!(twice(&other.key));
     }

@@ -14,6 +14,7 @@ use anyhow::{Result, bail, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
+use mc_core::Warning;
 use mc_runtime::cache::{Cache, Cached};
 use mc_runtime::remote::Remote;
 use mc_runtime::writer::Change;
@@ -23,7 +24,7 @@ use tokio::time::sleep;
 
 use super::Tenants;
 use crate::api::VirtualClusterInfo;
-use crate::conversion::{Refusal, keys};
+use crate::conversion::keys;
 use crate::json::Json;
 use crate::kinds::node::{LEASE, LEASES};
 use crate::object::{CachedObject, Object};
@@ -199,7 +200,7 @@ impl Lease {
         }
         self.renew(tenants, Some(lease), ours).await?;
         let message = "a second syncer asks for this tenant, and is kept waiting; look for a copy of this VirtualCluster in another super cluster, or for tenant selectors that overlap";
-        let twin = Refusal { reason: "DuplicateSyncer", message: message.to_owned() };
+        let twin = Warning { reason: "DuplicateSyncer", message: message.to_owned() };
         tenants.warn(&virtual_cluster.target, &twin).await;
         Ok(())
     }

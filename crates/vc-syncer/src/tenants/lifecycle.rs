@@ -8,6 +8,7 @@ use anyhow::{Context, ensure};
 use data_encoding::BASE64;
 use k8s_openapi::ByteString;
 use mc_core::ObjectKey;
+use mc_core::Warning;
 use mc_core::names::{is_dns_label, is_label_value};
 use mc_runtime::cache::{CacheError, Cached, Meta, NameOr, Projection};
 use mc_runtime::queue::Action;
@@ -21,7 +22,7 @@ use super::{Tenants, identity};
 use crate::api::{AUTHORITIES, ClusterKey, Kubeconfig, VirtualClusterInfo};
 use crate::cluster::NamespaceKey;
 use crate::cluster::identity::Replaced;
-use crate::conversion::{Refusal, keys};
+use crate::conversion::keys;
 use crate::metrics;
 
 pub(super) const DUPLICATE: &str =
@@ -91,7 +92,7 @@ pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ClusterKey) -> anyhow:
         })
     {
         tenants
-            .warn(&other.target, &Refusal { reason: "DuplicateKey", message: DUPLICATE.to_owned() })
+            .warn(&other.target, &Warning { reason: "DuplicateKey", message: DUPLICATE.to_owned() })
             .await;
     }
     // Any phase between Running and Error changes nothing.
@@ -121,7 +122,11 @@ pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ClusterKey) -> anyhow:
     if let Some((virtual_cluster, message)) = wanted.zip(problem) {
         tenants
             .writer
-            .warn(&tenants.virtual_clusters, &virtual_cluster.target, "ClusterUnHealth", &message)
+            .raise_event(
+                &tenants.virtual_clusters,
+                &virtual_cluster.target,
+                &Warning::new("ClusterUnHealth", &message),
+            )
             .await;
         if outcome.as_ref().is_err_and(|error| error.is::<TooLarge>())
             && !tenants.writer.is_dry_run()
@@ -174,7 +179,7 @@ async fn serve(
             (Err(error), Some(tenant)) => {
                 let message = format!("{error:#}; the earlier one stays in use");
                 tenants
-                    .warn(&virtual_cluster.target, &Refusal { reason: "BadKubeconfig", message })
+                    .warn(&virtual_cluster.target, &Warning { reason: "BadKubeconfig", message })
                     .await;
                 tenant
             }

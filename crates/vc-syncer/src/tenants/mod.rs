@@ -13,13 +13,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mc_core::ObjectKey;
+use mc_core::Warning;
 use mc_runtime::cache::{Cache, NameOr, ObjectVersion, Tracker, Watch};
 use mc_runtime::queue::Queue;
 use mc_runtime::remote::{Connector, RequiredCluster};
 use mc_runtime::writer::Writer;
 use mc_runtime::{LeaderTerms, Runtime};
 use parking_lot::Mutex;
-use tracing::warn;
 
 use self::collector::Abandoned;
 use self::connection::Connection;
@@ -27,7 +27,6 @@ pub(crate) use self::handback::hand_back;
 use self::lifecycle::KubeconfigSecret;
 use crate::api::{self, AUTHORITIES, Authorities, ClusterKey, VirtualClusterInfo};
 use crate::cluster::{Caches, NamespaceKey, SuperCluster, Tenant};
-use crate::conversion::Refusal;
 use crate::conversion::names::SYSTEM;
 use crate::flags::Options;
 use crate::kinds::class::CRD;
@@ -162,12 +161,12 @@ impl Tenants {
     }
 
     /// Tells the operator of the super cluster, by an Event on a VirtualCluster.
-    pub(crate) async fn warn(&self, about: &ObjectVersion, Refusal { reason, message }: &Refusal) {
-        self.writer.print_note(&format!("{reason}: VirtualCluster {}: {message}", about.key));
-        if self.writer.warn(&self.virtual_clusters, about, reason, message).await
-            && !self.writer.is_dry_run()
-        {
-            warn!(virtual_cluster = %about.key, reason, "{message}");
+    pub(crate) async fn warn(&self, about: &ObjectVersion, warning: &Warning) {
+        if self.writer.is_dry_run() {
+            let note = format!("{}: VirtualCluster {}: {warning}", warning.reason, about.key);
+            self.writer.print_note(&note);
+        } else {
+            self.writer.warn(&self.virtual_clusters, about, warning).await;
         }
     }
 

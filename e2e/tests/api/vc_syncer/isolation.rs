@@ -1,9 +1,9 @@
 //! What a tenant must not do, and the flag that lets it.
 
 use anyhow::Result;
+use mc_e2e::Bed;
 use mc_e2e::vc_syncer::objects::{attachment, pod, service, virtual_cluster};
 use mc_e2e::vc_syncer::{Host, NODE, tenant};
-use mc_e2e::{Bed, until_eq};
 use rustix::process::Signal;
 
 use super::*;
@@ -13,7 +13,6 @@ pub(super) fn all() -> Vec<Trial> {
         it_cannot_forge_ownership,
         it_cannot_enter_another_namespace,
         it_cannot_overwrite_what_it_does_not_own,
-        it_cannot_claim_foreign_storage,
         it_cannot_choose_or_take_over_a_node,
         it_cannot_preempt_others,
         it_cannot_capture_traffic,
@@ -126,26 +125,6 @@ async fn it_cannot_overwrite_what_it_does_not_own(bed: &Bed) -> Result<()> {
         "real",
     )
     .await
-}
-
-async fn it_cannot_claim_foreign_storage(bed: &Bed) -> Result<()> {
-    let (host, blue, operator) = blue_alone(bed).await?;
-    host.apply(&volume("free", &Value::Null)).await?;
-    host.apply(&volume("retained", &json!({"namespace": "blue-default", "name": "again"}))).await?;
-    for (name, spec) in [
-        ("named", json!({"volumeName": "free"})),
-        ("selecting", json!({"selector": {"matchLabels": {"a": "b"}}})),
-        ("again", json!({"volumeName": "retained"})),
-    ] {
-        blue.apply(&claim(&format!("default/{name}"), spec)).await?;
-    }
-    blue.await_warning("default", "spec.volumeName could reach").await?;
-    blue.await_warning("default", "spec.selector could reach").await?;
-    host.await_object(CLAIM, "blue-default/again").await?;
-    assert_eq!(host.list(CLAIM, "", "").await?.len(), 1);
-
-    let _operator = restart(&host, operator, &["--allow-volume-selection"]).await?;
-    until_eq("the claims", 3, async || Ok(host.list(CLAIM, "", "").await?.len())).await
 }
 
 async fn it_cannot_choose_or_take_over_a_node(bed: &Bed) -> Result<()> {

@@ -12,7 +12,7 @@ use mc_runtime::writer::Change;
 use mc_runtime::writer::Rejection;
 use serde_json::{Value, json};
 
-use super::{Front, Role, Wanted};
+use super::{DesiredImport, Role, ServicePlan};
 use crate::import::exported_keys::Exported;
 use crate::import::watched::Import;
 use crate::labels::{RELEASE, SOURCES};
@@ -23,7 +23,7 @@ pub(in crate::import) const CUT_OFF: &str = "the export has internalTrafficPolic
      reach nothing; set it to Cluster";
 
 /// What the import says about its derived Services.
-pub(in crate::import) struct Shown<'a> {
+pub(in crate::import) struct ImportStatus<'a> {
     /// The name of the Service that leads to each exporting cluster.
     names: BTreeMap<ClusterId, String>,
     ips: Vec<String>,
@@ -35,20 +35,21 @@ pub(in crate::import) struct Shown<'a> {
     pub cut_off: bool,
 }
 
-impl Wanted<'_> {
+impl DesiredImport<'_> {
     /// `listed` are the IPs that the import has now.
-    pub(in crate::import) fn shown<'a>(
+    pub(in crate::import) fn import_status<'a>(
         &'a self,
-        fronts: &[Front<'a>],
+        service_plans: &[ServicePlan<'a>],
         listed: &[String],
-    ) -> Shown<'a> {
-        let mut fronts: Vec<_> =
-            fronts.iter().filter(|f| !matches!(f.role, Role::Retired(_))).collect();
+    ) -> ImportStatus<'a> {
+        let mut service_plans: Vec<_> =
+            service_plans.iter().filter(|f| !matches!(f.role, Role::Retired(_))).collect();
         let (mut names, mut unreachable) = (BTreeMap::new(), Vec::new());
-        for front in &fronts {
-            let families = front.current.as_ref().map_or(&[][..], |service| &service.families);
-            for source in self.sources_of(front.role) {
-                names.insert(source.cluster.clone(), front.name.clone());
+        for service_plan in &service_plans {
+            let families =
+                service_plan.current.as_ref().map_or(&[][..], |service| &service.families);
+            for source in self.sources_of(service_plan.role) {
+                names.insert(source.cluster.clone(), service_plan.name.clone());
                 if !families.is_empty() && !source.families.iter().any(|f| families.contains(f)) {
                     unreachable.push(source);
                 }
@@ -56,13 +57,15 @@ impl Wanted<'_> {
         }
 
         // DNS must not send clients to a cluster without pods while another has some.
-        let has_pods =
-            |front: &&Front| self.sources_of(front.role).iter().any(|s| !s.endpoints.is_empty());
-        fronts.retain(|front| !front.ips().is_empty());
-        if fronts.iter().any(has_pods) {
-            fronts.retain(has_pods);
+        let has_pods = |service_plan: &&ServicePlan| {
+            self.sources_of(service_plan.role).iter().any(|s| !s.endpoints.is_empty())
+        };
+        service_plans.retain(|service_plan| !service_plan.ips().is_empty());
+        if service_plans.iter().any(has_pods) {
+            service_plans.retain(has_pods);
         }
-        let mut ips: Vec<_> = fronts.iter().flat_map(|front| front.ips()).cloned().collect();
+        let mut ips: Vec<_> =
+            service_plans.iter().flat_map(|service_plan| service_plan.ips()).cloned().collect();
         if !self.single_ip {
             ips.sort_by_key(|ip| listed.iter().position(|old| old == ip).unwrap_or(usize::MAX));
         }
@@ -72,7 +75,7 @@ impl Wanted<'_> {
             self.service.settings.is_some_and(|s| s.traffic_policy == TrafficPolicy::Local);
         let with_pods = self.service.sources.iter().filter(|source| !source.endpoints.is_empty());
         let all_remote = with_pods.map(|source| source.cluster != self.home).min() == Some(true);
-        Shown {
+        ImportStatus {
             names,
             ips,
             unlisted_ips,
@@ -81,9 +84,9 @@ impl Wanted<'_> {
         }
     }
 
-    pub(in crate::import) fn create_import(&self, shown: &Shown) -> Change {
-        let spec = derived::import_spec(&self.service, shown.ips.clone());
-        let mut import = json!(derived::service_import(self.key, spec, &shown.names));
+    pub(in crate::import) fn create_import(&self, import_status: &ImportStatus) -> Change {
+        let spec = derived::import_spec(&self.service, import_status.ips.clone());
+        let mut import = json!(derived::service_import(self.key, spec, &import_status.names));
         json_patch::merge(
             &mut import["metadata"],
             &self.exported().patch_from(&Exported::default()),
@@ -101,13 +104,13 @@ impl Wanted<'_> {
     pub(in crate::import) fn update_import(
         &self,
         import: &Cached<Import>,
-        shown: &Shown,
+        import_status: &ImportStatus,
     ) -> Option<Change> {
         let mut patch = Value::Null;
         if self.exported() != import.exported {
             patch["metadata"] = self.exported().patch_from(&import.exported);
         }
-        let annotation = derived::derived_service_annotation(&shown.names);
+        let annotation = derived::derived_service_annotation(&import_status.names);
         if !import.annotation.as_deref().is_some_and(|old| same_entries(old, &annotation)) {
             patch["metadata"]["annotations"][labels::DERIVED_SERVICE_ANNOTATION] =
                 annotation.into();
@@ -120,7 +123,7 @@ impl Wanted<'_> {
             patch["metadata"]["annotations"][RELEASE] = Value::Null;
         }
         let old = comparable(import.spec.clone());
-        let new = comparable(derived::import_spec(&self.service, shown.ips.clone()));
+        let new = comparable(derived::import_spec(&self.service, import_status.ips.clone()));
         for (field, _) in [&old, &new].into_iter().filter_map(Value::as_object).flatten() {
             if self.schema.keeps(field) && old[field] != new[field] {
                 patch["spec"][field] = new[field].clone();
@@ -133,13 +136,14 @@ impl Wanted<'_> {
     pub(in crate::import) fn update_status(
         &self,
         import: &Cached<Import>,
-        shown: &Shown,
+        import_status: &ImportStatus,
         ready: Option<ConditionUpdate>,
         now: Timestamp,
     ) -> Option<Change> {
         let mut status = Value::Null;
-        if !import.clusters.iter().eq(shown.names.keys().map(ClusterId::as_str)) {
-            let clusters = shown.names.keys().map(|id| ClusterStatus { cluster: id.to_string() });
+        if !import.clusters.iter().eq(import_status.names.keys().map(ClusterId::as_str)) {
+            let clusters =
+                import_status.names.keys().map(|id| ClusterStatus { cluster: id.to_string() });
             status["clusters"] = json!(Vec::from_iter(clusters));
         }
         if let Some(ready) = ready.filter(|_| self.schema.has_conditions)
@@ -151,9 +155,9 @@ impl Wanted<'_> {
     }
 
     /// The Ready condition, given the first `failure` to write a derived object.
-    pub(in crate::import) fn verdict(
+    pub(in crate::import) fn ready_condition(
         &self,
-        shown: &Shown,
+        import_status: &ImportStatus,
         failure: Option<&anyhow::Error>,
     ) -> ConditionUpdate {
         let has_ips = self.service.service_type == ServiceType::ClusterSetIP;
@@ -162,12 +166,12 @@ impl Wanted<'_> {
         let (reason, message) = match failure.map(|error| format!("{error:#}")) {
             Some(refusal) if bad_family.is_some() => ("IPFamilyNotSupported", refusal),
             Some(failure) => ("Pending", failure),
-            None if has_ips && shown.unreachable.len() == self.service.sources.len() => (
+            None if has_ips && import_status.unreachable.len() == self.service.sources.len() => (
                 "IPFamilyNotSupported",
                 "this cluster lacks the IP family of every export; export one that it has"
                     .to_owned(),
             ),
-            None if shown.cut_off => ("Pending", CUT_OFF.to_owned()),
+            None if import_status.cut_off => ("Pending", CUT_OFF.to_owned()),
             None => {
                 let dropped = self.dropped.iter().map(|id| {
                     format!("; {id}'s heartbeat has stopped, so its endpoints are dropped")
@@ -181,7 +185,7 @@ impl Wanted<'_> {
     }
 
     fn exported(&self) -> Exported {
-        Exported::wanted(self.service.settings)
+        Exported::desired(self.service.settings)
     }
 }
 

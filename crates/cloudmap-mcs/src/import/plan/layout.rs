@@ -5,7 +5,7 @@ use mc_core::derived::{derived_name, fallback_name};
 use mc_core::model::{ClusterId, IpFamily, ServiceType, Source};
 use mc_runtime::cache::Cached;
 
-use super::Wanted;
+use super::DesiredImport;
 use crate::import::schema::Schema;
 use crate::import::watched::Derived;
 
@@ -27,7 +27,7 @@ impl Layout {
 
 /// A derived Service that the import should have.
 #[derive(Debug)]
-pub(in crate::import) struct Front<'a> {
+pub(in crate::import) struct ServicePlan<'a> {
     pub role: Role<'a>,
     pub name: String,
     pub current: Option<Cached<Derived>>,
@@ -48,7 +48,7 @@ pub(in crate::import) enum Role<'a> {
     Retired(&'a Source<'a>),
 }
 
-impl Front<'_> {
+impl ServicePlan<'_> {
     /// The IPs that it has, or is to get.
     pub(super) fn ips(&self) -> &[String] {
         self.current.as_ref().map_or(&self.inherited, |service| &service.ips)
@@ -68,7 +68,7 @@ impl<'a> Role<'a> {
     }
 }
 
-impl Wanted<'_> {
+impl DesiredImport<'_> {
     /// The names that a Service in `role` may have, the usual one first.
     pub(in crate::import) fn names_for(&self, role: Role) -> [String; 2] {
         let cluster = role.cluster().map_or("", ClusterId::as_str);
@@ -81,11 +81,11 @@ impl Wanted<'_> {
     }
 
     /// The Services that the import should have. It has `owned`, and lists the IPs `listed`.
-    pub(in crate::import) fn fronts(
+    pub(in crate::import) fn service_plans(
         &self,
         listed: &[String],
         mut owned: Vec<Cached<Derived>>,
-    ) -> Vec<Front<'_>> {
+    ) -> Vec<ServicePlan<'_>> {
         // The IP that the import lists first is the one to keep. That is also the record of an
         // earlier choice, as is the chosen Service's lack of a cluster label.
         owned.sort_by_cached_key(|service| {
@@ -101,28 +101,31 @@ impl Wanted<'_> {
         let mut take = |accept: &dyn Fn(&Cached<Derived>) -> bool| {
             owned.iter().position(accept).map(|at| owned.remove(at))
         };
-        let front = |role, current: Option<Cached<Derived>>| {
+        let service_plan = |role, current: Option<Cached<Derived>>| {
             let [usual, _] = self.names_for(role);
             let name = current.as_ref().map_or(usual, |service| service.target.key.name.clone());
-            Front { role, name, current, inherited: Vec::new(), predecessor: None }
+            ServicePlan { role, name, current, inherited: Vec::new(), predecessor: None }
         };
         let has_ip = |service: &Cached<Derived>| service.service_type == ServiceType::ClusterSetIP;
 
-        let mut fronts = Vec::from_iter(self.single_ip.then(|| front(Role::Whole, take(&has_ip))));
+        let mut service_plans =
+            Vec::from_iter(self.single_ip.then(|| service_plan(Role::Whole, take(&has_ip))));
         for source in &self.service.sources {
             let names = self.names_for(Role::Cluster(source));
             let own = take(&|service| names.contains(&service.target.key.name));
             if !self.single_ip {
-                fronts.push(front(Role::Cluster(source), own));
+                service_plans.push(service_plan(Role::Cluster(source), own));
             } else if own.as_ref().is_some_and(has_ip) {
-                fronts.push(front(Role::Retired(source), own));
+                service_plans.push(service_plan(Role::Retired(source), own));
             }
         }
         if self.service.service_type == ServiceType::ClusterSetIP {
             // On the way back from a single IP, that IP moves to a name that AWS's controller
             // knows. An IP whose Service is gone stays listed until a new one has it.
             let mut whole = take(&|service| has_ip(service) && service.cluster_label.is_none());
-            for replacement in fronts.iter_mut().filter(|front| front.current.is_none()) {
+            for replacement in
+                service_plans.iter_mut().filter(|service_plan| service_plan.current.is_none())
+            {
                 let mut ips = whole.as_ref().map(|whole| whole.ips.clone()).unwrap_or_default();
                 replacement.inherited = take_one_of_each(self.families(replacement.role), &mut ips);
                 if replacement.inherited.is_empty() {
@@ -133,18 +136,23 @@ impl Wanted<'_> {
                 }
             }
             // Velero restores a Service without its owner and with a new IP. Clients have the old.
-            for front in fronts.iter_mut().filter(|front| !matches!(front.role, Role::Retired(_))) {
-                let is_readdressed = front.current.as_ref().is_some_and(|service| {
+            for service_plan in service_plans
+                .iter_mut()
+                .filter(|service_plan| !matches!(service_plan.role, Role::Retired(_)))
+            {
+                let is_readdressed = service_plan.current.as_ref().is_some_and(|service| {
                     service.controller.is_none()
                         && !service.ips.iter().any(|ip| listed.contains(ip))
                 });
                 if is_readdressed {
-                    front.inherited = take_one_of_each(self.families(front.role), &mut unheld);
-                    front.predecessor = front.current.take_if(|_| !front.inherited.is_empty());
+                    service_plan.inherited =
+                        take_one_of_each(self.families(service_plan.role), &mut unheld);
+                    service_plan.predecessor =
+                        service_plan.current.take_if(|_| !service_plan.inherited.is_empty());
                 }
             }
         }
-        fronts
+        service_plans
     }
 
     /// The families of the endpoints behind a Service in `role`.

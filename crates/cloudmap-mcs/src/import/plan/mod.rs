@@ -1,29 +1,38 @@
 //! The changes that make a cluster's objects show an imported service: a ServiceImport, and
 //! derived Services with their slices.
 //!
-//! There is a plan for each kind, since each needs what the API server gave the one before:
+//! [`gather`] works out what is exported. Then there is a plan for each kind, since each needs what the API server gave the one before:
 //! a uid for its owner reference, or an IP. [`layout`] says which Services there are.
 
+mod gather;
 mod import;
+mod last_known;
 mod layout;
 mod service;
 mod slices;
 #[cfg(test)]
 mod tests;
 
-use mc_core::ObjectKey;
-use mc_core::conflict::Resolved;
-use mc_core::model::{ClusterId, ServiceType, Source};
+use std::sync::Arc;
 
+use mc_core::ObjectKey;
+use mc_core::conflict::{self, Resolved};
+use mc_core::model::{ClusterId, ServiceType, Source};
+use mc_runtime::cache::Cached;
+use mc_runtime::writer::Change;
+
+pub(super) use self::gather::{Absence, Gap, Gathered, Input};
 pub(crate) use self::import::READY;
-pub(super) use self::import::{CUT_OFF, Shown};
+pub(super) use self::import::{CUT_OFF, ImportStatus};
+pub(super) use self::last_known::Objects;
 pub(crate) use self::layout::Layout;
-pub(super) use self::layout::{Front, Role};
+pub(super) use self::layout::{Role, ServicePlan};
 use super::schema::Schema;
 use super::sources::Sources;
+use super::watched::{Derived, Import, Slice};
 
 /// A service as the clusterset exports it, and how this cluster is to show it.
-pub(super) struct Wanted<'a> {
+pub(super) struct DesiredImport<'a> {
     pub key: &'a ObjectKey,
     pub service: Resolved<'a>,
     /// The clusters whose endpoints are left out because their heartbeat has stopped.
@@ -36,7 +45,46 @@ pub(super) struct Wanted<'a> {
     single_ip: bool,
 }
 
-impl<'a> Wanted<'a> {
+/// What becomes of a service in this cluster.
+pub(super) enum Decision<'a> {
+    Import(Resolved<'a>),
+    Remove,
+    /// It is exported, and somebody else's ServiceImport has its name.
+    NameTaken,
+    Leave,
+}
+
+impl Gathered {
+    pub(super) fn decide(&self, current: Option<&Import>) -> Decision<'_> {
+        let is_foreign = current.is_some_and(|import| import.annotation.is_none());
+        match conflict::resolve(&self.service) {
+            Some(_) if is_foreign => Decision::NameTaken,
+            _ if is_foreign || current.is_some_and(|import| import.deleting) => Decision::Leave,
+            Some(resolved) => Decision::Import(resolved),
+            None if self.unreadable.is_empty() => Decision::Remove,
+            // What cannot be read may be an export all the same, and must not cost it its IP.
+            None => Decision::Leave,
+        }
+    }
+}
+
+/// The deletions of the slices and of the derived Services of the import `key`, but for the
+/// Services named in `kept`. A Service that `is_spared` loses only its slices.
+pub(super) fn removals(
+    key: &ObjectKey,
+    (services, slices): (&[Arc<Cached<Derived>>], &[Arc<Cached<Slice>>]),
+    kept: &[&str],
+    is_spared: impl Fn(&Derived) -> bool,
+) -> [Vec<Change>; 2] {
+    let is_unwanted = |it: &Cached<Derived>| {
+        it.belongs_to(key) && !is_spared(it) && !kept.contains(&&*it.target.key.name)
+    };
+    let slices = slices.iter().filter(|slice| !kept.contains(&&*slice.service));
+    let services = services.iter().filter(|service| is_unwanted(service));
+    [slices.map(|it| Change::delete(it)).collect(), services.map(|it| Change::delete(it)).collect()]
+}
+
+impl<'a> DesiredImport<'a> {
     pub(super) fn new(
         key: &'a ObjectKey,
         mut service: Resolved<'a>,

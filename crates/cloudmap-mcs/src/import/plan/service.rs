@@ -7,9 +7,9 @@ use mc_runtime::cache::ObjectVersion;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
-use super::{Front, Role, Wanted};
+use super::{DesiredImport, Role, ServicePlan};
 
-impl Wanted<'_> {
+impl DesiredImport<'_> {
     /// The ports of a Service in `role`.
     pub(super) fn ports(&self, role: Role) -> Vec<Port> {
         let mut ports = role.source().map_or(&self.service.ports, |source| &source.ports).clone();
@@ -42,21 +42,25 @@ impl Wanted<'_> {
 
     pub(in crate::import) fn service_changes(
         &self,
-        front: &Front,
+        service_plan: &ServicePlan,
         import: &ObjectVersion,
     ) -> Vec<Change> {
-        let derived =
-            DerivedService { import: self.key, cluster: front.role.cluster(), name: &front.name };
-        let routing = self.routing(front.role);
+        let derived = DerivedService {
+            import: self.key,
+            cluster: service_plan.role.cluster(),
+            name: &service_plan.name,
+        };
+        let routing = self.routing(service_plan.role);
         let mut spec = routing.spec();
         // A Service cannot gain or lose its cluster IP, nor change its name.
-        let fitting = front.current.as_ref().filter(|s| s.service_type == routing.service_type);
+        let fitting =
+            service_plan.current.as_ref().filter(|s| s.service_type == routing.service_type);
         let Some(current) = fitting else {
-            if let Some(first) = front.inherited.first() {
+            if let Some(first) = service_plan.inherited.first() {
                 (spec.cluster_ip, spec.cluster_ips) =
-                    (Some(first.clone()), Some(front.inherited.clone()));
+                    (Some(first.clone()), Some(service_plan.inherited.clone()));
             }
-            let going = front.current.iter().chain(&front.predecessor);
+            let going = service_plan.current.iter().chain(&service_plan.predecessor);
             let delete = going.map(|service| Change::Delete(service.target.clone()));
             return delete.chain([Change::create(&derived.service(&import.uid, spec))]).collect();
         };
@@ -91,14 +95,17 @@ impl Wanted<'_> {
 
     /// A change of its own: an older API server refuses the newer values, and that must cost
     /// nothing else.
-    pub(in crate::import) fn distribution_change(&self, front: &Front) -> Option<Change> {
-        let settings = self.service.settings.filter(|_| matches!(front.role, Role::Whole));
-        let wanted = settings.and_then(|settings| settings.traffic_distribution.as_ref());
+    pub(in crate::import) fn distribution_change(
+        &self,
+        service_plan: &ServicePlan,
+    ) -> Option<Change> {
+        let settings = self.service.settings.filter(|_| matches!(service_plan.role, Role::Whole));
+        let desired = settings.and_then(|settings| settings.traffic_distribution.as_ref());
         let current =
-            front.current.as_ref().filter(|s| s.traffic_distribution.as_ref() != wanted)?;
+            service_plan.current.as_ref().filter(|s| s.traffic_distribution.as_ref() != desired)?;
         Some(Change::Patch(
             current.target.clone(),
-            json!({"spec": {"trafficDistribution": wanted}}),
+            json!({"spec": {"trafficDistribution": desired}}),
         ))
     }
 }

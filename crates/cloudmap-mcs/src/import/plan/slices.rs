@@ -6,16 +6,17 @@ use std::sync::Arc;
 use mc_core::derived::DerivedService;
 use mc_core::labels;
 use mc_core::model::{Endpoint, Port, Source};
-use mc_core::slices::{Backend, EndpointSlicePlan, SliceContent};
+use mc_core::slices::{Backend, SliceContent};
 use mc_runtime::cache::{Cached, ObjectVersion};
+use mc_runtime::slices::slice_changes;
 use mc_runtime::writer::Change;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{Role, Wanted};
+use super::{DesiredImport, Role};
 use crate::import::watched::{RETIRED_FROM, Slice};
 use crate::labels::MANAGER;
 
-impl Wanted<'_> {
+impl DesiredImport<'_> {
     /// `service` is the Service in `role`, and `slices` are all the import's.
     pub(in crate::import) fn slice_changes(
         &self,
@@ -33,11 +34,10 @@ impl Wanted<'_> {
                 let cluster = slice.cluster.as_deref().or(role.cluster().map(|id| id.as_str()));
                 !doomed && slice.content.is_some() && cluster == Some(source.cluster.as_str())
             };
-            let own =
-                unclaimed.extract_if(.., is_usable).map(|slice| (&*slice.target.key.name, slice));
-            changes.extend(self.changes_for(role, service, source, &own.collect()));
+            let own = Vec::from_iter(unclaimed.extract_if(.., is_usable));
+            changes.extend(self.changes_for(role, service, source, &own));
         }
-        changes.extend(unclaimed.iter().map(|slice| Change::Delete(slice.target.clone())));
+        changes.extend(unclaimed.iter().map(|slice| Change::delete(slice)));
         changes.sort_by_key(|change| matches!(change, Change::Delete(_)));
         changes
     }
@@ -47,14 +47,11 @@ impl Wanted<'_> {
         role: Role,
         service: &ObjectVersion,
         source: &Source,
-        current: &BTreeMap<&str, &Cached<Slice>>,
+        current: &[&Cached<Slice>],
     ) -> Vec<Change> {
         let ports = self.ports(role);
         let desired: Vec<_> =
             source.endpoints.iter().filter_map(|e| self.place(e, source, &ports)).collect();
-        let contents =
-            current.iter().filter_map(|(&name, slice)| Some((name, slice.content.as_ref()?)));
-        let plan = EndpointSlicePlan::new(contents, &desired).changes();
 
         // DNS goes by the MCS labels, and must not count a retired Service's endpoints again.
         let retired = matches!(role, Role::Retired(_));
@@ -78,30 +75,13 @@ impl Wanted<'_> {
                     None => labels.remove(key),
                 };
             }
-            slice
+            json!(slice)
         };
-        let patch = |name: &str, content: Option<&SliceContent>| {
-            let (slice, mut patch) = (current.get(name)?, Value::Null);
-            // A restore has dropped its owner, and its endpoints name a Service that is no more.
-            let is_orphan = slice.owner_uid.is_none();
-            if let Some(new) = content.or(slice.content.as_ref().filter(|_| is_orphan)).map(build) {
-                patch = json!({"endpoints": new.endpoints, "ports": new.ports});
-                if is_orphan {
-                    patch["metadata"]["ownerReferences"] = json!(new.metadata.owner_references);
-                }
-            }
-            if slice.retired != retired || slice.cluster.is_some() == retired {
-                patch["metadata"]["labels"] = json!(BTreeMap::from(ties));
-            }
-            (!patch.is_null()).then(|| Change::Patch(slice.target.clone(), patch))
+        let metadata = |slice: &Slice, _: &SliceContent| {
+            let is_mislabelled = slice.retired != retired || slice.cluster.is_some() == retired;
+            is_mislabelled.then(|| json!({"labels": BTreeMap::from(ties)}))
         };
-
-        let create = plan.create.iter().map(|content| Change::create(&build(content)));
-        let update = plan.update.iter().filter_map(|(name, content)| patch(name, Some(content)));
-        let relabel = plan.unmodified.iter().filter_map(|name| patch(name, None));
-        let delete = plan.delete.iter().filter_map(|name| current.get(name.as_str()));
-        let delete = delete.map(|slice| Change::Delete(slice.target.clone()));
-        create.chain(update).chain(relabel).chain(delete).collect()
+        slice_changes(current, &desired, build, metadata)
     }
 
     /// Where `endpoint` goes under a Service with `ports`; nowhere if its port lost a conflict.

@@ -11,9 +11,9 @@ use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
 use super::Layout::{Auto, PerCluster, SingleIp};
+use super::last_known::Objects;
 use super::*;
 use crate::fixtures::*;
-use crate::import::last_known::Objects;
 use crate::import::watched::{Controller, Derived, Import, Slice};
 
 /// What the cluster `west` has to plan from.
@@ -82,28 +82,33 @@ impl Case {
         self
     }
 
-    fn plan<T>(&self, plan: impl FnOnce(&Wanted, &[Front]) -> T) -> T {
+    fn plan<T>(&self, plan: impl FnOnce(&DesiredImport, &[ServicePlan]) -> T) -> T {
         let (home, resolved) = (identity("west").cluster, resolve(&self.service).unwrap());
-        let wanted = Wanted::new(&self.service.key, resolved, &home, (self.layout, &self.schema));
-        plan(&wanted, &wanted.fronts(&self.listed, self.services.clone()))
+        let desired =
+            DesiredImport::new(&self.service.key, resolved, &home, (self.layout, &self.schema));
+        plan(&desired, &desired.service_plans(&self.listed, self.services.clone()))
     }
 
     fn service_changes(&self) -> Vec<Value> {
         let import = import().target;
-        self.plan(|w, fronts| {
-            fronts.iter().flat_map(|f| w.service_changes(f, &import)).map(body).collect()
+        self.plan(|w, service_plans| {
+            service_plans.iter().flat_map(|f| w.service_changes(f, &import)).map(body).collect()
         })
     }
 
     fn slice_changes(&self) -> Vec<Value> {
-        let of = |w: &Wanted, f: &Front| {
+        let of = |w: &DesiredImport, f: &ServicePlan| {
             w.slice_changes(f.role, &cached(&f.name, ()).target, &self.slices)
         };
-        self.plan(|w, fronts| fronts.iter().flat_map(|f| of(w, f)).map(body).collect())
+        self.plan(|w, service_plans| {
+            service_plans.iter().flat_map(|f| of(w, f)).map(body).collect()
+        })
     }
 
     fn import_change(&self, import: &Cached<Import>) -> Value {
-        let change = self.plan(|w, fronts| w.update_import(import, &w.shown(fronts, &self.listed)));
+        let change = self.plan(|w, service_plans| {
+            w.update_import(import, &w.import_status(service_plans, &self.listed))
+        });
         change.map(body).unwrap_or_default()
     }
 
@@ -147,9 +152,14 @@ fn converged_objects_need_no_change() {
     let case = case(Auto, &[east()]).having("east", "10.96.0.1").with_slice("east", "10.0.0.1");
     assert_eq!((case.service_changes(), case.slice_changes()), (vec![], vec![]));
     assert_eq!(case.import_change(&import()), Value::Null);
-    let status = case.plan(|wanted, fronts| {
-        let shown = wanted.shown(fronts, &case.listed);
-        wanted.update_status(&import(), &shown, Some(wanted.verdict(&shown, None)), Timestamp::MIN)
+    let status = case.plan(|desired, service_plans| {
+        let import_status = desired.import_status(service_plans, &case.listed);
+        desired.update_status(
+            &import(),
+            &import_status,
+            Some(desired.ready_condition(&import_status, None)),
+            Timestamp::MIN,
+        )
     });
     assert_eq!(status, None);
 }
@@ -240,7 +250,9 @@ fn a_local_traffic_policy_without_a_local_pod_is_not_ready() {
     let reason = |endpoints: &[Endpoint]| {
         let local = |export: &mut Export| export.settings.traffic_policy = TrafficPolicy::Local;
         let case = case(SingleIp, endpoints).declaring("east", local);
-        case.plan(|wanted, fronts| wanted.verdict(&wanted.shown(fronts, &[]), None).reason)
+        case.plan(|desired, service_plans| {
+            desired.ready_condition(&desired.import_status(service_plans, &[]), None).reason
+        })
     };
     assert_eq!(reason(&[east()]), "Pending");
     assert_eq!([reason(&[]), reason(&[east(), endpoint("west", "10.0.0.3")])], ["Ready"; 2]);
@@ -262,7 +274,10 @@ fn per_cluster_lists_the_clusters_that_have_pods_as_far_as_the_crd_allows() {
     assert_eq!(idle.ips(), json!(["10.96.0.3", "10.96.0.2", "10.96.0.1"]));
     idle.schema.most_ips = Some(2);
     assert_eq!(idle.ips(), json!(["10.96.0.3", "10.96.0.2"]));
-    assert_eq!(idle.plan(|wanted, fronts| wanted.shown(fronts, &[]).unlisted_ips), 1);
+    assert_eq!(
+        idle.plan(|desired, service_plans| desired.import_status(service_plans, &[]).unlisted_ips),
+        1
+    );
 }
 
 #[test]
@@ -292,7 +307,9 @@ fn only_a_service_for_all_clusters_takes_the_traffic_policy() {
 fn a_second_family_is_added_to_the_service_that_there_is() {
     let case = case(SingleIp, &[endpoint("east", "fd00::1")]).having("", "10.96.0.1");
     assert_eq!(case.service_changes(), [json!({"spec": {"ipFamilyPolicy": "PreferDualStack"}})]);
-    let verdict = case.plan(|wanted, fronts| wanted.verdict(&wanted.shown(fronts, &[]), None));
+    let verdict = case.plan(|desired, service_plans| {
+        desired.ready_condition(&desired.import_status(service_plans, &[]), None)
+    });
     assert_eq!(verdict.reason, "IPFamilyNotSupported");
 }
 
@@ -390,8 +407,59 @@ fn a_silent_cluster_is_dropped_only_while_another_has_a_ready_pod() {
         other.backend.ready = ready;
         let case = case(Auto, &[east(), other]);
         let (home, resolved) = (identity("west").cluster, resolve(&case.service).unwrap());
-        let mut wanted = Wanted::new(&case.service.key, resolved, &home, (Auto, &case.schema));
-        wanted.drop_endpoints(|id| id.as_str() == "east");
-        assert_eq!(wanted.dropped.len(), dropped);
+        let mut desired =
+            DesiredImport::new(&case.service.key, resolved, &home, (Auto, &case.schema));
+        desired.drop_endpoints(|id| id.as_str() == "east");
+        assert_eq!(desired.dropped.len(), dropped);
+    }
+}
+
+#[test]
+fn an_export_that_cloud_map_lacks_is_kept_until_it_is_known_to_be_withdrawn() {
+    let current = case(PerCluster, &[]).having("east", "10.96.0.1").with_slice("east", "10.1.0.1");
+    let services = Vec::from_iter(current.services.into_iter().map(Arc::new));
+    let annotation = json!([{"cluster": "east", "derived-service": name("east")}]).to_string();
+    let import = Import { annotation: Some(annotation), ..Import::default() };
+    let released = Import { release: Some("east".into()), ..import.clone() };
+    let start = tokio::time::Instant::now();
+    let absent = |is_withdrawn| {
+        let (gap, seen) = (Gap::Everything, Default::default());
+        vec![(
+            identity("east").cluster,
+            Absence { gap, since: start, is_withdrawn, seen, is_lost: false },
+        )]
+    };
+    let (nothing, moved) =
+        (Some(Vec::new()), Some(vec![endpoint_instance(endpoint("east", "10.1.0.2"))]));
+    for (known, import, absences, seconds, expected) in [
+        (moved, &import, vec![], 0, "10.1.0.2"),
+        (None, &import, vec![], 0, "unknown"),
+        (nothing.clone(), &import, vec![], 0, "10.1.0.1"),
+        (nothing.clone(), &import, absent(false), 60, "10.1.0.1 held"),
+        (nothing.clone(), &import, absent(true), 0, "remove"),
+        (nothing, &released, absent(false), 60, "remove"),
+    ] {
+        let input = Input {
+            key: &key(),
+            identity: &identity("west"),
+            objects: Objects { import, services: &services, slices: &current.slices },
+            absences: absences.into_iter().collect(),
+            export_state: &|_| None,
+            service_id: &|_| None,
+            is_newcomer: false,
+            is_handback: false,
+            poll_interval: std::time::Duration::from_secs(1),
+            now: start + std::time::Duration::from_secs(seconds),
+        };
+        let describe = |gathered: Gathered| match gathered.decide(Some(import)) {
+            Decision::Import(_) => {
+                let held = if gathered.review.sources.held().is_empty() { "" } else { " held" };
+                format!("{}{held}", gathered.service.endpoints[0].backend.address)
+            }
+            Decision::Remove => "remove".to_owned(),
+            Decision::NameTaken | Decision::Leave => "leave".to_owned(),
+        };
+        let gathered = input.gather(known.map(|known| known.into_iter().collect()), None);
+        assert_eq!(gathered.map_or("unknown".to_owned(), describe), expected);
     }
 }

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
+use mc_core::Warning;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Surroundings;
-use crate::conversion::{Refusal, keys};
+use crate::conversion::keys;
 use crate::json::{Json, LABELS};
 
 /// Whether converting `original` needs [`Surroundings::namespaces`].
@@ -24,7 +25,7 @@ pub(super) fn confine(
     surroundings: &Surroundings,
     _: &Value,
     copy: &mut Value,
-) -> Result<(), Refusal> {
+) -> Result<(), Warning> {
     let conversion = surroundings.conversion;
     copy.items_mut("spec.topologySpreadConstraints").iter_mut().for_each(forget_merged_keys);
     each_term(copy, |term| {

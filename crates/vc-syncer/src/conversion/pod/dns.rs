@@ -1,9 +1,10 @@
 //! Has a pod ask its tenant's DNS, and never the super cluster's.
 
+use mc_core::Warning;
 use serde_json::{Value, json};
 
 use super::Surroundings;
-use crate::conversion::{Gate, Refusal, keys};
+use crate::conversion::{Gate, keys};
 use crate::json::Json;
 
 /// The most that the API server takes.
@@ -13,7 +14,7 @@ pub(super) fn point_at_tenant(
     surroundings: &Surroundings,
     original: &Value,
     copy: &mut Value,
-) -> Result<(), Refusal> {
+) -> Result<(), Warning> {
     let conversion = surroundings.conversion;
     // The kubelet would put the super cluster's namespace and domain in the pod's full name.
     copy.clear("spec", &["subdomain"]);

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use mc_core::Warning;
 use serde_json::{Value, json};
 
 use super::{Surroundings, each_container, each_source, has_links};
+use crate::conversion::keys;
 use crate::conversion::service::cluster_ip;
-use crate::conversion::{Refusal, keys};
 use crate::json::Json;
 
 /// The fields of a pod that differ in its copy, and the annotations that have the original's.
@@ -18,7 +19,7 @@ pub(super) fn add_services(
     surroundings: &Surroundings,
     original: &Value,
     copy: &mut Value,
-) -> Result<(), Refusal> {
+) -> Result<(), Warning> {
     let Surroundings { conversion, control_plane, services, .. } = surroundings;
     let domain = Some(&conversion.tenant.cluster_domain).filter(|domain| !domain.is_empty());
     let mut names =
@@ -55,7 +56,7 @@ pub(super) fn resolve_fields(
     _: &Surroundings,
     original: &Value,
     copy: &mut Value,
-) -> Result<(), Refusal> {
+) -> Result<(), Warning> {
     let differing = |path: &str| FIELDS.into_iter().find(|(field, _)| *field == path);
     each_container(copy, |container| {
         for variable in container.items_mut("env") {

@@ -13,12 +13,13 @@ mod update;
 
 use std::collections::BTreeMap;
 
+use mc_core::Warning;
 use serde_json::Value;
 
 pub use self::references::secrets_named;
 pub use self::status::{gate_conditions, virtual_status};
 pub use self::update::{add_ephemeral_containers, lacks_ephemeral_containers, resize, update};
-use super::{Conversion, Refusal, keys};
+use super::{Conversion, keys};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 
 /// What a pod's copy depends on besides its original.
@@ -39,7 +40,7 @@ pub struct Surroundings<'a> {
 }
 
 /// One step from an original, the first value, towards its copy.
-pub type Step = fn(&Surroundings, &Value, &mut Value) -> Result<(), Refusal>;
+pub type Step = fn(&Surroundings, &Value, &mut Value) -> Result<(), Warning>;
 
 /// The steps that the syncer takes.
 pub const STEPS: [Step; 7] = [
@@ -67,7 +68,7 @@ pub fn convert(
     surroundings: &Surroundings,
     original: &Value,
     steps: &[Step],
-) -> Result<Value, Refusal> {
+) -> Result<Value, Warning> {
     let mut copy = surroundings.conversion.super_object(original);
     steps.iter().try_for_each(|step| step(surroundings, original, &mut copy))?;
     Ok(copy)
@@ -92,7 +93,7 @@ fn start_afresh(
     surroundings: &Surroundings,
     original: &Value,
     copy: &mut Value,
-) -> Result<(), Refusal> {
+) -> Result<(), Warning> {
     let Conversion { tenant, settings } = surroundings.conversion;
     copy.clear(
         "spec",

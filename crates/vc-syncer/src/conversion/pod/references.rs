@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use mc_core::Warning;
 use serde_json::{Value, json};
 
 use super::{Surroundings, each_container, each_source};
-use crate::conversion::Refusal;
 use crate::conversion::names::super_config_map;
 use crate::json::Json;
 
@@ -29,7 +29,7 @@ pub(super) fn rename(
     surroundings: &Surroundings,
     original: &Value,
     copy: &mut Value,
-) -> Result<(), Refusal> {
+) -> Result<(), Warning> {
     let legacy = &surroundings.legacy_secrets;
     each_name(copy, &CONFIG_MAPS, |name| Some(super_config_map(name).to_owned()));
     each_name(copy, &SECRETS, |name| legacy.get(name).cloned());

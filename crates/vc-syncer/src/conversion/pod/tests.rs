@@ -176,8 +176,8 @@ fn a_projection_of_the_super_clusters_identity_is_refused() {
     for kind in ["podCertificate", "clusterTrustBundle"] {
         let original =
             pod(&json!({"volumes": [{"name": "id", "projected": {"sources": [{kind: {}}]}}]}));
-        let refusal = convert(&surroundings(&conversion()), &original, &STEPS).unwrap_err();
-        assert!(refusal.message.contains(&format!("the volume id projects a {kind}")), "{refusal}");
+        let warning = convert(&surroundings(&conversion()), &original, &STEPS).unwrap_err();
+        assert!(warning.message.contains(&format!("the volume id projects a {kind}")), "{warning}");
     }
 }
 

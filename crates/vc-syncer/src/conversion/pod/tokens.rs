@@ -3,10 +3,11 @@
 
 use std::time::Duration;
 
+use mc_core::Warning;
 use serde_json::{Value, json};
 
 use super::Surroundings;
-use crate::conversion::Refusal;
+use crate::conversion::forbidden;
 use crate::conversion::names::TOKEN_SECRET;
 use crate::json::Json;
 
@@ -41,14 +42,14 @@ pub fn time_to_keep(life: Duration) -> Duration {
     (life / 2).clamp(Duration::from_secs(60), Duration::from_secs(24 * 3600))
 }
 
-pub(super) fn swap(_: &Surroundings, original: &Value, copy: &mut Value) -> Result<(), Refusal> {
+pub(super) fn swap(_: &Surroundings, original: &Value, copy: &mut Value) -> Result<(), Warning> {
     for volume in copy.items_mut("spec.volumes") {
         let name = volume.text("name").to_owned();
         for (position, source) in volume.items_mut("projected.sources").iter_mut().enumerate() {
             if let Some(kind) =
                 ["podCertificate", "clusterTrustBundle"].iter().find(|kind| source.has(kind))
             {
-                return Err(Refusal::forbidden(format!(
+                return Err(forbidden(format!(
                     "the volume {name} projects a {kind}, which would be the super cluster's; use a Secret or ConfigMap"
                 )));
             }

@@ -1,9 +1,10 @@
 //! What can change in a pod that exists. What the super cluster has injected is left alone.
 
+use mc_core::Warning;
 use serde_json::{Value, json};
 
 use super::{Surroundings, env, references};
-use crate::conversion::{Conversion, Refusal, keys, names};
+use crate::conversion::{Conversion, keys, names};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 
 const EPHEMERAL: &str = "spec.ephemeralContainers";
@@ -70,7 +71,7 @@ pub fn add_ephemeral_containers(
     surroundings: &Surroundings,
     original: &Value,
     copy: &mut Value,
-) -> Result<(), Refusal> {
+) -> Result<(), Warning> {
     let mut added = json!({"spec": {"ephemeralContainers": Value::from_iter(missing(original, copy).cloned())}});
     for step in [references::rename, env::add_services, env::resolve_fields] {
         step(surroundings, original, &mut added)?;

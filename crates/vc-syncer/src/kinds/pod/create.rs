@@ -13,7 +13,8 @@ use super::{API_SERVERS, POD, tokens, update};
 use crate::conversion::pod::{self, Surroundings};
 use crate::conversion::secret::{is_legacy_token, legacy_name};
 use crate::conversion::service::cluster_ip;
-use crate::conversion::{Gate, Refusal, keys, virtual_owner};
+use crate::conversion::unsupported;
+use crate::conversion::{Gate, keys, virtual_owner};
 use crate::json::Json;
 use crate::kinds::endpoints::api_server;
 use crate::kinds::namespace::{self, NAMESPACE};
@@ -37,7 +38,7 @@ pub(super) fn plan(
     plan.report_failure(FailureReport::AtOnce { owner });
     ensure!(
         !original.has("spec.nodeName"),
-        Refusal::unsupported("a pod cannot choose its node with spec.nodeName")
+        unsupported("a pod cannot choose its node with spec.nodeName")
     );
     ensure!(!is_name_taken, name_taken());
     let mut allowed = original.json.clone();
@@ -45,6 +46,9 @@ pub(super) fn plan(
     if let Some(missing) = missing_dependency(input, original)? {
         let what = format!("{missing} in the super cluster");
         plan.push(Step::WaitFor { what, timeout: Some(DEPENDENCY_TIMEOUT) });
+        if !input.plans_past_waits {
+            return Ok(());
+        }
     }
     let copy = pod::convert(&surroundings(input, original)?, &allowed, &pod::STEPS)?;
     plan.report(reports);

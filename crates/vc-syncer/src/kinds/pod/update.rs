@@ -1,13 +1,15 @@
 //! Keeps a pod and its copy alike while both exist.
 
 use anyhow::{Result, ensure};
+use mc_core::Warning;
 use mc_core::{ObjectKey, patch};
 use mc_runtime::queue::Pending;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
 use super::{HAS_SUPER_TOKEN, HAS_TENANT_TOKENS, POD, create, termination, tokens};
-use crate::conversion::{Refusal, pod};
+use crate::conversion::pod;
+use crate::conversion::unsupported;
 use crate::json::Json;
 use crate::kinds::class::PRIORITY_CLASS;
 use crate::kinds::node::NODE;
@@ -56,7 +58,7 @@ pub(super) fn apply_policy(
     input: &Input<'_>,
     original: &mut Value,
     copy: Option<&Value>,
-) -> Result<Vec<Refusal>, Refusal> {
+) -> Result<Vec<Warning>, Warning> {
     let is_public = |name: &str| {
         input.caches.has(Side::Super, &PRIORITY_CLASS, &ObjectKey::cluster_scoped(name))
     };
@@ -141,7 +143,7 @@ fn send_down(
     pod::resize(original, &mut desired);
     ensure!(
         desired == copy.json || input.ask(LiveRead::HasSubresource(&POD, "resize"))?,
-        Refusal::unsupported("the super cluster cannot resize a running pod; replace the pod")
+        unsupported("the super cluster cannot resize a running pod; replace the pod")
     );
     patch_subresource(plan, "resize", copy, &desired);
     Ok(())

@@ -6,13 +6,14 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use mc_core::Warning;
 use mc_core::names::digest;
 use mc_runtime::writer::{Change, Rejection};
 use serde_json::{Value, json};
 
 use super::SERVICE;
+use crate::conversion::keys;
 use crate::conversion::service::cluster_ip;
-use crate::conversion::{Refusal, keys};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::kinds::endpoints::api_server;
 use crate::object::Object;
@@ -63,7 +64,7 @@ pub(super) fn begin(
         return Ok(());
     }
     let message = format!("it would get the IP {}", copy.text("spec.clusterIP"));
-    plan.push(Step::Summary(Refusal { reason: "Mirrored", message }));
+    plan.push(Step::Summary(Warning { reason: "Mirrored", message }));
     if input.state.paused_until.is_some() {
         bail!(not_mirrored(copy, "this cluster has refused the Service that IP"));
     }
@@ -75,6 +76,12 @@ pub(super) fn begin(
     plan.locked = Some(probe.target.key.clone());
     plan.attempt(|plan| {
         plan.write(Side::Tenant, &SERVICE, Change::Create(probe.json.clone()));
+        // Without this annotation the Service itself would stay an `ExternalName`.
+        plan.push(Step::Require {
+            key: probe.target.key.clone(),
+            annotation: keys::MIRRORING,
+            otherwise: not_mirrored(copy, &format!("a webhook removes {}", keys::MIRRORING)),
+        });
         let mut desired = with_own_type(&probe);
         take_ips(copy, &mut desired);
         plan.converge(input, (Side::Tenant, &SERVICE), &mut probe, desired)?;
@@ -177,9 +184,9 @@ pub(super) fn take_ips(copy: &Value, service: &mut Value) {
     }
 }
 
-fn not_mirrored(copy: &Value, why: &str) -> Refusal {
+fn not_mirrored(copy: &Value, why: &str) -> Warning {
     let message = format!("it cannot have the IP {}: {why}", copy.text("spec.clusterIP"));
-    Refusal { reason: "NotMirrored", message }
+    Warning { reason: "NotMirrored", message }
 }
 
 fn explain(rejection: &Rejection) -> String {

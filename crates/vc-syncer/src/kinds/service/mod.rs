@@ -112,7 +112,7 @@ impl Downward for Rule {
 
     fn back_populate(&self, context: &RuleContext<'_>, copy: &Value, original: &mut Value) {
         context.conversion.copy_meta_up(copy, original);
-        service::reflect(context.conversion, copy, original);
+        service::back_populate(context.conversion, copy, original);
     }
 }
 
@@ -129,11 +129,11 @@ fn keep_from_capturing(context: &mut RuleContext<'_>, current: &Value, copy: &mu
 fn drop_external_ips(context: &mut RuleContext<'_>, current: &Value, copy: &mut Value) {
     copy.retain("spec.externalIPs", |ip| {
         let keeps = current.items("spec.externalIPs").contains(ip);
-        context.refusals.push(violation(keeps, &format!("the external IP {ip}"), FLAG));
+        context.warnings.push(violation(keeps, &format!("the external IP {ip}"), FLAG));
         keeps
     });
     if let Some(ip) = copy.at("spec.loadBalancerIP").as_str() {
-        context.refusals.push(violation(
+        context.warnings.push(violation(
             ip == current.text("spec.loadBalancerIP"),
             &format!("the loadBalancerIP {ip}"),
             FLAG,

@@ -1,53 +1,46 @@
 //! A replicated Antrea ClusterNetworkPolicy. Its spec passes through as JSON.
 
-use antrea_mc_api::exchange::{IMPORT_PREFIX, Payload, ResourceKind};
-use mc_core::ObjectKey;
+use antrea_mc_api::exchange::{ExchangeResource, IMPORT_PREFIX, Payload, ResourceKind};
 use mc_core::patch::difference;
-use mc_runtime::cache::Cache;
-use mc_runtime::queue::is_transient;
+use mc_runtime::cache::Cached;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
-use super::{Reconciliation, Tier};
-use crate::watched::IMPORTED_POLICY;
+use super::{Kind, Step, malformed};
+use crate::watched::{IMPORTED_POLICY, Policy};
 
-impl Reconciliation<'_> {
-    pub(super) async fn policy(&self, name: &str, tiers: &Cache<Tier>) -> anyhow::Result<()> {
-        let policies = &self.member.imported.policies;
-        let Some(import) = self.import(ResourceKind::Policy) else {
-            return self.remove(policies, |policy| policy.is_ours).await;
-        };
-        let spec = match &import.payload {
-            Ok(Payload::Policy(spec)) => spec,
-            other => {
-                return self.skip(import, other.as_ref().err().map_or("", String::as_str)).await;
-            }
-        };
-        let (name, tier) = (format!("{IMPORT_PREFIX}{name}"), tier_of(spec));
-        let change = match policies.get(&self.key)? {
-            Some(live) if !live.is_ours => {
-                return self.skip(import, &format!("it has a policy {name} of its own")).await;
-            }
-            _ if tiers.get(&ObjectKey::cluster_scoped(&tier))?.is_none() => {
-                self.remove(policies, |policy| policy.is_ours).await?;
-                return self.skip(import, &format!("it has no Tier {tier}")).await;
-            }
-            Some(live) if says_the_same(&live.spec, spec) => return Ok(()),
-            Some(live) => {
-                Change::Patch(live.target.clone(), json!({"spec": difference(&live.spec, spec)}))
-            }
-            None => Change::Create(
-                json!({"kind": "ClusterNetworkPolicy", "metadata": {"name": name, "annotations": {IMPORTED_POLICY: "true"}}, "spec": spec}),
-            ),
-        };
-        if matches!(change, Change::Create(_)) {
-            self.await_heartbeat().await;
+/// `name` lacks the prefix of imports. `tiers` are the names of this cluster's Tiers.
+pub(in crate::import) fn plan(
+    name: &str,
+    import: Option<&ExchangeResource>,
+    current: Option<&Cached<Policy>>,
+    tiers: &[String],
+) -> Vec<Step> {
+    let removal = current.filter(|current| current.is_ours).map(|it| Kind::Policy.delete(it));
+    let Some(import) = import else { return Vec::from_iter(removal) };
+    let Ok(Payload::Policy(spec)) = &import.payload else {
+        return malformed(ResourceKind::Policy, &import.payload);
+    };
+    let (name, tier) = (format!("{IMPORT_PREFIX}{name}"), tier_of(spec));
+    let skip = |why| Step::Skip(ResourceKind::Policy, why);
+    match current {
+        Some(current) if !current.is_ours => {
+            vec![skip(format!("it has a policy {name} of its own"))]
         }
-        let written = self.write(policies, change).await;
-        if let Some(error) = written.as_ref().err().filter(|error| !is_transient(error)) {
-            self.skip(import, &error.to_string()).await?;
+        _ if !tiers.contains(&tier) => {
+            removal.into_iter().chain([skip(format!("it has no Tier {tier}"))]).collect()
         }
-        written
+        Some(current) if says_the_same(&current.spec, spec) => Vec::new(),
+        Some(current) => {
+            let patch = json!({"spec": difference(&current.spec, spec)});
+            vec![Step::Write(Kind::Policy, Change::Patch(current.target.clone(), patch))]
+        }
+        None => {
+            let metadata = json!({"name": name, "annotations": {IMPORTED_POLICY: "true"}});
+            let policy =
+                json!({"kind": "ClusterNetworkPolicy", "metadata": metadata, "spec": spec});
+            vec![Step::AwaitHeartbeat, Step::Write(Kind::Policy, Change::Create(policy))]
+        }
     }
 }
 

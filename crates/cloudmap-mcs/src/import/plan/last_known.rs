@@ -8,13 +8,13 @@ use mc_core::model::{
 };
 use mc_runtime::cache::Cached;
 
-use super::watched::{Derived, Import, Slice};
+use crate::import::watched::{Derived, Import, Slice};
 
 /// As the oldest export, it keeps the import's type, ports and settings what they are.
 const OLDEST: i64 = i64::MIN;
 
 /// All that this cluster has of one import.
-pub(super) struct Objects<'a> {
+pub(in crate::import) struct Objects<'a> {
     pub import: &'a Import,
     pub services: &'a [Arc<Cached<Derived>>],
     pub slices: &'a [Arc<Cached<Slice>>],
@@ -44,12 +44,14 @@ impl Objects<'_> {
         let slices = self.slices_of(cluster).filter(|slice| slice.service == name);
         for content in slices.filter_map(|slice| slice.content.as_ref()) {
             for port in &content.ports {
-                let Some(front) = ports.iter().find(|own| own.name == port.name) else { continue };
+                let Some(service_port) = ports.iter().find(|own| own.name == port.name) else {
+                    continue;
+                };
                 service.endpoints.extend(content.backends.iter().map(|backend| Endpoint {
                     owner: owner.clone(),
                     backend: backend.clone(),
                     endpoint_port: port.bare(),
-                    service_port: exported(front).with_app_protocol(None),
+                    service_port: exported(service_port).with_app_protocol(None),
                     service_type,
                     exported_at,
                 }));

@@ -6,15 +6,12 @@ use std::time::Duration;
 
 use mc_core::ObjectKey;
 use mc_core::model::{ClusterId, Identity, Service};
-use mc_runtime::queue::is_transient;
+use tokio::time::Instant;
 
-use super::absences::Gap;
 use super::last_known::Objects;
-use super::sources::{Seen, Sources};
-use super::watched::Import;
-use super::{Importer, Purpose};
 use crate::claim::ExportState;
 use crate::format::{self, Audience, Instance, Instances, RECORDS_SERVICE, endpoints_digest};
+use crate::import::sources::{Seen, Sources};
 
 /// After this many polls an absence is reported. A withdrawal, and a loss that the exporter makes
 /// good, take fewer.
@@ -24,38 +21,77 @@ const SHORTEST_GRACE: Duration = Duration::from_secs(3);
 /// After this many graces a cluster that has only endpoints is taken to run AWS's controller.
 const GRACES_OF_A_ROLLBACK: u32 = 6;
 
-pub(super) struct Gathered {
-    pub service: Service,
-    pub sources: Sources,
-    /// The owners of the instances that cannot be read.
-    pub unreadable: Vec<Option<Identity>>,
-    /// When the passing of time alone changes this.
-    pub expires_in: Option<Duration>,
+/// All that is known of one service.
+pub(in crate::import) struct Input<'a> {
+    pub key: &'a ObjectKey,
+    pub identity: &'a Identity,
+    pub objects: Objects<'a>,
+    /// What the last reconcile found missing, and what has been learnt of that since.
+    pub absences: BTreeMap<ClusterId, Absence>,
+    /// What a cluster's claim says of this service. `None` while the claims are unknown.
+    pub export_state: &'a dyn Fn(&Identity) -> Option<ExportState>,
+    /// The id of a Cloud Map service.
+    pub service_id: &'a dyn Fn(&ObjectKey) -> Option<String>,
+    /// Whether another cluster holds this cluster's id.
+    pub is_newcomer: bool,
+    pub is_handback: bool,
+    pub poll_interval: Duration,
+    pub now: Instant,
 }
 
-impl Importer {
-    /// `known` is what Cloud Map has, if we know. Returns `None` if nothing should change.
-    pub(super) async fn gather(
+pub(in crate::import) struct Gathered {
+    pub service: Service,
+    pub review: Review,
+    /// The owners of the instances that cannot be read.
+    pub unreadable: Vec<Option<Identity>>,
+}
+
+/// How Cloud Map compares with what the import has.
+pub(in crate::import) struct Review {
+    /// What the import is to remember.
+    pub sources: Sources,
+    pub absences: BTreeMap<ClusterId, Absence>,
+    /// When the passing of time alone changes this.
+    pub expires_in: Option<Duration>,
+    /// The clusters whose part of the import stays as it is.
+    kept: Vec<ClusterId>,
+}
+
+/// A cluster's export that Cloud Map has had, and lacks in whole or in part.
+#[derive(Clone)]
+pub(in crate::import) struct Absence {
+    pub gap: Gap,
+    pub since: Instant,
+    pub is_withdrawn: bool,
+    pub seen: Seen,
+    /// The service that it was seen in is gone, and an id never comes back.
+    pub is_lost: bool,
+}
+
+/// What Cloud Map lacks of an export.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::import) enum Gap {
+    Everything,
+    /// All the endpoints that its record tells of.
+    Endpoints,
+    /// Its record, and the claim that it had: it may have gone back to AWS's controller.
+    Claim,
+}
+
+impl Input<'_> {
+    /// `known` is what Cloud Map has of this clusterset, if we know. `own` is what this cluster
+    /// exports, if its own objects can tell. Returns `None` if nothing should change.
+    pub(in crate::import) fn gather(
         &self,
-        key: &ObjectKey,
-        identity: &Identity,
         known: Option<Instances>,
-        import: Option<&Import>,
-    ) -> anyhow::Result<Option<Gathered>> {
-        let is_blind = known.is_none();
+        own: Option<Instances>,
+    ) -> Option<Gathered> {
+        let Self { key, identity, ref objects, .. } = *self;
+        let (import, is_blind) = (objects.import, known.is_none());
         let mut instances = known.unwrap_or_default();
-        instances.retain(|_, one| one.clusterset() == Some(&identity.clusterset));
         let is_published = instances.values().any(|one| one.owner() == Some(identity));
-        let own = match import.is_some() || is_published {
-            true => self.own_instances(key, identity).await?,
-            false => None,
-        };
-        let (services, slices) = (self.caches.services.list(key)?, self.caches.slices.list(key)?);
-        let no_import = Import::default();
-        let import = import.unwrap_or(&no_import);
-        let objects = Objects { import, services: &services, slices: &slices };
-        if is_blind && own.as_ref().is_none_or(|own| shows_pods(&objects, identity, own)) {
-            return Ok(None);
+        if is_blind && own.as_ref().is_none_or(|own| shows_pods(objects, identity, own)) {
+            return None;
         }
 
         let shown = import.services().into_keys().filter_map(|id| id.parse().ok());
@@ -64,10 +100,13 @@ impl Importer {
         if own.is_some() {
             instances.retain(|_, one| one.owner() != Some(identity));
         }
-        let (sources, mut kept, expires_in) = match is_blind {
-            true => (import.sources.clone(), Vec::from_iter(shown), None),
-            false => self.review(key, identity, &instances, &objects, shown),
+        let mut review = if is_blind {
+            let (sources, absences) = (import.sources.clone(), self.absences.clone());
+            Review { sources, absences, expires_in: None, kept: Vec::from_iter(shown) }
+        } else {
+            self.review(&instances, shown)
         };
+        let mut kept = std::mem::take(&mut review.kept);
         // An import goes only on Cloud Map's word, since another cluster may have just begun to export.
         let is_last = instances.is_empty() && kept.is_empty();
         if is_last && is_home_shown && (is_blind || is_published) && own == Some(Instances::new()) {
@@ -77,7 +116,7 @@ impl Importer {
         for (id, instance) in own.into_iter().flatten() {
             instances.entry(id).or_insert(instance);
         }
-        if matches!(self.purpose, Purpose::HandBack) {
+        if self.is_handback {
             instances.retain(|_, one| !matches!(one, Instance::Endpoint(_, Audience::OnlyUs)));
         }
         let unreadable =
@@ -87,41 +126,17 @@ impl Importer {
         for cluster in kept {
             objects.restore(&Identity { cluster, ..identity.clone() }, &mut service);
         }
-        if self.context.id_ownership.is_newcomer(identity) {
+        if self.is_newcomer {
             // What has this cluster's id runs on another's nodes.
             service.endpoints.iter_mut().for_each(|endpoint| endpoint.backend.node_name = None);
         }
-        Ok(Some(Gathered { service, sources, unreadable, expires_in }))
+        Some(Gathered { service, review, unreadable })
     }
 
-    /// `None` if what Cloud Map has under this cluster's id has to do.
-    async fn own_instances(
-        &self,
-        key: &ObjectKey,
-        identity: &Identity,
-    ) -> anyhow::Result<Option<Instances>> {
-        let Purpose::Operate(_, _, local) = &self.purpose else { return Ok(None) };
-        if self.context.id_ownership.is_newcomer(identity) {
-            return Ok(None);
-        }
-        match local.instances(identity, key).await {
-            Err(error) if is_transient(&error) => Err(error),
-            // The export's own run reports what is wrong with it.
-            own => Ok(own.ok()),
-        }
-    }
-
-    /// Compares the clusters that the import has `shown` with Cloud Map's `instances`. Returns what
-    /// to remember, the clusters whose part is kept as it is, and when that may change.
-    fn review(
-        &self,
-        key: &ObjectKey,
-        identity: &Identity,
-        instances: &Instances,
-        objects: &Objects,
-        mut shown: BTreeSet<ClusterId>,
-    ) -> (Sources, Vec<ClusterId>, Option<Duration>) {
-        let (import, clusterset) = (objects.import, &identity.clusterset);
+    /// Compares the clusters that the import has `shown` with Cloud Map's `instances`.
+    fn review(&self, instances: &Instances, mut shown: BTreeSet<ClusterId>) -> Review {
+        let (objects, clusterset) = (&self.objects, &self.identity.clusterset);
+        let import = objects.import;
         let mut before = import.sources.clone();
         if !before.clusters.is_empty() && before.cluster_set != clusterset.as_str() {
             // This cluster has been moved to another clusterset, which is an order.
@@ -137,7 +152,7 @@ impl Importer {
             |id: &ClusterId| before.clusters.get(id.as_str()).cloned().unwrap_or_default();
         for (owner, part) in parts {
             let last = last_seen(&owner.cluster);
-            let (seen, mut gap) = self.see(key, owner, &part, &last);
+            let (seen, mut gap) = self.see(owner, &part, &last);
             let was_shown = shown.remove(&owner.cluster);
             if was_shown
                 && lacks_endpoints(&part)
@@ -152,46 +167,45 @@ impl Importer {
         let released = import.release.as_deref().unwrap_or_default();
         gaps.retain(|(id, ..)| !released.split(',').any(|named| named.trim() == id.as_str()));
 
-        let grace = (self.context.pace.poll_interval * POLLS_OF_GRACE).max(SHORTEST_GRACE);
+        let grace = (self.poll_interval * POLLS_OF_GRACE).max(SHORTEST_GRACE);
+        let absence_of = |(cluster, gap, seen): (ClusterId, Gap, Seen)| {
+            let known = self.absences.get(&cluster).filter(|old| old.gap == gap).cloned();
+            let new = Absence { gap, since: self.now, is_withdrawn: false, seen, is_lost: false };
+            (cluster, known.unwrap_or(new))
+        };
+        let absences = BTreeMap::from_iter(gaps.into_iter().map(absence_of));
         let (mut kept, mut waits) = (Vec::new(), Vec::new());
-        for (cluster, absence) in self.absences.review(key, gaps) {
+        for (cluster, absence) in &absences {
             if absence.is_withdrawn {
                 continue;
             }
-            let last = last_seen(&cluster);
+            let last = last_seen(cluster);
             let seen = clusters.entry(cluster.to_string()).or_insert_with(|| last.clone());
             let graces = if absence.gap == Gap::Claim { GRACES_OF_A_ROLLBACK } else { 1 };
-            let left = (grace * graces).checked_sub(absence.since.elapsed());
+            let left = (grace * graces).checked_sub(self.now - absence.since);
             waits.extend(left);
             if absence.gap == Gap::Claim {
                 seen.listed = left.is_some();
             } else {
                 seen.held = last.held || left.is_none();
-                kept.push(cluster);
+                kept.push(cluster.clone());
             }
         }
-        (Sources::new(clusterset.as_str(), clusters), kept, waits.into_iter().min())
+        let sources = Sources::new(clusterset.as_str(), clusters);
+        Review { sources, absences, expires_in: waits.into_iter().min(), kept }
     }
 
     /// What to remember of `owner`, which has `part` in Cloud Map.
-    fn see(
-        &self,
-        key: &ObjectKey,
-        owner: &Identity,
-        part: &[&Instance],
-        last: &Seen,
-    ) -> (Seen, Option<Gap>) {
+    fn see(&self, owner: &Identity, part: &[&Instance], last: &Seen) -> (Seen, Option<Gap>) {
         let has_record = part.iter().any(|one| matches!(one, Instance::Record(_)));
-        let word =
-            self.context.directory.known().map(|claims| ExportState::of(&claims, owner, key));
-        let (listed, gap) = match word {
+        let (listed, gap) = match (self.export_state)(owner) {
             Some(ExportState::Exported | ExportState::NotExported) if has_record => (true, None),
             Some(ExportState::NoList) => (false, None),
             Some(ExportState::NoClaim) if last.listed && !has_record => (false, Some(Gap::Claim)),
             _ => (last.listed, None),
         };
-        let service = key.sibling(if has_record { RECORDS_SERVICE } else { &key.name });
-        let id = self.context.mirror.service_id(&owner.clusterset, &service);
+        let service = self.key.sibling(if has_record { RECORDS_SERVICE } else { &self.key.name });
+        let id = (self.service_id)(&service);
         let service = id.or(last.service.clone()).filter(|_| !listed);
         (Seen { listed, service, held: false }, gap)
     }

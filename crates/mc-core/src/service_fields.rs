@@ -1,17 +1,21 @@
-//! The fields of a Service that either side reads, for decoding.
+//! The fields of a Service that exports and imports read, for decoding.
+
+#![expect(missing_docs, reason = "these are the fields of Kubernetes' ServiceSpec")]
 
 use k8s_openapi::api::core::v1::{ServicePort, SessionAffinityConfig};
-use mc_core::model::{Affinity, IpFamily, TrafficPolicy};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::model::{Affinity, IpFamily, TrafficPolicy};
 
 #[derive(Deserialize)]
-pub(crate) struct ServiceBody {
+pub struct ServiceBody {
     pub spec: ServiceFields,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct ServiceFields {
+pub struct ServiceFields {
     pub r#type: String,
     #[serde(rename = "clusterIP")]
     pub cluster_ip: Option<String>,
@@ -19,6 +23,7 @@ pub(crate) struct ServiceFields {
     pub cluster_ips: Vec<String>,
     pub ip_family_policy: String,
     pub ports: Vec<ServicePort>,
+    pub selector: Option<IgnoredAny>,
     pub traffic_distribution: Option<String>,
     ip_families: Vec<String>,
     session_affinity: Option<String>,
@@ -27,15 +32,15 @@ pub(crate) struct ServiceFields {
 }
 
 impl ServiceFields {
-    pub(crate) fn families(&self) -> Vec<IpFamily> {
+    pub fn families(&self) -> Vec<IpFamily> {
         self.ip_families.iter().filter_map(|family| family.parse().ok()).collect()
     }
 
-    pub(crate) fn affinity(&self) -> Affinity {
+    pub fn affinity(&self) -> Affinity {
         Affinity::of(self.session_affinity.as_deref(), self.session_affinity_config.as_ref())
     }
 
-    pub(crate) fn traffic_policy(&self) -> TrafficPolicy {
+    pub fn traffic_policy(&self) -> TrafficPolicy {
         TrafficPolicy::of(self.internal_traffic_policy.as_deref())
     }
 }

@@ -1,0 +1,80 @@
+//! The changes to a Service's two exports on the leader.
+
+use antrea_mc_api::exchange::{Payload, ResourceKind, Subject};
+use antrea_mc_api::subsets::Subsets;
+use mc_core::{ObjectKey, Warning};
+use mc_runtime::cache::Cached;
+use mc_runtime::writer::Change;
+use serde_json::{Value, json};
+
+use crate::leader::{Export, Route};
+
+pub(super) struct Plan {
+    pub changes: Vec<Change>,
+    /// What the ServiceExport's condition is to say once the changes are made.
+    pub outcome: Result<(), Warning>,
+}
+
+/// What the two exports of the Service `key` are about.
+pub(super) fn subjects(key: &ObjectKey) -> [Subject; 2] {
+    [ResourceKind::Service, ResourceKind::Endpoints].map(|resource_kind| Subject {
+        resource_kind,
+        namespace: key.namespace.clone(),
+        name: key.name.clone(),
+    })
+}
+
+pub(super) fn export_name(route: &Route, subject: &Subject) -> String {
+    format!("{}-{}", route.cluster, subject.import_name())
+}
+
+/// `ports` is the Service's `spec.ports` as JSON. `current` has the export that has the name of
+/// each of the [`subjects`].
+pub(super) fn plan(
+    route: &Route,
+    key: &ObjectKey,
+    (ports, subsets): (&str, Subsets),
+    current: [Option<&Cached<Export>>; 2],
+) -> Plan {
+    let mut plan = Plan { changes: Vec::new(), outcome: Ok(()) };
+    let payload = Payload::Endpoints(subsets);
+    for (subject, current) in subjects(key).into_iter().zip(current) {
+        let is_service = subject.resource_kind == ResourceKind::Service;
+        let content = || match &payload {
+            Payload::Endpoints(subsets) if !is_service => {
+                ("endpoints", Value::from_iter([("subsets", subsets.to_json())]))
+            }
+            _ => {
+                let ports: Value = serde_json::from_str(ports).unwrap_or_default();
+                ("service", json!({"serviceSpec": {"ports": ports}}))
+            }
+        };
+        let Some(current) = current else {
+            let (field, content) = content();
+            let export = route.new_export(&export_name(route, &subject), &subject, field, content);
+            plan.changes.push(Change::Create(export));
+            continue;
+        };
+        if current.subject.as_ref() != Some(&subject) {
+            let other = current.subject.as_ref().map(|it| format!("{}/{}", it.namespace, it.name));
+            let other = other.unwrap_or_default();
+            let why = format!("its export would have the same name as that of {other}; rename one");
+            return Plan { outcome: Err(Warning::new("NameCollision", why)), ..plan };
+        }
+        // It is made again once it has gone.
+        if current.is_deleting {
+            continue;
+        }
+        if let Some(why) = current.failure().filter(|_| plan.outcome.is_ok()) {
+            let why = format!("the leader refuses it: {why}");
+            plan.outcome = Err(Warning::new("ExportRejected", why));
+        }
+        let is_current =
+            if is_service { current.service_ports == ports } else { current.carries(&payload) };
+        if !is_current {
+            let patch = Value::from_iter([("spec", Value::from_iter([content()]))]);
+            plan.changes.push(Change::Patch(current.target.clone(), patch));
+        }
+    }
+    plan
+}

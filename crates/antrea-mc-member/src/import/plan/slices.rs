@@ -1,0 +1,73 @@
+//! The EndpointSlices of an imported Service.
+
+use std::net::IpAddr;
+
+use antrea_mc_api::subsets::Subsets;
+use mc_core::slices::SliceContent;
+use mc_core::{ObjectKey, labels};
+use mc_runtime::cache::Cached;
+use mc_runtime::slices::slice_changes;
+use mc_runtime::writer::Change;
+use serde_json::{Value, json};
+
+use super::service::Current;
+use super::{Kind, Step};
+use crate::watched::own_endpoints::{Addresses, OWN_ADDRESSES, Own};
+use crate::watched::{MANAGER, SKIP_MIRROR, Service, Slice};
+
+/// `imported` are the endpoints that the leader lists, and `own` those of this cluster.
+pub(in crate::import) fn plan(
+    service: &Cached<Service>,
+    current: &Current,
+    imported: &Subsets,
+    own: &Own,
+) -> Vec<Step> {
+    let ours = Addresses::from_iter(own.current.addresses().chain(own.marked.iter().copied()));
+    let own_in = |content: &SliceContent| {
+        let all = content.backends.iter().map(|backend| backend.address.ip());
+        Vec::from_iter(all.filter(|ip| ours.contains(ip)))
+    };
+    let build = |content: &SliceContent| {
+        let mut slice = new_slice(service, content);
+        if let Some(list) = listed(&own_in(content)) {
+            slice["metadata"]["annotations"] = json!({OWN_ADDRESSES: list});
+        }
+        slice
+    };
+    let metadata = |slice: &Slice, content: &SliceContent| {
+        let own = own_in(content);
+        (own != slice.own).then(|| json!({"annotations": {OWN_ADDRESSES: listed(&own)}}))
+    };
+    // The slices of an earlier Service of this name are about to be garbage-collected. A slice with
+    // no owner has been restored from a backup, and is adopted.
+    let (usable, doomed): (Vec<&Cached<Slice>>, Vec<_>) = (current.slices.iter().map(|it| &**it))
+        .filter(|slice| slice.is_ours)
+        .partition(|slice| slice.owner_uid.is_empty() || slice.owner_uid == service.target.uid);
+    let changes = slice_changes(&usable, &own.blend(imported).backends(), build, metadata);
+    let mut steps = Vec::from_iter(changes.into_iter().map(|it| Step::Write(Kind::Slice, it)));
+    steps.extend(doomed.into_iter().map(|slice| Kind::Slice.delete(slice)));
+
+    // The mirrors of Antrea's Endpoints may go only once our slices are there. The Endpoints lose
+    // their addresses too, so that any which they have later are Antrea's own, and current.
+    if let Some(old) = current.endpoints.as_ref().filter(|old| old.is_mirrored || !old.is_empty) {
+        let patch = json!({"metadata": {"labels": {SKIP_MIRROR: "true"}}, "subsets": null});
+        steps.push(Step::Write(Kind::Endpoints, Change::Patch(old.target.clone(), patch)));
+    }
+    steps
+}
+
+fn listed(own: &[IpAddr]) -> Option<String> {
+    (!own.is_empty()).then(|| Vec::from_iter(own.iter().map(IpAddr::to_string)).join(","))
+}
+
+fn new_slice(service: &Cached<Service>, content: &SliceContent) -> Value {
+    let ObjectKey { namespace, name } = &service.target.key;
+    let mut slice = json!(content.to_slice(Default::default(), None));
+    slice["metadata"] = json!({
+        "namespace": namespace,
+        "generateName": format!("{name}-"),
+        "labels": {labels::SERVICE_NAME: name, labels::MANAGED_BY: MANAGER},
+        "ownerReferences": [{"apiVersion": "v1", "kind": "Service", "name": name, "uid": service.target.uid, "controller": true}],
+    });
+    slice
+}
