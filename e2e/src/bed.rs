@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use tokio::net::TcpSocket;
 use tokio::process::Command;
 use tokio::sync::OnceCell;
@@ -40,12 +41,14 @@ struct Shared {
     names: AtomicU32,
     etcd: OnceCell<Etcd>,
     purpose: Purpose,
+    after_exit: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
 }
 
 #[derive(PartialEq)]
 enum Purpose {
     Plain,
     Brief,
+    Test,
     Audited,
 }
 
@@ -55,8 +58,13 @@ impl Bed {
         Self::make(Purpose::Plain)
     }
 
-    /// One for a test. Its Go programs take more memory, and start sooner: collecting garbage is
-    /// a third of an API server's start. One that needs over 400 MiB becomes very slow.
+    /// A bed for a test. It is brief, and its clusters borrow their API servers from a pool.
+    pub fn for_test() -> Result<Self> {
+        Self::make(Purpose::Test)
+    }
+
+    /// A bed whose Go programs take more memory and start sooner, since collecting garbage is a
+    /// third of an API server's start. A program that needs over 400 MiB becomes very slow in it.
     pub fn brief() -> Result<Self> {
         Self::make(Purpose::Brief)
     }
@@ -94,6 +102,7 @@ impl Bed {
             names: 0.into(),
             etcd: OnceCell::new(),
             purpose,
+            after_exit: Mutex::default(),
         })))
     }
 
@@ -120,7 +129,7 @@ impl Bed {
         let mut command = self.users_command(program);
         command.env_clear().env("HOME", self.dir()).env("TMPDIR", self.dir());
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        if self.0.purpose == Purpose::Brief {
+        if matches!(self.0.purpose, Purpose::Brief | Purpose::Test) {
             command.envs([("GOGC", "off"), ("GOMEMLIMIT", "400MiB")]);
         }
         command
@@ -142,6 +151,15 @@ impl Bed {
             r#"said=$("$@" 2>&1) || printf 'Could not clean up with %s:\n%s\n' "$*" "$said" >&2"#;
         self.write("at-exit.sh", format!("set -- {}\n{attempt}\n{earlier}", shell_words(words)))
             .map(drop)
+    }
+
+    /// Has `action` run when the bed goes, after its processes have been killed.
+    pub(crate) fn after_exit(&self, action: impl FnOnce() + Send + 'static) {
+        self.0.after_exit.lock().push(Box::new(action));
+    }
+
+    pub(crate) fn is_for_test(&self) -> bool {
+        self.0.purpose == Purpose::Test
     }
 
     /// Starts a [`Bed::command`] in the background, with its output in files named after `name`.
@@ -183,6 +201,7 @@ impl Drop for Shared {
         drop(self.janitor.stdin.take());
         let _ = self.janitor.wait();
         let _ = self.anchor.wait();
+        self.after_exit.get_mut().drain(..).for_each(|action| action());
     }
 }
 

@@ -1,6 +1,7 @@
 //! A real control plane: etcd, kube-apiserver and, on request, kube-controller-manager.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use data_encoding::BASE64;
@@ -9,11 +10,11 @@ use kube::{Client, Config};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::bench::AUDIT_POLICY;
+use crate::api_server::ApiServer;
 use crate::chaos::key_of;
 use crate::etcd::{Etcd, Snapshot};
 use crate::programs::{Program, find};
-use crate::{Authority, Bed, Kind, Process, free_port, kinds, run};
+use crate::{Authority, Bed, Kind, Process, free_port, kinds, pool, run};
 
 /// Enough for Deployments, Services and deletion. None of them dials a node or a pod.
 const CONTROLLERS: &str = "deployment,replicaset,endpointslice,endpointslicemirroring,garbagecollector,namespace,serviceaccount";
@@ -48,10 +49,8 @@ pub struct Cluster {
     pub(crate) bed: Bed,
     pub(crate) client: Client,
     kubeconfig: PathBuf,
-    port: u16,
     certificate: String,
-    api_server_command: Command,
-    api_server: Process,
+    api_server: Arc<ApiServer>,
     controllers: Option<Process>,
     /// After a restore, in place of the one that the bed's clusters share.
     own_etcd: Option<Etcd>,
@@ -60,67 +59,44 @@ pub struct Cluster {
 impl Cluster {
     /// Starts a cluster and waits until it is ready.
     pub async fn start(bed: &Bed, name: &str, options: ClusterOptions) -> Result<Self> {
-        let (port, token) = (free_port()?, format!("{:032x}", fastrand::u128(..)));
-        let (authority, signing) = (Authority::new(name)?, rcgen::KeyPair::generate()?);
-        let (serving, caller) =
-            (authority.issue("kube-apiserver", &["127.0.0.1"])?, authority.issue(name, &[])?);
-        let certificate = authority.pem();
-        let file = |suffix: &str, contents: &str| bed.write(&format!("{name}-{suffix}"), contents);
-
-        let etcd = bed.etcd().await?;
-        let program = if options.is_older { Program::OlderApiServer } else { Program::ApiServer };
-        let mut command = bed.command(&find(program)?);
-        command
-            .args([format!("--etcd-servers={}", etcd.url), format!("--etcd-prefix=/{name}")])
-            .args(["--bind-address=127.0.0.1", &format!("--secure-port={port}")])
-            .args(["--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"])
-            .args(["--service-cluster-ip-range", options.service_range])
-            .args(["--authorization-mode=RBAC", "--enable-priority-and-fairness=false"])
-            // The strictest clusters have this on, so the charts' roles must satisfy it.
-            .arg("--enable-admission-plugins=OwnerReferencesPermissionEnforcement")
-            .arg("--service-account-issuer=https://kubernetes.default.svc")
-            .args(etcd.is_outdated.then_some("--feature-gates=WatchList=false"));
-        for (flag, suffix, contents) in [
-            ("--tls-cert-file", "tls.crt", serving.certificate),
-            ("--tls-private-key-file", "tls.key", serving.key),
-            // As a tenant of vn-agent it is known by the cluster's name.
-            ("--kubelet-client-certificate", "caller.crt", caller.certificate),
-            ("--kubelet-client-key", "caller.key", caller.key),
-            ("--service-account-key-file", "sa.pub", signing.public_key_pem()),
-            ("--service-account-signing-key-file", "sa.key", signing.serialize_pem()),
-            ("--token-auth-file", "tokens.csv", format!("{token},admin,1,system:masters\n")),
-        ] {
-            command.arg(flag).arg(file(suffix, &contents)?);
+        let mut cluster = if bed.is_for_test() {
+            let pooled = pool::take(name, options).await?;
+            let cluster = Self::around(bed, name, Arc::clone(&pooled.server), None).await?;
+            pooled.lend_to(bed)?;
+            cluster
+        } else {
+            Self::around(bed, name, ApiServer::spawn(bed, name, options).await?.into(), None)
+                .await?
+        };
+        if options.controllers {
+            cluster.start_controllers().await?;
         }
-        if let Some(log) = bed.audit_log(name) {
-            command.arg("--audit-policy-file").arg(file("audit-policy.yaml", AUDIT_POLICY)?);
-            // In megabytes. A log that was rotated would lose its reader.
-            command.arg("--audit-log-maxsize=1000000").arg("--audit-log-path").arg(log);
-        }
-        let api_server = bed.spawn(&format!("{name}-kube-apiserver"), &mut command)?;
+        Ok(cluster)
+    }
 
-        let kubeconfig = file(
-            "admin.kubeconfig",
-            &kubeconfig(name, &format!("127.0.0.1:{port}"), &certificate, &token),
-        )?;
-        let mut cluster = Self {
+    /// The cluster of `api_server`, once that is ready.
+    async fn around(
+        bed: &Bed,
+        name: &str,
+        api_server: Arc<ApiServer>,
+        own_etcd: Option<Etcd>,
+    ) -> Result<Self> {
+        let authority = api_server.config.authority.clone();
+        let (address, certificate) = (format!("127.0.0.1:{}", api_server.port), authority.pem());
+        let config = kubeconfig(name, &address, &certificate, &api_server.config.token);
+        let kubeconfig = bed.write(&format!("{name}-admin.kubeconfig"), config)?;
+        let cluster = Self {
             name: name.to_owned(),
             authority,
             bed: bed.clone(),
             client: client(&kubeconfig).await?,
             kubeconfig,
-            port,
             certificate,
-            api_server_command: command,
             api_server,
             controllers: None,
-            own_etcd: None,
+            own_etcd,
         };
-        cluster.await_api_server().await?;
-        if options.controllers {
-            cluster.start_controllers().await?;
-        }
-        Ok(cluster)
+        cluster.await_api_server().await.map(|()| cluster)
     }
 
     /// The administrator's kubeconfig.
@@ -130,7 +106,7 @@ impl Cluster {
 
     /// The URL of its API server, and the certificate to trust for that.
     pub fn server(&self) -> (String, &str) {
-        (format!("https://127.0.0.1:{}", self.port), &self.certificate)
+        (format!("https://127.0.0.1:{}", self.api_server.port), &self.certificate)
     }
 
     /// Helm or kubectl, pointed at this cluster as its administrator.
@@ -153,11 +129,11 @@ impl Cluster {
         &mut self,
         meanwhile: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        self.api_server.signal(rustix::process::Signal::KILL)?;
-        self.api_server.exit_code().await?;
+        self.api_server.process.signal(rustix::process::Signal::KILL)?;
+        self.api_server.process.exit_code().await?;
         meanwhile.await?;
-        let name = format!("{}-kube-apiserver", self.name);
-        self.api_server = self.bed.spawn(&name, &mut self.api_server_command)?;
+        let ApiServer { config, port, .. } = &*self.api_server;
+        self.api_server = config.spawn(&self.bed, &self.name, self.etcd().await?, *port)?.into();
         self.await_api_server().await
     }
 
@@ -187,7 +163,7 @@ impl Cluster {
     async fn etcd(&self) -> Result<&Etcd> {
         match &self.own_etcd {
             Some(etcd) => Ok(etcd),
-            None => self.bed.etcd().await,
+            None => self.api_server.config.bed.etcd().await,
         }
     }
 
@@ -204,26 +180,9 @@ impl Cluster {
     /// Starts a second cluster from `snapshot`, as somebody does who tries out a backup. It has
     /// another address, no controllers, and accepts the same tokens.
     pub async fn twin(&self, name: &str, snapshot: &Snapshot) -> Result<Self> {
-        let (etcd, port) = (Etcd::start(&self.bed, Some(snapshot)).await?, free_port()?);
-        let mut command = self.command_for(&etcd, port);
-        let api_server = self.bed.spawn(&format!("{name}-kube-apiserver"), &mut command)?;
-        let config = std::fs::read_to_string(&self.kubeconfig)?;
-        let config = config.replace(&self.server().0, &format!("https://127.0.0.1:{port}"));
-        let kubeconfig = self.bed.write(&format!("{name}-admin.kubeconfig"), config)?;
-        let twin = Self {
-            name: name.to_owned(),
-            authority: self.authority.clone(),
-            bed: self.bed.clone(),
-            client: client(&kubeconfig).await?,
-            kubeconfig,
-            port,
-            certificate: self.certificate.clone(),
-            api_server_command: command,
-            api_server,
-            controllers: None,
-            own_etcd: Some(etcd),
-        };
-        twin.await_api_server().await.map(|()| twin)
+        let etcd = Etcd::start(&self.bed, Some(snapshot)).await?;
+        let api_server = self.api_server.config.spawn(&self.bed, name, &etcd, free_port()?)?;
+        Self::around(&self.bed, name, api_server.into(), Some(etcd)).await
     }
 
     /// Runs `meanwhile` with kube-controller-manager stopped.
@@ -240,36 +199,28 @@ impl Cluster {
     }
 
     async fn move_to(&mut self, etcd: Etcd) -> Result<()> {
-        self.api_server_command = self.command_for(&etcd, self.port);
         let _old = self.own_etcd.replace(etcd);
         self.without_controllers(async |this| this.restart_api_server(async { Ok(()) }).await).await
     }
 
-    /// The command of its API server, for another etcd or port.
-    fn command_for(&self, etcd: &Etcd, port: u16) -> Command {
-        let own = self.api_server_command.as_std();
-        let is_replaced =
-            |arg: &str| arg.starts_with("--etcd-servers=") || arg.starts_with("--secure-port=");
-        let mut command = self.bed.command(Path::new(own.get_program()));
-        command.args(own.get_args().filter(|arg| !is_replaced(&arg.to_string_lossy())));
-        command.args([format!("--etcd-servers={}", etcd.url), format!("--secure-port={port}")]);
-        command
-    }
-
     /// Sends its API server a signal, such as one that makes it hang.
     pub fn signal_api_server(&self, signal: rustix::process::Signal) -> Result<()> {
-        self.api_server.signal(signal)
+        self.api_server.process.signal(signal)
     }
 
     /// Writes a kubeconfig for `user`, who has `token`.
     pub fn kubeconfig_for(&self, user: &str, token: &str) -> Result<PathBuf> {
-        let contents =
-            kubeconfig(&self.name, &format!("127.0.0.1:{}", self.port), &self.certificate, token);
+        let contents = kubeconfig(
+            &self.name,
+            &format!("127.0.0.1:{}", self.api_server.port),
+            &self.certificate,
+            token,
+        );
         self.bed.write(&format!("{}-{user}.kubeconfig", self.name), contents)
     }
 
     async fn await_api_server(&self) -> Result<()> {
-        self.api_server.await_start(async || self.text("/readyz").await.map(drop)).await
+        self.api_server.process.await_start(async || self.text("/readyz").await.map(drop)).await
     }
 
     /// Starts kube-controller-manager. Its garbage collector is slow to learn of later CRDs.

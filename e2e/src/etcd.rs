@@ -1,8 +1,11 @@
 //! The etcd under the test bed's API servers, and its backups.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use data_encoding::BASE64;
+use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::process::Command;
 
@@ -18,6 +21,12 @@ pub(crate) struct Etcd {
 
 /// A backup of a [`Cluster`](crate::Cluster).
 pub struct Snapshot(PathBuf);
+
+/// etcd's JSON API, for callers that cannot await.
+pub(crate) struct Gateway(String);
+
+/// Every key, with its value in base64.
+pub(crate) type Keys = BTreeMap<String, Value>;
 
 impl Etcd {
     /// Starts one that is empty, or else restored from `snapshot`.
@@ -57,6 +66,10 @@ impl Etcd {
         Ok(Self { url, is_outdated, _process: process })
     }
 
+    pub(crate) fn gateway(&self) -> Gateway {
+        Gateway(self.url.clone())
+    }
+
     pub(crate) async fn put(&self, bed: &Bed, key: &str, value: &str) -> Result<()> {
         run(etcdctl(bed)?.args(["--endpoints", &self.url, "put", key, value]))
             .await?
@@ -70,6 +83,47 @@ impl Etcd {
             .await?
             .success()?;
         Ok(Snapshot(file))
+    }
+}
+
+impl Gateway {
+    /// The most operations that etcd takes in one transaction.
+    const MOST_OPERATIONS: usize = 128;
+
+    pub(crate) fn keys(&self) -> Result<Keys> {
+        let all = json!({"key": BASE64.encode(b"/"), "range_end": BASE64.encode(b"0")});
+        let mut reply = self.call("kv/range", &all)?;
+        let entry = |pair: &mut Value| {
+            let key = BASE64.decode(pair["key"].as_str().unwrap_or_default().as_bytes())?;
+            Ok((String::from_utf8(key)?, pair["value"].take()))
+        };
+        reply["kvs"].as_array_mut().into_iter().flatten().map(entry).collect()
+    }
+
+    /// The size of its database, in bytes.
+    pub(crate) fn size(&self) -> Result<u64> {
+        let status = self.call("maintenance/status", &json!({}))?;
+        Ok(status["dbSize"].as_str().context("etcd gives no size")?.parse()?)
+    }
+
+    /// Turns the `current` keys into `initial`.
+    pub(crate) fn revert(&self, current: &Keys, initial: &Keys) -> Result<()> {
+        let encode = |key: &String| BASE64.encode(key.as_bytes());
+        let added = current.keys().filter(|key| !initial.contains_key(*key));
+        let changed = initial.iter().filter(|&(key, value)| current.get(key) != Some(value));
+        let deletes = added.map(|key| json!({"request_delete_range": {"key": encode(key)}}));
+        let puts = changed
+            .map(|(key, value)| json!({"request_put": {"key": encode(key), "value": value}}));
+        for operations in Vec::from_iter(deletes.chain(puts)).chunks(Self::MOST_OPERATIONS) {
+            self.call("kv/txn", &json!({"success": operations}))?;
+        }
+        Ok(())
+    }
+
+    fn call(&self, method: &str, request: &Value) -> Result<Value> {
+        let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+        let mut reply = agent.post(format!("{}/v3/{method}", self.0)).send(request.to_string())?;
+        Ok(serde_json::from_slice(&reply.body_mut().read_to_vec()?)?)
     }
 }
 

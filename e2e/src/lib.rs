@@ -5,6 +5,7 @@
 //! clusters with nodes, see [`nodes`].
 
 pub mod antrea_mc;
+mod api_server;
 mod bed;
 pub mod bench;
 pub mod chaos;
@@ -19,6 +20,7 @@ pub mod nodes;
 mod objects;
 mod operator;
 mod pki;
+mod pool;
 mod process;
 pub mod programs;
 mod recreate;

@@ -14,7 +14,7 @@ use anyhow::Result;
 use clap::{Args, Parser};
 use xshell::cmd;
 
-use self::ship::{Profile, Shipment};
+use self::ship::Shipment;
 use self::workspace::{Driver, OPERATORS, Workspace, exec};
 
 /// Builds, checks and shows mc-operators.
@@ -41,8 +41,6 @@ enum Command {
     /// Install the real images with Helm on real nodes, and send traffic through them
     #[command(disable_help_flag = true)]
     E2e(Passed),
-    /// Build the binaries that `e2e` needs, and run nothing
-    E2eBuild,
     /// Build an OCI archive for each operator, into target/images
     Images(Shipment),
     /// Build images, packaged charts, binaries and checksums, into target/dist
@@ -84,8 +82,10 @@ fn run(command: Command) -> Result<()> {
         Command::Bench(passed) => on_static(&workspace, Driver::Optimised, "bench", &passed.args),
         Command::Chaos(passed) => workspace.exec_testbed("chaos", &passed.args),
         Command::Churn(passed) => on_static(&workspace, Driver::Optimised, "churn", &passed.args),
-        Command::E2e(passed) => on_static(&workspace, Driver::Plain, "e2e", &passed.args),
-        Command::E2eBuild => Profile::Scenario.build(&workspace, &OPERATORS),
+        Command::E2e(passed) if passed.args.iter().any(|arg| arg == "--release") => {
+            on_static(&workspace, Driver::Plain, "e2e", &passed.args)
+        }
+        Command::E2e(passed) => workspace.exec_testbed("e2e", &passed.args),
         Command::Images(shipment) => shipment.images(&workspace),
         Command::Dist(shipment) => shipment.dist(&workspace),
         Command::Lint => lint::run(&workspace),
@@ -110,10 +110,10 @@ fn on_static(workspace: &Workspace, driver: Driver, command: &str, args: &[Strin
     }
     let named: Vec<_> =
         OPERATORS.into_iter().filter(|name| args.iter().any(|arg| is_of(name, arg))).collect();
-    let is_release = command != "e2e" || args.iter().any(|arg| arg == "--release");
-    let profile = if is_release { Profile::Release } else { Profile::Scenario };
-    profile.build(workspace, if named.is_empty() { &OPERATORS } else { &named })?;
-    exec(&testbed, &profile.binaries(workspace), command, args)
+    for operator in if named.is_empty() { &OPERATORS[..] } else { &named } {
+        ship::build_release(workspace, operator)?;
+    }
+    exec(&testbed, &ship::release_binaries(workspace), command, args)
 }
 
 fn test(workspace: &Workspace, filter: Option<&str>) -> Result<()> {

@@ -43,8 +43,7 @@ impl Shipment {
             let mut files =
                 BTreeMap::from([("LICENSE".into(), (0o644, shell.read_binary_file("LICENSE")?))]);
             for program in [operator].into_iter().chain(image::companion(operator)) {
-                let binary =
-                    shell.read_binary_file(Profile::Release.binaries(workspace).join(program))?;
+                let binary = shell.read_binary_file(release_binaries(workspace).join(program))?;
                 files.insert(program.into(), (0o755, binary));
             }
             let name = format!("{operator}-{VERSION}-linux-{}.tar.gz", image::architecture()?);
@@ -69,9 +68,9 @@ impl Shipment {
     }
 
     fn image(&self, workspace: &Workspace, operator: &str, folder: &Path) -> Result<()> {
-        Profile::Release.build(workspace, &[operator])?;
+        build_release(workspace, operator)?;
         let name = format!("{}/{operator}:{VERSION}", self.registry);
-        let archive = Image::of(&Profile::Release.binaries(workspace).join(operator))?
+        let archive = Image::of(&release_binaries(workspace).join(operator))?
             .archive(&name, Compression::best())?;
         let megabytes = archive.len() as f64 / 1e6;
         ensure!(
@@ -99,42 +98,14 @@ impl Shipment {
     }
 }
 
-/// A Cargo profile of the static binaries.
-#[derive(Clone, Copy)]
-pub(crate) enum Profile {
-    /// What ships, and what the benchmarks measure.
-    Release,
-    /// It builds in a fraction of the time.
-    Scenario,
+/// The folder of the binaries that ship.
+pub(crate) fn release_binaries(workspace: &Workspace) -> PathBuf {
+    workspace.target().join(triple()).join("release")
 }
 
-impl Profile {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Release => "release",
-            Self::Scenario => "scenario",
-        }
-    }
-
-    /// The folder of its binaries.
-    pub(crate) fn binaries(self, workspace: &Workspace) -> PathBuf {
-        workspace.target().join(triple()).join(self.name())
-    }
-
-    /// Builds `operators`. For a release each is built by itself, so that it gets no other's features.
-    pub(crate) fn build(self, workspace: &Workspace, operators: &[&str]) -> Result<()> {
-        match self {
-            Self::Release => {
-                operators.iter().try_for_each(|one| build_static(workspace, self, &[one]))
-            }
-            // Always all: another choice would select other features, and compile everything again.
-            Self::Scenario => build_static(workspace, self, &OPERATORS),
-        }
-    }
-}
-
+/// Builds a static binary of `operator` by itself, so that it gets no other operator's features.
 /// With one toolchain the result is the same whoever builds it, and wherever.
-fn build_static(workspace: &Workspace, profile: Profile, operators: &[&str]) -> Result<()> {
+pub(crate) fn build_release(workspace: &Workspace, operator: &str) -> Result<()> {
     image::architecture()?;
     let shell = &workspace.shell;
     let cargo_home = shell.var_os("CARGO_HOME").map(PathBuf::from);
@@ -150,10 +121,9 @@ fn build_static(workspace: &Workspace, profile: Profile, operators: &[&str]) -> 
         paths.iter().map(|(from, to)| format!("--remap-path-prefix={}=/{to}", from.display())),
     );
     // Naming the target keeps the flags from build scripts and macros, which cannot be static.
-    let (triple, profile) = (triple(), profile.name());
-    let packages = operators.iter().flat_map(|operator| ["--package", operator]);
+    let triple = triple();
     let build =
-        cmd!(shell, "cargo build --profile {profile} --locked --target {triple} {packages...}");
+        cmd!(shell, "cargo build --release --locked --target {triple} --package {operator}");
     Ok(build.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).run()?)
 }
 

@@ -52,7 +52,7 @@ pub struct Options {
     #[arg(long)]
     keep: bool,
 
-    /// Use the binaries that ship, which take much longer to build
+    /// Use the static binaries that ship, which take much longer to build
     #[arg(long)]
     release: bool,
 
@@ -175,7 +175,7 @@ pub async fn run(bed: &Bed, options: &Options, scenario: Scenario, is_last: bool
     for site in &stage.sites {
         site.ensure_vacant(&scenario).await?;
     }
-    let images = stage.make_images(&options.registry, scenario.operators)?;
+    let images = stage.make_images(options, scenario.operators)?;
     let story = async {
         for (image, archive) in &images {
             for site in &stage.sites {

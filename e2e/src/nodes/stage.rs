@@ -7,7 +7,7 @@ use flate2::Compression;
 use parking_lot::Mutex;
 use xtask::image::{Image, sha256};
 
-use super::NodeCluster;
+use super::{NodeCluster, Options};
 use crate::programs::{Program, find};
 use crate::{Bed, Launcher, chart, run};
 
@@ -73,7 +73,7 @@ impl Stage {
     /// Returns each image's name and archive.
     pub(super) fn make_images(
         &mut self,
-        registry: &str,
+        Options { registry, release, .. }: &Options,
         operators: &[&'static str],
     ) -> Result<Vec<(String, PathBuf)>> {
         let mut made = Vec::new();
@@ -81,7 +81,9 @@ impl Stage {
             let image = match name {
                 TOOLS => tools()?,
                 CONTROL_PLANE => control_plane()?,
-                _ => Image::of(&Launcher::binary(name)?)?,
+                _ if *release => Image::of(&Launcher::binary(name)?)?,
+                // The plain build is the one that the API tests run, and is not static.
+                _ => with_our_libraries(Image::of(&Launcher::binary(name)?)?)?,
             };
             // A tag of its own for each build, so that no node runs an older one that it has.
             let untagged = image.archive("any:any", Compression::none())?;

@@ -41,9 +41,9 @@ use tests;
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
-    // Each test starts API servers, which take a core apiece to do so.
+    // Tests spend most of their time waiting, and each needs about a gigabyte.
     let cores = std::thread::available_parallelism().map_or(2, usize::from);
-    arguments.test_threads.get_or_insert((cores + 1).min(8));
+    arguments.test_threads.get_or_insert((cores * 3).min(8));
     let all = [
         // These mostly wait, and take longest.
         chaos::all(),
@@ -77,7 +77,7 @@ fn trial(
 ) -> Trial {
     let run = || -> Result<()> {
         let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let bed = Bed::brief()?;
+        let bed = Bed::for_test()?;
         let outcome = tokio.block_on(AssertUnwindSafe(test(&bed)).catch_unwind());
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("an assertion failed; see above")));
         outcome.map_err(|error| anyhow!("{error:#}\n{}", bed.log_tails()))
