@@ -185,7 +185,8 @@ impl Deref for Operator {
     }
 }
 
-pub(crate) async fn http_get(url: String) -> Result<(u16, String)> {
+/// The status and body of a plain HTTP request.
+pub async fn http_get(url: String) -> Result<(u16, String)> {
     http_get_as(url, None).await
 }
 

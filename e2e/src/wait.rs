@@ -13,7 +13,7 @@ pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Result<T>) ->
 }
 
 /// [`eventually`] at another pace.
-pub(crate) async fn retry<T>(
+pub async fn retry<T>(
     what: &str,
     patience: Duration,
     pause: Duration,

@@ -35,7 +35,7 @@ spec:
           labels:
             severity: warning
           annotations:
-            summary: Runs in the queue {{ "{{ $labels.queue }}" }} of {{ $who }} keep failing. Its log names the cause.
+            summary: Reconciles in the queue {{ "{{ $labels.queue }}" }} of {{ $who }} keep failing. Its log names the cause.
         - alert: McOperatorSlowQueue
           expr: >-
             sum by (namespace, job, queue) (rate(mc_queue_wait_seconds_sum{ {{- $series -}} }[5m]))
@@ -53,7 +53,7 @@ spec:
           labels:
             severity: warning
           annotations:
-            summary: The queue {{ "{{ $labels.queue }}" }} of {{ $who }} has work and starts none. Its runs hang.
+            summary: The queue {{ "{{ $labels.queue }}" }} of {{ $who }} has work and starts none. Its reconciles hang.
         - alert: McOperatorStaleCache
           expr: min by (namespace, job, cache) (mc_cache_synced{ {{- $series -}} }) == 0
           for: 5m

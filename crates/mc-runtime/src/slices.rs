@@ -19,16 +19,17 @@ pub trait CachedSlice {
 }
 
 /// The changes from the `current` slices to the `desired` endpoints. Deletes come last, so that no
-/// address is missing from all slices in between.
+/// address is missing from all slices in between. The JSON of a change is made only when it is
+/// taken, since that of a large Service comes to hundreds of megabytes.
 ///
 /// `build` makes a whole slice of some content. `metadata` gives the patch that the metadata of an
 /// existing slice needs, if it needs one, given the content that the slice will have.
-pub fn slice_changes<S: CachedSlice>(
-    current: &[&Cached<S>],
+pub fn slice_changes<'a, S: CachedSlice + Sync>(
+    current: &[&'a Cached<S>],
     desired: &[(Backend, Port)],
-    build: impl Fn(&SliceContent) -> Value,
-    metadata: impl Fn(&S, &SliceContent) -> Option<Value>,
-) -> Vec<Change> {
+    build: impl Fn(&SliceContent) -> Value + Clone + Send + 'a,
+    metadata: impl Fn(&S, &SliceContent) -> Option<Value> + Send + 'a,
+) -> Box<dyn Iterator<Item = Change> + Send + 'a> {
     let contents =
         current.iter().filter_map(|slice| Some((&*slice.target.key.name, slice.content()?)));
     let plan = EndpointSlicePlan::new(contents, desired).changes();
@@ -36,7 +37,9 @@ pub fn slice_changes<S: CachedSlice>(
     let (deleted, kept): (Vec<&Cached<S>>, Vec<&Cached<S>>) =
         current.iter().partition(|slice| unwanted.contains(&slice.target.key.name));
 
-    let patch = |slice: &Cached<S>| {
+    let create = build.clone();
+    let creates = plan.create.into_iter().map(move |content| Change::Create(create(&content)));
+    let patch = move |slice: &Cached<S>| {
         let update = updates.get(&slice.target.key.name);
         let content = update.or(slice.content())?;
         let mut patch = metadata(slice, content).map_or(Value::Null, |it| json!({"metadata": it}));
@@ -49,7 +52,6 @@ pub fn slice_changes<S: CachedSlice>(
         }
         (!patch.is_null()).then(|| Change::Patch(slice.target.clone(), patch))
     };
-    let creates = plan.create.iter().map(|content| Change::Create(build(content)));
     let deletes = deleted.into_iter().map(Change::delete);
-    creates.chain(kept.into_iter().filter_map(patch)).chain(deletes).collect()
+    Box::new(creates.chain(kept.into_iter().filter_map(patch)).chain(deletes))
 }

@@ -90,7 +90,7 @@ impl Reconciliation<'_> {
         };
         let current = imported.service_imports.get(&self.key)?;
         let step = service::plan_service_import(exported, service, ports, current.as_deref());
-        self.execute(Vec::from_iter(step)).await.map(|()| action)
+        self.execute(step).await.map(|()| action)
     }
 
     /// Without an import to go by, the other members' endpoints stay as they are.
@@ -176,7 +176,7 @@ impl Reconciliation<'_> {
         })
     }
 
-    async fn execute(&self, steps: Vec<Step>) -> Result<()> {
+    async fn execute(&self, steps: impl IntoIterator<Item = Step>) -> Result<()> {
         let member = self.member;
         for step in steps {
             match step {

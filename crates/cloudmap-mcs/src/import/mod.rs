@@ -152,6 +152,7 @@ impl Importer {
         let Some(gathered) = self.gather(key, identity, known, ours).await? else {
             return Ok(Action::AwaitChange);
         };
+        // Nothing has been awaited since they were read, so this overwrites no news.
         self.absences.set(key, gathered.review.absences.clone());
         match gathered.decide(import.as_ref().map(|import| &import.value)) {
             Decision::Leave => {}

@@ -26,6 +26,8 @@ const TENANT_LEASE: &str = "kube-node-lease/vc-syncer-v1";
 const UID: &str = "/metadata/uid";
 const STAMPED_UID: &str = "/metadata/annotations/tenancy.x-k8s.io~1uid";
 
+/// Counts the periodic checks, here and upstream.
+const CHECKS: &str = "syncer_checker_scan_duration_seconds_count";
 /// Has every object looked at again each second.
 const OFTEN: &[&str] = &["--check-interval=1s"];
 
@@ -86,7 +88,7 @@ async fn writes(operator: &Operator) -> Result<Vec<String>> {
 
 /// Waits until an operator that runs [`OFTEN`] has looked at everything `count` more times.
 async fn await_checks(operator: &Operator, count: f64) -> Result<()> {
-    operator.await_more("syncer_checker_scan_duration_seconds_count", count).await
+    operator.await_more(CHECKS, count).await
 }
 
 /// Waits until three checks in a row have written nothing.

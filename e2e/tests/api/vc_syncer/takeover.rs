@@ -1,5 +1,7 @@
 //! Taking over from the syncer of cluster-api-provider-nested, and handing back to it.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use mc_e2e::vc_syncer::objects::{pod, service};
 use mc_e2e::vc_syncer::{Host, SYSTEM, tenant};
@@ -168,13 +170,14 @@ async fn the_chart_installs_beside_upstreams_and_waits_for_its_pods_to_go(bed: &
 async fn neither_we_nor_upstream_recreate_what_the_other_made(bed: &Bed) -> Result<()> {
     let (mut host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
     host.cluster.start_controllers().await?;
+    let port = mc_e2e::free_port()?;
     let start_peer = || {
         let mut command = bed.command(std::env::var(PEER)?.as_ref());
         command.arg("--super-master-kubeconfig").arg(host.kubeconfig());
         command.args([
             "--leader-elect=false",
             "--address=127.0.0.1",
-            &format!("--port={}", mc_e2e::free_port()?),
+            &format!("--port={port}"),
             "--feature-gates=RootCACertConfigMapSupport=true",
         ]);
         bed.spawn("upstream-syncer", &mut command)
@@ -234,7 +237,15 @@ async fn neither_we_nor_upstream_recreate_what_the_other_made(bed: &Bed) -> Resu
     let (before, peer) = (census().await?, start_peer()?);
     exchange(3).await?;
     // Its checker runs once a minute, and the first time before it has loaded the tenant.
-    tokio::time::sleep(std::time::Duration::from_secs(70)).await;
+    let (patience, pause) = (Duration::from_secs(150), Duration::from_secs(1));
+    mc_e2e::retry("a second check of each kind", patience, pause, async || {
+        let (_, metrics) = mc_e2e::http_get(format!("http://127.0.0.1:{port}/metrics")).await?;
+        let counts = metrics.lines().filter(|line| line.starts_with(CHECKS));
+        let fewest = counts.filter_map(|line| line.rsplit(' ').next()?.parse::<u32>().ok()).min();
+        anyhow::ensure!(fewest >= Some(2), "one has had {fewest:?}");
+        Ok(())
+    })
+    .await?;
     assert_eq!(Vec::from_iter(before.difference(&census().await?)), [""; 0], "{}", peer.log());
     Ok(())
 }

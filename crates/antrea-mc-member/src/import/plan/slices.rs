@@ -1,6 +1,7 @@
 //! The EndpointSlices of an imported Service.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use antrea_mc_api::subsets::Subsets;
 use mc_core::slices::SliceContent;
@@ -16,25 +17,27 @@ use crate::watched::own_endpoints::{Addresses, OWN_ADDRESSES, Own};
 use crate::watched::{MANAGER, SKIP_MIRROR, Service, Slice};
 
 /// `imported` are the endpoints that the leader lists, and `own` those of this cluster.
-pub(in crate::import) fn plan(
-    service: &Cached<Service>,
-    current: &Current,
+pub(in crate::import) fn plan<'a>(
+    service: &'a Cached<Service>,
+    current: &'a Current,
     imported: &Subsets,
     own: &Own,
-) -> Vec<Step> {
+) -> Box<dyn Iterator<Item = Step> + Send + 'a> {
     let ours = Addresses::from_iter(own.current.addresses().chain(own.marked.iter().copied()));
-    let own_in = |content: &SliceContent| {
+    let ours = Arc::new(ours);
+    let own_in = move |content: &SliceContent| {
         let all = content.backends.iter().map(|backend| backend.address.ip());
         Vec::from_iter(all.filter(|ip| ours.contains(ip)))
     };
-    let build = |content: &SliceContent| {
+    let own_in_new = own_in.clone();
+    let build = move |content: &SliceContent| {
         let mut slice = new_slice(service, content);
-        if let Some(list) = listed(&own_in(content)) {
+        if let Some(list) = listed(&own_in_new(content)) {
             slice["metadata"]["annotations"] = json!({OWN_ADDRESSES: list});
         }
         slice
     };
-    let metadata = |slice: &Slice, content: &SliceContent| {
+    let metadata = move |slice: &Slice, content: &SliceContent| {
         let own = own_in(content);
         (own != slice.own).then(|| json!({"annotations": {OWN_ADDRESSES: listed(&own)}}))
     };
@@ -44,16 +47,15 @@ pub(in crate::import) fn plan(
         .filter(|slice| slice.is_ours)
         .partition(|slice| slice.owner_uid.is_empty() || slice.owner_uid == service.target.uid);
     let changes = slice_changes(&usable, &own.blend(imported).backends(), build, metadata);
-    let mut steps = Vec::from_iter(changes.into_iter().map(|it| Step::Write(Kind::Slice, it)));
-    steps.extend(doomed.into_iter().map(|slice| Kind::Slice.delete(slice)));
+    let mut last = Vec::from_iter(doomed.into_iter().map(|slice| Kind::Slice.delete(slice)));
 
     // The mirrors of Antrea's Endpoints may go only once our slices are there. The Endpoints lose
     // their addresses too, so that any which they have later are Antrea's own, and current.
     if let Some(old) = current.endpoints.as_ref().filter(|old| old.is_mirrored || !old.is_empty) {
         let patch = json!({"metadata": {"labels": {SKIP_MIRROR: "true"}}, "subsets": null});
-        steps.push(Step::Write(Kind::Endpoints, Change::Patch(old.target.clone(), patch)));
+        last.push(Step::Write(Kind::Endpoints, Change::Patch(old.target.clone(), patch)));
     }
-    steps
+    Box::new(changes.map(|change| Step::Write(Kind::Slice, change)).chain(last))
 }
 
 fn listed(own: &[IpAddr]) -> Option<String> {

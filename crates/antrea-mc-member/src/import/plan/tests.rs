@@ -29,7 +29,7 @@ fn import(name: &str, spec: &Value) -> ExchangeResource {
     ExchangeResource::new(Meta { name: name.to_owned(), ..Meta::default() }, body)
 }
 
-fn describe(steps: Vec<Step>) -> String {
+fn describe(steps: impl IntoIterator<Item = Step>) -> String {
     let words = steps.into_iter().map(|step| match step {
         Step::AwaitHeartbeat => "heartbeat".to_owned(),
         Step::Write(kind, Change::Create(_)) => format!("create {kind:?}"),

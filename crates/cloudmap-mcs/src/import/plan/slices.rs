@@ -81,7 +81,7 @@ impl DesiredImport<'_> {
             let is_mislabelled = slice.retired != retired || slice.cluster.is_some() == retired;
             is_mislabelled.then(|| json!({"labels": BTreeMap::from(ties)}))
         };
-        slice_changes(current, &desired, build, metadata)
+        slice_changes(current, &desired, build, metadata).collect()
     }
 
     /// Where `endpoint` goes under a Service with `ports`; nowhere if its port lost a conflict.
