@@ -37,7 +37,7 @@ pub(crate) struct Node {
     annotated: Option<String>,
 }
 
-/// One that can be, with the addresses that its Gateway would have.
+/// A Node that can be the gateway, with the addresses that its Gateway would have.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Candidate {
     name: String,
@@ -142,7 +142,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<Electio
 }
 
 impl Election {
-    /// Sorted by name.
+    /// The Nodes that can be the gateway, sorted by name.
     pub(crate) fn candidates(&self) -> Result<Vec<Candidate>, CacheError> {
         let precedence = self.member.options.gateway_ip_precedence;
         Ok(self
@@ -175,7 +175,8 @@ impl Election {
         {
             return Ok(range.to_string());
         }
-        // An API server before 1.33 tells the range only in refusing an address, which takes a write.
+        // Before 1.33 an API server reveals the range only when it rejects a Service's address, and
+        // a dry run cannot send that write.
         if writer.is_dry_run() {
             return Ok("(found out at run time)".to_owned());
         }

@@ -55,7 +55,7 @@ async fn restore_endpoints(
         Some(live) if !live.is_ours || (live.is_mirrored && slices.is_empty()) => return Ok(()),
         Some(live) => {
             let mut patch = json!({"metadata": {"labels": {SKIP_MIRROR: null}}});
-            // If Antrea's controller has filled it already, it knows better than our slices.
+            // If Antrea's controller has filled in the addresses, they are newer than our slices.
             if live.is_empty {
                 patch["subsets"] = subsets.to_json();
             }

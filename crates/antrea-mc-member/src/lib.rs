@@ -8,9 +8,9 @@
 //! Pods, Namespaces ────────────┘                            └▶ policies, LabelIdentities
 //! ```
 //!
-//! Each reconcile compares the watched state of both sides, so cleaning up after a restart is no work of
-//! its own. Only the last heartbeat is remembered: it tells this cluster from a twin, and a leader
-//! that has lost an import from one that has withdrawn it.
+//! Each reconcile compares the cached state of both sides, so a restart needs no separate cleanup.
+//! Only the last heartbeat is remembered. It tells this cluster from a *twin*, another cluster with
+//! the same ID, and a leader that has lost an import from one that has withdrawn it.
 
 mod cli;
 mod export;

@@ -76,7 +76,7 @@ struct Service {
     is_external_name: bool,
     is_imported: bool,
     ipv4: Option<IpAddr>,
-    /// As JSON text, which takes a tenth of the memory.
+    /// The ports as JSON text, which takes a tenth of the memory.
     ports: String,
 }
 
@@ -125,7 +125,7 @@ impl LocalExports {
         Ok(desired.ok().map(|desired| (desired.ports, desired.subsets)))
     }
 
-    /// For a Service that has a ServiceExport.
+    /// The desired export of the Service `key`, which must have a ServiceExport.
     pub(crate) async fn read(
         &self,
         key: &ObjectKey,
@@ -200,7 +200,7 @@ impl Projection for Slice {
     }
 }
 
-/// The words of a refusal are Antrea's, which tools wait for.
+/// Reasons and messages are Antrea's where it has them, since tools wait for those words.
 fn desired_export<'a>(
     key: &ObjectKey,
     service: Option<&Service>,

@@ -35,7 +35,7 @@ pub(crate) struct Member {
     pub held_imports: HeldImports,
     crds: Cache<Crd>,
     is_leader_away: AtomicBool,
-    /// Whether a reconcile has been put off since the leader did not take our exports.
+    /// Whether a reconcile was skipped because the leader was not accepting our exports.
     has_paused: AtomicBool,
     membership_state: Mutex<MembershipState>,
     controllers: RwLock<Vec<Arc<dyn Controller>>>,
@@ -44,9 +44,11 @@ pub(crate) struct Member {
 /// Where this cluster stands with its ClusterSet.
 #[derive(Clone)]
 pub(crate) enum MembershipState {
-    /// It has none, has not heard from the leader, or has another cluster's ID. Nothing is deleted.
+    /// The cluster has no ClusterSet, has not heard from the leader, or has another cluster's ID.
+    /// Nothing is deleted.
     Waiting,
-    /// The leader has accepted it and its objects have been read. It may be out of reach since.
+    /// The leader has accepted the cluster and its caches have synced. It may be unreachable by
+    /// now.
     Joined(Arc<Leader>),
     /// Its ClusterSet is being deleted.
     Leaving,
@@ -57,10 +59,11 @@ pub(crate) trait Controller: Send + Sync {
     /// Subscribes to the caches of a new connection.
     fn follow(self: Arc<Self>, leader: &Leader);
 
-    /// Has every key run, since the [`MembershipState`] has changed or the leader is back.
+    /// Enqueues every key, since the [`MembershipState`] has changed, or the leader is away or
+    /// back.
     fn enqueue_all(&self);
 
-    /// While leaving, whether it has yet to clear something away.
+    /// Whether the controller still has something to clean up before the member can leave.
     fn has_leftovers(&self) -> bool {
         false
     }
@@ -153,7 +156,7 @@ impl Member {
         }
     }
 
-    /// The leader, while it takes our exports. It deletes those of a member that it is removing.
+    /// The leader, while it accepts our exports. It deletes those of a member that it is removing.
     pub(crate) fn exporting_to(&self) -> Option<Arc<Leader>> {
         let MembershipState::Joined(leader) = self.membership_state() else { return None };
         let is_accepted = leader.heartbeats.is_accepted() || self.writer.is_dry_run();
@@ -161,7 +164,7 @@ impl Member {
         is_accepted.then_some(leader)
     }
 
-    /// Makes up for the runs that found no leader to export to.
+    /// Enqueues every key if a reconcile was skipped and the leader accepts our exports again.
     pub(crate) fn resume_exports(&self) {
         if self.exporting_to().is_some() && self.has_paused.swap(false, Ordering::Relaxed) {
             self.enqueue_all();

@@ -23,7 +23,7 @@ struct Report {
     cluster: Option<String>,
     connected: bool,
     gateway_node: Option<String>,
-    /// Those that have a gateway, this one first.
+    /// The members that have a gateway, this one first.
     members: Vec<ClusterInfo>,
     exports: Vec<Export>,
     imports: Vec<Import>,

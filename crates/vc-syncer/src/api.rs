@@ -1,5 +1,6 @@
-//! The VirtualCluster, of which the syncer writes only a finalizer, and a status that is lost,
-//! and the ConfigMap in which it publishes the tenants' CAs.
+//! The VirtualCluster resource, and the ConfigMap in which the syncer publishes the tenants' CAs.
+//! On a VirtualCluster the syncer writes only a finalizer, an annotation, and a status that was
+//! lost.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -75,7 +76,8 @@ pub(crate) fn crd_name() -> &'static str {
 
 pub(crate) fn crd() -> CustomResourceDefinition {
     let mut crd = VirtualCluster::crd();
-    // vc-manager writes the status with the rest, and so can whoever attaches a control plane.
+    // There is no status subresource: vc-manager, or whoever attaches a control plane, writes the
+    // status with the rest of the object.
     crd.spec.versions.iter_mut().for_each(|version| version.subresources = None);
     crd
 }
@@ -173,7 +175,7 @@ impl fmt::Display for ClusterKey {
 /// The ConfigMap of [`Authorities`]. Its name ends in the version of its format.
 pub(crate) const AUTHORITIES: &str = "vn-agent-tenants-v1";
 
-/// PEM, by cluster key.
+/// Each tenant's CAs in PEM, by cluster key.
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct Authorities {

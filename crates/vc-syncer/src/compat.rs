@@ -30,7 +30,7 @@ pub(crate) struct UpstreamFlags {
 }
 
 impl UpstreamFlags {
-    /// Gives them the effect of the flags that all operators have.
+    /// Maps upstream's flags onto the flags that all operators have.
     pub(crate) fn translate(&self, flags: &mut Flags) {
         if let Some(namespace) = self.lock_object_namespace.as_ref().filter(|it| !it.is_empty()) {
             flags.set_namespace(namespace);

@@ -195,7 +195,7 @@ impl Options {
         Some(other).filter(|other| *other != (None, None))
     }
 
-    /// Gives upstream's spellings the effect of the flags that all operators have.
+    /// Maps upstream's flags onto the flags that all operators have.
     pub(crate) fn translate(&self, flags: &mut Flags) {
         let [(kubeconfig, server), _] = self.places();
         flags.set_cluster(kubeconfig, server);

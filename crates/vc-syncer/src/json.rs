@@ -4,7 +4,7 @@
 use serde_json::{Map, Value};
 
 pub(crate) trait Json {
-    /// `Null` if it is absent.
+    /// The value at `path`, or `Null` if it is absent.
     fn at(&self, path: &str) -> &Value;
 
     fn at_mut(&mut self, path: &str) -> Option<&mut Value>;
@@ -16,7 +16,7 @@ pub(crate) trait Json {
         !self.at(path).is_null()
     }
 
-    /// Empty if it is absent.
+    /// The string at `path`, or `""` if it is absent.
     fn text(&self, path: &str) -> &str {
         self.at(path).as_str().unwrap_or_default()
     }
@@ -33,13 +33,13 @@ pub(crate) trait Json {
         self.at(path).as_object().into_iter().flatten()
     }
 
-    /// `Null` removes it.
+    /// Sets the value at `path`. `Null` removes it.
     fn set(&mut self, path: &str, value: impl Into<Value>) {
         let (parent, key) = path.rsplit_once('.').unwrap_or(("", path));
         self.put(parent, key, value);
     }
 
-    /// The API server leaves an empty list out, and so does this.
+    /// Sets the list at `path`. An empty list is left out, as the API server does.
     fn set_items(&mut self, path: &str, items: impl IntoIterator<Item = Value>) {
         let items = Vec::from_iter(items);
         self.set(path, (!items.is_empty()).then_some(items));
@@ -55,7 +55,7 @@ pub(crate) trait Json {
         keys.iter().for_each(|key| self.put(parent, key, Value::Null));
     }
 
-    /// Takes on what `other` has at `path`, or its absence.
+    /// Copies the value at `path` from `other`, or removes it if `other` has none.
     fn follow(&mut self, other: &Value, path: &str) {
         self.set(path, other.at(path).clone());
     }

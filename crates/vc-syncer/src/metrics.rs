@@ -71,7 +71,7 @@ pub(crate) fn count_write(
     }
 }
 
-/// Tenants come and go, and their series must not pile up.
+/// Removes a tenant's series, which would otherwise pile up as tenants come and go.
 pub(crate) fn forget(tenant: &str) {
     for kind in kinds::ALL.iter().map(|kind| kind.name) {
         let _ = DOWN.1.remove_label_values(&[kind, tenant]);

@@ -9,7 +9,7 @@ use crate::policy::Policy;
 use crate::sync;
 use crate::tenants::Tenants;
 
-/// Nothing runs yet, and tenants are connected only by the leader.
+/// Sets up the caches and workers. Nothing runs yet, and only the leader connects to tenants.
 pub(crate) async fn set_up(
     runtime: &mut Runtime,
     options: Options,

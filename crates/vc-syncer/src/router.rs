@@ -55,7 +55,7 @@ impl Router {
         key: ObjectKey,
     ) {
         let tenant = caches.tenant;
-        // It may be gone by the time of the reconcile.
+        // Keep a terminating object now, since it may be gone by the time of the reconcile.
         let terminating = caches.of(side, kind).ok().and_then(|cache| cache.terminating(changed));
         if let Some(object) = terminating.filter(|object| (kind.keeps_last_seen)(side, object)) {
             tenant.states.set_last_seen(kind, &key, object);
@@ -65,7 +65,8 @@ impl Router {
         related.into_iter().for_each(|(kind, key)| self.enqueue(tenant, kind, key));
     }
 
-    /// The pods that a tenant has on `node` have changed, which mostly leaves its virtual node as it is.
+    /// Handles a change of a tenant's pods on `node`. Most such changes leave the virtual node as
+    /// it is.
     pub(crate) fn on_placement(&self, caches: Caches<'_>, node: &str, has_pods: bool) {
         let key = ObjectKey::cluster_scoped(node);
         let is_settled = has_pods
@@ -97,7 +98,7 @@ impl Router {
         {
             self.enqueue(tenant, &NODE, node);
         }
-        // What was deleted while the tenant was away, and had no copy, is in no cache.
+        // A deleted object that had no copy is in no cache, but may have left a sync state behind.
         tenant.states.keys().into_iter().for_each(|(kind, key)| self.enqueue(tenant, kind, key));
     }
 
@@ -135,7 +136,7 @@ impl Router {
     }
 }
 
-/// Tenants take turns.
+/// Keys are grouped by tenant, so that tenants take turns in the queue.
 impl queue::Key for Key {
     fn group(&self) -> &str {
         &self.tenant

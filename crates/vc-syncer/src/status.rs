@@ -29,7 +29,7 @@ struct Row {
     problem: Option<String>,
     namespaces: usize,
     pods: usize,
-    /// The objects that are not as their tenant has asked.
+    /// The blocked objects, which are not synced as their tenant has asked.
     held: Vec<BlockedObject>,
 }
 

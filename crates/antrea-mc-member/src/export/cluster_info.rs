@@ -59,7 +59,8 @@ impl Exporter {
                 let info = gateway.cluster_info(&leader.route.cluster, &options.pod_cidrs);
                 plan(&leader.route, namespace, info, current.as_deref())
             }
-            // Between two Gateways the other members are better off with the old one than with none.
+            // Withdraw only if no Node can be the gateway. During a failover the other members are
+            // better off with the old Gateway than with none.
             None if self.election.candidates().is_ok_and(|all| all.is_empty()) => {
                 current.as_deref().and_then(withdrawal)
             }

@@ -22,7 +22,8 @@ use crate::watched::ImportKey;
 
 const WRITES_AT_ONCE: usize = 8;
 
-/// In bytes. A Namespace's labels are repeated for each set of Pod labels in it, in every cluster.
+/// The longest label identity to export, in bytes. A Namespace's labels are repeated for each set
+/// of Pod labels in it, in every cluster.
 const LONGEST: usize = 16 << 10;
 
 struct Exporter {
@@ -39,7 +40,7 @@ struct PodLabels {
 
 impl IndexKey for PodLabels {}
 
-/// It is indexed by its Namespace and its labels, so the cache's keys are all that is read.
+/// A Pod is indexed by its Namespace and labels. Only the index is read, so nothing else is kept.
 #[derive(Clone, PartialEq)]
 struct Pod;
 
@@ -57,7 +58,7 @@ impl Projection for Pod {
 }
 
 pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Controller> {
-    // Listing a large cluster's Pods outlasts the leader's patience for a heartbeat.
+    // Listing a large cluster's Pods can take too long for the heartbeat to wait.
     let pods = runtime.cache(Watch::of(Kind::built_in::<v1::Pod>()).metadata_only().non_blocking());
     let exporter =
         Arc::new(Exporter { member: Arc::clone(member), pods, queue: runtime.queue("labels") });
@@ -83,7 +84,7 @@ impl Controller for Exporter {
     }
 }
 
-/// What the leader's exports lack of this cluster's labels, and have too much.
+/// The label exports to create on the leader, and those to delete.
 #[derive(Default)]
 struct Plan {
     /// The labels to export, by the name of their export. Their JSON is made only when it is sent.
@@ -171,7 +172,8 @@ impl Exporter {
         };
         let payload = json!({"normalizedLabel": label});
         let mut export = leader.route.new_export(name, &subject, "labelIdentity", payload);
-        // A leader that has lost the label's number can then give it back.
+        // With this annotation, a leader that has lost the label's ID can assign the same one
+        // again.
         let key = ImportKey::Label(label::hash(label));
         if let Ok(Some(identity)) = self.member.imported.identities.get(&key) {
             export["metadata"]["annotations"] = json!({LAST_LABEL_ID: identity.id.to_string()});

@@ -1,8 +1,8 @@
 //! Tells a withdrawn import from one that the leader has only lost.
 //!
-//! A leader that still has our last heartbeat has all that came before it, so what it lacks was
-//! withdrawn. Once it lacks that heartbeat, all that has no import gets a label, and stays until
-//! its import is back or an administrator deletes it.
+//! A leader that still has our last heartbeat has everything written before it, so a missing import
+//! was withdrawn. If the leader lacks that heartbeat, each object without an import is *held*: it
+//! gets a label, and stays until its import is back or an administrator deletes it.
 
 mod recovery;
 
@@ -33,13 +33,13 @@ pub(crate) struct HeldImports {
     /// The import keys that are held, and do not have the label yet.
     unmarked: Mutex<HashSet<ImportKey>>,
     absent_since: Mutex<HashMap<ImportKey, Instant>>,
-    /// When the leader last turned out to have lost its memory.
+    /// When the leader was last found to have lost data.
     lost_at: Mutex<Option<Instant>>,
     pub(crate) recovery: Recovery,
     gauges: [(&'static str, Holds<ImportKey>); 4],
 }
 
-/// The object that stands for an import key. All else that belongs to the import key goes when it does.
+/// The main object of an import key. The key's other objects are deleted along with it.
 pub(crate) struct PrimaryObject {
     pub kind: &'static str,
     pub target: ObjectVersion,
@@ -47,7 +47,7 @@ pub(crate) struct PrimaryObject {
 }
 
 pub(crate) enum HoldDecision {
-    /// The leader's imports count, and so does their absence.
+    /// Follow the leader: apply its imports, and delete what has none.
     Follow,
     Hold,
     Wait(Duration),
@@ -65,7 +65,7 @@ impl HeldImports {
         }
     }
 
-    /// Holds all that `leader`, which has lost its memory, has no import for.
+    /// Holds every imported object for which `leader`, having lost data, has no import.
     pub(crate) fn begin(&self, imported: &Imported, leader: &Leader) -> Result<(), CacheError> {
         let mut lost = Vec::new();
         for import_key in imported.keys() {
@@ -100,7 +100,8 @@ impl HeldImports {
         }
     }
 
-    /// Puts the label on `primary` or takes it off, and says what becomes of the import key.
+    /// Decides whether to follow the leader, hold or wait, and sets the held label of `primary` to
+    /// match.
     pub(crate) async fn decide(
         &self,
         imported: &Imported,
@@ -141,8 +142,8 @@ impl HeldImports {
     }
 }
 
-/// How much longer an import must be missing. After a restore, one member may withdraw an export
-/// that only the backup has before another has made its own again.
+/// How much longer an import must be missing to count as withdrawn. After a restore, one member may
+/// withdraw an export that only the backup has before another member has exported its own again.
 fn time_to_wait(
     import_key: &ImportKey,
     missing_for: Duration,
@@ -163,7 +164,7 @@ fn is_missing(import_key: &ImportKey, imports: &[Arc<Cached<Import>>]) -> bool {
 }
 
 impl PrimaryObject {
-    /// The command that releases it.
+    /// The `kubectl` command that releases a held object by deleting it.
     pub(crate) fn release(&self) -> String {
         let ObjectKey { namespace, name } = &self.target.key;
         let resource = match self.kind {
@@ -228,7 +229,7 @@ impl Imported {
         })
     }
 
-    /// Each import key that has the label.
+    /// Each import key whose primary object has the held label.
     pub(crate) fn held(&self) -> Vec<(ImportKey, PrimaryObject)> {
         let keys = std::collections::BTreeSet::from_iter(self.keys());
         let held = |import_key| {

@@ -1,5 +1,5 @@
-//! After the leader has lost its memory, the members export to it again one by one. Until all have
-//! had the time, a Service keeps its other endpoints, or the first to return would get all traffic.
+//! After the leader has lost data, the members export to it again one by one. Until all have had
+//! time to, a Service keeps its old endpoints, or the first member to return would get all traffic.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -13,7 +13,8 @@ use crate::watched::own_endpoints::{Addresses, CATCHING_UP};
 /// Endpoints that stay away for longer are taken for pods that ended while the leader was down.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(3600);
 
-/// By import key. The time begins with the first import that a Service gets.
+/// The endpoints that each Service still awaits, and until when. The wait begins with the first
+/// import that the Service gets after the loss.
 #[derive(Default)]
 pub(crate) struct Recovery(Mutex<HashMap<ImportKey, Option<(Subsets, Instant)>>>);
 

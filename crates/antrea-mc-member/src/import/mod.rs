@@ -1,4 +1,4 @@
-//! Makes the leader's imports real in this cluster, and removes what has no import.
+//! Creates this cluster's objects from the leader's imports, and removes those that have no import.
 
 mod plan;
 mod reconciliation;
@@ -89,7 +89,7 @@ impl Controller for Importer {
 impl Importer {
     fn enqueue(&self, key: &ImportKey) {
         match (key, self.member.membership_state()) {
-            // A label may be waiting for that number.
+            // A label import may be waiting for this ID to become free.
             (ImportKey::LabelId(_), MembershipState::Joined(leader)) => {
                 for import in leader.imports_of(key).iter().flatten() {
                     self.queue.enqueue(ImportKey::Label(import.name.clone()));

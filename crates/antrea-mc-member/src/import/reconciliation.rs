@@ -19,7 +19,7 @@ use crate::member::Member;
 use crate::watched::own_endpoints::{Addresses, CATCHING_UP, Outdated, Own};
 use crate::watched::{Import, ImportKey, Service};
 
-/// While the member is leaving there is no leader, and so no import of anything.
+/// One reconcile. While the member is leaving, `leader` is `None` and `imports` is empty.
 pub(super) struct Reconciliation<'a> {
     pub member: &'a Member,
     pub outdated: &'a Outdated,
@@ -93,7 +93,8 @@ impl Reconciliation<'_> {
         self.execute(step).await.map(|()| action)
     }
 
-    /// Without an import to go by, the other members' endpoints stay as they are.
+    /// Updates only this cluster's own endpoints. With no import to go by, the others' stay as they
+    /// are.
     pub(super) async fn follow_own_endpoints(&self, exported: &ObjectKey) -> Result<()> {
         let Current { service, endpoints, .. } = self.current()?;
         // The addresses of a Service that Antrea's controller has left are not in our slices yet.
@@ -106,7 +107,7 @@ impl Reconciliation<'_> {
         self.execute(slices::plan(&service, &self.current()?, &subsets, &own)).await
     }
 
-    /// Makes the slices those of an import that has `subsets`.
+    /// Syncs the slices with an import that has `subsets`.
     async fn slices(
         &self,
         exported: &ObjectKey,
@@ -144,7 +145,7 @@ impl Reconciliation<'_> {
             Ok(Some((ports, subsets))) if ports == service.ports => subsets,
             Ok(_) => Subsets::default(),
             Err(error) if is_transient(&error) => return Err(error),
-            // The exporter reports it, and the other members' endpoints must not wait for that.
+            // The exporter reports this error. It must not block the other members' endpoints.
             Err(_) => imported.only(|ip| marked.contains(ip)),
         };
         let outdated = if is_leader_away {
@@ -211,7 +212,7 @@ impl Reconciliation<'_> {
             Kind::LabelIdentity => writer.apply(&imported.identities, change).await.map(drop),
             Kind::Policy => writer.apply(&imported.policies, change).await.map(drop),
         };
-        // Antrea's webhook checks a policy only here, and its author looks on the leader.
+        // Antrea's webhook rejects a policy only in the member, so tell its author on the leader.
         if let Some(error) =
             written.as_ref().err().filter(|it| kind == Kind::Policy && !is_transient(it))
         {

@@ -1,18 +1,18 @@
 //! Which of two clusters with one ID is the member, and whether the leader remembers it.
 //!
-//! Heartbeats are numbered. Each is noted in this cluster first, and then in the announce. So a
-//! restarted member finds the announce as it noted it, while a clone or a backup finds it further
-//! on, and a leader that was restored has it further back.
+//! Heartbeats are numbered. Each is recorded in this cluster first, and then in the *announce*, our
+//! MemberClusterAnnounce on the leader. So a restarted member finds the announce as it recorded it,
+//! a clone or a restored member finds a higher number, and a restored leader has a lower one.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-/// The annotation of an announce that has its [`Claim`]. The version is that of this format.
+/// The annotation of an announce that has its [`Claim`]. `v1` is the version of its format.
 pub(crate) const CLAIM: &str = "v1.antrea-mc-member/claim";
 
-/// For how long another's heartbeats must have stopped before we take its place.
+/// How long another cluster's heartbeats must have stopped before we take its place.
 pub(crate) const SILENCE: Duration = Duration::from_secs(30);
 
 /// Who has sent a heartbeat.
@@ -23,7 +23,8 @@ pub(crate) struct Claim {
     pub origin: String,
     pub process: String,
     pub count: u64,
-    /// The heartbeat's time. Antrea's controller leaves a claim in place, and moves only the time.
+    /// The heartbeat's time. Antrea's controller updates only the announce's own time, so after its
+    /// heartbeat the two differ.
     pub at: String,
 }
 
@@ -54,26 +55,27 @@ pub(crate) struct Record {
     /// The ID under which they were sent.
     pub member: String,
     pub origin: String,
-    /// These two are of the last heartbeat that was attempted.
+    /// `process` and `count` describe the last heartbeat that was attempted.
     pub process: String,
     pub count: u64,
     pub receipt: Receipt,
     /// Whether another cluster has been seen alive under this ID.
     pub is_twin: bool,
-    /// Whether the leader has lost objects, and not all that we made of them are marked yet.
+    /// Whether the leader has lost imports, and some objects made from them still lack the held
+    /// label.
     pub must_hold: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Owner {
     Us,
-    /// It is either a live clone, or ourselves before a restore. Only [`SILENCE`] can tell.
+    /// The sender is a live clone, or this cluster before a restore. Only [`SILENCE`] can tell.
     Unknown,
-    /// Its silence may be a mere outage, so an administrator has to say that it is gone.
+    /// Another cluster. It may only be in an outage, so an administrator must say that it is gone.
     Another,
 }
 
-/// Another's heartbeats, by our own clock.
+/// Another cluster's heartbeats, timed by our own clock.
 pub(crate) struct Observation {
     touched: Option<String>,
     since: Instant,
@@ -81,7 +83,7 @@ pub(crate) struct Observation {
 }
 
 impl Announce {
-    /// The claim of whoever has sent the last heartbeat, if that one makes claims.
+    /// The claim of the last heartbeat's sender, or `None` if that was Antrea's controller.
     pub(crate) fn current_claim(&self) -> Option<&Claim> {
         self.claim.as_ref().filter(|claim| claim.at == self.touched)
     }
@@ -92,7 +94,7 @@ impl Announce {
 }
 
 impl Receipt {
-    /// Whether the leader that has `announce` descends from the one that gave this receipt.
+    /// Whether `announce` shows that the leader still has the heartbeat of this receipt.
     pub(crate) fn is_honoured_by(&self, announce: &Announce) -> bool {
         announce.uid == self.announce && announce.count() >= self.count
     }
@@ -132,8 +134,8 @@ impl Record {
         }
     }
 
-    /// Notes the next heartbeat of `process`. One that has failed keeps its number, so a cluster
-    /// gets no further ahead by trying.
+    /// Records the next heartbeat of `process`. A failed heartbeat's number is reused, so retries
+    /// do not raise the count.
     pub(crate) fn advance(&mut self, announce: Option<&Announce>, process: &str) {
         let last = if self.process == process { self.receipt.count } else { self.count };
         let next = last.max(announce.map_or(0, Announce::count)).saturating_add(1);
@@ -144,7 +146,7 @@ impl Record {
 }
 
 impl Observation {
-    /// `last`, carried on by a new sight of the announce.
+    /// Updates `last` with a new read of the announce.
     pub(crate) fn next(last: Option<Self>, announce: Option<&Announce>, now: Instant) -> Self {
         let touched = announce.map(|announce| announce.touched.clone());
         match last {
@@ -155,7 +157,7 @@ impl Observation {
         }
     }
 
-    /// One heartbeat may be the last of our predecessor, which was still on its way.
+    /// It takes two heartbeats, since one may be our predecessor's last, which was still in flight.
     pub(crate) fn shows_life(&self) -> bool {
         self.heartbeats >= 2
     }

@@ -17,13 +17,14 @@ use super::claim::{Announce, CLAIM, Receipt};
 /// after a longer silence.
 const TENURE: Duration = Duration::from_secs(25);
 
-/// How long an import waits for a heartbeat. It does not depend on one.
+/// How long an import waits for a heartbeat before it goes on without one.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct HeartbeatState {
     pub(crate) announces: Cache<Announce>,
     key: ObjectKey,
-    /// It is there for as long as the connection's caches are known to be of that leader.
+    /// The last heartbeat that got through. It is cleared when the connection's caches can no
+    /// longer be trusted to match the leader.
     last: watch::Sender<Option<Heartbeat>>,
     is_requested: AtomicBool,
     enqueue_membership: Box<dyn Fn() + Send + Sync>,
@@ -33,7 +34,7 @@ pub(crate) struct HeartbeatState {
 pub(crate) struct Heartbeat {
     pub receipt: Receipt,
     pub process: String,
-    /// The announce's resourceVersion after it.
+    /// The announce's resourceVersion after this heartbeat.
     pub version: u64,
     pub sent: Instant,
 }
@@ -79,7 +80,7 @@ impl HeartbeatState {
     /// Asks the leader whether it still has our last heartbeat, and so all that came before it.
     pub(crate) async fn is_remembered(&self) -> bool {
         let has_beaten = || self.last.borrow().is_some();
-        // Meanwhile a new heartbeat may have gone to a leader that had lost the last.
+        // Check again afterwards: the connection may have been retired during the read.
         has_beaten() && self.compare().await.is_ok() && has_beaten()
     }
 
@@ -107,7 +108,7 @@ impl HeartbeatState {
         let _ = timeout(HEARTBEAT_TIMEOUT, wait).await;
     }
 
-    /// Has the next heartbeat sent now.
+    /// Requests that the next heartbeat be sent now.
     pub(crate) fn request(&self) {
         self.is_requested.store(true, Ordering::Relaxed);
         (self.enqueue_membership)();
@@ -125,7 +126,7 @@ impl HeartbeatState {
         self.last.send_replace(heartbeat);
     }
 
-    /// Stops the runs that are under way from taking an absence here for a withdrawal.
+    /// Stops reconciles in flight from taking a missing import on this connection for a withdrawal.
     pub(crate) fn retire(&self) {
         self.note(None);
     }

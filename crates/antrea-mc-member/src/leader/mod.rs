@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use self::heartbeats::HeartbeatState;
 use crate::watched::{Import, ImportKey};
 
-/// All that a connection is made from. A change to any of it takes a new one.
+/// The settings of a connection. A change to any of them needs a new connection.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Route {
     pub access: Access,
@@ -35,17 +35,19 @@ pub(crate) struct Leader {
     pub remote: Remote,
     pub heartbeats: Arc<HeartbeatState>,
     pub imports: Cache<Import>,
-    /// Ours. Before Antrea 2.7 that of the ClusterInfo had no labels, so it is watched by name.
+    /// Our exports. The ClusterInfo export had no labels before Antrea 2.7, so `cluster_info`
+    /// watches it by name.
     pub exports: Cache<Export>,
     pub cluster_info: Cache<Export>,
 }
 
-/// Indexed by its name, and that of a Service by the Service's key too.
+/// A ResourceExport, indexed by its name and, if it is about a Service, by the Service's key.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Export {
     resource: ExchangeResource,
     pub is_labelled: bool,
-    /// Whole, since they are exported whole. As JSON text they take a tenth of the memory.
+    /// The Service's ports with all fields, as exported. As JSON text they take a tenth of the
+    /// memory.
     pub service_ports: String,
 }
 
@@ -110,7 +112,7 @@ impl Leader {
 }
 
 impl Route {
-    /// A new export, whose payload stands under `key`.
+    /// A new export, with `payload` in the spec's field `key`.
     pub(crate) fn new_export(
         &self,
         name: &str,
@@ -125,7 +127,7 @@ impl Route {
             "spec": {"clusterID": cluster, "kind": kind},
         });
         export["spec"][key] = payload;
-        // Antrea's leader would never take it off a label's.
+        // Antrea's leader would never remove the finalizer from a label export.
         if subject.resource_kind != ResourceKind::LabelIdentity {
             export["metadata"]["finalizers"] = json!([FINALIZERS[0]]);
             (export["spec"]["namespace"], export["spec"]["name"]) =

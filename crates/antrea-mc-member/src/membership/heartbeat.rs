@@ -27,7 +27,7 @@ const TAKE_OVER: &str = "v1.antrea-mc-member/take-over";
 pub(super) struct Duplicate(String);
 
 impl Membership {
-    /// `is_new` says that `leader` has only just been opened, so that its lists are current.
+    /// `is_new` says that the connection `leader` has just been opened, so its lists are current.
     pub(super) async fn beat(
         &self,
         state: &mut State,
@@ -36,12 +36,13 @@ impl Membership {
         is_new: bool,
     ) -> Result<()> {
         let (member, is_dry_run) = (&*self.member, self.member.writer.is_dry_run());
-        // A silence counts only for as long as we could have heard a heartbeat.
+        // An early error drops the observation: silence counts only while we can read the announce.
         let observation = state.observation.take();
         if !member.has_joined(&leader) {
             leader.remote.synced().await?;
         }
-        // A heartbeat is noted before it is sent, so in this order the record is never the older.
+        // A heartbeat is recorded before it is sent. Reading the announce first means that the
+        // record is never the older of the two.
         let live = leader.heartbeats.fetch_announce().await?;
         let announce = live.as_deref();
         let mut draft =
@@ -109,7 +110,8 @@ impl Membership {
             self.save(state, &mut draft).await?;
         }
         leader.heartbeats.note(heartbeat);
-        // Not before: a leader that refuses us may be the wrong one, whose imports would replace ours.
+        // Join only now: a leader that rejects us may be the wrong one, and its imports would
+        // replace ours.
         if !member.has_joined(&leader) {
             member.set_membership_state(MembershipState::Joined(leader));
         }
@@ -148,7 +150,7 @@ impl Membership {
             Some(live) => {
                 let follows_ours = live.claim.as_ref().is_some_and(|it| it.process == self.process);
                 if follows_ours && live.current_claim().is_none() {
-                    // A controller that knows nothing of claims has sent one under our ID.
+                    // A controller that writes no claims has sent a heartbeat under our ID.
                     annotations[TWIN_SAW] = at.into();
                 } else if live.twin_saw.as_deref().is_some_and(|saw| !is_twin_about(saw, &at)) {
                     annotations[TWIN_SAW] = Value::Null;
@@ -175,7 +177,7 @@ impl Membership {
         }))
     }
 
-    /// This annotation is all that a twin writes to the leader.
+    /// Tells the cluster that has our ID of the clash. A twin writes nothing else to the leader.
     async fn tell_the_other(&self, leader: &Leader, live: &Cached<Announce>) -> Result<()> {
         if live.twin_saw.as_ref() != Some(&live.touched) {
             let patch = json!({"metadata": {"annotations": {TWIN_SAW: live.touched}}});
@@ -185,7 +187,8 @@ impl Membership {
         Ok(())
     }
 
-    /// Deletes the announce, upon which the leader deletes our exports. Another cluster's stays.
+    /// Deletes our announce, upon which the leader deletes our exports. Another cluster's announce
+    /// stays.
     pub(super) async fn withdraw_announce(
         &self,
         left: &mut Left,

@@ -32,7 +32,7 @@ use crate::member::{Member, MembershipState};
 /// The condition that a member has, as False, while a second cluster is trying to use its ID.
 pub(crate) const UNIQUE: &str = "Unique";
 
-/// Keeps the ClusterSet until what was imported is gone. The version is that of this format.
+/// Keeps the ClusterSet until what was imported is gone. `v1` is the version of this format.
 pub(crate) const FINALIZER: &str = "v1.antrea-mc-member/leave";
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -52,7 +52,7 @@ struct Membership {
     /// Tells our heartbeats from those of every other process.
     process: String,
     queue: Queue<Singleton>,
-    /// There is one key, so nobody ever waits for this.
+    /// The queue has one key, so this lock is never contended.
     state: tokio::sync::Mutex<State>,
 }
 
@@ -62,12 +62,12 @@ struct State {
     /// When the last heartbeat got through, unless one has failed since.
     beaten: Option<Instant>,
     record: Option<Record>,
-    /// While the announce may be another cluster's.
+    /// Set while the announce may be another cluster's.
     observation: Option<Observation>,
     /// Whether the importer has been told what the leader has lost.
     is_holding: bool,
     left: Option<Left>,
-    /// So that each is logged once.
+    /// The last problem that was logged, so that each is logged once.
     trouble: Option<String>,
 }
 
@@ -111,7 +111,7 @@ impl Membership {
         let Some(mut set) = sets.current()? else {
             self.disconnect(state, MembershipState::Waiting);
             self.member.set_leader_away(false);
-            // It may just be the wrong Namespace, and then leaving would be an outage.
+            // The operator may just be in the wrong Namespace, and then leaving would be an outage.
             state.complain(Some(format!("the namespace {namespace} has no ClusterSet, so nothing is exported, imported or deleted")));
             self.say_farewell(state).await;
             return Ok(if state.left.is_some() {
@@ -147,7 +147,7 @@ impl Membership {
         let trouble =
             joined.as_ref().err().map(|why| format!("not connected to the leader: {why:#}"));
         state.complain(trouble.or(twin.clone()));
-        // The heartbeat may have changed it.
+        // The heartbeat may have changed the ClusterSet.
         let set = sets.current()?.unwrap_or(set);
         self.report(&set, &joined, twin).await?;
         self.say_farewell(state).await;
@@ -168,7 +168,7 @@ impl Membership {
         Ok(())
     }
 
-    /// `None` if the last one has failed.
+    /// The time until the next heartbeat, or `None` if the last one has failed.
     fn time_to_heartbeat(&self, state: &State) -> Option<Duration> {
         let interval = match state.leader.as_ref()? {
             leader if leader.heartbeats.has_request() => Duration::ZERO,
@@ -178,7 +178,7 @@ impl Membership {
         Some(interval.saturating_sub(state.beaten?.elapsed()))
     }
 
-    /// What to say if a second cluster has made itself known.
+    /// The warning to show if a second cluster is using our ID.
     fn twin(&self, state: &State) -> Option<String> {
         let leader = state.leader.as_ref()?;
         let announce = leader.heartbeats.announce()?;
@@ -224,7 +224,8 @@ impl Membership {
         }
     }
 
-    /// The cleaning up here does not wait for the leader.
+    /// Leaves the ClusterSet. The cleanup in this cluster goes on even if the leader is
+    /// unreachable.
     async fn leave(
         &self,
         state: &mut State,

@@ -14,7 +14,7 @@ use crate::member::Member;
 
 const LEASE: &str = "antrea-mc-member-heartbeat";
 
-/// The version is that of this format.
+/// The annotation that holds the record. `v1` is the version of its format.
 const ANNOTATION: &str = "v1.antrea-mc-member/heartbeat";
 
 pub(super) struct Records(Cache<Stored>);
@@ -44,7 +44,8 @@ impl Records {
         Self(runtime.cache(watch.namespace(runtime.namespace()).named(LEASE)))
     }
 
-    /// The record of the ID `id`. That of this process outranks one that a restore has put back.
+    /// Reads the record of the member `id`. The higher count wins, so `remembered` outranks an
+    /// older record that a restore has put back.
     pub(super) async fn read(
         &self,
         member: &Member,

@@ -1,4 +1,4 @@
-//! From the ClusterSet and its Secret to the way to the leader.
+//! Reads the settings of the leader connection from the ClusterSet and its Secret.
 
 use std::collections::BTreeMap;
 

@@ -1,5 +1,5 @@
-//! What one reconcile of the importer is about. The leader's imports and the objects made from them
-//! are indexed by the same one, so a change on either side enqueues it.
+//! The importer's queue key. The leader's imports and the objects made from them are indexed by the
+//! same key, so a change on either side enqueues it.
 
 use std::fmt;
 
@@ -8,12 +8,12 @@ use mc_runtime::cache::IndexKey;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum ImportKey {
-    /// By the exported Service's key.
+    /// A Service, by the exported Service's key.
     Service(ObjectKey),
-    /// These two by the import's name.
+    /// `Cluster` and `Label` hold the import's name.
     Cluster(String),
     Label(String),
-    /// By the name without its prefix.
+    /// A policy, by its name without the import prefix.
     Policy(String),
     /// A label's number. It is only looked up, to see who has it.
     LabelId(i64),
@@ -22,7 +22,7 @@ pub(crate) enum ImportKey {
 impl IndexKey for ImportKey {}
 
 impl mc_runtime::queue::Key for ImportKey {
-    /// So a thousand labels do not hold up a Service.
+    /// Services are grouped by namespace, so that a thousand labels do not delay one.
     fn group(&self) -> &str {
         if let Self::Service(key) = self { &key.namespace } else { "" }
     }

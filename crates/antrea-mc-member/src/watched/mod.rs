@@ -29,13 +29,13 @@ use self::own_endpoints::OWN_ADDRESSES;
 pub(crate) const IMPORTED_SERVICE: &str = "multicluster.antrea.io/imported-service";
 pub(crate) const IMPORTED_POLICY: &str = "multicluster.antrea.io/imported-acnp";
 
-/// The label of what is held. The version is that of this format.
+/// The label on held objects. `v1` is the version of this format.
 pub(crate) const HELD: &str = "v1.antrea-mc-member/held";
 
 /// The `managed-by` label of our slices.
 pub(crate) const MANAGER: &str = "antrea-mc-member";
 
-/// On an Endpoints, it has Kubernetes delete the slices that it has made of it.
+/// On an Endpoints, this label makes Kubernetes delete the slices that mirror it.
 pub(crate) const SKIP_MIRROR: &str = "endpointslice.kubernetes.io/skip-mirror";
 
 pub(crate) struct Imported {
@@ -64,7 +64,7 @@ pub(crate) struct Service {
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct ServiceImport {
-    /// Antrea's controller marks none.
+    /// Whether it has the imported annotation, which Antrea's controller does not set.
     pub is_marked: bool,
     pub is_headless: bool,
     pub ips: Vec<String>,

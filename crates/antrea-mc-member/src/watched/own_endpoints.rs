@@ -12,21 +12,21 @@ use parking_lot::Mutex;
 use super::ImportKey;
 
 /// On a slice, those of its addresses that are this cluster's. A process that starts while the
-/// leader is away has no other way to know. The version is that of this format.
+/// leader is away has no other way to know. `v1` is the version of this format.
 pub(crate) const OWN_ADDRESSES: &str = "v1.antrea-mc-member/own-addresses";
 
-/// How long a leader that is back may take to drop our old addresses. One that it has after that
-/// is exported by another member too.
+/// How long a leader that is back may take to drop our old addresses. An address that it still
+/// lists after that is exported by another member too.
 pub(crate) const CATCHING_UP: Duration = Duration::from_secs(30);
 
 pub(crate) type Addresses = BTreeSet<IpAddr>;
 
 pub(crate) struct Own {
-    /// What the Service has now.
+    /// The exported Service's current endpoints.
     pub current: Subsets,
-    /// What the import's slices mark as ours.
+    /// The addresses that the import's slices mark as ours.
     pub marked: Addresses,
-    /// What the leader may still list, from before it went away.
+    /// Our addresses from before the outage, which the leader may still list.
     pub outdated: Addresses,
     pub is_leader_away: bool,
 }
@@ -53,12 +53,13 @@ impl Own {
     }
 }
 
-/// By import key, the addresses that were ours when the leader went away, and when it came back.
+/// By import key, the addresses that were ours when the leader went away, and the time of its
+/// return.
 #[derive(Default)]
 pub(crate) struct Outdated(Mutex<HashMap<ImportKey, (Addresses, Option<Instant>)>>);
 
 impl Outdated {
-    /// While the leader is away. `known` are the addresses that it may have of us.
+    /// The outdated addresses while the leader is away. `known` are those that it may have of ours.
     pub(crate) fn during_outage(&self, key: &ImportKey, known: Addresses) -> Addresses {
         let mut all = self.0.lock();
         let (addresses, back) = all.entry(key.clone()).or_insert_with(|| (known.clone(), None));
@@ -68,7 +69,7 @@ impl Outdated {
         addresses.clone()
     }
 
-    /// While it is there, and lists `imported`.
+    /// The outdated addresses that a reachable leader still lists in `imported`.
     pub(crate) fn afterwards(&self, key: &ImportKey, imported: &Subsets) -> Addresses {
         let Some((addresses, back)) = self.0.lock().remove(key) else { return Addresses::new() };
         let back = back.unwrap_or_else(Instant::now);

@@ -21,7 +21,7 @@ use super::route::Route;
 use super::tls::Callers;
 use crate::conversion::{keys, names};
 
-/// What an upgrade needs. With any other header a caller might borrow or change our identity.
+/// The headers that an upgrade needs. Any other might let a caller borrow or change our identity.
 const HEADERS: [&str; 7] = [
     "connection",
     "upgrade",
@@ -47,7 +47,7 @@ pub(super) struct Proxy {
 type Denial = (StatusCode, String);
 
 impl https::Handler for Proxy {
-    /// For the head of an answer too. A stream may then last for ever.
+    /// Also limits the wait for a response's headers. The stream after them may last for ever.
     const TIMEOUT: Duration = Duration::from_secs(30);
 
     async fn respond(
@@ -112,7 +112,8 @@ impl Proxy {
         Ok(response.map(Body::new))
     }
 
-    /// The uid of the pod's copy. Its stamps decide, since two tenants' namespaces can meet in one name.
+    /// The uid of the pod's copy. Its owner annotations are checked, since two tenants' namespaces
+    /// can map to the same super Namespace name.
     async fn find_copy(
         &self,
         tenant: &str,

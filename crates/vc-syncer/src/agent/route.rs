@@ -1,4 +1,4 @@
-//! The kubelet's URLs, and what they become. Nothing of a request is passed on unread.
+//! Parses the kubelet's URLs and rewrites them for the copy. Nothing is forwarded unparsed.
 
 use http::{Method, StatusCode};
 use mc_core::names::{is_dns_label, is_dns_subdomain};
@@ -82,7 +82,7 @@ impl<'a> Route<'a> {
         Ok(Self { action, namespace, pod, uid, container, query })
     }
 
-    /// The same request to a kubelet, for the copy in `namespace` with this uid.
+    /// The URL of this request at a kubelet, for the copy in `namespace` with this uid.
     pub(super) fn at_kubelet(&self, namespace: &str, uid: &str) -> String {
         let uid = (self.action != "containerLogs").then_some(uid);
         let path = Vec::from_iter(
@@ -93,7 +93,7 @@ impl<'a> Route<'a> {
         format!("/{}?{query}", path.join("/"))
     }
 
-    /// The same request to an API server.
+    /// The URL of this request at an API server, for the copy in `namespace`.
     pub(super) fn at_api_server(&self, namespace: &str) -> String {
         let mut query = form_urlencoded::Serializer::new(String::new());
         for (name, value) in &self.query {

@@ -1,4 +1,5 @@
-//! Who is calling. A tenant is the common name of a client certificate that its own CA has signed.
+//! Identifies callers. A client certificate must have a tenant's cluster key as its common name,
+//! and be signed by that tenant's CA.
 
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -38,8 +39,8 @@ impl Callers {
         Ok(Self { published, also_required: client_ca_file.map(read).transpose()? })
     }
 
-    /// The cluster key of whoever has shown `chain`. It is asked for each request, since a
-    /// connection can outlast its tenant.
+    /// The cluster key of the caller that presented `chain`. It is checked on every request, since
+    /// a connection can outlast its tenant.
     pub(super) fn identify(&self, chain: &[CertificateDer<'_>]) -> Result<String> {
         let (leaf, intermediates) =
             chain.split_first().context("a client certificate is needed")?;
@@ -54,7 +55,8 @@ impl Callers {
             roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
             let verifier =
                 WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider()).build();
-            // One answer for both, so that a caller cannot find out which tenants there are.
+            // An unknown tenant and a bad signature get the same error, so that a caller cannot
+            // find out which tenants exist.
             ensure!(
                 verifier.is_ok_and(|verifier| verifier
                     .verify_client_cert(leaf, intermediates, UnixTime::now())
@@ -126,8 +128,8 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())
 }
 
-/// Has the handshake prove only that the caller holds its certificate's key. Which CA must have
-/// signed that depends on the name in it, and [`Callers::identify`] checks it.
+/// Makes the handshake prove only that the caller holds its certificate's key. The CA depends on
+/// the certificate's name, so [`Callers::identify`] checks the chain later.
 #[derive(Debug)]
 struct AnyKeyHolder(Arc<CryptoProvider>);
 

@@ -12,12 +12,12 @@ use crate::object::{AsObject, Object};
 use crate::plan::{Answer, LiveRead};
 
 pub(crate) trait ObjectCache: Send + Sync {
-    /// See [`Lookup`](crate::plan::Lookup) for these three.
+    /// `list`, `has` and `names` are described in [`Lookup`](crate::plan::Lookup).
     fn list(&self, key: &ObjectKey) -> Result<Vec<Object>, CacheError>;
     fn has(&self, key: &ObjectKey) -> bool;
     fn names(&self, namespace: Option<&str>) -> Vec<ObjectKey>;
 
-    /// The version of the object `key`, which need not be parsed for that.
+    /// The version of the object `key`, without parsing the object.
     fn version(&self, key: &ObjectKey) -> Option<ObjectVersion>;
 
     /// The object `key`, if it is terminating.
@@ -31,10 +31,10 @@ pub(crate) trait ObjectCache: Send + Sync {
     /// Calls `notify` with each name under which something has changed.
     fn on_change(&self, notify: Box<dyn Fn(&ObjectKey) + Send + Sync>);
 
-    /// Answers a read of this kind.
+    /// Answers a live read of this kind from the API server.
     fn read<'a>(&'a self, read: &'a LiveRead) -> BoxFuture<'a, Result<Answer, CacheError>>;
 
-    /// [`Writer::apply`], which returns the version that it has left.
+    /// Calls [`Writer::apply`], and returns the version of the written object.
     fn apply<'a>(
         &'a self,
         writer: &'a Writer,

@@ -1,4 +1,4 @@
-//! What the caches keep of an Event. There are several for every pod, so the rest is read when needed.
+//! What the caches keep of an Event. Each pod has several, so other fields are read on demand.
 
 use mc_core::ObjectKey;
 use mc_runtime::cache::{Meta, Projection};
@@ -12,7 +12,7 @@ use crate::plan::Kind;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct CachedEvent {
-    /// The kind, name and uid of what it is about.
+    /// The kind, name and uid of the involved object.
     about: Option<(Kind, Box<str>, Box<str>)>,
     count: u64,
 }
@@ -45,7 +45,7 @@ impl Projection for CachedEvent {
         index.retain(|_| self.about.is_some());
     }
 
-    /// An API server does not limit the length of these.
+    /// An API server does not limit the length of the involved object's name and uid.
     fn weight(&self) -> usize {
         self.about.as_ref().map_or(0, |(_, name, uid)| name.len() + uid.len())
     }

@@ -29,12 +29,12 @@ impl Identity {
         Self { namespaces: remote.reader(NAMESPACE.watch(Side::Tenant)), uid: OnceLock::new() }
     }
 
-    /// `None` until it has answered.
+    /// The uid of `kube-system`, or `None` until the control plane has answered.
     pub(crate) fn known(&self) -> Option<&str> {
         self.uid.get().map(String::as_str)
     }
 
-    /// Asks the API server who it is, and fails if the answer has changed.
+    /// Reads the uid of `kube-system` live, and fails if it has changed.
     pub(crate) async fn confirm(&self) -> Result<&str> {
         let system = self.namespaces.fetch_as::<Value>(&ObjectKey::cluster_scoped(SYSTEM)).await?;
         let system = system.context("it has no kube-system yet")?;

@@ -14,7 +14,7 @@ pub(crate) struct Caches<'a> {
 }
 
 impl<'a> Caches<'a> {
-    /// It fails for a kind that is not watched on that side.
+    /// The cache of `kind` on `side`. Fails if the kind is not watched there.
     pub(crate) fn of(&self, side: Side, kind: Kind) -> Result<&'a dyn ObjectCache, CacheError> {
         let caches = match side {
             Side::Tenant => &self.tenant.caches,

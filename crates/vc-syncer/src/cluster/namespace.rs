@@ -24,7 +24,7 @@ pub(crate) struct SuperNamespace {
     object: CachedObject,
 }
 
-/// What it is indexed by, besides its name.
+/// The index keys of a super Namespace, besides its name.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum NamespaceKey {
     InTenant { cluster_key: String, namespace: String },

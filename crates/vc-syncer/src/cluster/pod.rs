@@ -12,11 +12,11 @@ use crate::json::Json;
 use crate::kinds::pod::{HAS_SUPER_TOKEN, HAS_TENANT_TOKENS};
 use crate::object::{AsObject, CachedObject, Fields};
 
-/// A tenant's pod. It has its whole spec until it is bound, since its copy is yet to be made.
+/// A tenant's pod. The full spec is cached until the pod is bound, since the copy is made from it.
 #[derive(Clone, PartialEq)]
 pub(crate) struct CachedPod(CachedObject);
 
-/// A pod's copy. It has its whole spec while it is gated.
+/// A pod's copy. The full spec is cached while it has scheduling gates.
 #[derive(Clone, PartialEq)]
 pub(crate) struct CachedPodCopy {
     object: CachedObject,
@@ -38,7 +38,7 @@ pub(crate) struct Body {
     status: Option<Box<RawValue>>,
 }
 
-/// What can change in a spec, and what is read of it besides.
+/// The fields of a pod spec that can change, and the few others that the syncer reads.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Spec<'a> {
@@ -117,7 +117,7 @@ impl Projection for CachedPodCopy {
             Box::new(Placement { cluster_key: cluster.clone(), node: node.clone() })
         });
         let volumes = spec.volumes.map_or("", RawValue::get);
-        // These are written once and never read.
+        // These annotations are written once, and never read from the cache.
         meta.annotations.retain(|key, _| {
             ![keys::OWNERS, keys::NAMESPACE, keys::VC_NAME, keys::VC_NAMESPACE]
                 .contains(&key.as_str())

@@ -52,7 +52,7 @@ impl SyncStates {
         self.0.lock().states.keys().cloned().collect()
     }
 
-    /// The objects of `kind` that are not as their tenant has asked, each with the reason.
+    /// The blocked objects of `kind`, each with the reason.
     pub(crate) fn blocked(&self, kind: Kind) -> Vec<(ObjectKey, String)> {
         let inner = self.0.lock();
         let states = inner.states.iter().filter(|((its_kind, _), _)| *its_kind == kind);
@@ -77,7 +77,7 @@ impl SyncStates {
         self.0.lock().last_seen.get(&(kind, key.clone())).cloned()
     }
 
-    /// A later object of the name may have taken its place meanwhile, and stays.
+    /// Forgets the last seen object only if it has `uid`: a newer one may have replaced it.
     pub(crate) fn forget_last_seen(&self, kind: Kind, key: &ObjectKey, uid: &str) {
         let (last_seen, key) = (&mut self.0.lock().last_seen, (kind, key.clone()));
         if last_seen.get(&key).is_some_and(|object| object.target.uid == uid) {

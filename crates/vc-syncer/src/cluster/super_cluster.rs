@@ -28,7 +28,7 @@ use crate::plan::{Kind, Side};
 
 pub(crate) struct SuperCluster {
     pub caches: BTreeMap<Kind, Box<dyn ObjectCache>>,
-    /// These two are among `caches`, and have further indexes.
+    /// `namespaces` and `pods` are in `caches` too. These typed handles give their extra indexes.
     pub namespaces: Cache<SuperNamespace>,
     pub pods: Cache<CachedPodCopy>,
 }
@@ -99,7 +99,7 @@ impl SuperCluster {
     }
 }
 
-/// vn-agent's Service or its pods, under their gates.
+/// The watch of vn-agent's Service or pods, if a feature gate asks for one.
 fn agents(options: &Options) -> Option<Watch> {
     let (gates, service) = (options.gates(), &options.vn_agent_namespace_name);
     let watch = if gates.contains(&Gate::VNodeProviderService) {

@@ -19,11 +19,11 @@ use crate::kinds::pod::POD;
 use crate::object::CachedObject;
 use crate::plan::{Kind, Side, TenantConfig};
 
-/// How many bytes of one tenant's ConfigMaps and Secrets are copied at a time. A copy takes several
-/// times its size on the way, and JSON can make six bytes of one.
+/// How many bytes of one tenant's ConfigMaps and Secrets are copied at a time. Copying needs
+/// several times that much memory, and JSON escapes can turn one byte into six.
 const IN_TRANSIT: u32 = 4 << 20;
 
-/// Data below this size waits for no other.
+/// Data below this size does not count against `IN_TRANSIT`, and never waits.
 const SMALL: usize = 64 << 10;
 
 pub(crate) struct Tenant {

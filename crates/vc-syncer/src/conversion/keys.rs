@@ -24,7 +24,7 @@ pub const TENANT_IP: &str = "tenancy.x-k8s.io/clusterIP";
 pub const SUPER_IP: &str = "transparency.tenancy.x-k8s.io/clusterIP";
 /// On the copy of a legacy token Secret, the name of its original.
 pub const SECRET_NAME: &str = "tenancy.x-k8s.io/secret.name";
-/// The same for its uid, as a label.
+/// Labels the copy of a legacy token Secret with the uid of its original.
 pub const SECRET_UID: &str = "tenancy.x-k8s.io/secret.UID";
 /// Marks a virtual node.
 pub const VIRTUAL_NODE: &str = "tenancy.x-k8s.io/virtualnode";
@@ -36,32 +36,33 @@ pub const KEEP_DNS: &str = "tenancy.x-k8s.io/disable.dnsPolicyMutation";
 pub const IGNORE: &str = "tenancy.x-k8s.io/ignore-sync";
 /// On a pod's copy, its Deployment's name; see [`pod::add_deployment`](super::pod::add_deployment).
 pub const DEPLOYMENT_NAME: &str = "tenancy.x-k8s.io/extend.deployment.name";
-/// The same for its uid.
+/// On a pod's copy, its Deployment's uid.
 pub const DEPLOYMENT_UID: &str = "tenancy.x-k8s.io/extend.deployment.uid";
 /// On a VirtualCluster, its kubeconfig in base64.
 pub const KUBECONFIG: &str = "tenancy.x-k8s.io/admin-kubeconfig";
 /// On a VirtualCluster, the Secret that has its kubeconfig.
 pub const KUBECONFIG_SECRET: &str = "tenancy.x-k8s.io/secret.admin-kubeconfig";
 
-// Ours. Each has the version of its format, and a prefix that upstream never removes.
+// The keys below are ours. Each has a format version, and a prefix that upstream never removes.
 
 /// On a pod's copy, which of its scheduling gates are the tenant's, with commas between.
 pub const GATES: &str = "tenancy.x-k8s.io/v1.scheduling-gates";
-/// On a pod's copy, a hash of the resources that its original began with, until those change.
+/// On a pod's copy, a hash of its original's initial resources. It is removed when those change.
 pub const RESOURCES: &str = "tenancy.x-k8s.io/v1.resources";
 /// Labels a Secret of tokens with the uid of the tenant's pod.
 pub const TOKENS_OF: &str = "tenancy.x-k8s.io/v1.tokens-of";
-/// On that Secret, the pod's name.
+/// On a Secret of tokens, the pod's name.
 pub const POD: &str = "tenancy.x-k8s.io/v1.pod";
-/// On that Secret, when to renew it.
+/// On a Secret of tokens, when to renew them.
 pub const RENEW_AT: &str = "tenancy.x-k8s.io/v1.renew-at";
 /// Marks a copy whose addresses have all passed the isolation rules.
 pub const VETTED: &str = "tenancy.x-k8s.io/v1.vetted";
-/// On a Service's copy, an original that was deleted to get the copy's IP, as JSON. It is only read.
+/// On a Service's copy, the JSON of an original that was deleted to get the copy's IP. The syncer
+/// reads and removes this annotation, but never sets it.
 pub const REMAKING: &str = "tenancy.x-k8s.io/v1.remaking";
 /// On a tenant's Service, its spec as JSON, while it changes to the IP of its copy.
 pub const MIRRORING: &str = "tenancy.x-k8s.io/v1.mirroring";
-/// The finalizer of VirtualClusters and of tenants' claims, by which their deletion is seen.
+/// The finalizer on VirtualClusters and tenants' claims, which lets the syncer see their deletion.
 pub const FINALIZER: &str = "tenancy.x-k8s.io/v1.vc-syncer";
 /// Marks the copy of a claim that its tenant was seen to delete.
 pub const DELETED: &str = "tenancy.x-k8s.io/v1.deleted";
@@ -73,7 +74,7 @@ pub const CHALLENGED: &str = "tenancy.x-k8s.io/v1.challenged";
 /// by, a space, and since when.
 pub const STANDING_BY: &str = "tenancy.x-k8s.io/v1.standing-by";
 
-/// Whether a key is the syncer's to remove, whoever has written it. A restore may lose who did.
+/// Whether the syncer may remove a key, whoever wrote it. A restore may lose the field managers.
 pub fn is_ours(key: &str) -> bool {
     key.starts_with("tenancy.x-k8s.io/v1.") || key == SUPER_IP
 }

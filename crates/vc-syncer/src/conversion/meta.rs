@@ -1,11 +1,11 @@
-//! Metadata: which keys cross, and the stamps that say whose a copy is.
+//! Metadata: which labels and annotations are copied, and the owner annotations of a copy.
 
 use serde_json::{Value, json};
 
 use super::{Conversion, Gate, Settings, keys};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 
-/// They steer the super cluster's own machinery, whatever the opaque domains are.
+/// These keys control the super cluster itself, so they are opaque whatever the flags say.
 const ALWAYS_OPAQUE: [&str; 3] =
     ["tenancy.x-k8s.io", "pod-security.kubernetes.io/", "kubernetes.io/metadata.name"];
 
@@ -38,8 +38,8 @@ pub fn reset_metadata(object: &mut Value) {
     );
 }
 
-/// The cluster key and the tenant's namespace that a copy, or a super Namespace, is stamped with.
-/// Each is empty if it is absent.
+/// The cluster key and the tenant's namespace in the owner annotations of a copy or a super
+/// Namespace. Each is empty if it is absent.
 pub fn virtual_owner(copy: &Value) -> (&str, &str) {
     (copy.annotation(keys::CLUSTER), copy.annotation(keys::NAMESPACE))
 }
@@ -63,7 +63,7 @@ impl Conversion {
             || (is_of_a_domain && !begins(key, &WORKLOAD))
     }
 
-    /// Whether one is the super cluster's, and copied up.
+    /// Whether a label or annotation belongs to the super cluster, and is copied up.
     pub fn is_transparent(&self, key: &str) -> bool {
         key.starts_with(ALWAYS_TRANSPARENT) || begins(key, &self.tenant.transparent_prefixes)
     }
@@ -80,7 +80,7 @@ impl Conversion {
     pub fn super_namespace_object(&self, original: &Value) -> Value {
         let (mut copy, tenant) = (self.blank_copy(original), &self.tenant);
         copy.set("metadata.name", self.super_namespace(original.name()));
-        // A finalizer of the tenant's would keep it for ever.
+        // A tenant's finalizer in `spec.finalizers` would keep the copy for ever.
         copy.clear("", &["spec"]);
         for (key, value) in [
             (keys::CLUSTER, &*tenant.key),
@@ -110,8 +110,9 @@ impl Conversion {
         self.name_tenant(LABELS, copy);
     }
 
-    /// Gives `copy` the labels, annotations and `generateName` of `original`. Keys that only
-    /// the copy has go, unless they are opaque or transparent. The caller puts back those of others.
+    /// Gives `copy` the labels, annotations and `generateName` of `original`. Keys that only the
+    /// copy has are removed, unless they are opaque or transparent. The caller puts back the keys
+    /// of other field managers.
     pub fn copy_meta_down(&self, original: &Value, copy: &mut Value) {
         let goes_down = |key: &str| !self.is_opaque(key) && !self.is_transparent(key);
         for map in [LABELS, ANNOTATIONS] {

@@ -35,9 +35,9 @@ pub use self::meta::{reset_metadata, virtual_owner};
 /// Converts the objects of one tenant.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Conversion {
-    /// Whose they are.
+    /// The tenant that owns the objects.
     pub tenant: VirtualCluster,
-    /// What holds for all tenants.
+    /// The settings that all tenants share.
     pub settings: Settings,
 }
 
@@ -54,16 +54,16 @@ pub struct VirtualCluster {
     pub uid: String,
     /// The DNS domain of its Services; it may be empty.
     pub cluster_domain: String,
-    /// Labels and annotations that begin so never cross.
+    /// Labels and annotations with these prefixes are never copied.
     pub opaque_prefixes: Vec<String>,
-    /// Those that begin so go up, not down.
+    /// Labels and annotations with these prefixes are copied up, not down.
     pub transparent_prefixes: Vec<String>,
 }
 
 /// The syncer's flags that bear on conversion.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
-    /// Labels and annotations of these domains never cross.
+    /// Labels and annotations of these domains are never copied.
     pub opaque_domains: Vec<String>,
     /// Whether the super cluster is kept from mounting its own token.
     pub disables_token: bool,
@@ -121,12 +121,12 @@ pub enum Gate {
     SuperClusterPooling,
 }
 
-/// For something that a tenant asks for and may not have.
+/// The warning for something that a tenant asks for and may not have.
 pub(crate) fn forbidden(message: impl Into<String>) -> Warning {
     Warning::new("Forbidden", message)
 }
 
-/// For something that a tenant asks for and the syncer cannot do.
+/// The warning for something that a tenant asks for and the syncer cannot do.
 pub(crate) fn unsupported(message: impl Into<String>) -> Warning {
     Warning::new("NotSupported", message)
 }

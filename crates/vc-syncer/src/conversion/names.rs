@@ -15,13 +15,13 @@ pub const TENANT_ROOT_CA: &str = "tenant-kube-root-ca.crt";
 /// The Namespace whose uid tells a cluster from all others.
 pub const SYSTEM: &str = "kube-system";
 
-/// What the Secret with a pod's tokens is called, before the uid of the tenant's pod.
+/// The prefix of the name of a pod's token Secret. The uid of the tenant's pod follows it.
 pub const TOKEN_SECRET: &str = "vc-token-";
 
 /// The Service in a control plane's namespace that leads to its API server.
 pub const API_SERVER: &str = "apiserver-svc";
 
-/// What tells a tenant from all others: its `status.clusterNamespace` unless that is empty.
+/// The key that identifies a tenant: `status.clusterNamespace`, or a derived name if that is empty.
 pub fn cluster_key(cluster_namespace: &str, namespace: &str, name: &str, uid: &str) -> String {
     match cluster_namespace {
         "" => format!("{namespace}-{}-{name}", &sha256(uid)[..6]),
@@ -29,8 +29,8 @@ pub fn cluster_key(cluster_namespace: &str, namespace: &str, name: &str, uid: &s
     }
 }
 
-/// Where the copies of a tenant's `namespace` are. Two can meet in one name, so a Namespace's
-/// annotations say whose it is.
+/// The super Namespace for a tenant's `namespace`. Two tenants can map to the same name, so the
+/// Namespace's annotations say who owns it.
 pub fn super_namespace(cluster_key: &str, namespace: &str) -> String {
     match format!("{cluster_key}-{namespace}") {
         whole if whole.len() <= 63 => whole,
@@ -62,13 +62,13 @@ impl Conversion {
         }
     }
 
-    /// `message` of the super cluster about something in `namespace`, in the tenant's terms.
+    /// Rewrites a super cluster's `message` about `namespace` to use the tenant's namespace names.
     pub fn tenant_message(&self, message: &str, namespace: &str) -> String {
         let (home, prefix) = (self.super_namespace(namespace), format!("{}-", self.tenant.key));
         let ends_a_name = |letter: char| !letter.is_ascii_alphanumeric() && letter != '-';
         let translate = |word: &str| match word.split_at(word.trim_end_matches(ends_a_name).len()) {
             (name, end) if name == home => format!("{namespace}{end}"),
-            // Elsewhere than before a slash, the key may be the start of a pod's name.
+            // Strip the cluster key only before a slash. Elsewhere it may start a pod's name.
             (_, "/") => word.strip_prefix(&prefix).unwrap_or(word).to_owned(),
             _ => word.to_owned(),
         };

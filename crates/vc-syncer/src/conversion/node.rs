@@ -9,7 +9,7 @@ const USUAL_LABELS: [&str; 3] =
     ["kubernetes.io/os", "kubernetes.io/arch", "kubernetes.io/hostname"];
 const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 
-/// What is shown of a node besides the usual.
+/// What a virtual node shows besides the default fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct VirtualNodeConfig {
     /// The keys of more labels.
@@ -41,7 +41,8 @@ impl VirtualNodeConfig {
             virtual_node.follow(real, field);
         }
         virtual_node.set("status.daemonEndpoints.kubeletEndpoint.Port", self.agent_port);
-        // The tenant's API server would try the name first, and may not be able to resolve it.
+        // Hostnames are left out: the tenant's API server would try one first, and may not be able
+        // to resolve it.
         let addresses =
             real.items("status.addresses").iter().filter(|address| address["type"] != "Hostname");
         match agent_address {
@@ -49,7 +50,8 @@ impl VirtualNodeConfig {
                 .set("status.addresses", [json!({"type": "InternalIP", "address": address})]),
             None => virtual_node.set_items("status.addresses", addresses.cloned()),
         }
-        // Without its lease the tenant's own controller says Unknown, and would say it again.
+        // The lease of an unready node is not renewed, so the tenant's node controller sets
+        // Unknown. If we overwrote that, it would only set it again.
         let is_given_up = !is_ready(real) && readiness(virtual_node) == "Unknown";
         if !is_given_up && conditions(real) != conditions(virtual_node) {
             virtual_node.follow(real, "status.conditions");
@@ -80,7 +82,7 @@ fn readiness(node: &Value) -> &str {
     node.item("status.conditions", "type", "Ready").map_or("", |ready| ready.text("status"))
 }
 
-/// Without the heartbeats, for which there is a lease.
+/// A node's conditions without their heartbeat times, for which there is the lease.
 fn conditions(node: &Value) -> Vec<Value> {
     let mut conditions = node.items("status.conditions").to_vec();
     conditions.iter_mut().for_each(|condition| condition.clear("", &["lastHeartbeatTime"]));

@@ -11,13 +11,13 @@ pub fn is_legacy_token(original: &Value) -> bool {
     original.text("type") == "kubernetes.io/service-account-token"
 }
 
-/// The name of a new copy of such a Secret. It looks generated, but comes from the uid, so a
-/// create whose reply was lost is not repeated.
+/// The name of a new copy of a legacy token Secret. It looks generated but comes from the uid, so
+/// retrying a create whose reply was lost makes no duplicate.
 pub fn legacy_name(original: &Value) -> String {
     prefix(original) + &digest(original.uid())[..5]
 }
 
-/// Turns the `copy` of such a Secret into a plain one.
+/// Turns the `copy` of a legacy token Secret into an `Opaque` Secret.
 pub fn to_opaque(original: &Value, copy: &mut Value) {
     copy.set("type", "Opaque");
     copy.set("metadata.generateName", prefix(original));

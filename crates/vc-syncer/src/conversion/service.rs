@@ -52,7 +52,7 @@ pub fn update(original: &Value, copy: &mut Value) {
 
 /// Gives `original` the status and the IP of its `copy`.
 pub fn back_populate(conversion: &Conversion, copy: &Value, original: &mut Value) {
-    // The API server refuses a balancer's address on any other type.
+    // The API server rejects a load balancer status on any other type of Service.
     if original.at("spec.type") == copy.at("spec.type") {
         original.follow(copy, "status");
     }

@@ -39,7 +39,7 @@ pub fn virtual_event(conversion: &Conversion, source: &Value, subject: &Value) -
     event.set("involvedObject.namespace", namespace);
     event.set("involvedObject.uid", subject.uid());
     event.clear("involvedObject", &["resourceVersion"]);
-    // It names an object that the tenant cannot see, and may be another tenant's.
+    // `related` names an object that the tenant cannot see, and that may be another tenant's.
     event.clear("", &["related"]);
     event.set("message", conversion.tenant_message(source.text("message"), namespace));
     event

@@ -1,8 +1,8 @@
 //! PersistentVolumeClaims. Each side has its own binder.
 //!
-//! A claim can also vanish since its cluster has been restored, so its copy is deleted only if it
-//! has [`keys::DELETED`]. Our finalizer keeps the claim until its copy has that mark, however long
-//! the syncer is away.
+//! A claim can also vanish because its cluster was restored from a backup, so its copy is deleted
+//! only if it has [`keys::DELETED`]. Our finalizer keeps the claim until its copy has that mark,
+//! however long the syncer is down.
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
@@ -27,7 +27,7 @@ const FINALIZERS: &str = "metadata.finalizers";
 
 pub(crate) static CLAIM: KindSpec = KindSpec {
     metric_name: Some("PVCs"),
-    // Whoever strips a terminating claim of its finalizers may be quicker than a reconcile.
+    // Somebody may strip a terminating claim of its finalizers before a reconcile sees it.
     keeps_last_seen: |side, _| side == Side::Tenant,
     related,
     ..KindSpec::downward::<PersistentVolumeClaim>("claims", plan)
@@ -43,7 +43,7 @@ fn related(
     if side == Side::Tenant {
         return related;
     }
-    // A Namespace waits for the last of its claims.
+    // The deletion of a super Namespace waits for the last claim in it.
     let namespace = ObjectKey::cluster_scoped(&key.namespace);
     if !caches.has(Side::Tenant, &NAMESPACE, &namespace) {
         related.push((&NAMESPACE, namespace));
@@ -56,7 +56,8 @@ fn related(
     related
 }
 
-/// The mark, the finalizer and the copy's deletion are one sequence: each needs the one before it.
+/// Marks the copy as deleted, removes the finalizer, and deletes the copy. These are one sequence,
+/// since each step needs the one before it.
 fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
     // A tenant that rejects the finalizer still gets its storage.
     if let Some(rejection) = input.rejections.first() {
@@ -66,7 +67,7 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
     let is_terminating = original.as_ref().is_some_and(|original| original.is_terminating());
     let is_owned = input.namespace != NamespaceState::NotOwned;
     let mut copy = input.caches.get(Side::Super, &CLAIM, &input.copy_key())?;
-    // A create that got no answer may have made one.
+    // A create whose reply was lost may have made a copy that is not cached yet.
     if copy.is_none() && is_terminating {
         copy = input.get_live(Side::Super, &CLAIM, &input.copy_key())?;
     }
@@ -76,7 +77,7 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
         let mut marked = copy.json.clone();
         marked.put(ANNOTATIONS, keys::DELETED, is_deleted.then_some("true"));
         plan.converge(input, (Side::Super, &CLAIM), copy, marked)?;
-        // A copy that is held may be released at any time.
+        // An administrator may delete a held copy at any time, so settle its policy too.
         if (is_deleted || original.is_none()) && !copy.is_terminating() {
             settle_reclaim_policy(input, plan, copy, is_deleted)?;
         }
@@ -87,7 +88,7 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
         && let Some(desired) = with_finalizer(claim, is_owned)
     {
         plan.attempt(|plan| plan.converge(input, (Side::Tenant, &CLAIM), claim, desired))?;
-        // The claim's end enqueues this key again.
+        // The claim's removal enqueues this key again.
         if is_terminating {
             return Ok(());
         }
@@ -106,9 +107,10 @@ fn is_deleted(original: Option<&Value>, seen: Option<&str>, copy: &Value) -> boo
     }
 }
 
-/// A tenant may set `Retain` just before it deletes the claim, and its volumes' watch may lag.
-/// The policy of a claim that is only held may become `Retain`, and never `Delete`: the tenant's
-/// volume may then be from an older backup.
+/// Sends the tenant's reclaim policy down before the copy is deleted. A tenant may set `Retain`
+/// just before it deletes the claim, and the watch of its volumes may lag. For a held copy the
+/// policy may become `Retain` but never `Delete`, since the tenant's volume may be from an older
+/// backup.
 fn settle_reclaim_policy(
     input: &Input<'_>,
     plan: &mut Plan,
@@ -124,7 +126,8 @@ fn settle_reclaim_policy(
     }
 }
 
-/// `claim` with our finalizer for as long as it lives and can have a copy, unless it is so already.
+/// `claim` with our finalizer added if it can have a copy, or removed if it is terminating. Returns
+/// `None` if nothing changes.
 fn with_finalizer(claim: &Value, can_have_copy: bool) -> Option<Value> {
     let (mut desired, ours) = (claim.clone(), Value::from(keys::FINALIZER));
     match (claim.is_terminating(), claim.items(FINALIZERS).contains(&ours)) {
@@ -140,7 +143,7 @@ fn with_finalizer(claim: &Value, can_have_copy: bool) -> Option<Value> {
 struct Rule;
 
 impl Downward for Rule {
-    /// A backup may bring back a predecessor that was terminating, which must not take the copy along.
+    /// A restore may bring back an earlier, terminating claim, which must not delete the copy.
     fn survives_new_uid(&self, original: &Value, copy: &Value) -> bool {
         copy.annotation(keys::DELETED).is_empty() && !original.is_terminating()
     }

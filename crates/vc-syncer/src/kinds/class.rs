@@ -60,8 +60,8 @@ impl Upward for Rule {
         ["metadata", "status"].iter().for_each(|field| view.follow(&current, field));
     }
 
-    /// Most of a class cannot change, so its source has been replaced too. A CRD would take the
-    /// tenant's objects with it.
+    /// Most fields of a class are immutable, so its source has been replaced too. Replacing a CRD
+    /// would delete the tenant's custom resources.
     fn is_replaceable(&self) -> bool {
         *self == Self::Class
     }
@@ -76,7 +76,7 @@ impl Upward for Rule {
                 plural: view.text("spec.names.plural").to_owned(),
             })
         };
-        // Without a served version nobody can tell.
+        // Without a served version the objects cannot be listed, so assume that there are some.
         let may_have_objects = *self == Self::Crd && served.map_or(Ok(true), has_objects)?;
         Ok(may_have_objects.then(|| format!(
             "it is no longer published, and stays while this cluster may have objects of it; delete those, or run `kubectl delete crd {}` in the tenant",

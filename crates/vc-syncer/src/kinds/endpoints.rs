@@ -32,7 +32,7 @@ pub(crate) fn api_server() -> ObjectKey {
 
 pub(crate) static ENDPOINTS: KindSpec = KindSpec {
     metric_name: Some("Endpoints"),
-    // The API server's slice has a copy only while there are no such Endpoints.
+    // The API server's slice is copied only while the tenant has no Endpoints of that name.
     related: |_, side, _, key| {
         Vec::from_iter(
             (side == Side::Tenant && *key == api_server()).then(|| (&SLICE, key.clone())),
@@ -42,7 +42,7 @@ pub(crate) static ENDPOINTS: KindSpec = KindSpec {
 };
 
 pub(crate) static SLICE: KindSpec = KindSpec {
-    // The slices that mirror our Endpoints inherit their annotations, so those do not tell ours.
+    // Slices that mirror our Endpoints inherit their annotations, so ours are selected by label.
     super_watch: |watch| watch.label_selector(format!("{MANAGED_BY}={MANAGER}")),
     tenant_watch: |watch| watch.label_selector(MANUAL_SLICES),
     ..KindSpec::downward::<EndpointSlice>("endpointslices", |input, plan| {
@@ -77,7 +77,7 @@ impl Downward for Rule {
         let service = context.input.caches.get(Side::Tenant, &SERVICE, &key)?;
         Ok(match self {
             Self::Endpoints => service.is_some_and(|service| !service.has("spec.selector")),
-            // An API server writes its addresses into both, and they must arrive once.
+            // An API server lists itself in both Endpoints and a slice. Only one may be copied.
             Self::Slice => {
                 service.is_some()
                     && !(key == api_server()
@@ -86,7 +86,8 @@ impl Downward for Rule {
         })
     }
 
-    /// Once its Service has a selector, the super cluster's controller writes to the Endpoints.
+    /// Endpoints stay: once their Service has a selector, the super cluster's controller writes
+    /// them.
     fn withdraws(&self) -> bool {
         *self == Self::Slice
     }
@@ -129,7 +130,7 @@ impl Downward for Rule {
         self.each_list(copy, |list, field| {
             list.items_mut(field).iter_mut().for_each(|entry| point_at_copy(context, entry))
         });
-        // Upstream has left the tenant's references as they were, which is no reason to write.
+        // Upstream did not rewrite `targetRef`. That difference alone is no reason to write.
         let is_adopted = current.annotation(keys::VETTED).is_empty();
         if is_adopted && self.without_references(&current) == self.without_references(copy) {
             copy.follow(&current, "subsets");
@@ -146,9 +147,10 @@ impl Downward for Rule {
         Ok(())
     }
 
-    /// The super cluster's controller made them while the Service had a selector.
+    /// Adopts the Endpoints that the super cluster's controller made while the Service had a
+    /// selector.
     fn adopt(&self, context: &RuleContext<'_>, existing: &mut Value) -> bool {
-        // Only what upstream has left may keep an address against the rules.
+        // Only a copy that upstream made may keep a forbidden address.
         existing.put(ANNOTATIONS, keys::VETTED, "true");
         *self == Self::Endpoints && existing.label(keys::VC_NAME) == context.conversion.tenant.name
     }
@@ -162,7 +164,7 @@ impl Rule {
         downward::plan(&self, input, plan)
     }
 
-    /// Each list of addresses, as the object that has it and the field's name.
+    /// Visits each list of addresses, given as its parent object and the field's name.
     fn each_list(self, object: &mut Value, mut visit: impl FnMut(&mut Value, &str)) {
         match self {
             Self::Slice => visit(object, "endpoints"),
@@ -264,7 +266,7 @@ fn add_own_pods(context: &RuleContext<'_>, ranges: &mut AllowedRanges) -> Result
     if *input.key == api_server() {
         let control_plane =
             input.read(LiveRead::List(&POD, context.conversion.tenant.key.clone()))?;
-        // A namespace of the key's name may be another tenant's, and then so are its pods.
+        // The Namespace named after the cluster key may hold another tenant's pods. Skip those.
         let own = control_plane.iter().filter(|pod| pod.label(keys::CLUSTER).is_empty());
         own.for_each(|pod| ranges.add_pod(pod));
     }

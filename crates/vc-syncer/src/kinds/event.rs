@@ -12,8 +12,7 @@ use crate::conversion::{keys, upward};
 use crate::json::Json;
 use crate::plan::{Input, Kind, KindSpec, NamespaceState, Plan, Side};
 
-/// Events come and go by themselves. One that has expired is no news, and none is part of what a
-/// takeover changes.
+/// An Event that expires in the tenant needs no reconcile, and `diff` leaves Events out.
 pub(crate) static EVENT: KindSpec = KindSpec {
     queue: "events",
     super_watch: |watch| watch,

@@ -13,7 +13,7 @@ use crate::policy::hosts;
 pub(crate) static INGRESS: KindSpec = KindSpec {
     metric_name: Some("Ingresses"),
     flag: Some("ingress"),
-    // Anybody's Ingress can own a host.
+    // All Ingresses are watched, since one that is no copy can own a host too.
     super_watch: |watch| watch,
     ..KindSpec::downward::<Ingress>("ingresses", |input, plan| downward::plan(&Rule, input, plan))
 };

@@ -34,7 +34,8 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
     match (original, copy) {
         (Some(_), Some(copy)) if !is_ours(input, &copy) => bail!(taken()),
         (_, Some(copy)) if !is_ours(input, &copy) || copy.is_terminating() => Ok(()),
-        // That annotation is the record of the tenant's identity, which only an administrator changes.
+        // The uid annotation on the copy of `kube-system` records the tenant's identity. Only an
+        // administrator changes it.
         (Some(original), Some(copy))
             if name == SYSTEM && copy.annotation(keys::UID) != original.uid() =>
         {
@@ -73,7 +74,7 @@ fn update(input: &Input<'_>, plan: &mut Plan, original: &Value, mut copy: Object
     plan.converge(input, (Side::Super, &NAMESPACE), &mut copy, desired)
 }
 
-/// Each claim goes or is held by itself, and the end of one enqueues its Namespace.
+/// Each claim's own reconcile deletes or holds it, and a claim's removal enqueues its Namespace.
 fn delete_unless_it_has_claims(input: &Input<'_>, plan: &mut Plan, copy: Object) -> Result<()> {
     if !input.is_orphan(&copy)? {
         return Ok(());

@@ -25,7 +25,7 @@ pub(crate) static NODE: KindSpec = KindSpec {
     ..KindSpec::upward::<Node>("nodes", plan)
 };
 
-/// Its key is that of its node, and it is renewed by the clock.
+/// A virtual node's Lease. It has the key of its node, and is renewed on a timer.
 pub(crate) static LEASE: KindSpec = KindSpec {
     queue: "nodes",
     scope: Scope::Special,
@@ -35,16 +35,16 @@ pub(crate) static LEASE: KindSpec = KindSpec {
     ..KindSpec::upward::<Lease>("leases", renew_lease)
 };
 
-/// vn-agent's pods or its Service, under their gates.
+/// vn-agent's pods or its Service, watched only under the `VNodeProvider*` feature gates.
 pub(crate) static AGENTS: KindSpec = KindSpec::looked_up::<Pod>("agents");
 
 pub(crate) const LEASES: &str = "kube-node-lease";
 
-/// As a kubelet has it.
+/// The lease duration and the renewal interval are a kubelet's defaults.
 const LEASE_SECONDS: u64 = 40;
 const RENEWAL: Duration = Duration::from_secs(10);
 
-/// Whether the tenant has a node of this name that is not virtual. Its pods are its kubelet's business.
+/// Whether the tenant has a real node of this name, whose own kubelet runs its pods.
 pub(super) fn is_tenants_own(input: &Input<'_>, name: &str) -> Result<bool> {
     let node = input.caches.get(Side::Tenant, &NODE, &ObjectKey::cluster_scoped(name))?;
     Ok(node.is_some_and(|node| !is_virtual(&node)))

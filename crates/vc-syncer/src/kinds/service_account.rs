@@ -9,11 +9,12 @@ use crate::plan::downward::{self, Downward, RuleContext};
 use crate::plan::{KindSpec, has_owner_annotations};
 use crate::policy::{allows, violation};
 
-/// Tools put these on everything. They are left out without a word.
+/// Helm puts these annotations on everything, so they are dropped without a warning.
 const HARMLESS: [&str; 2] = ["meta.helm.sh/", "helm.sh/"];
 
 pub(crate) static SERVICE_ACCOUNT: KindSpec = KindSpec {
-    // Upstream does not label the `default` that it adopts.
+    // There is no label selector, since upstream does not label the `default` account that it
+    // adopts.
     super_watch: |watch| watch.filter(has_owner_annotations),
     is_dependency: true,
     ..KindSpec::downward::<ServiceAccount>("serviceaccounts", |input, plan| {

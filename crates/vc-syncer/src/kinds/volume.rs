@@ -59,14 +59,14 @@ impl Upward for Rule {
     fn update(&self, desired: &Value, view: &mut Value) {
         let current = view.at("spec.claimRef").clone();
         view.follow(desired, "spec");
-        // The tenant's binder adds to the reference, and only a new claim is a reason to replace it.
+        // The tenant's binder adds fields to `claimRef`, so it is replaced only for a new claim.
         if current["uid"] == *desired.at("spec.claimRef.uid") {
             view.set("spec.claimRef", current);
         }
     }
 
-    /// A tenant can have its volume retained, and take that back. The view's annotation tells its
-    /// edit from a view that is merely behind, or is from an older backup.
+    /// A tenant can set `Retain`, and undo that. The view's annotation tells a tenant's edit from a
+    /// view that is merely stale, or is from an older backup.
     fn send_down(&self, view: &Value, source: &mut Value) -> Option<Warning> {
         let (asked, shown) = (view.text(POLICY), view.annotation(keys::RETAINED_BY));
         match (asked, retained_by(source), shown) {
@@ -98,7 +98,7 @@ impl Upward for Rule {
         if input.caches.tenant_namespace(namespace)?.is_some() {
             return Ok(true);
         }
-        // A claim whose copy has yet to be bound again is one that a restore has not reached.
+        // If the claim exists and its copy is missing or unbound, a restore may still be under way.
         let bound = view.at("spec.claimRef");
         let key = ObjectKey::new(bound.text("namespace"), bound.text("name"));
         let claim = input.caches.get(Side::Tenant, &CLAIM, &key)?;

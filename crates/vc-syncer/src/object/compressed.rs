@@ -4,8 +4,8 @@ use anyhow::Context;
 use lz4_flex::block::{compress_with_dict, decompress_with_dict};
 use serde_json::Value;
 
-/// What most pods have in common, in the order in which it is held. One pod is too short to
-/// repeat itself much. Nothing is stored in this form, so the text may change at any time.
+/// The compression dictionary: text that most cached pods share, in their field order. One pod is
+/// too short to repeat itself much. Nothing compressed is persisted, so the text may change freely.
 const COMMON: &str = concat!(
     r#"{"metadata":{"generateName":"","generation":1,"labels":{"app.kubernetes.io/name":"","#,
     r#""pod-template-hash":"","tenancy.x-k8s.io/cluster":"","tenancy.x-k8s.io/vcname":"","#,
@@ -32,7 +32,7 @@ const COMMON: &str = concat!(
 /// serde_json's limit on nesting.
 const TOO_DEEP: usize = 128;
 
-/// Equal texts are compressed alike.
+/// Compressed JSON. Equal texts compress to equal bytes, so values compare without parsing.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Compressed {
     bytes: Box<[u8]>,
@@ -40,10 +40,10 @@ pub(crate) struct Compressed {
 }
 
 impl Compressed {
-    /// Refuses what [`Compressed::parse`] could not read. That would look like an object with no
-    /// labels and no stamps, and have its counterpart deleted.
+    /// Rejects JSON that [`Compressed::parse`] could not read. It would look like an object with no
+    /// labels and no owner annotations, and its counterpart would be deleted.
     pub(crate) fn new(json: &[u8]) -> anyhow::Result<Self> {
-        // Few objects have enough brackets to be worth a trial.
+        // Few objects have enough brackets to need a trial parse.
         if json.iter().filter(|byte| matches!(byte, b'{' | b'[')).count() >= TOO_DEEP {
             serde_json::from_slice::<Value>(json)
                 .with_context(|| format!("it is nested {TOO_DEEP} levels deep or more"))?;

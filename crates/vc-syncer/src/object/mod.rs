@@ -39,7 +39,8 @@ pub(crate) trait AsObject: Projection {
     /// The fields that it has kept, but for name, namespace and uid.
     fn to_json(&self) -> Value;
 
-    /// These two are known without parsing, where that matters.
+    /// `is_terminating` and `data_len` need no parsing. A projection overrides them where they
+    /// matter.
     fn is_terminating(&self) -> bool {
         false
     }
@@ -100,7 +101,8 @@ impl CachedObject {
             owner_references: &meta.owner_references,
         };
         fields.insert("metadata".to_owned(), to_raw_value(&kept)?);
-        // A list leaves these two out and a watch does not, which is no change.
+        // List items lack these two fields and watch events have them. That must not look like a
+        // change.
         fields.retain(|name, _| !["apiVersion", "kind"].contains(&name.as_str()));
         let mut data_len = 0;
         for (_, data) in fields.iter_mut().filter(|(name, _)| DATA.contains(&name.as_str())) {
@@ -137,7 +139,7 @@ impl Projection for CachedObject {
         Self::new(&meta, fields)
     }
 
-    /// Uncompressed, so that the limit also bounds what plans have to parse.
+    /// The uncompressed size, so that the memory limit also bounds what plans have to parse.
     fn weight(&self) -> usize {
         self.json.text_len()
     }
@@ -184,12 +186,12 @@ impl Object {
         Self { target, json, foreign: foreign_keys(&meta) }
     }
 
-    /// One that an earlier step of a plan creates, and that has no uid yet.
+    /// An object that an earlier step of the plan creates, so it has no uid yet.
     pub(crate) fn planned(json: Value) -> Self {
         Self::of_full(json)
     }
 
-    /// A clone to edit, with a status of `Null`. That is most of a pod, and is seldom edited.
+    /// A clone to edit, with a `Null` status. The status is most of a pod, and is seldom edited.
     pub(crate) fn draft(&self) -> Value {
         let unless_status =
             |name, value: &Value| if name == "status" { Value::Null } else { value.clone() };

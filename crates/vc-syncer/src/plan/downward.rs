@@ -14,7 +14,7 @@ use crate::json::Json;
 use crate::object::{DATA, Object};
 use crate::policy::Policy;
 
-/// What is particular to one such kind.
+/// The rules that are specific to one downward kind.
 pub(crate) trait Downward {
     /// Edits `copy` into what it should be.
     fn update(
@@ -52,23 +52,23 @@ pub(crate) trait Downward {
     /// Edits `original` to show what the super cluster has made of it.
     fn back_populate(&self, _: &RuleContext<'_>, _copy: &Value, _original: &mut Value) {}
 
-    /// Makes the copy out of an object that has its name and is no copy. Returns whether it may.
+    /// Adopts an existing object that has the copy's name and is no copy. Returns whether it may.
     fn adopt(&self, _: &RuleContext<'_>, _existing: &mut Value) -> bool {
         false
     }
 
-    /// Whether there usually is such an object.
+    /// Whether an object with the copy's name usually exists already, so a live read comes first.
     fn expects_existing(&self, _original: &Value) -> bool {
         false
     }
 
-    /// Whether the copy has the name that it is indexed by.
+    /// Whether the copy is named after its original, so that an existing object could conflict.
     fn needs_its_name(&self, _original: &Value) -> bool {
         true
     }
 }
 
-/// What a rule may look at, and what it has to say besides its edits.
+/// What a rule may read, and what it returns besides its edits.
 pub(crate) struct RuleContext<'a> {
     pub input: &'a Input<'a>,
     pub conversion: &'a Conversion,
@@ -84,7 +84,7 @@ pub(crate) fn plan(rule: &dyn Downward, input: &Input<'_>, plan: &mut Plan) -> R
     plan_for(rule, input, plan, input.original()?, copies)
 }
 
-/// [`plan`] for objects that earlier steps change.
+/// Like [`plan`], but takes `original` and `copies` as the plan's earlier steps leave them.
 pub(crate) fn plan_for(
     rule: &dyn Downward,
     input: &Input<'_>,
@@ -102,7 +102,7 @@ pub(crate) fn plan_for(
     for copy in &stale {
         discard(rule, input, plan, copy)?;
     }
-    // The end of a stale copy enqueues this key again.
+    // The removal of a stale copy enqueues this key again.
     let Some(mut original) = original.filter(|_| stale.is_empty()) else { return Ok(()) };
 
     let mut context = RuleContext {
@@ -207,7 +207,7 @@ fn update(
     let input = context.input;
     let mut desired = copy.json.clone();
     rule.update(context, original, &mut desired)?;
-    // Equal hashes need nothing more. Unequal ones need the data itself.
+    // The cache has only hashes of the data. If they differ, read both objects in full.
     if DATA.iter().any(|field| desired[field] != copy[field]) {
         let original = input.in_full(Side::Tenant, original)?;
         *copy = input.in_full(Side::Super, copy)?.clone();

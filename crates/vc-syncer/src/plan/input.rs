@@ -24,7 +24,7 @@ pub(crate) struct Input<'a> {
     /// The object, by the name that its tenant knows it under.
     pub key: &'a ObjectKey,
     pub config: &'a TenantConfig,
-    /// That of the key's namespace.
+    /// The state of the super Namespace for the key's namespace.
     pub namespace: NamespaceState,
     pub now: Timestamp,
     pub instant: Instant,
@@ -32,10 +32,11 @@ pub(crate) struct Input<'a> {
     pub state: &'a SyncState,
     /// The last version of a terminating object, which may have gone before a reconcile saw it.
     pub last_seen: Option<&'a Object>,
-    /// The caches hold only our copies, so something else may have the name that a copy needs.
-    /// This says that it is worth a live read to find out.
+    /// Whether to check by a live read that the name to be created is free. The caches hold only
+    /// our copies, so they would not show another object of that name.
     pub checks_for_conflicts: bool,
-    /// The executor goes on past a [`WaitFor`](super::Step::WaitFor), so what follows is needed.
+    /// Whether the executor goes on past a [`WaitFor`](super::Step::WaitFor), as in a dry run. The
+    /// steps after it must then be planned too.
     pub plans_past_waits: bool,
     /// Why the [attempts](super::Plan::attempt) of this reconcile have been rejected so far.
     pub rejections: &'a [Rejection],
@@ -55,11 +56,11 @@ pub(crate) struct TenantConfig {
     pub check_interval: Duration,
 }
 
-/// The super Namespace for one of a tenant's namespaces.
+/// The state of the super Namespace for one of a tenant's namespaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NamespaceState {
     Active,
-    /// It is not there yet, or is on its way out.
+    /// It does not exist yet, is terminating, or does not match the tenant's current Namespace.
     NotReady,
     /// Somebody else has the name, and nothing in it may be touched.
     NotOwned,
@@ -70,7 +71,7 @@ pub(crate) trait Lookup {
     /// The objects that are indexed by the name `key`. Mostly that is the object of this name.
     fn list(&self, side: Side, kind: Kind, key: &ObjectKey) -> Result<Vec<Object>, CacheError>;
 
-    /// Whether there are any. It parses nothing.
+    /// Whether any object is indexed by `key`. It parses nothing.
     fn has(&self, side: Side, kind: Kind, key: &ObjectKey) -> bool;
 
     /// The names that objects are indexed by, in one namespace or in all.
@@ -94,7 +95,7 @@ pub(crate) trait Lookup {
     }
 }
 
-/// A question for an API server. As an error it ends a plan, which is made again with the answer.
+/// A read from an API server. A plan returns it as an error, and is run again with the answer.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 #[error("the plan needs a live read")]
 pub(crate) enum LiveRead {
@@ -108,7 +109,7 @@ pub(crate) enum LiveRead {
     HasSubresource(Kind, &'static str),
     /// Whether the tenant has any object of a custom resource.
     HasObjects { group: String, version: String, plural: String },
-    /// It fails if another control plane answers at the tenant's address.
+    /// Confirms the tenant's identity. It fails if another control plane answers at that address.
     Identity,
 }
 
@@ -162,7 +163,8 @@ impl<'a> Input<'a> {
         names.filter_map(move |key| caches.get(side, kind, &key).transpose())
     }
 
-    /// Whether `copy` is annotated as that of the key's object, or of an earlier one of its name.
+    /// Whether `copy` is annotated as a copy of the key's object, or of an earlier one of that
+    /// name.
     pub(crate) fn is_a_copy(&self, copy: &Value) -> bool {
         let name = match copy.annotation(keys::SECRET_NAME) {
             "" => (self.kind.tenant_name)(copy.name()),
@@ -171,7 +173,7 @@ impl<'a> Input<'a> {
         name == self.key.name && copy.annotation(keys::CLUSTER) == self.conversion().tenant.key
     }
 
-    /// Whether a copy whose original the cache does not show is left to delete. The tenant must
+    /// Whether to delete a copy whose original is not in the cache. A live read of the tenant must
     /// confirm that the original is gone.
     pub(crate) fn is_orphan(&self, copy: &Value) -> Result<bool> {
         Ok(!copy.is_terminating()
@@ -183,7 +185,7 @@ impl<'a> Input<'a> {
     pub(crate) fn original_exists(&self, uid: &str) -> Result<bool> {
         let live = self.get_live(Side::Tenant, self.kind, self.key)?;
         let exists = live.is_some_and(|live| live.uid() == uid);
-        // Asked afterwards, this also vouches for the answer before it.
+        // Checking the identity afterwards proves that the right control plane answered the read.
         if !exists {
             self.ask(LiveRead::Identity)?;
         }
@@ -225,7 +227,7 @@ impl<'a> Input<'a> {
         Ok(live.foreign.clone())
     }
 
-    /// The answer to a question for objects.
+    /// The answer to a live read of objects.
     pub(crate) fn read(&self, read: LiveRead) -> Result<&'a [Object]> {
         Ok(match self.answer(read)? {
             Answer::Objects(objects) => objects,
@@ -233,7 +235,7 @@ impl<'a> Input<'a> {
         })
     }
 
-    /// The answer to a question of yes or no.
+    /// The answer to a yes-or-no live read.
     pub(crate) fn ask(&self, read: LiveRead) -> Result<bool> {
         Ok(matches!(self.answer(read)?, Answer::Whether(true)))
     }
@@ -246,7 +248,7 @@ impl<'a> Input<'a> {
     }
 }
 
-/// The error that a rejected attempt would have been without a fallback.
+/// Turns a rejected attempt into an ordinary write error, for a plan that has no fallback.
 pub(crate) fn rejected(side: Side, rejection: &Rejection) -> anyhow::Error {
     anyhow::Error::from(WriteError::Rejected(rejection.clone())).context(side.place())
 }

@@ -33,7 +33,8 @@ pub(crate) enum Scope {
 
 pub(crate) type PlanFn = fn(&Input<'_>, &mut Plan) -> Result<()>;
 
-/// Given a side, and the keys of the object that has changed there and of the tenant's.
+/// Returns more keys to enqueue, given the side of a change, the changed object's key there, and
+/// its key in the tenant.
 pub(crate) type RelatedFn = fn(&dyn Lookup, Side, &ObjectKey, &ObjectKey) -> Vec<(Kind, ObjectKey)>;
 
 pub(crate) struct KindSpec {
@@ -46,7 +47,8 @@ pub(crate) struct KindSpec {
     pub metric_name: Option<&'static str>,
     /// The value of `--extra-syncing-resources` without which it is not synced.
     pub flag: Option<&'static str>,
-    /// A flood of a tenant's pods or Events must not hold up its Secrets, or let its leases lapse.
+    /// The name of its work queue. Queues are separate so that a flood of a tenant's pods or Events
+    /// cannot delay its Secrets, or let its leases lapse.
     pub queue: &'static str,
     pub scope: Scope,
     /// These narrow the watch in each cluster.
@@ -63,7 +65,7 @@ pub(crate) struct KindSpec {
     pub is_dependency: bool,
     /// Which terminating objects are kept for [`Input::last_seen`].
     pub keeps_last_seen: fn(Side, &Value) -> bool,
-    /// What else to reconcile when one has changed.
+    /// What else to enqueue when an object of this kind has changed.
     pub related: RelatedFn,
     pub plan: PlanFn,
 }

@@ -29,7 +29,7 @@ use crate::conversion::keys;
 use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::object::Object;
 
-/// Each is an Event, and one object can have a thousand bad addresses.
+/// The most warnings to report. Each is an Event, and one object can have a thousand bad addresses.
 const MOST_REPORTS: usize = 10;
 
 #[derive(Default)]
@@ -51,21 +51,21 @@ pub(crate) struct Plan {
 #[derive(Default)]
 pub(crate) struct Sequence {
     pub steps: Vec<Step>,
-    /// What has kept it from being planned to its end. It fails with that after its steps.
+    /// The error that cut its planning short. The sequence fails with it after running its steps.
     pub error: Option<anyhow::Error>,
-    /// Set if it makes a copy, whose absence the tenant must then hear of.
+    /// Set if the sequence creates a copy, so that the tenant is told of a failure.
     pub failure_report: Option<FailureReport>,
 }
 
 pub(crate) enum FailureReport {
-    /// An Event, once the failure has lasted.
+    /// Raises an Event once the failure has lasted a while.
     IfLasting,
-    /// An Event at once, and one on the owner of the tenant's object, given as its reference.
+    /// Raises an Event at once, on the tenant's object and on the owner that this reference names.
     AtOnce { owner: Option<Value> },
 }
 
 pub(crate) enum Step {
-    /// A later write to an object goes to the version that the earlier one has left.
+    /// A write. A later write to the same object uses the version that this one returns.
     Write {
         side: Side,
         kind: Kind,
@@ -92,7 +92,7 @@ pub(crate) enum Step {
     },
     /// An Event on the tenant's object.
     Warn(Warning),
-    /// The same, and `status` lists the object.
+    /// An Event on the tenant's object, which is also marked as blocked for `status` to list.
     Report(Warning),
     /// An Event on the VirtualCluster, for the super cluster's administrator.
     WarnAdministrator(Warning),
@@ -106,7 +106,7 @@ pub(crate) enum Step {
     CountOrphan(Side),
     /// Sets [`SyncState::paused_until`].
     Pause(Duration),
-    /// Drops [`Input::last_seen`], if that has this uid.
+    /// Drops [`Input::last_seen`] if its uid is this one.
     ForgetLastSeen(String),
     Enqueue(Kind, ObjectKey),
     /// What a dry run prints in place of the rest of the sequence.
@@ -156,8 +156,8 @@ impl Plan {
         self.open.failure_report = Some(report);
     }
 
-    /// If a write that `plan` adds is rejected, the kind plans again, with that in
-    /// [`Input::rejections`].
+    /// Marks the writes that `plan` adds as attempts. If one is rejected, the kind plans again,
+    /// with the rejection in [`Input::rejections`].
     pub(crate) fn attempt(&mut self, plan: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let first = self.open.steps.len();
         plan(self)?;
@@ -180,9 +180,9 @@ impl Plan {
         self.push(Step::CountOrphan(side));
     }
 
-    /// Patches `object` into `desired`: first all but its status, then that, unless it is `Null`.
-    /// Labels and annotations that others have written are not removed. It leaves `object` as the
-    /// patches will.
+    /// Plans the patches that turn `object` into `desired`: one for all but the status, then one
+    /// for the status, unless that is `Null`. Labels and annotations that others have written are
+    /// not removed. `object` is updated to the expected result.
     pub(crate) fn converge(
         &mut self,
         input: &Input<'_>,
@@ -192,7 +192,7 @@ impl Plan {
     ) -> Result<()> {
         match side {
             Side::Super => object.foreign.add_to(&mut desired),
-            // Most keys in a tenant are foreign and few are ever in question, so no cache has them.
+            // In a tenant most keys are foreign and few are ever dropped, so they are read live.
             Side::Tenant if drops_keys(object, &desired) => {
                 input.foreign_keys(kind, &object.target)?.add_to(&mut desired);
             }
@@ -215,7 +215,7 @@ impl Plan {
     }
 }
 
-/// For the name that a copy needs, where something else has it.
+/// The warning for a copy whose name is taken by another object.
 pub(crate) fn name_taken() -> Warning {
     let message = "the super cluster has something else of this name, which is left alone; choose another name";
     Warning { reason: "NameTaken", message: message.to_owned() }

@@ -19,7 +19,7 @@ pub(crate) struct SyncState {
 }
 
 impl SyncState {
-    /// A failure that has lasted this long is not taken for a passing one.
+    /// A failure that has lasted this long no longer counts as transient.
     pub(crate) const LASTING: Duration = Duration::from_secs(3);
 
     /// Whether the object is rejected, or has been failing for a while.

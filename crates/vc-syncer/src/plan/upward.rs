@@ -11,7 +11,7 @@ use crate::conversion::keys;
 use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::object::Object;
 
-/// What is particular to one such kind.
+/// The rules that are specific to one upward kind.
 pub(crate) trait Upward {
     /// The tenant's view of `source`, if it gets one.
     fn desired(&self, input: &Input<'_>, source: &Value) -> Result<Option<Value>>;
@@ -22,7 +22,8 @@ pub(crate) trait Upward {
     /// Edits `view` to match `desired`, but for labels and annotations.
     fn update(&self, desired: &Value, view: &mut Value);
 
-    /// Edits `source` by what its tenant may choose in `view`. Returns what it chose in vain.
+    /// Applies the tenant's permitted edits of `view` to `source`. Returns a warning for a refused
+    /// edit.
     fn send_down(&self, _view: &Value, _source: &mut Value) -> Option<Warning> {
         None
     }
@@ -32,7 +33,7 @@ pub(crate) trait Upward {
         false
     }
 
-    /// Whether a view stays although the cache gives no reason for it. `source` has been read live.
+    /// Whether to keep a view that the caches say is unwanted. `source` has been read live.
     fn is_still_wanted(
         &self,
         input: &Input<'_>,
@@ -91,7 +92,8 @@ pub(crate) fn plan(rule: &dyn Upward, input: &Input<'_>, plan: &mut Plan) -> Res
     Ok(())
 }
 
-/// Gives `source` what the tenant has chosen in its view. That is read live, since data may depend on it.
+/// Sends the tenant's edits of its view down to `source`. The view is read live, since a stale one
+/// could cost a volume's data.
 pub(crate) fn send_down(
     rule: &dyn Upward,
     input: &Input<'_>,
@@ -115,7 +117,7 @@ fn update(
 ) -> Result<()> {
     match input.rejections.first() {
         None => {}
-        // The field cannot be changed. The view's end enqueues this key, which makes it anew.
+        // The field is immutable. Deleting the view enqueues this key, and that recreates it.
         Some(rejection) if rejection.invalid_field("").is_some() => {
             plan.write(Side::Tenant, input.kind, Change::Delete(view.target));
             return Ok(());

@@ -13,7 +13,7 @@ use crate::json::Json;
 pub(crate) struct AllowedRanges {
     /// The super cluster's pods, Services and nodes.
     pub protected: Vec<IpNet>,
-    /// What the tenant has among those.
+    /// The tenant's own addresses, which are allowed even inside those ranges.
     pub own: BTreeSet<IpAddr>,
 }
 
@@ -40,7 +40,8 @@ impl AllowedRanges {
         }
     }
 
-    /// What we cannot read, such as `010.0.0.1`, others may read as something protected.
+    /// An address that we cannot parse, such as `010.0.0.1`, is refused: others may read it as a
+    /// protected one.
     pub(crate) fn allows(&self, address: &str) -> bool {
         parse(address).is_some_and(|ip| {
             self.own.contains(&ip) || !self.protected.iter().any(|range| range.contains(&ip))

@@ -1,8 +1,8 @@
-//! What a tenant may not have. It is the administrator of its API server, so all that is read
-//! there is untrusted.
+//! What a tenant may not have. A tenant administers its own API server, so all that is read there
+//! is untrusted.
 //!
-//! The rules apply only to new objects and new values. A copy that already has a forbidden value keeps it, so that a
-//! takeover breaks nothing, and is reported.
+//! The rules apply only to new objects and new values. A copy that already has a forbidden value
+//! keeps it, so that a takeover breaks nothing, and is reported.
 
 pub(crate) mod addresses;
 pub(crate) mod hosts;
@@ -79,7 +79,7 @@ enum PodSecurity {
 }
 
 impl Policy {
-    /// What to report of an adopted Namespace in which pods may do anything.
+    /// The warning for an adopted Namespace that has no Pod Security level.
     pub(crate) fn lacks_pod_security(&self, namespace: &Value) -> Option<Warning> {
         let (level, name) = (self.level()?, namespace.name());
         let message = format!(
@@ -106,7 +106,7 @@ pub(crate) fn allows(list: &[String], name: &str) -> bool {
     list.iter().any(|allowed| allowed == "*" || (allowed == name && !name.is_empty()))
 }
 
-/// The report of `what` a tenant may not have without `flag`, which its copy either `keeps` or lacks.
+/// The warning for `what`, which needs `flag`. `keeps` says whether the copy keeps it all the same.
 pub(crate) fn violation(keeps: bool, what: &str, flag: &str) -> Warning {
     match keeps {
         true => {

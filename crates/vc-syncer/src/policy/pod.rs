@@ -1,4 +1,4 @@
-//! Keeps a pod from choosing its node, its runtime or its rank.
+//! Restricts a pod's tolerations, runtime class and priority class.
 
 use mc_core::Warning;
 use serde_json::Value;
@@ -15,7 +15,7 @@ const USUAL_TOLERATIONS: [&str; 2] =
 ///
 /// # Errors
 ///
-/// If a new pod cannot do without it.
+/// Fails if a new pod names a runtime class that is not allowed.
 pub(crate) fn apply(
     policy: &Policy,
     is_public: impl Fn(&str) -> bool,
@@ -26,7 +26,7 @@ pub(crate) fn apply(
     let runtime = original.text("spec.runtimeClassName");
     if !runtime.is_empty() && !allows(&policy.allow_runtime_classes, runtime) {
         let (what, flag) = (format!("the runtimeClassName {runtime}"), "--allow-runtime-classes");
-        // Without it the pod might run with less of a sandbox than it has asked for.
+        // Dropping the class might run the pod in a weaker sandbox than it asked for, so reject it.
         copy.ok_or_else(|| forbidden(format!("{what} needs the syncer's {flag}")))?;
         reports.push(violation(true, &what, flag));
     }

@@ -1,5 +1,5 @@
-//! The hosts that Ingresses are being written with. No cache shows those yet, and two tenants must
-//! not both be first. A write that hangs holds up only those who want the same hosts.
+//! Reserves the hosts of Ingresses that are being written. No cache shows them yet, so two tenants
+//! could both claim one host. A write that hangs delays only those who want the same hosts.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
@@ -12,7 +12,7 @@ use super::hosts::overlap;
 #[derive(Default)]
 pub(crate) struct Reservations(Mutex<Vec<Weak<Reservation>>>);
 
-/// It ends when it is dropped.
+/// A tenant's reservation of hosts, which ends when it is dropped.
 pub(crate) struct Reservation {
     tenant: String,
     hosts: BTreeSet<String>,

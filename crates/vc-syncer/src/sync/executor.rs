@@ -26,7 +26,7 @@ pub(super) struct Executor<'a> {
     pub tenants: &'a Tenants,
     pub caches: Caches<'a>,
     pub key: &'a Key,
-    /// What the last reconcile of the key left, and what this one will.
+    /// The state that the last reconcile of the key left. `state` is what this one will leave.
     pub earlier: SyncState,
     pub state: SyncState,
     /// The tenant's object, on which Events are raised.
@@ -69,7 +69,8 @@ impl<'a> Executor<'a> {
             plan.subject.or_else(|| originals.version(object).filter(|_| kind.follows_tenant));
         (self.requeue_after, self.state.idle_since) = (plan.requeue_after, plan.idle_since);
         if plan.idle_since != self.earlier.idle_since {
-            // The router asks for this as soon as a pod lands on the node, even while the steps run.
+            // Store this now: the router reads it when a pod lands on the node, even while steps
+            // run.
             states.set(
                 kind,
                 object,
@@ -81,7 +82,7 @@ impl<'a> Executor<'a> {
             states.set_locked(kind, &other, true);
             self.locked.push(other);
         }
-        // A dependency may arrive while the earlier steps run.
+        // Register as waiting now, since the dependency may arrive while the earlier steps run.
         let mut steps = plan.sequences.iter().flat_map(|sequence| &sequence.steps);
         if steps.any(|step| matches!(step, Step::WaitFor { .. })) && !self.is_dry_run() {
             states.add_waiting(kind, object);
@@ -232,7 +233,7 @@ impl<'a> Executor<'a> {
     }
 }
 
-/// Each key that was locked may have something left to clear away.
+/// Unlocks and enqueues each locked key, which may have something left to clean up.
 impl Drop for Executor<'_> {
     fn drop(&mut self) {
         for other in self.locked.drain(..) {

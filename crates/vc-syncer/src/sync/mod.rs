@@ -42,7 +42,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, tenants: &Arc<Tenants>) {
 impl Syncer {
     async fn reconcile(self: Arc<Self>, key: Key) -> Result<Action> {
         let tenants = &*self.tenants;
-        // All of its keys are enqueued when a tenant is back, and a locked one when it is free.
+        // A skipped key is enqueued again when its tenant is back, or when it is unlocked.
         let Some(tenant) = tenants.live(&key.tenant) else { return Ok(Action::AwaitChange) };
         let is_left_out = tenants.writer.is_dry_run() && !key.kind.in_diff;
         if is_left_out || tenant.states.is_locked(key.kind, &key.object) {
@@ -78,7 +78,8 @@ impl Syncer {
                     instant: Instant::now(),
                     state,
                     last_seen: last_seen.as_ref(),
-                    // A create has failed, or none will be sent that could.
+                    // A conflict may be why the last create failed. A dry run sends no create to
+                    // find out.
                     checks_for_conflicts: state.has_failed
                         || state.blocked.is_some()
                         || executor.is_dry_run(),
@@ -110,13 +111,13 @@ impl Syncer {
     }
 }
 
-/// Each call about an object is answered with all of its data.
+/// The size of the key's data. Every API response about the object carries all of it.
 fn data_len(caches: Caches<'_>, Key { kind, object, .. }: &Key) -> usize {
     let len = |side, key: &ObjectKey| caches.of(side, kind).map_or(0, |cache| cache.data_len(key));
     len(Side::Tenant, object).max(len(Side::Super, &caches.tenant.config.copy_key(kind, object)))
 }
 
-/// Nothing is written into a super Namespace before this has said whose it is.
+/// Checks who owns the key's super Namespace. Nothing is written into one before this check.
 async fn namespace_state(executor: &Executor<'_>) -> Result<NamespaceState> {
     let Key { kind, object, .. } = executor.key;
     if kind.scope != Scope::Namespaced {

@@ -15,12 +15,13 @@ use crate::json::Json;
 use crate::plan::{FailureReport, Side, SyncState};
 use crate::router::Key;
 
-/// The retry delay of a rejected object equals the time since its first rejection, within these bounds.
+/// A rejected object is retried after the time since its first rejection, within these bounds.
 const SHORTEST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 impl Executor<'_> {
-    /// A rejection is the tenant's business: it becomes an Event there, and no error here.
+    /// Stores the sync state and chooses the next action. A rejection is for the tenant to fix, so
+    /// it becomes an Event there and not an error here.
     pub(super) async fn finish(mut self, outcome: Result<()>) -> Result<Action> {
         let action = match outcome.map_err(|error| (self.warning(&error), error)) {
             Ok(()) => Ok(self.requeue_after.map_or(Action::AwaitChange, Action::Requeue)),
@@ -31,7 +32,8 @@ impl Executor<'_> {
             }
             Err((None, error)) => {
                 if !is_transient(&error) {
-                    // If the tenant hangs, its other keys should not each wait to find out.
+                    // Probe the tenant. If it hangs, its other keys should not each wait to find
+                    // out.
                     self.tenants.probe(self.caches.tenant);
                 }
                 self.state.has_failed = true;
@@ -73,7 +75,7 @@ impl Executor<'_> {
                     uid: owner.text("uid").to_owned(),
                     resource_version: String::new(),
                 };
-                // Without the name, all of an owner's objects share one Event.
+                // Removing the name lets all objects of one owner share one Event.
                 let note = told
                     .message
                     .replace(&object.name, &format!("(a {})", kind.name.to_lowercase()));

@@ -66,7 +66,8 @@ fn on_change(tenants: &Tenants, kind: Kind, key: &ObjectKey) {
     }
 }
 
-/// Whose a copy is, only its Namespace can say: a tenant's objects are untrusted.
+/// Finds a copy's tenant by its super Namespace, since what a tenant puts on an object is
+/// untrusted.
 fn on_copy(tenants: &Tenants, kind: Kind, key: &ObjectKey) {
     let Ok(Some(namespace)) = tenants.super_cluster.namespace(&key.namespace) else { return };
     let Some(tenant) = tenants.live(&namespace.cluster) else { return };

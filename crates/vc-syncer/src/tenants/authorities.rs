@@ -12,7 +12,7 @@ use serde_json::json;
 use super::Tenants;
 use super::lifecycle::holder;
 
-/// All tenants share the ConfigMap's megabyte.
+/// The most bytes of CAs for one tenant, since all tenants share the ConfigMap's megabyte.
 const LARGEST: usize = 16_384;
 
 /// Syncers that split the tenants share the ConfigMap, and each leaves the others' entries alone.

@@ -27,13 +27,13 @@ use crate::object::Object;
 
 type Namespaces = Vec<Arc<Cached<SuperNamespace>>>;
 
-/// The Namespaces that are held for want of their VirtualCluster, by its key, each with the reason.
+/// The Namespaces that are held because their VirtualCluster is gone, by its key, with the reasons.
 pub(crate) struct Abandoned {
     by_owner: Mutex<BTreeMap<ObjectKey, Vec<(ObjectKey, String)>>>,
     holds: Holds,
 }
 
-/// `key` is that of a VirtualCluster, which need not exist.
+/// Reconciles the Namespaces of the VirtualCluster `key`, which need not exist.
 pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ObjectKey) -> Result<Action> {
     let virtual_cluster = tenants.virtual_clusters.named(&key)?;
     let mut namespaces = tenants.super_cluster.namespaces.list(&NamespaceKey::owned_by(&key))?;
@@ -44,7 +44,7 @@ pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ObjectKey) -> Result<A
             .is_some_and(|virtual_cluster| virtual_cluster.target.uid == found.owner_uid)
     });
     match &virtual_cluster {
-        // The finalizer is then that of another super cluster's syncer.
+        // It is not ours and has no Namespaces here, so any finalizer is another syncer's.
         Some(virtual_cluster)
             if own.is_empty() && !tenants.options.selects(&virtual_cluster.labels) =>
         {
@@ -84,12 +84,13 @@ async fn finalize(
     let writer = &tenants.writer;
     let mut doomed = Vec::from_iter(namespaces.iter().filter(|found| !is_exempt(tenants, found)));
     if !doomed.is_empty() && is_deleted_on_purpose(tenants, virtual_cluster).await? {
-        // It would make the Namespaces anew.
+        // A connected tenant would recreate the Namespaces.
         tenants.disconnect(&virtual_cluster.tenant.key);
-        // The control plane often goes first, and must not keep its pods running.
+        // The control plane is often deleted first. That must not leave its pods running.
         match handback::release_tenant(tenants, virtual_cluster).await {
             Ok(()) => {}
-            // A clone's volumes are the original's disks, so its Namespaces are held.
+            // This super cluster may be a clone that shares the original's disks, so hold the
+            // Namespaces.
             Err(error) if error.is::<HeldByAnother>() || virtual_cluster.standing_by.is_some() => {
                 info!(
                     tenant = virtual_cluster.tenant.key,
@@ -129,7 +130,8 @@ pub(super) fn finalizer(
     )
 }
 
-/// Deleting the CRD deletes every VirtualCluster, and the CRD outlasts the last of them.
+/// Whether the VirtualCluster is being deleted for its own sake, and not because its CRD is. The
+/// CRD outlasts the last VirtualCluster, so it can still be read.
 async fn is_deleted_on_purpose(
     tenants: &Tenants,
     virtual_cluster: &Cached<VirtualClusterInfo>,
@@ -161,7 +163,8 @@ async fn restore_status(
     tenants.writer.apply(&tenants.virtual_clusters, change).await.map(|_| true)
 }
 
-/// Only a tenant that is live has shown that it is the control plane of these Namespaces.
+/// Points restored Namespaces at the VirtualCluster's new uid. It waits until the tenant is live,
+/// which proves that it is the control plane of these Namespaces.
 async fn adopt(
     tenants: &Tenants,
     virtual_cluster: &Cached<VirtualClusterInfo>,
@@ -181,7 +184,7 @@ async fn adopt(
     Ok(())
 }
 
-/// A control plane's own Namespace has the key as its name, and not as a stamp.
+/// A control plane's own Namespace has the cluster key as its name, and not in an annotation.
 fn cluster_key(found: &Cached<SuperNamespace>) -> &str {
     if found.is_root { &found.target.key.name } else { &found.cluster }
 }

@@ -70,7 +70,7 @@ impl Connection {
         self.is_live.load(Ordering::Relaxed)
     }
 
-    /// Returns whether it was.
+    /// Returns the previous value.
     pub(super) fn set_live(&self, is_live: bool) -> bool {
         self.is_live.swap(is_live, Ordering::Relaxed)
     }
@@ -88,7 +88,7 @@ impl Deref for Connection {
     }
 }
 
-/// A subscriber finds the tenant by its key each time: holding it would keep it from ever being dropped.
+/// Each callback looks the tenant up by key, since holding it would keep it from being dropped.
 fn subscribe(tenants: &Arc<Tenants>, tenant: &Tenant, key: &ClusterKey) {
     for (&kind, cache) in &tenant.caches {
         let (tenants, key) = (Arc::clone(tenants), key.clone());

@@ -63,8 +63,8 @@ pub(crate) async fn hand_back(runtime: &mut Runtime, tenants: &Tenants) -> Resul
     Ok(())
 }
 
-/// It fails for any control plane but the one that `virtual_cluster` has been synced with, and while another
-/// syncer serves that.
+/// Removes our finalizers from a tenant's claims, and deletes our Lease there. Fails if the control
+/// plane is not the one that `virtual_cluster` was synced with, or another syncer serves it.
 pub(super) async fn release_tenant(
     tenants: &Tenants,
     virtual_cluster: &Cached<VirtualClusterInfo>,

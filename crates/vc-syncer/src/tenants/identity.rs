@@ -12,8 +12,8 @@ use crate::conversion::keys;
 use crate::conversion::names::SYSTEM;
 use crate::json::Json;
 
-/// The identity of the super cluster. While that is away the last one stands, so that virtual nodes
-/// keep their leases.
+/// The identity of the super cluster. While that is unreachable the last known one is used, so that
+/// virtual nodes keep their leases.
 pub(super) async fn of_super(tenants: &Tenants) -> Result<String> {
     let system = ObjectKey::cluster_scoped(SYSTEM);
     let read = tenants.super_cluster.namespaces.fetch_as::<Value>(&system).await;
@@ -25,8 +25,8 @@ pub(super) async fn of_super(tenants: &Tenants) -> Result<String> {
     }
 }
 
-/// Whether the control plane `identity` may be synced as `tenant`, which is not live yet. It awaits
-/// nothing unless it fails, so two keys cannot both be first.
+/// Checks that the control plane `identity` may be synced as `tenant`, which is not live yet. It
+/// awaits nothing unless it fails, so two cluster keys cannot both pass for one control plane.
 pub(super) async fn check(tenants: &Tenants, tenant: &Tenant, identity: &str) -> Result<()> {
     let twice = |key: &str| {
         format!(

@@ -1,10 +1,10 @@
 //! One syncer at a time serves a tenant. A second, in a restored or cloned super cluster or in
 //! another one, would delete every pod that it has no copy of.
 //!
-//! A Lease in the tenant names the super cluster, the process and its term as the leader. A clone
-//! has the identity of its source. So unless we have seen that term end, only an answer tells a twin
-//! from a predecessor: a newcomer annotates the Lease, and a holder that is alive renews it. It is
-//! not written otherwise.
+//! A Lease in the tenant names the super cluster, the process and its term as the leader. A cloned
+//! super cluster has the identity of its source. So unless we have seen the holder's term end, we
+//! must ask to tell a live clone from our predecessor: a newcomer annotates the Lease, and a live
+//! holder answers by renewing it. The Lease is not renewed otherwise.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
@@ -30,13 +30,14 @@ use crate::kinds::node::{LEASE, LEASES};
 use crate::object::{CachedObject, Object};
 use crate::plan::Side;
 
-/// It ends in the version of its format. Beside the nodes' leases it needs no watch of its own.
+/// The Lease's name ends in its format version. It is among the nodes' leases, and shares their
+/// watch.
 pub(super) const NAME: &str = "vc-syncer-v1";
 
-/// How long a holder in our own super cluster has to answer, if no election says how slow it may be.
+/// How long a holder in our own super cluster has to answer, if leader election sets no deadline.
 pub(super) const BRIEF_SILENCE: Duration = Duration::from_secs(2);
 
-/// The same for any other holder. It outlasts a change of leader there.
+/// How long any other holder has to answer, at least. It outlasts a change of leader there.
 const LONG_SILENCE: Duration = Duration::from_secs(30);
 
 /// How long after an answer the holder is asked again.
@@ -60,11 +61,11 @@ pub(super) struct Lease {
 /// What has come of asking the holder.
 struct Challenge {
     began: Instant,
-    /// For how long earlier processes of this super cluster had been answered by then.
+    /// How long this super cluster's earlier processes had been standing by when this began.
     inherited: Option<Duration>,
     /// The Lease's spec as it was last read. Only a holder changes that.
     spec: Value,
-    /// Since when an answer is due.
+    /// When the unanswered challenge was sent.
     asked: Option<Instant>,
     answered: Option<Instant>,
 }
@@ -84,7 +85,8 @@ impl Lease {
         Self { leases: remote.reader(LEASE.watch(Side::Tenant)), challenge: Mutex::default() }
     }
 
-    /// Takes or keeps it for the super cluster `host`. `on_loss` is called before any waiting.
+    /// Takes or keeps the Lease for the super cluster `host`. If another process holds it,
+    /// `on_loss` is called before any waiting.
     pub(super) async fn hold(
         &self,
         tenants: &Tenants,
@@ -153,7 +155,7 @@ impl Lease {
         self.renew(tenants, lease, &ours).await
     }
 
-    /// Leaves the tenant free for any super cluster.
+    /// Deletes the Lease, which leaves the tenant free for any super cluster.
     pub(super) async fn delete(&self, tenants: &Tenants) -> Result<()> {
         let Some(lease) = self.fetch().await? else { return Ok(()) };
         tenants.writer.apply(&self.leases, Change::Delete(lease.target)).await.map(drop)
@@ -163,7 +165,7 @@ impl Lease {
         Ok(self.leases.fetch(&key()).await?.as_ref().map(Object::of))
     }
 
-    /// Asks the holder whether it is alive, when that is due. Returns whether it is taken for gone.
+    /// Challenges the holder when that is due. Returns whether the holder counts as gone.
     async fn ask(
         &self,
         tenants: &Tenants,
@@ -206,7 +208,7 @@ impl Lease {
     }
 
     async fn renew(&self, tenants: &Tenants, lease: Option<Object>, ours: &str) -> Result<()> {
-        // A lease is no part of what a takeover changes.
+        // The Lease is bookkeeping, so a dry run does not show it as a change.
         if tenants.writer.is_dry_run() {
             return Ok(());
         }
@@ -242,8 +244,8 @@ impl Challenge {
     }
 }
 
-/// For how long the super cluster `host` has stood by. A twin that forgot this in a restart would
-/// take the tenant at the holder's next brief absence.
+/// How long the super cluster `host` has stood by. This is stored on the VirtualCluster, or a
+/// restarted clone would take the tenant at the holder's next brief absence.
 fn standing_by_for(virtual_cluster: &VirtualClusterInfo, host: &str) -> Option<Duration> {
     let since: Timestamp =
         virtual_cluster.standing_by.as_ref()?.strip_prefix(host)?.trim().parse().ok()?;

@@ -31,10 +31,10 @@ pub(super) const DUPLICATE: &str =
 /// How long a tenant that is over the memory limit is left alone. Each try lists it again.
 const SUSPENSION: Duration = Duration::from_secs(600);
 
-/// How often a tenant is looked at while another syncer has its Lease.
+/// How often a tenant is reconciled while another syncer has its Lease.
 const STANDING_BY: Duration = Duration::from_secs(5);
 
-/// How often the size of a tenant is looked at while it is being listed.
+/// How often a tenant's size is checked while it is being listed.
 const WEIGHING: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
@@ -95,7 +95,7 @@ pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ClusterKey) -> anyhow:
             .warn(&other.target, &Warning { reason: "DuplicateKey", message: DUPLICATE.to_owned() })
             .await;
     }
-    // Any phase between Running and Error changes nothing.
+    // A tenant connects in phase Running and stops in Error. Other phases change nothing.
     let is_connected = |virtual_cluster: &Cached<VirtualClusterInfo>| {
         tenants
             .get(&key.0)
@@ -175,7 +175,7 @@ async fn serve(
                 tenants.connected.lock().insert(key.0.clone(), Arc::clone(&tenant));
                 tenant
             }
-            // The last good one goes on for as long as it works.
+            // The last good kubeconfig stays in use for as long as it works.
             (Err(error), Some(tenant)) => {
                 let message = format!("{error:#}; the earlier one stays in use");
                 tenants
@@ -188,7 +188,7 @@ async fn serve(
     };
     if let Err(error) = examine(tenants, virtual_cluster, &tenant).await {
         tenant.set_live(false);
-        // The next connection is held against the identity that the super cluster has on record.
+        // A new connection will be checked against the identity on record in the super cluster.
         if error.is::<TooLarge>() || error.is::<Replaced>() {
             tenants.disconnect(&key.0);
         }
@@ -210,7 +210,7 @@ async fn serve(
     Ok(Action::Requeue(interval.saturating_sub(checked.elapsed())))
 }
 
-/// Waits until `tenant` has answered, is who it should be, is ours to serve, and is listed.
+/// Waits until `tenant` answers, has the right identity, has our Lease, and has synced caches.
 async fn examine(
     tenants: &Tenants,
     virtual_cluster: &Cached<VirtualClusterInfo>,
@@ -226,7 +226,7 @@ async fn examine(
         let check = async || {
             if tenant.is_live() { Ok(()) } else { identity::check(tenants, tenant, uid).await }
         };
-        // Not even the Lease is written in the wrong control plane.
+        // Check first, so that not even the Lease is written to the wrong control plane.
         check().await?;
         let stop = || _ = tenant.set_live(false);
         tokio::try_join!(
@@ -288,7 +288,7 @@ impl Tenants {
         metrics::forget(key);
     }
 
-    /// Returns whether it is news.
+    /// Records a tenant's problem, and returns whether it has changed.
     fn set_problem(&self, key: &str, problem: Option<String>) -> bool {
         let mut problems = self.problems.lock();
         let is_news = problems.get(key) != problem.as_ref();

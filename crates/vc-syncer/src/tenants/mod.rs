@@ -36,7 +36,7 @@ use crate::object::CachedObject;
 use crate::policy::Policy;
 use crate::router::Router;
 
-/// A reconcile may wait for a slow tenant's lists, so there are enough for that not to matter.
+/// A reconcile may wait for a slow tenant's lists, so there are enough workers for the others.
 const WORKERS: usize = 256;
 
 pub(crate) struct Tenants {
@@ -47,7 +47,7 @@ pub(crate) struct Tenants {
     policy: Arc<Policy>,
     pub virtual_clusters: Cache<VirtualClusterInfo>,
     pub abandoned: Abandoned,
-    /// That of the VirtualClusters.
+    /// The VirtualCluster CRD.
     crd: Cache<CachedObject>,
     secrets: Tracker<KubeconfigSecret, ClusterKey>,
     published: Cache<Authorities>,
@@ -57,7 +57,7 @@ pub(crate) struct Tenants {
     answer_time: Duration,
     queue: Queue<ClusterKey>,
     publishing: Queue<ObjectKey>,
-    /// Each key is that of a VirtualCluster.
+    /// The collector's queue, keyed by VirtualCluster.
     collecting: Queue<ObjectKey>,
     super_identity: Mutex<Option<String>>,
     connected: Mutex<BTreeMap<String, Arc<Connection>>>,
@@ -66,8 +66,8 @@ pub(crate) struct Tenants {
 }
 
 impl Tenants {
-    /// `host` and `meta` are the super cluster and that of the VirtualClusters, where they are not
-    /// the operator's own.
+    /// `host` is the super cluster, and `meta` the cluster with the VirtualClusters. Each is `None`
+    /// if it is the operator's own cluster.
     pub(crate) fn set_up(
         runtime: &mut Runtime,
         host: Option<&RequiredCluster>,
@@ -117,7 +117,7 @@ impl Tenants {
         let (enqueue, collect) = (self.queue.enqueuer(), self.collecting.enqueuer());
         self.super_cluster.namespaces.on_change(move |index| match index.as_key() {
             Some(NamespaceKey::OwnedBy(owner)) => collect(owner),
-            // It says which control plane the cluster key is for.
+            // The copy of `kube-system` records which control plane the cluster key is for.
             Some(NamespaceKey::InTenant { cluster_key, namespace }) if namespace == SYSTEM => {
                 enqueue(&ClusterKey(cluster_key.clone()));
             }
@@ -139,7 +139,7 @@ impl Tenants {
         self.connected.lock().values().filter(|tenant| tenant.is_live()).cloned().collect()
     }
 
-    /// Has it checked whether `tenant` still answers.
+    /// Enqueues a check of whether `tenant` still answers.
     pub(crate) fn probe(&self, tenant: &Tenant) {
         self.queue.enqueue(ClusterKey(tenant.key.to_string()));
     }
@@ -160,7 +160,7 @@ impl Tenants {
         }
     }
 
-    /// Tells the operator of the super cluster, by an Event on a VirtualCluster.
+    /// Warns the super cluster's administrator, by an Event on a VirtualCluster.
     pub(crate) async fn warn(&self, about: &ObjectVersion, warning: &Warning) {
         if self.writer.is_dry_run() {
             let note = format!("{}: VirtualCluster {}: {warning}", warning.reason, about.key);

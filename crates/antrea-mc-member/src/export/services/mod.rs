@@ -1,4 +1,4 @@
-//! Turns each ServiceExport into two exports on the leader, and says on it how that has gone.
+//! Turns each ServiceExport into two exports on the leader, and reports the outcome in a condition.
 
 mod plan;
 
@@ -49,7 +49,7 @@ impl Controller for Exporter {
         leader.exports.on_change(move |key| {
             if let Some(key) = key.as_key() {
                 self.queue.enqueue(key.clone());
-                // One whose name this had may have it now.
+                // Another Service whose export name collides with this one's may now get the name.
                 let joined = |key: &ObjectKey| format!("{}-{}", key.namespace, key.name);
                 let is_namesake = |other: &&ObjectKey| {
                     other.namespace.len() + other.name.len() == key.namespace.len() + key.name.len()

@@ -28,8 +28,8 @@ pub(super) fn export_name(route: &Route, subject: &Subject) -> String {
     format!("{}-{}", route.cluster, subject.import_name())
 }
 
-/// `ports` is the Service's `spec.ports` as JSON. `current` has the export that has the name of
-/// each of the [`subjects`].
+/// `ports` is the Service's `spec.ports` as JSON. `current` has the existing export, if any, under
+/// the name of each of the [`subjects`].
 pub(super) fn plan(
     route: &Route,
     key: &ObjectKey,
@@ -61,7 +61,7 @@ pub(super) fn plan(
             let why = format!("its export would have the same name as that of {other}; rename one");
             return Plan { outcome: Err(Warning::new("NameCollision", why)), ..plan };
         }
-        // It is made again once it has gone.
+        // A terminating export is recreated once it is gone.
         if current.is_deleting {
             continue;
         }

@@ -12,7 +12,7 @@ use crate::watched::{Identity, Import};
 
 const KIND: Kind = Kind::LabelIdentity;
 
-/// Everything that has the number of the import that is planned.
+/// The imports and LabelIdentities that have the same ID as the import being planned.
 #[derive(Default)]
 pub(in crate::import) struct SameId {
     pub imports: Vec<Arc<Cached<Import>>>,

@@ -48,7 +48,8 @@ fn tier_of(spec: &Value) -> String {
     spec["tier"].as_str().filter(|tier| !tier.is_empty()).unwrap_or("application").to_lowercase()
 }
 
-/// Antrea's webhook fills in the tier, and names the rules that have no name.
+/// Compares specs, ignoring what Antrea's webhook fills in: the tier, and the names of unnamed
+/// rules.
 fn says_the_same(live: &Value, wanted: &Value) -> bool {
     let [mut live, wanted] = [live, wanted].map(|spec| {
         let mut essence = essence(spec);
@@ -66,7 +67,7 @@ fn says_the_same(live: &Value, wanted: &Value) -> bool {
     live == wanted
 }
 
-/// Without the fields that Go writes when they are not set. An empty selector selects all, and stays.
+/// Drops the zero values that Go writes for unset fields. An empty selector selects all, and stays.
 fn essence(value: &Value) -> Value {
     let is_set = |value: &Value| {
         !(value.is_null() || *value == "" || *value == false || *value == json!([]))

@@ -26,7 +26,7 @@ pub(in crate::import) struct Current {
 }
 
 pub(in crate::import) enum Plan<'a> {
-    /// The Service is not imported, and these steps are all.
+    /// The Service is not imported, and there is nothing to do beyond these steps.
     Done(Vec<Step>),
     /// It is imported with `ports`, after `steps` and then `change` to the Service itself.
     Import { steps: Vec<Step>, change: Option<Change>, ports: &'a [Port] },
@@ -106,7 +106,7 @@ pub(in crate::import) fn plan_service_import(
     (!is_current).then_some(Step::Write(Kind::ServiceImport, change))
 }
 
-/// Antrea's controller marks no ServiceImport, so one of its own is known by the Service's address.
+/// Antrea's controller does not annotate its ServiceImports, so they are known by the Service's IP.
 fn is_ours(import: &ServiceImport, service: Option<&Cached<Service>>) -> bool {
     import.is_marked
         || service.is_some_and(|service| service.is_ours && import.ips == [&*service.ip])

@@ -49,8 +49,8 @@ pub(in crate::import) fn plan<'a>(
     let changes = slice_changes(&usable, &own.blend(imported).backends(), build, metadata);
     let mut last = Vec::from_iter(doomed.into_iter().map(|slice| Kind::Slice.delete(slice)));
 
-    // The mirrors of Antrea's Endpoints may go only once our slices are there. The Endpoints lose
-    // their addresses too, so that any which they have later are Antrea's own, and current.
+    // The slices that mirror Antrea's Endpoints may go only once ours exist. The Endpoints are
+    // emptied too, so any addresses that they have later are fresh ones from Antrea's controller.
     if let Some(old) = current.endpoints.as_ref().filter(|old| old.is_mirrored || !old.is_empty) {
         let patch = json!({"metadata": {"labels": {SKIP_MIRROR: "true"}}, "subsets": null});
         last.push(Step::Write(Kind::Endpoints, Change::Patch(old.target.clone(), patch)));

@@ -44,7 +44,8 @@ pub(super) fn confine(
                 .filter(|namespace| matches(&term["namespaceSelector"], namespace));
             namespaces.extend(chosen.map(|namespace| conversion.super_namespace(namespace.name())));
             term.clear("", &["namespaceSelector"]);
-            // No namespace would mean the pod's own. No selector means no pod.
+            // An empty list would mean the pod's own namespace. A term with no selector matches no
+            // pod.
             if namespaces.is_empty() {
                 term.clear("", &["labelSelector", "matchLabelKeys", "mismatchLabelKeys"]);
             }
@@ -54,7 +55,8 @@ pub(super) fn confine(
     Ok(())
 }
 
-/// The tenant's API server has merged these into the selector, and a second merge is refused.
+/// Drops the label keys that the tenant's API server has already merged into the selector. The
+/// super cluster would reject a second merge.
 fn forget_merged_keys(term: &mut Value) {
     let selector = term["labelSelector"].clone();
     let is_merged =

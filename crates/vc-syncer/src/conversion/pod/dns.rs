@@ -1,4 +1,4 @@
-//! Has a pod ask its tenant's DNS, and never the super cluster's.
+//! Points a pod at its tenant's DNS, and never at the super cluster's.
 
 use mc_core::Warning;
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use super::Surroundings;
 use crate::conversion::{Gate, keys};
 use crate::json::Json;
 
-/// The most that the API server takes.
+/// The most nameservers that the API server accepts.
 const NAMESERVERS: usize = 3;
 
 pub(super) fn point_at_tenant(
@@ -61,7 +61,7 @@ pub(super) fn point_at_tenant(
     Ok(())
 }
 
-/// Ours and then the pod's own, each once.
+/// Our entries and then the pod's own, without duplicates.
 fn joined(ours: impl IntoIterator<Item = Value>, own: &[Value]) -> Vec<Value> {
     let mut all = Vec::from_iter(ours);
     for entry in own {

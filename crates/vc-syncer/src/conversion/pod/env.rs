@@ -14,7 +14,7 @@ use crate::json::Json;
 const FIELDS: [(&str, &str); 2] =
     [("metadata.namespace", keys::NAMESPACE), ("metadata.uid", keys::UID)];
 
-/// Leads `kubernetes` to the tenant's API server, and adds the variables for Services.
+/// Points the name `kubernetes` at the tenant's API server, and adds the variables for Services.
 pub(super) fn add_services(
     surroundings: &Surroundings,
     original: &Value,
@@ -36,11 +36,11 @@ pub(super) fn add_services(
         describe(service.name(), service, &mut variables);
     }
     describe("kubernetes", control_plane, &mut variables);
-    // Its certificate has this name, and not the IP of the copy.
+    // The API server's certificate has this name, and not the IP of its Service's copy.
     variables.insert("KUBERNETES_SERVICE_HOST".to_owned(), "kubernetes".to_owned());
     variables.entry("KUBERNETES_SERVICE_PORT".to_owned()).or_insert("443".to_owned());
 
-    // Ours come first, since `$(NAME)` expands only to what stands before it.
+    // Our variables come first, since `$(NAME)` expands only those defined before it.
     each_container(copy, |container| {
         let unset =
             variables.iter().filter(|(name, _)| container.item("env", "name", name).is_none());
@@ -51,7 +51,7 @@ pub(super) fn add_services(
     Ok(())
 }
 
-/// Has the downward API give the original's namespace and uid.
+/// Makes the downward API give the original's namespace and uid.
 pub(super) fn resolve_fields(
     _: &Surroundings,
     original: &Value,

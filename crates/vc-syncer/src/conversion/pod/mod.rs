@@ -1,5 +1,4 @@
-//! Pods. A new copy goes through [`STEPS`]; of a running one, only what Kubernetes lets change
-//! is ever compared.
+//! Pods. A new copy goes through [`STEPS`]. For an existing copy, only mutable fields are compared.
 
 mod affinity;
 mod dns;
@@ -39,7 +38,7 @@ pub struct Surroundings<'a> {
     pub namespaces: Vec<Value>,
 }
 
-/// One step from an original, the first value, towards its copy.
+/// One conversion step: it reads the original and edits the copy.
 pub type Step = fn(&Surroundings, &Value, &mut Value) -> Result<(), Warning>;
 
 /// The steps that the syncer takes.
@@ -63,7 +62,7 @@ const CONTAINERS: [&str; 3] =
 ///
 /// # Errors
 ///
-/// That of the first step which refuses.
+/// Returns the warning of the first step that rejects the pod.
 pub fn convert(
     surroundings: &Surroundings,
     original: &Value,
@@ -88,7 +87,8 @@ pub fn has_links(conversion: &Conversion, original: &Value) -> bool {
     !conversion.settings.disables_links && original.at("spec.enableServiceLinks") != false
 }
 
-/// Undoes what the tenant's admission has filled in, which the super cluster's does again.
+/// Clears what the tenant's admission filled in, which the super cluster's will fill in again. Also
+/// applies the syncer's settings, label and annotations.
 fn start_afresh(
     surroundings: &Surroundings,
     original: &Value,
@@ -117,7 +117,7 @@ fn each_container(pod: &mut Value, mut edit: impl FnMut(&mut Value)) {
     CONTAINERS.iter().for_each(|list| pod.items_mut(list).iter_mut().for_each(&mut edit));
 }
 
-/// Each volume, and each source of a projected one. Both have a field named after their type.
+/// Edits each volume and each projected source. Both have a field named after their type.
 fn each_source(pod: &mut Value, mut edit: impl FnMut(&mut Value)) {
     for volume in pod.items_mut("spec.volumes") {
         edit(volume);

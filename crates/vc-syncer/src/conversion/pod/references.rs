@@ -1,4 +1,4 @@
-//! The objects that a pod names, where their copies are called otherwise.
+//! Rewrites a pod's references to objects whose copies have another name.
 
 use std::collections::BTreeSet;
 
@@ -48,7 +48,8 @@ pub(super) fn rename(
         container.items_mut("volumeMounts").iter_mut().for_each(rename)
     });
     for volume in copy.items_mut("spec.volumes") {
-        // The tenant's controller makes this claim, and its copy would block the super cluster's.
+        // The tenant's controller creates this claim. The claim's copy would block the one that the
+        // super cluster's controller creates, so the pod mounts the copy by name.
         if volume.has("ephemeral") {
             let claim = format!("{}-{}", original.name(), volume.text("name"));
             *volume =

@@ -7,7 +7,7 @@ use crate::json::Json;
 const CONDITIONS: &str = "status.conditions";
 const OBSERVED: &str = "observedGeneration";
 
-/// A gate can name one of these too, but the tenant does not get to write it.
+/// Built-in conditions. A readiness gate can name one, but the tenant may not write it.
 const BUILT_IN: [&str; 8] = [
     "PodScheduled",
     "Initialized",
@@ -33,10 +33,10 @@ pub fn gate_conditions(original: &Value, copy: &mut Value) {
     copy.set_items(CONDITIONS, all);
 }
 
-/// The status that `original` should have. `is_sent` says that `copy` has all of its changes.
+/// The desired status of `original`. `is_sent` says that `copy` has the original's latest spec.
 pub fn virtual_status(original: &Value, copy: &Value, is_sent: bool) -> Value {
     let (mut status, held) = (copy["status"].clone(), &original["status"]);
-    // The super cluster's defaults may have put the copy in another class, and it cannot change.
+    // The super cluster's defaults may give the copy another QoS class, and the field is immutable.
     status.follow(held, "qosClass");
     for (statuses, containers) in [
         ("initContainerStatuses", "spec.initContainers"),
@@ -65,7 +65,7 @@ pub fn virtual_status(original: &Value, copy: &Value, is_sent: bool) -> Value {
     for condition in &mut conditions {
         translate(condition, original.item(CONDITIONS, "type", condition.text("type")));
     }
-    // An eviction through the tenant's API server leaves its mark only there, and Jobs read it.
+    // An eviction through the tenant's API server sets this condition only there. Jobs read it.
     let is_evicted_there = |ours: &Value| {
         ours["type"] == "DisruptionTarget"
             && copy.item(CONDITIONS, "type", "DisruptionTarget").is_none()

@@ -38,7 +38,7 @@ pub fn requests(original: &Value) -> Vec<(String, Value)> {
 
 /// How long to keep a token that has `life` left.
 pub fn time_to_keep(life: Duration) -> Duration {
-    // The tenant says when it expires, and must not be able to make that a busy loop.
+    // The tenant chooses the expiry, and must not be able to turn renewal into a busy loop.
     (life / 2).clamp(Duration::from_secs(60), Duration::from_secs(24 * 3600))
 }
 

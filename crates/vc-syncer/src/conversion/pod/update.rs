@@ -18,7 +18,7 @@ pub fn update(conversion: &Conversion, original: &Value, copy: &mut Value) {
         copy.put(ANNOTATIONS, keys::RESOURCES, Value::Null);
     }
 
-    // It can only be set or brought forward.
+    // Kubernetes only lets the deadline be set or shortened.
     let deadline = |pod: &Value| pod.at("spec.activeDeadlineSeconds").as_u64().unwrap_or(u64::MAX);
     if deadline(original) < deadline(copy) {
         copy.follow(original, "spec.activeDeadlineSeconds");
@@ -44,7 +44,8 @@ pub fn resize(original: &Value, copy: &mut Value) {
     });
 }
 
-/// Until then a difference is the super cluster's doing. An adopted copy has no hash to tell by.
+/// Whether the tenant may have changed the pod's resources. Until it has, what the super cluster's
+/// admission set is left alone. An adopted copy has no hash, so any change of the spec counts.
 fn may_be_resized(original: &Value, copy: &Value) -> bool {
     original.at("metadata.generation").as_u64() > Some(1)
         && copy.annotation(keys::RESOURCES) != resources_hash(original)
@@ -87,7 +88,7 @@ fn missing<'a>(original: &'a Value, copy: &Value) -> impl Iterator<Item = &'a Va
         .filter(|ours| copy.item(EPHEMERAL, "name", ours.text("name")).is_none())
 }
 
-/// Each container of `original`, with the one of its name in `copy`.
+/// Calls `edit` with each container of `original` and the container of the same name in `copy`.
 fn each_pair(original: &Value, copy: &mut Value, edit: impl Fn(&Value, &mut Value)) {
     for list in ["spec.initContainers", "spec.containers"] {
         for theirs in copy.items_mut(list) {
@@ -98,7 +99,7 @@ fn each_pair(original: &Value, copy: &mut Value, edit: impl Fn(&Value, &mut Valu
     }
 }
 
-/// None can be removed, and only its seconds can change.
+/// Kubernetes lets no toleration be removed, and only `tolerationSeconds` change.
 fn add_tolerations(original: &Value, copy: &mut Value) {
     let mut all = copy.items("spec.tolerations").to_vec();
     let wanted = original.items("spec.tolerations");
@@ -118,7 +119,7 @@ fn add_tolerations(original: &Value, copy: &mut Value) {
     copy.set_items("spec.tolerations", all);
 }
 
-/// While a pod is gated, where it may run can be narrowed.
+/// While a pod has scheduling gates, its node selector and node affinity can be narrowed.
 fn follow_gates(original: &Value, copy: &mut Value) {
     for (key, value) in original.entries("spec.nodeSelector") {
         copy.put("spec.nodeSelector", key, value.clone());

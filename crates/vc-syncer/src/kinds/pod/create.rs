@@ -1,4 +1,4 @@
-//! Makes a pod's copy, once all that goes into it is there: nothing can be added later.
+//! Creates a pod's copy once all of its dependencies exist, since a pod spec is mostly immutable.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,7 +24,7 @@ use crate::kinds::service_account::SERVICE_ACCOUNT;
 use crate::object::Object;
 use crate::plan::{FailureReport, Input, NamespaceState, Plan, Side, Step, name_taken};
 
-/// How long a pod waits before it is told why.
+/// How long a pod waits for a dependency before an Event says why.
 const DEPENDENCY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) fn plan(
@@ -33,7 +33,7 @@ pub(super) fn plan(
     original: &Object,
     is_name_taken: bool,
 ) -> Result<()> {
-    // A controller's pods are seen by few, and may be replaced before anybody looks.
+    // The owner gets the Event too, since a controller may replace its pod before anybody looks.
     let owner = original.items("metadata.ownerReferences").first().cloned();
     plan.report_failure(FailureReport::AtOnce { owner });
     ensure!(
@@ -55,12 +55,13 @@ pub(super) fn plan(
     if tokens::are_due(input, original)? {
         tokens::issue(input, plan, original, None)?;
     }
-    // An older cluster would drop what it does not know, and run something else than was asked.
+    // The create is strict, since an older cluster would silently drop fields that it does not
+    // know.
     plan.write(Side::Super, &POD, Change::CreateStrict(copy));
     Ok(())
 }
 
-/// What must have a copy first.
+/// Describes the first dependency that has no copy in the super cluster yet, if any.
 fn missing_dependency(input: &Input<'_>, original: &Value) -> Result<Option<String>> {
     let (caches, namespace) = (input.caches, &input.key.namespace);
     if input.namespace != NamespaceState::Active {
@@ -84,7 +85,7 @@ fn missing_dependency(input: &Input<'_>, original: &Value) -> Result<Option<Stri
     }
     services.extend(Some(dns()).filter(|dns| caches.has(Side::Tenant, &SERVICE, dns)));
     let is_awaited = |service: &ObjectKey| {
-        // Its variables are not worth waiting for one that is rejected or keeps failing. DNS is.
+        // A pod goes without the variables of a stuck Service, but it always waits for DNS.
         let is_stuck = *service != dns() && caches.state(&SERVICE, service).is_stuck(input.instant);
         !is_stuck && !caches.has(Side::Super, &SERVICE, &input.config.copy_key(&SERVICE, service))
     };
@@ -127,7 +128,8 @@ fn control_plane(input: &Input<'_>) -> Result<Option<Object>> {
     Ok(service.filter(|service| cluster_ip(service).is_some()))
 }
 
-/// The copy of one of the tenant's Services. Another tenant may have the name of its namespace.
+/// The copy of one of the tenant's Services. The owner is checked, since the super Namespace may be
+/// another tenant's.
 fn own_service(input: &Input<'_>, key: &ObjectKey) -> Result<Option<Object>> {
     let copy = input.caches.get(Side::Super, &SERVICE, &input.config.copy_key(&SERVICE, key))?;
     let owner = (&*input.conversion().tenant.key, &*key.namespace);

@@ -30,13 +30,13 @@ pub(crate) static POD: KindSpec = KindSpec {
     ..KindSpec::downward::<Pod>("pods", plan)
 };
 
-/// The control planes' own Services, under their gate.
+/// The Services of the tenants' API servers, watched only under `SuperClusterServiceNetwork`.
 pub(crate) static API_SERVERS: KindSpec = KindSpec {
     super_watch: |watch| watch.named(names::API_SERVER),
     ..KindSpec::looked_up::<Service>("api-servers")
 };
 
-/// A cached copy has no volumes. These fields of ours say whose tokens are among them.
+/// A cached copy has no volumes. These synthetic fields say which cluster's tokens it mounts.
 pub(crate) const HAS_TENANT_TOKENS: &str = "hasTenantTokens";
 pub(crate) const HAS_SUPER_TOKEN: &str = "hasSuperToken";
 
@@ -76,7 +76,7 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
         (Some(original), None) if termination::has_run(&original) => {
             termination::remove(input, plan, original)
         }
-        // The end of a stale copy enqueues this key again.
+        // The removal of a stale copy enqueues this key again.
         (Some(original), None) if stale.is_none() => {
             create::plan(input, plan, &original, is_name_taken)
         }
@@ -96,7 +96,8 @@ fn existing(input: &Input<'_>, original: Option<&Object>) -> Result<Option<Objec
     }
     // Only the API server can say that a copy is gone, or what else has its name.
     let live = input.get_live(Side::Super, &POD, &input.copy_key())?;
-    // The watch will bring this one, and its older versions first, which would undo our work.
+    // Wait for the watch. It will deliver older versions of this pod first, and reconciling those
+    // would undo what we wrote from the live one.
     let is_watched = live.as_ref().is_some_and(|copy| !copy.label(keys::CLUSTER).is_empty());
     ensure!(!is_watched, Pending("its copy has yet to show in the cache".to_owned()));
     Ok(live)

@@ -10,8 +10,8 @@ use crate::json::Json;
 use crate::object::Object;
 use crate::plan::{Input, Plan, Side, Step};
 
-/// Whether a pod is past getting a copy: it is terminating, or has been bound. One that was
-/// created with a `nodeName` has not.
+/// Whether it is too late to create a pod's copy: the pod is terminating, or has been bound. A pod
+/// that was created with a `nodeName` does not count as bound.
 pub(super) fn has_run(original: &Value) -> bool {
     let scheduled = original.item("status.conditions", "type", "PodScheduled");
     original.is_terminating()
@@ -23,7 +23,7 @@ pub(super) fn has_ended(pod: &Value) -> bool {
     matches!(pod.text("status.phase"), "Succeeded" | "Failed")
 }
 
-/// Passes a deletion on to the other side, and afterwards the shorter grace period.
+/// Propagates a deletion to the other side. If both are terminating, the shorter grace period wins.
 pub(super) fn propagate(plan: &mut Plan, original: &Object, copy: &Object) {
     match (grace_period(original), grace_period(copy)) {
         (Some(ours), theirs) if theirs.is_none_or(|theirs| ours < theirs) => {
@@ -42,8 +42,8 @@ pub(super) fn evict(plan: &mut Plan, original: &Object) {
     }
 }
 
-/// Does a kubelet's part for a pod whose copy is gone. It never gets another: its containers
-/// might then run twice.
+/// Finishes a pod whose copy is gone, as a kubelet would. The pod never gets a second copy, since
+/// its containers might then run twice.
 pub(super) fn remove(input: &Input<'_>, plan: &mut Plan, mut original: Object) -> Result<()> {
     let mut desired = original.json.clone();
     if let Some(last) = input.last_seen.filter(|last| last.annotation(keys::UID) == original.uid())
@@ -75,7 +75,7 @@ fn delete(plan: &mut Plan, side: Side, pod: &Object, grace_period: u32) {
     plan.write(side, &POD, Change::DeleteWithGracePeriod(pod.target.clone(), grace_period));
 }
 
-/// `None` unless it is terminating.
+/// The deletion grace period, or `None` unless the pod is terminating.
 fn grace_period(pod: &Value) -> Option<u32> {
     pod.is_terminating().then(|| seconds(pod, "metadata.deletionGracePeriodSeconds").unwrap_or(0))
 }

@@ -1,4 +1,5 @@
-//! The Secret with a pod's tokens. It is made before the copy, and then owned by that.
+//! The Secret with a pod's tokens. It is created before the pod's copy, which then becomes its
+//! owner.
 
 use std::time::Duration;
 
@@ -31,7 +32,7 @@ pub(super) fn are_due(input: &Input<'_>, original: &Value) -> Result<bool> {
     Ok(find(input, original)?.is_none_or(|secret| time_left(input, &secret).is_none()))
 }
 
-/// Gives `original`, which has all of its fields, new tokens.
+/// Plans new tokens for `original`, which must have its full spec.
 pub(super) fn issue(
     input: &Input<'_>,
     plan: &mut Plan,
@@ -82,7 +83,7 @@ pub(crate) fn store(
     })
 }
 
-/// Renews the tokens of a pod that has a copy, also while that terminates.
+/// Renews the tokens of a pod that has a copy, even while the copy is terminating.
 pub(super) fn maintain(
     input: &Input<'_>,
     plan: &mut Plan,
@@ -98,13 +99,14 @@ pub(super) fn maintain(
         let patch = json!({"metadata": {"ownerReferences": owners(copy)}});
         plan.write(Side::Super, &TOKENS, Change::Patch(secret.target.clone(), patch));
     }
-    // The periodic check comes sooner than most renewals, and a timer for every pod takes memory.
+    // Requeue only for a renewal that is near. The periodic check covers the others, and a timer
+    // for every pod would take memory.
     plan.requeue_after =
         time_left(input, &secret).filter(|left| *left < 2 * input.config.check_interval);
     Ok(())
 }
 
-/// Deletes tokens that were made for a copy which never came to be. No garbage collector would.
+/// Deletes token Secrets whose pod never got a copy. With no owner, they are not garbage-collected.
 pub(super) fn sweep(input: &Input<'_>, plan: &mut Plan, original: Option<&Object>) -> Result<()> {
     for secret in input.caches.list(Side::Super, &TOKENS, &input.copy_key())? {
         let uid = secret.name().trim_start_matches(TOKEN_SECRET);

@@ -74,8 +74,8 @@ fn send_up(
 ) -> Result<()> {
     let node = copy.text("spec.nodeName");
     match original.text("spec.nodeName") {
-        // Until the scheduler has a complaint there is nothing to tell. A restored copy of a
-        // pod that is bound may yet get the same node.
+        // An unscheduled copy without conditions has no status to send up. If the tenant's pod is
+        // bound, a restored copy may yet get the same node.
         _ if node.is_empty() && !copy.has("status.conditions") => return Ok(()),
         "" if node.is_empty() => {}
         "" => {
@@ -98,7 +98,7 @@ fn send_up(
     plan.converge(input, (Side::Tenant, &POD), original, desired)
 }
 
-/// The reply is not the pod, so the status follows when the watch has shown the binding.
+/// A binding's reply is not the pod, so the status is synced once the watch shows the pod bound.
 fn bind(input: &Input<'_>, plan: &mut Plan, original: &Object, node: &str) {
     if original.is_terminating() {
         return;
@@ -119,7 +119,7 @@ fn send_down(
     copy: &mut Object,
     is_spec_synced: bool,
 ) -> Result<()> {
-    // A list is patched whole, and the cache has only part of each container.
+    // A merge patch replaces a whole list, and the cache has only part of each container.
     if !is_spec_synced {
         *copy = input.in_full(Side::Super, copy)?.clone();
     }

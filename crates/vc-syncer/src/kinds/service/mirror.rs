@@ -1,6 +1,6 @@
-//! `--mirror-service-ips`. A Service's IP cannot be edited, but one of type `ExternalName` has none,
-//! and can choose one as it leaves that type. So the tenant's Service passes through that type. It
-//! is never deleted, and keeps its uid and all that it owns. Meanwhile it has its spec in
+//! `--mirror-service-ips`. A Service's IP is immutable, but an `ExternalName` Service has none, and
+//! can choose one when it changes type. So the tenant's Service passes through that type. It is
+//! never deleted, and keeps its uid and all that it owns. Meanwhile its spec is saved in
 //! [`keys::MIRRORING`], from which any later reconcile finishes the job.
 
 use std::time::Duration;
@@ -41,15 +41,15 @@ const SET_ASIDE: [&str; 12] = [
     "loadBalancerSourceRanges",
 ];
 
-/// How long a Service is left alone that was refused the IP which its probe was given.
+/// How long to leave a Service alone after it was refused the IP that its probe got.
 const PAUSE: Duration = Duration::from_secs(600);
 
 pub(super) fn is_probe(service: &Value) -> bool {
     service.label(PROBE) == "true"
 }
 
-/// Makes `original` an `ExternalName` if it lacks the IP of `copy`. It is not touched until the
-/// tenant has let a probe, which is like it, take that IP.
+/// Makes `original` an `ExternalName` if it lacks the IP of `copy`. A probe Service with the same
+/// spec tries that IP first, and `original` is changed only if the probe gets it.
 pub(super) fn begin(
     input: &Input<'_>,
     plan: &mut Plan,
@@ -97,16 +97,16 @@ fn probe_for(original: &Value) -> Value {
     let name = format!("vc-ip-probe-{}", &digest(original.uid())[..10]);
     let metadata = json!({"namespace": original.namespace(), "name": name});
     let mut probe = json!({"metadata": metadata, "spec": original["spec"]});
-    // An admission policy may go by these.
+    // An admission policy may depend on labels and annotations.
     [LABELS, ANNOTATIONS].iter().for_each(|map| probe.follow(original, map));
     probe.put(LABELS, PROBE, "true");
     drop_node_ports(&mut probe);
     without_ip(&probe)
 }
 
-/// Gives a Service its type back. What it has let go of may have been taken since, and then any IP
-/// or node port is better than none. So each rejection has it ask for less: without its node ports,
-/// without the IP, and without both.
+/// Restores a Service's type. The IP or node ports may have been taken meanwhile, and any are
+/// better than none. So each retry after a rejection asks for less: first without the node ports,
+/// then without the IP, then without both.
 pub(super) fn finish(
     input: &Input<'_>,
     plan: &mut Plan,
@@ -135,7 +135,7 @@ pub(super) fn finish(
     Ok(())
 }
 
-/// `service` as an `ExternalName`, with the record of what it was.
+/// `service` as an `ExternalName`, with its former spec saved in an annotation.
 fn without_ip(service: &Value) -> Value {
     let mut wanted = service.clone();
     wanted.put(ANNOTATIONS, keys::MIRRORING, service["spec"].to_string());

@@ -22,7 +22,7 @@ const FLAG: &str = "--allow-external-ips";
 pub(crate) static SERVICE: KindSpec =
     KindSpec { is_dependency: true, related, ..KindSpec::downward::<Service>("services", plan) };
 
-/// Whether addresses have a copy depends on their Service.
+/// Enqueues Endpoints and slices too, since their Service decides whether they get a copy.
 fn related(
     caches: &dyn Lookup,
     side: Side,
@@ -38,7 +38,8 @@ fn related(
 
 fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
     let original = input.original()?;
-    // These three also run with the flag off: it may have been turned off half-way.
+    // The first three arms run even with `--mirror-service-ips` off: it may have been turned off
+    // half-way through a change.
     match (&original, own_copy(input)?) {
         (Some(probe), _) if mirror::is_probe(probe) => {
             plan.write(Side::Tenant, &SERVICE, Change::Delete(probe.target.clone()));
@@ -68,7 +69,7 @@ fn own_copy(input: &Input<'_>) -> Result<Option<Object>> {
 struct Rule;
 
 impl Downward for Rule {
-    /// The type that it has between two IPs is not for the copy.
+    /// The temporary `ExternalName` type of IP mirroring must not reach the copy.
     fn wants(&self, _: &RuleContext<'_>, original: &Value) -> Result<bool> {
         Ok(original.annotation(keys::MIRRORING).is_empty())
     }
@@ -88,7 +89,7 @@ impl Downward for Rule {
         copy: &mut Value,
     ) -> Result<()> {
         service::prepare(copy);
-        // Under the gate, that is our own doing.
+        // Under `VServiceExternalIP` the syncer itself put the super cluster's IP there.
         copy.retain("spec.externalIPs", |ip| ip != original.annotation(keys::SUPER_IP));
         keep_from_capturing(context, &Value::Null, copy);
         Ok(())
@@ -116,7 +117,8 @@ impl Downward for Rule {
     }
 }
 
-/// With an external IP, a Service takes all traffic of the cluster's pods to that address.
+/// Applies the policy on external IPs, with which a Service captures all pods' traffic to an
+/// address.
 fn keep_from_capturing(context: &mut RuleContext<'_>, current: &Value, copy: &mut Value) {
     if !context.policy.allow_external_ips {
         drop_external_ips(context, current, copy);

@@ -1,5 +1,5 @@
-//! A copy with [`keys::REMAKING`] has the only record of a tenant's Service, which was deleted to
-//! be made anew with the copy's IP. This finishes that job.
+//! Recreates a tenant's Service that was deleted in order to get its copy's IP. The only record of
+//! that Service is the annotation [`keys::REMAKING`] on the copy.
 
 use anyhow::{Result, ensure};
 use mc_runtime::queue::Pending;
@@ -14,7 +14,8 @@ use crate::kinds::endpoints::ENDPOINTS;
 use crate::object::Object;
 use crate::plan::{Input, Plan, Side, Step};
 
-/// Fails while the Service `name` is being made anew, which the copies of its addresses must outlast.
+/// Fails while the Service `name` is being recreated, so that its endpoints' copies are not
+/// deleted.
 pub(crate) fn ensure_finished(input: &Input<'_>, name: &str) -> Result<()> {
     let copy = input.caches.get(Side::Super, &SERVICE, &input.copy_key().sibling(name))?;
     let is_finished = copy.is_none_or(|copy| copy.annotation(keys::REMAKING).is_empty());
@@ -27,7 +28,7 @@ pub(super) fn finish(input: &Input<'_>, plan: &mut Plan, mut copy: Object) -> Re
     let Some(service) = input.get_live(Side::Tenant, &SERVICE, input.key)? else {
         return create_service(input, plan, &copy, record["service"].take());
     };
-    // With the old uid, nothing has been deleted yet.
+    // If the Service still has its old uid, nothing has been deleted yet.
     if record.has("endpoints") && service.uid() != copy.annotation(keys::UID) {
         let Some(endpoints) = input.get_live(Side::Tenant, &ENDPOINTS, input.key)? else {
             plan.write(Side::Tenant, &ENDPOINTS, Change::Create(record["endpoints"].take()));
@@ -60,7 +61,7 @@ fn create_service(
             Ok(())
         })?;
     } else {
-        // The IP has been taken since the probe. Any is better than no Service.
+        // The IP has been taken since the probe. Any IP is better than no Service.
         service.clear("spec", &["clusterIP", "clusterIPs"]);
         plan.write(Side::Tenant, &SERVICE, Change::Create(service));
     }
