@@ -22,8 +22,8 @@ struct GarbageCollector {
     context: Arc<Context>,
     after: Duration,
     queue: Queue<Job>,
-    /// For each namespace, since when it (as `None`) and each of its services has been empty
-    /// at every look.
+    /// For each namespace, since when each of its services has been empty at every check. The key
+    /// `None` stands for the namespace itself.
     empty: Mutex<HashMap<String, EmptySince>>,
 }
 
@@ -58,7 +58,7 @@ impl GarbageCollector {
             namespaces.keys().for_each(|name| self.queue.enqueue(Job::Namespace(name.clone())));
             return Ok(Action::Requeue((self.after / 2).min(LONGEST_INTERVAL)));
         };
-        // A failed look starts the clocks anew.
+        // The entry is removed first, so that a failed check resets the timers.
         let before = self.empty.lock().remove(&name).unwrap_or_default();
         if self.context.id_ownership.check(&identity).is_ok()
             && let Some(namespace) = cloud_map.find_namespace(&name, now).await?

@@ -1,5 +1,5 @@
-//! The `handback` command: removes what AWS's controller would not maintain, or would trip over.
-//! Endpoints, imports, IPs and the finalizer stay, since it carries on with those.
+//! The `handback` command: removes what AWS's controller would not maintain, or would mishandle.
+//! Endpoints, imports, IPs and the finalizer stay, since that controller goes on using them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -35,7 +35,7 @@ pub(crate) async fn run(runtime: &mut Runtime, access: &Access, pace: Pace) -> a
     if let Some(twin) = context.id_ownership.other_holder(&context.directory, &identity).await? {
         bail!("AWS's controller would remove the other's endpoints: {}", twin.problem());
     }
-    // The importer itself knows best how to get from any layout to that of AWS's controller.
+    // One pass of the importer converts any layout to the one that AWS's controller uses.
     runtime.work_once().await?;
 
     for key in caches.services.keys() {
@@ -48,7 +48,8 @@ pub(crate) async fn run(runtime: &mut Runtime, access: &Access, pace: Pace) -> a
     })
     .await?;
 
-    // It would never withdraw what it cannot see: records, claims, the heartbeat, and some endpoints.
+    // AWS's controller would never withdraw what it cannot see: records, claims, the heartbeat, and
+    // some endpoints.
     let hidden = |attributes: &_| Audience::of(attributes) == Audience::OnlyUs;
     let inventory = Inventory::take(&context.cloud_map, &identity, hidden).await?;
     inventory.withdraw(&context.cloud_map).await?;
@@ -58,7 +59,7 @@ pub(crate) async fn run(runtime: &mut Runtime, access: &Access, pace: Pace) -> a
     Ok(())
 }
 
-/// With the operator gone, they would go on saying that all is well.
+/// Removes our conditions from every export. With the operator gone they would go stale.
 pub(crate) async fn remove_export_conditions(
     writer: &Writer,
     exports: &Cache<Export>,

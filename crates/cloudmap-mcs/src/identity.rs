@@ -13,7 +13,7 @@ use serde::Deserialize;
 /// The versions of the MCS and ClusterProperty APIs that we read, best first.
 pub(crate) const API_VERSIONS: &[&str] = &["v1beta1", "v1alpha1"];
 
-/// That of AWS's controller, so that it and we never write at once.
+/// The Lease of AWS's controller. Sharing it keeps the two from writing at the same time.
 pub(crate) const LEASE: &str = "aws-cloud-map-mcs-controller-for-k8s-lock";
 
 const NAMES: [&str; 2] = [ClusterProperty::CLUSTER_ID, ClusterProperty::CLUSTERSET_ID];

@@ -14,14 +14,14 @@ const AT_ONCE: usize = 50;
 
 #[derive(Default)]
 pub(crate) struct Inventory {
-    /// The services that have instances of the cluster, with those.
+    /// Each service that has instances of the cluster, with those instances.
     pub holdings: Vec<(ServiceRef, Vec<RawInstance>)>,
-    /// The other clusters that have any.
+    /// The other clusters that have instances.
     pub others: BTreeSet<Identity>,
 }
 
 impl Inventory {
-    /// Of `owner`'s instances, takes only those that `select` accepts.
+    /// Lists the instances of `owner` that `select` accepts.
     pub(crate) async fn take(
         cloud_map: &CloudMap,
         owner: &Identity,
@@ -31,7 +31,7 @@ impl Inventory {
         for namespace in cloud_map.namespaces(now).await?.values() {
             let services = or_empty(cloud_map.services(namespace, now).await)?;
             let candidates = services.values().filter(|one| format::may_be_ours(&one.key.name));
-            // With a closure in it, the compiler cannot tell that the stream is `Send`.
+            // Collected first: with a closure in the stream, the compiler cannot prove it `Send`.
             let lists = Vec::from_iter(candidates.map(|service| list(cloud_map, service)));
             let mut lists = stream::iter(lists).buffered(AT_ONCE);
             while let Some((service, mut instances)) = lists.try_next().await? {
@@ -53,8 +53,9 @@ impl Inventory {
         Ok(inventory)
     }
 
-    /// Deregisters all of it. Records go after their endpoints, since importers read a service
-    /// again when its record goes; the heartbeat goes last, since it keeps dead endpoints dropped.
+    /// Deregisters every instance. Records go after their endpoints, since importers reread a
+    /// service when its record goes. The heartbeat goes last, since importers ignore a dead
+    /// cluster's endpoints only while its stopped heartbeat is there.
     pub(crate) async fn withdraw(&self, cloud_map: &CloudMap) -> Result<(), Error> {
         let turn = |service: &ServiceRef| match &service.key {
             key if *key == Heartbeat::service() => 2,

@@ -1,5 +1,5 @@
-//! What serves only the users of net-istio: its settings that have no effect here, and the servers
-//! that old releases of Knative put into the configured Gateways.
+//! Compatibility with net-istio: its settings that have no effect here, and the servers that old
+//! releases of Knative added to the configured Gateways.
 
 use clap::Args;
 use mc_runtime::compat::warn_of_idle;
@@ -48,7 +48,8 @@ pub(crate) fn is_old_server(port_name: &str, prefix: &str) -> bool {
         .is_some_and(|(head, number)| head == prefix && number.parse::<u32>().is_ok())
 }
 
-/// Istio refuses a Gateway with no servers, so the last one gives way to one that serves nothing.
+/// `servers` without the old ones of `prefix`. Istio refuses a Gateway with no servers, so a
+/// placeholder is added if none remain.
 pub(crate) fn without_old_servers(prefix: &str, servers: &Value) -> Vec<Value> {
     let mut servers = servers.as_array().cloned().unwrap_or_default();
     servers.retain(|server| {

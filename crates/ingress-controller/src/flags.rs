@@ -27,7 +27,7 @@ pub(crate) struct Options {
     #[arg(default_value = "30", value_parser = clap::value_parser!(u32).range(1..))]
     probe_max_retry_delay_seconds: u32,
 
-    // What net-istio takes.
+    // Flags and variables that net-istio accepts.
     #[arg(long, hide = true, env = "SYSTEM_NAMESPACE")]
     pub system_namespace: Option<String>,
     #[arg(long, hide = true, env = "CONFIG_LEADERELECTION_NAME")]
@@ -63,7 +63,7 @@ fn domain(text: &str) -> Result<String, &'static str> {
     is_legal.then(|| domain.to_owned()).ok_or("expected a DNS name such as cluster.local")
 }
 
-/// A pod searches `svc.<domain>`.
+/// Finds the cluster's domain in a pod's search path, which includes `svc.<domain>`.
 fn searched_domain(resolv_conf: &str) -> Option<String> {
     let searches = resolv_conf.lines().filter_map(|line| line.strip_prefix("search"));
     let domain =

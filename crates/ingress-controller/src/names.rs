@@ -12,7 +12,8 @@ const WILDCARD_COPY_SUFFIX: &str = "-wildcard";
 /// The longest DNS label, and the longest label value.
 const LIMIT: usize = 63;
 
-/// `parent` and a short `suffix`, with the MD5 of `parent` for its end if the two are too long.
+/// Joins `parent` and a short `suffix`. If that is too long, the end of `parent` is replaced by its
+/// MD5.
 pub(crate) fn child(parent: &str, suffix: &str) -> String {
     if parent.len() + suffix.len() <= LIMIT {
         return format!("{parent}{suffix}");
@@ -45,7 +46,7 @@ pub(crate) fn is_wildcard_gateway(name: &str) -> bool {
     checksum.is_some_and(|checksum| u32::from_str_radix(checksum, 16).is_ok())
 }
 
-/// What the port names of an Ingress's TLS servers have before their `:<index>`.
+/// The part before `:<index>` in the port names of an Ingress's TLS servers.
 pub(crate) fn server_prefix(namespace: &str, ingress: &str) -> String {
     format!("{namespace}/{}", stem(ingress))
 }
@@ -58,7 +59,7 @@ pub(crate) fn wildcard_copy(origin: &ObjectKey) -> String {
     format!("{}--{}{WILDCARD_COPY_SUFFIX}", origin.namespace, origin.name)
 }
 
-/// The name of the Ingress that [`copy`] has made `name` of, if it can have.
+/// The name of the Ingress in `name`, if [`copy`] can have made `name`.
 pub(crate) fn ingress_of_copy(name: &str) -> Option<&str> {
     let mut parts = name.rsplitn(6, '-');
     let ends_in_uid = parts.by_ref().take(5).map(str::len).eq([12, 4, 4, 4, 8]);
@@ -75,12 +76,12 @@ pub(crate) fn is_copy_name(name: &str) -> bool {
     ingress_of_copy(name).is_some() || is_wildcard_copy(name)
 }
 
-/// The index key of one Ingress's copies of one Secret, whichever uids that has had.
+/// The index key of one Ingress's copies of one Secret, whatever uids the Secret has had.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct CopyKey {
     /// The copies' namespace, and the Ingress's name.
     user: ObjectKey,
-    /// As the copies' labels have it.
+    /// The original Secret, as the copies' labels name it.
     origin: ObjectKey,
 }
 

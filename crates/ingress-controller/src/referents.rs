@@ -22,11 +22,11 @@ use crate::digest::digest;
 pub(crate) struct TlsSecret {
     pub uid: String,
     pub certificate_uid: String,
-    /// Of its data.
+    /// The digest of the Secret's data.
     pub digest: u64,
-    /// Of its data, in bytes.
+    /// The size of the Secret's data, in bytes.
     pub size: usize,
-    /// Those of its certificate, or why it has none that can be served.
+    /// The DNS names of its certificate, or why it has no certificate that can be served.
     pub dns_names: Result<Vec<String>, &'static str>,
 }
 
@@ -45,7 +45,7 @@ impl SecretBody {
 
     fn dns_names(&self) -> Result<Vec<String>, &'static str> {
         let file = |name| self.data.get(name).map_or(&[][..], |value| &value.0);
-        // Go, and so Istio, would not see the first block.
+        // After a byte order mark, Go's PEM parser, and so Istio, would miss the first block.
         if ["tls.crt", "tls.key"].iter().any(|name| file(*name).starts_with(BYTE_ORDER_MARK)) {
             return Err("has a byte order mark in tls.crt or tls.key; save them without");
         }
@@ -57,7 +57,7 @@ impl SecretBody {
         }
         let key = PrivateKeyDer::from_pem_slice(file("tls.key"))
             .map_err(|_| "has no PEM key in tls.key")?;
-        // Envoy serves some keys and certificates that rustls cannot read.
+        // Only a key mismatch is an error: Envoy serves some keys that rustls cannot read.
         match CertifiedKey::from_der(vec![leaf.der.into()], key, &aws_lc_rs::default_provider()) {
             Err(Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => {
                 Err("has a tls.key that does not belong to its tls.crt")
@@ -115,7 +115,7 @@ impl Projection for Service {
 
     fn project(meta: Meta, body: ServiceBody) -> anyhow::Result<Self> {
         let mut service = Self { labels: meta.labels, ..body.spec };
-        // A gateway may have HTTP/3 on the number of its HTTPS port.
+        // Keep only TCP ports, since a gateway may serve HTTP/3 over UDP on its HTTPS port number.
         service
             .ports
             .retain(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"));

@@ -1,5 +1,5 @@
-//! Lets Knative's activator reach a chosen pod of a Revision through the mesh. A request that
-//! asks for it passes Istio's load balancing by.
+//! Lets Knative's activator reach a chosen pod of a Revision through the mesh. A request with the
+//! header `K-Passthrough-Lb` bypasses Istio's load balancing.
 
 use std::sync::Arc;
 
@@ -55,7 +55,8 @@ impl Projection for Serverless {
     type Body = Body;
     type Index = ObjectKey;
 
-    /// The children of one that is being deleted are the garbage collector's.
+    /// A ServerlessService that is being deleted is not cached: the garbage collector takes its
+    /// children.
     fn index(meta: &Meta) -> Vec<ObjectKey> {
         Vec::from_iter(meta.deletion_timestamp.is_none().then(|| meta.key()))
     }
@@ -97,14 +98,15 @@ pub(crate) fn set_up(
 
 impl Controller {
     async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
-        // After a restore its cache may list again later than those of its children.
+        // After a restore this cache may relist later than the caches of the children.
         self.services.synced().await;
         let Some((service, config)) = self.services.get(&key)?.zip(self.config.current()?) else {
             return Ok(Action::AwaitChange);
         };
         self.twins.give_way()?;
         let (owner, mut pauses) = (owned_by(KIND, &key), Pauses::default());
-        // The routes name the rule's subsets, so they come after it and go before it.
+        // The VirtualService refers to the DestinationRule's subsets, so it is created after the
+        // rule and deleted before it.
         if !config.network.pod_addressability && !self.config.assumed()?.network {
             for reconciler in [&*self.virtual_services, &self.rules] {
                 reconciler.delete(deletes(&reconciler.cache.list(&owner)?, &[])).await?;

@@ -1,5 +1,6 @@
-//! A second install in another namespace. It has other Leases and other ConfigMaps, but the same
-//! Ingresses, so the two would undo each other's routes. The one with the older Lease works.
+//! Detects a twin: a second install in another namespace. It has other Leases and ConfigMaps but
+//! the same Ingresses, so the two would undo each other's routes. Only the install with the older
+//! Lease writes.
 
 use std::sync::Arc;
 
@@ -62,7 +63,7 @@ impl Twins {
         Arc::new(Self { leases, namespace: runtime.namespace().to_owned() })
     }
 
-    /// Has each twin reported, in the log and by an Event on our Lease.
+    /// Reports each twin in the log and in an Event on our Lease.
     pub(crate) fn report(this: &Arc<Self>, runtime: &mut Runtime) {
         let (queue, namespace) = (runtime.queue("twins"), this.namespace.clone());
         let enqueue = queue.enqueuer();
@@ -100,7 +101,7 @@ impl Twins {
 
     fn twin(&self) -> Result<Option<Twin>, CacheError> {
         let keys = self.leases.keys().into_iter();
-        // Whoever has a namespace can make such a Lease, and a malformed one is no install's.
+        // Anyone with a namespace can create such a Lease, so a malformed one is ignored.
         let mut leases = Vec::from_iter(keys.filter_map(|key| self.leases.get(&key).ok()?));
         leases.retain(|lease| lease.target.key.namespace != self.namespace);
         let ours = self.leases.get(&ObjectKey::new(&self.namespace, FIRST_LEASE))?;

@@ -1,4 +1,4 @@
-//! net-istio's two webhooks, under its names, so that its configurations lead to us.
+//! net-istio's two webhooks, under the same names, so that its webhook configurations reach us.
 
 use kube::core::DynamicObject;
 use kube::core::admission::AdmissionResponse;
@@ -67,7 +67,7 @@ fn check_config(request: &Request, settings: &ClusterSettings) -> AdmissionRespo
     }
 }
 
-/// Istio's telemetry groups pods by these two labels.
+/// Adds Istio's two canonical labels to a Deployment. Istio's telemetry groups pods by them.
 fn label_deployment(request: &Request) -> AdmissionResponse {
     let response = AdmissionResponse::from(request);
     let Some(deployment) = &request.object else { return response };

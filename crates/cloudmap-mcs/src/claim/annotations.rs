@@ -1,5 +1,5 @@
-//! What a cluster knows of a twin, and an administrator's order to take the id over. Both are
-//! annotations of the ClusterProperty that has the id.
+//! What this cluster knows of a twin (another cluster with its id), and an administrator's order to
+//! take the id over. Both are annotations on the ClusterProperty that has the id.
 
 use std::collections::BTreeSet;
 
@@ -29,7 +29,7 @@ pub(crate) struct Annotations {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Stored {
-    /// In place of the uid of kube-system, once another cluster has turned out to share that.
+    /// Replaces the uid of kube-system, once another cluster turns out to have the same one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_uid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,8 +37,9 @@ pub(crate) struct Stored {
     /// Processes that ran side by side in this cluster, as they may without a lease.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub local_processes: BTreeSet<String>,
-    /// The cluster and clusterset ids that it had as a newcomer. A clone's exports have the uids of
-    /// the holder's, whose instances must not pass for those of its own former id.
+    /// The cluster and clusterset ids that this cluster left to their holders. A clone's exports
+    /// have the same uids as the holder's, so the holder's instances would otherwise look like
+    /// leftovers of the clone's former id.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     ceded_ids: BTreeSet<(String, String)>,
 }
@@ -49,16 +50,16 @@ pub(crate) struct Stored {
 pub(crate) struct Twin {
     cluster: String,
     cluster_set: String,
-    /// Whether the id is the other's. This outlasts any outage of the other, and of Cloud Map.
+    /// Whether the twin holds the id. This is remembered through outages of the twin or Cloud Map.
     pub is_holder: bool,
-    /// Empty if it keeps no claim.
+    /// Empty if the twin has no claim.
     pub(crate) cluster_uid: String,
-    /// Its process that answered, and ours that asked, if it is a holder.
+    /// If the twin holds the id: its process that answered, and our process that asked.
     pub(crate) processes: [String; 2],
 }
 
 impl Stored {
-    /// The ids that it has left to other clusters.
+    /// The ids that this cluster has left to other clusters.
     pub(crate) fn ceded(&self) -> impl Iterator<Item = Identity> {
         self.ceded_ids.iter().filter_map(|(cluster, clusterset)| {
             Some(Identity { cluster: cluster.parse().ok()?, clusterset: clusterset.parse().ok()? })
@@ -67,7 +68,7 @@ impl Stored {
 }
 
 impl Annotations {
-    /// What is stored, for a cluster that has `identity` now.
+    /// The stored state, updated for the cluster's current `identity`.
     pub(crate) fn stored_for(&self, identity: &Identity) -> Stored {
         let mut stored = self.stored.clone();
         if self.twin(identity).is_none() {
@@ -87,7 +88,7 @@ impl Annotations {
         ObjectKey::cluster_scoped(ClusterProperty::CLUSTER_ID)
     }
 
-    /// A twin under an id that this cluster no longer has is none.
+    /// The stored twin, unless it was recorded under an id that this cluster no longer has.
     pub(crate) fn twin(&self, identity: &Identity) -> Option<&Twin> {
         self.stored.twin.as_ref().filter(|twin| {
             twin.cluster == identity.cluster.as_str()
@@ -99,7 +100,7 @@ impl Annotations {
         self.take_over.as_deref() == Some(identity.cluster.as_str())
     }
 
-    /// The change that stores `new`, and removes the order if it `is_spent`.
+    /// The change that stores `new`, and removes the takeover order if it `is_spent`.
     pub(crate) fn change(
         &self,
         target: &ObjectVersion,
@@ -126,7 +127,7 @@ impl Projection for Annotations {
     type Index = ObjectKey;
 
     fn project(mut meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
-        // Guessing at it could let a twin write.
+        // An unreadable annotation is an error: a guess could let two clusters write under one id.
         let read = |text: &String| {
             let value: serde_json::Value = serde_json::from_str(text).ok()?;
             (value["version"] == VERSION).then(|| Stored::deserialize(value).ok())?

@@ -11,14 +11,15 @@ use tokio::time::Instant;
 use crate::cloudmap::{CloudMap, Discovered, Error, InstanceChange, Namespace, or_empty};
 use crate::format::{Claim, ClaimState};
 
-/// How old a list may be that lacks the namespace of claims. The mirror makes newer ones.
+/// The maximum age of a namespace list that lacks the claims' namespace. The mirror lists anew.
 const LIST_AGE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Directory {
-    /// Waiting behind a burst of endpoints, an answer would be so late that we looked gone.
+    /// Has its own rate limits. An answer that waited behind a burst of endpoint writes would be so
+    /// late that this process looked dead.
     cloud_map: CloudMap,
     latest: Mutex<Option<Read>>,
-    /// Those who want a read at one time share it.
+    /// Lets concurrent callers share one read.
     turn: tokio::sync::Mutex<()>,
 }
 
@@ -35,7 +36,7 @@ struct Read {
 pub(crate) enum ExportState {
     Exported,
     NotExported,
-    /// It exports too many to list them.
+    /// The cluster has too many exports to list in its claim.
     NoList,
     NoClaim,
 }
@@ -48,7 +49,7 @@ impl ExportState {
             Some(_) => Self::NotExported,
             None => Self::NoList,
         };
-        // There are two holders while one process follows another.
+        // A cluster has two holding claims while one process replaces another.
         let words = Vec::from_iter(own().filter(|claim| claim.rank().is_some()).map(word));
         let has_left = own().any(|claim| claim.state == ClaimState::Left);
         let mut cautious_first = [Self::Exported, Self::NoList, Self::NotExported].into_iter();
@@ -68,7 +69,7 @@ impl Directory {
         self.latest.lock().as_ref().map(|read| Arc::clone(&read.claims))
     }
 
-    /// From a read that began no more than `age` ago.
+    /// The claims, from a read that began no more than `age` ago.
     pub(crate) async fn read(&self, age: Duration) -> Result<Arc<[Claim]>, Error> {
         let asked = Instant::now();
         let _turn = self.turn.lock().await;
@@ -91,7 +92,7 @@ impl Directory {
         Ok(claims)
     }
 
-    /// The same, but read anew if a claim has come or gone since.
+    /// Like `read`, but also reads again if the revision shows that a claim has come or gone.
     pub(crate) async fn poll(&self, age: Duration) -> Result<Arc<[Claim]>, Error> {
         let source = self.namespace().await?;
         let latest = self.latest.lock().clone();
@@ -111,7 +112,7 @@ impl Directory {
         self.cloud_map.ensure_service(&Claim::service(), &owner.clusterset).await.map(drop)
     }
 
-    /// Has Cloud Map accept that `claim` is registered, or is not. A later read tells the outcome.
+    /// Starts to register or deregister `claim`, without waiting. A later read shows the outcome.
     pub(crate) async fn set(&self, claim: &Claim, is_wanted: bool) -> Result<(), Error> {
         let (key, clusterset) = (Claim::service(), &claim.owner.clusterset);
         let service = &self.cloud_map.ensure_service(&key, clusterset).await?;
@@ -120,7 +121,7 @@ impl Directory {
         self.cloud_map.begin_change(&change).await.map(drop)
     }
 
-    /// Leaves word that `owner` exports nothing. Without it importers would hold its exports.
+    /// Registers a claim that says `owner` has left. Without it importers would keep its exports.
     pub(crate) async fn announce_leaving(&self, owner: &Identity) -> Result<(), Error> {
         let service = &self.cloud_map.ensure_service(&Claim::service(), &owner.clusterset).await?;
         let left = Claim::left(owner);

@@ -36,9 +36,9 @@ pub(crate) struct System;
 
 #[derive(Default)]
 struct State {
-    /// With the time of the read that it rests on.
+    /// The latest decision, and the time of the read that it is based on.
     verdict: Option<(Verdict, Instant)>,
-    /// Why the claims could not be read or written since.
+    /// Why the claims could not be read or written, until a round succeeds again.
     failure: Option<Error>,
 }
 
@@ -52,7 +52,7 @@ pub(crate) struct Verdict {
 #[derive(Clone, PartialEq)]
 pub(crate) enum Role {
     Waiting,
-    /// With the ids that other clusters hold.
+    /// This cluster holds its id. The set has the ids that other clusters hold.
     Holder(Arc<BTreeSet<Identity>>),
     Newcomer(Twin),
 }
@@ -60,7 +60,7 @@ pub(crate) enum Role {
 /// Why nothing may be written.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Refusal {
-    /// Subscribers hear when that changes.
+    /// Subscribers are notified once it is decided.
     #[error("it is not known yet whether another cluster has this one's id")]
     Undecided,
     #[error("{}", .0.problem())]
@@ -104,8 +104,8 @@ impl IdOwnership {
             || self.stored_holder(identity).is_some()
     }
 
-    /// Fails unless the API server is still that of the cluster which holds the id. One that was
-    /// wiped has no exports either, and its caches may show that first.
+    /// Fails unless the API server still belongs to the cluster that holds the id. A wiped cluster
+    /// has no exports, and the caches may show that before they show its new uid.
     pub(crate) async fn confirm_cluster(&self) -> anyhow::Result<()> {
         let live = self.system.fetch(&system_key()).await?.map(|system| system.target.uid);
         let held = self.state.lock().verdict.as_ref().map(|(held, _)| held.system_uid.clone());

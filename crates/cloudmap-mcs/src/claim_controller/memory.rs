@@ -13,32 +13,34 @@ use crate::format::Claim;
 pub(super) struct Memory {
     pub own: Claim,
     pub system_uid: String,
-    /// Whether this claim was made on an order to take over.
+    /// Whether an administrator has ordered this cluster to take the id over.
     pub takes_over: bool,
     /// Whether a controller had worked in this cluster before this process did.
     pub has_history: bool,
-    /// The processes that this one has been before.
+    /// The process ids of this process's earlier claims.
     pub former: BTreeSet<String>,
-    /// Whether it has had to wait for a holder.
+    /// Whether this process has had to wait for a holder to answer.
     pub has_asked: bool,
-    /// What was last registered, and when, until a read shows it.
+    /// The claim that was last registered, and when. It is cleared once a read shows it.
     pub unconfirmed: Option<(Claim, Instant)>,
-    /// Since when each rival's claim has been shown together with ours, by its id.
+    /// By claim id, since when reads have shown each rival claim together with ours.
     pub shown_since: BTreeMap<String, Instant>,
-    /// Whether the last read had nothing to wait for.
+    /// Whether the last read showed our current claim and no rival, so that a revision poll will
+    /// do.
     pub is_at_rest: bool,
     pub twin_seen_at: Instant,
-    /// When the service of claims was last refused.
+    /// When Cloud Map last refused to create the service of claims.
     pub refused_at: Option<Instant>,
     /// The clusters whose claims list their exports.
     pub listing: Option<BTreeSet<Identity>>,
 }
 
 impl Memory {
-    /// What the cluster has stored, less what does not hold.
+    /// Updates this memory from `annotations`, and returns the stored state that still applies.
     pub(super) fn take_in(&mut self, annotations: &Annotations) -> Stored {
         let mut stored = annotations.stored_for(&self.own.owner);
-        // A process that we answered has stored that here, so it runs in this very cluster.
+        // If the stored twin is this very process, then the process that we answered stored it, and
+        // so runs in this cluster too.
         if let Some(twin) = stored.twin.take_if(|twin| twin.processes[0] == self.own.process) {
             stored.local_processes = twin.processes.into();
             stored.cluster_uid = Some(twin.cluster_uid).filter(|uid| *uid != self.system_uid);
@@ -62,7 +64,8 @@ impl Memory {
         };
         let is_local = |claim: &Claim| stored.local_processes.contains(&claim.process);
         let has_ended = |claim: &Claim| {
-            // A clone that takes no lease names the term in its snapshot, but it only asks.
+            // A clone that runs without a Lease names the leader term from its snapshot. Its claim
+            // never holds the id, so only a holder's term counts.
             self.former.contains(&claim.process)
                 || (is_local(own) && is_local(claim))
                 || (claim.rank().is_some() && term_has_ended(&claim.term))

@@ -31,7 +31,8 @@ use crate::inventory::Inventory;
 use crate::mirror::Pace;
 use crate::rounds::Job;
 
-/// An answer takes a look, an operation and discovery's lag, and one of them may fail.
+/// Poll intervals allowed for an answer. It takes a poll, a Cloud Map operation and discovery's
+/// lag, and any of them may need a retry.
 const LOOKS_PER_ANSWER: u32 = 6;
 const SHORTEST_ANSWER_TIME: Duration = Duration::from_secs(3);
 const MOST_ANSWERS: usize = 16;
@@ -49,7 +50,7 @@ struct ClaimController {
     terms: LeaderTerms,
     pace: Pace,
     queue: Queue<Job>,
-    /// Only a round takes it, and rounds do not overlap.
+    /// Only a round takes this lock, and rounds do not overlap.
     memory: tokio::sync::Mutex<Option<Memory>>,
 }
 
@@ -101,7 +102,7 @@ impl ClaimController {
 
         let outcome = self.round(memory, &annotations).await;
         if let Err(error) = &outcome {
-            // The holder may have had the same trouble, so its time to answer starts anew.
+            // The holder may have hit the same error, so its time to answer starts again.
             memory.shown_since.clear();
             error.downcast_ref().into_iter().for_each(|error| id_ownership.fail(error));
         }
@@ -114,8 +115,8 @@ impl ClaimController {
         (self.pace.poll_interval * 2).min(LIFETIME / LOOKS_PER_ANSWER)
     }
 
-    /// Begins a new claim if the old one was for another id or cluster, or came before an order:
-    /// the answers that it has had say nothing about now.
+    /// Starts a new claim if the old one was for another id or cluster, or predates a takeover
+    /// order. The answers to the old claim no longer apply.
     fn renew(
         &self,
         old: Option<Memory>,
@@ -136,7 +137,7 @@ impl ClaimController {
                 old.former.insert(old.own.process);
                 former = old.former;
             }
-            // What it has imported or exported under another id is no right to this one.
+            // Imports and exports made under another id give no right to this id.
             has_history = Some(false);
         }
         let own = Claim {
@@ -202,7 +203,7 @@ impl ClaimController {
         let mut other_claims =
             memory.other_claims(&claims, &stored, |term| self.terms.has_ended(term));
         if self.writer.is_dry_run() {
-            // It can ask nothing, and runs beside the process that it would replace.
+            // A dry run registers no claim to be answered, and runs beside this cluster's operator.
             other_claims
                 .retain(|other_claim| other_claim.claim.cluster_uid != memory.own.cluster_uid);
         }
@@ -213,7 +214,7 @@ impl ClaimController {
         let is_holder = memory.own.rank().is_some();
         let is_stale = |other_claim: &&OtherClaim| match is_holder {
             true => other_claim.is_stale(&memory.own),
-            // A newcomer clears away only what its own earlier processes have left.
+            // A newcomer deregisters only the claims of its own earlier processes.
             false => {
                 is_barred
                     && other_claim.claim.state == ClaimState::Asking
@@ -225,7 +226,8 @@ impl ClaimController {
             other_claims.iter().filter(is_stale).map(|other_claim| other_claim.claim),
         );
         let is_decided = is_holder || holder(&stored) != holder(&annotations.stored);
-        // It is stored first, so that no crash can have a claim say more than the cluster knows.
+        // Store before registering, so that after a crash the claim never says more than the
+        // cluster has stored.
         self.store(annotations, &stored, is_decided).await?;
         memory.own.cluster_uid = stored.cluster_uid.clone().unwrap_or(system_uid.clone());
         memory.own.exports = is_holder.then(|| ExportList::of(&self.local.exported())).flatten();
@@ -244,9 +246,10 @@ impl ClaimController {
             None if is_holder => Role::Holder(Arc::new(others.chain(stored.ceded()).collect())),
             None => Role::Waiting,
         };
-        // A write that fails takes nothing from a holder: its claim is there, or nobody's is.
+        // Set the role before writing. A failed write does not affect a holder: either its claim is
+        // already registered, or nobody's is.
         id_ownership.set(&verdict(role), read_at);
-        // Printed, a claim would be a change at every start, and `diff` could never come out clean.
+        // A dry run skips claims. Each start makes a new one, so `diff` would never be clean.
         if !self.writer.is_dry_run() {
             self.register(memory, &claims).await?;
             self.deregister(memory, &stale).await?;
@@ -315,20 +318,21 @@ impl ClaimController {
         Ok(())
     }
 
-    /// Whether a cluster that keeps no claim, as with AWS's controller, has registered under the
-    /// id. In a cluster where no controller has worked yet, none of that can be its own.
+    /// Whether a cluster without a claim, such as one that runs AWS's controller, has instances
+    /// under this id. They cannot be ours if no controller has run in this cluster yet.
     async fn is_used_without_claim(&self, memory: &Memory) -> Result<bool, Error> {
         if memory.has_history || memory.takes_over {
             return Ok(false);
         }
         let inventory =
             Inventory::take(&self.context.cloud_map, &memory.own.owner, |_| true).await?;
-        // A cluster that has only ever sent heartbeats shows no history, and has nothing to lose.
+        // Claims and heartbeats do not count: they may be ours though the cluster has no history,
+        // and nothing is lost with them.
         let harmless = [Claim::service(), Heartbeat::service()];
         Ok(inventory.holdings.iter().any(|(service, _)| !harmless.contains(&service.key)))
     }
 
-    /// Stores what is known of a twin, and says it.
+    /// Stores what is known of a twin, and reports the twin in a metric and an Event.
     async fn store(
         &self,
         annotations: &Cached<Annotations>,
@@ -355,7 +359,7 @@ impl ClaimController {
 
     async fn register(&self, memory: &mut Memory, claims: &[Claim]) -> Result<(), Error> {
         let (own, directory) = (&memory.own, &self.context.directory);
-        // While another version is on its way, one that is shown is about to be overwritten.
+        // While a write of another version is pending, the claim that was read will be overwritten.
         let is_overtaken = memory.unconfirmed.as_ref().is_some_and(|(sent, _)| sent != own);
         if claims.contains(own) && !is_overtaken {
             memory.unconfirmed = None;

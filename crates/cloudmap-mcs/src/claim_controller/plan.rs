@@ -7,15 +7,16 @@ use crate::format::{Claim, ClaimState};
 /// A claim cannot make others wait for longer than this.
 const LONGEST_ANSWER_TIME: Duration = Duration::from_secs(60);
 
-/// For how many answer times another cluster's request stays. A live one asks again.
+/// After this many answer times, another cluster's `Asking` claim is deregistered. A live cluster
+/// registers it again.
 const REQUEST_LIFETIME: u32 = 25;
 
 /// The claim of another process that has our ids, or our cluster's uid.
 pub(super) struct OtherClaim<'a> {
     pub claim: &'a Claim,
-    /// For how long Cloud Map has shown both it and ours, without a failure.
+    /// How long reads have shown both this claim and ours, without a failure.
     pub waited: Duration,
-    /// Its process is known to be one of this cluster's that has ended, or is about to.
+    /// Whether its process is known to belong to this cluster and to have ended, or to be about to.
     pub has_ended: bool,
 }
 
@@ -28,7 +29,7 @@ pub(super) enum Step<'a> {
     Hold {
         rank: i64,
     },
-    /// The id is that cluster's.
+    /// The cluster with this claim keeps the id.
     Yield(&'a Claim),
 }
 
@@ -42,7 +43,7 @@ impl OtherClaim<'_> {
         self.has_ended || !(in_time || self.answers(own))
     }
 
-    /// Whether a holder, whose claim is `own`, deregisters it.
+    /// Whether the holder, whose claim is `own`, should deregister this claim.
     pub(super) fn is_stale(&self, own: &Claim) -> bool {
         let is_predecessor =
             self.claim.owner == own.owner && self.claim.cluster_uid == own.cluster_uid;
@@ -55,8 +56,8 @@ impl OtherClaim<'_> {
         }
     }
 
-    /// Whether it is another cluster that wants the id which `own` holds. One with our uid may be
-    /// a late write of our own predecessor; a clone takes a new uid once it is answered.
+    /// Whether this claim is from another cluster that wants the id which `own` holds. A claim with
+    /// our uid may be a late write by our predecessor; a clone takes a new uid once it is answered.
     pub(super) fn is_twin(&self, own: &Claim) -> bool {
         let is_alive = self.claim.state == ClaimState::Asking || self.answers(own);
         self.claim.owner == own.owner && self.claim.cluster_uid != own.cluster_uid && is_alive
@@ -85,7 +86,8 @@ pub(super) fn next_step<'a>(
     if let Some(other_claim) = namesakes().find(prevails) {
         return Step::Yield(other_claim.claim);
     }
-    // A holder of our uid under another id is this cluster before a change of id, or its original.
+    // A holder with our uid and another id is either this cluster before its id changed, or the
+    // cluster that this one was cloned from.
     if holders().any(|other_claim| !other_claim.is_silent(own) && !other_claim.answers(own)) {
         return Step::Wait;
     }

@@ -18,7 +18,8 @@ static CALLS: LazyLock<IntCounterVec> = LazyLock::new(|| {
 });
 
 impl CloudMap {
-    /// The SDK's futures are large, so `send` makes one only when it is its turn.
+    /// The SDK's futures are large, so `send` creates one only after the rate limit allows the
+    /// call.
     pub(super) async fn read<T, E, Sent: Future<Output = Result<T, SdkError<E>>>>(
         &self,
         call: Call,

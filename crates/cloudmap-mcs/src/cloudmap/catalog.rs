@@ -25,9 +25,9 @@ const SRV_TTL: i64 = 60;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Namespace {
     pub name: String,
-    /// What calls name it by; see [`Namespace::handle`].
+    /// The id or ARN that API calls use; see [`Namespace::handle`].
     pub(super) id: String,
-    /// What discovery names it by. It gains a suffix when a name is used again.
+    /// The name that discovery calls use. It gains a suffix when a namespace name is reused.
     pub(super) http_name: String,
     /// The account that owns it, which may have shared it with ours.
     pub(super) owner: Option<String>,
@@ -39,7 +39,7 @@ pub(crate) struct Namespace {
 #[derive(Clone, Debug)]
 pub(crate) struct ServiceRef {
     pub key: ObjectKey,
-    /// AWS never gives it to another, so it tells a service from one that is made anew.
+    /// AWS never reuses an id, so it tells a service from a recreated one of the same name.
     pub id: String,
     pub namespace: Arc<Namespace>,
     pub description: Option<String>,
@@ -54,11 +54,12 @@ impl ServiceRef {
 #[derive(Default)]
 pub(super) struct Catalog {
     namespaces: Listing<Arc<Namespace>>,
-    /// For each namespace id.
+    /// The list of services, by namespace id.
     services: Mutex<HashMap<String, Arc<Listing<ServiceRef>>>>,
     /// The services that we made, which a list may take a while to show.
     created: Mutex<HashMap<ObjectKey, ServiceRef>>,
-    /// So that exports which all need one new namespace or service create it once.
+    /// A lock for each name, so that exports which need the same new namespace or service create it
+    /// only once.
     creating: Mutex<HashMap<ObjectKey, Weak<tokio::sync::Mutex<()>>>>,
 }
 
@@ -77,7 +78,7 @@ impl CloudMap {
         self.catalog.services_in(namespace).newer_than(since, self.list_services(namespace)).await
     }
 
-    /// The namespace `name`, unless there was none at `since` or later.
+    /// The namespace `name`. `None` means that a list made at `since` or later lacks it.
     pub(crate) async fn find_namespace(
         &self,
         name: &str,
@@ -89,7 +90,7 @@ impl CloudMap {
         }
     }
 
-    /// The service `key`, unless there was none at `since` or later.
+    /// The service `key`. `None` means that a list made at `since` or later lacks it.
     pub(crate) async fn find_service(
         &self,
         key: &ObjectKey,
@@ -112,8 +113,8 @@ impl CloudMap {
     ) -> Result<ServiceRef, Error> {
         let (mark, now) = (owner_marker(clusterset), Instant::now());
         let namespace = self.ensure_namespace(&key.namespace, &mark).await?;
-        // Any list will do, however old: creating is cheaper than listing again, and names the
-        // service if it exists.
+        // Any list will do, however old. A create is cheaper than another list, and returns the
+        // service's id if it already exists.
         if !namespace.id.is_empty() && !self.catalog.services_in(&namespace).is_known() {
             match self.services(&namespace, now).await {
                 Ok(_) | Err(Error::Throttled) => {}
@@ -137,7 +138,7 @@ impl CloudMap {
         Ok(service)
     }
 
-    /// Has the next lookup start afresh if `error` says that `service` is gone.
+    /// Drops `service` from the cache if `error` says that it is gone.
     pub(super) fn invalidate(&self, service: &ServiceRef, error: &Error) {
         if matches!(error, Error::NotFound(_)) {
             self.catalog.forget(&service.key, &service.namespace);
@@ -204,7 +205,7 @@ impl CloudMap {
 
     async fn list_namespaces(&self) -> Result<BTreeMap<String, Arc<Namespace>>, Error> {
         let mut summaries = self.trusted_namespaces().await?;
-        // Where two have one name the oldest comes last and wins, in every cluster alike.
+        // Of two namespaces with one name, the oldest sorts last and wins, so all clusters agree.
         summaries.sort_by(|a, b| (b.create_date, &b.id).cmp(&(a.create_date, &a.id)));
         let namespaces: BTreeMap<_, _> =
             summaries.into_iter().filter_map(Namespace::usable).collect();
@@ -252,7 +253,8 @@ impl Catalog {
         self.services_in(namespace).peek(&key.name).or_else(made)
     }
 
-    /// `error` is from a call that named `namespace`.
+    /// Drops `namespace` from the cache if `error`, from a call that named it, says that it is
+    /// gone.
     fn invalidate_namespace(&self, namespace: &Namespace, error: &Error) {
         if matches!(error, Error::NotFound(_)) {
             self.namespaces.forget(&namespace.name);
@@ -299,8 +301,8 @@ impl Namespace {
         Some((name, Arc::new(namespace)))
     }
 
-    /// What to call this namespace or something in it. Only an ARN works for one that another
-    /// account shares, and an API that reports owners takes ARNs for all.
+    /// The identifier to use in calls for this namespace or a service in it. A namespace shared by
+    /// another account needs an ARN, and an API that reports owners accepts ARNs everywhere.
     fn handle(&self, id: Option<String>, arn: Option<String>) -> Option<String> {
         arn.filter(|_| self.owner.is_some()).or(id)
     }

@@ -54,7 +54,7 @@ impl Access {
         let registry = self.registry_region.clone().unwrap_or(home.clone());
         info!(region = %registry, role = self.role_arn, "using Cloud Map");
 
-        // Left alone, the SDK waits minutes for a reply.
+        // By default the SDK waits minutes for a reply.
         let timeouts = TimeoutConfig::builder()
             .operation_attempt_timeout(Duration::from_secs(5))
             .operation_timeout(Duration::from_secs(12))

@@ -50,8 +50,8 @@ impl Error {
         Self::NotFound(Pending(what.into()))
     }
 
-    /// The SDK reads an empty body as a reply, which would say that there is nothing, or that all
-    /// is done.
+    /// The SDK accepts an empty body as a reply, which would read as an empty list or a finished
+    /// write.
     pub(super) fn empty_answer() -> Self {
         Self::Failed("an answer is empty; check AWS_ENDPOINT_URL".to_owned())
     }

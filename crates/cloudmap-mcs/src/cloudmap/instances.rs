@@ -20,7 +20,7 @@ pub(crate) type RawInstance = (String, Attributes);
 #[derive(Default)]
 pub(crate) struct Discovered {
     pub instances: Vec<RawInstance>,
-    /// As [`CloudMap::revision`] would have it for these instances.
+    /// The value of [`CloudMap::revision`] at the time of this read.
     pub revision: Option<i64>,
 }
 
@@ -85,7 +85,7 @@ impl CloudMap {
             .inspect_err(|error| self.invalidate(service, error))
     }
 
-    /// The same for the very service that has `id`, and no successor of its name.
+    /// Lists the instances of the service with this `id`, never those of a recreated service.
     pub(crate) async fn list_instances_by_id(&self, id: &str) -> Result<Vec<RawInstance>, Error> {
         let instances = all_pages(|token| async move {
             let send = || self.client.list_instances().service_id(id).set_next_token(token).send();
@@ -105,14 +105,14 @@ impl CloudMap {
         self.finish(operation, change.service.namespace.owner.as_deref()).await
     }
 
-    /// Has Cloud Map accept `change`. Returns the id of its operation, if one was needed.
+    /// Submits `change` without waiting for it. Returns the id of its operation, if it needed one.
     pub(crate) async fn begin_change(
         &self,
         change: &InstanceChange<'_, impl ToAttributes>,
     ) -> Result<Option<String>, Error> {
         let mut submitted = self.submit(change).await;
         if let Err(Error::Busy { operation: earlier @ Some(_) }) = submitted {
-            // Ours has to come after it, whether it succeeds or not.
+            // Our change must wait for the earlier operation, whether that succeeds or not.
             let _ = self.finish(earlier, change.service.namespace.owner.as_deref()).await;
             submitted = self.submit(change).await;
         }

@@ -1,4 +1,4 @@
-//! List calls. They are the scarcest, so those who want the same one share it.
+//! List calls. They have the lowest rate limits, so callers that want the same list share a call.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,9 +14,9 @@ type Answer<T> = Result<Named<T>, Error>;
 
 /// The answers to one list call.
 pub(super) struct Listing<T> {
-    /// The latest, with the time at which its call began.
+    /// The latest answer, with the time at which its call began.
     latest: Mutex<Option<(Instant, Answer<T>)>>,
-    /// The latest that was no error. Ids do not change, so those in it stay in use.
+    /// The latest successful answer. Ids do not change, so its entries stay usable after an error.
     good: Mutex<Option<Named<T>>>,
     turn: tokio::sync::Mutex<()>,
 }
@@ -46,7 +46,7 @@ impl<T: Clone> Listing<T> {
         }
     }
 
-    /// The answer to a call that began after `since`: somebody else's, or else `call`.
+    /// The answer to a call that began at `since` or later. Makes `call` only if there is none yet.
     pub(super) async fn newer_than(
         &self,
         since: Instant,

@@ -45,7 +45,7 @@ impl CloudMap {
         })
     }
 
-    /// For the few calls that must not wait behind all the others.
+    /// A client with separate rate limits, for the few calls that must not wait behind the others.
     pub(crate) fn with_own_limits(&self) -> Self {
         Self {
             client: self.client.clone(),

@@ -15,7 +15,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const SHORTEST_WAIT: Duration = Duration::from_millis(200);
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
-/// The wait before the first question about an operation. It settles where two in three have ended.
+/// The wait before an operation is first polled. It adapts until two in three have ended by then.
 #[derive(Default)]
 pub(super) struct FirstWait(Mutex<Duration>);
 
@@ -24,7 +24,7 @@ impl FirstWait {
         (*self.0.lock()).clamp(SHORTEST_WAIT, LONGEST_WAIT)
     }
 
-    /// Goes from what was `waited`, so that a hundred operations at once count as one.
+    /// Scales `waited` and not the stored value, so that many concurrent operations count as one.
     fn learn(&self, waited: Duration, had_ended: bool) {
         *self.0.lock() = waited.mul_f64(if had_ended { 0.9 } else { 1.25 });
     }
@@ -63,7 +63,7 @@ impl CloudMap {
     }
 }
 
-/// `None` while it runs.
+/// The result of `operation`, or `None` while it is running.
 fn outcome(operation: &Operation) -> Option<Result<(), Error>> {
     match operation.status()? {
         OperationStatus::Success => Some(Ok(())),

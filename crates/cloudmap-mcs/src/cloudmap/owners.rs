@@ -1,5 +1,5 @@
-//! Whose namespaces are used. Any account may share one of any name with ours, and what is
-//! registered in it is that account's to read and to change.
+//! Chooses the account whose namespaces are used. Any account may share a namespace of any name
+//! with ours, and can then read and change whatever is registered in it.
 
 use aws_sdk_servicediscovery::types::{NamespaceFilter, NamespaceFilterName, NamespaceSummary};
 
@@ -17,10 +17,11 @@ impl CloudMap {
         Ok(all)
     }
 
-    /// Fails if a namespace that we created would not be one of those.
+    /// Fails if a namespace that we created would not belong to `--namespace-owner`.
     pub(super) async fn check_creatable(&self, name: &str) -> Result<(), Error> {
         let Some(owner) = &self.namespace_owner else { return Ok(()) };
-        // Only our own namespaces tell which account we are. With none, the owner's are not ours.
+        // Only our own namespaces reveal our account id. If we have none and the owner has some,
+        // the owner is another account.
         let is_another = match self.own_namespaces().await?.first() {
             Some(own) => own.resource_owner.as_ref() != Some(owner),
             None => !self.trusted_namespaces().await?.is_empty(),

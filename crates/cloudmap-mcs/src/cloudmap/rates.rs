@@ -54,7 +54,7 @@ impl Call {
 /// One value of `--rate-limit`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Rate {
-    /// The call's place in [`DEFAULTS`].
+    /// The call's index in [`DEFAULTS`].
     call: usize,
     quota: Quota,
 }

@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 use super::rates::Call;
 use super::{CloudMap, Error, Namespace, ServiceRef};
 
-/// The description of each namespace and service that `clusterset` creates, by which it knows
-/// them later. Lists return it, whereas tags would take a call and a permission more.
+/// The description that marks a namespace or service as created by `clusterset`. Lists return
+/// descriptions, whereas tags would need another call and another permission.
 pub(crate) fn owner_marker(clusterset: &ClusterSetId) -> String {
     let clusterset = names::shorten(clusterset.as_str(), 256);
     format!("Made by cloudmap-mcs (mark 1) for the clusterset {clusterset}")
 }
 
 impl CloudMap {
-    /// Returns whether it is gone; it is not if it has just got an instance.
+    /// Returns whether the service is gone. It stays if it has just gained an instance.
     pub(crate) async fn delete_service(&self, service: &ServiceRef) -> Result<bool, Error> {
         let (name, states) =
             (&service.key.to_string(), &|| [json!({"name": service.key.name}), Value::Null]);
@@ -27,7 +27,7 @@ impl CloudMap {
         is_gone(deleted)
     }
 
-    /// Returns whether it is gone; it is not if it has just got a service.
+    /// Returns whether the namespace is gone. It stays if it has just gained a service.
     pub(crate) async fn delete_namespace(&self, namespace: &Namespace) -> Result<bool, Error> {
         let name = &namespace.name;
         let states = &|| [json!({"name": name}), Value::Null];
@@ -41,7 +41,7 @@ impl CloudMap {
     }
 }
 
-/// Every cluster that tidies up tries at about the same time, so losing the race is no error.
+/// Every cluster tries the same delete at about the same time, so losing the race is no error.
 fn is_gone<T>(deleted: Result<T, Error>) -> Result<bool, Error> {
     match deleted {
         Ok(_) | Err(Error::NotFound(_)) => Ok(true),

@@ -32,8 +32,8 @@ pub(super) fn valid(key: &ObjectKey, service: Option<&Service>) -> ConditionUpda
     ConditionUpdate::new(VALID, reason == "Valid", reason, message)
 }
 
-/// `outcome` has what the export had to do without. A whole export's message has no counts, so
-/// scaling a service does not write to it.
+/// The Ready condition. `outcome` lists what was left out of the export. The message of a complete
+/// export has no counts, so scaling a Service causes no status write.
 pub(super) fn ready(
     valid: &ConditionUpdate,
     outcome: Result<&[String], &anyhow::Error>,

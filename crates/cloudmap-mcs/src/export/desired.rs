@@ -1,4 +1,4 @@
-//! What an exported Service offers to the clusterset, before Cloud Map's limits apply.
+//! The desired export of a Service, before Cloud Map's limits apply.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -17,13 +17,13 @@ use crate::format::{
 const MOST_ENDPOINTS: usize = 5000;
 
 pub(super) struct DesiredExport {
-    /// Its digest is that of no endpoints, until the plan says which of them fit.
+    /// Its endpoints digest is a placeholder until the plan has chosen the endpoints that fit.
     pub record: Record,
     /// One for each address and port.
     pub endpoints: BTreeMap<InstanceId, Endpoint>,
-    /// How many more there are.
+    /// How many endpoints were dropped for exceeding `MOST_ENDPOINTS`.
     pub beyond: usize,
-    /// What the export asks for and cannot have, each with its fix.
+    /// A message for each part of the export that is left out, with the fix.
     pub omissions: Vec<String>,
 }
 
@@ -73,7 +73,7 @@ fn settings(export: &Export, service: &Exportable, omissions: &mut Vec<String>) 
         (export.spec.exported_labels.clone(), export.spec.exported_annotations.clone());
     labels.retain(|key, value| legal("exportedLabels", check_label(key, value)));
     annotations.retain(|key, _| legal("exportedAnnotations", check_annotation(key)));
-    // A condition's message has a limit too.
+    // The omissions go into a condition's message, whose length is limited.
     omissions.truncate(5);
     Settings {
         affinity: service.affinity,
@@ -84,7 +84,7 @@ fn settings(export: &Export, service: &Exportable, omissions: &mut Vec<String>) 
     }
 }
 
-/// With the number of those that are beyond [`MOST_ENDPOINTS`].
+/// The endpoints to export, and how many were dropped for exceeding [`MOST_ENDPOINTS`].
 fn endpoints(
     owner: &Identity,
     export: &Export,
@@ -92,9 +92,10 @@ fn endpoints(
     slices: &[&SliceContent],
     ready_only: bool,
 ) -> (BTreeMap<InstanceId, Endpoint>, usize) {
-    // Keyed by the place of the Service's port first, which decides who gets the plain id.
+    // The key begins with the index of the Service's port, so the first port gets the unsuffixed
+    // id.
     let (mut places, mut beyond) = (BTreeMap::new(), 0);
-    // The ready come first, and of those the first family, as they do when a service is full.
+    // Ready endpoints come first, then the first IP family, as when the plan trims a full service.
     let passes = [true, false].into_iter().filter(|&ready| ready || !ready_only);
     for (ready, family) in passes.flat_map(|ready| service.families.iter().map(move |f| (ready, f)))
     {
@@ -105,7 +106,7 @@ fn endpoints(
                 for backend in slice.backends.iter().filter(|backend| backend.ready == ready) {
                     let has_room = places.len() < MOST_ENDPOINTS;
                     match places.entry((at, &backend.address, port.bare())) {
-                        // An address is in two slices while it moves. Its ready copy is the greater.
+                        // An address is in two slices while it moves. `max` prefers the ready one.
                         Entry::Occupied(mut kept) => *kept.get_mut() = backend.max(*kept.get()),
                         Entry::Vacant(place) if has_room => _ = place.insert(backend),
                         Entry::Vacant(_) => beyond += 1,

@@ -13,7 +13,7 @@ use crate::format::{Audience, Instance, InstanceId, Instances};
 /// A write that reads still do not show after this long has been undone by somebody else.
 const MEMORY: Duration = Duration::from_secs(90);
 
-/// A removal that nobody awaited may have failed, if reads still show the instance after this long.
+/// If reads still show an instance this long after an unawaited deregistration, it may have failed.
 const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ struct Write {
     at: Instant,
     /// `None` for a deregistration.
     outcome: Option<Box<Instance>>,
-    /// Who asked for a deregistration that nobody awaited.
+    /// The instance's owner, if this is a deregistration that was not awaited.
     unconfirmed: Option<Identity>,
 }
 
@@ -43,7 +43,7 @@ impl Expectations {
         self.0.lock().entry(key.clone()).or_default().insert(id.clone(), write);
     }
 
-    /// Has each such deregistration made again, and awaited this time.
+    /// Marks each unawaited deregistration as in doubt, so that it is repeated and awaited.
     pub(super) fn doubt_unconfirmed(&self, key: &ObjectKey) {
         for write in self.0.lock().get_mut(key).into_iter().flat_map(BTreeMap::values_mut) {
             if let Some(owner) = write.unconfirmed.take() {
@@ -57,8 +57,9 @@ impl Expectations {
         let mut expectations = self.0.lock();
         let Some(writes) = expectations.get_mut(key) else { return };
         writes.retain(|id, write| {
-            // A read that lacks a record may be from before it came. Trusting a later one that
-            // has it would leave the export without a record when its id is wanted again.
+            // A read that lacks a record may predate its registration, so it proves no removal. If
+            // we then trusted a later read that has the record, we would not register it when its
+            // id is wanted again.
             let provable = write.outcome.is_some() || !id.is_record();
             let shown =
                 provable && shows.is_some_and(|shows| shows.get(id) == write.outcome.as_deref());

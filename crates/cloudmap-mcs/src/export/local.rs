@@ -1,4 +1,4 @@
-//! What this cluster exports, by its own objects alone. It needs no call to Cloud Map.
+//! What this cluster exports, worked out from its own objects without any call to Cloud Map.
 
 use std::collections::BTreeSet;
 
@@ -121,7 +121,8 @@ impl Local {
     }
 }
 
-/// The finalizer comes before the first instance. One that cannot be read may be exported.
+/// Whether `key` may have instances in Cloud Map. The finalizer is added before the first instance,
+/// and an export that cannot be decoded counts as exported.
 fn is_exported(exports: &Cache<Export>, key: &ObjectKey) -> bool {
     let is_live = |export: &Export| export.has_finalizer() && !export.deleting;
     exports.get(key).map_or(true, |export| export.is_some_and(|export| is_live(&export)))

@@ -69,7 +69,7 @@ pub(crate) fn set_up(
     exporter.context.mirror.on_change({
         let (exporter, enqueue) = (Arc::clone(&exporter), queue.enqueuer());
         move |key| {
-            // Behind a long queue, the reconcile that would do this comes too late to save memory.
+            // Settle now: behind a long queue, the reconcile would free this memory too late.
             exporter.publisher.settle(key);
             enqueue(key);
         }
@@ -87,7 +87,7 @@ impl Exporter {
     async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
         let identity = self.context.properties.identity()?;
         match self.sync(&identity, &key).await {
-            // Nothing would enqueue it again if it is in a namespace that this cluster lacks.
+            // Requeue, since nothing else enqueues a key whose namespace this cluster lacks.
             Err(error) if is_undecided(&error) => {
                 return Ok(Action::Requeue(self.context.pace.poll_interval));
             }
@@ -107,7 +107,7 @@ impl Exporter {
             let desired = DesiredState { identity, export_uid: None, offer: None };
             return self.publisher.publish(key, &desired, ReadConsistency::Mirror).await.map(drop);
         };
-        // Each write to the export moves this on to the version that it has left.
+        // Each write updates this copy, so that the next write has the new resourceVersion.
         let export = &mut Arc::unwrap_or_clone(export);
         if export.deleting {
             self.withdraw(identity, export).await
@@ -143,7 +143,7 @@ impl Exporter {
         let reported = self.report(export, &updates).await;
 
         if let Some(complaint) = complaint.filter(|new| reported.is_ok() && before.as_ref() != Some(new))
-            // That is the same for all exports, and is logged once for all.
+            // A duplicate cluster id affects every export, and is logged once elsewhere.
             && !self.context.id_ownership.is_newcomer(identity)
         {
             warn!(export = %key, "{complaint}");
@@ -151,7 +151,8 @@ impl Exporter {
         outcome.and(reported)
     }
 
-    /// Leaves nothing of ours on an export that is another controller's, so that it may write.
+    /// Withdraws an export that the selector excludes, and removes our conditions so that another
+    /// controller can write its own.
     async fn give_up(
         &self,
         identity: &Identity,
@@ -163,7 +164,7 @@ impl Exporter {
         self.writer.update(&self.exports, export, change).await
     }
 
-    /// Returns what the export has to do without.
+    /// Publishes the export, and returns a message for each part that was left out.
     async fn publish(
         &self,
         identity: &Identity,
@@ -228,7 +229,8 @@ impl Exporter {
             self.writer.raise_event(&self.exports, &export.target, &clash).await;
             return Ok(());
         }
-        // Where writing status raises the generation, recording it would never end.
+        // Without a status subresource a status write raises the generation, so writing
+        // `observedGeneration` would loop forever.
         let separate = self.exports.has_status_subresource().await?;
         let generation = export.generation.filter(|_| separate);
         let merged = export.conditions.merge(updates, generation, Timestamp::now());

@@ -21,8 +21,9 @@ pub(super) struct DesiredState<'a> {
     pub offer: Option<&'a DesiredExport>,
 }
 
-/// Apply `endpoints` in order: then a rollout never empties the service. Old records go last, so
-/// that an export is never without one, and no endpoint outlasts the one that says whose it is.
+/// The writes for one service. Apply `endpoints` in order, so that a rollout never empties the
+/// service. Old records go last, so that an export always has a record and no endpoint outlives the
+/// record that names its owner.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Plan {
     pub endpoints: [Step; 3],
@@ -47,8 +48,7 @@ impl Plan {
     }
 }
 
-/// The ids under which this very export has a record, other than the cluster's own: who the
-/// cluster used to be.
+/// This cluster's former ids: the other owners of records that have this export's uid.
 pub(super) fn former_ids(desired: &DesiredState, current: &Instances) -> BTreeSet<Identity> {
     let owners = current.values().filter_map(|instance| match instance {
         Instance::Record(record) if Some(&*record.export_uid) == desired.export_uid => {
@@ -87,7 +87,8 @@ pub(super) fn plan(
     let changed = wanted.into_iter().filter(|(id, wanted)| current.get(id) != Some(wanted));
     let (records, mut register): (Step, Step) =
         changed.map(|(id, wanted)| (id, Some(wanted))).partition(|(id, _)| id.is_record());
-    // A quota refuses only new ids, and must not keep a dead pod ready.
+    // Updates go before additions. A quota refuses only new ids, and must not block the update that
+    // marks a dead pod unready.
     register.sort_by_key(|(id, _)| !current.contains_key(id));
 
     // In a full service, some old endpoints have to go before the new can come.
@@ -100,7 +101,7 @@ pub(super) fn plan(
     Plan { endpoints: [surplus, register, deregister], new_record: records, ..plan }
 }
 
-/// The instances of `offer` that there is room for, with their record. Notes the rest in `plan`.
+/// The desired instances that the service has room for, and their record. Notes the rest in `plan`.
 fn fit(
     offer: &DesiredExport,
     current: &Instances,
@@ -132,8 +133,9 @@ fn fit(
     let record =
         Record { endpoints: endpoints_digest(chosen.iter().copied()), ..offer.record.clone() };
     let instance = |(id, endpoint): (&InstanceId, &Endpoint)| {
-        // AWS's controller puts two families in one slice, and keeps the readiness that it
-        // first sees. So it gets one family, and an endpoint only once that has been ready.
+        // AWS's controller puts both IP families in one slice, and keeps the readiness that it
+        // first sees. So it is shown only the first family, and an endpoint only once that has been
+        // ready.
         let seen = current.get(id).is_some_and(|held| held.audience() == Audience::Everyone);
         let context = is_first_family(endpoint) && (endpoint.backend.ready || seen);
         let audience = if context { Audience::Everyone } else { Audience::OnlyUs };

@@ -1,4 +1,4 @@
-//! Makes Cloud Map hold what a [`DesiredState`] says.
+//! Brings the instances in Cloud Map to a [`DesiredState`].
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -22,17 +22,17 @@ pub(super) struct Publisher {
     context: Arc<Context>,
     pub expectations: Expectations,
     dry_run: bool,
-    /// The former ids that each service has been cleared of. One that comes back is no former
-    /// id but a live clone of this cluster, and clearing it again would start a fight.
+    /// The former ids whose instances were removed from each service. If they come back, the id
+    /// belongs to a live clone of this cluster, and removing them again would start a fight.
     cleared: Mutex<HashSet<(ObjectKey, Identity)>>,
 }
 
-/// What may settle that there is nothing to do.
+/// Which read is trusted to show that there is nothing to write.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ReadConsistency {
     /// The mirror, which costs no call.
     Mirror,
-    /// Only a fresh list, as before a finalizer goes.
+    /// Only a fresh list. It is required before a finalizer is removed.
     List,
 }
 
@@ -62,14 +62,14 @@ impl Publisher {
         consistency: ReadConsistency,
     ) -> anyhow::Result<usize> {
         let id_ownership = self.context.id_ownership.check(desired.identity);
-        // What Cloud Map has under this id is the other cluster's.
+        // The instances under this id belong to the twin, so there is nothing to withdraw.
         if desired.offer.is_none() && matches!(id_ownership, Err(Refusal::Twin(_))) {
             return Ok(0);
         }
         let held_by_others = id_ownership.as_ref().ok().cloned().unwrap_or_default();
         let plan_on = |current: &Instances| {
             let mut former = former_ids(desired, current);
-            // A clone has the original's export uids, and the original's id is no former one.
+            // A clone has the original's export uids, but must not take its id for a former one.
             former.retain(|id| !held_by_others.contains(id));
             former.retain(|id| !self.cleared.lock().contains(&(key.clone(), id.clone())));
             (plan(desired, &former, current), former)
@@ -103,7 +103,8 @@ impl Publisher {
             Ok((plan, current))
         };
         let (plan, current) = match applied.await {
-            // Any other problem is the same for all services, and is logged once for all.
+            // Only these errors name the service. The others affect all services, and are logged
+            // once.
             Err(own @ (Error::Quota(_) | Error::NotFound(_) | Error::Busy { .. })) => {
                 return Err(own).with_context(|| format!("cannot export all of {key}"));
             }

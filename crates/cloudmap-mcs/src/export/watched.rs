@@ -31,7 +31,7 @@ pub(crate) struct Export {
     /// `None` if they are too large to keep.
     pub labels: Option<BTreeMap<String, String>>,
     pub spec: ServiceExportSpec,
-    /// The fields of the spec that are left out here, being far too large for a record.
+    /// The spec fields that were dropped because they are far too large for a record.
     pub oversized: Vec<&'static str>,
     pub conditions: Conditions,
 }
@@ -51,7 +51,7 @@ impl Export {
     }
 }
 
-/// The generation is left out, since a status write may raise it.
+/// Ignores the generation, since a status write may raise it.
 impl PartialEq for Export {
     fn eq(&self, other: &Self) -> bool {
         fn gist(export: &Export) -> impl PartialEq {
@@ -65,7 +65,7 @@ impl PartialEq for Export {
                 &export.conditions,
             )
         }
-        // Labels that are not kept may have changed.
+        // Labels that were too large to cache may have changed, so such exports are never equal.
         gist(self) == gist(other) && self.labels.is_some()
     }
 }
@@ -116,7 +116,7 @@ pub(super) enum Service {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Exportable {
     pub service_type: ServiceType,
-    /// These two are in the Service's own order.
+    /// `families` and `ports` keep the Service's own order.
     pub families: Vec<IpFamily>,
     pub ports: Vec<Port>,
     pub affinity: Affinity,
@@ -144,7 +144,7 @@ impl Projection for Service {
     }
 }
 
-/// A slice, indexed by its Service. One of host names has no content.
+/// An EndpointSlice, indexed by its Service. A slice of FQDNs has no content.
 #[derive(Clone, PartialEq)]
 pub(super) struct Slice(pub Option<SliceContent>);
 

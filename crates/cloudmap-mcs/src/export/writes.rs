@@ -26,24 +26,25 @@ pub(super) struct Writes<'a> {
 #[derive(Clone, Copy)]
 enum Until {
     Done,
-    /// Only for a deregistration. The ledger has it made again if it fails after that.
+    /// Only for a deregistration. If it fails later, `Expectations` has it repeated.
     Accepted,
 }
 
 impl Writes<'_> {
     pub(super) async fn apply(&self, plan: &Plan) -> Result<(), Error> {
         let endpoints = async {
-            // Pods that are gone must go even if new ones cannot come: they may fill a quota.
+            // Run every step even after an error: the endpoints of deleted pods may fill a quota.
             let mut outcome = Ok(());
             for step in &plan.endpoints {
                 outcome = outcome.and(self.step(step, Until::Done).await);
             }
             outcome
         };
-        // Importers that see the record first read the service until it has caught up.
+        // The order does not matter: an importer that sees the record first rereads the service
+        // until the endpoints match.
         let (endpoints, record) = join(endpoints, self.step(&plan.new_record, Until::Done)).await;
         match &record {
-            // The next change should not have to wait for this.
+            // Not awaited, so that the next change is not delayed.
             Ok(()) => self.step(&plan.superseded, Until::Accepted).await?,
             // Left in place, the old record would tell importers that nothing has changed.
             // Without one they poll, so long as there are endpoints to keep the import alive.
@@ -56,7 +57,8 @@ impl Writes<'_> {
         self.step(&plan.withdrawn, Until::Done).await
     }
 
-    /// The quota that refused the record may have refused the new endpoints too.
+    /// Whether the service keeps any of our endpoints. The quota that refused the record may have
+    /// refused the new endpoints too.
     fn leaves_endpoints(&self, plan: &Plan, all_written: bool) -> bool {
         let held = self.current.iter().filter(|(id, _)| !id.is_record());
         let ours = held.filter(|(_, instance)| instance.owner() == Some(self.identity)).count();

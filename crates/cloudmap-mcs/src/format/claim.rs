@@ -1,4 +1,4 @@
-//! A process's claim to its cluster's id as an instance. This format is ours.
+//! A process's claim to its cluster's id, stored as an instance in a format of our own.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -18,36 +18,36 @@ const STATE: &str = "MCS_STATE";
 const RANK: &str = "MCS_RANK";
 const ANSWERS: &str = "MCS_ANSWERS";
 const ANSWER_TIME: &str = "MCS_ANSWER_TIME";
-/// With a number from 0 after it, for each piece of the text.
+/// A key prefix. The export list is split over keys numbered from 0.
 const EXPORTS: &str = "MCS_EXPORTS_";
 
 /// How many characters of its digest stand for an export.
 const WIDTH: usize = 6;
-/// So many fit into an instance beside the longest ids.
+/// The most exports that fit into one instance, even with the longest ids.
 const MOST_EXPORTS: usize = 560;
 
-/// Each leading process has one of its own, so none ever overwrites another's.
+/// A claim to a cluster id. Each leading process has its own, so none overwrites another's.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Claim {
     pub owner: Identity,
-    /// Tells clusters apart that have one id, unless one is a clone of the other.
+    /// Tells apart clusters that have the same id, unless one is a clone of the other.
     pub cluster_uid: String,
-    /// Random, and so not shared even by a clone.
+    /// A random id of the process, which not even a clone shares.
     pub process: String,
     /// When the process acquired its cluster's Lease, if it did.
     pub term: String,
     pub state: ClaimState,
-    /// The processes whose claims it has seen, which shows them that it is alive.
+    /// The processes whose claims this one has seen. Listing them proves that it is alive.
     pub answers: BTreeSet<String>,
-    /// How long it may take to answer.
+    /// How long this process may take to answer another's claim.
     pub answer_time: Duration,
-    /// `None` if there are too many.
+    /// `None` if the cluster has too many exports to list, or is only asking for the id.
     pub exports: Option<ExportList>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ClaimState {
-    /// It writes nothing else under the id.
+    /// The process wants the id, and writes nothing but its claim under it.
     Asking,
     /// Of two live holders, the one with the lower rank keeps the id.
     Holding { rank: i64 },
@@ -55,13 +55,13 @@ pub(crate) enum ClaimState {
     Left,
 }
 
-/// What a cluster exports. By it importers tell an export that is withdrawn from one that
-/// Cloud Map has lost.
+/// What a cluster exports. Importers use it to tell a withdrawn export from one that Cloud Map has
+/// lost.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ExportList(String);
 
 impl ExportList {
-    /// `None` if they do not fit.
+    /// `None` if there are too many `keys` for one instance.
     pub(crate) fn of(keys: &[ObjectKey]) -> Option<Self> {
         let entries = || BTreeSet::from_iter(keys.iter().map(Self::entry));
         (keys.len() <= MOST_EXPORTS).then(|| Self(String::from_iter(entries())))
@@ -83,7 +83,7 @@ impl Claim {
         Heartbeat::service().sibling("claims")
     }
 
-    /// What stays of a cluster that has left: the word that it exports nothing.
+    /// The claim that remains of a cluster that has left. It says that the cluster exports nothing.
     pub(crate) fn left(owner: &Identity) -> Self {
         Self {
             owner: owner.clone(),

@@ -28,7 +28,8 @@ struct Details {
     annotations: BTreeMap<String, String>,
 }
 
-/// Printable ASCII that can be cut into attribute values, none of which has a space at an end.
+/// Encodes the details as printable ASCII. Cut into attribute values, no piece begins or ends with
+/// a space.
 pub(super) fn write(ports: &[Port], settings: &Settings) -> String {
     let Settings { affinity, traffic_policy, traffic_distribution, labels, annotations } =
         settings.clone();

@@ -32,7 +32,7 @@ const SERVICE_PORT: PortKeys = ["SERVICE_PORT_NAME", "SERVICE_PROTOCOL", "SERVIC
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Audience {
     Everyone,
-    /// Not AWS's controller, which would go wrong with it or has no use for it.
+    /// Only this operator. AWS's controller would mishandle the instance, or has no use for it.
     OnlyUs,
 }
 

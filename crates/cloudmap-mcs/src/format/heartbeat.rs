@@ -1,4 +1,4 @@
-//! A cluster's sign of life as an instance. This format is ours.
+//! A cluster's heartbeat, stored as an instance in a format of our own.
 
 use std::time::Duration;
 
@@ -11,13 +11,13 @@ use super::ownership::{check_version, our_header, owner};
 const AT: &str = "MCS_BEAT_AT";
 const TIMEOUT: &str = "MCS_BEAT_TIMEOUT";
 
-/// It is rewritten in place, in a service that no revision poll covers.
+/// A heartbeat is rewritten in place, so it lives in a service that no revision poll covers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Heartbeat {
     pub owner: Identity,
     /// In Unix milliseconds, by the owner's clock.
     pub at: i64,
-    /// How long a silence the owner wants others to put up with.
+    /// How long other clusters should wait for the owner's next beat.
     pub timeout: Duration,
 }
 
@@ -28,7 +28,8 @@ impl Heartbeat {
         ObjectKey::new("_mcs-clusters", "heartbeats")
     }
 
-    /// A hash, since the two ids together can be longer than an instance's may be.
+    /// The instance id. It is a hash, since the two ids together can exceed an instance id's
+    /// length.
     pub(crate) fn id(owner: &Identity) -> String {
         names::digest(&format!("{}\n{}", owner.clusterset, owner.cluster))
     }

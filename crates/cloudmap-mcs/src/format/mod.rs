@@ -42,14 +42,15 @@ pub(crate) enum InstanceId {
 pub(crate) enum Instance {
     Endpoint(Endpoint, Audience),
     Record(Record),
-    /// Importers skip it. Its owner, if it names one, replaces or removes it. One that names
-    /// no clusterset is some other program's.
+    /// An instance that cannot be parsed. Importers skip it, and its owner, if it names one,
+    /// replaces or removes it. If it names no clusterset, it belongs to another program.
     Unreadable {
         owner: Option<Identity>,
         clusterset: Option<ClusterSetId>,
         problem: String,
     },
-    /// One of ours that could be in any state, and so is written again. With who saw it before.
+    /// An instance of ours whose last write has an unknown outcome, and so is written again. The
+    /// audience is the one it had before that write.
     InDoubt(Identity, Audience),
 }
 

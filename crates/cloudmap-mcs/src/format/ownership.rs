@@ -1,7 +1,7 @@
-//! The attributes that say whose an instance is, and which version of our formats it has.
+//! The attributes that give an instance's owner and the version of its format.
 //!
-//! AWS's controller asks Cloud Map only for instances that have [`CLUSTERSET_ID`]. So what it
-//! must not see names its clusterset under our own key instead.
+//! AWS's controller asks Cloud Map only for instances that have [`CLUSTERSET_ID`]. An instance that
+//! it must not see therefore names its clusterset under a key of our own.
 
 use mc_core::model::{ClusterSetId, Identity, InvalidValue};
 
@@ -17,12 +17,12 @@ const VERSION: &str = "1";
 
 type Pair = (&'static str, String);
 
-/// What begins an instance in the format of AWS's controller.
+/// The owner attributes of an instance in the format of AWS's controller.
 pub(super) fn shared_header(owner: &Identity) -> Vec<Pair> {
     vec![(CLUSTER_ID, owner.cluster.to_string()), (CLUSTERSET_ID, owner.clusterset.to_string())]
 }
 
-/// What begins an instance in a format of our own.
+/// The version and owner attributes of an instance in a format of our own.
 pub(super) fn our_header(owner: &Identity) -> Vec<Pair> {
     vec![
         (FORMAT, VERSION.to_owned()),

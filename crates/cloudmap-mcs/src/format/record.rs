@@ -1,4 +1,4 @@
-//! An export record as an instance. This format is ours.
+//! An export's record, stored as an instance in a format of our own.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ const EXPORTED_AT: &str = "MCS_EXPORTED_AT";
 const TYPE: &str = "MCS_TYPE";
 const FAMILIES: &str = "MCS_FAMILIES";
 const ENDPOINTS: &str = "MCS_ENDPOINTS";
-/// With a number from 0 after it, for each piece of the text.
+/// A key prefix. The details are split over keys numbered from 0.
 const DETAILS: &str = "MCS_DETAILS_";
 
 /// Cloud Map's limit on an instance's keys and values together.
@@ -29,8 +29,8 @@ const TOTAL_LIMIT: usize = 5000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Record {
     pub service: String,
-    /// The uid of the ServiceExport. By it a cluster whose id has changed knows what it
-    /// registered under the old one.
+    /// The uid of the ServiceExport. A cluster whose id has changed uses it to find what it
+    /// registered under the old id.
     pub export_uid: String,
     /// The [digest](super::endpoints_digest) of the cluster's endpoints.
     pub endpoints: String,
@@ -38,8 +38,8 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    /// A hash of all that it says. Cloud Map's revision is only known to move when an id
-    /// comes or goes, so every change has to be a new id.
+    /// The instance id: a hash of the whole record. Cloud Map's revision is only known to change
+    /// when an id comes or goes, so every change needs a new id.
     pub(crate) fn id(&self) -> String {
         let sorted = BTreeMap::from_iter(write(self));
         names::digest(&String::from_iter(sorted.iter().map(|(k, v)| format!("{k}={v}\n"))))

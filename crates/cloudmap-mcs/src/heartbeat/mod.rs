@@ -1,4 +1,4 @@
-//! Keeps this cluster's heartbeat in Cloud Map, and listens to the others'.
+//! Keeps this cluster's heartbeat in Cloud Map, and reads those of the other clusters.
 
 mod silence;
 
@@ -23,7 +23,7 @@ use crate::rounds::Job;
 /// A restart or a failover of an operator can take about this long.
 const SHORTEST_SAFE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What importers ask; `None` until we have tried to find out.
+/// The clusters' liveness, shared with the importer. `None` until the first attempt to read it.
 #[derive(Clone)]
 pub(crate) struct SharedLivenesses(Arc<Mutex<Option<Livenesses>>>);
 
@@ -35,11 +35,12 @@ impl SharedLivenesses {
 
 struct HeartbeatController {
     context: Arc<Context>,
-    /// Waiting behind a burst of endpoints, a beat would be so late that we looked dead.
+    /// Has its own rate limits. A beat that waited behind a burst of endpoint writes would be so
+    /// late that this cluster looked dead.
     cloud_map: CloudMap,
-    /// Under whose name we last beat.
+    /// The identity of our last heartbeat.
     last_identity: Mutex<Option<Identity>>,
-    /// `None` if this cluster takes no part.
+    /// `None` if heartbeats are off in this cluster.
     timeout: Option<Duration>,
     dry_run: bool,
     queue: Queue<Job>,
@@ -122,7 +123,7 @@ impl HeartbeatController {
     }
 
     async fn beat(&self, identity: &Identity, timeout: Duration) -> Result<(), Error> {
-        // Printed, each beat would be a change, and `diff` could never come out clean.
+        // A dry run skips the beat. Each one is a change, so `diff` would never be clean.
         if self.dry_run {
             return Ok(());
         }
@@ -134,7 +135,7 @@ impl HeartbeatController {
         cloud_map.change(&InstanceChange { service, id, old: None, new }).await
     }
 
-    /// It is left from a process that had heartbeats on, or from another identity, it would look dead.
+    /// Removes a heartbeat left by an earlier process or identity, which would make it look dead.
     async fn withdraw(&self, identity: &Identity) -> Result<(), Error> {
         let (cloud_map, id) = (&self.cloud_map, &Heartbeat::id(identity));
         let found = cloud_map.find_service(&Heartbeat::service(), Instant::now()).await?;

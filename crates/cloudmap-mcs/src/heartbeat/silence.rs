@@ -1,7 +1,7 @@
 //! Decides which clusters have gone silent. Time is an argument, and nothing here waits.
 //!
-//! Our own heartbeat is the witness. Silence counts only while Cloud Map takes our beats and
-//! shows them to us, so no outage of it, whole or partial, looks like another cluster's death.
+//! A peer's silence counts only while our own heartbeats are written and read back. So an outage of
+//! Cloud Map, whole or partial, never looks like another cluster's death.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,19 +11,19 @@ use tokio::time::Instant;
 
 use crate::format::Heartbeat;
 
-/// So that a few beats can be lost.
+/// Several beats are sent within one timeout, so that a few can be lost.
 pub(super) const BEATS_PER_TIMEOUT: u32 = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Livenesses {
-    /// One that keeps no heartbeat is never here.
+    /// The clusters whose heartbeat is doubtful or stopped. A cluster without one is never listed.
     unwell: BTreeMap<ClusterId, Liveness>,
     /// No read has succeeded yet, so any cluster may be one that was dropped before a restart.
     unheard: bool,
 }
 
 impl Livenesses {
-    /// `None` if `cluster` is well.
+    /// `None` if `cluster` counts as alive.
     pub(crate) fn of(&self, cluster: &ClusterId) -> Option<Liveness> {
         self.unwell.get(cluster).copied().or(self.unheard.then_some(Liveness::Doubtful))
     }
@@ -39,15 +39,15 @@ impl Livenesses {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Liveness {
-    /// Its beat was old when this process first saw it. By clocks that may disagree, that is
-    /// reason enough not to bring its endpoints back, but not to drop them.
+    /// The cluster's beat was already old when this process first saw it. Clocks may disagree, so
+    /// its endpoints are neither dropped nor brought back.
     Doubtful,
     Stopped,
 }
 
 #[derive(Default)]
 pub(super) struct Listener {
-    /// Our own beat in the last read, and when that was.
+    /// The timestamp of our own beat in the last read, and the time of that read.
     own: Option<(i64, Instant)>,
     peers: BTreeMap<ClusterId, Peer>,
     has_heard: bool,
@@ -60,7 +60,7 @@ struct Peer {
 }
 
 impl Listener {
-    /// Takes in a read of all heartbeats, made `now` by the monotonic and the wall clock.
+    /// Records a read of all heartbeats, with its time on the monotonic clock and the wall clock.
     pub(super) fn hear(
         &mut self,
         us: &Identity,
@@ -102,7 +102,7 @@ impl Listener {
         }
     }
 
-    /// Starts every silence anew, after a failure that the others may have had too.
+    /// Resets every peer's silence, after a failure that the peers may have had too.
     pub(super) fn interrupt(&mut self) {
         self.own = None;
         self.peers.values_mut().for_each(|peer| peer.silence = Duration::ZERO);

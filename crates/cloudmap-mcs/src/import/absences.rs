@@ -33,9 +33,9 @@ fn is_withdrawn(word: ExportState, seen: &Seen) -> Option<bool> {
     match word {
         ExportState::Exported => Some(false),
         ExportState::NotExported => Some(true),
-        // A cluster that leaves says so. Its claim was lost with the rest.
+        // A cluster that leaves says so in a claim, so this claim was lost along with the export.
         ExportState::NoClaim if seen.listed => Some(false),
-        // With no id to go by, a later service of the same name would pass for the lost one.
+        // With no service id to check, a recreated service would be mistaken for the lost one.
         ExportState::NoClaim | ExportState::NoList if seen.held && seen.service.is_none() => {
             Some(false)
         }
@@ -61,7 +61,7 @@ impl Absences {
         self.open.lock().get(key).cloned().unwrap_or_default()
     }
 
-    /// Replaces the absences of `key`, and has those that are new looked into.
+    /// Replaces the absences of `key`, and enqueues it if any of them is new.
     pub(super) fn set(&self, key: &ObjectKey, absences: BTreeMap<ClusterId, Absence>) {
         let mut open = self.open.lock();
         let before = open.remove(key).unwrap_or_default();
@@ -98,7 +98,7 @@ impl Absences {
             }
             let mut all = self.open.lock();
             let current = all.get_mut(&key).and_then(|open| open.get_mut(&owner.cluster));
-            // It may have come back meanwhile, and gone again.
+            // The export may have come back and gone again during the calls.
             if let Some(current) = current.filter(|current| current.since == absence.since) {
                 *current = absence;
             }
@@ -106,7 +106,7 @@ impl Absences {
         Ok(Action::Requeue(wait))
     }
 
-    /// Whether the very service that had `owner`'s export is still there, and now lacks it.
+    /// Whether the Cloud Map service that had `owner`'s export still exists, and now lacks it.
     async fn is_deregistered(
         &self,
         key: &ObjectKey,
@@ -116,7 +116,7 @@ impl Absences {
         let cloud_map = &self.context.cloud_map;
         let id = match &seen.service {
             Some(id) => id.clone(),
-            // The import is from before we remembered ids, so a service of the name has to do.
+            // The import remembers no service id, so the service is looked up by name.
             None => {
                 let since = Instant::now().checked_sub(Duration::from_secs(10));
                 let since = since.unwrap_or_else(Instant::now);

@@ -17,7 +17,7 @@ use super::watched::{Derived, Import};
 use super::{Importer, Purpose, warnings};
 
 impl Importer {
-    /// `spared` are clusters whose Services stay although they are no source.
+    /// Applies the plans. The Services of the `spared` clusters stay, though they are not sources.
     pub(super) async fn apply(
         &self,
         desired: &DesiredImport<'_>,
@@ -67,8 +67,8 @@ impl Importer {
             self.warn(desired.key, warning).await;
         }
         outcome?;
-        // For a moment after an upgrade the API server prunes by the old CRD, and then nothing
-        // changes that would enqueue us.
+        // Just after an upgrade the API server still prunes by the old CRD. No event would enqueue
+        // the import afterwards, so fail in order to retry.
         if !is_kept {
             bail!(Pending(format!(
                 "the ServiceImport {} does not keep what is written",
@@ -78,8 +78,8 @@ impl Importer {
         Ok(())
     }
 
-    /// The cache goes by a label, so it lacks a Service that has lost it, and whatever else may
-    /// have a name that we want.
+    /// Plans the import's Services, reading live where needed. The cache selects by label, so it
+    /// lacks a Service that has lost the label, and any other Service with a name that we want.
     async fn find_services<'a>(
         &self,
         desired: &'a DesiredImport<'a>,
@@ -118,7 +118,7 @@ impl Importer {
         Ok(service_plans)
     }
 
-    /// Leaves the Service in `service_plan`, as far as it exists.
+    /// Writes one Service and its slices. `service_plan.current` is then the Service, if it exists.
     async fn apply_service(
         &self,
         desired: &DesiredImport<'_>,
@@ -128,7 +128,7 @@ impl Importer {
         let (services, slices) = (&self.caches.services, &self.caches.slices);
         let foreign = self.foreign_metadata(desired, service_plan).await?;
         let mut written = self.write_service(desired, service_plan, import, &foreign).await;
-        // Somebody else has been given the IP meanwhile, or the cluster's range has changed.
+        // Retry without the inherited IP: it has been taken, or the cluster's range has changed.
         if written
             .as_ref()
             .err()
@@ -148,7 +148,7 @@ impl Importer {
         self.writer.update(services, service, distribution).await
     }
 
-    /// The labels and annotations of others on the Service that is about to be replaced, if one is.
+    /// The labels and annotations that others put on the Service that is about to be replaced.
     async fn foreign_metadata(
         &self,
         desired: &DesiredImport<'_>,

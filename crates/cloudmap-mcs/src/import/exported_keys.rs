@@ -31,7 +31,8 @@ pub(crate) struct Exported {
 }
 
 impl Exported {
-    /// A list that cannot be read lists nothing: that must not keep the endpoints from updating.
+    /// Reads the entries from `meta`. An unreadable key list counts as empty, so that it cannot
+    /// block endpoint updates.
     pub(super) fn on(meta: &Meta) -> Self {
         let keys =
             meta.annotations.get(EXPORTED_KEYS).and_then(|text| serde_json::from_str(text).ok());

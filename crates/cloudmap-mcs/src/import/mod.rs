@@ -1,4 +1,4 @@
-//! Shows each service that the clusterset exports, in every cluster that has its namespace.
+//! Imports each service that the clusterset exports, if this cluster has its namespace.
 
 mod absences;
 mod apply;
@@ -35,7 +35,8 @@ use crate::export::Local;
 use crate::format::Instances;
 use crate::heartbeat::{Liveness, Livenesses, SharedLivenesses};
 
-/// One namespace, whose writes may hang in a webhook, gets three quarters of them.
+/// The number of workers. One namespace, whose writes may hang in a webhook, gets at most three
+/// quarters of them.
 const CONCURRENCY: usize = 12;
 
 pub(crate) enum Purpose {
@@ -139,7 +140,8 @@ impl Importer {
         outcome
     }
 
-    /// `known` is what Cloud Map has, if we know.
+    /// Reconciles one import. `known` has its instances in Cloud Map, or is `None` if they are
+    /// unknown.
     async fn import(
         &self,
         key: &ObjectKey,
@@ -234,7 +236,8 @@ impl Importer {
         Ok(input.gather(known, own))
     }
 
-    /// `None` if what Cloud Map has under this cluster's id has to do.
+    /// This cluster's instances, built from its own objects. `None` means to use those in Cloud
+    /// Map.
     async fn own_instances(
         &self,
         key: &ObjectKey,

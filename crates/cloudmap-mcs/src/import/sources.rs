@@ -1,5 +1,5 @@
-//! What an import remembers of each cluster that exports it, in an annotation. By that a process
-//! which has just started tells a withdrawal from a loss in Cloud Map.
+//! An annotation in which an import remembers each cluster that exports it. A process that has just
+//! started uses it to tell a withdrawn export from one that Cloud Map has lost.
 
 use std::collections::BTreeMap;
 
@@ -25,16 +25,17 @@ pub(super) struct Seen {
     /// The cluster lists its exports in its claim.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub listed: bool,
-    /// If not: the id of the Cloud Map service that had its record, or else its endpoints.
+    /// Unless `listed`: the id of the Cloud Map service that had the record, or else the endpoints.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service: Option<String>,
-    /// Cloud Map has lacked it for some time, and nothing says that it was withdrawn.
+    /// The export is kept: Cloud Map has lacked it for some time, with no sign of a withdrawal.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub held: bool,
 }
 
 impl Sources {
-    /// One that cannot be read remembers nothing, as on an import that AWS's controller made.
+    /// Parses the annotation. It is empty if unreadable or missing, as on an import that AWS's
+    /// controller made.
     pub(super) fn read(text: Option<&String>) -> Self {
         let value = text.and_then(|text| serde_json::from_str::<serde_json::Value>(text).ok());
         let value = value.filter(|value| value["version"] == VERSION);
@@ -57,7 +58,7 @@ impl Sources {
         self.clusters.iter().filter(|(_, seen)| seen.held).map(|(id, _)| id.as_str()).collect()
     }
 
-    /// What is held of the import `key`, and the command that releases it.
+    /// A note that names the clusters whose lost exports are kept, and the command to release them.
     pub(crate) fn hold_note(&self, key: &ObjectKey) -> Option<String> {
         let held = Some(self.held().join(",")).filter(|held| !held.is_empty())?;
         let ObjectKey { namespace, name } = key;

@@ -95,7 +95,7 @@ impl Projection for Import {
 
     fn project(mut meta: Meta, body: ImportBody) -> anyhow::Result<Self> {
         if !meta.annotations.contains_key(labels::DERIVED_SERVICE_ANNOTATION) {
-            // Of somebody else's, which may be of any size, `status` shows only this much.
+            // A foreign import may be of any size, so cache only what the `status` command shows.
             let mut spec = body.spec.unwrap_or_default();
             spec.ips.truncate(MOST_FOREIGN_ENTRIES);
             let spec = ServiceImportSpec {
@@ -131,7 +131,7 @@ pub(crate) struct Derived {
     pub cluster_label: Option<String>,
     pub controller: Option<Controller>,
     pub service_type: ServiceType,
-    /// These two are in step, unless it is headless.
+    /// `ips` and `families` correspond by position, unless the Service is headless.
     pub ips: Vec<String>,
     pub families: Vec<IpFamily>,
     pub single_stack: bool,

@@ -39,12 +39,12 @@ pub(crate) struct Mirror {
     properties: Properties,
     namespaces: Cache<LocalNamespace>,
     pace: Pace,
-    /// With the clusterset that it is about.
+    /// The cached state, and the clusterset that it was read for.
     state: Mutex<(Option<ClusterSetId>, State)>,
     lists: Queue<List>,
     reads: Queue<ObjectKey>,
     subscribers: RwLock<Vec<Subscriber>>,
-    /// Gives the keys that are waiting for a namespace to become known.
+    /// Each function lists keys to enqueue when their namespace becomes known.
     waiting: RwLock<Vec<Keys>>,
 }
 
@@ -126,8 +126,8 @@ impl Mirror {
         local.is_ok_and(|local| local.is_some_and(|local| !local.terminating))
     }
 
-    /// Also enqueues the keys of `cache` when their namespace becomes known. For a service that
-    /// is gone from Cloud Map, that is the only news there will be.
+    /// Also enqueues the keys of `cache` when their namespace becomes known. Nothing else would
+    /// enqueue a service that is gone from Cloud Map.
     pub(crate) fn enqueue_when_known<P: Projection<Index = ObjectKey>>(&self, cache: &Cache<P>) {
         let cache = cache.clone();
         self.waiting.write().push(Box::new(move || cache.keys()));
@@ -149,7 +149,7 @@ impl Mirror {
         self.reads.enqueue(ObjectKey::new(namespace, RECORDS_SERVICE));
     }
 
-    /// `None` if the state is about another clusterset: ours has just changed.
+    /// Runs `f` on the state. `None` if the state is not for `clusterset`, as after a change of id.
     fn with_state<T>(
         &self,
         clusterset: &ClusterSetId,

@@ -1,5 +1,5 @@
-//! When to read a service again. Every read is billed, so one is read only when its records
-//! cannot vouch for it.
+//! When to read a service again. Every read is billed, so a service is polled often only while its
+//! records do not match its endpoints.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,16 +29,16 @@ pub(crate) struct Pace {
     pub resync_interval: Duration,
 }
 
-/// How far the records of a service vouch for the endpoints that were read.
+/// How the endpoints that were read compare with the service's records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Freshness {
     /// Each cluster's endpoints match its record, so any change will be announced.
     InSync,
-    /// A record has other endpoints than were read: discovery lags, or the exporter is at work.
+    /// A record does not match the endpoints: discovery lags, or the exporter is still writing.
     Lagging,
     /// Some cluster keeps no record, and so announces nothing.
     Unrecorded,
-    /// Nobody exports it. AWS's controller may be about to, or be between two pods.
+    /// Nobody exports the service. AWS's controller may be about to, or may have no pod just now.
     Empty,
 }
 
@@ -61,7 +61,7 @@ impl Freshness {
                 freshness = Self::Unrecorded;
                 continue;
             }
-            // While there are two records, nothing says which is the new one.
+            // With two records there is no telling which is newer, so all of them must match.
             let read = endpoints_digest(endpoints);
             if digests.into_iter().any(|digest| *digest != read) {
                 return Self::Lagging;
@@ -77,8 +77,8 @@ impl Pace {
         self.wait(Freshness::Lagging, quiet)
     }
 
-    /// The wait before the next read of a service that last had news `quiet` ago. It grows
-    /// with the quiet, so a record that stays wrong costs no more than having none.
+    /// The wait before the next read of a service that last changed `quiet` ago. It grows with
+    /// `quiet`, so a record that stays wrong costs no more than having none.
     pub(super) fn wait(&self, freshness: Freshness, quiet: Duration) -> Duration {
         let wait = match freshness {
             Freshness::InSync => self.resync_interval,

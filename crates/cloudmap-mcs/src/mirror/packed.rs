@@ -8,7 +8,7 @@ use crate::format::{Instance, InstanceId, Instances};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Packed {
     shapes: Box<[Instance]>,
-    /// Each with the place of its shape, and if it is an endpoint its own backend.
+    /// Each instance's id, its index in `shapes`, and its backend if it is an endpoint.
     entries: Box<[(InstanceId, usize, Option<Backend>)]>,
 }
 

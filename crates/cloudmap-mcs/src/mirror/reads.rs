@@ -1,4 +1,4 @@
-//! Reads each namespace's records over and over, and each service when they call for it.
+//! Polls each namespace's records, and reads a service's endpoints when its records change.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ impl Mirror {
             (Some(source), RECORDS_SERVICE) => read.records(source).await,
             (Some(source), _) => read.endpoints(source).await,
             (None, RECORDS_SERVICE) => Ok(Action::AwaitChange),
-            // Its record may have gone before it was ever read.
+            // Notify subscribers anyway: the service's record may have gone before the first read.
             (None, _) => {
                 self.enqueue(&service);
                 Ok(Action::AwaitChange)
@@ -49,7 +49,7 @@ impl Read<'_> {
         let is_same_service =
             self.if_wanted(|state| state.read_id(self.service) == service_id) == Some(true);
         let known = self.if_wanted(|state| {
-            // The revision of a service that is made anew starts over, and may be the same again.
+            // A recreated service restarts its revision, which may then repeat the cached one.
             let known = state
                 .records(namespace)
                 .filter(|known| known.source == source && is_same_service)?;
@@ -76,7 +76,8 @@ impl Read<'_> {
         let records = Records { source, service_id, revision, read_at: started, by_service };
         let stored = self.if_wanted(|state| state.set_records(namespace, records));
         let Some((changed, first)) = stored else { return Ok(Action::AwaitChange) };
-        // Each of these reads enqueues its service, which so sees records and endpoints change together.
+        // Subscribers are notified after these reads, so they see records and endpoints change
+        // together.
         changed.into_iter().for_each(|service| self.mirror.reads.enqueue(service));
         if first || !is_same_service {
             self.mirror.enqueue_waiting(|waiting| waiting == namespace);
@@ -108,9 +109,9 @@ impl Read<'_> {
         Ok(Action::Requeue(self.mirror.pace.wait(freshness, now - news_at)))
     }
 
-    /// Reads all instances, whatever their clusterset: they count against the service's limit,
-    /// and may be ours from before a change of identity. `None` if there seems to be no such
-    /// service, and the list has yet to say.
+    /// Reads all instances, whatever their clusterset: they count against the service's limit, and
+    /// may be ours from before a change of identity. `None` if discovery finds no such service and
+    /// no list has confirmed that yet.
     async fn discover(&self, source: &Namespace) -> anyhow::Result<Option<Discovered>> {
         let missing = match self.mirror.cloud_map.discover(source, &self.service.name, &[]).await {
             Err(missing @ Error::NotFound(_)) => missing,

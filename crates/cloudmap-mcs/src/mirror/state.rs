@@ -1,4 +1,4 @@
-//! What we know of Cloud Map, and just as important, what we do not know yet.
+//! The cached state of Cloud Map. It keeps what is unknown apart from what is empty.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -27,7 +27,7 @@ pub(super) struct State {
 /// The last good read of a namespace's records.
 pub(super) struct Records {
     pub source: Arc<Namespace>,
-    /// The id that the list had for their service before the read.
+    /// The id of the records service, as listed before the read.
     pub service_id: Option<String>,
     pub revision: Option<i64>,
     pub read_at: Instant,
@@ -37,12 +37,12 @@ pub(super) struct Records {
 /// The last good read of a service's endpoints.
 struct Endpoints {
     source: Arc<Namespace>,
-    /// The id that the list had for it before the read.
+    /// The id of the service, as listed before the read.
     service_id: Option<String>,
     instances: Packed,
-    /// When they or their records last changed.
+    /// When the endpoints or their records last changed.
     news_at: Instant,
-    /// Their records have changed, and nobody has been enqueued for that yet.
+    /// The records have changed, and subscribers have not been notified yet.
     announced: bool,
 }
 
@@ -77,8 +77,9 @@ impl State {
         }
     }
 
-    /// Where to read `service`, if it is worth reading. One that has instances or a record is
-    /// read even when the lists miss it: they lag, and alone are no reason to delete an import.
+    /// The namespace in which to read `service`, if it is worth reading. A service with instances
+    /// or a record is read even when the lists miss it: they lag, and alone must not delete an
+    /// import.
     pub(super) fn source_of(&self, service: &ObjectKey) -> Option<Arc<Namespace>> {
         let listed = self.namespace(&service.namespace);
         let records = self.records.get(&service.namespace).map(|records| &records.source);
@@ -94,8 +95,8 @@ impl State {
         listed.or(remembered.cloned()).filter(|_| worth_it)
     }
 
-    /// Whether to believe discovery that `service` does not exist. It takes the list as well to
-    /// make instances go.
+    /// Whether to believe discovery that `service` does not exist. Cached instances are dropped
+    /// only if the list agrees.
     pub(super) fn may_be_gone(&self, service: &ObjectKey) -> bool {
         let was_empty = match self.records.get(&service.namespace) {
             Some(records) if service.name == RECORDS_SERVICE => records.by_service.is_empty(),
@@ -112,7 +113,7 @@ impl State {
         self.namespaces.as_ref()?.get(name).cloned()
     }
 
-    /// Takes in a list of namespaces. If it is news, returns those that are new or made anew.
+    /// Stores a list of namespaces. If it has changed, returns those that are new or recreated.
     pub(super) fn set_namespaces(&mut self, all: &Namespaces) -> Option<Vec<String>> {
         let before = self.namespaces.replace(Arc::clone(all));
         let is_same =
@@ -122,8 +123,8 @@ impl State {
         (before.as_ref() != Some(all)).then_some(new)
     }
 
-    /// Takes in a list of services. If it is news, returns those that have not been read,
-    /// are gone or were made anew.
+    /// Stores a list of services. If it has changed, returns those that are unread, gone or
+    /// recreated.
     pub(super) fn set_listed(
         &mut self,
         namespace: &str,
@@ -141,14 +142,14 @@ impl State {
         Some(unread)
     }
 
-    /// Takes in a namespace's records. Returns the services to read now, and whether these
-    /// were the first.
+    /// Stores a namespace's records. Returns the services to read now, and whether this was the
+    /// first read of the records.
     pub(super) fn set_records(&mut self, namespace: &str, new: Records) -> (Vec<ObjectKey>, bool) {
         let old = self.records.remove(namespace).map(|old| old.by_service);
         let (first, old) = (old.is_none(), old.unwrap_or_default());
         let mut names: BTreeSet<_> = old.keys().chain(new.by_service.keys()).collect();
         names.retain(|name| old.get(*name) != new.by_service.get(*name));
-        // No service in the namespace was known without its records.
+        // Services are not read before their namespace's records, so the first time read them all.
         let listed =
             self.listed.get(namespace).filter(|_| first).into_iter().flat_map(BTreeMap::keys);
         names.extend(listed.filter(|name| *name != RECORDS_SERVICE));
@@ -165,8 +166,8 @@ impl State {
         (keys, first)
     }
 
-    /// Takes in a service's endpoints. Returns when it last had news, which is `now` if these
-    /// or its records are new.
+    /// Stores a service's endpoints. Returns when they or their records last changed, which may be
+    /// `now`.
     pub(super) fn set_endpoints(
         &mut self,
         key: &ObjectKey,
@@ -176,7 +177,7 @@ impl State {
     ) -> Instant {
         let old = self.endpoints.remove(key);
         let same = old.filter(|old| !old.announced && old.instances == instances);
-        // An id that was not known at the last read is no news, but another id is.
+        // Learning the service's id is not a change, but a different id is.
         let same = same.filter(|old| old.service_id.is_none() || old.service_id == service_id);
         let news_at = same.map_or(now, |old| old.news_at);
         let expected = self.records_of(key).is_some() || self.is_listed(key) != Some(false);

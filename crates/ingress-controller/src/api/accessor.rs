@@ -26,14 +26,14 @@ pub(crate) trait Accessor: Sync {
     /// The names of the VirtualServices for the gateways and for the mesh.
     fn virtual_service_names(&self, name: &str) -> [String; 2];
 
-    /// What the port names had before their `:<index>`, in the servers that old releases of
-    /// Knative put into the configured Gateways.
+    /// The part of a port name before `:<index>`, in the servers that old releases of Knative added
+    /// to the configured Gateways.
     fn old_server_prefix(&self, key: &ObjectKey) -> String;
 
     /// How Istio is to match `path`.
     fn uri_match(&self, path: &str) -> Value;
 
-    /// A request path that matches `path`, if one can be told.
+    /// A request path that matches `path`, if one can be derived.
     fn example_of(&self, path: &str) -> Option<String>;
 
     /// Fills in what only this kind's status has.
@@ -90,7 +90,7 @@ impl Accessor for Namespaced {
     fn complete_status(&self, _: &mut Status, _: &Spec) {}
 }
 
-/// As Knative Serving 0.8 had it.
+/// ClusterIngress, as Knative Serving 0.8 defined it.
 struct ClusterScoped;
 
 impl Accessor for ClusterScoped {

@@ -1,5 +1,5 @@
-//! What would give routes that Istio refuses, or none at all. All else passes, since Knative's
-//! own webhook is the judge of what is good style.
+//! Rejects a spec that would give no routes, or routes that Istio refuses. Everything else passes,
+//! since stricter validation is the job of Knative's own webhook.
 
 use std::time::Duration;
 

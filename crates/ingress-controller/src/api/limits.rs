@@ -3,20 +3,20 @@
 
 use super::{Invalid, Spec, Strings};
 
-/// Of the spec, in bytes of JSON.
+/// The maximum size of the spec, in bytes of JSON.
 const SPEC: usize = 256 << 10;
 
-/// Of the VirtualServices and Gateways of one Ingress together, in bytes of JSON.
+/// The maximum total size of one Ingress's VirtualServices and Gateways, in bytes of JSON.
 const ROUTES: usize = 512 << 10;
 
-/// Of the hosts in `rules`, of those in `tls`, and of a certificate's names. Hosts are compared
-/// in pairs, so this bounds the time.
+/// The maximum number of hosts in `rules`, of hosts in `tls`, and of names in a certificate. Hosts
+/// are compared in pairs, so this bounds the time.
 pub(crate) const HOSTS: usize = 1000;
 
-/// Of the labels and annotations together.
+/// The maximum number of labels and annotations together.
 const KEYS: usize = 1000;
 
-/// What can be told without decoding the spec, which has `spec_size` bytes.
+/// Checks the limits that need no decoding of the spec, which has `spec_size` bytes.
 pub(crate) fn check_object(spec_size: usize, metadata: [&Strings; 2]) -> Result<(), Invalid> {
     if spec_size > SPEC {
         return Err(too_large("spec", &format!("is larger than {} KiB", SPEC >> 10)));
@@ -39,7 +39,7 @@ pub(super) fn check_hosts(spec: &Spec) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// Fails once the children that have been measured so far have `size` bytes, and that is too many.
+/// Fails if `size`, the bytes of the children measured so far, exceeds the limit.
 pub(crate) fn check_routes(size: usize) -> Result<(), Invalid> {
     if size <= ROUTES {
         return Ok(());

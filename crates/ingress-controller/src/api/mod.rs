@@ -23,7 +23,8 @@ pub(crate) const ISTIO_VERSION: &str = "networking.istio.io/v1beta1";
 pub(crate) const CLASS_ANNOTATION: &str = "networking.knative.dev/ingress.class";
 pub(crate) const CLASS: &str = "istio.ingress.networking.knative.dev";
 
-/// The field managers of this operator and of net-istio. An API server names one after its binary.
+/// The field managers of this operator and of net-istio. The API server derives each from the name
+/// of the binary.
 pub(crate) const MANAGERS: [&str; 3] = ["ingress-controller", "controller", "net-istio-controller"];
 
 /// An Ingress passes these on to its VirtualServices.
@@ -36,7 +37,8 @@ pub(crate) const ORIGIN_NAMESPACE_LABEL: &str =
 pub(crate) const ORIGIN_NAME_LABEL: &str = "networking.internal.knative.dev/originSecretName";
 pub(crate) const CERTIFICATE_LABEL: &str = "networking.internal.knative.dev/certificate-uid";
 
-/// A probe sends [`HASH_WANTED`] in it, the route replaces that, and the backend echoes it.
+/// A probe sends [`HASH_WANTED`] in this header. The route replaces that with the Ingress's hash,
+/// and the backend echoes it.
 pub(crate) const HASH_HEADER: &str = "K-Network-Hash";
 pub(crate) const HASH_WANTED: &str = "override";
 
@@ -85,26 +87,26 @@ impl Invalid {
         Self { field: field.into(), problem: problem.into() }
     }
 
-    /// A failure to decode what stands at the field `root`, which is empty for a whole object.
+    /// A failure to decode the field `root`, which is empty for a whole object.
     pub(crate) fn undecodable(
         root: &str,
         error: serde_path_to_error::Error<serde_json::Error>,
     ) -> Self {
         let field = format!("{root}.{}", error.path());
         let problem = error.into_inner().to_string();
-        // A place in JSON that the author never saw would only mislead.
+        // Drop the line and column: they refer to JSON that the author never saw.
         let problem = problem.rsplit_once(" at line ").map_or(&*problem, |(words, _)| words);
         Self::new(field.trim_matches('.'), problem)
     }
 }
 
-/// One of Knative's kinds. Any of them may be missing.
+/// A watch of one of Knative's kinds. Its CRD need not be installed.
 pub(crate) fn knative(cache: &'static str, kind: &str) -> Watch {
     Watch::all(cache, Kind::foreign("Knative Serving", KNATIVE_GROUP, kind, &["v1alpha1"]))
         .optional()
 }
 
-/// One of Istio's kinds. The two versions have one schema.
+/// A watch of one of Istio's kinds. The two versions have the same schema.
 pub(crate) fn istio(cache: &'static str, kind: &str) -> Watch {
     Watch::all(cache, Kind::foreign("Istio", "networking.istio.io", kind, &["v1beta1", "v1"]))
 }

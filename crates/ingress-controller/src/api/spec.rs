@@ -172,7 +172,7 @@ impl Spec {
         self.rules.iter_mut().flat_map(|rule| &mut rule.http.paths)
     }
 
-    /// Every split, and a function that gives its field.
+    /// Every split, with a function that returns its field path.
     pub(crate) fn splits(&self) -> impl Iterator<Item = (&Split, impl Fn() -> String)> {
         self.paths().flat_map(|(path, field)| {
             let splits = path.splits.iter().enumerate();
@@ -180,7 +180,7 @@ impl Spec {
         })
     }
 
-    /// Every path, likewise.
+    /// Every path, with a function that returns its field path.
     pub(super) fn paths(&self) -> impl Iterator<Item = (&Path, impl Fn() -> String + Copy)> {
         self.rules.iter().enumerate().flat_map(|(r, rule)| {
             let paths = rule.http.paths.iter().enumerate();
@@ -196,7 +196,7 @@ impl Visibility {
 }
 
 impl Split {
-    /// Its port's number, or else its name. A quoted number is a number.
+    /// The port's number, or as `Err` its name. A quoted number counts as a number.
     pub(crate) fn port(&self) -> Result<i32, &str> {
         match &self.service_port {
             IntOrString::Int(number) => Ok(*number),

@@ -75,7 +75,7 @@ impl Transition for Condition {
         (&self.kind, self.status) == (&other.kind, other.status)
     }
 
-    /// The severity is never ours, so it stays with the time.
+    /// We never set the severity, so it is copied from `old` along with the transition time.
     fn with_time(self, old: Option<&Self>, now: Timestamp) -> Self {
         let time = old.map_or(Some(format!("{now:.0}")), |old| old.last_transition_time.clone());
         let severity = old.and_then(|old| old.severity.clone());
@@ -86,7 +86,7 @@ impl Transition for Condition {
 impl Status {
     pub(crate) const READY: &str = "Ready";
 
-    /// Whether it says Ready, and speaks of `generation`.
+    /// Whether Ready is true and the observed generation is `generation`.
     pub(crate) fn is_ready_at(&self, generation: Option<i64>) -> bool {
         let is_ready =
             self.condition(Self::READY).is_some_and(|ready| ready.status == ConditionStatus::True);

@@ -1,5 +1,5 @@
-//! Children as caches hold them: mostly as a digest, since a VirtualService is large and
-//! is only compared.
+//! The cached form of children. It is mostly a digest, since a VirtualService is large and is only
+//! compared.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::jiff::Timestamp;
@@ -36,8 +36,9 @@ pub(crate) fn owned_by(kind: &str, owner: &ObjectKey) -> ChildIndex {
     NameOr::Key(Owner { kind: kind.to_owned(), key: owner.clone() })
 }
 
-/// The index key of its owner. A restored child has lost the reference, and is known by its
-/// label if it also `has_name` of a child of that Ingress: people copy objects with their labels on.
+/// The index key of an object's Knative owner. A restored child has lost its owner reference, so
+/// its label is used, but only if `has_name` confirms its name: people copy objects with their
+/// labels.
 fn knative_owner(meta: &Meta, has_name: impl Fn(&ObjectKey) -> bool) -> Option<ChildIndex> {
     let Some(owner) = meta.controller() else {
         return [&*meta.namespace, ""].into_iter().find_map(|namespace| {
@@ -51,7 +52,7 @@ fn knative_owner(meta: &Meta, has_name: impl Fn(&ObjectKey) -> bool) -> Option<C
     is_knatives.then(|| owned_by(&owner.kind, &ObjectKey::new(namespace, &owner.name)))
 }
 
-/// When it was created, if a restore and not one of the two controllers did that.
+/// The creation time of an object that was restored, and not made by this operator or net-istio.
 fn restored_at(meta: &Meta) -> Option<Timestamp> {
     meta.creation_timestamp.as_ref().filter(|_| meta.is_restored(&MANAGERS)).map(|time| time.0)
 }
@@ -60,7 +61,7 @@ pub(super) fn istio_digest(owner: Option<&OwnerReference>, spec: Option<Content>
     digest((owner.map(|owner| &owner.uid), spec))
 }
 
-/// No object of Istio's is undecodable: a stranger's malformed one must not hold up the sweep.
+/// Decodes any Istio object, so that somebody else's malformed one cannot block the sweep.
 #[derive(Deserialize)]
 pub(crate) struct IstioBody {
     spec: Option<Box<RawValue>>,
@@ -101,8 +102,8 @@ fn key_digests(labels: &Strings, annotations: &Strings) -> Vec<u64> {
     digests
 }
 
-/// A VirtualService or a DestinationRule. One of somebody else's is kept, under its own name,
-/// only if it uses a wildcard Gateway.
+/// A VirtualService or a DestinationRule. Somebody else's is cached only if it uses a wildcard
+/// Gateway, and is then indexed by its own name.
 #[derive(Clone, PartialEq)]
 pub(crate) struct CachedRoute {
     digest: u64,
@@ -116,7 +117,8 @@ pub(crate) struct CachedRoute {
 }
 
 impl CachedRoute {
-    /// It has its owner's annotations, which tell what the controller of another class made.
+    /// The index key of the owner, unless that is of another ingress class. A child carries its
+    /// owner's annotations, and so its class.
     fn owner(meta: &Meta) -> Option<ChildIndex> {
         let is_our_class =
             meta.annotations.get(CLASS_ANNOTATION).is_none_or(|class| class == CLASS);
@@ -126,7 +128,7 @@ impl CachedRoute {
         knative_owner(meta, has_name).filter(|_| is_our_class)
     }
 
-    /// Whether it is `child`, but for the labels and annotations of others.
+    /// Whether this matches `child`, ignoring the labels and annotations that others wrote.
     pub(super) fn is(&self, child: &Child) -> bool {
         let desired = key_digests(&child.labels, &child.annotations);
         let has = |keys: &[u64], key| keys.binary_search(key).is_ok();
@@ -172,7 +174,8 @@ impl Projection for CachedRoute {
     }
 }
 
-/// Any Gateway, since any may be configured or use a copy. It is indexed by its own name too.
+/// A Gateway. All are cached, since any may be named in `config-istio` or use a Secret copy. It is
+/// indexed by its own name and by its owner.
 #[derive(Clone, PartialEq)]
 pub(crate) struct CachedGateway {
     pub digest: u64,

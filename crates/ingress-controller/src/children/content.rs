@@ -15,7 +15,8 @@ use crate::digest::digest;
 pub(super) struct Content(u64);
 
 impl Content {
-    /// `json` is a `&Value` or a `&RawValue`. It is `None` if that is nested too deeply to read.
+    /// The digest of `json`, a `&Value` or a `&RawValue`. `None` if it is nested too deeply to
+    /// read.
     pub(super) fn of<'de>(json: impl Deserializer<'de>) -> Option<Self> {
         Self::deserialize(json).ok()
     }

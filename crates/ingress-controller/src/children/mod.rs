@@ -1,4 +1,4 @@
-//! The objects that we make, and how each is brought to what it should be.
+//! The objects that we create, and how each is brought to its desired state.
 
 mod cached;
 mod content;
@@ -25,12 +25,12 @@ pub(crate) enum ChildKind {
     DestinationRule,
 }
 
-/// An object as it should be.
+/// The desired state of one object.
 #[derive(Clone, Debug)]
 pub(crate) struct Child {
     pub kind: ChildKind,
     pub key: ObjectKey,
-    /// A Secret's copy has none: owners cannot be in another namespace.
+    /// A Secret's copy has no owner, since an owner cannot be in another namespace.
     pub owner: Option<OwnerReference>,
     pub labels: Strings,
     pub annotations: Strings,
@@ -65,13 +65,13 @@ impl Child {
             "name": self.key.name,
             "labels": self.labels,
             "annotations": self.annotations,
-            // One read from a file may have no uid yet.
+            // An owner that was read from a file may have no uid.
             "ownerReferences": Vec::from_iter(self.owner.iter().filter(|owner| !owner.uid.is_empty())),
         }));
         object
     }
 
-    /// What the projection of an Istio object has as its digest while the object is right.
+    /// The digest that the cached Istio object has when it matches this child.
     pub(crate) fn digest(&self) -> u64 {
         cached::istio_digest(self.owner.as_ref(), Content::of(&self.body["spec"]))
     }

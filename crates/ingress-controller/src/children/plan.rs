@@ -1,4 +1,4 @@
-//! Which children must be written or deleted, and the write that turns a live object into a child.
+//! Plans which children to write or delete, and the change that makes a live object match a child.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ pub(super) struct Live {
     spec: Option<Box<RawValue>>,
 }
 
-/// Something else has a child's name. Knative's conformance tests know these words.
+/// An object that we do not own has a child's name. Knative's conformance tests expect this text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("There is an existing {kind:?} {name:?} that we do not own.")]
 pub(crate) struct NotOwned {
@@ -28,13 +28,14 @@ pub(crate) struct NotOwned {
     pub name: String,
 }
 
-/// A child that the cache lacks, or has otherwise.
+/// A child that is missing from the cache, or differs from the cached object.
 pub(crate) struct Write {
     pub child: Child,
     pub exists: bool,
 }
 
-/// What makes some VirtualServices or DestinationRules the only ones of their owner.
+/// The writes and deletes that leave an owner with just the desired VirtualServices or
+/// DestinationRules.
 pub(crate) struct RoutesPlan {
     pub writes: Vec<Write>,
     pub deletes: Vec<Change>,
@@ -63,7 +64,7 @@ pub(crate) fn deletes<P>(current: &[Arc<Cached<P>>], desired: &[Child]) -> Vec<C
     unwanted.map(|cached| Change::delete(cached)).collect()
 }
 
-/// It takes the child, whose routes may be too large to be worth copying.
+/// The change that makes `live` match `child`. It consumes `child`, whose routes may be large.
 pub(super) fn change(mut child: Child, live: Option<&Live>) -> Result<Option<Change>, NotOwned> {
     let mut body = child.body.take();
     let Some(live) = live else { return Ok(Some(Change::Create(child.manifest_with(body)))) };
@@ -72,12 +73,12 @@ pub(super) fn change(mut child: Child, live: Option<&Live>) -> Result<Option<Cha
     let field = if child.kind == ChildKind::Secret { "data" } else { "spec" };
     let body = content::difference(live.spec.as_deref(), body[field].take());
 
-    // A restore drops the owners. Children without labels are then known by their content.
+    // A restore drops owner references. An orphan is recognised by its content or its label.
     let is_orphan = child.owner.is_some() && meta.controller().is_none();
     let is_known = body.is_none() || has_same_certificate || has_label_of(&child, meta);
     let may_write = is_ours(&child, meta) || (is_orphan && is_known);
     if !may_write {
-        // A Gateway that is as we would make it can be used, though not changed.
+        // Somebody else's Gateway can be used if it already has the desired spec.
         let will_do = child.kind == ChildKind::Gateway && body.is_none();
         let refusal = NotOwned { kind: child.kind, name: meta.name.clone() };
         return if will_do { Ok(None) } else { Err(refusal) };
@@ -86,7 +87,8 @@ pub(super) fn change(mut child: Child, live: Option<&Live>) -> Result<Option<Cha
     if let Some(body) = body {
         patch.get_or_insert_default()[field] = body;
     }
-    // Where its owner has been made again, adopting it beats the garbage collector, and a gap.
+    // If the owner was recreated, adopt the child before the garbage collector deletes it and
+    // interrupts traffic.
     if let Some(owner) = &child.owner
         && meta.controller().is_none_or(|old| old.uid != owner.uid)
     {
@@ -134,7 +136,8 @@ fn metadata_patch(child: &Child, live: &Meta) -> Option<Value> {
     let metadata =
         |labels, annotations| json!({"metadata": {"labels": labels, "annotations": annotations}});
     let (current, desired) = match child.kind {
-        // The keys of these two never change, and net-istio sets a Gateway's only at its creation.
+        // The label keys of Gateways and Secret copies never change, so none needs removing.
+        // net-istio sets a Gateway's labels only when it creates the Gateway.
         ChildKind::Gateway => return None,
         ChildKind::Secret => {
             let mut labels = live.labels.clone();

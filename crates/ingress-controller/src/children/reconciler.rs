@@ -16,7 +16,7 @@ use super::plan::{self, Live, RoutesPlan, Write};
 pub(crate) struct ChildReconciler<P: Projection> {
     pub cache: Cache<P>,
     writer: Writer,
-    /// Names that something of another's had when we last looked. The cache may not have those.
+    /// Names that somebody else's object had at the last attempt. The cache may lack those objects.
     taken: Mutex<HashSet<ObjectKey>>,
 }
 
@@ -32,7 +32,8 @@ impl<P: Projection> ChildReconciler<P> {
     /// A cache keeps too little to make a patch from, so a child that exists is read first.
     pub(crate) async fn write(&self, Write { child, exists }: Write) -> anyhow::Result<()> {
         let was_taken = self.taken.lock().remove(&child.key);
-        // A dry run would never hear that the name is taken.
+        // Try a create first, except in a dry run, where it would not reveal that the name is
+        // taken.
         if !exists && !was_taken && !self.writer.is_dry_run() {
             match self.writer.apply(&self.cache, Change::Create(child.manifest())).await {
                 Err(error) if matches!(error.downcast_ref(), Some(WriteError::Stale(_))) => {}
@@ -50,7 +51,7 @@ impl<P: Projection> ChildReconciler<P> {
         Ok(())
     }
 
-    /// A child that cannot be deleted spares no other.
+    /// Tries every delete, even after one fails.
     pub(crate) async fn delete(&self, deletes: Vec<Change>) -> anyhow::Result<()> {
         self.writer.apply_each(&self.cache, deletes).await
     }
@@ -68,12 +69,13 @@ impl ChildReconciler<CachedRoute> {
     }
 }
 
-/// The first write of a reconcile that the writer has paused. It must not hold up the other writes.
+/// The first write of a reconcile that the writer paused because others keep undoing it. The error
+/// is kept for the end, so that the other writes go ahead.
 #[derive(Default)]
 pub(crate) struct Pauses(Option<anyhow::Error>);
 
 impl Pauses {
-    /// `outcome`, unless it is a pause.
+    /// Returns `outcome`, except that a paused write is remembered and counts as success.
     pub(crate) fn pass_over(&mut self, outcome: anyhow::Result<()>) -> anyhow::Result<()> {
         match outcome {
             Err(error) if matches!(error.downcast_ref(), Some(WriteError::Damped(_))) => {
@@ -89,8 +91,8 @@ impl Pauses {
     }
 }
 
-/// Fails unless `owner` is still as it was read. A child that has gone may be the garbage
-/// collector's work, which can know of a deletion before our watch does.
+/// Fails unless a live read shows `owner` unchanged. The garbage collector may have deleted a
+/// missing child, since it can learn of the owner's deletion before our watch does.
 pub(crate) async fn confirm<P: Projection>(
     owners: &Cache<P>,
     owner: &ObjectVersion,

@@ -1,4 +1,4 @@
-//! `config-istio`: the gateways on each side.
+//! `config-istio`: the gateways of each side, external and cluster-local.
 
 use std::collections::BTreeSet;
 
@@ -54,7 +54,7 @@ const LOCAL: Side = Side {
     stock_service: "knative-local-gateway",
 };
 
-/// Go reads field names in any case.
+/// One entry of a list of gateways. The aliases are there because Go ignores a field name's case.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Entry {
@@ -180,7 +180,7 @@ fn list(text: &str) -> Result<Vec<Gateway>, String> {
     }
 }
 
-/// kube checks the operators, and leaves the rest to an API server that will never see this one.
+/// Validates a selector. kube checks only the operators, and no API server ever sees this selector.
 fn checked(selector: LabelSelector) -> Result<Selector, String> {
     let labels = selector.match_labels.iter().flatten();
     let mut terms: Vec<_> = labels.map(|(key, value)| (key, std::slice::from_ref(value))).collect();

@@ -32,10 +32,10 @@ struct Live<T> {
 }
 
 struct Reading<T> {
-    /// `None` while there is no such ConfigMap.
+    /// The version of the ConfigMap that was read. `None` while it does not exist.
     of: Option<ObjectVersion>,
     last_good: Option<Arc<T>>,
-    /// Whether those are only the defaults, since the ConfigMap has never been seen.
+    /// Whether no valid ConfigMap has been seen yet, so that `last_good` is at most the defaults.
     is_assumed: bool,
     mistake: Option<Invalid>,
 }
@@ -71,8 +71,8 @@ impl LiveConfig {
         })
     }
 
-    /// Has the right Leases held, and each change read and any mistake reported. Standbys read
-    /// along, so that they know the last good settings when they come to lead.
+    /// Tells the runtime which Leases to hold, parses each change, and reports mistakes. Standbys
+    /// do this too, so that they have the last good settings when they become the leader.
     pub(crate) fn maintain(this: &Arc<Self>, runtime: &mut Runtime) {
         let config = Arc::clone(this);
         runtime.hold_leases(move || config.leases());
@@ -137,7 +137,7 @@ impl LiveConfig {
         let default = || Election::parse(&Strings::new(), &self.settings).ok().map(Arc::new);
         let election = self.election.last_good().ok().flatten().or_else(default);
         let mut leases = election.map(|election| election.leases.clone()).unwrap_or_default();
-        // Installs find one another by this one, however each is configured.
+        // Always take this Lease: installs detect each other by it, however they are configured.
         if !leases.iter().any(|lease| lease == FIRST_LEASE) {
             leases.push(FIRST_LEASE.to_owned());
         }
@@ -182,7 +182,8 @@ impl<T: Settings> Live<T> {
                 let parse = |data| T::parse(data, &self.settings).map(Arc::new);
                 let parsed = match (&map, &last_good) {
                     (Some(map), _) => parse(&map.data),
-                    // The defaults would move every route, for what may be half of a replacement.
+                    // The ConfigMap may be deleted only to be recreated, and the defaults would
+                    // move every route.
                     (None, Some(last_good)) => Ok(Arc::clone(last_good)),
                     (None, None) => parse(&Strings::new()),
                 };

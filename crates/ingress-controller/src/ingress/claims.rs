@@ -1,4 +1,4 @@
-//! Which Ingresses want the objects that none of them owns: copies, and shared Gateways.
+//! Tracks which Ingresses use the objects that no Ingress owns: Secret copies and shared Gateways.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,10 +14,10 @@ pub(super) struct Claims(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// Has every Ingress that this process has served, with or without claims.
+    /// The claims of every Ingress that this process has reconciled, even if it has none.
     by_ingress: HashMap<ObjectKey, Vec<Object>>,
     by_object: HashMap<Object, HashSet<ObjectKey>>,
-    /// Ingresses that have yet to say what they want.
+    /// Ingresses whose claims are unknown until their first reconcile.
     expected: HashSet<ObjectKey>,
 }
 
@@ -26,7 +26,7 @@ impl Claims {
         self.0.lock().expected.insert(ingress.clone());
     }
 
-    /// Whether an object without claimants is one that nobody wants.
+    /// Whether no Ingress is still expected, so that an unclaimed object is really unwanted.
     pub(super) fn are_complete(&self) -> bool {
         self.0.lock().expected.is_empty()
     }
@@ -36,8 +36,8 @@ impl Claims {
         self.0.lock().expected.remove(ingress)
     }
 
-    /// Replaces the claims of `ingress`. `None` leaves them, for one that cannot say.
-    /// Returns whether that may have left something unwanted.
+    /// Replaces the claims of `ingress`, or keeps them if `wanted` is `None`, as after a failed
+    /// reconcile. Returns whether a sweep may now find something to delete.
     pub(super) fn file(&self, ingress: &ObjectKey, wanted: Option<Vec<Object>>) -> bool {
         let mut state = self.0.lock();
         let was_expected = state.expected.remove(ingress);

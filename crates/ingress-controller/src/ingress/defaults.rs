@@ -1,5 +1,5 @@
-//! A ConfigMap that is missing at the start may only be late, as in a restore. Its defaults must
-//! not replace the routes that were made under it.
+//! A ConfigMap that is missing at startup may only be late, as in a restore. The defaults must not
+//! replace the routes that were made from it.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::children::{CachedGateway, CachedRoute};
 use crate::config::{Assumed, Istio, Network};
 use crate::translate::{LOCAL_HTTPS_PORT, Translation};
 
-/// Fails if the Ingress's `status` or children cannot have come of the `assumed` defaults.
+/// Fails if the `assumed` defaults cannot have produced the Ingress's `status` or children.
 pub(super) fn check(
     assumed: Assumed,
     translation: &Translation,

@@ -21,7 +21,7 @@ struct Live {
 }
 
 impl Controller {
-    /// `stored` is `None` for one that has gone, or is no longer of our class.
+    /// Cleans up after an Ingress. `stored` is `None` if it is gone, or no longer of our class.
     pub(super) async fn leave(
         &self,
         key: &ObjectKey,
@@ -30,7 +30,7 @@ impl Controller {
         self.prober.forget(key);
         self.served_by_defaults.lock().remove(key);
         self.keep_reading(key, &Reads::default());
-        // Its claims end now, also if what follows keeps failing.
+        // Release its claims first, in case the cleanup below keeps failing.
         if self.claims.has_filed(key) {
             self.claims.file(key, Some(Vec::new()));
         }
@@ -44,7 +44,8 @@ impl Controller {
         Ok(())
     }
 
-    /// The garbage collector takes its children, and then a sweep what only they used.
+    /// Removes the Ingress's old servers and our finalizer. The garbage collector then deletes its
+    /// children, and a sweep deletes what only they used.
     async fn finalize(&self, stored: &Cached<Stored>) -> anyhow::Result<()> {
         let key = &stored.target.key;
         let prefix = accessor_of(key).old_server_prefix(key);
@@ -76,8 +77,9 @@ impl Controller {
         dropped
     }
 
-    /// For a key that the cache lacks. Other classes' controllers use our finalizer's name, so
-    /// it is taken off only what we served. They put it back, and then it is theirs.
+    /// Cleans up an Ingress that has moved to another class. Other classes' controllers use the
+    /// same finalizer, so it is removed only from an Ingress that we served. They then add it
+    /// again.
     async fn disown(&self, key: &ObjectKey) -> anyhow::Result<()> {
         let routes = self.virtual_services.cache.list(&children_of(key))?;
         if routes.is_empty() && !self.claims.has_filed(key) {
@@ -89,7 +91,7 @@ impl Controller {
         else {
             return Ok(());
         };
-        // The routes go last: after a crash they are the proof that it was ours.
+        // The routes go last: after a crash they are the proof that the Ingress was ours.
         self.drop_finalizer(live.target(), &live.finalizers).await?;
         self.gateways.delete(deletes(&self.gateways.cache.list(&children_of(key))?, &[])).await?;
         self.virtual_services.delete(deletes(&routes, &[])).await

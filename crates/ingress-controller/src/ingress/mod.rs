@@ -57,8 +57,8 @@ struct Controller {
     virtual_services: Arc<ChildReconciler<CachedRoute>>,
     claims: Claims,
     restored: Restored,
-    /// The Ingresses whose children this process has written by assumed defaults. Anything else
-    /// that turns up in those is an edit to undo, and no sign of a missing ConfigMap.
+    /// The Ingresses whose children this process has written using assumed defaults. Any other
+    /// content in those children is an edit to undo, and not a sign of a missing ConfigMap.
     served_by_defaults: Mutex<HashSet<ObjectKey>>,
 
     prober: Prober,
@@ -117,7 +117,7 @@ fn subscribe(controller: &Arc<Controller>) {
 
     let this = Arc::clone(controller);
     controller.ingresses.on_change(move |key| {
-        // An earlier leader may have made something for it.
+        // An earlier leader may have made shared objects for it, so the sweep must wait.
         if !this.claims.has_filed(key) {
             this.claims.expect(key);
         }
@@ -152,7 +152,8 @@ impl Controller {
             Ok(stored) => self.leave(&key, stored.as_deref()).await,
             Err(error) => Err(error.into()),
         };
-        // However it has ended, the sweep must not wait for it. That spares what its children name.
+        // Whatever the outcome, the sweep stops waiting for this Ingress. The sweep still keeps the
+        // objects that its children refer to.
         if self.claims.excuse(&key) {
             self.request_sweep();
         }

@@ -1,5 +1,5 @@
-//! The steps that bring an Ingress's children from what the caches have to what it translates to.
-//! No object is named before it exists, nor deleted while it is named.
+//! Plans the steps that bring an Ingress's children from their cached state to the desired one. No
+//! object is referred to before it exists, or deleted while something refers to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::children::{
 };
 use crate::translate::{Children, Copy, GatewayRef};
 
-/// The annotation of a restored copy that has had a user. It has the copy's uid.
+/// Marks a restored Secret copy that an Ingress has used. Its value is the copy's uid.
 const ADOPTED: &str = "v1.ingress-controller/adopted";
 
 /// What the caches have of one Ingress's children.
@@ -26,7 +26,7 @@ pub(super) struct Current {
     /// The Gateways and copies that have the names of the desired ones, whoever controls them.
     pub gateways: BTreeMap<ObjectKey, Arc<Cached<CachedGateway>>>,
     pub copies: BTreeMap<ObjectKey, Arc<Cached<CachedSecretCopy>>>,
-    /// Whether the status says Ready, of this generation.
+    /// Whether the status says Ready for the current generation.
     pub is_ready: bool,
     /// Whether this process has served the Ingress before.
     pub was_served: bool,
@@ -39,12 +39,12 @@ pub(super) struct Plan {
 }
 
 pub(super) enum Step {
-    /// Takes Ready back. It comes first, or a crash would leave the Ingress Ready on gateways that
-    /// nobody has probed.
+    /// Sets Ready to Unknown. It comes first, or a crash would leave the Ingress Ready on gateways
+    /// that were never probed.
     MarkUnready,
-    /// Reads the Ingress live. A child that has gone may be the garbage collector's work.
+    /// Reads the Ingress live, in case a child is missing because the Ingress was deleted.
     ConfirmIngress,
-    /// Shows later processes too that a restored copy no longer awaits a user.
+    /// Annotates a restored copy, so that later processes also know that it has been used.
     AdoptCopy(Change),
     WriteCopy {
         copy: Copy,
@@ -56,7 +56,7 @@ pub(super) enum Step {
 }
 
 impl Current {
-    /// Whether `children` put the routes on a Gateway, or a Gateway on pods, that lacked them.
+    /// Whether `children` put the routes on a new Gateway, or make a Gateway select other pods.
     pub(super) fn is_moved_by(&self, children: &Children) -> bool {
         let routed: BTreeSet<_> = self.routes.iter().flat_map(|routes| &routes.gateways).collect();
         let is_new = |gateway_ref: &GatewayRef| !routed.contains(&gateway_ref.gateway.to_string());
@@ -64,7 +64,7 @@ impl Current {
             let selector = CachedGateway::selector_in(&gateway.body["spec"]);
             self.gateways.get(&gateway.key).is_some_and(|cached| cached.selector != selector)
         });
-        // Routes that someone has deleted come back where they were.
+        // Recreating routes that somebody deleted is not a move.
         selects_other_pods || (!routed.is_empty() && children.gateway_refs.iter().any(is_new))
     }
 }

@@ -25,7 +25,7 @@ use crate::probe::{ProbeInput, Verdict};
 use crate::referents::SecretBody;
 use crate::translate::{Children, Copy, GatewayRef, References, Translation};
 
-/// In bytes. A refusal may quote all of what it refuses.
+/// The most bytes of an error that are reported. A rejection may quote the whole rejected object.
 const LONGEST_CAUSE: usize = 2048;
 
 /// What a reconcile has asked the trackers for.
@@ -40,7 +40,7 @@ struct Reconciliation<'a> {
     controller: &'a Controller,
     ticket: &'a Ticket<'a>,
     key: ObjectKey,
-    /// As our last write left it.
+    /// The Ingress, updated after each of our writes.
     stored: Arc<Cached<Stored>>,
     reads: Reads,
     has_failed_in_routes: bool,
@@ -154,7 +154,7 @@ impl Reconciliation<'_> {
         Ok(references)
     }
 
-    /// Makes again each wildcard Gateway that the routes use, and that has gone with its Secret.
+    /// Recreates each wildcard Gateway that the routes use and that was deleted with its Secret.
     async fn replace_collected_gateways(
         &mut self,
         translation: &Translation<'_>,
@@ -201,11 +201,11 @@ impl Reconciliation<'_> {
     async fn execute(&mut self, plan: Plan) -> anyhow::Result<()> {
         let Controller { writer, ingresses, copies, gateways, virtual_services, .. } =
             self.controller;
-        // Nothing has been awaited since the plan saw the shared objects, so no sweep has taken one.
+        // Nothing was awaited since the plan read the shared objects, so no sweep has deleted one.
         self.claim(Some(plan.claims));
         let mut pauses = Pauses::default();
         for step in plan.steps {
-            // The steps after a paused write can do without it only if its object exists.
+            // After a paused write, the later steps can go ahead only if its object already exists.
             let (outcome, exists) = match step {
                 Step::MarkUnready => (self.report(&Outcome::Probing(None)).await, false),
                 Step::ConfirmIngress => {
@@ -273,7 +273,7 @@ impl Reconciliation<'_> {
         })
     }
 
-    /// Trouble that says nothing about this Ingress leaves its status alone.
+    /// Reports `error` in an Event and the status, unless it is not specific to this Ingress.
     async fn fail(&mut self, error: anyhow::Error) -> anyhow::Result<()> {
         self.claim(None);
         let (is_invalid, is_foreign) = (error.is::<Invalid>(), error.is::<NotOwned>());
@@ -301,7 +301,7 @@ impl Reconciliation<'_> {
             in_routes: self.has_failed_in_routes,
         }))
         .await?;
-        // What would mend a mistake is watched. Anything else needs another try.
+        // Whatever could fix an invalid Ingress is watched, so only other errors need a retry.
         if is_invalid { Ok(()) } else { Err(error) }
     }
 

@@ -12,7 +12,7 @@ const WAITING: &str = "Waiting for load balancer to be ready";
 
 pub(super) enum Outcome {
     Served(Served),
-    /// The children are written. It has what holds the probes back, if that is known.
+    /// The children are written, and the probes have not passed. The text says why, if known.
     Probing(Option<String>),
     Failed(Fault),
 }
@@ -24,7 +24,7 @@ pub(super) struct Fault {
     pub cause: String,
     /// Something else has a child's name.
     pub is_foreign: bool,
-    /// It was a VirtualService that could not be written.
+    /// The failed write was to a VirtualService.
     pub in_routes: bool,
 }
 
@@ -52,7 +52,8 @@ impl Served {
             && self.0.private_load_balancer == status.private_load_balancer
     }
 
-    /// Whether `status` names other Services, or none, whatever the cluster's domain.
+    /// Whether `status` names another gateway Service, or the mesh in place of one. The cluster's
+    /// domain is ignored.
     pub(super) fn leads_elsewhere(&self, status: &Status) -> bool {
         let services = |status: &Status| {
             [&status.public_load_balancer, &status.private_load_balancer].map(|balancer| {
@@ -71,7 +72,7 @@ pub(super) fn after(
     outcome: &Outcome,
     now: Timestamp,
 ) -> Status {
-    // What was found of another generation, or by a reconcile that failed, no longer holds.
+    // An old condition is kept only if it is for this generation and is not False.
     let unchanged = |kind| {
         let holds = |condition: &&Condition| {
             old.observed_generation == generation && condition.status != ConditionStatus::False
@@ -85,7 +86,7 @@ pub(super) fn after(
     let ours = match outcome {
         Outcome::Served(_) => [BALANCER, NETWORK, Status::READY].map(is_true),
         Outcome::Probing(why) => {
-            // After a restart the last cause is the best there is, until the probes say more.
+            // After a restart, keep the previous reason until the probes report a new one.
             let known =
                 Some(unchanged(BALANCER).message).filter(|message| message.starts_with(WAITING));
             let message = why.as_ref().map(|why| format!("{WAITING}: {why}")).or(known);

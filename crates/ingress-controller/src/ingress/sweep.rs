@@ -1,5 +1,5 @@
-//! Deletes the copies and wildcard Gateways that are of no more use. Neither belongs to one
-//! Ingress, so the garbage collector does not.
+//! Deletes unused Secret copies and wildcard Gateways. No Ingress owns them, so the garbage
+//! collector does not delete them with one.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -17,17 +17,17 @@ use parking_lot::Mutex;
 use super::{Controller, children_of};
 use crate::children::{CachedGateway, ChildKind};
 
-/// A sweep reads whole caches, so one should answer many changes.
+/// The delay before a sweep. A sweep reads whole caches, so one should cover many changes.
 const GATHERING: Duration = Duration::from_secs(1);
 
-/// How long a restored object waits for a user. A restore brings Secrets long before Ingresses.
+/// How long an unused restored object is kept. A restore creates Secrets long before Ingresses.
 const RESTORE_TIME: Duration = Duration::from_secs(3600);
 
-/// The copies and wildcard Gateways that a restore has brought.
+/// Tracks the Secret copies and wildcard Gateways that were restored from a backup.
 pub(super) struct Restored {
-    /// The uids of those that have had a user since.
+    /// The uids of the restored objects that an Ingress has used since.
     used: Mutex<HashSet<String>>,
-    /// Those that wait for one.
+    /// The restored objects that are kept although no Ingress has used them yet.
     held: Mutex<HashMap<ChildKind, (Holds, Vec<ObjectKey>)>>,
 }
 
@@ -72,7 +72,8 @@ impl Controller {
         self.sweeps.enqueue(Singleton);
     }
 
-    /// Notes what the children of `ingress` name. It is being deleted, and that we have witnessed.
+    /// Marks the restored objects that the children of `ingress` refer to as used. The Ingress is
+    /// being deleted, so they need not wait for it to be restored.
     pub(super) fn note_uses_of(&self, ingress: &ObjectKey) -> Result<(), CacheError> {
         let mut gateways = self.gateways.cache.list(&children_of(ingress))?;
         for routes in self.virtual_services.cache.list(&children_of(ingress))? {
@@ -93,8 +94,8 @@ impl Controller {
         Ok(())
     }
 
-    /// What a live object names stays even without a claim: neither a broken Ingress nor
-    /// somebody's own VirtualService makes one, and their routes go on working.
+    /// Deletes the unclaimed objects that no live object refers to. A broken Ingress or a user's
+    /// own VirtualService makes no claim, but its routes must go on working.
     pub(super) async fn sweep(self: Arc<Self>, _: Singleton) -> anyhow::Result<Action> {
         if !self.writer.is_dry_run() {
             tokio::time::sleep(GATHERING).await;
@@ -127,7 +128,7 @@ impl Controller {
     fn all_copies(&self) -> Result<Vec<Candidate>, CacheError> {
         let (gateways, cache) = (self.gateways.cache.all()?, &self.copies.cache);
         let served: HashSet<_> = gateways.iter().flat_map(|gateway| credentials(gateway)).collect();
-        // One by one, so that an undecodable Secret is passed over alone.
+        // Read one by one, so that an undecodable Secret does not fail the whole sweep.
         let copies = cache.keys().into_iter().filter_map(|key| {
             let key = key.as_name()?;
             let copy = cache.named(key).ok()??;
@@ -137,7 +138,8 @@ impl Controller {
         Ok(copies.collect())
     }
 
-    /// Returns when the first that it holds back is due. One that cannot be deleted spares no other.
+    /// Tries to delete every unused candidate, even after one fails. Returns how long until the
+    /// first restored object that was kept may be deleted.
     async fn delete_unused<P: Projection>(
         &self,
         kind: ChildKind,
@@ -147,7 +149,7 @@ impl Controller {
         let (mut outcome, mut held, mut waits) = (Ok(()), Vec::new(), Vec::new());
         for candidate in candidates {
             let target = &candidate.target;
-            // A claim may have come during the delete before.
+            // Claims are checked here, since one may have been added during the previous delete.
             if candidate.is_named || self.claims.is_claimed(kind, &target.key) {
                 continue;
             }

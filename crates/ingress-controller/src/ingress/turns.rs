@@ -1,5 +1,5 @@
-//! Lets one large Ingress be worked on at a time, which bounds the memory of all workers together.
-//! The others wait without a worker, so they hold up no small one.
+//! Lets only one large Ingress be reconciled at a time, which bounds the memory of all workers. The
+//! other large ones wait without a worker, so they do not delay small ones.
 
 use std::collections::VecDeque;
 
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 /// More bytes of JSON than this, in an Ingress or in its routes, make it large.
 pub(super) const LARGE: usize = 16 << 10;
 
-/// The same for a Secret, whose bytes are only copied.
+/// More bytes than this make a Secret large. The limit is higher, since a Secret is only copied.
 pub(super) const LARGE_SECRET: usize = 64 << 10;
 
 pub(super) struct Turns {
@@ -24,7 +24,7 @@ struct State {
     waiting: VecDeque<ObjectKey>,
 }
 
-/// One reconcile of a key. Its end also ends its turn, if it has had one.
+/// A guard for one reconcile. Dropping it ends the key's turn, if it has taken one.
 pub(super) struct Ticket<'a> {
     turns: &'a Turns,
     key: &'a ObjectKey,
@@ -52,7 +52,8 @@ impl Ticket<'_> {
     }
 }
 
-/// Every reconcile passes a free turn on, since the key that was enqueued for it may no longer need it.
+/// Every reconcile passes a free turn on, since the key that was enqueued for the turn may no
+/// longer need it.
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         let mut state = self.turns.state.lock();

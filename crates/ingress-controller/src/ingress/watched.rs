@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::api::{self, Ingress, Invalid, Status, accessor_of, limits};
 
-/// In bytes. A longer status is none of ours, and counts as missing.
+/// In bytes. We never write a longer status, so a longer one counts as missing.
 const LONGEST_STATUS: usize = 32 << 10;
 
 /// The caches of the two kinds.
@@ -26,7 +26,7 @@ pub(crate) struct Stored {
     pub is_deleting: bool,
     pub finalizers: Vec<String>,
     pub status: Status,
-    /// Nothing is kept of one that is too large.
+    /// An error, in place of the JSON, if the Ingress exceeds the size limits.
     json: Result<Json, Box<Invalid>>,
 }
 

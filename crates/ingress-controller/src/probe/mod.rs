@@ -18,11 +18,11 @@ use tokio::time::{Instant, sleep};
 use self::targets::ProbeTarget;
 pub(crate) use self::targets::{ProbeInput, Slice, Strictness};
 
-/// Istio is never quicker than this.
+/// The delay before the first probe. Istio never applies routes sooner.
 const HEAD_START: Duration = Duration::from_millis(200);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 
-/// Until then a failure is only Istio being on its way, and not worth a write to the status.
+/// A failure within this time only means that Istio is catching up, so it is not reported.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// How many connections may be open at once.
@@ -34,7 +34,7 @@ static PROBES: LazyLock<IntCounterVec> = LazyLock::new(|| {
 
 pub(crate) enum Verdict {
     Passed,
-    /// With the pod and the error that hold it back, once there is one that lasts.
+    /// The text names the failing pod and its error, once a failure has outlasted `GRACE`.
     Waiting(Option<String>),
 }
 
@@ -55,7 +55,7 @@ struct Probe {
     finding: Arc<Mutex<Finding>>,
 }
 
-/// `None` until there is something to tell.
+/// A probe's latest result. `None` until it has passed, or has failed after `GRACE`.
 type Finding = Option<Result<(), String>>;
 
 impl Prober {
@@ -64,7 +64,8 @@ impl Prober {
         Self { shared: Arc::new(shared), probes: Mutex::default() }
     }
 
-    /// Has just `targets` probed for `ingress`, which is enqueued when there is news of one.
+    /// Probes exactly `targets` for `ingress`, and returns the result so far. The Ingress is
+    /// enqueued whenever a target's result changes.
     pub(crate) fn judge(&self, ingress: &ObjectKey, targets: BTreeSet<ProbeTarget>) -> Verdict {
         let mut all = self.probes.lock();
         let mut old = all.remove(ingress).unwrap_or_default();

@@ -72,13 +72,13 @@ async fn exchange(
     let mut response = std::pin::pin!(sender.send_request(request));
     let response = tokio::select! {
         response = &mut response => response,
-        // It may end with the answer already in hand.
+        // The connection may close after the response has arrived.
         _ = connection => response.await,
     };
     Ok(response?.map(drop))
 }
 
-/// A probe carries nothing secret, and asks only what the pod at an address serves.
+/// Accepts any certificate. A probe carries nothing secret, and only asks what a pod serves.
 #[derive(Debug)]
 struct AnyCertificate;
 

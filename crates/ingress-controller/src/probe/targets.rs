@@ -26,7 +26,7 @@ pub(crate) enum Strictness {
     Lax,
 }
 
-/// A gateway, and what the cluster has of it.
+/// A gateway to probe, with its cached Gateway, Service and EndpointSlices.
 pub(crate) struct ProbeInput {
     pub gateway_ref: GatewayRef,
     pub gateway: Option<Arc<Cached<CachedGateway>>>,
@@ -90,7 +90,7 @@ impl Strictness {
         if self == Self::Strict {
             return children.gateway_refs.clone();
         }
-        // An own Gateway's plain server answers on the port of the configured one.
+        // The plain HTTP server of an Ingress's own Gateway shares the configured Gateway's port.
         let has_plain = translation.ingress.spec.http_option != HttpOption::Unset;
         let sides = [Visibility::Public, Visibility::ClusterLocal];
         let mut configured = sides.map(|side| translation.configured_entrances(side)).concat();
@@ -181,7 +181,8 @@ impl Strictness {
         }
     }
 
-    /// Istio takes a server's number for a port of the Service, or else for one of the pod.
+    /// The Service port of `server`. Istio reads a server's port number as a port of the Service,
+    /// or failing that as a port of the pod.
     fn port<'a>(
         self,
         service: &'a Service,
@@ -190,7 +191,7 @@ impl Strictness {
     ) -> Option<&'a ServicePort> {
         let number = server.port.number;
         let leads_there = |port: &&ServicePort| {
-            // A slice has the number of a target that is given by name.
+            // If `targetPort` is a name, only the slices have its number.
             let mut of_pods = slices.iter().flat_map(|slice| &slice.ports);
             let by_name =
                 of_pods.any(|(name, target)| *name == port.name && i32::from(*target) == number);
@@ -204,7 +205,8 @@ impl Strictness {
     }
 }
 
-/// `None` for a server that would not show the routes to a stranger.
+/// Whether to probe `server` over HTTPS. `None` if a probe cannot reach its routes, as with a
+/// redirect or a required client certificate.
 fn is_https(server: &Server) -> Option<bool> {
     match (&*server.port.protocol.to_ascii_uppercase(), &*server.tls.mode) {
         ("HTTP" | "HTTP2", _) if !server.tls.https_redirect => Some(false),
@@ -213,7 +215,7 @@ fn is_https(server: &Server) -> Option<bool> {
     }
 }
 
-/// A host of one side that `server` has, a request path, and its route: the most general one.
+/// The host, request path and route with which to probe `server`. The most general route is chosen.
 fn request<'a>(
     translation: &Translation<'a>,
     side: Visibility,

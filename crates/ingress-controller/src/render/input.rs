@@ -1,4 +1,4 @@
-//! The objects in a file, each knowing where it stands there.
+//! Reads the objects in a file, and remembers where each one is for error messages.
 
 use std::fs::File;
 use std::io::Read;
@@ -17,7 +17,7 @@ use serde_saphyr::Options;
 use super::outline::Outline;
 use crate::api::Invalid;
 
-/// In bytes. That is some 30,000 Ingresses as kubectl prints them.
+/// The largest input file, in bytes: some 30,000 Ingresses as kubectl prints them.
 const LONGEST: u64 = 128 << 20;
 
 pub(super) struct Object {
@@ -60,7 +60,7 @@ pub(super) fn objects_in(file: &str, bytes: &[u8]) -> anyhow::Result<Vec<Object>
             + 1;
         bail!("{file}:{line}: this is neither UTF-8 nor UTF-16 with a byte order mark");
     }
-    // Files that were joined have their marks in the middle.
+    // Concatenated files have byte order marks in the middle.
     let text = text.replace("\n\u{feff}", "\n");
 
     let mut objects = Vec::new();
@@ -71,7 +71,7 @@ pub(super) fn objects_in(file: &str, bytes: &[u8]) -> anyhow::Result<Vec<Object>
     Ok(objects)
 }
 
-/// JSON values one after another, as jq prints them, which is not YAML.
+/// Parses a stream of JSON values, as jq prints them. Such a stream is not valid YAML.
 fn json(file: &str, text: &str) -> Option<Vec<(Value, Document)>> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
     let (mut documents, mut start, mut offset) = (Vec::new(), 0, 0);
@@ -114,7 +114,7 @@ fn outlines(text: &str, options: Options) -> Vec<Outline> {
     serde_saphyr::from_multiple_with_options(text, options).unwrap_or_default()
 }
 
-/// An API server drops them too.
+/// Drops null fields, as an API server does.
 fn without_nulls(value: Value) -> Value {
     match value {
         Value::Array(items) => items.into_iter().map(without_nulls).collect(),
@@ -198,7 +198,7 @@ impl Object {
         serde_path_to_error::deserialize(value).map_err(|error| Invalid::undecodable(name, error))
     }
 
-    /// The same, but a field that `T` lacks is a mistake, and most likely a misspelling.
+    /// Like `field`, but a field that `T` lacks is an error, since it is most likely a misspelling.
     pub(super) fn strictly<T: DeserializeOwned>(&self, name: &str) -> Result<T, Invalid> {
         let value = self.value.get(name).ok_or(Invalid::new(name, "is missing"))?;
         let mut unknown = None;

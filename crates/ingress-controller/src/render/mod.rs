@@ -57,7 +57,8 @@ impl Render {
             found += 1;
             match children_of(object, &mut world) {
                 Ok(more) => {
-                    // Ingresses share what is made of a wildcard certificate.
+                    // Ingresses share a wildcard certificate's Gateway and copy, so print those
+                    // once.
                     let is_new = |child: &Child| made.insert((child.kind, child.key.clone()));
                     children.extend(more.into_iter().filter(is_new));
                 }
@@ -103,7 +104,7 @@ fn is_to_render(object: &Object) -> bool {
     if object.group() != KNATIVE_GROUP {
         return skip("apiVersion", &format!("of {KNATIVE_GROUP}"));
     }
-    // One with bad metadata goes on, to be reported.
+    // An Ingress with bad metadata is kept, so that its error is reported later.
     object.meta().map_or(true, |meta| {
         accessor_of(&meta.key()).is_ours(&meta.annotations)
             || skip(&format!("metadata.annotations.{CLASS_ANNOTATION}"), CLASS)

@@ -9,7 +9,7 @@ use serde_saphyr::Spanned;
 #[derive(Default)]
 pub(super) struct Outline {
     line: usize,
-    /// Each under its key, or as `[0]`.
+    /// The fields by their key, or the items by an index such as `[0]`.
     parts: Parts,
 }
 
@@ -17,14 +17,14 @@ pub(super) struct Outline {
 struct Parts(Vec<(String, Outline)>);
 
 impl Outline {
-    /// The line of a field such as `spec.rules[0].http`, or if it is missing, of what lacks it.
+    /// The line of a field such as `spec.rules[0].http`, or of its nearest parent if it is missing.
     pub(super) fn line_of(&self, field: &str) -> usize {
         let field = field.trim_start_matches('.');
         let below = self.parts.0.iter().filter_map(|(step, part)| {
             let rest = field.strip_prefix(step)?;
             (rest.is_empty() || rest.starts_with(['.', '['])).then_some((part, rest))
         });
-        // A key may have dots of its own.
+        // A key may itself contain dots, so the longest match wins.
         below
             .min_by_key(|(_, rest)| rest.len())
             .map_or(self.line.max(1), |(part, rest)| part.line_of(rest))

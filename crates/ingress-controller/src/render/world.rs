@@ -73,7 +73,7 @@ fn add(object: &Object, references: &mut References) -> Result<(), Invalid> {
             if let Some(index) = CachedSecretCopy::index_by_origin(&meta) {
                 references.copies.entry(index).or_default().insert(meta.name.clone());
             }
-            // serde would quote the value.
+            // Hide serde's message, which would quote the Secret's value.
             let hidden = |mistake: Invalid| Invalid::new(mistake.field, "is malformed");
             let mut secret: SecretBody = object.field("").map_err(hidden)?;
             let plain = object.field::<Option<Strings>>("stringData").map_err(hidden)?;

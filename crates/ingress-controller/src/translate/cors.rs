@@ -8,7 +8,7 @@ use crate::api::{Invalid, Strings};
 /// The version is that of the annotations' format.
 const PREFIX: &str = "cors.v1.ingress-controller/";
 
-/// Each item of a list is repeated in every public route.
+/// The longest annotation value, in bytes. Each item of a list is repeated in every public route.
 const LONGEST: usize = 16 << 10;
 
 const METHODS: [&str; 9] =
@@ -84,7 +84,7 @@ fn origin(text: &str) -> Option<Value> {
     if text == "*" {
         return Some(any_origin());
     }
-    // Browsers send it in lower case, and without a path.
+    // Browsers send an origin in lower case, and without a path.
     let origin = text.trim_end_matches('/').to_ascii_lowercase();
     let (scheme, host) = origin.split_once("://")?;
     let is_plain = |text: &str| {

@@ -1,8 +1,8 @@
 //! The Gateways that an Ingress is served on, and the certificates that they need.
 //!
-//! Without TLS or a redirect those are the configured Gateways. Otherwise it gets its own, one
-//! for each Service of gateway pods. Istio cannot serve one wildcard certificate from two
-//! servers, so that has a Gateway which all its users share.
+//! An Ingress without TLS or a redirect uses the configured Gateways. Any other gets its own, one
+//! for each Service of gateway pods. Istio cannot serve one wildcard certificate from two servers,
+//! so all the Ingresses that use such a certificate share one Gateway.
 
 use std::collections::BTreeSet;
 
@@ -25,7 +25,7 @@ const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
 pub(crate) const LOCAL_HTTPS_PORT: u16 = 8444;
 
-/// A `tls` entry whose Secret will do.
+/// A `tls` entry whose Secret has a usable certificate.
 struct Certificate<'a> {
     hosts: &'a [String],
     secret: ObjectKey,
@@ -104,8 +104,9 @@ impl Translation<'_> {
         is_served && (redirects || !self.tls(side).is_empty())
     }
 
-    /// The entries for one side, each once and with its index. Those that cover a whole rule
-    /// come first, by rule: they are all that net-istio serves, and their order names the servers.
+    /// The `tls` entries for one side, each once and with its index. Entries that cover a whole
+    /// rule come first, in rule order: net-istio serves only those, and numbers its servers in that
+    /// order.
     pub(super) fn tls(&self, side: Visibility) -> Vec<(usize, &Tls)> {
         let mut found: Vec<(usize, &Tls)> = Vec::new();
         if side == ClusterLocal && !self.config.network.cluster_local_tls {
@@ -189,8 +190,8 @@ impl Translation<'_> {
         names::copy_index(&service.sibling(&self.ingress.key.name), &secret.namespace, &label)
     }
 
-    /// A new copy is named after its origin's uid. A restore changes that uid, and the copy that
-    /// is there then stays in use.
+    /// The name of a Secret's copy. A new copy is named after the original's uid. A restore changes
+    /// that uid, and the existing copy then stays in use.
     fn copy_name(
         &self,
         pods: &Pods,
@@ -222,8 +223,8 @@ impl Translation<'_> {
             || keys.any(|key| key.to_string() == reference)
     }
 
-    /// The Service that an own Gateway is named after. net-istio takes the external one for the
-    /// local side too, and that name stays where the pods are the same.
+    /// The Service that an Ingress's own Gateway is named after. net-istio uses the external
+    /// Service for the local side too, so we do the same if both Services select the same pods.
     fn namesake<'a>(&'a self, pods: &Pods<'a>, references: &References) -> &'a ObjectKey {
         let has_same_pods = |key: &&ObjectKey| {
             let selector = references.services.get(key).map(|service| &service.selector);
@@ -239,7 +240,8 @@ impl Translation<'_> {
         let mut hosts: BTreeSet<_> =
             self.ingress.rules(Public).flat_map(|rule| &rule.hosts).collect();
         if option == HttpOption::Unset {
-            // A host without a certificate would have no server at all.
+            // Hosts without a certificate still get plain HTTP, or they would have no server at
+            // all.
             hosts.retain(|host| self.ingress.spec.tls.iter().all(|tls| !tls.hosts.contains(host)));
         }
         (!hosts.is_empty()).then(|| {
@@ -253,7 +255,8 @@ impl Translation<'_> {
 }
 
 impl Certificate<'_> {
-    /// Its names become a Gateway's hosts, and Istio refuses one without a dot.
+    /// Whether the certificate gets a shared wildcard Gateway. Its names become that Gateway's
+    /// hosts, and Istio refuses a host without a dot.
     fn is_wildcard(&self) -> bool {
         self.dns_names.iter().any(|name| name.starts_with("*."))
             && self.dns_names.iter().all(|name| name.contains('.'))
@@ -278,7 +281,8 @@ impl Children {
         }
     }
 
-    /// The name under which `pods` find `secret`: its own, or else `copy`, which is then added.
+    /// The name under which `pods` find `secret`. In the same namespace that is its own name.
+    /// Otherwise it is `copy`, and the copy is added to the children.
     fn credential(
         &mut self,
         pods: &Pods,

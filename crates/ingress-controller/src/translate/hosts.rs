@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 pub(super) type Hosts<'a> = BTreeSet<&'a str>;
 
-/// Each host with its forms that a pod's search path completes, less those that end in a number:
-/// they could be addresses, and Istio refuses them.
+/// Each host, and the short forms that a pod's DNS search path expands to it. Names that end in a
+/// number are dropped: they could be addresses, and Istio refuses them.
 pub(crate) fn expand<'a>(hosts: impl IntoIterator<Item = &'a String>, domain: &str) -> Hosts<'a> {
     let forms = |host: &'a String| {
         [Some(host.as_str()), without_domain(host, domain), in_cluster(host, domain)]

@@ -1,6 +1,6 @@
-//! From an Ingress to its children. All of it is pure.
+//! Translates an Ingress into its children, without any I/O.
 //!
-//! Every name and byte here is net-istio's, but where that has a fault. Any other difference
+//! Every name and byte matches net-istio's, except where net-istio has a bug. Any other difference
 //! would rewrite routes at a takeover.
 
 mod cors;
@@ -46,7 +46,7 @@ pub(crate) struct Draft<'a> {
 }
 
 impl Draft<'_> {
-    /// Of the specs of the VirtualServices and Gateways, in bytes of JSON.
+    /// The size of the specs of the VirtualServices and Gateways, in bytes of JSON.
     pub(crate) fn size(&self) -> usize {
         self.routes.size
     }
@@ -56,13 +56,13 @@ impl Draft<'_> {
     }
 }
 
-/// A Secret for the gateway pods, which read only their own namespace.
+/// A copy of a Secret for the gateway pods, which read only their own namespace.
 #[derive(Debug)]
 pub(crate) struct Copy {
-    /// Its body is empty. The origin's is read only when there is something to write.
+    /// Its body is empty. The original Secret's data is read only when the copy must be written.
     pub child: Child,
     pub origin: ObjectKey,
-    /// Of the origin's data.
+    /// The digest of the original Secret's data.
     pub digest: u64,
 }
 

@@ -19,7 +19,7 @@ const MESH: &str = "mesh";
 struct Bound<'a> {
     rule: &'a Rule,
     gateways: BTreeSet<String>,
-    /// Whether those face the world.
+    /// Whether `gateways` are the external ones.
     is_public: bool,
 }
 
@@ -29,7 +29,7 @@ struct Outline<'a> {
     hosts: Hosts<'a>,
     /// The rules that it serves, each with its `authority` matches.
     rules: Vec<(Bound<'a>, Vec<Value>)>,
-    /// The namespaces that have to see it, whatever is configured.
+    /// The namespaces that must see the VirtualService, whatever `export-to` says.
     readers: BTreeSet<String>,
 }
 
@@ -40,7 +40,7 @@ pub(super) struct Routes<'a> {
     hash: String,
     cors: Option<Value>,
     outlines: Vec<Outline<'a>>,
-    /// In bytes of JSON, with the Gateways.
+    /// The size of the VirtualServices and Gateways, in bytes of JSON.
     pub size: usize,
 }
 
@@ -102,7 +102,8 @@ impl<'a> Translation<'a> {
                 gateway_refs.map(|gateway_ref| gateway_ref.gateway.to_string()).collect();
             Bound { rule, gateways, is_public: visibility == Visibility::Public }
         };
-        // Istio would give a match without gateways those of the other side.
+        // Drop rules without gateways: Istio would apply their matches to the other side's
+        // gateways.
         let bound: Vec<_> =
             rules.map(at_gateways).filter(|bound| !bound.gateways.is_empty()).collect();
         let hosts = expand(bound.iter().flat_map(|bound| &bound.rule.hosts), domain);
@@ -206,7 +207,7 @@ impl<'a> Routes<'a> {
         Ok(())
     }
 
-    /// A probe's route is the real one, but for putting the hash into the request.
+    /// Builds one route. A probe's route also matches the hash header, and sets it to the hash.
     fn route(&self, bound: &Bound, authorities: &[Value], path: &Path, is_probe: bool) -> Value {
         let (mut headers, mut appended) = (json!(path.headers), path.append_headers.clone());
         if is_probe {
@@ -228,7 +229,7 @@ impl<'a> Routes<'a> {
         }));
         route["match"] = authorities.iter().map(matching).collect();
         route["route"] = path.splits.iter().map(|split| self.destination(split)).collect();
-        // Left out, it would mean Istio's two retries.
+        // `retries` is always set, since Istio would otherwise retry twice.
         route["retries"] = match path.retries.filter(|retries| retries.attempts > Some(0)) {
             Some(retries) => {
                 json!({"attempts": retries.attempts, "perTryTimeout": retries.per_try_timeout.map(seconds)})
@@ -256,7 +257,7 @@ fn setting(headers: &Strings) -> Option<Value> {
     (!headers.is_empty()).then(|| json!({"request": {"set": headers}}))
 }
 
-/// As protobuf spells a duration.
+/// Formats a duration as protobuf's JSON does.
 pub(super) fn seconds(time: kube::core::Duration) -> String {
     format!("{}s", std::time::Duration::from(time).as_secs_f64())
 }

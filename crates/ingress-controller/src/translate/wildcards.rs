@@ -1,5 +1,5 @@
-//! A wildcard Gateway belongs to its Secret, so the garbage collector deletes it with that. The
-//! Secret's copy has all that it takes to make the Gateway again.
+//! A wildcard Gateway is owned by its Secret, so the garbage collector deletes it with the Secret.
+//! The Secret's copy has all that is needed to recreate the Gateway.
 
 use mc_core::ObjectKey;
 use serde_json::json;

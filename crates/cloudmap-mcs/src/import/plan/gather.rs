@@ -1,5 +1,6 @@
-//! Puts together what an import should show: this cluster's part from its own objects, the others'
-//! from Cloud Map, and from the import itself whatever Cloud Map has lost or cannot be asked for.
+//! Gathers what an import should contain. This cluster's part comes from its own objects, and the
+//! other clusters' parts from Cloud Map. Whatever Cloud Map has lost or cannot return is taken from
+//! the current import.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,12 +14,12 @@ use crate::claim::ExportState;
 use crate::format::{self, Audience, Instance, Instances, RECORDS_SERVICE, endpoints_digest};
 use crate::import::sources::{Seen, Sources};
 
-/// After this many polls an absence is reported. A withdrawal, and a loss that the exporter makes
-/// good, take fewer.
+/// The grace period, in polls, before an absence is reported. A withdrawal takes less time, and so
+/// does an exporter's repair of a loss.
 const POLLS_OF_GRACE: u32 = 10;
 const SHORTEST_GRACE: Duration = Duration::from_secs(3);
 
-/// After this many graces a cluster that has only endpoints is taken to run AWS's controller.
+/// After this many grace periods, a cluster with only endpoints is taken to run AWS's controller.
 const GRACES_OF_A_ROLLBACK: u32 = 6;
 
 /// All that is known of one service.
@@ -48,10 +49,10 @@ pub(in crate::import) struct Gathered {
 
 /// How Cloud Map compares with what the import has.
 pub(in crate::import) struct Review {
-    /// What the import is to remember.
+    /// The desired sources annotation of the import.
     pub sources: Sources,
     pub absences: BTreeMap<ClusterId, Absence>,
-    /// When the passing of time alone changes this.
+    /// How long until a grace period ends and the review must be repeated.
     pub expires_in: Option<Duration>,
     /// The clusters whose part of the import stays as it is.
     kept: Vec<ClusterId>,
@@ -64,7 +65,7 @@ pub(in crate::import) struct Absence {
     pub since: Instant,
     pub is_withdrawn: bool,
     pub seen: Seen,
-    /// The service that it was seen in is gone, and an id never comes back.
+    /// The Cloud Map service that had the export is gone. That is final, since ids are not reused.
     pub is_lost: bool,
 }
 
@@ -72,9 +73,9 @@ pub(in crate::import) struct Absence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::import) enum Gap {
     Everything,
-    /// All the endpoints that its record tells of.
+    /// The record is there, but none of the endpoints that it describes.
     Endpoints,
-    /// Its record, and the claim that it had: it may have gone back to AWS's controller.
+    /// The record and the claim are gone. The cluster may have gone back to AWS's controller.
     Claim,
 }
 
@@ -107,7 +108,8 @@ impl Input<'_> {
             self.review(&instances, shown)
         };
         let mut kept = std::mem::take(&mut review.kept);
-        // An import goes only on Cloud Map's word, since another cluster may have just begun to export.
+        // Delete an import only once Cloud Map confirms it: another cluster may have just begun to
+        // export the service.
         let is_last = instances.is_empty() && kept.is_empty();
         if is_last && is_home_shown && (is_blind || is_published) && own == Some(Instances::new()) {
             kept.push(identity.cluster.clone());
@@ -127,7 +129,8 @@ impl Input<'_> {
             objects.restore(&Identity { cluster, ..identity.clone() }, &mut service);
         }
         if self.is_newcomer {
-            // What has this cluster's id runs on another's nodes.
+            // The endpoints under this cluster's id are the twin's, so their node names are not
+            // ours.
             service.endpoints.iter_mut().for_each(|endpoint| endpoint.backend.node_name = None);
         }
         Some(Gathered { service, review, unreadable })
@@ -139,7 +142,7 @@ impl Input<'_> {
         let import = objects.import;
         let mut before = import.sources.clone();
         if !before.clusters.is_empty() && before.cluster_set != clusterset.as_str() {
-            // This cluster has been moved to another clusterset, which is an order.
+            // This cluster has been moved to another clusterset on purpose, so nothing is kept.
             (before, shown) = Default::default();
         }
         let mut parts: BTreeMap<&Identity, Vec<&Instance>> = BTreeMap::new();
@@ -211,7 +214,7 @@ impl Input<'_> {
     }
 }
 
-/// Whether a cluster's `part` is only records, each of which tells of endpoints.
+/// Whether a cluster's `part` has only records, although each says that there are endpoints.
 fn lacks_endpoints(part: &[&Instance]) -> bool {
     part.iter()
         .all(|one| matches!(one, Instance::Record(it) if it.endpoints != endpoints_digest([])))

@@ -118,7 +118,7 @@ impl DesiredImport<'_> {
         if self.sources != import.sources {
             patch["metadata"]["annotations"][SOURCES] = json!(self.sources.annotation());
         }
-        // It is spent, so that it releases nothing that is lost later.
+        // A release applies once. Left in place, it would also release exports that are lost later.
         if import.release.is_some() {
             patch["metadata"]["annotations"][RELEASE] = Value::Null;
         }
@@ -132,7 +132,7 @@ impl DesiredImport<'_> {
         (!patch.is_null()).then(|| Change::Patch(import.target.clone(), patch))
     }
 
-    /// Brings the status up to date. Without a verdict, the conditions are left alone.
+    /// Brings the status up to date. If `ready` is `None`, the conditions are left alone.
     pub(in crate::import) fn update_status(
         &self,
         import: &Cached<Import>,
@@ -189,7 +189,7 @@ impl DesiredImport<'_> {
     }
 }
 
-/// AWS's controller writes the ports in any order.
+/// The spec with its ports sorted, since AWS's controller writes them in any order.
 fn comparable(mut spec: ServiceImportSpec) -> Value {
     spec.ports.sort_by(|a, b| a.name.cmp(&b.name));
     json!(spec)

@@ -1,5 +1,5 @@
-//! Reads a cluster's export back from the objects that show it, for when Cloud Map does not have it.
-//! Planned with that, those objects stay as they are while the other clusters' parts move on.
+//! Rebuilds a cluster's export from the import's objects, for when Cloud Map lacks it. Planning
+//! with the result leaves that cluster's part unchanged while the other parts are updated.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use mc_runtime::cache::Cached;
 
 use crate::import::watched::{Derived, Import, Slice};
 
-/// As the oldest export, it keeps the import's type, ports and settings what they are.
+/// A rebuilt export counts as the oldest, so the import keeps its type, ports and settings.
 const OLDEST: i64 = i64::MIN;
 
 /// All that this cluster has of one import.
@@ -21,14 +21,14 @@ pub(in crate::import) struct Objects<'a> {
 }
 
 impl Objects<'_> {
-    /// Adds the endpoints of `owner` to `service`, and its export too unless that has it.
+    /// Adds the endpoints of `owner` to `service`, and its export too if `service` lacks one.
     pub(super) fn restore(&self, owner: &Identity, service: &mut Service) {
         let (spec, cluster) = (&self.import.spec, owner.cluster.as_str());
         let name = self.import.services().remove(cluster).unwrap_or_default();
         let derived = self.services.iter().find(|derived| derived.target.key.name == name);
         let listed = Vec::from_iter(spec.ports.iter().filter_map(|port| Port::try_from(port).ok()));
         let ports = derived.map_or(&listed, |derived| &derived.ports);
-        // A Service has a name for a port that the import and its export have none for.
+        // Undo the name that a derived Service gives to a port which was exported without one.
         let exported = |port: &Port| match listed.iter().find(|other| other.same_number(port)) {
             Some(other) if other.name.is_empty() && port.name.starts_with("unnamed") => {
                 Port { name: String::new(), ..port.clone() }
@@ -57,7 +57,8 @@ impl Objects<'_> {
                 }));
             }
         }
-        // Where no export declared settings, one that did would add them to the import.
+        // If the import has no settings, a rebuilt export would add some. It is then rebuilt only
+        // if there are no endpoints to stand for it.
         let has_settings = spec.session_affinity.is_some();
         if needs_export && (has_settings || service.endpoints.len() == before) {
             let listed = Vec::from_iter(spec.ip_families.iter().filter_map(|f| f.parse().ok()));
@@ -78,7 +79,7 @@ impl Objects<'_> {
         slices.filter(move |slice| slice.cluster.as_deref() == Some(cluster))
     }
 
-    /// What the installed CRD has no field for is still on the Service.
+    /// The import's settings. Those that the installed CRD lacks are read from the derived Service.
     fn settings(&self, derived: Option<&Derived>) -> Settings {
         let spec = &self.import.spec;
         let policy = spec.internal_traffic_policy.as_deref().map(|it| TrafficPolicy::of(Some(it)));

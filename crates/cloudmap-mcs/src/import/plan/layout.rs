@@ -31,20 +31,20 @@ pub(in crate::import) struct ServicePlan<'a> {
     pub role: Role<'a>,
     pub name: String,
     pub current: Option<Cached<Derived>>,
-    /// If it is missing, the IPs that it should get because clients have them already.
+    /// The IPs to give the Service when it is created, because clients already use them.
     pub inherited: Vec<String>,
-    /// The Service that has those now, and must go first.
+    /// The Service that must be deleted first, since this one replaces it.
     pub predecessor: Option<Cached<Derived>>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::import) enum Role<'a> {
-    /// It leads to every cluster.
+    /// The Service routes to every exporting cluster.
     Whole,
-    /// It leads to one.
+    /// The Service routes to one cluster.
     Cluster(&'a Source<'a>),
-    /// It did before the move to a single IP. Clients may still have its IP, so it works on
-    /// until its cluster leaves, but the import no longer lists it.
+    /// The Service routed to one cluster before the move to a single IP. Clients may still use its
+    /// IP, so it keeps working until that cluster leaves, but the import no longer lists it.
     Retired(&'a Source<'a>),
 }
 
@@ -86,8 +86,8 @@ impl DesiredImport<'_> {
         listed: &[String],
         mut owned: Vec<Cached<Derived>>,
     ) -> Vec<ServicePlan<'_>> {
-        // The IP that the import lists first is the one to keep. That is also the record of an
-        // earlier choice, as is the chosen Service's lack of a cluster label.
+        // Prefer the Service whose IP the import lists first, then one without a cluster label.
+        // Both show which Service an earlier reconcile chose.
         owned.sort_by_cached_key(|service| {
             let place = listed.iter().position(|ip| service.ips.contains(ip));
             (
@@ -135,7 +135,8 @@ impl DesiredImport<'_> {
                     replacement.predecessor = whole.take();
                 }
             }
-            // Velero restores a Service without its owner and with a new IP. Clients have the old.
+            // Velero restores a Service without its owner and with a new IP. Clients still use the
+            // old IP, so the Service is recreated with it.
             for service_plan in service_plans
                 .iter_mut()
                 .filter(|service_plan| !matches!(service_plan.role, Role::Retired(_)))

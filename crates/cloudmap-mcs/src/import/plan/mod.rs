@@ -1,8 +1,9 @@
-//! The changes that make a cluster's objects show an imported service: a ServiceImport, and
-//! derived Services with their slices.
+//! Plans the changes to an imported service's objects: a ServiceImport, and derived Services with
+//! their slices.
 //!
-//! [`gather`] works out what is exported. Then there is a plan for each kind, since each needs what the API server gave the one before:
-//! a uid for its owner reference, or an IP. [`layout`] says which Services there are.
+//! [`gather`] works out what is exported, and [`layout`] which Services there are. Each kind then
+//! has its own plan, since it needs what the API server gave the kind before: a uid for its owner
+//! reference, or an IP.
 
 mod gather;
 mod import;
@@ -31,13 +32,13 @@ use super::schema::Schema;
 use super::sources::Sources;
 use super::watched::{Derived, Import, Slice};
 
-/// A service as the clusterset exports it, and how this cluster is to show it.
+/// A service as the clusterset exports it, and how this cluster should import it.
 pub(super) struct DesiredImport<'a> {
     pub key: &'a ObjectKey,
     pub service: Resolved<'a>,
     /// The clusters whose endpoints are left out because their heartbeat has stopped.
     pub dropped: Vec<&'a ClusterId>,
-    /// What the import is to remember.
+    /// The desired sources annotation of the import.
     pub sources: Sources,
     /// The importing cluster.
     home: &'a ClusterId,
@@ -49,7 +50,7 @@ pub(super) struct DesiredImport<'a> {
 pub(super) enum Decision<'a> {
     Import(Resolved<'a>),
     Remove,
-    /// It is exported, and somebody else's ServiceImport has its name.
+    /// The service is exported, but somebody else's ServiceImport has its name.
     NameTaken,
     Leave,
 }
@@ -62,7 +63,7 @@ impl Gathered {
             _ if is_foreign || current.is_some_and(|import| import.deleting) => Decision::Leave,
             Some(resolved) => Decision::Import(resolved),
             None if self.unreadable.is_empty() => Decision::Remove,
-            // What cannot be read may be an export all the same, and must not cost it its IP.
+            // An unreadable instance may still be an export, so the import keeps its IP.
             None => Decision::Leave,
         }
     }
@@ -106,8 +107,8 @@ impl<'a> DesiredImport<'a> {
         }
     }
 
-    /// Leaves out the endpoints of the clusters that are `silent`. Their exports keep their say,
-    /// or each cluster's timer would decide the type and the ports for itself.
+    /// Leaves out the endpoints of the clusters that are `silent`. Their exports still count in
+    /// conflict resolution, or the type and ports would depend on each importer's own timer.
     pub(super) fn drop_endpoints(&mut self, silent: impl Fn(&ClusterId) -> bool) {
         // A silent cluster's pods may well be running, and are better than none.
         let serves = |source: &Source| source.endpoints.iter().any(|one| one.backend.ready);

@@ -93,8 +93,8 @@ impl DesiredImport<'_> {
         Vec::from_iter((!patch.is_null()).then(|| Change::Patch(current.target.clone(), patch)))
     }
 
-    /// A change of its own: an older API server refuses the newer values, and that must cost
-    /// nothing else.
+    /// Patches `trafficDistribution` separately. An older API server refuses the newer values, and
+    /// that must not block the other changes.
     pub(in crate::import) fn distribution_change(
         &self,
         service_plan: &ServicePlan,

@@ -84,7 +84,8 @@ impl DesiredImport<'_> {
         slice_changes(current, &desired, build, metadata).collect()
     }
 
-    /// Where `endpoint` goes under a Service with `ports`; nowhere if its port lost a conflict.
+    /// The backend and slice port of `endpoint` under a Service with `ports`. `None` if its port
+    /// lost a conflict.
     ///
     /// kube-proxy joins a Service's port to a slice's by name. So the endpoint takes the name of
     /// the port whose number its own cluster exposes.
@@ -102,7 +103,7 @@ impl DesiredImport<'_> {
             ports.iter().find(|p| p.same_number(exposed))?.clone();
 
         let mut backend = endpoint.backend.clone();
-        // Another cluster's node is none of ours, even if one here has its name.
+        // Drop another cluster's node name, since a node here may have the same name.
         backend.node_name.take_if(|_| source.cluster != self.home);
         Some((backend, Port { name, app_protocol, ..endpoint.endpoint_port.clone() }))
     }
