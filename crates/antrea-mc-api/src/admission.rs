@@ -1,4 +1,4 @@
-//! What the webhooks of both halves share.
+//! Admission webhook helpers that the leader and the member share.
 
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionResponse, Operation};
@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::GROUP;
 use crate::cluster_set::{ClusterSets, Spec};
 
-/// `hooks`, behind Antrea's Service.
+/// The `hooks`, served behind Antrea's webhook Service, with their certificate in `secret`.
 pub fn webhooks(secret: &'static str, hooks: Vec<Hook>) -> Webhooks {
     Webhooks { service: "antrea-mc-webhook-service", secret, keeps_other_cas: true, hooks }
 }
@@ -50,7 +50,7 @@ pub fn service_account(request: &Request) -> Option<(&str, &str)> {
     request.user_info.username.as_deref()?.strip_prefix("system:serviceaccount:")?.split_once(':')
 }
 
-/// A Namespace has one ClusterSet, whose IDs stay as they are.
+/// Checks that a Namespace has at most one ClusterSet, and that its cluster IDs do not change.
 ///
 /// # Errors
 ///

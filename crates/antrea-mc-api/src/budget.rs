@@ -1,16 +1,16 @@
-//! Bounds the memory that writes of endpoints take between them.
+//! Bounds the total memory that concurrent writes of endpoints take.
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::subsets::Subsets;
 
-/// As JSON an address takes some kilobytes, for as long as its write lasts.
+/// The size of the budget. As JSON an address takes some kilobytes until its write ends.
 const ADDRESSES: u32 = 10_000;
 
-/// A write of no more than this never waits, so small Services are not held up by large ones.
+/// A write with at most this many addresses never waits, so large Services do not delay small ones.
 const FEW: u32 = 200;
 
-/// The addresses that may be on their way to an API server at one time.
+/// Limits how many addresses are being written to an API server at one time.
 pub struct Budget(Semaphore);
 
 impl Default for Budget {
@@ -20,7 +20,8 @@ impl Default for Budget {
 }
 
 impl Budget {
-    /// Waits until there is room for `subsets`. What is larger than the whole budget goes alone.
+    /// Waits until there is room for `subsets`. A write that exceeds the whole budget
+    /// takes all of it.
     pub async fn reserve(&self, subsets: &Subsets) -> Option<SemaphorePermit<'_>> {
         let count = u32::try_from(subsets.addresses().count()).unwrap_or(u32::MAX);
         if count <= FEW {

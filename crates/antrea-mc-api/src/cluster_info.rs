@@ -72,7 +72,7 @@ impl mc_runtime::cache::Projection for Gateway {
 }
 
 impl Gateway {
-    /// What the member `cluster`, which has this gateway, tells the others.
+    /// The ClusterInfo that the member `cluster` exports when this is its Gateway.
     pub fn cluster_info(&self, cluster: &str, pod_cidrs: &[IpNet]) -> ClusterInfo {
         ClusterInfo {
             cluster: cluster.to_owned(),
@@ -105,7 +105,8 @@ impl ClusterInfo {
         self.gateway_infos.first().map_or("", |gateway| &gateway.ip)
     }
 
-    /// One malformed range stops the Antrea agent from routing to any member.
+    /// Validates the gateway address, the ranges and the WireGuard key. One malformed range stops
+    /// the Antrea agent from routing to any member.
     pub(crate) fn check(&self) -> Result<(), String> {
         if self.gateway().parse::<IpAddr>().is_err() {
             return Err(format!(
@@ -130,7 +131,8 @@ impl ClusterInfo {
     }
 }
 
-/// A line for each two ranges of different members that overlap. Antrea routes to only one.
+/// A message for each pair of overlapping ranges of different members. Antrea routes to only one
+/// range of such a pair.
 pub fn overlaps(members: &[ClusterInfo]) -> Vec<String> {
     let ranges = members.iter().flat_map(|member| {
         member

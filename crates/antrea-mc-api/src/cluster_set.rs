@@ -1,4 +1,4 @@
-//! The ClusterSet, of which each half has one in its Namespace.
+//! The ClusterSet. The leader and each member have one in their own Namespace.
 
 use std::sync::Arc;
 
@@ -85,7 +85,7 @@ impl Projection for ClusterSet {
     type Index = ObjectKey;
 
     fn project(meta: Meta, Body { spec, mut status }: Body) -> anyhow::Result<Self> {
-        // Antrea's controller lists them in any order.
+        // Antrea's controller lists clusters and conditions in any order.
         status.cluster_statuses.sort_by(|a, b| a.cluster.cmp(&b.cluster));
         status
             .cluster_statuses
@@ -113,13 +113,13 @@ impl Spec {
 /// The ClusterSets in the operator's Namespace.
 #[derive(Clone)]
 pub struct ClusterSets {
-    /// All of them. Only a missing webhook lets there be two.
+    /// The cached ClusterSets. There can be more than one only if the webhook was missing.
     pub cache: Cache<ClusterSet>,
     claims: Cache<ClusterClaim>,
 }
 
 impl ClusterSets {
-    /// Watches them.
+    /// Watches the ClusterSets, and the ClusterClaim of older Antrea releases.
     pub fn watch(runtime: &mut Runtime) -> Self {
         let namespace = runtime.namespace().to_owned();
         Self {
@@ -128,22 +128,22 @@ impl ClusterSets {
         }
     }
 
-    /// Calls `enqueue` when one changes.
+    /// Calls `enqueue` when a ClusterSet or the ClusterClaim changes.
     pub fn on_change(&self, enqueue: impl Fn(&ObjectKey) + Clone + Send + Sync + 'static) {
         self.cache.on_change(enqueue.clone());
         self.claims.on_change(enqueue);
     }
 
-    /// The one that counts: the oldest.
+    /// The ClusterSet in effect, which is the oldest.
     ///
     /// # Errors
     ///
-    /// If that is not known.
+    /// If the cache is not synced, or a ClusterSet is undecodable.
     pub fn current(&self) -> Result<Option<Arc<Cached<ClusterSet>>>, CacheError> {
         Ok(self.cache.all()?.into_iter().min_by_key(|set| set.created))
     }
 
-    /// `set`, given the ID of an old ClusterClaim if it has none.
+    /// Returns `set`. If it lacks `spec.clusterID`, first patches in the ID of the ClusterClaim.
     ///
     /// # Errors
     ///
@@ -163,7 +163,7 @@ impl ClusterSets {
         self.patch(writer, set, json!({"spec": {"clusterID": claim.id}})).await
     }
 
-    /// Patches `set`, and returns what it is then.
+    /// Patches `set`, and returns the patched object.
     ///
     /// # Errors
     ///
@@ -180,7 +180,8 @@ impl ClusterSets {
             .map_or(set, Arc::new))
     }
 
-    /// Writes the status that `clusters`, sorted by ID, and the overall condition `ready` give.
+    /// Writes the status of `set`, if it has changed, from `clusters` (sorted by ID) and the
+    /// overall condition `ready`.
     ///
     /// # Errors
     ///

@@ -1,11 +1,11 @@
-//! What only a ClusterSet from before Antrea 1.13 needs.
+//! Support for ClusterSets from before Antrea 1.13.
 
 use mc_core::ObjectKey;
 use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, Meta, Projection};
 use serde::Deserialize;
 
-/// The object that had a cluster's ID before the ClusterSet did.
+/// The object that held a cluster's ID before the ClusterSet had `spec.clusterID`.
 #[derive(Clone, PartialEq, Deserialize)]
 pub(crate) struct ClusterClaim {
     #[serde(rename = "value")]

@@ -37,7 +37,7 @@ pub struct ClusterStatus {
 }
 
 impl Condition {
-    /// One that has no time yet.
+    /// A condition without a transition time.
     pub fn new(kind: &str, is_true: bool, reason: &str, message: &str) -> Self {
         let status = if is_true { "True" } else { "False" };
         let [kind, status, reason, message] = [kind, status, reason, message].map(str::to_owned);
@@ -49,8 +49,9 @@ impl Condition {
         self.status == "True"
     }
 
-    /// This condition as it replaces the one of its type among `old`. One that was True and still
-    /// is keeps its words, so that a takeover from Antrea's controller rewrites no success.
+    /// This condition as it replaces the one of its type in `old`. A condition that
+    /// stays True keeps its old reason and message, so a takeover from Antrea's
+    /// controller does not rewrite it.
     #[must_use]
     pub fn in_place_of(self, old: &[Self], now: Timestamp) -> Self {
         let success = old.iter().find(|old| self.is_true() && self.has_status_of(old)).cloned();
@@ -70,7 +71,8 @@ impl Transition for Condition {
 }
 
 impl ClusterStatus {
-    /// That of `cluster`, with each condition [in place of](Condition::in_place_of) its like in `old`.
+    /// The status of `cluster`, with each condition [in place of](Condition::in_place_of) the one
+    /// of the same cluster and type in `old`.
     pub fn new(
         cluster: &str,
         conditions: impl IntoIterator<Item = Condition>,

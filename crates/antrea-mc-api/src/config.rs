@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tracing::warn;
 
-/// In bytes: what a ConfigMap holds.
+/// The largest file that is read, in bytes. A ConfigMap holds no more.
 const LONGEST: u64 = 1 << 20;
 
 /// The flags that Antrea's controller takes in both roles.
@@ -70,7 +70,8 @@ impl File {
         Ok(file)
     }
 
-    /// Those that may be mistyped. The other two are in every file that Antrea ships.
+    /// The unknown keys, which may be typos. `apiVersion` and `leaderElection` are not reported,
+    /// since every file that Antrea ships has them.
     fn unknown_keys(&self) -> impl Iterator<Item = &str> {
         self.others
             .keys()
@@ -92,7 +93,7 @@ struct Webhook {
 }
 
 impl Shared {
-    /// Says which flags, and which keys of the file, mean nothing here.
+    /// Logs a warning for flags, and for keys of the config file, that have no effect here.
     pub fn warn_of_idle_flags(&self) {
         self.klog.warn_if_given();
         let file = self.config.as_deref().and_then(|path| File::read(path).ok());

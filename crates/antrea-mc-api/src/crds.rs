@@ -1,5 +1,5 @@
-//! The CRDs. Antrea's own do as well. Ours leave the payloads that are Kubernetes' or Antrea's
-//! types unchecked, which spares 380 kB; both halves check what they read.
+//! The CRDs. The operators also work with Antrea's own. Ours have no schema for payloads of
+//! Kubernetes' or Antrea's types, which saves 380 kB; the operators validate what they read.
 #![expect(dead_code, reason = "the types here are only for their schemas")]
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -103,7 +103,7 @@ impl JsonSchema for Opaque {
     }
 }
 
-/// Those of the leader.
+/// The CRDs of the leader cluster.
 pub fn leader() -> Vec<CustomResourceDefinition> {
     let subject =
         [("Kind", ".spec.kind"), ("Namespace", ".spec.namespace"), ("Name", ".spec.name")];
@@ -124,7 +124,7 @@ pub fn leader() -> Vec<CustomResourceDefinition> {
     .collect()
 }
 
-/// Those of a member, less the two of the Multi-Cluster Services API.
+/// The CRDs of a member cluster, except ServiceExport and ServiceImport.
 pub fn member() -> Vec<CustomResourceDefinition> {
     let mut identity = crd::<LabelIdentity>("LabelIdentity", &[("Label", ".spec.label")]);
     identity["spec"]["scope"] = "Cluster".into();
@@ -142,7 +142,8 @@ pub fn member() -> Vec<CustomResourceDefinition> {
     .collect()
 }
 
-/// The older version is served too, as it stands: a cluster may still store objects in it.
+/// The ClusterSet CRD. It serves `v1alpha1` too, with the same schema, since a cluster may still
+/// store objects in that version.
 fn cluster_set() -> Value {
     let mut crd = crd::<cluster_set::Body>(
         "ClusterSet",
@@ -181,7 +182,8 @@ fn crd<T: JsonSchema>(kind: &str, columns: &[(&str, &str)]) -> Value {
     })
 }
 
-/// Go leaves out every empty field, so none may be required or filled in.
+/// Strips `required`, `default` and the like from `schema`. Go omits every empty field, so no field
+/// may be required or defaulted.
 fn loosen(schema: &mut Value) {
     let Value::Object(keywords) = schema else { return };
     keywords.retain(|keyword, _| {

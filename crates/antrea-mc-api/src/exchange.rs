@@ -15,15 +15,15 @@ use crate::condition::{ClusterStatus, Condition};
 use crate::subsets::{Subset, Subsets};
 use crate::{LAST_LABEL_ID, label};
 
-/// Holds an export until the leader has taken it out of its import. The second is the only one
-/// that Antrea knows up to 2.1.0.
+/// The finalizers that keep an export until the leader has removed it from its import. Antrea up to
+/// 2.1.0 knows only the second.
 pub const FINALIZERS: [&str; 2] =
     ["resourceexport.antrea.io/finalizer", "resourceexport.finalizers.antrea.io"];
 
-/// The label of an export that has its member's ID.
+/// The label on an export that holds the exporting member's ID.
 pub const SOURCE_CLUSTER: &str = "sourceClusterID";
 
-/// What imported Services and policies have before their name.
+/// The prefix of the names of imported Services and policies.
 pub const IMPORT_PREFIX: &str = "antrea-mc-";
 
 /// A kind of export or import.
@@ -31,7 +31,7 @@ pub const IMPORT_PREFIX: &str = "antrea-mc-";
 pub enum ResourceKind {
     /// A Service's ports.
     Service,
-    /// Its addresses.
+    /// A Service's addresses.
     Endpoints,
     /// A member's gateway and networks.
     ClusterInfo,
@@ -41,7 +41,8 @@ pub enum ResourceKind {
     Policy,
 }
 
-/// What an export or import is about. Two of these can give one name, as `a/b-c` and `a-b/c` do.
+/// What an export or import is about. Two subjects can map to the same object name, as
+/// `a/b-c` and `a-b/c` do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Subject {
     /// Its kind.
@@ -52,12 +53,12 @@ pub struct Subject {
     pub name: String,
 }
 
-/// What it carries, checked so far that Antrea can be given it.
+/// The content of an export or import, validated enough to be safe to pass to Antrea.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Payload {
     /// A Service's ports, sorted, with only name, protocol and number.
     Ports(Vec<Port>),
-    /// Its addresses.
+    /// A Service's addresses.
     Endpoints(Subsets),
     /// A member's gateway and networks.
     ClusterInfo(Box<ClusterInfo>),
@@ -70,9 +71,9 @@ pub enum Payload {
 /// A ResourceExport or a ResourceImport.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ExchangeResource {
-    /// Its own name.
+    /// `metadata.name`.
     pub name: String,
-    /// When it was made.
+    /// `metadata.creationTimestamp`.
     pub created: Option<Timestamp>,
     /// Whether it is being deleted.
     pub is_deleting: bool,
@@ -80,19 +81,20 @@ pub struct ExchangeResource {
     pub finalizers: Vec<String>,
     /// The member that an export is from. Empty for a policy, and in an import.
     pub cluster: String,
-    /// `None` for a kind that nobody serves.
+    /// What it is about. `None` if `spec.kind` is not one that we support.
     pub subject: Option<Subject>,
     /// What it carries, or what is wrong with that.
     pub payload: Result<Payload, String>,
-    /// An export's: what the leader has made of it.
+    /// On an export: the conditions in which the leader reports the outcome.
     pub conditions: Vec<Condition>,
-    /// A label's export's: the number that its member had for the label before.
+    /// On a label's export: the ID that the member last had for the label.
     pub last_id: Option<u32>,
-    /// An import's: the members that it is made from.
+    /// On an import: the members whose exports it is built from.
     pub sources: Vec<ClusterStatus>,
 }
 
-/// What a cache decodes of either. The payload stays raw, so that a bad one is only a bad payload.
+/// The fields that a cache decodes of an export or import. The payload stays raw JSON, so that a
+/// malformed one does not make the whole object undecodable.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Body {
@@ -103,7 +105,7 @@ pub struct Body {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
-    /// A list in an import.
+    /// A string in an export, and a list in an import.
     #[serde(rename = "clusterID")]
     cluster: Value,
     kind: String,
@@ -132,7 +134,7 @@ struct Endpoints {
 }
 
 impl Body {
-    /// For a Service's export, its ports as they stand.
+    /// For a Service's export, its ports as raw JSON.
     pub fn service_ports(&self) -> &Value {
         &self.spec.service["serviceSpec"]["ports"]
     }
@@ -160,8 +162,8 @@ impl ResourceKind {
 }
 
 impl Subject {
-    /// For a Service, its Endpoints or a policy: the name of the import. An export's has its
-    /// member's ID and a dash in front.
+    /// For a Service, its Endpoints or a policy: the name of the import. A member's export has the
+    /// same name, prefixed with the member's ID and a dash.
     pub fn import_name(&self) -> String {
         let name = format!("{}-{}", self.name, self.resource_kind.exported_as().to_lowercase());
         if self.namespace.is_empty() { name } else { format!("{}-{name}", self.namespace) }
@@ -169,7 +171,7 @@ impl Subject {
 }
 
 impl ExchangeResource {
-    /// Reads one. Nothing in it can fail that.
+    /// Builds the projection. It never fails: a malformed payload becomes an error in `payload`.
     pub fn new(meta: Meta, Body { mut spec, status }: Body) -> Self {
         let resource_kind = ResourceKind::ALL.into_iter().find(|resource_kind| {
             [resource_kind.exported_as(), resource_kind.imported_as()].contains(&&*spec.kind)
@@ -220,7 +222,7 @@ impl ExchangeResource {
         })
     }
 
-    /// For an import of a label, that and its ID.
+    /// For a label's import, the label and its ID.
     ///
     /// # Errors
     ///
@@ -237,7 +239,7 @@ impl ExchangeResource {
 
     /// About how many bytes it costs the leader, and a member that imports it.
     pub fn cost(&self) -> usize {
-        /// An address or a port, in an import and in a slice.
+        /// The bytes that one address or port takes, in an import and in an EndpointSlice.
         const ITEM: usize = 128;
         let payload = match &self.payload {
             Ok(Payload::Ports(ports)) => ports.len() * ITEM,
@@ -316,7 +318,7 @@ fn part<T: DeserializeOwned>(what: &str, value: &Value) -> Result<T, String> {
     })
 }
 
-/// A Service's ports, as members have to agree on them.
+/// Reduces a Service's ports to what members must agree on: name, protocol and number, sorted.
 ///
 /// # Errors
 ///

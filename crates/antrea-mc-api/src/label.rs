@@ -1,5 +1,5 @@
 //! A Pod's and its Namespace's labels as one string. The Antrea agent makes the same string to
-//! find a Pod's number, so it has to be Antrea's to the byte.
+//! find a Pod's label identity, so ours must match Antrea's byte for byte.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -10,24 +10,25 @@ use sha1::{Digest, Sha1};
 /// An ID travels in a 24-bit field, whose highest value means "unknown".
 pub const IDS: RangeInclusive<u32> = 1..=0xff_fffe;
 
-/// One half of a label. It is the pairs that are sorted, and not the keys.
+/// Joins `labels` into one half of the string. It sorts whole `key=value` pairs, not the keys.
 pub fn pairs(labels: &BTreeMap<String, String>) -> String {
     let mut pairs = Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}")));
     pairs.sort();
     pairs.join(",")
 }
 
-/// The label of two [`pairs`].
+/// Joins the [`pairs`] of a Namespace and of a Pod into one label.
 pub fn normalised(namespace: &str, pod: &str) -> String {
     format!("ns:{namespace}&pod:{pod}")
 }
 
-/// What the objects of `label` are named after.
+/// The hash that the exports and imports of `label` are named after.
 pub fn hash(label: &str) -> String {
     data_encoding::HEXLOWER.encode(&Sha1::digest(label)[..8])
 }
 
-/// antrea-controller crashes on any other. Releases before 1.13 wrote `<none>` for no labels.
+/// Whether `label` has Antrea's format; antrea-controller crashes on a malformed one. Releases
+/// before 1.13 wrote `<none>` for no labels.
 pub(crate) fn is_well_formed(label: &str) -> bool {
     let is_pair = |pair: &str| {
         pair.split_once('=').is_some_and(|(key, value)| {

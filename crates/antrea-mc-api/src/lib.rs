@@ -1,4 +1,4 @@
-//! What the two halves of Antrea Multi-cluster share: its kinds, and what may stand in them.
+//! The kinds of Antrea Multi-cluster and their validation, shared by the leader and the member.
 //!
 //! ```text
 //! member ─▶ ResourceExport ─▶ leader ─▶ ResourceImport ─▶ every member
@@ -29,7 +29,7 @@ pub const GROUP: &str = "multicluster.crd.antrea.io";
 /// The name of Antrea's Deployment, and of the ServiceAccount that its webhooks trust.
 pub const CONTROLLER: &str = "antrea-mc-controller";
 
-/// Every object of one of the group's kinds.
+/// A watch on every object of `kind`, which is one of Antrea Multi-cluster's kinds.
 pub fn watch(kind: &'static str) -> Watch {
     Watch::of(match kind {
         "ClusterSet" | "ClusterClaim" => Kind::ours(GROUP, kind, &["v1alpha2"]),
@@ -42,24 +42,24 @@ pub fn announce_name(cluster: &str) -> String {
     format!("member-announce-from-{cluster}")
 }
 
-/// The annotation of an announce that has the time of its last heartbeat.
+/// The annotation on a MemberClusterAnnounce that holds the time of its last heartbeat.
 pub const TOUCHED: &str = "touch-ts";
 
-/// The one in which a second cluster with that ID notes the last heartbeat that it has seen. The
-/// version is that of this format.
+/// The annotation on an announce in which a twin, a second cluster with the same ID, records the
+/// last heartbeat that it saw. The `v1` in this key and the next two versions the value's format.
 pub const TWIN_SAW: &str = "v1.antrea-mc-member/twin-saw";
 
-/// The one with the highest number of the member's LabelIdentities, likewise.
+/// The annotation on an announce that holds the highest ID among the member's LabelIdentities.
 pub const HIGHEST_LABEL_ID: &str = "v1.antrea-mc-member/highest-label-id";
 
-/// The annotation of a label's export that has the number which the label last had, likewise.
+/// The annotation on a label's export that holds the ID which the label last had.
 pub const LAST_LABEL_ID: &str = "v1.antrea-mc-member/last-label-id";
 
 /// The reason of the conditions and Events about two clusters with one ID.
 pub const DUPLICATE_ID: &str = "DuplicateClusterID";
 
-/// Whether a twin that last `saw` one heartbeat is still there at the heartbeat `touched`. Both
-/// times are by the member's clock.
+/// Whether a twin is still active: the last heartbeat that it `saw` is close to the latest one,
+/// `touched`. Both times are by the member's clock.
 pub fn is_twin_about(saw: &str, touched: &str) -> bool {
     let times = saw.parse::<Timestamp>().ok().zip(touched.parse::<Timestamp>().ok());
     times.is_some_and(|(saw, touched)| touched.duration_since(saw).as_secs().abs() < 25)

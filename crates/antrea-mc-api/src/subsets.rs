@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 /// The most addresses times ports in one import. Planning slices takes memory for each such pair.
 const MOST_PAIRS: usize = 200_000;
 
-/// Each set of ports with its ready addresses, sorted and each once. Antrea's member repeats
-/// addresses thousands of times, so only this form can be compared.
+/// Each set of ports with its ready addresses, sorted and deduplicated. Antrea's member repeats
+/// addresses thousands of times, so subsets can be compared only in this form.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Subsets(BTreeMap<Vec<Port>, Vec<IpAddr>>);
 
@@ -31,7 +31,7 @@ struct Address {
 }
 
 impl Subsets {
-    /// Reads stored ones.
+    /// Validates and normalises the subsets of an export or import.
     ///
     /// # Errors
     ///
@@ -54,7 +54,7 @@ impl Subsets {
         subsets.check_size().map(|()| subsets)
     }
 
-    /// Whether a member can import them.
+    /// Checks that the subsets are small enough for a member to import.
     ///
     /// # Errors
     ///
@@ -72,13 +72,13 @@ impl Subsets {
         self.0.values().flatten().copied()
     }
 
-    /// Those with the addresses that `keep` accepts.
+    /// These subsets with only the addresses that `keep` accepts.
     #[must_use]
     pub fn only(&self, keep: impl Fn(&IpAddr) -> bool) -> Self {
         self.iter().map(|(ports, ips)| (ports.clone(), ips.iter().copied().filter(&keep))).collect()
     }
 
-    /// These and `others` together.
+    /// The union of these subsets and `others`.
     #[must_use]
     pub fn with(&self, others: &Self) -> Self {
         let both = self.iter().chain(others.iter());
@@ -106,7 +106,7 @@ impl Subsets {
         self.0.is_empty()
     }
 
-    /// As they are stored.
+    /// The subsets as JSON, in the form that exports and imports store.
     pub fn to_json(&self) -> Value {
         let subset = |(ports, ips): (&Vec<Port>, &Vec<IpAddr>)| {
             let addresses = ips.iter().map(|ip| json!({"ip": ip})).collect();
@@ -132,7 +132,7 @@ impl<Ips: IntoIterator<Item = IpAddr>> FromIterator<(Vec<Port>, Ips)> for Subset
     }
 }
 
-/// `ports` as endpoints, Services and ServiceImports all take them.
+/// `ports` as JSON, in a form that Endpoints, Services and ServiceImports all accept.
 pub fn ports_json(ports: &[Port]) -> Value {
     ports.iter().map(|port| json!(ServicePort::from(port))).collect()
 }

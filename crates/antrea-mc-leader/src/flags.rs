@@ -17,7 +17,7 @@ pub(crate) struct Timeouts {
 }
 
 impl Timeouts {
-    /// How much silence is counted at a time.
+    /// The interval at which a member's silence is added up in its announce.
     pub(crate) fn step(self) -> Duration {
         (self.remove_member_after / 24).max(self.member_timeout).max(Duration::from_secs(1))
     }

@@ -1,4 +1,4 @@
-//! Wires the parts together.
+//! Sets up the caches, the controllers and the webhooks.
 
 use std::sync::Arc;
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::watched::{Caches, Index};
 
-/// Changes only when a field of the JSON goes or changes its meaning.
+/// Changes only when a field of the JSON is removed or changes its meaning.
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Default, Serialize)]

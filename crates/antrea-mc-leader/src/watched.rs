@@ -1,4 +1,4 @@
-//! What the leader keeps of its Namespace.
+//! The leader's caches of the objects in its Namespace, with their projections.
 
 use std::fmt;
 use std::ops::Deref;
@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 /// The annotation that ties a ServiceAccount to a member. Antrea has it from 2.7.
 pub(crate) const CLUSTER_ID: &str = "multicluster.antrea.io/cluster-id";
 
-// Our annotations of an announce. The version is that of their format.
+// The annotations that the leader puts on an announce. `v1` versions the values' format.
 pub(crate) const SILENCE: &str = "v1.antrea-mc-leader/silence";
 pub(crate) const REFUSED: &str = "v1.antrea-mc-leader/refused";
 pub(crate) const HELD: &str = "v1.antrea-mc-leader/held";
@@ -44,13 +44,13 @@ pub(crate) struct Import(pub ExchangeResource);
 #[derive(Clone, PartialEq)]
 pub(crate) struct Announce {
     pub cluster: String,
-    /// By the member's clock, or until its first heartbeat by the API server's.
+    /// The time of the last heartbeat, by the member's clock. Before the first, the creation time.
     pub touched: Option<Timestamp>,
     pub is_deleting: bool,
     pub finalizers: Vec<String>,
     pub counted: Option<Silence>,
     pub refused: Option<Refusal>,
-    /// Whether it would be removed, if some Service did not depend on it.
+    /// Whether the member is due for removal, but kept because some Service depends on it.
     pub is_held: bool,
     /// Whether a second cluster is using its ID.
     pub has_twin: bool,
@@ -63,14 +63,14 @@ pub(crate) struct AnnounceBody {
     cluster: String,
 }
 
-/// For how long a leader has watched in vain for the heartbeat that comes `after` this one.
+/// How many `seconds` leaders have waited for the next heartbeat since the one stamped `after`.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Silence {
     pub after: Option<Timestamp>,
     pub seconds: u64,
 }
 
-/// When the webhook last refused a heartbeat that came `after` this one.
+/// When the webhook last refused a heartbeat. `after` is the stamp of the last accepted one.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 pub(crate) struct Refusal {
     after: Option<Timestamp>,
@@ -144,14 +144,15 @@ impl Caches {
     }
 }
 
-/// What is aggregated in one reconcile: an import's name, with a Service's two under one.
+/// The key of one reconcile: an import's name. A Service's Endpoints import shares the group of its
+/// `-service` import.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Group(pub String);
 
 /// What exports and imports are indexed by.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Index {
-    /// Only an object that cannot be decoded is left with this.
+    /// Only an undecodable object stays indexed by its name.
     Name(ObjectKey),
     Group(Group),
     Member(String),
@@ -199,7 +200,7 @@ impl Projection for Import {
         Ok(Self(ExchangeResource::new(meta, body)))
     }
 
-    /// Those of other kinds are not ours.
+    /// An import of an unknown kind is not ours, so it gets no index key and is not cached.
     fn index_by_body(&self, index: &mut Vec<Index>) {
         *index = Vec::from_iter(
             self.resource_kind().map(|resource_kind| group(&self.name, Some(resource_kind))),
@@ -238,7 +239,8 @@ impl Projection for Account {
 }
 
 impl Export {
-    /// One that goes into no import is a group by itself, since it may have a finalizer.
+    /// The export's group. An export that maps to no import gets a group of its own, since it may
+    /// have a finalizer to remove.
     pub(crate) fn group(&self) -> Index {
         let import = self.import_name().unwrap_or_else(|| format!("(none, for {})", self.name));
         group(&import, self.resource_kind())

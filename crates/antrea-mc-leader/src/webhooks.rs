@@ -25,7 +25,7 @@ use crate::watched::{CLUSTER_ID, Caches, Index};
 struct Guard {
     caches: Arc<Caches>,
     quota: Quota,
-    /// Takes each announce whose heartbeat is refused.
+    /// The queue for announces whose heartbeat was refused.
     refusals: Queue<ObjectKey>,
 }
 
@@ -34,7 +34,7 @@ enum Caller {
     Member(String),
     /// A ServiceAccount of this Namespace that is gone, though its token still works.
     Deleted,
-    /// One that is tied to no member, as all were before Antrea 2.7.
+    /// A ServiceAccount that is tied to no member, as all were before Antrea 2.7.
     Untied,
     /// A person, or a ServiceAccount of another Namespace.
     Outsider,
@@ -118,8 +118,8 @@ impl Guard {
         match self.caller(request)? {
             Caller::Leader => {}
             Caller::Member(caller) if caller == *member => {}
-            // Such a token may write any export, here as in Antrea. It keeps a member's heartbeat
-            // going while that moves to a token of its own.
+            // An untied token may write any export, here as in Antrea. Allowing its updates keeps a
+            // member's heartbeat going while the member moves to a token of its own.
             Caller::Untied
                 if request.operation == Operation::Update || !self.is_tied(member)? => {}
             Caller::Deleted | Caller::Outsider if request.operation == Operation::Delete => {}
@@ -185,7 +185,7 @@ impl Guard {
         self.check_quota(&new, old.as_ref())
     }
 
-    /// An export may always shrink, or change without growing.
+    /// Enforces the member's quota. An update that does not grow the export is always allowed.
     fn check_quota(&self, new: &ExchangeResource, old: Option<&ExchangeResource>) -> Result<()> {
         if old.is_some_and(|old| new.cost() <= old.cost()) {
             return Ok(());
@@ -270,7 +270,7 @@ fn check_export(
     Ok(new)
 }
 
-/// An administrator writes a policy's export by hand, and need not know of these.
+/// Adds the labels and the finalizer to a policy's export, which an administrator writes by hand.
 fn complete_policy(request: &Request) -> AdmissionResponse {
     let response = AdmissionResponse::from(request);
     let Some(mut export) = request

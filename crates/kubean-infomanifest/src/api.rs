@@ -12,7 +12,8 @@ use serde_json::value::RawValue;
 
 pub(crate) const GROUP: &str = "kubean.io";
 
-/// As a label it pairs sets with manifests. As an annotation it begins the job image's tag.
+/// As a label, it pairs artifact sets with manifests. As an annotation, it is the first part of the
+/// job image's tag.
 pub(crate) const RELEASE: &str = "kubean.io/sprayRelease";
 pub(crate) const COMMIT: &str = "kubean.io/sprayCommit";
 
@@ -22,14 +23,14 @@ pub(crate) const DEFAULT_RELEASE: &str = "master";
 /// On the global manifest: the name of its source.
 pub(crate) const ORIGIN_LABEL: &str = "origin";
 
-/// The same, where that is too long for a label. The version is that of this format.
+/// The source's full name, if it is too long for the label. `v1` versions the value's format.
 pub(crate) const ORIGIN_ANNOTATION: &str = "v1.kubean-infomanifest/origin";
 
 /// The most bytes of JSON that are read of a spec, and of the mirrors. Kubean's own specs have
 /// 5 KiB, and decoded JSON takes up to 50 times the room of its text.
 pub(crate) const LARGEST: usize = 64 << 10;
 
-/// Kubean renamed its kinds in v0.3.2. Each generation is served by itself.
+/// One generation of Kubean's kinds, which were renamed in v0.3.2. Each has its own controller.
 #[derive(Debug)]
 pub(crate) struct Generation {
     pub is_legacy: bool,
@@ -60,17 +61,20 @@ pub(crate) type Strings = BTreeMap<String, String>;
 /// The versions that one release of Kubean or Kubespray supports.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Manifest {
-    /// For one that has been restored, about when its original was.
+    /// The creation time. For a restored manifest, roughly that of the original.
     pub created: Option<Timestamp>,
-    /// When it was created, if we have not written it since. For the global that means a restore.
+    /// The creation time, if we have not written the manifest since. We create the global manifest,
+    /// so there this means that it was restored.
     pub restored_at: Option<Timestamp>,
-    /// Why its spec cannot be read. That is empty then, and it is neither written nor copied.
+    /// Why the spec is unreadable. `spec` is then empty, and the manifest is neither
+    /// written nor copied.
     pub problem: Option<String>,
     pub is_deleting: bool,
-    /// Only the ones named above, so that a change to any other enqueues nobody.
+    /// Only the labels and annotations that we read, so that a change to any other
+    /// enqueues nothing.
     pub labels: Strings,
     pub annotations: Strings,
-    /// All but `localService`, and as JSON, so that the global copies fields that we do not know.
+    /// The spec without `localService`. It stays JSON, so that unknown fields reach the global too.
     pub spec: Value,
     /// `spec.localService`.
     pub mirrors: Value,
@@ -86,7 +90,7 @@ pub(crate) struct Available {
     pub versions: Versions,
 }
 
-/// The same two lists stand in a manifest's spec, in its status, and in a set.
+/// The two lists of versions that a manifest's spec, its status and an artifact set all have.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct Versions {
@@ -109,13 +113,13 @@ pub(crate) struct Range {
 #[derive(Clone, PartialEq)]
 pub(crate) struct ArtifactSet {
     pub release: Option<String>,
-    /// Why its versions cannot be read. It has none then.
+    /// Why the spec is unreadable. `versions` is then empty.
     pub problem: Option<String>,
     pub versions: Versions,
 }
 
-/// The fields that a cache decodes of either kind. Neither projection fails, since a plan reads
-/// all objects and one would then stop the rest.
+/// The fields that a cache decodes of a manifest or a set. Neither projection fails, since a plan
+/// reads all objects, and one undecodable object would block the rest.
 #[derive(Deserialize)]
 pub(crate) struct Body {
     spec: Option<Box<RawValue>>,
@@ -139,7 +143,7 @@ impl Projection for Manifest {
         let parts = split_spec(spec.as_deref());
         let problem = parts.as_ref().err().cloned();
         let (spec, mirrors) = parts.unwrap_or_default();
-        // It has the versions of several sets. One that cannot be read is written anew.
+        // The status merges several sets, so its limit is higher. An unreadable one is rewritten.
         let status: Status = decode("status", status.as_deref(), 4 * LARGEST).unwrap_or_default();
         let is_restored = meta.is_restored(&[env!("CARGO_PKG_NAME")]);
         Ok(Self {
@@ -171,8 +175,8 @@ impl Projection for ArtifactSet {
     }
 }
 
-/// A manifest's spec without its mirrors, and those. They are measured apart, so that the mirrors
-/// which we add never take a spec past the limit.
+/// Splits a manifest's spec into the rest and its mirrors. Each has its own size limit, so that the
+/// mirrors which we add never make a spec too large.
 fn split_spec(spec: Option<&RawValue>) -> Result<(Value, Value), String> {
     let mut fields: BTreeMap<String, Box<RawValue>> = decode("spec", spec, usize::MAX)?;
     let mirrors =
@@ -190,7 +194,7 @@ fn decode<T: DeserializeOwned + Default>(
     if json.get().len() > limit {
         return Err(format!("{field} is larger than {} KiB", limit >> 10));
     }
-    // serde's own words could quote a password.
+    // serde's error message could quote a password.
     T::deserialize(json).map_err(|_| format!("{field} does not have the form that Kubean gives it"))
 }
 

@@ -2,14 +2,15 @@
 //! which versions are on site.
 //!
 //! ```text
-//! manifests     ┐                  ┌▶ the global manifest
-//! artifact sets ├─▶ Site ─▶ plan ──┼▶ spec.localService
-//! ConfigMaps    ┘                  └▶ status.localAvailable
+//! manifests     ┐                      ┌▶ the global manifest
+//! artifact sets ├─▶ Snapshot ─▶ plan ──┼▶ spec.localService
+//! ConfigMaps    ┘                      └▶ status.localAvailable
 //! ```
 //!
-//! This is the smallest operator, and the others are built alike. Read it in this order:
+//! This is the smallest operator, and the others use mc-runtime the same way. Read it
+//! in this order:
 //!
-//! 1. `cli` hands mc-runtime one function, which serves a reconcile, `--dry-run` and `diff`.
+//! 1. `cli` hands mc-runtime one function, which serves a normal run, `--dry-run` and `diff`.
 //! 2. `api` shrinks each watched object to a *projection*: only what is read of it.
 //! 3. `snapshot` has the caches, and takes a snapshot of them.
 //! 4. `plan` decides everything, from that snapshot and with no I/O. Most tests are here.

@@ -23,7 +23,7 @@ static WARNINGS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     mc_runtime::counter("mc_kubean_warnings_total", "Warning Events raised.", &["reason"])
 });
 
-/// Each has its own reconciles and its own backoff, so one that fails holds up no other.
+/// A queue key. Each is reconciled and backs off separately, so a failing key blocks no other.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
     Manifest(String),
@@ -38,7 +38,8 @@ struct Controller {
     has_doubted_namespace: AtomicBool,
 }
 
-/// Nothing runs yet. The runtime starts the workers once the caches are synced and it leads.
+/// Sets up a controller for each generation. The runtime starts the workers later, once the caches
+/// are synced and this process leads.
 pub(crate) fn set_up(runtime: &mut Runtime, options: &Options) {
     for caches in Caches::watch(runtime, options) {
         let queue = runtime.queue(caches.generation.manifest_kind);
@@ -48,8 +49,8 @@ pub(crate) fn set_up(runtime: &mut Runtime, options: &Options) {
             writer: runtime.writer().clone(),
             has_doubted_namespace: AtomicBool::new(false),
         });
-        // A site has few objects, and nearly any change bears on all. A reconcile with nothing to do
-        // costs no call.
+        // Any change enqueues every key: a site has few objects, and most changes affect them all.
+        // A reconcile with nothing to do makes no API call.
         let (this, enqueuing) = (Arc::clone(&controller), queue.clone());
         controller.caches.on_change(move |_| this.keys().for_each(|key| enqueuing.enqueue(key)));
         runtime.work(&queue, WORKERS, controller, Controller::reconcile);
@@ -90,7 +91,7 @@ impl Controller {
     }
 
     async fn write_manifest(&self, snapshot: &Snapshot, name: &str) -> anyhow::Result<Action> {
-        // Each write applies only to the version that was read, or that the one before it left.
+        // Each write applies only to the version that was read, or that the previous write left.
         let mut target = snapshot.manifest(name).map(|live| live.target.clone());
         let mut paused = None;
         for write in snapshot.plan(name) {
@@ -104,7 +105,7 @@ impl Controller {
             };
             match (self.writer.apply(&self.caches.manifests, change).await, &target) {
                 (Ok(written), _) => target = written.map(|written| written.target),
-                // The object is as it was, so its other write can go on.
+                // A damped write was not sent, so the object's other write can still go ahead.
                 (Err(error), Some(target))
                     if matches!(error.downcast_ref(), Some(WriteError::Damped(_))) =>
                 {
@@ -119,7 +120,7 @@ impl Controller {
         paused.map_or(Ok(hold.map_or(Action::AwaitChange, Action::Requeue)), Err)
     }
 
-    /// The writer's own Event cannot name the likely cause.
+    /// Raises an Event for a damped write. Unlike the writer's own, it names the likely cause.
     async fn report_pause(&self, target: ObjectVersion, part: &str) {
         let note = format!(
             "something keeps undoing our writes to its {part}, so they are slowed down. If that is \

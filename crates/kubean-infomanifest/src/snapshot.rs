@@ -21,7 +21,7 @@ const CONFIG_MAP: &str = "kubean-config";
 pub(crate) struct Snapshot {
     pub generation: &'static Generation,
     pub options: Options,
-    /// Both are sorted by name.
+    /// The manifests and the sets are both sorted by name.
     pub manifests: Vec<Arc<Cached<Manifest>>>,
     pub sets: Vec<Arc<Cached<ArtifactSet>>>,
     /// `None` while the generation's CRD is not installed.
@@ -33,7 +33,7 @@ pub(crate) struct Snapshot {
     pub now: Timestamp,
 }
 
-/// The caches of one generation. Those of the ConfigMaps are handles that both share.
+/// The caches of one generation. Both generations share the ConfigMap caches.
 pub(crate) struct Caches {
     pub generation: &'static Generation,
     options: Options,
@@ -72,7 +72,8 @@ impl Projection for KubeanConfig {
 }
 
 impl Snapshot {
-    /// A site with artifacts and no mirrors is more likely to have been looked for in the wrong place.
+    /// A warning if there are artifact sets but no mirrors ConfigMap, which suggests that
+    /// `--kubean-namespace` is wrong.
     pub(crate) fn doubt_about_namespace(&self) -> Option<String> {
         let namespace = self.options.kubean_namespace.as_deref().unwrap_or_default();
         (self.local_service.is_none() && !self.sets.is_empty()).then(|| {
@@ -126,7 +127,7 @@ impl Caches {
         self.config.cache.on_change(enqueue);
     }
 
-    /// Fails while anything is unknown, so a plan never takes that for nothing.
+    /// Fails while a cache is unsynced, so that a plan never mistakes unknown for empty.
     pub(crate) fn snapshot(&self) -> Result<Snapshot, CacheError> {
         let [own, in_default] = &self.local_service;
         let config = self.config.get()?;
@@ -143,7 +144,7 @@ impl Caches {
         })
     }
 
-    /// A cache of the mirrors' kind, to raise Events with.
+    /// A ConfigMap cache, which the writer needs to raise an Event on a ConfigMap.
     pub(crate) fn config_maps(&self) -> &Cache<LocalService> {
         &self.local_service[0].cache
     }

@@ -14,7 +14,7 @@ use crate::flags::Options;
 use crate::plan::Subject;
 use crate::snapshot::{Caches, Snapshot};
 
-/// Changes only when a field of the JSON goes or changes its meaning.
+/// Changes only when a field of the JSON is removed or changes its meaning.
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Default, Serialize)]
@@ -32,7 +32,7 @@ struct Report {
 struct Entry {
     kind: &'static str,
     name: String,
-    /// Of the global: the manifest that it copies.
+    /// For the global manifest: the name of the manifest that it copies.
     origin: Option<String>,
     release: Option<String>,
     kubean_version: String,
@@ -48,7 +48,7 @@ struct Entry {
 struct Component {
     name: String,
     default: String,
-    /// Empty for any.
+    /// Empty if any version is supported.
     supported: Vec<String>,
     /// On site and supported.
     installable: Vec<String>,
@@ -191,7 +191,7 @@ impl Component {
     }
 }
 
-/// A range can have fifty versions, which only the JSON lists.
+/// Abbreviates `versions` for the table. A range can have fifty, which only the JSON lists in full.
 fn summary(versions: &[String]) -> String {
     let numbers = |version: &String| {
         bare(version).split('.').map(|part| part.parse().ok()).collect::<Option<Vec<u32>>>()

@@ -1,4 +1,4 @@
-//! What an X.509 certificate says of itself. Nothing here verifies one.
+//! Reads the fields of X.509 certificates. Nothing here verifies a certificate.
 
 use k8s_openapi::jiff::Timestamp;
 use x509_parser::extensions::GeneralName;
@@ -19,7 +19,7 @@ pub struct Certificate {
     pub not_before: Timestamp,
     /// When it expires.
     pub not_after: Timestamp,
-    /// All of it.
+    /// The whole certificate, in DER.
     pub der: Vec<u8>,
 }
 
@@ -32,12 +32,12 @@ impl Certificate {
         blocks.filter(|block| block.label == "CERTIFICATE").map_while(|block| parse(block.contents))
     }
 
-    /// The certificate that `der` is.
+    /// Parses a DER certificate. `None` if it is malformed.
     pub fn from_der(der: Vec<u8>) -> Option<Self> {
         parse(der)
     }
 
-    /// It as a PEM block.
+    /// The certificate as a PEM block.
     pub fn to_pem(&self) -> String {
         let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
         pem::encode_config(&pem::Pem::new("CERTIFICATE", &*self.der), config)

@@ -8,11 +8,12 @@ pub trait Transition: Sized {
     /// Whether `other` has the same type and status.
     fn has_status_of(&self, other: &Self) -> bool;
 
-    /// This condition with the transition time of `old`, or without one, with `now`.
+    /// This condition with the transition time of `old`, or with `now` if there is no `old`.
     #[must_use]
     fn with_time(self, old: Option<&Self>, now: Timestamp) -> Self;
 
-    /// This condition as it replaces the one of its type among `old`.
+    /// This condition as it replaces the one of its type in `old`. It keeps the old transition time
+    /// unless the status has changed.
     #[must_use]
     fn replacing(self, old: &[Self], now: Timestamp) -> Self {
         let unchanged = old.iter().find(|old| self.has_status_of(old));

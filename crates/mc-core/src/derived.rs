@@ -99,7 +99,7 @@ pub fn service_import(
     }
 }
 
-/// A reference to the object that controls another, and takes it along when deleted.
+/// A controller owner reference. Deleting the owner garbage-collects the object that carries it.
 pub fn controller_reference(
     api_version: &str,
     kind: &str,
@@ -162,7 +162,7 @@ impl Routing {
 pub struct DerivedService<'a> {
     /// The ServiceImport.
     pub import: &'a ObjectKey,
-    /// The exporting cluster, unless it is all of them. A slice always has one.
+    /// The exporting cluster, or `None` if the Service stands for all. A slice always names one.
     pub cluster: Option<&'a ClusterId>,
     /// The Service's own name.
     pub name: &'a str,

@@ -22,7 +22,7 @@ pub struct ExportController {
 }
 
 impl ExportController {
-    /// The warning to raise in place of a status, if another controller has set `conditions`.
+    /// The warning to raise instead of writing status, if another controller has set `Valid`.
     pub fn clash(&self, conditions: &Conditions) -> Option<Warning> {
         let reason =
             &conditions.get(VALID).filter(|valid| !(self.has_reason)(&valid.reason))?.reason;

@@ -15,7 +15,7 @@ pub fn difference(old: &Value, new: &Value) -> Option<Value> {
     (!patch.is_empty()).then_some(patch.into())
 }
 
-/// The merge patch that adds `ours` to `finalizers` or takes it out, unless it is as wanted.
+/// The merge patch that adds `ours` to `finalizers` or removes it. `None` if nothing would change.
 pub fn finalizer(finalizers: &[String], ours: &str, is_wanted: bool) -> Option<Value> {
     let others = finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != ours);
     let wanted = Vec::from_iter(others.chain(is_wanted.then_some(ours)));

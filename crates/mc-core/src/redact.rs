@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// kubectl keeps a copy of the whole object in it.
+/// The annotation in which kubectl keeps a copy of the whole object, passwords included.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Replaces each password in `value` with what `mask` makes of it: the text of a field with
@@ -10,7 +10,7 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 pub fn passwords(value: &mut Value, mask: &impl Fn(&str) -> String) {
     match value {
         Value::Object(fields) => {
-            // With a colon or a space astray, YAML makes a password part of a key or of another value.
+            // A misplaced colon or space in YAML makes a password part of a key or another value.
             *fields = std::mem::take(fields)
                 .into_iter()
                 .map(|(name, value)| (after_the_word(name, mask), value))
@@ -28,7 +28,7 @@ pub fn passwords(value: &mut Value, mask: &impl Fn(&str) -> String) {
             *text = after_the_word(std::mem::take(text), mask);
             let start = text.find("://").map_or(0, |scheme| scheme + 3);
             let login = text[start..].rsplit_once('@').map(|(login, _)| login.to_owned());
-            // Without a scheme it may be an address for mail, or an image with a digest.
+            // Without a scheme, the `@` may belong to an email address or an image digest.
             if let Some(login) =
                 login.filter(|login| start > 0 || (login.contains(':') && !text.contains("@sha")))
             {

@@ -15,7 +15,7 @@ use crate::metrics;
 /// Where to listen, spelled as Go programs take it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BindAddress {
-    /// Nowhere.
+    /// Do not listen.
     Off,
     /// Every interface.
     Port(u16),

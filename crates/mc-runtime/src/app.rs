@@ -19,7 +19,7 @@ pub struct App {
 }
 
 impl App {
-    /// `name` is the binary's, and `lease` that of the Lease which its leader holds.
+    /// `name` is the binary's name, and `lease` names the Lease for leader election.
     pub fn new(name: &'static str, lease: &'static str, flags: Flags) -> Self {
         Self { name, lease, flags }
     }
@@ -147,7 +147,7 @@ impl App {
         if legacy_controller.is_running() {
             info!("standing by until the Deployment {} is scaled to zero", legacy_controller.name);
             legacy_controller.until_running(false).await;
-            // An election would do this.
+            // Without leader election nothing else relists, so relist here.
             if !self.flags.leader_elect {
                 runtime.catch_up().await?;
             }

@@ -30,7 +30,7 @@ impl KlogFlags {
     }
 }
 
-/// Logs that the flag or variable `setting` was given in vain.
+/// Warns that the flag or environment variable `setting` has no effect.
 pub fn warn_of_idle(setting: &str) {
     warn!(setting, "this setting has no effect here and can be removed");
 }

@@ -101,7 +101,7 @@ fn lacks_rule(status: &Status) -> bool {
 pub(crate) fn explain(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) if lacks_rule(status) => {
-            // Without the object's name, the same words serve all objects of the kind.
+            // Drop the object's name, so that the message is the same for all objects of the kind.
             let (_, denial) =
                 status.message.split_once("forbidden: ").unwrap_or(("", &status.message));
             format!("{denial}; grant that, as the chart's roles do")
@@ -117,8 +117,8 @@ pub(crate) fn explain(error: &kube::Error) -> String {
     }
 }
 
-/// Whether the server closed the connection under a call. It may close an idle one just as we
-/// use it again, so once is no sign of trouble.
+/// Whether the server closed the connection during a call. It may close an idle connection just as
+/// we reuse it, so a single drop is no sign of trouble.
 pub(crate) fn is_dropped(error: &kube::Error) -> bool {
     causes(error).any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_incomplete_message))
 }

@@ -1,17 +1,17 @@
-//! Why a read or a write has failed, and which failures pass by themselves.
+//! Why a read or a write has failed, and which failures are transient.
 
 use kube::core::Status;
 use mc_core::ObjectKey;
 
 use crate::connect::{explain, is_denied, is_dropped};
 
-/// Why a cache cannot say what there is. That never means that there is nothing.
+/// Why a cache cannot answer a read. It never means that there are no objects.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CacheError {
     /// The objects have not been listed yet.
     #[error("the cache is not synced")]
     NotSynced,
-    /// The object exists but makes no sense.
+    /// The object exists but cannot be decoded or projected.
     #[error("cannot read {object}: {cause}; correct or delete it")]
     Undecodable {
         /// Its kind and key.
@@ -19,7 +19,7 @@ pub enum CacheError {
         /// What is wrong with it.
         cause: String,
     },
-    /// The API server closed a connection under a call.
+    /// The API server closed the connection during a call.
     #[error("{0}")]
     Dropped(String),
     /// A call to the API server failed.
@@ -42,10 +42,11 @@ pub enum WriteError {
     /// The API server does not accept this object: it is invalid, or a policy or quota forbids it.
     #[error("{0}")]
     Rejected(Rejection),
-    /// Somebody has undone the same write several times, so it waits. A later try sends it.
+    /// Somebody has undone the same write several times, so it was not sent. A later
+    /// retry sends it.
     #[error("{0}")]
     Damped(String),
-    /// It failed for a reason that lies elsewhere, or could not be sent.
+    /// The write could not be sent, or failed for a reason other than the object's content.
     #[error("{0}")]
     Failed(String),
 }
@@ -69,7 +70,7 @@ pub struct Pending(pub String);
 
 impl CacheError {
     pub(crate) fn undecodable(kind: &str, key: &ObjectKey, cause: &str) -> Self {
-        // serde quotes the value that it stumbles over.
+        // serde's error quotes the offending value, which must not leak from a Secret.
         let cause = if kind == "Secret" { "it is malformed" } else { cause };
         Self::Undecodable { object: format!("{kind} {key}"), cause: cause.to_owned() }
     }
@@ -132,13 +133,14 @@ pub fn is_transient(error: &anyhow::Error) -> bool {
     })
 }
 
-/// Whether `error` is a write's failure for its size. The API server, its client of etcd and etcd
-/// each have a limit, and only their words tell.
+/// Whether a write failed because the object is too large. The API server, its etcd client and etcd
+/// each have a limit, and only the message identifies these errors.
 pub fn is_too_large(error: &anyhow::Error) -> bool {
     ["too large", "larger than max"].iter().any(|words| has_failed_with(error, words))
 }
 
-/// Whether an admission webhook has denied a write. It chooses the code, so only the words tell.
+/// Whether an admission webhook has denied a write. The webhook chooses the status code, so only
+/// the message identifies this error.
 pub fn is_denied_by_webhook(error: &anyhow::Error) -> bool {
     has_failed_with(error, "denied the request")
 }

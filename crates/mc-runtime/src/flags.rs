@@ -86,13 +86,13 @@ impl Flags {
         self.namespace = Some(namespace.to_owned());
     }
 
-    /// Has the effect of `--kubeconfig` and `--server`, likewise, for those that are given.
+    /// Has the effect of `--kubeconfig` and `--server`. A `None` leaves that flag as it is.
     pub fn set_cluster(&mut self, kubeconfig: Option<PathBuf>, server: Option<axum::http::Uri>) {
         self.kubeconfig = kubeconfig.or(self.kubeconfig.take());
         self.server = server.or(self.server.take());
     }
 
-    /// Has the effect of `--metrics-bind-address`, likewise.
+    /// Has the effect of `--metrics-bind-address`, for a replaced controller's spelling of that.
     pub fn set_metrics_address(&mut self, address: BindAddress) {
         self.metrics_bind_address = address;
     }
@@ -151,7 +151,7 @@ fn parse_from<Cli: Parser>(args: impl Iterator<Item = OsString>) -> Result<Cli, 
             arg.get_long() == Some(name)
                 || arg.get_all_aliases().is_some_and(|aliases| aliases.contains(&name))
         };
-        // `-v` is short, whatever else it is.
+        // A single letter such as `-v` stays a short flag, even if a long flag has that name.
         name.len() > 1 && command.get_arguments().any(names)
     };
     Cli::try_parse_from(args.map(|arg| match arg.to_str().and_then(|arg| arg.strip_prefix('-')) {

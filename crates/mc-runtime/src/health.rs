@@ -21,7 +21,7 @@ impl Health {
         self.0.lock().insert(part.to_owned(), Unready { reason: reason.to_owned(), until: None });
     }
 
-    /// For a part that may never be tried again, and so never be seen to recover.
+    /// Marks `part` unready for `time` only, since it may never be retried and seen to recover.
     pub(crate) fn set_unready_for(&self, part: &str, reason: &str, time: Duration) {
         let until = Some(Instant::now() + time);
         self.0.lock().insert(part.to_owned(), Unready { reason: reason.to_owned(), until });

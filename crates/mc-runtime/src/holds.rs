@@ -7,11 +7,11 @@ use prometheus::IntGauge;
 
 use crate::metrics;
 
-/// The objects of one kind that look unwanted, but are kept since nobody was seen to delete what
-/// they were made for. It counts them in `mc_held_objects`.
+/// The objects of one kind whose deletion is held back: they look orphaned, but nobody was seen to
+/// delete what they were made for. They are counted in `mc_held_objects`.
 pub struct Holds<K = ObjectKey> {
     keys: Mutex<HashSet<K>>,
-    /// Those of one kind add up.
+    /// All `Holds` of one kind share this gauge, which shows their sum.
     gauge: IntGauge,
 }
 
@@ -26,7 +26,7 @@ impl<K: Clone + Eq + Hash> Holds<K> {
         Self { keys: Mutex::default(), gauge: metrics::HELD_OBJECTS.with_label_values(&[kind]) }
     }
 
-    /// Notes whether the object `key` is held. Returns whether that is news.
+    /// Records whether the object `key` is held. Returns whether that changed.
     pub fn set(&self, key: &K, is_held: bool) -> bool {
         let mut keys = self.keys.lock();
         let is_news = if is_held { keys.insert(key.clone()) } else { keys.remove(key) };

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tracing::debug;
 
-/// Longer than the API server's 90 s, so that it is the one to close an idle connection.
+/// Longer than the API server's 90 s, so that the API server closes an idle connection first.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
 /// What answers the requests.
@@ -25,7 +25,8 @@ pub trait Handler: Send + Sync + 'static {
     /// How long a client has for its handshake.
     const TIMEOUT: Duration;
 
-    /// `chain` is the client's certificates, if it showed any. A 101 upgrades the connection.
+    /// Answers `request`. `chain` holds the client's certificates, if it sent any. A response with
+    /// status 101 upgrades the connection.
     fn respond(
         &self,
         chain: &[CertificateDer<'_>],

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::connect::in_time;
 
-/// A CRD can be upgraded under a running watch without the watch noticing.
+/// How long discovery is cached. A CRD can be upgraded without a running watch noticing.
 const REDISCOVER_AFTER: Duration = Duration::from_secs(10);
 
 /// A kind of Kubernetes object.
@@ -42,7 +42,7 @@ impl Kind {
         Self { resource, versions, maker: None, discovered: Mutex::default() }
     }
 
-    /// The same for a CRD that `maker` installs, and that we have no type for.
+    /// A kind whose CRD the project `maker` installs, and that we have no Rust type for.
     pub fn foreign(
         maker: &'static str,
         group: &str,
@@ -53,7 +53,7 @@ impl Kind {
         Self { resource, versions, maker: Some(maker), discovered: Mutex::default() }
     }
 
-    /// The same for a CRD that our chart installs.
+    /// A kind whose CRD our chart installs, and that we have no Rust type for.
     pub fn ours(group: &str, kind: &str, versions: &'static [&'static str]) -> Self {
         Self { maker: None, ..Self::foreign("", group, kind, versions) }
     }

@@ -73,7 +73,7 @@ pub(crate) fn init(flags: &LogFlags, usual_level: LevelFilter) {
     }
 }
 
-/// Takes each log entry whole, and keeps text from the cluster from forging another.
+/// Writes each log entry as one line, so that text from the cluster cannot forge another entry.
 struct OneLine;
 
 impl Write for OneLine {

@@ -55,7 +55,7 @@ pub fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
 ///
 /// # Panics
 ///
-/// The same.
+/// If the name is illegal or taken.
 pub fn gauge(name: &str, help: &str, label: &str) -> IntGaugeVec {
     register(IntGaugeVec::new(Opts::new(name, help), &[label]))
 }
@@ -68,7 +68,7 @@ fn seconds(name: &str, help: &str) -> HistogramVec {
 ///
 /// # Panics
 ///
-/// The same.
+/// If the name is illegal or taken.
 pub fn histogram(name: &str, help: &str, labels: &[&str]) -> HistogramVec {
     let buckets = vec![0.001, 0.01, 0.05, 0.25, 1.0, 5.0, 30.0];
     register(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), labels))

@@ -33,15 +33,15 @@ impl Format {
     }
 }
 
-/// Prints `text`, but for what a terminal would obey. Unlike `print!` it does not panic when the
-/// reader has gone, as `head` does.
+/// Prints `text`, with control characters escaped. Unlike `print!` it does not panic when the
+/// reader has closed the pipe, as `head` does.
 pub fn print(text: &str) {
     let (mut out, lines) = (stdout().lock(), Vec::from_iter(text.split('\n').map(one_line)));
     let _ = out.write_all(lines.join("\n").as_bytes()).and_then(|()| out.flush());
 }
 
-/// `text` with line breaks, and all else that steers a terminal, spelled out. JSON and YAML read
-/// that spelling as the character, and have such characters only between double quotes.
+/// `text` with line breaks and other control characters, except tabs, escaped as `\uXXXX`. JSON and
+/// YAML stay valid: they have such characters only in double quotes, where the escape is legal.
 pub fn one_line(text: &str) -> String {
     let mut line = String::with_capacity(text.len());
     for letter in text.chars() {

@@ -1,4 +1,4 @@
-//! Says each problem once, however many keys run into it and however often they retry.
+//! Logs each problem once, however many keys run into it and however often they retry.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -47,7 +47,7 @@ impl Reported {
         new
     }
 
-    /// Returns whether that was the end of a problem.
+    /// Returns whether `subject` was the last to have its problem.
     fn remove(&mut self, subject: &str) -> bool {
         let Some(problem) = self.by_subject.remove(subject) else { return false };
         match self.counts.get_mut(&problem) {

@@ -1,4 +1,4 @@
-//! Other clusters. A [`Remote`] comes and goes while the process runs, and has no say in its
+//! Other clusters. A [`Remote`] comes and goes while the process runs, and does not affect its
 //! readiness. A [`RequiredCluster`] is needed as much as the home cluster.
 
 use std::path::Path;
@@ -45,7 +45,8 @@ impl Credentials {
     /// If it is malformed, or asks for what it may not.
     pub async fn read(kubeconfig: &str, is_trusted: bool) -> anyhow::Result<Self> {
         let text = kubeconfig.trim_start_matches('\u{feff}');
-        // kube takes no options, and its own limits are far wider.
+        // Check our YAML limits first: kube's parser takes no options, and its limits
+        // are far wider.
         yaml::options(text)?;
         // The parser quotes the lines around the mistake, and those may hold a token.
         let file = Kubeconfig::from_yaml(text)
@@ -110,7 +111,7 @@ pub struct Remote {
 }
 
 impl Connector {
-    /// It makes no call yet.
+    /// Opens the cluster that `access` describes. It makes no API call yet.
     ///
     /// # Errors
     ///
@@ -127,7 +128,7 @@ impl Connector {
         self.open(None, config)
     }
 
-    /// [`Connector::connect`] for one of many like clusters, which logs call `name`.
+    /// [`Connector::connect`] for one of many similar clusters, which logs call `name`.
     ///
     /// # Errors
     ///
@@ -179,11 +180,11 @@ impl Remote {
         Cache::new(self.client.clone(), watch.of_remote(self.owner.clone(), self.verify.clone()))
     }
 
-    /// A cache. Its watch starts when the caller next awaits, so subscribe to it before.
+    /// A cache of this cluster. Its watch starts when the caller next awaits, so subscribe first.
     pub fn cache<P: Projection>(&mut self, watch: Watch) -> Cache<P> {
         let cache = self.reader(watch);
         self.caches.push(cache.sync_status());
-        // Of many clusters, the caller says which fails. Each of its caches would say it again.
+        // With many clusters, the caller logs which one fails, and each cache would only repeat it.
         let problems = self.owner.is_none().then(|| self.problems.clone());
         self.watches.spawn(cache.follow(Health::default(), problems));
         cache
@@ -220,7 +221,7 @@ impl Remote {
     ///
     /// # Errors
     ///
-    /// The first one's problem, as soon as it has one. It goes on trying.
+    /// The problem of the first cache that is failing. That cache keeps retrying.
     pub async fn synced(&self) -> anyhow::Result<()> {
         for mut cache in self.caches.clone() {
             if let SyncStatus::Failing(problem) =

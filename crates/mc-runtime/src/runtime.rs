@@ -20,7 +20,7 @@ use crate::queue::{Action, Key, Queue, Workers};
 use crate::remote::Connector;
 use crate::writer::Writer;
 
-/// For how long a new leader's list may fail.
+/// How long a new leader's relist may keep failing before the process exits.
 const RELIST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What an operator sets its caches and queues up on.
@@ -31,11 +31,11 @@ pub struct Runtime {
     pub(crate) client: Client,
     pub(crate) health: Health,
     pub(crate) problems: Problems,
-    /// In place of the one that [`App`](crate::App) was given.
+    /// The Leases to hold instead of the one that [`App`](crate::App) was given.
     pub(crate) leases: Option<Names>,
     /// Each binds its port, and then serves in the background.
     pub(crate) servers: Vec<BoxFuture<'static, anyhow::Result<()>>>,
-    /// Turns true on SIGTERM, and how long the servers go on after that.
+    /// Turns true on SIGTERM. The servers then go on serving for `linger`.
     pub(crate) leaving: watch::Sender<bool>,
     pub(crate) linger: Duration,
     pub(crate) legacy_controller: Option<LegacyController>,
@@ -52,7 +52,7 @@ pub struct Runtime {
     workers: Vec<BoxFuture<'static, ()>>,
     leaseless_workers: Vec<BoxFuture<'static, ()>>,
     tasks: JoinSet<()>,
-    /// They outlive [`Runtime::run_workers`], so that a shutdown can let their writes land.
+    /// The workers outlive [`Runtime::run_workers`], so that a shutdown can let their writes land.
     pub(crate) working: JoinSet<()>,
 }
 
@@ -83,7 +83,7 @@ impl Runtime {
         }
     }
 
-    /// The only way to change anything.
+    /// The writer, through which every change is made.
     pub fn writer(&self) -> &Writer {
         &self.writer
     }
@@ -116,7 +116,7 @@ impl Runtime {
         self.legacy_controller = Some(LegacyController::new(name, deployments));
     }
 
-    /// The way to other clusters.
+    /// A connector, which opens other clusters.
     pub fn connector(&self) -> Connector {
         Connector { name: self.name }
     }
@@ -136,15 +136,14 @@ impl Runtime {
         parent: &Cache<P>,
         watch: Watch,
     ) -> Cache<D> {
-        // With the demand known beforehand, one list serves every key.
+        // The parent syncs first, so its keys are known and one list serves them all.
         let dependent = self.cache(watch.after(parent).on_demand());
         parent.bind_dependent(&dependent);
         dependent
     }
 
-    /// A tracker for the keys of `queue`. It indexes an object by its own name, or with a
-    /// `label`, by the name that this has as its value. Of `watch`, only the kind,
-    /// the cluster, the namespace and the labels count.
+    /// A tracker for the keys of `queue`. It indexes an object by its own name or, given a `label`,
+    /// by that label's value. Only the kind, cluster, namespace and labels of `watch` count.
     pub fn tracker<P: Projection, K: Key>(
         &mut self,
         watch: Watch,
@@ -179,8 +178,8 @@ impl Runtime {
         Queue::new(name, self.busy.clone())
     }
 
-    /// Has `reconcile` run the keys of `queue`, up to `concurrency` at a time, each with its
-    /// own handle on `context`.
+    /// Reconciles the keys of `queue` with `reconcile`, up to `concurrency` at a time. Each call
+    /// gets its own handle on `context`.
     pub fn work<K: Key, Context: Send + Sync + 'static, Run>(
         &mut self,
         queue: &Queue<K>,
@@ -200,7 +199,7 @@ impl Runtime {
         self.workers.push(workers.serve(queue.clone(), run).boxed());
     }
 
-    /// The same on every replica, leader or not, one key at a time.
+    /// Like `work`, but on every replica, leader or not, and one key at a time.
     pub fn work_without_lease<K: Key, Context: Send + Sync + 'static, Run>(
         &mut self,
         queue: &Queue<K>,
@@ -225,7 +224,7 @@ impl Runtime {
         for watch in self.watches.drain(..) {
             self.tasks.spawn(watch);
         }
-        // A single pass has no later, and must fail if the list does.
+        // A one-pass command waits for non-blocking caches too, and must fail if a list does.
         for source in
             self.sources.iter().filter(|source| !source.is_non_blocking() || self.one_pass)
         {
@@ -250,8 +249,8 @@ impl Runtime {
         Ok(())
     }
 
-    /// Lists everything again, after a time in which another process has worked. A watch can lag
-    /// without a sign of it, and what that process has made would then look unwanted.
+    /// Relists every cache after another process has been the leader. A watch can lag unnoticed,
+    /// and the objects which that process created would then look orphaned.
     pub(crate) async fn catch_up(&mut self) -> anyhow::Result<()> {
         self.sources.iter().for_each(|source| source.start_over());
         let failures = self.sources.iter().filter(|source| !source.is_non_blocking());
@@ -272,7 +271,7 @@ impl Runtime {
     pub async fn work_once(&mut self) -> anyhow::Result<()> {
         self.sync().await?;
         self.run_workers().await?;
-        // They would undo what the command writes next.
+        // Stop the workers, or they would undo what the command writes next.
         self.working.shutdown().await;
         ensure!(self.problems.is_empty(), "the pass is incomplete: see the errors above");
         Ok(())
@@ -291,7 +290,7 @@ impl Runtime {
         }
     }
 
-    /// A one-pass command returns a cache's problem as its own error.
+    /// Where caches log their problems. `None` in a one-pass command, which returns them as errors.
     fn cache_problems(&self) -> Option<Problems> {
         (!self.one_pass).then(|| self.problems.clone())
     }

@@ -1,6 +1,6 @@
-//! What this cluster's Lease tells of earlier leaders. A process that was seen to renew it ran
-//! here, and one that has released it has ended. Neither is a twin, so a rollout or a failover
-//! need not wait for an answer that cannot come.
+//! Recognises earlier leaders of this cluster from its Lease. A process that was seen to renew the
+//! Lease ran here, and one that released it has ended. Neither is a twin (a second cluster with our
+//! ID), so after a rollout or a failover the new leader need not wait for it to answer.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::{Kind, Runtime};
 /// How many terms are remembered.
 const MEMORY: usize = 8;
 
-/// The terms of office that an election Lease has shown to this process.
+/// The leader terms that this process has seen on an election Lease.
 pub struct LeaderTerms {
     key: ObjectKey,
     leases: Cache<Term>,
@@ -47,7 +47,7 @@ impl LeaderTerms {
             runtime.cache(watch.namespace(&key.namespace).named(name).if_permitted());
         let seen = Arc::<Mutex<Seen>>::default();
         let (cache, history) = (leases.clone(), Arc::clone(&seen));
-        // The first list announces its object before the cache can be read.
+        // The first list notifies subscribers before `get` works, so use `peek`.
         leases.on_change(move |key| {
             if let Some(term) = cache.peek(key) {
                 history.lock().note(term.value.clone());
@@ -56,13 +56,13 @@ impl LeaderTerms {
         Self { key, leases, seen }
     }
 
-    /// Names the present term. Empty if nobody holds the Lease.
+    /// The ID of the current term. Empty if nobody holds the Lease.
     pub fn current(&self) -> String {
         let term = self.leases.get(&self.key).ok().flatten().filter(|term| !term.is_released);
         term.map(|term| term.id.clone()).unwrap_or_default()
     }
 
-    /// Whether `term` is known to have been one in this very cluster, and is over.
+    /// Whether `term` is known to have belonged to a leader of this cluster, and is over.
     pub fn has_ended(&self, term: &str) -> bool {
         !term.is_empty()
             && term != self.current()

@@ -1,5 +1,5 @@
 //! The connections under a Kubernetes client. kube's own leave Nagle's algorithm on, which holds
-//! the first call on each for 40 ms, and a change after a quiet spell always needs a new one.
+//! the first call on each for 40 ms, and a write after an idle spell needs a new connection.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 /// A silent connection is probed after this long, and given up after twice as long.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
-/// The most that `Retry-After` is granted, since the pause counts towards the call's deadline.
+/// The longest `Retry-After` that is honoured, since the pause counts towards the call's deadline.
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
 /// Marks a request that heeds `Retry-After`. A lease or a watch has its own pace.
@@ -32,9 +32,9 @@ pub(crate) struct Patient;
 /// Boxed, so that the binary has the HTTP client once, and not again for proxies.
 type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
 
-/// It repeats no call: queues, watches and the elector each retry at their own pace.
+/// Builds a client that retries no call: queues, watches and the elector retry at their own pace.
 pub(crate) fn client(config: Config) -> anyhow::Result<Client> {
-    // kube's layers would panic at either.
+    // kube's layers would panic on a bad scheme or a malformed token.
     ensure!(
         matches!(config.cluster_url.scheme_str(), Some("https" | "http")),
         "the server's address must begin with https://"
@@ -55,7 +55,7 @@ pub(crate) fn client(config: Config) -> anyhow::Result<Client> {
         let response = pool.request(request);
         async move {
             let response = response.await?;
-            // Holding the refusal back slows down just the worker that has met it.
+            // Delaying the response slows down only the worker that made the request.
             if let Some(pause) = pause_after(&response).filter(|_| is_patient) {
                 tokio::time::sleep(pause).await;
             }
@@ -83,7 +83,7 @@ fn dialer(config: &Config) -> anyhow::Result<Dialer> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    // Nothing else tells a watch whose server has vanished from a quiet one.
+    // Only keepalives distinguish a watch whose server has vanished from a quiet watch.
     tcp.set_keepalive(Some(KEEPALIVE));
     tcp.set_keepalive_interval(Some(KEEPALIVE / 3));
     tcp.set_keepalive_retries(Some(3));
@@ -97,7 +97,7 @@ fn dialer(config: &Config) -> anyhow::Result<Dialer> {
     if let Some(password) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(password.clone());
     }
-    // Only the last of an error's causes is reported, so this one says it all.
+    // Only an error's last cause is reported, so put the whole chain into one message.
     let address = proxy.uri().clone();
     Ok(Dialer::new(tunnel.map_err(move |error| {
         let cause = anyhow::Error::from(error);

@@ -1,4 +1,4 @@
-//! The limits on YAML that people give us. Within them, memory follows the length of the text.
+//! Limits on user-supplied YAML. Within them, memory use is proportional to the text's length.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use serde_saphyr::granit_parser::{ErrorKind, Event, Parser};
 
 const DEPTH: usize = 64;
 
-/// What anchors and aliases may stand for together. The parser makes a copy for each.
+/// The most that anchors and aliases may expand to in total. The parser makes a copy for each.
 const ALIASED: Size = Size { values: 100_000, bytes: 4 << 20 };
 
 const NO_ANCHOR: usize = 0;
@@ -15,10 +15,10 @@ const NO_ANCHOR: usize = 0;
 /// A limit that a text goes beyond.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Excess {
-    /// On nesting.
+    /// The limit on nesting.
     #[error("it is nested more than {DEPTH} levels deep")]
     Depth,
-    /// On aliases.
+    /// The limit on what anchors and aliases expand to.
     #[error(
         "its anchors and aliases stand for more than 100,000 values or 4 MiB; write it out plainly"
     )]
@@ -38,7 +38,7 @@ struct Size {
 /// If it goes beyond a limit. Any other mistake is left for the parser to report.
 pub fn options(text: &str) -> Result<Options, Excess> {
     check(text)?;
-    // A cluster's whole list outgrows the parser's own limits on size.
+    // A list of all of a cluster's objects exceeds the parser's default size limits.
     let budget = serde_saphyr::budget! {
         max_events: usize::MAX,
         max_nodes: usize::MAX,
@@ -47,13 +47,13 @@ pub fn options(text: &str) -> Result<Options, Excess> {
         max_anchors: usize::MAX,
         max_aliases: usize::MAX,
         max_merge_keys: usize::MAX,
-        // It would refuse a hundred uses of one small anchor.
+        // The ratio check would refuse a hundred uses of one small anchor.
         enforce_alias_anchor_ratio: false,
     };
     Ok(serde_saphyr::options! { with_snippet: false, budget: budget })
 }
 
-/// Weighs the aliases without expanding them. The parser's own count starts anew in each document.
+/// Checks the limits without expanding aliases. The parser's own count restarts in each document.
 fn check(text: &str) -> Result<(), Excess> {
     let (mut total, mut aliased) = (Size::default(), Size::default());
     // Each collection that is open, with its anchor and the total before it.

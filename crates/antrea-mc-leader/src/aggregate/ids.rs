@@ -1,8 +1,9 @@
-//! Numbers for label identities. Two labels with one number would get each other's policies.
+//! Allocates IDs for label identities. Two labels with one ID would get each other's policies.
 //!
-//! A process takes them in blocks, by moving a mark on the ClusterSet. So no two processes hand
-//! out the same one, and a freed one comes again only when all sixteen million have had a turn.
-//! A backup has an older mark, so the members say in their announces how far the numbers had got.
+//! A process reserves IDs in blocks, by advancing the mark, an annotation on the
+//! ClusterSet. So no two processes hand out the same ID, and a freed ID returns only
+//! after all sixteen million have been used. A restored backup has an older mark, so
+//! each member reports its highest ID in its announce.
 
 use std::ops::Range;
 
@@ -15,7 +16,7 @@ use tokio::sync::Mutex;
 
 use crate::watched::{Caches, Group, Index};
 
-/// The first number of the next block. The version is that of this format.
+/// The annotation that holds the first ID of the next block. `v1` versions the value's format.
 const MARK: &str = "v1.antrea-mc-leader/next-label-id";
 const BLOCK: u32 = 256;
 
@@ -41,7 +42,8 @@ impl Ids {
                 .iter()
                 .filter_map(|import| Some(import.identity().ok()?.1))
                 .max();
-            // A member announces itself before it exports, but our two watches keep no order.
+            // A member announces itself before it exports, but the two watches can deliver those in
+            // either order, so read the announces live.
             let announces = caches.announces.fetch_in(&caches.namespace).await?;
             let reported = announces.iter().filter_map(|announce| announce.highest_label_id);
             let mark = set.annotations.get(MARK).and_then(|mark| mark.parse().ok());
@@ -60,14 +62,15 @@ impl Ids {
     }
 }
 
-/// The number that members still have for the label of the import `name`, unless another has it now.
+/// The ID that members last had for the label of the import `name`, unless it is now in use.
 pub(super) fn last_of(caches: &Caches, name: &str) -> Result<Option<u32>, CacheError> {
     let exports = caches.exports.list(&Index::Group(Group(name.to_owned())))?;
     let is_free = |id: &u32| IDS.contains(id) && !caches.imports.has(&Index::LabelId(*id));
     Ok(exports.iter().filter_map(|export| export.last_id).find(is_free))
 }
 
-/// Without a mark, the numbers so far are those of Antrea's controller. `used` are numbers that are
+/// The next block to reserve. Without a mark, Antrea's controller allocated the
+/// existing IDs, so the block also starts after the `highest` of those. `used` are IDs
 /// known to have been handed out.
 fn next_block(
     mark: Option<u32>,
@@ -83,8 +86,8 @@ fn next_block(
     first..(first + BLOCK).min(IDS.end() + 1)
 }
 
-/// `next`, moved past all that is `used`. A number that is far ahead is from before the numbers
-/// wrapped around.
+/// Advances `next` past every `used` ID. An ID that is far ahead is ignored, since it dates from
+/// before the IDs wrapped around.
 fn past(next: u32, used: impl Iterator<Item = u32>) -> u32 {
     let is_ahead =
         |id: &u32| IDS.contains(id) && id.checked_sub(next).is_some_and(|by| by < IDS.end() / 2);

@@ -1,4 +1,4 @@
-//! Aggregates exports into imports, and tells each export how it has fared.
+//! Aggregates exports into imports, and reports the outcome in each export's status.
 
 mod ids;
 mod plan;
@@ -72,7 +72,7 @@ impl Aggregator {
         }
         let mut aggregate = plan::aggregate(&of_exports, &of_imports);
 
-        // In reverse, a Service comes before its endpoints.
+        // In reverse name order, `-service` is written before `-endpoints`.
         for (name, wanted) in aggregate.imports.iter().rev() {
             let Wanted::With(subject, payload, members) = wanted else { continue };
             let live = imports.iter().find(|import| import.name == *name);
@@ -102,14 +102,15 @@ impl Aggregator {
         {
             self.writer.apply(&self.caches.imports, Change::Delete(import.target.clone())).await?;
         }
-        // One member's export that cannot be written holds up no other's.
+        // A failed write to one member's export must not block the writes to the others.
         let answers = exports.iter().filter_map(|it| answer(it, aggregate.outcomes.get(&it.name)));
         let answers = Vec::from_iter(answers);
         self.writer.apply_each(&self.caches.exports, answers).await.map(|()| Action::AwaitChange)
     }
 
-    /// After a restore the imports may be listed again before the exports are. An import made from
-    /// an export that is lost would soon be deleted, and the members would take that for a withdrawal.
+    /// Checks with a live read that at least one of `exports` still exists. After a restore the
+    /// imports may be relisted before the exports. An import built from a lost export would soon be
+    /// deleted, and the members would take that for a withdrawal.
     async fn confirm(&self, exports: impl Iterator<Item = &Cached<Export>>) -> anyhow::Result<()> {
         for export in exports {
             let live = self.caches.exports.fetch(&export.target.key).await?;
@@ -129,7 +130,7 @@ impl Aggregator {
         mut live: Option<&Cached<Import>>,
     ) -> anyhow::Result<()> {
         let (imports, mut payload) = (&self.caches.imports, payload.clone());
-        // antrea-controller ignores an update to a label's number, so that takes a new object.
+        // antrea-controller ignores an update to a label's ID, so the import is recreated instead.
         if let Some(old) = live.filter(|live| !self.can_stay(live, subject)) {
             self.writer.apply(imports, Change::Delete(old.target.clone())).await?;
             live = None;
@@ -154,7 +155,7 @@ impl Aggregator {
             )),
             Some(live) if live.payload.as_ref() == Ok(&payload) => None,
             Some(live) => {
-                // A patch replaces a list whole, but has to name each field that goes.
+                // A merge patch replaces a list whole, but must name each field that it removes.
                 let old =
                     live.payload.as_ref().ok().filter(|old| !matches!(old, Payload::Endpoints(_)));
                 let old =
@@ -185,7 +186,8 @@ impl Aggregator {
         Ok(())
     }
 
-    /// Of two labels with one number, as Antrea's controller can leave them, the first keeps it.
+    /// Whether `import` can be kept for `subject`, or must be recreated. Antrea's controller can
+    /// leave two labels with one ID; the first by name keeps it.
     fn can_stay(&self, import: &Import, subject: &Subject) -> bool {
         let is_first = |(_, id)| {
             self.caches
@@ -227,7 +229,7 @@ fn spec(import: &ObjectKey, subject: &Subject, payload: &Payload) -> Value {
         .collect()
 }
 
-/// Lets a deleted export go, or records its outcome.
+/// The change that removes the finalizers of a deleted export, or records a live one's outcome.
 fn answer(export: &Cached<Export>, outcome: Option<&Result<(), String>>) -> Option<Change> {
     let target = export.target.clone();
     if export.is_deleting {
@@ -238,7 +240,7 @@ fn answer(export: &Cached<Export>, outcome: Option<&Result<(), String>>) -> Opti
             .then(|| Change::Patch(target, json!({"metadata": {"finalizers": rest}})));
     }
     let condition = match outcome? {
-        // A thousand labels would take a thousand writes to say nothing.
+        // Reporting plain success on a thousand labels would waste a thousand writes.
         Ok(())
             if export.conditions.is_empty()
                 && matches!(

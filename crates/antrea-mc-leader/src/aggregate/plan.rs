@@ -1,4 +1,4 @@
-//! What the exports of one group should become. It is worked out from all of them each time.
+//! Computes the desired imports of one group, from all of its exports each time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,20 +6,20 @@ use antrea_mc_api::exchange::{ExchangeResource, Payload, ResourceKind, Subject};
 use antrea_mc_api::subsets::Subsets;
 use mc_core::model::Port;
 
-/// By the name of an import, and of an export.
+/// The desired imports by import name, and the outcomes by export name.
 #[derive(Debug, Default)]
 pub(super) struct Aggregation {
-    /// An import that is not here is to go.
+    /// An existing import that is missing here is deleted.
     pub imports: BTreeMap<String, Wanted>,
-    /// An export that is not here has to wait.
+    /// An export that is missing here has no outcome yet, and keeps its status.
     pub outcomes: BTreeMap<String, Result<(), String>>,
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Wanted {
-    /// Its exports are all malformed, and it keeps what they last said.
+    /// Leave the import unchanged, since the exports that it needs are malformed.
     AsItIs,
-    /// With the members that it is made from.
+    /// The import's subject and payload, and the members whose exports it is built from.
     With(Subject, Payload, BTreeSet<String>),
 }
 
@@ -58,7 +58,8 @@ fn title(resource: &ExchangeResource) -> Option<(&str, &str)> {
 }
 
 impl Aggregation {
-    /// Where `a/b-c` and `a-b/c` meet, the one that has the import keeps it, and else the older wins.
+    /// Resolves a name collision such as that of `a/b-c` and `a-b/c`. The subject that already has
+    /// the import keeps it; otherwise the oldest export wins.
     fn settle_name(&mut self, exports: &mut Vec<&ExchangeResource>, imports: &[&ExchangeResource]) {
         let has_import = |export: &&&ExchangeResource| {
             imports.iter().any(|import| title(import) == title(export))
@@ -85,7 +86,8 @@ impl Aggregation {
         }
     }
 
-    /// The ports stay while any member has them, since clients use them. Then the oldest export's win.
+    /// Aggregates a Service. The import keeps its ports while any member still exports them, since
+    /// clients use them. Otherwise the oldest export's ports win.
     fn service(&mut self, exports: &[&ExchangeResource], imports: &[&ExchangeResource]) {
         let (services, endpoints): (Vec<&ExchangeResource>, Vec<&ExchangeResource>) = exports
             .iter()
@@ -94,7 +96,7 @@ impl Aggregation {
             imports.iter().any(|import| import.payload == export.payload)
         };
         let Some(winner) = services.iter().find(is_current).or(services.first()) else {
-            // A malformed Service export must not cost the import its addresses.
+            // A malformed Service export must not cause the Endpoints import to be deleted.
             let is_held = self.imports.keys().any(|name| name.ends_with("-service"));
             self.imports.extend(
                 endpoints
@@ -133,7 +135,7 @@ impl Aggregation {
         self.want(&endpoints, Some(Payload::Endpoints(merged)));
     }
 
-    /// Without the webhook, nothing else would check the name.
+    /// Aggregates a label. It checks the exports' names, since the webhook may not be running.
     fn label(&mut self, exports: &[&ExchangeResource]) {
         let (good, bad): (Vec<&ExchangeResource>, Vec<&ExchangeResource>) =
             exports.iter().partition(|export| export.export_name().as_ref() == Some(&export.name));
@@ -163,7 +165,7 @@ impl Aggregation {
         self.outcomes.insert(export.name.clone(), outcome);
     }
 
-    /// An import of `exports`, if there are any, with `payload` or else the first one's.
+    /// Adds the import that `exports` make, if there are any. `payload` defaults to the first's.
     fn want(&mut self, exports: &[&ExchangeResource], payload: Option<Payload>) {
         let Some(first) = exports.first() else { return };
         if let (Some(name), Some(subject), Some(payload)) = (

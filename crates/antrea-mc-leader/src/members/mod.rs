@@ -1,4 +1,4 @@
-//! Who is in the ClusterSet: each member's heartbeat, and what goes when a member does.
+//! Tracks the members of the ClusterSet by their heartbeats, and cleans up after one that leaves.
 
 pub(crate) mod refusals;
 mod silence;
@@ -29,7 +29,7 @@ struct Members {
     timeouts: Timeouts,
     holds: Holds,
     heartbeats: Mutex<HashMap<ObjectKey, LastHeartbeat>>,
-    /// The members whose announces have just gone, and when.
+    /// The members whose announces were recently deleted, and when.
     gone: Mutex<HashMap<ObjectKey, (String, Instant)>>,
 }
 
@@ -38,10 +38,11 @@ struct Members {
 struct LastHeartbeat {
     stamp: Option<Timestamp>,
     seen: Instant,
-    /// Of a heartbeat from before this process, only the member's stamp tells the age.
+    /// The heartbeat's age when it was `seen`. It is zero unless the heartbeat predates this
+    /// process, in which case it comes from the member's timestamp.
     age_then: Duration,
     refusal: Option<Timestamp>,
-    /// From when on its silence has yet to be counted.
+    /// Silence since this instant has not been added to the announce yet.
     counted: Instant,
 }
 
@@ -115,7 +116,8 @@ impl Members {
         self.watch_over(&announce).await
     }
 
-    /// An export that was on its way as its member left would otherwise stay for ever.
+    /// Deletes a departed member's exports once more, after a delay. An export that was in flight
+    /// as the member left would otherwise stay for ever.
     async fn catch_stragglers(&self, key: &ObjectKey) -> anyhow::Result<Action> {
         let Some((member, since)) = self.gone.lock().get(key).cloned() else {
             return Ok(Action::AwaitChange);

@@ -1,5 +1,5 @@
-//! Notes in an announce that its heartbeats are being refused, so that it does not pass for silent.
-//! Each replica does that for itself, since any may be the one that the API server calls.
+//! Records on an announce that the webhook is refusing its heartbeats, so that the member is not
+//! mistaken for silent. Every replica does this, since the API server may call any of them.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::flags::Timeouts;
 use crate::watched::{Caches, REFUSED, SILENCE};
 
-/// Returns the queue that takes the key of each such announce.
+/// Returns the queue on which the webhook enqueues each announce whose heartbeat it refuses.
 pub(crate) fn set_up(
     runtime: &mut Runtime,
     caches: &Arc<Caches>,

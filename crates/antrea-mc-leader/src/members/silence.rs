@@ -1,4 +1,4 @@
-//! How long a member has been silent, and what that costs it.
+//! Counts how long a member has sent no heartbeat, and removes the member when that is too long.
 //!
 //! The age of a heartbeat proves nothing: the announce may come from a backup, and our webhook may
 //! have been down or have refused the later ones. So silence counts only while we watch it. It is
@@ -37,7 +37,7 @@ impl Members {
             if let Some(left) = step.checked_sub(heartbeat.counted.elapsed()) {
                 return Ok(Action::Requeue(left));
             }
-            // If the write fails, a heartbeat might have too, and the step begins again.
+            // If this write fails, heartbeats may be failing too, so the step restarts uncounted.
             if let Some(heartbeat) = self.heartbeats.lock().get_mut(&announce.target.key) {
                 heartbeat.counted = Instant::now();
             }
@@ -46,14 +46,15 @@ impl Members {
             self.annotate(announce, json!({SILENCE: json!(counted).to_string()})).await?;
             return Ok(Action::Requeue(step));
         }
-        // While we were down our webhook let no heartbeat through, so each gets time for one.
+        // Our webhook blocked heartbeats while we were down, so give the member time to send one.
         match self.timeouts.member_timeout.checked_sub(heartbeat.seen.elapsed()) {
             Some(grace) => Ok(Action::Requeue(grace)),
             None => self.remove(announce).await,
         }
     }
 
-    /// A member may be serving although it is silent, so a Service that only it has keeps it.
+    /// Removes a silent member, unless it is the only one with endpoints for some Service: it may
+    /// still be serving. In that case only its Services that live members also export are deleted.
     async fn remove(&self, announce: &Cached<Announce>) -> anyhow::Result<Action> {
         let Self { caches, writer, .. } = self;
         let mut heard = BTreeSet::new();
@@ -98,7 +99,7 @@ impl Members {
             self.annotate(announce, json!({HELD: "true"})).await?;
         }
         self.delete_all(&spare).await?;
-        // Another member may come to export the rest.
+        // Check again later, since another member may start to export the remaining Services.
         Ok(Action::Requeue(self.timeouts.member_timeout.max(Duration::from_secs(1))))
     }
 
@@ -112,7 +113,7 @@ impl Members {
         self.writer.apply(&self.caches.announces, change).await.map(drop)
     }
 
-    /// One that cannot be deleted holds up no other.
+    /// Deletes `exports`. A delete that fails does not stop the others.
     pub(super) async fn delete_all(&self, exports: &[Arc<Cached<Export>>]) -> anyhow::Result<()> {
         let deletes = exports.iter().filter(|it| !it.is_deleting).map(|it| Change::delete(it));
         self.writer.apply_each(&self.caches.exports, deletes.collect()).await
@@ -130,7 +131,7 @@ fn has_one_title(one: &ExchangeResource, other: &ExchangeResource) -> bool {
     both.is_some_and(|(one, other)| (&one.namespace, &one.name) == (&other.namespace, &other.name))
 }
 
-/// Whether the Service of `export` would have endpoints from `other`, of a member that is `heard`.
+/// Whether `other` gives the Service of `export` endpoints from another member in `heard`.
 fn stands_in_for(
     other: &ExchangeResource,
     export: &ExchangeResource,

@@ -31,7 +31,7 @@ pub(crate) struct LocalService {
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Mirrors {
     fields: Map<String, Value>,
-    /// What was passed over.
+    /// The unknown keys that parsing skipped.
     remarks: Vec<Mistake>,
 }
 
@@ -43,7 +43,7 @@ pub(crate) struct Schema(pub Map<String, Value>);
 /// [`Mirrors`] as one CRD stores them.
 pub(crate) struct Fitted {
     pub value: Value,
-    /// What of the ConfigMap has no effect.
+    /// Messages about the parts of the ConfigMap that have no effect.
     pub remarks: Vec<String>,
 }
 
@@ -82,14 +82,15 @@ impl Projection for Schema {
 }
 
 impl Schema {
-    /// A CRD that lists no fields keeps all.
+    /// Whether the CRD stores `field`. A CRD that lists no fields stores any.
     fn has(&self, field: &str) -> bool {
         self.0.is_empty() || self.0.contains_key(field)
     }
 }
 
 impl Mirrors {
-    /// Exactly what the API server would store, or comparing the two would never end.
+    /// The mirrors exactly as the API server would store them. Otherwise the desired and the
+    /// current value would always differ.
     pub(crate) fn fit(&self, schema: &Schema, mode: Mode) -> Fitted {
         let mut fields = self.fields.clone();
         if mode == Mode::Exclusive {
@@ -120,19 +121,20 @@ impl Mirrors {
     }
 }
 
-/// Whether `mirrors` has any. An API server adds the scheme by itself.
+/// Whether `mirrors` names any mirror. `imageRepoScheme` does not count: the API server
+/// defaults it.
 pub(crate) fn names_any(mirrors: &Value) -> bool {
     mirrors.as_object().is_some_and(|fields| fields.keys().any(|name| name != "imageRepoScheme"))
 }
 
-/// Moves what the CRD no longer has to the field that replaced it. What is there already wins.
+/// Moves fields that the CRD no longer has to their replacements, without overwriting a value.
 fn modernise(fields: &mut Map<String, Value>, schema: &Schema) {
     if let Some(Value::Object(registries)) = fields.get_mut("imageRepo") {
         for (key, registry) in std::mem::take(registries) {
             registries.insert(respelled(&key).map_or(key, str::to_owned), registry);
         }
     }
-    // The one old registry had the images of all five, under their own paths.
+    // The old `registryRepo` held the images of all five registries, under their own paths.
     for (old, new, keys) in
         [("registryRepo", "imageRepo", &REGISTRIES[..]), ("yumRepo", "yumRepos", &["external"])]
     {

@@ -6,7 +6,7 @@ use super::Mirrors;
 use super::yaml::{self, Content, Node};
 use crate::api::LARGEST;
 
-/// It never quotes a value: that could be a password.
+/// A mistake in the ConfigMap. Its message never quotes a value, which could be a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Mistake {
     #[error("there is no key localService")]
@@ -30,16 +30,16 @@ pub(crate) enum Mistake {
 enum Form {
     Text,
     List(&'static Form),
-    /// With any keys, in their own letter case.
+    /// A map with arbitrary keys, whose letter case is kept.
     Map(&'static Form),
-    /// With these fields, in any letter case.
+    /// A struct with these fields, whose names match in any letter case.
     Record(&'static [(&'static str, Form, IfEmpty)]),
 }
 
 /// What Go writes for a field without content.
 enum IfEmpty {
     Omit,
-    /// An empty string, even if it is missing.
+    /// An empty string, even if the field is missing.
     Write,
     /// An empty string, if one was given.
     AsGiven,
@@ -71,7 +71,7 @@ pub(super) fn mirrors(text: &str) -> Result<Mirrors, Mistake> {
     let Value::Object(fields) = read(&document, &DOCUMENT, super::KEY, &mut remarks)? else {
         return Err(Mistake::Blank);
     };
-    // Aliases can make it longer than its text.
+    // YAML aliases can make the result larger than its text.
     if serde_json::to_vec(&fields).is_ok_and(|json| json.len() > LARGEST) {
         return Err(Mistake::TooLarge);
     }
@@ -132,7 +132,7 @@ fn record(
         .iter()
         .filter(|(key, _)| !fields.iter().any(|(name, ..)| name.eq_ignore_ascii_case(key)))
     {
-        // With a colon or a space astray, a password becomes part of a key.
+        // A misplaced colon or space can make a password part of a key.
         let is_safe = !of.contains("Auth")
             && key.chars().all(|c| c.is_ascii_alphabetic() || "-_".contains(c));
         let what = if is_safe { format!("the key {key}") } else { "the key there".to_owned() };
@@ -140,7 +140,7 @@ fn record(
     }
     let mut record = Map::new();
     for (name, form, if_empty) in fields {
-        // Go sorts the keys, and takes the last.
+        // Of several spellings of a field, Go takes the one that sorts last.
         let spellings = entries.iter().filter(|(key, _)| key.eq_ignore_ascii_case(name));
         let given = spellings.max_by_key(|(key, _)| key);
         let given = given.filter(|(_, node)| !matches!(node.content, Content::Null));
@@ -155,7 +155,7 @@ fn record(
     Ok(record.into())
 }
 
-/// Whether Go's `omitempty` leaves it out.
+/// Whether Go's `omitempty` omits `value`.
 pub(crate) fn is_empty(value: &Value) -> bool {
     match value {
         Value::Null => true,

@@ -11,7 +11,7 @@ use super::Mistake;
 use crate::api::LARGEST;
 
 pub(super) struct Node {
-    /// That of its key, if it has one.
+    /// The node's line. For a value in a map, the line of its key.
     pub line: u64,
     pub content: Content,
 }
@@ -31,7 +31,7 @@ pub(super) fn first_document(text: &str) -> Result<Option<Node>, Mistake> {
     (options.duplicate_keys, options.legacy_octal_numbers) = (DuplicateKeyPolicy::LastWins, true);
     let mut bytes = text.as_bytes();
     let first = serde_saphyr::read_with_options(&mut bytes, options).next();
-    // The parser's own words can quote the text.
+    // The parser's error message can quote the text, which may hold a password.
     first.transpose().map_err(|error| {
         let (line, column) =
             error.location().map_or((1, 1), |place| (place.line(), place.column()));

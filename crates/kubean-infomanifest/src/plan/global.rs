@@ -14,12 +14,12 @@ use crate::snapshot::Snapshot;
 
 const LABEL_LIMIT: usize = 63;
 
-/// How long a restored global waits for its source. A restore goes by name, and so brings the
-/// global before the manifests of Kubean's chart.
+/// How long a restored global manifest waits for its source. A restore goes in name order, so it
+/// creates the global before the manifests of Kubean's chart.
 const RESTORE_TIME: Duration = Duration::from_secs(3600);
 
 impl Snapshot {
-    /// Whether `name` is that of a global which we keep.
+    /// Whether `name` is the global manifest, and this operator maintains it.
     pub(crate) fn is_global(&self, name: &str) -> bool {
         name == self.generation.global && (self.generation.is_legacy || self.options.global)
     }
@@ -39,7 +39,7 @@ impl Snapshot {
         self.hold().is_some() || self.origin().is_some_and(|origin| origin.problem.is_some())
     }
 
-    /// For how much longer a restored global is kept without its source, if it is.
+    /// How much longer a restored global is kept without its source. `None` if it is not waiting.
     pub(crate) fn hold(&self) -> Option<Duration> {
         let global = self.manifest(self.generation.global)?;
         let lacks_origin = global.labels.contains_key(ORIGIN_LABEL) && self.origin().is_none();
@@ -56,7 +56,8 @@ impl Snapshot {
         all.find(|manifest| shorten(&manifest.target.key.name, LABEL_LIMIT) == *label)
     }
 
-    /// Creation times are whole seconds, so manifests that were applied together tie on them.
+    /// The manifest that the global should copy. Creation times are whole seconds, so version and
+    /// name break the tie between manifests that were applied together.
     pub(crate) fn latest(&self) -> Option<&Cached<Manifest>> {
         self.sources().max_by_key(|it| {
             (
@@ -90,8 +91,9 @@ impl Snapshot {
         write.into_iter().chain(status.map(Write::PatchStatus)).collect()
     }
 
-    /// With its source's annotations kubean-operator gives it the same image as we do, and without
-    /// the release label it merges no versions into it.
+    /// The global's labels and annotations. With the source's annotations,
+    /// kubean-operator computes the same job image as we do. Without the release label,
+    /// it merges no versions into the global.
     fn global_metadata(&self, source: &Cached<Manifest>) -> Value {
         let name = &source.target.key.name;
         let mut annotations = Strings::from_iter(
@@ -104,13 +106,14 @@ impl Snapshot {
         json!({"labels": {ORIGIN_LABEL: shorten(name, LABEL_LIMIT)}, "annotations": annotations})
     }
 
-    /// The ConfigMap's; else the source's; else its own, which a new source must not erase.
+    /// The global's mirrors: the ConfigMap's, else the source's, else those that it already has,
+    /// which a new source must not erase.
     fn global_mirrors(&self, of_source: &Value, own: Option<&Value>) -> Value {
         if let Some(configured) = self.configured_mirrors() {
             return configured;
         }
         let Some(own) = own else { return of_source.clone() };
-        // A legacy source is never written, so only the global has the last good ones.
+        // A legacy source is never written, so only the global has the last good mirrors.
         let is_broken = self.local_service.as_ref().is_some_and(|map| map.mirrors.is_err());
         if self.generation.is_legacy && is_broken && names_any(own) {
             return own.clone();
@@ -119,7 +122,7 @@ impl Snapshot {
     }
 }
 
-/// One patch for all of it, so that no reader sees half of a new source.
+/// One patch for metadata, spec and mirrors, so that no reader sees half of a new source.
 fn global_patch(
     live: &Manifest,
     source: &Manifest,
@@ -137,7 +140,7 @@ fn global_patch(
     Some(patch).filter(|patch| !patch.is_null())
 }
 
-/// Without its empty fields, which each write of kubean-operator's drops.
+/// `value` without its empty fields, which kubean-operator drops whenever it writes.
 fn essence(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(essence).collect(),

@@ -1,5 +1,4 @@
-//! Every decision, as functions of a [`Snapshot`]. For a site that is as it should be, they give
-//! no writes.
+//! Every decision, as functions of a [`Snapshot`]. A converged snapshot gives no writes.
 
 mod global;
 #[cfg(test)]
@@ -22,10 +21,10 @@ use crate::snapshot::Snapshot;
 /// What the job image has between its registry and its tag.
 const JOB_IMAGE: &str = "/kubean-io/spray-job:";
 
-/// Where the job image is if the site does not say.
+/// The job image's registry if the site configures none.
 const PUBLIC_REGISTRY: &str = "ghcr.m.daocloud.io";
 
-/// The same before Kubean v0.2.5.
+/// The default registry before Kubean v0.2.5.
 const FIRST_PUBLIC_REGISTRY: &str = "ghcr.io";
 
 /// A write to one manifest.
@@ -38,7 +37,7 @@ pub(crate) enum Write {
 }
 
 impl Snapshot {
-    /// What the manifest `name` needs, in order.
+    /// The writes that the manifest `name` needs, in order.
     pub(crate) fn plan(&self, name: &str) -> Vec<Write> {
         let live = self.manifest(name);
         if live.is_some_and(|live| live.is_deleting || live.problem.is_some())
@@ -48,7 +47,7 @@ impl Snapshot {
         }
         match (self.is_global(name), self.latest(), live) {
             (true, Some(source), _) => self.plan_global(source, live),
-            // Without an origin, somebody else has made it.
+            // The global has no source left. Without the origin label it is not ours to delete.
             (true, None, Some(live)) if live.labels.contains_key(ORIGIN_LABEL) => {
                 vec![Write::Delete]
             }
@@ -88,7 +87,7 @@ impl Snapshot {
         self.fitted_mirrors().filter(|_| is_air_gapped).map(|fitted| fitted.value)
     }
 
-    /// `mirrors`, wherever they come from, as a manifest may have them.
+    /// `mirrors` as they are written to a manifest: without passwords under `--omit-passwords`.
     fn presentable(&self, mut mirrors: Value) -> Value {
         let logins =
             mirrors.get_mut("imageRepoAuth").and_then(Value::as_array_mut).into_iter().flatten();
@@ -104,7 +103,7 @@ impl Snapshot {
         Some(mirrors.fit(self.schema.as_ref()?, self.options.mode))
     }
 
-    /// From `old` to what is available for `source`.
+    /// The status patch from `old` to what is available for `source`, if they differ.
     fn status_patch(
         &self,
         name: &str,
@@ -116,7 +115,7 @@ impl Snapshot {
         let is_ours_alone = self.options.mode == Mode::Exclusive || self.generation.is_legacy;
         match self.job_image(source, mirrors, old) {
             Some(image) if image != old.kubespray_image => patch["kubesprayImage"] = image.into(),
-            // kubean-operator writes one without a tag, and would write it again.
+            // kubean-operator writes an image without a tag, and would undo our removing it.
             None if is_ours_alone && !old.kubespray_image.is_empty() => {
                 patch["kubesprayImage"] = Value::Null;
             }
@@ -135,7 +134,7 @@ impl Snapshot {
             mirror("/registryRepo").or(is_early.then_some(FIRST_PUBLIC_REGISTRY))
         } else {
             let mirrored = mirror("/imageRepo/githubImageRepo").or(mirror("/registryRepo"));
-            // A missing ConfigMap is no order to send an air-gapped site to the public registry.
+            // A missing `kubean-config` must not send an air-gapped site to the public registry.
             let others = self.manifests.iter().map(|other| &other.available);
             let last = [old, &manifest.available].into_iter().chain(others).find_map(|available| {
                 Some(available.kubespray_image.split_once(JOB_IMAGE)?.0)
@@ -164,8 +163,8 @@ impl Snapshot {
     }
 }
 
-/// It removes the keys that `wanted` lacks, which a plain merge patch would keep. Having no
-/// mirrors and having empty ones are the same.
+/// The merge patch from the `live` mirrors to `wanted`, which also removes the keys that `wanted`
+/// lacks. Absent mirrors and empty ones count as equal.
 fn mirrors_patch(live: &Value, wanted: &Value) -> Option<Value> {
     difference(live, wanted).filter(|_| !(live.is_null() && *wanted == json!({})))
 }

@@ -1,5 +1,5 @@
-//! Which versions are on site. They are worked out afresh from the live sets each time, so
-//! those of a deleted set go.
+//! Which versions are on site. They are recomputed from the current artifact sets each time, so a
+//! deleted set's versions disappear.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,8 @@ impl Snapshot {
         !self.has_releases() || manifest.labels.get(RELEASE).is_some_and(|label| label == release)
     }
 
-    /// Before Kubean v0.11 no manifest has the label, and the global has every set's versions.
+    /// Whether any manifest has the release label. Before Kubean v0.11 none does, and the global
+    /// gets every set's versions.
     fn has_releases(&self) -> bool {
         let unreadable = self.manifests.iter().filter(|manifest| manifest.problem.is_some());
         let mut all = self.sources().chain(unreadable.map(|manifest| &**manifest));
@@ -25,11 +26,11 @@ impl Snapshot {
         self.sources().any(|manifest| self.pairs(set, manifest))
     }
 
-    /// For the manifest `name`, which is `source` or a copy of it.
+    /// The on-site versions for the manifest `name`, which is `source` or a copy of it.
     pub(crate) fn on_site(&self, name: &str, source: &Manifest) -> Versions {
         let gets_any = self.is_global(name) || self.has_releases() || self.generation.is_legacy;
         let sets = self.sets.iter().filter(|set| gets_any && self.pairs(set, source));
-        // Any version that is listed may be of a set that cannot be read, so none goes then.
+        // While a set is unreadable, keep every listed version: any of them may come from that set.
         let listed = self.manifest(name).filter(|_| sets.clone().any(|set| set.problem.is_some()));
         let listed = listed.map(|live| &live.available.versions);
         let all = listed.into_iter().chain(sets.map(|set| &set.versions));
@@ -80,7 +81,8 @@ fn merge<'a>(ranges: impl Iterator<Item = &'a Range>, drops_v: bool) -> Vec<Rang
     merged
 }
 
-/// Neither order nor spelling counts, since kubean-operator has its own.
+/// `ranges` in a form to compare. It ignores order and a leading `v`, in which kubean-operator
+/// differs from us.
 fn content(ranges: &[Range]) -> BTreeMap<&str, BTreeSet<&str>> {
     ranges
         .iter()

@@ -96,6 +96,7 @@ impl Snapshot {
         })
     }
 
+    /// Warns of a set that is unreadable, matches no manifest or has unsupported versions.
     /// Otherwise a package for another release would fail only when a cluster is installed.
     fn set_warning(&self, set: &Cached<ArtifactSet>) -> Option<Finding> {
         let warning = |reason, note: String| {

@@ -1,7 +1,7 @@
-//! One answer from exports that disagree, by the rules of KEP-1645: the oldest export wins, and
-//! ports are united.
+//! Resolves conflicts between exports by the rules of KEP-1645: the oldest export wins,
+//! and ports are merged.
 //!
-//! The answer depends only on what was exported, so clusters reach it without talking.
+//! The result depends only on the exports, so all clusters reach it without coordinating.
 
 #[cfg(test)]
 mod tests;
@@ -21,8 +21,8 @@ pub struct Resolved<'a> {
     pub sources: Vec<Source<'a>>,
     /// The oldest export's type.
     pub service_type: ServiceType,
-    /// The union of the ports, sorted. Of two with one name, or one protocol and number, the
-    /// older export's stays.
+    /// The union of the ports, sorted. If two share a name, or a protocol and number, the older
+    /// export's port wins.
     pub ports: Vec<Port>,
     /// Every exported family, the oldest export's first.
     pub families: Vec<IpFamily>,
@@ -39,13 +39,13 @@ pub struct Conflict<'a> {
     pub reason: &'static str,
     /// The field that differs.
     pub field: &'static str,
-    /// The oldest export that has a say.
+    /// The cluster with the oldest export that declares the field.
     pub oldest: &'a ClusterId,
-    /// The oldest that differs from that.
+    /// The cluster with the oldest export that disagrees with `oldest`.
     pub other: &'a ClusterId,
 }
 
-/// `None` if no cluster exports `service`.
+/// Merges the exports of `service`. `None` if no cluster exports it.
 pub fn resolve(service: &Service) -> Option<Resolved<'_>> {
     let sources = service.sources();
     let mut families = Vec::new();
@@ -64,7 +64,7 @@ pub fn resolve(service: &Service) -> Option<Resolved<'_>> {
     })
 }
 
-/// What every export of a service with `conflicts` reports.
+/// The Conflict condition for every export of a service that has these `conflicts`.
 pub fn condition(conflicts: &[Conflict]) -> ConditionUpdate {
     if conflicts.is_empty() {
         return ConditionUpdate::new(CONDITION, false, "NoConflicts", "no other export disagrees");
@@ -100,7 +100,7 @@ fn unite_ports(sources: &[Source]) -> Vec<Port> {
     ports
 }
 
-/// A cluster that declares no settings has a say only in the type and the ports.
+/// Finds the conflicts. A cluster that declares no settings is compared only on type and ports.
 fn conflicts<'a>(sources: &[Source<'a>]) -> Vec<Conflict<'a>> {
     let ports = |source: &Source| Some(Vec::from_iter(source.ports.iter().map(Port::bare)));
     let declared_ports = |source: &Source| {
@@ -148,7 +148,7 @@ fn conflicts<'a>(sources: &[Source<'a>]) -> Vec<Conflict<'a>> {
     found.into_iter().filter_map(conflict).collect()
 }
 
-/// The oldest source that has an `opinion`, and the oldest that has another.
+/// The oldest source that has an `opinion`, and the oldest whose opinion differs from it.
 fn dissent<'a, T: PartialEq>(
     sources: &[Source<'a>],
     opinion: impl Fn(&Source<'a>) -> Option<T>,

@@ -45,7 +45,7 @@ impl FromStr for IpFamily {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
     ip: IpAddr,
-    /// Only if it is not the canonical one.
+    /// The text as it was written, if that differs from the canonical form.
     spelling: Option<Box<str>>,
 }
 
@@ -114,7 +114,7 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// A ready address without names.
+    /// A ready backend without a hostname or a node name.
     pub fn ready(address: Address) -> Self {
         Self { address, ready: true, hostname: None, node_name: None }
     }

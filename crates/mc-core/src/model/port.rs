@@ -12,13 +12,13 @@ use crate::names;
 /// A port of a Service, a ServiceImport or an EndpointSlice.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Port {
-    /// What joins a Service's port to its slices' port. A sole port's may be empty.
+    /// The name, which matches a Service's port to its slices' port. A sole port's may be empty.
     pub name: String,
     /// The transport protocol.
     pub protocol: Protocol,
     /// The port number.
     pub number: u16,
-    /// Where a Service's port leads. Other ports have none.
+    /// The `targetPort` of a Service's port. Other ports have none.
     pub target: Option<TargetPort>,
     /// The protocol spoken over it, such as `http`.
     pub app_protocol: Option<Box<str>>,
@@ -82,7 +82,7 @@ impl Port {
         Ok(Self { name, protocol, number, target: None, app_protocol: None })
     }
 
-    /// This port leading to `target`, or, as the API server defaults it, to its own number.
+    /// This port with `target`, which defaults to the port's own number as in the API server.
     pub fn with_target(self, target: Option<TargetPort>) -> Self {
         Self { target: target.or(Some(TargetPort::Number(self.number))), ..self }
     }

@@ -14,7 +14,7 @@ pub struct Service {
     pub key: ObjectKey,
     /// The endpoints of all clusters.
     pub endpoints: Vec<Endpoint>,
-    /// The exports that were declared outright. A cluster with endpoints need not have one.
+    /// The explicit export records. A cluster can publish endpoints without one.
     pub exports: Vec<Export>,
 }
 
@@ -46,7 +46,7 @@ pub struct Export {
     pub families: Vec<IpFamily>,
     /// The Service's ports.
     pub ports: Vec<Port>,
-    /// What else it asks of the import.
+    /// The other settings that the export asks of the import.
     pub settings: Settings,
     /// When the ServiceExport was created, in Unix milliseconds.
     pub exported_at: i64,
@@ -86,7 +86,7 @@ pub struct Source<'a> {
     pub families: Vec<IpFamily>,
     /// The ports of its Service, sorted.
     pub ports: Vec<Port>,
-    /// Unknown if it has only endpoints, and declares no [`Export`].
+    /// `None` if the cluster publishes only endpoints, and no [`Export`].
     pub settings: Option<&'a Settings>,
     /// When it began to export, in Unix milliseconds.
     pub exported_at: i64,
@@ -108,7 +108,7 @@ impl Service {
         let mut sources: Vec<_> = clusters
             .into_iter()
             .filter_map(|(cluster, (endpoints, exports))| {
-                // A cluster has two while it replaces one with the other.
+                // A cluster briefly has two exports while it replaces one. The newer wins.
                 let export = exports.into_iter().max_by_key(|&export| (export.exported_at, export));
                 Source::new(cluster, endpoints, export)
             })
@@ -119,14 +119,14 @@ impl Service {
 }
 
 impl<'a> Source<'a> {
-    /// Endpoints outrank the declared export: a cluster that went back to a controller
-    /// which declares none leaves its last declaration behind.
+    /// The endpoints' type and time override the declared export's, which can be stale: a cluster
+    /// that rolled back to a controller which declares no exports leaves its last one behind.
     fn new(
         cluster: &'a ClusterId,
         mut endpoints: Vec<&'a Endpoint>,
         export: Option<&'a Export>,
     ) -> Option<Self> {
-        // While a re-created export replaces its endpoints, the newer ones speak for it.
+        // While a re-created export replaces its endpoints, the newest endpoints win.
         endpoints.sort_by(|a, b| b.exported_at.cmp(&a.exported_at).then_with(|| a.cmp(b)));
         let (service_type, exported_at) = match (endpoints.first(), export) {
             (Some(first), _) => (first.service_type, first.exported_at),
@@ -167,7 +167,7 @@ impl ServiceType {
     }
 }
 
-/// All but `Headless` is `ClusterSetIP`.
+/// Any text other than `Headless` means `ClusterSetIP`.
 impl From<&str> for ServiceType {
     fn from(text: &str) -> Self {
         if text == "Headless" { Self::Headless } else { Self::ClusterSetIP }

@@ -22,12 +22,12 @@ pub struct Settings {
 /// Whether a client keeps reaching the same pod.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Affinity {
-    /// It does not.
+    /// Each connection may reach any pod.
     #[default]
     None,
-    /// It does, by its address.
+    /// Connections from one client IP reach the same pod.
     ClientIp {
-        /// How many idle seconds end that.
+        /// The idle time, in seconds, after which the affinity ends.
         timeout: i32,
     },
 }
@@ -81,10 +81,10 @@ impl Affinity {
 /// Which pods a client inside the cluster may reach.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum TrafficPolicy {
-    /// All.
+    /// Any pod.
     #[default]
     Cluster,
-    /// Those on its own node.
+    /// Only pods on the client's node.
     Local,
 }
 

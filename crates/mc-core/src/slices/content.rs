@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::model::{Backend, IpFamily, Port};
 
-/// Once a slice has this many, only the first address of each further endpoint is kept.
+/// Once a slice has this many addresses, only the first of each further endpoint is kept.
 const MOST_ADDRESSES: usize = 1000;
 
 impl Backend {
@@ -52,7 +52,7 @@ impl SliceFields {
         for endpoint in self.endpoints.unwrap_or_default() {
             let ready = endpoint.conditions.and_then(|conditions| conditions.ready);
             let addresses = endpoint.addresses.iter().filter_map(|text| text.parse().ok());
-            // Kubernetes gives only the first a meaning, and allows a hundred for each endpoint.
+            // Kubernetes uses only an endpoint's first address, but allows a hundred.
             let addresses = addresses.take(MOST_ADDRESSES.saturating_sub(backends.len()).max(1));
             backends.extend(addresses.map(|address| Backend {
                 address,

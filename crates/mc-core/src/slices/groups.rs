@@ -13,15 +13,15 @@ use crate::model::{IpFamily, Port};
 pub(super) struct Group<'a> {
     pub family: IpFamily,
     pub ports: Vec<&'a Port>,
-    /// Those that no slice holds yet.
+    /// The backends that no slice holds yet, by address.
     pending: HashMap<IpAddr, &'a Backend>,
 }
 
-/// One desired address and port, the port by its place among all ports.
+/// One desired address, the index of its port among all sorted ports, and its backend.
 type Claim<'a> = (IpAddr, usize, &'a Backend);
 
 impl<'a> Group<'a> {
-    /// Groups `desired`, in an order that does not depend on its own.
+    /// Groups `desired`. The result does not depend on the order of the input.
     pub(super) fn all(desired: &'a [(Backend, Port)]) -> Vec<Self> {
         let mut ports = BTreeSet::new();
         ports.extend(desired.iter().map(|(_, port)| port));
@@ -61,7 +61,7 @@ impl<'a> Group<'a> {
         self.pending.keys().copied()
     }
 
-    /// Their backends, sorted.
+    /// The backends that no slice has claimed, sorted by address.
     pub(super) fn unclaimed(&self) -> Vec<&'a Backend> {
         let mut unclaimed: Vec<_> =
             self.pending.iter().map(|(&ip, &backend)| (ip, backend)).collect();

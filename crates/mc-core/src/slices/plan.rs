@@ -48,7 +48,7 @@ impl EndpointSliceChanges {
     }
 }
 
-/// A slice in the making.
+/// The planned content of one slice, while the plan is being built.
 struct Draft<'a> {
     /// `None` for a slice that does not exist yet.
     name: Option<&'a str>,
@@ -131,8 +131,8 @@ impl<'a> EndpointSlicePlan<'a> {
         idle
     }
 
-    /// Lets each `idle` slice follow its addresses to the ports that they have now. Returns
-    /// the names of the slices that have nothing to follow.
+    /// Lets each `idle` slice keep those of its addresses that are now desired on other ports.
+    /// Returns the names of the slices that keep none.
     fn keep_under_new_ports(
         &self,
         idle: Vec<Named<'a>>,

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::RawObject;
 use crate::connect::in_time;
 
-/// kube asks the server to end a watch after 290 s. One that outlasts that has hung.
+/// kube asks the server to end a watch after 290 s, so a watch that is silent for longer has hung.
 const IDLE_LIMIT: Duration = Duration::from_secs(295);
 
 struct Changes {
@@ -26,7 +26,8 @@ struct Changes {
     open: Option<BoxStream<'static, kube::Result<WatchEvent<RawObject>>>>,
 }
 
-/// What changes from now on. `InitDone` says that anything may have changed before.
+/// Streams the changes from now on, with deletions as `Apply` too. The first event is `InitDone`,
+/// which means that anything may have changed before it.
 pub(super) fn changes(
     client: Client,
     requests: Request,

@@ -70,7 +70,7 @@ impl Meta {
 }
 
 impl ForeignKeys {
-    /// Adds them to the metadata of the `desired` object, except where that has a value of its own.
+    /// Adds these labels and annotations to `desired`, except for keys that it already sets.
     pub fn add_to(&self, desired: &mut Value) {
         for (field, keys) in [("labels", &self.labels), ("annotations", &self.annotations)] {
             for (key, value) in keys {

@@ -17,7 +17,7 @@ pub trait IndexKey: Clone + Ord + Hash + Send + Sync + 'static {
         None
     }
 
-    /// The allocation of an object's own key, if it can serve for this one too.
+    /// Returns `own`, the object's key, if this index key equals it, so both share one allocation.
     #[doc(hidden)]
     fn share(&self, _own: &Arc<ObjectKey>) -> Option<Arc<Self>> {
         None
@@ -49,7 +49,7 @@ pub enum NameOr<K> {
 }
 
 impl<K> NameOr<K> {
-    /// Its `K`, unless it is a name.
+    /// The `K`, or `None` if this key is a name.
     pub fn as_key(&self) -> Option<&K> {
         match self {
             Self::Name(_) => None,

@@ -52,7 +52,7 @@ struct Shared<P: Projection> {
     source: Arc<Source>,
     store: Mutex<Store<P>>,
     subscribers: RwLock<Vec<Subscriber<P::Index>>>,
-    /// Caches of one name add up.
+    /// The object count. Caches with the same name share one gauge, which shows their sum.
     size: IntGauge,
 }
 
@@ -78,7 +78,7 @@ impl<P: Projection> Cache<P> {
         Self(Arc::new(Shared { source, store, subscribers: RwLock::default(), size }))
     }
 
-    /// Has `dependent` keep just the index keys that this cache has.
+    /// Makes `dependent` keep only the index keys that this cache has.
     pub(crate) fn bind_dependent<D: Projection<Index = P::Index>>(&self, dependent: &Cache<D>) {
         let (parent, child) = (self.clone(), dependent.clone());
         self.on_change(move |key| {
@@ -94,18 +94,18 @@ impl<P: Projection> Cache<P> {
         });
     }
 
-    /// Calls `enqueue` with each index key under which a projection came, changed or went.
+    /// Calls `enqueue` with each index key of a projection that is added, changed or removed.
     pub fn on_change(&self, enqueue: impl Fn(&P::Index) + Send + Sync + 'static) {
         self.0.subscribers.write().push(Box::new(enqueue));
     }
 
-    /// Waits until it is listed and its watch works; see [`Watch::non_blocking`].
+    /// Waits until the cache has listed and its watch works; see [`Watch::non_blocking`].
     pub async fn synced(&self) {
-        // The sender is ours, so this cannot fail.
+        // The cache owns the sender, so this cannot fail.
         let _ = self.sync_status().wait_for(|sync_status| *sync_status == SyncStatus::Synced).await;
     }
 
-    /// The objects indexed by `key`, by name.
+    /// The objects indexed by `key`, sorted by name.
     ///
     /// # Errors
     ///
@@ -132,7 +132,7 @@ impl<P: Projection> Cache<P> {
         self.0.store.lock().named(key)
     }
 
-    /// Every object once, by name.
+    /// Every object once, sorted by name.
     ///
     /// # Errors
     ///
@@ -158,7 +158,7 @@ impl<P: Projection> Cache<P> {
         first.map(|first| self.keys_from(&first, name)).unwrap_or_default()
     }
 
-    /// What `take` makes of the keys from `first` on, up to the first that it does not take.
+    /// Maps the sorted index keys from `first` on with `take`, until it returns `None`.
     pub fn keys_from<T>(&self, first: &P::Index, take: impl Fn(&P::Index) -> Option<T>) -> Vec<T> {
         self.0.store.lock().keys_from(first).map_while(take).collect()
     }
@@ -182,7 +182,7 @@ impl<P: Projection> Cache<P> {
     ///
     /// # Errors
     ///
-    /// The same.
+    /// As for `fetch`.
     pub async fn fetch_in(&self, namespace: &str) -> Result<Vec<Cached<P>>, CacheError> {
         let (client, served) = (pages::client(self.client().clone()), self.served().await?);
         let (mut params, mut all) = (ListParams::default().limit(pages::MOST_OBJECTS), Vec::new());
@@ -209,7 +209,7 @@ impl<P: Projection> Cache<P> {
         Ok(self.served().await?.has_subresource(self.client(), name).await?)
     }
 
-    /// Whether status is written apart from the rest. If not, writing it also raises the
+    /// Whether the kind has a status subresource. Without one, writing the status also raises the
     /// object's generation.
     ///
     /// # Errors
@@ -240,7 +240,7 @@ impl<P: Projection> Cache<P> {
         object.decode(self.kind())
     }
 
-    /// The same for what a write has returned, which the cache has mostly just projected.
+    /// Projects the reply to a write. Usually that version is cached already, and is reused.
     pub(crate) fn project_written(&self, object: RawObject) -> Result<Cached<P>, CacheError> {
         self.version(&object.meta.target()).map_or_else(|| self.project(object), Ok)
     }
@@ -255,7 +255,7 @@ impl<P: Projection> Cache<P> {
         self.0.store.lock().version(target).map(Arc::unwrap_or_clone)
     }
 
-    /// Which of many clusters it follows, if there are many.
+    /// The name of the cluster that this cache watches, if it is one of many remote clusters.
     pub(crate) fn owner(&self) -> Option<&str> {
         self.0.source.watch.owner.as_deref()
     }
@@ -335,9 +335,9 @@ impl<P: Projection> Cache<P> {
 }
 
 impl<P: Projection<Index = ObjectKey>> Cache<P> {
-    /// Makes a [dependent](crate::Runtime::dependent_cache) cache complete for `key`. The first time for a
-    /// key that came after the cache was listed, it lists the objects that have `key`'s name
-    /// in `label`, or without a label, as their own name.
+    /// Makes a [dependent](crate::Runtime::dependent_cache) cache complete for `key`. If the parent
+    /// gained `key` after the cache was listed, the first call lists the objects whose `label` has
+    /// `key`'s name as its value. Without a `label`, it lists the object of that name.
     ///
     /// # Errors
     ///

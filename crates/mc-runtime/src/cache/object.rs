@@ -23,10 +23,10 @@ pub trait Projection: Clone + PartialEq + Send + Sync + 'static {
     /// What the cache is indexed by. Mostly that is an [`ObjectKey`].
     type Index: IndexKey;
 
-    /// The keys by which the object is found, and which subscribers get when it changes. An object with none
-    /// is neither decoded nor kept.
+    /// The object's index keys. Lookups use them, and subscribers get them when it changes. An
+    /// object with no keys is neither decoded nor cached.
     ///
-    /// It sees only metadata, so an undecodable object still fails the right keys.
+    /// It sees only metadata, so reads of the right keys fail if the object is undecodable.
     fn index(meta: &Meta) -> Vec<Self::Index> {
         Vec::from_iter(Self::Index::of_name(meta.key()))
     }
@@ -35,10 +35,11 @@ pub trait Projection: Clone + PartialEq + Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// If it makes no sense. That fails those who read this object, and nobody else.
+    /// If the object is invalid. Only the reads that include this object then fail.
     fn project(meta: Meta, body: Self::Body) -> anyhow::Result<Self>;
 
-    /// Adds or removes index keys that depend on spec or status. With none it is not kept.
+    /// Adds or removes index keys that depend on spec or status. An object left with no
+    /// keys is not cached.
     fn index_by_body(&self, _index: &mut Vec<Self::Index>) {}
 
     /// About how many bytes it holds, for those who ask [`Cache::weight`](super::Cache::weight).
@@ -84,7 +85,7 @@ impl Meta {
         }
     }
 
-    /// The object in the same namespace that `label` names: an index, ready made.
+    /// A ready-made index: the key of the object in the same namespace that `label` names.
     pub fn named_by(&self, label: &str) -> Vec<ObjectKey> {
         Vec::from_iter(self.labels.get(label).map(|name| ObjectKey::new(&self.namespace, name)))
     }
@@ -95,7 +96,7 @@ impl Meta {
     }
 }
 
-/// One version of one object: what a write needs in order to hit that and nothing else.
+/// One version of one object. A write uses it as its precondition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ObjectVersion {
     /// The object's namespace and name.
@@ -109,7 +110,7 @@ pub struct ObjectVersion {
 /// A projection, with the object that it was made from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cached<P> {
-    /// The object.
+    /// The identity and version of the object.
     pub target: ObjectVersion,
     /// The projection, also reached by dereferencing.
     pub value: P,
@@ -139,7 +140,7 @@ impl RawObject {
         self.meta.resource_version.parse().unwrap_or(0)
     }
 
-    /// [`RawObject::project`], with an error that names the object, a `kind`.
+    /// [`RawObject::project`], with an error that names the object by `kind` and key.
     pub(super) fn decode<P: Projection>(self, kind: &str) -> Result<Cached<P>, CacheError> {
         let key = self.meta.key();
         self.project().map_err(|error| CacheError::undecodable(kind, &key, &format!("{error:#}")))
@@ -158,7 +159,7 @@ impl<'de> Deserialize<'de> for RawObject {
     }
 }
 
-/// Parts the metadata from the body in one pass, so that neither is scanned twice.
+/// Splits the metadata from the body in one pass, so that neither is scanned twice.
 struct Splitter;
 
 impl<'de> Visitor<'de> for Splitter {

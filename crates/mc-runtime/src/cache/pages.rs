@@ -9,13 +9,13 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::Client;
 use kube::client::Body;
 
-/// Only a page of one object may be larger.
+/// The largest page that is accepted, unless it holds a single object.
 const MAX_PAGE_BYTES: usize = 4 << 20;
 
-/// For a list that is not a cache's.
+/// The most objects in a page of a live list. A cache's own list has its own page size.
 pub(super) const MOST_OBJECTS: u32 = 500;
 
-/// A client for the pages of one such list.
+/// A client that bounds the pages of one live list.
 pub(super) fn client(client: Client) -> Client {
     let (namespace, pager) = (client.default_namespace().to_owned(), Arc::new(Pager::new()));
     let send = move |request| {
@@ -33,7 +33,7 @@ impl Pager {
         Self(AtomicU32::new(u32::MAX))
     }
 
-    /// Sends a list request, and again for fewer objects for as long as the answer is too large.
+    /// Sends a list request, and retries with a lower limit while the response is too large.
     pub(super) async fn fetch(
         &self,
         client: &Client,

@@ -1,4 +1,4 @@
-//! The task that keeps one cache current, and tells the world how that is going.
+//! The task that keeps one cache current, and reports its state to probes, logs and metrics.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,26 +27,27 @@ const RETRY: Backoff =
 /// A page is held whole while it is decoded, so small pages keep the peak memory low.
 const PAGE_SIZE: u32 = 100;
 
-/// For each page etcd counts all that remains, so light objects come in larger ones.
+/// etcd counts all remaining objects for each page, so small objects come in larger pages.
 const METADATA_PAGE_SIZE: u32 = 500;
 
 /// kube puts no deadline on a list.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(65);
 
-/// kube does not say when a watch has been opened again. One that has not failed for this
-/// long is taken to work.
+/// kube does not say when it has reopened a watch, so a watch that has not failed for this long is
+/// assumed to work.
 const QUIET: Duration = Duration::from_secs(2);
 
 /// How often an optional CRD or permission that is missing is looked for.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
-/// How often in a row an absence is doubted because the server is not ready. That lasts a minute.
+/// After this many failures in a row, about a minute, a 403 or a missing CRD is believed even
+/// though the server is not ready.
 const DOUBTS: u32 = 12;
 
 /// How a watch begins.
 pub(super) enum Start {
     WithList,
-    /// With [`changes`].
+    /// Without a list; see [`changes`].
     Now,
 }
 
@@ -58,7 +59,7 @@ pub(super) struct Reflector {
     on_event: OnEvent,
     health: Health,
     problems: Option<Problems>,
-    /// How the cache is called in probes and logs.
+    /// The cache's name in probes and logs.
     part: String,
     failures: u32,
     was_synced: bool,
@@ -144,7 +145,7 @@ impl Reflector {
         watcher::watcher(api, config).map_err(cause).boxed()
     }
 
-    /// Returns when it is best to start over from discovery.
+    /// Consumes `events`. Returns when the watch should restart from discovery.
     async fn watch(&mut self, mut events: BoxStream<'static, kube::Result<Event<RawObject>>>) {
         let mut listing = true;
         loop {
@@ -169,8 +170,8 @@ impl Reflector {
                     }
                 }
                 Err(error) => match error {
-                    // That is routine, so the new list comes at once, unless it keeps happening.
-                    // kube would make one only if an event said that the version is too old.
+                    // A lost version is routine, so relist at once unless it keeps happening. kube
+                    // itself relists only if a watch event says that the version is too old.
                     error if is_version_lost(&error) => {
                         let before = self.lost_at.replace(Instant::now());
                         if before.is_some_and(|at| at.elapsed() < RETRY.longest) {
@@ -183,7 +184,7 @@ impl Reflector {
                         }
                         return;
                     }
-                    // The server says this for a moment after a CRD is installed.
+                    // The server answers 429 for a moment after a CRD is installed.
                     kube::Error::Api(status) if status.code == 429 && self.failures < 4 => {
                         self.back_off().await;
                     }
@@ -202,10 +203,10 @@ impl Reflector {
         }
     }
 
-    /// Reports that there are no objects, until it is time to look again.
+    /// Treats a missing CRD or permission as an empty list, until it is time to look again.
     async fn do_without(&mut self) {
-        // A server that is starting refuses everybody and has no CRDs. So only an answer that
-        // follows a sign of its readiness is believed, unless no such sign ever comes.
+        // A starting API server refuses everybody and has no CRDs. So a 403 or a missing CRD is
+        // believed only after `/readyz` has passed, or after `DOUBTS` failures.
         if !self.believes_absence {
             self.believes_absence = self.is_server_ready().await || self.failures >= DOUBTS;
             if !self.believes_absence {
@@ -231,8 +232,8 @@ impl Reflector {
         }
     }
 
-    /// An API server that is merely away leaves a synced process ready: only what
-    /// `needs_a_person` takes that back.
+    /// Reports `problem` and backs off. A cache that has synced before stays ready through an
+    /// outage, and turns unready only if the problem `needs_a_person`.
     async fn fail(&mut self, problem: &str, needs_a_person: bool) {
         self.believes_absence = false;
         if needs_a_person || !self.was_synced {
@@ -248,7 +249,7 @@ impl Reflector {
         sleep(RETRY.after(self.failures)).await;
     }
 
-    /// Returns whether that was news.
+    /// Returns whether the status changed.
     fn set_sync_status(&self, sync_status: SyncStatus) -> bool {
         let shared = &self.source;
         if *shared.sync_status.borrow() == sync_status {
@@ -260,21 +261,21 @@ impl Reflector {
     }
 }
 
-/// One gauge cannot speak for many clusters.
+/// Sets the synced gauge, except for caches of many clusters, which would share one series.
 fn report_synced(source: &Source, synced: bool) {
     if source.watch.owner.is_none() {
         metrics::CACHE_SYNCED.with_label_values(&[&source.watch.name]).set(synced.into());
     }
 }
 
-/// A remote cluster's cache that is gone is not a stale one.
+/// Removes the gauge, so that a dropped cache of a remote cluster does not look stale.
 impl Drop for Reflector {
     fn drop(&mut self) {
         let _ = metrics::CACHE_SYNCED.remove_label_values(&[&self.source.watch.name]);
     }
 }
 
-/// Ours is too old, or may be of a history that a restore has undone; see [`requests`].
+/// Whether our resource version is too old, or may predate a restore; see [`requests`].
 fn is_version_lost(error: &kube::Error) -> bool {
     may_be_restored(error) || matches!(error, kube::Error::Api(status) if status.code == 410)
 }

@@ -1,4 +1,4 @@
-//! Has all caches of the home cluster list again together, after its server may have been restored.
+//! Relists all caches of the home cluster together, after its server may have been restored.
 //!
 //! By themselves they would do so one by one, and a plan would compare objects from before the
 //! restore with objects from after it.
@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::{Source, SyncStatus};
 
-/// Heartbeats pause with all other work, and must go on even if one list keeps failing.
+/// The longest that reconciles pause. Heartbeats pause too, and must resume even if a list fails.
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ enum Phase {
     Done,
     /// No reconcile starts, and nothing is deleted in the home cluster.
     Paused,
-    /// Reconciles run again, and still nothing is deleted there.
+    /// Reconciles run again, but deletes in the home cluster are still refused.
     Overdue,
 }
 
@@ -36,18 +36,18 @@ impl Relist {
         self.requested.notify_one();
     }
 
-    /// Whether some cache may still show the time before a restore.
+    /// Whether some cache may still hold objects from before a restore.
     pub(crate) fn is_in_progress(&self) -> bool {
         *self.phase.borrow() != Phase::Done
     }
 
     /// Waits until reconciles may start.
     pub(crate) async fn unpaused(&self) {
-        // The sender is ours, so this cannot fail.
+        // `self` owns the sender, so this cannot fail.
         let _ = self.phase.subscribe().wait_for(|phase| *phase != Phase::Paused).await;
     }
 
-    /// Serves each request, for ever.
+    /// Relists `sources` whenever a relist is requested. It never returns.
     pub(crate) async fn run(self: Arc<Self>, sources: Vec<Arc<Source>>) {
         self.requested.notified().await;
         loop {

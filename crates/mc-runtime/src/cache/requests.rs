@@ -1,9 +1,9 @@
-//! What kube's watcher cannot be told about its own requests.
+//! Adjusts the list and watch requests of kube's watcher, where it has no option for what we need.
 //!
-//! Above all, it would resume a watch on whatever answers. An API server whose etcd was restored or
-//! wiped accepts a version that it has not reached, and then stays silent. So a watch is resumed
-//! only on a server that has been there all along and has reached our version. Otherwise the
-//! watcher is told 410, and lists again.
+//! Above all, kube resumes a watch on whatever server answers. An API server whose etcd was
+//! restored or wiped accepts a version that it has not reached, and then stays silent. So a watch
+//! is resumed only if there was no outage and the server has reached our version. Otherwise the
+//! watcher gets a 410, and the cache relists.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +25,7 @@ use crate::connect::in_time;
 const LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const ONE: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
-/// The reason of the 410 that is made here.
+/// The reason of the 410 that this module returns when the server may have been restored.
 pub(super) const RESTORED: &str = "MayBeRestored";
 
 /// A watch that ends cleanly is opened again with no backoff, and a server may end each at once.
@@ -45,7 +45,7 @@ struct Requests {
 enum SinceList {
     Nothing,
     Watches,
-    /// The server may have been restored meanwhile, and have passed our version again.
+    /// The server was unavailable. It may have been restored, and have passed our version again.
     Outage,
 }
 
@@ -66,7 +66,8 @@ pub(super) fn client(client: Client, watch: &Watch) -> Client {
 impl Requests {
     async fn send(self: Arc<Self>, mut request: Request<Body>) -> kube::Result<Response<Body>> {
         let is_watch = parameter(request.uri(), "watch").is_some();
-        // kube chooses this by the watched type, which would put a second watcher into the binary.
+        // kube sets this header by the watched type, and a second type would compile a second
+        // watcher into the binary.
         if self.metadata_only {
             let form = if is_watch { ONE } else { LIST };
             request.headers_mut().insert(ACCEPT, HeaderValue::from_static(form));
@@ -108,7 +109,7 @@ impl Requests {
         in_time(self.client.send(request)).await
     }
 
-    /// The version that the server has reached, by the least list that the watch's role allows.
+    /// The server's current resource version, from the smallest list that the watch's role allows.
     async fn current_version(&self, watch: &Uri) -> kube::Result<Option<u64>> {
         let request = Request::get(with_limit(watch, |name| name == "fieldSelector", 1)?);
         let request =

@@ -1,5 +1,4 @@
-//! Tells a restored object by its `managedFields`, which a backup keeps, and its
-//! `creationTimestamp`, which it does not.
+//! Detects a restored object: a backup keeps its `managedFields`, but not its `creationTimestamp`.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
@@ -16,14 +15,15 @@ struct Entry {
 }
 
 impl Meta {
-    /// Whether none of these field managers has written the object since it was created. One that
-    /// they make has then been restored or copied.
+    /// Whether none of these field managers has written the object since it was created. For an
+    /// object that they normally create, this means that it was restored or copied.
     pub fn is_restored(&self, managers: &[&str]) -> bool {
         let mut writes = self.writes().filter(|(manager, _)| managers.contains(&&**manager));
         writes.all(|(_, time)| self.precedes_creation(time))
     }
 
-    /// When the object was created or, if it has been restored, the first sign of its original.
+    /// When the object was created or, if it was restored, the earliest time in its
+    /// `managedFields`.
     pub fn first_created(&self) -> Option<Timestamp> {
         let earlier =
             self.writes().map(|(_, time)| time).filter(|time| self.precedes_creation(*time));
@@ -36,7 +36,8 @@ impl Meta {
         entries.into_iter().flatten().filter_map(|entry| Some((entry.manager, entry.time?.0)))
     }
 
-    /// A create's own entry is stamped just before the object, and both in whole seconds.
+    /// Whether `time` is over a second before the creation. A create stamps its `managedFields`
+    /// entry just before the object, and both in whole seconds, so they can differ by one.
     fn precedes_creation(&self, time: Timestamp) -> bool {
         self.creation_timestamp.as_ref().is_some_and(|at| at.0.duration_since(time).as_secs() > 1)
     }

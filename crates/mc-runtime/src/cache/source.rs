@@ -1,4 +1,4 @@
-//! Where objects come from: which ones, from which cluster, and how following them is going.
+//! Which objects a cache watches, in which cluster, and whether it is synced.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use crate::kind::Served;
 pub struct Watch {
     pub(super) name: String,
     pub(super) kind: Kind,
-    /// Empty for all.
+    /// Empty for all namespaces.
     pub(super) namespace: String,
     pub(super) labels: Option<String>,
     pub(super) fields: Option<String>,
@@ -27,20 +27,20 @@ pub struct Watch {
     pub(super) may_be_forbidden: bool,
     pub(super) is_non_blocking: bool,
     pub(super) is_remote: bool,
-    /// Which of many clusters it is, where each has a cache of this name.
+    /// The cluster's name, where many clusters each have a cache of this name.
     pub(super) owner: Option<Arc<str>>,
-    /// The cluster, if it is not that of the runtime or remote.
+    /// The client of a required cluster, which replaces the runtime's own.
     pub(super) elsewhere: Option<Client>,
     pub(super) filter: Option<Filter>,
     pub(super) verify: Option<Verify>,
     /// Shared by the caches that the runtime holds.
     pub(super) relist: Option<Arc<Relist>>,
     pub(super) on_demand: bool,
-    /// The cache that must be synced first: it creates the demand, or the filter reads it.
+    /// The cache that must sync first: a dependent cache's parent, or one that the filter reads.
     pub(super) after: Option<watch::Receiver<SyncStatus>>,
 }
 
-/// Asks a cluster who it is, and fails with the reason if it is the wrong one.
+/// Checks a cluster's identity, and fails with the reason if it is the wrong cluster.
 pub(crate) type Verify = Arc<dyn Fn() -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
 type Filter = Box<dyn Fn(&Meta) -> bool + Send + Sync>;
@@ -52,7 +52,8 @@ impl Watch {
         Self::all(&plural, kind)
     }
 
-    /// The same with `name` as that label: lower-case words, joined by hyphens.
+    /// Every object of `kind`. `name`, in lower-case words joined by hyphens, labels the cache's
+    /// logs and metrics.
     pub fn all(name: &str, kind: Kind) -> Self {
         let (name, namespace) = (name.to_owned(), String::new());
         Self {
@@ -76,7 +77,7 @@ impl Watch {
         }
     }
 
-    /// The same under another label.
+    /// Changes the name that labels the cache's logs and metrics.
     pub fn metric_name(self, name: &str) -> Self {
         Self { name: name.to_owned(), ..self }
     }
@@ -93,33 +94,33 @@ impl Watch {
         Self { relist: Some(Arc::clone(relist)), ..self }
     }
 
-    /// Those of another cluster that the operator cannot do without; `None` for its own.
+    /// Watches `cluster`, which the operator cannot do without. `None` means the home cluster.
     pub fn at(self, cluster: Option<&RequiredCluster>) -> Self {
         Self { elsewhere: cluster.map(|cluster| cluster.0.clone()), ..self }
     }
 
-    /// Only those that `keep` accepts, where no selector can say it. It is asked whenever an
-    /// object comes or changes.
+    /// Keeps only the objects that `keep` accepts, for rules that no selector can express. It is
+    /// called whenever an object is added or changed.
     pub fn filter(self, keep: impl Fn(&Meta) -> bool + Send + Sync + 'static) -> Self {
         Self { filter: Some(Box::new(keep)), ..self }
     }
 
-    /// Lists them only once `other` is synced, which [`Watch::filter`] can then read.
+    /// Lists only once `other` is synced, so that [`Watch::filter`] can read `other`.
     pub fn after<P: Projection>(self, other: &Cache<P>) -> Self {
         Self { after: Some(other.sync_status()), ..self }
     }
 
-    /// Only those in one namespace, which a Role there allows.
+    /// Watches only one namespace, so a Role there is enough.
     pub fn namespace(self, namespace: &str) -> Self {
         Self { namespace: namespace.to_owned(), ..self }
     }
 
-    /// Only those that match a label selector.
+    /// Watches only the objects that match a label selector.
     pub fn label_selector(self, selector: impl Into<String>) -> Self {
         Self { labels: Some(selector.into()), ..self }
     }
 
-    /// Only those of this name. A role that is limited by `resourceNames` allows such a watch.
+    /// Watches only the objects of this name, which a role limited by `resourceNames` allows.
     pub fn named(self, name: &str) -> Self {
         Self { fields: Some(format!("metadata.name={name}")), ..self }
     }
@@ -129,18 +130,18 @@ impl Watch {
         Self { metadata_only: true, ..self }
     }
 
-    /// Work begins without waiting for them, though readiness does wait. It is for a long list
-    /// that few keys need, and those await [`Cache::synced`].
+    /// Lets workers start before this cache is synced, though readiness still waits for it. Use it
+    /// for a long list that few keys need; their reconciles await [`Cache::synced`].
     pub fn non_blocking(self) -> Self {
         Self { is_non_blocking: true, ..self }
     }
 
-    /// While the kind's CRD is not installed there are none, and that is no problem.
+    /// Treats a missing CRD as an empty list, and not as an error.
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
     }
 
-    /// The same while the operator has no permission to read them.
+    /// Treats a missing permission to read the kind as an empty list, and not as an error.
     pub fn if_permitted(self) -> Self {
         Self { may_be_forbidden: true, ..self }
     }
@@ -171,7 +172,7 @@ impl Source {
         self.watch.is_non_blocking
     }
 
-    /// Has the watch begin anew. It does not count as synced until it has.
+    /// Restarts the watch. The source counts as unsynced until the restart is complete.
     pub(crate) fn start_over(&self) {
         self.sync_status.send_replace(SyncStatus::Starting);
         self.outdated.notify_one();
@@ -190,13 +191,14 @@ impl Source {
         ))
     }
 
-    /// The objects that have `key`'s name in `label`, or without a label, as their own name.
+    /// Lists the objects whose `label` has `key`'s name as its value, or without a `label`, the
+    /// object of that name.
     pub(super) async fn list(
         &self,
         key: &ObjectKey,
         label: Option<&str>,
     ) -> Result<Vec<RawObject>, CacheError> {
-        // Nothing has any other name, and in a selector it could be more than a name.
+        // An illegal name matches no object, and could inject terms into the selector.
         let is_legal = if label.is_some() { is_label_value } else { is_dns_subdomain };
         if !is_legal(&key.name) || !(key.namespace.is_empty() || is_dns_label(&key.namespace)) {
             return Ok(Vec::new());

@@ -14,7 +14,8 @@ use mc_core::ObjectKey;
 use super::object::RawObject;
 use super::{CacheError, Cached, IndexKey, ObjectVersion, Projection};
 
-/// Numbers the lists of all caches. Whatever began under an earlier one is no longer to be trusted.
+/// Identifies one list, uniquely across all caches. A reply to a request from an
+/// earlier epoch is not trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Epoch(u64);
 
@@ -25,13 +26,14 @@ impl Epoch {
     }
 }
 
-/// A key stands in several places, and would otherwise outweigh a small projection.
+/// An object's key is stored in several places, and copies would outweigh a small projection.
 type SharedKey = Arc<ObjectKey>;
 
 pub(super) struct Store<P: Projection> {
     kind: String,
     slots: HashMap<SharedKey, Slot<P>>,
-    /// The members are sorted. Most keys have one, for which a set would take 500 bytes.
+    /// The objects under each index key, sorted. Most keys have one, and a set would
+    /// take 500 bytes.
     index: BTreeMap<Arc<P::Index>, Vec<SharedKey>>,
     weight: usize,
     epoch: Epoch,
@@ -47,7 +49,8 @@ pub(super) struct Store<P: Projection> {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Tracking {
-    /// The watch dropped this key's objects until some time in that epoch.
+    /// The key has been tracked since this epoch. Its objects were dropped before, so
+    /// some may be missing.
     Since(Epoch),
     Complete,
 }
@@ -65,7 +68,7 @@ enum Content<P> {
         uid: Box<str>,
         cause: Box<str>,
     },
-    /// We deleted it, and the watch has yet to say so.
+    /// We deleted the object, and the watch has not reported that yet.
     Gone {
         uid: Box<str>,
     },
@@ -149,7 +152,7 @@ impl<P: Projection> Store<P> {
         }
     }
 
-    /// The projection of just this version, if it is held.
+    /// The projection of just this version, if it is cached.
     pub(super) fn version(&self, target: &ObjectVersion) -> Option<Arc<Cached<P>>> {
         self.peek(&target.key).filter(|cached| cached.target == *target)
     }
@@ -185,7 +188,7 @@ impl<P: Projection> Store<P> {
         }
     }
 
-    /// Takes in the reply to a write that was sent in `epoch`.
+    /// Stores the reply to a write that was sent in `epoch`, unless the watch has overtaken it.
     pub(super) fn on_written(&mut self, epoch: Epoch, object: RawObject) -> Vec<P::Index> {
         if epoch != self.epoch || object.version() <= self.watched {
             return Vec::new();
@@ -238,10 +241,10 @@ impl<P: Projection> Store<P> {
         possible
     }
 
-    /// Takes in what a load found, or `None` if it failed.
+    /// Stores the objects that a load `found`, which is `None` if the load failed.
     pub(super) fn end_load(&mut self, key: &P::Index, found: Option<Vec<RawObject>>) {
         let (Some(seen), Some(found)) = (self.loads.remove(key), found) else { return };
-        // Where the watch has spoken since, it knows better: the object may be gone.
+        // Skip objects that the watch has reported since the load began: they may be deleted.
         for object in found.into_iter().filter(|object| !seen.contains(&object.meta.key())) {
             self.put(object);
         }
@@ -256,11 +259,12 @@ impl<P: Projection> Store<P> {
 
     fn put(&mut self, object: RawObject) -> Vec<P::Index> {
         let (key, version) = (Arc::new(object.meta.key()), object.version());
-        // Across lists versions prove nothing: a restored etcd starts lower.
+        // Versions are compared only within one epoch, since a restored etcd starts lower.
         if let Some(current) = self.slots.get(&key).filter(|current| current.epoch == self.epoch) {
             let deleted =
                 matches!(current.content, Content::Gone { .. }) && current.uid() == object.meta.uid;
-            // The watch repeats each of our writes. On demand, a repeat may be for another key.
+            // The watch echoes each of our writes, so a repeated version is skipped. An on-demand
+            // cache takes it again, since it may now belong under a newly tracked key.
             let repeated = current.version == version && self.tracked.is_none();
             if current.version > version || repeated || deleted {
                 return Vec::new();
@@ -350,7 +354,7 @@ impl<P: Projection> Store<P> {
 
 impl<P: Projection> Slot<P> {
     fn weight(&self) -> usize {
-        /// Its keys, and its places in the maps.
+        /// The bytes that a slot's keys and map entries take.
         const OVERHEAD: usize = 400;
         OVERHEAD
             + match &self.content {

@@ -1,4 +1,4 @@
-//! Objects that others refer to by name.
+//! An on-demand cache of the objects that other objects refer to by name.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
@@ -32,13 +32,13 @@ struct Shared<P, K> {
 
 struct State<P, K> {
     entries: HashMap<ObjectKey, Entry<P, K>>,
-    /// The same pairs as in the entries' `readers`, from the other side.
+    /// The keys that each reader has asked for: the inverse of the entries' `readers`.
     reads: HashMap<K, Vec<ObjectKey>>,
 }
 
 struct Entry<P, K> {
     readers: HashSet<K>,
-    /// A change replaces the cell, so a read that was under way fills one that nobody keeps.
+    /// A change replaces this cell, so a read in flight fills the old cell and is not cached.
     found: Arc<OnceCell<Vec<Arc<Cached<P>>>>>,
 }
 
@@ -89,7 +89,7 @@ impl<P: Projection, K: Clone + Eq + Hash + Send + Sync + 'static> Tracker<P, K> 
     ///
     /// # Errors
     ///
-    /// The same.
+    /// As for `list`.
     pub async fn get(
         &self,
         reader: &K,
@@ -98,7 +98,7 @@ impl<P: Projection, K: Clone + Eq + Hash + Send + Sync + 'static> Tracker<P, K> 
         Ok(self.list(reader, key).await?.pop())
     }
 
-    /// Ends `reader`'s interest in all but the keys that it `keeps`.
+    /// Unsubscribes `reader` from every key except those that `keeps` accepts.
     pub fn release(&self, reader: &K, keeps: impl Fn(&ObjectKey) -> bool) {
         self.update(|state| {
             let Some(keys) = state.reads.get_mut(reader) else { return };

@@ -10,7 +10,7 @@ use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-/// This process, as a candidate.
+/// This process, as a candidate for leader.
 pub(super) struct Candidate {
     pub leases: Api<Lease>,
     pub identity: String,
@@ -30,7 +30,7 @@ impl LeaseLock {
         Self { name, lease: None, legacy_controller: None }
     }
 
-    /// Reads the Lease. Returns the other process that may still believe that it holds it.
+    /// Reads the Lease. Returns the identity of another holder whose time has not run out yet.
     pub(super) async fn look(&mut self, us: &Candidate) -> kube::Result<Option<String>> {
         self.lease = us.leases.get_opt(&self.name).await?;
         match self.lease.as_ref().and_then(|lease| lease.spec.as_ref()) {
@@ -48,7 +48,7 @@ impl LeaseLock {
         Ok(legacy_controller.and_then(|(spec, _)| holder(spec)).map(str::to_owned))
     }
 
-    /// When the holder that was last seen loses it, unless it renews.
+    /// When the other holder that was last seen loses the Lease, unless it renews.
     pub(super) fn vacant_at(&self, us: &Candidate) -> Option<Instant> {
         let (spec, since) = self.legacy_controller.as_ref()?;
         let theirs = spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());

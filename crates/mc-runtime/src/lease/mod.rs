@@ -4,8 +4,8 @@
 //! its holder's duration, by the standby's own monotonic clock. The leader stops writing a
 //! third of that duration earlier.
 //!
-//! Several are held all or none. Holding some would keep their part of the work from a rival
-//! that can do it, while we cannot.
+//! Several Leases are held all or none. Holding only some would block another controller from that
+//! part of the work, while we could not do it either.
 
 mod lock;
 
@@ -23,7 +23,7 @@ use crate::health::Health;
 use crate::problems::Problems;
 use crate::writer::WriteGate;
 
-/// How often a standby looks, and so about how long a handover takes.
+/// How often a standby reads the Leases, and so about how long a handover takes.
 const STANDBY_POLL: Duration = Duration::from_millis(750);
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -52,7 +52,7 @@ pub(crate) fn renew_deadline(lease_duration: Duration) -> Duration {
 
 impl Elector {
     pub(crate) fn new(client: Client, names: Names, duration: Duration) -> Self {
-        // A pod has the variable, but a shell does not export it.
+        // A pod has `HOSTNAME` set, but a shell does not export it.
         let host = std::env::var("HOSTNAME").or_else(|_| std::fs::read_to_string("/etc/hostname"));
         let host = host.as_deref().map_or("unnamed", str::trim);
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
@@ -74,7 +74,8 @@ impl Elector {
                         info!(lease = self.full_name(), identity = self.us.identity, "leading");
                         return gate.allow_until(self.writes_end(started));
                     };
-                    // We may have won some in a race for all. If this fails, the next round retries.
+                    // Release any Leases that we won in a lost race. If this fails, the
+                    // next round retries.
                     let _ = in_time(self.leave()).await;
                     if holder != leader {
                         info!(lease = self.full_name(), leader = holder, "standing by");
@@ -95,7 +96,8 @@ impl Elector {
                     problems.report(PART, &problem);
                 }
             }
-            // Seeing the last renewal has cost up to one poll, and seeing the end need cost none.
+            // Poll early if a Lease expires sooner. Seeing its last renewal has already delayed the
+            // takeover by up to one poll.
             let (now, ends) =
                 (Instant::now(), self.locks.iter().flat_map(|lock| lock.vacant_at(&self.us)));
             sleep_until(ends.filter(|end| *end > now).fold(now + STANDBY_POLL, Instant::min)).await;
@@ -134,7 +136,7 @@ impl Elector {
             loop {
                 self.look().await?;
                 match self.leave().await {
-                    // A renewal that was under way has landed since the look.
+                    // A renewal that was in flight has landed since the read, so read again.
                     Err(kube::Error::Api(status)) if status.code == 409 && !has_met_renewal => {
                         has_met_renewal = true;
                     }
@@ -180,7 +182,7 @@ impl Elector {
         }
     }
 
-    /// For messages.
+    /// The Leases' namespace and name, for messages.
     fn full_name(&self) -> String {
         let first = self.locks.first().map_or("", |lock| &lock.name);
         match self.locks.len() {
@@ -198,14 +200,14 @@ impl Elector {
         if let Some(holder) = self.look().await? {
             return Ok(Attempt::HeldBy(holder));
         }
-        // In order, so that of two standbys the one that loses the first takes no other.
+        // Take them in order, so that a standby that loses the first Lease takes no other.
         for lock in &self.locks {
             lock.take(&self.us).await?;
         }
         Ok(Attempt::Held)
     }
 
-    /// Reads every Lease, and returns a rival that holds one.
+    /// Reads every Lease, and returns the identity of another process that holds one, if any.
     async fn look(&mut self) -> kube::Result<Option<String>> {
         for name in (self.names)() {
             if self.locks.iter().all(|lock| lock.name != name) {
@@ -216,7 +218,7 @@ impl Elector {
         Ok(rivals.into_iter().flatten().next())
     }
 
-    /// Returns whether any was ours.
+    /// Releases the Leases that are ours. Returns whether there were any.
     async fn leave(&self) -> kube::Result<bool> {
         let left = join_all(self.locks.iter().map(|lock| lock.leave(&self.us))).await;
         left.into_iter().try_fold(false, |any, left| Ok(any | left?))

@@ -1,5 +1,5 @@
-//! Keys that need a reconcile: each once however often it is enqueued, never twice at a time, and
-//! again after a failure for as long as it takes.
+//! The work queue. A key is queued once however often it is enqueued, is never reconciled twice at
+//! a time, and is retried with backoff until it succeeds.
 
 mod schedule;
 #[cfg(test)]
@@ -23,7 +23,7 @@ use crate::metrics;
 
 /// Names a piece of work. It need not be a Kubernetes object.
 pub trait Key: Clone + Eq + Hash + Display + Send + Sync + 'static {
-    /// Groups take turns, so a busy one cannot keep the others waiting.
+    /// The key's fairness group. Groups take turns, so a busy one cannot starve the others.
     fn group(&self) -> &str {
         ""
     }
@@ -48,7 +48,7 @@ impl Display for Singleton {
     }
 }
 
-/// When a key that ran well should run again, unless it is enqueued sooner.
+/// When to reconcile a key again after a success, unless it is enqueued sooner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Only when it is enqueued.
@@ -83,14 +83,15 @@ impl<K: Key> Queue<K> {
         Self(Arc::new(Shared { name, schedule, enqueued: Notify::new(), busy }))
     }
 
-    /// Runs at most `limit` keys of one group at a time, so that a group whose runs hang
-    /// cannot take every worker.
+    /// Reconciles at most `limit` keys of one group at a time, so that a group whose reconciles
+    /// hang cannot take every worker.
     pub fn with_group_limit(self, limit: usize) -> Self {
         self.0.schedule.lock().group_limit = limit.max(1);
         self
     }
 
-    /// Has `key` run soon: now if it is backing off, or after its current reconcile.
+    /// Makes `key` due now, even if it is backing off. If it is being reconciled, it becomes due
+    /// when that reconcile ends.
     pub fn enqueue(&self, key: K) {
         self.update(|schedule| schedule.enqueue(key, Instant::now()));
         self.0.enqueued.notify_one();

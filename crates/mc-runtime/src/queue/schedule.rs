@@ -1,4 +1,4 @@
-//! Which key runs next. Time is an argument, and nothing here waits.
+//! Decides which key is reconciled next. Time is an argument, and nothing here waits.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
@@ -10,7 +10,7 @@ pub(super) struct Schedule<K> {
     pub group_limit: usize,
     pub due: usize,
     pub running: usize,
-    /// A key with nothing ahead of it has no entry.
+    /// Only keys that are due, running or waiting on a timer have an entry.
     keys: HashMap<K, Entry>,
     groups: HashMap<String, Group<K>>,
     /// The groups that have a key due, next in turn first.
@@ -19,7 +19,7 @@ pub(super) struct Schedule<K> {
     timers_set: u64,
 }
 
-/// The count keeps timers for one instant apart.
+/// A deadline, and a serial number that keeps timers for the same instant apart.
 type Timer = (Instant, u64);
 
 struct Entry {
@@ -42,7 +42,7 @@ struct Group<K> {
 pub(super) struct Turn<K> {
     pub key: K,
     pub due_since: Instant,
-    /// How many of its runs in a row have failed.
+    /// How many of its reconciles in a row have failed.
     pub failures: u32,
 }
 
@@ -105,7 +105,7 @@ impl<K: Key> Schedule<K> {
         Some(Turn { key, due_since, failures: entry.failures })
     }
 
-    /// Ends a reconcile. The key runs again at `again`, or at once if it was enqueued meanwhile.
+    /// Ends a reconcile. The key is requeued for `again`, or at once if it was enqueued meanwhile.
     pub(super) fn finish(&mut self, key: K, failures: u32, again: Option<Instant>, now: Instant) {
         self.running -= 1;
         if let Some(group) = self.groups.get_mut(key.group()) {

@@ -1,4 +1,4 @@
-//! Runs the keys of a queue, and turns each outcome into a log line, metrics and a retry.
+//! Reconciles the keys of a queue, and turns each outcome into a log line, metrics and a retry.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -84,7 +84,8 @@ impl Workers {
             Err(error) if is_transient(&error) && failures < MAX_QUIET_RETRIES => {
                 debug!(subject, "retrying: {error:#}");
                 if self.one_pass {
-                    // A sleeping key does not count as work, and the pass could end without it.
+                    // Wait here: a key on a timer does not count as busy, so the pass
+                    // could end first.
                     sleep(RETRY.after(failures)).await;
                 }
                 Some(if self.one_pass { Duration::ZERO } else { RETRY.after(failures) })

@@ -26,7 +26,7 @@ use serde_json::Value;
 use crate::Runtime;
 use crate::admin::BindAddress;
 
-/// What the API server asks.
+/// An admission request from the API server.
 pub type Request = AdmissionRequest<DynamicObject>;
 
 /// The flags of an operator that has webhooks.
@@ -46,7 +46,7 @@ pub struct WebhookFlags {
 pub struct Webhooks {
     /// The Service, in the operator's namespace, that leads to them.
     pub service: &'static str,
-    /// The Secret, likewise, that holds their certificate.
+    /// The Secret, in the operator's namespace, that holds their certificate.
     pub secret: &'static str,
     /// Whether the replaced controller has a CA of its own, which must stay in the bundles.
     pub keeps_other_cas: bool,
@@ -59,20 +59,21 @@ pub struct Webhooks {
 pub struct Hook {
     /// The name of the configuration.
     pub configuration: String,
-    /// Its own name there.
+    /// The webhook's name within the configuration.
     pub name: String,
-    /// Whether that is a MutatingWebhookConfiguration, and not a validating one.
+    /// Whether the configuration is a MutatingWebhookConfiguration, and not a validating one.
     pub mutating: bool,
     /// The path to serve.
     pub path: String,
     /// The `rules` to give it once the Service has a ready endpoint.
     pub rules: Value,
-    /// Decides.
+    /// Allows, denies or patches one request.
     pub review: Box<dyn Fn(&Request) -> AdmissionResponse + Send + Sync>,
 }
 
 impl Webhooks {
-    /// Has them served. A dry run serves nothing, and shows what it would do to their objects.
+    /// Sets up the server and the certificate's rotation. A dry run serves nothing, and only shows
+    /// the changes to the Secret and the webhook configurations.
     pub fn set_up(self, runtime: &mut Runtime, flags: &WebhookFlags) {
         if flags.webhook_bind_address == BindAddress::Off {
             return;

@@ -1,4 +1,4 @@
-//! What a webhook configuration needs from us.
+//! Fills in the CA bundle, the paths and the rules of a webhook configuration.
 
 use k8s_openapi::ByteString;
 use k8s_openapi::jiff::Timestamp;
@@ -34,8 +34,8 @@ impl Registration {
         services.all(|service| service["namespace"].as_str().is_some_and(|its| its != namespace))
     }
 
-    /// The patch that completes it, if it needs one. Rules that it has are its installer's, and
-    /// stay. It gets ours only when the Service is `reachable`, or each call would fail.
+    /// The patch that completes the configuration, if it needs one. Existing rules are kept. Ours
+    /// are added only once the Service is `reachable`, since every call would fail before that.
     pub(super) fn patch(
         &self,
         hooks: &[&Hook],

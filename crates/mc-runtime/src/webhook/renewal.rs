@@ -1,5 +1,5 @@
-//! The certificate's Secret, and its next step. The Secret alone holds the state, so any replica
-//! can take that step.
+//! Issues and renews the webhook certificate. Its Secret holds all the state, so any replica can
+//! take the next step.
 //!
 //! A certificate is its own CA. It is renewed in two steps, so that no call fails: its successor
 //! joins the bundle, and takes over once every configuration has had that bundle for a while.
@@ -26,7 +26,7 @@ const LIFETIME: SignedDuration = SignedDuration::from_hours(90 * 24);
 /// Allows for an API server whose clock is behind.
 const BACKDATING: SignedDuration = SignedDuration::from_hours(1);
 
-// The first three are Knative's, whose webhooks can therefore share the Secret with ours.
+// The first three names are Knative's, so its webhooks can share the Secret with ours.
 const KEY: &str = "server-key.pem";
 const CERTIFICATE: &str = "server-cert.pem";
 const BUNDLE: &str = "ca-cert.pem";
@@ -53,7 +53,7 @@ impl Projection for Keys {
 pub(super) type Update = BTreeMap<&'static str, Option<ByteString>>;
 
 impl Keys {
-    /// What the API server is to trust.
+    /// The CA bundle that the API server should trust.
     pub(super) fn bundle(&self) -> &[u8] {
         self.get(BUNDLE)
     }
@@ -112,8 +112,8 @@ impl Keys {
     }
 }
 
-/// Whether under a third of its life is left. Knative waits for the last day of seven, so where
-/// both run we come first.
+/// Whether less than a third of the certificate's lifetime is left. Knative renews on the last day
+/// of seven, so where both run we renew first.
 fn is_old(certificate: &Certificate, now: Timestamp) -> bool {
     let life = certificate.not_after.duration_since(certificate.not_before);
     certificate.not_after.duration_since(now) < life / 3

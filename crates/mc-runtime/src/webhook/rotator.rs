@@ -39,7 +39,7 @@ struct CertRotator {
     health: Health,
     secrets: Cache<Keys>,
     slices: Cache<Reachable>,
-    /// By the configurations' names.
+    /// A cache for each webhook configuration, by its name.
     registrations: BTreeMap<String, Cache<Registration>>,
     key: Arc<ServingKey>,
     /// The bundle that all configurations have, and since when we have seen that.
@@ -139,7 +139,7 @@ impl CertRotator {
         let mut registered = self.registered.lock();
         registered.take_if(|(bundle, _)| bundle != keys.bundle());
         let (_, since) = registered.get_or_insert_with(|| (keys.bundle().to_vec(), Instant::now()));
-        // A dry run gets no further, and would show a new key each time.
+        // A dry run does not requeue: it stores nothing, and would show a new key each time.
         Ok(match self.writer.is_dry_run() {
             true => Action::AwaitChange,
             false => Action::Requeue(SETTLING.checked_sub(since.elapsed()).unwrap_or(CHECK)),

@@ -1,4 +1,4 @@
-//! HTTPS in, an AdmissionReview out.
+//! The HTTPS server that answers admission requests.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -24,7 +24,7 @@ use super::Webhooks;
 use crate::admin::{BindAddress, bind};
 use crate::{counter, https};
 
-/// A review holds an object twice, and the API server takes 3 MiB.
+/// A review holds the old and the new object, and the API server allows 3 MiB for each.
 const BODY_LIMIT: usize = 7 << 20;
 
 /// How many bodies are read at a time. Anything in the cluster can connect.
@@ -69,7 +69,7 @@ pub(super) async fn start(
 }
 
 impl https::Handler for Server {
-    /// The API server's own default patience with a webhook.
+    /// The API server's default timeout for a webhook.
     const TIMEOUT: Duration = Duration::from_secs(10);
 
     async fn respond(
@@ -79,7 +79,7 @@ impl https::Handler for Server {
     ) -> Response<Body> {
         let answered = timeout(Self::TIMEOUT, self.answer(request)).await;
         let mut response = answered.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response());
-        // The API server would otherwise keep to this connection until we end under it.
+        // During shutdown, close the connection, or the API server would reuse it until we exit.
         if *self.leaving.borrow() {
             let close = header::HeaderValue::from_static("close");
             response.headers_mut().insert(header::CONNECTION, close);

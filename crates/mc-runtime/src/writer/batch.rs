@@ -7,8 +7,8 @@ use crate::cache::{Cache, Cached, Projection};
 
 #[expect(clippy::missing_errors_doc, reason = "their errors are those of `apply`")]
 impl Writer {
-    /// Applies `change` to `object`, if there is one, and replaces `object` with the result. The
-    /// next change to it then applies to the right version.
+    /// Applies `change`, if there is one, and replaces `object` with the result, so that the next
+    /// change targets the new version.
     pub async fn update<P: Projection>(
         &self,
         cache: &Cache<P>,

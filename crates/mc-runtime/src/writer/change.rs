@@ -20,7 +20,7 @@ use crate::transport::Patient;
 pub enum Change {
     /// Creates this object.
     Create(Value),
-    /// The same, but a cluster that does not know one of its fields refuses it.
+    /// Creates this object with strict field validation, so an unknown field is rejected.
     CreateStrict(Value),
     /// Patches anything but the status.
     Patch(ObjectVersion, Value),
@@ -30,7 +30,7 @@ pub enum Change {
     PatchSubresource(&'static str, ObjectVersion, Value),
     /// Deletes the object, and in the background what it owns.
     Delete(ObjectVersion),
-    /// The same with a grace period, in seconds.
+    /// Deletes the object with this grace period, in seconds.
     DeleteWithGracePeriod(ObjectVersion, u32),
 }
 
@@ -50,7 +50,7 @@ impl Change {
         Self::PatchStatus(target.clone(), json!({"conditions": conditions}))
     }
 
-    /// Adds the finalizer `ours` to `target` or takes it off, unless `finalizers` are as wanted.
+    /// Adds the finalizer `ours` to `target` or removes it. `None` if nothing would change.
     pub fn finalizer(
         target: &ObjectVersion,
         finalizers: &[String],
@@ -82,7 +82,7 @@ impl Change {
         }
     }
 
-    /// What it deletes.
+    /// The object that this change deletes, if it is a delete.
     pub(super) fn deleted_object(&self) -> Option<&ObjectVersion> {
         match self {
             Self::Delete(target) | Self::DeleteWithGracePeriod(target, _) => Some(target),
@@ -90,7 +90,7 @@ impl Change {
         }
     }
 
-    /// What it patches.
+    /// The object that this change patches, if it is a patch.
     pub(super) fn patched(&self) -> Option<&ObjectVersion> {
         match self {
             Self::Patch(target, _)
@@ -177,7 +177,7 @@ impl Change {
     }
 }
 
-/// kube offers this for patches only.
+/// Adds `fieldValidation=Strict` to a create, since kube offers that only for patches.
 fn strictly(mut request: Request<Vec<u8>>) -> Result<Request<Vec<u8>>, request::Error> {
     let uri = format!("{}?fieldValidation=Strict", request.uri().path()).parse::<Uri>();
     *request.uri_mut() = uri.map_err(|error| request::Error::BuildRequest(error.into()))?;

@@ -1,5 +1,5 @@
-//! Notices writes that do not last, so that we never take turns with a webhook or another
-//! controller at full speed.
+//! Detects writes that are dropped or reverted, so that we never fight a webhook or another
+//! controller in a hot loop.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -15,7 +15,7 @@ use crate::cache::{Epoch, ObjectVersion};
 /// The reason of the Event on an object whose writes do not last.
 pub(super) const REVERTED: &str = "Reverted";
 
-/// So many repeats of one write are sent at once, since a person may undo it by mistake.
+/// This many repeats of a write are sent without delay, since a person may undo it by mistake.
 const FREE_REPEATS: u32 = 2;
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
@@ -26,7 +26,7 @@ const MEMORY: Duration = Duration::from_secs(600);
 /// The length of the suffix that the API server appends to a `generateName`.
 const GENERATED_SUFFIX: usize = 5;
 
-/// It cuts a longer `generateName` to this.
+/// The API server truncates a `generateName` to this length.
 const LONGEST_PREFIX: usize = 58;
 
 const STATUS: &str = "status";
@@ -52,14 +52,15 @@ enum Effect {
         /// The version that it patches.
         version: Option<u64>,
     },
-    /// A delete is never damped. It also names the object as its creation may have.
+    /// A delete is never damped. `by_prefix` identifies the object by its `generateName`, under
+    /// which its create may have been recorded.
     Delete { by_prefix: u64 },
 }
 
 struct Sent {
     verb: u64,
     content: u64,
-    /// The version that it left, or that our later writes made of that.
+    /// The version that this write produced, advanced by our own later writes to the object.
     left: u64,
     /// How often somebody else has undone it.
     repeats: u32,
@@ -76,8 +77,8 @@ pub(super) enum Repeat {
 }
 
 impl Attempt {
-    /// `cluster` tells apart the clusters whose objects may have the same keys. A write of
-    /// another `epoch` is another write, since a restored server hands out the same versions again.
+    /// `cluster` tells apart clusters whose objects may have the same keys. Writes of different
+    /// epochs never count as repeats, since a restored server hands out the same versions again.
     pub(super) fn new(cluster: Option<&str>, epoch: Epoch, kind: &str, change: &Change) -> Self {
         let (mut key, object) = (change.key(), |key: &ObjectKey| hash((cluster, kind, key)));
         if let Some(prefix) =
@@ -87,7 +88,7 @@ impl Attempt {
         }
         let write = |verb: &str, body, target: Option<&ObjectVersion>| Effect::Write {
             verb: hash(verb),
-            // A new object of the same name has undone nothing.
+            // The uid is hashed too, so a write to a recreated object is not a repeat.
             content: hash((epoch, body, target.map(|target| &target.uid))),
             version: target.map(version),
         };
@@ -107,7 +108,7 @@ impl Attempt {
 }
 
 impl Damper {
-    /// `None` for a write that can be sent without a word.
+    /// Whether `attempt` repeats an earlier write. `None` if it can be sent without a warning.
     pub(super) fn check(&self, attempt: &Attempt) -> Option<Repeat> {
         let Effect::Write { verb, content, version } = attempt.effect else { return None };
         let objects = self.objects.lock();
@@ -119,20 +120,20 @@ impl Damper {
         (sent.repeats >= FREE_REPEATS).then_some(Repeat::Undone { is_paused })
     }
 
-    /// Notes that `attempt` has succeeded, and `left` this version.
+    /// Records that `attempt` succeeded, and that `left` is the version that it produced.
     pub(super) fn record(&self, attempt: &Attempt, left: Option<&ObjectVersion>) {
         let mut objects = self.objects.lock();
         let (verb, content, patched) = match attempt.effect {
             Effect::Write { verb, content, version } => (verb, content, version),
             Effect::Delete { by_prefix } => {
-                // Making it again will undo nobody's work but our own.
+                // We deleted the object ourselves, so creating it again is not a repeat.
                 objects.remove(&attempt.object);
                 objects.remove(&by_prefix);
                 return;
             }
         };
         let Some(left) = left.map(version) else { return };
-        // Only in place of growing, so that a flood of writes does not take quadratic time.
+        // Prune only when the map is full, so that a flood of writes does not take quadratic time.
         if objects.len() == objects.capacity() {
             objects.retain(|_, writes| writes.iter().any(Sent::is_remembered));
             let remembered = objects.len();
@@ -145,7 +146,8 @@ impl Damper {
             _ => 0,
         };
         writes.retain(|sent| sent.verb != verb);
-        // A change of the spec can clear the status, as that of a Service's type does.
+        // Advance our earlier writes to the new version, except a status write: a change of the
+        // spec can clear the status, as a change of a Service's type does.
         for sent in
             writes.iter_mut().filter(|sent| Some(sent.left) == patched && sent.verb != hash(STATUS))
         {
@@ -155,8 +157,8 @@ impl Damper {
         writes.push(Sent { verb, content, left, repeats, at: Instant::now() });
     }
 
-    /// Whether an ineffective write to `kind` has not been logged lately. What strikes one object
-    /// mostly strikes all of its kind.
+    /// Whether to log an ineffective write to `kind`. It is logged once in a while for each kind,
+    /// since the cause usually affects all of its objects.
     pub(super) fn is_news(&self, kind: &str) -> bool {
         let mut logged = self.logged.lock();
         let is_news = logged.get(kind).is_none_or(|at| at.elapsed() >= MEMORY);

@@ -35,18 +35,18 @@ struct Record {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Turn {
     First,
-    /// The one before did not arrive.
+    /// The previous attempt to send the Event failed.
     Again,
 }
 
 impl Raised {
-    /// `None` if the Event need not be sent.
+    /// Records an attempt to send the Event `name`. `None` if it need not be sent.
     fn claim(&self, name: &str) -> Option<Turn> {
         let mut raised = self.0.lock();
         if let Some(known) = raised.get_mut(name).filter(|it| it.at.elapsed() < EVENT_LIFETIME) {
             return std::mem::take(&mut known.is_lost).then_some(Turn::Again);
         }
-        // Only in place of growing, so that a flood of Events does not take quadratic time.
+        // Prune only when the map is full, so that a flood of Events does not take quadratic time.
         if raised.len() == raised.capacity() {
             raised.retain(|_, record| record.at.elapsed() < EVENT_LIFETIME);
         }
@@ -86,8 +86,8 @@ impl Writer {
         self.raise_event_on(cache, None, target, warning).await
     }
 
-    /// [`Writer::raise_event`] for an object in the cluster of `cache` that has this API version
-    /// and kind, in place of the cache's.
+    /// [`Writer::raise_event`] for an object of another kind in the cluster of `cache`. `kind`
+    /// gives its API version and kind, and defaults to the cache's.
     pub async fn raise_event_on<P: Projection>(
         &self,
         cache: &Cache<P>,
@@ -132,7 +132,7 @@ impl Writer {
         let (client, params) = (cache.client().clone(), PostParams::default());
         let create = async {
             match cache.is_remote() {
-                // A role that is not ours may allow only the older API, which is another group.
+                // A remote cluster's role may allow only core/v1 Events, and not `events.k8s.io`.
                 true => Api::namespaced(client, &home)
                     .create(&params, &in_older_api(event))
                     .await

@@ -16,7 +16,7 @@ const DRAIN: Duration = Duration::from_millis(750);
 #[derive(Default)]
 pub(crate) struct WriteGate {
     deadline: Mutex<Deadline>,
-    /// Each write holds it shared, so taking it whole waits for them.
+    /// Each write holds a read lock, so taking the write lock waits for the writes in flight.
     in_flight: RwLock<()>,
 }
 

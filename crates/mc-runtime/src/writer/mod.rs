@@ -28,7 +28,8 @@ use crate::metrics;
 /// Stands for the uid and version of an object that only a dry run has created.
 const UNASSIGNED: &str = "(set on creation)";
 
-/// Longer than a queue's longest backoff, so a write that is still denied renews it.
+/// How long a denied write keeps the process unready. It exceeds a queue's longest backoff, so a
+/// write that is still denied renews it.
 const DENIAL_LIFETIME: Duration = Duration::from_secs(45);
 
 /// Sends writes while this process leads, each under a deadline, and counts them. In a dry
@@ -39,7 +40,7 @@ pub struct Writer(Arc<Shared>, Authority);
 #[derive(Clone, Copy)]
 enum Authority {
     Lease,
-    /// For what all replicas look after. Each write's precondition keeps them from clashing.
+    /// Standbys may write too. Each write's precondition keeps the replicas from clashing.
     AnyReplica,
 }
 
@@ -58,9 +59,9 @@ struct Shared {
 pub struct External<'a> {
     /// What is written to, from a small closed set: it labels a metric.
     pub kind: &'static str,
-    /// What is done to it, likewise.
+    /// The operation. It labels a metric too, so it also comes from a small closed set.
     pub verb: &'static str,
-    /// Which one, for logs and diffs.
+    /// The name of the thing that is written, for logs and diffs.
     pub name: &'a str,
     /// Its state before and after, `Null` for absent. Called only in a dry run.
     pub states: &'a (dyn Fn() -> [Value; 2] + Sync),
@@ -88,7 +89,7 @@ impl Writer {
     /// Returns the object as it is now, or in a dry run would be. `None` after a delete, and
     /// in a dry run after a patch to an object that was only planned.
     ///
-    /// A patch that did not take the last time is not sent again, and leaves the object as it is.
+    /// A patch that had no effect last time is not sent again, and leaves the object as it is.
     /// A write that others keep undoing is [slowed down](WriteError::Damped).
     ///
     /// # Errors
@@ -113,7 +114,7 @@ impl Writer {
                 return Ok(Some(unchanged));
             }
             let object = self.write(cache, &change).await?;
-            // A patch that takes the last finalizer deletes the object, and leaves no new version.
+            // A patch that removes the last finalizer deletes the object, and leaves no version.
             let left = object
                 .as_ref()
                 .filter(|object| object.meta.deletion_timestamp.is_none() || lingers(object));
@@ -197,8 +198,8 @@ impl Writer {
         self.0.preview.as_ref().is_some_and(Preview::has_shown)
     }
 
-    /// Reports a write that does not last. Returns the object as it is, if sending `change` again
-    /// would be of no use.
+    /// Reports a write that keeps being dropped or reverted. Returns the cached object if sending
+    /// `change` again would have no effect.
     async fn damp<P: Projection>(
         &self,
         cache: &Cache<P>,
@@ -209,7 +210,7 @@ impl Writer {
         let (kind, key, is_status) =
             (cache.kind(), change.key(), matches!(change, Change::PatchStatus(..)));
         let note = repeat.note(change);
-        // A cluster of another version drops fields of every status, and nobody can mend that.
+        // No Event for version skew: such a cluster drops fields of every status, with no remedy.
         let is_version_skew = repeat == Repeat::Ineffective && is_status;
         if let Some(target) = change.patched().filter(|_| !is_version_skew) {
             self.raise_event(cache, target, &Warning::new(damper::REVERTED, &note)).await;
@@ -293,7 +294,7 @@ impl Writer {
         let key = change.key();
         let before = match &change {
             Change::Create(_) | Change::CreateStrict(_) => Value::Null,
-            // Its creation has been shown, and there is no live object to show more against.
+            // The object was only created in this dry run, so there is no live one to diff against.
             Change::Patch(target, _) | Change::PatchStatus(target, _)
                 if target.uid == UNASSIGNED =>
             {
