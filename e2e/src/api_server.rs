@@ -21,7 +21,7 @@ pub(crate) struct ServerConfig {
     /// The bed that has its files and its first etcd.
     pub bed: Bed,
     pub authority: Authority,
-    /// The administrator's.
+    /// The administrator's bearer token.
     pub token: String,
     program: PathBuf,
     args: Vec<String>,
@@ -33,7 +33,7 @@ impl ApiServer {
         let token = format!("{:032x}", fastrand::u128(..));
         let (authority, signing) = (Authority::new(name)?, rcgen::KeyPair::generate()?);
         let serving = authority.issue("kube-apiserver", &["127.0.0.1"])?;
-        // As a tenant of vn-agent it is known by the cluster's name.
+        // vn-agent identifies a tenant by its client certificate, so that has the cluster's name.
         let caller = authority.issue(name, &[])?;
         let etcd = bed.etcd().await?;
 
@@ -65,7 +65,7 @@ impl ApiServer {
         if let Some(log) = bed.audit_log(name) {
             files.push(("--audit-policy-file", "audit-policy.yaml", AUDIT_POLICY.to_owned()));
             args.push(format!("--audit-log-path={}", log.display()));
-            // The size is in megabytes. A log that was rotated would lose its reader.
+            // The size is in megabytes. The benchmark keeps the log open, so it must never rotate.
             args.push("--audit-log-maxsize=1000000".to_owned());
         }
         for (flag, suffix, contents) in files {

@@ -17,8 +17,9 @@ use tokio::sync::OnceCell;
 use crate::Process;
 use crate::etcd::Etcd;
 
-/// Waits for its input to close, which the kernel sees to however its parent ends. Then it
-/// kills the process group `$1`, runs what [`Bed::at_exit`] was given, and removes the folder `$2`.
+/// The clean-up script. It waits for its stdin to close, which happens however the parent ends.
+/// Then it kills the process group `$1`, runs the [`Bed::at_exit`] commands, and removes the folder
+/// `$2`.
 const JANITOR: &str = r#"
     read -r _
     kill -s KILL -- "-$1" 2>/dev/null
@@ -35,7 +36,7 @@ pub struct Bed(Arc<Shared>);
 
 struct Shared {
     dir: PathBuf,
-    /// Leads the bed's process group, so that the group's id cannot pass to a stranger.
+    /// Leads the bed's process group, so that no other process can reuse the group's id.
     anchor: Child,
     janitor: Child,
     names: AtomicU32,
@@ -58,7 +59,7 @@ impl Bed {
         Self::make(Purpose::Plain)
     }
 
-    /// A bed for a test. It is brief, and its clusters borrow their API servers from a pool.
+    /// A bed for a test. It is tuned like `brief`, and its clusters borrow pooled API servers.
     pub fn for_test() -> Result<Self> {
         Self::make(Purpose::Test)
     }
@@ -69,17 +70,17 @@ impl Bed {
         Self::make(Purpose::Brief)
     }
 
-    /// One whose clusters each keep an [audit log](Self::audit_log).
+    /// A bed whose clusters each keep an [audit log](Self::audit_log).
     pub(crate) fn audited() -> Result<Self> {
         Self::make(Purpose::Audited)
     }
 
     fn make(purpose: Purpose) -> Result<Self> {
-        // It will hold administrators' tokens.
+        // The folder will hold administrators' tokens.
         let private = fs::Permissions::from_mode(0o700);
         let dir =
             tempfile::Builder::new().prefix("mc-testbed-").permissions(private).tempdir()?.keep();
-        // Each is in a group of its own, out of reach of the terminal's Ctrl-C.
+        // The anchor and the janitor get their own process groups, so Ctrl-C does not reach them.
         let detached = |program: &str| {
             let mut command = std::process::Command::new(program);
             command
@@ -135,7 +136,8 @@ impl Bed {
         command
     }
 
-    /// The same with the user's variables, for a tool that needs their engine or credentials.
+    /// Like `command`, but keeps the user's environment, for a tool that needs their container
+    /// engine or credentials.
     pub(crate) fn users_command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.process_group(self.0.anchor.id().cast_signed()).kill_on_drop(true);
@@ -143,8 +145,8 @@ impl Bed {
         command
     }
 
-    /// Has a command run when the bed goes, before those given earlier. It is for what lives
-    /// outside the bed's folder and process group.
+    /// Registers a command to run when the bed is torn down, in reverse order of registration. It
+    /// cleans up what lives outside the bed's folder and process group.
     pub(crate) fn at_exit(&self, words: &[OsString]) -> Result<()> {
         let earlier = fs::read_to_string(self.dir().join("at-exit.sh")).unwrap_or_default();
         let attempt =
@@ -153,7 +155,7 @@ impl Bed {
             .map(drop)
     }
 
-    /// Has `action` run when the bed goes, after its processes have been killed.
+    /// Registers `action` to run when the bed is torn down, after its processes have been killed.
     pub(crate) fn after_exit(&self, action: impl FnOnce() + Send + 'static) {
         self.0.after_exit.lock().push(Box::new(action));
     }
@@ -177,7 +179,7 @@ impl Bed {
         let entries = fs::read_dir(self.dir()).into_iter().flatten().flatten();
         let mut logs: Vec<_> = entries.map(|entry| entry.path()).collect();
         logs.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
-        // By their numbers. The fault driver starts hundreds, of which the last matter.
+        // Sort by start order. The fault driver starts hundreds of processes; only the last matter.
         logs.sort_by_key(|path| path.file_name()?.to_str()?.split('-').next()?.parse::<u32>().ok());
         logs.drain(..logs.len().saturating_sub(MOST_LOGS));
         let tail = |path: &PathBuf| {
@@ -222,8 +224,8 @@ pub fn free_port() -> Result<u16> {
         .context("no free port on loopback")
 }
 
-/// Binds `port` without listening. A child that another thread is just starting holds a copy of
-/// the socket for a moment, and one that listened would keep the port's real user out.
+/// Binds `port` without listening. A child that another thread is forking briefly holds a copy of
+/// the socket, and a listening copy would stop the port's real user from binding it.
 fn try_port(port: u16) -> std::io::Result<TcpSocket> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;

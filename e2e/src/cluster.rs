@@ -52,7 +52,7 @@ pub struct Cluster {
     certificate: String,
     api_server: Arc<ApiServer>,
     controllers: Option<Process>,
-    /// After a restore, in place of the one that the bed's clusters share.
+    /// The cluster's own etcd after a restore, which replaces the bed's shared one.
     own_etcd: Option<Etcd>,
 }
 
@@ -172,7 +172,7 @@ impl Cluster {
         self.move_to(Etcd::start(&self.bed, Some(snapshot)).await?).await
     }
 
-    /// Comes back empty, with the same address, CA and administrator.
+    /// Restarts the cluster on an empty etcd, with the same address, CA and administrator.
     pub async fn wipe(&mut self) -> Result<()> {
         self.move_to(Etcd::start(&self.bed, None).await?).await
     }
@@ -223,7 +223,7 @@ impl Cluster {
         self.api_server.process.await_start(async || self.text("/readyz").await.map(drop)).await
     }
 
-    /// Starts kube-controller-manager. Its garbage collector is slow to learn of later CRDs.
+    /// Starts kube-controller-manager. Its garbage collector is slow to notice CRDs added later.
     pub async fn start_controllers(&mut self) -> Result<()> {
         let mut command = self.bed.command(&find(Program::ControllerManager)?);
         command

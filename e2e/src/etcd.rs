@@ -29,7 +29,7 @@ pub(crate) struct Gateway(String);
 pub(crate) type Keys = BTreeMap<String, Value>;
 
 impl Etcd {
-    /// Starts one that is empty, or else restored from `snapshot`.
+    /// Starts an etcd that is empty, or else restored from `snapshot`.
     pub(crate) async fn start(bed: &Bed, snapshot: Option<&Snapshot>) -> Result<Self> {
         let program = find(Program::Etcd)?;
         let about = run(bed.command(&program).arg("--version")).await?.success()?;
@@ -53,7 +53,7 @@ impl Etcd {
             .args(["--listen-client-urls", &url, "--advertise-client-urls", &url])
             .args(["--listen-peer-urls", &peer_url])
             .args(member)
-            // Nothing compacts it in the minutes that a benchmark takes to fill the usual 2 GB.
+            // A benchmark fills the default 2 GB within minutes, before anything compacts it.
             .arg("--quota-backend-bytes=8000000000")
             // Older releases refuse to start on Arm without this.
             .envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")))

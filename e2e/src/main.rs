@@ -77,7 +77,7 @@ impl Command {
     async fn check(&self) -> Result<()> {
         match self {
             Self::E2e { scenarios, options } => options.check(&scenarios_of(scenarios)).await,
-            // The other peers also run on CRDs that accept anything.
+            // These two peers need upstream's CRDs. The others also run on schemaless ones.
             Self::Bench {
                 operator: Some(operator @ (Operator::CloudmapMcs | Operator::AntreaMc)),
                 options,
@@ -215,13 +215,13 @@ async fn e2e(chosen: &[Operator], options: &nodes::Options) -> Result<ExitCode> 
     Ok(ExitCode::SUCCESS)
 }
 
-/// `work` returns whether all went as it should.
+/// Runs `work` in a new bed until it ends or Ctrl-C is pressed. `work` returns whether it passed.
 async fn in_bed(what: &str, work: impl AsyncFnOnce(&Bed) -> Result<bool>) -> Result<ExitCode> {
     for program in Program::CONTROL_PLANE {
         find(program)?;
     }
     let bed = Bed::new()?;
-    // The bed would go even if Ctrl-C killed us; this way it is gone before the prompt is back.
+    // The bed is cleaned up even if Ctrl-C kills us, but this finishes before the prompt returns.
     tokio::select! {
         biased;
         _ = tokio::signal::ctrl_c() => {

@@ -153,7 +153,7 @@ impl Cluster {
         Ok(serde_json::from_value(list["items"].take())?)
     }
 
-    /// Each of those objects as it is now, and again whenever it is created or changed.
+    /// Streams the matching objects as they are now, and again whenever one is created or changed.
     pub async fn watch(
         &self,
         kind: Kind<'_>,
@@ -208,7 +208,7 @@ impl Cluster {
         Ok(self.client.request_text(request).await.map(drop)?)
     }
 
-    /// The same with a grace period.
+    /// Deletes the object with a grace period of `seconds`.
     pub async fn delete_within(&self, kind: Kind<'_>, key: &str, seconds: u32) -> Result<()> {
         let (namespace, name) = split(key);
         let request = kind
@@ -256,7 +256,7 @@ impl Cluster {
         .await
     }
 
-    /// Waits until it does not.
+    /// Waits until the object does not exist.
     pub async fn await_absence(&self, kind: Kind<'_>, key: &str) -> Result<()> {
         until_eq(&format!("the end of {} {key} in {}", kind.1, self.name), false, async || {
             self.has(kind, key).await

@@ -28,7 +28,7 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    /// The folder of the built operators, which `cargo xtask` names.
+    /// The variable in which `cargo xtask` passes the folder of the built operators.
     pub const BINARIES: &str = "MC_BINARIES";
 
     pub(crate) fn binary(operator: &str) -> Result<PathBuf> {
@@ -132,8 +132,9 @@ impl Operator {
         self.sum(series).await?.with_context(|| format!("there is no metric {series}"))
     }
 
-    /// How many writes it has sent whose labels begin with `labels`. The counter does not exist
-    /// before the first, so the tests that expect some vouch for the name in those that expect none.
+    /// The count of writes whose labels begin with `labels`. The counter does not exist before the
+    /// first write, so a missing one reads as zero. Tests that expect writes catch a renamed
+    /// metric.
     pub async fn writes(&self, labels: &str) -> Result<f64> {
         Ok(self.sum(&format!("mc_writes_total{{{labels}")).await?.unwrap_or(0.0))
     }

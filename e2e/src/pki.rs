@@ -16,7 +16,7 @@ pub struct Issued {
 }
 
 impl Authority {
-    /// A new one.
+    /// Creates a self-signed CA.
     pub fn new(name: &str) -> Result<Self> {
         let mut params = named(&format!("{name}-ca"), &[])?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

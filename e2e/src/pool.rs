@@ -14,18 +14,19 @@ use crate::api_server::ApiServer;
 use crate::etcd::{Gateway, Keys};
 use crate::{Bed, ClusterOptions};
 
-/// Each takes half a gigabyte.
+/// Each idle server takes half a gigabyte.
 const MOST_IDLE: usize = 6;
 /// A server's memory grows with what it has stored, and at its limit it becomes very slow.
 const MOST_USES: u32 = 12;
 const LARGEST_DATABASE: u64 = 16 << 20;
 
-/// The longest idle comes first. They end with this process, as everything in a [`Bed`] does.
+/// The idle servers, oldest first. They end with this process, as everything in a [`Bed`] does.
 static IDLE: Mutex<VecDeque<Entry>> = Mutex::new(VecDeque::new());
 
 pub(crate) struct Entry {
     pub server: Arc<ApiServer>,
-    /// Its certificates and keys in etcd have the cluster's name, so only its like can use it.
+    /// The cluster name, Service range and `is_older` that a new user must match. The name is in
+    /// the server's certificates and etcd keys.
     fits: (String, &'static str, bool),
     etcd: Gateway,
     initial_keys: Option<Keys>,
@@ -48,7 +49,7 @@ pub(crate) async fn take(name: &str, options: ClusterOptions) -> Result<Entry> {
 }
 
 impl Entry {
-    /// Has it go back to the pool after the end of `bed`'s processes. It must be ready.
+    /// Returns the server to the pool once `bed`'s processes have ended. The server must be ready.
     pub(crate) fn lend_to(mut self, bed: &Bed) -> Result<()> {
         if self.initial_keys.is_none() {
             self.initial_keys = Some(self.etcd.keys()?);
@@ -72,7 +73,8 @@ impl Entry {
         self.server.process.signal(Signal::CONT)?;
         ensure!(self.uses < MOST_USES && self.etcd.size()? < LARGEST_DATABASE, "it is worn out");
         let current = self.etcd.keys()?;
-        // The server reloads these only once a second, so the next test might still meet them.
+        // The server reloads admission policies only once a second, so the next test might see
+        // them.
         let has_policy = current.keys().any(|key| key.contains("admissionpolic"));
         ensure!(!has_policy, "it has an admission policy");
         self.initial_keys.iter().try_for_each(|initial| self.etcd.revert(&current, initial))

@@ -55,12 +55,13 @@ impl Process {
         self.mebibytes("VmHWM:")
     }
 
-    /// What it has resident now, less its binary. The kernel may drop pages of that, and so hide a leak.
+    /// Its resident anonymous memory, in MiB. The binary's pages are left out, since the kernel may
+    /// drop them and so hide a leak.
     pub(crate) fn data_memory(&self) -> Result<f64> {
         self.mebibytes("RssAnon:")
     }
 
-    /// Lowers that peak to what it has now.
+    /// Resets its peak memory to the current value.
     pub(crate) fn forget_peak_memory(&self) -> Result<()> {
         Ok(fs::write(format!("/proc/{}/clear_refs", self.id()?), "5")?)
     }
@@ -70,7 +71,7 @@ impl Process {
         cpu_seconds_of(self.id()?)
     }
 
-    /// Fails, with its last words, if it has ended.
+    /// Fails with its last log line if the process has ended.
     pub(crate) fn check_running(&self) -> Result<()> {
         let Some(status) = self.child.lock().try_wait()? else { return Ok(()) };
         let log = self.log();
@@ -107,8 +108,8 @@ impl Process {
     }
 }
 
-/// The process's own count is in hundredths of a second. Those of its threads are exact, but miss
-/// the threads that have ended.
+/// The CPU time of a process, in seconds, as the larger of two counts. The process's own is in
+/// hundredths of a second. The sum over its threads is exact, but misses threads that have ended.
 pub(crate) fn cpu_seconds_of(id: u32) -> Result<f64> {
     let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
     let user_and_system = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);

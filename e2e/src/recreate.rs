@@ -48,7 +48,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Creates `object`, and has its `managedFields` say what they say in `object`.
+    /// Creates `object`, and then restores the `managedFields` that it had.
     async fn create_with_managers(&self, kind: Kind<'_>, object: &Value) -> Result<Value> {
         let path = kind.requests(object["metadata"]["namespace"].as_str()).url_path;
         self.call(Method::POST, &path, object.to_string()).await?;

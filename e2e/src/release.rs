@@ -37,7 +37,7 @@ impl Release<'_> {
         self.install_as(cluster, self.operator).await
     }
 
-    /// The same under another name.
+    /// Runs `helm install` with `release` as the release's name.
     pub async fn install_as(&self, cluster: &Cluster, release: &str) -> Result<Launcher> {
         let Self { operator, namespace, helm_args } = *self;
         let mut helm = cluster.tool(Program::Helm)?;

@@ -12,7 +12,7 @@ pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Result<T>) ->
     retry(what, WAIT_TIMEOUT, Duration::from_millis(40), probe).await
 }
 
-/// [`eventually`] at another pace.
+/// Like [`eventually`], with a custom timeout and interval.
 pub async fn retry<T>(
     what: &str,
     patience: Duration,

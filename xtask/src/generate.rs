@@ -1,4 +1,4 @@
-//! Files that are made from others, and committed so that a checkout installs and reads as it is.
+//! Generated files. They are committed, so that a checkout's charts and docs work without a build.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

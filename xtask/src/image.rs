@@ -23,7 +23,7 @@ const USER: &str = "65532:65532";
 /// The files of a one-layer image.
 #[derive(Default)]
 pub struct Image {
-    /// Each with its mode, by its path without the leading slash.
+    /// Each file's mode and contents, by its path without the leading slash.
     files: BTreeMap<PathBuf, (u32, Vec<u8>)>,
 }
 
@@ -85,7 +85,7 @@ impl Image {
         let listings = [
             ("oci-layout", json!({"imageLayoutVersion": "1.0.0"})),
             ("index.json", json!({"schemaVersion": 2, "manifests": [manifest]})),
-            // `docker load` goes by this one.
+            // `docker load` reads this file.
             (
                 "manifest.json",
                 json!([{"Config": config_path, "RepoTags": [name], "Layers": [layer_path]}]),
@@ -101,7 +101,7 @@ pub fn companion(operator: &str) -> Option<&'static str> {
     (operator == "vc-syncer").then_some("vn-agent")
 }
 
-/// Checks what is to stand before the name of each image, and returns it without a last slash.
+/// Validates the registry prefix of image names, and returns it without a trailing slash.
 ///
 /// # Errors
 ///
@@ -167,7 +167,7 @@ pub fn gzip(bytes: &[u8], compression: Compression) -> Result<Vec<u8>> {
     Ok(encoder.finish()?)
 }
 
-/// They come from a crate, and not from this machine, so that Cargo.lock pins them.
+/// Mozilla's CA roots in PEM. They come from a crate, not this machine, so Cargo.lock pins them.
 fn ca_roots() -> String {
     let pem = |der: &[u8]| {
         let lines: String = der.chunks(48).map(|line| BASE64.encode(line) + "\n").collect();

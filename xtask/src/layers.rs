@@ -1,4 +1,4 @@
-//! Checks that the top-level modules of each crate do not import one another in a circle.
+//! Checks that there is no import cycle among the top-level modules of each crate.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -86,7 +86,7 @@ fn crate_paths(tokens: TokenStream) -> Vec<String> {
     names
 }
 
-/// The shortest circle through the first module that is in one.
+/// The shortest cycle through the first module that is in one.
 fn circle(imports: &Imports) -> Option<Vec<&str>> {
     imports.keys().find_map(|start| {
         let mut paths = std::collections::VecDeque::from([vec![start.as_str()]]);

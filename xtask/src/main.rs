@@ -100,7 +100,7 @@ fn on_static(workspace: &Workspace, driver: Driver, command: &str, args: &[Strin
     if args.iter().any(|arg| arg == "--help" || arg == "-h") {
         return workspace.exec_testbed(command, args);
     }
-    // A mistyped flag or a missing tool should not take a release build to find.
+    // Check the arguments first, so that a typo or a missing tool fails before the release build.
     let testbed = workspace.build_testbed(driver)?;
     let check = workspace.shell.cmd(&testbed).arg(command).args(args);
     let check = check.env(xtask::ONLY_CHECK, "1").quiet().ignore_status().output()?;
@@ -128,7 +128,7 @@ fn test(workspace: &Workspace, filter: Option<&str>) -> Result<()> {
     Ok(test.env(workspace::BINARIES, &workspace.binaries).run()?)
 }
 
-/// `antrea-mc` names both of its halves.
+/// Whether `arg` names `operator`. `antrea-mc` names both the leader and the member.
 fn is_of(operator: &str, arg: &str) -> bool {
     operator == arg || operator.rsplit_once('-').is_some_and(|(both, _)| both == arg)
 }

@@ -7,7 +7,7 @@ use crate::workspace::Workspace;
 const PAGE: &str = "docs/performance.md";
 pub(crate) const PICTURE: &str = "docs/performance.svg";
 
-/// Each one's title, and its column in the table.
+/// Each panel's title, and its column in the table.
 const PANELS: [(&str, &str); 3] =
     [("Peak memory", "Peak memory"), ("CPU for the load", "CPU"), ("Time for the load", "Load")];
 
@@ -78,7 +78,7 @@ fn draw(table: &[Row<'_>]) -> Result<String> {
     Ok(lines.join("\n") + "\n</svg>\n")
 }
 
-/// A column has one unit throughout.
+/// The number in a cell, without its unit. A column has one unit throughout.
 fn figure(cell: &str) -> Result<f64> {
     let number = cell.strip_suffix(" s").or(cell.strip_suffix(" MiB"));
     let number = number.and_then(|number| number.replace(',', "").parse().ok());

@@ -110,7 +110,7 @@ pub(crate) fn build_release(workspace: &Workspace, operator: &str) -> Result<()>
     let shell = &workspace.shell;
     let cargo_home = shell.var_os("CARGO_HOME").map(PathBuf::from);
     let cargo_home = cargo_home.or(std::env::home_dir().map(|home| home.join(".cargo")));
-    // A folder for each registry, named after the mirror that it came through.
+    // Cargo names each registry's folder after its mirror, so these paths are remapped too.
     let sources = shell.read_dir(cargo_home.context("set CARGO_HOME")?.join("registry/src"));
     let sysroot = PathBuf::from(cmd!(shell, "rustc --print sysroot").read()?);
     let mut paths = vec![(workspace.target(), "target"), (sysroot, "rust")];
@@ -120,7 +120,7 @@ pub(crate) fn build_release(workspace: &Workspace, operator: &str) -> Result<()>
     flags.extend(
         paths.iter().map(|(from, to)| format!("--remap-path-prefix={}=/{to}", from.display())),
     );
-    // Naming the target keeps the flags from build scripts and macros, which cannot be static.
+    // With `--target`, the flags skip build scripts and proc macros, which cannot be static.
     let triple = triple();
     let build =
         cmd!(shell, "cargo build --release --locked --target {triple} --package {operator}");

@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 /// Tells the test bed where the operators are, and the API tests that they can run.
 pub(crate) const BINARIES: &str = "MC_BINARIES";
 
-/// Each has a crate, a binary and a chart of its name.
+/// The operators. Each has a crate, a binary and a chart of its name.
 pub(crate) const OPERATORS: [&str; 6] = [
     "cloudmap-mcs",
     "ingress-controller",
@@ -18,7 +18,7 @@ pub(crate) const OPERATORS: [&str; 6] = [
     "vc-syncer",
 ];
 
-/// Their charts ship no CRDs: those that they need come with other projects.
+/// The operators whose charts ship no CRDs, since other projects install the CRDs that they need.
 pub(crate) const WITHOUT_CRDS: [&str; 2] = ["ingress-controller", "kubean-infomanifest"];
 
 /// A build of the test bed.
@@ -86,7 +86,8 @@ impl Workspace {
     }
 }
 
-/// Becomes the test bed, so that Ctrl-C has one process to reach. `operators` is their folder.
+/// Replaces this process with the test bed, so that Ctrl-C has one process to reach. `operators` is
+/// the folder of their binaries.
 pub(crate) fn exec(testbed: &Path, operators: &Path, command: &str, args: &[String]) -> Result<()> {
     Err(Command::new(testbed).arg(command).args(args).env(BINARIES, operators).exec().into())
 }

@@ -20,7 +20,7 @@ const PODS: u32 = 10_000;
 const IDENTITIES: u32 = 1000;
 const SERVICES: u32 = 100;
 
-/// Of each Service.
+/// The number of endpoints in each Service.
 const ENDPOINTS_EACH: u32 = 10;
 
 /// Returns whether every target was met.
@@ -33,7 +33,7 @@ struct Setup {
     east: AntreaCluster,
     west: AntreaCluster,
     peer: Option<Peer>,
-    /// Of our leader. A peer is spared the calls.
+    /// The port of our leader's webhooks. Nothing calls a peer's webhooks.
     webhook_port: u16,
     pods: u32,
     identities: u32,
@@ -41,7 +41,7 @@ struct Setup {
 }
 
 impl Setup {
-    /// Gives a Service the pods that it has after so many changes.
+    /// Writes the EndpointSlice that a Service has after `changes` changes.
     async fn set_pods(&self, service: u32, changes: u32) -> Result<()> {
         let mut slice = slice(&format!("app/web-{service}"), 0, &self.pods_of(service, changes));
         for endpoint in slice["endpoints"].as_array_mut().into_iter().flatten() {
@@ -154,7 +154,7 @@ impl Workload for Setup {
         imports.saying(format!("\"{newest}\""))
     }
 
-    /// The certificate and the rules of our leader's webhooks, and a new import's list of its
+    /// Only we write the leader's webhook certificate and rules, and a new import's list of
     /// exporters, which upstream leaves empty.
     fn is_added(write: &Write) -> bool {
         let object = &write.object;

@@ -15,7 +15,7 @@ const LEADER: usize = 0;
 const EAST: usize = 1;
 const WEST: usize = 2;
 
-/// For the fault driver.
+/// The scenario that the fault driver runs.
 pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, network)));
 
 async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
@@ -141,7 +141,7 @@ fn steps(joins: [Act; 2]) -> Vec<Step> {
     ]
 }
 
-/// Label identities' numbers, the count of heartbeats, and what depends on how slices are packed.
+/// Removes what differs between runs: label identity IDs, and bookkeeping annotations.
 fn blur(object: &mut Value) {
     for pointer in ["/spec/id", "/spec/labelIdentity/id"] {
         object.pointer_mut(pointer).map(Value::take);
@@ -151,7 +151,7 @@ fn blur(object: &mut Value) {
         object.as_object_mut().map(|fields| fields.remove("status"));
     }
     let Some(metadata) = object["metadata"].as_object_mut() else { return };
-    // A restore drops it, and an adopted slice is as good without.
+    // A restore drops `generateName`, and an adopted slice does not need it.
     metadata.remove("generateName");
     let Some(Value::Object(mut annotations)) = metadata.remove("annotations") else { return };
     for name in [

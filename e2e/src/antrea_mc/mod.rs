@@ -22,13 +22,13 @@ use crate::{
 /// The leader's Namespace.
 pub const COMMON: &str = "antrea-multicluster";
 
-/// A member's.
+/// The Namespace of a member's operator.
 pub const SYSTEM: &str = "kube-system";
 
 /// The ClusterSet's name.
 pub const SET: &str = "set";
 
-/// A cluster with the chart of one half.
+/// A cluster with the leader's or the member's chart installed.
 pub struct AntreaCluster {
     /// The cluster, also reached by dereferencing. Its name is its ID.
     pub cluster: Cluster,
@@ -62,7 +62,7 @@ impl AntreaCluster {
         self.member_named(id, id, values).await
     }
 
-    /// The same in a cluster whose name is not its ID.
+    /// Like `member`, but the cluster's `name` may differ from its `id`.
     pub async fn member_named(&self, name: &str, id: &str, values: &str) -> Result<Self> {
         let service_range = if id == "east" { "10.96.0.0/16" } else { "10.97.0.0/16" };
         let cluster = Cluster::start(
@@ -115,12 +115,12 @@ impl AntreaCluster {
         Ok(Self { cluster, operator, namespace: self.namespace })
     }
 
-    /// On the leader, a new token for a member.
+    /// Issues a new token for `member`. Call it on the leader.
     pub async fn token_of(&self, member: &str) -> Result<String> {
         token(self, COMMON, &format!("antrea-mc-member-{member}")).await
     }
 
-    /// Has the API server call this half's webhooks on a loopback `port`.
+    /// Points the API server at a loopback `port` for this operator's webhooks.
     pub async fn lead_to(&self, port: u16) -> Result<()> {
         let service = format!("{}/antrea-mc-webhook-service", self.namespace);
         let configurations = self.configurations();
@@ -167,8 +167,8 @@ impl AntreaCluster {
         Ok(operator)
     }
 
-    /// Starts upstream's controller, which is `command`, in this half's role. It runs in PodIP mode
-    /// with stretched network policies, and nothing calls its webhooks.
+    /// Starts upstream's controller with `command`, as leader or member to match this cluster. It
+    /// runs in PodIP mode with stretched network policies, and nothing calls its webhooks.
     pub fn spawn_upstream(&self, mut command: tokio::process::Command) -> Result<Process> {
         let config = json!({
             "apiVersion": "multicluster.crd.antrea.io/v1alpha1",
@@ -218,7 +218,7 @@ impl AntreaCluster {
             .collect())
     }
 
-    /// Waits until those are `addresses`.
+    /// Waits until the import of `app/<name>` has exactly `addresses`.
     pub async fn await_imported(&self, name: &str, addresses: &[&str]) -> Result<()> {
         let expected = BTreeSet::from_iter(addresses.iter().map(|&address| address.to_owned()));
         until_eq(&format!("{name} in {}", self.name), expected, async || self.imported(name).await)

@@ -55,7 +55,7 @@ async fn run(stage: &Stage) -> Result<()> {
     let key = &format!("{APP}/web");
     let mut web = stage.deployment(key, &["pod", "serve"], Some(PORT));
     web["spec"]["replicas"] = 2.into();
-    // A pod has to outlast the news of its end, here as in one cluster.
+    // A pod must keep serving until its removal has reached the client's cluster.
     web["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 5.into();
     let spec = json!({"selector": {"app": "web"}, "ports": [{"name": "http", "port": 80, "targetPort": PORT}]});
     east.apply(&[
@@ -107,7 +107,7 @@ async fn claim(site: &NodeCluster, is_leader: bool) -> Result<()> {
     let unheld = json!({"metadata": {"finalizers": null}});
     let held = "clusterset/e2e memberclusterannounce/member-announce-from-east memberclusterannounce/member-announce-from-west \
                 resourceexport/east-mc-e2e-web-service resourceexport/east-mc-e2e-web-endpoints";
-    // These run in reverse.
+    // The clean-up commands run in reverse order.
     for line in [
         format!("delete crds {} --ignore-not-found --timeout=60s", CRDS.join(" ")),
         format!("delete namespaces {SYSTEM} {APP} --ignore-not-found --wait=false"),

@@ -1,4 +1,4 @@
-//! One contender on one workload, phase by phase.
+//! Runs one implementation, ours or the peer, through a workload, phase by phase.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -15,7 +15,7 @@ use super::journal::Journal;
 use super::{Entry, PEER_TIMEOUT, Workload, floor};
 use crate::{Bed, Process};
 
-/// Changes are made until either limit is reached, but at least this many.
+/// Changes are timed until the count or the time below is reached, but never fewer than this.
 const FEWEST_CHANGES: u32 = 3;
 const CHANGES_A_LANE: u32 = 100;
 const CHANGING_TIME: Duration = Duration::from_secs(30);
@@ -24,16 +24,16 @@ const CHANGING_TIME: Duration = Duration::from_secs(30);
 const REST: Duration = Duration::from_secs(1);
 const RESTING_CPU: f64 = 0.05;
 
-/// A peer that polls may never be that idle. It rests from its last write, if none follows for this
-/// long.
+/// A peer that polls may never be that idle. It counts as at rest since its last write, if no other
+/// write follows for this long.
 const POLLING_REST: Duration = Duration::from_secs(15);
 
-/// A peer may never pass a change on. One is given up after this long, unless the peer is working off
-/// a backlog: it has written more in that time than any peer does at rest.
+/// A peer may never propagate a change. The wait ends after `GIVE_UP`, unless the peer is working
+/// off a backlog, which shows as at least `BACKLOG` writes in that time.
 const GIVE_UP: Duration = Duration::from_secs(60);
 const BACKLOG: u64 = 15;
 
-/// A start that paces its reads looks like rest, so it is given this long first.
+/// A controller that rate-limits its reads at startup looks idle, so it gets this long first.
 const STARTING_TIME: Duration = Duration::from_secs(15);
 
 pub(crate) struct Comparison<W> {
@@ -60,7 +60,7 @@ impl<W: Workload> Comparison<W> {
         Self::of(entry.peer.is_none(), async |bed| W::prepare(bed, entry).await).await
     }
 
-    /// For a site other than the usual.
+    /// Like `prepare`, but with a custom setup of the workload.
     pub(crate) async fn of(
         is_ours: bool,
         prepare: impl AsyncFnOnce(&Bed) -> Result<W>,
@@ -93,7 +93,7 @@ impl<W: Workload> Comparison<W> {
         Ok(Phase { starting_memory, ..self.phase(&mark, done)? })
     }
 
-    /// Replays what has been written so far on new clusters, while ours stand still.
+    /// Measures the floor: replays the writes so far on new clusters, with our controllers paused.
     pub(super) async fn floor(&mut self, entry: &Entry) -> Result<Floor> {
         self.signal_all(Signal::STOP)?;
         let mut fresh = Self::prepare(entry).await?;
@@ -105,7 +105,7 @@ impl<W: Workload> Comparison<W> {
         floor.context("cannot replay the writes")
     }
 
-    /// Starts the controllers anew. One change is made while they are away.
+    /// Restarts the controllers, and makes one change while they are down.
     pub(crate) async fn restart(&mut self) -> Result<Phase> {
         self.stop().await?;
         let number = self.change_unseen().await?;
@@ -114,7 +114,7 @@ impl<W: Workload> Comparison<W> {
         self.catch_up(&mark, number).await
     }
 
-    /// Starts them anew with nothing to do, and counts what they write all the same.
+    /// Restarts the controllers with nothing to do, and counts the writes that they still make.
     pub(super) async fn needless_writes(&mut self) -> Result<u64> {
         self.stop().await?;
         let mark = self.mark()?;
@@ -124,8 +124,8 @@ impl<W: Workload> Comparison<W> {
         Ok(self.phase(&mark, done)?.writes.total())
     }
 
-    /// Holds the controllers still while every API server restarts, after which no watch can
-    /// be resumed, and while one change is made.
+    /// Forces a relist. While the controllers are paused, every API server restarts, so that no
+    /// watch can resume, and one change is made.
     pub(super) async fn relist(&mut self) -> Result<Phase> {
         self.signal_controllers(Signal::STOP)?;
         for cluster in self.site.clusters() {
@@ -147,7 +147,7 @@ impl<W: Workload> Comparison<W> {
                 || (made < CHANGES_A_LANE * W::LANES && mark.at.elapsed() < CHANGING_TIME)
         };
         let lane = async |lane: u32| {
-            // A slow controller gets few changes, so each phase must draw other pauses.
+            // A slow controller gets few changes, so each phase uses a new seed for its pauses.
             let mut random = fastrand::Rng::with_seed(u64::from(first) << 32 | u64::from(lane));
             let mut last = Duration::ZERO;
             while goes_on() {
@@ -198,7 +198,8 @@ impl<W: Workload> Comparison<W> {
         self.site.change(number).await.map(|()| number)
     }
 
-    /// The change may be the first thing that they see to, so they must also come to rest.
+    /// Waits for `change` to arrive and then for rest, since the controllers may handle the change
+    /// before the rest of their work.
     async fn catch_up(&mut self, mark: &Mark, change: u32) -> Result<Phase> {
         loop {
             let writes = self.mark()?.writes.total();
@@ -212,7 +213,7 @@ impl<W: Workload> Comparison<W> {
         }
     }
 
-    /// Whether a peer's change arrives in time. Ours must arrive.
+    /// Whether a change arrives before `GIVE_UP`. That limit applies only to a peer.
     async fn arrives(&self, arrival: impl Future<Output = Result<()>>) -> Result<bool> {
         if self.is_ours {
             return arrival.await.map(|()| true);
@@ -220,7 +221,7 @@ impl<W: Workload> Comparison<W> {
         timeout(GIVE_UP, arrival).await.map_or(Ok(false), |arrived| arrived.map(|()| true))
     }
 
-    /// Runs `work` in its surroundings, for as long as the controllers live.
+    /// Runs `work` beside the workload's `surroundings`, and fails if a controller exits.
     async fn attend<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let watch_over = async {
             loop {
@@ -239,7 +240,7 @@ impl<W: Workload> Comparison<W> {
         done.inspect_err(|_| eprint!("{}", self.bed.log_tails()))
     }
 
-    /// Returns when the rest began.
+    /// Waits until the controllers are at rest, and returns when they became so.
     async fn await_rest(&mut self) -> Result<Instant> {
         let (began, mut marks) = (Instant::now(), VecDeque::new());
         let (mut writes, mut written_at) = (self.mark()?.writes.total(), began);

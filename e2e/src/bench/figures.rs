@@ -8,7 +8,7 @@ use super::Scorecard;
 
 #[derive(Serialize)]
 pub(super) struct Report {
-    /// Of this layout.
+    /// The version of this JSON layout.
     version: u32,
     pub operator: &'static str,
     scale: f64,
@@ -36,10 +36,10 @@ impl Report {
     }
 }
 
-/// All that one contender did.
+/// All measurements of one implementation.
 #[derive(Serialize)]
 pub(crate) struct Outcome {
-    /// For ours alone.
+    /// Measured only for our operator.
     pub floor: Option<Floor>,
     pub load: Phase,
     pub restart: Phase,
@@ -51,12 +51,12 @@ impl Outcome {
         [("the load", &self.load), ("a restart", &self.restart), ("a relist", &self.relist)]
     }
 
-    /// The highest of any phase.
+    /// The highest peak memory of any phase, in MiB.
     pub(crate) fn peak_memory(&self) -> f64 {
         self.phases().iter().map(|(_, phase)| phase.memory()).fold(0.0, f64::max)
     }
 
-    /// Of the changes of all phases, in milliseconds.
+    /// A percentile of the change latencies of all phases, in milliseconds.
     pub(crate) fn latency(&self, percent: usize) -> f64 {
         percentile(&self.phases().map(|(_, phase)| &phase.changes.times[..]).concat(), percent)
     }
@@ -72,24 +72,24 @@ impl Outcome {
 pub(crate) struct Floor {
     pub seconds: f64,
     pub writes: usize,
-    /// What sending them took, on the same cores.
+    /// The CPU time that the benchmark spent sending the writes, on the same cores.
     pub cpu_seconds: f64,
 }
 
-/// Memory is in MiB, resident.
+/// The measurements of one phase. Memory is resident memory, in MiB.
 #[derive(Default, Serialize)]
 pub(crate) struct Phase {
     pub seconds: f64,
     pub cpu_seconds: f64,
-    /// By controller.
+    /// The peak memory of each controller.
     pub peak_memory: BTreeMap<&'static str, f64>,
-    /// Of all, after the warm-up.
+    /// The controllers' total peak memory after the warm-up.
     #[serde(skip)]
     pub starting_memory: f64,
     pub writes: Writes,
-    /// Each page counts.
+    /// The number of list requests. Each page counts as one.
     pub lists: u64,
-    /// Those made after the phase.
+    /// The changes that were timed after the phase.
     pub changes: Changes,
 }
 
@@ -103,12 +103,12 @@ impl Phase {
 #[derive(Default, Serialize)]
 pub(crate) struct Changes {
     pub count: usize,
-    /// Of those, how many a peer did not pass on. Their times are infinite, and `null` in JSON.
+    /// How many changes a peer did not propagate. Their times are infinite, and `null` in JSON.
     pub given_up: usize,
     pub median_ms: f64,
     pub p99_ms: f64,
     pub cpu_ms_each: f64,
-    /// Those of added features included.
+    /// Writes per change, including those for features that upstream lacks.
     pub writes_each: f64,
     pub added_writes_each: f64,
     #[serde(skip)]
@@ -134,9 +134,9 @@ impl Changes {
 /// Requests to change something, failed ones included, by verb and resource.
 #[derive(Clone, Default, Serialize)]
 pub(crate) struct Writes {
-    /// For what upstream does too.
+    /// Writes for features that upstream has too.
     pub shared: BTreeMap<String, u64>,
-    /// For features that only we have.
+    /// Writes for features that only we have.
     pub added: BTreeMap<String, u64>,
 }
 
@@ -170,8 +170,7 @@ impl Writes {
     }
 }
 
-/// The least value that `percent` of them do not exceed. Of none it is not a number, which meets
-/// no target.
+/// The nearest-rank percentile. An empty `values` gives NaN, which meets no target.
 pub(crate) fn percentile(values: &[f64], percent: usize) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);

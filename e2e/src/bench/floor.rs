@@ -1,4 +1,5 @@
-//! The API servers' own time for a load: its writes, sent ready-made, with nobody watching.
+//! The floor: the time that the API servers alone need for a load. It is measured by replaying the
+//! load's writes with no controller running.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -20,7 +21,7 @@ use crate::wait::retry;
 /// Enough to keep the cores busy while etcd waits for its disk.
 const AT_ONCE: usize = 32;
 
-/// What held only on the clusters that the write first went to.
+/// Fields that are valid only in the cluster that first received the write.
 const STALE: [(&str, &str); 5] = [
     ("/metadata", "uid"),
     ("/metadata", "resourceVersion"),
@@ -54,12 +55,13 @@ pub(super) async fn replay(
 }
 
 fn calls(writes: &[Write]) -> Result<Vec<Call<'_>>> {
-    // A webhook that is switched on would have nobody to answer it.
+    // Skip webhook configurations, since no server would answer those webhooks in the replay.
     let counts = |write: &&Write| {
         write.has_succeeded() && !write.object.resource.ends_with("webhookconfigurations")
     };
     let mut writes = Vec::from_iter(writes.iter().filter(counts));
-    // Not by their answers: a watch can tell of a write, and cause the next, before that is sent.
+    // Sort by arrival, not by reply: a watch event can cause the next write before the reply to the
+    // first is sent.
     writes.sort_by_key(|write| &write.received);
     let mut turns = HashMap::new();
     let call = |write: &Write| {
@@ -70,7 +72,7 @@ fn calls(writes: &[Write]) -> Result<Vec<Call<'_>>> {
                 .and_then(Value::as_object_mut)
                 .map(|parent| parent.remove(field));
         }
-        // Later writes go to the name that was generated then.
+        // Reuse the name that was generated in the original run, since later writes refer to it.
         if write.verb == "create" && body["metadata"]["generateName"].is_string() {
             body["metadata"]["name"] = write.name().into();
         }
@@ -95,7 +97,8 @@ fn calls(writes: &[Write]) -> Result<Vec<Call<'_>>> {
 async fn send(clusters: &[&mut Cluster], calls: &[Call<'_>]) -> Result<()> {
     let send = async |Call { write, method, body, turn }: &Call<'_>| {
         let _turn = turn.lock().await;
-        // It fails while something that it needs, such as its namespace, is still under way.
+        // A write fails while something that it needs, such as its namespace, is still being
+        // created.
         let attempt =
             async || clusters[write.cluster].call(method.clone(), &write.uri, body.clone()).await;
         let reply = retry(

@@ -1,10 +1,10 @@
-//! Holds a run against the saved one at a tenth of its scale.
+//! Compares a run with the saved run at a tenth of its scale.
 
 use serde_json::Value;
 
 use super::Scorecard;
 
-/// How many times the work of the smaller run the larger does.
+/// The ratio of the larger run's work to the smaller run's.
 pub(super) const STEP: f64 = 10.0;
 
 /// Changes of several kinds are averaged, and their mix differs a little from run to run.
@@ -25,7 +25,7 @@ pub(super) fn judge(small: &Value, large: &Value, change_grows: bool, scores: &m
     bound("writes for a change", "/load/changes/writes_each", writes);
 }
 
-/// One that is kept for each controller is summed. One that is missing is not a number.
+/// Reads the figure at `pointer`. A per-controller figure is summed, and a missing one is NaN.
 fn figure(outcome: &Value, pointer: &str) -> f64 {
     let number = |value: &Value| value.as_f64().unwrap_or(f64::NAN);
     match outcome.pointer(pointer) {

@@ -1,4 +1,4 @@
-//! Who wrote what, by the API servers' audit logs. They count alike for us and for a peer.
+//! Counts writes from the API servers' audit logs, so that we and a peer are measured alike.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
@@ -11,8 +11,8 @@ use super::figures::Writes;
 use crate::Cluster;
 use crate::cluster::USER_AGENT;
 
-/// Leases and announcements are heartbeats, whose number tells only how long a run took.
-/// Only the reply tells what name an EndpointSlice was given.
+/// Leases and announcements are left out: they are heartbeats, whose number only reflects the run's
+/// length. An EndpointSlice's reply is logged because only it has the generated name.
 pub(crate) const AUDIT_POLICY: &str = "
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -32,7 +32,7 @@ rules:
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Write {
-    /// Its place in [`Workload::clusters`](super::Workload::clusters).
+    /// The cluster's index in [`Workload::clusters`](super::Workload::clusters).
     #[serde(skip)]
     pub cluster: usize,
     pub verb: String,
@@ -76,7 +76,7 @@ impl Write {
         self.response_status.code < 300
     }
 
-    /// That of the object, also if the API server has made it up.
+    /// The object's name, even if the API server generated it.
     pub(super) fn name(&self) -> &str {
         let given = &self.response_object.metadata.name;
         if given.is_empty() { &self.object.name } else { given }
@@ -90,18 +90,18 @@ impl Write {
 }
 
 pub(super) struct Journal {
-    /// Each with the start of a line that is still being written.
+    /// Each cluster's audit log, with the partial line that has been read so far.
     logs: Vec<(BufReader<File>, Vec<u8>)>,
-    /// The benchmark's own too.
+    /// Every write, including the benchmark's own.
     writes: Vec<Write>,
-    /// Those of the controllers among the first `counted`.
+    /// The controllers' writes among the first `counted` of `writes`.
     counts: Writes,
     counted: usize,
     pub lists: u64,
 }
 
 impl Journal {
-    /// Begins now.
+    /// Opens the audit logs at their end, so that earlier writes are ignored.
     pub(super) fn open(clusters: &[&mut Cluster]) -> Result<Self> {
         let open = |cluster: &&mut Cluster| {
             let mut file = File::open(
@@ -114,7 +114,7 @@ impl Journal {
         Ok(Self { logs, writes: Vec::new(), counts: Writes::default(), counted: 0, lists: 0 })
     }
 
-    /// Every write so far.
+    /// Reads the new log entries, and returns every write so far.
     pub(super) fn catch_up(&mut self) -> Result<&[Write]> {
         for (cluster, (log, line)) in self.logs.iter_mut().enumerate() {
             while log.read_until(b'\n', line)? > 0 && line.ends_with(b"\n") {

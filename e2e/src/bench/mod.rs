@@ -1,7 +1,9 @@
-//! Measures an operator from outside, and the controller that it replaces on the same work.
+//! Measures an operator from outside, and the controller that it replaces (its *peer*) on the same
+//! work.
 //!
-//! Each operator has a `Workload`. A `Comparison` takes one contender through it on clusters of its
-//! own, whose `Journal` tells what was written. Replaying that gives the floor.
+//! Each operator has a `Workload`. A `Comparison` runs one implementation through it on clusters of
+//! its own, whose `Journal` records the writes. Replaying those without a controller gives the
+//! *floor*: the time that the API servers alone need.
 
 mod contest;
 mod figures;
@@ -58,7 +60,7 @@ fn program(text: &str) -> Result<PathBuf, String> {
     which::which(path).map_err(|_| "it is not an executable file".to_owned())
 }
 
-/// Who does the work, and how much of it.
+/// Which implementation to measure, and at what scale.
 #[derive(Clone)]
 pub(crate) struct Entry {
     /// `None` for our operator.
@@ -88,7 +90,7 @@ impl Peer {
     /// More requests a second than any API server here can take.
     pub(crate) const NO_LIMIT: &str = "100000";
 
-    /// Runs it as the administrator of `cluster`.
+    /// A command that runs the peer as the administrator of `cluster`.
     pub(crate) fn command(&self, cluster: &Cluster) -> Command {
         let mut command = cluster.bed.command(&self.program);
         command.env("KUBECONFIG", cluster.kubeconfig());
@@ -99,14 +101,14 @@ impl Peer {
     }
 }
 
-/// Starts one of ours. Nobody elects a leader, since a forced relist outlasts any lease.
+/// Starts one of our operators. Leader election is off, since a forced relist outlasts any lease.
 pub(crate) fn launch(operator: &Launcher, args: &[&str]) -> Result<Process> {
     Ok(operator.spawn(&[args, &["--leader-elect=false"]].concat())?.into_process())
 }
 
 /// Clusters with work for one operator, and how to tell from outside that it is done.
 pub(crate) trait Workload: Sized {
-    /// The operator.
+    /// The operator's name.
     const NAME: &str;
 
     /// How often the load is run for a median, unless its scale or a rate limit makes it long.
@@ -129,17 +131,17 @@ pub(crate) trait Workload: Sized {
     /// Starts the controllers. Each has a name for the table.
     fn launch(&self) -> Result<Vec<(&'static str, Process)>>;
 
-    /// Plays whatever else a cluster would have, for as long as it is polled.
+    /// Simulates other parts of a cluster, such as its scheduler, for as long as it is polled.
     async fn surroundings(&self) -> Result<()> {
         std::future::pending().await
     }
 
-    /// What comes between the launch and the clock's start.
+    /// Runs after the launch and before timing starts.
     async fn warm_up(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Adds the load, unless it was waiting already.
+    /// Creates the load, unless `prepare` has already done so.
     async fn load(&self) -> Result<()> {
         Ok(())
     }
@@ -150,7 +152,7 @@ pub(crate) trait Workload: Sized {
     /// Makes one small change. The numbers count up from 0.
     async fn change(&self, number: u32) -> Result<()>;
 
-    /// What shows that it has arrived.
+    /// What shows that the change `number` has propagated.
     fn change_sign(&self, number: u32) -> Expectation<'_>;
 
     /// Whether a write of ours serves a feature that upstream lacks.
@@ -158,12 +160,12 @@ pub(crate) trait Workload: Sized {
         false
     }
 
-    /// All writes so far that went to no API server: what, whether added, and how many.
+    /// The writes so far to anything but an API server, as `(label, is_added, count)`.
     fn other_writes(&self) -> Vec<(String, bool, u64)> {
         Vec::new()
     }
 
-    /// Holds our `outcome` against this operator's targets, and measures what else they need.
+    /// Checks `outcome` against this operator's targets, and measures whatever else they need.
     async fn judge(
         contest: Comparison<Self>,
         outcome: &Outcome,
@@ -217,7 +219,7 @@ fn saved_as(operator: &str, scale: f64) -> Result<PathBuf> {
     Ok(target.join(format!("bench/{operator}-x{scale}.json")))
 }
 
-/// The outcome, and the load in words.
+/// Runs every phase. Returns the outcome and a description of the load.
 async fn measure<W: Workload>(entry: &Entry, scores: &mut Scorecard) -> Result<(Outcome, String)> {
     let is_slow = entry.scale > 1.0 || entry.peer.as_ref().is_some_and(|peer| !peer.is_lifted);
     let (mut loads, mut floors) = (Vec::new(), Vec::new());

@@ -1,4 +1,4 @@
-//! Figures held against their targets.
+//! Figures compared with their targets.
 
 use std::fmt;
 
@@ -26,7 +26,7 @@ impl Scorecard {
         self.push(what, figure, unit, Some(format!("under {}", number(target))), figure < target);
     }
 
-    /// A figure that may reach it.
+    /// A figure that must not exceed `target`.
     pub(crate) fn at_most(&mut self, what: &str, figure: f64, unit: &'static str, target: f64) {
         self.push(
             what,
@@ -47,7 +47,8 @@ impl Scorecard {
         self.push(why, f64::NAN, "", None, false);
     }
 
-    /// What every operator promises beside its peer. The peer's better run counts.
+    /// Checks the targets that every operator has relative to its peer. The peer's better run
+    /// counts.
     pub(super) fn compare(&mut self, ours: &Outcome, shipped: &Outcome, lifted: &Outcome) {
         let best =
             |figure: fn(&Outcome) -> f64| (figure(ours), figure(shipped).min(figure(lifted)));

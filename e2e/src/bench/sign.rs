@@ -12,7 +12,7 @@ use crate::{Cluster, Kind};
 
 type Events = LocalBoxStream<'static, std::io::Result<String>>;
 
-/// That some objects of a cluster have come to look a certain way.
+/// A condition to wait for: that a number of objects in a cluster match a filter.
 pub(crate) struct Expectation<'a> {
     cluster: &'a Cluster,
     uri: String,
@@ -21,35 +21,35 @@ pub(crate) struct Expectation<'a> {
 }
 
 impl<'a> Expectation<'a> {
-    /// That one object of `kind` exists. `namespace` may be empty, for all.
+    /// Expects one object of `kind` to exist. An empty `namespace` means all namespaces.
     pub(crate) fn of(cluster: &'a Cluster, kind: Kind<'_>, namespace: &str) -> Self {
         let uri =
             format!("{}?watch=true&timeoutSeconds=7200", kind.requests(Some(namespace)).url_path);
         Self { cluster, uri, count: 1, fits: Box::new(|_| true) }
     }
 
-    /// Only those that match a field selector.
+    /// Counts only objects that match a field selector.
     pub(crate) fn selected(self, fields: &str) -> Self {
         Self { uri: format!("{}&fieldSelector={fields}", self.uri), ..self }
     }
 
-    /// Only those that match a label selector.
+    /// Counts only objects that match a label selector.
     pub(crate) fn labelled(self, labels: &str) -> Self {
         Self { uri: format!("{}&labelSelector={labels}", self.uri), ..self }
     }
 
-    /// Only those whose watch event `fits`.
+    /// Counts only objects whose watch event `fits`.
     pub(crate) fn when(self, fits: impl Fn(&str) -> bool + 'a) -> Self {
         Self { fits: Box::new(fits), ..self }
     }
 
-    /// Only those whose JSON has `words`.
+    /// Counts only objects whose JSON contains `words`.
     pub(crate) fn saying(self, words: impl Into<String>) -> Self {
         let words = words.into();
         self.when(move |event| event.contains(&words))
     }
 
-    /// This many different ones.
+    /// Expects `count` distinct objects.
     pub(crate) fn times(self, count: u32) -> Self {
         Self { count, ..self }
     }
@@ -58,10 +58,11 @@ impl<'a> Expectation<'a> {
         self.watch().await?.await
     }
 
-    /// Opens the watch, so that this is not timed, and returns the wait.
+    /// Opens the watch now, so that opening is not timed, and returns the future that waits on it.
     pub(crate) async fn watch(self) -> Result<impl Future<Output = Result<()>> + 'a> {
         let (events, mut left) = (self.open().await?, self.count);
-        // The watch has taken the idle connection, and a first call on a new one takes 40 ms more.
+        // The watch has taken the idle connection. Open another now, since the first call on a new
+        // connection takes 40 ms longer.
         self.cluster.text("/livez/ping").await?;
         Ok(self.read(events, move |_, _| {
             left -= 1;
@@ -103,8 +104,8 @@ impl<'a> Expectation<'a> {
     }
 }
 
-/// The first text of this name in an object's JSON, which for a name or a namespace is that of
-/// the metadata. Empty if there is none.
+/// The first string field called `name` in `json`, or an empty string. For an object's name and
+/// namespace, the first is the one in its metadata.
 fn field<'a>(json: &'a str, name: &str) -> &'a str {
     let rest = json.split_once(&format!("\"{name}\":\"")).unwrap_or_default().1;
     rest.split('"').next().unwrap_or_default()

@@ -76,7 +76,7 @@ impl fmt::Display for Phase {
     }
 }
 
-/// With three digits that count, or all of a whole number.
+/// Formats `value` with about three significant digits, or in full if it is a whole number.
 pub(super) fn number(value: f64) -> String {
     if value.is_nan() {
         return "-".to_owned();

@@ -16,7 +16,7 @@ impl Call {
         self.head.uri.path()
     }
 
-    /// Cloud Map's name for it, if it goes there.
+    /// The name of the Cloud Map operation, if this is a call to Cloud Map.
     pub(super) fn operation(&self) -> Option<&str> {
         self.head.headers.get("x-amz-target")?.to_str().ok()?.rsplit('.').next()
     }
@@ -52,7 +52,7 @@ impl Call {
         String::from_utf8_lossy(&self.body).contains(text)
     }
 
-    /// What a list and the watch after it have in common.
+    /// The path and selectors, which a list shares with the watch that follows it.
     pub(super) fn selection(&self) -> String {
         let selectors = ["labelSelector", "fieldSelector"].map(|name| self.parameter(name));
         format!("{} {selectors:?}", self.path())
@@ -66,7 +66,7 @@ impl Call {
         request
     }
 
-    /// An error of this status, in its server's words.
+    /// An error response for `code`, in the format of the server being called.
     pub(super) fn refuse(&self, code: u16) -> Response<Body> {
         let (reason, exception) = match code {
             401 => ("Unauthorized", "ExpiredTokenException"),

@@ -1,4 +1,5 @@
-//! Objects of ever new names come and go, and the operators' memory must not grow.
+//! Keeps creating and deleting objects with new names, and checks that the operators' memory does
+//! not grow.
 
 use std::time::Duration;
 
@@ -8,12 +9,13 @@ use tokio::time::Instant;
 use super::harness::Harness;
 use crate::bench::percentile;
 
-/// So many come together, at most once in this time.
+/// Objects are created in batches of `BATCH`, at most one batch every `PACE`.
 const BATCH: u32 = 10;
 const PACE: Duration = Duration::from_millis(2500);
 
-/// A unit, its decimals, and what growth from the second quarter of the time to the last fails.
-/// The first warms up. A few small objects that stay in a cache would not show in the memory.
+/// Each measure's unit, its decimals, and the growth from the second quarter of the run to the last
+/// that fails it. The first quarter is warm-up. Cached objects are counted because a few leaked
+/// ones would not show in the memory.
 const MEASURES: [(&str, usize, f64); 2] = [("MiB", 2, 1.0), ("cached objects", 0, BATCH as f64)];
 
 /// Prints each role's memory. Returns whether it stayed flat.

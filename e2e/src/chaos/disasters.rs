@@ -1,5 +1,5 @@
-//! Faults that change what a server remembers, or who answers. Each strikes once a step has
-//! settled, and lasts for long enough that the operators act on what they then see.
+//! Disasters: faults that lose a server's data, or duplicate a cluster. Each is injected once a
+//! step has settled, and lasts long enough for the operators to act on what they then see.
 
 use std::time::Duration;
 
@@ -20,9 +20,9 @@ const LOST_REVISIONS: u32 = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Disaster {
-    /// This cluster goes back to a snapshot from before the step, which is then made again.
+    /// This cluster is restored to a snapshot from before the step, and the step is repeated.
     Restore(usize),
-    /// The counterpart comes back empty.
+    /// The scenario's `Counterpart` loses its data.
     Empty,
     /// This cluster's objects are restored with new uids, and no owners or status.
     NewUids(usize),
@@ -31,7 +31,7 @@ pub(super) enum Disaster {
 }
 
 impl Disaster {
-    /// Those that can strike `scenario`.
+    /// The disasters that apply to `scenario`.
     pub(super) fn all(scenario: &Scenario) -> Vec<Self> {
         let clusters = 0..scenario.clusters.len();
         (clusters.clone().map(Self::Restore))
@@ -41,7 +41,7 @@ impl Disaster {
             .collect()
     }
 
-    /// As the command line has it.
+    /// The disaster's name on the command line.
     pub(super) fn name(self, scenario: &Scenario) -> String {
         let name = |cluster: usize| &scenario.clusters[cluster].name;
         match self {
@@ -52,7 +52,7 @@ impl Disaster {
         }
     }
 
-    /// The cluster to back up, and after which step, for it to strike after `step`.
+    /// The cluster to back up and the step after which to do so, for a disaster after `step`.
     pub(super) fn backup(self, scenario: &Scenario, step: usize) -> Option<(usize, usize)> {
         match (self, scenario.risks.counterpart) {
             (Self::Restore(cluster), _) => Some((cluster, step - 1)),
@@ -63,8 +63,8 @@ impl Disaster {
         }
     }
 
-    /// Whether it excuses the loss of `subject`. `lasting` has what was there both before and after
-    /// the step.
+    /// Whether this disaster may cause the loss of `subject`. `lasting` has the facts that existed
+    /// both before and after the step.
     pub(super) fn excuses(self, scenario: &Scenario, subject: &str, lasting: &State) -> bool {
         let is_in =
             |cluster: usize| subject.split(' ').next() == Some(&scenario.clusters[cluster].name);
@@ -82,8 +82,8 @@ impl Disaster {
         }
     }
 
-    /// Strikes after `step`, and then does what an administrator would: stops the twin, restores
-    /// the tenant, or makes again what users had made.
+    /// Injects the disaster after `step`, and then recovers as an administrator would: stops the
+    /// twin, restores the tenant, or recreates the users' objects.
     pub(super) async fn strike(
         self,
         harness: &mut Harness,
@@ -127,7 +127,8 @@ impl Disaster {
     }
 }
 
-/// In half the restores the server stays behind the watches, and in the rest it soon passes them.
+/// Restores `cluster` from `backup`. Every other restore first adds revisions, so that the restored
+/// server stays behind the watches' resourceVersion. Otherwise it soon passes that version.
 async fn restore(harness: &mut Harness, cluster: usize, backup: &Snapshot) -> Result<()> {
     let cluster = &mut harness.scenario.clusters[cluster];
     for number in (0..LOST_REVISIONS).take_while(|_| harness.restores.is_multiple_of(2)) {
@@ -143,7 +144,7 @@ async fn recreate(harness: &mut Harness, cluster: usize, step: usize) -> Result<
     let lease = harness.network.replicas.lease();
     harness.network.replicas.stop().await?;
     let mut kinds = harness.scenario.observed[cluster].clone();
-    // A pod is refused without these.
+    // Namespaces and ServiceAccounts go first, since a pod is rejected without them.
     kinds.sort_by_key(|kind| (kind.1 != kinds::NAMESPACE.1, kind.1 != kinds::SERVICE_ACCOUNT.1));
     let installed = harness.scenario.operator_namespaces();
     let is_backed_up = |object: &Value| {
@@ -159,7 +160,7 @@ async fn recreate(harness: &mut Harness, cluster: usize, step: usize) -> Result<
         .await?;
     repeat(harness, step, |act| matches!(act, Act::Status(..)) && act.cluster() == Some(cluster))
         .await?;
-    // What has gone so far, the restore has removed.
+    // The losses so far were caused by the restore itself, so discard them.
     harness.observer.list_again(&harness.scenario).await?;
     harness.observer.take_losses();
     harness.network.replicas.start(lease);
@@ -172,7 +173,7 @@ async fn run_twin(harness: &Harness, role: usize, backup: &Snapshot) -> Result<(
     let (mut launcher, args) = harness.network.replicas.launcher(role);
     let kubeconfig = twin.kubeconfig_for("operator", &launcher.token)?;
     launcher.env("KUBECONFIG", kubeconfig);
-    // As a real copy does, it first waits out the Lease in its snapshot.
+    // Like a real clone, the twin first waits for the Lease in its snapshot to expire.
     let operator = launcher.start(&args).await?;
     harness
         .run_until(async || {
@@ -187,8 +188,8 @@ async fn run_twin(harness: &Harness, role: usize, backup: &Snapshot) -> Result<(
     operator.stop().await
 }
 
-/// Makes the `chosen` acts of all steps up to `last` again. One whose object has gone since fails,
-/// and the check that follows tells whether that matters.
+/// Repeats the `chosen` acts of all steps up to `last`. An act fails if its object has since been
+/// deleted; the check that follows tells whether that matters.
 async fn repeat(harness: &Harness, last: usize, chosen: impl Fn(&Act) -> bool) -> Result<()> {
     for act in
         harness.scenario.steps[..=last].iter().flat_map(|step| &step.acts).filter(|act| chosen(act))

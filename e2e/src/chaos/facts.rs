@@ -14,12 +14,12 @@ use crate::emulator::Attributes;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Fact {
-    /// What it is about. Nothing that stays wanted may be without a fact, even for a moment.
+    /// What the fact is about. A subject that is still wanted must never vanish, even briefly.
     pub subject: String,
     pub content: String,
 }
 
-/// The contents by subject. Two for one subject are a duplicate.
+/// The facts' contents by subject. A subject with two contents is a duplicate.
 pub(super) type State = BTreeMap<String, Vec<String>>;
 
 fn pattern(text: &str) -> Regex {
@@ -75,11 +75,12 @@ fn mark_current(status: &mut Value, generation: &Value) {
 
 /// An export's record is known by what it describes, since each change gives it a new id.
 pub(super) fn of_instance(service: &str, id: &str, mut attributes: Attributes) -> Fact {
-    // Times, and a digest of endpoints that have one.
+    // Drop the timestamps, and the digest of the endpoints, which depends on a timestamp.
     for name in ["SERVICE_EXPORT_CREATION_TIMESTAMP", "MCS_EXPORTED_AT", "MCS_ENDPOINTS"] {
         attributes.remove(name);
     }
-    // An unready endpoint's header tells whether it was ready when registered, which a loss forgets.
+    // On an unready endpoint, these attributes tell whether it was ready when registered. That
+    // history does not survive a loss of Cloud Map's data.
     if attributes.get("READY").is_some_and(|ready| ready == "false") {
         for name in ["CLUSTERSET_ID", "MCS_CLUSTERSET", "MCS_FORMAT"] {
             attributes.remove(name);
@@ -118,7 +119,7 @@ pub(super) fn state<'a>(facts: impl Iterator<Item = &'a Fact>, in_use: &BTreeSet
     state
 }
 
-/// One line for each subject in which they differ.
+/// One line for each subject in which `expected` and `found` differ.
 pub(super) fn differences(expected: &State, found: &State) -> Vec<String> {
     let subjects = BTreeSet::from_iter(expected.keys().chain(found.keys()));
     let describe = |subject: &String| match (expected.get(subject), found.get(subject)) {

@@ -13,7 +13,7 @@ const LEASE: u64 = 15;
 /// How often a standby looks at the lease.
 const RETRY: Duration = Duration::from_millis(750);
 
-/// The driver's own ticks, and two calls through its proxy.
+/// Allows for the fault driver's own ticks, and for two calls through its proxy.
 const SLACK: Duration = Duration::from_millis(150);
 
 /// Prints the slowest of a few handovers. Returns whether both targets were met.
@@ -67,7 +67,7 @@ pub(super) async fn hand_over(harness: &Harness, role: usize, signal: Signal) ->
 
     let standby = replicas.process(replicas.standby(role)).context("the standby has ended")?;
     let (began, leaving) = (Instant::now(), replicas.end(leader, signal)?);
-    // With no tick its seat stays empty, so it is the standby that takes over.
+    // Without a tick the old leader is not restarted, so only the standby can take over.
     let is_at_work = async || {
         ensure!(!standby.logged("at work").is_empty());
         Ok(began.elapsed())

@@ -1,4 +1,4 @@
-//! What can go wrong, and the plan of a run: what does, when.
+//! The faults that can be injected, and the plan that schedules them in a run.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -11,17 +11,17 @@ pub(super) const LEASE: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
-    /// SIGKILL for whoever makes the write of this number, before it has the reply.
+    /// The process that makes the write with this number is killed before it gets the reply.
     KillAfterWrite(u32),
     /// No process runs while the step is made.
     Down,
-    /// Two calls in five meet with this.
+    /// Two calls in five get this fault.
     Calls(CallFault),
     /// One call is never answered.
     Hang,
-    /// Half the watches stand still, and in the end this happens to them.
+    /// Half the watches stall, and then end as the `Stall` says.
     Watches(Stall),
-    /// Only the watches of this resource stand still, and then catch up.
+    /// Only the watches of this resource stall, and then catch up.
     Lags(&'static str),
     /// Every call is refused for its credentials.
     ExpiredToken,
@@ -29,12 +29,12 @@ pub(super) enum Fault {
     Restart(usize),
     /// The leader of this role cannot reach its lease.
     CutOff(usize),
-    /// It is stopped for longer than its lease.
+    /// The leader of this role is paused with SIGSTOP for longer than its lease.
     Paused(usize),
-    /// The standbys' watches stand still. Once the step has had its effect, the leaders resign,
-    /// the first of them against a conflict on its lease.
+    /// The standbys' watches stall. Once the step has taken effect, the leaders get SIGTERM, and
+    /// the first release of a lease gets a conflict.
     Handover,
-    /// Each object is replaced by a stranger's just before a delete reaches it.
+    /// Just before a delete arrives, its object is replaced by somebody else's of the same name.
     Usurpers,
     /// Cloud Map accepts writes, and then their operations fail.
     FailedOperations,
@@ -44,24 +44,24 @@ pub(super) enum Fault {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CallFault {
-    /// It takes effect, and then the connection breaks or a gateway times out.
+    /// The call takes effect, and then the connection breaks or a gateway times out.
     LostReply,
     Conflict,
     Throttled,
     ServerError,
-    /// It arrives up to a second late, even if its sender is dead by then.
+    /// The call arrives up to a second late, even if its sender is dead by then.
     Late,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stall {
-    /// It catches up.
+    /// The watch catches up.
     Lag,
-    /// Its connection breaks.
+    /// The watch's connection breaks.
     Drop,
-    /// It ends, and cannot be resumed: that is answered with an event of code 410.
+    /// The watch ends, and the attempt to resume it gets an ERROR event with code 410.
     Expired,
-    /// The same with the status 410, as some aggregated servers answer.
+    /// Like `Expired`, but with the HTTP status 410, as some aggregated API servers answer.
     Gone,
 }
 
@@ -70,7 +70,7 @@ pub(super) enum Stall {
 pub(super) struct Phase {
     pub steps: RangeInclusive<usize>,
     pub faults: Vec<Fault>,
-    /// How long they last. A kill waits for its write for as long as the leg takes.
+    /// How long the faults last. A kill stays armed until the end of the phase.
     pub duration: Duration,
 }
 
@@ -79,12 +79,12 @@ pub(super) struct Plan {
     /// Whether each role has two replicas that elect a leader, or just one process.
     pub has_election: bool,
     pub phases: Vec<Phase>,
-    /// It strikes after the leg that ends with this step.
+    /// A disaster, and the step after whose phase it is injected.
     pub disaster: Option<(usize, Disaster)>,
 }
 
 impl Plan {
-    /// `fault` in every step.
+    /// A plan with `fault` in every step.
     pub(super) fn throughout(scenario: &Scenario, fault: Fault, duration: Duration) -> Self {
         let phase = |step| Phase { steps: step..=step, faults: vec![fault], duration };
         let has_election = fault == Fault::Handover;
@@ -92,14 +92,14 @@ impl Plan {
         Self { seed: 0, has_election, phases, disaster: None }
     }
 
-    /// `disaster` after this step, and no other fault.
+    /// A plan with `disaster` after `step`, and no other fault.
     pub(super) fn with_disaster(scenario: &Scenario, step: usize, disaster: Disaster) -> Self {
         let mut plan = Self::throughout(scenario, Fault::Down, Duration::ZERO);
         plan.phases.iter_mut().for_each(|phase| phase.faults.clear());
         Self { disaster: Some((step, disaster)), ..plan }
     }
 
-    /// `fault` while something is deleted and made anew, and not otherwise.
+    /// A plan with `fault` only while an object is deleted and recreated.
     pub(super) fn at_successors(scenario: &Scenario, fault: Fault, duration: Duration) -> Self {
         let mut plan = Self::throughout(scenario, fault, Duration::ZERO);
         plan.phases.iter_mut().for_each(|phase| phase.faults.clear());
@@ -113,7 +113,7 @@ impl Plan {
         plan
     }
 
-    /// `writes` says how many each step takes without faults.
+    /// A random plan. `writes` has the number of writes that each step takes without faults.
     pub(super) fn of_seed(scenario: &Scenario, writes: &[u32], seed: u64) -> Self {
         let (mut random, mut phases) = (fastrand::Rng::with_seed(seed), Vec::new());
         let (has_election, mut first) = (random.bool(), 1);
@@ -123,7 +123,7 @@ impl Plan {
             let mut faults = Vec::from_iter((last > first && random.bool()).then_some(Fault::Down));
             for _ in 0..random.usize(1..=2) {
                 let fault = draw(&mut random, scenario, writes[first], has_election);
-                // A usurper of what is about to be made anew would be a second loss.
+                // Replacing an object that is about to be recreated would count as a second loss.
                 faults
                     .extend(Some(fault).filter(|&fault| fault != Fault::Usurpers || last == first));
             }
@@ -138,7 +138,8 @@ impl Plan {
         for phase in phases.iter_mut().filter(|_| random.u8(..4) == 0) {
             phase.faults.push(Fault::Labeller);
         }
-        // After the last step there is nothing to lose, and a restore goes back by one step.
+        // A restore undoes one step, so a disaster follows only a phase of one step. The last is
+        // left out, since nothing remains to lose.
         let singles = phases.iter().filter(|phase| phase.steps.start() == phase.steps.end());
         let mut steps = Vec::from_iter(singles.map(|phase| *phase.steps.end()));
         steps.pop();
@@ -147,7 +148,7 @@ impl Plan {
     }
 }
 
-/// Those that take long to get over are rare.
+/// Picks a random fault. Faults that take long to recover from are rare.
 fn draw(random: &mut fastrand::Rng, scenario: &Scenario, writes: u32, has_election: bool) -> Fault {
     let role = random.usize(..scenario.roles.len());
     let weighted = [

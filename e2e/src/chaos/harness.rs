@@ -1,4 +1,4 @@
-//! A scenario behind proxies and under observation, and the waiting that every run is made of.
+//! Runs a scenario's operators behind proxies, observes the state, and waits for conditions.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::{Bed, eventually};
 
 const TICK: Duration = Duration::from_millis(25);
 
-/// A list that hangs, and then the longest backoff.
+/// Long enough for a list that hangs, followed by the longest backoff.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(super) struct Harness {
@@ -29,7 +29,7 @@ pub(super) struct Harness {
 }
 
 impl Harness {
-    /// No operator runs yet.
+    /// Sets up the proxies and the observer. It starts no operator.
     pub(super) async fn new(bed: &Bed, scenario: Scenario, network: Arc<Network>) -> Result<Self> {
         for (number, role) in scenario.roles.iter().enumerate() {
             for replica in 0..2 {
@@ -61,7 +61,8 @@ impl Harness {
         Ok(())
     }
 
-    /// Keeps the processes running and plays their surroundings, for a moment.
+    /// One round: restarts operators that have ended, simulates the other controllers, and fails if
+    /// an invariant has been violated.
     pub(super) async fn tick(&self) -> Result<()> {
         self.network.replicas.tend()?;
         self.scenario.cloud_map.iter().for_each(|cloud_map| self.observer.look_at(cloud_map));
@@ -84,7 +85,7 @@ impl Harness {
         offence.or_else(|| self.observer.take_offence()).map_or(Ok(()), |offence| bail!(offence))
     }
 
-    /// The other clusters' operators go on writing to Cloud Map meanwhile.
+    /// Keeps observing Cloud Map during the restart, since other clusters' operators still write.
     pub(super) async fn restart_api_server(&mut self, cluster: usize) -> Result<()> {
         let Scenario { clusters, cloud_map, .. } = &mut self.scenario;
         let mut restart = pin!(clusters[cluster].restart_api_server(async { Ok(()) }));
@@ -124,7 +125,7 @@ impl Harness {
         }
     }
 
-    /// Whether what `step` expects is so.
+    /// Fails unless the facts match what `step` expects.
     pub(super) fn check_effect(&self, step: &Step) -> Result<()> {
         for words in &step.has {
             ensure!(self.observer.has(words), "no fact has `{words}`");
@@ -135,7 +136,8 @@ impl Harness {
         Ok(())
     }
 
-    /// Whether every role is at work, and none has written since `since`, nor for `quiet`.
+    /// Fails unless every role has a leader, and `quiet` has passed since both the last write and
+    /// `since`. A missing leader resets `since`.
     pub(super) async fn check_rest(&self, since: &mut Instant, quiet: Duration) -> Result<()> {
         let written_at = self.network.state.lock().written_at;
         ensure!(written_at.elapsed() >= quiet, "the writes do not stop");

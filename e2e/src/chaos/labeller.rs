@@ -13,7 +13,7 @@ const FIELDS: [&str; 2] = ["labels", "annotations"];
 pub(super) fn label(cluster: usize, object: &Value, operators: &[String]) -> Option<Act> {
     let entries = object["metadata"]["managedFields"].as_array()?;
     let is_ours = |entry: &Value| operators.iter().any(|operator| entry["manager"] == **operator);
-    // The steps apply all that users make.
+    // The steps create every user's object by server-side apply.
     let is_users = entries.iter().any(|entry| entry["operation"] == "Apply");
     if is_users || !entries.iter().any(is_ours) || has_marks(object) {
         return None;
@@ -30,10 +30,10 @@ pub(super) fn label(cluster: usize, object: &Value, operators: &[String]) -> Opt
     Some(Act::Call(cluster, Method::PATCH, format!("{path}?fieldManager=labeller"), patch))
 }
 
-/// Says so if a write has taken its label or annotation off an object.
+/// Describes the violation if a write has removed the labeller's label or annotation.
 pub(super) fn offence(old: &Value, new: &Value) -> Option<String> {
     let entries = old["metadata"]["managedFields"].as_array()?;
-    // On a copy of a labelled object they are the operator's own.
+    // On an operator's copy of a labelled object, the label and annotation are the operator's own.
     let is_labelled = entries.iter().any(|entry| entry["manager"] == "labeller") && has_marks(old);
     let kind = new["kind"].as_str().unwrap_or_default();
     (is_labelled && !has_marks(new)).then(|| {
@@ -41,7 +41,7 @@ pub(super) fn offence(old: &Value, new: &Value) -> Option<String> {
     })
 }
 
-/// Leaves `object` as it is in a run without the labeller.
+/// Removes the labeller's label and annotation, so that `object` compares equal across runs.
 pub(super) fn blur(object: &mut Value) {
     let Some(metadata) = object["metadata"].as_object_mut() else { return };
     for field in FIELDS {

@@ -146,7 +146,7 @@ pub async fn run(operator: &str, prepare: Prepare, options: &Options) -> Result<
         eprint!("{}", bed.log_tails());
         println!("  {flags}: FAILED: {error:#}\n  To replay: cargo xtask chaos {operator} {flags}");
         failures += 1;
-        // The clusters are in no known state.
+        // A failed run leaves the clusters in an unknown state, so start new ones.
         drop((trial, bed));
         (trial, bed) = start().await?;
     }

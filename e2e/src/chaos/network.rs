@@ -11,21 +11,21 @@ use tokio::time::Instant;
 use super::faults::{CallFault, Fault, Stall};
 use super::replicas::{ReplicaId, Replicas};
 
-/// Who calls a proxy. Both replicas of a role share those of other clusters.
+/// Who calls a proxy. `replica` is `None` on a proxy to another cluster, which both replicas share.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Caller {
     pub role: usize,
     pub replica: Option<usize>,
 }
 
-/// A fault of the operator's own, played by the proxies. The driver must catch each.
+/// A bug in the operator, simulated by the proxies to prove that the fault driver catches it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sabotage {
     /// Deletes have no uid precondition.
     BlindDeletes,
-    /// A cache passes for synced without the objects whose names begin so.
+    /// Lists omit objects whose key has this prefix, as if an unsynced cache were trusted.
     Unlisted(&'static str),
-    /// Deletes are taken for done, and never made.
+    /// Deletes are answered with 404, and never reach the server.
     Orphans,
     /// The next patch is sent again and again.
     Restless,
@@ -40,10 +40,10 @@ pub(crate) struct Network {
 pub(super) struct State {
     pub random: fastrand::Rng,
     pub sabotage: Option<Sabotage>,
-    /// Since the faults began. Heartbeats do not count.
+    /// The number of writes since the faults began. Heartbeats do not count.
     pub writes: u32,
     pub written_at: Instant,
-    /// What the proxies have seen that must never happen.
+    /// Violations of invariants that the proxies have seen.
     pub offences: Vec<String>,
     /// How often each sort of fault has struck.
     pub struck: BTreeMap<String, u64>,
@@ -52,9 +52,9 @@ pub(super) struct State {
     kill_after: Option<u32>,
     hangs: bool,
     cut_off: Vec<ReplicaId>,
-    /// The standbys whose watches stand still.
+    /// The standbys whose watches stall.
     pub behind: Vec<Caller>,
-    /// Whether the next release of a lease is overtaken by its sender's last renewal.
+    /// Whether the next release of a lease gets a conflict, as if a renewal had overtaken it.
     pub overtakes_release: bool,
 }
 
@@ -110,14 +110,14 @@ impl Network {
         self.faults.send_replace(faults.to_vec());
     }
 
-    /// Ends the faults, but for a kill that has yet to come.
+    /// Ends the faults, except for a kill that is still pending.
     pub(super) fn heal(&self) {
         let mut state = self.state.lock();
         (state.hangs, state.cut_off, state.behind) = Default::default();
         self.faults.send_replace(Vec::new());
     }
 
-    /// `lease_of` is the caller, if the call is about its lease.
+    /// Decides which fault a call gets. `lease_of` is the caller, if the call is about its lease.
     pub(super) fn call_outcome(
         &self,
         lease_of: Option<ReplicaId>,
@@ -147,7 +147,7 @@ impl Network {
         CallOutcome::Pass
     }
 
-    /// Counts a write that has been answered. Returns whether that was its sender's last act.
+    /// Counts an answered write. Returns true if it is the write after which the sender is killed.
     pub(super) fn count_write(&self, caller: Caller) -> bool {
         let mut state = self.state.lock();
         (state.writes, state.written_at) = (state.writes + 1, Instant::now());

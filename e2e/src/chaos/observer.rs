@@ -1,4 +1,5 @@
-//! Follows the state past the proxies, and notes each fact that goes, however briefly.
+//! Watches the state directly, bypassing the proxies, and records each fact that vanishes, however
+//! briefly.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use super::{labeller, usurper};
 use crate::emulator::Emulator;
 use crate::{kinds, until_eq};
 
-/// How often each subject has gone.
+/// How many times each subject has vanished.
 pub(super) type Losses = BTreeMap<String, u32>;
 
 pub(super) struct Observer {
@@ -38,7 +39,7 @@ struct Seen {
     /// The watches that have yet to finish their first list.
     unlisted: BTreeSet<Source>,
     offences: Vec<String>,
-    /// Kept until anything changes.
+    /// The cached result of `state()`, cleared on any change.
     state: Option<Arc<State>>,
 }
 
@@ -78,7 +79,7 @@ impl Observer {
         }
     }
 
-    /// Cloud Map has no watch, but no change to it is quicker than a few of these looks.
+    /// Polls Cloud Map, which has no watch. Each change takes several polls, so none is missed.
     pub(super) fn look_at(&self, cloud_map: &Emulator) {
         let describe = |(service, id, attributes): (String, String, _)| {
             facts::of_instance(&service, &id, attributes)
@@ -120,12 +121,12 @@ impl Observer {
         all.flat_map(|(cluster, object)| react(cluster, object)).collect()
     }
 
-    /// Something that it has seen which must never happen.
+    /// Takes a violation of an invariant, if one has been seen.
     pub(super) fn take_offence(&self) -> Option<String> {
         self.seen.lock().offences.pop()
     }
 
-    /// Those since the last call.
+    /// Takes the losses since the last call.
     pub(super) fn take_losses(&self) -> Losses {
         std::mem::take(&mut self.seen.lock().losses)
     }
@@ -139,7 +140,7 @@ async fn follow(
 ) {
     let (source, mut listed) = ((cluster, kind.1), HashMap::new());
     let hold = |object: DynamicObject| {
-        // A list leaves these out.
+        // The items of a list have no `apiVersion` or `kind`.
         let mut object = json!(object);
         (object["apiVersion"], object["kind"]) = (kind.0.into(), kind.1.into());
         (!usurper::is_one(&object)).then(|| describe(&object)).map(|facts| (object, facts))
@@ -164,14 +165,14 @@ async fn follow(
                 for uid in seen.objects.entry(source).or_default().keys() {
                     listed.entry(uid.clone()).or_default();
                 }
-                // An object that was made anew meanwhile has been lost. An endpoint that has
-                // moved to another slice need not have been.
+                // Apply deletions first, so that a recreated object counts as a loss. For slices
+                // apply them last, since an endpoint that moved to another slice was not lost.
                 let mut changes = Vec::from_iter(listed.drain());
                 changes.sort_by_key(|(_, new)| new.is_some() != (kind.1 == kinds::SLICE.1));
                 changes.into_iter().for_each(|(uid, new)| seen.set(source, &uid, new));
                 seen.unlisted.remove(&source);
             }
-            // Its API server is being restarted.
+            // The API server is being restarted.
             Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
         }
     }

@@ -35,13 +35,13 @@ const REPETITION: Duration = Duration::from_millis(100);
 struct Proxy {
     network: Arc<Network>,
     caller: Caller,
-    /// It has no credentials of its own.
+    /// A client without credentials, so that the operator's own are used.
     server: Client,
     admin: Option<Client>,
 }
 
 impl Network {
-    /// Opens a way for `role` to a cluster other than its own, and returns the address.
+    /// Starts a proxy from `role` to a cluster other than its own, and returns its address.
     pub(crate) async fn way_to(self: &Arc<Self>, role: usize, to: &Cluster) -> Result<SocketAddr> {
         self.to_cluster(Caller { role, replica: None }, to).await
     }
@@ -136,7 +136,7 @@ impl Proxy {
             CallOutcome::Meet(CallFault::LostReply) | CallOutcome::Pass => Duration::ZERO,
         };
         let timed_out = call.refuse(504);
-        // What has been sent arrives, whatever becomes of its sender.
+        // Forward in a task, so that the call arrives even if its sender disconnects.
         let response = tokio::spawn(async move {
             sleep(delay).await;
             self.pass(call).await
@@ -188,7 +188,7 @@ impl Proxy {
                 let offence = format!("a stranger's object was deleted: {}", call.path());
                 network.state.lock().offences.push(offence);
             }
-            // The operator may take it for its own, and have deleted it by its uid.
+            // This may fail: the operator can adopt the replacement, and delete it by its uid.
             let _ = usurper.leave().await;
         }
         if let Some(replica) = self.caller.replica.filter(|_| call.is_about_a_lease())

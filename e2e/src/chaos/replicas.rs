@@ -1,4 +1,4 @@
-//! The operators' processes. Like a kubelet, it starts again those that end.
+//! The operators' processes. As under a kubelet, a process that ends is restarted.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub(super) struct Replicas(Mutex<State>);
 #[derive(Default)]
 struct State {
     launchers: BTreeMap<ReplicaId, (Launcher, Vec<&'static str>)>,
-    /// The seats that should be filled, and the seconds of their lease if they elect.
+    /// The replicas that should be running.
     wanted: Vec<ReplicaId>,
     lease: Option<u64>,
     running: BTreeMap<ReplicaId, Arc<Operator>>,
@@ -37,7 +37,7 @@ impl Replicas {
         self.0.lock().launchers.insert(replica_id, (launcher, args));
     }
 
-    /// From now on each role has two replicas with a `lease` of so many seconds, or one without.
+    /// From now on each role runs two replicas with a lease of `lease` seconds, or one if `None`.
     pub(super) fn start(&self, lease: Option<u64>) {
         let mut state = self.0.lock();
         let replica_ids =
@@ -55,7 +55,7 @@ impl Replicas {
         self.0.lock().launchers[&(role, 0)].clone()
     }
 
-    /// Fills the empty seats. Only the loss of its lease excuses a process that has ended by itself.
+    /// Starts the missing replicas. Fails if one has exited for any reason but a lost lease.
     pub(super) fn tend(&self) -> Result<()> {
         let state = &mut *self.0.lock();
         for replica_id in &state.wanted {
@@ -82,7 +82,7 @@ impl Replicas {
             (state.wanted, state.leaders) = Default::default();
             std::mem::take(&mut state.running)
         };
-        // One may have lost its lease just now.
+        // The signal may fail, since a replica may just have lost its lease and exited.
         running.values().for_each(|process| drop(process.signal(Signal::TERM)));
         for process in running.values() {
             process.exit_code().await?;
@@ -91,7 +91,7 @@ impl Replicas {
         Ok(())
     }
 
-    /// Sends SIGKILL or SIGTERM. The next [`Replicas::tend`] fills the seat.
+    /// Sends SIGKILL or SIGTERM. The next [`Replicas::tend`] starts a replacement.
     pub(super) fn end(&self, replica_id: ReplicaId, signal: Signal) -> Result<Arc<Operator>> {
         let process = self.0.lock().running.remove(&replica_id).context("it is not running")?;
         process.signal(signal)?;
@@ -108,7 +108,7 @@ impl Replicas {
 
     pub(super) fn renewal(&self, role: usize) -> Option<(ReplicaId, Instant)> {
         let state = self.0.lock();
-        // A renewal of the run before may have landed after its end.
+        // A renewal from the previous run may have arrived after that run ended.
         state
             .leaders
             .get(&role)
@@ -135,7 +135,7 @@ impl Replicas {
         true
     }
 
-    /// Fails if a fresh look by any role finds something to do.
+    /// Fails if any role's `diff` subcommand finds something to do.
     pub(super) async fn confirm_done(&self) -> Result<()> {
         for role in self.roles() {
             let (launcher, args) = self.launcher(role);
@@ -154,7 +154,8 @@ impl Replicas {
     }
 }
 
-/// A run that panics is caught and tried again, so nothing else would show it.
+/// Fails if `process` has logged a panic. A reconcile that panics is caught and retried, so nothing
+/// else would show it.
 fn check_log(process: &Operator) -> Result<()> {
     let panics = process.logged("panic");
     ensure!(panics.is_empty(), "{}", panics.join("\n"));

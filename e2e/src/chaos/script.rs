@@ -9,23 +9,24 @@ use serde_json::{Value, json};
 use crate::emulator::Emulator;
 use crate::{Cluster, Kind, Launcher, kinds};
 
-/// A cluster is known by its place in `clusters`.
+/// An operator's scenario under faults. Clusters are identified by their index in `clusters`.
 pub(crate) struct Scenario {
     pub clusters: Vec<Cluster>,
     pub cloud_map: Option<Emulator>,
     /// The kinds that make up the state, in each cluster.
     pub observed: Vec<Vec<Kind<'static>>>,
     pub roles: Vec<Role>,
-    /// The first is only the operators' start. The last must restore what that left.
+    /// The first step only starts the operators. The last must return to the state after the first.
     pub steps: Vec<Step>,
     pub risks: Risks,
-    /// Makes the objects of this name, and removes them again, once `steps[1]` is done.
+    /// Gives a step that creates objects of this name, and one that deletes them. They run after
+    /// `steps[1]`.
     pub churn: fn(&str) -> [Step; 2],
-    /// Takes out of an object what may differ between two good runs, beyond the usual.
+    /// Removes the scenario's own fields that may differ between two correct runs.
     pub blur: fn(&mut Value),
     /// What a scheduler or a kubelet would do about an object of that cluster.
     pub react: fn(usize, &Value) -> Vec<Act>,
-    /// Stand-ins, which only have to live.
+    /// Stand-ins that must be kept alive while the scenario runs.
     pub _stand_ins: Vec<Box<dyn Any>>,
 }
 
@@ -35,10 +36,10 @@ pub(crate) struct Risks {
     /// The name of the step after which there is most to lose.
     pub fullest: &'static str,
     pub counterpart: Option<Counterpart>,
-    /// How the subjects begin that hold data or an address, and so must outlive the counterpart's
-    /// memory of them.
+    /// Prefixes of the subjects that hold data or an address. These must survive when the
+    /// counterpart loses its data.
     pub outlives: &'static [&'static str],
-    /// A role whose twin would reach the same counterpart.
+    /// The role to clone in the twin disaster. Its clone would reach the same counterpart.
     pub twin: Option<usize>,
 }
 
@@ -65,7 +66,7 @@ impl Counterpart {
 pub(crate) struct Role {
     pub launcher: Launcher,
     pub home: usize,
-    /// In place of the chart's.
+    /// Flags that replace the chart's.
     pub args: Vec<&'static str>,
 }
 
@@ -74,11 +75,11 @@ pub(crate) struct Role {
 pub(crate) struct Step {
     pub name: String,
     pub acts: Vec<Act>,
-    /// For each, one [fact](super::facts) has all of its words.
+    /// For each entry, some [fact](super::facts) must contain all of its words.
     pub has: Vec<String>,
-    /// For each, none has.
+    /// For each entry, no fact may contain all of its words.
     pub lacks: Vec<String>,
-    /// Whether it makes anew what the step before deleted, so that the two can be one.
+    /// Whether it recreates what the previous step deleted, so that both can run in one phase.
     pub is_successor: bool,
     /// What an administrator does if a restore of the act's cluster has undone the step there.
     pub repairs: Vec<Act>,
@@ -111,7 +112,7 @@ impl Step {
 
 /// One write, which may be sent twice.
 pub(crate) enum Act {
-    /// A predecessor that is still terminating is forced out first.
+    /// Applies an object. An older one of that name that is still terminating is force-deleted.
     Apply(usize, Value),
     Status(usize, Kind<'static>, String, Value),
     Delete(usize, Kind<'static>, String),
@@ -190,7 +191,7 @@ pub(crate) fn key_of(object: &Value) -> String {
 pub(super) fn is_installed(object: &Value, operator_namespaces: &[String]) -> bool {
     let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
-    // vc-syncer copies such an object of a tenant's into another namespace.
+    // Match the name in any namespace, since vc-syncer copies a tenant's objects into another.
     name.starts_with("kube-apiserver-")
         || key_of(object) == "default/kubernetes"
         || (object["apiVersion"] == "v1" && is_system(namespace, operator_namespaces))
@@ -200,7 +201,7 @@ pub(super) fn is_system(namespace: &str, operator_namespaces: &[String]) -> bool
     namespace.starts_with("kube-") || operator_namespaces.iter().any(|own| own == namespace)
 }
 
-/// As an impatient user does.
+/// Force-deletes the object that has `successor`'s name, if it is terminating.
 async fn force_out(cluster: &Cluster, successor: &Value) -> Result<()> {
     let text = |field| successor[field].as_str().unwrap_or_default();
     let (kind, key) = (Kind(text("apiVersion"), text("kind")), key_of(successor));

@@ -1,4 +1,5 @@
-//! Records what a release has stored at a scenario's fullest step, and starts a later one on that.
+//! Upgrade tests: records what one release has stored at a scenario's fullest step, and starts a
+//! later release on that recording.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -95,7 +96,7 @@ pub async fn upgrade(bed: &Bed, prepare: Prepare, recording: &Path) -> Result<()
             cloud_map.register(service, id, attributes)?;
         }
     }
-    // The first step may have addresses of this run in it.
+    // Repeat the first step, since its objects may contain addresses that change in each run.
     harness.perform(&harness.scenario.steps[1]).await?;
     harness.observer.list_again(&harness.scenario).await?;
     harness.tick().await?;

@@ -1,4 +1,4 @@
-//! Takes a scenario through its steps once without faults, and holds other runs against that.
+//! Runs a scenario once without faults, and compares the runs with faults against that reference.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,14 +18,15 @@ use super::{Prepare, failover, harness};
 use crate::emulator::{self, Effect};
 use crate::{Bed, Snapshot};
 
-/// How long nothing may be written after a step, and after one step in each run and the last.
+/// How long writes must pause for a step to count as settled. The last phase of a run, and one
+/// chosen at random, wait for `LONG_QUIET`.
 const QUIET: Duration = Duration::from_millis(300);
 const LONG_QUIET: Duration = Duration::from_secs(2);
 
 /// A scenario, and what it does when nothing goes wrong.
 pub struct Trial {
     pub(super) harness: Harness,
-    /// One for each step.
+    /// The result of each step without faults.
     reference: Vec<StepResult>,
     /// How long a run under sabotage waits for a state that will never come.
     patience: Option<Duration>,
@@ -51,7 +52,7 @@ impl Trial {
                 harness.check_effect(step)?;
                 harness.check_rest(&mut since, QUIET).await?;
                 state = harness.observer.state();
-                // A quiet spell proves little on a busy machine.
+                // A pause in the writes proves little on a busy machine, so run `diff` too.
                 harness.network.replicas.confirm_done().await?;
                 harness.tick().await?;
                 ensure!(state == harness.observer.state(), "the state keeps changing");
@@ -84,7 +85,7 @@ impl Trial {
         self.run(&Plan::of_seed(&self.harness.scenario, &self.writes(), seed)).await
     }
 
-    /// A run in which the write of this number in each step is its sender's last.
+    /// A run that kills the operator after the write with this number, in each step.
     pub async fn run_kill(&mut self, write: u32) -> Result<()> {
         let fault = Fault::KillAfterWrite(write);
         self.run(&Plan::throughout(&self.harness.scenario, fault, Duration::ZERO)).await
@@ -104,7 +105,7 @@ impl Trial {
             .collect()
     }
 
-    /// A run in which one of [those](Self::disasters) strikes when there is most to lose.
+    /// A run with one of the [disasters](Self::disasters), at the step with the most to lose.
     pub async fn run_disaster(&mut self, name: &str) -> Result<()> {
         let scenario = &self.harness.scenario;
         let found =
@@ -125,7 +126,7 @@ impl Trial {
         self.run(&Plan::at_successors(&self.harness.scenario, fault, duration)).await
     }
 
-    /// A run of an operator that has a fault, with the faults that should bring it out.
+    /// A run with a simulated operator bug, and the faults that should expose it.
     pub async fn run_sabotaged(&mut self, sabotage: Sabotage) -> Result<()> {
         let (fault, duration) = match sabotage {
             Sabotage::BlindDeletes => (Fault::Usurpers, Duration::from_secs(60)),
@@ -137,7 +138,7 @@ impl Trial {
         let never_settles = matches!(sabotage, Sabotage::Orphans | Sabotage::Restless);
         self.patience = never_settles.then_some(Duration::from_secs(20));
         let mut plan = Plan::throughout(&self.harness.scenario, fault, duration);
-        // First there must be something to lose.
+        // The first phase has no faults, so that there is something to lose afterwards.
         plan.phases[0].faults.clear();
         plan.phases[0].duration = Duration::ZERO;
         self.run(&plan).await
@@ -207,7 +208,7 @@ impl Trial {
         self.await_state(&after.state, LONG_QUIET, is_excused).await
     }
 
-    /// Makes the steps of `phase` under its faults, and ends those.
+    /// Performs the steps of `phase` under its faults, and then ends the faults.
     async fn disturb(&mut self, phase: &Phase, lease: Option<u64>) -> Result<()> {
         let (network, mut paused) = (Arc::clone(&self.harness.network), Vec::new());
         let note = |fault| network.state.lock().note(fault);
@@ -252,7 +253,7 @@ impl Trial {
             failover::hand_over(&self.harness, role, Signal::TERM).await?;
             note(Fault::Handover);
         }
-        // Usurpers hold nothing up, so they need last only until the step has had its effect.
+        // `Usurpers` blocks nothing, so it need last only until the step has taken effect.
         let began = Instant::now();
         while began.elapsed() < phase.duration
             && (phase.faults != [Fault::Usurpers] || self.harness.check_effect(step).is_err())
@@ -282,7 +283,8 @@ impl Trial {
         self.await_state(&self.reference[*phase.steps.end()].state, quiet, is_excused).await
     }
 
-    /// Fails at once if a subject of `expected` has gone more often than `is_excused`.
+    /// Waits until the state is `expected` and writes have stopped. Fails at once if one of its
+    /// subjects has vanished more often than `is_excused` allows.
     async fn await_state(
         &self,
         expected: &Arc<State>,
@@ -319,7 +321,7 @@ impl Trial {
         wrong.map_or(Ok(()), |subject| anyhow::bail!("{subject} was deleted while it was wanted"))
     }
 
-    /// Leaves all as the next run should find it.
+    /// Stops the operators and clears Cloud Map for the next run.
     async fn clear_away(&self) -> Result<()> {
         self.harness.network.replicas.stop().await?;
         self.harness.scenario.cloud_map.iter().for_each(emulator::Emulator::clear);
@@ -327,8 +329,9 @@ impl Trial {
     }
 }
 
-/// As often as without faults. What only a successor brings may also come early, and go with the
-/// predecessor, since two watches need not agree on the order of events.
+/// How often `subject` may vanish: as often as without faults. A subject that is absent after one
+/// of the steps may vanish once, since two watches need not agree on the order of events: it can
+/// appear early and be deleted with the old object.
 fn allowed_losses(step_results: &[StepResult], subject: &str) -> u32 {
     let usual: u32 =
         step_results.iter().filter_map(|step_result| step_result.losses.get(subject)).sum();

@@ -19,7 +19,7 @@ pub(super) fn is_one(object: &Value) -> bool {
 }
 
 impl<'a> Usurper<'a> {
-    /// Replaces the object at `path`, unless it would not go at once.
+    /// Replaces the object at `path`, unless it has finalizers or is a Namespace.
     pub(super) async fn strike(admin: &'a Client, path: &'a str) -> Result<Option<Self>> {
         let mut object = call(admin, Method::GET, path, &Value::Null).await?;
         let old = object["metadata"].take();

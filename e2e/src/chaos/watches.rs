@@ -55,7 +55,7 @@ impl Relay {
         }
     }
 
-    /// If the new faults strike this watch, waits for their end.
+    /// If the new faults affect this watch, waits for them to end and returns the kind of stall.
     async fn stall(&mut self) -> Option<Stall> {
         let is_behind = self.network.state.lock().behind.contains(&self.selection.0);
         let stall = self.faults.borrow_and_update().iter().find_map(|fault| match fault {

@@ -22,7 +22,8 @@ const OPERATION_TIME: Duration = Duration::from_millis(500);
 /// The default of `--resync-interval`, so that the count takes in one read of everything.
 const REST: Duration = Duration::from_secs(120);
 
-/// Also the most in one namespace, which keeps that within Cloud Map's default quota.
+/// The number of Services at scale 1. It is also the most in one namespace, which keeps each
+/// namespace within Cloud Map's default quota.
 const SERVICES: u32 = 100;
 const PODS: u32 = 5;
 
@@ -51,7 +52,7 @@ impl Setup {
             if peer.is_none() {
                 return set.install(cluster, &[]).await;
             }
-            // The peer cannot write to today's.
+            // The peer cannot write to the current CRDs, so install its own.
             for kind in ["exports", "imports"] {
                 let file = format!("aws/crds/multicluster.x-k8s.io_service{kind}.yaml");
                 cluster.add_crd(&documents(&upstream::file(Self::NAME, &file)?)?[0]).await?;
@@ -103,7 +104,7 @@ impl Workload for Setup {
     const LANES: u32 = 8;
 
     async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self> {
-        // With fewer, one change could overtake another.
+        // With fewer Services, two concurrent changes could go to the same one.
         let services = entry.scaled(SERVICES).max(3 * Self::LANES);
         Self::start(bed, entry.peer.clone(), services, PODS).await
     }
@@ -121,7 +122,7 @@ impl Workload for Setup {
             let Some(peer) = &self.peer else { return bench::launch(&member.operator, &[]) };
             let mut command = peer.command(member);
             command.args(["--metrics-bind-address=0", "--health-probe-bind-address=0"]);
-            // Should it ignore AWS_ENDPOINT_URL, its calls end at a closed port on loopback.
+            // If the peer ignores AWS_ENDPOINT_URL, its calls end at a closed port on loopback.
             command.envs(self.set.cloud_map.environment()).env("HTTPS_PROXY", "http://127.0.0.1:1");
             member.bed.spawn("peer", &mut command)
         };
@@ -216,7 +217,7 @@ impl Workload for Setup {
         let load = large.load().await?;
         scores.note("1,000 new exports of 10 pods are imported", load.seconds, "s");
         large.restart().await?;
-        // Reading all of Cloud Map again is paced, and so looks like rest.
+        // Rereading Cloud Map is rate-limited and so looks idle. Keep measuring for a while.
         let restart = large.during(pause(Duration::from_secs(45))).await?;
         for (when, phase) in [("with those", load), ("after a restart", restart)] {
             for (controller, memory) in phase.peak_memory {
@@ -235,7 +236,7 @@ fn key(service: u32) -> String {
     format!("{}/service-{service}", namespace(service))
 }
 
-/// With node names as long as those of EKS, since each is kept in memory.
+/// A Service's slice. Its node names are as long as those of EKS, since each is kept in memory.
 fn pods_slice(service: u32, pods: &[String]) -> Value {
     let mut slice = slice(&key(service), "pods", pods);
     for endpoint in slice["endpoints"].as_array_mut().into_iter().flatten() {

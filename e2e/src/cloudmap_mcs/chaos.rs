@@ -13,7 +13,7 @@ use crate::{Bed, ClusterOptions, kinds};
 const EAST: usize = 0;
 const WEST: usize = 1;
 
-/// For the fault driver.
+/// The scenario that the fault driver runs.
 pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, network)));
 
 async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
@@ -39,7 +39,7 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
                 Step::new("it goes", withdraw(EAST, name)).lacks(name),
             ]
         },
-        // A restored slice has its name, and no longer says that it was generated.
+        // A restored slice keeps its name, but loses `generateName`.
         blur: |object| _ = object["metadata"].as_object_mut().map(|it| it.remove("generateName")),
         react: |_, _| Vec::new(),
         risks: Risks {
@@ -69,7 +69,8 @@ fn steps() -> Vec<Step> {
         Step::new("its pods change", [pods("demo/web", &["!10.1.0.2", "10.1.0.3"])])
             .has(imported("10.1.0.3"))
             .lacks("10.1.0.1"),
-        // An unready endpoint's header tells whether it has been ready, which an unexport forgets.
+        // An unready endpoint's attributes tell whether it was ever ready. An unexport forgets
+        // that, so remove the endpoint first.
         Step::new("the unready one goes", [pods("demo/web", &["10.1.0.3"])]).lacks("10.1.0.2"),
         Step::new("east unexports it", [Act::delete(EAST, kinds::EXPORT, "demo/web")])
             .lacks(imported("10.1.0.3")),

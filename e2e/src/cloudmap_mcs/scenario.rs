@@ -1,5 +1,5 @@
-//! A web server in `east` answers a client in `west`, through everything that happens to an
-//! installation. The client asks all the while, and no request may fail.
+//! A web server in `east` answers a client in `west` through install, failover, upgrade and
+//! uninstall. The client sends requests throughout, and none may fail.
 
 mod dns;
 
@@ -25,7 +25,8 @@ pub const SCENARIO: Scenario = Scenario {
     operators: &[OPERATOR],
     clusters: 2,
     namespaces: &[SYSTEM, APP],
-    // Against an empty emulator, the operator would take a cluster's real imports for lost.
+    // Refuse a cluster with these CRDs: against an empty emulator, the operator would delete its
+    // real imports.
     crds: CRDS,
     run: |stage| Box::pin(run(stage)),
 };
@@ -54,7 +55,7 @@ impl Steps<'_> {
     async fn claim_clusters(&self) -> Result<()> {
         let crds = CRDS.join(" ");
         for site in &self.stage.sites {
-            // These run in reverse.
+            // The clean-up commands run in reverse order.
             site.clean_up_with(&format!("delete crds {crds} --ignore-not-found --timeout=60s"))?;
             site.clean_up_with(&format!("delete clusterroles,clusterrolebindings {APP}-{OPERATOR} {APP}-dns --ignore-not-found"))?;
             site.clean_up_with(&format!(
@@ -70,7 +71,7 @@ impl Steps<'_> {
         Ok(())
     }
 
-    /// Returns Helm's argument for using it.
+    /// Starts the emulator as a pod. Returns the Helm argument that points the operator at it.
     async fn start_cloud_map(&self) -> Result<String> {
         let step = Step::begin("Run the Cloud Map emulator as a pod in east");
         let args = ["emulator", "--listen=0.0.0.0:4566"];
@@ -117,12 +118,12 @@ impl Steps<'_> {
         let key = &format!("{APP}/web");
         let mut web = self.stage.deployment(key, &["pod", "serve"], Some(PORT));
         web["spec"]["replicas"] = 3.into();
-        // A pod has to outlast the news of its end, here as in one cluster.
+        // A pod must keep serving until its removal has reached the client's cluster.
         web["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 8.into();
         let spec = json!({"selector": {"app": "web"}, "ports": [{"name": "http", "port": 80, "targetPort": PORT}]});
         let service = kinds::SERVICE.object(key, json!({"spec": spec}));
         self.east.apply(&[web, service, kinds::EXPORT_V1BETA1.object(key, json!({}))]).await?;
-        // In reverse: once no operator can put the finalizer back, it is taken off.
+        // Clean-up runs in reverse: it deletes the operator first, so that the finalizer stays off.
         let unheld = json!({"metadata": {"finalizers": null}});
         self.east.clean_up_with(&format!(
             "-n {APP} patch serviceexport web --type=merge --patch={unheld}"

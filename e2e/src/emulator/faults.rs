@@ -47,17 +47,17 @@ impl Fault {
         Self { operation: Some(operation.to_owned()), ..Self::all(effect) }
     }
 
-    /// Narrows it to one service.
+    /// Limits the fault to one service.
     pub fn for_service(self, name: &str) -> Self {
         Self { service: Some(name.to_owned()), ..self }
     }
 
-    /// Narrows it to the next few calls.
+    /// Limits the fault to the next `times` matching calls.
     pub fn times(self, times: u32) -> Self {
         Self { times: Some(times), ..self }
     }
 
-    /// The effect on this call, which uses up one of its times.
+    /// The effect on this call, if the fault matches it. A match uses up one of `times`.
     pub(super) fn strike(&mut self, operation: &str, service: Option<&str>) -> Option<Effect> {
         let matches = self.operation.as_deref().is_none_or(|only| only == operation)
             && self.service.as_deref().is_none_or(|only| Some(only) == service);

@@ -108,7 +108,7 @@ impl State {
         Ok(())
     }
 
-    /// Instances that are on their way count too.
+    /// Counts the instances of the matching services, including pending registrations.
     fn count_instances(&self, counts: impl Fn(&str, &Service) -> bool) -> usize {
         let services = self.services.iter().filter(|(id, service)| counts(id, service));
         let coming = self.operations.tasks().filter(|(_, task)| {

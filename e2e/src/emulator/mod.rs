@@ -116,19 +116,19 @@ impl Emulator {
         self.state.lock().writes.values().sum()
     }
 
-    /// The same without those that keep the clusters' claims, which every start writes.
+    /// Like `writes`, but without the clusters' claims and heartbeats, which every start writes.
     pub fn export_writes(&self) -> u64 {
         let mut writes = self.writes_by_service();
         writes.retain(|(_, name), _| name != CLAIMS && name != "_mcs-clusters");
         writes.values().sum()
     }
 
-    /// All of them by operation and by service.
+    /// The write requests by operation and service name.
     pub fn writes_by_service(&self) -> BTreeMap<(String, String), u64> {
         self.state.lock().writes.clone()
     }
 
-    /// Makes a call as somebody else would: uncounted, past the faults, and in effect at once.
+    /// Makes a call as another client would. It is not counted, bypasses faults and acts at once.
     pub fn call(&self, operation: &str, input: &Value) -> Result<Value> {
         self.state.lock().call_at_once(operation, input).map_err(Into::into)
     }
@@ -188,12 +188,12 @@ impl Emulator {
         self.state.lock().clear();
     }
 
-    /// Loses every namespace at once. Faults and counts stay.
+    /// Deletes every namespace at once. Faults and counts stay.
     pub fn wipe(&self) {
         self.state.lock().lose(|_, _| true);
     }
 
-    /// Loses one `namespace`, or one `namespace/service`, with all that is in it.
+    /// Deletes one `namespace`, or one `namespace/service`, with all that is in it.
     pub fn lose(&self, key: &str) {
         let lost =
             key.split_once('/').map_or((key, None), |(namespace, name)| (namespace, Some(name)));

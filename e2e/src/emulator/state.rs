@@ -19,7 +19,7 @@ pub(super) struct State {
     pub settings: Settings,
     pub faults: Vec<Fault>,
     pub calls: BTreeMap<String, u64>,
-    /// Of those that change something, by operation and by the name of what they change.
+    /// Counts of the write calls, by operation and by the name of what they change.
     pub writes: BTreeMap<(String, String), u64>,
     /// The access key and the Region of each signature, with a slash between.
     pub signers: BTreeSet<String>,
@@ -117,7 +117,7 @@ impl State {
         self.take_token(operation, rate).is_err()
     }
 
-    /// Loses the namespaces or services that are chosen, with all that is in them.
+    /// Deletes the namespaces or services that `is_lost` selects, with all that is in them.
     pub(super) fn lose(&mut self, is_lost: impl Fn(&str, Option<&str>) -> bool) {
         self.finish_due_operations();
         self.namespaces.retain(|_, namespace| !is_lost(&namespace.name, None));
@@ -198,7 +198,7 @@ impl State {
         found.ok_or_else(|| Refusal::new("NamespaceNotFound", reference))
     }
 
-    /// The service whose id or ARN is in `field`, likewise.
+    /// The service whose id or ARN is in `field`. A shared service needs its ARN.
     pub(super) fn service(&mut self, input: &Value, field: &str) -> Reply<&mut Service> {
         let reference = validate::text(input, field)?;
         let found = self.services.get_mut(bare_id(reference));

@@ -11,7 +11,7 @@ use crate::{Bed, Cluster, Process, kinds};
 
 const INGRESSES: u32 = 1000;
 
-/// Of about a megabyte each.
+/// The number of unrelated Secrets, of about a megabyte each.
 const SECRETS: u32 = 500;
 
 /// A sixth of net-istio's CPU and a quarter of its memory, for a run without it.
@@ -133,7 +133,7 @@ fn name(number: u32) -> String {
     format!("route-{number:04}")
 }
 
-/// As Serving makes it, with a tenth of the traffic for the Revision `newer`.
+/// An Ingress as Serving makes it, with a tenth of the traffic for the Revision `newer`.
 fn split(number: u32, newer: &str) -> Value {
     let name = name(number);
     let (blue, green) = (format!("{name}-00001"), format!("{name}-{newer}"));

@@ -13,7 +13,7 @@ use crate::{Bed, kinds};
 
 const READY: &str = r#""status":"True","type":"Ready""#;
 
-/// For the fault driver.
+/// The scenario that the fault driver runs.
 pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, network)));
 
 async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
@@ -65,14 +65,14 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
     })
 }
 
-/// A copy is named after the uid that its Secret had, which a restore leaves unused.
+/// Removes what differs after a restore. A Secret's copy is named after the Secret's old uid.
 fn blur(object: &mut Value) {
     const UID_LENGTH: usize = 36;
-    // The controller of that class would write it again after a restore, and none runs here.
+    // That class's controller would rewrite the status after a restore, but none runs here.
     if object["metadata"]["annotations"][CLASS] == "another" {
         object["status"] = Value::Null;
     }
-    // Only a copy that has been restored has it.
+    // Only a restored copy has this annotation.
     if object["metadata"]["annotations"]["v1.ingress-controller/adopted"].is_string() {
         object["metadata"].as_object_mut().map(|metadata| metadata.remove("annotations"));
     }

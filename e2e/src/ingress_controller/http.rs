@@ -58,7 +58,7 @@ pub async fn send(address: SocketAddr, request: Request) -> Result<Response> {
     exchange(TcpStream::connect(address).await?, request).await
 }
 
-/// The same over TLS, trusting only the certificate in `secret`.
+/// Like `send`, but over TLS, trusting only the certificate in `secret`.
 pub async fn send_securely(
     address: SocketAddr,
     secret: &Value,

@@ -47,7 +47,7 @@ pub struct Knative {
 }
 
 impl Knative {
-    /// Starts one. `helm_args` go to the chart.
+    /// Starts the cluster and installs the chart with `helm_args`.
     pub async fn start(bed: &Bed, helm_args: &[&str]) -> Result<Self> {
         let cluster = Cluster::start(bed, "knative", ClusterOptions::default()).await?;
         for crd in objects::crds()? {
@@ -87,7 +87,7 @@ impl Knative {
         self.add_backend(name, port).await
     }
 
-    /// Makes that Service for whatever listens on a loopback `port`.
+    /// Makes the Service `app/<name>` for whatever listens on a loopback `port`.
     pub async fn add_backend(&self, name: &str, port: u16) -> Result<()> {
         let (key, ports) = (
             format!("{APP}/{name}"),
@@ -134,7 +134,8 @@ impl Knative {
         self.await_status(kinds::INGRESS, &format!("{APP}/{name}"), "True", "").await
     }
 
-    /// Waits until it is not, with `status` and a message that has `words`.
+    /// Waits until that Ingress's Ready condition has `status`, and a message that contains
+    /// `words`.
     pub async fn await_unready(&self, name: &str, status: &str, words: &str) -> Result<Value> {
         self.await_status(kinds::INGRESS, &format!("{APP}/{name}"), status, words).await
     }
@@ -160,7 +161,7 @@ impl Knative {
     }
 }
 
-/// The condition Ready, if it speaks of the present generation.
+/// The Ready condition, if the status is for the current generation.
 pub fn readiness(ingress: &Value) -> Option<&Value> {
     let is_current = ingress["status"]["observedGeneration"] == ingress["metadata"]["generation"];
     items(&ingress["status"]["conditions"])

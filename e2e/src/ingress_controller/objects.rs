@@ -19,7 +19,7 @@ const CUSTOM: [(Kind, &str); 5] = [
     (kinds::DESTINATION_RULE, "crd-istio-destinationrule.yaml"),
 ];
 
-/// Knative's and Istio's CRDs: their own where those are at hand, or else ones that take anything.
+/// Knative's and Istio's CRDs: upstream's files if `UPSTREAM_DATA` is set, or else schemaless ones.
 pub fn crds() -> Result<Vec<Value>> {
     let crd = |(kind, file): (Kind, &str)| match upstream::file(OPERATOR, file) {
         Ok(path) => Ok(documents(&path)?.remove(0)),
@@ -77,7 +77,7 @@ pub fn serverless_service(name: &str) -> Value {
     kinds::SERVERLESS_SERVICE.object(&format!("app/{name}"), json!({"spec": spec}))
 }
 
-/// The spec that Serving gives a Route: `<name>.app.test` for all, and a Service's host inside.
+/// The spec that Serving gives a Route: the public host `<name>.app.test`, and a cluster-local one.
 pub fn route(name: &str, shares: &[(&str, u8)]) -> Value {
     let (public, local) = (format!("{name}.{APP}.test"), format!("{name}.{APP}.svc.cluster.local"));
     let paths = [path(shares)];

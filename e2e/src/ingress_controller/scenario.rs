@@ -1,5 +1,5 @@
-//! A client asks for a Revision through two gateway pods, through everything that happens to an
-//! installation. No request may fail.
+//! A client calls a Revision through two gateway pods during install, failover, upgrade and
+//! uninstall. No request may fail.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -67,7 +67,7 @@ impl Steps<'_> {
     async fn claim_cluster(&self) -> Result<()> {
         let hooks = "istio.networking.internal.knative.dev";
         let unheld = json!({"metadata": {"finalizers": null}});
-        // These run in reverse.
+        // The clean-up commands run in reverse order.
         for line in [
             format!("delete crds {} --ignore-not-found --timeout=60s", CRDS.join(" ")),
             format!(

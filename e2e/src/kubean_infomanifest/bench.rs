@@ -27,7 +27,7 @@ struct Setup {
     kubean: Kubean,
     peer: Option<Peer>,
     manifests: u32,
-    /// Without this line upstream reaches only one manifest.
+    /// The `imageRepoScheme` line of the mirrors. Without it upstream updates only one manifest.
     scheme: &'static str,
 }
 

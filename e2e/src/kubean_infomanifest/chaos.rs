@@ -9,7 +9,7 @@ use super::{GLOBAL, Kubean, SYSTEM};
 use crate::chaos::{Act, Network, Prepare, Risks, Role, Scenario, Step};
 use crate::{Bed, kinds};
 
-/// For the fault driver.
+/// The scenario that the fault driver runs.
 pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, network)));
 
 async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {

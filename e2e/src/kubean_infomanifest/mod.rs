@@ -32,7 +32,7 @@ pub struct Kubean {
 }
 
 impl Kubean {
-    /// Starts one with the CRDs of `generations`. `helm_args` go to the chart.
+    /// Starts a cluster with the CRDs of `generations`, and installs the chart with `helm_args`.
     pub async fn start(bed: &Bed, generations: &[Generation], helm_args: &[&str]) -> Result<Self> {
         let cluster = Cluster::start(bed, "site", ClusterOptions::default()).await?;
         let operator =
@@ -75,7 +75,7 @@ impl Kubean {
         self.await_field_of(kinds::MANIFEST, name, pointer, expected).await
     }
 
-    /// The same for any kind.
+    /// Like `await_field`, for any kind.
     pub async fn await_field_of(
         &self,
         kind: Kind<'_>,

@@ -9,13 +9,13 @@ use crate::{Kind, documents, kinds, upstream};
 /// The label that pairs artifact sets with manifests.
 pub const RELEASE: &str = "kubean.io/sprayRelease";
 
-/// Where a manifest has its mirror of files.
+/// The JSON pointer to a manifest's file mirror.
 pub const FILES: &str = "/spec/localService/filesRepo";
 
-/// Where it has its job image.
+/// The JSON pointer to a manifest's job image.
 pub const IMAGE: &str = "/status/localAvailable/kubesprayImage";
 
-/// Where it has the on-site versions of its first component.
+/// The JSON pointer to the locally available versions of a manifest's first component.
 pub const ON_SITE: &str = "/status/localAvailable/components/0/versionRange";
 
 /// A generation of Kubean's API.
@@ -28,8 +28,8 @@ pub enum Generation {
 }
 
 impl Generation {
-    /// The CRDs of its manifests and its sets: Kubean's own where those are at hand, or else ones
-    /// that prune and default the mirrors as they do, and take anything elsewhere.
+    /// The CRDs of manifests and artifact sets: Kubean's own if `UPSTREAM_DATA` is set, or else
+    /// stand-ins that prune and default the mirrors in the same way, and accept anything elsewhere.
     pub fn crds(self) -> Result<[Value; 2]> {
         let (folder, manifest, set) = match self {
             Self::Legacy => ("legacy", kinds::LEGACY_MANIFEST, kinds::LEGACY_SET),
@@ -83,7 +83,7 @@ pub fn chart_manifest(version: &str) -> Value {
     kinds::MANIFEST.object(&format!("manifest-{}", version.replace('.', "-")), fields)
 }
 
-/// That of a Kubespray `release`, named like `manifest-2.27-45140b5`.
+/// The manifest of a Kubespray `release`, named like `manifest-2.27-45140b5`.
 pub fn release_manifest(release: &str, commit: &str) -> Value {
     let mut manifest = chart_manifest("");
     manifest["metadata"] = json!({"labels": {RELEASE: release}, "annotations": {RELEASE: release, "kubean.io/sprayCommit": commit}});

@@ -1,4 +1,5 @@
-//! The manifests follow the mirrors through everything that happens to an installation.
+//! The manifests keep following the mirrors through install, failover and upgrade, and an uninstall
+//! leaves them alone.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! The `existing` provider: clusters that the user names, and has joined the pod networks of.
+//! The `existing` provider: the user's own clusters, whose pod networks they have already joined.
 
 use std::path::{Path, PathBuf};
 

@@ -14,7 +14,7 @@ use super::NodeCluster;
 use crate::process::run_within;
 use crate::{Bed, run};
 
-/// kind reads its engine from this.
+/// The variable that selects kind's container engine.
 const ENGINE: &str = "KIND_EXPERIMENTAL_PROVIDER";
 
 /// The first run pulls the node image.
@@ -31,7 +31,7 @@ pub struct Kind {
 }
 
 impl Kind {
-    /// Looks for both in the folders of `path`, or else of `PATH`.
+    /// Looks for kind and a container engine in the folders of `path`, or else of `PATH`.
     pub async fn find(bed: &Bed, path: Option<OsString>) -> Result<Self> {
         let path = path.or(std::env::var_os("PATH")).unwrap_or_default();
         let program =
@@ -52,7 +52,7 @@ impl Kind {
 
     /// Makes `count` clusters of one node each.
     pub async fn create(&self, count: usize) -> Result<Vec<NodeCluster>> {
-        // A name of its own, so that removing it can never hit a cluster of the user's.
+        // The names are random, so that clean-up can never delete one of the user's clusters.
         let run_id = format!("{:06x}", fastrand::u32(..1 << 24));
         let mut sites = Vec::new();
         for number in 1..=count {
@@ -97,7 +97,7 @@ impl Kind {
             "networking": {"podSubnet": pod_range(number), "serviceSubnet": format!("10.{}.0.0/16", 96 + number)},
         });
         let config = self.bed.write(&format!("{name}.yaml"), config.to_string())?;
-        // Without this flag kind would edit the user's own kubeconfig.
+        // Without `--kubeconfig`, kind would edit the user's own kubeconfig.
         let kubeconfig = self.bed.dir().join(format!("{name}.kubeconfig"));
         let cluster: [OsString; 5] = [
             "cluster".into(),

@@ -36,7 +36,7 @@ pub struct Scenario {
     pub namespaces: &'static [&'static str],
     /// See [`Scenario::namespaces`].
     pub crds: &'static [&'static str],
-    /// Tells it.
+    /// Runs the scenario.
     pub run: for<'a> fn(&'a Stage) -> futures::future::LocalBoxFuture<'a, Result<()>>,
 }
 
@@ -117,7 +117,7 @@ enum Choice {
     Existing,
 }
 
-/// Each arranges with the [`Bed`] for what it makes to be removed.
+/// A source of clusters. Each provider registers their clean-up with the [`Bed`].
 enum Provider {
     Kind(kind::Kind),
     Node(node::Node),

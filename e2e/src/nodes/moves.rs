@@ -1,4 +1,4 @@
-//! What every scenario does.
+//! The steps that the scenarios share.
 
 use std::collections::BTreeSet;
 
@@ -29,8 +29,8 @@ impl NodeCluster {
         .await
     }
 
-    /// Waits until the answers of the Deployment `client` from now on come from just `pods`.
-    /// Returns how many requests it has made since its first answer, and fails if one has failed.
+    /// Waits until the Deployment `client` gets its answers from exactly `pods`. Returns how many
+    /// requests it has made since its first answer, and fails if any of those has failed.
     pub async fn await_answers(&self, namespace: &str, pods: &[Value]) -> Result<usize> {
         const SAMPLE: usize = 40;
         let pods: BTreeSet<_> =

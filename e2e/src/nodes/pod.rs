@@ -57,7 +57,8 @@ pub enum Role {
 }
 
 impl Role {
-    /// As process 1 without a handler, it ignores SIGTERM and works through its grace period.
+    /// Runs the role. As PID 1 with no handler, it ignores SIGTERM and serves through its grace
+    /// period.
     pub async fn play(self) -> Result<()> {
         match self {
             Self::Serve => {

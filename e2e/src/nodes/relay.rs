@@ -27,7 +27,7 @@ async fn relay(mut client: TcpStream, forward: &[OsString]) -> Result<()> {
     let mut kubectl =
         Command::new(program).args(args).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
     let mut lines = BufReader::new(kubectl.stdout.take().context("it has no output")?).lines();
-    // Forwarding from 127.0.0.1:40123 -> 6443
+    // kubectl prints a line such as "Forwarding from 127.0.0.1:40123 -> 6443".
     let line = lines.next_line().await?.context("kubectl forwards nothing")?;
     let address = line.split(' ').nth(2).with_context(|| format!("kubectl says {line}"))?;
     copy_bidirectional(&mut client, &mut TcpStream::connect(address).await?).await?;

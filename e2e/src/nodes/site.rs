@@ -18,7 +18,7 @@ pub struct NodeCluster {
     pub name: String,
     bed: Bed,
     kubeconfig: PathBuf,
-    /// What a client's command line has to begin with.
+    /// The command prefix that runs a client where it can reach the API server. It may be empty.
     gateway: Vec<OsString>,
 }
 
@@ -60,7 +60,7 @@ impl NodeCluster {
         Ok((process, local))
     }
 
-    /// The answer at such a port.
+    /// The body of a GET to a `port` that `forward` has returned.
     pub async fn get_forwarded(&self, port: u16) -> Result<String> {
         run(self.play("get")?.arg(format!("http://127.0.0.1:{port}/"))).await?.success()
     }
@@ -87,7 +87,7 @@ impl NodeCluster {
         ran.success().with_context(|| format!("kubectl {line}, in {}", self.name))
     }
 
-    /// The same in the background, for as long as the process is kept.
+    /// Like `kubectl`, but runs in the background for as long as the process is kept.
     pub fn spawn_kubectl(&self, line: &str) -> Result<Process> {
         let mut kubectl = self.command(Program::Kubectl)?;
         self.bed.spawn(&format!("{}-kubectl", self.name), kubectl.args(line.split_whitespace()))
@@ -114,7 +114,8 @@ impl NodeCluster {
         ran.success().with_context(|| format!("helm, in {}", self.name))
     }
 
-    /// Has kubectl run with `line` when the bed goes, for a cluster that outlasts it.
+    /// Registers a kubectl command to run when the bed is torn down, for a cluster that outlives
+    /// it.
     pub fn clean_up_with(&self, line: &str) -> Result<()> {
         let mut words = self.words(Program::Kubectl)?;
         words.extend(line.split_whitespace().map(Into::into));
@@ -154,7 +155,8 @@ impl NodeCluster {
             "--namespaces",
             &scenario.namespaces.join(","),
         ]);
-        // One log that cannot be had is no reason to save nothing else.
+        // Ignore the exit code, so that one unavailable log does not stop the rest from being
+        // saved.
         fs::write(
             folder.join("dump.log"),
             run(dump.arg("--output-directory").arg(folder)).await?.stderr,
@@ -182,7 +184,8 @@ impl NodeCluster {
         Ok(command)
     }
 
-    /// The flag outranks `$KUBECONFIG`, but Helm has variables that outrank the flag.
+    /// The command line that runs `program` against this cluster. `--kubeconfig` overrides
+    /// `$KUBECONFIG`, but Helm's own variables override the flag, so they are unset.
     fn words(&self, program: Program) -> Result<Vec<OsString>> {
         let mut words = [&self.gateway[..], &["env".into()]].concat();
         if program == Program::Helm {

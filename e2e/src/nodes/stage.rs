@@ -23,7 +23,7 @@ pub struct Stage {
     pub sites: Vec<NodeCluster>,
     pub(super) skipped: Mutex<Vec<String>>,
     bed: Bed,
-    /// Each one's repository and tag.
+    /// Each image's repository and tag.
     images: BTreeMap<&'static str, (String, String)>,
 }
 
@@ -85,7 +85,7 @@ impl Stage {
                 // The plain build is the one that the API tests run, and is not static.
                 _ => with_our_libraries(Image::of(&Launcher::binary(name)?)?)?,
             };
-            // A tag of its own for each build, so that no node runs an older one that it has.
+            // The tag is a content hash, so that no node runs an older image from its cache.
             let untagged = image.archive("any:any", Compression::none())?;
             let (repository, tag) =
                 (format!("{registry}/{name}"), format!("e2e-{}", &sha256(&untagged)[..12]));
@@ -97,7 +97,7 @@ impl Stage {
         Ok(made)
     }
 
-    /// Says that a step could not run here. The verdict repeats it.
+    /// Reports that a step could not run here. The final result mentions it again.
     pub fn skip(&self, what: String) {
         println!("\n   SKIPPED {what}.");
         self.skipped.lock().push(what);
@@ -119,7 +119,7 @@ fn control_plane() -> Result<Image> {
     {
         image.add_program(&Path::new("/").join(program.name()), &find(program)?)?;
     }
-    // Some builds of them need the loader.
+    // Some builds of these programs are dynamically linked.
     with_our_libraries(image)
 }
 
@@ -139,7 +139,7 @@ fn with_our_libraries(mut image: Image) -> Result<Image> {
             continue;
         };
         image.add_program(library, library)?;
-        // The image has no ld.so.cache to find it by.
+        // The image has no ld.so.cache, so also put the library on the default search path.
         image.add_program(
             &Path::new("/usr/lib").join(library.file_name().unwrap_or_default()),
             library,

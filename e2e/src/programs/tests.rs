@@ -37,7 +37,8 @@ fn finder(files: Vec<(String, Vec<u8>)>) -> (TempDir, Finder) {
 
 fn script(path: &Path, body: &str) -> PathBuf {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
-    // Were this process to write it, a fork by another test could hold it open while it is run.
+    // A child writes the script. If this process did, another test's fork could inherit the open
+    // file, and running the script would fail with ETXTBSY.
     let mut writer = std::process::Command::new("sh");
     writer.args(["-c", r#"printf '#!/bin/sh\n%s\n' "$1" > "$2""#, "sh", body]).arg(path);
     assert!(writer.status().unwrap().success());

@@ -35,7 +35,7 @@ struct Setup {
     host: Host,
     tenants: Vec<Cluster>,
     peer: Option<Peer>,
-    /// Of each tenant.
+    /// The number of pods of each tenant.
     pods: u32,
 }
 
@@ -127,7 +127,7 @@ impl Workload for Setup {
         pods::schedule_and_run(&self.host).await
     }
 
-    /// Every tenant is being served.
+    /// Waits until one pod of every tenant runs.
     async fn warm_up(&self) -> Result<()> {
         let first = async |tenant| {
             pods::create(tenant, "first").await?;
@@ -179,7 +179,7 @@ impl Workload for Setup {
         for _ in 0..3 {
             lists.push(contest.site.plain_list().await?);
             restarts.push(contest.restart().await?.seconds);
-            // The API servers are still collecting their garbage.
+            // Let the API servers finish their Go garbage collection.
             tokio::time::sleep(Duration::from_secs(2)).await;
         }
         let [list, restart] = [lists, restarts].map(|times| percentile(&times, 50));

@@ -20,7 +20,7 @@ const TENANT: usize = 1;
 /// The volume that is provisioned for the claim `app/data`.
 const DISK: &str = "disk";
 
-/// For the fault driver.
+/// The scenario that the fault driver runs.
 pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, network)));
 
 async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
@@ -243,8 +243,8 @@ fn unprotect(cluster: usize, object: &Value) -> Option<Act> {
     (!protection.is_empty()).then_some(Act::Call(cluster, Method::PATCH, path, patch))
 }
 
-/// A Secret of tokens is known by its pod, and the tokens are new each time. Of a Service's IP it
-/// matters only whether it is that of the copy.
+/// Removes what differs between runs. A token Secret is renamed after its pod, and its tokens are
+/// masked. For a Service's IP, it matters only whether it equals the super cluster's.
 fn blur(object: &mut Value) {
     let super_ip = &object["metadata"]["annotations"]["transparency.tenancy.x-k8s.io/clusterIP"];
     if super_ip.is_string()
@@ -253,13 +253,14 @@ fn blur(object: &mut Value) {
     {
         object["mirrored"] = true.into();
     }
-    // A tenant's view of a volume stops following it when the claim goes, which may be sooner or later.
+    // The tenant's copy of a volume stops being synced when the claim is deleted, so whether it has
+    // this annotation depends on timing.
     if let Some(annotations) =
         object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut)
     {
         annotations.remove("tenancy.x-k8s.io/v1.retained-by");
     }
-    // Its claim is gone, so nothing mends these two after a restore with new uids, and nothing reads them.
+    // A retained volume's claim is gone, so nothing repairs or reads these uids after a restore.
     if object["spec"]["persistentVolumeReclaimPolicy"] == "Retain" {
         for pointer in ["/spec/claimRef", "/metadata/annotations"] {
             let map = object.pointer_mut(pointer).and_then(Value::as_object_mut);

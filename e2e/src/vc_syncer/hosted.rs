@@ -17,7 +17,7 @@ pub(super) struct Hosted {
 }
 
 impl Hosted {
-    /// `name` is its cluster key, and `range` that of the super cluster's Services.
+    /// Starts a tenant with the cluster key `name`. `range` is the super cluster's Service range.
     pub(super) async fn start(stage: &Stage, name: &str, range: &str) -> Result<Self> {
         let (host, authority, signing) =
             (&stage.sites[0], Authority::new(name)?, rcgen::KeyPair::generate()?);

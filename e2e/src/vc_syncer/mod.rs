@@ -35,12 +35,12 @@ pub struct Host {
 }
 
 impl Host {
-    /// Starts one, with [`NODE`]. `helm_args` go to the chart.
+    /// Starts a super cluster with [`NODE`], and installs the chart with `helm_args`.
     pub async fn start(bed: &Bed, helm_args: &[&str]) -> Result<Self> {
         Self::on(Cluster::start(bed, "super", ClusterOptions::default()).await?, helm_args).await
     }
 
-    /// The same with a tenant for each of `names`, which are their cluster keys.
+    /// Like `start`, and attaches a tenant for each of `names`, which are their cluster keys.
     pub async fn with_tenants<const N: usize>(
         bed: &Bed,
         helm_args: &[&str],
@@ -56,7 +56,7 @@ impl Host {
         Ok((host, tenants.try_into().map_err(|_| anyhow::anyhow!("a tenant is missing"))?))
     }
 
-    /// Makes `cluster` one.
+    /// Makes `cluster` a super cluster: installs the chart and adds a node.
     pub async fn on(cluster: Cluster, helm_args: &[&str]) -> Result<Self> {
         let operator = Release { operator: OPERATOR, namespace: SYSTEM, helm_args }
             .install_as(&cluster, RELEASE)
@@ -66,7 +66,7 @@ impl Host {
         Ok(Self { cluster, operator })
     }
 
-    /// Runs vn-agent.
+    /// A launcher for vn-agent, configured like the chart's DaemonSet.
     pub async fn agent(&self) -> Result<Launcher> {
         let agents = self
             .get(Kind("apps/v1", "DaemonSet"), &format!("{SYSTEM}/{RELEASE}-{OPERATOR}-vn-agent"))

@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use crate::{Kind, kinds};
 
-/// Kubernetes' own, not Knative's.
+/// Kubernetes' Ingress, not Knative's.
 pub const INGRESS: Kind = Kind("networking.k8s.io/v1", "Ingress");
-/// A public one is shown to every tenant.
+/// StorageClass. A public one is synced to every tenant.
 pub const STORAGE_CLASS: Kind = Kind("storage.k8s.io/v1", "StorageClass");
-/// Its copy holds a tenant's data.
+/// PersistentVolumeClaim. Its copy in the super cluster holds a tenant's data.
 pub const CLAIM: Kind = Kind("v1", "PersistentVolumeClaim");
-/// A tenant is shown those that are bound to its claims.
+/// PersistentVolume. A tenant sees the volumes that are bound to its claims.
 pub const VOLUME: Kind = Kind("v1", "PersistentVolume");
 
 /// What attaches the control plane of `kubeconfig` under the cluster key `name`.
@@ -79,7 +79,7 @@ pub fn volume(name: &str, claim: &Value) -> Value {
     VOLUME.object(name, json!({"spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "2Gi"}, "csi": csi, "claimRef": claim}}))
 }
 
-/// A scheduler's verdict.
+/// The Binding with which a scheduler assigns `pod` to `node`.
 pub fn binding(pod: &str, node: &str) -> Value {
     json!({"metadata": {"name": pod}, "target": {"kind": "Node", "name": node}})
 }

@@ -129,7 +129,7 @@ async fn run(stage: &Stage) -> Result<()> {
     green.await_pods("default", "client", 1).await?;
     step.end("its namespaces and pods are gone, and green's are not");
 
-    // Green's kubeconfig leads there only from inside the cluster.
+    // `handback` runs in a pod, since green's kubeconfig works only inside the cluster.
     let step = Step::begin("Run handback in the pod of a dry run, and helm uninstall");
     stage
         .helm(host, "upgrade", OPERATOR, (SYSTEM, RELEASE), &[values, "--set=dryRun=true"])
@@ -156,7 +156,8 @@ async fn claim(host: &NodeCluster) -> Result<()> {
     host.clean_up_with(&format!("delete namespaces {homes} --ignore-not-found --wait=false"))?;
     host.clean_up_with(&format!("delete clusterroles,clusterrolebindings {RELEASE}-{OPERATOR} {RELEASE}-{OPERATOR}-vn-agent --ignore-not-found"))?;
     host.clean_up_with(&format!("delete namespace {SYSTEM} --ignore-not-found --wait=false"))?;
-    // The last of these runs first, while the syncer can still remove its finalizers.
+    // Clean-up runs in reverse, so the CRD goes first, while the syncer can still remove
+    // finalizers.
     host.clean_up_with(&format!("delete crds {CRD} --ignore-not-found --timeout=60s"))?;
     host.apply(&[kinds::NAMESPACE.object(SYSTEM, json!({}))]).await
 }

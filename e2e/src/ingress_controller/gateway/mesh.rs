@@ -32,7 +32,7 @@ pub(super) struct Mesh {
 /// The objects at one moment, by kind and then by `namespace/name`.
 #[derive(Clone)]
 pub(super) struct View {
-    /// The gateway pod's.
+    /// The gateway pod's namespace.
     pub namespace: String,
     objects: BTreeMap<&'static str, BTreeMap<String, Arc<Value>>>,
 }

@@ -20,7 +20,7 @@ use super::http;
 /// The pod's ports for HTTP and HTTPS from outside.
 pub const PUBLIC: [u16; 2] = [8080, 8443];
 
-/// Those for requests from within the cluster.
+/// The pod's ports for HTTP and HTTPS from within the cluster.
 pub const LOCAL: [u16; 2] = [8081, 8444];
 
 /// A running gateway. It stops when it is dropped.
@@ -31,7 +31,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// One in `istio-system`, with a free loopback port for each of the pod's.
+    /// Starts a gateway in `istio-system`, with a free loopback port for each of the pod's ports.
     pub(super) async fn on_loopback(client: Client) -> Result<Self> {
         Self::start(client, "istio-system", Ipv4Addr::LOCALHOST.into(), |_| 0).await
     }
@@ -52,12 +52,12 @@ impl Gateway {
         Ok(Self { mesh, addresses, _tasks: tasks })
     }
 
-    /// Where one of the pod's ports is.
+    /// The address at which the pod's `port` listens.
     pub fn address(&self, port: u16) -> SocketAddr {
         self.addresses[&port]
     }
 
-    /// While it lags it serves what it has, as a pod does that istiod has not reached.
+    /// A lagging gateway keeps its old configuration, like a pod that istiod has not updated.
     pub fn set_lagging(&self, is_lagging: bool) {
         self.mesh.set_lagging(is_lagging);
     }
@@ -67,12 +67,12 @@ impl Gateway {
         http::outcome(http::send(self.address(PUBLIC[0]), http::get(url, &[])?).await?).await
     }
 
-    /// That of one from within the cluster.
+    /// The outcome of a GET from within the cluster.
     pub async fn local(&self, url: &str) -> Result<String> {
         http::outcome(http::send(self.address(LOCAL[0]), http::get(url, &[])?).await?).await
     }
 
-    /// That of one to an HTTPS `port`, which must present the certificate in `secret`.
+    /// The outcome of a GET to an HTTPS `port`, which must present the certificate in `secret`.
     pub async fn secure(&self, port: u16, secret: &serde_json::Value, url: &str) -> Result<String> {
         http::outcome(http::send_securely(self.address(port), secret, http::get(url, &[])?).await?)
             .await

@@ -23,7 +23,7 @@ use crate::ingress_controller::http::{self, Body, Request, Response, Stream};
 use crate::ingress_controller::objects::file_of;
 use crate::kinds;
 
-/// Those of a route that does not say.
+/// The number of retries for a route that sets none.
 const DEFAULT_RETRIES: u64 = 2;
 
 pub(super) async fn listen(listener: TcpListener, port: u16, mesh: Arc<Mesh>) {
@@ -32,7 +32,7 @@ pub(super) async fn listen(listener: TcpListener, port: u16, mesh: Arc<Mesh>) {
     }
 }
 
-/// A connection that no server is for is closed.
+/// Serves one connection, or closes it if no Gateway server matches.
 async fn connect(stream: TcpStream, port: u16, mesh: Arc<Mesh>) -> Result<()> {
     let (view, servers) = (mesh.view(), mesh.view().servers(port));
     if servers.first().context("nothing listens")?.spec["port"]["protocol"] != "HTTPS" {

@@ -28,7 +28,8 @@ impl View {
         here.map(|(key, server)| Server { gateway: key.to_owned(), spec: server.clone() }).collect()
     }
 
-    /// A server's number is that of a port of the pod's Services, or else of the pod itself.
+    /// Translates a server's port `number` to the pod's port: the `targetPort` of a matching
+    /// Service port, or else the number itself.
     fn pod_port<'a>(&'a self, number: &'a Value) -> &'a Value {
         let is_exempt = |service: &Value| {
             service["metadata"]["labels"]["experimental.istio.io/disable-gateway-port-translation"]
@@ -124,7 +125,7 @@ pub(super) fn host_of(request: &Request) -> &str {
     authority(request).split(':').next().unwrap_or_default()
 }
 
-/// One of a route's destinations, by weight. A lone one needs none.
+/// Picks one of a route's destinations by weight. A single destination needs no weight.
 pub(super) fn pick(route: &Value) -> Option<&Value> {
     let lots = items(&route["route"])
         .flat_map(|split| (0..split["weight"].as_u64().unwrap_or(0)).map(move |_| split));

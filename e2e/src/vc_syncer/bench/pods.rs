@@ -51,7 +51,7 @@ pub(super) async fn create(tenant: &Cluster, name: &str) -> Result<()> {
 
 /// Gives every new pod of `host` a node and a status, for as long as it is polled.
 pub(super) async fn schedule_and_run(host: &Cluster) -> Result<()> {
-    // Read apart from the work, since the server hangs up on a watcher that lags.
+    // A channel decouples reading from scheduling, since the server drops a watcher that lags.
     let (found, mut pending) = tokio::sync::mpsc::unbounded_channel();
     let unscheduled = Expectation::of(host, kinds::POD, "").selected("spec.nodeName=");
     let read = unscheduled
@@ -69,7 +69,7 @@ async fn start(host: &Cluster, pod: &str, number: usize) -> Result<()> {
     host.call(Method::PATCH, &format!("/api/v1/namespaces/{pod}/status"), status()).await.map(drop)
 }
 
-/// With digests and times that compress no better than real ones.
+/// A running pod's status, with random digests and times that compress no better than real ones.
 fn status() -> String {
     let digest = || String::from_iter((0..64).map(|_| fastrand::digit(16)));
     let time = || format!("T00:{}:{}Z", fastrand::u8(10..60), fastrand::u8(10..60));
