@@ -116,7 +116,7 @@ impl Emulator {
         self.state.lock().writes.values().sum()
     }
 
-    /// Like `writes`, but without the clusters' claims and heartbeats, which every start writes.
+    /// Like `writes`, but without those for the clusters' claims, which every start writes.
     pub fn export_writes(&self) -> u64 {
         let mut writes = self.writes_by_service();
         writes.retain(|(_, name), _| name != CLAIMS && name != "_mcs-clusters");
