@@ -106,7 +106,7 @@ impl Operator {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 
-    fn under_faults(self) -> chaos::Prepare {
+    fn under_faults(self) -> chaos::ScenarioFactory {
         match self {
             Self::CloudmapMcs => cloudmap_mcs::chaos::SCENARIO,
             Self::IngressController => ingress_controller::chaos::SCENARIO,

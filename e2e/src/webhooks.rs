@@ -6,7 +6,7 @@ use crate::{Cluster, Kind, eventually, kinds};
 impl Cluster {
     /// Has the API server call a loopback `port` for the webhooks of `configurations`, and never
     /// the made-up address of their `service`.
-    pub async fn lead_webhooks_to(
+    pub async fn redirect_webhooks(
         &self,
         service: &str,
         configurations: &[(Kind<'_>, &str)],

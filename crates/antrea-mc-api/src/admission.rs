@@ -37,9 +37,9 @@ pub fn hook(
 }
 
 /// Allows `request`, or denies it with the error.
-pub fn answer(request: &Request, verdict: anyhow::Result<()>) -> AdmissionResponse {
+pub fn answer(request: &Request, outcome: anyhow::Result<()>) -> AdmissionResponse {
     let response = AdmissionResponse::from(request);
-    match verdict {
+    match outcome {
         Ok(()) => response,
         Err(why) => response.deny(why),
     }

@@ -94,7 +94,7 @@ struct Webhook {
 
 impl Shared {
     /// Logs a warning for flags, and for keys of the config file, that have no effect here.
-    pub fn warn_of_idle_flags(&self) {
+    pub fn warn_of_ignored_flags(&self) {
         self.klog.warn_if_given();
         let file = self.config.as_deref().and_then(|path| File::read(path).ok());
         for key in file.iter().flat_map(File::unknown_keys) {

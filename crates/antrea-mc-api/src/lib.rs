@@ -60,7 +60,7 @@ pub const DUPLICATE_ID: &str = "DuplicateClusterID";
 
 /// Whether a twin is still active: the last heartbeat that it `saw` is close to the latest one,
 /// `touched`. Both times are by the member's clock.
-pub fn is_twin_about(saw: &str, touched: &str) -> bool {
+pub fn is_twin_active(saw: &str, touched: &str) -> bool {
     let times = saw.parse::<Timestamp>().ok().zip(touched.parse::<Timestamp>().ok());
     times.is_some_and(|(saw, touched)| touched.duration_since(saw).as_secs().abs() < 25)
 }

@@ -17,7 +17,7 @@ pub(crate) fn set_up(
     quota: Quota,
     webhook_flags: &WebhookFlags,
 ) {
-    shared.warn_of_idle_flags();
+    shared.warn_of_ignored_flags();
     runtime.stand_by_for(CONTROLLER);
     let caches = Arc::new(Caches::watch(runtime));
     aggregate::set_up(runtime, &caches, shared.enable_stretched_network_policy);

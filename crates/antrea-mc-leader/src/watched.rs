@@ -8,7 +8,7 @@ use std::time::Duration;
 use antrea_mc_api::cluster_set::ClusterSets;
 use antrea_mc_api::exchange::{Body, ExchangeResource, ResourceKind};
 use antrea_mc_api::{
-    DUPLICATE_ID, HIGHEST_LABEL_ID, TOUCHED, TWIN_SAW, announce_name, is_twin_about, watch,
+    DUPLICATE_ID, HIGHEST_LABEL_ID, TOUCHED, TWIN_SAW, announce_name, is_twin_active, watch,
 };
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::jiff::Timestamp;
@@ -222,7 +222,7 @@ impl Projection for Announce {
             counted: serde_json::from_str(text(SILENCE)).ok(),
             refused: serde_json::from_str(text(REFUSED)).ok(),
             is_held: text(HELD) == "true",
-            has_twin: is_twin_about(text(TWIN_SAW), text(TOUCHED)),
+            has_twin: is_twin_active(text(TWIN_SAW), text(TOUCHED)),
             highest_label_id: text(HIGHEST_LABEL_ID).parse().ok(),
             finalizers: meta.finalizers,
         })

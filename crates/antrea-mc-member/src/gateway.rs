@@ -131,8 +131,8 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<Electio
         ranges: runtime.cache(Watch::of(ranges).named("kubernetes").optional()),
     });
     let queue = runtime.queue("gateway");
-    let enqueuing = queue.clone();
-    let enqueue = move |_: &ObjectKey| enqueuing.enqueue(Singleton);
+    let handle = queue.clone();
+    let enqueue = move |_: &ObjectKey| handle.enqueue(Singleton);
     election.nodes.on_change(enqueue.clone());
     election.ranges.on_change(enqueue.clone());
     member.gateways.on_change(enqueue.clone());

@@ -57,7 +57,7 @@ pub(crate) enum MembershipState {
 /// A controller that works with the leader's objects.
 pub(crate) trait Controller: Send + Sync {
     /// Subscribes to the caches of a new connection.
-    fn follow(self: Arc<Self>, leader: &Leader);
+    fn subscribe(self: Arc<Self>, leader: &Leader);
 
     /// Enqueues every key, since the [`MembershipState`] has changed, or the leader is away or
     /// back.
@@ -180,8 +180,11 @@ impl Member {
             || self.controllers.read().iter().any(|controller| controller.has_leftovers())
     }
 
-    pub(crate) fn introduce(&self, leader: &Leader) {
-        self.controllers.read().iter().for_each(|controller| Arc::clone(controller).follow(leader));
+    pub(crate) fn subscribe_all(&self, leader: &Leader) {
+        self.controllers
+            .read()
+            .iter()
+            .for_each(|controller| Arc::clone(controller).subscribe(leader));
     }
 
     pub(crate) fn stand_by(&self) {

@@ -9,7 +9,7 @@ use crate::member::Member;
 use crate::{export, gateway, import, membership, webhooks};
 
 pub(crate) fn set_up(runtime: &mut Runtime, options: &Options, webhook_flags: &WebhookFlags) {
-    options.shared.warn_of_idle_flags();
+    options.shared.warn_of_ignored_flags();
     runtime.stand_by_for(CONTROLLER);
     let member = Member::watch(runtime, options);
     let election = gateway::set_up(runtime, &member);

@@ -32,7 +32,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
-    Context(mc_runtime::Command),
+    Shared(mc_runtime::Command),
     /// With the operator stopped: prepare this cluster to go back to AWS's controller
     Handback,
     /// Show everything that one cluster has registered in Cloud Map, then withdraw it
@@ -48,11 +48,11 @@ pub fn main() -> ExitCode {
     let set_up = async |runtime: &mut _| operator::set_up(runtime, access, options.clone()).await;
     match command {
         None => app.run(set_up),
-        Some(Command::Context(Diff)) => app.diff(set_up),
-        Some(Command::Context(Status { output })) => {
+        Some(Command::Shared(Diff)) => app.diff(set_up),
+        Some(Command::Shared(Status { output })) => {
             app.inspect(async |runtime| status::print(runtime, output).await)
         }
-        Some(Command::Context(Crds)) => app.print_crds(&mc_core::api::crds()),
+        Some(Command::Shared(Crds)) => app.print_crds(&mc_core::api::crds()),
         Some(Command::Handback) => {
             app.while_stopped(async |runtime| handback::run(runtime, access, options.pace).await)
         }

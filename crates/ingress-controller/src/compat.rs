@@ -2,11 +2,11 @@
 //! releases of Knative added to the configured Gateways.
 
 use clap::Args;
-use mc_runtime::compat::warn_of_idle;
+use mc_runtime::compat::warn_of_ignored;
 use serde_json::{Value, json};
 
 /// net-istio's variables that mean nothing here, each with the value that its manifest gives.
-const IDLE_VARIABLES: [(&str, &str); 6] = [
+const IGNORED_VARIABLES: [(&str, &str); 6] = [
     ("K_THREADS_PER_CONTROLLER", ""),
     ("KUBE_API_QPS", ""),
     ("KUBE_API_BURST", ""),
@@ -17,7 +17,7 @@ const IDLE_VARIABLES: [(&str, &str); 6] = [
 
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
-pub(crate) struct IdleFlags {
+pub(crate) struct IgnoredFlags {
     #[arg(long, hide = true)]
     kube_api_qps: Option<String>,
     #[arg(long, hide = true)]
@@ -26,8 +26,8 @@ pub(crate) struct IdleFlags {
     disable_controllers: Option<String>,
 }
 
-impl IdleFlags {
-    pub(crate) fn warn_of_idle_settings(&self) {
+impl IgnoredFlags {
+    pub(crate) fn warn_of_ignored_settings(&self) {
         let flags = [
             ("--kube-api-qps", &self.kube_api_qps),
             ("--kube-api-burst", &self.kube_api_burst),
@@ -36,8 +36,8 @@ impl IdleFlags {
         let flags = flags.into_iter().filter(|(_, value)| value.is_some()).map(|(flag, _)| flag);
         let is_changed =
             |(name, stock): &(&str, &str)| std::env::var(name).is_ok_and(|set| set != *stock);
-        let variables = IDLE_VARIABLES.into_iter().filter(is_changed).map(|(name, _)| name);
-        flags.chain(variables).for_each(warn_of_idle);
+        let variables = IGNORED_VARIABLES.into_iter().filter(is_changed).map(|(name, _)| name);
+        flags.chain(variables).for_each(warn_of_ignored);
     }
 }
 

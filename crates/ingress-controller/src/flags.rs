@@ -7,7 +7,7 @@ use clap::Args;
 use mc_core::names::is_dns_subdomain;
 use mc_runtime::{Runtime, Switch};
 
-use crate::compat::IdleFlags;
+use crate::compat::IgnoredFlags;
 use crate::config::{ClusterSettings, LiveConfig};
 use crate::probe::Strictness;
 
@@ -36,7 +36,7 @@ pub(crate) struct Options {
     #[arg(long, hide = true, switch = false)]
     pub disable_ha: bool,
     #[command(flatten)]
-    pub idle: IdleFlags,
+    pub ignored: IgnoredFlags,
 }
 
 impl Options {

@@ -12,7 +12,7 @@ use crate::twins::Twins;
 use crate::{api, ingress, serverless, webhooks};
 
 pub(crate) fn set_up(runtime: &mut Runtime, options: &Options, webhook_flags: &WebhookFlags) {
-    options.idle.warn_of_idle_settings();
+    options.ignored.warn_of_ignored_settings();
     let config = options.watch_config(runtime);
     LiveConfig::maintain(&config, runtime);
     let twins = Twins::watch(runtime);

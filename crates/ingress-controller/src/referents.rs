@@ -35,7 +35,7 @@ pub(crate) struct SecretBody {
     #[serde(default)]
     pub data: BTreeMap<String, ByteString>,
     #[serde(rename = "type")]
-    pub sort: Option<String>,
+    pub type_: Option<String>,
 }
 
 impl SecretBody {
@@ -135,7 +135,7 @@ mod tests {
         let read = |certificate: &str, key: &str| {
             let files = [("tls.crt", certificate), ("tls.key", key)];
             let data = files.map(|(name, pem)| (name.to_owned(), ByteString(pem.into()))).into();
-            SecretBody { data, sort: None }.dns_names()
+            SecretBody { data, type_: None }.dns_names()
         };
         assert_eq!(read(&certificate, &key).unwrap(), names);
         assert_eq!(

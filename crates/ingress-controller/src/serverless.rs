@@ -103,7 +103,7 @@ impl Controller {
         let Some((service, config)) = self.services.get(&key)?.zip(self.config.current()?) else {
             return Ok(Action::AwaitChange);
         };
-        self.twins.give_way()?;
+        self.twins.ensure_oldest()?;
         let (owner, mut pauses) = (owned_by(KIND, &key), Pauses::default());
         // The VirtualService refers to the DestinationRule's subsets, so it is created after the
         // rule and deleted before it.

@@ -80,7 +80,7 @@ impl Twins {
     }
 
     /// Fails while an older install runs. Every reconcile that writes begins with it.
-    pub(crate) fn give_way(&self) -> anyhow::Result<()> {
+    pub(crate) fn ensure_oldest(&self) -> anyhow::Result<()> {
         match self.twin()? {
             Some(twin) if twin.is_older => bail!("{}", twin.problem()),
             _ => Ok(()),

@@ -48,7 +48,7 @@ pub(crate) const LEGACY: Generation = Generation {
     global: "infomanifest-global",
 };
 
-pub(crate) const TODAY: Generation = Generation {
+pub(crate) const CURRENT: Generation = Generation {
     is_legacy: false,
     manifest_kind: "Manifest",
     manifest_crd: "manifests.kubean.io",

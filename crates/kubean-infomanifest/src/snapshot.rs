@@ -10,7 +10,7 @@ use mc_runtime::cache::{Cache, CacheError, Cached, Meta, Projection, Watch};
 use mc_runtime::{Kind, Runtime};
 
 use crate::api::Data;
-use crate::api::{ArtifactSet, GROUP, Generation, LEGACY, Manifest, TODAY};
+use crate::api::{ArtifactSet, CURRENT, GROUP, Generation, LEGACY, Manifest};
 use crate::flags::Options;
 use crate::mirrors::{LocalService, Schema};
 
@@ -99,7 +99,7 @@ impl Caches {
 
         let kubeans =
             |kind| Watch::of(Kind::foreign("Kubean", GROUP, kind, &["v1alpha1"])).optional();
-        [&TODAY, &LEGACY].map(|generation| {
+        [&CURRENT, &LEGACY].map(|generation| {
             let crd =
                 Watch::all(generation.manifest_crd, Kind::built_in::<CustomResourceDefinition>());
             Self {

@@ -31,6 +31,6 @@ impl KlogFlags {
 }
 
 /// Warns that the flag or environment variable `setting` has no effect.
-pub fn warn_of_idle(setting: &str) {
+pub fn warn_of_ignored(setting: &str) {
     warn!(setting, "this setting has no effect here and can be removed");
 }

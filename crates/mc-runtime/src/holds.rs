@@ -29,11 +29,11 @@ impl<K: Clone + Eq + Hash> Holds<K> {
     /// Records whether the object `key` is held. Returns whether that changed.
     pub fn set(&self, key: &K, is_held: bool) -> bool {
         let mut keys = self.keys.lock();
-        let is_news = if is_held { keys.insert(key.clone()) } else { keys.remove(key) };
-        if is_news {
+        let should_log = if is_held { keys.insert(key.clone()) } else { keys.remove(key) };
+        if should_log {
             self.gauge.add(if is_held { 1 } else { -1 });
         }
-        is_news
+        should_log
     }
 }
 

@@ -68,7 +68,7 @@ pub(crate) fn init(flags: &LogFlags, usual_level: LevelFilter) {
         ("--zap-time-encoding", &flags.zap_time_encoding),
     ] {
         if value.is_some() {
-            compat::warn_of_idle(flag);
+            compat::warn_of_ignored(flag);
         }
     }
 }

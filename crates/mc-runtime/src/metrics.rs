@@ -6,13 +6,13 @@ use prometheus::core::Collector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
 pub(crate) static RECONCILES: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counter("mc_reconciles_total", "Runs of a key.", &["queue"]));
+    LazyLock::new(|| counter("mc_reconciles_total", "Reconciles of a key.", &["queue"]));
 
 pub(crate) static RECONCILE_ERRORS: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counter("mc_reconcile_errors_total", "Runs that failed.", &["queue"]));
+    LazyLock::new(|| counter("mc_reconcile_errors_total", "Reconciles that failed.", &["queue"]));
 
 pub(crate) static RECONCILE_DURATION: LazyLock<HistogramVec> =
-    LazyLock::new(|| seconds("mc_reconcile_duration_seconds", "Time that a run took."));
+    LazyLock::new(|| seconds("mc_reconcile_duration_seconds", "Time that a reconcile took."));
 
 pub(crate) static QUEUE_DEPTH: LazyLock<IntGaugeVec> =
     LazyLock::new(|| gauge("mc_queue_depth", "Keys that are due and not yet running.", "queue"));

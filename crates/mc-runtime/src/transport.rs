@@ -27,7 +27,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
 /// Marks a request that heeds `Retry-After`. A lease or a watch has its own pace.
 #[derive(Clone)]
-pub(crate) struct Patient;
+pub(crate) struct HonoursRetryAfter;
 
 /// Boxed, so that the binary has the HTTP client once, and not again for proxies.
 type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
@@ -51,7 +51,7 @@ pub(crate) fn client(config: Config) -> anyhow::Result<Client> {
     tls.set_write_timeout(config.write_timeout);
     let pool = Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls);
     let send = service_fn(move |request: Request<_>| {
-        let is_patient = request.extensions().get::<Patient>().is_some();
+        let is_patient = request.extensions().get::<HonoursRetryAfter>().is_some();
         let response = pool.request(request);
         async move {
             let response = response.await?;
@@ -158,7 +158,7 @@ mod tests {
         let began = std::time::Instant::now();
         let error = client
             .unwrap()
-            .request_text(Request::post("/").extension(Patient).body(Vec::new()).unwrap())
+            .request_text(Request::post("/").extension(HonoursRetryAfter).body(Vec::new()).unwrap())
             .await;
         assert!(matches!(error, Err(kube::Error::Api(status)) if status.code == 429));
         assert!(began.elapsed() >= Duration::from_secs(1));

@@ -1,10 +1,10 @@
 //! Upstream's flags that are other spellings of ours, or have no effect here.
 
 use clap::Args;
-use mc_runtime::compat::{KlogFlags, warn_of_idle};
+use mc_runtime::compat::{KlogFlags, warn_of_ignored};
 use mc_runtime::{BindAddress, Flags};
 
-const IDLE: [&str; 7] = [
+const IGNORED: [&str; 7] = [
     "super-master-timeout",
     "cert-file",
     "key-file",
@@ -23,8 +23,8 @@ pub(crate) struct UpstreamFlags {
     address: Option<String>,
     #[arg(long, global = true, hide = true)]
     port: Option<u16>,
-    #[arg(long = IDLE[0], aliases = &IDLE[1..], global = true, hide = true)]
-    idle: Vec<String>,
+    #[arg(long = IGNORED[0], aliases = &IGNORED[1..], global = true, hide = true)]
+    ignored: Vec<String>,
     #[command(flatten)]
     klog: KlogFlags,
 }
@@ -44,10 +44,10 @@ impl UpstreamFlags {
         }
     }
 
-    pub(crate) fn warn_of_idle_flags(&self) {
+    pub(crate) fn warn_of_ignored_flags(&self) {
         self.klog.warn_if_given();
-        if !self.idle.is_empty() {
-            warn_of_idle(&format!("--{}", IDLE.join(", --")));
+        if !self.ignored.is_empty() {
+            warn_of_ignored(&format!("--{}", IGNORED.join(", --")));
         }
     }
 }

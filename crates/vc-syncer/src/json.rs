@@ -56,7 +56,7 @@ pub(crate) trait Json {
     }
 
     /// Copies the value at `path` from `other`, or removes it if `other` has none.
-    fn follow(&mut self, other: &Value, path: &str) {
+    fn copy_from(&mut self, other: &Value, path: &str) {
         self.set(path, other.at(path).clone());
     }
 

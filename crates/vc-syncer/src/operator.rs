@@ -15,7 +15,7 @@ pub(crate) async fn set_up(
     options: Options,
     policy: Policy,
 ) -> anyhow::Result<Arc<Tenants>> {
-    options.upstream.warn_of_idle_flags();
+    options.upstream.warn_of_ignored_flags();
     options.replaces.iter().for_each(|name| runtime.stand_by_for(name));
     let other = match options.other_cluster() {
         Some((file, server)) => {

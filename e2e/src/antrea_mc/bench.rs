@@ -84,7 +84,7 @@ impl Workload for Setup {
         match site.peer {
             Some(_) => tokio::try_join!(site.east.add_policy_crds(), site.west.add_policy_crds())
                 .map(drop)?,
-            None => site.leader.lead_to(site.webhook_port).await?,
+            None => site.leader.route_webhooks(site.webhook_port).await?,
         }
 
         site.east.apply(&kinds::SERVICE_ACCOUNT.object("app/default", json!({}))).await?;
@@ -129,7 +129,7 @@ impl Workload for Setup {
         ])
     }
 
-    fn load_signs(&self) -> Vec<Expectation<'_>> {
+    fn load_expectations(&self) -> Vec<Expectation<'_>> {
         let is_whole = |import: &str| import.matches(r#""10.1"#).count() >= ENDPOINTS_EACH as usize;
         let identities = |half| Expectation::of(half, LABEL_IDENTITY, "").times(self.identities);
         vec![
@@ -143,7 +143,7 @@ impl Workload for Setup {
         self.set_pods(number % self.services, number / self.services + 1).await
     }
 
-    fn change_sign(&self, number: u32) -> Expectation<'_> {
+    fn change_expectation(&self, number: u32) -> Expectation<'_> {
         let (service, changes) = (number % self.services, number / self.services + 1);
         let newest = self.pods_of(service, changes).pop().unwrap_or_default();
         let name = format!("antrea-mc-web-{service}");
@@ -184,7 +184,8 @@ impl Workload for Setup {
 /// In a new ClusterSet with one export, `west` joins, and then the Service grows.
 async fn join_and_grow(scores: &mut Scorecard) -> Result<()> {
     let (leader, east, west) = cluster_set(&Bed::new()?).await?;
-    let (leading, exporting) = (leader.start_guarded(&[]).await?, east.operator.start(&[]).await?);
+    let (leading, exporting) =
+        (leader.start_with_webhooks(&[]).await?, east.operator.start(&[]).await?);
     east.export("app/web", 80, &["10.1.0.1"]).await?;
     leader.await_names(RESOURCE_IMPORT, &["app-web-endpoints", "app-web-service"]).await?;
     let key = format!("{SYSTEM}/{SET}");

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use super::objects::*;
 use super::{AntreaCluster, COMMON, SET, SYSTEM, cluster_set};
-use crate::chaos::{Act, Counterpart, Network, Prepare, Risks, Role, Scenario, Step};
+use crate::chaos::{
+    Act, Counterpart, DisasterConfig, Network, Role, Scenario, ScenarioFactory, Step,
+};
 use crate::kubean_infomanifest::objects::crd;
 use crate::{Bed, kinds};
 
@@ -16,7 +18,8 @@ const EAST: usize = 1;
 const WEST: usize = 2;
 
 /// The scenario that the fault driver runs.
-pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, network)));
+pub const SCENARIO: ScenarioFactory =
+    ScenarioFactory(|bed, network| Box::pin(prepare(bed, network)));
 
 async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
     let (leader, east, west) = cluster_set(bed).await?;
@@ -24,7 +27,7 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
     let joining = async |role, member: &AntreaCluster| {
         let mut spec = member.get(CLUSTER_SET, &set).await?["spec"].take();
         spec["leaders"][0]["server"] =
-            format!("https://{}", network.way_to(role, &leader).await?).into();
+            format!("https://{}", network.proxy_to(role, &leader).await?).into();
         member.delete(CLUSTER_SET, &set).await?;
         anyhow::Ok(Act::Apply(role, CLUSTER_SET.object(&set, json!({"spec": spec}))))
     };
@@ -76,10 +79,10 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
                 Step::new("it goes", goes.chain([end(name)])).lacks(name),
             ]
         },
-        blur,
+        normalize,
         react: |_, _| Vec::new(),
-        risks: Risks {
-            fullest: "west exports it too",
+        risks: DisasterConfig {
+            peak_step: "west exports it too",
             counterpart: Some(Counterpart::Registry(LEADER)),
             outlives: &["east Service", "west Service"],
             twin: Some(EAST),
@@ -142,7 +145,7 @@ fn steps(joins: [Act; 2]) -> Vec<Step> {
 }
 
 /// Removes what differs between runs: label identity IDs, and bookkeeping annotations.
-fn blur(object: &mut Value) {
+fn normalize(object: &mut Value) {
     for pointer in ["/spec/id", "/spec/labelIdentity/id"] {
         object.pointer_mut(pointer).map(Value::take);
     }

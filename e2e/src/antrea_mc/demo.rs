@@ -18,7 +18,7 @@ pub async fn run(bed: &Bed, keep: bool) -> Result<()> {
         leader.member("west", "endpointIPType=PodIP")
     )?;
     let _operators = (
-        leader.start_guarded(&[]).await?,
+        leader.start_with_webhooks(&[]).await?,
         east.operator.start(&[]).await?,
         west.operator.start(&[]).await?,
     );

@@ -121,10 +121,10 @@ impl AntreaCluster {
     }
 
     /// Points the API server at a loopback `port` for this operator's webhooks.
-    pub async fn lead_to(&self, port: u16) -> Result<()> {
+    pub async fn route_webhooks(&self, port: u16) -> Result<()> {
         let service = format!("{}/antrea-mc-webhook-service", self.namespace);
         let configurations = self.configurations();
-        self.lead_webhooks_to(
+        self.redirect_webhooks(
             &service,
             &Vec::from_iter(configurations.iter().map(|(kind, name)| (*kind, name.as_str()))),
             port,
@@ -146,13 +146,13 @@ impl AntreaCluster {
     }
 
     /// Starts the operator, and waits until the API server calls its webhooks.
-    pub async fn start_guarded(&self, args: &[&str]) -> Result<Operator> {
+    pub async fn start_with_webhooks(&self, args: &[&str]) -> Result<Operator> {
         let port = free_port()?;
         let operator = self
             .operator
             .start(&[args, &[&format!("--webhook-bind-address=127.0.0.1:{port}")]].concat())
             .await?;
-        self.lead_to(port).await?;
+        self.route_webhooks(port).await?;
         for (kind, name) in self.configurations() {
             until_eq("the rules", true, async || {
                 Ok(self.get(kind, &name).await?["webhooks"][0]["rules"].is_array())

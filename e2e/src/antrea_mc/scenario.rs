@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::ingress_controller::objects::file_of;
 use crate::nodes::pod::PORT;
-use crate::nodes::{NodeCluster, Scenario, Stage};
+use crate::nodes::{NodeCluster, NodeEnv, Scenario};
 use crate::{Step, eventually, kinds, until_eq};
 
 const LEADER: &str = "antrea-mc-leader";
@@ -31,18 +31,18 @@ pub const SCENARIO: Scenario = Scenario {
     clusters: 3,
     namespaces: &[SYSTEM, APP],
     crds: CRDS,
-    run: |stage| Box::pin(run(stage)),
+    run: |env| Box::pin(run(env)),
 };
 
-async fn run(stage: &Stage) -> Result<()> {
-    let (leader, east, west) = (&stage.sites[0], &stage.sites[1], &stage.sites[2]);
-    for site in &stage.sites {
+async fn run(env: &NodeEnv) -> Result<()> {
+    let (leader, east, west) = (&env.sites[0], &env.sites[1], &env.sites[2]);
+    for site in &env.sites {
         claim(site, site.name == leader.name).await?;
     }
     let step = Step::begin("helm install --wait: the leader, and then each member with its token");
-    install(stage, leader, LEADER, "--set=clusterSet.clusterID=leader,members={east,west}").await?;
+    install(env, leader, LEADER, "--set=clusterSet.clusterID=leader,members={east,west}").await?;
     for (site, id) in [(east, "east"), (west, "west")] {
-        install(stage, site, MEMBER, &values_of(leader, id).await?).await?;
+        install(env, site, MEMBER, &values_of(leader, id).await?).await?;
     }
     let ready = async || {
         Ok(leader.get(&format!("-n {SYSTEM} clusterset e2e")).await?["status"]["readyClusters"]
@@ -53,7 +53,7 @@ async fn run(stage: &Stage) -> Result<()> {
 
     let step = Step::begin("Export two web servers from east, and ask for them in west");
     let key = &format!("{APP}/web");
-    let mut web = stage.deployment(key, &["pod", "serve"], Some(PORT));
+    let mut web = env.deployment(key, &["pod", "serve"], Some(PORT));
     web["spec"]["replicas"] = 2.into();
     // A pod must keep serving until its removal has reached the client's cluster.
     web["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 5.into();
@@ -69,8 +69,7 @@ async fn run(stage: &Stage) -> Result<()> {
     })
     .await?;
     let url = format!("http://{}/", service["spec"]["clusterIP"].as_str().context("it has no IP")?);
-    west.apply(&[stage.deployment(&format!("{APP}/client"), &["pod", "probe", &url], None)])
-        .await?;
+    west.apply(&[env.deployment(&format!("{APP}/client"), &["pod", "probe", &url], None)]).await?;
     west.await_pods(APP, "client", 1).await?;
     let answers = async || west.await_answers(APP, &east.await_pods(APP, "web", 2).await?).await;
     answers().await?;
@@ -88,7 +87,10 @@ async fn run(stage: &Stage) -> Result<()> {
     let step = Step::begin(
         "Delete the working pod of the leader and of west, and restart the web servers",
     );
-    tokio::try_join!(leader.depose(SYSTEM, LEADER), west.depose(SYSTEM, MEMBER))?;
+    tokio::try_join!(
+        leader.delete_leader_pod(SYSTEM, LEADER),
+        west.delete_leader_pod(SYSTEM, MEMBER)
+    )?;
     east.kubectl(&format!("-n {APP} rollout restart deployment/web")).await?;
     answers().await?;
     step.end("only the new ones answer");
@@ -130,9 +132,9 @@ async fn claim(site: &NodeCluster, is_leader: bool) -> Result<()> {
     .await
 }
 
-async fn install(stage: &Stage, site: &NodeCluster, operator: &str, values: &str) -> Result<()> {
+async fn install(env: &NodeEnv, site: &NodeCluster, operator: &str, values: &str) -> Result<()> {
     let values = ["--set=clusterSet.name=e2e", values];
-    stage.helm(site, "install", operator, (SYSTEM, APP), &values).await
+    env.helm(site, "install", operator, (SYSTEM, APP), &values).await
 }
 
 /// Helm's argument with which the member `id` joins.

@@ -12,8 +12,8 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::audit_log::Write;
 use super::figures::Floor;
-use super::journal::Write;
 use crate::Cluster;
 use crate::process::cpu_seconds_of;
 use crate::wait::retry;

@@ -2,16 +2,16 @@
 //! work.
 //!
 //! Each operator has a `Workload`. A `Comparison` runs one implementation through it on clusters of
-//! its own, whose `Journal` records the writes. Replaying those without a controller gives the
+//! its own, whose `AuditLog` records the writes. Replaying those without a controller gives the
 //! *floor*: the time that the API servers alone need.
 
-mod contest;
+mod audit_log;
+mod comparison;
+mod expectation;
 mod figures;
 mod floor;
 mod growth;
-mod journal;
 mod scorecard;
-mod sign;
 mod table;
 
 use std::path::PathBuf;
@@ -21,12 +21,12 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tokio::process::Command;
 
-pub(crate) use self::contest::Comparison;
+pub(crate) use self::audit_log::{AUDIT_POLICY, Write};
+pub(crate) use self::comparison::Comparison;
+pub(crate) use self::expectation::Expectation;
 use self::figures::Report;
 pub(crate) use self::figures::{Outcome, percentile};
-pub(crate) use self::journal::{AUDIT_POLICY, Write};
 pub(crate) use self::scorecard::Scorecard;
-pub(crate) use self::sign::Expectation;
 use crate::{Bed, Cluster, Launcher, Process};
 
 /// What `cargo xtask bench` takes besides the operator.
@@ -147,13 +147,13 @@ pub(crate) trait Workload: Sized {
     }
 
     /// What shows that the load is done.
-    fn load_signs(&self) -> Vec<Expectation<'_>>;
+    fn load_expectations(&self) -> Vec<Expectation<'_>>;
 
     /// Makes one small change. The numbers count up from 0.
     async fn change(&self, number: u32) -> Result<()>;
 
     /// What shows that the change `number` has propagated.
-    fn change_sign(&self, number: u32) -> Expectation<'_>;
+    fn change_expectation(&self, number: u32) -> Expectation<'_>;
 
     /// Whether a write of ours serves a feature that upstream lacks.
     fn is_added(_write: &Write) -> bool {

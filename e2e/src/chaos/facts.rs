@@ -110,10 +110,14 @@ impl Fact {
 
 /// Uids and Service IPs differ from run to run, but whether one is still in use must not.
 pub(super) fn state<'a>(facts: impl Iterator<Item = &'a Fact>, in_use: &BTreeSet<&str>) -> State {
-    let blur = |found: &Captures| if in_use.contains(&found[0]) { "<in use>" } else { "<unused>" };
+    let normalize =
+        |found: &Captures| if in_use.contains(&found[0]) { "<in use>" } else { "<unused>" };
     let mut state = State::new();
     for Fact { subject, content } in facts {
-        state.entry(subject.clone()).or_default().push(ALLOCATED.replace_all(content, blur).into());
+        state
+            .entry(subject.clone())
+            .or_default()
+            .push(ALLOCATED.replace_all(content, normalize).into());
     }
     state.values_mut().for_each(|contents| contents.sort());
     state

@@ -43,7 +43,10 @@ pub(super) async fn await_standby(harness: &Harness, role: usize) -> Result<()> 
     let is_standing_by = async || {
         let standby = replicas.process(replicas.standby(role));
         let is_waiting = standby.is_some_and(|standby| !standby.logged("standing by").is_empty());
-        ensure!(is_waiting && replicas.is_at_work().await, "there is no leader with a standby");
+        ensure!(
+            is_waiting && replicas.all_have_leaders().await,
+            "there is no leader with a standby"
+        );
         Ok(())
     };
     harness.run_until(is_standing_by).await
@@ -68,11 +71,11 @@ pub(super) async fn hand_over(harness: &Harness, role: usize, signal: Signal) ->
     let standby = replicas.process(replicas.standby(role)).context("the standby has ended")?;
     let (began, leaving) = (Instant::now(), replicas.end(leader, signal)?);
     // Without a tick the old leader is not restarted, so only the standby can take over.
-    let is_at_work = async || {
+    let all_have_leaders = async || {
         ensure!(!standby.logged("at work").is_empty());
         Ok(began.elapsed())
     };
-    let took = crate::eventually("a new leader", is_at_work).await?;
+    let took = crate::eventually("a new leader", all_have_leaders).await?;
     let complaints = leaving.logged("could not release");
     ensure!(complaints.is_empty(), "{}", complaints.join("\n"));
     Ok(took)

@@ -35,7 +35,7 @@ pub(super) enum Fault {
     /// the first release of a lease gets a conflict.
     Handover,
     /// Just before a delete arrives, its object is replaced by somebody else's of the same name.
-    Usurpers,
+    ReplaceBeforeDelete,
     /// Cloud Map accepts writes, and then their operations fail.
     FailedOperations,
     /// Another controller labels and annotates what the operators have made.
@@ -124,8 +124,10 @@ impl Plan {
             for _ in 0..random.usize(1..=2) {
                 let fault = draw(&mut random, scenario, writes[first], has_election);
                 // Replacing an object that is about to be recreated would count as a second loss.
-                faults
-                    .extend(Some(fault).filter(|&fault| fault != Fault::Usurpers || last == first));
+                faults.extend(
+                    Some(fault)
+                        .filter(|&fault| fault != Fault::ReplaceBeforeDelete || last == first),
+                );
             }
             let outlasts_lease =
                 faults.iter().any(|fault| matches!(fault, Fault::CutOff(_) | Fault::Paused(_)));
@@ -168,7 +170,7 @@ fn draw(random: &mut fastrand::Rng, scenario: &Scenario, writes: u32, has_electi
         (1, Fault::Restart(random.usize(..scenario.clusters.len()))),
         (if has_election { 4 } else { 0 }, Fault::CutOff(role)),
         (if has_election { 4 } else { 0 }, Fault::Paused(role)),
-        (5, Fault::Usurpers),
+        (5, Fault::ReplaceBeforeDelete),
         (if scenario.cloud_map.is_some() { 5 } else { 0 }, Fault::FailedOperations),
     ];
     let all = Vec::from_iter(weighted.into_iter().flat_map(|(weight, fault)| vec![fault; weight]));

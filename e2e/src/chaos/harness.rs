@@ -48,7 +48,7 @@ impl Harness {
                     let address = network.to_cloud_map(caller, cloud_map).await?;
                     launcher.env("AWS_ENDPOINT_URL", format!("http://{address}"));
                 }
-                network.replicas.enlist((number, replica), launcher, role.args.clone());
+                network.replicas.register((number, replica), launcher, role.args.clone());
             }
         }
         Ok(Self { observer: Observer::start(&scenario), scenario, network, restores: 0 })
@@ -64,7 +64,7 @@ impl Harness {
     /// One round: restarts operators that have ended, simulates the other controllers, and fails if
     /// an invariant has been violated.
     pub(super) async fn tick(&self) -> Result<()> {
-        self.network.replicas.tend()?;
+        self.network.replicas.start_missing()?;
         self.scenario.cloud_map.iter().for_each(|cloud_map| self.observer.look_at(cloud_map));
         for act in self.observer.each(self.scenario.react) {
             // If it is still needed, the next tick sends it again.
@@ -81,8 +81,10 @@ impl Harness {
             }
         }
         sleep(TICK).await;
-        let offence = self.network.state.lock().offences.pop();
-        offence.or_else(|| self.observer.take_offence()).map_or(Ok(()), |offence| bail!(offence))
+        let violation = self.network.state.lock().offences.pop();
+        violation
+            .or_else(|| self.observer.take_offence())
+            .map_or(Ok(()), |violation| bail!(violation))
     }
 
     /// Keeps observing Cloud Map during the restart, since other clusters' operators still write.
@@ -142,7 +144,7 @@ impl Harness {
         let written_at = self.network.state.lock().written_at;
         ensure!(written_at.elapsed() >= quiet, "the writes do not stop");
         ensure!(since.elapsed() >= quiet, "the state keeps changing, or a role has no leader");
-        if !self.network.replicas.is_at_work().await {
+        if !self.network.replicas.all_have_leaders().await {
             *since = Instant::now();
             bail!("a role has no leader");
         }

@@ -31,7 +31,7 @@ pub(super) fn label(cluster: usize, object: &Value, operators: &[String]) -> Opt
 }
 
 /// Describes the violation if a write has removed the labeller's label or annotation.
-pub(super) fn offence(old: &Value, new: &Value) -> Option<String> {
+pub(super) fn violation(old: &Value, new: &Value) -> Option<String> {
     let entries = old["metadata"]["managedFields"].as_array()?;
     // On an operator's copy of a labelled object, the label and annotation are the operator's own.
     let is_labelled = entries.iter().any(|entry| entry["manager"] == "labeller") && has_marks(old);
@@ -42,7 +42,7 @@ pub(super) fn offence(old: &Value, new: &Value) -> Option<String> {
 }
 
 /// Removes the labeller's label and annotation, so that `object` compares equal across runs.
-pub(super) fn blur(object: &mut Value) {
+pub(super) fn normalize(object: &mut Value) {
     let Some(metadata) = object["metadata"].as_object_mut() else { return };
     for field in FIELDS {
         let keys = metadata.get_mut(field).and_then(Value::as_object_mut);

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! Each operator has a `Scenario`, whose steps end where they began, so that one set of clusters
-//! serves any number of runs. A [`Trial`] makes one without faults, and holds the others against it.
+//! serves any number of runs. A [`Runner`] makes one without faults, and holds the others against it.
 
 mod call;
 mod churn;
@@ -20,11 +20,11 @@ mod labeller;
 mod network;
 mod observer;
 mod proxy;
+mod replacement;
 mod replicas;
+mod runner;
 mod script;
 mod stored;
-mod trial;
-mod usurper;
 mod watches;
 
 use std::path::PathBuf;
@@ -35,16 +35,16 @@ use anyhow::Result;
 use futures::future::LocalBoxFuture;
 
 use self::harness::Harness;
+pub use self::network::InjectedBug;
 pub(crate) use self::network::Network;
-pub use self::network::Sabotage;
-pub(crate) use self::script::{Act, Counterpart, Risks, Role, Scenario, Step, key_of};
+pub use self::runner::Runner;
+pub(crate) use self::script::{Act, Counterpart, DisasterConfig, Role, Scenario, Step, key_of};
 pub use self::stored::upgrade;
-pub use self::trial::Trial;
 use crate::Bed;
 
 /// Starts an operator's scenario.
 #[derive(Clone, Copy)]
-pub struct Prepare(
+pub struct ScenarioFactory(
     pub(crate) for<'a> fn(&'a Bed, &'a Arc<Network>) -> LocalBoxFuture<'a, Result<Scenario>>,
 );
 
@@ -95,7 +95,7 @@ enum Run {
 }
 
 /// Prints each run's outcome. Returns whether all passed.
-pub async fn run(operator: &str, prepare: Prepare, options: &Options) -> Result<bool> {
+pub async fn run(operator: &str, prepare: ScenarioFactory, options: &Options) -> Result<bool> {
     if let Some(file) = &options.record {
         return stored::record(&Bed::new()?, prepare, file).await.map(|()| true);
     }
@@ -107,7 +107,8 @@ pub async fn run(operator: &str, prepare: Prepare, options: &Options) -> Result<
         && !options.failover;
     let start = async || {
         let bed = Bed::new()?;
-        let trial = Trial::new(&bed, prepare).await.inspect_err(|_| eprint!("{}", bed.log_tails()));
+        let trial =
+            Runner::new(&bed, prepare).await.inspect_err(|_| eprint!("{}", bed.log_tails()));
         anyhow::Ok((trial?, bed))
     };
     let (mut trial, mut bed) = start().await?;
@@ -150,21 +151,21 @@ pub async fn run(operator: &str, prepare: Prepare, options: &Options) -> Result<
         drop((trial, bed));
         (trial, bed) = start().await?;
     }
-    println!("  faults that struck since the last failure, or the start: {:?}", trial.struck());
+    println!("  faults that struck since the last failure, or the start: {:?}", trial.injected());
     let is_quick = !(options.failover || does_all) || failover::measure(&trial.harness).await?;
     println!("{operator}: {failures} runs failed");
     Ok(failures == 0 && is_quick)
 }
 
 /// Has objects come and go for `duration`. Returns whether memory stayed flat.
-pub async fn churn(operator: &str, prepare: Prepare, duration: Duration) -> Result<bool> {
+pub async fn churn(operator: &str, prepare: ScenarioFactory, duration: Duration) -> Result<bool> {
     println!("{operator}:");
     let bed = Bed::new()?;
     let outcome = async { churn::measure(&harness(&bed, prepare).await?, duration).await };
     outcome.await.inspect_err(|_| eprint!("{}", bed.log_tails()))
 }
 
-async fn harness(bed: &Bed, Prepare(prepare): Prepare) -> Result<Harness> {
+async fn harness(bed: &Bed, ScenarioFactory(prepare): ScenarioFactory) -> Result<Harness> {
     let network = Arc::new(Network::new());
     Harness::new(bed, prepare(bed, &network).await?, network).await
 }

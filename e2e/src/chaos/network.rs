@@ -20,7 +20,7 @@ pub(super) struct Caller {
 
 /// A bug in the operator, simulated by the proxies to prove that the fault driver catches it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sabotage {
+pub enum InjectedBug {
     /// Deletes have no uid precondition.
     BlindDeletes,
     /// Lists omit objects whose key has this prefix, as if an unsynced cache were trusted.
@@ -28,7 +28,7 @@ pub enum Sabotage {
     /// Deletes are answered with 404, and never reach the server.
     Orphans,
     /// The next patch is sent again and again.
-    Restless,
+    HotLoop,
 }
 
 pub(crate) struct Network {
@@ -39,14 +39,14 @@ pub(crate) struct Network {
 
 pub(super) struct State {
     pub random: fastrand::Rng,
-    pub sabotage: Option<Sabotage>,
+    pub sabotage: Option<InjectedBug>,
     /// The number of writes since the faults began. Heartbeats do not count.
     pub writes: u32,
     pub written_at: Instant,
     /// Violations of invariants that the proxies have seen.
     pub offences: Vec<String>,
     /// How often each sort of fault has struck.
-    pub struck: BTreeMap<String, u64>,
+    pub injected: BTreeMap<String, u64>,
     /// The watches whose next attempt to resume is refused.
     pub expired: HashMap<(Caller, String), Stall>,
     kill_after: Option<u32>,
@@ -64,7 +64,7 @@ pub(super) enum CallOutcome {
     Pass,
     Hang,
     Unauthorized,
-    Meet(CallFault),
+    Inject(CallFault),
 }
 
 impl Network {
@@ -75,7 +75,7 @@ impl Network {
             writes: 0,
             written_at: Instant::now(),
             offences: Vec::new(),
-            struck: BTreeMap::new(),
+            injected: BTreeMap::new(),
             expired: HashMap::new(),
             kill_after: None,
             hangs: false,
@@ -137,7 +137,7 @@ impl Network {
                 }
                 Fault::ExpiredToken => CallOutcome::Unauthorized,
                 Fault::Calls(call_fault) if applies(call_fault) && state.random.u8(..5) < 2 => {
-                    CallOutcome::Meet(call_fault)
+                    CallOutcome::Inject(call_fault)
                 }
                 _ => continue,
             };
@@ -174,6 +174,6 @@ impl Network {
 impl State {
     pub(super) fn note(&mut self, fault: impl Debug) {
         let name = format!("{fault:?}").replace(|letter: char| letter.is_ascii_digit(), "");
-        *self.struck.entry(name.replace("()", "")).or_default() += 1;
+        *self.injected.entry(name.replace("()", "")).or_default() += 1;
     }
 }

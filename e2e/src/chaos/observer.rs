@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 
 use super::facts::{self, Fact, State};
 use super::script::Scenario;
-use super::{labeller, usurper};
+use super::{labeller, replacement};
 use crate::emulator::Emulator;
 use crate::{kinds, until_eq};
 
@@ -65,11 +65,11 @@ impl Observer {
             scenario.clusters.iter().zip(&scenario.observed).enumerate()
         {
             for &kind in kinds {
-                let (name, blur) = (cluster.name.clone(), scenario.blur);
+                let (name, normalize) = (cluster.name.clone(), scenario.normalize);
                 let describe = move |object: &Value| {
                     let mut object = object.clone();
-                    labeller::blur(&mut object);
-                    blur(&mut object);
+                    labeller::normalize(&mut object);
+                    normalize(&mut object);
                     facts::of_object(&name, kind.1, object)
                 };
                 let api = Api::all_with(cluster.client.clone(), &kind.resource());
@@ -143,7 +143,7 @@ async fn follow(
         // The items of a list have no `apiVersion` or `kind`.
         let mut object = json!(object);
         (object["apiVersion"], object["kind"]) = (kind.0.into(), kind.1.into());
-        (!usurper::is_one(&object)).then(|| describe(&object)).map(|facts| (object, facts))
+        (!replacement::is_one(&object)).then(|| describe(&object)).map(|facts| (object, facts))
     };
     let uid = |object: &DynamicObject| object.uid().unwrap_or_default();
     let mut events = watcher::watcher(api, watcher::Config::default()).boxed();
@@ -152,9 +152,10 @@ async fn follow(
             Ok(Event::Apply(object)) => {
                 let (mut seen, uid, new) = (seen.lock(), uid(&object), hold(object));
                 let old = seen.objects.get(&source).and_then(|objects| objects.get(&uid));
-                let offence =
-                    old.zip(new.as_ref()).and_then(|(old, new)| labeller::offence(&old.0, &new.0));
-                seen.offences.extend(offence);
+                let violation = old
+                    .zip(new.as_ref())
+                    .and_then(|(old, new)| labeller::violation(&old.0, &new.0));
+                seen.offences.extend(violation);
                 seen.set(source, &uid, new);
             }
             Ok(Event::Delete(object)) => seen.lock().set(source, &uid(&object), None),

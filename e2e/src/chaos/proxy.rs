@@ -23,9 +23,9 @@ use tokio_rustls::TlsAcceptor;
 
 use super::call::{Call, reply, status};
 use super::faults::{CallFault, Fault, Stall};
-use super::network::{CallOutcome, Caller, Network, Sabotage};
+use super::network::{CallOutcome, Caller, InjectedBug, Network};
+use super::replacement::Replacement;
 use super::script::key_of;
-use super::usurper::Usurper;
 use super::watches;
 use crate::emulator::Emulator;
 use crate::{Cluster, free_port};
@@ -42,7 +42,11 @@ struct Proxy {
 
 impl Network {
     /// Starts a proxy from `role` to a cluster other than its own, and returns its address.
-    pub(crate) async fn way_to(self: &Arc<Self>, role: usize, to: &Cluster) -> Result<SocketAddr> {
+    pub(crate) async fn proxy_to(
+        self: &Arc<Self>,
+        role: usize,
+        to: &Cluster,
+    ) -> Result<SocketAddr> {
         self.to_cluster(Caller { role, replica: None }, to).await
     }
 
@@ -127,13 +131,13 @@ impl Proxy {
         let delay = match call_outcome {
             CallOutcome::Hang => return std::future::pending().await,
             CallOutcome::Unauthorized => return Ok(call.refuse(401)),
-            CallOutcome::Meet(CallFault::Conflict) => return Ok(call.refuse(409)),
-            CallOutcome::Meet(CallFault::Throttled) => return Ok(call.refuse(429)),
-            CallOutcome::Meet(CallFault::ServerError) => {
+            CallOutcome::Inject(CallFault::Conflict) => return Ok(call.refuse(409)),
+            CallOutcome::Inject(CallFault::Throttled) => return Ok(call.refuse(429)),
+            CallOutcome::Inject(CallFault::ServerError) => {
                 return Ok(call.refuse([500, 502, 503, 504][usize::try_from(network.roll(4))?]));
             }
-            CallOutcome::Meet(CallFault::Late) => Duration::from_millis(network.roll(1000)),
-            CallOutcome::Meet(CallFault::LostReply) | CallOutcome::Pass => Duration::ZERO,
+            CallOutcome::Inject(CallFault::Late) => Duration::from_millis(network.roll(1000)),
+            CallOutcome::Inject(CallFault::LostReply) | CallOutcome::Pass => Duration::ZERO,
         };
         let timed_out = call.refuse(504);
         // Forward in a task, so that the call arrives even if its sender disconnects.
@@ -143,8 +147,8 @@ impl Proxy {
         });
         let response = response.await??;
         match call_outcome {
-            CallOutcome::Meet(CallFault::LostReply) if network.roll(2) == 0 => Ok(timed_out),
-            CallOutcome::Meet(CallFault::LostReply) => bail!("the reply is lost"),
+            CallOutcome::Inject(CallFault::LostReply) if network.roll(2) == 0 => Ok(timed_out),
+            CallOutcome::Inject(CallFault::LostReply) => bail!("the reply is lost"),
             _ => Ok(response),
         }
     }
@@ -174,22 +178,22 @@ impl Proxy {
 
     async fn write(&self, call: &Call) -> Result<Response<Body>> {
         let network = &*self.network;
-        let is_usurped = call.head.method == Method::DELETE
-            && network.faults.borrow().contains(&Fault::Usurpers);
-        let usurper = match self.admin.as_ref().filter(|_| is_usurped) {
-            Some(admin) => Usurper::strike(admin, call.path()).await.unwrap_or_default(),
+        let is_replaced = call.head.method == Method::DELETE
+            && network.faults.borrow().contains(&Fault::ReplaceBeforeDelete);
+        let replacement = match self.admin.as_ref().filter(|_| is_replaced) {
+            Some(admin) => Replacement::strike(admin, call.path()).await.unwrap_or_default(),
             None => None,
         };
         let response = self.server.send(call.to_request()).await;
         let has_succeeded = response.as_ref().is_ok_and(|response| response.status().is_success());
-        if let Some(usurper) = usurper {
-            network.state.lock().note(Fault::Usurpers);
+        if let Some(replacement) = replacement {
+            network.state.lock().note(Fault::ReplaceBeforeDelete);
             if has_succeeded {
-                let offence = format!("a stranger's object was deleted: {}", call.path());
-                network.state.lock().offences.push(offence);
+                let violation = format!("a stranger's object was deleted: {}", call.path());
+                network.state.lock().offences.push(violation);
             }
             // This may fail: the operator can adopt the replacement, and delete it by its uid.
-            let _ = usurper.leave().await;
+            let _ = replacement.leave().await;
         }
         if let Some(replica) = self.caller.replica.filter(|_| call.is_about_a_lease())
             && has_succeeded
@@ -208,9 +212,9 @@ impl Proxy {
         let (sabotage, is_delete) =
             (self.network.state.lock().sabotage, call.head.method == Method::DELETE);
         match sabotage {
-            Some(Sabotage::BlindDeletes) if is_delete => call.body = "{}".into(),
-            Some(Sabotage::Orphans) if is_delete => return Ok(Some(call.refuse(404))),
-            Some(Sabotage::Restless) if call.head.method == Method::PATCH => {
+            Some(InjectedBug::BlindDeletes) if is_delete => call.body = "{}".into(),
+            Some(InjectedBug::Orphans) if is_delete => return Ok(Some(call.refuse(404))),
+            Some(InjectedBug::HotLoop) if call.head.method == Method::PATCH => {
                 self.network.state.lock().sabotage = None;
                 let (this, call) = (Arc::clone(self), call.clone());
                 tokio::spawn(async move {
@@ -220,7 +224,7 @@ impl Proxy {
                     }
                 });
             }
-            Some(Sabotage::Unlisted(prefix)) if call.is_list() => {
+            Some(InjectedBug::Unlisted(prefix)) if call.is_list() => {
                 let list = self.server.send(call.to_request()).await?.into_body();
                 let mut list: Value = serde_json::from_slice(&list.collect_bytes().await?)?;
                 let is_listed = |item: &Value| !key_of(item).starts_with(prefix);

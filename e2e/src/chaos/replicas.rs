@@ -28,7 +28,7 @@ struct State {
 }
 
 impl Replicas {
-    pub(super) fn enlist(
+    pub(super) fn register(
         &self,
         replica_id: ReplicaId,
         launcher: Launcher,
@@ -56,7 +56,7 @@ impl Replicas {
     }
 
     /// Starts the missing replicas. Fails if one has exited for any reason but a lost lease.
-    pub(super) fn tend(&self) -> Result<()> {
+    pub(super) fn start_missing(&self) -> Result<()> {
         let state = &mut *self.0.lock();
         for replica_id in &state.wanted {
             if let Some(process) = state.running.get(replica_id) {
@@ -91,7 +91,7 @@ impl Replicas {
         Ok(())
     }
 
-    /// Sends SIGKILL or SIGTERM. The next [`Replicas::tend`] starts a replacement.
+    /// Sends SIGKILL or SIGTERM. The next [`Replicas::start_missing`] starts a replacement.
     pub(super) fn end(&self, replica_id: ReplicaId, signal: Signal) -> Result<Arc<Operator>> {
         let process = self.0.lock().running.remove(&replica_id).context("it is not running")?;
         process.signal(signal)?;
@@ -125,7 +125,7 @@ impl Replicas {
     }
 
     /// Whether each role has a process that may write.
-    pub(super) async fn is_at_work(&self) -> bool {
+    pub(super) async fn all_have_leaders(&self) -> bool {
         for role in self.roles() {
             let Some(leader) = self.process(self.leader(role)) else { return false };
             if leader.metric("mc_leader").await.ok() != Some(1.0) {

@@ -18,12 +18,12 @@ pub(crate) struct Scenario {
     pub roles: Vec<Role>,
     /// The first step only starts the operators. The last must return to the state after the first.
     pub steps: Vec<Step>,
-    pub risks: Risks,
+    pub risks: DisasterConfig,
     /// Gives a step that creates objects of this name, and one that deletes them. They run after
     /// `steps[1]`.
     pub churn: fn(&str) -> [Step; 2],
     /// Removes the scenario's own fields that may differ between two correct runs.
-    pub blur: fn(&mut Value),
+    pub normalize: fn(&mut Value),
     /// What a scheduler or a kubelet would do about an object of that cluster.
     pub react: fn(usize, &Value) -> Vec<Act>,
     /// Stand-ins that must be kept alive while the scenario runs.
@@ -32,9 +32,9 @@ pub(crate) struct Scenario {
 
 /// What the [disasters](super::disasters) must know of a scenario.
 #[derive(Default)]
-pub(crate) struct Risks {
+pub(crate) struct DisasterConfig {
     /// The name of the step after which there is most to lose.
-    pub fullest: &'static str,
+    pub peak_step: &'static str,
     pub counterpart: Option<Counterpart>,
     /// Prefixes of the subjects that hold data or an address. These must survive when the
     /// counterpart loses its data.
@@ -140,9 +140,9 @@ impl Act {
 
 impl Scenario {
     /// The number of the step after which there is most to lose.
-    pub(super) fn fullest(&self) -> Result<usize> {
-        let found = self.steps.iter().position(|step| step.name == self.risks.fullest);
-        found.with_context(|| format!("no step is called {:?}", self.risks.fullest))
+    pub(super) fn peak_step(&self) -> Result<usize> {
+        let found = self.steps.iter().position(|step| step.name == self.risks.peak_step);
+        found.with_context(|| format!("no step is called {:?}", self.risks.peak_step))
     }
 
     /// The operators' names, which are those of their field managers.

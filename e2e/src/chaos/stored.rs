@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::harness::Harness;
 use super::script::{Act, Scenario, Step, is_installed, key_of};
-use super::{Prepare, harness};
+use super::{ScenarioFactory, harness};
 use crate::emulator::Attributes;
 use crate::{Bed, Cluster, Kind, kinds};
 
@@ -27,11 +27,11 @@ enum Record {
 }
 
 /// Runs the operators up to the fullest step, and writes what is stored then to `file`.
-pub(super) async fn record(bed: &Bed, prepare: Prepare, file: &Path) -> Result<()> {
+pub(super) async fn record(bed: &Bed, prepare: ScenarioFactory, file: &Path) -> Result<()> {
     let harness = harness(bed, prepare).await?;
     let scenario = &harness.scenario;
     harness.network.replicas.start(None);
-    for step in &scenario.steps[..=scenario.fullest()?] {
+    for step in &scenario.steps[..=scenario.peak_step()?] {
         harness.perform(step).await?;
         settle(&harness, step).await?;
     }
@@ -78,7 +78,7 @@ pub(super) async fn record(bed: &Bed, prepare: Prepare, file: &Path) -> Result<(
 
 /// Puts a recording into etcd and Cloud Map, uids and all, and starts the operators on it. They
 /// must keep every object, and then take the scenario to its end.
-pub async fn upgrade(bed: &Bed, prepare: Prepare, recording: &Path) -> Result<()> {
+pub async fn upgrade(bed: &Bed, prepare: ScenarioFactory, recording: &Path) -> Result<()> {
     let mut harness = harness(bed, prepare).await?;
     let mut records = Vec::new();
     for line in std::fs::read_to_string(recording)?.lines() {
@@ -105,10 +105,10 @@ pub async fn upgrade(bed: &Bed, prepare: Prepare, recording: &Path) -> Result<()
     let uids = || {
         harness.observer.each(|_, object| Some((object["metadata"]["uid"].clone(), key_of(object))))
     };
-    let (stored, stored_state, fullest) =
-        (uids(), harness.observer.state(), harness.scenario.fullest()?);
+    let (stored, stored_state, peak_step) =
+        (uids(), harness.observer.state(), harness.scenario.peak_step()?);
     harness.network.replicas.start(None);
-    settle(&harness, &harness.scenario.steps[fullest]).await?;
+    settle(&harness, &harness.scenario.steps[peak_step]).await?;
     let (kept, losses) = (uids(), harness.observer.take_losses());
     let gone = Vec::from_iter(stored.iter().filter(|object| !kept.contains(object)));
     ensure!(gone.is_empty() && losses.is_empty(), "these were deleted: {gone:?} {losses:?}");
@@ -116,7 +116,7 @@ pub async fn upgrade(bed: &Bed, prepare: Prepare, recording: &Path) -> Result<()
         let before = stored_state.get(subject).map_or(now.len(), Vec::len);
         ensure!(now.len() == before, "{subject} is there {} times, not {before}", now.len());
     }
-    for step in &harness.scenario.steps[fullest + 1..] {
+    for step in &harness.scenario.steps[peak_step + 1..] {
         harness.perform(step).await?;
         harness.run_until(async || harness.check_effect(step)).await.context(step.name.clone())?;
     }

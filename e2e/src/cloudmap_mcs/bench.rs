@@ -134,7 +134,7 @@ impl Workload for Setup {
         stream::iter(0..self.services).map(Ok).try_for_each_concurrent(8, export).await
     }
 
-    fn load_signs(&self) -> Vec<Expectation<'_>> {
+    fn load_expectations(&self) -> Vec<Expectation<'_>> {
         let is_whole = |slice: &str| slice.matches(r#""addresses":"#).count() == self.pods as usize;
         vec![
             Expectation::of(&self.west, kinds::IMPORT, "")
@@ -149,7 +149,7 @@ impl Workload for Setup {
         self.east.apply(&pods_slice(service, &pods)).await.map(drop)
     }
 
-    fn change_sign(&self, number: u32) -> Expectation<'_> {
+    fn change_expectation(&self, number: u32) -> Expectation<'_> {
         let ready = |pods: Vec<String>| {
             BTreeSet::from_iter(pods.into_iter().filter(|pod| !pod.starts_with('!')))
         };

@@ -6,7 +6,9 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{ClusterSet, http_service, slice};
-use crate::chaos::{Act, Counterpart, Network, Prepare, Risks, Role, Scenario, Step};
+use crate::chaos::{
+    Act, Counterpart, DisasterConfig, Network, Role, Scenario, ScenarioFactory, Step,
+};
 use crate::emulator::Settings;
 use crate::{Bed, ClusterOptions, kinds};
 
@@ -14,7 +16,8 @@ const EAST: usize = 0;
 const WEST: usize = 1;
 
 /// The scenario that the fault driver runs.
-pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, network)));
+pub const SCENARIO: ScenarioFactory =
+    ScenarioFactory(|bed, network| Box::pin(prepare(bed, network)));
 
 async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
     let set = ClusterSet::start(bed, Settings::default()).await?;
@@ -40,10 +43,12 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
             ]
         },
         // A restored slice keeps its name, but loses `generateName`.
-        blur: |object| _ = object["metadata"].as_object_mut().map(|it| it.remove("generateName")),
+        normalize: |object| {
+            _ = object["metadata"].as_object_mut().map(|it| it.remove("generateName"))
+        },
         react: |_, _| Vec::new(),
-        risks: Risks {
-            fullest: "its pods change",
+        risks: DisasterConfig {
+            peak_step: "its pods change",
             counterpart: Some(Counterpart::CloudMap),
             outlives: &[],
             twin: Some(EAST),

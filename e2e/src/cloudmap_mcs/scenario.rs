@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::nodes::pod::PORT;
-use crate::nodes::{NodeCluster, Scenario, Stage};
+use crate::nodes::{NodeCluster, NodeEnv, Scenario};
 use crate::{Step, eventually, kinds};
 
 const OPERATOR: &str = "cloudmap-mcs";
@@ -28,17 +28,17 @@ pub const SCENARIO: Scenario = Scenario {
     // Refuse a cluster with these CRDs: against an empty emulator, the operator would delete its
     // real imports.
     crds: CRDS,
-    run: |stage| Box::pin(run(stage)),
+    run: |env| Box::pin(run(env)),
 };
 
 struct Steps<'a> {
-    stage: &'a Stage,
+    env: &'a NodeEnv,
     east: &'a NodeCluster,
     west: &'a NodeCluster,
 }
 
-async fn run(stage: &Stage) -> Result<()> {
-    let story = Steps { stage, east: &stage.sites[0], west: &stage.sites[1] };
+async fn run(env: &NodeEnv) -> Result<()> {
+    let story = Steps { env, east: &env.sites[0], west: &env.sites[1] };
     story.claim_clusters().await?;
     let values = story.start_cloud_map().await?;
     story.helm("install", &values, "--set=replicas=2").await?;
@@ -54,7 +54,7 @@ async fn run(stage: &Stage) -> Result<()> {
 impl Steps<'_> {
     async fn claim_clusters(&self) -> Result<()> {
         let crds = CRDS.join(" ");
-        for site in &self.stage.sites {
+        for site in &self.env.sites {
             // The clean-up commands run in reverse order.
             site.clean_up_with(&format!("delete crds {crds} --ignore-not-found --timeout=60s"))?;
             site.clean_up_with(&format!("delete clusterroles,clusterrolebindings {APP}-{OPERATOR} {APP}-dns --ignore-not-found"))?;
@@ -76,7 +76,7 @@ impl Steps<'_> {
         let step = Step::begin("Run the Cloud Map emulator as a pod in east");
         let args = ["emulator", "--listen=0.0.0.0:4566"];
         self.east
-            .apply(&[self.stage.deployment(&format!("{APP}/cloud-map"), &args, Some(4566))])
+            .apply(&[self.env.deployment(&format!("{APP}/cloud-map"), &args, Some(4566))])
             .await?;
         let pod = self.east.await_pods(APP, "cloud-map", 1).await?.remove(0);
         let url = format!(
@@ -99,9 +99,7 @@ impl Steps<'_> {
         let step = Step::begin(&format!("helm {verb} --wait {more}, in both"));
         let run = async |site: &NodeCluster, id: &str| {
             let identity = format!("--set=clusterId={id},clusterSetId=e2e");
-            self.stage
-                .helm(site, verb, OPERATOR, (SYSTEM, APP), &[values, &identity, more])
-                .await?;
+            self.env.helm(site, verb, OPERATOR, (SYSTEM, APP), &[values, &identity, more]).await?;
             site.kubectl(&format!(
                 "-n {SYSTEM} rollout status deployment/{APP}-{OPERATOR} --timeout=2m"
             ))
@@ -116,7 +114,7 @@ impl Steps<'_> {
     async fn export(&self) -> Result<String> {
         let step = Step::begin("Export three web servers from east, and ask for them in west");
         let key = &format!("{APP}/web");
-        let mut web = self.stage.deployment(key, &["pod", "serve"], Some(PORT));
+        let mut web = self.env.deployment(key, &["pod", "serve"], Some(PORT));
         web["spec"]["replicas"] = 3.into();
         // A pod must keep serving until its removal has reached the client's cluster.
         web["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 8.into();
@@ -136,11 +134,7 @@ impl Steps<'_> {
         let ip = eventually("the import's IP", async || self.clusterset_ip().await).await?;
         let url = format!("http://{ip}/");
         self.west
-            .apply(&[self.stage.deployment(
-                &format!("{APP}/client"),
-                &["pod", "probe", &url],
-                None,
-            )])
+            .apply(&[self.env.deployment(&format!("{APP}/client"), &["pod", "probe", &url], None)])
             .await?;
         self.west.await_pods(APP, "client", 1).await?;
         self.await_answers_from(3).await?;
@@ -166,8 +160,8 @@ impl Steps<'_> {
 
     async fn fail_over(&self) -> Result<()> {
         let step = Step::begin("Delete the leader's pod in both clusters");
-        for site in &self.stage.sites {
-            site.depose(SYSTEM, "aws-cloud-map-mcs-controller-for-k8s-lock").await?;
+        for site in &self.env.sites {
+            site.delete_leader_pod(SYSTEM, "aws-cloud-map-mcs-controller-for-k8s-lock").await?;
         }
         step.end("another replica leads in each");
         self.scale(3).await
@@ -179,7 +173,7 @@ impl Steps<'_> {
             "-n {APP} get serviceimports,services,endpointslices --output=jsonpath={{.items[*].metadata.uid}}"
         );
         let before = self.west.kubectl(&objects).await?;
-        for site in &self.stage.sites {
+        for site in &self.env.sites {
             site.uninstall(SYSTEM, APP).await?;
             site.kubectl(&format!("get crds {}", CRDS.join(" "))).await?;
         }

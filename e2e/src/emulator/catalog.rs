@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::error::{Refusal, Reply};
+use super::error::{ApiError, Reply};
 use super::operations::Task;
 use super::state::{
     ACCOUNT, Namespace, OTHER_ACCOUNT, Service, State, arn, bare_id, epoch_seconds,
@@ -21,7 +21,7 @@ impl State {
         let same =
             |other: &Namespace| other.name == name && other.kind == kind && other.owner == ACCOUNT;
         if let Some(existing) = self.namespaces.values().find(|other| same(other)) {
-            let refusal = Refusal::new("NamespaceAlreadyExists", name);
+            let refusal = ApiError::new("NamespaceAlreadyExists", name);
             return Err(refusal.with("NamespaceId", existing.id.as_str()));
         }
         self.operations
@@ -30,7 +30,7 @@ impl State {
             self.operations.tasks().filter(|(_, task)| matches!(task, Task::CreateNamespace(_)));
         let own = self.namespaces.values().filter(|namespace| namespace.owner == ACCOUNT);
         if own.count() + coming.count() >= self.settings.namespace_quota {
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 "ResourceLimitExceeded",
                 "the quota of namespaces is reached",
             ));
@@ -65,7 +65,7 @@ impl State {
                 "NAME" => "/Name",
                 "HTTP_NAME" => "/Properties/HttpProperties/HttpName",
                 other => {
-                    return Err(Refusal::invalid(format!("the filter {other} is not emulated")));
+                    return Err(ApiError::invalid(format!("the filter {other} is not emulated")));
                 }
             };
             page.retain(|namespace| namespace.pointer(pointer).is_some_and(|field| field == value));
@@ -76,13 +76,13 @@ impl State {
     pub(super) fn delete_namespace(&mut self, input: &Value) -> Reply {
         let Namespace { id, owner, .. } = self.namespace(validate::text(input, "Id")?)?;
         if *owner != ACCOUNT {
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 "AccessDeniedException",
                 "only its owner deletes a namespace",
             ));
         }
         if self.services.values().any(|service| service.namespace_id == *id) {
-            return Err(Refusal::new("ResourceInUse", "the namespace has services"));
+            return Err(ApiError::new("ResourceInUse", "the namespace has services"));
         }
         self.operations
             .refuse_duplicate(|task| matches!(task, Task::DeleteNamespace(other) if other == id))?;
@@ -95,7 +95,7 @@ impl State {
         let namespace = self.namespace(validate::text(input, "NamespaceId")?)?;
         let same = |other: &&Service| other.namespace_id == namespace.id && other.name == name;
         if let Some(Service { description, .. }) = self.services.values().find(same) {
-            let refusal = Refusal::new("ServiceAlreadyExists", name)
+            let refusal = ApiError::new("ServiceAlreadyExists", name)
                 .with("ServiceId", description["Id"].clone());
             return Err(refusal.with("ServiceArn", description["Arn"].clone()));
         }
@@ -103,7 +103,7 @@ impl State {
         if has_dns != (namespace.kind != "HTTP" && input["Type"] != "HTTP") {
             let rule =
                 "a service has DnsConfig exactly if its namespace has DNS and its Type is not HTTP";
-            return Err(Refusal::invalid(rule));
+            return Err(ApiError::invalid(rule));
         }
         let description = json!({
             "Id": id,
@@ -137,7 +137,7 @@ impl State {
                 continue;
             }
             if name != "NAMESPACE_ID" {
-                return Err(Refusal::invalid(format!("the filter {name} is not emulated")));
+                return Err(ApiError::invalid(format!("the filter {name} is not emulated")));
             }
             let id = self.namespace(value).ok().map(|namespace| &namespace.id);
             page.retain(|service| Some(&service.namespace_id) == id);
@@ -152,7 +152,7 @@ impl State {
             |task: &Task| matches!(task, Task::SetInstance { service_id, .. } if service_id == id);
         let busy = self.operations.tasks().any(|(_, task)| is_about(task));
         if !self.service(input, "Id")?.instances.is_empty() || busy {
-            return Err(Refusal::new("ResourceInUse", "the service has instances"));
+            return Err(ApiError::new("ResourceInUse", "the service has instances"));
         }
         self.services.remove(id);
         Ok(json!({}))
@@ -163,7 +163,7 @@ impl State {
         if let Some(existing) = self.named(key) {
             return Ok(existing.description["Arn"].clone());
         }
-        let (namespace, name) = key.split_once('/').ok_or_else(|| Refusal::invalid(key))?;
+        let (namespace, name) = key.split_once('/').ok_or_else(|| ApiError::invalid(key))?;
         let find = |state: &Self| {
             state.namespaces.values().find(|found| found.name == namespace).map(Namespace::describe)
         };
@@ -212,7 +212,7 @@ fn wants_own(value: &str) -> Reply<bool> {
     match value {
         "SELF" => Ok(true),
         "OTHER_ACCOUNTS" => Ok(false),
-        _ => Err(Refusal::invalid("RESOURCE_OWNER is SELF or OTHER_ACCOUNTS")),
+        _ => Err(ApiError::invalid("RESOURCE_OWNER is SELF or OTHER_ACCOUNTS")),
     }
 }
 

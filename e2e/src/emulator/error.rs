@@ -2,16 +2,16 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-pub(super) type Reply<T = Value> = Result<T, Refusal>;
+pub(super) type Reply<T = Value> = Result<T, ApiError>;
 
 /// An error as Cloud Map sends it.
 #[derive(Debug)]
-pub(super) struct Refusal {
+pub(super) struct ApiError {
     pub status: u16,
     pub body: Value,
 }
 
-impl Refusal {
+impl ApiError {
     pub(super) fn new(code: &str, message: impl fmt::Display) -> Self {
         Self { status: 400, body: json!({"__type": code, "Message": message.to_string()}) }
     }
@@ -26,10 +26,10 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.body.fmt(f)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for ApiError {}

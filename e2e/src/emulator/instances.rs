@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::error::{Refusal, Reply};
+use super::error::{ApiError, Reply};
 use super::operations::Task;
 use super::state::{ACCOUNT, Service, State, bare_id};
 use super::{Attributes, validate};
@@ -26,7 +26,7 @@ impl State {
         let full = in_service >= self.settings.instances_per_service
             || in_namespace >= self.settings.instances_per_namespace;
         if is_new && full {
-            return Err(Refusal::new("ResourceLimitExceeded", "a quota of instances is reached"));
+            return Err(ApiError::new("ResourceLimitExceeded", "a quota of instances is reached"));
         }
         self.set_instance(input, id, Some(attributes))
     }
@@ -41,7 +41,7 @@ impl State {
     pub(super) fn get_instance(&mut self, input: &Value) -> Reply {
         let id = validate::text(input, "InstanceId")?;
         let attributes = self.service(input, "ServiceId")?.instances.get(id);
-        let attributes = attributes.ok_or_else(|| Refusal::new("InstanceNotFound", id))?;
+        let attributes = attributes.ok_or_else(|| ApiError::new("InstanceNotFound", id))?;
         Ok(json!({"Instance": {"Id": id, "Attributes": attributes}}))
     }
 
@@ -90,10 +90,10 @@ impl State {
         let owner = input["OwnerAccount"].as_str().unwrap_or(ACCOUNT);
         let namespace =
             self.namespaces.values().find(|n| n.http_name == http_name && n.owner == owner);
-        let namespace = namespace.ok_or_else(|| Refusal::new("NamespaceNotFound", http_name))?;
+        let namespace = namespace.ok_or_else(|| ApiError::new("NamespaceNotFound", http_name))?;
         let service =
             self.services.values_mut().find(|s| s.namespace_id == namespace.id && s.name == name);
-        service.ok_or_else(|| Refusal::new("ServiceNotFound", name))
+        service.ok_or_else(|| ApiError::new("ServiceNotFound", name))
     }
 
     /// A token bucket that holds two seconds' worth.
@@ -102,7 +102,7 @@ impl State {
         let full_at = self.buckets.entry(bucket.to_owned()).or_insert(now);
         let after = now.max(*full_at) + Duration::from_secs(1) / per_second.max(1);
         if after > now + Duration::from_secs(2) {
-            return Err(Refusal::new("RequestLimitExceeded", "Rate exceeded"));
+            return Err(ApiError::new("RequestLimitExceeded", "Rate exceeded"));
         }
         *full_at = after;
         Ok(())

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::error::{Refusal, Reply};
+use super::error::{ApiError, Reply};
 use super::lagged::Change;
 use super::state::{ACCOUNT, Namespace, State};
 use super::{Attributes, Effect, validate};
@@ -44,7 +44,7 @@ impl Operations {
     /// Refuses a task while one that `clashes` with it is running.
     pub(super) fn refuse_duplicate(&self, clashes: impl Fn(&Task) -> bool) -> Reply<()> {
         let Some((id, _)) = self.tasks().find(|(_, task)| clashes(task)) else { return Ok(()) };
-        let refusal = Refusal::new("DuplicateRequest", "another operation is in progress");
+        let refusal = ApiError::new("DuplicateRequest", "another operation is in progress");
         Err(refusal.with("DuplicateOperationId", id.as_str()))
     }
 }
@@ -75,7 +75,7 @@ impl State {
         let owner = input["OwnerAccount"].as_str().unwrap_or(ACCOUNT);
         let report =
             self.operations.reports.get_mut(id).filter(|report| report["OwnerAccount"] == owner);
-        let report = report.ok_or_else(|| Refusal::new("OperationNotFound", id))?;
+        let report = report.ok_or_else(|| ApiError::new("OperationNotFound", id))?;
         let reply = json!({"Operation": report});
         if report["Status"] == "SUBMITTED" {
             report["Status"] = "PENDING".into();

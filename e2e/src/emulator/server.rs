@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
-use super::error::{Refusal, Reply};
+use super::error::{ApiError, Reply};
 use super::state::State;
 
 type Shared = Extract<Arc<Mutex<State>>>;
@@ -40,7 +40,7 @@ async fn call(Extract(state): Shared, headers: HeaderMap, body: Bytes) -> Respon
     };
     let (status, body) = match reply {
         Some(Ok(body)) => (200, body),
-        Some(Err(Refusal { status, body })) => (status, body),
+        Some(Err(ApiError { status, body })) => (status, body),
         None => std::future::pending().await,
     };
     let status = StatusCode::from_u16(status).unwrap_or_default();
@@ -58,7 +58,7 @@ fn signer(headers: &HeaderMap) -> Option<String> {
 /// Any signature will do, but there must be one.
 fn parse<'a>(headers: &'a HeaderMap, body: &[u8]) -> Reply<(&'a str, Value)> {
     if !headers.contains_key(header::AUTHORIZATION) {
-        return Err(Refusal::new(
+        return Err(ApiError::new(
             "MissingAuthenticationTokenException",
             "the request is not signed",
         ));
@@ -66,9 +66,9 @@ fn parse<'a>(headers: &'a HeaderMap, body: &[u8]) -> Reply<(&'a str, Value)> {
     let target = headers.get("x-amz-target").and_then(|target| target.to_str().ok());
     let operation = target.and_then(|target| target.strip_prefix("Route53AutoNaming_v20170314."));
     let unknown =
-        || Refusal::new("UnknownOperationException", "only Cloud Map's JSON protocol is served");
-    let input =
-        serde_json::from_slice(body).map_err(|error| Refusal::new("SerializationException", error));
+        || ApiError::new("UnknownOperationException", "only Cloud Map's JSON protocol is served");
+    let input = serde_json::from_slice(body)
+        .map_err(|error| ApiError::new("SerializationException", error));
     Ok((operation.ok_or_else(unknown)?, input?))
 }
 

@@ -44,7 +44,7 @@ pub struct Settings {
     #[arg(long, value_name = "N", default_value = "10")]
     pub list_rate: u32,
 
-    /// The same for each other call that is not discovery
+    /// Calls a second for each other operation that is not discovery
     #[arg(long, value_name = "N", default_value = "250")]
     pub control_rate: u32,
 

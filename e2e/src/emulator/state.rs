@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::{Value, json};
 
-use super::error::{Refusal, Reply};
+use super::error::{ApiError, Reply};
 use super::lagged::Lagged;
 use super::operations::Operations;
 use super::{Attributes, Effect, Fault, Settings, validate};
@@ -91,15 +91,15 @@ impl State {
         let effect = effect.or_else(|| self.is_too_soon(operation).then_some(Effect::Throttle));
 
         let server_error =
-            Refusal { status: 500, ..Refusal::new("InternalFailure", "an injected fault") };
+            ApiError { status: 500, ..ApiError::new("InternalFailure", "an injected fault") };
         let throttled = match operation.starts_with("Discover") {
             true => "RequestLimitExceeded",
             false => "ThrottlingException",
         };
         Some(match effect {
             Some(Effect::Hang) => return None,
-            Some(Effect::Throttle) => Err(Refusal::new(throttled, "Rate exceeded")),
-            Some(Effect::Deny) => Err(Refusal::new("AccessDeniedException", "not authorized")),
+            Some(Effect::Throttle) => Err(ApiError::new(throttled, "Rate exceeded")),
+            Some(Effect::Deny) => Err(ApiError::new("AccessDeniedException", "not authorized")),
             Some(Effect::ServerError) => Err(server_error),
             Some(Effect::LoseReply) => self.call(operation, input, None).and(Err(server_error)),
             Some(Effect::EmptyReply) => Ok(json!({})),
@@ -179,7 +179,7 @@ impl State {
             "DiscoverInstances" => self.discover(input),
             "DiscoverInstancesRevision" => self.discover_revision(input),
             "GetOperation" => self.get_operation(input),
-            _ => Err(Refusal::new(
+            _ => Err(ApiError::new(
                 "UnknownOperationException",
                 format!("{operation} is not emulated"),
             )),
@@ -195,7 +195,7 @@ impl State {
     pub(super) fn namespace(&self, reference: &str) -> Reply<&Namespace> {
         let found = self.namespaces.get(bare_id(reference));
         let found = found.filter(|found| found.owner == ACCOUNT || reference.starts_with("arn:"));
-        found.ok_or_else(|| Refusal::new("NamespaceNotFound", reference))
+        found.ok_or_else(|| ApiError::new("NamespaceNotFound", reference))
     }
 
     /// The service whose id or ARN is in `field`. A shared service needs its ARN.
@@ -204,7 +204,7 @@ impl State {
         let found = self.services.get_mut(bare_id(reference));
         let found = found
             .filter(|s| s.description["ResourceOwner"] == ACCOUNT || reference.starts_with("arn:"));
-        found.ok_or_else(|| Refusal::new("ServiceNotFound", reference))
+        found.ok_or_else(|| ApiError::new("ServiceNotFound", reference))
     }
 
     /// The service `namespace/name`.

@@ -5,11 +5,11 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use serde_json::Value;
 
 use super::Attributes;
-use super::error::{Refusal, Reply};
+use super::error::{ApiError, Reply};
 
 pub(super) fn text<'a>(input: &'a Value, field: &str) -> Reply<&'a str> {
     let text = input[field].as_str().filter(|text| !text.is_empty());
-    text.ok_or_else(|| Refusal::invalid(format!("{field} is required")))
+    text.ok_or_else(|| ApiError::invalid(format!("{field} is required")))
 }
 
 /// `MaxResults`, which is 100 unless given.
@@ -17,7 +17,7 @@ pub(super) fn max_results(input: &Value, most: usize) -> Reply<usize> {
     let Some(given) = input.get("MaxResults") else { return Ok(100) };
     let given = given.as_u64().and_then(|count| usize::try_from(count).ok());
     let given = given.filter(|count| (1..=most).contains(count));
-    given.ok_or_else(|| Refusal::invalid(format!("MaxResults must be from 1 to {most}")))
+    given.ok_or_else(|| ApiError::invalid(format!("MaxResults must be from 1 to {most}")))
 }
 
 pub(super) fn namespace_name(name: &str) -> Reply<()> {
@@ -42,7 +42,7 @@ pub(super) fn instance_id(id: &str) -> Reply<()> {
 
 pub(super) fn attributes(input: &Value, has_srv_record: bool) -> Reply<Attributes> {
     let attributes: Attributes = serde_json::from_value(input["Attributes"].clone())
-        .map_err(|_| Refusal::invalid("Attributes must be a map of strings"))?;
+        .map_err(|_| ApiError::invalid("Attributes must be a map of strings"))?;
     let custom = attributes.keys().filter(|key| !key.starts_with("AWS_"));
     require(custom.count() <= 30, "an instance has at most 30 custom attributes")?;
     let size: usize = attributes.iter().map(|(key, value)| key.len() + value.len()).sum();
@@ -71,5 +71,5 @@ fn is_legal_attribute(key: &str, value: &str) -> bool {
 }
 
 fn require(holds: bool, rule: &str) -> Reply<()> {
-    if holds { Ok(()) } else { Err(Refusal::invalid(rule)) }
+    if holds { Ok(()) } else { Err(ApiError::invalid(rule)) }
 }

@@ -67,7 +67,7 @@ impl Workload for Setup {
         Ok(vec![("the controller", self.knative.bed.spawn("peer", &mut command)?)])
     }
 
-    fn load_signs(&self) -> Vec<Expectation<'_>> {
+    fn load_expectations(&self) -> Vec<Expectation<'_>> {
         let ready = Expectation::of(&self.knative, kinds::INGRESS, APP)
             .saying(r#""status":"True","type":"Ready""#);
         vec![ready.times(self.ingresses)]
@@ -80,7 +80,7 @@ impl Workload for Setup {
             .map(drop)
     }
 
-    fn change_sign(&self, number: u32) -> Expectation<'_> {
+    fn change_expectation(&self, number: u32) -> Expectation<'_> {
         Expectation::of(&self.knative, kinds::VIRTUAL_SERVICE, APP)
             .selected(&format!("metadata.name={}-mesh", name(number % self.ingresses)))
             .saying(format!("change{number}x"))

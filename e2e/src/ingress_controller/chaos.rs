@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 
 use super::Knative;
 use super::objects::{CLASS, certificate, ingress, path, route, rule, serverless_service, tls};
-use crate::chaos::{Act, Network, Prepare, Risks, Role, Scenario, Step};
+use crate::chaos::{Act, DisasterConfig, Network, Role, Scenario, ScenarioFactory, Step};
 use crate::{Bed, kinds};
 
 const READY: &str = r#""status":"True","type":"Ready""#;
 
 /// The scenario that the fault driver runs.
-pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, network)));
+pub const SCENARIO: ScenarioFactory =
+    ScenarioFactory(|bed, network| Box::pin(prepare(bed, network)));
 
 async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
     let mut knative = Knative::start(bed, &[]).await?;
@@ -58,15 +59,15 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
                 Step::new("it goes", [delete(name)]).lacks(name),
             ]
         },
-        blur,
+        normalize,
         react: |_, _| Vec::new(),
-        risks: Risks { fullest: "the other kinds come", ..Risks::default() },
+        risks: DisasterConfig { peak_step: "the other kinds come", ..DisasterConfig::default() },
         _stand_ins: vec![Box::new((gateway, knative.revisions))],
     })
 }
 
 /// Removes what differs after a restore. A Secret's copy is named after the Secret's old uid.
-fn blur(object: &mut Value) {
+fn normalize(object: &mut Value) {
     const UID_LENGTH: usize = 36;
     // That class's controller would rewrite the status after a restore, but none runs here.
     if object["metadata"]["annotations"][CLASS] == "another" {

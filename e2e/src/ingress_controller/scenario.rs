@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::objects::{self, certificate, path, rule};
 use super::{LEASE, OPERATOR, gateway, readiness};
 use crate::nodes::pod::PORT;
-use crate::nodes::{NodeCluster, Scenario, Stage};
+use crate::nodes::{NodeCluster, NodeEnv, Scenario};
 use crate::{Kind, Step, eventually, kinds};
 
 const SYSTEM: &str = "mc-e2e-system";
@@ -29,16 +29,16 @@ pub const SCENARIO: Scenario = Scenario {
     clusters: 1,
     namespaces: &[SYSTEM, GATEWAYS, APP],
     crds: CRDS,
-    run: |stage| Box::pin(run(stage)),
+    run: |env| Box::pin(run(env)),
 };
 
 struct Steps<'a> {
-    stage: &'a Stage,
+    env: &'a NodeEnv,
     site: &'a NodeCluster,
 }
 
-async fn run(stage: &Stage) -> Result<()> {
-    let story = Steps { stage, site: &stage.sites[0] };
+async fn run(env: &NodeEnv) -> Result<()> {
+    let story = Steps { env, site: &env.sites[0] };
     story.claim_cluster().await?;
     story.start_pods().await?;
     story.helm("install", "--set=logFormat=text").await?;
@@ -46,7 +46,7 @@ async fn run(stage: &Stage) -> Result<()> {
     story.check_webhooks().await?;
 
     let step = Step::begin("Delete the leader's pod, and move the traffic to green");
-    story.site.depose(SYSTEM, LEASE).await?;
+    story.site.delete_leader_pod(SYSTEM, LEASE).await?;
     story.route_to("green").await?;
     step.end("another replica leads, and only green answers");
 
@@ -97,7 +97,7 @@ impl Steps<'_> {
 
     async fn start_pods(&self) -> Result<()> {
         let step = Step::begin("Run two pods that stand in for Istio's gateway, and two Revisions");
-        let mut pods = self.stage.deployment(
+        let mut pods = self.env.deployment(
             &format!("{GATEWAYS}/gateway"),
             &["pod", "gateway"],
             Some(gateway::LOCAL[1]),
@@ -122,7 +122,7 @@ impl Steps<'_> {
         for name in ["blue", "green"] {
             let key = &format!("{APP}/{name}");
             let spec = json!({"selector": {"app": name}, "ports": [{"name": "http", "port": 80, "targetPort": PORT}]});
-            objects.push(self.stage.deployment(key, &["pod", "revision"], Some(PORT)));
+            objects.push(self.env.deployment(key, &["pod", "revision"], Some(PORT)));
             objects.push(kinds::SERVICE.object(key, json!({"spec": spec})));
         }
         self.site.apply(&objects).await?;
@@ -143,7 +143,7 @@ impl Steps<'_> {
             "--set=webhook.create=true,gateways.create=true,gateways.namespace={GATEWAYS},config.create=true"
         );
         let config = format!("--set-json=config.data={data}");
-        self.stage.helm(self.site, verb, OPERATOR, (SYSTEM, APP), &[&made, &config, more]).await?;
+        self.env.helm(self.site, verb, OPERATOR, (SYSTEM, APP), &[&made, &config, more]).await?;
         self.site
             .kubectl(&format!(
                 "-n {SYSTEM} rollout status deployment/{APP}-{OPERATOR} --timeout=2m"
@@ -166,7 +166,7 @@ impl Steps<'_> {
         let service = self.site.get(&format!("-n {GATEWAYS} service istio-ingressgateway")).await?;
         let url =
             format!("http://{}/", service["spec"]["clusterIP"].as_str().context("it has no IP")?);
-        let client = self.stage.deployment(
+        let client = self.env.deployment(
             &format!("{APP}/client"),
             &["pod", "probe", &url, "--host", HOST],
             None,

@@ -92,7 +92,7 @@ impl Workload for Setup {
         Ok(vec![("the operator", self.kubean.bed.spawn("peer", &mut command)?)])
     }
 
-    fn load_signs(&self) -> Vec<Expectation<'_>> {
+    fn load_expectations(&self) -> Vec<Expectation<'_>> {
         ["/first/", r#""kubesprayImage":"mirror.test/"#]
             .map(|words| self.every_manifest(words.to_owned()))
             .into()
@@ -102,7 +102,7 @@ impl Workload for Setup {
         self.set_mirrors(&format!("edit-{number}")).await
     }
 
-    fn change_sign(&self, number: u32) -> Expectation<'_> {
+    fn change_expectation(&self, number: u32) -> Expectation<'_> {
         self.every_manifest(format!("/edit-{number}/"))
     }
 

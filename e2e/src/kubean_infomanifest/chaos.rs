@@ -6,11 +6,12 @@ use anyhow::Result;
 
 use super::objects::{Generation, artifact_set, chart_manifest, config, mirrors, release_manifest};
 use super::{GLOBAL, Kubean, SYSTEM};
-use crate::chaos::{Act, Network, Prepare, Risks, Role, Scenario, Step};
+use crate::chaos::{Act, DisasterConfig, Network, Role, Scenario, ScenarioFactory, Step};
 use crate::{Bed, kinds};
 
 /// The scenario that the fault driver runs.
-pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, network)));
+pub const SCENARIO: ScenarioFactory =
+    ScenarioFactory(|bed, network| Box::pin(prepare(bed, network)));
 
 async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
     let kubean = Kubean::start(bed, &[Generation::Today], &[]).await?;
@@ -29,9 +30,9 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
                 Step::new("it goes", [Act::delete(0, kinds::MANIFEST, &key)]).lacks(name),
             ]
         },
-        blur: |_| {},
+        normalize: |_| {},
         react: |_, _| Vec::new(),
-        risks: Risks { fullest: "a set comes", ..Risks::default() },
+        risks: DisasterConfig { peak_step: "a set comes", ..DisasterConfig::default() },
         _stand_ins: Vec::new(),
     })
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::objects::{FILES, Generation, mirrors, small_site};
 use super::{GLOBAL, OPERATOR};
-use crate::nodes::{NodeCluster, Scenario, Stage};
+use crate::nodes::{NodeCluster, NodeEnv, Scenario};
 use crate::{Step, kinds, until_eq};
 
 const SYSTEM: &str = "mc-e2e-system";
@@ -20,14 +20,14 @@ pub const SCENARIO: Scenario = Scenario {
     clusters: 1,
     namespaces: &[SYSTEM],
     crds: CRDS,
-    run: |stage| Box::pin(run(stage)),
+    run: |env| Box::pin(run(env)),
 };
 
-async fn run(stage: &Stage) -> Result<()> {
-    let site = &stage.sites[0];
+async fn run(env: &NodeEnv) -> Result<()> {
+    let site = &env.sites[0];
     claim(site).await?;
     let helm = async |verb, values| {
-        stage.helm(site, verb, OPERATOR, (SYSTEM, RELEASE), &[values]).await?;
+        env.helm(site, verb, OPERATOR, (SYSTEM, RELEASE), &[values]).await?;
         site.kubectl(&format!(
             "-n {SYSTEM} rollout status deployment/{RELEASE}-{OPERATOR} --timeout=2m"
         ))
@@ -44,7 +44,7 @@ async fn run(stage: &Stage) -> Result<()> {
     step.end("every manifest has the mirrors, and `status` in the pod shows the global");
 
     let step = Step::begin("Delete the leader's pod");
-    site.depose(SYSTEM, OPERATOR).await?;
+    site.delete_leader_pod(SYSTEM, OPERATOR).await?;
     move_mirrors(site, "http://second.test").await?;
     step.end("another replica leads, and the manifests follow an edit");
 

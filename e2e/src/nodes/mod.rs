@@ -1,16 +1,16 @@
 //! The node tier: real images, installed with Helm on real nodes, and real packets.
 //!
 //! A provider makes clusters whose pods can reach one another, and loads images into them. A
-//! scenario gets them as a [`Stage`], and does not know which provider it was.
+//! scenario gets them as a [`NodeEnv`], and does not know which provider it was.
 
+mod actions;
+mod cluster;
+mod env;
 mod existing;
 mod kind;
-mod moves;
 mod node;
 pub mod pod;
 mod relay;
-mod site;
-mod stage;
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -18,9 +18,9 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 
+pub use self::cluster::NodeCluster;
+pub use self::env::{CONTROL_PLANE, NodeEnv};
 pub use self::kind::Kind as KindProvider;
-pub use self::site::NodeCluster;
-pub use self::stage::{CONTROL_PLANE, Stage};
 use crate::{Bed, Step};
 
 /// What one operator has to show on real nodes.
@@ -37,7 +37,7 @@ pub struct Scenario {
     /// See [`Scenario::namespaces`].
     pub crds: &'static [&'static str],
     /// Runs the scenario.
-    pub run: for<'a> fn(&'a Stage) -> futures::future::LocalBoxFuture<'a, Result<()>>,
+    pub run: for<'a> fn(&'a NodeEnv) -> futures::future::LocalBoxFuture<'a, Result<()>>,
 }
 
 /// Where the clusters come from.
@@ -168,36 +168,36 @@ pub async fn run(bed: &Bed, options: &Options, scenario: Scenario, is_last: bool
         scenario.clusters,
         provider.name()
     ));
-    let mut stage = match provider.create(scenario.clusters).await {
-        Ok(sites) => Stage::new(bed, sites),
+    let mut env = match provider.create(scenario.clusters).await {
+        Ok(sites) => NodeEnv::new(bed, sites),
         Err(error) => return save_evidence(&provider, &[], &scenario).await.and(Err(error)),
     };
-    for site in &stage.sites {
+    for site in &env.sites {
         site.ensure_vacant(&scenario).await?;
     }
-    let images = stage.make_images(options, scenario.operators)?;
+    let images = env.make_images(options, scenario.operators)?;
     let story = async {
         for (image, archive) in &images {
-            for site in &stage.sites {
+            for site in &env.sites {
                 provider.load(site, image, archive).await?;
             }
         }
         step.end("they are ready");
-        (scenario.run)(&stage).await
+        (scenario.run)(&env).await
     };
     let outcome = story.await;
     if outcome.is_ok() {
         let skipped: String =
-            stage.skipped.lock().iter().map(|what| format!(", but skipped {what}")).collect();
+            env.skipped.lock().iter().map(|what| format!(", but skipped {what}")).collect();
         println!("\n{} passed{skipped}.", scenario.name);
     } else {
-        save_evidence(&provider, &stage.sites, &scenario).await?;
+        save_evidence(&provider, &env.sites, &scenario).await?;
     }
     if options.keep && (is_last || outcome.is_err()) {
         if let Err(error) = &outcome {
             eprintln!("error: {error:#}");
         }
-        stage.hand_over()?;
+        env.hand_over()?;
         std::future::pending::<()>().await;
     }
     outcome

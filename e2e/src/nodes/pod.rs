@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 
-use super::Stage;
+use super::NodeEnv;
 use crate::ingress_controller::{gateway, revision};
 use crate::kinds;
 use crate::operator::{http_get, http_get_as};
@@ -100,7 +100,7 @@ impl Role {
     }
 }
 
-impl Stage {
+impl NodeEnv {
     /// The Deployment `namespace/name` of one pod that runs `testbed` with `args`, and is ready
     /// once it listens on `port`.
     pub fn deployment(&self, key: &str, args: &[&str], port: Option<u16>) -> Value {

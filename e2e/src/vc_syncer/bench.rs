@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::objects::node;
-use super::{Host, OPERATOR, tenant};
+use super::{OPERATOR, SuperCluster, tenant};
 use crate::bench::{
     self, Comparison, Entry, Expectation, Outcome, Peer, Scorecard, Workload, Write, percentile,
 };
@@ -32,7 +32,7 @@ pub async fn run(options: &bench::Options) -> Result<bool> {
 }
 
 struct Setup {
-    host: Host,
+    host: SuperCluster,
     tenants: Vec<Cluster>,
     peer: Option<Peer>,
     /// The number of pods of each tenant.
@@ -82,7 +82,7 @@ impl Workload for Setup {
     const NAME: &str = OPERATOR;
 
     async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self> {
-        let host = Host::start(bed, &[]).await?;
+        let host = SuperCluster::start(bed, &[]).await?;
         let start = async |number| {
             let tenant = tenant(bed, &format!("tenant{number}"), ClusterOptions::default()).await?;
             tenant
@@ -142,7 +142,7 @@ impl Workload for Setup {
             .map(drop)
     }
 
-    fn load_signs(&self) -> Vec<Expectation<'_>> {
+    fn load_expectations(&self) -> Vec<Expectation<'_>> {
         self.tenants.iter().map(|tenant| all_running(tenant).times(self.pods + 1)).collect()
     }
 
@@ -150,7 +150,7 @@ impl Workload for Setup {
         pods::create(self.tenant_of(number), &format!("change-{number}")).await
     }
 
-    fn change_sign(&self, number: u32) -> Expectation<'_> {
+    fn change_expectation(&self, number: u32) -> Expectation<'_> {
         running(self.tenant_of(number), &format!("change-{number}"))
     }
 

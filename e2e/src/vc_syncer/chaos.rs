@@ -10,8 +10,10 @@ use super::objects::{
     CLAIM, INGRESS, STORAGE_CLASS, VOLUME, attachment, binding, claim, pod, running, service,
     volume,
 };
-use super::{Host, NODE, tenant};
-use crate::chaos::{Act, Counterpart, Network, Prepare, Risks, Role, Scenario, Step, key_of};
+use super::{NODE, SuperCluster, tenant};
+use crate::chaos::{
+    Act, Counterpart, DisasterConfig, Network, Role, Scenario, ScenarioFactory, Step, key_of,
+};
 use crate::{Bed, Cluster, ClusterOptions, kinds};
 
 const SUPER: usize = 0;
@@ -21,19 +23,20 @@ const TENANT: usize = 1;
 const DISK: &str = "disk";
 
 /// The scenario that the fault driver runs.
-pub const SCENARIO: Prepare = Prepare(|bed, network| Box::pin(prepare(bed, network)));
+pub const SCENARIO: ScenarioFactory =
+    ScenarioFactory(|bed, network| Box::pin(prepare(bed, network)));
 
 async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
     let with_controllers = ClusterOptions { controllers: true, ..ClusterOptions::default() };
     let host = async {
-        Host::on(
+        SuperCluster::on(
             Cluster::start(bed, "super", with_controllers).await?,
             &["--set=extraSyncingResources={ingress},mirrorServiceIPs=true"],
         )
         .await
     };
     let (host, team) = tokio::try_join!(host, tenant(bed, "team", ClusterOptions::default()))?;
-    let proxy = format!("https://{}", network.way_to(0, &team).await?);
+    let proxy = format!("https://{}", network.proxy_to(0, &team).await?);
     let kubeconfig = std::fs::read_to_string(team.kubeconfig())?.replace(&team.server().0, &proxy);
     for object in attachment("team", &kubeconfig) {
         host.apply(&object).await?;
@@ -68,12 +71,12 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
                 Step::new("it goes", goes).lacks(name),
             ]
         },
-        blur,
+        normalize,
         react: |cluster, object| {
             react(cluster, object).map_or_else(|| provision(cluster, object), |act| vec![act])
         },
-        risks: Risks {
-            fullest: "pods come",
+        risks: DisasterConfig {
+            peak_step: "pods come",
             counterpart: Some(Counterpart::Tenant(TENANT)),
             outlives: &["super PersistentVolume"],
             twin: Some(0),
@@ -245,7 +248,7 @@ fn unprotect(cluster: usize, object: &Value) -> Option<Act> {
 
 /// Removes what differs between runs. A token Secret is renamed after its pod, and its tokens are
 /// masked. For a Service's IP, it matters only whether it equals the super cluster's.
-fn blur(object: &mut Value) {
+fn normalize(object: &mut Value) {
     let super_ip = &object["metadata"]["annotations"]["transparency.tenancy.x-k8s.io/clusterIP"];
     if super_ip.is_string()
         && *super_ip == object["spec"]["clusterIP"]

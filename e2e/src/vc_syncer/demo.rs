@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::objects::{pod, service};
-use super::{Host, tenant};
+use super::{SuperCluster, tenant};
 use crate::programs::{Program, find};
 use crate::step::indent;
 use crate::{Bed, ClusterOptions, Step, kinds};
@@ -14,7 +14,7 @@ pub async fn run(bed: &Bed, keep: bool) -> Result<()> {
     let step = Step::begin("Start three Kubernetes control planes: super, blue and green");
     let options = ClusterOptions::default();
     let (host, blue, green) = tokio::try_join!(
-        Host::start(bed, &[]),
+        SuperCluster::start(bed, &[]),
         tenant(bed, "blue", options),
         tenant(bed, "green", options)
     )?;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::objects::{attachment, service};
 use crate::cluster::kubeconfig;
-use crate::nodes::{NodeCluster, Stage};
+use crate::nodes::{NodeCluster, NodeEnv};
 use crate::{Authority, Kind, Process, eventually, kinds};
 
 const PORT: u16 = 6443;
@@ -18,9 +18,9 @@ pub(super) struct Hosted {
 
 impl Hosted {
     /// Starts a tenant with the cluster key `name`. `range` is the super cluster's Service range.
-    pub(super) async fn start(stage: &Stage, name: &str, range: &str) -> Result<Self> {
+    pub(super) async fn start(env: &NodeEnv, name: &str, range: &str) -> Result<Self> {
         let (host, authority, signing) =
-            (&stage.sites[0], Authority::new(name)?, rcgen::KeyPair::generate()?);
+            (&env.sites[0], Authority::new(name)?, rcgen::KeyPair::generate()?);
         let (inside, token) =
             (format!("apiserver-svc.{name}.svc"), format!("{:032x}", fastrand::u128(..)));
         let serving = authority.issue("kube-apiserver", &["127.0.0.1", "kubernetes", &inside])?;
@@ -44,7 +44,7 @@ impl Hosted {
                 &format!("{name}/apiserver-svc"),
                 json!({"selector": {"app": "control-plane"}, "ports": [{"port": PORT}]}),
             ),
-            control_plane(stage, name, range),
+            control_plane(env, name, range),
         ])
         .await?;
         host.await_pods(name, "control-plane", 1).await?;
@@ -61,17 +61,17 @@ impl Hosted {
             site.kubectl("-n kube-system get configmap kube-root-ca.crt").await
         })
         .await?;
-        site.apply(&core_dns(stage)).await?;
+        site.apply(&core_dns(env)).await?;
         Ok(Self { site, _forwarding: forwarding })
     }
 }
 
 /// The flags are those that docs/vc-syncer.md lists.
-fn control_plane(stage: &Stage, name: &str, range: &str) -> Value {
+fn control_plane(env: &NodeEnv, name: &str, range: &str) -> Value {
     let container = |program: &str, flags: &str| {
         json!({
             "name": program,
-            "image": stage.control_plane_image(),
+            "image": env.control_plane_image(),
             "command": [format!("/{program}")],
             "args": Vec::from_iter(flags.split_whitespace()),
             "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
@@ -95,7 +95,7 @@ fn control_plane(stage: &Stage, name: &str, range: &str) -> Value {
         "--kubeconfig=/pki/kubeconfig --leader-elect=false --secure-port=0 --root-ca-file=/pki/ca.crt --controllers=*,-attachdetach,-nodeipam --flex-volume-plugin-dir=/tmp/flex",
     );
 
-    let mut deployment = stage.deployment(&format!("{name}/control-plane"), &[], None);
+    let mut deployment = env.deployment(&format!("{name}/control-plane"), &[], None);
     let pod = &mut deployment["spec"]["template"]["spec"];
     (pod["initContainers"], pod["containers"]) = (json!(sidecars), json!([controllers]));
     pod["volumes"] = json!([{"name": "pki", "secret": {"secretName": "pki"}}, {"name": "scratch", "emptyDir": {"medium": "Memory"}}]);
@@ -103,15 +103,15 @@ fn control_plane(stage: &Stage, name: &str, range: &str) -> Value {
 }
 
 /// A stock CoreDNS, which forwards nowhere.
-fn core_dns(stage: &Stage) -> Vec<Value> {
+fn core_dns(env: &NodeEnv) -> Vec<Value> {
     let mut deployment =
-        stage.deployment("kube-system/coredns", &["-conf", "/config/Corefile"], Some(1053));
+        env.deployment("kube-system/coredns", &["-conf", "/config/Corefile"], Some(1053));
     let pod = &mut deployment["spec"]["template"]["spec"];
     (pod["dnsPolicy"], pod["volumes"]) =
         ("Default".into(), json!([{"name": "config", "configMap": {"name": "coredns"}}]));
     let container = &mut pod["containers"][0];
     (container["image"], container["command"]) =
-        (stage.control_plane_image().into(), json!(["/coredns"]));
+        (env.control_plane_image().into(), json!(["/coredns"]));
     container["volumeMounts"] = json!([{"name": "config", "mountPath": "/config"}]);
     let view = json!({
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"},

@@ -23,18 +23,18 @@ pub const SYSTEM: &str = "vc-manager";
 /// The Helm release. Upstream's own objects have the operator's name.
 pub const RELEASE: &str = "mc";
 
-/// The node that [`Host::run_pod`] chooses.
+/// The node that [`SuperCluster::run_pod`] chooses.
 pub const NODE: &str = "node-1";
 
 /// A super cluster without scheduler or kubelet. Its methods play those.
-pub struct Host {
+pub struct SuperCluster {
     /// The cluster, also reached by dereferencing.
     pub cluster: Cluster,
     /// Runs vc-syncer.
     pub operator: Launcher,
 }
 
-impl Host {
+impl SuperCluster {
     /// Starts a super cluster with [`NODE`], and installs the chart with `helm_args`.
     pub async fn start(bed: &Bed, helm_args: &[&str]) -> Result<Self> {
         Self::on(Cluster::start(bed, "super", ClusterOptions::default()).await?, helm_args).await
@@ -107,7 +107,7 @@ impl Host {
     }
 }
 
-impl Deref for Host {
+impl Deref for SuperCluster {
     type Target = Cluster;
 
     fn deref(&self) -> &Cluster {

@@ -7,7 +7,7 @@ use super::OPERATOR;
 use super::hosted::Hosted;
 use super::objects::service;
 use crate::nodes::pod::PORT;
-use crate::nodes::{CONTROL_PLANE, NodeCluster, Scenario, Stage};
+use crate::nodes::{CONTROL_PLANE, NodeCluster, NodeEnv, Scenario};
 use crate::{Step, eventually, kinds, until_eq};
 
 const SYSTEM: &str = "mc-e2e-system";
@@ -23,20 +23,20 @@ pub const SCENARIO: Scenario = Scenario {
     clusters: 1,
     namespaces: &[SYSTEM, BLUE, GREEN, "mc-e2e-blue-default", "mc-e2e-blue-kube-system"],
     crds: &[CRD],
-    run: |stage| Box::pin(run(stage)),
+    run: |env| Box::pin(run(env)),
 };
 
-async fn run(stage: &Stage) -> Result<()> {
-    let host = &stage.sites[0];
+async fn run(env: &NodeEnv) -> Result<()> {
+    let host = &env.sites[0];
     claim(host).await?;
 
     let step = Step::begin("helm install --wait, and start two tenants' control planes as pods");
     let values = "--set=replicas=2,mirrorServiceIPs=true";
-    stage.helm(host, "install", OPERATOR, (SYSTEM, RELEASE), &[values]).await?;
+    env.helm(host, "install", OPERATOR, (SYSTEM, RELEASE), &[values]).await?;
     let range =
         host.kubectl("get servicecidr kubernetes --output=jsonpath={.spec.cidrs[0]}").await?;
     let (blue, green) =
-        tokio::try_join!(Hosted::start(stage, BLUE, &range), Hosted::start(stage, GREEN, &range))?;
+        tokio::try_join!(Hosted::start(env, BLUE, &range), Hosted::start(env, GREEN, &range))?;
     let (blue, green) = (&blue.site, &green.site);
     tokio::try_join!(
         blue.await_pods("kube-system", "coredns", 1),
@@ -50,11 +50,10 @@ async fn run(stage: &Stage) -> Result<()> {
         "default/web",
         json!({"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": PORT}]}),
     );
-    blue.apply(&[web, stage.deployment("default/web", &["pod", "serve"], Some(PORT))]).await?;
+    blue.apply(&[web, env.deployment("default/web", &["pod", "serve"], Some(PORT))]).await?;
     let servers = blue.await_pods("default", "web", 1).await?;
     let server = servers[0]["metadata"]["name"].as_str().context("a pod has no name")?;
-    blue.apply(&[stage.deployment("default/client", &["pod", "probe", "http://web"], None)])
-        .await?;
+    blue.apply(&[env.deployment("default/client", &["pod", "probe", "http://web"], None)]).await?;
     blue.await_pods("default", "client", 1).await?;
     blue.await_answers("default", &servers).await?;
     let attached = blue.spawn_kubectl("attach deployment/client")?;
@@ -85,14 +84,12 @@ async fn run(stage: &Stage) -> Result<()> {
     let step = Step::begin("Look for it in green");
     let seen = green.kubectl("-n default get pods,services,events --output=name").await?;
     ensure!(!seen.contains("web") && !seen.contains("client"), "green sees {seen}");
-    green
-        .apply(&[stage.deployment("default/client", &["pod", "probe", "http://web"], None)])
-        .await?;
+    green.apply(&[env.deployment("default/client", &["pod", "probe", "http://web"], None)]).await?;
     let own = service(
         "default/own",
         json!({"selector": {"app": "own"}, "ports": [{"port": 80, "targetPort": PORT}]}),
     );
-    green.apply(&[own, stage.deployment("default/own", &["pod", "serve"], Some(PORT))]).await?;
+    green.apply(&[own, env.deployment("default/own", &["pod", "serve"], Some(PORT))]).await?;
     green.await_pods("default", "client", 1).await?;
     eventually("green's own Service", async || {
         green.kubectl("exec deployment/client -- /operator pod get http://own").await
@@ -108,7 +105,7 @@ async fn run(stage: &Stage) -> Result<()> {
     step.end("green has none of its objects, and resolves only its own names");
 
     let step = Step::begin("Delete the leader's pod, and replace the web server");
-    host.depose(SYSTEM, "vc-syncer-leaderelection-lock").await?;
+    host.delete_leader_pod(SYSTEM, "vc-syncer-leaderelection-lock").await?;
     blue.kubectl("rollout restart deployment/web").await?;
     let requests =
         blue.await_answers("default", &blue.await_pods("default", "web", 1).await?).await?;
@@ -131,9 +128,7 @@ async fn run(stage: &Stage) -> Result<()> {
 
     // `handback` runs in a pod, since green's kubeconfig works only inside the cluster.
     let step = Step::begin("Run handback in the pod of a dry run, and helm uninstall");
-    stage
-        .helm(host, "upgrade", OPERATOR, (SYSTEM, RELEASE), &[values, "--set=dryRun=true"])
-        .await?;
+    env.helm(host, "upgrade", OPERATOR, (SYSTEM, RELEASE), &[values, "--set=dryRun=true"]).await?;
     let handback =
         format!("-n {SYSTEM} exec deployment/{RELEASE}-{OPERATOR} -- /operator handback");
     eventually("the last leader to have gone", async || host.kubectl(&handback).await).await?;

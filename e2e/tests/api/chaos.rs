@@ -1,7 +1,7 @@
 //! A short set of the fault driver's runs, and proof that it can fail.
 
 use anyhow::{Context, Result};
-use mc_e2e::chaos::{Prepare, Sabotage, Trial};
+use mc_e2e::chaos::{InjectedBug, Runner, ScenarioFactory};
 use mc_e2e::{Bed, antrea_mc, cloudmap_mcs, ingress_controller, kubean_infomanifest, vc_syncer};
 
 pub(super) fn all() -> Vec<libtest_mimic::Trial> {
@@ -20,10 +20,10 @@ pub(super) fn all() -> Vec<libtest_mimic::Trial> {
     ]
 }
 
-async fn check(bed: &Bed, scenario: Prepare, seed: u64) -> Result<()> {
-    let mut trial = Trial::new(bed, scenario).await?;
+async fn check(bed: &Bed, scenario: ScenarioFactory, seed: u64) -> Result<()> {
+    let mut trial = Runner::new(bed, scenario).await?;
     trial.run_seed(seed).await.with_context(|| format!("with the seed {seed}"))?;
-    assert!(trial.struck().len() >= 3, "few faults struck: {:?}", trial.struck());
+    assert!(trial.injected().len() >= 3, "few faults struck: {:?}", trial.injected());
     Ok(())
 }
 
@@ -48,39 +48,47 @@ async fn vc_syncer_loses_nothing(bed: &Bed) -> Result<()> {
 }
 
 async fn a_standby_that_lags_withdraws_nothing(bed: &Bed) -> Result<()> {
-    let mut trial = Trial::new(bed, cloudmap_mcs::chaos::SCENARIO).await?;
+    let mut trial = Runner::new(bed, cloudmap_mcs::chaos::SCENARIO).await?;
     trial.run_handovers().await?;
-    assert!(trial.struck().contains_key("Watches(Lag)"), "no watch lagged: {:?}", trial.struck());
+    assert!(
+        trial.injected().contains_key("Watches(Lag)"),
+        "no watch lagged: {:?}",
+        trial.injected()
+    );
     Ok(())
 }
 
 async fn a_deleted_ingress_gets_no_routes_back(bed: &Bed) -> Result<()> {
-    let mut trial = Trial::new(bed, ingress_controller::chaos::SCENARIO).await?;
+    let mut trial = Runner::new(bed, ingress_controller::chaos::SCENARIO).await?;
     trial.run_lagging("ingresses").await?;
-    assert!(trial.struck().contains_key("Watches(Lag)"), "no watch lagged: {:?}", trial.struck());
+    assert!(
+        trial.injected().contains_key("Watches(Lag)"),
+        "no watch lagged: {:?}",
+        trial.injected()
+    );
     Ok(())
 }
 
-async fn check_caught(bed: &Bed, sabotage: Sabotage, verdict: &str) -> Result<()> {
-    let mut trial = Trial::new(bed, kubean_infomanifest::chaos::SCENARIO).await?;
+async fn check_caught(bed: &Bed, sabotage: InjectedBug, verdict: &str) -> Result<()> {
+    let mut trial = Runner::new(bed, kubean_infomanifest::chaos::SCENARIO).await?;
     let error = format!("{:#}", trial.run_sabotaged(sabotage).await.unwrap_err());
     assert!(error.contains(verdict), "{error}");
     Ok(())
 }
 
 async fn a_delete_without_its_uid_is_caught(bed: &Bed) -> Result<()> {
-    check_caught(bed, Sabotage::BlindDeletes, "a stranger's object was deleted").await
+    check_caught(bed, InjectedBug::BlindDeletes, "a stranger's object was deleted").await
 }
 
 async fn an_unlisted_cache_taken_for_empty_is_caught(bed: &Bed) -> Result<()> {
-    let sabotage = Sabotage::Unlisted("manifest-v");
+    let sabotage = InjectedBug::Unlisted("manifest-v");
     check_caught(bed, sabotage, "manifest-global was deleted while it was wanted").await
 }
 
 async fn an_orphan_is_caught(bed: &Bed) -> Result<()> {
-    check_caught(bed, Sabotage::Orphans, "manifest-global is left over").await
+    check_caught(bed, InjectedBug::Orphans, "manifest-global is left over").await
 }
 
 async fn writes_that_never_stop_are_caught(bed: &Bed) -> Result<()> {
-    check_caught(bed, Sabotage::Restless, "the writes do not stop").await
+    check_caught(bed, InjectedBug::HotLoop, "the writes do not stop").await
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use mc_e2e::chaos::{Prepare, upgrade};
+use mc_e2e::chaos::{ScenarioFactory, upgrade};
 use mc_e2e::{Bed, antrea_mc, cloudmap_mcs, ingress_controller, kubean_infomanifest, vc_syncer};
 
 pub(super) fn all() -> Vec<libtest_mimic::Trial> {
@@ -16,7 +16,7 @@ pub(super) fn all() -> Vec<libtest_mimic::Trial> {
     ]
 }
 
-async fn check(bed: &Bed, operator: &str, scenario: Prepare) -> Result<()> {
+async fn check(bed: &Bed, operator: &str, scenario: ScenarioFactory) -> Result<()> {
     let recording =
         Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/stored/0.1.0/{operator}.jsonl"));
     upgrade(bed, scenario, &recording).await

@@ -35,10 +35,10 @@ struct Aggregator {
 
 pub(crate) fn set_up(runtime: &mut Runtime, caches: &Arc<Caches>, has_labels: bool) {
     let queue = runtime.queue("fold");
-    let enqueuing = queue.clone();
+    let handle = queue.clone();
     let enqueue = move |key: &Index| {
         if let Index::Group(group) = key {
-            enqueuing.enqueue(group.clone());
+            handle.enqueue(group.clone());
         }
     };
     caches.exports.on_change(enqueue.clone());
@@ -103,9 +103,13 @@ impl Aggregator {
             self.writer.apply(&self.caches.imports, Change::Delete(import.target.clone())).await?;
         }
         // A failed write to one member's export must not block the writes to the others.
-        let answers = exports.iter().filter_map(|it| answer(it, aggregate.outcomes.get(&it.name)));
-        let answers = Vec::from_iter(answers);
-        self.writer.apply_each(&self.caches.exports, answers).await.map(|()| Action::AwaitChange)
+        let export_changes =
+            exports.iter().filter_map(|it| export_change(it, aggregate.outcomes.get(&it.name)));
+        let export_changes = Vec::from_iter(export_changes);
+        self.writer
+            .apply_each(&self.caches.exports, export_changes)
+            .await
+            .map(|()| Action::AwaitChange)
     }
 
     /// Checks with a live read that at least one of `exports` still exists. After a restore the
@@ -215,22 +219,22 @@ fn spec(import: &ObjectKey, subject: &Subject, payload: &Payload) -> Value {
         Payload::Label(label, id) => ("labelIdentity", json!({"label": label, "id": id})),
         Payload::Policy(policy) => ("clusternetworkpolicy", policy.clone()),
     };
-    let title = if subject.resource_kind == ResourceKind::ClusterInfo {
+    let subject_name = if subject.resource_kind == ResourceKind::ClusterInfo {
         import.clone()
     } else {
         ObjectKey::new(&subject.namespace, &subject.name)
     };
-    let title = [("namespace", title.namespace), ("name", title.name)]
+    let subject_name = [("namespace", subject_name.namespace), ("name", subject_name.name)]
         .into_iter()
         .filter(|(_, text)| !text.is_empty());
-    title
+    subject_name
         .map(|(field, text)| (field, text.into()))
         .chain([("kind", subject.resource_kind.imported_as().into()), (key, content)])
         .collect()
 }
 
 /// The change that removes the finalizers of a deleted export, or records a live one's outcome.
-fn answer(export: &Cached<Export>, outcome: Option<&Result<(), String>>) -> Option<Change> {
+fn export_change(export: &Cached<Export>, outcome: Option<&Result<(), String>>) -> Option<Change> {
     let target = export.target.clone();
     if export.is_deleting {
         let rest = Vec::from_iter(

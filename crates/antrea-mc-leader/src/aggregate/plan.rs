@@ -53,7 +53,7 @@ pub(super) fn aggregate(
     aggregate
 }
 
-fn title(resource: &ExchangeResource) -> Option<(&str, &str)> {
+fn subject_name(resource: &ExchangeResource) -> Option<(&str, &str)> {
     resource.subject.as_ref().map(|subject| (&*subject.namespace, &*subject.name))
 }
 
@@ -62,22 +62,22 @@ impl Aggregation {
     /// the import keeps it; otherwise the oldest export wins.
     fn settle_name(&mut self, exports: &mut Vec<&ExchangeResource>, imports: &[&ExchangeResource]) {
         let has_import = |export: &&&ExchangeResource| {
-            imports.iter().any(|import| title(import) == title(export))
+            imports.iter().any(|import| subject_name(import) == subject_name(export))
         };
         let Some(holder) = exports.iter().find(has_import).or(exports.first()).copied() else {
             return;
         };
-        let (namespace, name) = title(holder).unwrap_or_default();
+        let (namespace, name) = subject_name(holder).unwrap_or_default();
         let is_named = |export: &ExchangeResource| {
             !matches!(
                 export.resource_kind(),
                 Some(ResourceKind::ClusterInfo | ResourceKind::LabelIdentity)
             )
         };
-        for loser in
-            exports.extract_if(.., |export| is_named(export) && title(export) != title(holder))
-        {
-            self.judge(
+        for loser in exports.extract_if(.., |export| {
+            is_named(export) && subject_name(export) != subject_name(holder)
+        }) {
+            self.set_outcome(
                 loser,
                 Err(format!(
                     "its import would have the same name as that of {namespace}/{name}; rename one"
@@ -116,7 +116,7 @@ impl Aggregation {
         );
         for export in exports {
             if let Some(agrees) = agrees.get(&export.cluster) {
-                self.judge(export, if *agrees { Ok(()) } else { Err(conflict.clone()) });
+                self.set_outcome(export, if *agrees { Ok(()) } else { Err(conflict.clone()) });
             }
         }
         let [services, endpoints] = [&services, &endpoints].map(|all| {
@@ -139,9 +139,9 @@ impl Aggregation {
     fn label(&mut self, exports: &[&ExchangeResource]) {
         let (good, bad): (Vec<&ExchangeResource>, Vec<&ExchangeResource>) =
             exports.iter().partition(|export| export.export_name().as_ref() == Some(&export.name));
-        good.iter().for_each(|export| self.judge(export, Ok(())));
+        good.iter().for_each(|export| self.set_outcome(export, Ok(())));
         bad.iter().for_each(|export| {
-            self.judge(
+            self.set_outcome(
                 export,
                 Err("it is not named after its member and its label's hash".to_owned()),
             )
@@ -151,9 +151,9 @@ impl Aggregation {
 
     fn oldest(&mut self, exports: &[&ExchangeResource]) {
         let Some((oldest, others)) = exports.split_first() else { return };
-        self.judge(oldest, Ok(()));
+        self.set_outcome(oldest, Ok(()));
         others.iter().for_each(|other| {
-            self.judge(
+            self.set_outcome(
                 other,
                 Err(format!("the older export {} is for the same import", oldest.name)),
             )
@@ -161,7 +161,7 @@ impl Aggregation {
         self.want(&[oldest], None);
     }
 
-    fn judge(&mut self, export: &ExchangeResource, outcome: Result<(), String>) {
+    fn set_outcome(&mut self, export: &ExchangeResource, outcome: Result<(), String>) {
         self.outcomes.insert(export.name.clone(), outcome);
     }
 

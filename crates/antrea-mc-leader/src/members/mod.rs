@@ -69,8 +69,8 @@ pub(crate) fn set_up(runtime: &mut Runtime, caches: &Arc<Caches>, timeouts: Time
     caches.announces.on_change(move |key| {
         [Key::Announce(key.clone()), Key::ClusterSetStatus].iter().for_each(&enqueue);
     });
-    let enqueuing = queue.clone();
-    caches.sets.on_change(move |_| enqueuing.enqueue(Key::ClusterSetStatus));
+    let handle = queue.clone();
+    caches.sets.on_change(move |_| handle.enqueue(Key::ClusterSetStatus));
     let members = Members {
         caches: Arc::clone(caches),
         writer: runtime.writer().clone(),
@@ -92,7 +92,7 @@ impl Members {
         else {
             self.heartbeats.lock().remove(key);
             self.holds.set(key, false);
-            return self.catch_stragglers(key).await;
+            return self.delete_late_exports(key).await;
         };
         self.gone.lock().remove(key);
         self.holds.set(key, announce.is_held);
@@ -113,12 +113,12 @@ impl Members {
         for warning in self.caches.warnings(&announce) {
             self.writer.warn(announces, &announce.target, &warning).await;
         }
-        self.watch_over(&announce).await
+        self.count_silence(&announce).await
     }
 
     /// Deletes a departed member's exports once more, after a delay. An export that was in flight
     /// as the member left would otherwise stay for ever.
-    async fn catch_stragglers(&self, key: &ObjectKey) -> anyhow::Result<Action> {
+    async fn delete_late_exports(&self, key: &ObjectKey) -> anyhow::Result<Action> {
         let Some((member, since)) = self.gone.lock().get(key).cloned() else {
             return Ok(Action::AwaitChange);
         };

@@ -22,7 +22,10 @@ use crate::watched::{Announce, Export, HELD, Index, REFUSED, SILENCE, Silence};
 
 impl Members {
     /// Counts the silence of a member, and removes it once that is long enough.
-    pub(super) async fn watch_over(&self, announce: &Cached<Announce>) -> anyhow::Result<Action> {
+    pub(super) async fn count_silence(
+        &self,
+        announce: &Cached<Announce>,
+    ) -> anyhow::Result<Action> {
         let (heartbeat, step) = (self.heartbeat(announce), self.timeouts.step());
         let silence = announce.silence();
         if silence.is_zero() && (announce.counted.is_some() || announce.is_held) {
@@ -71,11 +74,9 @@ impl Members {
             }
             let group = caches.exports.list(&export.group())?;
             if group.iter().any(|other| stands_in_for(other, &export, &heard)) {
-                spare.extend(
-                    group
-                        .into_iter()
-                        .filter(|it| it.cluster == announce.cluster && has_one_title(it, &export)),
-                );
+                spare.extend(group.into_iter().filter(|it| {
+                    it.cluster == announce.cluster && has_same_subject_name(it, &export)
+                }));
             } else {
                 is_needed = true;
             }
@@ -126,7 +127,7 @@ fn has_endpoints(export: &ExchangeResource) -> bool {
         && matches!(&export.payload, Ok(Payload::Endpoints(subsets)) if !subsets.is_empty())
 }
 
-fn has_one_title(one: &ExchangeResource, other: &ExchangeResource) -> bool {
+fn has_same_subject_name(one: &ExchangeResource, other: &ExchangeResource) -> bool {
     let both = one.subject.as_ref().zip(other.subject.as_ref());
     both.is_some_and(|(one, other)| (&one.namespace, &one.name) == (&other.namespace, &other.name))
 }
@@ -140,5 +141,5 @@ fn stands_in_for(
     other.cluster != export.cluster
         && heard.contains(&other.cluster)
         && has_endpoints(other)
-        && has_one_title(other, export)
+        && has_same_subject_name(other, export)
 }

@@ -40,7 +40,7 @@ pub(crate) fn set_up(
 }
 
 impl Controller for Exporter {
-    fn follow(self: Arc<Self>, leader: &Leader) {
+    fn subscribe(self: Arc<Self>, leader: &Leader) {
         leader.cluster_info.on_change(move |_| self.enqueue_all());
     }
 

@@ -71,7 +71,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Con
 }
 
 impl Controller for Exporter {
-    fn follow(self: Arc<Self>, leader: &Leader) {
+    fn subscribe(self: Arc<Self>, leader: &Leader) {
         leader.exports.on_change(move |key| {
             if key.as_name().is_some_and(|key| !key.name.ends_with("-endpoints")) {
                 self.enqueue_all();

@@ -70,7 +70,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Con
 }
 
 impl Controller for Importer {
-    fn follow(self: Arc<Self>, leader: &Leader) {
+    fn subscribe(self: Arc<Self>, leader: &Leader) {
         leader
             .imports
             .on_change(move |key| key.as_key().into_iter().for_each(|key| self.enqueue(key)));

@@ -15,7 +15,7 @@ use super::claim::{Announce, CLAIM, Receipt};
 
 /// For how long after a heartbeat we may write exports. Another cluster can take our place only
 /// after a longer silence.
-const TENURE: Duration = Duration::from_secs(25);
+const EXPORT_VALIDITY: Duration = Duration::from_secs(25);
 
 /// How long an import waits for a heartbeat before it goes on without one.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -68,7 +68,7 @@ impl HeartbeatState {
         self.last.borrow().as_ref().zip(self.announce()).is_some_and(|(ours, announce)| {
             announce.current_claim().is_none_or(|claim| claim.process == ours.process)
                 && !announce.is_deleting
-                && ours.sent.elapsed() < TENURE
+                && ours.sent.elapsed() < EXPORT_VALIDITY
         })
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use antrea_mc_api::cluster_set::ClusterSet;
-use antrea_mc_api::{HIGHEST_LABEL_ID, TOUCHED, TWIN_SAW, announce_name, is_twin_about};
+use antrea_mc_api::{HIGHEST_LABEL_ID, TOUCHED, TWIN_SAW, announce_name, is_twin_active};
 use anyhow::{Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use mc_runtime::cache::Cached;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::record::Draft;
-use super::{Left, Membership, State, was_connected};
+use super::{FormerLeader, Membership, State, was_connected};
 use crate::leader::claim::{Announce, CLAIM, Claim, Observation, Owner, Receipt, Record, SILENCE};
 use crate::leader::heartbeats::Heartbeat;
 use crate::leader::{Leader, Route};
@@ -28,7 +28,7 @@ pub(super) struct Duplicate(String);
 
 impl Membership {
     /// `is_new` says that the connection `leader` has just been opened, so its lists are current.
-    pub(super) async fn beat(
+    pub(super) async fn send_heartbeat(
         &self,
         state: &mut State,
         set: &Cached<ClusterSet>,
@@ -60,7 +60,7 @@ impl Membership {
                 state.observation = Some(observation);
                 self.save(state, &mut draft).await?;
                 if let Some(live) = live.as_ref().filter(|_| is_alive) {
-                    self.tell_the_other(&leader, live).await?;
+                    self.report_duplicate_id(&leader, live).await?;
                 }
                 return Err(refusal(set, may_take_over && !is_alive));
             }
@@ -152,7 +152,7 @@ impl Membership {
                 if follows_ours && live.current_claim().is_none() {
                     // A controller that writes no claims has sent a heartbeat under our ID.
                     annotations[TWIN_SAW] = at.into();
-                } else if live.twin_saw.as_deref().is_some_and(|saw| !is_twin_about(saw, &at)) {
+                } else if live.twin_saw.as_deref().is_some_and(|saw| !is_twin_active(saw, &at)) {
                     annotations[TWIN_SAW] = Value::Null;
                 }
                 Change::Patch(
@@ -178,7 +178,7 @@ impl Membership {
     }
 
     /// Tells the cluster that has our ID of the clash. A twin writes nothing else to the leader.
-    async fn tell_the_other(&self, leader: &Leader, live: &Cached<Announce>) -> Result<()> {
+    async fn report_duplicate_id(&self, leader: &Leader, live: &Cached<Announce>) -> Result<()> {
         if live.twin_saw.as_ref() != Some(&live.touched) {
             let patch = json!({"metadata": {"annotations": {TWIN_SAW: live.touched}}});
             let change = Change::Patch(live.target.clone(), patch);
@@ -191,7 +191,7 @@ impl Membership {
     /// stays.
     pub(super) async fn withdraw_announce(
         &self,
-        left: &mut Left,
+        left: &mut FormerLeader,
         remembered: Option<&Record>,
     ) -> Result<()> {
         let (leader, was_connected) = (&left.leader, left.was_connected);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use antrea_mc_api::cluster_set::ClusterSet;
 use antrea_mc_api::condition::{ClusterStatus, Condition};
-use antrea_mc_api::{DUPLICATE_ID, is_twin_about};
+use antrea_mc_api::{DUPLICATE_ID, is_twin_active};
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
@@ -39,10 +39,10 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
 
 /// A leader that takes longer over a heartbeat counts as away.
-const PROMPT: Duration = Duration::from_secs(5);
+const LEADER_AWAY_AFTER: Duration = Duration::from_secs(5);
 
 /// How long leaving waits for the leader before it goes on without.
-const FAREWELL_PATIENCE: Duration = Duration::from_secs(3);
+const DEREGISTER_TIMEOUT: Duration = Duration::from_secs(3);
 
 struct Membership {
     member: Arc<Member>,
@@ -60,19 +60,19 @@ struct Membership {
 struct State {
     leader: Option<Arc<Leader>>,
     /// When the last heartbeat got through, unless one has failed since.
-    beaten: Option<Instant>,
+    last_heartbeat_at: Option<Instant>,
     record: Option<Record>,
     /// Set while the announce may be another cluster's.
     observation: Option<Observation>,
     /// Whether the importer has been told what the leader has lost.
     is_holding: bool,
-    left: Option<Left>,
+    left: Option<FormerLeader>,
     /// The last problem that was logged, so that each is logged once.
-    trouble: Option<String>,
+    problem: Option<String>,
 }
 
 /// A leader that we have left, and that still has our announce.
-struct Left {
+struct FormerLeader {
     leader: Arc<Leader>,
     was_connected: bool,
     observation: Option<Observation>,
@@ -89,8 +89,8 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) {
     let queue = runtime.queue("membership");
     let secrets = Watch::all("token", Kind::built_in::<Secret>()).namespace(&member.namespace);
     let tokens = runtime.tracker(secrets, None, &queue);
-    let enqueuing = queue.clone();
-    member.sets.on_change(move |_| enqueuing.enqueue(Singleton));
+    let handle = queue.clone();
+    member.sets.on_change(move |_| handle.enqueue(Singleton));
     queue.enqueue(Singleton);
     let membership = Membership {
         member: Arc::clone(member),
@@ -112,8 +112,8 @@ impl Membership {
             self.disconnect(state, MembershipState::Waiting);
             self.member.set_leader_away(false);
             // The operator may just be in the wrong Namespace, and then leaving would be an outage.
-            state.complain(Some(format!("the namespace {namespace} has no ClusterSet, so nothing is exported, imported or deleted")));
-            self.say_farewell(state).await;
+            state.log_problem(Some(format!("the namespace {namespace} has no ClusterSet, so nothing is exported, imported or deleted")));
+            self.deregister(state).await;
             return Ok(if state.left.is_some() {
                 Action::Requeue(RETRY)
             } else {
@@ -129,7 +129,7 @@ impl Membership {
         }
         let joined = {
             let mut joining = pin!(self.join(state, &set));
-            match timeout(PROMPT, &mut joining).await {
+            match timeout(LEADER_AWAY_AFTER, &mut joining).await {
                 Ok(joined) => joined,
                 Err(_) => {
                     self.member.set_leader_away(!writer.is_dry_run());
@@ -144,27 +144,27 @@ impl Membership {
         };
         self.member.set_leader_away(joined.is_err());
         let twin = self.twin(state).filter(|_| joined.is_ok());
-        let trouble =
+        let problem =
             joined.as_ref().err().map(|why| format!("not connected to the leader: {why:#}"));
-        state.complain(trouble.or(twin.clone()));
+        state.log_problem(problem.or(twin.clone()));
         // The heartbeat may have changed the ClusterSet.
         let set = sets.current()?.unwrap_or(set);
         self.report(&set, &joined, twin).await?;
-        self.say_farewell(state).await;
+        self.deregister(state).await;
         Ok(Action::Requeue(self.time_to_heartbeat(state).unwrap_or(RETRY)))
     }
 
     async fn join(&self, state: &mut State, set: &Cached<ClusterSet>) -> anyhow::Result<()> {
         let is_due = self.time_to_heartbeat(state).is_none_or(|left| left.is_zero());
-        let (beaten, last) = (state.beaten.take(), state.leader.clone());
+        let (last_heartbeat_at, last) = (state.last_heartbeat_at.take(), state.leader.clone());
         let leader = self.connect(state, set).await?;
         let is_new = last.is_none_or(|last| !Arc::ptr_eq(&last, &leader));
         if !is_new && !is_due {
-            state.beaten = beaten;
+            state.last_heartbeat_at = last_heartbeat_at;
             return Ok(());
         }
-        self.beat(state, set, leader, is_new).await?;
-        state.beaten = Some(Instant::now());
+        self.send_heartbeat(state, set, leader, is_new).await?;
+        state.last_heartbeat_at = Some(Instant::now());
         Ok(())
     }
 
@@ -175,14 +175,14 @@ impl Membership {
             _ if self.member.exporting_to().is_some() => HEARTBEAT,
             _ => RETRY,
         };
-        Some(interval.saturating_sub(state.beaten?.elapsed()))
+        Some(interval.saturating_sub(state.last_heartbeat_at?.elapsed()))
     }
 
     /// The warning to show if a second cluster is using our ID.
     fn twin(&self, state: &State) -> Option<String> {
         let leader = state.leader.as_ref()?;
         let announce = leader.heartbeats.announce()?;
-        is_twin_about(announce.twin_saw.as_ref()?, &announce.touched).then(|| {
+        is_twin_active(announce.twin_saw.as_ref()?, &announce.touched).then(|| {
             let id = &leader.route.cluster;
             format!("a second cluster is using the ID {id}; give that one an ID of its own")
         })
@@ -199,7 +199,7 @@ impl Membership {
             return Ok(Arc::clone(leader));
         }
         if !set.is_deleting {
-            state.left.take_if(|Left { leader: left, .. }| {
+            state.left.take_if(|FormerLeader { leader: left, .. }| {
                 (&left.route.namespace, &left.route.cluster, &left.route.leader)
                     == (&route.namespace, &route.cluster, &route.leader)
             });
@@ -210,13 +210,13 @@ impl Membership {
             Arc::new(Leader::connect(&self.connector, route, move || queue.enqueue(Singleton))?);
         let queue = self.queue.clone();
         leader.heartbeats.announces.on_change(move |_| queue.enqueue(Singleton));
-        self.member.introduce(&leader);
+        self.member.subscribe_all(&leader);
         Ok(Arc::clone(state.leader.insert(leader)))
     }
 
     fn disconnect(&self, state: &mut State, membership_state: MembershipState) {
         state.leader.take().iter().for_each(|leader| leader.heartbeats.retire());
-        state.beaten = None;
+        state.last_heartbeat_at = None;
         if std::mem::discriminant(&self.member.membership_state())
             != std::mem::discriminant(&membership_state)
         {
@@ -246,14 +246,14 @@ impl Membership {
             info!("leaving the ClusterSet");
             let last = state.leader.clone();
             let leader = self.connect(state, &set).await.ok().or(last);
-            state.left = leader.map(|leader| Left {
+            state.left = leader.map(|leader| FormerLeader {
                 leader,
                 was_connected: was_connected(&set),
                 observation: None,
             });
             self.disconnect(state, MembershipState::Leaving);
         }
-        self.say_farewell(state).await;
+        self.deregister(state).await;
         if !writer.is_dry_run() && self.member.has_leftovers() {
             return Ok(Action::Requeue(Duration::from_millis(200)));
         }
@@ -263,10 +263,10 @@ impl Membership {
         Ok(Action::Requeue(RETRY))
     }
 
-    async fn say_farewell(&self, state: &mut State) {
+    async fn deregister(&self, state: &mut State) {
         let Some(mut left) = state.left.take() else { return };
-        let farewell = self.withdraw_announce(&mut left, state.record.as_ref());
-        match timeout(FAREWELL_PATIENCE, farewell).await.context("no answer").flatten() {
+        let withdrawal = self.withdraw_announce(&mut left, state.record.as_ref());
+        match timeout(DEREGISTER_TIMEOUT, withdrawal).await.context("no answer").flatten() {
             Ok(()) => info!("the leader has nothing more of this cluster"),
             Err(_) => state.left = Some(left),
         }
@@ -305,12 +305,12 @@ impl Membership {
 }
 
 impl State {
-    fn complain(&mut self, trouble: Option<String>) {
-        match &trouble {
-            _ if trouble == self.trouble => {}
-            Some(trouble) => warn!("{trouble}"),
+    fn log_problem(&mut self, problem: Option<String>) {
+        match &problem {
+            _ if problem == self.problem => {}
+            Some(problem) => warn!("{problem}"),
             None => info!("connected to the leader"),
         }
-        self.trouble = trouble;
+        self.problem = problem;
     }
 }

@@ -33,7 +33,7 @@ pub(crate) struct Own {
 
 impl Own {
     /// The endpoints that the import should have, given those that it was last told of.
-    pub(crate) fn blend<'a>(&self, imported: &'a Subsets) -> Cow<'a, Subsets> {
+    pub(crate) fn merge_with_import<'a>(&self, imported: &'a Subsets) -> Cow<'a, Subsets> {
         if self.current.is_empty() && self.marked.is_empty() && self.outdated.is_empty() {
             return Cow::Borrowed(imported);
         }
@@ -101,7 +101,7 @@ mod tests {
         let check = |imported, current, marked, outdated, is_leader_away, expected| {
             let (marked, outdated) = (addresses(marked), addresses(outdated));
             let own = Own { current: subsets(current), marked, outdated, is_leader_away };
-            assert_eq!(*own.blend(&subsets(imported)), subsets(expected));
+            assert_eq!(*own.merge_with_import(&subsets(imported)), subsets(expected));
         };
         check(&[1, 9], &[2], &[1], &[], false, &[1, 9]);
         check(&[1, 9], &[2], &[1], &[], true, &[2, 9]);

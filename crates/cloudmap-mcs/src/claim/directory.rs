@@ -44,17 +44,17 @@ pub(crate) enum ExportState {
 impl ExportState {
     pub(crate) fn of(claims: &[Claim], cluster: &Identity, key: &ObjectKey) -> Self {
         let own = || claims.iter().filter(|claim| claim.owner == *cluster);
-        let word = |claim: &Claim| match &claim.exports {
+        let export_state = |claim: &Claim| match &claim.exports {
             Some(list) if list.contains(key) => Self::Exported,
             Some(_) => Self::NotExported,
             None => Self::NoList,
         };
         // A cluster has two holding claims while one process replaces another.
-        let words = Vec::from_iter(own().filter(|claim| claim.rank().is_some()).map(word));
+        let words = Vec::from_iter(own().filter(|claim| claim.rank().is_some()).map(export_state));
         let has_left = own().any(|claim| claim.state == ClaimState::Left);
         let mut cautious_first = [Self::Exported, Self::NoList, Self::NotExported].into_iter();
         let otherwise = if has_left { Self::NotExported } else { Self::NoClaim };
-        cautious_first.find(|word| words.contains(word)).unwrap_or(otherwise)
+        cautious_first.find(|export_state| words.contains(export_state)).unwrap_or(otherwise)
     }
 }
 

@@ -37,13 +37,13 @@ pub(crate) struct System;
 #[derive(Default)]
 struct State {
     /// The latest decision, and the time of the read that it is based on.
-    verdict: Option<(Verdict, Instant)>,
+    verdict: Option<(OwnershipDecision, Instant)>,
     /// Why the claims could not be read or written, until a round succeeds again.
     failure: Option<Error>,
 }
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Verdict {
+pub(crate) struct OwnershipDecision {
     pub identity: Identity,
     pub system_uid: String,
     pub role: Role,
@@ -59,7 +59,7 @@ pub(crate) enum Role {
 
 /// Why nothing may be written.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Refusal {
+pub(crate) enum NotHolder {
     /// Subscribers are notified once it is decided.
     #[error("it is not known yet whether another cluster has this one's id")]
     Undecided,
@@ -85,22 +85,24 @@ impl IdOwnership {
     }
 
     /// If this process may write as `identity`, returns the ids that other clusters hold.
-    pub(crate) fn check(&self, identity: &Identity) -> Result<Arc<BTreeSet<Identity>>, Refusal> {
+    pub(crate) fn check(&self, identity: &Identity) -> Result<Arc<BTreeSet<Identity>>, NotHolder> {
         let state = self.state.lock();
         match state.verdict.as_ref().filter(|(verdict, _)| verdict.identity == *identity) {
-            Some((Verdict { role: Role::Newcomer(twin), .. }, _)) => {
-                Err(Refusal::Twin(Box::new(twin.clone())))
+            Some((OwnershipDecision { role: Role::Newcomer(twin), .. }, _)) => {
+                Err(NotHolder::Twin(Box::new(twin.clone())))
             }
-            Some((Verdict { role: Role::Holder(others), .. }, at)) if at.elapsed() < LIFETIME => {
+            Some((OwnershipDecision { role: Role::Holder(others), .. }, at))
+                if at.elapsed() < LIFETIME =>
+            {
                 Ok(Arc::clone(others))
             }
-            _ => Err(state.failure.clone().map_or(Refusal::Undecided, Refusal::Failed)),
+            _ => Err(state.failure.clone().map_or(NotHolder::Undecided, NotHolder::Failed)),
         }
     }
 
     /// Whether what Cloud Map has under `identity` is known to be another cluster's.
     pub(crate) fn is_newcomer(&self, identity: &Identity) -> bool {
-        matches!(self.check(identity), Err(Refusal::Twin(_)))
+        matches!(self.check(identity), Err(NotHolder::Twin(_)))
             || self.stored_holder(identity).is_some()
     }
 
@@ -137,7 +139,7 @@ impl IdOwnership {
         Ok(system.target.uid.clone())
     }
 
-    pub(crate) fn set(&self, verdict: &Verdict, read_at: Instant) {
+    pub(crate) fn set(&self, verdict: &OwnershipDecision, read_at: Instant) {
         let is_news = {
             let mut state = self.state.lock();
             let old = state.verdict.replace((verdict.clone(), read_at));

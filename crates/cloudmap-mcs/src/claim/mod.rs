@@ -12,4 +12,4 @@ mod id_ownership;
 
 pub(crate) use self::annotations::{Annotations, Stored, Twin};
 pub(crate) use self::directory::{Directory, ExportState};
-pub(crate) use self::id_ownership::{IdOwnership, LIFETIME, Refusal, Role, Verdict};
+pub(crate) use self::id_ownership::{IdOwnership, LIFETIME, NotHolder, OwnershipDecision, Role};

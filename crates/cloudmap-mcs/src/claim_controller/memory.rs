@@ -27,7 +27,7 @@ pub(super) struct Memory {
     pub shown_since: BTreeMap<String, Instant>,
     /// Whether the last read showed our current claim and no rival, so that a revision poll will
     /// do.
-    pub is_at_rest: bool,
+    pub is_settled: bool,
     pub twin_seen_at: Instant,
     /// When Cloud Map last refused to create the service of claims.
     pub refused_at: Option<Instant>,
@@ -37,7 +37,7 @@ pub(super) struct Memory {
 
 impl Memory {
     /// Updates this memory from `annotations`, and returns the stored state that still applies.
-    pub(super) fn take_in(&mut self, annotations: &Annotations) -> Stored {
+    pub(super) fn update_from(&mut self, annotations: &Annotations) -> Stored {
         let mut stored = annotations.stored_for(&self.own.owner);
         // If the stored twin is this very process, then the process that we answered stored it, and
         // so runs in this cluster too.

@@ -20,7 +20,7 @@ use tracing::{info, warn};
 
 use self::memory::Memory;
 use self::plan::{OtherClaim, Step, next_step};
-use crate::claim::{Annotations, LIFETIME, Role, Stored, Twin, Verdict};
+use crate::claim::{Annotations, LIFETIME, OwnershipDecision, Role, Stored, Twin};
 use crate::cloudmap::Error;
 use crate::context::Context;
 use crate::export::Local;
@@ -158,7 +158,7 @@ impl ClaimController {
             has_asked: false,
             unconfirmed: None,
             shown_since: BTreeMap::new(),
-            is_at_rest: false,
+            is_settled: false,
             twin_seen_at: Instant::now(),
             refused_at: None,
             listing: None,
@@ -179,10 +179,13 @@ impl ClaimController {
     ) -> anyhow::Result<()> {
         let Context { id_ownership, directory, .. } = &*self.context;
         let identity = memory.own.owner.clone();
-        let mut stored = memory.take_in(annotations);
+        let mut stored = memory.update_from(annotations);
         let system_uid = memory.system_uid.clone();
-        let verdict =
-            |role| Verdict { identity: identity.clone(), system_uid: system_uid.clone(), role };
+        let verdict = |role| OwnershipDecision {
+            identity: identity.clone(),
+            system_uid: system_uid.clone(),
+            role,
+        };
         let holder = |stored: &Stored| stored.twin.clone().filter(|twin| twin.is_holder);
         let is_barred = holder(&stored).is_some() && !memory.takes_over;
         if let Some(twin) = holder(&stored).filter(|_| is_barred) {
@@ -190,7 +193,7 @@ impl ClaimController {
             id_ownership.set(&verdict(Role::Newcomer(twin)), Instant::now());
         }
 
-        let claims = match memory.is_at_rest {
+        let claims = match memory.is_settled {
             true => directory.poll(self.pace.resync_interval).await?,
             false => directory.read(Duration::ZERO).await?,
         };
@@ -237,7 +240,7 @@ impl ClaimController {
         let answered = answered.map(|other_claim| other_claim.claim.process.clone());
         memory.own.answers =
             answered.filter(|id| id.len() <= ID_LENGTH).take(MOST_ANSWERS).collect();
-        memory.is_at_rest = other_claims.is_empty() && claims.contains(&memory.own);
+        memory.is_settled = other_claims.is_empty() && claims.contains(&memory.own);
 
         let others = claims.iter().filter(|claim| claim.rank().is_some() && !stale.contains(claim));
         let others = others.map(|claim| claim.owner.clone()).filter(|other| *other != identity);
@@ -365,7 +368,7 @@ impl ClaimController {
             memory.unconfirmed = None;
             return Ok(());
         }
-        memory.is_at_rest = false;
+        memory.is_settled = false;
         let is_on_its_way =
             |(sent, at): &(Claim, Instant)| sent == own && at.elapsed() < own.answer_time / 2;
         if memory.unconfirmed.as_ref().is_some_and(is_on_its_way)

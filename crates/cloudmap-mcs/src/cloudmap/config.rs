@@ -59,14 +59,15 @@ impl Access {
             .operation_attempt_timeout(Duration::from_secs(5))
             .operation_timeout(Duration::from_secs(12))
             .build();
-        let context = aws_config::from_env().region(home).timeout_config(timeouts).load().await;
-        let mut config = Builder::from(&context).region(registry).interceptor(NoPrefixOnAddresses);
+        let sdk_config = aws_config::from_env().region(home).timeout_config(timeouts).load().await;
+        let mut config =
+            Builder::from(&sdk_config).region(registry).interceptor(NoPrefixOnAddresses);
         if let Some(arn) = &self.role_arn {
             let mut role = AssumeRoleProvider::builder(arn).session_name(env!("CARGO_PKG_NAME"));
             if let Some(id) = &self.role_external_id {
                 role = role.external_id(id);
             }
-            config = config.credentials_provider(role.configure(&context).build().await);
+            config = config.credentials_provider(role.configure(&sdk_config).build().await);
         }
         Ok(Client::from_conf(config.build()))
     }

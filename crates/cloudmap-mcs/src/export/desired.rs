@@ -22,7 +22,7 @@ pub(super) struct DesiredExport {
     /// One for each address and port.
     pub endpoints: BTreeMap<InstanceId, Endpoint>,
     /// How many endpoints were dropped for exceeding `MOST_ENDPOINTS`.
-    pub beyond: usize,
+    pub dropped: usize,
     /// A message for each part of the export that is left out, with the fix.
     pub omissions: Vec<String>,
 }
@@ -56,8 +56,8 @@ impl DesiredExport {
                 cut.join(" and ")
             ));
         }
-        let (endpoints, beyond) = endpoints(owner, export, service, slices, ready_only);
-        Self { record, endpoints, beyond, omissions }
+        let (endpoints, dropped) = endpoints(owner, export, service, slices, ready_only);
+        Self { record, endpoints, dropped, omissions }
     }
 }
 
@@ -94,7 +94,7 @@ fn endpoints(
 ) -> (BTreeMap<InstanceId, Endpoint>, usize) {
     // The key begins with the index of the Service's port, so the first port gets the unsuffixed
     // id.
-    let (mut places, mut beyond) = (BTreeMap::new(), 0);
+    let (mut places, mut dropped) = (BTreeMap::new(), 0);
     // Ready endpoints come first, then the first IP family, as when the plan trims a full service.
     let passes = [true, false].into_iter().filter(|&ready| ready || !ready_only);
     for (ready, family) in passes.flat_map(|ready| service.families.iter().map(move |f| (ready, f)))
@@ -109,7 +109,7 @@ fn endpoints(
                         // An address is in two slices while it moves. `max` prefers the ready one.
                         Entry::Occupied(mut kept) => *kept.get_mut() = backend.max(*kept.get()),
                         Entry::Vacant(place) if has_room => _ = place.insert(backend),
-                        Entry::Vacant(_) => beyond += 1,
+                        Entry::Vacant(_) => dropped += 1,
                     }
                 }
             }
@@ -134,7 +134,7 @@ fn endpoints(
         };
         endpoints.insert(id, endpoint);
     }
-    (endpoints, beyond)
+    (endpoints, dropped)
 }
 
 #[cfg(test)]
@@ -223,7 +223,7 @@ mod tests {
             &Vec::from_iter(&slices),
             false,
         );
-        assert_eq!((offer.endpoints.len(), offer.beyond), (MOST_ENDPOINTS, 7));
+        assert_eq!((offer.endpoints.len(), offer.dropped), (MOST_ENDPOINTS, 7));
         assert!(offer.endpoints.values().all(|endpoint| endpoint.backend.ready));
     }
 

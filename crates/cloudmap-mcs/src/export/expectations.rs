@@ -44,7 +44,7 @@ impl Expectations {
     }
 
     /// Marks each unawaited deregistration as in doubt, so that it is repeated and awaited.
-    pub(super) fn doubt_unconfirmed(&self, key: &ObjectKey) {
+    pub(super) fn invalidate_unconfirmed(&self, key: &ObjectKey) {
         for write in self.0.lock().get_mut(key).into_iter().flat_map(BTreeMap::values_mut) {
             if let Some(owner) = write.unconfirmed.take() {
                 write.outcome = Some(Box::new(record_in_doubt(&owner)));

@@ -30,7 +30,7 @@ use self::plan::DesiredState;
 use self::publish::{Publisher, ReadConsistency};
 pub(crate) use self::watched::Export;
 use self::watched::{Exportable, Service};
-use crate::claim::Refusal;
+use crate::claim::NotHolder;
 use crate::context::Context;
 use crate::format;
 
@@ -80,7 +80,7 @@ pub(crate) fn set_up(
 }
 
 fn is_undecided(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(Refusal::Undecided))
+    matches!(error.downcast_ref(), Some(NotHolder::Undecided))
 }
 
 impl Exporter {
@@ -174,7 +174,7 @@ impl Exporter {
         let key = &export.target.key.clone();
         // A newcomer's export gets no finalizer, since it has nothing to withdraw.
         match self.context.id_ownership.check(identity) {
-            Err(Refusal::Twin(twin)) => return Ok(vec![twin.problem()]),
+            Err(NotHolder::Twin(twin)) => return Ok(vec![twin.problem()]),
             Err(undecided) if !export.has_finalizer() => return Err(undecided.into()),
             _ => {}
         }
@@ -183,12 +183,12 @@ impl Exporter {
         let desired =
             DesiredState { identity, export_uid: Some(&export.target.uid), offer: Some(&offer) };
         let left_out =
-            self.publisher.publish(key, &desired, ReadConsistency::Mirror).await? + offer.beyond;
+            self.publisher.publish(key, &desired, ReadConsistency::Mirror).await? + offer.dropped;
         if left_out > 0 {
             offer.omissions.push(format!(
                 "{left_out} of {} endpoints are left out, the unready first, since a Cloud Map \
                  service holds 1,000 over all clusters: export fewer pods or ports",
-                offer.endpoints.len() + offer.beyond
+                offer.endpoints.len() + offer.dropped
             ));
         }
         Ok(offer.omissions)

@@ -137,8 +137,8 @@ fn fit(
         // first sees. So it is shown only the first family, and an endpoint only once that has been
         // ready.
         let seen = current.get(id).is_some_and(|held| held.audience() == Audience::Everyone);
-        let context = is_first_family(endpoint) && (endpoint.backend.ready || seen);
-        let audience = if context { Audience::Everyone } else { Audience::OnlyUs };
+        let is_shared = is_first_family(endpoint) && (endpoint.backend.ready || seen);
+        let audience = if is_shared { Audience::Everyone } else { Audience::OnlyUs };
         (id.clone(), Instance::Endpoint(endpoint.clone(), audience))
     };
     let record = (InstanceId::Record(record.id()), Instance::Record(record));

@@ -13,7 +13,7 @@ use tracing::info;
 use super::expectations::Expectations;
 use super::plan::{DesiredState, Plan, former_ids, plan};
 use super::writes::Writes;
-use crate::claim::Refusal;
+use crate::claim::NotHolder;
 use crate::cloudmap::{Error, or_empty};
 use crate::context::Context;
 use crate::format::{Instance, Instances, RECORD_SERVICE, RECORDS_SERVICE};
@@ -63,7 +63,7 @@ impl Publisher {
     ) -> anyhow::Result<usize> {
         let id_ownership = self.context.id_ownership.check(desired.identity);
         // The instances under this id belong to the twin, so there is nothing to withdraw.
-        if desired.offer.is_none() && matches!(id_ownership, Err(Refusal::Twin(_))) {
+        if desired.offer.is_none() && matches!(id_ownership, Err(NotHolder::Twin(_))) {
             return Ok(0);
         }
         let held_by_others = id_ownership.as_ref().ok().cloned().unwrap_or_default();
@@ -88,7 +88,7 @@ impl Publisher {
             self.context.id_ownership.confirm_cluster().await?;
         }
         if consistency == ReadConsistency::List {
-            self.expectations.doubt_unconfirmed(key);
+            self.expectations.invalidate_unconfirmed(key);
         }
         // The mirror lags, so no write is based on it.
         let applied = async {

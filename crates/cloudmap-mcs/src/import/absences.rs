@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::plan::{Absence, Gap};
-use super::sources::Seen;
+use super::sources::SourceState;
 use crate::claim::ExportState;
 use crate::cloudmap::Error;
 use crate::context::Context;
@@ -29,8 +29,8 @@ pub(super) struct Absences {
 }
 
 /// Whether an export was withdrawn, if its cluster's claim or the lack of one settles that.
-fn is_withdrawn(word: ExportState, seen: &Seen) -> Option<bool> {
-    match word {
+fn is_withdrawn(export_state: ExportState, seen: &SourceState) -> Option<bool> {
+    match export_state {
         ExportState::Exported => Some(false),
         ExportState::NotExported => Some(true),
         // A cluster that leaves says so in a claim, so this claim was lost along with the export.
@@ -53,7 +53,7 @@ impl Absences {
         let (context, imports) = (Arc::clone(context), imports.clone());
         let queue = runtime.queue("absence");
         let absences = Arc::new(Self { context, queue, imports, open: Mutex::default() });
-        runtime.work(&absences.queue, CONCURRENCY, Arc::clone(&absences), Self::look_into);
+        runtime.work(&absences.queue, CONCURRENCY, Arc::clone(&absences), Self::reconcile);
         absences
     }
 
@@ -74,14 +74,14 @@ impl Absences {
         }
     }
 
-    async fn look_into(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
+    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
         let clusterset = self.context.properties.identity()?.clusterset;
         let mut open = self.of(&key);
         open.retain(|_, absence| absence.gap == Gap::Everything && !absence.is_withdrawn);
         let Some(since) = open.values().map(|absence| absence.since).max() else {
             return Ok(Action::AwaitChange);
         };
-        let wait = self.context.pace.chase(since.elapsed());
+        let wait = self.context.pace.retry_delay(since.elapsed());
         let claims = self.context.directory.read(since.elapsed().min(wait)).await?;
         for (cluster, mut absence) in open {
             let owner = Identity { cluster, clusterset: clusterset.clone() };
@@ -111,7 +111,7 @@ impl Absences {
         &self,
         key: &ObjectKey,
         owner: &Identity,
-        seen: &Seen,
+        seen: &SourceState,
     ) -> Result<bool, Error> {
         let cloud_map = &self.context.cloud_map;
         let id = match &seen.service {
@@ -148,8 +148,11 @@ mod tests {
             ExportState::NoList,
             ExportState::NoClaim,
         ];
-        let given =
-            |listed| words.map(|word| is_withdrawn(word, &Seen { listed, ..Seen::default() }));
+        let given = |listed| {
+            words.map(|export_state| {
+                is_withdrawn(export_state, &SourceState { listed, ..SourceState::default() })
+            })
+        };
         assert_eq!(given(true), [Some(false), Some(true), None, Some(false)]);
         assert_eq!(given(false), [Some(false), Some(true), None, None]);
     }
@@ -158,8 +161,8 @@ mod tests {
     fn what_is_held_without_an_id_stays_held_until_its_cluster_speaks() {
         let words = [ExportState::NotExported, ExportState::NoList, ExportState::NoClaim];
         let given = |service| {
-            let seen = Seen { held: true, service, ..Seen::default() };
-            words.map(|word| is_withdrawn(word, &seen))
+            let seen = SourceState { held: true, service, ..SourceState::default() };
+            words.map(|export_state| is_withdrawn(export_state, &seen))
         };
         assert_eq!(given(None), [Some(true), Some(false), Some(false)]);
         assert_eq!(given(Some("srv-1".into())), [Some(true), None, None]);

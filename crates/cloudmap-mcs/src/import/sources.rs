@@ -15,13 +15,13 @@ const VERSION: u32 = 1;
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Sources {
     pub(super) cluster_set: String,
-    pub(super) clusters: BTreeMap<String, Seen>,
+    pub(super) clusters: BTreeMap<String, SourceState>,
 }
 
 /// How one cluster's export was last seen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Seen {
+pub(super) struct SourceState {
     /// The cluster lists its exports in its claim.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub listed: bool,
@@ -42,7 +42,7 @@ impl Sources {
         value.and_then(|value| Self::deserialize(value).ok()).unwrap_or_default()
     }
 
-    pub(super) fn new(cluster_set: &str, clusters: BTreeMap<String, Seen>) -> Self {
+    pub(super) fn new(cluster_set: &str, clusters: BTreeMap<String, SourceState>) -> Self {
         let cluster_set = if clusters.is_empty() { "" } else { cluster_set };
         Self { cluster_set: cluster_set.to_owned(), clusters }
     }

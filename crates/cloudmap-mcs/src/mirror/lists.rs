@@ -66,7 +66,7 @@ impl Mirror {
         };
         if let Some(new) = news {
             for name in new.into_iter().filter(|name| names::is_dns_label(name)) {
-                self.look_into(&name);
+                self.enqueue_namespace(&name);
             }
             self.enqueue_waiting(|namespace| !namespaces.contains_key(namespace));
         }

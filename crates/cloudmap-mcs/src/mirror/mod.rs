@@ -87,7 +87,7 @@ impl Mirror {
             let mirror = Arc::clone(&mirror);
             move |namespace| {
                 mirror.state.lock().1.forget(&namespace.name);
-                mirror.look_into(&namespace.name);
+                mirror.enqueue_namespace(&namespace.name);
             }
         });
 
@@ -144,7 +144,7 @@ impl Mirror {
         self.subscribers.read().iter().for_each(|enqueue| enqueue(key));
     }
 
-    fn look_into(&self, namespace: &str) {
+    fn enqueue_namespace(&self, namespace: &str) {
         self.lists.enqueue(List::Services(namespace.to_owned()));
         self.reads.enqueue(ObjectKey::new(namespace, RECORDS_SERVICE));
     }

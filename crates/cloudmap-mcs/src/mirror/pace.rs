@@ -73,7 +73,7 @@ impl Freshness {
 
 impl Pace {
     /// The wait before asking again about a change that has been on its way for `quiet`.
-    pub(crate) fn chase(&self, quiet: Duration) -> Duration {
+    pub(crate) fn retry_delay(&self, quiet: Duration) -> Duration {
         self.wait(Freshness::Lagging, quiet)
     }
 

@@ -97,16 +97,16 @@ impl Read<'_> {
             .map(|(id, found)| Instance::read(&self.service.name, id, &found));
         let (found, now) = (Packed::new(found.collect()), Instant::now());
         let stored = self.if_wanted(|state| {
-            let news_at = state.set_endpoints(self.service, (source, service_id), found, now);
-            (news_at, state.instances(self.service))
+            let changed_at = state.set_endpoints(self.service, (source, service_id), found, now);
+            (changed_at, state.instances(self.service))
         });
-        let Some((news_at, instances)) = stored else { return Ok(Action::AwaitChange) };
-        if news_at == now || learns_id == Some(true) {
+        let Some((changed_at, instances)) = stored else { return Ok(Action::AwaitChange) };
+        if changed_at == now || learns_id == Some(true) {
             self.mirror.enqueue(self.service);
         }
         let freshness =
             instances.map_or(Freshness::Lagging, |known| Freshness::of(&self.clusterset, &known));
-        Ok(Action::Requeue(self.mirror.pace.wait(freshness, now - news_at)))
+        Ok(Action::Requeue(self.mirror.pace.wait(freshness, now - changed_at)))
     }
 
     /// Reads all instances, whatever their clusterset: they count against the service's limit, and

@@ -41,9 +41,9 @@ struct Endpoints {
     service_id: Option<String>,
     instances: Packed,
     /// When the endpoints or their records last changed.
-    news_at: Instant,
+    changed_at: Instant,
     /// The records have changed, and subscribers have not been notified yet.
-    announced: bool,
+    records_changed: bool,
 }
 
 impl State {
@@ -157,7 +157,7 @@ impl State {
         let keys: Vec<_> = names.into_iter().map(|name| ObjectKey::new(namespace, name)).collect();
         for key in &keys {
             if let Some(read) = self.endpoints.get_mut(key) {
-                read.announced = true;
+                read.records_changed = true;
             }
         }
         if !new.by_service.is_empty() || self.namespace(namespace).is_some() {
@@ -176,16 +176,17 @@ impl State {
         now: Instant,
     ) -> Instant {
         let old = self.endpoints.remove(key);
-        let same = old.filter(|old| !old.announced && old.instances == instances);
+        let same = old.filter(|old| !old.records_changed && old.instances == instances);
         // Learning the service's id is not a change, but a different id is.
         let same = same.filter(|old| old.service_id.is_none() || old.service_id == service_id);
-        let news_at = same.map_or(now, |old| old.news_at);
+        let changed_at = same.map_or(now, |old| old.changed_at);
         let expected = self.records_of(key).is_some() || self.is_listed(key) != Some(false);
         if expected || !instances.is_empty() {
-            let read = Endpoints { source, service_id, instances, news_at, announced: false };
+            let read =
+                Endpoints { source, service_id, instances, changed_at, records_changed: false };
             self.endpoints.insert(key.clone(), read);
         }
-        news_at
+        changed_at
     }
 
     /// The services that have been read.

@@ -173,8 +173,8 @@ impl<T: Settings> Live<T> {
     fn read<R>(&self, look: impl FnOnce(&Reading<T>) -> R) -> Result<R, CacheError> {
         let map = self.cache.get(&self.key)?;
         let of = map.as_ref().map(|map| &map.target);
-        let mut held = self.reading.lock();
-        let reading = match held.take() {
+        let mut cached = self.reading.lock();
+        let reading = match cached.take() {
             Some(reading) if reading.of.as_ref() == of => reading,
             old => {
                 let was_assumed = old.as_ref().is_none_or(|old| old.is_assumed);
@@ -197,7 +197,7 @@ impl<T: Settings> Live<T> {
                 }
             }
         };
-        Ok(look(held.insert(reading)))
+        Ok(look(cached.insert(reading)))
     }
 
     async fn report(&self, writer: &Writer) -> anyhow::Result<Action> {

@@ -32,13 +32,13 @@ impl Claims {
     }
 
     /// Stops waiting for `ingress`, whose claims stay as they are. Returns whether it was expected.
-    pub(super) fn excuse(&self, ingress: &ObjectKey) -> bool {
+    pub(super) fn stop_expecting(&self, ingress: &ObjectKey) -> bool {
         self.0.lock().expected.remove(ingress)
     }
 
     /// Replaces the claims of `ingress`, or keeps them if `wanted` is `None`, as after a failed
     /// reconcile. Returns whether a sweep may now find something to delete.
-    pub(super) fn file(&self, ingress: &ObjectKey, wanted: Option<Vec<Object>>) -> bool {
+    pub(super) fn set(&self, ingress: &ObjectKey, wanted: Option<Vec<Object>>) -> bool {
         let mut state = self.0.lock();
         let was_expected = state.expected.remove(ingress);
         let old = state.take(ingress);
@@ -57,7 +57,7 @@ impl Claims {
         state.take(ingress);
     }
 
-    pub(super) fn has_filed(&self, ingress: &ObjectKey) -> bool {
+    pub(super) fn contains(&self, ingress: &ObjectKey) -> bool {
         self.0.lock().by_ingress.contains_key(ingress)
     }
 
@@ -94,13 +94,13 @@ mod tests {
         let [a, b, copy] = ["a", "b", "copy"].map(|name| ObjectKey::new("app", name));
         let wants = || Some(vec![(ChildKind::Secret, copy.clone())]);
         claims.expect(&b);
-        assert!(!claims.file(&a, wants()) && !claims.are_complete());
-        assert!(claims.file(&b, wants()) && claims.are_complete());
+        assert!(!claims.set(&a, wants()) && !claims.are_complete());
+        assert!(claims.set(&b, wants()) && claims.are_complete());
         assert!(!claims.is_claimed(ChildKind::Gateway, &copy));
 
         claims.withdraw(&a);
-        assert!(!claims.file(&b, None));
+        assert!(!claims.set(&b, None));
         assert_eq!(claims.claimants(ChildKind::Secret, &copy), std::slice::from_ref(&b));
-        assert!(claims.file(&b, Some(Vec::new())) && !claims.is_claimed(ChildKind::Secret, &copy));
+        assert!(claims.set(&b, Some(Vec::new())) && !claims.is_claimed(ChildKind::Secret, &copy));
     }
 }

@@ -31,8 +31,8 @@ impl Controller {
         self.served_by_defaults.lock().remove(key);
         self.keep_reading(key, &Reads::default());
         // Release its claims first, in case the cleanup below keeps failing.
-        if self.claims.has_filed(key) {
-            self.claims.file(key, Some(Vec::new()));
+        if self.claims.contains(key) {
+            self.claims.set(key, Some(Vec::new()));
         }
         self.request_sweep();
         match stored {
@@ -82,7 +82,7 @@ impl Controller {
     /// again.
     async fn disown(&self, key: &ObjectKey) -> anyhow::Result<()> {
         let routes = self.virtual_services.cache.list(&children_of(key))?;
-        if routes.is_empty() && !self.claims.has_filed(key) {
+        if routes.is_empty() && !self.claims.contains(key) {
             return Ok(());
         }
         let live = self.ingresses.of(key).fetch_as::<Live>(key).await?;

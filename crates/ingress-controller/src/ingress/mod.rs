@@ -118,7 +118,7 @@ fn subscribe(controller: &Arc<Controller>) {
     let this = Arc::clone(controller);
     controller.ingresses.on_change(move |key| {
         // An earlier leader may have made shared objects for it, so the sweep must wait.
-        if !this.claims.has_filed(key) {
+        if !this.claims.contains(key) {
             this.claims.expect(key);
         }
         this.queue.enqueue(key.clone());
@@ -146,7 +146,7 @@ fn children_of(key: &ObjectKey) -> ChildIndex {
 impl Controller {
     async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
         let ticket = self.turns.ticket(&key);
-        self.twins.give_way()?;
+        self.twins.ensure_oldest()?;
         let outcome = match self.ingresses.of(&key).get(&key) {
             Ok(Some(stored)) if !stored.is_deleting => self.serve(stored, &ticket).await,
             Ok(stored) => self.leave(&key, stored.as_deref()).await,
@@ -154,7 +154,7 @@ impl Controller {
         };
         // Whatever the outcome, the sweep stops waiting for this Ingress. The sweep still keeps the
         // objects that its children refer to.
-        if self.claims.excuse(&key) {
+        if self.claims.stop_expecting(&key) {
             self.request_sweep();
         }
         outcome.map(|()| Action::AwaitChange)

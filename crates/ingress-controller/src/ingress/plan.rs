@@ -28,8 +28,8 @@ pub(super) struct Current {
     pub copies: BTreeMap<ObjectKey, Arc<Cached<CachedSecretCopy>>>,
     /// Whether the status says Ready for the current generation.
     pub is_ready: bool,
-    /// Whether this process has served the Ingress before.
-    pub was_served: bool,
+    /// Whether this process has reconciled the Ingress before.
+    pub was_reconciled: bool,
 }
 
 pub(super) struct Plan {
@@ -84,7 +84,7 @@ pub(super) fn plan(current: &Current, children: Children, to_probe: &[GatewayRef
     if current.is_ready && !to_probe.is_empty() {
         steps.push(Step::MarkUnready);
     }
-    if current.was_served && (lacks_a_gateway || routes.creates_any()) {
+    if current.was_reconciled && (lacks_a_gateway || routes.creates_any()) {
         steps.push(Step::ConfirmIngress);
     }
     steps.extend(children.copies.into_iter().filter_map(|copy| plan_copy(current, copy)));
@@ -172,7 +172,7 @@ mod tests {
             gateways: BTreeMap::from([(gateway.key.clone(), cached(&gateway))]),
             copies: copies(None),
             is_ready: true,
-            was_served: true,
+            was_reconciled: true,
         };
         let old = vec![cached(&child(ChildKind::Gateway, "old", 80))];
         for (current, port, expected) in [

@@ -21,7 +21,7 @@ use super::{Controller, Stored, children_of, defaults};
 use crate::api::{Invalid, accessor_of};
 use crate::children::{Child, ChildKind, NotOwned, Pauses, Write, confirm};
 use crate::config::{Assumed, Config};
-use crate::probe::{ProbeInput, Verdict};
+use crate::probe::{ProbeInput, ProbeStatus};
 use crate::referents::SecretBody;
 use crate::translate::{Children, Copy, GatewayRef, References, Translation};
 
@@ -113,8 +113,8 @@ impl Reconciliation<'_> {
         }
 
         match self.probe(&translation, &hash, to_probe).await? {
-            Verdict::Waiting(why) => self.report(&Outcome::Probing(why)).await,
-            Verdict::Passed => self.report(&Outcome::Served(served)).await,
+            ProbeStatus::Waiting(why) => self.report(&Outcome::Probing(why)).await,
+            ProbeStatus::Passed => self.report(&Outcome::Served(served)).await,
         }
     }
 
@@ -186,7 +186,7 @@ impl Reconciliation<'_> {
             routes: virtual_services.cache.list(&owner)?,
             own_gateways: gateways.cache.list(&owner)?,
             is_ready: self.stored.status.is_ready_at(self.stored.generation),
-            was_served: claims.has_filed(&self.key),
+            was_reconciled: claims.contains(&self.key),
             ..Current::default()
         };
         for Child { key, .. } in &children.gateways {
@@ -240,7 +240,7 @@ impl Reconciliation<'_> {
         let secret = copies.cache.fetch_as::<SecretBody>(&origin).await?;
         let secret = secret.filter(|secret| secret.digest() == digest);
         let secret = secret.ok_or_else(|| Pending(format!("the Secret {origin} is changing")))?;
-        let body = json!({"data": secret.data, "type": secret.sort});
+        let body = json!({"data": secret.data, "type": secret.type_});
         copies.write(Write { child: Child { body, ..child }, exists }).await
     }
 
@@ -249,7 +249,7 @@ impl Reconciliation<'_> {
         translation: &Translation<'_>,
         hash: &str,
         gateway_refs: Vec<GatewayRef>,
-    ) -> Result<Verdict, CacheError> {
+    ) -> Result<ProbeStatus, CacheError> {
         let Controller { gateways, services, slices, prober, strictness, writer, .. } =
             self.controller;
         let mut probe_inputs = Vec::new();
@@ -264,11 +264,11 @@ impl Reconciliation<'_> {
             });
         }
         Ok(match strictness.targets(translation, hash, &probe_inputs) {
-            Ok(targets) if writer.is_dry_run() && !targets.is_empty() => Verdict::Waiting(None),
-            Ok(targets) => prober.judge(&self.key, targets),
+            Ok(targets) if writer.is_dry_run() && !targets.is_empty() => ProbeStatus::Waiting(None),
+            Ok(targets) => prober.probe(&self.key, targets),
             Err(obstacle) => {
                 prober.forget(&self.key);
-                Verdict::Waiting(Some(obstacle))
+                ProbeStatus::Waiting(Some(obstacle))
             }
         })
     }
@@ -306,7 +306,7 @@ impl Reconciliation<'_> {
     }
 
     fn claim(&self, wanted: Option<Vec<(ChildKind, ObjectKey)>>) {
-        if self.controller.claims.file(&self.key, wanted) {
+        if self.controller.claims.set(&self.key, wanted) {
             self.controller.request_sweep();
         }
     }

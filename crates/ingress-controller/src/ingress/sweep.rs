@@ -18,7 +18,7 @@ use super::{Controller, children_of};
 use crate::children::{CachedGateway, ChildKind};
 
 /// The delay before a sweep. A sweep reads whole caches, so one should cover many changes.
-const GATHERING: Duration = Duration::from_secs(1);
+const SWEEP_DELAY: Duration = Duration::from_secs(1);
 
 /// How long an unused restored object is kept. A restore creates Secrets long before Ingresses.
 const RESTORE_TIME: Duration = Duration::from_secs(3600);
@@ -98,9 +98,9 @@ impl Controller {
     /// own VirtualService makes no claim, but its routes must go on working.
     pub(super) async fn sweep(self: Arc<Self>, _: Singleton) -> anyhow::Result<Action> {
         if !self.writer.is_dry_run() {
-            tokio::time::sleep(GATHERING).await;
+            tokio::time::sleep(SWEEP_DELAY).await;
         }
-        self.twins.give_way()?;
+        self.twins.ensure_oldest()?;
         if !self.claims.are_complete() {
             return Ok(Action::AwaitChange);
         }

@@ -32,7 +32,7 @@ static PROBES: LazyLock<IntCounterVec> = LazyLock::new(|| {
     mc_runtime::counter("mc_ingress_probes_total", "Probes of gateway pods.", &["result"])
 });
 
-pub(crate) enum Verdict {
+pub(crate) enum ProbeStatus {
     Passed,
     /// The text names the failing pod and its error, once a failure has outlasted `GRACE`.
     Waiting(Option<String>),
@@ -66,7 +66,7 @@ impl Prober {
 
     /// Probes exactly `targets` for `ingress`, and returns the result so far. The Ingress is
     /// enqueued whenever a target's result changes.
-    pub(crate) fn judge(&self, ingress: &ObjectKey, targets: BTreeSet<ProbeTarget>) -> Verdict {
+    pub(crate) fn probe(&self, ingress: &ObjectKey, targets: BTreeSet<ProbeTarget>) -> ProbeStatus {
         let mut all = self.probes.lock();
         let mut old = all.remove(ingress).unwrap_or_default();
         let resume = |target: ProbeTarget| {
@@ -79,9 +79,9 @@ impl Prober {
             all.insert(ingress.clone(), probes);
         }
         if findings.iter().all(|finding| *finding == Some(Ok(()))) {
-            return Verdict::Passed;
+            return ProbeStatus::Passed;
         }
-        Verdict::Waiting(findings.into_iter().flatten().find_map(Result::err))
+        ProbeStatus::Waiting(findings.into_iter().flatten().find_map(Result::err))
     }
 
     pub(crate) fn forget(&self, ingress: &ObjectKey) {

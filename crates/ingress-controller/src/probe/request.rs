@@ -31,12 +31,12 @@ static TLS: LazyLock<Result<TlsConnector, rustls::Error>> = LazyLock::new(|| {
 pub(super) async fn send(target: &ProbeTarget) -> anyhow::Result<()> {
     let response =
         tokio::time::timeout(TIMEOUT, dial(target)).await.context("no answer within 1s")?;
-    judge(&response.map_err(|error| anyhow!("{}", error.root_cause()))?, &target.hash)
+    probe(&response.map_err(|error| anyhow!("{}", error.root_cause()))?, &target.hash)
 }
 
 /// An answer that says nothing of the routes passes, so that a filter in front of them, such
 /// as one that wants a login, cannot hold readiness back.
-fn judge(response: &Response<()>, hash: &str) -> anyhow::Result<()> {
+fn probe(response: &Response<()>, hash: &str) -> anyhow::Result<()> {
     match (response.status().as_u16(), response.headers().get(HASH_HEADER)) {
         (200, Some(served)) if served != hash => bail!("it still serves older routes"),
         (404, _) => bail!("it answers 404: it has no such route"),
@@ -130,7 +130,7 @@ mod tests {
             if let Some(hash) = hash {
                 response = response.header(HASH_HEADER, hash);
             }
-            judge(&response.body(()).unwrap(), "new").is_ok()
+            probe(&response.body(()).unwrap(), "new").is_ok()
         };
         assert!(
             passes(200, Some("new")) && passes(200, None) && passes(301, None) && passes(403, None)

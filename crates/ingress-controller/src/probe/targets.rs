@@ -93,7 +93,7 @@ impl Strictness {
         // The plain HTTP server of an Ingress's own Gateway shares the configured Gateway's port.
         let has_plain = translation.ingress.spec.http_option != HttpOption::Unset;
         let sides = [Visibility::Public, Visibility::ClusterLocal];
-        let mut configured = sides.map(|side| translation.configured_entrances(side)).concat();
+        let mut configured = sides.map(|side| translation.configured_gateway_refs(side)).concat();
         configured.retain(|gateway_ref| has_plain || children.gateway_refs.contains(gateway_ref));
         configured
     }

@@ -124,7 +124,7 @@ fn children_of(object: &Object, world: &mut World) -> Result<Vec<Child>, Invalid
     };
     let (ingress, config) = (ingress.completed()?, world.config.clone());
     let translation = Translation::new(&ingress, &config);
-    let children = translation.draft(world.facts_for(translation.needs()))?.build();
+    let children = translation.draft(world.references_for(translation.needs()))?.build();
     let copies = children.copies.into_iter().map(|copy| copy.child);
     Ok(copies.chain(children.gateways).chain(children.virtual_services).collect())
 }

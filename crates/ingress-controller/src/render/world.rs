@@ -33,7 +33,7 @@ impl World {
         Ok(Self { config: Config { settings: Arc::new(settings), istio, network }, references })
     }
 
-    pub(super) fn facts_for(&mut self, needs: Needs) -> &References {
+    pub(super) fn references_for(&mut self, needs: Needs) -> &References {
         for key in needs.secrets {
             self.references.secrets.entry(key).or_insert_with_key(|key| {
                 tell(&format!("note: the Secret {key} is not in the input; taking it for no wildcard certificate"));

@@ -69,7 +69,7 @@ impl Translation<'_> {
         for side in [Public, ClusterLocal] {
             let (selected, has_own) = (self.selected(side), self.has_own_gateways(side));
             if !(has_own && side == Public) {
-                children.gateway_refs.extend(self.configured_entrances(side));
+                children.gateway_refs.extend(self.configured_gateway_refs(side));
             }
             if !has_own {
                 continue;
@@ -87,7 +87,7 @@ impl Translation<'_> {
     }
 
     /// The configured Gateways of one side, if it has a rule.
-    pub(crate) fn configured_entrances(&self, side: Visibility) -> Vec<GatewayRef> {
+    pub(crate) fn configured_gateway_refs(&self, side: Visibility) -> Vec<GatewayRef> {
         let has_rule = self.ingress.rules(side).next().is_some();
         let gateway_ref = |gateway: &Gateway| GatewayRef {
             side,

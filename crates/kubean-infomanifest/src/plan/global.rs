@@ -131,7 +131,7 @@ fn global_patch(
 ) -> Option<Value> {
     let ours = json!({"metadata": {"labels": live.labels, "annotations": live.annotations}});
     let mut patch = difference(&ours, &json!({"metadata": metadata})).unwrap_or_default();
-    if essence(&live.spec) != essence(&source.spec) {
+    if without_empty_fields(&live.spec) != without_empty_fields(&source.spec) {
         patch["spec"] = difference(&live.spec, &source.spec).unwrap_or_default();
     }
     if let Some(mirrors) = mirrors_patch(&live.mirrors, mirrors) {
@@ -141,12 +141,12 @@ fn global_patch(
 }
 
 /// `value` without its empty fields, which kubean-operator drops whenever it writes.
-fn essence(value: &Value) -> Value {
+fn without_empty_fields(value: &Value) -> Value {
     match value {
-        Value::Array(items) => items.iter().map(essence).collect(),
+        Value::Array(items) => items.iter().map(without_empty_fields).collect(),
         Value::Object(fields) => fields
             .iter()
-            .map(|(name, value)| (name, essence(value)))
+            .map(|(name, value)| (name, without_empty_fields(value)))
             .filter(|(_, value)| !is_empty(value))
             .collect(),
         scalar => scalar.clone(),

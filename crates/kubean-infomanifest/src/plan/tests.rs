@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use serde::Deserialize;
 
 use super::*;
-use crate::api::{Generation, LEGACY, ORIGIN_ANNOTATION, TODAY};
+use crate::api::{CURRENT, Generation, LEGACY, ORIGIN_ANNOTATION};
 use crate::flags::Options;
 use crate::mirrors::Schema;
 
@@ -149,7 +149,8 @@ const KUBE: &str = "/status/localAvailable/components/0/versionRange";
 
 #[test]
 fn the_latest_has_a_kubean_version_then_is_newest_then_highest_then_last_by_name() {
-    let latest = |manifests: &[Value]| Cluster::of(&TODAY, manifests, &[]).settled(GLOBAL, ORIGIN);
+    let latest =
+        |manifests: &[Value]| Cluster::of(&CURRENT, manifests, &[]).settled(GLOBAL, ORIGIN);
     assert_eq!(latest(&[chart("a", "v0.9.0", 1), release_line("b", 2)]), "a");
     assert_eq!(latest(&[chart("a", "v0.9.0", 2), chart("b", "v0.10.0", 1)]), "a");
     assert_eq!(
@@ -207,7 +208,7 @@ fn the_global_follows_edits_and_new_sources_in_one_write_and_keeps_what_is_not_o
 #[test]
 fn a_long_origin_is_shortened_and_kept_whole_beside() {
     let name = "n".repeat(70);
-    let mut cluster = Cluster::of(&TODAY, &[chart(&name, "v1", 1)], &[]);
+    let mut cluster = Cluster::of(&CURRENT, &[chart(&name, "v1", 1)], &[]);
     assert!(mc_core::names::is_label_value(cluster.settled(GLOBAL, ORIGIN).as_str().unwrap()));
     assert_eq!(cluster.settled(GLOBAL, "/metadata/annotations"), json!({ORIGIN_ANNOTATION: name}));
     cluster.manifests.push(chart("short", "v2", 2));
@@ -216,23 +217,24 @@ fn a_long_origin_is_shortened_and_kept_whole_beside() {
 
 #[test]
 fn the_global_goes_with_its_last_source_unless_somebody_else_made_it() {
-    let mut cluster = Cluster::of(&TODAY, &[chart("a", "v1", 1)], &[]);
+    let mut cluster = Cluster::of(&CURRENT, &[chart("a", "v1", 1)], &[]);
     cluster.converge();
     cluster.remove("a");
     assert_eq!((cluster.converge(), cluster.manifests.len()), (1, 0));
     assert_eq!(
-        Cluster::of(&TODAY, &[chart(GLOBAL, "v1", 1)], &[]).settled(GLOBAL, "/spec/kubeanVersion"),
+        Cluster::of(&CURRENT, &[chart(GLOBAL, "v1", 1)], &[])
+            .settled(GLOBAL, "/spec/kubeanVersion"),
         "v1"
     );
 
-    let mut switched_off = Cluster::of(&TODAY, &[chart("a", "v1", 1)], &[]);
+    let mut switched_off = Cluster::of(&CURRENT, &[chart("a", "v1", 1)], &[]);
     switched_off.options.global = false;
     assert_eq!(switched_off.settled(GLOBAL, ""), Value::Null);
 }
 
 #[test]
 fn mirrors_need_a_set_replace_the_whole_field_and_outlive_bad_input() {
-    let mut cluster = Cluster::of(&TODAY, &[chart("a", "v1", 1)], &[]);
+    let mut cluster = Cluster::of(&CURRENT, &[chart("a", "v1", 1)], &[]);
     cluster.mirrors = Some("{imageRepo: {a: x, b: w}, filesRepo: z}");
     assert_eq!(cluster.settled("a", MIRRORS), Value::Null);
     cluster.sets.push(set("set", None, &[]));
@@ -256,7 +258,7 @@ fn mirrors_need_a_set_replace_the_whole_field_and_outlive_bad_input() {
 
 #[test]
 fn passwords_can_be_left_out() {
-    let mut cluster = Cluster::of(&TODAY, &[chart("a", "v1", 1)], &[set("set", None, &[])]);
+    let mut cluster = Cluster::of(&CURRENT, &[chart("a", "v1", 1)], &[set("set", None, &[])]);
     cluster.mirrors =
         Some("imageRepoAuth: [{imageRepoAddress: a, userName: b, passwordBase64: c}]");
     assert_eq!(cluster.settled("a", "/spec/localService/imageRepoAuth/0/passwordBase64"), "c");
@@ -271,7 +273,7 @@ fn passwords_can_be_left_out() {
 #[test]
 fn the_job_image_comes_from_the_config_then_in_exclusive_mode_the_mirror() {
     let mut cluster =
-        Cluster::of(&TODAY, &[release_line("a", 1)], &[set("set", Some("2.27"), &[])]);
+        Cluster::of(&CURRENT, &[release_line("a", 1)], &[set("set", Some("2.27"), &[])]);
     cluster.mirrors = Some("imageRepo: {githubImageRepo: mirror.test}");
     assert_eq!(cluster.settled(GLOBAL, IMAGE), "ghcr.m.daocloud.io/kubean-io/spray-job:2.27-abc");
     assert_eq!(
@@ -286,7 +288,7 @@ fn the_job_image_comes_from_the_config_then_in_exclusive_mode_the_mirror() {
 
 #[test]
 fn the_registry_outlives_its_config_map_but_not_its_key() {
-    let mut cluster = Cluster::of(&TODAY, &[chart("a", "v1", 1)], &[]);
+    let mut cluster = Cluster::of(&CURRENT, &[chart("a", "v1", 1)], &[]);
     for (config, expected) in
         [(Some("a.test"), "a.test"), (None, "a.test"), (Some(""), PUBLIC_REGISTRY)]
     {
@@ -299,7 +301,7 @@ fn the_registry_outlives_its_config_map_but_not_its_key() {
 
 #[test]
 fn without_the_config_map_a_new_manifest_gets_the_registry_of_the_others() {
-    let mut cluster = Cluster::of(&TODAY, &[chart("a", "v1", 1)], &[]);
+    let mut cluster = Cluster::of(&CURRENT, &[chart("a", "v1", 1)], &[]);
     cluster.job_registry = Some("a.test");
     cluster.converge();
     cluster.job_registry = None;
@@ -310,7 +312,7 @@ fn without_the_config_map_a_new_manifest_gets_the_registry_of_the_others() {
 #[test]
 fn a_restored_global_waits_an_hour_for_its_source() {
     for (restored, expected) in [("2026-01-01T00:30:00Z", "b"), ("2025-12-31T23:59:00Z", "a")] {
-        let mut cluster = Cluster::of(&TODAY, &[chart("a", "v1", 1), chart("b", "v2", 2)], &[]);
+        let mut cluster = Cluster::of(&CURRENT, &[chart("a", "v1", 1), chart("b", "v2", 2)], &[]);
         cluster.converge();
         cluster.remove("b");
         cluster.edit(GLOBAL, &json!({"metadata": {"creationTimestamp": restored}}));
@@ -321,7 +323,7 @@ fn a_restored_global_waits_an_hour_for_its_source() {
 #[test]
 fn what_cannot_be_read_takes_nothing_away_and_holds_up_no_other() {
     let sets = [set("x", None, &["1.30.0"])];
-    let mut cluster = Cluster::of(&TODAY, &[chart("a", "v1", 1), chart("b", "v2", 2)], &sets);
+    let mut cluster = Cluster::of(&CURRENT, &[chart("a", "v1", 1), chart("b", "v2", 2)], &sets);
     cluster.converge();
     cluster.edit("b", &json!({"spec": {"kubesprayVersion": "x".repeat(crate::api::LARGEST)}}));
     cluster.sets[0]["spec"]["items"] = "none".into();
@@ -336,7 +338,7 @@ fn what_cannot_be_read_takes_nothing_away_and_holds_up_no_other() {
 
 #[test]
 fn without_a_tag_there_is_no_image_but_a_warning() {
-    let mut cluster = Cluster::of(&TODAY, &[chart("a", "", 1)], &[]);
+    let mut cluster = Cluster::of(&CURRENT, &[chart("a", "", 1)], &[]);
     assert_eq!(cluster.settled("a", IMAGE), Value::Null);
     assert!(cluster.warnings()[0].starts_with("NoImageTag a:"));
     cluster.edit("a", &json!({"status": {"localAvailable": {"kubesprayImage": "upstream's:"}}}));
@@ -352,7 +354,7 @@ fn versions_come_and_go_with_the_sets_of_a_manifests_release() {
         set("y", Some("master"), &["1.30.0", "v1.31.0"]),
         set("z", Some("2.27"), &["1.31.0"]),
     ];
-    let mut cluster = Cluster::of(&TODAY, &[chart("a", "v1", 1), release_line("b", 1)], &sets);
+    let mut cluster = Cluster::of(&CURRENT, &[chart("a", "v1", 1), release_line("b", 1)], &sets);
     let expected = json!({
         "kubesprayImage": "ghcr.m.daocloud.io/kubean-io/spray-job:v1",
         "components": [{"name": "kube", "versionRange": ["1.30.0", "1.31.0"]}, {"name": "cilium"}],
@@ -385,7 +387,7 @@ fn versions_come_and_go_with_the_sets_of_a_manifests_release() {
 fn where_no_manifest_has_a_release_the_global_has_every_set() {
     let mut old = chart("a", "v0.10.0", 1);
     old["metadata"]["labels"] = json!({});
-    let mut cluster = Cluster::of(&TODAY, &[old], &[set("x", None, &["1.30.0"])]);
+    let mut cluster = Cluster::of(&CURRENT, &[old], &[set("x", None, &["1.30.0"])]);
     assert_eq!(
         [cluster.settled(GLOBAL, KUBE), cluster.settled("a", KUBE)],
         [json!(["1.30.0"]), Value::Null]
@@ -396,7 +398,7 @@ fn where_no_manifest_has_a_release_the_global_has_every_set() {
 #[test]
 fn what_kubean_operator_writes_in_its_own_way_is_left() {
     let mut cluster =
-        Cluster::of(&TODAY, &[chart("a", "v1", 1)], &[set("x", None, &["v1.30.0", "v1.31.0"])]);
+        Cluster::of(&CURRENT, &[chart("a", "v1", 1)], &[set("x", None, &["v1.30.0", "v1.31.0"])]);
     cluster.converge();
     let reordered =
         json!([{"name": "cilium"}, {"name": "kube", "versionRange": ["v1.31.0", "1.30.0"]}]);
@@ -418,7 +420,7 @@ fn a_set_that_cannot_be_installed_is_warned_of() {
         set("new", None, &["v1.31.0", "v1.40.0"]),
     ];
     assert_eq!(
-        Cluster::of(&TODAY, &[chart("a", "v1", 1)], &sets).warnings(),
+        Cluster::of(&CURRENT, &[chart("a", "v1", 1)], &sets).warnings(),
         [
             "NoManifest lost: there is no Manifest with the label kubean.io/sprayRelease=2.28; apply the one that came with the package",
             "UnsupportedVersion new: no manifest of its release supports kube v1.40.0",
@@ -435,7 +437,7 @@ proptest! {
         steps in prop::collection::vec((0..5u8, 0..3u8, any::<bool>()), 1..12),
         is_legacy: bool,
     ) {
-        let mut cluster = Cluster::of(if is_legacy { &LEGACY } else { &TODAY }, &[], &[]);
+        let mut cluster = Cluster::of(if is_legacy { &LEGACY } else { &CURRENT }, &[], &[]);
         let mut pristine = Vec::new();
         cluster.sets.push(set("base", Some("other"), &[]));
         for (step, number, flag) in steps {

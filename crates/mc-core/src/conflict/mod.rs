@@ -112,44 +112,52 @@ fn conflicts<'a>(sources: &[Source<'a>]) -> Vec<Conflict<'a>> {
         Some(BTreeSet::from_iter(source.families.clone()))
     };
     let found = [
-        ("PortConflict", "ports", dissent(sources, ports).or(dissent(sources, declared_ports))),
-        ("TypeConflict", "being headless", dissent(sources, |s| Some(s.service_type))),
+        (
+            "PortConflict",
+            "ports",
+            first_disagreement(sources, ports).or(first_disagreement(sources, declared_ports)),
+        ),
+        ("TypeConflict", "being headless", first_disagreement(sources, |s| Some(s.service_type))),
         (
             "SessionAffinityConflict",
             "sessionAffinity",
-            dissent(sources, |s| Some(s.settings?.affinity.as_str())),
+            first_disagreement(sources, |s| Some(s.settings?.affinity.as_str())),
         ),
         (
             "SessionAffinityConfigConflict",
             "sessionAffinityConfig",
-            dissent(sources, |s| s.settings?.affinity.timeout()),
+            first_disagreement(sources, |s| s.settings?.affinity.timeout()),
         ),
-        ("LabelsConflict", "exportedLabels", dissent(sources, |s| Some(&s.settings?.labels))),
+        (
+            "LabelsConflict",
+            "exportedLabels",
+            first_disagreement(sources, |s| Some(&s.settings?.labels)),
+        ),
         (
             "AnnotationsConflict",
             "exportedAnnotations",
-            dissent(sources, |s| Some(&s.settings?.annotations)),
+            first_disagreement(sources, |s| Some(&s.settings?.annotations)),
         ),
         (
             "InternalTrafficPolicyConflict",
             "internalTrafficPolicy",
-            dissent(sources, |s| Some(s.settings?.traffic_policy)),
+            first_disagreement(sources, |s| Some(s.settings?.traffic_policy)),
         ),
         (
             "TrafficDistributionConflict",
             "trafficDistribution",
-            dissent(sources, |s| Some(&s.settings?.traffic_distribution)),
+            first_disagreement(sources, |s| Some(&s.settings?.traffic_distribution)),
         ),
-        ("IPFamilyConflict", "ipFamilies", dissent(sources, families)),
+        ("IPFamilyConflict", "ipFamilies", first_disagreement(sources, families)),
     ];
-    let conflict = |(reason, field, dissent): (_, _, Option<_>)| {
-        dissent.map(|(oldest, other)| Conflict { reason, field, oldest, other })
+    let conflict = |(reason, field, first_disagreement): (_, _, Option<_>)| {
+        first_disagreement.map(|(oldest, other)| Conflict { reason, field, oldest, other })
     };
     found.into_iter().filter_map(conflict).collect()
 }
 
 /// The oldest source that has an `opinion`, and the oldest whose opinion differs from it.
-fn dissent<'a, T: PartialEq>(
+fn first_disagreement<'a, T: PartialEq>(
     sources: &[Source<'a>],
     opinion: impl Fn(&Source<'a>) -> Option<T>,
 ) -> Option<(&'a ClusterId, &'a ClusterId)> {

@@ -42,7 +42,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 /// After this many failures in a row, about a minute, a 403 or a missing CRD is believed even
 /// though the server is not ready.
-const DOUBTS: u32 = 12;
+const MAX_UNREADY_RETRIES: u32 = 12;
 
 /// How a watch begins.
 pub(super) enum Start {
@@ -118,7 +118,7 @@ impl Reflector {
             source.watch.kind.forget_discovery();
             match source.watch.kind.served(&source.client).await {
                 Ok(Some(served)) => self.watch(self.events(&served)).await,
-                Ok(None) if source.watch.optional => self.do_without().await,
+                Ok(None) if source.watch.optional => self.treat_as_empty().await,
                 Ok(None) => self.fail(&source.missing_crd().to_string(), true).await,
                 Err(error) => {
                     let denied = is_denied(&error);
@@ -191,7 +191,7 @@ impl Reflector {
                     kube::Error::Api(status)
                         if status.code == 403 && self.source.watch.may_be_forbidden =>
                     {
-                        return self.do_without().await;
+                        return self.treat_as_empty().await;
                     }
                     // The CRD is gone, or no longer serves this version.
                     kube::Error::Api(status) if status.code == 404 => {
@@ -204,11 +204,12 @@ impl Reflector {
     }
 
     /// Treats a missing CRD or permission as an empty list, until it is time to look again.
-    async fn do_without(&mut self) {
+    async fn treat_as_empty(&mut self) {
         // A starting API server refuses everybody and has no CRDs. So a 403 or a missing CRD is
-        // believed only after `/readyz` has passed, or after `DOUBTS` failures.
+        // believed only after `/readyz` has passed, or after `MAX_UNREADY_RETRIES` failures.
         if !self.believes_absence {
-            self.believes_absence = self.is_server_ready().await || self.failures >= DOUBTS;
+            self.believes_absence =
+                self.is_server_ready().await || self.failures >= MAX_UNREADY_RETRIES;
             if !self.believes_absence {
                 self.back_off().await;
             }

@@ -22,12 +22,12 @@ pub(super) struct LeaseLock {
     pub name: String,
     pub lease: Option<Lease>,
     /// The last record of another holder, and when we first saw it.
-    legacy_controller: Option<(LeaseSpec, Instant)>,
+    other_holder: Option<(LeaseSpec, Instant)>,
 }
 
 impl LeaseLock {
     pub(super) fn new(name: String) -> Self {
-        Self { name, lease: None, legacy_controller: None }
+        Self { name, lease: None, other_holder: None }
     }
 
     /// Reads the Lease. Returns the identity of another holder whose time has not run out yet.
@@ -35,22 +35,22 @@ impl LeaseLock {
         self.lease = us.leases.get_opt(&self.name).await?;
         match self.lease.as_ref().and_then(|lease| lease.spec.as_ref()) {
             Some(spec) if holder(spec).is_none_or(|holder| holder == us.identity) => {
-                self.legacy_controller = None;
+                self.other_holder = None;
             }
-            Some(spec) if self.legacy_controller.as_ref().is_none_or(|(seen, _)| seen != spec) => {
-                self.legacy_controller = Some((spec.clone(), Instant::now()));
+            Some(spec) if self.other_holder.as_ref().is_none_or(|(seen, _)| seen != spec) => {
+                self.other_holder = Some((spec.clone(), Instant::now()));
             }
             // A deleted Lease is waited out too: its holder does not know yet.
             _ => {}
         }
         let is_vacant = self.vacant_at(us).is_some_and(|at| at <= Instant::now());
-        let legacy_controller = self.legacy_controller.as_ref().filter(|_| !is_vacant);
-        Ok(legacy_controller.and_then(|(spec, _)| holder(spec)).map(str::to_owned))
+        let other_holder = self.other_holder.as_ref().filter(|_| !is_vacant);
+        Ok(other_holder.and_then(|(spec, _)| holder(spec)).map(str::to_owned))
     }
 
     /// When the other holder that was last seen loses the Lease, unless it renews.
     pub(super) fn vacant_at(&self, us: &Candidate) -> Option<Instant> {
-        let (spec, since) = self.legacy_controller.as_ref()?;
+        let (spec, since) = self.other_holder.as_ref()?;
         let theirs = spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
         since.checked_add(theirs.map_or(us.duration, Duration::from_secs))
     }

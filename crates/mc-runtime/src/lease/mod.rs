@@ -157,7 +157,7 @@ impl Elector {
     pub(crate) async fn ensure_vacant(&mut self) -> anyhow::Result<()> {
         let mut first = None;
         loop {
-            let legacy_controller =
+            let other_holder =
                 in_time(self.look()).await.map_err(|error| anyhow!(explain(&error)))?;
             if self.locks.iter().all(|lock| lock.lease.is_none()) {
                 bail!(
@@ -167,7 +167,7 @@ impl Elector {
                     self.full_name()
                 );
             }
-            let Some(holder) = legacy_controller else { return Ok(()) };
+            let Some(holder) = other_holder else { return Ok(()) };
             let specs: Vec<_> = self.locks.iter().map(|lock| lock.spec().cloned()).collect();
             if first.is_none() {
                 info!(lease = self.full_name(), holder, "waiting for the lease to run out");

@@ -67,7 +67,7 @@ impl Workers {
         metrics::QUEUE_WAIT.with_label_values(&name).observe(waited.as_secs_f64());
         let timer = metrics::RECONCILE_DURATION.with_label_values(&name).start_timer();
         let outcome = AssertUnwindSafe(run).catch_unwind().await;
-        let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("a bug made this run panic")));
+        let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("a bug made this reconcile panic")));
         timer.observe_duration();
         metrics::RECONCILES.with_label_values(&name).inc();
 

@@ -113,14 +113,14 @@ impl CertRotator {
         }
 
         let host = format!("{}.{}.svc", self.webhooks.service, secret.namespace);
-        let held = self.secrets.get(&secret)?;
-        let mut keys = held.as_ref().map(|held| held.value.clone()).unwrap_or_default();
+        let current = self.secrets.get(&secret)?;
+        let mut keys = current.as_ref().map(|current| current.value.clone()).unwrap_or_default();
         self.serve(&keys, &host);
         let trusted = (self.registered.lock().as_ref())
             .is_some_and(|(bundle, since)| bundle == keys.bundle() && since.elapsed() >= SETTLING);
         if let Some(update) = keys.step(&host, trusted, Timestamp::now())? {
             let written =
-                self.writer.apply(&self.secrets, change(&secret, held.as_deref(), &update));
+                self.writer.apply(&self.secrets, change(&secret, current.as_deref(), &update));
             keys = written.await?.map_or(keys, |written| written.value);
             self.serve(&keys, &host);
         }
@@ -154,9 +154,9 @@ impl CertRotator {
     }
 }
 
-fn change(secret: &ObjectKey, held: Option<&Cached<Keys>>, update: &Update) -> Change {
-    match held {
-        Some(held) => Change::Patch(held.target.clone(), json!({"data": update})),
+fn change(secret: &ObjectKey, current: Option<&Cached<Keys>>, update: &Update) -> Change {
+    match current {
+        Some(current) => Change::Patch(current.target.clone(), json!({"data": update})),
         None => Change::Create(json!({
             "kind": "Secret",
             "metadata": {"namespace": secret.namespace, "name": secret.name},

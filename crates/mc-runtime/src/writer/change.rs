@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::cache::{Cached, ObjectVersion, RawObject};
 use crate::kind::Served;
-use crate::transport::Patient;
+use crate::transport::HonoursRetryAfter;
 
 /// One write to one Kubernetes object, as a plan returns it.
 ///
@@ -122,7 +122,7 @@ impl Change {
         let (requests, params) = (served.requests(&namespace), PatchParams::default());
         let send = async |request: Result<Request<_>, _>| {
             let mut request = request.map_err(kube::Error::BuildRequest)?;
-            request.extensions_mut().insert(Patient);
+            request.extensions_mut().insert(HonoursRetryAfter);
             client.request(request).await
         };
         match self {

@@ -159,13 +159,13 @@ impl Damper {
 
     /// Whether to log an ineffective write to `kind`. It is logged once in a while for each kind,
     /// since the cause usually affects all of its objects.
-    pub(super) fn is_news(&self, kind: &str) -> bool {
+    pub(super) fn should_log(&self, kind: &str) -> bool {
         let mut logged = self.logged.lock();
-        let is_news = logged.get(kind).is_none_or(|at| at.elapsed() >= MEMORY);
-        if is_news {
+        let should_log = logged.get(kind).is_none_or(|at| at.elapsed() >= MEMORY);
+        if should_log {
             logged.insert(kind.to_owned(), Instant::now());
         }
-        is_news
+        should_log
     }
 }
 

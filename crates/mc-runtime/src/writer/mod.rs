@@ -218,7 +218,7 @@ impl Writer {
         let count = || metrics::DAMPED_WRITES.with_label_values(&[kind]).inc();
         match repeat {
             Repeat::Ineffective => {
-                if self.0.damper.is_news(kind) {
+                if self.0.damper.should_log(kind) {
                     warn!(kind, object = %key, "{note}");
                 }
                 Ok(change.patched().and_then(|target| cache.version(target)).inspect(|_| count()))

@@ -17,7 +17,7 @@ use crate::output;
 pub(super) struct Preview {
     shown: Mutex<HashSet<u64>>,
     hasher: RandomState,
-    is_hushed: AtomicBool,
+    is_quiet: AtomicBool,
 }
 
 impl Preview {
@@ -52,11 +52,11 @@ impl Preview {
     }
 
     pub(super) fn quiet(&self) {
-        self.is_hushed.store(true, Ordering::Relaxed);
+        self.is_quiet.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn print(&self, text: &str) {
-        if !self.is_hushed.load(Ordering::Relaxed) {
+        if !self.is_quiet.load(Ordering::Relaxed) {
             output::print(text);
         }
     }

@@ -67,7 +67,7 @@ impl Tenant {
     }
 
     /// Waits until data of this many `bytes` may be read in full.
-    pub(crate) async fn room_for(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+    pub(crate) async fn reserve_bytes(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
         if bytes < SMALL {
             return None;
         }

@@ -46,7 +46,7 @@ pub fn virtual_owner(copy: &Value) -> (&str, &str) {
 
 impl Settings {
     /// Whether the gates forbid deleting `copy`, since it lacks [`keys::CONTROLLED`].
-    pub fn spares(&self, copy: &Value) -> bool {
+    pub fn forbids_deleting(&self, copy: &Value) -> bool {
         let gates = [Gate::SuperClusterLabelling, Gate::SuperClusterLabelFilter];
         gates.iter().all(|gate| self.gates.contains(gate)) && copy.label(keys::CONTROLLED) != "true"
     }
@@ -116,14 +116,14 @@ impl Conversion {
     pub fn copy_meta_down(&self, original: &Value, copy: &mut Value) {
         let goes_down = |key: &str| !self.is_opaque(key) && !self.is_transparent(key);
         for map in [LABELS, ANNOTATIONS] {
-            if let Some(Value::Object(held)) = copy.at_mut(map) {
-                held.retain(|key, _| !goes_down(key));
+            if let Some(Value::Object(current)) = copy.at_mut(map) {
+                current.retain(|key, _| !goes_down(key));
             }
             for (key, value) in original.entries(map).filter(|(key, _)| goes_down(key)) {
                 copy.put(map, key, value.clone());
             }
         }
-        copy.follow(original, "metadata.generateName");
+        copy.copy_from(original, "metadata.generateName");
         // The copies are watched by these labels.
         if copy.at(ANNOTATIONS).get(keys::OWNERS).is_some() {
             self.name_tenant(LABELS, copy);
@@ -135,8 +135,8 @@ impl Conversion {
     /// that the tenant has written.
     pub fn copy_meta_up(&self, copy: &Value, original: &mut Value) {
         for map in [LABELS, ANNOTATIONS] {
-            if let Some(Value::Object(held)) = original.at_mut(map) {
-                held.retain(|key, _| !self.is_transparent(key));
+            if let Some(Value::Object(current)) = original.at_mut(map) {
+                current.retain(|key, _| !self.is_transparent(key));
             }
             for (key, value) in copy.entries(map).filter(|(key, _)| self.is_transparent(key)) {
                 original.put(map, key, value.clone());

@@ -95,11 +95,11 @@ pub enum Gate {
     SuperClusterServiceNetwork,
     /// Copies get [`keys::CONTROLLED`].
     SuperClusterLabelling,
-    /// With that, a copy without the label is never deleted.
+    /// With `SuperClusterLabelling`, a copy without the label is never deleted.
     SuperClusterLabelFilter,
     /// A virtual node's address is that of vn-agent's Service.
     VNodeProviderService,
-    /// It is that of vn-agent's pod on the node.
+    /// A virtual node's address is that of vn-agent's pod on the node.
     VNodeProviderPodIP,
     /// A pod can keep its DNS settings, with [`keys::KEEP_DNS`].
     TenantAllowDNSPolicy,

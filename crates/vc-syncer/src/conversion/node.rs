@@ -29,7 +29,7 @@ impl VirtualNodeConfig {
     /// Makes `virtual_node` follow `real`. With an `agent_address`, that is its only address.
     /// Labels and taints that the tenant has added stay.
     pub fn update(&self, real: &Value, agent_address: Option<&str>, virtual_node: &mut Value) {
-        virtual_node.follow(real, "metadata.name");
+        virtual_node.copy_from(real, "metadata.name");
         virtual_node.put(LABELS, keys::VIRTUAL_NODE, "true");
         for key in USUAL_LABELS.into_iter().chain(self.labels.iter().map(String::as_str)) {
             virtual_node.put(LABELS, key, real.at(LABELS)[key].clone());
@@ -38,7 +38,7 @@ impl VirtualNodeConfig {
         self.update_taints(real, virtual_node);
 
         for field in ["status.capacity", "status.allocatable", "status.nodeInfo"] {
-            virtual_node.follow(real, field);
+            virtual_node.copy_from(real, field);
         }
         virtual_node.set("status.daemonEndpoints.kubeletEndpoint.Port", self.agent_port);
         // Hostnames are left out: the tenant's API server would try one first, and may not be able
@@ -54,7 +54,7 @@ impl VirtualNodeConfig {
         // Unknown. If we overwrote that, it would only set it again.
         let is_given_up = !is_ready(real) && readiness(virtual_node) == "Unknown";
         if !is_given_up && conditions(real) != conditions(virtual_node) {
-            virtual_node.follow(real, "status.conditions");
+            virtual_node.copy_from(real, "status.conditions");
         }
     }
 

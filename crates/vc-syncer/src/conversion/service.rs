@@ -24,25 +24,25 @@ pub fn prepare(copy: &mut Value) {
 /// Gives `copy` the spec of `original`, and keeps what the super cluster has allocated for as
 /// long as the Service's type has a use for it.
 pub fn update(original: &Value, copy: &mut Value) {
-    let held = copy.clone();
-    copy.follow(original, "spec");
+    let current = copy.clone();
+    copy.copy_from(original, "spec");
     prepare(copy);
     let kind = original.text("spec.type");
-    if kind != "ExternalName" && held.has("spec.clusterIP") {
+    if kind != "ExternalName" && current.has("spec.clusterIP") {
         for field in ["spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies", "spec.ipFamilyPolicy"]
         {
-            copy.follow(&held, field);
+            copy.copy_from(&current, field);
         }
     }
     if original.has("spec.healthCheckNodePort") {
-        copy.follow(&held, "spec.healthCheckNodePort");
+        copy.copy_from(&current, "spec.healthCheckNodePort");
     }
     if matches!(kind, "NodePort" | "LoadBalancer") {
         for port in copy.items_mut("spec.ports") {
             let is_the_same =
                 |old: &&Value| old["port"] == port["port"] && old["protocol"] == port["protocol"];
-            if let Some(old) = held.items("spec.ports").iter().find(is_the_same) {
-                port.follow(old, "nodePort");
+            if let Some(old) = current.items("spec.ports").iter().find(is_the_same) {
+                port.copy_from(old, "nodePort");
             }
         }
     }
@@ -54,7 +54,7 @@ pub fn update(original: &Value, copy: &mut Value) {
 pub fn back_populate(conversion: &Conversion, copy: &Value, original: &mut Value) {
     // The API server rejects a load balancer status on any other type of Service.
     if original.at("spec.type") == copy.at("spec.type") {
-        original.follow(copy, "status");
+        original.copy_from(copy, "status");
     }
     if let Some(ip) = cluster_ip(copy) {
         original.put(ANNOTATIONS, keys::SUPER_IP, ip);

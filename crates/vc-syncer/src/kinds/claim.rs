@@ -99,11 +99,11 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
 /// Whether the tenant has deleted what `copy` was made for. `seen` is the uid of a claim that was
 /// seen terminating.
 fn is_deleted(original: Option<&Value>, seen: Option<&str>, copy: &Value) -> bool {
-    let stamp = copy.annotation(keys::UID);
+    let owner_uid = copy.annotation(keys::UID);
     match original {
         // A restore can undo a deletion.
-        Some(original) if original.uid() == stamp => original.is_terminating(),
-        _ => seen == Some(stamp) || !copy.annotation(keys::DELETED).is_empty(),
+        Some(original) if original.uid() == owner_uid => original.is_terminating(),
+        _ => seen == Some(owner_uid) || !copy.annotation(keys::DELETED).is_empty(),
     }
 }
 
@@ -165,7 +165,7 @@ impl Downward for Rule {
         if let Some(namespace) = original.at("spec.dataSourceRef.namespace").as_str() {
             copy.set("spec.dataSourceRef.namespace", context.conversion.super_namespace(namespace));
         }
-        if let Some(field) = reaches_out(context, copy)? {
+        if let Some(field) = forbidden_volume_field(context, copy)? {
             bail!(forbidden(format!(
                 "{field} could reach storage that is not this cluster's; it needs the syncer's {FLAG}"
             )));
@@ -180,7 +180,7 @@ impl Downward for Rule {
         copy: &mut Value,
     ) -> Result<()> {
         context.conversion.copy_meta_down(original, copy);
-        copy.follow(original, "spec.resources.requests.storage");
+        copy.copy_from(original, "spec.resources.requests.storage");
         if copy.has("spec.selector") && !context.policy.allow_volume_selection {
             context.warnings.push(violation(true, "spec.selector", FLAG));
         }
@@ -189,19 +189,19 @@ impl Downward for Rule {
 
     fn back_populate(&self, context: &RuleContext<'_>, copy: &Value, original: &mut Value) {
         if copy.has("status.capacity") {
-            original.follow(copy, "status.capacity");
+            original.copy_from(copy, "status.capacity");
         }
         if context.conversion.has(Gate::SyncTenantPVCStatusPhase)
             && original.text("status.phase") == "Bound"
             && copy.has("status.phase")
         {
-            original.follow(copy, "status.phase");
+            original.copy_from(copy, "status.phase");
         }
     }
 }
 
 /// The field with which a new `copy` could get somebody else's data.
-fn reaches_out(context: &RuleContext<'_>, copy: &Value) -> Result<Option<&'static str>> {
+fn forbidden_volume_field(context: &RuleContext<'_>, copy: &Value) -> Result<Option<&'static str>> {
     if context.policy.allow_volume_selection {
         return Ok(None);
     }

@@ -57,7 +57,7 @@ impl Upward for Rule {
 
     fn update(&self, desired: &Value, view: &mut Value) {
         let current = std::mem::replace(view, desired.clone());
-        ["metadata", "status"].iter().for_each(|field| view.follow(&current, field));
+        ["metadata", "status"].iter().for_each(|field| view.copy_from(&current, field));
     }
 
     /// Most fields of a class are immutable, so its source has been replaced too. Replacing a CRD

@@ -37,7 +37,9 @@ impl Downward for Rule {
         copy: &mut Value,
     ) -> Result<()> {
         context.conversion.copy_meta_down(original, copy);
-        ["data", "binaryData", "immutable"].iter().for_each(|field| copy.follow(original, field));
+        ["data", "binaryData", "immutable"]
+            .iter()
+            .for_each(|field| copy.copy_from(original, field));
         Ok(())
     }
 }

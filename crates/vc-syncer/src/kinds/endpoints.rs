@@ -88,7 +88,7 @@ impl Downward for Rule {
 
     /// Endpoints stay: once their Service has a selector, the super cluster's controller writes
     /// them.
-    fn withdraws(&self) -> bool {
+    fn deletes_unwanted_copy(&self) -> bool {
         *self == Self::Slice
     }
 
@@ -112,7 +112,7 @@ impl Downward for Rule {
         context.conversion.copy_meta_down(original, copy);
         match self {
             Self::Endpoints => {
-                copy.follow(original, "subsets");
+                copy.copy_from(original, "subsets");
                 let is_mirrored =
                     ObjectKey::new(original.namespace(), original.name()) == api_server();
                 copy.put(
@@ -122,7 +122,7 @@ impl Downward for Rule {
                 );
             }
             Self::Slice => {
-                ["endpoints", "ports"].iter().for_each(|field| copy.follow(original, field));
+                ["endpoints", "ports"].iter().for_each(|field| copy.copy_from(original, field));
                 copy.put(LABELS, SERVICE_NAME, original.label(SERVICE_NAME));
                 copy.put(LABELS, MANAGED_BY, MANAGER);
             }
@@ -133,7 +133,7 @@ impl Downward for Rule {
         // Upstream did not rewrite `targetRef`. That difference alone is no reason to write.
         let is_adopted = current.annotation(keys::VETTED).is_empty();
         if is_adopted && self.without_references(&current) == self.without_references(copy) {
-            copy.follow(&current, "subsets");
+            copy.copy_from(&current, "subsets");
         }
         if !context.policy.allow_any_endpoints {
             let mut adopted = BTreeSet::new();

@@ -56,7 +56,7 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
         Some(view) => {
             let mut patch = json!({});
             for field in ["count", "series", "lastTimestamp", "message"] {
-                patch.follow(&event, field);
+                patch.copy_from(&event, field);
             }
             Change::Patch(view.target, patch)
         }

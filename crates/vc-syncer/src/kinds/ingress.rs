@@ -34,7 +34,7 @@ impl Downward for Rule {
         claim_hosts(context, original, copy)?;
         context.conversion.copy_meta_down(original, copy);
         let class = copy.at("spec.ingressClassName").clone();
-        copy.follow(original, "spec");
+        copy.copy_from(original, "spec");
         // The super cluster has filled in its default class.
         if !original.has("spec.ingressClassName") {
             copy.set("spec.ingressClassName", class);
@@ -44,7 +44,7 @@ impl Downward for Rule {
 
     fn back_populate(&self, context: &RuleContext<'_>, copy: &Value, original: &mut Value) {
         context.conversion.copy_meta_up(copy, original);
-        original.follow(copy, "status");
+        original.copy_from(copy, "status");
     }
 }
 

@@ -46,11 +46,11 @@ impl Downward for Rule {
         if is_legacy_token(original) {
             copy.set("metadata.generateName", prefix);
         }
-        ["data", "immutable"].iter().for_each(|field| copy.follow(original, field));
+        ["data", "immutable"].iter().for_each(|field| copy.copy_from(original, field));
         Ok(())
     }
 
-    fn needs_its_name(&self, original: &Value) -> bool {
+    fn keeps_original_name(&self, original: &Value) -> bool {
         !is_legacy_token(original)
     }
 }

@@ -58,7 +58,7 @@ impl Upward for Rule {
 
     fn update(&self, desired: &Value, view: &mut Value) {
         let current = view.at("spec.claimRef").clone();
-        view.follow(desired, "spec");
+        view.copy_from(desired, "spec");
         // The tenant's binder adds fields to `claimRef`, so it is replaced only for a new claim.
         if current["uid"] == *desired.at("spec.claimRef.uid") {
             view.set("spec.claimRef", current);

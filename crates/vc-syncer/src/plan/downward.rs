@@ -30,7 +30,7 @@ pub(crate) trait Downward {
     }
 
     /// Whether a copy that is not wanted is deleted, and not just left alone.
-    fn withdraws(&self) -> bool {
+    fn deletes_unwanted_copy(&self) -> bool {
         false
     }
 
@@ -63,7 +63,7 @@ pub(crate) trait Downward {
     }
 
     /// Whether the copy is named after its original, so that an existing object could conflict.
-    fn needs_its_name(&self, _original: &Value) -> bool {
+    fn keeps_original_name(&self, _original: &Value) -> bool {
         true
     }
 }
@@ -97,7 +97,7 @@ pub(crate) fn plan_for(
     }
     copies.retain(|copy| input.is_a_copy(copy));
     let (current, stale): (Vec<_>, Vec<_>) = copies.into_iter().partition(|copy| {
-        original.as_ref().is_some_and(|original| stands_for(rule, original, copy))
+        original.as_ref().is_some_and(|original| is_copy_for(rule, original, copy))
     });
     for copy in &stale {
         discard(rule, input, plan, copy)?;
@@ -113,7 +113,7 @@ pub(crate) fn plan_for(
         reserved_hosts: BTreeSet::new(),
     };
     if !rule.wants(&context, &original)? {
-        for copy in current.into_iter().filter(|_| rule.withdraws()) {
+        for copy in current.into_iter().filter(|_| rule.deletes_unwanted_copy()) {
             plan.write(Side::Super, input.kind, Change::Delete(copy.target));
         }
         return Ok(());
@@ -140,7 +140,7 @@ pub(crate) fn plan_for(
 }
 
 /// Whether `copy` was made for `original`, or can be adopted for it.
-fn stands_for(rule: &dyn Downward, original: &Value, copy: &Value) -> bool {
+fn is_copy_for(rule: &dyn Downward, original: &Value, copy: &Value) -> bool {
     copy.annotation(keys::UID) == original.uid()
         || (!copy.is_terminating() && rule.survives_new_uid(original, copy))
 }
@@ -173,12 +173,12 @@ fn create(
 ) -> Result<()> {
     let (input, kind) = (context.input, context.input.kind);
     if (input.checks_for_conflicts || rule.expects_existing(original))
-        && rule.needs_its_name(original)
+        && rule.keeps_original_name(original)
         && let Some(mut existing) = input.get_live(Side::Super, kind, &input.copy_key())?
     {
         // A copy that has lost its labels is missing from the cache.
         let is_a_copy = input.is_a_copy(&existing);
-        if is_a_copy && !stands_for(rule, original, &existing) {
+        if is_a_copy && !is_copy_for(rule, original, &existing) {
             return discard(rule, input, plan, &existing);
         }
         let mut desired = existing.json.clone();

@@ -177,7 +177,7 @@ impl<'a> Input<'a> {
     /// confirm that the original is gone.
     pub(crate) fn is_orphan(&self, copy: &Value) -> Result<bool> {
         Ok(!copy.is_terminating()
-            && !self.conversion().settings.spares(copy)
+            && !self.conversion().settings.forbids_deleting(copy)
             && !self.original_exists(copy.annotation(keys::UID))?)
     }
 

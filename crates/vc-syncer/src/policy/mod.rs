@@ -86,7 +86,7 @@ impl Policy {
             "the Namespace {name} has no Pod Security level; `kubectl label namespace {name} {ENFORCE}={level}` sets one"
         );
         (namespace.label(ENFORCE).is_empty() && self.pod_security != PodSecurity::Privileged)
-            .then(|| adopted(message))
+            .then(|| kept_against_policy(message))
     }
 
     fn level(&self) -> Option<String> {
@@ -109,13 +109,13 @@ pub(crate) fn allows(list: &[String], name: &str) -> bool {
 /// The warning for `what`, which needs `flag`. `keeps` says whether the copy keeps it all the same.
 pub(crate) fn violation(keeps: bool, what: &str, flag: &str) -> Warning {
     match keeps {
-        true => {
-            adopted(format!("{what} stays, but is no longer allowed without the syncer's {flag}"))
-        }
+        true => kept_against_policy(format!(
+            "{what} stays, but is no longer allowed without the syncer's {flag}"
+        )),
         false => forbidden(format!("{what} is left out; it needs the syncer's {flag}")),
     }
 }
 
-pub(crate) fn adopted(message: String) -> Warning {
+pub(crate) fn kept_against_policy(message: String) -> Warning {
     Warning { reason: "KeptAgainstPolicy", message }
 }

@@ -49,7 +49,7 @@ impl Syncer {
             return Ok(Action::AwaitChange);
         }
         let caches = tenants.caches(&tenant);
-        let _room = tenant.room_for(data_len(caches, &key)).await;
+        let _room = tenant.reserve_bytes(data_len(caches, &key)).await;
 
         let mut executor = Executor::new(tenants, caches, &key);
         let outcome = self.plan_and_execute(&mut executor).await;

@@ -190,7 +190,7 @@ fn cluster_key(found: &Cached<SuperNamespace>) -> &str {
 }
 
 fn is_exempt(tenants: &Tenants, found: &Cached<SuperNamespace>) -> bool {
-    tenants.options.settings().spares(&Object::of(found))
+    tenants.options.settings().forbids_deleting(&Object::of(found))
 }
 
 impl Abandoned {

@@ -179,7 +179,7 @@ impl Lease {
             challenge.asked = None;
         }
         if let Some(asked) = challenge.asked.filter(|_| is_challenged(lease)) {
-            return Ok(patience(origin, challenge.alive_for(), tenants.answer_time)
+            return Ok(silence_timeout(origin, challenge.alive_for(), tenants.answer_time)
                 .is_some_and(|time| asked.elapsed() >= time));
         }
         if challenge.answered.is_none_or(|answered| answered.elapsed() >= ASK_AGAIN) {
@@ -275,7 +275,7 @@ fn is_challenged(lease: &Value) -> bool {
 
 /// How long a holder must be silent before it is taken for gone, if ever. One that has answered for
 /// days must not lose its tenant to an outage of minutes.
-fn patience(
+fn silence_timeout(
     origin: Origin,
     alive_for: Option<Duration>,
     answer_time: Duration,
@@ -303,7 +303,7 @@ mod tests {
         ] {
             let [alive_for, expected] = [alive_for, expected].map(|it| it.map(Duration::from_secs));
             assert_eq!(
-                patience(origin, alive_for, Duration::from_secs(10)),
+                silence_timeout(origin, alive_for, Duration::from_secs(10)),
                 expected,
                 "{origin:?} {alive_for:?}"
             );

@@ -35,7 +35,7 @@ const SUSPENSION: Duration = Duration::from_secs(600);
 const STANDING_BY: Duration = Duration::from_secs(5);
 
 /// How often a tenant's size is checked while it is being listed.
-const WEIGHING: Duration = Duration::from_millis(100);
+const SIZE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 #[error("its objects take more than {0} MiB; have it delete some, or raise --tenant-memory-limit")]
@@ -186,7 +186,7 @@ async fn serve(
             (Err(error), None) => return Err(error),
         },
     };
-    if let Err(error) = examine(tenants, virtual_cluster, &tenant).await {
+    if let Err(error) = await_ready(tenants, virtual_cluster, &tenant).await {
         tenant.set_live(false);
         // A new connection will be checked against the identity on record in the super cluster.
         if error.is::<TooLarge>() || error.is::<Replaced>() {
@@ -211,7 +211,7 @@ async fn serve(
 }
 
 /// Waits until `tenant` answers, has the right identity, has our Lease, and has synced caches.
-async fn examine(
+async fn await_ready(
     tenants: &Tenants,
     virtual_cluster: &Cached<VirtualClusterInfo>,
     tenant: &Connection,
@@ -236,7 +236,7 @@ async fn examine(
         check().await
     });
     loop {
-        let outcome = timeout(WEIGHING, &mut listed).await;
+        let outcome = timeout(SIZE_CHECK_INTERVAL, &mut listed).await;
         ensure!(!tenant.is_too_large(tenants), TooLarge(tenants.options.tenant_memory_limit));
         if let Ok(outcome) = outcome {
             return outcome;

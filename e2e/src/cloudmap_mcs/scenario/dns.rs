@@ -18,11 +18,11 @@ const COREFILE: &str = "
     }
 }";
 
-pub(super) async fn resolve(Steps { stage, west, .. }: &Steps<'_>) -> Result<()> {
+pub(super) async fn resolve(Steps { env, west, .. }: &Steps<'_>) -> Result<()> {
     let step = Step::begin("Ask for web.mc-e2e.svc.clusterset.local in west");
     let deployment = "-n kube-system get deployment coredns --ignore-not-found --output=name";
     if west.kubectl(deployment).await?.is_empty() {
-        stage.skip("DNS: the cluster has no CoreDNS".to_owned());
+        env.skip("DNS: the cluster has no CoreDNS".to_owned());
         return Ok(());
     }
     let about = west.kubectl("-n kube-system exec deployment/coredns -- /coredns -version").await?;
@@ -31,13 +31,13 @@ pub(super) async fn resolve(Steps { stage, west, .. }: &Steps<'_>) -> Result<()>
     let version: Vec<u32> =
         version.collect::<Result<_, _>>().with_context(|| format!("{about:?} has no version"))?;
     if version[..] < OLDEST[..] {
-        stage.skip(format!("DNS: the cluster has {name}, and this needs 1.12.2 or later"));
+        env.skip(format!("DNS: the cluster has {name}, and this needs 1.12.2 or later"));
         return Ok(());
     }
 
     let theirs = west.get("-n kube-system deployment coredns").await?;
     let (key, role) = (&format!("{APP}/dns"), &format!("{APP}-dns"));
-    let mut server = stage.deployment(key, &["-conf", "/etc/coredns/Corefile"], Some(53));
+    let mut server = env.deployment(key, &["-conf", "/etc/coredns/Corefile"], Some(53));
     let pod = &mut server["spec"]["template"]["spec"];
     pod["serviceAccountName"] = "dns".into();
     pod["volumes"] = json!([{"name": "config", "configMap": {"name": "dns"}}]);
@@ -64,7 +64,7 @@ pub(super) async fn resolve(Steps { stage, west, .. }: &Steps<'_>) -> Result<()>
     .await?;
     let address = west.await_pods(APP, "dns", 1).await?[0]["status"]["podIP"].take();
 
-    let mut asker = stage.deployment(&format!("{APP}/asker"), &["pod", "serve"], None);
+    let mut asker = env.deployment(&format!("{APP}/asker"), &["pod", "serve"], None);
     asker["spec"]["template"]["spec"]["dnsPolicy"] = "None".into();
     asker["spec"]["template"]["spec"]["dnsConfig"] = json!({"nameservers": [address]});
     west.apply(&[asker]).await?;

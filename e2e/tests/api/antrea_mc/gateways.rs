@@ -20,7 +20,7 @@ pub(super) fn all() -> Vec<Trial> {
 
 async fn the_gateway_fails_over_with_or_without_the_leader(bed: &Bed) -> Result<()> {
     let (mut leader, east) = pair(bed, "podCIDRs={10.1.0.0/16}").await?;
-    let _operators = (leader.operator.start(&[]).await?, east.start_guarded(&[]).await?);
+    let _operators = (leader.operator.start(&[]).await?, east.start_with_webhooks(&[]).await?);
     east.export("app/web", 80, &["10.1.0.1"]).await?;
     east.add_gateway_node("c", "192.0.2.3").await?;
     let mut info = json!({"clusterID": "east", "gatewayInfos": [{"gatewayIP": "192.0.2.3"}], "serviceCIDR": "10.96.0.0/16", "podCIDRs": ["10.1.0.0/16"]});

@@ -66,7 +66,7 @@ fn with(mut object: Value, pointer: &str, value: impl Into<Value>) -> Value {
 
 async fn a_member_can_touch_only_its_own(bed: &Bed) -> Result<()> {
     let leader = AntreaCluster::leader(bed, "").await?;
-    let _operator = leader.start_guarded(&["--member-quota=1"]).await?;
+    let _operator = leader.start_with_webhooks(&["--member-quota=1"]).await?;
     let (east, west) = (
         leader.kubeconfig_for("east", &leader.token_of("east").await?)?,
         leader.kubeconfig_for("west", &leader.token_of("west").await?)?,
@@ -166,7 +166,7 @@ async fn a_member_can_touch_only_its_own(bed: &Bed) -> Result<()> {
 
 async fn members_stay_apart_through_an_uninstall_and_a_new_install(bed: &Bed) -> Result<()> {
     let mut leader = AntreaCluster::leader(bed, "").await?;
-    let operator = leader.start_guarded(&[]).await?;
+    let operator = leader.start_with_webhooks(&[]).await?;
     let east = leader.kubeconfig_for("east", &leader.token_of("east").await?)?;
     let theirs = leader.apply(&export_of("west")).await?;
     let is_refused = async |leader: &AntreaCluster, words: &str| {
@@ -196,7 +196,7 @@ async fn members_stay_apart_through_an_uninstall_and_a_new_install(bed: &Bed) ->
     let release = Release { operator: "antrea-mc-leader", namespace: COMMON, helm_args };
     leader.operator = release.install(&leader).await?;
     is_refused(&leader, "failed calling webhook").await?;
-    let operator = leader.start_guarded(&[]).await?;
+    let operator = leader.start_with_webhooks(&[]).await?;
     is_refused(&leader, "not its own").await?;
 
     // The docs' way to remove it for good.
@@ -229,7 +229,7 @@ async fn old_tokens_work_and_only_a_member_that_is_silent_and_spare_is_removed(
         leader.apply(&endpoints_of(member, name, 1, 1)).await?;
     }
     let flags = ["--member-timeout=4s", "--remove-member-after=16s"];
-    let operator = leader.start_guarded(&flags).await?;
+    let operator = leader.start_with_webhooks(&flags).await?;
     let (shared, wrong) = (
         leader.kubeconfig_for("east", &leader.token_of("east").await?)?,
         leader.kubeconfig_for("west", &leader.token_of("west").await?)?,

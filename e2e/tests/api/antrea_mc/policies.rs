@@ -26,7 +26,8 @@ async fn a_policy_waits_for_its_tier_and_goes_even_across_a_restart(bed: &Bed) -
         east.add_crd(&theirs.map_or_else(|| crd(kind, &json!({})), |mut all| all.remove(0)))
             .await?;
     }
-    let (_leading, member) = (leader.start_guarded(&[]).await?, east.operator.start(&[]).await?);
+    let (_leading, member) =
+        (leader.start_with_webhooks(&[]).await?, east.operator.start(&[]).await?);
     let spec = |priority| json!({"priority": priority, "appliedTo": [{"namespaceSelector": {}}], "ingress": [{"action": "Drop"}]});
     let export = async |name, priority: u8| {
         let spec = json!({"kind": "AntreaClusterNetworkPolicy", "name": "iso", "clusterNetworkPolicy": spec(priority)});
@@ -117,7 +118,7 @@ async fn each_label_gets_a_number_that_no_other_has_or_has_had(bed: &Bed) -> Res
     east.await_names(LABEL_IDENTITY, &[regional]).await?;
     leader.apply(&RESOURCE_EXPORT.object(&format!("{COMMON}/west-{tested}"), json!({"spec": {"kind": "LabelIdentity", "clusterID": "west", "labelIdentity": {"normalizedLabel": old}}}))).await?;
     let before = east.get(LABEL_IDENTITY, regional).await?;
-    let _leading = leader.start_guarded(&[]).await?;
+    let _leading = leader.start_with_webhooks(&[]).await?;
     east.await_field(LABEL_IDENTITY, regional, "/spec/id", 513).await?;
     east.await_field(LABEL_IDENTITY, tested, "/spec/id", 257).await?;
     assert_ne!(

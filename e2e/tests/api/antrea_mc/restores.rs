@@ -188,7 +188,7 @@ async fn own_endpoints_are_followed_while_the_leader_is_away(bed: &Bed) -> Resul
     let mut leader = AntreaCluster::leader(bed, "").await?;
     let (east, west) =
         tokio::try_join!(leader.member("east", POD_IP), leader.member("west", POD_IP))?;
-    let leading = leader.start_guarded(ALONE).await?;
+    let leading = leader.start_with_webhooks(ALONE).await?;
     let (member, _other) = (east.operator.start(ALONE).await?, west.operator.start(ALONE).await?);
     east.export("app/web", 80, &["10.1.0.1"]).await?;
     west.export("app/web", 80, &["10.2.0.1"]).await?;
@@ -208,7 +208,7 @@ async fn own_endpoints_are_followed_while_the_leader_is_away(bed: &Bed) -> Resul
         east.await_imported("web", &["10.1.0.4", "10.2.0.1"]).await
     };
     leader.cluster.restart_api_server(meanwhile).await?;
-    let _operators = (leader.start_guarded(ALONE).await?, east.operator.start(ALONE).await?);
+    let _operators = (leader.start_with_webhooks(ALONE).await?, east.operator.start(ALONE).await?);
     for member in [&west, &east] {
         member.await_imported("web", &["10.1.0.4", "10.2.0.1"]).await?;
     }

@@ -25,7 +25,7 @@ async fn members_that_agree_are_merged_and_one_that_does_not_is_told(bed: &Bed) 
     let (east, west) =
         tokio::try_join!(leader.member("east", POD_IP), leader.member("west", POD_IP))?;
     let _operators = (
-        leader.start_guarded(&[]).await?,
+        leader.start_with_webhooks(&[]).await?,
         east.operator.start(&[]).await?,
         west.operator.start(&[]).await?,
     );
@@ -86,7 +86,7 @@ async fn members_that_agree_are_merged_and_one_that_does_not_is_told(bed: &Bed) 
 
 async fn an_export_says_why_it_is_invalid_and_is_withdrawn(bed: &Bed) -> Result<()> {
     let (leader, east) = pair(bed, "exportSelector=via!=other").await?;
-    let _operators = (leader.start_guarded(&[]).await?, east.operator.start(&[]).await?);
+    let _operators = (leader.start_with_webhooks(&[]).await?, east.operator.start(&[]).await?);
     east.apply(&kinds::EXPORT.object("app/web", json!({}))).await?;
     await_reason(&east, "app/web", "ServiceNotFound").await?;
     east.export("app/web", 80, &[]).await?;

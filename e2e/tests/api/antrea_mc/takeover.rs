@@ -191,7 +191,7 @@ async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &
 
     drop(their_leader);
     let before = specs(&leader, RESOURCE_IMPORT).await?;
-    let leading = leader.start_guarded(&[]).await?;
+    let leading = leader.start_with_webhooks(&[]).await?;
     await_settled(&leader, &["--enable-stretched-network-policy"]).await?;
     assert_eq!(specs(&leader, RESOURCE_IMPORT).await?, before);
     exchange(2).await?;

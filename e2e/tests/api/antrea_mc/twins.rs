@@ -34,7 +34,8 @@ async fn a_copy_and_a_clone_harm_nothing_and_a_rebuilt_cluster_takes_over_when_t
 ) -> Result<()> {
     let (leader, east) = pair(bed, POD_IP).await?;
     let copy = leader.member_named("copy", "east", POD_IP).await?;
-    let (_leading, first) = (leader.start_guarded(&[]).await?, east.operator.start(&[]).await?);
+    let (_leading, first) =
+        (leader.start_with_webhooks(&[]).await?, east.operator.start(&[]).await?);
     export_and_import(&east, "web").await?;
     let snapshot = east.snapshot().await?;
     export_and_import(&east, "db").await?;

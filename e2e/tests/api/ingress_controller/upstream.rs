@@ -236,13 +236,13 @@ async fn the_webhooks_pass_from_upstream_to_us_and_back(bed: &Bed) -> Result<()>
         ("WEBHOOK_PORT", their_port.to_string()),
         ("WEBHOOK_NAME", "net-istio-webhook".to_owned()),
     ];
-    webhooks::lead_to(&knative, their_port).await?;
+    webhooks::route_webhooks(&knative, their_port).await?;
     let peer = start_peer(bed, &knative, WEBHOOK, &variables)?;
     eventually("upstream's webhook", async || webhooks::call(&knative).await).await?;
     assert_settled(&knative).await?;
 
     let (operator, our_port) = webhooks::start_serving(&knative).await?;
-    webhooks::lead_to(&knative, our_port).await?;
+    webhooks::route_webhooks(&knative, our_port).await?;
     let reviews = async || {
         webhooks::call(&knative).await.unwrap();
         Ok(operator.metric("mc_webhook_reviews_total").await? > 0.0)
@@ -255,7 +255,7 @@ async fn the_webhooks_pass_from_upstream_to_us_and_back(bed: &Bed) -> Result<()>
     knative.delete(kinds::SECRET, webhooks::SECRET).await?;
     eventually("a new Secret", async || knative.get(kinds::SECRET, webhooks::SECRET).await).await?;
     let _peer = start_peer(bed, &knative, WEBHOOK, &variables)?;
-    webhooks::lead_to(&knative, their_port).await?;
+    webhooks::route_webhooks(&knative, their_port).await?;
     operator.stop().await?;
     eventually("upstream's webhook", async || webhooks::call(&knative).await).await
 }

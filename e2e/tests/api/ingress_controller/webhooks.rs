@@ -24,8 +24,8 @@ pub(super) fn all() -> Vec<Trial> {
 }
 
 /// Has the API server call a loopback `port`, and never the Service's made-up address.
-pub(super) async fn lead_to(knative: &Knative, port: u16) -> Result<()> {
-    knative.lead_webhooks_to(SERVICE, &CONFIGURATIONS, port).await
+pub(super) async fn route_webhooks(knative: &Knative, port: u16) -> Result<()> {
+    knative.redirect_webhooks(SERVICE, &CONFIGURATIONS, port).await
 }
 
 pub(super) async fn start_serving(knative: &Knative) -> Result<(Operator, u16)> {
@@ -58,7 +58,7 @@ async fn a_first_install_blocks_nothing_and_then_a_standby_serves_both(bed: &Bed
     let leader = knative.operator.start(&[]).await?;
     leader.await_leading().await?;
     let (standby, port) = start_serving(&knative).await?;
-    lead_to(&knative, port).await?;
+    route_webhooks(&knative, port).await?;
     let revision = json!({"serving.knative.dev/configuration": "config", "serving.knative.dev/service": "shop", "serving.knative.dev/revision": "shop-1"});
     assert_eq!(deploy(&knative, &revision).await?[1], json!({"app": "web"}));
 
@@ -102,7 +102,7 @@ async fn an_ageing_certificate_is_replaced_and_no_call_fails(bed: &Bed) -> Resul
     knative.apply(&kinds::SECRET.object(SECRET, json!({"stringData": files}))).await?;
 
     let port = free_port()?;
-    lead_to(&knative, port).await?;
+    route_webhooks(&knative, port).await?;
     knative.apply(&loopback_slice(SERVICE, "pod", &[("https-webhook", port)])).await?;
     let address = format!("--webhook-bind-address=127.0.0.1:{port}");
     let operator = knative.operator.start(&[&address]).await?;

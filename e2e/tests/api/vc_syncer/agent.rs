@@ -9,7 +9,7 @@ use data_encoding::BASE64;
 use hyper_util::rt::TokioIo;
 use mc_e2e::programs::Program;
 use mc_e2e::vc_syncer::objects::pod;
-use mc_e2e::vc_syncer::{Host, NODE};
+use mc_e2e::vc_syncer::{NODE, SuperCluster};
 use mc_e2e::{Authority, Bed, Issued, free_port, run, until_eq};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -77,9 +77,12 @@ async fn call(port: u16, caller: Option<&Issued>, path: &str) -> Result<(u16, St
 
 async fn a_tenant_reaches_its_own_pods_and_nothing_else(bed: &Bed) -> Result<()> {
     let (port, kubelet) = (free_port()?, kubelet().await?);
-    let (host, [team, rival]) =
-        Host::with_tenants(bed, &[&format!("--set=vnAgent.port={port}")], ["team", "team-a"])
-            .await?;
+    let (host, [team, rival]) = SuperCluster::with_tenants(
+        bed,
+        &[&format!("--set=vnAgent.port={port}")],
+        ["team", "team-a"],
+    )
+    .await?;
     host.patch_status(
         kinds::NODE,
         NODE,

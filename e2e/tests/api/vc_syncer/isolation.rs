@@ -3,7 +3,7 @@
 use anyhow::Result;
 use mc_e2e::Bed;
 use mc_e2e::vc_syncer::objects::{attachment, pod, service, virtual_cluster};
-use mc_e2e::vc_syncer::{Host, NODE, tenant};
+use mc_e2e::vc_syncer::{NODE, SuperCluster, tenant};
 use rustix::process::Signal;
 
 use super::*;
@@ -23,14 +23,14 @@ pub(super) fn all() -> Vec<Trial> {
     ]
 }
 
-async fn blue_alone(bed: &Bed) -> Result<(Host, Cluster, Operator)> {
-    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+async fn blue_alone(bed: &Bed) -> Result<(SuperCluster, Cluster, Operator)> {
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let operator = host.operator.start(OFTEN).await?;
     host.await_object(kinds::SERVICE_ACCOUNT, "blue-default/default").await?;
     Ok((host, blue, operator))
 }
 
-async fn restart(host: &Host, operator: Operator, flags: &[&str]) -> Result<Operator> {
+async fn restart(host: &SuperCluster, operator: Operator, flags: &[&str]) -> Result<Operator> {
     operator.stop().await?;
     host.operator.start(&[flags, OFTEN].concat()).await
 }
@@ -60,7 +60,7 @@ async fn it_cannot_forge_ownership(bed: &Bed) -> Result<()> {
 }
 
 async fn it_cannot_enter_another_namespace(bed: &Bed) -> Result<()> {
-    let (host, [team, rival]) = Host::with_tenants(bed, &[], ["team", "team-a"]).await?;
+    let (host, [team, rival]) = SuperCluster::with_tenants(bed, &[], ["team", "team-a"]).await?;
     let operator = host.operator.start(OFTEN).await?;
     host.add_namespace("team-operators").await?;
     rival.add_namespace("x").await?;
@@ -224,9 +224,12 @@ async fn it_cannot_preempt_others(bed: &Bed) -> Result<()> {
 }
 
 async fn it_cannot_capture_traffic(bed: &Bed) -> Result<()> {
-    let (host, [blue, green]) =
-        Host::with_tenants(bed, &["--set=extraSyncingResources={ingress}"], ["blue", "green"])
-            .await?;
+    let (host, [blue, green]) = SuperCluster::with_tenants(
+        bed,
+        &["--set=extraSyncingResources={ingress}"],
+        ["blue", "green"],
+    )
+    .await?;
     let operator = host.operator.start(OFTEN).await?;
     blue.apply(&service("default/web", json!({"type": "LoadBalancer", "externalIPs": ["192.0.2.1"], "loadBalancerIP": "192.0.2.2"}))).await?;
     assert!(
@@ -326,7 +329,7 @@ async fn it_cannot_gain_a_super_identity(bed: &Bed) -> Result<()> {
 }
 
 async fn it_cannot_run_code_in_the_syncer(bed: &Bed) -> Result<()> {
-    let (host, []) = Host::with_tenants(bed, &[], []).await?;
+    let (host, []) = SuperCluster::with_tenants(bed, &[], []).await?;
     let operator = host.operator.start(OFTEN).await?;
     let blue = tenant(bed, "blue", Default::default()).await?;
     let mut kubeconfig: Value = serde_json::from_str(&std::fs::read_to_string(blue.kubeconfig())?)?;
@@ -368,9 +371,12 @@ async fn it_cannot_run_code_in_the_syncer(bed: &Bed) -> Result<()> {
 }
 
 async fn it_cannot_stall_others(bed: &Bed) -> Result<()> {
-    let (host, [blue, green]) =
-        Host::with_tenants(bed, &["--set=extraSyncingResources={ingress}"], ["blue", "green"])
-            .await?;
+    let (host, [blue, green]) = SuperCluster::with_tenants(
+        bed,
+        &["--set=extraSyncingResources={ingress}"],
+        ["blue", "green"],
+    )
+    .await?;
     let flags = [
         "--workers=3",
         "--workers-per-tenant=2",

@@ -1,7 +1,7 @@
 //! What others write stays, and one object that fails or is large holds up no other.
 
 use anyhow::Result;
-use mc_e2e::vc_syncer::Host;
+use mc_e2e::vc_syncer::SuperCluster;
 use mc_e2e::vc_syncer::objects::{pod, service};
 use mc_e2e::{Bed, until_eq};
 use tokio::net::TcpListener;
@@ -39,7 +39,7 @@ async fn await_tag(
 async fn keys_of_others_stay_and_those_dropped_from_the_source_go(bed: &Bed) -> Result<()> {
     let values =
         ["--set=extraSyncingResources={ingress},isolation.allowServiceAccountAnnotations={*}"];
-    let (host, [blue]) = Host::with_tenants(bed, &values, ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &values, ["blue"]).await?;
     let operator = host.operator.start(OFTEN).await?;
     let down = [
         (kinds::NAMESPACE, kinds::NAMESPACE.object("default", json!({}))),
@@ -92,7 +92,7 @@ async fn keys_of_others_stay_and_those_dropped_from_the_source_go(bed: &Bed) -> 
 }
 
 /// Has the super cluster ask `listener` before it creates one of `resources` with the label `vetted`.
-async fn add_webhook(host: &Host, resources: &str, listener: &TcpListener) -> Result<()> {
+async fn add_webhook(host: &SuperCluster, resources: &str, listener: &TcpListener) -> Result<()> {
     let webhook = json!({
         "name": "vetting.admission.test",
         "clientConfig": {"url": format!("https://{}", listener.local_addr()?)},
@@ -111,7 +111,7 @@ fn vetted(mut object: Value) -> Value {
 }
 
 async fn a_service_whose_copy_fails_holds_up_no_pod(bed: &Bed) -> Result<()> {
-    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     // A webhook that hangs up makes a 500, as node ports that are used up do.
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     add_webhook(&host, "services", &listener).await?;
@@ -129,7 +129,7 @@ async fn a_service_whose_copy_fails_holds_up_no_pod(bed: &Bed) -> Result<()> {
 
 async fn an_ingress_whose_write_hangs_holds_up_no_other_tenant(bed: &Bed) -> Result<()> {
     let values = ["--set=extraSyncingResources={ingress}"];
-    let (host, [blue, green]) = Host::with_tenants(bed, &values, ["blue", "green"]).await?;
+    let (host, [blue, green]) = SuperCluster::with_tenants(bed, &values, ["blue", "green"]).await?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     add_webhook(&host, "ingresses", &listener).await?;
     let operator = host.operator.start(&["--workers=3", "--workers-per-tenant=2"]).await?;
@@ -150,7 +150,7 @@ async fn an_ingress_whose_write_hangs_holds_up_no_other_tenant(bed: &Bed) -> Res
 
 async fn large_config_maps_take_little_memory(bed: &Bed) -> Result<()> {
     const COUNT: usize = 100;
-    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let flags = ["--leader-elect=false"];
     let operator = host.operator.start(&flags).await?;
     host.await_settled(&[]).await?;

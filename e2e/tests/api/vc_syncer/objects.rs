@@ -3,7 +3,7 @@
 use anyhow::Result;
 use mc_e2e::kubean_infomanifest::objects::crd;
 use mc_e2e::programs::Program;
-use mc_e2e::vc_syncer::Host;
+use mc_e2e::vc_syncer::SuperCluster;
 use mc_e2e::vc_syncer::objects::pod;
 use mc_e2e::{Bed, run, until_eq};
 
@@ -23,7 +23,7 @@ pub(super) fn all() -> Vec<Trial> {
 }
 
 async fn copies_follow_their_originals_and_a_restart_writes_nothing(bed: &Bed) -> Result<()> {
-    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let operator = host.operator.start(OFTEN).await?;
     for name in ["a", "kube-root-ca.crt"] {
         blue.apply(&config_map(&format!("default/{name}"), name)).await?;
@@ -82,7 +82,7 @@ async fn copies_follow_their_originals_and_a_restart_writes_nothing(bed: &Bed) -
 }
 
 async fn what_changed_while_it_was_stopped_is_mended(bed: &Bed) -> Result<()> {
-    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let operator = host.operator.start(&[]).await?;
     blue.add_namespace("brief").await?;
     for name in ["gone", "reborn", "lost"] {
@@ -131,9 +131,12 @@ async fn what_changed_while_it_was_stopped_is_mended(bed: &Bed) -> Result<()> {
 }
 
 async fn public_classes_and_crds_go_up_and_a_tenants_own_stay(bed: &Bed) -> Result<()> {
-    let (host, [blue]) =
-        Host::with_tenants(bed, &["--set=extraSyncingResources={priorityclass,crd}"], ["blue"])
-            .await?;
+    let (host, [blue]) = SuperCluster::with_tenants(
+        bed,
+        &["--set=extraSyncingResources={priorityclass,crd}"],
+        ["blue"],
+    )
+    .await?;
     let class = |name, provisioner, public| {
         STORAGE_CLASS.object(
             name,
@@ -194,7 +197,7 @@ async fn public_classes_and_crds_go_up_and_a_tenants_own_stay(bed: &Bed) -> Resu
 }
 
 async fn a_claim_goes_down_and_its_volume_and_events_come_up(bed: &Bed) -> Result<()> {
-    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let operator = host.operator.start(OFTEN).await?;
     blue.apply(&volume("own", &Value::Null)).await?;
     host.apply(&volume("foreign", &json!({"namespace": "default", "name": "data"}))).await?;
@@ -237,7 +240,7 @@ async fn a_claim_goes_down_and_its_volume_and_events_come_up(bed: &Bed) -> Resul
 
 async fn retain_goes_down_before_the_claim_goes(bed: &Bed) -> Result<()> {
     const POLICY: &str = "/spec/persistentVolumeReclaimPolicy";
-    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let operator = host.operator.start(&[]).await?;
     blue.apply(&claim("default/data", json!({}))).await?;
     let copy = host.await_object(CLAIM, "blue-default/data").await?;
@@ -279,7 +282,7 @@ async fn an_unpublished_crd_stays_while_it_has_objects(bed: &Bed) -> Result<()> 
     const WIDGET: Kind = Kind("shop.test/v1", "Widget");
     const NAME: &str = "widgets.shop.test";
     let (host, [blue]) =
-        Host::with_tenants(bed, &["--set=extraSyncingResources={crd}"], ["blue"]).await?;
+        SuperCluster::with_tenants(bed, &["--set=extraSyncingResources={crd}"], ["blue"]).await?;
     let mut widgets = crd(WIDGET, &json!({}));
     widgets["metadata"]["labels"] = json!({PUBLIC: "true"});
     host.add_crd(&widgets).await?;

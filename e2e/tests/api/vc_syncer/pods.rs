@@ -4,7 +4,7 @@ use anyhow::Result;
 use data_encoding::BASE64;
 use mc_e2e::programs::Program;
 use mc_e2e::vc_syncer::objects::{pod, running, service};
-use mc_e2e::vc_syncer::{Host, NODE, tenant};
+use mc_e2e::vc_syncer::{NODE, SuperCluster, tenant};
 use mc_e2e::{Bed, ClusterOptions, run, until_eq};
 
 use super::*;
@@ -25,7 +25,7 @@ pub(super) fn all() -> Vec<Trial> {
     ]
 }
 
-async fn start_web(host: &Host, blue: &Cluster, original: &Value) -> Result<Value> {
+async fn start_web(host: &SuperCluster, blue: &Cluster, original: &Value) -> Result<Value> {
     blue.apply(original).await?;
     let copy = host.run_pod(COPY, "10.244.0.7").await?;
     blue.await_field(kinds::POD, WEB, PHASE, "Running").await?;
@@ -33,9 +33,12 @@ async fn start_web(host: &Host, blue: &Cluster, original: &Value) -> Result<Valu
 }
 
 async fn a_pod_runs_on_a_virtual_node_and_ends_with_its_last_status(bed: &Bed) -> Result<()> {
-    let (host, [blue]) =
-        Host::with_tenants(bed, &["--set=extraNodeLabels={rack},vnAgent.port=10560"], ["blue"])
-            .await?;
+    let (host, [blue]) = SuperCluster::with_tenants(
+        bed,
+        &["--set=extraNodeLabels={rack},vnAgent.port=10560"],
+        ["blue"],
+    )
+    .await?;
     blue.apply(&service("kube-system/kube-dns", json!({}))).await?;
     let mut web = pod(
         WEB,
@@ -105,7 +108,7 @@ async fn a_pod_runs_on_a_virtual_node_and_ends_with_its_last_status(bed: &Bed) -
 }
 
 async fn a_pods_token_is_its_tenants_and_is_renewed(bed: &Bed) -> Result<()> {
-    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let operator = host.operator.start(&[]).await?;
     let vault = json!({"serviceAccountToken": {"path": "t", "audience": "vault", "expirationSeconds": 600}});
     let copy = start_web(
@@ -195,7 +198,8 @@ async fn edit(blue: &Cluster, through: Option<&str>, pointer: &str, value: Value
 
 async fn every_change_that_a_pod_allows_reaches_its_copy(bed: &Bed) -> Result<()> {
     let (host, [blue]) =
-        Host::with_tenants(bed, &["--set=isolation.allowTolerations={gpu}"], ["blue"]).await?;
+        SuperCluster::with_tenants(bed, &["--set=isolation.allowTolerations={gpu}"], ["blue"])
+            .await?;
     let operator = host.operator.start(OFTEN).await?;
     let mut web = modern_pod();
     web["spec"]["schedulingGates"] = json!([{"name": "queue.test/wait"}]);
@@ -263,7 +267,7 @@ async fn every_change_that_a_pod_allows_reaches_its_copy(bed: &Bed) -> Result<()
 async fn a_pod_whose_copy_is_evicted_or_lost_is_deleted_and_never_run_again(
     bed: &Bed,
 ) -> Result<()> {
-    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let operator = host.operator.start(&[]).await?;
     let web = pod(WEB, json!({}));
     start_web(&host, &blue, &web).await?;
@@ -294,7 +298,7 @@ async fn a_pod_whose_copy_is_evicted_or_lost_is_deleted_and_never_run_again(
 
 async fn a_refused_pod_is_reported_and_runs_once_the_quota_allows(bed: &Bed) -> Result<()> {
     const QUOTA: Kind = Kind("v1", "ResourceQuota");
-    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let operator = host.operator.start(&[]).await?;
     host.await_object(kinds::NAMESPACE, "blue-default").await?;
     host.apply(&QUOTA.object("blue-default/none", json!({"spec": {"hard": {"pods": "0"}}})))
@@ -343,13 +347,13 @@ async fn a_refused_pod_is_reported_and_runs_once_the_quota_allows(bed: &Bed) -> 
     Ok(())
 }
 
-async fn mixed(bed: &Bed, is_the_tenant_older: bool) -> Result<(Host, Cluster, Operator)> {
+async fn mixed(bed: &Bed, is_the_tenant_older: bool) -> Result<(SuperCluster, Cluster, Operator)> {
     let options = |is_older| ClusterOptions { is_older, ..ClusterOptions::default() };
     let (host, blue) = tokio::try_join!(
         Cluster::start(bed, "super", options(!is_the_tenant_older)),
         tenant(bed, "blue", options(is_the_tenant_older))
     )?;
-    let host = Host::on(host, &[]).await?;
+    let host = SuperCluster::on(host, &[]).await?;
     host.attach(&blue).await?;
     let operator = host.operator.start(OFTEN).await?;
     for object in [

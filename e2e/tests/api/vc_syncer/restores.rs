@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use mc_e2e::programs::Program;
-use mc_e2e::vc_syncer::Host;
+use mc_e2e::vc_syncer::SuperCluster;
 use mc_e2e::vc_syncer::objects::{pod, service};
 use mc_e2e::{Bed, run, until_eq};
 
@@ -38,13 +38,13 @@ async fn do_as_told(cluster: &Cluster, namespace: &str, words: &str) -> Result<(
 }
 
 /// Makes a claim, and returns its copy.
-async fn add_claim(host: &Host, blue: &Cluster, key: &str) -> Result<Value> {
+async fn add_claim(host: &SuperCluster, blue: &Cluster, key: &str) -> Result<Value> {
     blue.apply(&claim(key, json!({}))).await?;
     host.await_object(CLAIM, &format!("blue-{key}")).await
 }
 
 /// The uids of the super cluster's objects of the kinds that cost most, unless they are terminating.
-async fn census(host: &Host) -> Result<Vec<Value>> {
+async fn census(host: &SuperCluster) -> Result<Vec<Value>> {
     let mut all = Vec::new();
     for kind in [kinds::NAMESPACE, CLAIM, kinds::POD, kinds::SERVICE] {
         let objects = host.list(kind, "", "").await?;
@@ -60,7 +60,7 @@ async fn await_metric(operator: &Operator, series: &str, value: f64) -> Result<(
 }
 
 async fn a_wiped_tenant_loses_nothing(bed: &Bed) -> Result<()> {
-    let (host, [mut blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let operator = host.operator.start(&[]).await?;
     blue.apply(&pod("default/web", json!({}))).await?;
     host.await_object(kinds::POD, "blue-default/web").await?;
@@ -83,7 +83,7 @@ async fn a_wiped_tenant_loses_nothing(bed: &Bed) -> Result<()> {
 }
 
 async fn a_restored_tenant_goes_on_and_its_later_claims_are_held(bed: &Bed) -> Result<()> {
-    let (host, [mut blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let operator = host.operator.start(&[]).await?;
     add_claim(&host, &blue, "default/old").await?;
     let snapshot = blue.snapshot().await?;
@@ -118,7 +118,7 @@ async fn a_restored_tenant_goes_on_and_its_later_claims_are_held(bed: &Bed) -> R
 }
 
 async fn a_claim_that_is_deleted_goes_and_one_with_a_new_uid_is_adopted(bed: &Bed) -> Result<()> {
-    let (host, [mut blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let operator = host.operator.start(OFTEN).await?;
     for name in ["app", "back"] {
         blue.add_namespace(name).await?;
@@ -187,7 +187,7 @@ async fn a_claim_that_is_deleted_goes_and_one_with_a_new_uid_is_adopted(bed: &Be
 }
 
 async fn a_super_cluster_restored_with_new_uids_is_adopted(bed: &Bed) -> Result<()> {
-    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let mut backup = host.get(VC, "blue/blue").await?;
     let stamps = json!({"tenancy.x-k8s.io/vcrootns": "true", "tenancy.x-k8s.io/vcname": "blue", "tenancy.x-k8s.io/vcnamespace": "blue", "tenancy.x-k8s.io/vcuid": backup.pointer(UID)});
     host.patch(kinds::NAMESPACE, "blue", json!({"metadata": {"annotations": stamps}})).await?;
@@ -242,7 +242,8 @@ async fn namespaces_go_only_with_a_virtual_cluster_that_is_deleted_on_purpose(
 ) -> Result<()> {
     let gates =
         "--set=featureGates.SuperClusterLabelling=true,featureGates.SuperClusterLabelFilter=true";
-    let (host, [blue, _green]) = Host::with_tenants(bed, &[gates], ["blue", "green"]).await?;
+    let (host, [blue, _green]) =
+        SuperCluster::with_tenants(bed, &[gates], ["blue", "green"]).await?;
     let operator = host.operator.start(&[]).await?;
     add_claim(&host, &blue, "default/data").await?;
     for name in ["blue-kube-public", "blue-kube-system", "green-default", "green-kube-public"] {

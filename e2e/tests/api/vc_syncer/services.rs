@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use mc_e2e::vc_syncer::objects::{pod, service};
-use mc_e2e::vc_syncer::{Host, tenant};
+use mc_e2e::vc_syncer::{SuperCluster, tenant};
 use mc_e2e::{Bed, ClusterOptions};
 
 use super::*;
@@ -28,7 +28,7 @@ async fn a_service_keeps_its_allocations_through_edits_and_shows_them_upward(
     let dual_stack =
         ClusterOptions { service_range: "10.96.0.0/16,fd00:96::/112", ..ClusterOptions::default() };
     let (host, blue) = tokio::try_join!(
-        Host::start(bed, &["--set=extraSyncingResources={ingress}"]),
+        SuperCluster::start(bed, &["--set=extraSyncingResources={ingress}"]),
         tenant(bed, "blue", dual_stack)
     )?;
     host.attach(&blue).await?;
@@ -101,7 +101,7 @@ async fn a_service_keeps_its_allocations_through_edits_and_shows_them_upward(
 }
 
 async fn manual_addresses_arrive_exactly_once(bed: &Bed) -> Result<()> {
-    let (mut host, [mut blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (mut host, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     tokio::try_join!(host.cluster.start_controllers(), blue.start_controllers())?;
     let operator = host.operator.start(OFTEN).await?;
     let slice = |name: &str, service, ip| {
@@ -166,7 +166,7 @@ async fn manual_addresses_arrive_exactly_once(bed: &Bed) -> Result<()> {
 
 async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Result<()> {
     let apart = ClusterOptions { service_range: "10.97.0.0/16", ..ClusterOptions::default() };
-    let (host, blue) = tokio::try_join!(Host::start(bed, &[]), tenant(bed, "blue", apart))?;
+    let (host, blue) = tokio::try_join!(SuperCluster::start(bed, &[]), tenant(bed, "blue", apart))?;
     host.attach(&blue).await?;
     let operator = host.operator.start(MIRRORING).await?;
     let mut db = service("default/db", json!({"type": "NodePort"}));
@@ -249,7 +249,7 @@ async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Re
 }
 
 async fn mirroring_loses_no_service_to_a_policy_nor_what_it_owns(bed: &Bed) -> Result<()> {
-    let (host, [mut blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     blue.start_controllers().await?;
     let balancer = json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "loadBalancerSourceRanges": ["192.0.2.0/24"], "selector": {"a": "b"}});
     let mut balancer = service("default/balancer", balancer);
@@ -318,7 +318,7 @@ async fn upstreams_gates_have_their_effects(bed: &Bed) -> Result<()> {
     ];
     let values =
         format!("--set={}", gates.map(|gate| format!("featureGates.{gate}=true")).join(","));
-    let (host, [blue]) = Host::with_tenants(bed, &[&values], ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[&values], ["blue"]).await?;
     let operator = host.operator.start(OFTEN).await?;
     let mut ignored = pod("default/ignored", json!({}));
     ignored["metadata"]["labels"]["tenancy.x-k8s.io/ignore-sync"] = "true".into();

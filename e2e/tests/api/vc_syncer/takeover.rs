@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use mc_e2e::vc_syncer::objects::{pod, service};
-use mc_e2e::vc_syncer::{Host, SYSTEM, tenant};
+use mc_e2e::vc_syncer::{SYSTEM, SuperCluster, tenant};
 use mc_e2e::{Bed, ClusterOptions, Launcher, documents, upstream};
 
 use super::*;
@@ -59,7 +59,7 @@ fn as_upstream_copies(original: &Value, vc: &Value) -> Value {
 }
 
 async fn what_breaks_a_rule_already_keeps_its_values_and_is_reported(bed: &Bed) -> Result<()> {
-    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let vc = host.get(kinds::VIRTUAL_CLUSTER, "blue/blue").await?;
     for object in [
         kinds::NAMESPACE.object("default", json!({})),
@@ -139,7 +139,7 @@ async fn the_chart_installs_beside_upstreams_and_waits_for_its_pods_to_go(bed: &
         cluster.apply(&object).await?;
     }
     let helm_args = cluster.keep_crds().await?;
-    let host = Host::on(cluster, helm_args).await?;
+    let host = SuperCluster::on(cluster, helm_args).await?;
     host.attach(&blue).await?;
     host.await_field(
         kinds::CRD,
@@ -168,7 +168,7 @@ async fn the_chart_installs_beside_upstreams_and_waits_for_its_pods_to_go(bed: &
 }
 
 async fn neither_we_nor_upstream_recreate_what_the_other_made(bed: &Bed) -> Result<()> {
-    let (mut host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (mut host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     host.cluster.start_controllers().await?;
     let port = mc_e2e::free_port()?;
     let start_peer = || {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use data_encoding::BASE64;
 use mc_e2e::vc_syncer::objects::{attachment, binding, node, pod, virtual_cluster};
-use mc_e2e::vc_syncer::{Host, tenant};
+use mc_e2e::vc_syncer::{SuperCluster, tenant};
 use mc_e2e::{Bed, ClusterOptions, until_eq};
 use rustix::process::Signal;
 
@@ -27,8 +27,10 @@ async fn await_sync(host: &Cluster, tenant: &Cluster, key: &str, value: &str) ->
 }
 
 async fn a_tenant_follows_its_phase_and_its_kubeconfig_and_is_cleaned_up(bed: &Bed) -> Result<()> {
-    let (host, blue) =
-        tokio::try_join!(Host::start(bed, &[]), tenant(bed, "blue", ClusterOptions::default()))?;
+    let (host, blue) = tokio::try_join!(
+        SuperCluster::start(bed, &[]),
+        tenant(bed, "blue", ClusterOptions::default())
+    )?;
     let operator = host.operator.start(&[]).await?;
     let (kubeconfig, name) = (std::fs::read_to_string(blue.kubeconfig())?, "default/shop");
     let set = async |patch| host.patch(VC, name, patch).await.map(drop);
@@ -87,7 +89,7 @@ async fn a_tenant_follows_its_phase_and_its_kubeconfig_and_is_cleaned_up(bed: &B
 
 async fn a_kubeconfig_of_the_wrong_cluster_deletes_nothing(bed: &Bed) -> Result<()> {
     let ((host, [blue]), other) = tokio::try_join!(
-        Host::with_tenants(bed, &[], ["blue"]),
+        SuperCluster::with_tenants(bed, &[], ["blue"]),
         tenant(bed, "other", ClusterOptions::default())
     )?;
     let attach = async |key, cluster: &Cluster| {
@@ -135,7 +137,7 @@ async fn a_kubeconfig_of_the_wrong_cluster_deletes_nothing(bed: &Bed) -> Result<
 }
 
 async fn a_refused_object_that_goes_while_its_tenant_is_away_is_forgotten(bed: &Bed) -> Result<()> {
-    let (host, [mut blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     // It is held still while an API server starts, which may outlast a lease.
     let operator = host.operator.start(&[OFTEN[0], "--leader-elect=false"]).await?;
     let await_count =
@@ -158,7 +160,8 @@ async fn a_refused_object_that_goes_while_its_tenant_is_away_is_forgotten(bed: &
 
 async fn syncers_that_split_the_tenants_leave_each_others_alone(bed: &Bed) -> Result<()> {
     let (host, [blue, green]) =
-        Host::with_tenants(bed, &["--set=tenantSelector=shard=a"], ["blue", "green"]).await?;
+        SuperCluster::with_tenants(bed, &["--set=tenantSelector=shard=a"], ["blue", "green"])
+            .await?;
     let label = async |name: &str, shard| {
         host.patch(VC, &format!("{name}/{name}"), json!({"metadata": {"labels": {"shard": shard}}}))
             .await
@@ -203,15 +206,15 @@ async fn syncers_that_split_the_tenants_leave_each_others_alone(bed: &Bed) -> Re
 async fn virtual_clusters_may_live_in_another_cluster(bed: &Bed) -> Result<()> {
     let options = ClusterOptions::default();
     let (host, meta, blue) = tokio::try_join!(
-        Host::start(bed, &[]),
+        SuperCluster::start(bed, &[]),
         Cluster::start(bed, "meta", options),
         tenant(bed, "blue", options)
     )?;
-    let meta = Host::on(meta, &[]).await?;
+    let meta = SuperCluster::on(meta, &[]).await?;
     for object in attachment("blue", &std::fs::read_to_string(blue.kubeconfig())?) {
         meta.apply(&object).await?;
     }
-    let file = |of: &Host| of.operator.variables["KUBECONFIG"].display().to_string();
+    let file = |of: &SuperCluster| of.operator.variables["KUBECONFIG"].display().to_string();
     let in_super =
         host.operator.start(&[&format!("--meta-cluster-kubeconfig={}", file(&meta))]).await?;
     await_sync(&host, &blue, "blue", "1").await?;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use mc_e2e::programs::Program;
-use mc_e2e::vc_syncer::Host;
+use mc_e2e::vc_syncer::SuperCluster;
 use mc_e2e::vc_syncer::objects::{attachment, pod};
 use mc_e2e::{Bed, run};
 use rustix::process::Signal;
@@ -19,14 +19,14 @@ pub(super) fn all() -> Vec<Trial> {
     ]
 }
 
-async fn run_web(host: &Host, blue: &Cluster) -> Result<()> {
+async fn run_web(host: &SuperCluster, blue: &Cluster) -> Result<()> {
     blue.apply(&pod("default/web", json!({}))).await?;
     host.run_pod("blue-default/web", "10.244.0.7").await?;
     blue.await_field(kinds::POD, "default/web", "/status/phase", "Running").await
 }
 
 async fn clones_of_either_cluster_wait_and_both_sides_say_so(bed: &Bed) -> Result<()> {
-    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let operator = host.operator.start(&["--leader-elect=false"]).await?;
     host.await_settled(&[]).await?;
     let snapshot = host.snapshot().await?;
@@ -70,9 +70,11 @@ async fn clones_of_either_cluster_wait_and_both_sides_say_so(bed: &Bed) -> Resul
 }
 
 async fn another_super_cluster_gets_a_tenant_only_when_told(bed: &Bed) -> Result<()> {
-    let other =
-        async { Host::on(Cluster::start(bed, "other", Default::default()).await?, &[]).await };
-    let ((host, [blue]), other) = tokio::try_join!(Host::with_tenants(bed, &[], ["blue"]), other)?;
+    let other = async {
+        SuperCluster::on(Cluster::start(bed, "other", Default::default()).await?, &[]).await
+    };
+    let ((host, [blue]), other) =
+        tokio::try_join!(SuperCluster::with_tenants(bed, &[], ["blue"]), other)?;
     let operator = host.operator.start(&[]).await?;
     run_web(&host, &blue).await?;
     for object in attachment("blue", &std::fs::read_to_string(blue.kubeconfig())?) {
@@ -106,7 +108,7 @@ async fn another_super_cluster_gets_a_tenant_only_when_told(bed: &Bed) -> Result
 }
 
 async fn a_slow_holder_keeps_its_tenant_and_its_successor_need_not_ask(bed: &Bed) -> Result<()> {
-    let (host, [blue]) = Host::with_tenants(bed, &[], ["blue"]).await?;
+    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let snapshot = host.snapshot().await?;
     // With this lease, any wait for an answer would outlast the test.
     let patient = ["--leader-elect-lease-duration=1h"];

@@ -45,7 +45,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Con
 }
 
 impl Controller for Exporter {
-    fn follow(self: Arc<Self>, leader: &Leader) {
+    fn subscribe(self: Arc<Self>, leader: &Leader) {
         leader.exports.on_change(move |key| {
             if let Some(key) = key.as_key() {
                 self.queue.enqueue(key.clone());

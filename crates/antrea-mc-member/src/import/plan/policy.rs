@@ -52,9 +52,9 @@ fn tier_of(spec: &Value) -> String {
 /// rules.
 fn says_the_same(live: &Value, wanted: &Value) -> bool {
     let [mut live, wanted] = [live, wanted].map(|spec| {
-        let mut essence = essence(spec);
-        essence["tier"] = tier_of(spec).into();
-        essence
+        let mut without_zero_values = without_zero_values(spec);
+        without_zero_values["tier"] = tier_of(spec).into();
+        without_zero_values
     });
     for direction in ["ingress", "egress"] {
         let rules = live.get_mut(direction).and_then(Value::as_array_mut).into_iter().flatten();
@@ -68,17 +68,20 @@ fn says_the_same(live: &Value, wanted: &Value) -> bool {
 }
 
 /// Drops the zero values that Go writes for unset fields. An empty selector selects all, and stays.
-fn essence(value: &Value) -> Value {
+fn without_zero_values(value: &Value) -> Value {
     let is_set = |value: &Value| {
         !(value.is_null() || *value == "" || *value == false || *value == json!([]))
     };
     match value {
-        Value::Array(items) => items.iter().map(essence).collect(),
+        Value::Array(items) => items.iter().map(without_zero_values).collect(),
         Value::Object(fields) => {
             let kept = fields.iter().filter(|(_, value)| is_set(value));
             // A label's value may well be empty.
             kept.map(|(name, value)| {
-                (name, if name == "matchLabels" { value.clone() } else { essence(value) })
+                (
+                    name,
+                    if name == "matchLabels" { value.clone() } else { without_zero_values(value) },
+                )
             })
             .collect()
         }

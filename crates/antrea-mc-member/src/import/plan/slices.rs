@@ -46,7 +46,8 @@ pub(in crate::import) fn plan<'a>(
     let (usable, doomed): (Vec<&Cached<Slice>>, Vec<_>) = (current.slices.iter().map(|it| &**it))
         .filter(|slice| slice.is_ours)
         .partition(|slice| slice.owner_uid.is_empty() || slice.owner_uid == service.target.uid);
-    let changes = slice_changes(&usable, &own.blend(imported).backends(), build, metadata);
+    let changes =
+        slice_changes(&usable, &own.merge_with_import(imported).backends(), build, metadata);
     let mut last = Vec::from_iter(doomed.into_iter().map(|slice| Kind::Slice.delete(slice)));
 
     // The slices that mirror Antrea's Endpoints may go only once ours exist. The Endpoints are

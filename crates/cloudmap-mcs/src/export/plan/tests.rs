@@ -25,7 +25,7 @@ fn plan_for(addresses: Option<&[&str]>, current: &Instances) -> Plan {
         DesiredExport {
             record: record("east", &[]),
             endpoints: endpoints.collect(),
-            beyond: 0,
+            dropped: 0,
             omissions: vec![],
         }
     });

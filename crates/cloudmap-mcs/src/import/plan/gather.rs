@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::last_known::Objects;
 use crate::claim::ExportState;
 use crate::format::{self, Audience, Instance, Instances, RECORDS_SERVICE, endpoints_digest};
-use crate::import::sources::{Seen, Sources};
+use crate::import::sources::{SourceState, Sources};
 
 /// The grace period, in polls, before an absence is reported. A withdrawal takes less time, and so
 /// does an exporter's repair of a loss.
@@ -64,7 +64,7 @@ pub(in crate::import) struct Absence {
     pub gap: Gap,
     pub since: Instant,
     pub is_withdrawn: bool,
-    pub seen: Seen,
+    pub seen: SourceState,
     /// The Cloud Map service that had the export is gone. That is final, since ids are not reused.
     pub is_lost: bool,
 }
@@ -88,10 +88,11 @@ impl Input<'_> {
         own: Option<Instances>,
     ) -> Option<Gathered> {
         let Self { key, identity, ref objects, .. } = *self;
-        let (import, is_blind) = (objects.import, known.is_none());
+        let (import, is_cloud_map_unknown) = (objects.import, known.is_none());
         let mut instances = known.unwrap_or_default();
         let is_published = instances.values().any(|one| one.owner() == Some(identity));
-        if is_blind && own.as_ref().is_none_or(|own| shows_pods(objects, identity, own)) {
+        if is_cloud_map_unknown && own.as_ref().is_none_or(|own| shows_pods(objects, identity, own))
+        {
             return None;
         }
 
@@ -101,7 +102,7 @@ impl Input<'_> {
         if own.is_some() {
             instances.retain(|_, one| one.owner() != Some(identity));
         }
-        let mut review = if is_blind {
+        let mut review = if is_cloud_map_unknown {
             let (sources, absences) = (import.sources.clone(), self.absences.clone());
             Review { sources, absences, expires_in: None, kept: Vec::from_iter(shown) }
         } else {
@@ -111,7 +112,11 @@ impl Input<'_> {
         // Delete an import only once Cloud Map confirms it: another cluster may have just begun to
         // export the service.
         let is_last = instances.is_empty() && kept.is_empty();
-        if is_last && is_home_shown && (is_blind || is_published) && own == Some(Instances::new()) {
+        if is_last
+            && is_home_shown
+            && (is_cloud_map_unknown || is_published)
+            && own == Some(Instances::new())
+        {
             kept.push(identity.cluster.clone());
         }
 
@@ -171,7 +176,7 @@ impl Input<'_> {
         gaps.retain(|(id, ..)| !released.split(',').any(|named| named.trim() == id.as_str()));
 
         let grace = (self.poll_interval * POLLS_OF_GRACE).max(SHORTEST_GRACE);
-        let absence_of = |(cluster, gap, seen): (ClusterId, Gap, Seen)| {
+        let absence_of = |(cluster, gap, seen): (ClusterId, Gap, SourceState)| {
             let known = self.absences.get(&cluster).filter(|old| old.gap == gap).cloned();
             let new = Absence { gap, since: self.now, is_withdrawn: false, seen, is_lost: false };
             (cluster, known.unwrap_or(new))
@@ -199,7 +204,12 @@ impl Input<'_> {
     }
 
     /// What to remember of `owner`, which has `part` in Cloud Map.
-    fn see(&self, owner: &Identity, part: &[&Instance], last: &Seen) -> (Seen, Option<Gap>) {
+    fn see(
+        &self,
+        owner: &Identity,
+        part: &[&Instance],
+        last: &SourceState,
+    ) -> (SourceState, Option<Gap>) {
         let has_record = part.iter().any(|one| matches!(one, Instance::Record(_)));
         let (listed, gap) = match (self.export_state)(owner) {
             Some(ExportState::Exported | ExportState::NotExported) if has_record => (true, None),
@@ -210,7 +220,7 @@ impl Input<'_> {
         let service = self.key.sibling(if has_record { RECORDS_SERVICE } else { &self.key.name });
         let id = (self.service_id)(&service);
         let service = id.or(last.service.clone()).filter(|_| !listed);
-        (Seen { listed, service, held: false }, gap)
+        (SourceState { listed, service, held: false }, gap)
     }
 }
 

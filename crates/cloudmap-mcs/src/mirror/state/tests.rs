@@ -32,7 +32,7 @@ fn read_records(state: &mut State, clusters: &[&str]) -> Vec<ObjectKey> {
 /// Reads these endpoints, and returns whether that was news.
 fn read_pods(state: &mut State, addresses: &[&str]) -> bool {
     let pods = addresses.iter().map(|address| endpoint_instance(endpoint("east", address)));
-    let last = state.endpoints.get(&key()).map_or_else(Instant::now, |read| read.news_at);
+    let last = state.endpoints.get(&key()).map_or_else(Instant::now, |read| read.changed_at);
     let now = last + Duration::from_secs(1);
     let source = (Arc::default(), state.listed_id(&key()));
     state.set_endpoints(&key(), source, Packed::new(pods.collect()), now) == now

@@ -8,11 +8,11 @@ use mc_core::Warning;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Surroundings;
+use super::PodContext;
 use crate::conversion::keys;
 use crate::json::{Json, LABELS};
 
-/// Whether converting `original` needs [`Surroundings::namespaces`].
+/// Whether converting `original` needs [`PodContext::namespaces`].
 pub fn selects_namespaces(original: &Value) -> bool {
     let mut selects = false;
     each_term(&mut json!({"spec": {"affinity": original.at("spec.affinity")}}), |term| {
@@ -22,11 +22,11 @@ pub fn selects_namespaces(original: &Value) -> bool {
 }
 
 pub(super) fn confine(
-    surroundings: &Surroundings,
+    pod_context: &PodContext,
     _: &Value,
     copy: &mut Value,
 ) -> Result<(), Warning> {
-    let conversion = surroundings.conversion;
+    let conversion = pod_context.conversion;
     copy.items_mut("spec.topologySpreadConstraints").iter_mut().for_each(forget_merged_keys);
     each_term(copy, |term| {
         forget_merged_keys(term);
@@ -38,7 +38,7 @@ pub(super) fn confine(
             BTreeSet::from_iter(named.map(|name| conversion.super_namespace(name)));
         // An empty selector stays: with the label above it means all of this tenant's namespaces.
         if has_namespace_rules(term) {
-            let chosen = surroundings
+            let chosen = pod_context
                 .namespaces
                 .iter()
                 .filter(|namespace| matches(&term["namespaceSelector"], namespace));

@@ -3,7 +3,7 @@
 use mc_core::Warning;
 use serde_json::{Value, json};
 
-use super::Surroundings;
+use super::PodContext;
 use crate::conversion::{Gate, keys};
 use crate::json::Json;
 
@@ -11,11 +11,11 @@ use crate::json::Json;
 const NAMESERVERS: usize = 3;
 
 pub(super) fn point_at_tenant(
-    surroundings: &Surroundings,
+    pod_context: &PodContext,
     original: &Value,
     copy: &mut Value,
 ) -> Result<(), Warning> {
-    let conversion = surroundings.conversion;
+    let conversion = pod_context.conversion;
     // The kubelet would put the super cluster's namespace and domain in the pod's full name.
     copy.clear("spec", &["subdomain"]);
     let uses_cluster_dns = match original.text("spec.dnsPolicy") {
@@ -28,7 +28,7 @@ pub(super) fn point_at_tenant(
     if !uses_cluster_dns || opts_out {
         return Ok(());
     }
-    let Some(nameserver) = &surroundings.nameserver else {
+    let Some(nameserver) = &pod_context.nameserver else {
         copy.set("spec.dnsPolicy", "Default");
         return Ok(());
     };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mc_core::Warning;
 use serde_json::{Value, json};
 
-use super::{Surroundings, each_container, each_source, has_links};
+use super::{PodContext, each_container, each_source, has_links};
 use crate::conversion::keys;
 use crate::conversion::service::cluster_ip;
 use crate::json::Json;
@@ -16,11 +16,11 @@ const FIELDS: [(&str, &str); 2] =
 
 /// Points the name `kubernetes` at the tenant's API server, and adds the variables for Services.
 pub(super) fn add_services(
-    surroundings: &Surroundings,
+    pod_context: &PodContext,
     original: &Value,
     copy: &mut Value,
 ) -> Result<(), Warning> {
-    let Surroundings { conversion, control_plane, services, .. } = surroundings;
+    let PodContext { conversion, control_plane, services, .. } = pod_context;
     let domain = Some(&conversion.tenant.cluster_domain).filter(|domain| !domain.is_empty());
     let mut names =
         ["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(str::to_owned).to_vec();
@@ -53,7 +53,7 @@ pub(super) fn add_services(
 
 /// Makes the downward API give the original's namespace and uid.
 pub(super) fn resolve_fields(
-    _: &Surroundings,
+    _: &PodContext,
     original: &Value,
     copy: &mut Value,
 ) -> Result<(), Warning> {

@@ -23,7 +23,7 @@ use crate::json::{ANNOTATIONS, Json, LABELS};
 
 /// What a pod's copy depends on besides its original.
 #[derive(Clone, Debug)]
-pub struct Surroundings<'a> {
+pub struct PodContext<'a> {
     /// Its tenant.
     pub conversion: &'a Conversion,
     /// The Service that [`Conversion::control_plane_service`] names.
@@ -39,11 +39,11 @@ pub struct Surroundings<'a> {
 }
 
 /// One conversion step: it reads the original and edits the copy.
-pub type Step = fn(&Surroundings, &Value, &mut Value) -> Result<(), Warning>;
+pub type Step = fn(&PodContext, &Value, &mut Value) -> Result<(), Warning>;
 
 /// The steps that the syncer takes.
 pub const STEPS: [Step; 7] = [
-    start_afresh,
+    reset_admitted_fields,
     tokens::swap,
     references::rename,
     env::add_services,
@@ -64,12 +64,12 @@ const CONTAINERS: [&str; 3] =
 ///
 /// Returns the warning of the first step that rejects the pod.
 pub fn convert(
-    surroundings: &Surroundings,
+    pod_context: &PodContext,
     original: &Value,
     steps: &[Step],
 ) -> Result<Value, Warning> {
-    let mut copy = surroundings.conversion.super_object(original);
-    steps.iter().try_for_each(|step| step(surroundings, original, &mut copy))?;
+    let mut copy = pod_context.conversion.super_object(original);
+    steps.iter().try_for_each(|step| step(pod_context, original, &mut copy))?;
     Ok(copy)
 }
 
@@ -89,12 +89,12 @@ pub fn has_links(conversion: &Conversion, original: &Value) -> bool {
 
 /// Clears what the tenant's admission filled in, which the super cluster's will fill in again. Also
 /// applies the syncer's settings, label and annotations.
-fn start_afresh(
-    surroundings: &Surroundings,
+fn reset_admitted_fields(
+    pod_context: &PodContext,
     original: &Value,
     copy: &mut Value,
 ) -> Result<(), Warning> {
-    let Conversion { tenant, settings } = surroundings.conversion;
+    let Conversion { tenant, settings } = pod_context.conversion;
     copy.clear(
         "spec",
         &["nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers"],

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use mc_core::Warning;
 use serde_json::{Value, json};
 
-use super::{Surroundings, each_container, each_source};
+use super::{PodContext, each_container, each_source};
 use crate::conversion::names::super_config_map;
 use crate::json::Json;
 
@@ -26,11 +26,11 @@ pub fn secrets_named(original: &Value) -> BTreeSet<String> {
 }
 
 pub(super) fn rename(
-    surroundings: &Surroundings,
+    pod_context: &PodContext,
     original: &Value,
     copy: &mut Value,
 ) -> Result<(), Warning> {
-    let legacy = &surroundings.legacy_secrets;
+    let legacy = &pod_context.legacy_secrets;
     each_name(copy, &CONFIG_MAPS, |name| Some(super_config_map(name).to_owned()));
     each_name(copy, &SECRETS, |name| legacy.get(name).cloned());
 

@@ -35,9 +35,9 @@ pub fn gate_conditions(original: &Value, copy: &mut Value) {
 
 /// The desired status of `original`. `is_sent` says that `copy` has the original's latest spec.
 pub fn virtual_status(original: &Value, copy: &Value, is_sent: bool) -> Value {
-    let (mut status, held) = (copy["status"].clone(), &original["status"]);
+    let (mut status, current) = (copy["status"].clone(), &original["status"]);
     // The super cluster's defaults may give the copy another QoS class, and the field is immutable.
-    status.follow(held, "qosClass");
+    status.copy_from(current, "qosClass");
     for (statuses, containers) in [
         ("initContainerStatuses", "spec.initContainers"),
         ("containerStatuses", "spec.containers"),
@@ -59,7 +59,7 @@ pub fn virtual_status(original: &Value, copy: &Value, is_sent: bool) -> Value {
         };
         observer.set(OBSERVED, generation.cloned());
     };
-    translate(&mut status, Some(held));
+    translate(&mut status, Some(current));
     status.retain("conditions", |theirs| !is_gate(copy, theirs) && !is_gate(original, theirs));
     let mut conditions = status.items("conditions").to_vec();
     for condition in &mut conditions {

@@ -17,9 +17,9 @@ fn pod(spec: &Value) -> Value {
     pod
 }
 
-fn surroundings(conversion: &Conversion) -> Surroundings<'_> {
+fn pod_context(conversion: &Conversion) -> PodContext<'_> {
     let namespace = |name, tier| json!({"metadata": {"name": name, "labels": {"tier": tier}}});
-    Surroundings {
+    PodContext {
         conversion,
         control_plane: service("apiserver-svc", "10.9.0.2", &json!([{"port": 6443}])),
         services: vec![
@@ -34,7 +34,7 @@ fn surroundings(conversion: &Conversion) -> Surroundings<'_> {
 
 /// The spec of the copy.
 fn converted(spec: &Value) -> Value {
-    convert(&surroundings(&conversion()), &pod(spec), &STEPS).unwrap()["spec"].take()
+    convert(&pod_context(&conversion()), &pod(spec), &STEPS).unwrap()["spec"].take()
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn dns_is_the_tenants_or_the_nodes_and_never_the_super_clusters() {
     let (mut conversion, mut original) = (conversion(), pod(&json!({"dnsPolicy": "ClusterFirst"})));
     original.put(LABELS, keys::KEEP_DNS, "true");
     let policy = |conversion: &Conversion| {
-        let without_dns = Surroundings { nameserver: None, ..surroundings(conversion) };
+        let without_dns = PodContext { nameserver: None, ..pod_context(conversion) };
         convert(&without_dns, &original, &STEPS).unwrap().text("spec.dnsPolicy").to_owned()
     };
     assert_eq!(policy(&conversion), "Default");
@@ -176,7 +176,7 @@ fn a_projection_of_the_super_clusters_identity_is_refused() {
     for kind in ["podCertificate", "clusterTrustBundle"] {
         let original =
             pod(&json!({"volumes": [{"name": "id", "projected": {"sources": [{kind: {}}]}}]}));
-        let warning = convert(&surroundings(&conversion()), &original, &STEPS).unwrap_err();
+        let warning = convert(&pod_context(&conversion()), &original, &STEPS).unwrap_err();
         assert!(warning.message.contains(&format!("the volume id projects a {kind}")), "{warning}");
     }
 }
@@ -295,7 +295,7 @@ proptest! {
     #[test]
     fn whatever_a_tenant_sends_its_copy_is_stamped_and_nothing_panics(original in anything(), mut other in anything()) {
         let conversion = conversion();
-        let copy = convert(&surroundings(&conversion), &original, &STEPS).unwrap();
+        let copy = convert(&pod_context(&conversion), &original, &STEPS).unwrap();
         prop_assert_eq!((copy.annotation(keys::CLUSTER), copy.label(keys::CLUSTER)), ("team", "team"));
         virtual_status(&original, &other, true);
         gate_conditions(&original, &mut other);

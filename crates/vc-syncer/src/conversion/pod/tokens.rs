@@ -6,7 +6,7 @@ use std::time::Duration;
 use mc_core::Warning;
 use serde_json::{Value, json};
 
-use super::Surroundings;
+use super::PodContext;
 use crate::conversion::forbidden;
 use crate::conversion::names::TOKEN_SECRET;
 use crate::json::Json;
@@ -25,7 +25,7 @@ pub fn requests(original: &Value) -> Vec<(String, Value)> {
         for (position, source) in volume.items("projected.sources").iter().enumerate() {
             let Some(token) = source.get("serviceAccountToken") else { continue };
             let mut spec = json!({"boundObjectRef": bound});
-            spec.follow(token, "expirationSeconds");
+            spec.copy_from(token, "expirationSeconds");
             spec.set(
                 "audiences",
                 Some([token.text("audience")]).filter(|[audience]| !audience.is_empty()),
@@ -42,7 +42,7 @@ pub fn time_to_keep(life: Duration) -> Duration {
     (life / 2).clamp(Duration::from_secs(60), Duration::from_secs(24 * 3600))
 }
 
-pub(super) fn swap(_: &Surroundings, original: &Value, copy: &mut Value) -> Result<(), Warning> {
+pub(super) fn swap(_: &PodContext, original: &Value, copy: &mut Value) -> Result<(), Warning> {
     for volume in copy.items_mut("spec.volumes") {
         let name = volume.text("name").to_owned();
         for (position, source) in volume.items_mut("projected.sources").iter_mut().enumerate() {

@@ -3,7 +3,7 @@
 use mc_core::Warning;
 use serde_json::{Value, json};
 
-use super::{Surroundings, env, references};
+use super::{PodContext, env, references};
 use crate::conversion::{Conversion, keys, names};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 
@@ -13,7 +13,7 @@ const EPHEMERAL: &str = "spec.ephemeralContainers";
 pub fn update(conversion: &Conversion, original: &Value, copy: &mut Value) {
     conversion.copy_meta_down(original, copy);
     copy.put(LABELS, keys::CLUSTER, &*conversion.tenant.key);
-    each_pair(original, copy, |ours, theirs| theirs.follow(ours, "image"));
+    each_pair(original, copy, |ours, theirs| theirs.copy_from(ours, "image"));
     if may_be_resized(original, copy) {
         copy.put(ANNOTATIONS, keys::RESOURCES, Value::Null);
     }
@@ -21,7 +21,7 @@ pub fn update(conversion: &Conversion, original: &Value, copy: &mut Value) {
     // Kubernetes only lets the deadline be set or shortened.
     let deadline = |pod: &Value| pod.at("spec.activeDeadlineSeconds").as_u64().unwrap_or(u64::MAX);
     if deadline(original) < deadline(copy) {
-        copy.follow(original, "spec.activeDeadlineSeconds");
+        copy.copy_from(original, "spec.activeDeadlineSeconds");
     }
     add_tolerations(original, copy);
     if copy.has("spec.schedulingGates") {
@@ -69,13 +69,13 @@ pub fn lacks_ephemeral_containers(original: &Value, copy: &Value) -> bool {
 ///
 /// As for [`convert`](super::convert).
 pub fn add_ephemeral_containers(
-    surroundings: &Surroundings,
+    pod_context: &PodContext,
     original: &Value,
     copy: &mut Value,
 ) -> Result<(), Warning> {
     let mut added = json!({"spec": {"ephemeralContainers": Value::from_iter(missing(original, copy).cloned())}});
     for step in [references::rename, env::add_services, env::resolve_fields] {
-        step(surroundings, original, &mut added)?;
+        step(pod_context, original, &mut added)?;
     }
     copy.set_items(EPHEMERAL, [copy.items(EPHEMERAL), added.items(EPHEMERAL)].concat());
     Ok(())
@@ -125,7 +125,7 @@ fn follow_gates(original: &Value, copy: &mut Value) {
         copy.put("spec.nodeSelector", key, value.clone());
     }
     if original.has("spec.affinity.nodeAffinity") {
-        copy.follow(original, "spec.affinity.nodeAffinity");
+        copy.copy_from(original, "spec.affinity.nodeAffinity");
     }
     let tenants = copy.annotation(keys::GATES).to_owned();
     copy.retain("spec.schedulingGates", |gate| {

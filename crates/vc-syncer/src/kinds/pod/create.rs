@@ -10,7 +10,7 @@ use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
 use super::{API_SERVERS, POD, tokens, update};
-use crate::conversion::pod::{self, Surroundings};
+use crate::conversion::pod::{self, PodContext};
 use crate::conversion::secret::{is_legacy_token, legacy_name};
 use crate::conversion::service::cluster_ip;
 use crate::conversion::unsupported;
@@ -50,7 +50,7 @@ pub(super) fn plan(
             return Ok(());
         }
     }
-    let copy = pod::convert(&surroundings(input, original)?, &allowed, &pod::STEPS)?;
+    let copy = pod::convert(&pod_context(input, original)?, &allowed, &pod::STEPS)?;
     plan.report(reports);
     if tokens::are_due(input, original)? {
         tokens::issue(input, plan, original, None)?;
@@ -92,7 +92,7 @@ fn missing_dependency(input: &Input<'_>, original: &Value) -> Result<Option<Stri
     Ok(services.into_iter().find(is_awaited).map(|service| format!("the Service {service}")))
 }
 
-pub(super) fn surroundings<'a>(input: &Input<'a>, original: &Value) -> Result<Surroundings<'a>> {
+pub(super) fn pod_context<'a>(input: &Input<'a>, original: &Value) -> Result<PodContext<'a>> {
     let (conversion, copy_key) = (input.conversion(), input.copy_key());
     let mut legacy_secrets = BTreeMap::new();
     for name in pod::secrets_named(original) {
@@ -108,7 +108,7 @@ pub(super) fn surroundings<'a>(input: &Input<'a>, original: &Value) -> Result<Su
         objects.into_iter().flatten().map(|object| Ok(object?.json)).collect()
     };
     let has_links = pod::has_links(conversion, original);
-    Ok(Surroundings {
+    Ok(PodContext {
         conversion,
         control_plane: control_plane(input)?.map_or(json!({}), |service| service.json),
         services: all_if(has_links, Side::Super, &SERVICE, Some(&*copy_key.namespace))?,

@@ -73,7 +73,7 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
         (Some(original), None) if node::is_tenants_own(input, original.text("spec.nodeName"))? => {
             Ok(())
         }
-        (Some(original), None) if termination::has_run(&original) => {
+        (Some(original), None) if termination::is_bound_or_terminating(&original) => {
             termination::remove(input, plan, original)
         }
         // The removal of a stale copy enqueues this key again.
@@ -90,7 +90,8 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
 /// The pod that has the copy's name.
 fn existing(input: &Input<'_>, original: Option<&Object>) -> Result<Option<Object>> {
     let cached = input.caches.get(Side::Super, &POD, &input.copy_key())?;
-    let needs_proof = |pod: &Object| input.checks_for_conflicts || termination::has_run(pod);
+    let needs_proof =
+        |pod: &Object| input.checks_for_conflicts || termination::is_bound_or_terminating(pod);
     if cached.is_some() || !original.is_some_and(needs_proof) {
         return Ok(cached);
     }

@@ -12,7 +12,7 @@ use crate::plan::{Input, Plan, Side, Step};
 
 /// Whether it is too late to create a pod's copy: the pod is terminating, or has been bound. A pod
 /// that was created with a `nodeName` does not count as bound.
-pub(super) fn has_run(original: &Value) -> bool {
+pub(super) fn is_bound_or_terminating(original: &Value) -> bool {
     let scheduled = original.item("status.conditions", "type", "PodScheduled");
     original.is_terminating()
         || (original.has("spec.nodeName")

@@ -29,7 +29,7 @@ pub(super) fn plan(
     if copy[HAS_SUPER_TOKEN] == true && conversion.settings.disables_token {
         let why =
             "it has a token of the super cluster; its successor will have one of this cluster";
-        reports.push(policy::adopted(why.to_owned()));
+        reports.push(policy::kept_against_policy(why.to_owned()));
     }
     let mut desired = copy.draft();
     pod::update(conversion, &original, &mut desired);
@@ -126,7 +126,7 @@ fn send_down(
     let mut desired = copy.draft();
     pod::update(input.conversion(), original, &mut desired);
     if original.has("spec.readinessGates") {
-        desired.follow(copy, "status");
+        desired.copy_from(copy, "status");
         pod::gate_conditions(original, &mut desired);
     }
     plan.converge(input, (Side::Super, &POD), copy, desired)?;
@@ -136,7 +136,7 @@ fn send_down(
 
     if pod::lacks_ephemeral_containers(original, copy) {
         let (full, mut desired) = (input.in_full(Side::Tenant, original)?, copy.json.clone());
-        pod::add_ephemeral_containers(&create::surroundings(input, full)?, full, &mut desired)?;
+        pod::add_ephemeral_containers(&create::pod_context(input, full)?, full, &mut desired)?;
         patch_subresource(plan, "ephemeralcontainers", copy, &desired);
     }
     let mut desired = copy.json.clone();

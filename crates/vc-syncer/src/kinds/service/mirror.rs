@@ -98,7 +98,7 @@ fn probe_for(original: &Value) -> Value {
     let metadata = json!({"namespace": original.namespace(), "name": name});
     let mut probe = json!({"metadata": metadata, "spec": original["spec"]});
     // An admission policy may depend on labels and annotations.
-    [LABELS, ANNOTATIONS].iter().for_each(|map| probe.follow(original, map));
+    [LABELS, ANNOTATIONS].iter().for_each(|map| probe.copy_from(original, map));
     probe.put(LABELS, PROBE, "true");
     drop_node_ports(&mut probe);
     without_ip(&probe)
@@ -163,7 +163,7 @@ fn with_own_type(service: &Value) -> Value {
         let is_the_same =
             |old: &&Value| old["port"] == port["port"] && old["protocol"] == port["protocol"];
         if let Some(old) = record.items("ports").iter().find(is_the_same) {
-            port.follow(old, "nodePort");
+            port.copy_from(old, "nodePort");
         }
     }
     wanted
@@ -180,7 +180,7 @@ fn drop_node_ports(service: &mut Value) {
 
 pub(super) fn take_ips(copy: &Value, service: &mut Value) {
     for field in ["spec.clusterIP", "spec.clusterIPs", "spec.ipFamilies"] {
-        service.follow(copy, field);
+        service.copy_from(copy, field);
     }
 }
 

@@ -91,7 +91,7 @@ impl Downward for Rule {
         service::prepare(copy);
         // Under `VServiceExternalIP` the syncer itself put the super cluster's IP there.
         copy.retain("spec.externalIPs", |ip| ip != original.annotation(keys::SUPER_IP));
-        keep_from_capturing(context, &Value::Null, copy);
+        apply_external_ip_policy(context, &Value::Null, copy);
         Ok(())
     }
 
@@ -105,9 +105,9 @@ impl Downward for Rule {
         context.conversion.copy_meta_down(original, copy);
         service::update(original, copy);
         if context.conversion.has(Gate::VServiceExternalIP) {
-            copy.follow(&current, "spec.externalIPs");
+            copy.copy_from(&current, "spec.externalIPs");
         }
-        keep_from_capturing(context, &current, copy);
+        apply_external_ip_policy(context, &current, copy);
         Ok(())
     }
 
@@ -119,7 +119,7 @@ impl Downward for Rule {
 
 /// Applies the policy on external IPs, with which a Service captures all pods' traffic to an
 /// address.
-fn keep_from_capturing(context: &mut RuleContext<'_>, current: &Value, copy: &mut Value) {
+fn apply_external_ip_policy(context: &mut RuleContext<'_>, current: &Value, copy: &mut Value) {
     if !context.policy.allow_external_ips {
         drop_external_ips(context, current, copy);
     }
@@ -140,6 +140,6 @@ fn drop_external_ips(context: &mut RuleContext<'_>, current: &Value, copy: &mut 
             &format!("the loadBalancerIP {ip}"),
             FLAG,
         ));
-        copy.follow(current, "spec.loadBalancerIP");
+        copy.copy_from(current, "spec.loadBalancerIP");
     }
 }

@@ -14,11 +14,11 @@ use crate::{Bed, Launcher, chart, run};
 /// The name of the image that has this very program, for [pods](super::pod) to run.
 const TOOLS: &str = "testbed";
 
-/// A scenario that lists this among its operators gets [`Stage::control_plane_image`].
+/// A scenario that lists this among its operators gets [`NodeEnv::control_plane_image`].
 pub const CONTROL_PLANE: &str = "control-plane";
 
 /// The clusters of one scenario, with its images loaded.
-pub struct Stage {
+pub struct NodeEnv {
     /// The clusters.
     pub sites: Vec<NodeCluster>,
     pub(super) skipped: Mutex<Vec<String>>,
@@ -27,7 +27,7 @@ pub struct Stage {
     images: BTreeMap<&'static str, (String, String)>,
 }
 
-impl Stage {
+impl NodeEnv {
     pub(super) fn new(bed: &Bed, sites: Vec<NodeCluster>) -> Self {
         Self { sites, skipped: Mutex::default(), bed: bed.clone(), images: BTreeMap::new() }
     }

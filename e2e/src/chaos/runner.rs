@@ -12,9 +12,9 @@ use super::disasters::Disaster;
 use super::facts::{State, differences};
 use super::faults::{Fault, LEASE, Phase, Plan};
 use super::harness::Harness;
-use super::network::Sabotage;
+use super::network::InjectedBug;
 use super::observer::Losses;
-use super::{Prepare, failover, harness};
+use super::{ScenarioFactory, failover, harness};
 use crate::emulator::{self, Effect};
 use crate::{Bed, Snapshot};
 
@@ -24,7 +24,7 @@ const QUIET: Duration = Duration::from_millis(300);
 const LONG_QUIET: Duration = Duration::from_secs(2);
 
 /// A scenario, and what it does when nothing goes wrong.
-pub struct Trial {
+pub struct Runner {
     pub(super) harness: Harness,
     /// The result of each step without faults.
     reference: Vec<StepResult>,
@@ -38,9 +38,9 @@ struct StepResult {
     writes: u32,
 }
 
-impl Trial {
+impl Runner {
     /// Starts the clusters, and makes the run without faults.
-    pub async fn new(bed: &Bed, prepare: Prepare) -> Result<Self> {
+    pub async fn new(bed: &Bed, prepare: ScenarioFactory) -> Result<Self> {
         let harness = harness(bed, prepare).await?;
         let mut reference = Vec::new();
         harness.network.replicas.start(None);
@@ -72,7 +72,7 @@ impl Trial {
             left.join("\n  ")
         );
         let trial = Self { harness, reference, patience: None };
-        trial.clear_away().await.map(|()| trial)
+        trial.reset().await.map(|()| trial)
     }
 
     /// The writes of each step.
@@ -112,7 +112,7 @@ impl Trial {
             Disaster::all(scenario).into_iter().find(|disaster| disaster.name(scenario) == name);
         let disaster =
             found.with_context(|| format!("the disasters are {}", self.disasters().join(", ")))?;
-        self.run(&Plan::with_disaster(scenario, scenario.fullest()?, disaster)).await
+        self.run(&Plan::with_disaster(scenario, scenario.peak_step()?, disaster)).await
     }
 
     /// A run in which another controller labels all that the operators make.
@@ -127,15 +127,15 @@ impl Trial {
     }
 
     /// A run with a simulated operator bug, and the faults that should expose it.
-    pub async fn run_sabotaged(&mut self, sabotage: Sabotage) -> Result<()> {
+    pub async fn run_sabotaged(&mut self, sabotage: InjectedBug) -> Result<()> {
         let (fault, duration) = match sabotage {
-            Sabotage::BlindDeletes => (Fault::Usurpers, Duration::from_secs(60)),
-            Sabotage::Unlisted(_) | Sabotage::Orphans | Sabotage::Restless => {
+            InjectedBug::BlindDeletes => (Fault::ReplaceBeforeDelete, Duration::from_secs(60)),
+            InjectedBug::Unlisted(_) | InjectedBug::Orphans | InjectedBug::HotLoop => {
                 (Fault::Down, Duration::ZERO)
             }
         };
         self.harness.network.state.lock().sabotage = Some(sabotage);
-        let never_settles = matches!(sabotage, Sabotage::Orphans | Sabotage::Restless);
+        let never_settles = matches!(sabotage, InjectedBug::Orphans | InjectedBug::HotLoop);
         self.patience = never_settles.then_some(Duration::from_secs(20));
         let mut plan = Plan::throughout(&self.harness.scenario, fault, duration);
         // The first phase has no faults, so that there is something to lose afterwards.
@@ -145,8 +145,8 @@ impl Trial {
     }
 
     /// How often each sort of fault has struck so far.
-    pub fn struck(&self) -> BTreeMap<String, u64> {
-        self.harness.network.state.lock().struck.clone()
+    pub fn injected(&self) -> BTreeMap<String, u64> {
+        self.harness.network.state.lock().injected.clone()
     }
 
     async fn run(&mut self, plan: &Plan) -> Result<()> {
@@ -164,7 +164,7 @@ impl Trial {
             let names =
                 self.harness.scenario.steps[phase.steps.clone()].iter().map(|step| &*step.name);
             let what = format!("{}, with {:?}", Vec::from_iter(names).join(", and "), phase.faults);
-            self.disturb(phase, lease).await.context(what.clone())?;
+            self.run_phase(phase, lease).await.context(what.clone())?;
             self.check(phase, if is_long { LONG_QUIET } else { QUIET })
                 .await
                 .context(what.clone())?;
@@ -173,10 +173,10 @@ impl Trial {
             backup = backup.or(self.back_up(plan, last).await?);
             if let Some((_, disaster)) = plan.disaster.filter(|(step, _)| *step == last) {
                 let what = format!("{what}, and then {}", disaster.name(&self.harness.scenario));
-                self.survive(disaster, last, backup.as_ref()).await.context(what)?;
+                self.inject_disaster(disaster, last, backup.as_ref()).await.context(what)?;
             }
         }
-        self.clear_away().await
+        self.reset().await
     }
 
     /// The snapshot that the plan's disaster needs, if it is due after this step.
@@ -191,7 +191,7 @@ impl Trial {
     }
 
     /// Has `disaster` strike after `step`, and waits for the state that the step had left.
-    async fn survive(
+    async fn inject_disaster(
         &mut self,
         disaster: Disaster,
         step: usize,
@@ -209,7 +209,7 @@ impl Trial {
     }
 
     /// Performs the steps of `phase` under its faults, and then ends the faults.
-    async fn disturb(&mut self, phase: &Phase, lease: Option<u64>) -> Result<()> {
+    async fn run_phase(&mut self, phase: &Phase, lease: Option<u64>) -> Result<()> {
         let (network, mut paused) = (Arc::clone(&self.harness.network), Vec::new());
         let note = |fault| network.state.lock().note(fault);
         if phase.faults.contains(&Fault::Down) {
@@ -253,10 +253,11 @@ impl Trial {
             failover::hand_over(&self.harness, role, Signal::TERM).await?;
             note(Fault::Handover);
         }
-        // `Usurpers` blocks nothing, so it need last only until the step has taken effect.
+        // `ReplaceBeforeDelete` blocks nothing, so it need last only until the step has taken effect.
         let began = Instant::now();
         while began.elapsed() < phase.duration
-            && (phase.faults != [Fault::Usurpers] || self.harness.check_effect(step).is_err())
+            && (phase.faults != [Fault::ReplaceBeforeDelete]
+                || self.harness.check_effect(step).is_err())
         {
             self.harness.tick().await?;
         }
@@ -322,7 +323,7 @@ impl Trial {
     }
 
     /// Stops the operators and clears Cloud Map for the next run.
-    async fn clear_away(&self) -> Result<()> {
+    async fn reset(&self) -> Result<()> {
         self.harness.network.replicas.stop().await?;
         self.harness.scenario.cloud_map.iter().for_each(emulator::Emulator::clear);
         Ok(())

@@ -62,7 +62,7 @@ impl NodeCluster {
     }
 
     /// Deletes the pod that holds `lease`, and waits until another does.
-    pub async fn depose(&self, namespace: &str, lease: &str) -> Result<()> {
+    pub async fn delete_leader_pod(&self, namespace: &str, lease: &str) -> Result<()> {
         let leader = async || {
             let lease = self.get(&format!("-n {namespace} lease {lease}")).await?;
             let pod = lease["spec"]["holderIdentity"].as_str().and_then(|id| id.split_once('_'));

@@ -5,10 +5,10 @@ use axum::http::{Method, Request};
 use kube::Client;
 use serde_json::{Value, json};
 
-const LABEL: &str = "usurper";
+const LABEL: &str = "replacement";
 
 /// Somebody else's object, under a name that was the operator's a moment ago.
-pub(super) struct Usurper<'a> {
+pub(super) struct Replacement<'a> {
     admin: &'a Client,
     path: &'a str,
     uid: Value,
@@ -18,7 +18,7 @@ pub(super) fn is_one(object: &Value) -> bool {
     object["metadata"]["labels"][LABEL].is_string()
 }
 
-impl<'a> Usurper<'a> {
+impl<'a> Replacement<'a> {
     /// Replaces the object at `path`, unless it has finalizers or is a Namespace.
     pub(super) async fn strike(admin: &'a Client, path: &'a str) -> Result<Option<Self>> {
         let mut object = call(admin, Method::GET, path, &Value::Null).await?;

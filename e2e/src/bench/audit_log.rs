@@ -89,7 +89,7 @@ impl Write {
     }
 }
 
-pub(super) struct Journal {
+pub(super) struct AuditLog {
     /// Each cluster's audit log, with the partial line that has been read so far.
     logs: Vec<(BufReader<File>, Vec<u8>)>,
     /// Every write, including the benchmark's own.
@@ -100,7 +100,7 @@ pub(super) struct Journal {
     pub lists: u64,
 }
 
-impl Journal {
+impl AuditLog {
     /// Opens the audit logs at their end, so that earlier writes are ignored.
     pub(super) fn open(clusters: &[&mut Cluster]) -> Result<Self> {
         let open = |cluster: &&mut Cluster| {

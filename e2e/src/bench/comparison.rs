@@ -10,8 +10,8 @@ use futures::future::try_join_all;
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::audit_log::AuditLog;
 use super::figures::{Changes, Floor, Phase, Writes};
-use super::journal::Journal;
 use super::{Entry, PEER_TIMEOUT, Workload, floor};
 use crate::{Bed, Process};
 
@@ -39,7 +39,7 @@ const STARTING_TIME: Duration = Duration::from_secs(15);
 pub(crate) struct Comparison<W> {
     controllers: Vec<(&'static str, Process)>,
     pub site: W,
-    journal: Journal,
+    journal: AuditLog,
     /// How many of the journal's writes came before the load.
     warm_up_writes: usize,
     next_change: Cell<u32>,
@@ -67,7 +67,7 @@ impl<W: Workload> Comparison<W> {
     ) -> Result<Self> {
         let bed = Bed::audited()?;
         let mut site = prepare(&bed).await.inspect_err(|_| eprint!("{}", bed.log_tails()))?;
-        let journal = Journal::open(&site.clusters())?;
+        let journal = AuditLog::open(&site.clusters())?;
         Ok(Self {
             controllers: Vec::new(),
             site,
@@ -83,11 +83,12 @@ impl<W: Workload> Comparison<W> {
     pub(crate) async fn load(&mut self) -> Result<Phase> {
         let mut mark = self.mark()?;
         self.controllers = self.site.launch()?;
-        self.attend(self.site.warm_up()).await?;
+        self.run_supervised(self.site.warm_up()).await?;
         let (starting_memory, unloaded) = (self.peak_memory()?, self.journal.catch_up()?.len());
         (self.warm_up_writes, mark.at) = (unloaded, Instant::now());
-        let signs = try_join_all(self.site.load_signs().into_iter().map(|sign| sign.appear()));
-        self.attend(async { tokio::try_join!(signs, self.site.load()) }).await?;
+        let signs =
+            try_join_all(self.site.load_expectations().into_iter().map(|sign| sign.appear()));
+        self.run_supervised(async { tokio::try_join!(signs, self.site.load()) }).await?;
         let done = Instant::now();
         self.await_rest().await?;
         Ok(Phase { starting_memory, ..self.phase(&mark, done)? })
@@ -119,7 +120,7 @@ impl<W: Workload> Comparison<W> {
         self.stop().await?;
         let mark = self.mark()?;
         self.controllers = self.site.launch()?;
-        self.attend(sleep(STARTING_TIME).map(Ok)).await?;
+        self.run_supervised(sleep(STARTING_TIME).map(Ok)).await?;
         let done = self.await_rest().await?;
         Ok(self.phase(&mark, done)?.writes.total())
     }
@@ -154,7 +155,7 @@ impl<W: Workload> Comparison<W> {
                 let number = self.next_change.replace(self.next_change.get() + 1);
                 // Without this a controller that polls would always get a change just after a poll.
                 sleep(last.max(Duration::from_millis(100)).mul_f64(random.f64())).await;
-                let arrival = self.site.change_sign(number).watch().await?;
+                let arrival = self.site.change_expectation(number).watch().await?;
                 let began = Instant::now();
                 let ((), has_arrived) =
                     tokio::try_join!(self.site.change(number), self.arrives(arrival))?;
@@ -169,7 +170,7 @@ impl<W: Workload> Comparison<W> {
             }
             Ok(())
         };
-        self.attend(try_join_all((0..W::LANES).map(lane))).await?;
+        self.run_supervised(try_join_all((0..W::LANES).map(lane))).await?;
         self.await_rest().await?;
         let spent = self.phase(&mark, mark.at)?;
         Ok(Changes::new(times.into_inner(), &spent))
@@ -181,7 +182,7 @@ impl<W: Workload> Comparison<W> {
         work: impl AsyncFnOnce(&W) -> Result<()>,
     ) -> Result<Phase> {
         let mark = self.mark()?;
-        self.attend(work(&self.site)).await?;
+        self.run_supervised(work(&self.site)).await?;
         self.phase(&mark, Instant::now())
     }
 
@@ -203,7 +204,10 @@ impl<W: Workload> Comparison<W> {
     async fn catch_up(&mut self, mark: &Mark, change: u32) -> Result<Phase> {
         loop {
             let writes = self.mark()?.writes.total();
-            if self.attend(self.arrives(self.site.change_sign(change).appear())).await? {
+            if self
+                .run_supervised(self.arrives(self.site.change_expectation(change).appear()))
+                .await?
+            {
                 let done = self.await_rest().await?;
                 return self.phase(mark, done);
             }
@@ -222,7 +226,7 @@ impl<W: Workload> Comparison<W> {
     }
 
     /// Runs `work` beside the workload's `surroundings`, and fails if a controller exits.
-    async fn attend<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn run_supervised<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let watch_over = async {
             loop {
                 self.controllers.iter().try_for_each(|(_, process)| process.check_running())?;
