@@ -75,7 +75,7 @@ impl Entry {
         let current = self.etcd.keys()?;
         // The server reloads admission policies only once a second, so the next test might see
         // them.
-        let has_policy = current.keys().any(|key| key.contains("admissionpolic"));
+        let has_policy = current.keys().any(|key| key.contains("admissionpolicies/"));
         ensure!(!has_policy, "it has an admission policy");
         self.initial_keys.iter().try_for_each(|initial| self.etcd.revert(&current, initial))
     }

@@ -11,8 +11,7 @@ use serde_json::json;
 use tracing::{error, info};
 
 use crate::membership::FINALIZER;
-use crate::watched::ImportKey;
-use crate::watched::{IMPORTED_SERVICE, Imported, SKIP_MIRROR};
+use crate::watched::{IMPORTED_SERVICE, ImportKey, Imported, SKIP_MIRROR};
 
 /// How long Kubernetes may take to make slices of an Endpoints.
 const MIRRORING_TIMEOUT: Duration = Duration::from_secs(60);

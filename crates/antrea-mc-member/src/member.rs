@@ -9,7 +9,7 @@ use antrea_mc_api::cluster_set::{ClusterSet, ClusterSets};
 use k8s_openapi::api::core::v1;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use mc_core::ObjectKey;
-use mc_runtime::cache::{Cache, CacheError, Meta, Projection, Watch};
+use mc_runtime::cache::{Cache, CacheError, Meta, Presence, Projection, Watch};
 use mc_runtime::writer::Writer;
 use mc_runtime::{Kind, Runtime};
 use parking_lot::{Mutex, RwLock};
@@ -33,7 +33,7 @@ pub(crate) struct Member {
     pub local_exports: LocalExports,
     pub imported: Imported,
     pub held_imports: HeldImports,
-    crds: Cache<Crd>,
+    crds: Cache<Presence>,
     is_leader_away: AtomicBool,
     /// Whether a reconcile was skipped because the leader was not accepting our exports.
     has_paused: AtomicBool,
@@ -84,20 +84,6 @@ impl Projection for Namespace {
     }
 }
 
-#[derive(Clone, PartialEq)]
-struct Crd {
-    is_deleting: bool,
-}
-
-impl Projection for Crd {
-    type Body = IgnoredAny;
-    type Index = ObjectKey;
-
-    fn project(meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
-        Ok(Self { is_deleting: meta.deletion_timestamp.is_some() })
-    }
-}
-
 impl Member {
     pub(crate) fn watch(runtime: &mut Runtime, options: &Options) -> Arc<Self> {
         let namespace = runtime.namespace().to_owned();
@@ -142,7 +128,7 @@ impl Member {
             return Ok(false);
         }
         let crd = self.crds.fetch(&ObjectKey::cluster_scoped(CLUSTER_SET_CRD)).await?;
-        Ok(crd.is_some_and(|crd| !crd.is_deleting))
+        Ok(crd.is_some_and(|crd| !crd.is_terminating))
     }
 
     /// Whether our heartbeats fail, so that our exports cannot be expected to get through.

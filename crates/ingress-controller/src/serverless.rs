@@ -3,9 +3,8 @@
 
 use std::sync::Arc;
 
-use mc_core::ObjectKey;
-use mc_core::Warning;
 use mc_core::derived::controller_reference;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, Cached, Meta, Projection};
 use mc_runtime::queue::Action;

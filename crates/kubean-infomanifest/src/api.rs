@@ -33,27 +33,29 @@ pub(crate) const LARGEST: usize = 64 << 10;
 /// One generation of Kubean's kinds, which were renamed in v0.3.2. Each has its own controller.
 #[derive(Debug)]
 pub(crate) struct Generation {
-    pub is_legacy: bool,
     pub manifest_kind: &'static str,
     pub manifest_crd: &'static str,
     pub set_kind: &'static str,
     pub global: &'static str,
+    /// Whether its objects name their Kubespray release, in a label and in annotations.
+    pub has_releases: bool,
+    /// Whether kubean-operator writes these kinds too, so that we must agree with it.
+    pub is_shared: bool,
+    /// Whether the global manifest is the only one to write.
+    pub is_global_only: bool,
+    /// Replaces the usual choice of the job image's registry. It gets a manifest and its mirrors.
+    pub job_registry: Option<for<'a> fn(&Manifest, &'a Value) -> Option<&'a str>>,
 }
 
-pub(crate) const LEGACY: Generation = Generation {
-    is_legacy: true,
-    manifest_kind: "KubeanInfoManifest",
-    manifest_crd: "kubeaninfomanifests.kubean.io",
-    set_kind: "KuBeanOfflineVersion",
-    global: "infomanifest-global",
-};
-
 pub(crate) const CURRENT: Generation = Generation {
-    is_legacy: false,
     manifest_kind: "Manifest",
     manifest_crd: "manifests.kubean.io",
     set_kind: "LocalArtifactSet",
     global: "manifest-global",
+    has_releases: true,
+    is_shared: true,
+    is_global_only: false,
+    job_registry: None,
 };
 
 pub(crate) type Strings = BTreeMap<String, String>;

@@ -16,10 +16,11 @@
 //! 4. `plan` decides everything, from that snapshot and with no I/O. Most tests are here.
 //! 5. `operator` enqueues keys when a cache changes, and writes what the plan says.
 //!
-//! `mirrors` and `status` are particular to this operator.
+//! `mirrors`, `status` and `compat` are particular to this operator.
 
 mod api;
 mod cli;
+mod compat;
 mod flags;
 mod mirrors;
 mod operator;

@@ -9,8 +9,8 @@ use mc_core::ObjectKey;
 use mc_runtime::cache::{Cache, CacheError, Cached, Meta, Projection, Watch};
 use mc_runtime::{Kind, Runtime};
 
-use crate::api::Data;
-use crate::api::{ArtifactSet, CURRENT, GROUP, Generation, LEGACY, Manifest};
+use crate::api::{ArtifactSet, CURRENT, Data, GROUP, Generation, Manifest};
+use crate::compat::LEGACY;
 use crate::flags::Options;
 use crate::mirrors::{LocalService, Schema};
 

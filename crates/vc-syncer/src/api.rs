@@ -9,9 +9,8 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{CustomResource, CustomResourceExt};
 use mc_core::ObjectKey;
-use mc_runtime::Kind;
 use mc_runtime::cache::{Meta, NameOr, Projection};
-use mc_runtime::queue;
+use mc_runtime::{Kind, queue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -32,7 +32,7 @@ pub async fn run(options: &bench::Options) -> Result<bool> {
 }
 
 struct Setup {
-    host: SuperCluster,
+    super_cluster: SuperCluster,
     tenants: Vec<Cluster>,
     peer: Option<Peer>,
     /// The number of pods of each tenant.
@@ -47,7 +47,7 @@ impl Setup {
     /// The seconds for listing the pods, their copies and their tokens, all at once.
     async fn plain_list(&self) -> Result<f64> {
         let began = Instant::now();
-        let of_host = ["pods", "secrets"].map(|kind| (&self.host.cluster, kind));
+        let of_host = ["pods", "secrets"].map(|kind| (&self.super_cluster.cluster, kind));
         let lists = self.tenants.iter().map(|tenant| (tenant, "pods")).chain(of_host);
         try_join_all(
             lists.map(async |(cluster, kind)| {
@@ -82,7 +82,7 @@ impl Workload for Setup {
     const NAME: &str = OPERATOR;
 
     async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self> {
-        let host = SuperCluster::start(bed, &[]).await?;
+        let super_cluster = SuperCluster::start(bed, &[]).await?;
         let start = async |number| {
             let tenant = tenant(bed, &format!("tenant{number}"), ClusterOptions::default()).await?;
             tenant
@@ -91,13 +91,13 @@ impl Workload for Setup {
                     json!({"data": {"ca.crt": tenant.server().1}}),
                 ))
                 .await?;
-            host.attach(&tenant).await.map(|()| tenant)
+            super_cluster.attach(&tenant).await.map(|()| tenant)
         };
         let tenants = stream::iter(0..TENANTS).map(start).buffered(2).try_collect().await?;
         for number in 0..NODES {
-            host.apply(&node(&pods::node_of(number))).await?;
+            super_cluster.apply(&node(&pods::node_of(number))).await?;
         }
-        Ok(Self { host, tenants, peer: entry.peer.clone(), pods: entry.scaled(PODS) })
+        Ok(Self { super_cluster, tenants, peer: entry.peer.clone(), pods: entry.scaled(PODS) })
     }
 
     fn describe(&self) -> String {
@@ -105,26 +105,26 @@ impl Workload for Setup {
     }
 
     fn clusters(&mut self) -> Vec<&mut Cluster> {
-        [&mut self.host.cluster].into_iter().chain(&mut self.tenants).collect()
+        [&mut self.super_cluster.cluster].into_iter().chain(&mut self.tenants).collect()
     }
 
     fn launch(&self) -> Result<Vec<(&'static str, Process)>> {
         let Some(peer) = &self.peer else {
-            return Ok(vec![("the syncer", bench::launch(&self.host.operator, &[])?)]);
+            return Ok(vec![("the syncer", bench::launch(&self.super_cluster.operator, &[])?)]);
         };
-        let mut command = peer.command(&self.host);
-        command.arg("--super-master-kubeconfig").arg(self.host.kubeconfig());
+        let mut command = peer.command(&self.super_cluster);
+        command.arg("--super-master-kubeconfig").arg(self.super_cluster.kubeconfig());
         command.args([
             "--leader-elect=false",
             "--address=127.0.0.1",
             &format!("--port={}", free_port()?),
         ]);
         command.arg("--feature-gates=RootCACertConfigMapSupport=true");
-        Ok(vec![("the syncer", self.host.bed.spawn("peer", &mut command)?)])
+        Ok(vec![("the syncer", self.super_cluster.bed.spawn("peer", &mut command)?)])
     }
 
     async fn surroundings(&self) -> Result<()> {
-        pods::schedule_and_run(&self.host).await
+        pods::schedule_and_run(&self.super_cluster).await
     }
 
     /// Waits until one pod of every tenant runs.
@@ -192,7 +192,7 @@ impl Workload for Setup {
         scores.note(&what, percentile(&times, 50), "s");
         scores.under("the same, p99", percentile(&times, 99), "s", 1.0);
 
-        let (agents, port) = (contest.site.host.agent().await?, free_port()?);
+        let (agents, port) = (contest.site.super_cluster.agent().await?, free_port()?);
         let agent = agents.start(&["--bind-address=127.0.0.1", &format!("--port={port}")]).await?;
         scores.note("vn-agent's peak memory, with no stream open", agent.peak_memory()?, "MiB");
         Ok(())

@@ -28,21 +28,22 @@ pub const SCENARIO: ScenarioFactory =
 
 async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
     let with_controllers = ClusterOptions { controllers: true, ..ClusterOptions::default() };
-    let host = async {
+    let super_cluster = async {
         SuperCluster::on(
             Cluster::start(bed, "super", with_controllers).await?,
             &["--set=extraSyncingResources={ingress},mirrorServiceIPs=true"],
         )
         .await
     };
-    let (host, team) = tokio::try_join!(host, tenant(bed, "team", ClusterOptions::default()))?;
+    let (super_cluster, team) =
+        tokio::try_join!(super_cluster, tenant(bed, "team", ClusterOptions::default()))?;
     let proxy = format!("https://{}", network.proxy_to(0, &team).await?);
     let kubeconfig = std::fs::read_to_string(team.kubeconfig())?.replace(&team.server().0, &proxy);
     for object in attachment("team", &kubeconfig) {
-        host.apply(&object).await?;
+        super_cluster.apply(&object).await?;
     }
     team.apply(&pod("default/steady", json!({}))).await?;
-    host.apply(&kinds::CONFIG_MAP.object("default/theirs", json!({}))).await?;
+    super_cluster.apply(&kinds::CONFIG_MAP.object("default/theirs", json!({}))).await?;
 
     let observed = vec![
         kinds::NAMESPACE,
@@ -59,10 +60,10 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
         VOLUME,
     ];
     Ok(Scenario {
-        clusters: vec![host.cluster, team],
+        clusters: vec![super_cluster.cluster, team],
         cloud_map: None,
         observed: vec![[&observed[..], &[kinds::VIRTUAL_CLUSTER]].concat(), observed],
-        roles: vec![Role { launcher: host.operator, home: SUPER, args: Vec::new() }],
+        roles: vec![Role { launcher: super_cluster.operator, home: SUPER, args: Vec::new() }],
         steps: steps(),
         churn: |name| {
             let goes = [kinds::POD, kinds::CONFIG_MAP].map(|kind| delete(kind, name));

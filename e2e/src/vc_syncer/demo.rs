@@ -13,32 +13,34 @@ use crate::{Bed, ClusterOptions, Step, kinds};
 pub async fn run(bed: &Bed, keep: bool) -> Result<()> {
     let step = Step::begin("Start three Kubernetes control planes: super, blue and green");
     let options = ClusterOptions::default();
-    let (host, blue, green) = tokio::try_join!(
+    let (super_cluster, blue, green) = tokio::try_join!(
         SuperCluster::start(bed, &[]),
         tenant(bed, "blue", options),
         tenant(bed, "green", options)
     )?;
-    let _operator = host.operator.start(&[]).await?;
+    let _operator = super_cluster.operator.start(&[]).await?;
     step.end("vc-syncer runs in super, with its chart's token");
 
     let step =
         Step::begin("Attach blue and green: a Secret with the kubeconfig, and a VirtualCluster");
     for tenant in [&blue, &green] {
-        host.attach(tenant).await?;
-        host.await_object(kinds::SERVICE, &format!("{}-default/kubernetes", tenant.name)).await?;
+        super_cluster.attach(tenant).await?;
+        super_cluster
+            .await_object(kinds::SERVICE, &format!("{}-default/kubernetes", tenant.name))
+            .await?;
     }
     step.end("each of their namespaces has one in super");
-    host.show("default", "get virtualclusters --all-namespaces").await?;
-    host.show("default", "get namespaces").await?;
+    super_cluster.show("default", "get virtualclusters --all-namespaces").await?;
+    super_cluster.show("default", "get namespaces").await?;
 
     let step = Step::begin("Create a pod in blue. The demo plays super's scheduler and kubelet");
     blue.apply(&service("default/web", json!({"selector": {"app.kubernetes.io/name": "web"}})))
         .await?;
     blue.apply(&pod("default/web", json!({}))).await?;
-    host.run_pod("blue-default/web", "10.244.0.7").await?;
+    super_cluster.run_pod("blue-default/web", "10.244.0.7").await?;
     blue.await_field(kinds::POD, "default/web", "/status/phase", "Running").await?;
     step.end("it runs in super with a token of blue's; blue sees it on a virtual node, and green sees nothing");
-    host.show("blue-default", "get pods,services,secrets").await?;
+    super_cluster.show("blue-default", "get pods,services,secrets").await?;
     blue.show("default", "get pods,nodes -o wide").await?;
     green.show("default", "get pods,nodes").await?;
 
@@ -55,12 +57,12 @@ pub async fn run(bed: &Bed, keep: bool) -> Result<()> {
         )
         .await?;
     println!("\n   $ vc-syncer status");
-    indent(&host.operator.run(&["status"]).await?.success()?);
+    indent(&super_cluster.operator.run(&["status"]).await?.success()?);
 
     if keep {
         let kubectl = find(Program::Kubectl)?;
         println!("\nThe clusters stay up, without a scheduler or nodes. In another terminal:\n");
-        for cluster in [&host.cluster, &blue, &green] {
+        for cluster in [&super_cluster.cluster, &blue, &green] {
             println!(
                 "   {}() {{ '{}' --kubeconfig '{}' \"$@\"; }}",
                 cluster.name,
@@ -71,8 +73,8 @@ pub async fn run(bed: &Bed, keep: bool) -> Result<()> {
         println!("   blue create configmap hello; super get configmaps -A");
         println!(
             "   '{}' status --kubeconfig '{}'",
-            host.operator.program.display(),
-            host.kubeconfig().display()
+            super_cluster.operator.program.display(),
+            super_cluster.kubeconfig().display()
         );
         println!("\nCtrl-C stops and removes everything.");
         std::future::pending::<()>().await;

@@ -19,7 +19,7 @@ pub(super) struct Hosted {
 impl Hosted {
     /// Starts a tenant with the cluster key `name`. `range` is the super cluster's Service range.
     pub(super) async fn start(env: &NodeEnv, name: &str, range: &str) -> Result<Self> {
-        let (host, authority, signing) =
+        let (super_cluster, authority, signing) =
             (&env.sites[0], Authority::new(name)?, rcgen::KeyPair::generate()?);
         let (inside, token) =
             (format!("apiserver-svc.{name}.svc"), format!("{:032x}", fastrand::u128(..)));
@@ -36,24 +36,26 @@ impl Hosted {
         });
         let [namespace, secret, virtual_cluster] =
             attachment(name, &config(format!("{inside}:{PORT}")));
-        host.apply(&[
-            namespace,
-            secret,
-            kinds::SECRET.object(&format!("{name}/pki"), json!({"stringData": files})),
-            service(
-                &format!("{name}/apiserver-svc"),
-                json!({"selector": {"app": "control-plane"}, "ports": [{"port": PORT}]}),
-            ),
-            control_plane(env, name, range),
-        ])
-        .await?;
-        host.await_pods(name, "control-plane", 1).await?;
-        host.apply(&[virtual_cluster]).await?;
+        super_cluster
+            .apply(&[
+                namespace,
+                secret,
+                kinds::SECRET.object(&format!("{name}/pki"), json!({"stringData": files})),
+                service(
+                    &format!("{name}/apiserver-svc"),
+                    json!({"selector": {"app": "control-plane"}, "ports": [{"port": PORT}]}),
+                ),
+                control_plane(env, name, range),
+            ])
+            .await?;
+        super_cluster.await_pods(name, "control-plane", 1).await?;
+        super_cluster.apply(&[virtual_cluster]).await?;
 
-        let (forwarding, port) = host.forward(name, "deployment/control-plane", PORT).await?;
-        let site = host.beside(
+        let (forwarding, port) =
+            super_cluster.forward(name, "deployment/control-plane", PORT).await?;
+        let site = super_cluster.beside(
             name,
-            &host
+            &super_cluster
                 .bed()
                 .write(&format!("{name}.kubeconfig"), config(format!("127.0.0.1:{port}")))?,
         );

@@ -49,11 +49,11 @@ impl SuperCluster {
         let tenants = futures::future::try_join_all(
             names.map(|name| tenant(bed, name, ClusterOptions::default())),
         );
-        let (host, tenants) = tokio::try_join!(Self::start(bed, helm_args), tenants)?;
+        let (super_cluster, tenants) = tokio::try_join!(Self::start(bed, helm_args), tenants)?;
         for tenant in &tenants {
-            host.attach(tenant).await?;
+            super_cluster.attach(tenant).await?;
         }
-        Ok((host, tenants.try_into().map_err(|_| anyhow::anyhow!("a tenant is missing"))?))
+        Ok((super_cluster, tenants.try_into().map_err(|_| anyhow::anyhow!("a tenant is missing"))?))
     }
 
     /// Makes `cluster` a super cluster: installs the chart and adds a node.

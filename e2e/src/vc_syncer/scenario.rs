@@ -27,14 +27,15 @@ pub const SCENARIO: Scenario = Scenario {
 };
 
 async fn run(env: &NodeEnv) -> Result<()> {
-    let host = &env.sites[0];
-    claim(host).await?;
+    let super_cluster = &env.sites[0];
+    claim(super_cluster).await?;
 
     let step = Step::begin("helm install --wait, and start two tenants' control planes as pods");
     let values = "--set=replicas=2,mirrorServiceIPs=true";
-    env.helm(host, "install", OPERATOR, (SYSTEM, RELEASE), &[values]).await?;
-    let range =
-        host.kubectl("get servicecidr kubernetes --output=jsonpath={.spec.cidrs[0]}").await?;
+    env.helm(super_cluster, "install", OPERATOR, (SYSTEM, RELEASE), &[values]).await?;
+    let range = super_cluster
+        .kubectl("get servicecidr kubernetes --output=jsonpath={.spec.cidrs[0]}")
+        .await?;
     let (blue, green) =
         tokio::try_join!(Hosted::start(env, BLUE, &range), Hosted::start(env, GREEN, &range))?;
     let (blue, green) = (&blue.site, &green.site);
@@ -68,7 +69,7 @@ async fn run(env: &NodeEnv) -> Result<()> {
         at_home.trim() == r#""system:serviceaccount:default:default""#,
         "blue takes it for {at_home}"
     );
-    let super_ip = host
+    let super_ip = super_cluster
         .kubectl("-n default get service kubernetes --output=jsonpath={.spec.clusterIP}")
         .await?;
     let abroad = blue.kubectl(&format!("{whoami} https://{super_ip}")).await?;
@@ -105,17 +106,18 @@ async fn run(env: &NodeEnv) -> Result<()> {
     step.end("green has none of its objects, and resolves only its own names");
 
     let step = Step::begin("Delete the leader's pod, and replace the web server");
-    host.delete_leader_pod(SYSTEM, "vc-syncer-leaderelection-lock").await?;
+    super_cluster.delete_leader_pod(SYSTEM, "vc-syncer-leaderelection-lock").await?;
     blue.kubectl("rollout restart deployment/web").await?;
     let requests =
         blue.await_answers("default", &blue.await_pods("default", "web", 1).await?).await?;
     step.end(&format!("none of {requests} requests has failed"));
 
     let step = Step::begin("Delete blue's VirtualCluster");
-    host.kubectl(&format!("-n {BLUE} delete virtualcluster {BLUE}")).await?;
+    super_cluster.kubectl(&format!("-n {BLUE} delete virtualcluster {BLUE}")).await?;
     let homes = async |key: &str| {
         anyhow::Ok(
-            host.kubectl("get namespaces --output=name")
+            super_cluster
+                .kubectl("get namespaces --output=name")
                 .await?
                 .matches(&format!("/{key}-"))
                 .count(),
@@ -128,19 +130,21 @@ async fn run(env: &NodeEnv) -> Result<()> {
 
     // `handback` runs in a pod, since green's kubeconfig works only inside the cluster.
     let step = Step::begin("Run handback in the pod of a dry run, and helm uninstall");
-    env.helm(host, "upgrade", OPERATOR, (SYSTEM, RELEASE), &[values, "--set=dryRun=true"]).await?;
+    env.helm(super_cluster, "upgrade", OPERATOR, (SYSTEM, RELEASE), &[values, "--set=dryRun=true"])
+        .await?;
     let handback =
         format!("-n {SYSTEM} exec deployment/{RELEASE}-{OPERATOR} -- /operator handback");
-    eventually("the last leader to have gone", async || host.kubectl(&handback).await).await?;
-    let tenancy = host.get(&format!("-n {GREEN} virtualcluster {GREEN}")).await?;
+    eventually("the last leader to have gone", async || super_cluster.kubectl(&handback).await)
+        .await?;
+    let tenancy = super_cluster.get(&format!("-n {GREEN} virtualcluster {GREEN}")).await?;
     ensure!(tenancy["metadata"]["finalizers"].is_null(), "a finalizer is left");
-    host.uninstall(SYSTEM, RELEASE).await?;
+    super_cluster.uninstall(SYSTEM, RELEASE).await?;
     green.await_pods("default", "client", 1).await?;
     step.end("green's pods run on");
     Ok(())
 }
 
-async fn claim(host: &NodeCluster) -> Result<()> {
+async fn claim(super_cluster: &NodeCluster) -> Result<()> {
     let homes = [BLUE, GREEN]
         .map(|key| {
             ["", "-default", "-kube-system", "-kube-public", "-kube-node-lease"]
@@ -148,11 +152,13 @@ async fn claim(host: &NodeCluster) -> Result<()> {
                 .join(" ")
         })
         .join(" ");
-    host.clean_up_with(&format!("delete namespaces {homes} --ignore-not-found --wait=false"))?;
-    host.clean_up_with(&format!("delete clusterroles,clusterrolebindings {RELEASE}-{OPERATOR} {RELEASE}-{OPERATOR}-vn-agent --ignore-not-found"))?;
-    host.clean_up_with(&format!("delete namespace {SYSTEM} --ignore-not-found --wait=false"))?;
+    super_cluster
+        .clean_up_with(&format!("delete namespaces {homes} --ignore-not-found --wait=false"))?;
+    super_cluster.clean_up_with(&format!("delete clusterroles,clusterrolebindings {RELEASE}-{OPERATOR} {RELEASE}-{OPERATOR}-vn-agent --ignore-not-found"))?;
+    super_cluster
+        .clean_up_with(&format!("delete namespace {SYSTEM} --ignore-not-found --wait=false"))?;
     // Clean-up runs in reverse, so the CRD goes first, while the syncer can still remove
     // finalizers.
-    host.clean_up_with(&format!("delete crds {CRD} --ignore-not-found --timeout=60s"))?;
-    host.apply(&[kinds::NAMESPACE.object(SYSTEM, json!({}))]).await
+    super_cluster.clean_up_with(&format!("delete crds {CRD} --ignore-not-found --timeout=60s"))?;
+    super_cluster.apply(&[kinds::NAMESPACE.object(SYSTEM, json!({}))]).await
 }

@@ -237,11 +237,9 @@ fn spec(import: &ObjectKey, subject: &Subject, payload: &Payload) -> Value {
 fn export_change(export: &Cached<Export>, outcome: Option<&Result<(), String>>) -> Option<Change> {
     let target = export.target.clone();
     if export.is_deleting {
-        let rest = Vec::from_iter(
-            export.finalizers.iter().filter(|finalizer| !FINALIZERS.contains(&finalizer.as_str())),
-        );
-        return (rest.len() < export.finalizers.len())
-            .then(|| Change::Patch(target, json!({"metadata": {"finalizers": rest}})));
+        // With both finalizers, the removal of the first enqueues the key again.
+        let remove = |ours| Change::finalizer(&target, &export.finalizers, ours, false);
+        return FINALIZERS.into_iter().find_map(remove);
     }
     let condition = match outcome? {
         // Reporting plain success on a thousand labels would waste a thousand writes.

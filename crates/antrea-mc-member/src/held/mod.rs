@@ -11,8 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use antrea_mc_api::exchange::ResourceKind;
-use mc_core::ObjectKey;
-use mc_core::Warning;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::Holds;
 use mc_runtime::cache::{Cache, CacheError, Cached, ObjectVersion, Projection};
 use mc_runtime::writer::{Change, Writer};

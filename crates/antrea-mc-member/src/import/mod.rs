@@ -5,11 +5,9 @@ mod reconciliation;
 
 use std::sync::Arc;
 
-use mc_core::ObjectKey;
 use mc_runtime::Runtime;
-use mc_runtime::cache::{Cache, Meta, NameOr, Projection};
+use mc_runtime::cache::{Cache, NameOr, Presence};
 use mc_runtime::queue::{Action, Queue};
-use serde::de::IgnoredAny;
 
 use self::reconciliation::Reconciliation;
 use crate::held::HoldDecision;
@@ -22,21 +20,9 @@ const WORKERS: usize = 8;
 
 struct Importer {
     member: Arc<Member>,
-    tiers: Cache<Tier>,
+    tiers: Cache<Presence>,
     outdated: Outdated,
     queue: Queue<ImportKey>,
-}
-
-#[derive(Clone, PartialEq)]
-struct Tier;
-
-impl Projection for Tier {
-    type Body = IgnoredAny;
-    type Index = ObjectKey;
-
-    fn project(_: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
-        Ok(Self)
-    }
 }
 
 pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Controller> {

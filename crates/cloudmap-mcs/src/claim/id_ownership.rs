@@ -8,11 +8,10 @@ use anyhow::ensure;
 use k8s_openapi::api::core::v1::Namespace;
 use mc_core::ObjectKey;
 use mc_core::model::Identity;
-use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use mc_runtime::cache::{Cache, Presence, Watch};
 use mc_runtime::queue::Pending;
 use mc_runtime::{Kind, Runtime};
 use parking_lot::{Mutex, RwLock};
-use serde::de::IgnoredAny;
 use tokio::time::Instant;
 
 use super::{Annotations, Directory, Twin};
@@ -25,19 +24,15 @@ const SYSTEM: &str = "kube-system";
 
 pub(crate) struct IdOwnership {
     pub(crate) annotations: Cache<Annotations>,
-    pub(crate) system: Cache<System>,
+    pub(crate) system: Cache<Presence>,
     state: Mutex<State>,
     subscribers: RwLock<Vec<Box<dyn Fn() + Send + Sync>>>,
 }
 
-/// The namespace kube-system, of which only the uid counts.
-#[derive(Clone, PartialEq)]
-pub(crate) struct System;
-
 #[derive(Default)]
 struct State {
     /// The latest decision, and the time of the read that it is based on.
-    verdict: Option<(OwnershipDecision, Instant)>,
+    decision: Option<(OwnershipDecision, Instant)>,
     /// Why the claims could not be read or written, until a round succeeds again.
     failure: Option<Error>,
 }
@@ -87,7 +82,7 @@ impl IdOwnership {
     /// If this process may write as `identity`, returns the ids that other clusters hold.
     pub(crate) fn check(&self, identity: &Identity) -> Result<Arc<BTreeSet<Identity>>, NotHolder> {
         let state = self.state.lock();
-        match state.verdict.as_ref().filter(|(verdict, _)| verdict.identity == *identity) {
+        match state.decision.as_ref().filter(|(decision, _)| decision.identity == *identity) {
             Some((OwnershipDecision { role: Role::Newcomer(twin), .. }, _)) => {
                 Err(NotHolder::Twin(Box::new(twin.clone())))
             }
@@ -110,8 +105,9 @@ impl IdOwnership {
     /// has no exports, and the caches may show that before they show its new uid.
     pub(crate) async fn confirm_cluster(&self) -> anyhow::Result<()> {
         let live = self.system.fetch(&system_key()).await?.map(|system| system.target.uid);
-        let held = self.state.lock().verdict.as_ref().map(|(held, _)| held.system_uid.clone());
-        ensure!(live == held, Pending("the namespace kube-system has another uid now".into()));
+        let decided =
+            self.state.lock().decision.as_ref().map(|(decided, _)| decided.system_uid.clone());
+        ensure!(live == decided, Pending("the namespace kube-system has another uid now".into()));
         Ok(())
     }
 
@@ -139,11 +135,11 @@ impl IdOwnership {
         Ok(system.target.uid.clone())
     }
 
-    pub(crate) fn set(&self, verdict: &OwnershipDecision, read_at: Instant) {
+    pub(crate) fn set(&self, decision: &OwnershipDecision, read_at: Instant) {
         let is_news = {
             let mut state = self.state.lock();
-            let old = state.verdict.replace((verdict.clone(), read_at));
-            old.is_none_or(|(old, at)| old != *verdict || at.elapsed() >= LIFETIME)
+            let old = state.decision.replace((decision.clone(), read_at));
+            old.is_none_or(|(old, at)| old != *decision || at.elapsed() >= LIFETIME)
         };
         if is_news {
             self.enqueue();
@@ -173,13 +169,4 @@ impl IdOwnership {
 
 fn system_key() -> ObjectKey {
     ObjectKey::cluster_scoped(SYSTEM)
-}
-
-impl Projection for System {
-    type Body = IgnoredAny;
-    type Index = ObjectKey;
-
-    fn project(_: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
-        Ok(Self)
-    }
 }

@@ -92,9 +92,9 @@ pub(super) fn plan(
     register.sort_by_key(|(id, _)| !current.contains_key(id));
 
     // In a full service, some old endpoints have to go before the new can come.
-    let held = current.keys().filter(|id| !id.is_record()).count();
+    let registered = current.keys().filter(|id| !id.is_record()).count();
     let coming = register.iter().filter(|(id, _)| !current.contains_key(id)).count();
-    let overflow = (held + coming).saturating_sub(SERVICE_LIMIT).min(surplus.len());
+    let overflow = (registered + coming).saturating_sub(SERVICE_LIMIT).min(surplus.len());
     surplus
         .sort_by_key(|(id, _)| matches!(&current[id], Instance::Endpoint(e, _) if e.backend.ready));
     let deregister = surplus.split_off(overflow);
@@ -136,7 +136,7 @@ fn fit(
         // AWS's controller puts both IP families in one slice, and keeps the readiness that it
         // first sees. So it is shown only the first family, and an endpoint only once that has been
         // ready.
-        let seen = current.get(id).is_some_and(|held| held.audience() == Audience::Everyone);
+        let seen = current.get(id).is_some_and(|current| current.audience() == Audience::Everyone);
         let is_shared = is_first_family(endpoint) && (endpoint.backend.ready || seen);
         let audience = if is_shared { Audience::Everyone } else { Audience::OnlyUs };
         (id.clone(), Instance::Endpoint(endpoint.clone(), audience))

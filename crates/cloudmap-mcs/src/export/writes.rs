@@ -60,8 +60,9 @@ impl Writes<'_> {
     /// Whether the service keeps any of our endpoints. The quota that refused the record may have
     /// refused the new endpoints too.
     fn leaves_endpoints(&self, plan: &Plan, all_written: bool) -> bool {
-        let held = self.current.iter().filter(|(id, _)| !id.is_record());
-        let ours = held.filter(|(_, instance)| instance.owner() == Some(self.identity)).count();
+        let endpoints = self.current.iter().filter(|(id, _)| !id.is_record());
+        let ours =
+            endpoints.filter(|(_, instance)| instance.owner() == Some(self.identity)).count();
         let [before, register, after] = &plan.endpoints;
         ours > before.len() + after.len() || (all_written && !register.is_empty())
     }

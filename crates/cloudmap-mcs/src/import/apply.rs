@@ -8,8 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use mc_core::labels;
 use mc_runtime::cache::{Cached, ObjectVersion};
 use mc_runtime::queue::{Pending, is_transient};
-use mc_runtime::writer::Change;
-use mc_runtime::writer::Rejection;
+use mc_runtime::writer::{Change, Rejection};
 use serde_json::{Value, json};
 
 use super::plan::{DesiredImport, ServicePlan};

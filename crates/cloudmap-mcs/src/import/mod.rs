@@ -12,9 +12,8 @@ mod watched;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use mc_core::ObjectKey;
-use mc_core::Warning;
 use mc_core::model::{ClusterId, Identity};
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::cache::Cache;
 use mc_runtime::queue::{Action, Pending, is_transient};
 use mc_runtime::writer::{Change, Writer};
@@ -262,8 +261,8 @@ impl Importer {
         is_spared: impl Fn(&Derived) -> bool,
     ) -> anyhow::Result<()> {
         let Caches { services, slices, .. } = &self.caches;
-        let current = (&services.list(key)?[..], &slices.list(key)?[..]);
-        let [of_slices, of_services] = plan::removals(key, current, kept, is_spared);
+        let [of_slices, of_services] =
+            plan::removals(key, &services.list(key)?, &slices.list(key)?, kept, is_spared);
         self.writer.apply_in_order(slices, of_slices).await?;
         self.writer.apply_in_order(services, of_services).await
     }

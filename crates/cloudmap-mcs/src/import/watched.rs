@@ -19,8 +19,7 @@ use serde::Deserialize;
 use super::exported_keys::Exported;
 use super::sources::Sources;
 use crate::identity::API_VERSIONS;
-use crate::labels::MANAGER;
-use crate::labels::{RELEASE, SOURCES};
+use crate::labels::{MANAGER, RELEASE, SOURCES};
 
 /// On a retired Service's slices, in place of the MCS labels: the name of the ServiceImport.
 pub(super) const RETIRED_FROM: &str = "cloudmap-mcs/retired-from";

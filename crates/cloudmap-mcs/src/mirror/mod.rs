@@ -17,11 +17,10 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Namespace;
 use mc_core::ObjectKey;
 use mc_core::model::ClusterSetId;
-use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use mc_runtime::cache::{Cache, Presence, Projection, Watch};
 use mc_runtime::queue::Queue;
 use mc_runtime::{Kind, Runtime};
 use parking_lot::{Mutex, RwLock};
-use serde::de::IgnoredAny;
 
 use self::lists::List;
 pub(crate) use self::pace::Pace;
@@ -37,7 +36,7 @@ const READ_CONCURRENCY: usize = 16;
 pub(crate) struct Mirror {
     cloud_map: Arc<CloudMap>,
     properties: Properties,
-    namespaces: Cache<LocalNamespace>,
+    namespaces: Cache<Presence>,
     pace: Pace,
     /// The cached state, and the clusterset that it was read for.
     state: Mutex<(Option<ClusterSetId>, State)>,
@@ -50,12 +49,6 @@ pub(crate) struct Mirror {
 
 type Subscriber = Box<dyn Fn(&ObjectKey) + Send + Sync>;
 type Keys = Box<dyn Fn() -> Vec<ObjectKey> + Send + Sync>;
-
-/// A namespace of this cluster.
-#[derive(Clone, PartialEq)]
-struct LocalNamespace {
-    terminating: bool,
-}
 
 impl Mirror {
     pub(crate) fn set_up(
@@ -123,7 +116,7 @@ impl Mirror {
     /// Whether `namespace` exists here and can take new objects. Only those are polled.
     pub(crate) fn is_local(&self, namespace: &str) -> bool {
         let local = self.namespaces.get(&ObjectKey::cluster_scoped(namespace));
-        local.is_ok_and(|local| local.is_some_and(|local| !local.terminating))
+        local.is_ok_and(|local| local.is_some_and(|local| !local.is_terminating))
     }
 
     /// Also enqueues the keys of `cache` when their namespace becomes known. Nothing else would
@@ -162,14 +155,5 @@ impl Mirror {
     fn enqueue_waiting(&self, concerns: impl Fn(&str) -> bool) {
         let waiting: Vec<_> = self.waiting.read().iter().flat_map(|keys| keys()).collect();
         waiting.iter().filter(|key| concerns(&key.namespace)).for_each(|key| self.enqueue(key));
-    }
-}
-
-impl Projection for LocalNamespace {
-    type Body = IgnoredAny;
-    type Index = ObjectKey;
-
-    fn project(meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
-        Ok(Self { terminating: meta.deletion_timestamp.is_some() })
     }
 }

@@ -4,8 +4,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
-use mc_runtime::cache::NameOr;
-use mc_runtime::cache::{Meta, Projection};
+use mc_runtime::cache::{Meta, NameOr, Projection};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;

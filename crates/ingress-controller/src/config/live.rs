@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use anyhow::bail;
 use k8s_openapi::api::core::v1::ConfigMap;
-use mc_core::ObjectKey;
-use mc_core::Warning;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::cache::{Cache, CacheError, Meta, ObjectVersion, Projection, Watch};
 use mc_runtime::queue::Action;
 use mc_runtime::writer::Writer;

@@ -1,7 +1,6 @@
 //! An Ingress that is being deleted, or has gone to another class.
 
-use mc_core::ObjectKey;
-use mc_core::Warning;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::cache::{Cached, Meta, ObjectVersion, Projection};
 use mc_runtime::writer::{Change, Rejection};
 use serde::Deserialize;

@@ -6,10 +6,8 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use k8s_openapi::jiff::Timestamp;
-use mc_core::ObjectKey;
-use mc_core::Warning;
-use mc_runtime::cache::NameOr;
-use mc_runtime::cache::{CacheError, Cached};
+use mc_core::{ObjectKey, Warning};
+use mc_runtime::cache::{CacheError, Cached, NameOr};
 use mc_runtime::queue::Pending;
 use mc_runtime::writer::{Change, WriteError};
 use serde_json::json;

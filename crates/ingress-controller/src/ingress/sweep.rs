@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use mc_core::ObjectKey;
-use mc_core::Warning;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::Holds;
 use mc_runtime::cache::{Cache, CacheError, Cached, IndexKey, ObjectVersion, Projection};
 use mc_runtime::queue::{Action, Singleton};
@@ -38,6 +37,14 @@ struct Candidate {
     restored_at: Option<Timestamp>,
 }
 
+impl Candidate {
+    /// For how much longer to keep it although nothing uses it, if at all.
+    fn time_to_hold(&self, was_used: bool, now: Timestamp) -> Option<Duration> {
+        let age = now.duration_since(self.restored_at.filter(|_| !was_used)?);
+        RESTORE_TIME.checked_sub(age.try_into().unwrap_or_default())
+    }
+}
+
 impl Restored {
     pub(super) fn new() -> Self {
         let holds = |kind| (kind, (Holds::new(&format!("{kind:?}")), Vec::new()));
@@ -49,13 +56,6 @@ impl Restored {
         if restored_at.is_some() {
             self.used.lock().insert(target.uid.clone());
         }
-    }
-
-    /// For how much longer `unused` is to be kept, if at all.
-    fn wait(&self, unused: &Candidate) -> Option<Duration> {
-        let at = unused.restored_at.filter(|_| !self.used.lock().contains(&unused.target.uid))?;
-        let age = Duration::try_from(Timestamp::now().duration_since(at)).unwrap_or_default();
-        RESTORE_TIME.checked_sub(age)
     }
 
     fn set_held(&self, kind: ChildKind, keys: Vec<ObjectKey>) {
@@ -153,7 +153,8 @@ impl Controller {
             if candidate.is_named || self.claims.is_claimed(kind, &target.key) {
                 continue;
             }
-            if let Some(wait) = self.restored.wait(&candidate) {
+            let was_used = self.restored.used.lock().contains(&target.uid);
+            if let Some(wait) = candidate.time_to_hold(was_used, Timestamp::now()) {
                 self.writer
                     .raise_event(
                         cache,

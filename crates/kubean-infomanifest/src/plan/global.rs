@@ -21,7 +21,7 @@ const RESTORE_TIME: Duration = Duration::from_secs(3600);
 impl Snapshot {
     /// Whether `name` is the global manifest, and this operator maintains it.
     pub(crate) fn is_global(&self, name: &str) -> bool {
-        name == self.generation.global && (self.generation.is_legacy || self.options.global)
+        name == self.generation.global && (self.generation.is_global_only || self.options.global)
     }
 
     /// The manifests that the global could be a copy of.
@@ -100,7 +100,7 @@ impl Snapshot {
             (name.len() > LABEL_LIMIT).then(|| (ORIGIN_ANNOTATION.to_owned(), name.clone())),
         );
         let of_image = source.annotations.iter().filter(|(key, _)| {
-            !self.generation.is_legacy && [RELEASE, COMMIT].contains(&key.as_str())
+            self.generation.has_releases && [RELEASE, COMMIT].contains(&key.as_str())
         });
         annotations.extend(of_image.map(|(key, value)| (key.clone(), value.clone())));
         json!({"labels": {ORIGIN_LABEL: shorten(name, LABEL_LIMIT)}, "annotations": annotations})
@@ -113,9 +113,9 @@ impl Snapshot {
             return configured;
         }
         let Some(own) = own else { return of_source.clone() };
-        // A legacy source is never written, so only the global has the last good mirrors.
+        // Where the source is never written, only the global has the last good mirrors.
         let is_broken = self.local_service.as_ref().is_some_and(|map| map.mirrors.is_err());
-        if self.generation.is_legacy && is_broken && names_any(own) {
+        if self.generation.is_global_only && is_broken && names_any(own) {
             return own.clone();
         }
         if names_any(of_source) { of_source.clone() } else { own.clone() }

@@ -24,9 +24,6 @@ const JOB_IMAGE: &str = "/kubean-io/spray-job:";
 /// The job image's registry if the site configures none.
 const PUBLIC_REGISTRY: &str = "ghcr.m.daocloud.io";
 
-/// The default registry before Kubean v0.2.5.
-const FIRST_PUBLIC_REGISTRY: &str = "ghcr.io";
-
 /// A write to one manifest.
 #[derive(Clone, PartialEq)]
 pub(crate) enum Write {
@@ -51,8 +48,7 @@ impl Snapshot {
             (true, None, Some(live)) if live.labels.contains_key(ORIGIN_LABEL) => {
                 vec![Write::Delete]
             }
-            // Of the legacy kind, only the global is written.
-            (_, _, Some(live)) if !self.generation.is_legacy => self.plan_manifest(live),
+            (_, _, Some(live)) if !self.generation.is_global_only => self.plan_manifest(live),
             _ => Vec::new(),
         }
     }
@@ -69,7 +65,7 @@ impl Snapshot {
     /// The patch that the set `name` needs.
     pub(crate) fn plan_set(&self, name: &str) -> Option<(&Cached<ArtifactSet>, Value)> {
         let set = self.sets.iter().find(|set| set.target.key.name == name)?;
-        let lacks_label = set.release.is_none() && !self.generation.is_legacy;
+        let lacks_label = set.release.is_none() && self.generation.has_releases;
         lacks_label.then(|| (&**set, json!({"metadata": {"labels": {RELEASE: DEFAULT_RELEASE}}})))
     }
 
@@ -83,7 +79,7 @@ impl Snapshot {
     /// The ConfigMap's mirrors, if they are to be used. Otherwise each manifest keeps what it
     /// has, which is how the last good ones outlive a bad edit, and a restart.
     fn configured_mirrors(&self) -> Option<Value> {
-        let is_air_gapped = self.generation.is_legacy || !self.sets.is_empty();
+        let is_air_gapped = !self.generation.is_shared || !self.sets.is_empty();
         self.fitted_mirrors().filter(|_| is_air_gapped).map(|fitted| fitted.value)
     }
 
@@ -112,7 +108,7 @@ impl Snapshot {
         mirrors: &Value,
     ) -> Option<Value> {
         let mut patch = versions::patch(&old.versions, &self.on_site(name, source));
-        let is_ours_alone = self.options.mode == Mode::Exclusive || self.generation.is_legacy;
+        let is_ours_alone = self.options.mode == Mode::Exclusive || !self.generation.is_shared;
         match self.job_image(source, mirrors, old) {
             Some(image) if image != old.kubespray_image => patch["kubesprayImage"] = image.into(),
             // kubean-operator writes an image without a tag, and would undo our removing it.
@@ -127,11 +123,8 @@ impl Snapshot {
     fn job_image(&self, manifest: &Manifest, mirrors: &Value, old: &Available) -> Option<String> {
         let mirror =
             |place| mirrors.pointer(place)?.as_str().filter(|registry| !registry.is_empty());
-        let registry = if self.generation.is_legacy {
-            let is_early = manifest
-                .semantic_version()
-                .is_some_and(|version| version < semver::Version::new(0, 2, 5));
-            mirror("/registryRepo").or(is_early.then_some(FIRST_PUBLIC_REGISTRY))
+        let registry = if let Some(registry_of) = self.generation.job_registry {
+            registry_of(manifest, mirrors)
         } else {
             let mirrored = mirror("/imageRepo/githubImageRepo").or(mirror("/registryRepo"));
             // A missing `kubean-config` must not send an air-gapped site to the public registry.
@@ -155,7 +148,7 @@ impl Snapshot {
     fn image_tag(&self, manifest: &Manifest) -> Option<String> {
         let annotation = |key| manifest.annotations.get(key).filter(|value| !value.is_empty());
         match annotation(RELEASE).zip(annotation(COMMIT)) {
-            Some((release, commit)) if !self.generation.is_legacy => {
+            Some((release, commit)) if self.generation.has_releases => {
                 Some(format!("{release}-{commit}"))
             }
             _ => Some(manifest.kubean_version().to_owned()).filter(|version| !version.is_empty()),

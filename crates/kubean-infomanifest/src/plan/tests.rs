@@ -6,7 +6,8 @@ use proptest::test_runner::RngSeed;
 use serde::Deserialize;
 
 use super::*;
-use crate::api::{CURRENT, Generation, LEGACY, ORIGIN_ANNOTATION};
+use crate::api::{CURRENT, Generation, ORIGIN_ANNOTATION};
+use crate::compat::LEGACY;
 use crate::flags::Options;
 use crate::mirrors::Schema;
 

@@ -19,7 +19,7 @@ impl Snapshot {
     fn has_releases(&self) -> bool {
         let unreadable = self.manifests.iter().filter(|manifest| manifest.problem.is_some());
         let mut all = self.sources().chain(unreadable.map(|manifest| &**manifest));
-        !self.generation.is_legacy && all.any(|manifest| manifest.labels.contains_key(RELEASE))
+        self.generation.has_releases && all.any(|manifest| manifest.labels.contains_key(RELEASE))
     }
 
     pub(crate) fn is_matched(&self, set: &ArtifactSet) -> bool {
@@ -28,17 +28,14 @@ impl Snapshot {
 
     /// The on-site versions for the manifest `name`, which is `source` or a copy of it.
     pub(crate) fn on_site(&self, name: &str, source: &Manifest) -> Versions {
-        let gets_any = self.is_global(name) || self.has_releases() || self.generation.is_legacy;
+        let gets_any = self.is_global(name) || self.has_releases() || !self.generation.has_releases;
         let sets = self.sets.iter().filter(|set| gets_any && self.pairs(set, source));
         // While a set is unreadable, keep every listed version: any of them may come from that set.
         let listed = self.manifest(name).filter(|_| sets.clone().any(|set| set.problem.is_some()));
         let listed = listed.map(|live| &live.available.versions);
         let all = listed.into_iter().chain(sets.map(|set| &set.versions));
         Versions {
-            components: merge(
-                all.clone().flat_map(|it| &it.components),
-                !self.generation.is_legacy,
-            ),
+            components: merge(all.clone().flat_map(|it| &it.components), self.generation.is_shared),
             docker: merge(all.flat_map(|it| &it.docker), false),
         }
     }

@@ -89,9 +89,10 @@ impl Snapshot {
         self.sources().filter(|manifest| self.image_tag(manifest).is_none()).map(|manifest| Finding {
             subject: Subject::Manifest,
             target: manifest.target.clone(),
-            warning: Warning::new("NoImageTag", match self.generation.is_legacy {
-                true => "the job image has no tag: set spec.kubeanVersion".to_owned(),
-                false => format!("the job image has no tag: set spec.kubeanVersion, or the annotations {RELEASE} and {COMMIT}"),
+            warning: Warning::new("NoImageTag", if self.generation.has_releases {
+                format!("the job image has no tag: set spec.kubeanVersion, or the annotations {RELEASE} and {COMMIT}")
+            } else {
+                "the job image has no tag: set spec.kubeanVersion".to_owned()
             }),
         })
     }
@@ -119,10 +120,10 @@ impl Snapshot {
         );
         if paired.is_empty() {
             let release = set.release.as_deref().unwrap_or(DEFAULT_RELEASE);
-            let label = if self.generation.is_legacy {
-                String::new()
-            } else {
+            let label = if self.generation.has_releases {
                 format!(" with the label {RELEASE}={release}")
+            } else {
+                String::new()
             };
             return warning(
                 "NoManifest",

@@ -3,8 +3,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Backend;
-use super::{ClusterId, Identity, IpFamily, Port, Settings, merge_ports};
+use super::{Backend, ClusterId, Identity, IpFamily, Port, Settings, merge_ports};
 use crate::ObjectKey;
 
 /// Everything that the clusters of a clusterset have published about one service.

@@ -29,7 +29,7 @@ use tokio::sync::watch;
 pub use self::foreign::ForeignKeys;
 pub use self::index::{IndexKey, NameOr};
 pub(crate) use self::object::RawObject;
-pub use self::object::{Cached, Meta, ObjectVersion, Projection};
+pub use self::object::{Cached, Meta, ObjectVersion, Presence, Projection};
 use self::reflector::{Reflector, Start};
 pub(crate) use self::relist::Relist;
 pub use self::source::Watch;

@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference,
 use kube::Resource;
 use kube::core::{ApiResource, DynamicResourceScope};
 use mc_core::ObjectKey;
-use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
+use serde::de::{DeserializeOwned, Error, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -45,6 +45,22 @@ pub trait Projection: Clone + PartialEq + Send + Sync + 'static {
     /// About how many bytes it holds, for those who ask [`Cache::weight`](super::Cache::weight).
     fn weight(&self) -> usize {
         0
+    }
+}
+
+/// The projection of an object of which only existence counts.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Presence {
+    /// Whether it has a deletion timestamp.
+    pub is_terminating: bool,
+}
+
+impl Projection for Presence {
+    type Body = IgnoredAny;
+    type Index = ObjectKey;
+
+    fn project(meta: Meta, _: IgnoredAny) -> anyhow::Result<Self> {
+        Ok(Self { is_terminating: meta.deletion_timestamp.is_some() })
     }
 }
 

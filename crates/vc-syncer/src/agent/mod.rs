@@ -10,10 +10,9 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use k8s_openapi::api::core::v1::ConfigMap;
-use mc_runtime::Kind;
 use mc_runtime::cache::Watch;
 use mc_runtime::compat::KlogFlags;
-use mc_runtime::{App, BindAddress, Flags, Runtime, Switch, https};
+use mc_runtime::{App, BindAddress, Flags, Kind, Runtime, Switch, https};
 
 use self::proxy::Proxy;
 use crate::api::AUTHORITIES;

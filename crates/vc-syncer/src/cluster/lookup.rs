@@ -47,12 +47,15 @@ impl Lookup for Caches<'_> {
         self.super_cluster.tenant_namespaces(&self.tenant.key)
     }
 
-    fn has_pods_on(&self, node: &str) -> bool {
+    fn has_pods_on(&self, node: &str) -> Result<bool, CacheError> {
         let placement =
             Placement { cluster_key: self.tenant.key.to_string(), node: node.to_owned() };
-        let pods = self.super_cluster.pods.list(&NameOr::Key(placement)).unwrap_or_default();
-        pods.iter()
-            .any(|pod| matches!(self.tenant_namespace(&pod.target.key.namespace), Ok(Some(_))))
+        for pod in self.super_cluster.pods.list(&NameOr::Key(placement))? {
+            if self.tenant_namespace(&pod.target.key.namespace)?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn state(&self, kind: Kind, key: &ObjectKey) -> SyncState {

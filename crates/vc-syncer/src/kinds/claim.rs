@@ -11,8 +11,7 @@ use serde_json::Value;
 
 use super::namespace::NAMESPACE;
 use super::volume::{self, VOLUME};
-use crate::conversion::forbidden;
-use crate::conversion::{Gate, keys};
+use crate::conversion::{Gate, forbidden, keys};
 use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;
 use crate::plan::downward::{self, Downward, RuleContext};

@@ -2,8 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use k8s_openapi::api::core::v1::Namespace;
-use mc_core::ObjectKey;
-use mc_core::Warning;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::queue::Pending;
 use mc_runtime::writer::Change;
 use serde_json::Value;

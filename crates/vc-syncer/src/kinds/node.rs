@@ -55,7 +55,7 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
     if view.as_ref().is_some_and(|view| !is_virtual(view)) {
         return Ok(());
     }
-    let is_used = input.caches.has_pods_on(&key.name);
+    let is_used = input.caches.has_pods_on(&key.name)?;
     let is_idle = !is_used && view.is_some();
     plan.idle_since = is_idle.then(|| input.state.idle_since.unwrap_or(input.instant));
     let idle_for = plan.idle_since.map(|since| input.instant.saturating_duration_since(since));

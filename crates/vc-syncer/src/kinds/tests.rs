@@ -14,12 +14,15 @@ use serde_json::{Value, json};
 use super::claim::CLAIM;
 use super::class::STORAGE_CLASS;
 use super::config_map::CONFIG_MAP;
+use super::endpoints::ENDPOINTS;
+use super::event::EVENT;
 use super::ingress::INGRESS;
 use super::namespace::NAMESPACE;
 use super::node::NODE;
 use super::pod::POD;
 use super::secret::SECRET;
 use super::service::SERVICE;
+use super::service_account::SERVICE_ACCOUNT;
 use super::volume::VOLUME;
 use crate::conversion::keys;
 use crate::conversion::node::VirtualNodeConfig;
@@ -48,6 +51,8 @@ struct Clusters {
     /// What the API servers have that the caches have yet to show.
     uncached: Objects,
     is_replaced: bool,
+    /// Whether the cache of the pods' copies is being listed again.
+    is_relisting: bool,
     namespace: Option<NamespaceState>,
     mirrors_service_ips: bool,
     /// The flags of the isolation policy.
@@ -100,8 +105,7 @@ impl Clusters {
         ))
     }
 
-    /// The steps for `key`, with a bar between sequences.
-    fn plan(&self, kind: Kind, key: &str) -> String {
+    fn make_plan(&self, kind: Kind, key: &str) -> Plan {
         let (namespace, name) = key.split_once('/').unwrap_or(("", key));
         let key = ObjectKey::new(namespace, name);
         let config = TenantConfig {
@@ -124,7 +128,7 @@ impl Clusters {
         };
         let last_seen = self.last_seen.clone().map(Object::of_full);
         let mut live = LiveReads::new();
-        let plan = loop {
+        loop {
             let input = Input {
                 kind,
                 key: &key,
@@ -144,7 +148,22 @@ impl Clusters {
                 Ok(plan) => break plan,
                 Err(read) => drop(live.insert(read.clone(), self.answer(&read))),
             }
-        };
+        }
+    }
+
+    /// The object that the plan for `app/a` creates first.
+    fn created(&self, kind: Kind) -> Value {
+        let steps = self.make_plan(kind, "app/a").sequences.into_iter().flat_map(|it| it.steps);
+        let mut objects = steps.filter_map(|step| match step {
+            Step::Write { change: Change::Create(object), .. } => Some(object),
+            _ => None,
+        });
+        objects.next().unwrap_or_default()
+    }
+
+    /// The steps for `key`, with a bar between sequences.
+    fn plan(&self, kind: Kind, key: &str) -> String {
+        let plan = self.make_plan(kind, key);
         let sequences = plan.sequences.iter().map(|sequence| {
             let error = sequence.error.iter().map(|error| format!("fail: {error:#}"));
             Vec::from_iter(sequence.steps.iter().filter_map(describe).chain(error)).join(", ")
@@ -201,10 +220,14 @@ impl Lookup for Clusters {
         vec!["app".to_owned()]
     }
 
-    fn has_pods_on(&self, node: &str) -> bool {
-        self.cached
+    fn has_pods_on(&self, node: &str) -> Result<bool, CacheError> {
+        if self.is_relisting {
+            return Err(CacheError::NotSynced);
+        }
+        Ok(self
+            .cached
             .iter()
-            .any(|(at, pod)| (at.0, at.1) == (Super, &POD) && pod.text("spec.nodeName") == node)
+            .any(|(at, pod)| (at.0, at.1) == (Super, &POD) && pod.text("spec.nodeName") == node))
     }
 
     fn state(&self, _: Kind, _: &ObjectKey) -> SyncState {
@@ -411,6 +434,79 @@ fn the_first_to_name_a_host_owns_it() {
 }
 
 #[test]
+fn endpoints_lose_the_addresses_that_are_not_the_tenants() {
+    let node = json!({"metadata": {"name": "n"}, "spec": {"podCIDRs": ["10.244.0.0/24"]}});
+    let pod = copy_of(&original(json!({})));
+    let pod =
+        edited(&pod, json!({"status": {"podIP": "10.244.0.7", "podIPs": [{"ip": "10.244.0.7"}]}}));
+    let (own, others, outside) = ("10.244.0.7", "10.244.0.9", "198.51.100.1");
+    let addresses = Value::from_iter([own, others, outside].map(|ip| json!({"ip": ip})));
+    let clusters = Clusters::default().with(Super, &NODE, &node).with(Super, &POD, &pod).with(
+        Tenant,
+        &ENDPOINTS,
+        &original(json!({"subsets": [{"addresses": addresses}]})),
+    );
+    let (manual, selecting) = (json!({"spec": {}}), json!({"spec": {"selector": {"a": "b"}}}));
+    for (service, flags, expected) in [
+        (&manual, vec![], vec![own, outside]),
+        (&manual, vec!["--protected-cidrs=198.51.100.0/24"], vec![own]),
+        (&manual, vec!["--allow-any-endpoints"], vec![own, others, outside]),
+        (&selecting, vec![], vec![]),
+    ] {
+        let clusters = clusters.clone().with(Tenant, &SERVICE, &original(service.clone()));
+        let copy = Clusters { flags, ..clusters }.created(&ENDPOINTS);
+        let kept = copy["subsets"][0].items("addresses").iter().map(|address| address.text("ip"));
+        assert_eq!(Vec::from_iter(kept), expected);
+    }
+}
+
+#[test]
+fn a_service_account_gains_no_identity_in_the_super_cluster() {
+    let role = "cloud.test/role";
+    let account =
+        original(json!({"metadata": {"annotations": {role: "admin"}}, "secrets": [{"name": "s"}]}));
+    let clusters = Clusters::default().with(Tenant, &SERVICE_ACCOUNT, &account);
+    for (flags, expected) in [
+        (vec![], ""),
+        (vec!["--allow-service-account-annotations=other"], ""),
+        (vec!["--allow-service-account-annotations=cloud.test/role"], "admin"),
+    ] {
+        let copy = Clusters { flags, ..clusters.clone() }.created(&SERVICE_ACCOUNT);
+        assert_eq!(
+            (copy.name(), copy.annotation(role), copy.has("secrets")),
+            ("a", expected, false)
+        );
+    }
+}
+
+#[test]
+fn a_tenant_sees_only_the_events_about_its_own_objects() {
+    let pod = original(json!({}));
+    let event = |kind, uid, count| {
+        let about = json!({"kind": kind, "namespace": "team-app", "name": "a", "uid": uid});
+        json!({"metadata": {"namespace": "team-app", "name": "a"}, "involvedObject": about, "count": count})
+    };
+    let pods = Clusters::default().with(Tenant, &POD, &pod).with(Super, &POD, &copy_of(&pod));
+    let with = |event| pods.clone().with(Super, &EVENT, &event);
+    let shown = original(json!({"count": 1}));
+    check(
+        &EVENT,
+        "app/a",
+        [
+            ("it is new", with(event("Pod", "copy", 1)), "create Tenant Event"),
+            ("it is shown", with(event("Pod", "copy", 1)).with(Tenant, &EVENT, &shown), ""),
+            (
+                "it has recurred",
+                with(event("Pod", "copy", 2)).with(Tenant, &EVENT, &shown),
+                "patch Tenant Event",
+            ),
+            ("it is about an earlier pod", with(event("Pod", "earlier", 1)), ""),
+            ("it is about another kind", with(event("Secret", "copy", 1)), ""),
+        ],
+    );
+}
+
+#[test]
 fn the_names_that_the_syncer_uses_are_reserved() {
     for (kind, name, expected) in [
         (&CONFIG_MAP, "tenant-kube-root-ca.crt", "fail: this name is reserved"),
@@ -591,6 +687,11 @@ fn a_virtual_node_lingers_after_its_last_pod() {
             ("it has no pod of the tenant's", unused, ""),
             ("it has one", used.clone(), "create Tenant Node"),
             ("the tenant has a real node of its name", used.with(Tenant, &NODE, &node), ""),
+            (
+                "its pods are unknown",
+                Clusters { is_relisting: true, state: state.clone(), ..idle.clone() },
+                "fail: the cache is not synced",
+            ),
             ("it has long had none", Clusters { state, ..idle }, "delete Tenant Node"),
         ],
     );

@@ -2,14 +2,12 @@
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::PersistentVolume;
-use mc_core::ObjectKey;
-use mc_core::Warning;
+use mc_core::{ObjectKey, Warning};
 use serde_json::Value;
 
 use super::claim::CLAIM;
-use crate::conversion::forbidden;
-use crate::conversion::keys;
 use crate::conversion::upward::virtual_volume;
+use crate::conversion::{forbidden, keys};
 use crate::json::{ANNOTATIONS, Json};
 use crate::plan::upward::{self, Upward};
 use crate::plan::{Input, KindSpec, Side};

@@ -84,7 +84,7 @@ pub(crate) trait Lookup {
     fn tenant_namespaces(&self) -> Vec<String>;
 
     /// Whether any copy of the tenant's pods is on `node`.
-    fn has_pods_on(&self, node: &str) -> bool;
+    fn has_pods_on(&self, node: &str) -> Result<bool, CacheError>;
 
     /// What the last reconcile of another key left.
     fn state(&self, kind: Kind, key: &ObjectKey) -> SyncState;

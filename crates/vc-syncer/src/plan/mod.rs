@@ -14,8 +14,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use mc_core::Warning;
-use mc_core::{ObjectKey, patch};
+use mc_core::{ObjectKey, Warning, patch};
 use mc_runtime::cache::ObjectVersion;
 use mc_runtime::writer::Change;
 use serde_json::Value;

@@ -57,7 +57,8 @@ fn on_change(tenants: &Tenants, kind: Kind, key: &ObjectKey) {
             let nodes = caches.names(Side::Tenant, &NODE, None);
             nodes.into_iter().for_each(|node| router.enqueue(&tenant, &NODE, node));
         } else if kind == &NODE {
-            if caches.has(Side::Tenant, &NODE, key) || caches.has_pods_on(&key.name) {
+            if caches.has(Side::Tenant, &NODE, key) || caches.has_pods_on(&key.name).unwrap_or(true)
+            {
                 router.enqueue(&tenant, &NODE, key.clone());
             }
         } else if kind.scope == Scope::Shared && tenant.caches.contains_key(kind) {

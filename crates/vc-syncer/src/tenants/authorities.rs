@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use mc_core::Warning;
-use mc_core::{ObjectKey, patch};
+use mc_core::{ObjectKey, Warning, patch};
 use mc_runtime::queue::Action;
 use mc_runtime::writer::Change;
 use serde_json::json;

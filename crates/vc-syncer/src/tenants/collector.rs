@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use mc_core::ObjectKey;
-use mc_core::Warning;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::Holds;
 use mc_runtime::cache::Cached;
 use mc_runtime::queue::{Action, Pending};
@@ -15,9 +14,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use super::Tenants;
-use super::handback;
 use super::lease::HeldByAnother;
+use super::{Tenants, handback};
 use crate::api::{self, VirtualClusterInfo};
 use crate::cluster::{NamespaceKey, SuperNamespace};
 use crate::conversion::keys;

@@ -9,10 +9,8 @@ use mc_runtime::writer::Change;
 use serde::de::IgnoredAny;
 use tracing::{error, info};
 
-use super::Tenants;
 use super::lease::Lease;
-use super::lifecycle;
-use super::{collector, identity};
+use super::{Tenants, collector, identity, lifecycle};
 use crate::api::{ClusterKey, VirtualClusterInfo};
 use crate::cluster::NamespaceKey;
 use crate::cluster::identity::Identity;

@@ -2,8 +2,7 @@
 //! its pods, or the copies of the right one's.
 
 use anyhow::{Context, Result, bail};
-use mc_core::ObjectKey;
-use mc_core::Warning;
+use mc_core::{ObjectKey, Warning};
 use serde_json::Value;
 
 use super::Tenants;

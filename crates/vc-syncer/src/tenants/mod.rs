@@ -12,8 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mc_core::ObjectKey;
-use mc_core::Warning;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::cache::{Cache, NameOr, ObjectVersion, Tracker, Watch};
 use mc_runtime::queue::Queue;
 use mc_runtime::remote::{Connector, RequiredCluster};

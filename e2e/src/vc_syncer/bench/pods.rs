@@ -49,24 +49,29 @@ pub(super) async fn create(tenant: &Cluster, name: &str) -> Result<()> {
         .map(drop)
 }
 
-/// Gives every new pod of `host` a node and a status, for as long as it is polled.
-pub(super) async fn schedule_and_run(host: &Cluster) -> Result<()> {
+/// Gives every new pod of `super_cluster` a node and a status, for as long as it is polled.
+pub(super) async fn schedule_and_run(super_cluster: &Cluster) -> Result<()> {
     // A channel decouples reading from scheduling, since the server drops a watcher that lags.
     let (found, mut pending) = tokio::sync::mpsc::unbounded_channel();
-    let unscheduled = Expectation::of(host, kinds::POD, "").selected("spec.nodeName=");
+    let unscheduled = Expectation::of(super_cluster, kinds::POD, "").selected("spec.nodeName=");
     let read = unscheduled
         .follow(|namespace, name| found.send(format!("{namespace}/pods/{name}")).is_ok());
     let pods = futures::stream::poll_fn(|context| pending.poll_recv(context)).enumerate().map(Ok);
-    let start =
-        pods.try_for_each_concurrent(64, async |(number, pod)| start(host, &pod, number).await);
+    let start = pods.try_for_each_concurrent(64, async |(number, pod)| {
+        start(super_cluster, &pod, number).await
+    });
     tokio::try_join!(read, start).map(|((), ())| ())
 }
 
-async fn start(host: &Cluster, pod: &str, number: usize) -> Result<()> {
+async fn start(super_cluster: &Cluster, pod: &str, number: usize) -> Result<()> {
     let binding = binding(pod.rsplit('/').next().unwrap_or_default(), &node_of(number));
-    host.call(Method::POST, &format!("/api/v1/namespaces/{pod}/binding"), binding.to_string())
+    super_cluster
+        .call(Method::POST, &format!("/api/v1/namespaces/{pod}/binding"), binding.to_string())
         .await?;
-    host.call(Method::PATCH, &format!("/api/v1/namespaces/{pod}/status"), status()).await.map(drop)
+    super_cluster
+        .call(Method::PATCH, &format!("/api/v1/namespaces/{pod}/status"), status())
+        .await
+        .map(drop)
 }
 
 /// A running pod's status, with random digests and times that compress no better than real ones.

@@ -77,19 +77,21 @@ async fn call(port: u16, caller: Option<&Issued>, path: &str) -> Result<(u16, St
 
 async fn a_tenant_reaches_its_own_pods_and_nothing_else(bed: &Bed) -> Result<()> {
     let (port, kubelet) = (free_port()?, kubelet().await?);
-    let (host, [team, rival]) = SuperCluster::with_tenants(
+    let (super_cluster, [team, rival]) = SuperCluster::with_tenants(
         bed,
         &[&format!("--set=vnAgent.port={port}")],
         ["team", "team-a"],
     )
     .await?;
-    host.patch_status(
-        kinds::NODE,
-        NODE,
-        json!({"daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet}}}),
-    )
-    .await?;
-    let (_operator, agents) = (host.operator.start(&[]).await?, host.agent().await?);
+    super_cluster
+        .patch_status(
+            kinds::NODE,
+            NODE,
+            json!({"daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet}}}),
+        )
+        .await?;
+    let (_operator, agents) =
+        (super_cluster.operator.start(&[]).await?, super_cluster.agent().await?);
     let agent = agents.start(&["--bind-address=127.0.0.1"]).await?;
     let long = "n".repeat(63);
     let mut copies = Vec::new();
@@ -100,7 +102,8 @@ async fn a_tenant_reaches_its_own_pods_and_nothing_else(bed: &Bed) -> Result<()>
             .await?;
         rival.apply(&pod(&format!("{namespace}/web"), json!({}))).await?;
         let stamped = async || {
-            host.list(kinds::POD, "", "")
+            super_cluster
+                .list(kinds::POD, "", "")
                 .await?
                 .into_iter()
                 .find(|copy| {
@@ -112,7 +115,7 @@ async fn a_tenant_reaches_its_own_pods_and_nothing_else(bed: &Bed) -> Result<()>
             .as_str()
             .unwrap()
             .to_owned();
-        copies.push(host.run_pod(&format!("{home}/web"), "10.244.0.7").await?);
+        copies.push(super_cluster.run_pod(&format!("{home}/web"), "10.244.0.7").await?);
         rival
             .await_field(kinds::POD, &format!("{namespace}/web"), "/status/phase", "Running")
             .await?;
@@ -151,11 +154,11 @@ async fn a_tenant_reaches_its_own_pods_and_nothing_else(bed: &Bed) -> Result<()>
     let _agent =
         agents.start(&["--bind-address=127.0.0.1", &flags[0], &flags[1], &flags[2]]).await?;
     let [theirs, ours] =
-        [STAMPED_UID, UID].map(|uid| copies[0].pointer(uid).unwrap().as_str().unwrap());
+        [ORIGINAL_UID, UID].map(|uid| copies[0].pointer(uid).unwrap().as_str().unwrap());
     let answer =
         call(port, Some(&own), &format!("/exec/x/web/{theirs}/main?command=sh&tty=0")).await?.1;
     assert_eq!(answer, format!("/exec/team-a-x/web/{ours}/main?command=sh&tty=0 [\"host\"]\n"));
 
-    host.delete(kinds::VIRTUAL_CLUSTER, "team-a/team-a").await?;
+    super_cluster.delete(kinds::VIRTUAL_CLUSTER, "team-a/team-a").await?;
     until_eq("the end of its access", 403, async || Ok(call(port, Some(&own), logs).await?.0)).await
 }

@@ -24,7 +24,7 @@ const PUBLIC: &str = "tenancy.x-k8s.io/super.public";
 const FINALIZER: &str = "tenancy.x-k8s.io/v1.vc-syncer";
 const TENANT_LEASE: &str = "kube-node-lease/vc-syncer-v1";
 const UID: &str = "/metadata/uid";
-const STAMPED_UID: &str = "/metadata/annotations/tenancy.x-k8s.io~1uid";
+const ORIGINAL_UID: &str = "/metadata/annotations/tenancy.x-k8s.io~1uid";
 
 /// Counts the periodic checks, here and upstream.
 const CHECKS: &str = "syncer_checker_scan_duration_seconds_count";
@@ -53,8 +53,8 @@ fn config_map(key: &str, value: &str) -> Value {
     kinds::CONFIG_MAP.object(key, json!({"data": {"value": value}}))
 }
 
-fn ingress(key: &str, host: &str) -> Value {
-    INGRESS.object(key, json!({"spec": {"rules": [{"host": host}]}}))
+fn ingress(key: &str, hostname: &str) -> Value {
+    INGRESS.object(key, json!({"spec": {"rules": [{"host": hostname}]}}))
 }
 
 fn endpoints(key: &str, ips: &[&str]) -> Value {

@@ -39,8 +39,8 @@ async fn await_tag(
 async fn keys_of_others_stay_and_those_dropped_from_the_source_go(bed: &Bed) -> Result<()> {
     let values =
         ["--set=extraSyncingResources={ingress},isolation.allowServiceAccountAnnotations={*}"];
-    let (host, [blue]) = SuperCluster::with_tenants(bed, &values, ["blue"]).await?;
-    let operator = host.operator.start(OFTEN).await?;
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &values, ["blue"]).await?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
     let down = [
         (kinds::NAMESPACE, kinds::NAMESPACE.object("default", json!({}))),
         (kinds::POD, pod("default/web", json!({}))),
@@ -57,17 +57,17 @@ async fn keys_of_others_stay_and_those_dropped_from_the_source_go(bed: &Bed) -> 
     for (kind, object) in down {
         blue.apply(&object).await?;
         let key = if kind.1 == "Namespace" { "default" } else { "default/web" };
-        pairs.push((kind, "ours", (&blue, key), (&host.cluster, format!("blue-{key}"))));
+        pairs.push((kind, "ours", (&blue, key), (&super_cluster.cluster, format!("blue-{key}"))));
     }
-    host.run_pod("blue-default/web", "10.244.0.7").await?;
+    super_cluster.run_pod("blue-default/web", "10.244.0.7").await?;
     let public = json!({"metadata": {"labels": {PUBLIC: "true"}}, "provisioner": "disks.test"});
-    host.apply(&STORAGE_CLASS.object("fast", public)).await?;
-    pairs.push((STORAGE_CLASS, "ours", (&host, "fast"), (&blue, "fast".to_owned())));
+    super_cluster.apply(&STORAGE_CLASS.object("fast", public)).await?;
+    pairs.push((STORAGE_CLASS, "ours", (&super_cluster, "fast"), (&blue, "fast".to_owned())));
     for kind in [kinds::POD, kinds::SERVICE] {
         pairs.push((
             kind,
             "net.test/ours",
-            (&host, "blue-default/web"),
+            (&super_cluster, "blue-default/web"),
             (&blue, "default/web".to_owned()),
         ));
     }
@@ -83,7 +83,7 @@ async fn keys_of_others_stay_and_those_dropped_from_the_source_go(bed: &Bed) -> 
     }
     // This patch is made from a live read.
     blue.apply(&config_map("default/web", "b")).await?;
-    host.await_field(kinds::CONFIG_MAP, "blue-default/web", "/data/value", "b").await?;
+    super_cluster.await_field(kinds::CONFIG_MAP, "blue-default/web", "/data/value", "b").await?;
     await_rest(&operator).await?;
     for (kind, key, _, (cluster, copy)) in &pairs {
         await_tag(cluster, *kind, copy, &key.replace("ours", "theirs"), Some("1")).await?;
@@ -92,7 +92,11 @@ async fn keys_of_others_stay_and_those_dropped_from_the_source_go(bed: &Bed) -> 
 }
 
 /// Has the super cluster ask `listener` before it creates one of `resources` with the label `vetted`.
-async fn add_webhook(host: &SuperCluster, resources: &str, listener: &TcpListener) -> Result<()> {
+async fn add_webhook(
+    super_cluster: &SuperCluster,
+    resources: &str,
+    listener: &TcpListener,
+) -> Result<()> {
     let webhook = json!({
         "name": "vetting.admission.test",
         "clientConfig": {"url": format!("https://{}", listener.local_addr()?)},
@@ -100,7 +104,8 @@ async fn add_webhook(host: &SuperCluster, resources: &str, listener: &TcpListene
         "objectSelector": {"matchLabels": {"vetted": "true"}},
         "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
     });
-    host.apply(&kinds::VALIDATING_WEBHOOKS.object("vetting", json!({"webhooks": [webhook]})))
+    super_cluster
+        .apply(&kinds::VALIDATING_WEBHOOKS.object("vetting", json!({"webhooks": [webhook]})))
         .await
         .map(drop)
 }
@@ -111,29 +116,30 @@ fn vetted(mut object: Value) -> Value {
 }
 
 async fn a_service_whose_copy_fails_holds_up_no_pod(bed: &Bed) -> Result<()> {
-    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     // A webhook that hangs up makes a 500, as node ports that are used up do.
     let listener = TcpListener::bind("127.0.0.1:0").await?;
-    add_webhook(&host, "services", &listener).await?;
+    add_webhook(&super_cluster, "services", &listener).await?;
     tokio::spawn(async move { while listener.accept().await.is_ok() {} });
-    let _operator = host.operator.start(&[]).await?;
-    host.await_object(kinds::SERVICE, "blue-default/kubernetes").await?;
+    let _operator = super_cluster.operator.start(&[]).await?;
+    super_cluster.await_object(kinds::SERVICE, "blue-default/kubernetes").await?;
 
     blue.apply(&vetted(service("default/failing", json!({})))).await?;
     blue.apply(&pod("default/web", json!({}))).await?;
-    host.await_object(kinds::POD, "blue-default/web").await?;
+    super_cluster.await_object(kinds::POD, "blue-default/web").await?;
     blue.await_warning("default", "could not make its copy").await?;
-    assert!(!host.has(kinds::SERVICE, "blue-default/failing").await?);
+    assert!(!super_cluster.has(kinds::SERVICE, "blue-default/failing").await?);
     Ok(())
 }
 
 async fn an_ingress_whose_write_hangs_holds_up_no_other_tenant(bed: &Bed) -> Result<()> {
     let values = ["--set=extraSyncingResources={ingress}"];
-    let (host, [blue, green]) = SuperCluster::with_tenants(bed, &values, ["blue", "green"]).await?;
+    let (super_cluster, [blue, green]) =
+        SuperCluster::with_tenants(bed, &values, ["blue", "green"]).await?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;
-    add_webhook(&host, "ingresses", &listener).await?;
-    let operator = host.operator.start(&["--workers=3", "--workers-per-tenant=2"]).await?;
-    host.await_settled(&["--extra-syncing-resources=ingress"]).await?;
+    add_webhook(&super_cluster, "ingresses", &listener).await?;
+    let operator = super_cluster.operator.start(&["--workers=3", "--workers-per-tenant=2"]).await?;
+    super_cluster.await_settled(&["--extra-syncing-resources=ingress"]).await?;
 
     blue.apply(&vetted(ingress("default/slow", "slow.test"))).await?;
     let _unanswered = listener.accept().await?;
@@ -141,19 +147,19 @@ async fn an_ingress_whose_write_hangs_holds_up_no_other_tenant(bed: &Bed) -> Res
     for name in ["a", "b", "c"] {
         green.apply(&ingress(&format!("default/{name}"), &format!("{name}.test"))).await?;
     }
-    host.await_object(INGRESS, "green-default/c").await?;
+    super_cluster.await_object(INGRESS, "green-default/c").await?;
     let failed = operator.writes(r#"kind="Ingress",result="error""#).await?;
     assert_eq!(failed, 0.0, "blue's write should still hang");
-    assert!(!host.has(INGRESS, "green-default/rival").await?);
+    assert!(!super_cluster.has(INGRESS, "green-default/rival").await?);
     Ok(())
 }
 
 async fn large_config_maps_take_little_memory(bed: &Bed) -> Result<()> {
     const COUNT: usize = 100;
-    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let flags = ["--leader-elect=false"];
-    let operator = host.operator.start(&flags).await?;
-    host.await_settled(&[]).await?;
+    let operator = super_cluster.operator.start(&flags).await?;
+    super_cluster.await_settled(&[]).await?;
     let without = operator.peak_memory()?;
     operator.stop().await?;
 
@@ -167,14 +173,16 @@ async fn large_config_maps_take_little_memory(bed: &Bed) -> Result<()> {
         anyhow::Ok(originals + operator.metric(r#"mc_cache_objects{cache="configmaps"}"#).await?)
     };
     for round in ["copying", "restart"] {
-        let operator = host.operator.spawn(&flags)?;
+        let operator = super_cluster.operator.spawn(&flags)?;
         // Each step has the test bed's patience to itself.
         for goal in (10..=2 * COUNT).step_by(10) {
             until_eq("more of them", true, async || Ok(cached(&operator).await? >= goal as f64))
                 .await?;
         }
         blue.apply(&config_map("default/probe", round)).await?;
-        host.await_field(kinds::CONFIG_MAP, "blue-default/probe", "/data/value", round).await?;
+        super_cluster
+            .await_field(kinds::CONFIG_MAP, "blue-default/probe", "/data/value", round)
+            .await?;
         let more = operator.peak_memory()? - without;
         eprintln!("{round}: {more:.0} MiB more than the {without:.0} MiB without them");
         assert!(more < 128.0, "{round} took {more:.0} MiB more");

@@ -25,15 +25,19 @@ pub(super) fn all() -> Vec<Trial> {
     ]
 }
 
-async fn start_web(host: &SuperCluster, blue: &Cluster, original: &Value) -> Result<Value> {
+async fn start_web(
+    super_cluster: &SuperCluster,
+    blue: &Cluster,
+    original: &Value,
+) -> Result<Value> {
     blue.apply(original).await?;
-    let copy = host.run_pod(COPY, "10.244.0.7").await?;
+    let copy = super_cluster.run_pod(COPY, "10.244.0.7").await?;
     blue.await_field(kinds::POD, WEB, PHASE, "Running").await?;
     Ok(copy)
 }
 
 async fn a_pod_runs_on_a_virtual_node_and_ends_with_its_last_status(bed: &Bed) -> Result<()> {
-    let (host, [blue]) = SuperCluster::with_tenants(
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(
         bed,
         &["--set=extraNodeLabels={rack},vnAgent.port=10560"],
         ["blue"],
@@ -46,29 +50,30 @@ async fn a_pod_runs_on_a_virtual_node_and_ends_with_its_last_status(bed: &Bed) -
     );
     web["metadata"]["finalizers"] = json!(["job.test/tracking"]);
     blue.apply(&web).await?;
-    let operator = host.operator.start(&["--virtual-node-linger=1s"]).await?;
+    let operator = super_cluster.operator.start(&["--virtual-node-linger=1s"]).await?;
 
     let (copy, dns) = (
-        host.await_object(kinds::POD, COPY).await?,
-        host.get(kinds::SERVICE, "blue-kube-system/kube-dns").await?,
+        super_cluster.await_object(kinds::POD, COPY).await?,
+        super_cluster.get(kinds::SERVICE, "blue-kube-system/kube-dns").await?,
     );
     assert_eq!(copy["spec"]["dnsConfig"]["nameservers"], json!([dns["spec"]["clusterIP"]]));
     assert_eq!(
         (&copy["metadata"]["labels"]["app.kubernetes.io/name"], &copy["metadata"]["finalizers"]),
         (&json!("web"), &Value::Null)
     );
-    host.patch_status(kinds::POD, COPY, json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]})).await?;
+    super_cluster.patch_status(kinds::POD, COPY, json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]})).await?;
     blue.await_field(kinds::POD, WEB, "/status/conditions/0/reason", "Unschedulable").await?;
-    start_web(&host, &blue, &web).await?;
+    start_web(&super_cluster, &blue, &web).await?;
     blue.await_field(kinds::POD, WEB, "/spec/nodeName", NODE).await?;
-    host.patch(kinds::POD, COPY, json!({"metadata": {"annotations": {"net.test/mac": "m"}}}))
+    super_cluster
+        .patch(kinds::POD, COPY, json!({"metadata": {"annotations": {"net.test/mac": "m"}}}))
         .await?;
     blue.await_field(kinds::POD, WEB, "/metadata/annotations/net.test~1mac", "m").await?;
 
     let mut conditions = blue.get(kinds::POD, WEB).await?["status"]["conditions"].take();
     conditions.as_array_mut().unwrap().push(json!({"type": "lb.test/in", "status": "True"}));
     blue.patch_status(kinds::POD, WEB, json!({"conditions": conditions})).await?;
-    host.await_field(kinds::POD, COPY, "/status/conditions/5/type", "lb.test/in").await?;
+    super_cluster.await_field(kinds::POD, COPY, "/status/conditions/5/type", "lb.test/in").await?;
 
     let node = blue.get(kinds::NODE, NODE).await?;
     assert_eq!(
@@ -82,7 +87,7 @@ async fn a_pod_runs_on_a_virtual_node_and_ends_with_its_last_status(bed: &Bed) -
         ),
         (&json!(10560), 1)
     );
-    host.patch_status(kinds::NODE, NODE, json!({"capacity": {"cpu": "16"}})).await?;
+    super_cluster.patch_status(kinds::NODE, NODE, json!({"capacity": {"cpu": "16"}})).await?;
     blue.await_field(kinds::NODE, NODE, "/status/capacity/cpu", "16").await?;
     let lease = format!("kube-node-lease/{NODE}");
     let first = blue.await_object(kinds::LEASE, &lease).await?["spec"].take();
@@ -94,11 +99,11 @@ async fn a_pod_runs_on_a_virtual_node_and_ends_with_its_last_status(bed: &Bed) -
     .await?;
 
     blue.delete(kinds::POD, WEB).await?;
-    host.await_field(kinds::POD, COPY, "/metadata/deletionGracePeriodSeconds", 77).await?;
+    super_cluster.await_field(kinds::POD, COPY, "/metadata/deletionGracePeriodSeconds", 77).await?;
     // It gets both of a kubelet's last acts at once.
     operator.signal(rustix::process::Signal::STOP)?;
-    host.patch_status(kinds::POD, COPY, json!({"phase": "Succeeded"})).await?;
-    host.delete_within(kinds::POD, COPY, 0).await?;
+    super_cluster.patch_status(kinds::POD, COPY, json!({"phase": "Succeeded"})).await?;
+    super_cluster.delete_within(kinds::POD, COPY, 0).await?;
     operator.signal(rustix::process::Signal::CONT)?;
     blue.await_field(kinds::POD, WEB, "/metadata/deletionGracePeriodSeconds", 0).await?;
     blue.await_field(kinds::POD, WEB, PHASE, "Succeeded").await?;
@@ -108,28 +113,29 @@ async fn a_pod_runs_on_a_virtual_node_and_ends_with_its_last_status(bed: &Bed) -
 }
 
 async fn a_pods_token_is_its_tenants_and_is_renewed(bed: &Bed) -> Result<()> {
-    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
-    let operator = host.operator.start(&[]).await?;
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let operator = super_cluster.operator.start(&[]).await?;
     let vault = json!({"serviceAccountToken": {"path": "t", "audience": "vault", "expirationSeconds": 600}});
     let copy = start_web(
-        &host,
+        &super_cluster,
         &blue,
         &pod(WEB, json!({"volumes": [{"name": "vault", "projected": {"sources": [vault]}}]})),
     )
     .await?;
     assert!(!copy["spec"].to_string().contains("\"serviceAccountToken\""), "{copy}");
     let secret =
-        format!("blue-default/vc-token-{}", copy.pointer(STAMPED_UID).unwrap().as_str().unwrap());
-    host.await_field(
-        kinds::SECRET,
-        &secret,
-        "/metadata/ownerReferences/0/uid",
-        copy["metadata"]["uid"].clone(),
-    )
-    .await?;
+        format!("blue-default/vc-token-{}", copy.pointer(ORIGINAL_UID).unwrap().as_str().unwrap());
+    super_cluster
+        .await_field(
+            kinds::SECRET,
+            &secret,
+            "/metadata/ownerReferences/0/uid",
+            copy["metadata"]["uid"].clone(),
+        )
+        .await?;
 
     let token = async |volume: &str| {
-        let data = host.get(kinds::SECRET, &secret).await?["data"].take();
+        let data = super_cluster.get(kinds::SECRET, &secret).await?["data"].take();
         let (_, token) =
             data.as_object().unwrap().iter().find(|(key, _)| key.starts_with(volume)).unwrap();
         anyhow::Ok(String::from_utf8(BASE64.decode(token.as_str().unwrap().as_bytes())?)?)
@@ -143,14 +149,14 @@ async fn a_pods_token_is_its_tenants_and_is_renewed(bed: &Bed) -> Result<()> {
         at_home.contains("system:serviceaccount:default:default") && at_home.contains("[web]"),
         "{at_home}"
     );
-    assert!(whoami(&host, &first).await?.stderr.contains("Unauthorized"));
+    assert!(whoami(&super_cluster, &first).await?.stderr.contains("Unauthorized"));
     assert!(
         whoami(&blue, &token("vault").await?).await?.stderr.contains("Unauthorized"),
         "its audience is another"
     );
 
     // Half of the shorter token's ten minutes.
-    let metadata = host.get(kinds::SECRET, &secret).await?["metadata"].take();
+    let metadata = super_cluster.get(kinds::SECRET, &secret).await?["metadata"].take();
     let time = |text: &Value| humantime::parse_rfc3339(text.as_str().unwrap()).unwrap();
     let kept = time(&metadata["annotations"]["tenancy.x-k8s.io/v1.renew-at"])
         .duration_since(time(&metadata["creationTimestamp"]))?;
@@ -159,8 +165,8 @@ async fn a_pods_token_is_its_tenants_and_is_renewed(bed: &Bed) -> Result<()> {
     // The time comes while the syncer is stopped, and the pod terminates.
     operator.stop().await?;
     blue.delete(kinds::POD, WEB).await?;
-    host.patch(kinds::SECRET, &secret, json!({"metadata": {"annotations": {"tenancy.x-k8s.io/v1.renew-at": metadata["creationTimestamp"]}}})).await?;
-    let operator = host.operator.start(&[]).await?;
+    super_cluster.patch(kinds::SECRET, &secret, json!({"metadata": {"annotations": {"tenancy.x-k8s.io/v1.renew-at": metadata["creationTimestamp"]}}})).await?;
+    let operator = super_cluster.operator.start(&[]).await?;
     until_eq("a new token", true, async || Ok(token("kube-api-access").await? != first)).await?;
     whoami(&blue, &token("kube-api-access").await?).await?.success()?;
     assert!(!operator.log().contains("eyJ"));
@@ -197,22 +203,24 @@ async fn edit(blue: &Cluster, through: Option<&str>, pointer: &str, value: Value
 }
 
 async fn every_change_that_a_pod_allows_reaches_its_copy(bed: &Bed) -> Result<()> {
-    let (host, [blue]) =
+    let (super_cluster, [blue]) =
         SuperCluster::with_tenants(bed, &["--set=isolation.allowTolerations={gpu}"], ["blue"])
             .await?;
-    let operator = host.operator.start(OFTEN).await?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
     let mut web = modern_pod();
     web["spec"]["schedulingGates"] = json!([{"name": "queue.test/wait"}]);
     blue.apply(&web).await?;
-    host.await_field(kinds::POD, COPY, "/spec/schedulingGates/0/name", "queue.test/wait").await?;
+    super_cluster
+        .await_field(kinds::POD, COPY, "/spec/schedulingGates/0/name", "queue.test/wait")
+        .await?;
     blue.patch(
         kinds::POD,
         WEB,
         json!({"spec": {"schedulingGates": null, "nodeSelector": {"rack": "7"}}}),
     )
     .await?;
-    host.await_field(kinds::POD, COPY, "/spec/schedulingGates", Value::Null).await?;
-    let copy = host.run_pod(COPY, "10.244.0.7").await?;
+    super_cluster.await_field(kinds::POD, COPY, "/spec/schedulingGates", Value::Null).await?;
+    let copy = super_cluster.run_pod(COPY, "10.244.0.7").await?;
     assert_eq!(
         (
             &copy["spec"]["nodeSelector"]["rack"],
@@ -237,7 +245,7 @@ async fn every_change_that_a_pod_allows_reaches_its_copy(bed: &Bed) -> Result<()
         (Some("resize"), "/initContainers/0/resources/requests/cpu", json!("200m")),
     ] {
         edit(&blue, through, pointer, value.clone()).await?;
-        host.await_field(kinds::POD, COPY, &format!("/spec{pointer}"), value).await?;
+        super_cluster.await_field(kinds::POD, COPY, &format!("/spec{pointer}"), value).await?;
     }
     let debugger = json!({"name": "debug", "image": "registry.test/sh:1", "env": [{"name": "NS", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}]});
     blue.patch_through(
@@ -247,8 +255,10 @@ async fn every_change_that_a_pod_allows_reaches_its_copy(bed: &Bed) -> Result<()
         json!({"spec": {"ephemeralContainers": [debugger]}}),
     )
     .await?;
-    host.await_field(kinds::POD, COPY, "/spec/ephemeralContainers/0/name", "debug").await?;
-    let now = host.get(kinds::POD, COPY).await?;
+    super_cluster
+        .await_field(kinds::POD, COPY, "/spec/ephemeralContainers/0/name", "debug")
+        .await?;
+    let now = super_cluster.get(kinds::POD, COPY).await?;
     assert_eq!(
         now["spec"]["ephemeralContainers"][0]["env"].as_array().unwrap().last(),
         Some(&json!({"name": "NS", "value": "default"}))
@@ -258,7 +268,7 @@ async fn every_change_that_a_pod_allows_reaches_its_copy(bed: &Bed) -> Result<()
         (&copy["spec"]["containers"][0]["env"], &json!("yes"))
     );
 
-    host.patch_status(kinds::POD, COPY, running(&now, "10.244.0.7")).await?;
+    super_cluster.patch_status(kinds::POD, COPY, running(&now, "10.244.0.7")).await?;
     let generation = blue.get(kinds::POD, WEB).await?["metadata"]["generation"].take();
     blue.await_field(kinds::POD, WEB, "/status/observedGeneration", generation).await?;
     await_rest(&operator).await
@@ -267,50 +277,55 @@ async fn every_change_that_a_pod_allows_reaches_its_copy(bed: &Bed) -> Result<()
 async fn a_pod_whose_copy_is_evicted_or_lost_is_deleted_and_never_run_again(
     bed: &Bed,
 ) -> Result<()> {
-    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
-    let operator = host.operator.start(&[]).await?;
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let operator = super_cluster.operator.start(&[]).await?;
     let web = pod(WEB, json!({}));
-    start_web(&host, &blue, &web).await?;
-    host.delete_within(kinds::POD, COPY, 20).await?;
+    start_web(&super_cluster, &blue, &web).await?;
+    super_cluster.delete_within(kinds::POD, COPY, 20).await?;
     blue.await_field(kinds::POD, WEB, "/metadata/deletionGracePeriodSeconds", 20).await?;
-    host.delete_within(kinds::POD, COPY, 0).await?;
+    super_cluster.delete_within(kinds::POD, COPY, 0).await?;
     blue.await_absence(kinds::POD, WEB).await?;
 
     // A successor of its name waits until the orphan has ended.
-    start_web(&host, &blue, &web).await?;
+    start_web(&super_cluster, &blue, &web).await?;
     operator.stop().await?;
     blue.delete_within(kinds::POD, WEB, 0).await?;
     let successor = blue.apply(&web).await?;
-    let operator = host.operator.start(&[]).await?;
-    host.await_field(kinds::POD, COPY, "/metadata/deletionGracePeriodSeconds", 30).await?;
-    host.delete_within(kinds::POD, COPY, 0).await?;
-    assert_eq!(start_web(&host, &blue, &web).await?.pointer(STAMPED_UID), successor.pointer(UID));
+    let operator = super_cluster.operator.start(&[]).await?;
+    super_cluster.await_field(kinds::POD, COPY, "/metadata/deletionGracePeriodSeconds", 30).await?;
+    super_cluster.delete_within(kinds::POD, COPY, 0).await?;
+    assert_eq!(
+        start_web(&super_cluster, &blue, &web).await?.pointer(ORIGINAL_UID),
+        successor.pointer(UID)
+    );
 
     operator.stop().await?;
-    host.delete_within(kinds::POD, COPY, 0).await?;
-    host.delete(kinds::NODE, NODE).await?;
-    let _operator = host.operator.start(&[]).await?;
+    super_cluster.delete_within(kinds::POD, COPY, 0).await?;
+    super_cluster.delete(kinds::NODE, NODE).await?;
+    let _operator = super_cluster.operator.start(&[]).await?;
     blue.await_absence(kinds::POD, WEB).await?;
     blue.await_absence(kinds::NODE, NODE).await?;
-    assert!(!host.has(kinds::POD, COPY).await?);
+    assert!(!super_cluster.has(kinds::POD, COPY).await?);
     Ok(())
 }
 
 async fn a_refused_pod_is_reported_and_runs_once_the_quota_allows(bed: &Bed) -> Result<()> {
     const QUOTA: Kind = Kind("v1", "ResourceQuota");
-    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
-    let operator = host.operator.start(&[]).await?;
-    host.await_object(kinds::NAMESPACE, "blue-default").await?;
-    host.apply(&QUOTA.object("blue-default/none", json!({"spec": {"hard": {"pods": "0"}}})))
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let operator = super_cluster.operator.start(&[]).await?;
+    super_cluster.await_object(kinds::NAMESPACE, "blue-default").await?;
+    super_cluster
+        .apply(&QUOTA.object("blue-default/none", json!({"spec": {"hard": {"pods": "0"}}})))
         .await?;
-    host.patch_status(
-        QUOTA,
-        "blue-default/none",
-        json!({"hard": {"pods": "0"}, "used": {"pods": "0"}}),
-    )
-    .await?;
+    super_cluster
+        .patch_status(
+            QUOTA,
+            "blue-default/none",
+            json!({"hard": {"pods": "0"}, "used": {"pods": "0"}}),
+        )
+        .await?;
     eventually("the quota", async || {
-        let tried = run(host
+        let tried = run(super_cluster
             .tool(Program::Kubectl)?
             .args("-n blue-default run a --image=a --dry-run=server".split(' ')))
         .await?;
@@ -333,29 +348,29 @@ async fn a_refused_pod_is_reported_and_runs_once_the_quota_allows(bed: &Bed) -> 
         Ok(Value::from_iter(about_quota.map(|event| event["regarding"]["name"].clone())))
     };
     until_eq("the Events", json!(["brief", "owner", "web"]), told).await?;
-    let status = host.operator.run(&["status"]).await?.success()?;
+    let status = super_cluster.operator.run(&["status"]).await?.success()?;
     assert!(status.contains("default/web") && status.contains("no copy yet"), "{status}");
 
     blue.delete(kinds::POD, "default/brief").await?;
     until_eq("its tokens to go", 1, async || {
-        Ok(host.list(kinds::SECRET, "blue-default", "").await?.len())
+        Ok(super_cluster.list(kinds::SECRET, "blue-default", "").await?.len())
     })
     .await?;
-    host.delete(QUOTA, "blue-default/none").await?;
-    host.await_object(kinds::POD, COPY).await?;
+    super_cluster.delete(QUOTA, "blue-default/none").await?;
+    super_cluster.await_object(kinds::POD, COPY).await?;
     assert_eq!(operator.metric("mc_reconcile_errors_total").await?, 0.0);
     Ok(())
 }
 
 async fn mixed(bed: &Bed, is_the_tenant_older: bool) -> Result<(SuperCluster, Cluster, Operator)> {
     let options = |is_older| ClusterOptions { is_older, ..ClusterOptions::default() };
-    let (host, blue) = tokio::try_join!(
+    let (super_cluster, blue) = tokio::try_join!(
         Cluster::start(bed, "super", options(!is_the_tenant_older)),
         tenant(bed, "blue", options(is_the_tenant_older))
     )?;
-    let host = SuperCluster::on(host, &[]).await?;
-    host.attach(&blue).await?;
-    let operator = host.operator.start(OFTEN).await?;
+    let super_cluster = SuperCluster::on(super_cluster, &[]).await?;
+    super_cluster.attach(&blue).await?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
     for object in [
         service(WEB, json!({"type": "LoadBalancer"})),
         endpoints(WEB, &["192.0.2.1"]),
@@ -364,35 +379,38 @@ async fn mixed(bed: &Bed, is_the_tenant_older: bool) -> Result<(SuperCluster, Cl
     ] {
         blue.apply(&object).await?;
     }
-    start_web(&host, &blue, &modern_pod()).await?;
+    start_web(&super_cluster, &blue, &modern_pod()).await?;
     edit(&blue, None, "/containers/0/image", "registry.test/web:2".into()).await?;
-    host.await_field(kinds::POD, COPY, "/spec/containers/0/image", "registry.test/web:2").await?;
+    super_cluster
+        .await_field(kinds::POD, COPY, "/spec/containers/0/image", "registry.test/web:2")
+        .await?;
     await_rest(&operator).await?;
-    Ok((host, blue, operator))
+    Ok((super_cluster, blue, operator))
 }
 
 async fn an_older_tenant_causes_no_write_loop(bed: &Bed) -> Result<()> {
-    let (host, blue, operator) = mixed(bed, true).await?;
-    let mut status = host.get(kinds::POD, COPY).await?["status"].take();
+    let (super_cluster, blue, operator) = mixed(bed, true).await?;
+    let mut status = super_cluster.get(kinds::POD, COPY).await?["status"].take();
     (status["phase"], status["containerStatuses"][0]["stopSignal"]) =
         ("Succeeded".into(), "SIGTERM".into());
-    host.patch_status(kinds::POD, COPY, status).await?;
+    super_cluster.patch_status(kinds::POD, COPY, status).await?;
     blue.await_field(kinds::POD, WEB, PHASE, "Succeeded").await?;
     let novel = "/status/containerStatuses/0/stopSignal";
-    assert_eq!(host.get(kinds::POD, COPY).await?.pointer(novel), Some(&json!("SIGTERM")));
+    assert_eq!(super_cluster.get(kinds::POD, COPY).await?.pointer(novel), Some(&json!("SIGTERM")));
     assert_eq!(blue.get(kinds::POD, WEB).await?.pointer(novel), None);
     await_rest(&operator).await
 }
 
 async fn an_older_super_cluster_causes_no_write_loop(bed: &Bed) -> Result<()> {
-    let (host, blue, operator) = mixed(bed, false).await?;
+    let (super_cluster, blue, operator) = mixed(bed, false).await?;
     // A running pod's status would show that it cannot be resized, and the tenant would refuse.
-    host.patch_status(
-        kinds::POD,
-        COPY,
-        json!({"containerStatuses": null, "initContainerStatuses": null}),
-    )
-    .await?;
+    super_cluster
+        .patch_status(
+            kinds::POD,
+            COPY,
+            json!({"containerStatuses": null, "initContainerStatuses": null}),
+        )
+        .await?;
     blue.await_field(kinds::POD, WEB, "/status/containerStatuses", Value::Null).await?;
     edit(&blue, Some("resize"), "/containers/0/resources/requests/cpu", "200m".into()).await?;
     blue.await_warning("default", "cannot resize").await?;
@@ -400,6 +418,6 @@ async fn an_older_super_cluster_causes_no_write_loop(bed: &Bed) -> Result<()> {
 
     blue.apply(&pod("default/novel", json!({"resources": {"limits": {"cpu": "1"}}}))).await?;
     blue.await_warning("default", "unknown field").await?;
-    assert!(!host.has(kinds::POD, "blue-default/novel").await?);
+    assert!(!super_cluster.has(kinds::POD, "blue-default/novel").await?);
     Ok(())
 }

@@ -27,15 +27,15 @@ async fn a_service_keeps_its_allocations_through_edits_and_shows_them_upward(
 ) -> Result<()> {
     let dual_stack =
         ClusterOptions { service_range: "10.96.0.0/16,fd00:96::/112", ..ClusterOptions::default() };
-    let (host, blue) = tokio::try_join!(
+    let (super_cluster, blue) = tokio::try_join!(
         SuperCluster::start(bed, &["--set=extraSyncingResources={ingress}"]),
         tenant(bed, "blue", dual_stack)
     )?;
-    host.attach(&blue).await?;
-    let operator = host.operator.start(OFTEN).await?;
+    super_cluster.attach(&blue).await?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
     let spec = json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "ipFamilyPolicy": "PreferDualStack", "selector": {"a": "b"}});
     let original = blue.apply(&service("default/web", spec)).await?;
-    let copy = host.await_object(kinds::SERVICE, "blue-default/web").await?;
+    let copy = super_cluster.await_object(kinds::SERVICE, "blue-default/web").await?;
     assert_eq!(
         (original["spec"]["ipFamilies"].as_array().unwrap().len(), &copy["spec"]["ipFamilies"]),
         (2, &json!(["IPv4"]))
@@ -46,12 +46,13 @@ async fn a_service_keeps_its_allocations_through_edits_and_shows_them_upward(
     );
     blue.await_field(kinds::SERVICE, "default/web", SUPER_IP, copy["spec"]["clusterIP"].clone())
         .await?;
-    host.patch_status(
-        kinds::SERVICE,
-        "blue-default/web",
-        json!({"loadBalancer": {"ingress": [{"hostname": "lb.test"}]}}),
-    )
-    .await?;
+    super_cluster
+        .patch_status(
+            kinds::SERVICE,
+            "blue-default/web",
+            json!({"loadBalancer": {"ingress": [{"hostname": "lb.test"}]}}),
+        )
+        .await?;
     blue.await_field(
         kinds::SERVICE,
         "default/web",
@@ -62,13 +63,14 @@ async fn a_service_keeps_its_allocations_through_edits_and_shows_them_upward(
 
     let ports = json!([{"name": "first", "port": 1}, original["spec"]["ports"][0]]);
     blue.patch(kinds::SERVICE, "default/web", json!({"spec": {"ports": ports}})).await?;
-    host.await_field(
-        kinds::SERVICE,
-        "blue-default/web",
-        "/spec/ports/1/nodePort",
-        copy["spec"]["ports"][0]["nodePort"].clone(),
-    )
-    .await?;
+    super_cluster
+        .await_field(
+            kinds::SERVICE,
+            "blue-default/web",
+            "/spec/ports/1/nodePort",
+            copy["spec"]["ports"][0]["nodePort"].clone(),
+        )
+        .await?;
     await_rest(&operator).await?;
     for (kind, spec) in [
         ("ClusterIP", json!({})),
@@ -78,21 +80,23 @@ async fn a_service_keeps_its_allocations_through_edits_and_shows_them_upward(
         let mut patch = json!({"spec": spec});
         patch["spec"]["type"] = kind.into();
         blue.patch(kinds::SERVICE, "default/web", patch).await?;
-        host.await_field(kinds::SERVICE, "blue-default/web", "/spec/type", kind).await?;
+        super_cluster.await_field(kinds::SERVICE, "blue-default/web", "/spec/type", kind).await?;
     }
-    host.await_field(kinds::SERVICE, "blue-default/web", UID, copy["metadata"]["uid"].clone())
+    super_cluster
+        .await_field(kinds::SERVICE, "blue-default/web", UID, copy["metadata"]["uid"].clone())
         .await?;
 
     for name in ["a.test", "b.test"] {
         blue.apply(&ingress("default/web", name)).await?;
-        host.await_field(INGRESS, "blue-default/web", "/spec/rules/0/host", name).await?;
+        super_cluster.await_field(INGRESS, "blue-default/web", "/spec/rules/0/host", name).await?;
     }
-    host.patch_status(
-        INGRESS,
-        "blue-default/web",
-        json!({"loadBalancer": {"ingress": [{"hostname": "lb.test"}]}}),
-    )
-    .await?;
+    super_cluster
+        .patch_status(
+            INGRESS,
+            "blue-default/web",
+            json!({"loadBalancer": {"ingress": [{"hostname": "lb.test"}]}}),
+        )
+        .await?;
     blue.await_field(INGRESS, "default/web", "/status/loadBalancer/ingress/0/hostname", "lb.test")
         .await?;
     await_rest(&operator).await?;
@@ -101,9 +105,9 @@ async fn a_service_keeps_its_allocations_through_edits_and_shows_them_upward(
 }
 
 async fn manual_addresses_arrive_exactly_once(bed: &Bed) -> Result<()> {
-    let (mut host, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
-    tokio::try_join!(host.cluster.start_controllers(), blue.start_controllers())?;
-    let operator = host.operator.start(OFTEN).await?;
+    let (mut super_cluster, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    tokio::try_join!(super_cluster.cluster.start_controllers(), blue.start_controllers())?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
     let slice = |name: &str, service, ip| {
         kinds::SLICE.object(&format!("default/{name}"), json!({
         "metadata": {"labels": {"kubernetes.io/service-name": service}},
@@ -127,7 +131,7 @@ async fn manual_addresses_arrive_exactly_once(bed: &Bed) -> Result<()> {
         blue.apply(&object).await?;
     }
     let arrived = async || {
-        let slices = host.list(kinds::SLICE, "blue-default", "").await?;
+        let slices = super_cluster.list(kinds::SLICE, "blue-default", "").await?;
         let lines = slices.iter().map(|slice| {
             json!([
                 slice["metadata"]["labels"]["kubernetes.io/service-name"],
@@ -143,32 +147,35 @@ async fn manual_addresses_arrive_exactly_once(bed: &Bed) -> Result<()> {
         ["selecting", null]
     ]);
     mc_e2e::until_eq("the slices", expected.clone(), arrived).await?;
-    host.await_field(
-        kinds::SLICE,
-        "blue-default/new-1",
-        "/endpoints/0/targetRef",
-        json!({"kind": "Pod", "namespace": "blue-kube-system", "name": "x"}),
-    )
-    .await?;
+    super_cluster
+        .await_field(
+            kinds::SLICE,
+            "blue-default/new-1",
+            "/endpoints/0/targetRef",
+            json!({"kind": "Pod", "namespace": "blue-kube-system", "name": "x"}),
+        )
+        .await?;
     await_rest(&operator).await?;
     assert_eq!(arrived().await?, expected);
     // The super cluster's controller has made `default`, which is adopted.
-    host.await_field(
-        kinds::SERVICE_ACCOUNT,
-        "blue-kube-system/default",
-        "/metadata/annotations/tenancy.x-k8s.io~1cluster",
-        "blue",
-    )
-    .await?;
+    super_cluster
+        .await_field(
+            kinds::SERVICE_ACCOUNT,
+            "blue-kube-system/default",
+            "/metadata/annotations/tenancy.x-k8s.io~1cluster",
+            "blue",
+        )
+        .await?;
     assert_eq!(operator.writes(r#"kind="EndpointSlice",result="ok",verb="delete"}"#).await?, 0.0);
     Ok(())
 }
 
 async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Result<()> {
     let apart = ClusterOptions { service_range: "10.97.0.0/16", ..ClusterOptions::default() };
-    let (host, blue) = tokio::try_join!(SuperCluster::start(bed, &[]), tenant(bed, "blue", apart))?;
-    host.attach(&blue).await?;
-    let operator = host.operator.start(MIRRORING).await?;
+    let (super_cluster, blue) =
+        tokio::try_join!(SuperCluster::start(bed, &[]), tenant(bed, "blue", apart))?;
+    super_cluster.attach(&blue).await?;
+    let operator = super_cluster.operator.start(MIRRORING).await?;
     let mut db = service("default/db", json!({"type": "NodePort"}));
     db["metadata"]["labels"] = json!({"kept": "yes"});
     let original = blue.apply(&db).await?;
@@ -177,9 +184,10 @@ async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Re
     blue.await_field(kinds::SERVICE, "default/db", UID, original["metadata"]["uid"].clone())
         .await?;
 
-    let copy = host.get(kinds::SERVICE, "blue-default/db").await?;
+    let copy = super_cluster.get(kinds::SERVICE, "blue-default/db").await?;
     let addresses =
-        host.await_object(kinds::ENDPOINTS, "blue-default/db").await?["metadata"]["uid"].take();
+        super_cluster.await_object(kinds::ENDPOINTS, "blue-default/db").await?["metadata"]["uid"]
+            .take();
     blue.apply(
         &Kind("networking.k8s.io/v1", "ServiceCIDR")
             .object("super", json!({"spec": {"cidrs": ["10.96.0.0/16"]}})),
@@ -189,14 +197,16 @@ async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Re
         blue.await_field(kinds::SERVICE, "default/db", IP, copy["spec"]["clusterIP"].clone())
             .await?;
         let remade = blue.get(kinds::SERVICE, "default/db").await?;
-        host.await_field(
-            kinds::SERVICE,
-            "blue-default/db",
-            STAMPED_UID,
-            remade["metadata"]["uid"].clone(),
-        )
-        .await?;
-        host.await_field(kinds::SERVICE, "blue-default/db", UID, copy["metadata"]["uid"].clone())
+        super_cluster
+            .await_field(
+                kinds::SERVICE,
+                "blue-default/db",
+                ORIGINAL_UID,
+                remade["metadata"]["uid"].clone(),
+            )
+            .await?;
+        super_cluster
+            .await_field(kinds::SERVICE, "blue-default/db", UID, copy["metadata"]["uid"].clone())
             .await?;
         assert_eq!(
             (&remade["metadata"]["labels"], &remade["spec"]["ports"]),
@@ -208,12 +218,12 @@ async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Re
     blue.await_field(kinds::SERVICE, "default/db", UID, original["metadata"]["uid"].clone())
         .await?;
     await_rest(&operator).await?;
-    for (cluster, key) in [(&blue, "default/db"), (&host, "blue-default/db")] {
+    for (cluster, key) in [(&blue, "default/db"), (&super_cluster, "blue-default/db")] {
         cluster
             .await_field(kinds::ENDPOINTS, key, "/subsets/0/addresses/0/ip", "192.0.2.2")
             .await?;
     }
-    host.await_field(kinds::ENDPOINTS, "blue-default/db", UID, addresses).await?;
+    super_cluster.await_field(kinds::ENDPOINTS, "blue-default/db", UID, addresses).await?;
     assert_eq!(blue.list(kinds::SERVICE, "default", "").await?.len(), 2);
 
     // As a crash between its two IPs leaves it.
@@ -226,30 +236,34 @@ async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Re
         json!({"metadata": {"annotations": record}, "spec": spec}),
     )
     .await?;
-    let operator = host.operator.start(&[]).await?;
+    let operator = super_cluster.operator.start(&[]).await?;
     await_remade().await?;
 
     // A copy may have the only record of a Service that was deleted to be made anew.
     operator.stop().await?;
     db["spec"] = original["spec"].clone();
     let record = json!({"tenancy.x-k8s.io/v1.remaking": json!({"service": db}).to_string()});
-    host.patch(kinds::SERVICE, "blue-default/db", json!({"metadata": {"annotations": record}}))
+    super_cluster
+        .patch(kinds::SERVICE, "blue-default/db", json!({"metadata": {"annotations": record}}))
         .await?;
     blue.delete(kinds::SERVICE, "default/db").await?;
-    let _operator = host.operator.start(&[]).await?;
+    let _operator = super_cluster.operator.start(&[]).await?;
     blue.await_field(kinds::SERVICE, "default/db", IP, copy["spec"]["clusterIP"].clone()).await?;
-    host.await_field(
-        kinds::SERVICE,
-        "blue-default/db",
-        "/metadata/annotations/tenancy.x-k8s.io~1v1.remaking",
-        Value::Null,
-    )
-    .await?;
-    host.await_field(kinds::SERVICE, "blue-default/db", UID, copy["metadata"]["uid"].clone()).await
+    super_cluster
+        .await_field(
+            kinds::SERVICE,
+            "blue-default/db",
+            "/metadata/annotations/tenancy.x-k8s.io~1v1.remaking",
+            Value::Null,
+        )
+        .await?;
+    super_cluster
+        .await_field(kinds::SERVICE, "blue-default/db", UID, copy["metadata"]["uid"].clone())
+        .await
 }
 
 async fn mirroring_loses_no_service_to_a_policy_nor_what_it_owns(bed: &Bed) -> Result<()> {
-    let (host, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let (super_cluster, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     blue.start_controllers().await?;
     let balancer = json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "loadBalancerSourceRanges": ["192.0.2.0/24"], "selector": {"a": "b"}});
     let mut balancer = service("default/balancer", balancer);
@@ -287,10 +301,10 @@ async fn mirroring_loses_no_service_to_a_policy_nor_what_it_owns(bed: &Bed) -> R
     })
     .await?;
 
-    let _operator = host.operator.start(&MIRRORING[..1]).await?;
+    let _operator = super_cluster.operator.start(&MIRRORING[..1]).await?;
     let await_mirrored = async |original: &Value| {
         let key = format!("default/{}", original["metadata"]["name"].as_str().unwrap());
-        let copy = host.await_object(kinds::SERVICE, &format!("blue-{key}")).await?;
+        let copy = super_cluster.await_object(kinds::SERVICE, &format!("blue-{key}")).await?;
         let mut spec = original["spec"].clone();
         ["clusterIP", "clusterIPs"]
             .iter()
@@ -318,21 +332,22 @@ async fn upstreams_gates_have_their_effects(bed: &Bed) -> Result<()> {
     ];
     let values =
         format!("--set={}", gates.map(|gate| format!("featureGates.{gate}=true")).join(","));
-    let (host, [blue]) = SuperCluster::with_tenants(bed, &[&values], ["blue"]).await?;
-    let operator = host.operator.start(OFTEN).await?;
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[&values], ["blue"]).await?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
     let mut ignored = pod("default/ignored", json!({}));
     ignored["metadata"]["labels"]["tenancy.x-k8s.io/ignore-sync"] = "true".into();
     for object in [ignored, service("default/web", json!({})), pod("default/web", json!({}))] {
         blue.apply(&object).await?;
     }
     blue.await_warning("default", "waits for the Service of its API server").await?;
-    let api_server =
-        host.apply(&service("blue/apiserver-svc", json!({"ports": [{"port": 6443}]}))).await?;
-    let copy = host.run_pod("blue-default/web", "10.244.0.7").await?;
+    let api_server = super_cluster
+        .apply(&service("blue/apiserver-svc", json!({"ports": [{"port": 6443}]})))
+        .await?;
+    let copy = super_cluster.run_pod("blue-default/web", "10.244.0.7").await?;
     assert_eq!(copy["spec"]["hostAliases"][0]["ip"], api_server["spec"]["clusterIP"]);
     assert_eq!(copy["metadata"]["labels"]["tenancy.x-k8s.io/controlled"], "true");
 
-    let agents = host.get(kinds::SERVICE, "vc-manager/mc-vc-syncer-vn-agent").await?;
+    let agents = super_cluster.get(kinds::SERVICE, "vc-manager/mc-vc-syncer-vn-agent").await?;
     blue.await_field(
         kinds::NODE,
         "node-1",
@@ -340,7 +355,7 @@ async fn upstreams_gates_have_their_effects(bed: &Bed) -> Result<()> {
         agents["spec"]["clusterIP"].clone(),
     )
     .await?;
-    let web = host.get(kinds::SERVICE, "blue-default/web").await?;
+    let web = super_cluster.get(kinds::SERVICE, "blue-default/web").await?;
     blue.await_field(
         kinds::SERVICE,
         "default/web",
@@ -349,6 +364,8 @@ async fn upstreams_gates_have_their_effects(bed: &Bed) -> Result<()> {
     )
     .await?;
     await_rest(&operator).await?;
-    assert!(!host.has(kinds::POD, "blue-default/ignored").await?);
-    host.await_field(kinds::SERVICE, "blue-default/web", "/spec/externalIPs", Value::Null).await
+    assert!(!super_cluster.has(kinds::POD, "blue-default/ignored").await?);
+    super_cluster
+        .await_field(kinds::SERVICE, "blue-default/web", "/spec/externalIPs", Value::Null)
+        .await
 }

@@ -59,8 +59,8 @@ fn as_upstream_copies(original: &Value, vc: &Value) -> Value {
 }
 
 async fn what_breaks_a_rule_already_keeps_its_values_and_is_reported(bed: &Bed) -> Result<()> {
-    let (host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
-    let vc = host.get(kinds::VIRTUAL_CLUSTER, "blue/blue").await?;
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let vc = super_cluster.get(kinds::VIRTUAL_CLUSTER, "blue/blue").await?;
     for object in [
         kinds::NAMESPACE.object("default", json!({})),
         kinds::SERVICE_ACCOUNT.object("default/default", json!({})),
@@ -71,11 +71,11 @@ async fn what_breaks_a_rule_already_keeps_its_values_and_is_reported(bed: &Bed) 
             json!({"hostNetwork": true, "tolerations": [{"key": "master", "operator": "Exists"}]}),
         ),
     ] {
-        host.apply(&as_upstream_copies(&blue.apply(&object).await?, &vc)).await?;
+        super_cluster.apply(&as_upstream_copies(&blue.apply(&object).await?, &vc)).await?;
     }
-    let before = host.run_pod("blue-default/web", "10.244.0.7").await?;
+    let before = super_cluster.run_pod("blue-default/web", "10.244.0.7").await?;
 
-    let diff = host
+    let diff = super_cluster
         .operator
         .run(&["diff", "--port=80", "-v=4", "--cert-file=a", "--lock-object-namespace=vc-manager"])
         .await?;
@@ -95,11 +95,11 @@ async fn what_breaks_a_rule_already_keeps_its_values_and_is_reported(bed: &Bed) 
             diff.stdout
         );
     }
-    let _operator = host.operator.start(&[]).await?;
+    let _operator = super_cluster.operator.start(&[]).await?;
     blue.await_field(kinds::POD, "default/web", "/status/phase", "Running").await?;
     blue.await_warning("default", "toleration of master stays").await?;
-    host.await_warning("blue", "has no Pod Security level").await?;
-    let after = host.get(kinds::POD, "blue-default/web").await?;
+    super_cluster.await_warning("blue", "has no Pod Security level").await?;
+    let after = super_cluster.get(kinds::POD, "blue-default/web").await?;
     assert_eq!(
         (after.pointer(UID), &after["spec"]["tolerations"]),
         (before.pointer(UID), &before["spec"]["tolerations"])
@@ -112,17 +112,20 @@ async fn what_breaks_a_rule_already_keeps_its_values_and_is_reported(bed: &Bed) 
     )
     .await?;
     blue.apply(&endpoints("default/db", &["10.244.0.10", "10.244.0.9", "192.0.2.3"])).await?;
-    host.await_field(kinds::SERVICE, "blue-default/db", "/spec/sessionAffinity", "ClientIP")
+    super_cluster
+        .await_field(kinds::SERVICE, "blue-default/db", "/spec/sessionAffinity", "ClientIP")
         .await?;
-    host.await_field(kinds::SERVICE, "blue-default/db", "/spec/externalIPs", json!(["192.0.2.1"]))
+    super_cluster
+        .await_field(kinds::SERVICE, "blue-default/db", "/spec/externalIPs", json!(["192.0.2.1"]))
         .await?;
-    host.await_field(
-        kinds::ENDPOINTS,
-        "blue-default/db",
-        "/subsets/0/addresses",
-        json!([{"ip": "10.244.0.9"}, {"ip": "192.0.2.3"}]),
-    )
-    .await
+    super_cluster
+        .await_field(
+            kinds::ENDPOINTS,
+            "blue-default/db",
+            "/subsets/0/addresses",
+            json!([{"ip": "10.244.0.9"}, {"ip": "192.0.2.3"}]),
+        )
+        .await
 }
 
 async fn the_chart_installs_beside_upstreams_and_waits_for_its_pods_to_go(bed: &Bed) -> Result<()> {
@@ -139,41 +142,43 @@ async fn the_chart_installs_beside_upstreams_and_waits_for_its_pods_to_go(bed: &
         cluster.apply(&object).await?;
     }
     let helm_args = cluster.keep_crds().await?;
-    let host = SuperCluster::on(cluster, helm_args).await?;
-    host.attach(&blue).await?;
-    host.await_field(
-        kinds::CRD,
-        "virtualclusters.tenancy.x-k8s.io",
-        "/spec/versions",
-        crd["spec"]["versions"].clone(),
-    )
-    .await?;
-
-    let operator = host.operator.start(&[]).await?;
-    operator.await_log("standing by until the Deployment vc-syncer").await?;
-    assert!(!host.has(kinds::NAMESPACE, "blue-default").await?);
-    host.patch(kinds::DEPLOYMENT, &format!("{SYSTEM}/vc-syncer"), json!({"spec": {"replicas": 0}}))
+    let super_cluster = SuperCluster::on(cluster, helm_args).await?;
+    super_cluster.attach(&blue).await?;
+    super_cluster
+        .await_field(
+            kinds::CRD,
+            "virtualclusters.tenancy.x-k8s.io",
+            "/spec/versions",
+            crd["spec"]["versions"].clone(),
+        )
         .await?;
-    host.await_object(kinds::NAMESPACE, "blue-default").await?;
+
+    let operator = super_cluster.operator.start(&[]).await?;
+    operator.await_log("standing by until the Deployment vc-syncer").await?;
+    assert!(!super_cluster.has(kinds::NAMESPACE, "blue-default").await?);
+    super_cluster
+        .patch(kinds::DEPLOYMENT, &format!("{SYSTEM}/vc-syncer"), json!({"spec": {"replicas": 0}}))
+        .await?;
+    super_cluster.await_object(kinds::NAMESPACE, "blue-default").await?;
 
     // The upgrade of the CRD, after which upstream's samples must be whole.
-    let ours = bed.write("crds.yaml", host.operator.run(&["crds"]).await?.success()?)?;
-    let mut kubectl = host.tool(mc_e2e::programs::Program::Kubectl)?;
+    let ours = bed.write("crds.yaml", super_cluster.operator.run(&["crds"]).await?.success()?)?;
+    let mut kubectl = super_cluster.tool(mc_e2e::programs::Program::Kubectl)?;
     mc_e2e::run(kubectl.args(["apply", "--server-side", "--force-conflicts", "-f"]).arg(ours))
         .await?
         .success()?;
     let sample = theirs("virtualcluster_1_nodeport.yaml")?.remove(0);
-    assert_eq!(host.apply(&sample).await?["spec"], sample["spec"]);
+    assert_eq!(super_cluster.apply(&sample).await?["spec"], sample["spec"]);
     Ok(())
 }
 
 async fn neither_we_nor_upstream_recreate_what_the_other_made(bed: &Bed) -> Result<()> {
-    let (mut host, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
-    host.cluster.start_controllers().await?;
+    let (mut super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    super_cluster.cluster.start_controllers().await?;
     let port = mc_e2e::free_port()?;
     let start_peer = || {
         let mut command = bed.command(std::env::var(PEER)?.as_ref());
-        command.arg("--super-master-kubeconfig").arg(host.kubeconfig());
+        command.arg("--super-master-kubeconfig").arg(super_cluster.kubeconfig());
         command.args([
             "--leader-elect=false",
             "--address=127.0.0.1",
@@ -193,14 +198,14 @@ async fn neither_we_nor_upstream_recreate_what_the_other_made(bed: &Bed) -> Resu
         ] {
             blue.apply(&object).await?;
         }
-        host.run_pod(&format!("blue-{name}"), &format!("10.244.0.{round}")).await?;
+        super_cluster.run_pod(&format!("blue-{name}"), &format!("10.244.0.{round}")).await?;
         blue.await_field(kinds::POD, &name, "/status/phase", "Running").await?;
-        host.await_object(kinds::ENDPOINTS, &format!("blue-{name}")).await.map(drop)
+        super_cluster.await_object(kinds::ENDPOINTS, &format!("blue-{name}")).await.map(drop)
     };
     let census = async || {
         let mut all = std::collections::BTreeSet::new();
         for (cluster, kind) in COPIED
-            .map(|kind| (&host.cluster, kind))
+            .map(|kind| (&super_cluster.cluster, kind))
             .into_iter()
             .chain([(&blue, kinds::POD), (&blue, kinds::NODE)])
         {
@@ -227,7 +232,7 @@ async fn neither_we_nor_upstream_recreate_what_the_other_made(bed: &Bed) -> Resu
 
     let before = census().await?;
 
-    let operator = host.operator.start(OFTEN).await?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
     await_rest(&operator).await?;
     assert_eq!(Vec::from_iter(before.difference(&census().await?)), [""; 0]);
     exchange(2).await?;

@@ -21,129 +21,144 @@ pub(super) fn all() -> Vec<Trial> {
     ]
 }
 
-async fn await_sync(host: &Cluster, tenant: &Cluster, key: &str, value: &str) -> Result<()> {
+async fn await_sync(
+    super_cluster: &Cluster,
+    tenant: &Cluster,
+    key: &str,
+    value: &str,
+) -> Result<()> {
     tenant.apply(&config_map("default/probe", value)).await?;
-    host.await_field(kinds::CONFIG_MAP, &format!("{key}-default/probe"), "/data/value", value).await
+    super_cluster
+        .await_field(kinds::CONFIG_MAP, &format!("{key}-default/probe"), "/data/value", value)
+        .await
 }
 
 async fn a_tenant_follows_its_phase_and_its_kubeconfig_and_is_cleaned_up(bed: &Bed) -> Result<()> {
-    let (host, blue) = tokio::try_join!(
+    let (super_cluster, blue) = tokio::try_join!(
         SuperCluster::start(bed, &[]),
         tenant(bed, "blue", ClusterOptions::default())
     )?;
-    let operator = host.operator.start(&[]).await?;
+    let operator = super_cluster.operator.start(&[]).await?;
     let (kubeconfig, name) = (std::fs::read_to_string(blue.kubeconfig())?, "default/shop");
-    let set = async |patch| host.patch(VC, name, patch).await.map(drop);
+    let set = async |patch| super_cluster.patch(VC, name, patch).await.map(drop);
     let mut pending = virtual_cluster(name, "");
     pending["status"]["phase"] = "Creating".into();
-    let uid = host.apply(&pending).await?["metadata"]["uid"].take();
-    let report: Value =
-        serde_json::from_str(&host.operator.run(&["status", "-o", "json"]).await?.success()?)?;
+    let uid = super_cluster.apply(&pending).await?["metadata"]["uid"].take();
+    let report: Value = serde_json::from_str(
+        &super_cluster.operator.run(&["status", "-o", "json"]).await?.success()?,
+    )?;
     assert_eq!(report["tenants"][0]["problem"], "waiting for status.phase to be Running");
     let key = report["tenants"][0]["key"].as_str().unwrap();
 
     set(json!({"metadata": {"annotations": {"tenancy.x-k8s.io/secret.admin-kubeconfig": "capi"}}, "status": {"phase": "Running"}})).await?;
-    host.await_warning("default", &format!("there is no Secret {key}/capi")).await?;
+    super_cluster.await_warning("default", &format!("there is no Secret {key}/capi")).await?;
     assert_eq!(operator.probe("/readyz").await?.0, 200);
     let stamps = json!({"tenancy.x-k8s.io/vcrootns": "true", "tenancy.x-k8s.io/vcname": "shop", "tenancy.x-k8s.io/vcnamespace": "default", "tenancy.x-k8s.io/vcuid": uid});
-    host.apply(&kinds::NAMESPACE.object(key, json!({"metadata": {"annotations": stamps}}))).await?;
+    super_cluster
+        .apply(&kinds::NAMESPACE.object(key, json!({"metadata": {"annotations": stamps}})))
+        .await?;
     let secret = |text: &str| {
         kinds::SECRET.object(
             &format!("{key}/capi"),
             json!({"data": {"value": BASE64.encode(text.as_bytes())}}),
         )
     };
-    host.apply(&secret(&format!("\u{feff}{}", kubeconfig.replace('\n', "\r\n")))).await?;
-    await_sync(&host, &blue, key, "from a Secret").await?;
-    host.await_field(
-        kinds::CONFIG_MAP,
-        CAS,
-        &format!("/data/{key}"),
-        blue.server().1.replace('\r', ""),
-    )
-    .await?;
+    super_cluster.apply(&secret(&format!("\u{feff}{}", kubeconfig.replace('\n', "\r\n")))).await?;
+    await_sync(&super_cluster, &blue, key, "from a Secret").await?;
+    super_cluster
+        .await_field(
+            kinds::CONFIG_MAP,
+            CAS,
+            &format!("/data/{key}"),
+            blue.server().1.replace('\r', ""),
+        )
+        .await?;
 
-    host.apply(&secret("users: [{name: a, user: {token: hunter2")).await?;
-    host.await_warning("default", "the earlier one stays in use").await?;
+    super_cluster.apply(&secret("users: [{name: a, user: {token: hunter2")).await?;
+    super_cluster.await_warning("default", "the earlier one stays in use").await?;
     set(json!({"status": {"phase": "Updating"}})).await?;
-    await_sync(&host, &blue, key, "still").await?;
-    host.apply(&secret(&kubeconfig.replace("\"token\": \"", "\"token\": \"wrong"))).await?;
-    host.await_warning("default", "rejects our credentials").await?;
+    await_sync(&super_cluster, &blue, key, "still").await?;
+    super_cluster
+        .apply(&secret(&kubeconfig.replace("\"token\": \"", "\"token\": \"wrong")))
+        .await?;
+    super_cluster.await_warning("default", "rejects our credentials").await?;
     set(json!({"metadata": {"annotations": {"tenancy.x-k8s.io/admin-kubeconfig": BASE64.encode(kubeconfig.as_bytes())}}})).await?;
-    await_sync(&host, &blue, key, "from an annotation").await?;
+    await_sync(&super_cluster, &blue, key, "from an annotation").await?;
 
     set(json!({"status": {"phase": "Error"}})).await?;
-    host.await_field(kinds::CONFIG_MAP, CAS, "/data", Value::Null).await?;
+    super_cluster.await_field(kinds::CONFIG_MAP, CAS, "/data", Value::Null).await?;
     assert_eq!(operator.metric(r#"mc_cache_objects{cache="tenant-"#).await?, 0.0);
-    assert!(!is_terminating(&host, kinds::NAMESPACE, &format!("{key}-default")).await?);
-    host.delete(VC, name).await?;
+    assert!(!is_terminating(&super_cluster, kinds::NAMESPACE, &format!("{key}-default")).await?);
+    super_cluster.delete(VC, name).await?;
     for namespace in [key.to_owned(), format!("{key}-default")] {
-        await_terminating(&host, kinds::NAMESPACE, &namespace).await?;
+        await_terminating(&super_cluster, kinds::NAMESPACE, &namespace).await?;
     }
     assert!(
         !operator.log().contains("hunter2")
-            && !is_terminating(&host, kinds::NAMESPACE, "vc-manager").await?
+            && !is_terminating(&super_cluster, kinds::NAMESPACE, "vc-manager").await?
     );
     Ok(())
 }
 
 async fn a_kubeconfig_of_the_wrong_cluster_deletes_nothing(bed: &Bed) -> Result<()> {
-    let ((host, [blue]), other) = tokio::try_join!(
+    let ((super_cluster, [blue]), other) = tokio::try_join!(
         SuperCluster::with_tenants(bed, &[], ["blue"]),
         tenant(bed, "other", ClusterOptions::default())
     )?;
     let attach = async |key, cluster: &Cluster| {
         for object in attachment(key, &std::fs::read_to_string(cluster.kubeconfig())?) {
-            host.apply(&object).await?;
+            super_cluster.apply(&object).await?;
         }
         anyhow::Ok(())
     };
-    let operator = host.operator.start(OFTEN).await?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
     blue.apply(&pod("default/web", json!({}))).await?;
-    host.run_pod("blue-default/web", "10.244.0.7").await?;
+    super_cluster.run_pod("blue-default/web", "10.244.0.7").await?;
     blue.await_field(kinds::POD, "default/web", "/status/phase", "Running").await?;
-    host.await_object(kinds::NAMESPACE, "blue-kube-system").await?;
+    super_cluster.await_object(kinds::NAMESPACE, "blue-kube-system").await?;
 
-    attach("mirror", &host).await?;
-    host.await_warning("mirror", "leads to the super cluster itself").await?;
+    attach("mirror", &super_cluster).await?;
+    super_cluster.await_warning("mirror", "leads to the super cluster itself").await?;
     attach("twin", &blue).await?;
-    host.await_warning("twin", "under the cluster key blue already").await?;
+    super_cluster.await_warning("twin", "under the cluster key blue already").await?;
     attach("blue", &other).await?;
-    host.await_warning("blue", "another control plane than before").await?;
+    super_cluster.await_warning("blue", "another control plane than before").await?;
     attach("blue", &blue).await?;
-    await_sync(&host, &blue, "blue", "back").await?;
-    host.patch(VC, "blue/blue", json!({"status": {"clusterNamespace": "twin"}})).await?;
-    host.delete(VC, "twin/twin").await?;
-    host.await_warning("blue", "under the cluster key blue already").await?;
+    await_sync(&super_cluster, &blue, "blue", "back").await?;
+    super_cluster.patch(VC, "blue/blue", json!({"status": {"clusterNamespace": "twin"}})).await?;
+    super_cluster.delete(VC, "twin/twin").await?;
+    super_cluster.await_warning("blue", "under the cluster key blue already").await?;
 
     // A cluster with a node of its own keeps the pods that run there.
     other.apply(&node("metal")).await?;
     other.apply(&pod("default/own", json!({}))).await?;
     other.post(kinds::POD, "default/own", "binding", &binding("own", "metal")).await?;
     attach("other", &other).await?;
-    await_sync(&host, &other, "other", "1").await?;
+    await_sync(&super_cluster, &other, "other", "1").await?;
     await_checks(&operator, 2.0).await?;
-    for (cluster, pod) in
-        [(&host.cluster, "blue-default/web"), (&blue, "default/web"), (&other, "default/own")]
-    {
+    for (cluster, pod) in [
+        (&super_cluster.cluster, "blue-default/web"),
+        (&blue, "default/web"),
+        (&other, "default/own"),
+    ] {
         assert!(!is_terminating(cluster, kinds::POD, pod).await?);
     }
-    assert!(!is_terminating(&host, kinds::NAMESPACE, "blue-default").await?);
+    assert!(!is_terminating(&super_cluster, kinds::NAMESPACE, "blue-default").await?);
     assert!(
-        !host.has(kinds::NAMESPACE, "twin-default").await?
-            && !host.has(kinds::NAMESPACE, "mirror-default").await?
+        !super_cluster.has(kinds::NAMESPACE, "twin-default").await?
+            && !super_cluster.has(kinds::NAMESPACE, "mirror-default").await?
     );
     Ok(())
 }
 
 async fn a_refused_object_that_goes_while_its_tenant_is_away_is_forgotten(bed: &Bed) -> Result<()> {
-    let (host, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let (super_cluster, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     // It is held still while an API server starts, which may outlast a lease.
-    let operator = host.operator.start(&[OFTEN[0], "--leader-elect=false"]).await?;
+    let operator = super_cluster.operator.start(&[OFTEN[0], "--leader-elect=false"]).await?;
     let await_count =
         async |series, count| until_eq(series, count, async || operator.metric(series).await).await;
     let refused = r#"syncer_checker_missmatch_count{counter_name="MissMatchedSecrets"}"#;
-    host.await_object(kinds::SERVICE_ACCOUNT, "blue-default/default").await?;
+    super_cluster.await_object(kinds::SERVICE_ACCOUNT, "blue-default/default").await?;
     blue.apply(&kinds::SECRET.object("default/vc-token-1", json!({}))).await?;
     blue.await_warning("default", "reserved for pods' tokens").await?;
     await_count(refused, 1.0).await?;
@@ -159,21 +174,22 @@ async fn a_refused_object_that_goes_while_its_tenant_is_away_is_forgotten(bed: &
 }
 
 async fn syncers_that_split_the_tenants_leave_each_others_alone(bed: &Bed) -> Result<()> {
-    let (host, [blue, green]) =
+    let (super_cluster, [blue, green]) =
         SuperCluster::with_tenants(bed, &["--set=tenantSelector=shard=a"], ["blue", "green"])
             .await?;
     let label = async |name: &str, shard| {
-        host.patch(VC, &format!("{name}/{name}"), json!({"metadata": {"labels": {"shard": shard}}}))
+        super_cluster
+            .patch(VC, &format!("{name}/{name}"), json!({"metadata": {"labels": {"shard": shard}}}))
             .await
     };
     tokio::try_join!(label("blue", "a"), label("green", "b"))?;
     let (first, second) = (
-        host.operator.start(OFTEN).await?,
-        host.operator.start(&["--tenant-selector=shard=b"]).await?,
+        super_cluster.operator.start(OFTEN).await?,
+        super_cluster.operator.start(&["--tenant-selector=shard=b"]).await?,
     );
     tokio::try_join!(
-        await_sync(&host, &blue, "blue", "1"),
-        await_sync(&host, &green, "green", "1")
+        await_sync(&super_cluster, &blue, "blue", "1"),
+        await_sync(&super_cluster, &green, "green", "1")
     )?;
     assert_eq!((first.logged("green"), second.logged("blue")), (vec![], vec![]));
 
@@ -181,31 +197,31 @@ async fn syncers_that_split_the_tenants_leave_each_others_alone(bed: &Bed) -> Re
     green.delete(kinds::CONFIG_MAP, "default/probe").await?;
     await_checks(&first, 3.0).await?;
     assert!(
-        host.has(kinds::CONFIG_MAP, "green-default/probe").await?
-            && !is_terminating(&host, kinds::NAMESPACE, "green-default").await?
+        super_cluster.has(kinds::CONFIG_MAP, "green-default/probe").await?
+            && !is_terminating(&super_cluster, kinds::NAMESPACE, "green-default").await?
     );
     until_eq("both CAs", 2, async || {
-        Ok(host.get(kinds::CONFIG_MAP, CAS).await?["data"].as_object().unwrap().len())
+        Ok(super_cluster.get(kinds::CONFIG_MAP, CAS).await?["data"].as_object().unwrap().len())
     })
     .await?;
     label("green", "a").await?;
-    host.await_absence(kinds::CONFIG_MAP, "green-default/probe").await?;
+    super_cluster.await_absence(kinds::CONFIG_MAP, "green-default/probe").await?;
 
     // The finalizer of one that has no Namespaces here is that of another super cluster's syncer.
     let [.., mut elsewhere] = attachment("red", "");
     elsewhere["metadata"]["namespace"] = "default".into();
     elsewhere["metadata"]["finalizers"] =
-        host.get(VC, "blue/blue").await?["metadata"]["finalizers"].take();
-    host.apply(&elsewhere).await?;
-    host.delete(VC, "default/red").await?;
+        super_cluster.get(VC, "blue/blue").await?["metadata"]["finalizers"].take();
+    super_cluster.apply(&elsewhere).await?;
+    super_cluster.delete(VC, "default/red").await?;
     await_checks(&first, 3.0).await?;
-    assert!(is_terminating(&host, VC, "default/red").await?);
+    assert!(is_terminating(&super_cluster, VC, "default/red").await?);
     Ok(())
 }
 
 async fn virtual_clusters_may_live_in_another_cluster(bed: &Bed) -> Result<()> {
     let options = ClusterOptions::default();
-    let (host, meta, blue) = tokio::try_join!(
+    let (super_cluster, meta, blue) = tokio::try_join!(
         SuperCluster::start(bed, &[]),
         Cluster::start(bed, "meta", options),
         tenant(bed, "blue", options)
@@ -215,16 +231,21 @@ async fn virtual_clusters_may_live_in_another_cluster(bed: &Bed) -> Result<()> {
         meta.apply(&object).await?;
     }
     let file = |of: &SuperCluster| of.operator.variables["KUBECONFIG"].display().to_string();
-    let in_super =
-        host.operator.start(&[&format!("--meta-cluster-kubeconfig={}", file(&meta))]).await?;
-    await_sync(&host, &blue, "blue", "1").await?;
+    let in_super = super_cluster
+        .operator
+        .start(&[&format!("--meta-cluster-kubeconfig={}", file(&meta))])
+        .await?;
+    await_sync(&super_cluster, &blue, "blue", "1").await?;
     in_super.stop().await?;
 
     let _in_meta = meta
         .operator
-        .start(&["--deployment-on-meta", &format!("--super-master-kubeconfig={}", file(&host))])
+        .start(&[
+            "--deployment-on-meta",
+            &format!("--super-master-kubeconfig={}", file(&super_cluster)),
+        ])
         .await?;
-    await_sync(&host, &blue, "blue", "2").await?;
+    await_sync(&super_cluster, &blue, "blue", "2").await?;
     assert!(
         meta.has(kinds::LEASE, "vc-manager/vc-syncer-leaderelection-lock").await?
             && !meta.has(kinds::NAMESPACE, "blue-default").await?

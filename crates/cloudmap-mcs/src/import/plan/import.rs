@@ -8,8 +8,7 @@ use mc_core::conditions::ConditionUpdate;
 use mc_core::model::{ClusterId, ServiceType, Source, TrafficPolicy};
 use mc_core::{derived, labels};
 use mc_runtime::cache::Cached;
-use mc_runtime::writer::Change;
-use mc_runtime::writer::Rejection;
+use mc_runtime::writer::{Change, Rejection};
 use serde_json::{Value, json};
 
 use super::{DesiredImport, Role, ServicePlan};

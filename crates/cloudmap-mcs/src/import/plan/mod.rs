@@ -73,7 +73,8 @@ impl Gathered {
 /// Services named in `kept`. A Service that `is_spared` loses only its slices.
 pub(super) fn removals(
     key: &ObjectKey,
-    (services, slices): (&[Arc<Cached<Derived>>], &[Arc<Cached<Slice>>]),
+    services: &[Arc<Cached<Derived>>],
+    slices: &[Arc<Cached<Slice>>],
     kept: &[&str],
     is_spared: impl Fn(&Derived) -> bool,
 ) -> [Vec<Change>; 2] {

@@ -1,15 +1,13 @@
 //! Keeps a pod and its copy alike while both exist.
 
 use anyhow::{Result, ensure};
-use mc_core::Warning;
-use mc_core::{ObjectKey, patch};
+use mc_core::{ObjectKey, Warning, patch};
 use mc_runtime::queue::Pending;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
 use super::{HAS_SUPER_TOKEN, HAS_TENANT_TOKENS, POD, create, termination, tokens};
-use crate::conversion::pod;
-use crate::conversion::unsupported;
+use crate::conversion::{pod, unsupported};
 use crate::json::Json;
 use crate::kinds::class::PRIORITY_CLASS;
 use crate::kinds::node::NODE;
