@@ -9,7 +9,7 @@ use tracing::warn;
 use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
-use crate::{compat, output};
+use crate::output;
 
 /// Libraries that log whole requests and responses, with the tokens and Secrets in them.
 /// Their errors reach our own log lines, so they stay silent whatever `RUST_LOG` says.
@@ -68,7 +68,7 @@ pub(crate) fn init(flags: &LogFlags, usual_level: LevelFilter) {
         ("--zap-time-encoding", &flags.zap_time_encoding),
     ] {
         if value.is_some() {
-            compat::warn_of_ignored(flag);
+            warn!(flag, "this flag has no effect here and can be removed");
         }
     }
 }
