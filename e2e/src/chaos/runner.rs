@@ -127,7 +127,7 @@ impl Runner {
     }
 
     /// A run with a simulated operator bug, and the faults that should expose it.
-    pub async fn run_sabotaged(&mut self, sabotage: InjectedBug) -> Result<()> {
+    pub async fn run_with_bug(&mut self, sabotage: InjectedBug) -> Result<()> {
         let (fault, duration) = match sabotage {
             InjectedBug::BlindDeletes => (Fault::ReplaceBeforeDelete, Duration::from_secs(60)),
             InjectedBug::Unlisted(_) | InjectedBug::Orphans | InjectedBug::HotLoop => {

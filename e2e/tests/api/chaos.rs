@@ -21,9 +21,9 @@ pub(super) fn all() -> Vec<libtest_mimic::Trial> {
 }
 
 async fn check(bed: &Bed, scenario: ScenarioFactory, seed: u64) -> Result<()> {
-    let mut trial = Runner::new(bed, scenario).await?;
-    trial.run_seed(seed).await.with_context(|| format!("with the seed {seed}"))?;
-    assert!(trial.injected().len() >= 3, "few faults struck: {:?}", trial.injected());
+    let mut runner = Runner::new(bed, scenario).await?;
+    runner.run_seed(seed).await.with_context(|| format!("with the seed {seed}"))?;
+    assert!(runner.injected().len() >= 3, "few faults struck: {:?}", runner.injected());
     Ok(())
 }
 
@@ -48,31 +48,31 @@ async fn vc_syncer_loses_nothing(bed: &Bed) -> Result<()> {
 }
 
 async fn a_standby_that_lags_withdraws_nothing(bed: &Bed) -> Result<()> {
-    let mut trial = Runner::new(bed, cloudmap_mcs::chaos::SCENARIO).await?;
-    trial.run_handovers().await?;
+    let mut runner = Runner::new(bed, cloudmap_mcs::chaos::SCENARIO).await?;
+    runner.run_handovers().await?;
     assert!(
-        trial.injected().contains_key("Watches(Lag)"),
+        runner.injected().contains_key("Watches(Lag)"),
         "no watch lagged: {:?}",
-        trial.injected()
+        runner.injected()
     );
     Ok(())
 }
 
 async fn a_deleted_ingress_gets_no_routes_back(bed: &Bed) -> Result<()> {
-    let mut trial = Runner::new(bed, ingress_controller::chaos::SCENARIO).await?;
-    trial.run_lagging("ingresses").await?;
+    let mut runner = Runner::new(bed, ingress_controller::chaos::SCENARIO).await?;
+    runner.run_lagging("ingresses").await?;
     assert!(
-        trial.injected().contains_key("Watches(Lag)"),
+        runner.injected().contains_key("Watches(Lag)"),
         "no watch lagged: {:?}",
-        trial.injected()
+        runner.injected()
     );
     Ok(())
 }
 
-async fn check_caught(bed: &Bed, sabotage: InjectedBug, verdict: &str) -> Result<()> {
-    let mut trial = Runner::new(bed, kubean_infomanifest::chaos::SCENARIO).await?;
-    let error = format!("{:#}", trial.run_sabotaged(sabotage).await.unwrap_err());
-    assert!(error.contains(verdict), "{error}");
+async fn check_caught(bed: &Bed, bug: InjectedBug, expected: &str) -> Result<()> {
+    let mut runner = Runner::new(bed, kubean_infomanifest::chaos::SCENARIO).await?;
+    let error = format!("{:#}", runner.run_with_bug(bug).await.unwrap_err());
+    assert!(error.contains(expected), "{error}");
     Ok(())
 }
 
@@ -81,8 +81,8 @@ async fn a_delete_without_its_uid_is_caught(bed: &Bed) -> Result<()> {
 }
 
 async fn an_unlisted_cache_taken_for_empty_is_caught(bed: &Bed) -> Result<()> {
-    let sabotage = InjectedBug::Unlisted("manifest-v");
-    check_caught(bed, sabotage, "manifest-global was deleted while it was wanted").await
+    let bug = InjectedBug::Unlisted("manifest-v");
+    check_caught(bed, bug, "manifest-global was deleted while it was wanted").await
 }
 
 async fn an_orphan_is_caught(bed: &Bed) -> Result<()> {

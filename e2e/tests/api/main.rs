@@ -43,7 +43,7 @@ fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     // Tests spend most of their time waiting, and each needs about a gigabyte.
     let cores = std::thread::available_parallelism().map_or(2, usize::from);
-    arguments.test_threads.get_or_insert((cores * 3).min(8));
+    arguments.test_threads.get_or_insert((cores * 2 + 1).min(8));
     let all = [
         // These mostly wait, and take longest.
         chaos::all(),

@@ -29,7 +29,7 @@ async fn clones_of_either_cluster_wait_and_both_sides_say_so(bed: &Bed) -> Resul
     let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let operator = super_cluster.operator.start(&["--leader-elect=false"]).await?;
     super_cluster.await_settled(&[]).await?;
-    let snapshot = super_cluster.snapshot().await?;
+    let (snapshot, of_blue) = (super_cluster.snapshot().await?, blue.snapshot().await?);
     run_web(&super_cluster, &blue).await?;
 
     let clone = super_cluster.twin("clone", &snapshot).await?;
@@ -60,7 +60,7 @@ async fn clones_of_either_cluster_wait_and_both_sides_say_so(bed: &Bed) -> Resul
     assert!(!clone.has(CLAIM, "blue-default/data").await?);
     drop(clone);
 
-    let clone = blue.twin("copycat", &snapshot).await?;
+    let clone = blue.twin("copycat", &of_blue).await?;
     super_cluster.attach(&clone).await?;
     super_cluster.await_warning("copycat", "under the cluster key blue already").await?;
     super_cluster.await_warning("blue", "copycat/copycat leads to its control plane too").await?;
