@@ -219,8 +219,14 @@ impl Cluster {
         self.bed.write(&format!("{}-{user}.kubeconfig", self.name), contents)
     }
 
+    /// An API server makes its own Service only once it is ready. The pool must not record its keys
+    /// before that: an IPAddress without its Service would keep the Service from coming back.
     async fn await_api_server(&self) -> Result<()> {
-        self.api_server.process.await_start(async || self.text("/readyz").await.map(drop)).await
+        let is_ready = async || {
+            self.text("/readyz").await?;
+            self.get(kinds::SERVICE, "default/kubernetes").await.map(drop)
+        };
+        self.api_server.process.await_start(is_ready).await
     }
 
     /// Starts kube-controller-manager. Its garbage collector is slow to notice CRDs added later.
