@@ -30,6 +30,8 @@ isolation:
   allowExternalIPs: false
   allowSharedIngressHosts: false
   allowVolumeSelection: false
+  # Besides the public ones.
+  allowStorageClasses: []
   allowAnyEndpoints: false
   # Name the pod range here if your Nodes have no podCIDRs, and before 1.33 the Service range.
   protectedCIDRs: []

@@ -36,6 +36,7 @@ labels:
   "allow-external-ips" $isolation.allowExternalIPs
   "allow-shared-ingress-hosts" $isolation.allowSharedIngressHosts
   "allow-volume-selection" $isolation.allowVolumeSelection
+  "allow-storage-classes" $isolation.allowStorageClasses
   "allow-any-endpoints" $isolation.allowAnyEndpoints
   "protected-cidrs" $isolation.protectedCIDRs
   "trust-kubeconfigs" $isolation.trustKubeconfigs }}

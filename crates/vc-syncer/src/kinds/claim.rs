@@ -29,6 +29,7 @@ pub(crate) static CLAIM: KindSpec = KindSpec {
     // Somebody may strip a terminating claim of its finalizers before a reconcile sees it.
     keeps_last_seen: |side, _| side == Side::Tenant,
     related,
+    is_dependency: true,
     ..KindSpec::downward::<PersistentVolumeClaim>("claims", plan)
 };
 

@@ -55,6 +55,10 @@ pub(crate) struct Policy {
     #[arg(long, global = true, switch = false)]
     pub allow_volume_selection: bool,
 
+    /// The StorageClasses and VolumeAttributesClasses that claims may name, besides the public ones
+    #[arg(long, global = true, value_name = "NAMES", value_delimiter = ',')]
+    pub allow_storage_classes: Vec<String>,
+
     /// Let Endpoints and EndpointSlices have any address
     #[arg(long, global = true, switch = false)]
     pub allow_any_endpoints: bool,
