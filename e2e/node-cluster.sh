@@ -327,7 +327,9 @@ data:
     cluster.local in-addr.arpa {
       errors
       ready
-      kubernetes cluster.local in-addr.arpa
+      kubernetes cluster.local in-addr.arpa {
+        pods insecure
+      }
     }
     . {
       template ANY ANY {

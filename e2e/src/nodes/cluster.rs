@@ -177,7 +177,7 @@ impl NodeCluster {
         Ok(shell_words(&self.words(program)?))
     }
 
-    pub(super) fn command(&self, program: Program) -> Result<Command> {
+    pub(crate) fn command(&self, program: Program) -> Result<Command> {
         let words = self.words(program)?;
         let mut command = self.bed.users_command(&words[0]);
         command.args(&words[1..]);

@@ -17,10 +17,15 @@ const TOOLS: &str = "testbed";
 /// A scenario that lists this among its operators gets [`NodeEnv::control_plane_image`].
 pub const CONTROL_PLANE: &str = "control-plane";
 
+/// A scenario that lists this among its operators gets BusyBox in [`NodeEnv::tools_image`].
+pub const SHELL: &str = "shell";
+
 /// The clusters of one scenario, with its images loaded.
 pub struct NodeEnv {
     /// The clusters.
     pub sites: Vec<NodeCluster>,
+    /// The value of `--behaviours`.
+    pub(crate) behaviours: Vec<String>,
     pub(super) skipped: Mutex<Vec<String>>,
     bed: Bed,
     /// Each image's repository and tag.
@@ -28,8 +33,14 @@ pub struct NodeEnv {
 }
 
 impl NodeEnv {
-    pub(super) fn new(bed: &Bed, sites: Vec<NodeCluster>) -> Self {
-        Self { sites, skipped: Mutex::default(), bed: bed.clone(), images: BTreeMap::new() }
+    pub(super) fn new(bed: &Bed, sites: Vec<NodeCluster>, options: &Options) -> Self {
+        Self {
+            sites,
+            behaviours: options.behaviours.clone(),
+            skipped: Mutex::default(),
+            bed: bed.clone(),
+            images: BTreeMap::new(),
+        }
     }
 
     /// The image whose entry point is `testbed`.
@@ -79,6 +90,8 @@ impl NodeEnv {
         let mut made = Vec::new();
         for name in operators.iter().copied().chain([TOOLS]) {
             let image = match name {
+                SHELL => continue,
+                TOOLS if operators.contains(&SHELL) => with_shell(tools()?, &self.bed)?,
                 TOOLS => tools()?,
                 CONTROL_PLANE => control_plane()?,
                 _ if *release => Image::of(&Launcher::binary(name)?)?,
@@ -126,6 +139,29 @@ fn control_plane() -> Result<Image> {
 /// This program with the libraries that it needs, which spares a static build of it.
 fn tools() -> Result<Image> {
     with_our_libraries(Image::of(&std::env::current_exe()?)?)
+}
+
+/// Finds BusyBox, which neither conda-forge nor Kubernetes' releases have.
+pub(super) fn busybox() -> Result<PathBuf> {
+    let advice = "install a static busybox, such as Debian's or Ubuntu's busybox-static";
+    let path =
+        which::which("busybox").ok().with_context(|| format!("{advice}: none is on PATH"))?;
+    let listed = Command::new("ldd").arg(&path).output().context("cannot run ldd")?;
+    let is_dynamic = String::from_utf8_lossy(&listed.stdout).contains("=>");
+    ensure!(!is_dynamic, "{advice}: {} is dynamically linked", path.display());
+    Ok(path)
+}
+
+fn with_shell(mut image: Image, bed: &Bed) -> Result<Image> {
+    let busybox = busybox()?;
+    let applets = Command::new(&busybox).arg("--list").output().context("cannot run busybox")?;
+    // An image has no links. BusyBox runs the applet that this script is named after.
+    let script = bed.write("applet", "#!/bin/busybox\n")?;
+    for applet in String::from_utf8(applets.stdout)?.lines() {
+        image.add_program(&Path::new("/bin").join(applet), &script)?;
+    }
+    image.add_program(Path::new("/bin/busybox"), &busybox)?;
+    Ok(image)
 }
 
 fn with_our_libraries(mut image: Image) -> Result<Image> {

@@ -4,6 +4,7 @@
 //! scenario gets them as a [`NodeEnv`], and does not know which provider it was.
 
 mod actions;
+mod api;
 mod cluster;
 mod env;
 mod existing;
@@ -11,6 +12,7 @@ mod kind;
 mod node;
 pub mod pod;
 mod relay;
+mod webhook;
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -18,8 +20,9 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 
+pub(crate) use self::api::Api;
 pub use self::cluster::NodeCluster;
-pub use self::env::{CONTROL_PLANE, NodeEnv};
+pub use self::env::{CONTROL_PLANE, NodeEnv, SHELL};
 pub use self::kind::Kind as KindProvider;
 use crate::{Bed, Step};
 
@@ -56,6 +59,10 @@ pub struct Options {
     #[arg(long)]
     release: bool,
 
+    /// For vc-syncer: run only these behaviours of the parity suite
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
+    behaviours: Vec<String>,
+
     /// For `existing`: a cluster, by the current context of this file; repeat for each
     #[arg(long, value_name = "FILE", required_if_eq("provider", "existing"))]
     kubeconfig: Vec<PathBuf>,
@@ -83,6 +90,9 @@ impl Options {
                 !is_existing || self.kubeconfig.len() >= *clusters,
                 "{name} needs {clusters} clusters: give --kubeconfig for each, or name other scenarios"
             );
+        }
+        if scenarios.iter().any(|scenario| scenario.operators.contains(&SHELL)) {
+            env::busybox()?;
         }
         for file in &self.kubeconfig {
             std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
@@ -169,7 +179,7 @@ pub async fn run(bed: &Bed, options: &Options, scenario: Scenario, is_last: bool
         provider.name()
     ));
     let mut env = match provider.create(scenario.clusters).await {
-        Ok(sites) => NodeEnv::new(bed, sites),
+        Ok(sites) => NodeEnv::new(bed, sites, options),
         Err(error) => return save_evidence(&provider, &[], &scenario).await.and(Err(error)),
     };
     for site in &env.sites {

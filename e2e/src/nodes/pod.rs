@@ -50,6 +50,11 @@ pub enum Role {
         #[arg(last = true)]
         forward: Vec<std::ffi::OsString>,
     },
+    /// Be an admission webhook
+    Webhook {
+        /// The folder with tls.crt and tls.key
+        certificates: std::path::PathBuf,
+    },
     /// Stand in for Istio's gateway
     Gateway,
     /// Stand in for a Knative Revision, named after the pod
@@ -84,6 +89,7 @@ impl Role {
                 Ok(())
             }
             Self::Relay { port, forward } => super::relay::serve(port, forward).await,
+            Self::Webhook { certificates } => super::webhook::serve(&certificates).await,
             Self::Gateway => gateway::run_as_pod().await,
             Self::Revision => {
                 let listener = TcpListener::bind(("0.0.0.0", PORT)).await?;

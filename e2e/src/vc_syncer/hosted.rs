@@ -10,6 +10,15 @@ use crate::{Authority, Kind, Process, eventually, kinds};
 
 const PORT: u16 = 6443;
 
+const COREFILE: &str = "
+.:1053 {
+  errors
+  kubernetes cluster.local in-addr.arpa {
+    pods insecure
+  }
+}
+";
+
 /// An attached tenant, reached through a port that the super cluster forwards.
 pub(super) struct Hosted {
     pub site: NodeCluster,
@@ -121,10 +130,7 @@ fn core_dns(env: &NodeEnv) -> Vec<Value> {
     });
     vec![
         Kind("rbac.authorization.k8s.io/v1", "ClusterRoleBinding").object("coredns", view),
-        kinds::CONFIG_MAP.object(
-            "kube-system/coredns",
-            json!({"data": {"Corefile": ".:1053 {\n  errors\n  kubernetes cluster.local\n}\n"}}),
-        ),
+        kinds::CONFIG_MAP.object("kube-system/coredns", json!({"data": {"Corefile": COREFILE}})),
         service(
             "kube-system/kube-dns",
             json!({"selector": {"app": "coredns"}, "ports": [{"port": 53, "targetPort": 1053, "protocol": "UDP"}]}),

@@ -5,6 +5,7 @@ pub mod chaos;
 pub mod demo;
 mod hosted;
 pub mod objects;
+mod parity;
 pub mod scenario;
 
 use std::ops::Deref;

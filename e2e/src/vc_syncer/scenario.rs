@@ -1,27 +1,36 @@
-//! Two tenants on a real node: pods, identity, DNS, kubectl's streams, and cleaning up.
+//! Two tenants on a real node: parity, pods, identity, DNS, kubectl's streams, and cleaning up.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::OPERATOR;
 use super::hosted::Hosted;
 use super::objects::service;
+use super::{OPERATOR, parity};
 use crate::nodes::pod::PORT;
-use crate::nodes::{CONTROL_PLANE, NodeCluster, NodeEnv, Scenario};
+use crate::nodes::{CONTROL_PLANE, NodeCluster, NodeEnv, SHELL, Scenario};
 use crate::{Step, eventually, kinds, until_eq};
 
 const SYSTEM: &str = "mc-e2e-system";
 const RELEASE: &str = "mc-e2e";
 const BLUE: &str = "mc-e2e-blue";
 const GREEN: &str = "mc-e2e-green";
+const BLUE_PARITY: &str = "mc-e2e-blue-mc-e2e-parity";
 const CRD: &str = "virtualclusters.tenancy.x-k8s.io";
 
 /// The node-tier scenario of vc-syncer.
 pub const SCENARIO: Scenario = Scenario {
     name: OPERATOR,
-    operators: &[OPERATOR, CONTROL_PLANE],
+    operators: &[OPERATOR, CONTROL_PLANE, SHELL],
     clusters: 1,
-    namespaces: &[SYSTEM, BLUE, GREEN, "mc-e2e-blue-default", "mc-e2e-blue-kube-system"],
+    namespaces: &[
+        SYSTEM,
+        BLUE,
+        GREEN,
+        "mc-e2e-blue-default",
+        "mc-e2e-blue-kube-system",
+        parity::NAMESPACE,
+        BLUE_PARITY,
+    ],
     crds: &[CRD],
     run: |env| Box::pin(run(env)),
 };
@@ -31,8 +40,7 @@ async fn run(env: &NodeEnv) -> Result<()> {
     claim(super_cluster).await?;
 
     let step = Step::begin("helm install --wait, and start two tenants' control planes as pods");
-    let values = "--set=replicas=2,mirrorServiceIPs=true";
-    env.helm(super_cluster, "install", OPERATOR, (SYSTEM, RELEASE), &[values]).await?;
+    env.helm(super_cluster, "install", OPERATOR, (SYSTEM, RELEASE), &[]).await?;
     let range = super_cluster
         .kubectl("get servicecidr kubernetes --output=jsonpath={.spec.cidrs[0]}")
         .await?;
@@ -44,6 +52,14 @@ async fn run(env: &NodeEnv) -> Result<()> {
         green.await_pods("kube-system", "coredns", 1)
     )?;
     step.end("each runs a stock CoreDNS");
+
+    let step = Step::begin("Run the parity suite in blue, and directly on the super cluster");
+    let count = parity::run(env, blue).await?;
+    step.end(&format!("{count} behaviours are as expected on both sides"));
+    if !env.behaviours.is_empty() {
+        env.skip("all that --behaviours does not name".to_owned());
+        return Ok(());
+    }
 
     let step =
         Step::begin("Deploy a web server in blue, and a client that calls its Service by name");
@@ -105,7 +121,9 @@ async fn run(env: &NodeEnv) -> Result<()> {
     ensure!(log.lines().all(|line| line.starts_with("FAILED")), "green's client has got {log}");
     step.end("green has none of its objects, and resolves only its own names");
 
-    let step = Step::begin("Delete the leader's pod, and replace the web server");
+    let step = Step::begin("Add a replica, delete the leader's pod, and replace the web server");
+    let values = "--set=replicas=2";
+    env.helm(super_cluster, "upgrade", OPERATOR, (SYSTEM, RELEASE), &[values]).await?;
     super_cluster.delete_leader_pod(SYSTEM, "vc-syncer-leaderelection-lock").await?;
     blue.kubectl("rollout restart deployment/web").await?;
     let requests =
@@ -152,8 +170,13 @@ async fn claim(super_cluster: &NodeCluster) -> Result<()> {
                 .join(" ")
         })
         .join(" ");
-    super_cluster
-        .clean_up_with(&format!("delete namespaces {homes} --ignore-not-found --wait=false"))?;
+    let suite = parity::NAMESPACE;
+    super_cluster.clean_up_with(&format!(
+        "delete namespaces {homes} {suite} {BLUE_PARITY} --ignore-not-found --wait=false"
+    ))?;
+    super_cluster.clean_up_with(&format!(
+        "delete mutatingwebhookconfiguration {suite} --ignore-not-found"
+    ))?;
     super_cluster.clean_up_with(&format!("delete clusterroles,clusterrolebindings {RELEASE}-{OPERATOR} {RELEASE}-{OPERATOR}-vn-agent --ignore-not-found"))?;
     super_cluster
         .clean_up_with(&format!("delete namespace {SYSTEM} --ignore-not-found --wait=false"))?;
