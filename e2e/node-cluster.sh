@@ -15,7 +15,8 @@
 #   PROXY_MODE  iptables (default) or nftables
 #
 # Node 10.200.INDEX.2, pods 10.244.INDEX.0/24, Services 10.96.INDEX.0/24. All of it lives in
-# network namespaces that have no link to the host and no default route.
+# network namespaces that have no link to the host and no default route. For CMD, $ROUTER_NETNS
+# is the namespace of the router between the nodes.
 set -euo pipefail
 
 die() { echo "node-cluster: $*" >&2; exit 1; }
@@ -62,7 +63,7 @@ node_pid() {
     pid=$(cat "$DIR/pid" 2>/dev/null) && grep -qs "/$NS\$" "/proc/$pid/cgroup" && echo "$pid"
 }
 
-in_net() { KUBECONFIG=$DIR/admin.conf nsenter --net="/run/netns/$NS" "$@"; }
+in_net() { KUBECONFIG=$DIR/admin.conf ROUTER_NETNS=/run/netns/$HUB nsenter --net="/run/netns/$NS" "$@"; }
 in_node() { nsenter --target "$(node_pid)" --mount --net --pid "$@"; }
 kube() { in_net kubectl --cache-dir "$DIR/cache" --request-timeout 10s "$@"; }
 

@@ -65,6 +65,21 @@ impl NodeCluster {
         run(self.play("get")?.arg(format!("http://127.0.0.1:{port}/"))).await?.success()
     }
 
+    /// A command that runs `program` in the node's network. Only the `node` provider can do that.
+    pub(crate) fn on_node(&self, program: impl AsRef<OsStr>) -> Result<Command> {
+        let (first, rest) = self.gateway.split_first().context("this needs --provider node")?;
+        let mut command = self.bed.users_command(first);
+        command.args(rest).arg(program);
+        Ok(command)
+    }
+
+    /// The body of a GET from the router between the nodes, which is outside the cluster.
+    pub(crate) async fn get_from_outside(&self, url: &str) -> Result<String> {
+        let mut shell = self.on_node("sh")?;
+        shell.args(["-c", r#"exec nsenter --net="$ROUTER_NETNS" "$0" pod get "$1""#]);
+        run(shell.arg(std::env::current_exe()?).arg(url)).await?.success()
+    }
+
     /// Plays one of the [pods' roles](super::pod::Role) where this cluster's clients run.
     fn play(&self, role: &str) -> Result<Command> {
         let words = [&self.gateway[..], &[std::env::current_exe()?.into()]].concat();
@@ -77,7 +92,7 @@ impl NodeCluster {
         &self.bed
     }
 
-    pub(super) fn kubeconfig(&self) -> &Path {
+    pub(crate) fn kubeconfig(&self) -> &Path {
         &self.kubeconfig
     }
 

@@ -72,7 +72,8 @@ impl Hosted {
             site.kubectl("-n kube-system get configmap kube-root-ca.crt").await
         })
         .await?;
-        site.apply(&core_dns(env)).await?;
+        let dns = super_cluster.get("-n kube-system service kube-dns").await?;
+        site.apply(&core_dns(env, &dns["spec"]["clusterIP"])).await?;
         Ok(Self { site, _forwarding: forwarding })
     }
 }
@@ -113,8 +114,9 @@ fn control_plane(env: &NodeEnv, name: &str, range: &str) -> Value {
     deployment
 }
 
-/// A stock CoreDNS, which forwards nowhere.
-fn core_dns(env: &NodeEnv) -> Vec<Value> {
+/// A stock CoreDNS, which forwards nowhere. As in stock manifests, its Service asks for the same
+/// `ip` in every cluster.
+fn core_dns(env: &NodeEnv, ip: &Value) -> Vec<Value> {
     let mut deployment =
         env.deployment("kube-system/coredns", &["-conf", "/config/Corefile"], Some(1053));
     let pod = &mut deployment["spec"]["template"]["spec"];
@@ -133,7 +135,7 @@ fn core_dns(env: &NodeEnv) -> Vec<Value> {
         kinds::CONFIG_MAP.object("kube-system/coredns", json!({"data": {"Corefile": COREFILE}})),
         service(
             "kube-system/kube-dns",
-            json!({"selector": {"app": "coredns"}, "ports": [{"port": 53, "targetPort": 1053, "protocol": "UDP"}]}),
+            json!({"clusterIP": ip, "selector": {"app": "coredns"}, "ports": [{"port": 53, "targetPort": 1053, "protocol": "UDP"}]}),
         ),
         deployment,
     ]

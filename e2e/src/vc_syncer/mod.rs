@@ -4,6 +4,7 @@ pub mod bench;
 pub mod chaos;
 pub mod demo;
 mod hosted;
+mod network_policy;
 pub mod objects;
 mod parity;
 pub mod scenario;

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::hosted::Hosted;
 use super::objects::service;
-use super::{OPERATOR, parity};
+use super::{OPERATOR, network_policy, parity};
 use crate::nodes::pod::PORT;
 use crate::nodes::{CONTROL_PLANE, NodeCluster, NodeEnv, SHELL, Scenario};
 use crate::{Step, eventually, kinds, until_eq};
@@ -44,6 +44,7 @@ async fn run(env: &NodeEnv) -> Result<()> {
     let range = super_cluster
         .kubectl("get servicecidr kubernetes --output=jsonpath={.spec.cidrs[0]}")
         .await?;
+    let engine = network_policy::start_engine(super_cluster, &range)?;
     let (blue, green) =
         tokio::try_join!(Hosted::start(env, BLUE, &range), Hosted::start(env, GREEN, &range))?;
     let (blue, green) = (&blue.site, &green.site);
@@ -121,6 +122,11 @@ async fn run(env: &NodeEnv) -> Result<()> {
     ensure!(log.lines().all(|line| line.starts_with("FAILED")), "green's client has got {log}");
     step.end("green has none of its objects, and resolves only its own names");
 
+    match &engine {
+        Some(_) => network_policy::run(env, blue, green).await?,
+        None => env.skip(format!("NetworkPolicies, since {} is not set", network_policy::ENGINE)),
+    }
+
     let step = Step::begin("Add a replica, delete the leader's pod, and replace the web server");
     let values = "--set=replicas=2";
     env.helm(super_cluster, "upgrade", OPERATOR, (SYSTEM, RELEASE), &[values]).await?;
@@ -176,6 +182,9 @@ async fn claim(super_cluster: &NodeCluster) -> Result<()> {
     ))?;
     super_cluster.clean_up_with(&format!(
         "delete mutatingwebhookconfiguration {suite} --ignore-not-found"
+    ))?;
+    super_cluster.clean_up_with(&format!(
+        "delete persistentvolumes,storageclasses --selector={suite} --wait=false"
     ))?;
     super_cluster.clean_up_with(&format!("delete clusterroles,clusterrolebindings {RELEASE}-{OPERATOR} {RELEASE}-{OPERATOR}-vn-agent --ignore-not-found"))?;
     super_cluster

@@ -18,9 +18,9 @@ use serde_json::Value;
 #[serde(deny_unknown_fields)]
 pub(super) struct Behaviour {
     pub name: String,
-    /// It needs the node to itself, so it runs last, and on one side at a time.
+    /// It disturbs the node or the shared pods, so it runs after the others.
     #[serde(default)]
-    pub alone: bool,
+    pub last: bool,
     /// [`Step`]s, before their variables are filled in. A side stops at the first that fails.
     pub steps: Vec<Value>,
     /// Steps that are taken even after a failure.
@@ -45,7 +45,7 @@ pub(super) struct Step {
     pub matches: Option<String>,
     /// Text that must not be in the result.
     pub lacks: Option<String>,
-    /// Keeps the result as a variable.
+    /// Keeps the result as a variable, or the part of it that `matches` has matched.
     pub save: Option<String>,
     /// Repeats an action that is otherwise taken once, until its result is right.
     #[serde(default)]
@@ -69,7 +69,8 @@ pub(super) enum Action {
     Get(String),
     /// Waits for a pod to end, and reads its log.
     Output(String),
-    /// Runs a script in a pod through `kubectl exec`, until the result is right.
+    /// Runs a script in a pod through `kubectl exec`, until the result is right. It can call
+    /// `fetch HOST[:PORT]` and `resolve NAME`.
     Exec(String),
     Kubectl(String),
     Helm(String),

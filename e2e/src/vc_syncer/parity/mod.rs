@@ -32,20 +32,16 @@ pub(super) async fn run(env: &NodeEnv, tenant: &NodeCluster) -> Result<usize> {
         tokio::try_join!(Side::start(env, None), Side::start(env, Some(tenant)))?;
     let check = async |behaviour: &Behaviour| {
         let began = Instant::now();
-        let seen = if behaviour.alone {
-            (direct.observe(behaviour).await, tenant.observe(behaviour).await)
-        } else {
-            tokio::join!(direct.observe(behaviour), tenant.observe(behaviour))
-        };
+        let seen = tokio::join!(direct.observe(behaviour), tenant.observe(behaviour));
         let difference = verdict::difference(&seen.0, &seen.1);
         let outcome = if difference.is_some() { "FAILED" } else { "ok" };
         println!("   {outcome:6} {:5.1} s  {}", began.elapsed().as_secs_f64(), behaviour.name);
         difference.map(|difference| format!("\n\n{}: {difference}", behaviour.name))
     };
 
-    let (alone, together): (Vec<_>, Vec<_>) = behaviours.iter().partition(|one| one.alone);
+    let (last, together): (Vec<_>, Vec<_>) = behaviours.iter().partition(|one| one.last);
     let together = stream::iter(together).map(&check).buffer_unordered(CONCURRENCY);
-    let outcomes: Vec<_> = together.chain(stream::iter(alone).then(&check)).collect().await;
+    let outcomes: Vec<_> = together.chain(stream::iter(last).then(&check)).collect().await;
     let differences = Vec::from_iter(outcomes.into_iter().flatten());
     ensure!(
         differences.is_empty(),

@@ -24,7 +24,14 @@ impl<'a> Target<'a> {
     pub(super) fn parse(text: &'a str) -> Result<Self> {
         let (kind, rest) = text.split_at(text.find(['/', '?']).unwrap_or(text.len()));
         let version = match kind {
-            "ConfigMap" | "Endpoints" | "Event" | "Namespace" | "Pod" | "Secret" | "Service"
+            "ConfigMap"
+            | "Endpoints"
+            | "Event"
+            | "Namespace"
+            | "PersistentVolumeClaim"
+            | "Pod"
+            | "Secret"
+            | "Service"
             | "ServiceAccount" => "v1",
             "DaemonSet" | "Deployment" | "StatefulSet" => "apps/v1",
             "CronJob" | "Job" => "batch/v1",
@@ -40,7 +47,12 @@ impl<'a> Target<'a> {
         self.rest.split(['/', '?']).nth(1).unwrap_or_default()
     }
 
-    pub(super) fn collection(&self) -> String {
+    /// Where to post it.
+    pub(super) fn creation_path(&self) -> String {
+        self.collection() + self.rest.find('?').map_or("", |query| &self.rest[query..])
+    }
+
+    fn collection(&self) -> String {
         let is_namespaced = !matches!(self.kind.1, "Namespace" | "MutatingWebhookConfiguration");
         self.kind.requests(is_namespaced.then_some(NAMESPACE)).url_path
     }

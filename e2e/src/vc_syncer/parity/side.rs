@@ -18,8 +18,13 @@ use crate::programs::Program;
 use crate::{Authority, retry, run};
 
 /// It only bounds how long a failure takes to show, and the node is busy.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(70);
 const PAUSE: Duration = Duration::from_millis(400);
+
+const SHELL_FUNCTIONS: &str = "
+fetch() { /operator pod get http://$1; }
+resolve() { nslookup -type=a $1 | awk '/^Name:/ {getline; print $2}'; }
+";
 
 /// The super cluster as its own user sees it, or a tenant.
 pub(super) struct Side<'a> {
@@ -108,8 +113,8 @@ impl<'a> Side<'a> {
             let result = self.result_of(&step, progress).await;
             match verdict::check(&step, &result) {
                 Ok(compared) => {
-                    let saved = step.save.map(|name| (name, verdict::text_of(&result).into()));
-                    progress.variables.extend(saved);
+                    let text = compared.clone().unwrap_or_else(|| verdict::text_of(&result));
+                    progress.variables.extend(step.save.map(|name| (name, text.into())));
                     return Ok(compared);
                 }
                 // The pause grows, so that a failing step leaves the CPU to the others.
@@ -147,7 +152,7 @@ impl<'a> Side<'a> {
                 let target = target()?;
                 let object = manifest(&target, with, &self.env.tools_image());
                 let reply =
-                    self.api.call(Method::POST, &target.collection(), Some(&object)).await?;
+                    self.api.call(Method::POST, &target.creation_path(), Some(&object)).await?;
                 progress.created.push(target.path());
                 Ok(reply)
             }
@@ -156,8 +161,8 @@ impl<'a> Side<'a> {
             Action::Get(_) => self.api.call(Method::GET, &target()?.path(), None).await,
             Action::Output(_) => self.output(&target()?.path()).await,
             Action::Exec(_) => {
-                let pod = target()?;
-                let words = ["exec", pod.name(), "--container=main", "--", "sh", "-c", text];
+                let (pod, script) = (target()?, format!("{SHELL_FUNCTIONS}{text}"));
+                let words = ["exec", pod.name(), "--container=main", "--", "sh", "-c", &script];
                 command(self.site, Program::Kubectl, &words, "").await
             }
             Action::Kubectl(_) => command(self.site, Program::Kubectl, &words, text).await,
@@ -228,8 +233,10 @@ fn variables(env: &NodeEnv, is_tenant: bool) -> Result<Variables> {
         "WEBHOOK_CA": BASE64.encode(authority.pem().as_bytes()),
         "WEBHOOK_CERTIFICATE": serving.certificate,
         "WEBHOOK_KEY": serving.key,
-        // The sides share a node, so these two must differ. Kubernetes allocates the lowest node
-        // ports last.
+        // The sides share a node, so these must differ. Kubernetes allocates the lowest Service
+        // IPs and node ports last.
+        "RUN": format!("{:08x}", fastrand::u32(..)),
+        "FREE_HOST": if is_tenant { 13 } else { 14 },
         "SIDE": if is_tenant { "tenant" } else { "direct" },
         "FREE_NODE_PORT": if is_tenant { 30080 } else { 30081 },
     });
