@@ -6,7 +6,11 @@ tenantSelector: ""
 replaces: vc-syncer
 
 # Give each tenant Service the IP of its copy, so that a stock CoreDNS works.
-mirrorServiceIPs: false
+mirrorServiceIPs: true
+
+# Give a pod with a subdomain, such as a StatefulSet's, its full name in /etc/hosts. That takes an
+# init container with this chart's image.
+fullHostnames: true
 
 # Any of ingress, priorityclass and crd.
 extraSyncingResources: []
@@ -18,17 +22,31 @@ featureGates: {}
 extraNodeLabels: []
 shownTaintKeys: []
 
-# What tenants may have. See "Isolation" in docs/vc-syncer.md. In a list, "*" allows all.
+# What tenants may have. See "Isolation" in docs/vc-syncer.md. In a list, "*" stands for any ending.
 isolation:
-  # The Pod Security level of new namespaces: restricted, baseline, privileged or none.
+  # The Pod Security level of their namespaces: restricted, baseline, privileged or none.
   podSecurity: baseline
+  # Whose pods accept no traffic from other tenants' pods: new (not adopted tenants), all or none.
+  networkIsolation: new
+  # The CIDRs from which those pods accept traffic all the same, such as that of control planes.
+  allowTrafficFrom: []
+  # The most that one tenant may have in all, such as {pods: 100, requests.memory: 64Gi}.
+  quota: {}
+  # How long disruption budgets and grace periods can keep a tenant's pods on a cordoned node.
+  drainTimeout: 1h
   allowTolerations: []
   allowRuntimeClasses: []
   # Besides the public ones.
   allowPriorityClasses: []
+  # Labels and annotations that grant something, such as k8s.v1.cni.cncf.io/networks.
+  allowMetadata: []
+  allowNamespaceMetadata: []
   allowServiceAccountAnnotations: []
   allowExternalIPs: false
   allowSharedIngressHosts: false
+  # Inline volumes: their types, such as nfs, and the drivers of the type csi.
+  allowVolumeTypes: []
+  allowCSIDrivers: []
   allowVolumeSelection: false
   # Besides the public ones.
   allowStorageClasses: []
@@ -36,6 +54,10 @@ isolation:
   # Name the pod range here if your Nodes have no podCIDRs, and before 1.33 the Service range.
   protectedCIDRs: []
   trustKubeconfigs: false
+
+# Other values of `isolation` for single tenants, by the namespace and name of the VirtualCluster.
+# For example: {tenants/blue: {allowTolerations: [gpu], quota: {pods: 500}}}.
+tenantIsolation: {}
 
 # Serves logs, exec, attach and port-forward on every node. Of releases that split the tenants,
 # in one namespace, only one needs it.

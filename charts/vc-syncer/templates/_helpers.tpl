@@ -13,35 +13,62 @@ labels:
   {{- merge (include "vc-syncer.agentSelector" . | fromYaml) (include "mc.labels" . | fromYaml) | toYaml | nindent 2 }}
 {{- end -}}
 
+{{/* The flags for the values under `isolation`, as a YAML list. */}}
+{{- define "vc-syncer.isolationArgs" -}}
+{{- $quota := list }}
+{{- range $resource, $amount := .quota }}{{ $quota = append $quota (printf "%s=%v" $resource $amount) }}{{ end }}
+{{- range $flag, $value := dict
+  "pod-security" .podSecurity
+  "network-isolation" .networkIsolation
+  "allow-traffic-from" .allowTrafficFrom
+  "quota" $quota
+  "drain-timeout" .drainTimeout
+  "allow-tolerations" .allowTolerations
+  "allow-runtime-classes" .allowRuntimeClasses
+  "allow-priority-classes" .allowPriorityClasses
+  "allow-metadata" .allowMetadata
+  "allow-namespace-metadata" .allowNamespaceMetadata
+  "allow-service-account-annotations" .allowServiceAccountAnnotations
+  "allow-external-ips" .allowExternalIPs
+  "allow-shared-ingress-hosts" .allowSharedIngressHosts
+  "allow-volume-types" .allowVolumeTypes
+  "allow-csi-drivers" .allowCSIDrivers
+  "allow-volume-selection" .allowVolumeSelection
+  "allow-storage-classes" .allowStorageClasses
+  "allow-any-endpoints" .allowAnyEndpoints
+  "protected-cidrs" .protectedCIDRs
+  "trust-kubeconfigs" .trustKubeconfigs }}
+{{- if $value }}
+- {{ printf "--%s=%s" $flag (join "," $value) | quote }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
 {{/* The flags that say what is synced, as a YAML list. `diff` and `status` need the same. */}}
 {{- define "vc-syncer.args" -}}
 - --vn-agent-port={{ .Values.vnAgent.port }}
 - --vn-agent-namespace-name={{ .Release.Namespace }}/{{ include "vc-syncer.agentName" . }}
 - --vn-agent-label-selector=app.kubernetes.io/name=vn-agent
-- --pod-security={{ .Values.isolation.podSecurity }}
+- --mirror-service-ips={{ .Values.mirrorServiceIPs }}
+{{- if .Values.fullHostnames }}
+- --hosts-image={{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
 {{- $gates := list }}
 {{- range $gate, $on := .Values.featureGates }}{{ $gates = append $gates (printf "%s=%t" $gate $on) }}{{ end }}
-{{- $isolation := .Values.isolation }}
 {{- range $flag, $value := dict
   "tenant-selector" .Values.tenantSelector
-  "mirror-service-ips" .Values.mirrorServiceIPs
   "extra-syncing-resources" .Values.extraSyncingResources
   "feature-gates" $gates
   "extra-node-labels" .Values.extraNodeLabels
-  "opaque-taint-keys" .Values.shownTaintKeys
-  "allow-tolerations" $isolation.allowTolerations
-  "allow-runtime-classes" $isolation.allowRuntimeClasses
-  "allow-priority-classes" $isolation.allowPriorityClasses
-  "allow-service-account-annotations" $isolation.allowServiceAccountAnnotations
-  "allow-external-ips" $isolation.allowExternalIPs
-  "allow-shared-ingress-hosts" $isolation.allowSharedIngressHosts
-  "allow-volume-selection" $isolation.allowVolumeSelection
-  "allow-storage-classes" $isolation.allowStorageClasses
-  "allow-any-endpoints" $isolation.allowAnyEndpoints
-  "protected-cidrs" $isolation.protectedCIDRs
-  "trust-kubeconfigs" $isolation.trustKubeconfigs }}
+  "opaque-taint-keys" .Values.shownTaintKeys }}
 {{- if $value }}
 - {{ printf "--%s=%s" $flag (join "," $value) | quote }}
 {{- end }}
+{{- end }}
+{{- include "vc-syncer.isolationArgs" .Values.isolation }}
+{{- range $tenant, $own := .Values.tenantIsolation }}
+{{- $values := deepCopy $.Values.isolation }}
+{{- range $name, $value := $own }}{{ $_ := set $values $name $value }}{{ end }}
+- {{ printf "--tenant-isolation=%s %s" $tenant (include "vc-syncer.isolationArgs" $values | fromYamlArray | join " ") | quote }}
 {{- end }}
 {{- end -}}

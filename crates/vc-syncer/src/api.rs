@@ -1,6 +1,6 @@
 //! The VirtualCluster resource, and the ConfigMap in which the syncer publishes the tenants' CAs.
-//! On a VirtualCluster the syncer writes only a finalizer, an annotation, and a status that was
-//! lost.
+//! On a VirtualCluster the syncer writes only a finalizer, an annotation, its conditions, and a
+//! status that was lost.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,6 +21,11 @@ use crate::conversion::{self, keys, names};
 #[kube(group = "tenancy.x-k8s.io", version = "v1alpha1", kind = "VirtualCluster", namespaced)]
 #[kube(shortname = "vc", status = "Status", doc = "A tenant's control plane.")]
 #[kube(printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#)]
+#[kube(printcolumn(
+    name = "Ready",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="Ready")].status"#
+))]
 #[kube(printcolumn(
     name = "ClusterNamespace",
     type_ = "string",
@@ -58,11 +63,24 @@ pub(crate) struct Status {
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Condition {
-    status: String,
-    reason: Option<String>,
-    message: Option<String>,
-    last_transition_time: Option<Time>,
+pub(crate) struct Condition {
+    /// Ready, ServiceIPsMirrored or NetworkIsolated. Those of vc-manager have none.
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+    pub status: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_transition_time: Option<Time>,
+}
+
+/// Messages do not count. Otherwise an error whose wording varies would defeat its own backoff.
+impl PartialEq for Condition {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.status, &self.reason) == (&other.status, &other.reason)
+    }
 }
 
 pub(crate) fn kind() -> Kind {
@@ -87,6 +105,7 @@ pub(crate) fn crd() -> CustomResourceDefinition {
 pub(crate) struct VirtualClusterInfo {
     pub tenant: conversion::VirtualCluster,
     pub phase: String,
+    pub conditions: Vec<Condition>,
     /// Whether its status names its cluster key.
     pub has_cluster_namespace: bool,
     pub is_terminating: bool,
@@ -145,6 +164,7 @@ impl Projection for VirtualClusterInfo {
                 transparent_prefixes: spec.transparent_meta_prefixes.unwrap_or_default(),
             },
             phase: status.phase.unwrap_or_default(),
+            conditions: status.conditions.unwrap_or_default(),
             is_terminating: meta.deletion_timestamp.is_some(),
             has_cluster_namespace: !cluster_namespace.is_empty(),
             finalizers: meta.finalizers,

@@ -4,8 +4,9 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use mc_runtime::{App, Flags, Runtime};
 
+use crate::conversion::pod::hosts;
 use crate::flags::Options;
-use crate::policy::Policy;
+use crate::policy::Policies;
 use crate::{api, operator, status, tenants};
 
 const NAME: &str = env!("CARGO_PKG_NAME");
@@ -20,7 +21,7 @@ struct Cli {
     options: Options,
 
     #[command(flatten)]
-    policy: Policy,
+    policies: Policies,
 
     #[command(flatten)]
     flags: Flags,
@@ -35,20 +36,23 @@ enum Command {
     Shared(mc_runtime::Command),
     /// With the syncer stopped: remove its finalizers from VirtualClusters and tenants' claims
     Handback,
+    /// In a tenant's pod: write /etc/hosts, with this full name for the pod, to another file
+    #[command(hide = true)]
+    WriteHosts { name: String, file: std::path::PathBuf },
 }
 
 /// Runs the command line that the process was given.
 pub fn main() -> ExitCode {
     use mc_runtime::Command::{Crds, Diff, Status};
 
-    let Cli { options, policy, mut flags, command } = mc_runtime::parse_args();
+    let Cli { options, policies, mut flags, command } = mc_runtime::parse_args();
     if options.deployment_on_meta && options.other_cluster().is_none() {
         let why = "--deployment-on-meta needs --super-master-kubeconfig";
         Cli::command().error(ErrorKind::MissingRequiredArgument, why).exit();
     }
     options.translate(&mut flags);
     let app = App::new(NAME, options.lease().leak(), flags);
-    let set_up = async |runtime: &mut Runtime| operator::set_up(runtime, options, policy).await;
+    let set_up = async |runtime: &mut Runtime| operator::set_up(runtime, options, policies).await;
     match command {
         None => app.run(async |runtime| set_up(runtime).await.map(drop)),
         Some(Command::Shared(Diff)) => app.diff(async |runtime| set_up(runtime).await.map(drop)),
@@ -57,6 +61,7 @@ pub fn main() -> ExitCode {
             status::print(runtime, &all, output).await
         }),
         Some(Command::Shared(Crds)) => app.print_crds(&[api::crd()]),
+        Some(Command::WriteHosts { name, file }) => write_hosts(&name, &file),
         Some(Command::Handback) => app.while_stopped(async |runtime| {
             let all = set_up(runtime).await?;
             tenants::hand_back(runtime, &all).await
@@ -64,10 +69,22 @@ pub fn main() -> ExitCode {
     }
 }
 
+fn write_hosts(name: &str, file: &std::path::Path) -> ExitCode {
+    let hosts = std::fs::read_to_string(hosts::PATH);
+    match hosts.and_then(|text| std::fs::write(file, hosts::with_full_name(&text, name))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: cannot copy {} to {}: {error}", hosts::PATH, file.display());
+            ExitCode::FAILURE
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::conversion::Gate;
+    use crate::kinds::ingress::INGRESS;
 
     fn parse(line: &str) -> Result<Options, String> {
         let words = ["vc-syncer"].into_iter().chain(line.split_whitespace());
@@ -75,12 +92,12 @@ mod tests {
     }
 
     #[test]
-    fn the_defaults_are_upstreams() {
+    fn the_flags_and_the_library_have_the_same_defaults() {
         let options = parse("").unwrap();
         assert_eq!(options.settings(), Default::default());
         assert_eq!(options.lease(), "vc-syncer-leaderelection-lock");
         assert!(
-            !options.kinds().any(|kind| kind.name == "Ingress")
+            !options.kinds().any(|kind| kind == &INGRESS)
                 && options.kinds().any(|kind| kind.name == "StorageClass")
         );
     }
@@ -102,8 +119,7 @@ mod tests {
         );
         assert_eq!(settings.gates, [Gate::VServiceExternalIP].into());
         assert!(
-            options.kinds().any(|kind| kind.name == "Ingress")
-                && options.lease().starts_with("a-syncer")
+            options.kinds().any(|kind| kind == &INGRESS) && options.lease().starts_with("a-syncer")
         );
     }
 
@@ -115,6 +131,19 @@ mod tests {
                 .unwrap_err()
                 .contains("not supported")
         );
+    }
+
+    #[test]
+    fn one_tenant_can_have_a_policy_of_its_own() {
+        let own = |flags: &str| {
+            let own = format!("--tenant-isolation=tenants/blue {flags}");
+            Cli::try_parse_from(["vc-syncer", "--allow-tolerations=all", &own])
+        };
+        let policies = own("--allow-tolerations=gpu").unwrap().policies;
+        let allowed =
+            |name| policies.of(&mc_core::ObjectKey::new("tenants", name)).allow_tolerations.clone();
+        assert_eq!([allowed("blue"), allowed("green")], [["gpu"], ["all"]]);
+        assert!(own("--workers=1").is_err_and(|error| error.to_string().contains("'--workers'")));
     }
 
     #[test]

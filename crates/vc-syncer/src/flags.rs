@@ -1,4 +1,4 @@
-//! The syncer's flags. Upstream's have their names and defaults.
+//! The syncer's flags. Those that upstream has keep their names.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -39,18 +39,16 @@ pub(crate) struct Options {
     extra_syncing_resources: Vec<String>,
 
     /// Give each tenant Service the IP of its copy, so that a stock CoreDNS works
-    #[arg(long, global = true, switch = false)]
+    #[arg(long, global = true, switch = true)]
     pub mirror_service_ips: bool,
 
     /// Labels and annotations of these domains are never copied
-    #[arg(
-        long,
-        global = true,
-        value_name = "DOMAINS",
-        value_delimiter = ',',
-        default_value = "kubernetes.io,k8s.io"
-    )]
+    #[arg(long, global = true, value_name = "DOMAINS", value_delimiter = ',')]
     default_opaque_meta_domains: Vec<String>,
+
+    /// This program's image. It gives a pod with a subdomain its full name in /etc/hosts
+    #[arg(long, global = true, value_name = "IMAGE")]
+    hosts_image: Option<String>,
 
     /// Keep the super cluster from mounting its own token into pods
     #[arg(long, global = true, switch = true)]
@@ -155,7 +153,10 @@ impl Options {
     pub(crate) fn kinds(&self) -> impl Iterator<Item = Kind> {
         let is_given =
             |flag| self.extra_syncing_resources.iter().any(|it| it.eq_ignore_ascii_case(flag));
-        kinds::ALL.iter().copied().filter(move |kind| kind.flag.is_none_or(is_given))
+        let is_on = move |kind: &Kind| {
+            kind.flag.is_none_or(is_given) && !kind.unless_flag.is_some_and(is_given)
+        };
+        kinds::ALL.iter().copied().filter(is_on)
     }
 
     pub(crate) fn gates(&self) -> BTreeSet<Gate> {
@@ -177,6 +178,7 @@ impl Options {
             disables_token: self.disable_service_account_token,
             disables_links: self.disable_service_links,
             dns_options: given(&self.dns_options).iter().map(option).collect(),
+            hosts_image: self.hosts_image.clone(),
             gates: self.gates(),
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mc_runtime::Runtime;
 
 use crate::flags::Options;
-use crate::policy::Policy;
+use crate::policy::Policies;
 use crate::sync;
 use crate::tenants::Tenants;
 
@@ -13,7 +13,7 @@ use crate::tenants::Tenants;
 pub(crate) async fn set_up(
     runtime: &mut Runtime,
     options: Options,
-    policy: Policy,
+    policies: Policies,
 ) -> anyhow::Result<Arc<Tenants>> {
     options.upstream.warn_of_ignored_flags();
     options.replaces.iter().for_each(|name| runtime.stand_by_for(name));
@@ -24,7 +24,7 @@ pub(crate) async fn set_up(
         None => None,
     };
     let (host, meta) = if options.deployment_on_meta { (other, None) } else { (None, other) };
-    let tenants = Tenants::set_up(runtime, host.as_ref(), meta.as_ref(), options, policy);
+    let tenants = Tenants::set_up(runtime, host.as_ref(), meta.as_ref(), options, policies);
     sync::set_up(runtime, &tenants);
     Ok(tenants)
 }

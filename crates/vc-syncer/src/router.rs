@@ -27,6 +27,7 @@ pub(crate) struct Key {
 
 pub(crate) struct Router {
     pub queues: BTreeMap<&'static str, Queue<Key>>,
+    kinds: Vec<Kind>,
 }
 
 impl Router {
@@ -37,7 +38,7 @@ impl Router {
                 || runtime.queue(kind.queue).with_group_limit(options.workers_per_tenant.into());
             queues.entry(kind.queue).or_insert_with(new);
         }
-        Self { queues }
+        Self { queues, kinds: options.kinds().collect() }
     }
 
     pub(crate) fn enqueue(&self, tenant: &Tenant, kind: Kind, object: ObjectKey) {
@@ -116,7 +117,7 @@ impl Router {
             }
         };
         self.enqueue(tenant, &NAMESPACE, ObjectKey::cluster_scoped(namespace));
-        for &kind in tenant.caches.keys().filter(|kind| kind.scope == Scope::Namespaced) {
+        for &kind in self.kinds.iter().filter(|kind| kind.scope == Scope::Namespaced) {
             if kind.follows_tenant {
                 let originals = caches.names(Side::Tenant, kind, Some(namespace));
                 originals.into_iter().for_each(|key| self.enqueue(tenant, kind, key));

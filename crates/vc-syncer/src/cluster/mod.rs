@@ -11,6 +11,7 @@ mod states;
 mod super_cluster;
 mod tenant;
 mod tokens;
+mod usage;
 
 pub(crate) use self::cache::ObjectCache;
 pub(crate) use self::lookup::Caches;
@@ -18,3 +19,4 @@ pub(crate) use self::namespace::{NamespaceKey, SuperNamespace};
 pub(crate) use self::pod::Placement;
 pub(crate) use self::super_cluster::SuperCluster;
 pub(crate) use self::tenant::Tenant;
+pub(crate) use self::usage::Usage;

@@ -21,6 +21,7 @@ pub(crate) struct SuperNamespace {
     pub is_terminating: bool,
     /// Whether it is the Namespace of a control plane.
     pub is_root: bool,
+    pub is_isolated: bool,
     object: CachedObject,
 }
 
@@ -84,6 +85,7 @@ impl Projection for SuperNamespace {
             owner_uid: annotation(keys::VC_UID),
             is_terminating: meta.deletion_timestamp.is_some(),
             is_root: annotation(keys::ROOT_NAMESPACE) == "true",
+            is_isolated: annotation(keys::ISOLATED) == "true",
             object: CachedObject::new(&meta, Fields::new())?,
         })
     }

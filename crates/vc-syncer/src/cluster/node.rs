@@ -1,14 +1,20 @@
 //! What the caches keep of a Node: not its lists of images and volumes, which are most of it.
 
+use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
 use mc_runtime::cache::{Meta, Projection};
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
+use crate::conversion::node::UNSCHEDULABLE;
+use crate::json::Json;
 use crate::object::{AsObject, CachedObject, Fields};
 
 #[derive(Clone, PartialEq)]
-pub(super) struct CachedNode(CachedObject);
+pub(super) struct CachedNode {
+    object: CachedObject,
+    pub cordoned_since: Option<Timestamp>,
+}
 
 impl Projection for CachedNode {
     type Body = Fields;
@@ -23,16 +29,20 @@ impl Projection for CachedNode {
             *status = to_raw_value(&parts)?;
         }
         meta.annotations.clear();
-        CachedObject::new(&meta, fields).map(Self)
+        let spec: Value = serde_json::from_str(fields.get("spec").map_or("{}", |spec| spec.get()))?;
+        // The node controller dates this taint when it adds it to a cordoned node.
+        let cordon = spec.item("taints", "key", UNSCHEDULABLE);
+        let cordoned_since = cordon.and_then(|taint| taint.text("timeAdded").parse().ok());
+        Ok(Self { object: CachedObject::new(&meta, fields)?, cordoned_since })
     }
 
     fn weight(&self) -> usize {
-        self.0.weight()
+        self.object.weight()
     }
 }
 
 impl AsObject for CachedNode {
     fn to_json(&self) -> Value {
-        self.0.to_json()
+        self.object.to_json()
     }
 }

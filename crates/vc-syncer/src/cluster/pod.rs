@@ -68,6 +68,8 @@ struct Spec<'a> {
     runtime_class_name: Option<&'a RawValue>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
     host_network: Option<&'a RawValue>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    resources: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -78,6 +80,8 @@ struct Container<'a> {
     image: Option<&'a RawValue>,
     #[serde(borrow)]
     resources: Option<&'a RawValue>,
+    #[serde(borrow, rename = "restartPolicy", skip_serializing_if = "Option::is_none")]
+    restart_policy: Option<&'a RawValue>,
 }
 
 fn shrink(
@@ -113,7 +117,10 @@ impl Projection for CachedPodCopy {
     fn project(mut meta: Meta, body: Body) -> anyhow::Result<Self> {
         let spec: Spec<'_> = serde_json::from_str(body.spec.get())?;
         let placement = meta.labels.get(keys::CLUSTER).zip(spec.node_name.as_ref());
-        let placement = placement.map(|(cluster, node)| {
+        // A DaemonSet's pod exists because of its virtual node, so it must not keep that node.
+        let owners = meta.annotations.get(keys::OWNERS);
+        let is_daemon = owners.is_some_and(|owners| owners.contains(r#""kind":"DaemonSet""#));
+        let placement = placement.filter(|_| !is_daemon).map(|(cluster, node)| {
             Box::new(Placement { cluster_key: cluster.clone(), node: node.clone() })
         });
         let volumes = spec.volumes.map_or("", RawValue::get);

@@ -19,7 +19,7 @@ use crate::kinds::class::PRIORITY_CLASS;
 use crate::kinds::endpoints::SERVICE_RANGES;
 use crate::kinds::event::EVENT;
 use crate::kinds::namespace::NAMESPACE;
-use crate::kinds::node::{AGENTS, LEASE, NODE};
+use crate::kinds::node::{AGENTS, NODE};
 use crate::kinds::pod::tokens::TOKENS;
 use crate::kinds::pod::{API_SERVERS, POD};
 use crate::kinds::service::SERVICE;
@@ -28,9 +28,10 @@ use crate::plan::{Kind, Side};
 
 pub(crate) struct SuperCluster {
     pub caches: BTreeMap<Kind, Box<dyn ObjectCache>>,
-    /// `namespaces` and `pods` are in `caches` too. These typed handles give their extra indexes.
+    /// These three are in `caches` too. The typed handles give their extra indexes and fields.
     pub namespaces: Cache<SuperNamespace>,
     pub pods: Cache<CachedPodCopy>,
+    pub(super) nodes: Cache<CachedNode>,
 }
 
 impl SuperCluster {
@@ -53,7 +54,8 @@ impl SuperCluster {
         caches.insert(&POD, Box::new(pods.clone()));
         caches.insert(&TOKENS, Box::new(runtime.cache::<CachedTokens>(watch(&TOKENS))));
         caches.insert(&EVENT, Box::new(runtime.cache::<CachedEvent>(events)));
-        caches.insert(&NODE, Box::new(runtime.cache::<CachedNode>(watch(&NODE))));
+        let nodes: Cache<CachedNode> = runtime.cache(watch(&NODE));
+        caches.insert(&NODE, Box::new(nodes.clone()));
         if let Some(agents) = agents(options) {
             caches.insert(&AGENTS, Box::new(runtime.cache::<CachedObject>(agents.at(cluster))));
         }
@@ -62,12 +64,14 @@ impl SuperCluster {
         let looked_up = [&PRIORITY_CLASS, &SERVICE_RANGES]
             .into_iter()
             .chain(has_api_servers.then_some(&API_SERVERS));
-        for kind in options.kinds().filter(|kind| *kind != &LEASE).chain(looked_up) {
+        for kind in
+            options.kinds().filter(|kind| kind.sides.contains(&Side::Super)).chain(looked_up)
+        {
             caches
                 .entry(kind)
                 .or_insert_with(|| Box::new(runtime.cache::<CachedObject>(watch(kind))));
         }
-        Self { caches, namespaces, pods }
+        Self { caches, namespaces, pods, nodes }
     }
 
     /// The Namespace `name`, if it is any tenant's.

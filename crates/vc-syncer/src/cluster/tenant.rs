@@ -6,13 +6,14 @@ use std::sync::Arc;
 use mc_runtime::remote::Remote;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::ObjectCache;
 use super::event::CachedEvent;
 use super::identity::Identity;
 use super::node::CachedNode;
 use super::pod::CachedPod;
 use super::states::SyncStates;
+use super::{ObjectCache, Usage};
 use crate::flags::Options;
+use crate::kinds::endpoints::SERVICE_RANGES;
 use crate::kinds::event::EVENT;
 use crate::kinds::node::NODE;
 use crate::kinds::pod::POD;
@@ -32,6 +33,8 @@ pub(crate) struct Tenant {
     pub config: TenantConfig,
     pub caches: BTreeMap<Kind, Box<dyn ObjectCache>>,
     pub states: SyncStates,
+    /// Locked from a quota check until the write, so that two writes cannot both take the last room.
+    pub usage: tokio::sync::Mutex<Usage>,
     pub identity: Arc<Identity>,
     pub remote: Remote,
     in_transit: Semaphore,
@@ -50,7 +53,11 @@ impl Tenant {
         caches.insert(&POD, Box::new(remote.cache::<CachedPod>(watch(&POD))));
         caches.insert(&EVENT, Box::new(remote.cache::<CachedEvent>(watch(&EVENT))));
         caches.insert(&NODE, Box::new(remote.cache::<CachedNode>(watch(&NODE))));
-        for kind in options.kinds() {
+        for kind in options
+            .kinds()
+            .filter(|kind| kind.sides.contains(&Side::Tenant))
+            .chain([&SERVICE_RANGES])
+        {
             caches
                 .entry(kind)
                 .or_insert_with(|| Box::new(remote.cache::<CachedObject>(watch(kind))));
@@ -58,6 +65,7 @@ impl Tenant {
         Self {
             key: config.conversion.tenant.key.as_str().into(),
             states: SyncStates::default(),
+            usage: Default::default(),
             in_transit: Semaphore::new(IN_TRANSIT as usize),
             config,
             caches,

@@ -1,6 +1,6 @@
 //! Labels and annotations.
 
-/// On a copy, its tenant's cluster key. A pod has it as a label too.
+/// On a copy, its tenant's cluster key. A pod and a Namespace have it as a label too.
 pub const CLUSTER: &str = "tenancy.x-k8s.io/cluster";
 /// On a copy, the namespace of its original.
 pub const NAMESPACE: &str = "tenancy.x-k8s.io/namespace";
@@ -57,6 +57,20 @@ pub const POD: &str = "tenancy.x-k8s.io/v1.pod";
 pub const RENEW_AT: &str = "tenancy.x-k8s.io/v1.renew-at";
 /// Marks a copy whose addresses have all passed the isolation rules.
 pub const VETTED: &str = "tenancy.x-k8s.io/v1.vetted";
+/// Marks a copy whose private addresses have been checked too, as where Nodes have no `podCIDRs`.
+pub const VETTED_PRIVATE: &str = "tenancy.x-k8s.io/v1.vetted-private";
+/// Marks a super Namespace whose pods accept no traffic from other tenants.
+pub const ISOLATED: &str = "tenancy.x-k8s.io/v1.isolated";
+/// Labels the NetworkPolicies that isolate a tenant.
+pub const ISOLATION: &str = "tenancy.x-k8s.io/v1.isolation";
+/// Labels the copy of a pod that one of its tenant's NetworkPolicies selects for ingress.
+pub const HAS_POLICY: &str = "tenancy.x-k8s.io/v1.has-policy";
+/// Labels the copy of a pod whose node has been cordoned for longer than `--drain-timeout`.
+pub const DRAIN_OVERDUE: &str = "tenancy.x-k8s.io/v1.drain-overdue";
+/// On a Service's copy, the node ports that its original last asked for, with commas between.
+pub const NODE_PORTS: &str = "tenancy.x-k8s.io/v1.node-ports";
+/// On a tenant's Service, its `managedFields` as JSON, while the syncer changes its spec.
+pub const MANAGED_FIELDS: &str = "tenancy.x-k8s.io/v1.managed-fields";
 /// On a Service's copy, the JSON of an original that was deleted to get the copy's IP. The syncer
 /// reads and removes this annotation, but never sets it.
 pub const REMAKING: &str = "tenancy.x-k8s.io/v1.remaking";

@@ -5,9 +5,30 @@ use serde_json::{Value, json};
 use super::{Conversion, Gate, Settings, keys};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 
-/// These keys control the super cluster itself, so they are opaque whatever the flags say.
-const ALWAYS_OPAQUE: [&str; 3] =
-    ["tenancy.x-k8s.io", "pod-security.kubernetes.io/", "kubernetes.io/metadata.name"];
+/// Each cluster keeps these keys for itself, so they are opaque whatever the flags say.
+const PER_CLUSTER: [&str; 20] = [
+    "tenancy.x-k8s.io",
+    "pod-security.kubernetes.io/",
+    "kubernetes.io/metadata.name",
+    "kubernetes.io/config.",
+    "kubernetes.io/legacy-token-",
+    "kubernetes.io/limit-ranger",
+    "kubernetes.io/service-account.",
+    "kubernetes.io/service-name",
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "control-plane.alpha.kubernetes.io/",
+    "endpoints.kubernetes.io/",
+    "endpointslice.kubernetes.io/",
+    "service.kubernetes.io/headless",
+    "topology.kubernetes.io/",
+    "pv.kubernetes.io/",
+    "volume.kubernetes.io/",
+    "volume.alpha.kubernetes.io/",
+    "volume.beta.kubernetes.io/",
+    // An API server derives these from a pod's fields, and refuses to add them later.
+    "container.apparmor.security.beta.kubernetes.io/",
+    "container.seccomp.security.alpha.kubernetes.io/",
+];
 
 const ALWAYS_TRANSPARENT: &str = "transparency.tenancy.x-k8s.io";
 
@@ -55,12 +76,18 @@ impl Settings {
 impl Conversion {
     /// Whether a label or annotation is never copied down, and never removed from a copy.
     pub fn is_opaque(&self, key: &str) -> bool {
+        begins(key, &PER_CLUSTER) || self.is_made_opaque(key)
+    }
+
+    /// Whether a key is opaque only because the syncer's flags or the VirtualCluster say so.
+    pub fn is_made_opaque(&self, key: &str) -> bool {
         let domain = key.split('/').next().unwrap_or_default();
-        let is_of_a_domain =
-            self.settings.opaque_domains.iter().any(|opaque| domain.ends_with(opaque));
-        begins(key, &ALWAYS_OPAQUE)
-            || begins(key, &self.tenant.opaque_prefixes)
-            || (is_of_a_domain && !begins(key, &WORKLOAD))
+        let is_within = |opaque: &String| {
+            domain.strip_suffix(opaque).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        };
+        let is_listed = begins(key, &self.tenant.opaque_prefixes)
+            || (self.settings.opaque_domains.iter().any(is_within) && !begins(key, &WORKLOAD));
+        is_listed && !begins(key, &PER_CLUSTER)
     }
 
     /// Whether a label or annotation belongs to the super cluster, and is copied up.
@@ -82,6 +109,7 @@ impl Conversion {
         copy.set("metadata.name", self.super_namespace(original.name()));
         // A tenant's finalizer in `spec.finalizers` would keep the copy for ever.
         copy.clear("", &["spec"]);
+        copy.put(LABELS, keys::CLUSTER, &*tenant.key);
         for (key, value) in [
             (keys::CLUSTER, &*tenant.key),
             (keys::NAMESPACE, original.name()),
@@ -178,7 +206,7 @@ mod tests {
     fn a_copy_has_our_stamps_and_none_that_the_tenant_forged() {
         let original = json!({"metadata": {
             "namespace": "web", "name": "a", "uid": "1", "finalizers": ["f"], "resourceVersion": "2",
-            "labels": {"app.kubernetes.io/name": "a", "node-role.kubernetes.io/b": "", keys::VC_NAME: "other", "secret/x": ""},
+            "labels": {"app.kubernetes.io/name": "a", "topology.kubernetes.io/zone": "", keys::VC_NAME: "other", "secret/x": ""},
             "annotations": {keys::CLUSTER: "other", keys::SUPER_IP: "1.1.1.1", "net/status": "", "mine": "yes"},
         }, "novel": {"field": 1}, "status": {}});
         let expected = json!({"metadata": {
@@ -205,10 +233,19 @@ mod tests {
     }
 
     #[test]
-    fn pod_security_labels_stay_behind_even_without_opaque_domains() {
-        let mut conversion = conversion();
-        conversion.settings.opaque_domains.clear();
-        assert!(conversion.is_opaque("pod-security.kubernetes.io/enforce"));
-        assert!(!conversion.is_opaque("kubernetes.io/description"));
+    fn a_workloads_keys_are_opaque_only_within_a_domain_that_is_named() {
+        let mut named = conversion();
+        named.settings.opaque_domains = vec!["kubernetes.io".into()];
+        for (key, by_default, if_named) in [
+            ("pod-security.kubernetes.io/enforce", true, true),
+            ("pv.kubernetes.io/bind-completed", true, true),
+            ("service.beta.kubernetes.io/aws-load-balancer-internal", false, true),
+            ("kubernetes.io/description", false, true),
+            ("app.kubernetes.io/name", false, false),
+            ("my-kubernetes.io/a", false, false),
+        ] {
+            let found = (conversion().is_opaque(key), named.is_opaque(key));
+            assert_eq!(found, (by_default, if_named), "{key}");
+        }
     }
 }

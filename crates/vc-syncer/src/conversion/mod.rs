@@ -19,9 +19,11 @@
 pub mod keys;
 mod meta;
 pub mod names;
+pub mod network_policy;
 pub mod node;
 pub mod pod;
 pub mod secret;
+pub mod selector;
 pub mod service;
 pub mod upward;
 
@@ -71,6 +73,8 @@ pub struct Settings {
     pub disables_links: bool,
     /// The resolver's options; a value may be empty.
     pub dns_options: Vec<(String, String)>,
+    /// An image of the syncer, with which a pod gets its full name into `/etc/hosts`.
+    pub hosts_image: Option<String>,
     /// The gates that are on.
     pub gates: BTreeSet<Gate>,
 }
@@ -78,10 +82,11 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            opaque_domains: vec!["kubernetes.io".into(), "k8s.io".into()],
+            opaque_domains: Vec::new(),
             disables_token: true,
             disables_links: false,
             dns_options: vec![("ndots".into(), "5".into())],
+            hosts_image: None,
             gates: BTreeSet::new(),
         }
     }

@@ -7,7 +7,7 @@ use crate::json::{Json, LABELS};
 
 const USUAL_LABELS: [&str; 3] =
     ["kubernetes.io/os", "kubernetes.io/arch", "kubernetes.io/hostname"];
-const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+pub(crate) const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 
 /// What a virtual node shows besides the default fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

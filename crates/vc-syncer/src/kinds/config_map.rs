@@ -14,6 +14,7 @@ pub(crate) static CONFIG_MAP: KindSpec = KindSpec {
     // The super cluster has a kube-root-ca.crt of its own in every Namespace.
     super_name: names::super_config_map,
     tenant_name: names::tenant_config_map,
+    is_dependency: true,
     ..KindSpec::downward::<ConfigMap>("configmaps", |input, plan| {
         downward::plan(&Rule, input, plan)
     })

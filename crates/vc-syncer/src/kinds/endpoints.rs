@@ -60,6 +60,8 @@ pub(crate) static SERVICE_RANGES: KindSpec = KindSpec {
         )
     },
     super_watch: |watch| watch.optional(),
+    tenant_watch: |watch| watch.optional(),
+    follows_tenant: false,
     ..KindSpec::looked_up::<ServiceCIDR>("service-ranges")
 };
 
@@ -98,7 +100,7 @@ impl Downward for Rule {
         original: &Value,
         copy: &mut Value,
     ) -> Result<()> {
-        copy.put(ANNOTATIONS, keys::VETTED, "true");
+        mark_vetted(copy);
         self.update(context, original, copy)
     }
 
@@ -136,13 +138,16 @@ impl Downward for Rule {
             copy.copy_from(&current, "subsets");
         }
         if !context.policy.allow_any_endpoints {
+            let ranges = protected(context)?;
+            let keeps_private = current.annotation(keys::VETTED_PRIVATE).is_empty();
+            let may_stay =
+                |address: &&str| is_adopted || (keeps_private && ranges.only_guesses(address));
             let mut adopted = BTreeSet::new();
-            if is_adopted {
-                self.each_list(&mut current, |list, field| {
-                    adopted.extend(list.items(field).iter().flat_map(addresses).map(str::to_owned))
-                });
-            }
-            self.validate(context, &adopted, copy)?;
+            self.each_list(&mut current, |list, field| {
+                let kept = list.items(field).iter().flat_map(addresses).filter(may_stay);
+                adopted.extend(kept.map(str::to_owned));
+            });
+            self.validate(context, ranges, &adopted, copy)?;
         }
         Ok(())
     }
@@ -151,7 +156,7 @@ impl Downward for Rule {
     /// selector.
     fn adopt(&self, context: &RuleContext<'_>, existing: &mut Value) -> bool {
         // Only a copy that upstream made may keep a forbidden address.
-        existing.put(ANNOTATIONS, keys::VETTED, "true");
+        mark_vetted(existing);
         *self == Self::Endpoints && existing.label(keys::VC_NAME) == context.conversion.tenant.name
     }
 }
@@ -191,10 +196,10 @@ impl Rule {
     fn validate(
         self,
         context: &mut RuleContext<'_>,
+        mut ranges: AllowedRanges,
         adopted: &BTreeSet<String>,
         copy: &mut Value,
     ) -> Result<()> {
-        let mut ranges = protected(context)?;
         let mut is_clear = true;
         self.each_list(copy, |list, field| {
             is_clear &=
@@ -209,19 +214,23 @@ impl Rule {
                 let forbidden =
                     Vec::from_iter(addresses(entry).filter(|address| !ranges.allows(address)));
                 let keeps = forbidden.iter().all(|address| adopted.contains(*address));
-                let what =
-                    |address| format!("the address {address}, which is not this cluster's own,");
-                context.warnings.extend(
-                    forbidden
-                        .iter()
-                        .map(|address| violation(keeps, &what(address), "--allow-any-endpoints")),
-                );
+                context.warnings.extend(forbidden.iter().map(|address| {
+                    let (why, flag) = match ranges.only_guesses(address) {
+                        true => ("may be a pod of somebody else's", "--protected-cidrs"),
+                        false => ("is not this cluster's own", "--allow-any-endpoints"),
+                    };
+                    violation(keeps, &format!("the address {address}, which {why},"), flag)
+                }));
                 keeps
             });
         });
         copy.retain("subsets", |subset| subset.has("addresses") || subset.has("notReadyAddresses"));
         Ok(())
     }
+}
+
+fn mark_vetted(copy: &mut Value) {
+    [keys::VETTED, keys::VETTED_PRIVATE].iter().for_each(|key| copy.put(ANNOTATIONS, key, "true"));
 }
 
 fn addresses(entry: &Value) -> impl Iterator<Item = &str> {
@@ -240,8 +249,14 @@ fn protected(context: &RuleContext<'_>) -> Result<AllowedRanges> {
         protected: context.policy.protected_cidrs.clone(),
         ..AllowedRanges::default()
     };
+    let mut knows_pod_ranges = !ranges.protected.is_empty();
     for node in context.input.each(Side::Super, &NODE, None) {
-        ranges.protect_node(&node?.json);
+        let node = node?;
+        knows_pod_ranges |= node.has("spec.podCIDRs");
+        ranges.protect_node(&node);
+    }
+    if !knows_pod_ranges {
+        ranges.guess_pod_ranges();
     }
     for range in context.input.each(Side::Super, &SERVICE_RANGES, None) {
         ranges.protect(range?.items("spec.cidrs"));
@@ -267,7 +282,8 @@ fn add_own_pods(context: &RuleContext<'_>, ranges: &mut AllowedRanges) -> Result
         let control_plane =
             input.read(LiveRead::List(&POD, context.conversion.tenant.key.clone()))?;
         // The Namespace named after the cluster key may hold another tenant's pods. Skip those.
-        let own = control_plane.iter().filter(|pod| pod.label(keys::CLUSTER).is_empty());
+        // The label would not tell them apart, since vc-manager gives it to an API server's pod.
+        let own = control_plane.iter().filter(|pod| pod.annotation(keys::UID).is_empty());
         own.for_each(|pod| ranges.add_pod(pod));
     }
     ranges.own.extend(parse(&input.config.server));

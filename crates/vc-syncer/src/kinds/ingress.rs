@@ -2,12 +2,14 @@
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::networking::v1::Ingress;
+use mc_core::ObjectKey;
 use serde_json::Value;
 
+use super::isolation::{self, ISOLATION};
 use crate::conversion::forbidden;
 use crate::json::Json;
 use crate::plan::downward::{self, Downward, RuleContext};
-use crate::plan::{KindSpec, Side};
+use crate::plan::{Kind, KindSpec, Lookup, Side};
 use crate::policy::hosts;
 
 pub(crate) static INGRESS: KindSpec = KindSpec {
@@ -15,8 +17,33 @@ pub(crate) static INGRESS: KindSpec = KindSpec {
     flag: Some("ingress"),
     // All Ingresses are watched, since one that is no copy can own a host too.
     super_watch: |watch| watch,
+    related,
     ..KindSpec::downward::<Ingress>("ingresses", |input, plan| downward::plan(&Rule, input, plan))
 };
+
+/// Enqueues the isolation policies of the Services that it leads to, or may have led to.
+fn related(
+    caches: &dyn Lookup,
+    side: Side,
+    copy: &ObjectKey,
+    key: &ObjectKey,
+) -> Vec<(Kind, ObjectKey)> {
+    if side == Side::Tenant {
+        return Vec::new();
+    }
+    let services =
+        caches.get(side, &INGRESS, copy).into_iter().flatten().flat_map(|it| backends(&it));
+    let policies = caches.names(side, &ISOLATION, Some(&copy.namespace)).into_iter();
+    let policies = policies.map(|policy| (&ISOLATION, key.sibling(policy.name)));
+    services.map(|name| isolation::key_for(&key.sibling(name))).chain(policies).collect()
+}
+
+/// The names of the Services that `ingress` leads to.
+pub(super) fn backends(ingress: &Value) -> Vec<String> {
+    let paths = ingress.items("spec.rules").iter().flat_map(|rule| rule.items("http.paths"));
+    let backends = paths.map(|path| &path["backend"]).chain([ingress.at("spec.defaultBackend")]);
+    backends.filter_map(|backend| backend.at("service.name").as_str()).map(str::to_owned).collect()
+}
 
 struct Rule;
 

@@ -6,10 +6,13 @@
 pub(crate) mod claim;
 pub(crate) mod class;
 pub(crate) mod config_map;
+pub(crate) mod disruption_budget;
 pub(crate) mod endpoints;
 pub(crate) mod event;
 pub(crate) mod ingress;
+pub(crate) mod isolation;
 pub(crate) mod namespace;
+pub(crate) mod network_policy;
 pub(crate) mod node;
 pub(crate) mod pod;
 pub(crate) mod secret;
@@ -17,6 +20,7 @@ pub(crate) mod service;
 pub(crate) mod service_account;
 #[cfg(test)]
 mod tests;
+pub(crate) mod unsynced;
 pub(crate) mod volume;
 
 use crate::plan::Kind;
@@ -32,6 +36,11 @@ pub(crate) static ALL: &[Kind] = &[
     &service_account::SERVICE_ACCOUNT,
     &claim::CLAIM,
     &ingress::INGRESS,
+    &network_policy::NETWORK_POLICY,
+    &isolation::ISOLATION,
+    &disruption_budget::DISRUPTION_BUDGET,
+    &unsynced::INGRESS,
+    &unsynced::RESOURCE_CLAIM,
     &volume::VOLUME,
     &class::STORAGE_CLASS,
     &class::PRIORITY_CLASS,

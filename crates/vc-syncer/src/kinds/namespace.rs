@@ -8,17 +8,27 @@ use mc_runtime::writer::Change;
 use serde_json::Value;
 
 use super::claim::CLAIM;
+use super::isolation::{self, ISOLATION};
+use super::network_policy::NETWORK_POLICY;
 use crate::conversion::keys;
 use crate::conversion::names::SYSTEM;
-use crate::json::{ANNOTATIONS, Json};
+use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::object::Object;
-use crate::plan::{Input, KindSpec, LiveRead, Plan, Scope, Side, Step};
-use crate::policy;
+use crate::plan::{Input, KindSpec, LiveRead, MOST_REPORTS, Plan, Scope, Side, Step};
+use crate::policy::{self, ENFORCE};
+
+/// No cluster works without these, so no quota refuses them.
+const BUILT_IN: [&str; 4] = ["default", SYSTEM, "kube-public", "kube-node-lease"];
 
 pub(crate) static NAMESPACE: KindSpec = KindSpec {
     scope: Scope::Special,
     super_watch: |watch| watch,
     is_dependency: true,
+    // The copy of a NetworkPolicy names the Namespaces that its original selects.
+    related: |caches, side, _, _| {
+        let policies = caches.names(side, &NETWORK_POLICY, None).into_iter();
+        policies.map(|key| (&NETWORK_POLICY, key)).collect()
+    },
     ..KindSpec::downward::<Namespace>("namespaces", plan)
 };
 
@@ -44,7 +54,12 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
         (None, Some(copy)) => delete_unless_it_has_claims(input, plan, copy),
         (Some(original), None) if !original.is_terminating() => {
             let mut copy = conversion.super_namespace_object(&original);
+            apply_metadata_policy(input, plan, (&original, &Value::Null), &mut copy)?;
             policy::label_namespace(&input.config.policy, &mut copy);
+            isolation::mark(input, None, &mut copy)?;
+            if !BUILT_IN.contains(&name.as_str()) {
+                plan.check_quota(input, &Value::Null, &copy);
+            }
             plan.write(Side::Super, &NAMESPACE, Change::Create(copy));
             Ok(())
         }
@@ -70,7 +85,30 @@ fn update(input: &Input<'_>, plan: &mut Plan, original: &Value, mut copy: Object
         desired.put(ANNOTATIONS, keys::UID, original.uid());
     }
     input.conversion().copy_meta_down(original, &mut desired);
-    plan.converge(input, (Side::Super, &NAMESPACE), &mut copy, desired)
+    apply_metadata_policy(input, plan, (original, &copy), &mut desired)?;
+    desired.put(LABELS, keys::CLUSTER, &*input.conversion().tenant.key);
+    // A level that an administrator has set stays, and an adopted Namespace gets none.
+    if !copy.label(ENFORCE).is_empty() && !copy.foreign.labels.contains_key(ENFORCE) {
+        policy::label_namespace(&input.config.policy, &mut desired);
+    }
+    isolation::mark(input, Some(&copy), &mut desired)?;
+    plan.converge(input, (Side::Super, &NAMESPACE), &mut copy, desired)?;
+    for name in isolation::PER_NAMESPACE {
+        plan.push(Step::Enqueue(&ISOLATION, ObjectKey::new(original.name(), name)));
+    }
+    Ok(())
+}
+
+/// The keys still have their effect within the tenant, so the Namespace does not count as blocked.
+fn apply_metadata_policy(
+    input: &Input<'_>,
+    plan: &mut Plan,
+    (original, current): (&Value, &Value),
+    copy: &mut Value,
+) -> Result<()> {
+    let warnings = input.apply_metadata_policy(original, current, copy)?;
+    warnings.into_iter().take(MOST_REPORTS).for_each(|warning| plan.push(Step::Warn(warning)));
+    Ok(())
 }
 
 /// Each claim's own reconcile deletes or holds it, and a claim's removal enqueues its Namespace.

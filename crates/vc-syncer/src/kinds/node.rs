@@ -29,6 +29,7 @@ pub(crate) static NODE: KindSpec = KindSpec {
 pub(crate) static LEASE: KindSpec = KindSpec {
     queue: "nodes",
     scope: Scope::Special,
+    sides: &[Side::Tenant],
     tenant_watch: |watch| watch.namespace(LEASES),
     follows_tenant: false,
     in_diff: false,

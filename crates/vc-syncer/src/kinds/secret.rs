@@ -11,8 +11,10 @@ use crate::json::Json;
 use crate::plan::KindSpec;
 use crate::plan::downward::{self, Downward, RuleContext};
 
-pub(crate) static SECRET: KindSpec =
-    KindSpec::downward::<Secret>("secrets", |input, plan| downward::plan(&Rule, input, plan));
+pub(crate) static SECRET: KindSpec = KindSpec {
+    is_dependency: true,
+    ..KindSpec::downward::<Secret>("secrets", |input, plan| downward::plan(&Rule, input, plan))
+};
 
 struct Rule;
 

@@ -4,13 +4,9 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::Value;
 
-use crate::json::{ANNOTATIONS, Json};
+use crate::json::Json;
 use crate::plan::downward::{self, Downward, RuleContext};
 use crate::plan::{KindSpec, has_owner_annotations};
-use crate::policy::{allows, violation};
-
-/// Helm puts these annotations on everything, so they are dropped without a warning.
-const HARMLESS: [&str; 2] = ["meta.helm.sh/", "helm.sh/"];
 
 pub(crate) static SERVICE_ACCOUNT: KindSpec = KindSpec {
     // There is no label selector, since upstream does not label the `default` account that it
@@ -25,17 +21,9 @@ pub(crate) static SERVICE_ACCOUNT: KindSpec = KindSpec {
 struct Rule;
 
 impl Downward for Rule {
-    fn create(
-        &self,
-        context: &mut RuleContext<'_>,
-        original: &Value,
-        copy: &mut Value,
-    ) -> Result<()> {
+    fn create(&self, _: &mut RuleContext<'_>, _: &Value, copy: &mut Value) -> Result<()> {
         copy.clear("", &["secrets"]);
-        for (key, _) in own_annotations(context, original) {
-            copy.put(ANNOTATIONS, key, Value::Null);
-        }
-        self.update(context, original, copy)
+        Ok(())
     }
 
     fn update(
@@ -44,22 +32,7 @@ impl Downward for Rule {
         original: &Value,
         copy: &mut Value,
     ) -> Result<()> {
-        let (allowed, current) = (&context.policy.allow_service_account_annotations, copy.clone());
         context.conversion.copy_meta_down(original, copy);
-        for (key, value) in own_annotations(context, original) {
-            if allows(allowed, key) {
-                continue;
-            }
-            let kept = &current.at(ANNOTATIONS)[key];
-            copy.put(ANNOTATIONS, key, kept.clone());
-            if !HARMLESS.iter().any(|prefix| key.starts_with(prefix)) {
-                context.warnings.push(violation(
-                    kept == value,
-                    &format!("the annotation {key}"),
-                    "--allow-service-account-annotations",
-                ));
-            }
-        }
         Ok(())
     }
 
@@ -70,15 +43,4 @@ impl Downward for Rule {
     fn expects_existing(&self, original: &Value) -> bool {
         original.name() == "default"
     }
-}
-
-fn own_annotations<'a>(
-    context: &RuleContext<'_>,
-    original: &'a Value,
-) -> Vec<(&'a String, &'a Value)> {
-    let conversion = context.conversion;
-    original
-        .entries(ANNOTATIONS)
-        .filter(|(key, _)| !conversion.is_opaque(key) && !conversion.is_transparent(key))
-        .collect()
 }

@@ -36,12 +36,6 @@ use crate::plan::{
 };
 use crate::policy::Policy;
 
-#[derive(Parser)]
-struct Flags {
-    #[command(flatten)]
-    policy: Policy,
-}
-
 type Objects = BTreeMap<(Side, Kind, ObjectKey), Value>;
 
 /// The tenant `team` and its super cluster.
@@ -55,6 +49,8 @@ struct Clusters {
     is_relisting: bool,
     namespace: Option<NamespaceState>,
     mirrors_service_ips: bool,
+    is_isolated: bool,
+    cordoned_since: Option<Timestamp>,
     /// The flags of the isolation policy.
     flags: Vec<&'static str>,
     last_seen: Option<Value>,
@@ -116,7 +112,7 @@ impl Clusters {
                 resource_version: String::new(),
             },
             server: "192.0.2.1".into(),
-            policy: Arc::new(Flags::parse_from([&["vc-syncer"], &self.flags[..]].concat()).policy),
+            policy: Arc::new(Policy::parse_from([&["vc-syncer"], &self.flags[..]].concat())),
             mirrors_service_ips: self.mirrors_service_ips,
             virtual_nodes: VirtualNodeConfig {
                 labels: Vec::new(),
@@ -155,7 +151,9 @@ impl Clusters {
     fn created(&self, kind: Kind) -> Value {
         let steps = self.make_plan(kind, "app/a").sequences.into_iter().flat_map(|it| it.steps);
         let mut objects = steps.filter_map(|step| match step {
-            Step::Write { change: Change::Create(object), .. } => Some(object),
+            Step::Write {
+                change: Change::Create(object) | Change::CreateStrict(object), ..
+            } => Some(object),
             _ => None,
         });
         objects.next().unwrap_or_default()
@@ -185,6 +183,7 @@ fn describe(step: &Step) -> Option<String> {
             format!("{verb} {side:?} {kind}")
         }
         Step::Require { .. } => "check the probe".to_owned(),
+        Step::CheckQuota { .. } => "check the quota".to_owned(),
         Step::Bind { .. } => "bind".to_owned(),
         Step::IssueTokens(_) => "tokens".to_owned(),
         Step::WaitFor { what, .. } => format!("wait for {what}"),
@@ -228,6 +227,14 @@ impl Lookup for Clusters {
             .cached
             .iter()
             .any(|(at, pod)| (at.0, at.1) == (Super, &POD) && pod.text("spec.nodeName") == node))
+    }
+
+    fn cordoned_since(&self, _: &str) -> Result<Option<Timestamp>, CacheError> {
+        Ok(self.cordoned_since)
+    }
+
+    fn is_isolated(&self, _: &str) -> Result<bool, CacheError> {
+        Ok(self.is_isolated)
     }
 
     fn state(&self, _: Kind, _: &ObjectKey) -> SyncState {
@@ -616,7 +623,7 @@ fn a_service_is_changed_only_after_a_probe_has_got_the_ip() {
         &SERVICE,
         "app/a",
         [
-            ("it is between two IPs", between.clone(), "patch Tenant Service"),
+            ("it is between two IPs", between.clone(), "patch Tenant Service, replan"),
             (
                 "the IP has been taken",
                 between.rejected("").rejected(""),

@@ -58,6 +58,8 @@ pub(crate) struct Object {
     /// The labels and annotations that others have put on a copy. An object in a tenant has them
     /// only if it was read in full.
     pub foreign: ForeignKeys,
+    /// `Null` unless it was read in full.
+    pub managed_fields: Value,
 }
 
 /// The metadata that is kept, besides the [`ObjectVersion`].
@@ -170,7 +172,8 @@ impl Object {
         json.clear("metadata", &["foreign"]);
         let [labels, annotations] =
             foreign.and_then(|maps| serde_json::from_value(maps).ok()).unwrap_or_default();
-        Self { target: cached.target.clone(), json, foreign: ForeignKeys { labels, annotations } }
+        let foreign = ForeignKeys { labels, annotations };
+        Self { target: cached.target.clone(), json, foreign, managed_fields: Value::Null }
     }
 
     /// An API server's answer, with all of its fields.
@@ -181,9 +184,11 @@ impl Object {
             resource_version: json.text("metadata.resourceVersion").to_owned(),
         };
         let meta: Meta = serde_json::from_str(&json["metadata"].to_string()).unwrap_or_default();
+        let managed_fields =
+            json.at_mut("metadata.managedFields").map(Value::take).unwrap_or_default();
         json.clear("metadata", &["managedFields", "resourceVersion"]);
         json.clear("", &["apiVersion", "kind"]);
-        Self { target, json, foreign: foreign_keys(&meta) }
+        Self { target, json, foreign: foreign_keys(&meta), managed_fields }
     }
 
     /// An object that an earlier step of the plan creates, so it has no uid yet.

@@ -77,6 +77,8 @@ pub(crate) struct RuleContext<'a> {
     pub warnings: Vec<Warning>,
     /// For [`Plan::reserved_hosts`].
     pub reserved_hosts: BTreeSet<String>,
+    /// Makes the write an [attempt](Plan::attempt): if it is rejected, the rule can ask for less.
+    pub has_fallback: bool,
 }
 
 pub(crate) fn plan(rule: &dyn Downward, input: &Input<'_>, plan: &mut Plan) -> Result<()> {
@@ -111,6 +113,7 @@ pub(crate) fn plan_for(
         policy: &input.config.policy,
         warnings: Vec::new(),
         reserved_hosts: BTreeSet::new(),
+        has_fallback: false,
     };
     if !rule.wants(&context, &original)? {
         for copy in current.into_iter().filter(|_| rule.deletes_unwanted_copy()) {
@@ -192,9 +195,13 @@ fn create(
         if original.has_hashed_data() { input.in_full(Side::Tenant, original)? } else { original };
     let mut copy = context.conversion.super_object(full);
     copy.set("metadata.name", (kind.super_name)(full.name()));
+    context.warnings.extend(input.apply_metadata_policy(full, &Value::Null, &mut copy)?);
     rule.create(context, full, &mut copy)?;
-    plan.write(Side::Super, kind, Change::Create(copy));
-    Ok(())
+    plan.check_quota(input, &Value::Null, &copy);
+    plan.attempt_if(context.has_fallback, |plan| {
+        plan.write(Side::Super, kind, Change::Create(copy));
+        Ok(())
+    })
 }
 
 fn update(
@@ -214,5 +221,9 @@ fn update(
         desired = copy.json.clone();
         rule.update(context, original, &mut desired)?;
     }
-    plan.converge(input, (Side::Super, input.kind), copy, desired)
+    context.warnings.extend(input.apply_metadata_policy(original, copy, &mut desired)?);
+    plan.check_quota(input, copy, &desired);
+    plan.attempt_if(context.has_fallback, |plan| {
+        plan.converge(input, (Side::Super, input.kind), copy, desired)
+    })
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
-use mc_core::ObjectKey;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::cache::{CacheError, ForeignKeys, ObjectVersion};
 use mc_runtime::queue::Pending;
 use mc_runtime::writer::{Rejection, WriteError};
@@ -17,7 +17,7 @@ use crate::conversion::node::VirtualNodeConfig;
 use crate::conversion::{Conversion, keys};
 use crate::json::Json;
 use crate::object::Object;
-use crate::policy::Policy;
+use crate::policy::{self, Policy};
 
 pub(crate) struct Input<'a> {
     pub kind: Kind,
@@ -83,8 +83,14 @@ pub(crate) trait Lookup {
     /// The tenant's names for the super Namespaces that have its cluster key.
     fn tenant_namespaces(&self) -> Vec<String>;
 
-    /// Whether any copy of the tenant's pods is on `node`.
+    /// Whether any copy of the tenant's pods is on `node`, those of DaemonSets aside.
     fn has_pods_on(&self, node: &str) -> Result<bool, CacheError>;
+
+    /// Since when a node of the super cluster has been cordoned.
+    fn cordoned_since(&self, node: &str) -> Result<Option<Timestamp>, CacheError>;
+
+    /// Whether a super Namespace has [`keys::ISOLATED`].
+    fn is_isolated(&self, super_namespace: &str) -> Result<bool, CacheError>;
 
     /// What the last reconcile of another key left.
     fn state(&self, kind: Kind, key: &ObjectKey) -> SyncState;
@@ -140,6 +146,17 @@ impl TenantConfig {
 impl<'a> Input<'a> {
     pub(crate) fn conversion(&self) -> &'a Conversion {
         &self.config.conversion
+    }
+
+    /// [`policy::metadata::apply`] for an object of the key's kind.
+    pub(crate) fn apply_metadata_policy(
+        &self,
+        original: &Value,
+        current: &Value,
+        copy: &mut Value,
+    ) -> Result<Vec<Warning>, Warning> {
+        let rules = (&*self.config.policy, self.conversion());
+        policy::metadata::apply(rules, self.kind.name, (original, current), copy)
     }
 
     pub(crate) fn copy_key(&self) -> ObjectKey {

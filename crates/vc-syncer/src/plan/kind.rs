@@ -47,6 +47,10 @@ pub(crate) struct KindSpec {
     pub metric_name: Option<&'static str>,
     /// The value of `--extra-syncing-resources` without which it is not synced.
     pub flag: Option<&'static str>,
+    /// The value of that flag with which it is not watched.
+    pub unless_flag: Option<&'static str>,
+    /// The clusters in which it is watched.
+    pub sides: &'static [Side],
     /// The name of its work queue. Queues are separate so that a flood of a tenant's pods or Events
     /// cannot delay its Secrets, or let its leases lapse.
     pub queue: &'static str,
@@ -82,6 +86,8 @@ impl KindSpec {
             cache_name,
             metric_name: None,
             flag: None,
+            unless_flag: None,
+            sides: &[Side::Tenant, Side::Super],
             queue: "objects",
             scope: Scope::Namespaced,
             super_watch: |watch| watch.label_selector(keys::VC_NAME).filter(has_owner_annotations),

@@ -27,9 +27,10 @@ pub(crate) use self::state::SyncState;
 use crate::conversion::keys;
 use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::object::Object;
+use crate::policy::quota::Limit;
 
 /// The most warnings to report. Each is an Event, and one object can have a thousand bad addresses.
-const MOST_REPORTS: usize = 10;
+pub(crate) const MOST_REPORTS: usize = 10;
 
 #[derive(Default)]
 pub(crate) struct Plan {
@@ -77,6 +78,11 @@ pub(crate) enum Step {
         binding: Value,
     },
     IssueTokens(Box<TokenSecret>),
+    /// Fails unless the tenant's quota has room for `copy` to use these amounts.
+    CheckQuota {
+        copy: ObjectKey,
+        amounts: Vec<(Limit, u128)>,
+    },
     /// Ends the sequence until a [dependency](KindSpec::is_dependency) has been reconciled. After
     /// `timeout` the tenant is told. A dry run goes on, since it has only printed the dependency.
     WaitFor {
@@ -168,9 +174,29 @@ impl Plan {
         Ok(())
     }
 
+    pub(crate) fn attempt_if(
+        &mut self,
+        has_fallback: bool,
+        plan: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        if has_fallback { self.attempt(plan) } else { plan(self) }
+    }
+
     /// Reports what was left out of a copy, or kept in one against the policy.
     pub(crate) fn report(&mut self, warnings: Vec<Warning>) {
         self.open.steps.extend(warnings.into_iter().take(MOST_REPORTS).map(Step::Report));
+    }
+
+    /// Plans a quota check if a copy would use more as `desired` than as `current`, which is `Null`
+    /// for a new one.
+    pub(crate) fn check_quota(&mut self, input: &Input<'_>, current: &Value, desired: &Value) {
+        let limits = input.config.policy.quota.iter().filter(|limit| limit.kind == input.kind.name);
+        let amounts = limits.map(|limit| (limit.clone(), limit.usage(desired)));
+        let amounts = Vec::from_iter(amounts.filter(|(limit, new)| *new > limit.usage(current)));
+        if !amounts.is_empty() {
+            let copy = ObjectKey::new(desired.namespace(), desired.name());
+            self.push(Step::CheckQuota { copy, amounts });
+        }
     }
 
     /// Deletes a copy whose original is gone, or a view whose source is.

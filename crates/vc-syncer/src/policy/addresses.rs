@@ -8,11 +8,16 @@ use serde_json::Value;
 
 use crate::json::Json;
 
+const PRIVATE: [&str; 5] =
+    ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"];
+
 /// Where a tenant's Endpoints may point.
 #[derive(Default)]
 pub(crate) struct AllowedRanges {
     /// The super cluster's pods, Services and nodes.
     pub protected: Vec<IpNet>,
+    /// Where pods may be, if nothing says where they are.
+    pub guessed: Vec<IpNet>,
     /// The tenant's own addresses, which are allowed even inside those ranges.
     pub own: BTreeSet<IpAddr>,
 }
@@ -32,6 +37,22 @@ impl AllowedRanges {
             .extend(ranges.iter().filter_map(|range| range.as_str()?.parse::<IpNet>().ok()));
     }
 
+    /// Such pods get addresses of the nodes' network, or from a private range. Call this while only
+    /// the nodes' own addresses are protected.
+    pub(crate) fn guess_pod_ranges(&mut self) {
+        let network =
+            |node: &IpNet| IpNet::new(node.addr(), if node.addr().is_ipv4() { 16 } else { 56 });
+        self.guessed = self.protected.iter().flat_map(network).collect();
+        if !self.guessed.is_empty() {
+            self.guessed.extend(PRIVATE.iter().flat_map(|range| range.parse::<IpNet>()));
+        }
+    }
+
+    /// Whether `address` is forbidden by nothing but [`Self::guess_pod_ranges`].
+    pub(crate) fn only_guesses(&self, address: &str) -> bool {
+        parse(address).is_some_and(|ip| contain(&self.guessed, ip) && !contain(&self.protected, ip))
+    }
+
     pub(crate) fn add_pod(&mut self, pod: &Value) {
         // The address of a pod that has ended may be another's by now.
         if !matches!(pod.text("status.phase"), "Succeeded" | "Failed") {
@@ -44,9 +65,13 @@ impl AllowedRanges {
     /// protected one.
     pub(crate) fn allows(&self, address: &str) -> bool {
         parse(address).is_some_and(|ip| {
-            self.own.contains(&ip) || !self.protected.iter().any(|range| range.contains(&ip))
+            self.own.contains(&ip) || !(contain(&self.protected, ip) || contain(&self.guessed, ip))
         })
     }
+}
+
+fn contain(ranges: &[IpNet], ip: IpAddr) -> bool {
+    ranges.iter().any(|range| range.contains(&ip))
 }
 
 pub(crate) fn parse(address: &str) -> Option<IpAddr> {

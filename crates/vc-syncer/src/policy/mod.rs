@@ -6,24 +6,57 @@
 
 pub(crate) mod addresses;
 pub(crate) mod hosts;
+pub(crate) mod metadata;
 pub(crate) mod pod;
+pub(crate) mod quota;
 pub(crate) mod reservations;
 
-use clap::{Args, ValueEnum};
+use std::sync::Arc;
+
+use clap::{Args, Parser, ValueEnum};
 use ipnet::IpNet;
-use mc_core::Warning;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::Switch;
 use serde_json::Value;
 
+use self::quota::Limit;
 use crate::conversion::forbidden;
 use crate::json::{Json, LABELS};
 
-const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
+pub(crate) const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 
-#[derive(Args, Clone, Debug, Default)]
-#[command(about = None, long_about = None, next_help_heading = "Isolation (in a list, * allows all)")]
+/// The policy of most tenants, and those of single ones.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None, next_help_heading = "Isolation (in a list, * stands for any ending)")]
+pub(crate) struct Policies {
+    #[command(flatten)]
+    usual: Policy,
+
+    /// One VirtualCluster's own flags of this section, in place of all the others
+    #[arg(long, global = true, value_name = "'NAMESPACE/NAME FLAG…'", value_parser = tenant_policy)]
+    tenant_isolation: Vec<(ObjectKey, Policy)>,
+}
+
+#[derive(Parser, Clone, Debug)]
+#[command(about = None, long_about = None)]
 pub(crate) struct Policy {
-    /// The Pod Security level of new namespaces
+    /// Whose pods accept no traffic from other tenants' pods
+    #[arg(long, global = true, value_name = "TENANTS", default_value = "new")]
+    pub network_isolation: NetworkIsolation,
+
+    /// The ranges from which those pods accept traffic all the same, such as a control plane's
+    #[arg(long, global = true, value_name = "CIDRS", value_delimiter = ',')]
+    pub allow_traffic_from: Vec<IpNet>,
+
+    /// The most that one tenant may have, in all of its namespaces together
+    #[arg(long, global = true, value_name = "RESOURCE=AMOUNT,…", value_delimiter = ',')]
+    pub quota: Vec<Limit>,
+
+    /// How long a tenant's disruption budgets and grace periods can keep pods on a cordoned node
+    #[arg(long, global = true, value_name = "DURATION", default_value = "1h", value_parser = humantime::parse_duration)]
+    pub drain_timeout: std::time::Duration,
+
+    /// The Pod Security level of tenants' namespaces
     #[arg(long, global = true, value_name = "LEVEL", default_value = "baseline")]
     pod_security: PodSecurity,
 
@@ -42,6 +75,22 @@ pub(crate) struct Policy {
     /// The annotations that ServiceAccounts may have; some grant cloud roles
     #[arg(long, global = true, value_name = "KEYS", value_delimiter = ',')]
     pub allow_service_account_annotations: Vec<String>,
+
+    /// The labels and annotations that are copied although they grant something, such as an IP
+    #[arg(long, global = true, value_name = "KEYS", value_delimiter = ',')]
+    pub allow_metadata: Vec<String>,
+
+    /// The labels and annotations that are copied to super Namespaces
+    #[arg(long, global = true, value_name = "KEYS", value_delimiter = ',')]
+    pub allow_namespace_metadata: Vec<String>,
+
+    /// The types of inline volume, such as nfs, that pods may have
+    #[arg(long, global = true, value_name = "TYPES", value_delimiter = ',')]
+    pub allow_volume_types: Vec<String>,
+
+    /// The drivers that pods' inline csi volumes may name
+    #[arg(long, global = true, value_name = "NAMES", value_delimiter = ',')]
+    pub allow_csi_drivers: Vec<String>,
 
     /// Let Services have externalIPs and a loadBalancerIP
     #[arg(long, global = true, switch = false)]
@@ -72,14 +121,40 @@ pub(crate) struct Policy {
     pub trust_kubeconfigs: bool,
 }
 
-#[derive(ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NetworkIsolation {
+    /// Tenants that have no Namespaces in the super cluster yet, and those that are isolated already
+    New,
+    All,
+    None,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
 enum PodSecurity {
     /// The super cluster's default
     None,
     Privileged,
-    #[default]
     Baseline,
     Restricted,
+}
+
+impl Policies {
+    pub(crate) fn of(&self, virtual_cluster: &ObjectKey) -> Arc<Policy> {
+        let own = self.tenant_isolation.iter().rfind(|(key, _)| key == virtual_cluster);
+        Arc::new(own.map_or(&self.usual, |(_, policy)| policy).clone())
+    }
+}
+
+fn tenant_policy(text: &str) -> Result<(ObjectKey, Policy), String> {
+    let first = text.split_whitespace().next().unwrap_or_default();
+    let (namespace, name) = first
+        .split_once('/')
+        .ok_or("expected a VirtualCluster's NAMESPACE/NAME, and then flags")?;
+    // The first word passes for the program's name.
+    let policy = Policy::try_parse_from(text.split_whitespace()).map_err(|error| {
+        error.to_string().lines().next().unwrap_or_default().replace("error: ", "")
+    })?;
+    Ok((ObjectKey::new(namespace, name), policy))
 }
 
 impl Policy {
@@ -107,7 +182,10 @@ pub(crate) fn label_namespace(policy: &Policy, copy: &mut Value) {
 }
 
 pub(crate) fn allows(list: &[String], name: &str) -> bool {
-    list.iter().any(|allowed| allowed == "*" || (allowed == name && !name.is_empty()))
+    list.iter().any(|allowed| match allowed.strip_suffix('*') {
+        Some(prefix) => name.starts_with(prefix),
+        None => allowed == name && !name.is_empty(),
+    })
 }
 
 /// The warning for `what`, which needs `flag`. `keeps` says whether the copy keeps it all the same.

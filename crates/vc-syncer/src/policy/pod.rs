@@ -1,4 +1,4 @@
-//! Restricts a pod's tolerations, runtime class and priority class.
+//! Restricts a pod's volumes, tolerations, runtime class and priority class.
 
 use mc_core::Warning;
 use serde_json::Value;
@@ -11,17 +11,46 @@ use crate::json::Json;
 const USUAL_TOLERATIONS: [&str; 2] =
     ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
+/// The DaemonSet controller adds these. They are dropped without a warning, as nobody asked for them.
+const DAEMON_TOLERATIONS: [&str; 5] = [
+    "node.kubernetes.io/disk-pressure",
+    "node.kubernetes.io/memory-pressure",
+    "node.kubernetes.io/network-unavailable",
+    "node.kubernetes.io/pid-pressure",
+    "node.kubernetes.io/unschedulable",
+];
+
+/// The fields of a volume that reach no foreign storage. Pod Security decides on `hostPath`.
+const OWN_VOLUMES: [&str; 10] = [
+    "name",
+    "configMap",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "hostPath",
+    "image",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+];
+
 /// Takes out of `original` what its `copy` may not get, and returns what there is to report.
 ///
 /// # Errors
 ///
-/// Fails if a new pod names a runtime class that is not allowed.
+/// Fails if a new pod has a volume or a runtime class that is not allowed.
 pub(crate) fn apply(
     policy: &Policy,
     is_public: impl Fn(&str) -> bool,
     original: &mut Value,
     copy: Option<&Value>,
 ) -> Result<Vec<Warning>, Warning> {
+    if copy.is_none() {
+        original
+            .items("spec.volumes")
+            .iter()
+            .try_for_each(|volume| check_volume(policy, volume))?;
+    }
     let mut reports = Vec::new();
     let runtime = original.text("spec.runtimeClassName");
     if !runtime.is_empty() && !allows(&policy.allow_runtime_classes, runtime) {
@@ -45,10 +74,11 @@ pub(crate) fn apply(
         original.clear("spec", &["priorityClassName"]);
     }
 
+    let is_daemon = original.item("metadata.ownerReferences", "kind", "DaemonSet").is_some();
     original.retain("spec.tolerations", |toleration| {
         let key = toleration.text("key");
         let is_allowed = USUAL_TOLERATIONS.contains(&key) || allows(&policy.allow_tolerations, key);
-        if !is_allowed {
+        if !(is_allowed || (is_daemon && DAEMON_TOLERATIONS.contains(&key))) {
             let keeps =
                 copy.is_some_and(|copy| copy.items("spec.tolerations").contains(toleration));
             let what =
@@ -58,4 +88,23 @@ pub(crate) fn apply(
         is_allowed
     });
     Ok(reports)
+}
+
+fn check_volume(policy: &Policy, volume: &Value) -> Result<(), Warning> {
+    let (name, driver) = (volume.text("name"), volume.text("csi.driver"));
+    let is_allowed = |source: &str| {
+        OWN_VOLUMES.contains(&source)
+            || allows(&policy.allow_volume_types, source)
+            || (source == "csi" && allows(&policy.allow_csi_drivers, driver))
+    };
+    let (what, flag) = match volume.entries("").find(|(source, _)| !is_allowed(source)) {
+        None => return Ok(()),
+        Some((source, _)) if source == "csi" => {
+            (format!("the driver {driver}"), "--allow-csi-drivers")
+        }
+        Some((source, _)) => (format!("the type {source}"), "--allow-volume-types"),
+    };
+    Err(forbidden(format!(
+        "the volume {name} could reach storage that is not this cluster's; {what} needs the syncer's {flag}"
+    )))
 }

@@ -9,9 +9,10 @@ use k8s_openapi::jiff::Timestamp;
 use mc_core::{ObjectKey, Warning};
 use mc_runtime::cache::ObjectVersion;
 use mc_runtime::writer::{Change, Rejection};
+use tokio::sync::MutexGuard;
 use tracing::info;
 
-use crate::cluster::Caches;
+use crate::cluster::{Caches, Usage};
 use crate::json::Json;
 use crate::kinds::pod::tokens::{self, TOKENS};
 use crate::kinds::service_account::SERVICE_ACCOUNT;
@@ -34,6 +35,8 @@ pub(super) struct Executor<'a> {
     /// The versions that the writes of the present plan have left.
     written: BTreeMap<(Side, Kind, ObjectKey), ObjectVersion>,
     locked: Vec<ObjectKey>,
+    /// Held from a quota check to the end of its sequence.
+    usage: Option<MutexGuard<'a, Usage>>,
 }
 
 pub(super) enum Outcome {
@@ -52,8 +55,19 @@ impl<'a> Executor<'a> {
             idle_since: earlier.idle_since,
             ..SyncState::default()
         };
-        let (subject, requeue_after, written, locked) = Default::default();
-        Self { tenants, caches, key, earlier, state, subject, requeue_after, written, locked }
+        let (subject, requeue_after, written, locked, usage) = Default::default();
+        Self {
+            tenants,
+            caches,
+            key,
+            earlier,
+            state,
+            subject,
+            requeue_after,
+            written,
+            locked,
+            usage,
+        }
     }
 
     pub(super) fn is_dry_run(&self) -> bool {
@@ -63,9 +77,8 @@ impl<'a> Executor<'a> {
     /// Runs every sequence. It fails with the error of the last one that has failed.
     pub(super) async fn execute(&mut self, plan: Plan) -> Result<Outcome> {
         let (Key { kind, object, .. }, states) = (self.key, &self.caches.tenant.states);
-        let originals = self.caches.of(Side::Tenant, kind)?;
-        self.subject =
-            plan.subject.or_else(|| originals.version(object).filter(|_| kind.follows_tenant));
+        let originals = self.caches.of(Side::Tenant, kind).ok().filter(|_| kind.follows_tenant);
+        self.subject = plan.subject.or_else(|| originals?.version(object));
         (self.requeue_after, self.state.idle_since) = (plan.requeue_after, plan.idle_since);
         if plan.idle_since != self.earlier.idle_since {
             // Store this now: the router reads it when a pod lands on the node, even while steps
@@ -89,7 +102,9 @@ impl<'a> Executor<'a> {
 
         let mut outcome = Ok(Outcome::Done);
         for sequence in plan.sequences {
-            let error = match self.run_steps(sequence.steps).await {
+            let ran = self.run_steps(sequence.steps).await;
+            self.usage = None;
+            let error = match ran {
                 Ok(ControlFlow::Continue(())) => sequence.error,
                 Ok(ControlFlow::Break(Outcome::Done)) => None,
                 Ok(ControlFlow::Break(again)) => return Ok(again),
@@ -134,6 +149,16 @@ impl<'a> Executor<'a> {
                 self.state.bound = Some(pod);
             }
             Step::IssueTokens(secret) => self.issue_tokens(*secret).await?,
+            Step::CheckQuota { copy, amounts } => {
+                let usage = match &mut self.usage {
+                    Some(held) => held,
+                    free => free.insert(tenant.usage.lock().await),
+                };
+                for (limit, amount) in amounts {
+                    let others = usage.total(self.caches, (kind, &limit), &copy)?;
+                    ensure!(others.saturating_add(amount) <= limit.amount, limit.exceeded());
+                }
+            }
             Step::WaitFor { what, timeout } if !self.is_dry_run() => {
                 let message = format!("it waits for {what}");
                 self.mark_blocked(&message);

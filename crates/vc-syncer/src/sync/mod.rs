@@ -16,7 +16,9 @@ use mc_runtime::queue::{Action, Pending};
 
 use self::executor::{Executor, Outcome};
 use crate::cluster::Caches;
+use crate::kinds::endpoints::api_server;
 use crate::kinds::namespace::NAMESPACE;
+use crate::kinds::service::SERVICE;
 use crate::plan::{Answer, Input, LiveRead, LiveReads, NamespaceState, Plan, Scope, Side};
 use crate::policy::reservations::Reservations;
 use crate::router::Key;
@@ -54,6 +56,10 @@ impl Syncer {
         let mut executor = Executor::new(tenants, caches, &key);
         let outcome = self.plan_and_execute(&mut executor).await;
         let action = executor.finish(outcome).await;
+        // The conditions are made of these.
+        if key.kind == &NAMESPACE || (key.kind == &SERVICE && key.object == api_server()) {
+            tenants.update_conditions(&tenant);
+        }
         if key.kind.is_dependency {
             tenants.router.enqueue_waiting(&tenant);
         }

@@ -36,7 +36,8 @@ impl Connection {
         kubeconfig: String,
     ) -> anyhow::Result<Self> {
         let (options, key) = (&tenants.options, ClusterKey(virtual_cluster.tenant.key.clone()));
-        let credentials = Credentials::read(&kubeconfig, tenants.policy.trust_kubeconfigs).await?;
+        let policy = tenants.policies.of(&virtual_cluster.target.key);
+        let credentials = Credentials::read(&kubeconfig, policy.trust_kubeconfigs).await?;
         let mut remote = tenants.connector.connect_to(&key.0, &credentials)?;
         let identity = Arc::new(Identity::of(&remote));
         verify(&mut remote, tenants, &key, &identity);
@@ -47,7 +48,7 @@ impl Connection {
             },
             virtual_cluster: virtual_cluster.target.clone(),
             server: credentials.host().to_owned(),
-            policy: Arc::clone(&tenants.policy),
+            policy,
             mirrors_service_ips: options.mirror_service_ips,
             virtual_nodes: options.virtual_nodes(),
             virtual_node_linger: options.virtual_node_linger,

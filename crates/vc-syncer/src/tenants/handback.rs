@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use tracing::{error, info};
 
 use super::lease::Lease;
-use super::{Tenants, collector, identity, lifecycle};
+use super::{Tenants, collector, conditions, identity, lifecycle};
 use crate::api::{ClusterKey, VirtualClusterInfo};
 use crate::cluster::NamespaceKey;
 use crate::cluster::identity::Identity;
@@ -42,7 +42,11 @@ pub(crate) async fn hand_back(runtime: &mut Runtime, tenants: &Tenants) -> Resul
         else {
             continue;
         };
-        if let Some(change) = collector::finalizer(&virtual_cluster, false) {
+        let mut latest = (*virtual_cluster).clone();
+        if let Some(change) = conditions::removal(&latest) {
+            latest = tenants.writer.apply(virtual_clusters, change).await?.unwrap_or(latest);
+        }
+        if let Some(change) = collector::finalizer(&latest, false) {
             tenants.writer.apply(virtual_clusters, change).await?;
         }
         if let Err(error) = release_tenant(tenants, &virtual_cluster).await {
@@ -74,7 +78,8 @@ pub(super) async fn release_tenant(
     };
     let reader = ClusterKey(key.clone());
     let kubeconfig = lifecycle::kubeconfig(tenants, &reader, virtual_cluster).await?;
-    let credentials = Credentials::read(&kubeconfig, tenants.policy.trust_kubeconfigs).await?;
+    let policy = tenants.policies.of(&virtual_cluster.target.key);
+    let credentials = Credentials::read(&kubeconfig, policy.trust_kubeconfigs).await?;
     let remote = tenants.connector.connect_to(key, &credentials)?;
     ensure!(
         Identity::of(&remote).confirm().await? == system.uid,

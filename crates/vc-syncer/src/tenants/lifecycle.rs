@@ -118,6 +118,7 @@ pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ClusterKey) -> anyhow:
         .enqueue(ObjectKey::new(&tenants.options.vn_agent_namespace_name.namespace, AUTHORITIES));
     let problem = outcome.as_ref().err().map(|error| format!("{error:#}"));
     let is_news = tenants.set_problem(&key.0, problem.clone());
+    tenants.reporting.enqueue(key.clone());
     if let Some((virtual_cluster, message)) = wanted.zip(problem) {
         tenants
             .writer

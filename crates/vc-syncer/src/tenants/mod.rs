@@ -2,6 +2,7 @@
 
 mod authorities;
 mod collector;
+mod conditions;
 mod connection;
 mod handback;
 mod identity;
@@ -32,18 +33,20 @@ use crate::kinds::class::CRD;
 use crate::kinds::config_map::CONFIG_MAP;
 use crate::kinds::secret::SECRET;
 use crate::object::CachedObject;
-use crate::policy::Policy;
+use crate::policy::Policies;
 use crate::router::Router;
 
 /// A reconcile may wait for a slow tenant's lists, so there are enough workers for the others.
 const WORKERS: usize = 256;
+
+const WAITING: &str = "waiting for status.phase to be Running";
 
 pub(crate) struct Tenants {
     pub options: Options,
     pub writer: Writer,
     pub super_cluster: SuperCluster,
     pub router: Router,
-    policy: Arc<Policy>,
+    policies: Policies,
     pub virtual_clusters: Cache<VirtualClusterInfo>,
     pub abandoned: Abandoned,
     /// The VirtualCluster CRD.
@@ -55,6 +58,8 @@ pub(crate) struct Tenants {
     /// How long a holder of a tenant's Lease has to answer, if it may be our own predecessor.
     answer_time: Duration,
     queue: Queue<ClusterKey>,
+    /// The queue of the VirtualClusters' conditions.
+    reporting: Queue<ClusterKey>,
     publishing: Queue<ObjectKey>,
     /// The collector's queue, keyed by VirtualCluster.
     collecting: Queue<ObjectKey>,
@@ -72,7 +77,7 @@ impl Tenants {
         host: Option<&RequiredCluster>,
         meta: Option<&RequiredCluster>,
         options: Options,
-        policy: Policy,
+        policies: Policies,
     ) -> Arc<Self> {
         let queue = runtime.queue("tenants");
         let crd = Watch::all("virtualcluster-crd", (CRD.api)()).at(meta).named(api::crd_name());
@@ -82,7 +87,7 @@ impl Tenants {
             writer: runtime.writer().clone(),
             super_cluster: SuperCluster::watch(runtime, host, &options),
             router: Router::new(runtime, &options),
-            policy: Arc::new(policy),
+            policies,
             virtual_clusters: runtime.cache(Watch::all("virtualclusters", api::kind()).at(meta)),
             abandoned: Abandoned::new(),
             crd: runtime.cache(crd.metadata_only().if_permitted()),
@@ -92,6 +97,7 @@ impl Tenants {
             connector: runtime.connector(),
             terms: LeaderTerms::watch(runtime, &options.lease()),
             answer_time: runtime.renew_deadline().unwrap_or(lease::BRIEF_SILENCE),
+            reporting: runtime.queue("conditions"),
             publishing: runtime.queue("authorities"),
             collecting: runtime.queue("abandoned-namespaces"),
             super_identity: Mutex::default(),
@@ -103,6 +109,7 @@ impl Tenants {
         tenants.subscribe();
         runtime.work(&tenants.queue, WORKERS, Arc::clone(&tenants), lifecycle::reconcile);
         runtime.work(&tenants.collecting, WORKERS, Arc::clone(&tenants), collector::reconcile);
+        runtime.work(&tenants.reporting, 4, Arc::clone(&tenants), conditions::reconcile);
         runtime.work(&tenants.publishing, 1, Arc::clone(&tenants), authorities::publish);
         tenants
     }
@@ -143,10 +150,20 @@ impl Tenants {
         self.queue.enqueue(ClusterKey(tenant.key.to_string()));
     }
 
+    /// Enqueues an update of the conditions of `tenant`.
+    pub(crate) fn update_conditions(&self, tenant: &Tenant) {
+        self.reporting.enqueue(ClusterKey(tenant.key.to_string()));
+    }
+
     /// Why `virtual_cluster` is not live.
     pub(crate) fn why_not(&self, virtual_cluster: &VirtualClusterInfo) -> String {
+        self.problem(virtual_cluster).unwrap_or_else(|| WAITING.to_owned())
+    }
+
+    /// Like `why_not`, but `None` while the first connection is still being made.
+    fn problem(&self, virtual_cluster: &VirtualClusterInfo) -> Option<String> {
         let holder = lifecycle::holder(self, &virtual_cluster.tenant.key).ok().flatten();
-        match self.problems.lock().get(&virtual_cluster.tenant.key) {
+        Some(match self.problems.lock().get(&virtual_cluster.tenant.key) {
             _ if !self.options.selects(&virtual_cluster.labels) => {
                 "outside this syncer's selector".to_owned()
             }
@@ -155,8 +172,9 @@ impl Tenants {
             }
             Some(problem) => problem.clone(),
             None if virtual_cluster.is_terminating => "being deleted".to_owned(),
-            None => "waiting for status.phase to be Running".to_owned(),
-        }
+            None if virtual_cluster.phase == "Running" => return None,
+            None => WAITING.to_owned(),
+        })
     }
 
     /// Warns the super cluster's administrator, by an Event on a VirtualCluster.

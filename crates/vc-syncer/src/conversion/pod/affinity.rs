@@ -1,16 +1,14 @@
 //! Keeps a pod's affinities to its own tenant's pods.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::{Selector, SelectorExt};
 use mc_core::Warning;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::PodContext;
 use crate::conversion::keys;
-use crate::json::{Json, LABELS};
+use crate::conversion::selector::matches;
+use crate::json::Json;
 
 /// Whether converting `original` needs [`PodContext::namespaces`].
 pub fn selects_namespaces(original: &Value) -> bool {
@@ -68,14 +66,6 @@ fn forget_merged_keys(term: &mut Value) {
 
 fn has_namespace_rules(term: &Value) -> bool {
     term.entries("namespaceSelector").next().is_some()
-}
-
-fn matches(selector: &Value, namespace: &Value) -> bool {
-    let selector = LabelSelector::deserialize(selector)
-        .ok()
-        .and_then(|selector| Selector::try_from(selector).ok());
-    let labels = BTreeMap::deserialize(namespace.at(LABELS)).unwrap_or_default();
-    selector.is_some_and(|selector| selector.matches(&labels))
 }
 
 fn each_term(pod: &mut Value, mut edit: impl FnMut(&mut Value)) {

@@ -16,8 +16,6 @@ pub(super) fn point_at_tenant(
     copy: &mut Value,
 ) -> Result<(), Warning> {
     let conversion = pod_context.conversion;
-    // The kubelet would put the super cluster's namespace and domain in the pod's full name.
-    copy.clear("spec", &["subdomain"]);
     let uses_cluster_dns = match original.text("spec.dnsPolicy") {
         "None" | "Default" => false,
         "ClusterFirstWithHostNet" => true,

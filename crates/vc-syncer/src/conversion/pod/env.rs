@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mc_core::Warning;
 use serde_json::{Value, json};
 
-use super::{PodContext, each_container, each_source, has_links};
+use super::{PodContext, each_container, each_source};
 use crate::conversion::keys;
 use crate::conversion::service::cluster_ip;
 use crate::json::Json;
@@ -14,13 +14,14 @@ use crate::json::Json;
 const FIELDS: [(&str, &str); 2] =
     [("metadata.namespace", keys::NAMESPACE), ("metadata.uid", keys::UID)];
 
-/// Points the name `kubernetes` at the tenant's API server, and adds the variables for Services.
-pub(super) fn add_services(
+/// Points the name `kubernetes`, and its variables, at the tenant's API server. The kubelet adds the
+/// variables for the other Services, from their copies.
+pub(super) fn add_api_server(
     pod_context: &PodContext,
     original: &Value,
     copy: &mut Value,
 ) -> Result<(), Warning> {
-    let PodContext { conversion, control_plane, services, .. } = pod_context;
+    let PodContext { conversion, control_plane, from_sources, .. } = pod_context;
     let domain = Some(&conversion.tenant.cluster_domain).filter(|domain| !domain.is_empty());
     let mut names =
         ["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(str::to_owned).to_vec();
@@ -32,9 +33,6 @@ pub(super) fn add_services(
     );
 
     let mut variables = BTreeMap::new();
-    for service in services.iter().filter(|_| has_links(conversion, original)) {
-        describe(service.name(), service, &mut variables);
-    }
     describe("kubernetes", control_plane, &mut variables);
     // The API server's certificate has this name, and not the IP of its Service's copy.
     variables.insert("KUBERNETES_SERVICE_HOST".to_owned(), "kubernetes".to_owned());
@@ -42,8 +40,10 @@ pub(super) fn add_services(
 
     // Our variables come first, since `$(NAME)` expands only those defined before it.
     each_container(copy, |container| {
-        let unset =
-            variables.iter().filter(|(name, _)| container.item("env", "name", name).is_none());
+        let unset = variables.iter().filter(|(name, _)| {
+            container.item("env", "name", name).is_none()
+                && !from_sources.contains(&(container.text("name").to_owned(), (*name).clone()))
+        });
         let ours = unset.map(|(name, value)| json!({"name": name, "value": value}));
         let all = Vec::from_iter(ours.chain(container.items("env").iter().cloned()));
         container.set("env", all);

@@ -3,6 +3,7 @@
 mod affinity;
 mod dns;
 mod env;
+pub mod hosts;
 mod references;
 mod status;
 #[cfg(test)]
@@ -10,14 +11,14 @@ mod tests;
 pub mod tokens;
 mod update;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mc_core::Warning;
 use serde_json::Value;
 
-pub use self::references::secrets_named;
-pub use self::status::{gate_conditions, virtual_status};
-pub use self::update::{add_ephemeral_containers, lacks_ephemeral_containers, resize, update};
+pub use self::references::{config_maps_named, secrets_named};
+pub use self::status::{gate_conditions, refuse_ephemeral_container, virtual_status};
+pub use self::update::{add_ephemeral_container, missing_ephemeral_container, resize, update};
 use super::{Conversion, keys};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 
@@ -28,8 +29,8 @@ pub struct PodContext<'a> {
     pub conversion: &'a Conversion,
     /// The Service that [`Conversion::control_plane_service`] names.
     pub control_plane: Value,
-    /// The copies of the Services in its namespace.
-    pub services: Vec<Value>,
+    /// The variables that `envFrom` sets, each after the name of its container.
+    pub from_sources: BTreeSet<(String, String)>,
     /// The IP of the copy of `kube-system/kube-dns`.
     pub nameserver: Option<String>,
     /// For each legacy token Secret that it names, the name of the copy.
@@ -42,20 +43,21 @@ pub struct PodContext<'a> {
 pub type Step = fn(&PodContext, &Value, &mut Value) -> Result<(), Warning>;
 
 /// The steps that the syncer takes.
-pub const STEPS: [Step; 7] = [
+pub const STEPS: [Step; 8] = [
     reset_admitted_fields,
     tokens::swap,
     references::rename,
-    env::add_services,
+    env::add_api_server,
     env::resolve_fields,
     affinity::confine,
     dns::point_at_tenant,
+    hosts::add_full_name,
 ];
 
 pub use self::affinity::selects_namespaces;
 
 /// The lists of containers that a pod can have.
-const CONTAINERS: [&str; 3] =
+pub(crate) const CONTAINERS: [&str; 3] =
     ["spec.initContainers", "spec.containers", "spec.ephemeralContainers"];
 
 /// The copy of `original` after `steps`.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use mc_core::Warning;
 use serde_json::{Value, json};
 
-use super::{PodContext, each_container, each_source};
+use super::{CONTAINERS, PodContext, each_container, each_source};
 use crate::conversion::names::super_config_map;
 use crate::json::Json;
 
@@ -17,12 +17,24 @@ const CONFIG_MAPS: [&str; 3] =
 
 /// The Secrets that a pod mounts or takes variables from.
 pub fn secrets_named(original: &Value) -> BTreeSet<String> {
-    let mut names = BTreeSet::new();
-    each_name(&mut json!({"spec": original["spec"]}), &SECRETS, |name| {
-        names.insert(name.to_owned());
-        None
-    });
-    names
+    named(original, &SECRETS)
+}
+
+/// The ConfigMaps that a pod mounts or takes variables from.
+pub fn config_maps_named(original: &Value) -> BTreeSet<String> {
+    named(original, &CONFIG_MAPS)
+}
+
+fn named(original: &Value, paths: &[&str]) -> BTreeSet<String> {
+    let volumes = original.items("spec.volumes").iter();
+    let sources =
+        volumes.flat_map(|volume| volume.items("projected.sources").iter().chain([volume]));
+    let containers = CONTAINERS.iter().flat_map(|list| original.items(list));
+    let variables = containers.flat_map(|it| it.items("env").iter().chain(it.items("envFrom")));
+    let names = sources
+        .chain(variables)
+        .flat_map(|it| paths.iter().filter_map(|path| it.at(path).as_str()));
+    names.map(str::to_owned).collect()
 }
 
 pub(super) fn rename(

@@ -1,10 +1,12 @@
 //! A pod's status is the super cluster's, but for the conditions of the tenant's readiness gates.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::json::Json;
 
 const CONDITIONS: &str = "status.conditions";
+const EPHEMERAL: &str = "status.ephemeralContainerStatuses";
+const REFUSED: &str = "RefusedBySuperCluster";
 const OBSERVED: &str = "observedGeneration";
 
 /// Built-in conditions. A readiness gate can name one, but the tenant may not write it.
@@ -46,6 +48,8 @@ pub fn virtual_status(original: &Value, copy: &Value, is_sent: bool) -> Value {
         status
             .retain(statuses, |one| original.item(containers, "name", one.text("name")).is_some());
     }
+    let ephemeral = status.items("ephemeralContainerStatuses").iter().chain(refusals(original));
+    status.set_items("ephemeralContainerStatuses", Vec::from_iter(ephemeral.cloned()));
 
     // Each side counts its own generations.
     let translate = |observer: &mut Value, before: Option<&Value>| {
@@ -78,6 +82,24 @@ pub fn virtual_status(original: &Value, copy: &Value, is_sent: bool) -> Value {
         conditions.len() == before.len() && conditions.iter().all(|one| before.contains(one));
     status.set_items("conditions", if is_only_reordered { before.to_vec() } else { conditions });
     status
+}
+
+/// Shows an ephemeral `container` of `original` as ended, since it can never be removed. It is then
+/// no longer sent to the super cluster.
+pub fn refuse_ephemeral_container(container: &Value, why: &str, original: &mut Value) {
+    let refusal = json!({
+        "name": container["name"],
+        "image": container["image"],
+        "imageID": "",
+        "ready": false,
+        "restartCount": 0,
+        "state": {"terminated": {"exitCode": 128, "reason": REFUSED, "message": why}},
+    });
+    original.set_items(EPHEMERAL, [original.items(EPHEMERAL), &[refusal]].concat());
+}
+
+pub(super) fn refusals(original: &Value) -> impl Iterator<Item = &Value> {
+    original.items(EPHEMERAL).iter().filter(|it| it.text("state.terminated.reason") == REFUSED)
 }
 
 fn is_gate(pod: &Value, condition: &Value) -> bool {

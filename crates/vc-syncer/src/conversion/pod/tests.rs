@@ -22,10 +22,7 @@ fn pod_context(conversion: &Conversion) -> PodContext<'_> {
     PodContext {
         conversion,
         control_plane: service("apiserver-svc", "10.9.0.2", &json!([{"port": 6443}])),
-        services: vec![
-            service("my-db", "fd00::5", &json!([{"name": "sql-1", "port": 5432}])),
-            service("headless", "None", &json!([])),
-        ],
+        from_sources: [("main".into(), "KUBERNETES_PORT".into())].into(),
         nameserver: Some("10.9.0.10".into()),
         legacy_secrets: [("old-token".into(), "robot-token-abcde".into())].into(),
         namespaces: vec![namespace("web", "front"), namespace("db", "back")],
@@ -53,8 +50,8 @@ fn what_admission_has_filled_in_goes_and_what_we_do_not_know_stays() {
 }
 
 #[test]
-fn services_become_variables_that_the_pods_own_can_expand_and_override() {
-    let own = json!([{"name": "MY_DB_SERVICE_PORT", "value": "1"}, {"name": "HOME_NS", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}]);
+fn the_api_server_gets_variables_that_env_and_env_from_override() {
+    let own = json!([{"name": "KUBERNETES_SERVICE_PORT", "value": "1"}, {"name": "HOME_NS", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}]);
     let spec = converted(&json!({"containers": [{"name": "main", "env": own}]}));
     let lines = Vec::from_iter(
         spec["containers"][0]
@@ -62,11 +59,9 @@ fn services_become_variables_that_the_pods_own_can_expand_and_override() {
             .iter()
             .map(|one| format!("{}={}", one.text("name"), one.text("value"))),
     );
-    let expected = "KUBERNETES_PORT=tcp://10.9.0.2:6443 KUBERNETES_PORT_6443_TCP=tcp://10.9.0.2:6443 \
-        KUBERNETES_PORT_6443_TCP_ADDR=10.9.0.2 KUBERNETES_PORT_6443_TCP_PORT=6443 KUBERNETES_PORT_6443_TCP_PROTO=tcp \
-        KUBERNETES_SERVICE_HOST=kubernetes KUBERNETES_SERVICE_PORT=6443 MY_DB_PORT=tcp://[fd00::5]:5432 \
-        MY_DB_PORT_5432_TCP=tcp://[fd00::5]:5432 MY_DB_PORT_5432_TCP_ADDR=fd00::5 MY_DB_PORT_5432_TCP_PORT=5432 \
-        MY_DB_PORT_5432_TCP_PROTO=tcp MY_DB_SERVICE_HOST=fd00::5 MY_DB_SERVICE_PORT_SQL_1=5432 MY_DB_SERVICE_PORT=1 HOME_NS=web";
+    let expected = "KUBERNETES_PORT_6443_TCP=tcp://10.9.0.2:6443 KUBERNETES_PORT_6443_TCP_ADDR=10.9.0.2 \
+        KUBERNETES_PORT_6443_TCP_PORT=6443 KUBERNETES_PORT_6443_TCP_PROTO=tcp \
+        KUBERNETES_SERVICE_HOST=kubernetes KUBERNETES_SERVICE_PORT=1 HOME_NS=web";
     assert_eq!(lines.join(" "), expected);
     let names = [
         "kubernetes",
@@ -75,7 +70,44 @@ fn services_become_variables_that_the_pods_own_can_expand_and_override() {
         "kubernetes.default.svc.cluster.local",
     ];
     assert_eq!(spec["hostAliases"], json!([{"ip": "10.9.0.2", "hostnames": names}]));
-    assert!(!converted(&json!({"enableServiceLinks": false})).to_string().contains("MY_DB"));
+}
+
+#[test]
+fn a_token_is_readable_by_the_pods_user() {
+    let sources = json!([{"serviceAccountToken": {"path": "token"}}]);
+    for (security, expected) in [
+        (json!({"runAsUser": 1000}), json!(0o444)),
+        (json!({"runAsUser": 1000, "fsGroup": 1000}), Value::Null),
+        (json!({}), Value::Null),
+    ] {
+        let volume = json!({"name": "v", "projected": {"defaultMode": 0o400, "sources": sources}});
+        let spec = converted(&json!({"securityContext": security, "volumes": [volume]}));
+        let source = &spec["volumes"][0]["projected"]["sources"][0];
+        assert_eq!(source["secret"]["items"][0]["mode"], expected, "{security}");
+    }
+}
+
+#[test]
+fn a_pod_with_a_subdomain_gets_its_tenants_name_for_it() {
+    let mut conversion = conversion();
+    conversion.settings.hosts_image = Some("syncer".into());
+    let convert = |spec| convert(&pod_context(&conversion), &pod(&spec), &STEPS);
+    let spec = convert(
+        json!({"hostname": "db-0", "subdomain": "db", "initContainers": [{"name": "own"}]}),
+    );
+    let spec = spec.unwrap()["spec"].take();
+    let name = spec["initContainers"][0]["command"][2].as_str().unwrap();
+    assert_eq!(
+        hosts::with_full_name("127.0.0.1\tlocalhost\n10.1.0.2\tdb-0\n", name),
+        "127.0.0.1\tlocalhost\n10.1.0.2\tdb-0.db.web.svc.cluster.local\tdb-0\n"
+    );
+    let containers =
+        [&spec["initContainers"][0], &spec["initContainers"][1], &spec["containers"][0]];
+    let mounts_it =
+        containers.map(|it| it.item("volumeMounts", "mountPath", hosts::PATH).is_some());
+    assert_eq!(mounts_it, [false, true, true]);
+    assert!(!convert(json!({})).unwrap().has("spec.initContainers"));
+    assert!(convert(json!({"subdomain": "db", "setHostnameAsFQDN": true})).is_err());
 }
 
 #[test]

@@ -45,6 +45,9 @@ pub fn time_to_keep(life: Duration) -> Duration {
 pub(super) fn swap(_: &PodContext, original: &Value, copy: &mut Value) -> Result<(), Warning> {
     for volume in copy.items_mut("spec.volumes") {
         let name = volume.text("name").to_owned();
+        // The kubelet gives a token to the pod's user, but a Secret's files are root's.
+        let mode = volume.at("projected.defaultMode").as_u64().filter(|mode| mode & 0o004 == 0);
+        let mode = mode.filter(|_| needs_readable_token(original)).map(|mode| mode | 0o444);
         for (position, source) in volume.items_mut("projected.sources").iter_mut().enumerate() {
             if let Some(kind) =
                 ["podCertificate", "clusterTrustBundle"].iter().find(|kind| source.has(kind))
@@ -54,12 +57,20 @@ pub(super) fn swap(_: &PodContext, original: &Value, copy: &mut Value) -> Result
                 )));
             }
             if let Some(token) = source.get("serviceAccountToken") {
-                let item = json!({"key": key(&name, position), "path": token["path"]});
+                let mut item = json!({"key": key(&name, position), "path": token["path"]});
+                item.set("mode", mode);
                 *source = json!({"secret": {"name": secret_name(original.uid()), "items": [item]}});
             }
         }
     }
     Ok(())
+}
+
+/// With an `fsGroup` the files are readable by that group anyway.
+fn needs_readable_token(pod: &Value) -> bool {
+    let mut holders = pod.items("spec.containers").iter().chain([&pod["spec"]]);
+    !pod.has("spec.securityContext.fsGroup")
+        && holders.any(|it| it.has("securityContext.runAsUser"))
 }
 
 fn key(volume: &str, position: usize) -> String {

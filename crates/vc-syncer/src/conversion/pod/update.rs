@@ -3,7 +3,7 @@
 use mc_core::Warning;
 use serde_json::{Value, json};
 
-use super::{PodContext, env, references};
+use super::{PodContext, env, references, status};
 use crate::conversion::{Conversion, keys, names};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 
@@ -58,34 +58,32 @@ pub(super) fn resources_hash(original: &Value) -> String {
     names::sha256(&String::from_iter(resources))[..16].to_owned()
 }
 
-/// Whether [`add_ephemeral_containers`] has any to add.
-pub fn lacks_ephemeral_containers(original: &Value, copy: &Value) -> bool {
-    missing(original, copy).next().is_some()
+/// The first ephemeral container that only `original` has, unless it has been refused.
+pub fn missing_ephemeral_container<'a>(original: &'a Value, copy: &Value) -> Option<&'a Value> {
+    original.items(EPHEMERAL).iter().find(|ours| {
+        let name = ours.text("name");
+        copy.item(EPHEMERAL, "name", name).is_none()
+            && !status::refusals(original).any(|refusal| refusal["name"] == name)
+    })
 }
 
-/// Adds to `copy` the ephemeral containers that only `original` has.
+/// Adds to `copy` the [`missing_ephemeral_container`] of `original`.
 ///
 /// # Errors
 ///
 /// As for [`convert`](super::convert).
-pub fn add_ephemeral_containers(
+pub fn add_ephemeral_container(
     pod_context: &PodContext,
     original: &Value,
     copy: &mut Value,
 ) -> Result<(), Warning> {
-    let mut added = json!({"spec": {"ephemeralContainers": Value::from_iter(missing(original, copy).cloned())}});
-    for step in [references::rename, env::add_services, env::resolve_fields] {
+    let missing = Value::from_iter(missing_ephemeral_container(original, copy).cloned());
+    let mut added = json!({"spec": {"ephemeralContainers": missing}});
+    for step in [references::rename, env::add_api_server, env::resolve_fields] {
         step(pod_context, original, &mut added)?;
     }
     copy.set_items(EPHEMERAL, [copy.items(EPHEMERAL), added.items(EPHEMERAL)].concat());
     Ok(())
-}
-
-fn missing<'a>(original: &'a Value, copy: &Value) -> impl Iterator<Item = &'a Value> {
-    original
-        .items(EPHEMERAL)
-        .iter()
-        .filter(|ours| copy.item(EPHEMERAL, "name", ours.text("name")).is_none())
 }
 
 /// Calls `edit` with each container of `original` and the container of the same name in `copy`.

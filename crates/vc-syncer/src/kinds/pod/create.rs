@@ -1,30 +1,23 @@
 //! Creates a pod's copy once all of its dependencies exist, since a pod spec is mostly immutable.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use mc_core::ObjectKey;
-use mc_runtime::cache::CacheError;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
-use super::{API_SERVERS, POD, tokens, update};
-use crate::conversion::pod::{self, PodContext};
+use super::dependencies::{self, control_plane, dns, own_service};
+use super::{POD, metadata, tokens, update};
+use crate::conversion::pod::{self, CONTAINERS, PodContext, hosts};
 use crate::conversion::secret::{is_legacy_token, legacy_name};
 use crate::conversion::service::cluster_ip;
-use crate::conversion::{Gate, keys, unsupported, virtual_owner};
+use crate::conversion::{keys, unsupported};
 use crate::json::Json;
-use crate::kinds::endpoints::api_server;
-use crate::kinds::namespace::{self, NAMESPACE};
+use crate::kinds::config_map::CONFIG_MAP;
+use crate::kinds::namespace::NAMESPACE;
 use crate::kinds::secret::SECRET;
-use crate::kinds::service::SERVICE;
-use crate::kinds::service_account::SERVICE_ACCOUNT;
 use crate::object::Object;
-use crate::plan::{FailureReport, Input, NamespaceState, Plan, Side, Step, name_taken};
-
-/// How long a pod waits for a dependency before an Event says why.
-const DEPENDENCY_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::plan::{FailureReport, Input, Plan, Side, Step, name_taken};
 
 pub(super) fn plan(
     input: &Input<'_>,
@@ -39,18 +32,29 @@ pub(super) fn plan(
         !original.has("spec.nodeName"),
         unsupported("a pod cannot choose its node with spec.nodeName")
     );
+    ensure!(
+        !original.has("spec.resourceClaims"),
+        unsupported("resource claims are not synced; request an extended resource instead")
+    );
     ensure!(!is_name_taken, name_taken());
     let mut allowed = original.json.clone();
-    let reports = update::apply_policy(input, &mut allowed, None)?;
-    if let Some(missing) = missing_dependency(input, original)? {
+    let mut reports = update::apply_policy(input, &mut allowed, None)?;
+    input.config.policy.quota.iter().try_for_each(|limit| limit.check_is_specified(original))?;
+    if let Some(missing) = dependencies::missing(input, original)? {
         let what = format!("{missing} in the super cluster");
-        plan.push(Step::WaitFor { what, timeout: Some(DEPENDENCY_TIMEOUT) });
+        plan.push(Step::WaitFor { what, timeout: Some(dependencies::TIMEOUT) });
         if !input.plans_past_waits {
             return Ok(());
         }
     }
-    let copy = pod::convert(&pod_context(input, original)?, &allowed, &pod::STEPS)?;
+    let mut copy = pod::convert(&pod_context(input, original)?, &allowed, &pod::STEPS)?;
+    reports.extend(metadata::apply(input, original, &Value::Null, &mut copy)?);
     plan.report(reports);
+    if hosts::has_full_name(original) && input.conversion().settings.hosts_image.is_none() {
+        let why = "`hostname -f` gives only its short name; the full one needs the syncer's --hosts-image";
+        plan.push(Step::Warn(unsupported(why)));
+    }
+    plan.check_quota(input, &Value::Null, &copy);
     if tokens::are_due(input, original)? {
         tokens::issue(input, plan, original, None)?;
     }
@@ -58,37 +62,6 @@ pub(super) fn plan(
     // know.
     plan.write(Side::Super, &POD, Change::CreateStrict(copy));
     Ok(())
-}
-
-/// Describes the first dependency that has no copy in the super cluster yet, if any.
-fn missing_dependency(input: &Input<'_>, original: &Value) -> Result<Option<String>> {
-    let (caches, namespace) = (input.caches, &input.key.namespace);
-    if input.namespace != NamespaceState::Active {
-        let blocked = caches.state(&NAMESPACE, &ObjectKey::cluster_scoped(namespace)).blocked;
-        let taken = namespace::taken();
-        ensure!(blocked.is_none_or(|(_, why)| why != taken.message), taken);
-        return Ok(Some("its namespace".to_owned()));
-    }
-    let account = original.text("spec.serviceAccountName");
-    if !account.is_empty()
-        && !caches.has(Side::Super, &SERVICE_ACCOUNT, &input.copy_key().sibling(account))
-    {
-        return Ok(Some(format!("the ServiceAccount {account}")));
-    }
-    if control_plane(input)?.is_none() {
-        return Ok(Some("the Service of its API server".to_owned()));
-    }
-    let mut services = Vec::new();
-    if pod::has_links(input.conversion(), original) {
-        services = caches.names(Side::Tenant, &SERVICE, Some(namespace));
-    }
-    services.extend(Some(dns()).filter(|dns| caches.has(Side::Tenant, &SERVICE, dns)));
-    let is_awaited = |service: &ObjectKey| {
-        // A pod goes without the variables of a stuck Service, but it always waits for DNS.
-        let is_stuck = *service != dns() && caches.state(&SERVICE, service).is_stuck(input.instant);
-        !is_stuck && !caches.has(Side::Super, &SERVICE, &input.config.copy_key(&SERVICE, service))
-    };
-    Ok(services.into_iter().find(is_awaited).map(|service| format!("the Service {service}")))
 }
 
 pub(super) fn pod_context<'a>(input: &Input<'a>, original: &Value) -> Result<PodContext<'a>> {
@@ -102,39 +75,36 @@ pub(super) fn pod_context<'a>(input: &Input<'a>, original: &Value) -> Result<Pod
         let copy_name = copy.map_or_else(|| legacy_name(&secret), |copy| copy.target.key.name);
         legacy_secrets.insert(name, copy_name);
     }
-    let all_if = |is_needed: bool, side, kind, namespace| -> Result<Vec<Value>, CacheError> {
-        let objects = is_needed.then(|| input.each(side, kind, namespace));
-        objects.into_iter().flatten().map(|object| Ok(object?.json)).collect()
-    };
-    let has_links = pod::has_links(conversion, original);
+    let namespaces =
+        pod::selects_namespaces(original).then(|| input.each(Side::Tenant, &NAMESPACE, None));
+    let namespaces = namespaces.into_iter().flatten();
     Ok(PodContext {
         conversion,
         control_plane: control_plane(input)?.map_or(json!({}), |service| service.json),
-        services: all_if(has_links, Side::Super, &SERVICE, Some(&*copy_key.namespace))?,
+        from_sources: variables_from_sources(input, original)?,
         nameserver: own_service(input, &dns())?.as_deref().and_then(cluster_ip).map(str::to_owned),
-        namespaces: all_if(pod::selects_namespaces(original), Side::Tenant, &NAMESPACE, None)?,
+        namespaces: namespaces.map(|it| it.map(|it| it.json)).collect::<Result<_, _>>()?,
         legacy_secrets,
     })
 }
 
-fn control_plane(input: &Input<'_>) -> Result<Option<Object>> {
-    let conversion = input.conversion();
-    let service = if conversion.has(Gate::SuperClusterServiceNetwork) {
-        input.caches.get(Side::Super, &API_SERVERS, &conversion.control_plane_service())?
-    } else {
-        own_service(input, &api_server())?
-    };
-    Ok(service.filter(|service| cluster_ip(service).is_some()))
-}
-
-/// The copy of one of the tenant's Services. The owner is checked, since the super Namespace may be
-/// another tenant's.
-fn own_service(input: &Input<'_>, key: &ObjectKey) -> Result<Option<Object>> {
-    let copy = input.caches.get(Side::Super, &SERVICE, &input.config.copy_key(&SERVICE, key))?;
-    let owner = (&*input.conversion().tenant.key, &*key.namespace);
-    Ok(copy.filter(|copy| virtual_owner(copy) == owner))
-}
-
-fn dns() -> ObjectKey {
-    ObjectKey::new("kube-system", "kube-dns")
+/// For [`PodContext::from_sources`]. The caches have only a hash of each source's data.
+fn variables_from_sources(
+    input: &Input<'_>,
+    original: &Value,
+) -> Result<BTreeSet<(String, String)>> {
+    let mut variables = BTreeSet::new();
+    for container in CONTAINERS.iter().flat_map(|list| original.items(list)) {
+        for source in container.items("envFrom") {
+            for (kind, field) in [(&CONFIG_MAP, "configMapRef.name"), (&SECRET, "secretRef.name")] {
+                let Some(name) = source.at(field).as_str() else { continue };
+                let found = input.get_full(Side::Tenant, kind, &input.key.sibling(name))?;
+                for (key, _) in found.iter().flat_map(|found| found.entries("data")) {
+                    let variable = format!("{}{key}", source.text("prefix"));
+                    variables.insert((container.text("name").to_owned(), variable));
+                }
+            }
+        }
+    }
+    Ok(variables)
 }

@@ -7,6 +7,8 @@
 //! ```
 
 mod create;
+mod dependencies;
+mod metadata;
 mod termination;
 pub(crate) mod tokens;
 mod update;

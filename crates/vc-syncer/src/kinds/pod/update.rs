@@ -6,7 +6,7 @@ use mc_runtime::queue::Pending;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
-use super::{HAS_SUPER_TOKEN, HAS_TENANT_TOKENS, POD, create, termination, tokens};
+use super::{HAS_SUPER_TOKEN, HAS_TENANT_TOKENS, POD, create, metadata, termination, tokens};
 use crate::conversion::{pod, unsupported};
 use crate::json::Json;
 use crate::kinds::class::PRIORITY_CLASS;
@@ -32,17 +32,16 @@ pub(super) fn plan(
     let mut desired = copy.draft();
     pod::update(conversion, &original, &mut desired);
     pod::resize(&original, &mut desired);
-    let is_spec_synced =
-        desired["spec"] == copy["spec"] && !pod::lacks_ephemeral_containers(&original, &copy);
+    let is_spec_synced = desired["spec"] == copy["spec"]
+        && pod::missing_ephemeral_container(&original, &copy).is_none();
 
     let sent_up = send_up(input, plan, &mut original, &copy, is_spec_synced);
     plan.end_sequence(sent_up)?;
-    let mut sent_down = Ok(());
-    if original.is_terminating() || copy.is_terminating() {
-        termination::propagate(plan, &original, &copy);
+    let sent_down = if original.is_terminating() || copy.is_terminating() {
+        termination::propagate(input, plan, &original, &copy)
     } else {
-        sent_down = send_down(input, plan, &original, &mut copy, is_spec_synced);
-    }
+        send_down(input, plan, (&original, &mut copy), is_spec_synced, &mut reports)
+    };
     plan.end_sequence(sent_down)?;
     plan.report(reports);
     if has_tenant_tokens {
@@ -110,12 +109,13 @@ fn bind(input: &Input<'_>, plan: &mut Plan, original: &Object, node: &str) {
     plan.push(Step::Bind { pod: original.target.clone(), binding });
 }
 
+/// Each of its three parts is a sequence, so that one which is rejected holds up no other.
 fn send_down(
     input: &Input<'_>,
     plan: &mut Plan,
-    original: &Object,
-    copy: &mut Object,
+    (original, copy): (&Object, &mut Object),
     is_spec_synced: bool,
+    reports: &mut Vec<Warning>,
 ) -> Result<()> {
     // A merge patch replaces a whole list, and the cache has only part of each container.
     if !is_spec_synced {
@@ -123,6 +123,7 @@ fn send_down(
     }
     let mut desired = copy.draft();
     pod::update(input.conversion(), original, &mut desired);
+    reports.extend(metadata::apply(input, original, copy, &mut desired)?);
     if original.has("spec.readinessGates") {
         desired.copy_from(copy, "status");
         pod::gate_conditions(original, &mut desired);
@@ -131,19 +132,47 @@ fn send_down(
     if is_spec_synced {
         return Ok(());
     }
+    plan.end_sequence(Ok(()))?;
+    let resized = resize(input, plan, original, copy);
+    plan.end_sequence(resized)?;
+    add_ephemeral_container(input, plan, original, copy)
+}
 
-    if pod::lacks_ephemeral_containers(original, copy) {
-        let (full, mut desired) = (input.in_full(Side::Tenant, original)?, copy.json.clone());
-        pod::add_ephemeral_containers(&create::pod_context(input, full)?, full, &mut desired)?;
-        patch_subresource(plan, "ephemeralcontainers", copy, &desired);
-    }
+fn resize(input: &Input<'_>, plan: &mut Plan, original: &Object, copy: &Object) -> Result<()> {
     let mut desired = copy.json.clone();
     pod::resize(original, &mut desired);
     ensure!(
         desired == copy.json || input.ask(LiveRead::HasSubresource(&POD, "resize"))?,
         unsupported("the super cluster cannot resize a running pod; replace the pod")
     );
+    plan.check_quota(input, copy, &desired);
     patch_subresource(plan, "resize", copy, &desired);
+    Ok(())
+}
+
+/// Sends one container at a time, so that it is known which one has been rejected.
+fn add_ephemeral_container(
+    input: &Input<'_>,
+    plan: &mut Plan,
+    original: &Object,
+    copy: &Object,
+) -> Result<()> {
+    let Some(container) = pod::missing_ephemeral_container(original, copy) else { return Ok(()) };
+    if let Some(rejection) = input.rejections.first() {
+        let why = input.conversion().tenant_message(&rejection.to_string(), original.namespace());
+        let mut desired = original.json.clone();
+        pod::refuse_ephemeral_container(container, &why, &mut desired);
+        plan.converge(input, (Side::Tenant, &POD), &mut original.clone(), desired)?;
+        plan.push(Step::Warn(Warning::new("FailedUpdate", why)));
+    } else {
+        let (full, mut desired) = (input.in_full(Side::Tenant, original)?, copy.json.clone());
+        pod::add_ephemeral_container(&create::pod_context(input, full)?, full, &mut desired)?;
+        plan.attempt(|plan| {
+            patch_subresource(plan, "ephemeralcontainers", copy, &desired);
+            Ok(())
+        })?;
+    }
+    plan.push(Step::Replan);
     Ok(())
 }
 

@@ -3,19 +3,22 @@
 //! never deleted, and keeps its uid and all that it owns. Meanwhile its spec is saved in
 //! [`keys::MIRRORING`], from which any later reconcile finishes the job.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use ipnet::IpNet;
 use mc_core::Warning;
 use mc_core::names::digest;
+use mc_runtime::queue::Pending;
 use mc_runtime::writer::{Change, Rejection};
 use serde_json::{Value, json};
 
-use super::SERVICE;
+use super::{SERVICE, managed_fields, ranges};
 use crate::conversion::keys;
 use crate::conversion::service::cluster_ip;
 use crate::json::{ANNOTATIONS, Json, LABELS};
-use crate::kinds::endpoints::api_server;
 use crate::object::Object;
 use crate::plan::{Input, Plan, Side, Step};
 
@@ -41,7 +44,7 @@ const SET_ASIDE: [&str; 12] = [
     "loadBalancerSourceRanges",
 ];
 
-/// How long to leave a Service alone after it was refused the IP that its probe got.
+/// How long to leave a Service alone after it was refused an IP although its probe succeeded.
 const PAUSE: Duration = Duration::from_secs(600);
 
 pub(super) fn is_probe(service: &Value) -> bool {
@@ -49,18 +52,16 @@ pub(super) fn is_probe(service: &Value) -> bool {
 }
 
 /// Makes `original` an `ExternalName` if it lacks the IP of `copy`. A probe Service with the same
-/// spec tries that IP first, and `original` is changed only if the probe gets it.
+/// spec tries the change first, and `original` is changed only if that works.
 pub(super) fn begin(
     input: &Input<'_>,
     plan: &mut Plan,
-    mut original: Object,
+    original: &Object,
     copy: &Value,
 ) -> Result<()> {
     let differs =
-        cluster_ip(&original).zip(cluster_ip(copy)).is_some_and(|(ours, theirs)| ours != theirs);
-    let is_current = copy.annotation(keys::UID) == original.uid() && !original.is_terminating();
-    // The tenant's API server keeps its own Service on the first IP of the range.
-    if !differs || !is_current || *input.key == api_server() {
+        cluster_ip(original).zip(cluster_ip(copy)).is_some_and(|(ours, theirs)| ours != theirs);
+    if !differs || !input.config.mirrors_service_ips {
         return Ok(());
     }
     let message = format!("it would get the IP {}", copy.text("spec.clusterIP"));
@@ -71,6 +72,18 @@ pub(super) fn begin(
     if let Some(rejection) = input.rejections.first() {
         bail!(not_mirrored(copy, &explain(rejection)));
     }
+    if ranges::add_missing(input, plan, copy)? {
+        // The tenant's allocator needs a moment to see the range.
+        plan.requeue_after = Some(Duration::from_secs(1));
+        return Ok(());
+    }
+    let in_use = ips_in_use(input, original)?;
+    let ips = Vec::from_iter(ips_of(copy));
+    if ips.iter().any(|ip| in_use.contains(ip)) {
+        bail!(not_mirrored(copy, "another Service of this cluster has it"));
+    }
+    let mut original = input.in_full(Side::Tenant, original)?.clone();
+    ensure!(original.annotation(keys::MIRRORING).is_empty(), Pending("it is changing".to_owned()));
     let mut probe = Object::planned(probe_for(&original));
     // If the probe is left over, its own reconcile deletes it.
     plan.locked = Some(probe.target.key.clone());
@@ -84,13 +97,39 @@ pub(super) fn begin(
         });
         let mut desired = with_own_type(&probe);
         take_ips(copy, &mut desired);
+        let nearby = Vec::from_iter(ips.iter().map(|ip| neighbour(*ip, &in_use).to_string()));
+        desired.set("spec.clusterIP", nearby.first().cloned());
+        desired.set("spec.clusterIPs", nearby);
         plan.converge(input, (Side::Tenant, &SERVICE), &mut probe, desired)?;
         plan.write(Side::Tenant, &SERVICE, Change::Delete(probe.target));
-        let desired = without_ip(&original);
+        let mut desired = without_ip(&original);
+        managed_fields::save(&original, &mut desired);
         plan.converge(input, (Side::Tenant, &SERVICE), &mut original, desired)
     })?;
     plan.push(Step::Replan);
     Ok(())
+}
+
+fn ips_of(service: &Value) -> impl Iterator<Item = IpAddr> {
+    service.items("spec.clusterIPs").iter().filter_map(|ip| ip.as_str()?.parse().ok())
+}
+
+/// The IPs of the tenant's Services, but for `own`.
+fn ips_in_use(input: &Input<'_>, own: &Value) -> Result<BTreeSet<IpAddr>> {
+    let mut in_use = BTreeSet::new();
+    for service in input.each(Side::Tenant, &SERVICE, None) {
+        let service = service?;
+        in_use.extend(ips_of(&service).filter(|_| service.uid() != own.uid()));
+    }
+    Ok(in_use)
+}
+
+/// A free IP beside `ip`, and so in the same range. The probe must not take `ip` itself: the API
+/// server's repair loop can keep the IP of a short-lived Service allocated for minutes.
+fn neighbour(ip: IpAddr, in_use: &BTreeSet<IpAddr>) -> IpAddr {
+    let block = IpNet::new(ip, IpNet::from(ip).max_prefix_len() - 3);
+    let mut others = block.iter().flat_map(IpNet::hosts).skip(1);
+    others.find(|other| *other != ip && !in_use.contains(other)).unwrap_or(ip)
 }
 
 fn probe_for(original: &Value) -> Value {
@@ -128,9 +167,11 @@ pub(super) fn finish(
     let takes_any_ip = !desired.has("spec.clusterIP");
     let converge =
         |plan: &mut Plan| plan.converge(input, (Side::Tenant, &SERVICE), &mut original, desired);
-    if rejections < 3 { plan.attempt(converge) } else { converge(plan) }?;
+    plan.attempt_if(rejections < 3, converge)?;
     if takes_any_ip {
         plan.push(Step::Pause(PAUSE));
+    } else {
+        plan.push(Step::Replan);
     }
     Ok(())
 }
@@ -191,11 +232,10 @@ fn not_mirrored(copy: &Value, why: &str) -> Warning {
 
 fn explain(rejection: &Rejection) -> String {
     match rejection.invalid_field("spec.clusterIPs") {
-        Some(cause) => {
-            let cause = cause.trim_start_matches("Invalid value: ");
-            format!("{cause}; this cluster's Service range must cover the super cluster's")
+        Some(cause) if !cause.contains("already allocated") => {
+            "this cluster's Service range must cover the super cluster's; set its API server's --service-cluster-ip-range to that".to_owned()
         }
-        None => rejection.to_string(),
+        _ => rejection.to_string(),
     }
 }
 

@@ -1,7 +1,13 @@
-//! Services. `mirror` gives one the IP of its copy.
+//! Services. A tenant must see the IP and the node ports that work, which are those of the copy. So
+//! a copy asks for its original's, and if it gets others, the original is changed.
 
+mod managed_fields;
 mod mirror;
+mod node_ports;
+mod ranges;
 pub(super) mod remade;
+
+use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Service;
@@ -10,11 +16,12 @@ use mc_runtime::writer::Change;
 use serde_json::Value;
 
 use super::endpoints::{ENDPOINTS, SLICE};
+use super::isolation;
 use crate::conversion::{Gate, keys, service};
-use crate::json::Json;
+use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;
 use crate::plan::downward::{self, Downward, RuleContext};
-use crate::plan::{Input, Kind, KindSpec, Lookup, NamespaceState, Plan, Side};
+use crate::plan::{Input, Kind, KindSpec, Lookup, NamespaceState, Plan, Side, Step};
 use crate::policy::violation;
 
 const FLAG: &str = "--allow-external-ips";
@@ -22,7 +29,7 @@ const FLAG: &str = "--allow-external-ips";
 pub(crate) static SERVICE: KindSpec =
     KindSpec { is_dependency: true, related, ..KindSpec::downward::<Service>("services", plan) };
 
-/// Enqueues Endpoints and slices too, since their Service decides whether they get a copy.
+/// A Service decides whether its Endpoints and slices get a copy, and its copy which ports are open.
 fn related(
     caches: &dyn Lookup,
     side: Side,
@@ -30,7 +37,7 @@ fn related(
     key: &ObjectKey,
 ) -> Vec<(Kind, ObjectKey)> {
     if side == Side::Super {
-        return Vec::new();
+        return vec![isolation::key_for(key)];
     }
     let slices = caches.names(side, &SLICE, Some(&key.namespace)).into_iter();
     slices.map(|slice| (&SLICE, slice)).chain([(&ENDPOINTS, key.clone())]).collect()
@@ -38,26 +45,40 @@ fn related(
 
 fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
     let original = input.original()?;
-    // The first three arms run even with `--mirror-service-ips` off: it may have been turned off
+    // The first four arms run even with `--mirror-service-ips` off: it may have been turned off
     // half-way through a change.
-    match (&original, own_copy(input)?) {
-        (Some(probe), _) if mirror::is_probe(probe) => {
-            plan.write(Side::Tenant, &SERVICE, Change::Delete(probe.target.clone()));
+    match (original, own_copy(input)?) {
+        (Some(probe), _) if mirror::is_probe(&probe) => {
+            plan.write(Side::Tenant, &SERVICE, Change::Delete(probe.target));
             Ok(())
         }
         (Some(original), copy) if !original.annotation(keys::MIRRORING).is_empty() => {
-            mirror::finish(input, plan, original.clone(), copy.as_deref())
+            mirror::finish(input, plan, original, copy.as_deref())
+        }
+        (Some(original), _) if !original.annotation(keys::MANAGED_FIELDS).is_empty() => {
+            managed_fields::restore(input, plan, &original)
         }
         (_, Some(copy)) if !copy.annotation(keys::REMAKING).is_empty() => {
             remade::finish(input, plan, copy)
         }
-        (_, copy) => {
+        (Some(original), Some(copy)) if !original.is_terminating() => {
             downward::plan(&Rule, input, plan)?;
-            match original.zip(copy).filter(|_| input.config.mirrors_service_ips) {
-                Some((original, copy)) => mirror::begin(input, plan, original, &copy),
-                None => Ok(()),
+            // The periodic check finds an isolation policy only through its Service.
+            let (kind, key) = isolation::key_for(input.key);
+            plan.push(Step::Enqueue(kind, key));
+            // Go on only from the copy as those steps leave it.
+            if copy.annotation(keys::UID) != original.uid()
+                || node_ports::have_changed(&original, &copy)
+            {
+                plan.requeue_after = Some(Duration::from_millis(100));
+                return Ok(());
             }
+            plan.end_sequence(Ok(()))?;
+            let sent_up = node_ports::send_up(input, plan, &original, &copy);
+            plan.end_sequence(sent_up)?;
+            mirror::begin(input, plan, &original, &copy)
         }
+        _ => downward::plan(&Rule, input, plan),
     }
 }
 
@@ -89,6 +110,10 @@ impl Downward for Rule {
         copy: &mut Value,
     ) -> Result<()> {
         service::prepare(copy);
+        ranges::ask_for_ip(context, original, copy)?;
+        node_ports::ask(context, original, copy);
+        // If the IP is known already, this saves a second write.
+        copy.put(ANNOTATIONS, keys::SUPER_IP, service::cluster_ip(copy).map(str::to_owned));
         // Under `VServiceExternalIP` the syncer itself put the super cluster's IP there.
         copy.retain("spec.externalIPs", |ip| ip != original.annotation(keys::SUPER_IP));
         apply_external_ip_policy(context, &Value::Null, copy);
@@ -104,6 +129,7 @@ impl Downward for Rule {
         let current = copy.clone();
         context.conversion.copy_meta_down(original, copy);
         service::update(original, copy);
+        node_ports::ask(context, original, copy);
         if context.conversion.has(Gate::VServiceExternalIP) {
             copy.copy_from(&current, "spec.externalIPs");
         }

@@ -1,0 +1,63 @@
+//! What a pod's copy tells the super cluster's drains, autoscaler and NetworkPolicies.
+
+use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
+use mc_core::{ObjectKey, Warning};
+use serde_json::{Value, json};
+
+use crate::conversion::keys;
+use crate::json::{ANNOTATIONS, Json, LABELS};
+use crate::kinds::namespace::NAMESPACE;
+use crate::kinds::network_policy;
+use crate::plan::{Input, Side};
+use crate::policy::metadata::SAFE_TO_EVICT;
+
+const OWNERS: &str = "metadata.ownerReferences";
+
+/// Finishes the metadata of `copy`, and returns what there is to report. `current` is the copy as
+/// it is, or `Null`.
+pub(super) fn apply(
+    input: &Input<'_>,
+    original: &Value,
+    current: &Value,
+    copy: &mut Value,
+) -> Result<Vec<Warning>> {
+    let reports = input.apply_metadata_policy(original, current, copy)?;
+    if original.items(OWNERS).iter().any(|owner| owner["controller"] == true) {
+        mark_replaceable(input, copy)?;
+    }
+    let is_overdue = is_drain_overdue(input, current)?;
+    copy.put(LABELS, keys::DRAIN_OVERDUE, is_overdue.then_some("true"));
+    let has_policy = network_policy::limits_ingress(input, copy)?;
+    copy.put(LABELS, keys::HAS_POLICY, has_policy.then_some("true"));
+    Ok(reports)
+}
+
+/// Whether the node of `copy` has been cordoned for longer than a tenant may hold it.
+pub(super) fn is_drain_overdue(input: &Input<'_>, copy: &Value) -> Result<bool> {
+    let since = input.caches.cordoned_since(copy.text("spec.nodeName"))?;
+    Ok(since.is_some_and(|since| is_past_drain_timeout(input, since)))
+}
+
+pub(super) fn is_past_drain_timeout(input: &Input<'_>, since: Timestamp) -> bool {
+    since.checked_add(input.config.policy.drain_timeout).is_ok_and(|end| end <= input.now)
+}
+
+/// `kubectl drain` and the autoscaler spare a pod that nothing would replace. Its real controller is
+/// in the tenant, so its Namespace stands in: that one never goes before the pod should.
+fn mark_replaceable(input: &Input<'_>, copy: &mut Value) -> Result<()> {
+    if copy.annotation(SAFE_TO_EVICT).is_empty() {
+        copy.put(ANNOTATIONS, SAFE_TO_EVICT, "true");
+    }
+    if !copy.has(OWNERS)
+        && let Some(home) = input.caches.get(
+            Side::Super,
+            &NAMESPACE,
+            &ObjectKey::cluster_scoped(copy.namespace()),
+        )?
+    {
+        let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": home.name(), "uid": home.uid(), "controller": true});
+        copy.set_items(OWNERS, [owner]);
+    }
+    Ok(())
+}

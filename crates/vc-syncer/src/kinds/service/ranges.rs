@@ -1,0 +1,68 @@
+//! The ranges of Service IPs on both sides. Clusters before 1.33 do not show theirs.
+
+use std::net::IpAddr;
+
+use anyhow::Result;
+use ipnet::IpNet;
+use mc_core::names::digest;
+use mc_runtime::writer::Change;
+use serde_json::{Value, json};
+
+use crate::conversion::service::cluster_ip;
+use crate::json::Json;
+use crate::kinds::endpoints::SERVICE_RANGES;
+use crate::plan::downward::RuleContext;
+use crate::plan::{Input, Plan, Side};
+
+/// Has a new `copy` ask for the IP of `original`, which then need not change.
+pub(super) fn ask_for_ip(
+    context: &mut RuleContext<'_>,
+    original: &Value,
+    copy: &mut Value,
+) -> Result<()> {
+    let input = context.input;
+    let is_open = input.config.mirrors_service_ips
+        && input.rejections.iter().all(|it| it.invalid_field("spec.ports").is_some());
+    if let Some(ip) = cluster_ip(original).and_then(|ip| ip.parse().ok()).filter(|_| is_open) {
+        let ranges = of(input, Side::Super)?;
+        let mut ranges = ranges.iter().filter(|range| range.contains(&ip)).peekable();
+        if ranges.peek().is_some() && ranges.all(|range| !is_static(range, ip)) {
+            copy.copy_from(original, "spec.clusterIP");
+            context.has_fallback = true;
+        }
+    }
+    Ok(())
+}
+
+/// Adds a ServiceCIDR to the tenant if it lacks the range of an IP of `copy`. Returns whether it did.
+pub(super) fn add_missing(input: &Input<'_>, plan: &mut Plan, copy: &Value) -> Result<bool> {
+    let own = of(input, Side::Tenant)?;
+    let ips =
+        copy.items("spec.clusterIPs").iter().filter_map(|ip| ip.as_str()?.parse::<IpAddr>().ok());
+    let foreign = Vec::from_iter(ips.filter(|ip| !own.iter().any(|range| range.contains(ip))));
+    let missing =
+        of(input, Side::Super)?.into_iter().find(|it| foreign.iter().any(|ip| it.contains(ip)));
+    let Some(range) = missing.filter(|_| !own.is_empty()).map(|it| it.to_string()) else {
+        return Ok(false);
+    };
+    let name = format!("super-cluster-{}", &digest(&range)[..10]);
+    let object = json!({"metadata": {"name": name}, "spec": {"cidrs": [range]}});
+    plan.write(Side::Tenant, &SERVICE_RANGES, Change::Create(object));
+    Ok(true)
+}
+
+fn of(input: &Input<'_>, side: Side) -> Result<Vec<IpNet>> {
+    let mut ranges = Vec::new();
+    for object in input.each(side, &SERVICE_RANGES, None) {
+        let parse = |range: &Value| range.as_str()?.parse::<IpNet>().ok();
+        ranges.extend(object?.items("spec.cidrs").iter().filter_map(parse));
+    }
+    Ok(ranges)
+}
+
+/// Kubernetes keeps the first IPs of a range for Services such as DNS, which choose their own.
+fn is_static(range: &IpNet, ip: IpAddr) -> bool {
+    let host_bits = range.max_prefix_len() - range.prefix_len();
+    let reserved = 1 << host_bits.saturating_sub(4).clamp(4, 8);
+    range.hosts().take(reserved + 1).any(|host| host == ip)
+}
