@@ -1,5 +1,7 @@
 //! Tables of what each kind plans. A step is written as its verb, side, kind and name.
 
+mod pods;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -468,6 +470,35 @@ fn endpoints_lose_the_addresses_that_are_not_the_tenants() {
 }
 
 #[test]
+fn without_pod_cidrs_a_private_address_may_be_anothers_pod() {
+    let node =
+        json!({"metadata": {"name": "n"}, "status": {"addresses": [{"address": "198.18.0.1"}]}});
+    let all = ["10.1.2.3", "198.18.7.7", "203.0.113.1"];
+    let addresses = Value::from_iter(all.map(|ip| json!({"ip": ip})));
+    let endpoints = original(json!({"subsets": [{"addresses": addresses}]}));
+    let clusters =
+        Clusters::default().with(Super, &NODE, &node).with(Tenant, &ENDPOINTS, &endpoints);
+    let clusters = clusters.with(Tenant, &SERVICE, &original(json!({"spec": {}})));
+    for (flags, expected) in [(vec![], &all[2..]), (vec!["--protected-cidrs=10.9.0.0/16"], &all)] {
+        let copy = Clusters { flags, ..clusters.clone() }.created(&ENDPOINTS);
+        let kept = copy["subsets"][0].items("addresses").iter().map(|address| address.text("ip"));
+        assert_eq!(Vec::from_iter(kept), expected);
+    }
+    let vetted = |key: &str| {
+        let marks = json!({"metadata": {"annotations": {keys::VETTED: "true", key: "true"}}});
+        clusters.clone().with(Super, &ENDPOINTS, &edited(&copy_of(&endpoints), marks))
+    };
+    check(
+        &ENDPOINTS,
+        "app/a",
+        [
+            ("it was made before this rule", vetted(keys::VETTED), ""),
+            ("it was made under it", vetted(keys::VETTED_PRIVATE), "patch Super Endpoints"),
+        ],
+    );
+}
+
+#[test]
 fn a_service_account_gains_no_identity_in_the_super_cluster() {
     let role = "cloud.test/role";
     let account =
@@ -597,8 +628,13 @@ fn a_pod_waits_for_what_it_needs_and_never_runs_twice() {
 
 #[test]
 fn a_service_is_changed_only_after_a_probe_has_got_the_ip() {
-    let service = original(json!({"spec": {"type": "ClusterIP", "clusterIP": "10.0.0.1"}}));
-    let copy = edited(&copy_of(&service), json!({"spec": {"clusterIP": "10.0.0.2"}}));
+    let service = original(
+        json!({"spec": {"type": "ClusterIP", "clusterIP": "10.0.0.1", "clusterIPs": ["10.0.0.1"]}}),
+    );
+    let copy = edited(
+        &copy_of(&service),
+        json!({"spec": {"clusterIP": "10.0.0.2", "clusterIPs": ["10.0.0.2"]}}),
+    );
     let mut shown = service.clone();
     crate::conversion::service::back_populate(&conversion(), &copy, &mut shown);
     let clusters =

@@ -276,7 +276,10 @@ async fn it_cannot_capture_traffic(bed: &Bed) -> Result<()> {
 async fn it_cannot_forge_endpoints(bed: &Bed) -> Result<()> {
     let (super_cluster, blue, operator) = blue_alone(bed).await?;
     super_cluster.apply(&kinds::SERVICE_ACCOUNT.object("blue/default", json!({}))).await?;
-    super_cluster.apply(&pod("blue/apiserver", json!({}))).await?;
+    // vc-manager labels its pods as copies are labelled.
+    let mut api_server = pod("blue/apiserver", json!({}));
+    api_server["metadata"]["labels"] = json!({"tenancy.x-k8s.io/cluster": "blue"});
+    super_cluster.apply(&api_server).await?;
     blue.apply(&pod("default/web", json!({}))).await?;
     tokio::try_join!(
         super_cluster.run_pod("blue/apiserver", "10.244.0.2"),
@@ -438,6 +441,9 @@ async fn it_cannot_stall_others(bed: &Bed) -> Result<()> {
         "blue should have passed green's keys"
     );
     super_cluster.await_warning("green", "no answer in time").await?;
+    assert!(
+        await_condition(&super_cluster, "green", "Ready", "False").await?.contains("no answer")
+    );
     assert_eq!(
         (
             super_cluster.list(kinds::CONFIG_MAP, "green-default", "").await?.len(),
@@ -446,6 +452,7 @@ async fn it_cannot_stall_others(bed: &Bed) -> Result<()> {
         (20, 200)
     );
     green.signal_api_server(Signal::CONT)?;
+    await_condition(&super_cluster, "green", "Ready", "True").await?;
     super_cluster.await_field(kinds::CONFIG_MAP, "green-default/n19", "/data/value", "a").await?;
 
     for name in &names[..6] {

@@ -1,10 +1,13 @@
 //! vc-syncer and vn-agent. The tests play the super cluster's scheduler and kubelet.
 
 mod agent;
+mod drains;
 mod isolation;
 mod neighbours;
+mod network;
 mod objects;
 mod pods;
+mod quotas;
 mod restores;
 mod services;
 mod takeover;
@@ -34,10 +37,13 @@ const OFTEN: &[&str] = &["--check-interval=1s"];
 pub(crate) fn all() -> Vec<Trial> {
     [
         agent::all,
+        drains::all,
         isolation::all,
         neighbours::all,
+        network::all,
         objects::all,
         pods::all,
+        quotas::all,
         restores::all,
         services::all,
         takeover::all,
@@ -63,6 +69,22 @@ fn endpoints(key: &str, ips: &[&str]) -> Value {
         key,
         json!({"subsets": [{"addresses": addresses, "ports": [{"name": "http", "port": 80}]}]}),
     )
+}
+
+/// Waits for the condition `kind` of the VirtualCluster `name/name`, and returns its message.
+async fn await_condition(
+    cluster: &Cluster,
+    name: &str,
+    kind: &str,
+    status: &str,
+) -> Result<String> {
+    eventually(&format!("{kind}={status}"), async || {
+        let all = cluster.get(VC, &format!("{name}/{name}")).await?["status"]["conditions"].take();
+        let is_it = |it: &&Value| it["type"] == kind && it["status"] == status;
+        let found = all.as_array().into_iter().flatten().find(is_it);
+        found.map(|it| it["message"].to_string()).ok_or_else(|| anyhow::anyhow!("it has {all}"))
+    })
+    .await
 }
 
 async fn is_terminating(cluster: &Cluster, kind: Kind<'_>, key: &str) -> Result<bool> {

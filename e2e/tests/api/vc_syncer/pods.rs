@@ -247,17 +247,25 @@ async fn every_change_that_a_pod_allows_reaches_its_copy(bed: &Bed) -> Result<()
         edit(&blue, through, pointer, value.clone()).await?;
         super_cluster.await_field(kinds::POD, COPY, &format!("/spec{pointer}"), value).await?;
     }
+    // Pod Security refuses this one, as it does that of `kubectl debug --profile=general`.
+    let tracer = json!({"name": "trace", "image": "registry.test/sh:1", "securityContext": {"capabilities": {"add": ["SYS_PTRACE"]}}});
     let debugger = json!({"name": "debug", "image": "registry.test/sh:1", "env": [{"name": "NS", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}]});
     blue.patch_through(
         kinds::POD,
         WEB,
         "ephemeralcontainers",
-        json!({"spec": {"ephemeralContainers": [debugger]}}),
+        json!({"spec": {"ephemeralContainers": [tracer, debugger]}}),
     )
     .await?;
     super_cluster
         .await_field(kinds::POD, COPY, "/spec/ephemeralContainers/0/name", "debug")
         .await?;
+    let refusal = "/status/ephemeralContainerStatuses/0/state/terminated/reason";
+    blue.await_field(kinds::POD, WEB, refusal, "RefusedBySuperCluster").await?;
+    blue.await_warning("default", "violates PodSecurity").await?;
+    let cpu = "/containers/0/resources/requests/cpu";
+    edit(&blue, Some("resize"), cpu, "300m".into()).await?;
+    super_cluster.await_field(kinds::POD, COPY, &format!("/spec{cpu}"), "300m").await?;
     let now = super_cluster.get(kinds::POD, COPY).await?;
     assert_eq!(
         now["spec"]["ephemeralContainers"][0]["env"].as_array().unwrap().last(),

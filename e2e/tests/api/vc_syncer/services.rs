@@ -10,7 +10,7 @@ use crate::is_denied_by_policy;
 
 const IP: &str = "/spec/clusterIP";
 const SUPER_IP: &str = "/metadata/annotations/transparency.tenancy.x-k8s.io~1clusterIP";
-const MIRRORING: &[&str] = &["--mirror-service-ips", "--check-interval=1s"];
+const NODE_PORT: &str = "/spec/ports/0/nodePort";
 
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
@@ -18,6 +18,8 @@ pub(super) fn all() -> Vec<Trial> {
         manual_addresses_arrive_exactly_once,
         a_mirrored_service_gets_its_copys_ip_and_loses_nothing,
         mirroring_loses_no_service_to_a_policy_nor_what_it_owns,
+        a_service_shows_the_ip_and_node_port_that_work_and_keeps_its_managers,
+        a_tenant_that_cannot_have_the_ips_is_told_how,
         upstreams_gates_have_their_effects,
     ]
 }
@@ -175,24 +177,16 @@ async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Re
     let (super_cluster, blue) =
         tokio::try_join!(SuperCluster::start(bed, &[]), tenant(bed, "blue", apart))?;
     super_cluster.attach(&blue).await?;
-    let operator = super_cluster.operator.start(MIRRORING).await?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
     let mut db = service("default/db", json!({"type": "NodePort"}));
     db["metadata"]["labels"] = json!({"kept": "yes"});
     let original = blue.apply(&db).await?;
     blue.apply(&endpoints("default/db", &["192.0.2.2"])).await?;
-    blue.await_warning("default", "must cover the super cluster's").await?;
-    blue.await_field(kinds::SERVICE, "default/db", UID, original["metadata"]["uid"].clone())
-        .await?;
 
-    let copy = super_cluster.get(kinds::SERVICE, "blue-default/db").await?;
+    let copy = super_cluster.await_object(kinds::SERVICE, "blue-default/db").await?;
     let addresses =
         super_cluster.await_object(kinds::ENDPOINTS, "blue-default/db").await?["metadata"]["uid"]
             .take();
-    blue.apply(
-        &Kind("networking.k8s.io/v1", "ServiceCIDR")
-            .object("super", json!({"spec": {"cidrs": ["10.96.0.0/16"]}})),
-    )
-    .await?;
     let await_remade = async || {
         blue.await_field(kinds::SERVICE, "default/db", IP, copy["spec"]["clusterIP"].clone())
             .await?;
@@ -225,6 +219,10 @@ async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Re
     }
     super_cluster.await_field(kinds::ENDPOINTS, "blue-default/db", UID, addresses).await?;
     assert_eq!(blue.list(kinds::SERVICE, "default", "").await?.len(), 2);
+    let api_server = super_cluster.get(kinds::SERVICE, "blue-default/kubernetes").await?;
+    blue.await_field(kinds::SERVICE, "default/kubernetes", IP, json!(api_server.pointer(IP)))
+        .await?;
+    await_condition(&super_cluster, "blue", "ServiceIPsMirrored", "True").await?;
 
     // As a crash between its two IPs leaves it.
     operator.stop().await?;
@@ -263,7 +261,10 @@ async fn a_mirrored_service_gets_its_copys_ip_and_loses_nothing(bed: &Bed) -> Re
 }
 
 async fn mirroring_loses_no_service_to_a_policy_nor_what_it_owns(bed: &Bed) -> Result<()> {
-    let (super_cluster, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let apart = ClusterOptions { service_range: "10.97.0.0/16", ..ClusterOptions::default() };
+    let (super_cluster, mut blue) =
+        tokio::try_join!(SuperCluster::start(bed, &[]), tenant(bed, "blue", apart))?;
+    super_cluster.attach(&blue).await?;
     blue.start_controllers().await?;
     let balancer = json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "loadBalancerSourceRanges": ["192.0.2.0/24"], "selector": {"a": "b"}});
     let mut balancer = service("default/balancer", balancer);
@@ -301,7 +302,7 @@ async fn mirroring_loses_no_service_to_a_policy_nor_what_it_owns(bed: &Bed) -> R
     })
     .await?;
 
-    let _operator = super_cluster.operator.start(&MIRRORING[..1]).await?;
+    let _operator = super_cluster.operator.start(&[]).await?;
     let await_mirrored = async |original: &Value| {
         let key = format!("default/{}", original["metadata"]["name"].as_str().unwrap());
         let copy = super_cluster.await_object(kinds::SERVICE, &format!("blue-{key}")).await?;
@@ -320,6 +321,73 @@ async fn mirroring_loses_no_service_to_a_policy_nor_what_it_owns(bed: &Bed) -> R
     await_mirrored(&ported).await?;
     assert!(blue.has(kinds::SECRET, "default/owned").await?);
     Ok(())
+}
+
+async fn a_service_shows_the_ip_and_node_port_that_work_and_keeps_its_managers(
+    bed: &Bed,
+) -> Result<()> {
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let on = |key, ip, port| {
+        service(
+            key,
+            json!({"type": "NodePort", "clusterIP": ip, "ports": [{"port": 80, "nodePort": port}]}),
+        )
+    };
+    super_cluster.apply(&on("default/theirs", "10.96.7.2", 30082)).await?;
+    let before = blue.apply(&on("default/taken", "10.96.7.2", 30082)).await?;
+    blue.apply(&on("default/free", "10.96.7.1", 30081)).await?;
+    blue.apply(&on("default/static", "10.96.0.10", 30083)).await?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
+    let await_agreement = async |name: &str| {
+        eventually("both to agree", async || {
+            let ours = blue.get(kinds::SERVICE, &format!("default/{name}")).await?;
+            let theirs = super_cluster.get(kinds::SERVICE, &format!("blue-default/{name}")).await?;
+            let is_done = !ours["metadata"]["annotations"].to_string().contains("/v1.");
+            anyhow::ensure!(is_done && ours["spec"] == theirs["spec"], "{ours} and {theirs}");
+            Ok(json!([ours.pointer(IP), ours.pointer(NODE_PORT)]))
+        })
+        .await
+    };
+    assert_eq!(await_agreement("free").await?, json!(["10.96.7.1", 30081]));
+    assert_ne!(await_agreement("static").await?[0], "10.96.0.10");
+    let other = await_agreement("taken").await?;
+    assert!(other[0] != "10.96.7.2" && other[1] != 30082, "{other}");
+    blue.await_warning("default", "cannot give it the node ports 80:30082/TCP").await?;
+
+    // A server-side apply conflicts with any other manager of a field that it changes.
+    let spec_managers = |service: &Value| {
+        let all = service["metadata"]["managedFields"].as_array().unwrap().iter();
+        Vec::from_iter(all.filter(|entry| entry["fieldsV1"]["f:spec"].is_object()).cloned())
+    };
+    let after = blue.get(kinds::SERVICE, "default/taken").await?;
+    assert_eq!(
+        (spec_managers(&after), after.pointer(UID)),
+        (spec_managers(&before), before.pointer(UID))
+    );
+
+    let ask_for = |port: u16| json!({"spec": {"ports": [{"port": 80, "nodePort": port}]}});
+    blue.patch(kinds::SERVICE, "default/free", ask_for(30084)).await?;
+    assert_eq!(await_agreement("free").await?[1], 30084);
+    blue.patch(kinds::SERVICE, "default/free", ask_for(30082)).await?;
+    assert_eq!(await_agreement("free").await?[1], 30084);
+    await_rest(&operator).await
+}
+
+async fn a_tenant_that_cannot_have_the_ips_is_told_how(bed: &Bed) -> Result<()> {
+    let options = ClusterOptions {
+        service_range: "10.97.0.0/16",
+        is_older: true,
+        ..ClusterOptions::default()
+    };
+    let (super_cluster, blue) =
+        tokio::try_join!(SuperCluster::start(bed, &[]), tenant(bed, "blue", options))?;
+    super_cluster.attach(&blue).await?;
+    let original = blue.apply(&service("default/web", json!({}))).await?;
+    let _operator = super_cluster.operator.start(&[]).await?;
+    blue.await_warning("default", "must cover the super cluster's").await?;
+    let why = await_condition(&super_cluster, "blue", "ServiceIPsMirrored", "False").await?;
+    assert!(why.contains("--service-cluster-ip-range"), "{why}");
+    blue.await_field(kinds::SERVICE, "default/web", "/spec", original["spec"].clone()).await
 }
 
 async fn upstreams_gates_have_their_effects(bed: &Bed) -> Result<()> {

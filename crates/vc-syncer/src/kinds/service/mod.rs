@@ -7,8 +7,6 @@ mod node_ports;
 mod ranges;
 pub(super) mod remade;
 
-use std::time::Duration;
-
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Service;
 use mc_core::ObjectKey;
@@ -66,11 +64,10 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
             // The periodic check finds an isolation policy only through its Service.
             let (kind, key) = isolation::key_for(input.key);
             plan.push(Step::Enqueue(kind, key));
-            // Go on only from the copy as those steps leave it.
+            // Those steps change the copy, which enqueues this key again.
             if copy.annotation(keys::UID) != original.uid()
                 || node_ports::have_changed(&original, &copy)
             {
-                plan.requeue_after = Some(Duration::from_millis(100));
                 return Ok(());
             }
             plan.end_sequence(Ok(()))?;

@@ -1,0 +1,137 @@
+//! What a pod waits for, what it may mount, and how long it can hold a node.
+
+use super::*;
+use crate::kinds::disruption_budget::DISRUPTION_BUDGET;
+
+/// The tenant has a new pod with `spec`, and its API server's Service has a copy.
+fn new_pod(spec: &Value) -> Clusters {
+    let api = json!({"metadata": {"namespace": "default", "name": "kubernetes"}, "spec": {"clusterIP": "10.0.0.1"}});
+    let pod = edited(
+        &original(json!({"spec": {"containers": [{"name": "main"}]}})),
+        json!({"spec": spec}),
+    );
+    Clusters::default().with(Super, &SERVICE, &copy_of(&api)).with(Tenant, &POD, &pod)
+}
+
+fn mounting(source: Value) -> Clusters {
+    new_pod(&json!({"volumes": [edited(&json!({"name": "v"}), source)]}))
+}
+
+const CREATE: &str = "create Super Pod";
+
+#[test]
+fn a_pod_waits_until_its_configuration_is_current() {
+    let map = |value| original(json!({"data": {"a": value}}));
+    let pod = mounting(json!({"configMap": {"name": "a"}}));
+    let old = pod.clone().with(Tenant, &CONFIG_MAP, &map("1")).with(
+        Super,
+        &CONFIG_MAP,
+        &copy_of(&map("1")),
+    );
+    let changed = old.clone().with_uncached(Tenant, &CONFIG_MAP, &map("2"));
+    let since = Instant::now().checked_sub(Duration::from_secs(11));
+    let state =
+        SyncState { blocked: since.map(|since| (since, String::new())), ..SyncState::default() };
+    let wait = "wait for the ConfigMap a in the super cluster";
+    let isolation = "wait for the NetworkPolicies that isolate its namespace in the super cluster";
+    check(
+        &POD,
+        "app/a",
+        [
+            ("the tenant has none", pod.clone(), CREATE),
+            ("it has no copy", pod.clone().with(Tenant, &CONFIG_MAP, &map("1")), wait),
+            ("its copy is current", old, CREATE),
+            ("it has just changed", changed.clone(), wait),
+            ("a webhook keeps the copy different", Clusters { state, ..changed }, CREATE),
+            ("its namespace is not closed yet", Clusters { is_isolated: true, ..pod }, isolation),
+        ],
+    );
+}
+
+#[test]
+fn a_pod_never_mounts_its_predecessors_ephemeral_claim() {
+    let claim = |uid, owner| {
+        original(
+            json!({"metadata": {"name": "a-v", "uid": uid, "ownerReferences": [{"uid": owner}]}}),
+        )
+    };
+    let with = |claim: Value, copied: Value| {
+        mounting(json!({"ephemeral": {}})).with(Tenant, &CLAIM, &claim).with(
+            Super,
+            &CLAIM,
+            &copy_of(&copied),
+        )
+    };
+    let wait = "wait for the PersistentVolumeClaim a-v in the super cluster";
+    check(
+        &POD,
+        "app/a",
+        [
+            ("both are the predecessor's", with(claim("old", "0"), claim("old", "0")), wait),
+            ("the copy is", with(claim("new", "1"), claim("old", "0")), wait),
+            ("both are its own", with(claim("new", "1"), claim("new", "1")), CREATE),
+        ],
+    );
+}
+
+#[test]
+fn a_pod_is_refused_inline_storage_and_what_is_not_synced() {
+    let (nfs, csi) = (mounting(json!({"nfs": {}})), mounting(json!({"csi": {"driver": "d"}})));
+    let with = |flag, clusters: &Clusters| Clusters { flags: vec![flag], ..clusters.clone() };
+    let refused = "fail: the volume v could reach storage";
+    check(
+        &POD,
+        "app/a",
+        [
+            ("nfs", nfs.clone(), refused),
+            ("a type of the future", mounting(json!({"novel": {}})), refused),
+            ("another driver is allowed", with("--allow-csi-drivers=other", &csi), refused),
+            ("its driver is allowed", with("--allow-csi-drivers=d", &csi), CREATE),
+            ("nfs is allowed", with("--allow-volume-types=nfs", &nfs), CREATE),
+            (
+                "a device",
+                new_pod(&json!({"resourceClaims": [{}]})),
+                "fail: resource claims are not",
+            ),
+            (
+                "no request",
+                with("--quota=cpu=1", &new_pod(&json!({}))),
+                "fail: this cluster has a quota",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_long_grace_period_ends_at_the_drain_timeout() {
+    let spec = json!({"spec": {"nodeName": "n"}, "status": {}});
+    let hours_ago = |hours: i64| Timestamp::from_second(-hours * 3600).unwrap();
+    for (cordoned, deleted, is_cut) in [(2, 2, true), (2, 0, false), (0, 2, false)] {
+        let end = hours_ago(deleted - 24).to_string();
+        let dying = json!({"metadata": {"deletionTimestamp": end, "deletionGracePeriodSeconds": 24 * 3600}});
+        let pod = edited(&original(spec.clone()), dying.clone());
+        let copy = edited(&copy_of(&pod), dying);
+        let clusters =
+            Clusters { cordoned_since: Some(hours_ago(cordoned)), ..Clusters::default() };
+        let plan = clusters.with(Tenant, &POD, &pod).with(Super, &POD, &copy).plan(&POD, "app/a");
+        assert_eq!(plan.contains("delete in 30 Super Pod"), is_cut, "{cordoned} {deleted}: {plan}");
+    }
+}
+
+#[test]
+fn a_budgets_copy_has_the_number_that_the_tenant_has_worked_out() {
+    let status = |observed| json!({"observedGeneration": observed, "desiredHealthy": 4});
+    for (spec, status, expected) in [
+        (json!({"minAvailable": 2}), json!({}), 2),
+        (json!({"minAvailable": "80%"}), status(2), 4),
+        (json!({"maxUnavailable": 1}), status(2), 4),
+        (json!({"maxUnavailable": 1}), status(1), i32::MAX),
+    ] {
+        let budget =
+            original(json!({"metadata": {"generation": 2}, "spec": spec, "status": status}));
+        let copy = Clusters::default()
+            .with(Tenant, &DISRUPTION_BUDGET, &budget)
+            .created(&DISRUPTION_BUDGET);
+        assert_eq!(copy["spec"], json!({"minAvailable": expected}), "{spec}");
+    }
+}

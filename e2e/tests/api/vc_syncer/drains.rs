@@ -1,0 +1,65 @@
+//! What a drain of the super cluster's nodes sees of tenants' pods.
+
+use anyhow::Result;
+use mc_e2e::vc_syncer::objects::pod;
+use mc_e2e::vc_syncer::{NODE, SuperCluster};
+use mc_e2e::{Bed, until_eq};
+
+use super::*;
+
+const BUDGET: Kind = Kind("policy/v1", "PodDisruptionBudget");
+
+pub(super) fn all() -> Vec<Trial> {
+    crate::tests![crate::CLUSTERS => a_budget_holds_until_the_drain_timeout_and_a_daemon_keeps_no_node]
+}
+
+fn owned_pod(key: &str, kind: &str, spec: Value) -> Value {
+    let mut pod = pod(key, spec);
+    pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": kind, "name": "owner", "uid": "1", "controller": true}]);
+    pod
+}
+
+async fn a_budget_holds_until_the_drain_timeout_and_a_daemon_keeps_no_node(
+    bed: &Bed,
+) -> Result<()> {
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let _operator = super_cluster.operator.start(&[OFTEN[0], "--virtual-node-linger=1s"]).await?;
+    let selector = json!({"matchLabels": {"app.kubernetes.io/name": "web"}});
+    blue.apply(
+        &BUDGET.object("default/web", json!({"spec": {"minAvailable": 1, "selector": selector}})),
+    )
+    .await?;
+    blue.apply(&owned_pod("default/web", "ReplicaSet", json!({}))).await?;
+    let copy = super_cluster.run_pod("blue-default/web", "10.244.0.7").await?;
+    let metadata = &copy["metadata"];
+    assert_eq!(metadata["ownerReferences"][0]["controller"], true);
+    assert_eq!(metadata["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"], "true");
+    blue.await_field(kinds::POD, "default/web", "/status/phase", "Running").await?;
+
+    let tolerations = json!([{"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}]);
+    blue.apply(&owned_pod("default/daemon", "DaemonSet", json!({"tolerations": tolerations})))
+        .await?;
+    super_cluster.run_pod("blue-default/daemon", "10.244.0.8").await?;
+    blue.await_field(kinds::POD, "default/daemon", "/status/phase", "Running").await?;
+
+    // The test plays the disruption controller and the node controller.
+    super_cluster.await_object(BUDGET, "blue-default/web").await?;
+    let status = json!({"observedGeneration": 1, "disruptionsAllowed": 0, "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1});
+    super_cluster.patch_status(BUDGET, "blue-default/web", status).await?;
+    let evict = async || {
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "web"}});
+        super_cluster.post(kinds::POD, "blue-default/web", "eviction", &eviction).await
+    };
+    let refusal = format!("{:#}", evict().await.map(drop).unwrap_err());
+    assert!(refusal.contains("disruption budget"), "{refusal}");
+    let taint = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": "2020-01-01T00:00:00Z"});
+    super_cluster.patch(kinds::NODE, NODE, json!({"spec": {"taints": [taint]}})).await?;
+    eventually("the eviction", evict).await?;
+    await_terminating(&blue, kinds::POD, "default/web").await?;
+
+    super_cluster.delete_within(kinds::POD, "blue-default/web", 0).await?;
+    until_eq("the virtual node", false, async || blue.has(kinds::NODE, NODE).await).await?;
+    assert_eq!(blue.list(kinds::EVENT, "default", "").await?, [Value::Null; 0]);
+    Ok(())
+}
