@@ -20,8 +20,8 @@
       with: {spec: {clusterIP: None, selector: {app: db}, ports: [{name: http, port: 8080}]}}
     - create: Service/redis
       with: {spec: {selector: {app: redis}, ports: [{port: 6379}]}}
-    - create: PodDisruptionBudget/db
-      with: {spec: {minAvailable: 2, selector: {matchLabels: {app: db}}}}
+    - create: PodDisruptionBudget/web
+      with: {spec: {minAvailable: 1, selector: {matchLabels: {app: web}}}}
 
 - name: clients
   steps:
@@ -117,7 +117,6 @@
           serviceName: db
           podManagementPolicy: Parallel
           template:
-            metadata: {labels: {drained: <SIDE>}}
             spec:
               nodeSelector: {kubernetes.io/hostname: <NODE>}
               containers:

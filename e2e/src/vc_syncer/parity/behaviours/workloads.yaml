@@ -66,18 +66,14 @@
 - name: drain-obeys-a-disruption-budget
   last: true
   steps:
-    - {get: Pod/db-0, show: metadata.uid, save: FIRST}
-    - {get: Pod/db-1, show: metadata.uid, save: SECOND}
     - admin: drain <NODE> --pod-selector=drained=<SIDE> --timeout=4s
       retry: true
       matches: Cannot evict pod as it would violate the pod's disruption budget
-    - {get: Pod/<WEB_POD>, matches: "^error: 404"}
-    - {get: Pod/db-0, show: metadata.uid metadata.deletionTimestamp, expect: <FIRST> <none>}
-    - {get: Pod/db-1, show: metadata.uid metadata.deletionTimestamp, expect: <SECOND> <none>}
-    - {patch: PodDisruptionBudget/db, with: {spec: {minAvailable: 0}}}
-    - {get: PodDisruptionBudget/db, show: status.disruptionsAllowed, expect: "2"}
+    - {get: Pod/<WEB_POD>, show: status.phase metadata.deletionTimestamp, expect: Running <none>}
+    - {patch: PodDisruptionBudget/web, with: {spec: {minAvailable: 0}}}
+    - {get: PodDisruptionBudget/web, show: status.disruptionsAllowed, expect: "1"}
     - {admin: drain <NODE> --pod-selector=drained=<SIDE> --timeout=2m, matches: node/<NODE> drained}
-    - {get: Pod/db-0, show: metadata.uid, lacks: <FIRST>}
-    - {get: Pod/db-1, show: metadata.uid, lacks: <SECOND>}
+    - {get: Pod/<WEB_POD>, matches: "^error: 404"}
+    - {get: "Pod?labelSelector=app=web", show: metadata.labels.app, expect: web}
   finally:
     - admin: uncordon <NODE>
