@@ -65,6 +65,11 @@ impl NodeCluster {
         run(self.play("get")?.arg(format!("http://127.0.0.1:{port}/"))).await?.success()
     }
 
+    /// Whether its clients run in a node's network, where they reach Services' IPs.
+    pub(crate) fn runs_clients_on_node(&self) -> bool {
+        !self.gateway.is_empty()
+    }
+
     /// A command that runs `program` in the node's network. Only the `node` provider can do that.
     pub(crate) fn on_node(&self, program: impl AsRef<OsStr>) -> Result<Command> {
         let (first, rest) = self.gateway.split_first().context("this needs --provider node")?;

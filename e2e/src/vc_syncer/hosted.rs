@@ -1,5 +1,7 @@
 //! A tenant's control plane, as a pod of a super cluster with real nodes.
 
+use std::net::{Ipv4Addr, SocketAddr};
+
 use anyhow::Result;
 use serde_json::{Value, json};
 
@@ -19,10 +21,10 @@ const COREFILE: &str = "
 }
 ";
 
-/// An attached tenant, reached through a port that the super cluster forwards.
+/// An attached tenant, reached at its Service's IP, or else through a forwarded port.
 pub(super) struct Hosted {
     pub site: NodeCluster,
-    _forwarding: Process,
+    _forwarding: Option<Process>,
 }
 
 impl Hosted {
@@ -32,10 +34,18 @@ impl Hosted {
             (&env.sites[0], Authority::new(name)?, rcgen::KeyPair::generate()?);
         let (inside, token) =
             (format!("apiserver-svc.{name}.svc"), format!("{:032x}", fastrand::u128(..)));
-        let serving = authority.issue("kube-apiserver", &["127.0.0.1", "kubernetes", &inside])?;
         let (caller, config) = (authority.issue(name, &[])?, |address: String| {
             kubeconfig(name, &address, &authority.pem(), &token)
         });
+        let [namespace, secret, virtual_cluster] =
+            attachment(name, &config(format!("{inside}:{PORT}")));
+        let spec = json!({"selector": {"app": "control-plane"}, "ports": [{"port": PORT}]});
+        super_cluster
+            .apply(&[namespace, secret, service(&format!("{name}/apiserver-svc"), spec)])
+            .await?;
+        let ip = cluster_ip(super_cluster, name, "apiserver-svc").await?;
+        let hosts = ["127.0.0.1", &ip, "kubernetes", &inside];
+        let serving = authority.issue("kube-apiserver", &hosts)?;
         let files = json!({
             "ca.crt": authority.pem(), "tls.crt": serving.certificate, "tls.key": serving.key,
             "caller.crt": caller.certificate, "caller.key": caller.key,
@@ -43,39 +53,39 @@ impl Hosted {
             "tokens.csv": format!("{token},admin,1,system:masters\n"),
             "kubeconfig": config(format!("127.0.0.1:{PORT}")),
         });
-        let [namespace, secret, virtual_cluster] =
-            attachment(name, &config(format!("{inside}:{PORT}")));
         super_cluster
             .apply(&[
-                namespace,
-                secret,
                 kinds::SECRET.object(&format!("{name}/pki"), json!({"stringData": files})),
-                service(
-                    &format!("{name}/apiserver-svc"),
-                    json!({"selector": {"app": "control-plane"}, "ports": [{"port": PORT}]}),
-                ),
                 control_plane(env, name, range),
             ])
             .await?;
         super_cluster.await_pods(name, "control-plane", 1).await?;
         super_cluster.apply(&[virtual_cluster]).await?;
 
-        let (forwarding, port) =
-            super_cluster.forward(name, "deployment/control-plane", PORT).await?;
-        let site = super_cluster.beside(
-            name,
-            &super_cluster
-                .bed()
-                .write(&format!("{name}.kubeconfig"), config(format!("127.0.0.1:{port}")))?,
-        );
+        // Forwarding costs a second kubectl for each command.
+        let (forwarding, address) = if super_cluster.runs_clients_on_node() {
+            (None, SocketAddr::new(ip.parse()?, PORT))
+        } else {
+            let (process, port) =
+                super_cluster.forward(name, "deployment/control-plane", PORT).await?;
+            (Some(process), (Ipv4Addr::LOCALHOST, port).into())
+        };
+        let file = format!("{name}.kubeconfig");
+        let file = super_cluster.bed().write(&file, config(address.to_string()))?;
+        let site = super_cluster.beside(name, &file);
         eventually("its controllers", async || {
             site.kubectl("-n kube-system get configmap kube-root-ca.crt").await
         })
         .await?;
-        let dns = super_cluster.get("-n kube-system service kube-dns").await?;
-        site.apply(&core_dns(env, &dns["spec"]["clusterIP"])).await?;
+        let dns = cluster_ip(super_cluster, "kube-system", "kube-dns").await?;
+        site.apply(&core_dns(env, &dns)).await?;
         Ok(Self { site, _forwarding: forwarding })
     }
+}
+
+async fn cluster_ip(cluster: &NodeCluster, namespace: &str, service: &str) -> Result<String> {
+    let output = "--output=jsonpath={.spec.clusterIP}";
+    cluster.kubectl(&format!("-n {namespace} get service {service} {output}")).await
 }
 
 /// The flags are those that docs/vc-syncer.md lists.
@@ -116,7 +126,7 @@ fn control_plane(env: &NodeEnv, name: &str, range: &str) -> Value {
 
 /// A stock CoreDNS, which forwards nowhere. As in stock manifests, its Service asks for the same
 /// `ip` in every cluster.
-fn core_dns(env: &NodeEnv, ip: &Value) -> Vec<Value> {
+fn core_dns(env: &NodeEnv, ip: &str) -> Vec<Value> {
     let mut deployment =
         env.deployment("kube-system/coredns", &["-conf", "/config/Corefile"], Some(1053));
     let pod = &mut deployment["spec"]["template"]["spec"];

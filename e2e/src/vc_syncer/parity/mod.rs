@@ -39,9 +39,12 @@ pub(super) async fn run(env: &NodeEnv, tenant: &NodeCluster) -> Result<usize> {
         difference.map(|difference| format!("\n\n{}: {difference}", behaviour.name))
     };
 
-    let (last, together): (Vec<_>, Vec<_>) = behaviours.iter().partition(|one| one.last);
-    let together = stream::iter(together).map(&check).buffer_unordered(CONCURRENCY);
-    let outcomes: Vec<_> = together.chain(stream::iter(last).then(&check)).collect().await;
+    let (last, others): (Vec<_>, Vec<_>) = behaviours.iter().partition(|one| one.last);
+    let mut outcomes = Vec::new();
+    for group in [others, last] {
+        let running = stream::iter(group).map(&check).buffer_unordered(CONCURRENCY);
+        outcomes.extend(running.collect::<Vec<_>>().await);
+    }
     let differences = Vec::from_iter(outcomes.into_iter().flatten());
     ensure!(
         differences.is_empty(),

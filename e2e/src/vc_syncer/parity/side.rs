@@ -18,7 +18,7 @@ use crate::programs::Program;
 use crate::{Authority, retry, run};
 
 /// It only bounds how long a failure takes to show, and the node is busy.
-const PATIENCE: Duration = Duration::from_secs(70);
+const PATIENCE: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_millis(400);
 
 const SHELL_FUNCTIONS: &str = "

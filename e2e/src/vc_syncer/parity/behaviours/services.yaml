@@ -11,18 +11,36 @@
     - {exec: Pod/client, with: echo $WEB_SERVICE_HOST, save: IP}
     - {get: Service/web, show: spec.clusterIP, expect: <IP>}
 
-- name: chosen-cluster-ip
+# The lowest IPs are kept for the super cluster's own Services.
+- name: chosen-low-cluster-ip
   steps:
     - kubectl: get service kubernetes --namespace=default --output=jsonpath={.spec.clusterIP}
       matches: '^\d+\.\d+\.\d+\.'
       save: NETWORK
-    - create: Service/chosen-cluster-ip
+    - create: Service/low
       with:
         spec:
           clusterIP: <NETWORK><FREE_HOST>
           selector: {app: web}
           ports: [{port: 80, targetPort: http}]
-    - {exec: Pod/client, with: fetch <NETWORK><FREE_HOST>, expect: <SIDE>}
+    - {exec: Pod/client, with: fetch low, expect: <SIDE>}
+    - {get: Service/low, show: spec.clusterIP, expect: <NETWORK><FREE_HOST>, refused: <NETWORK><FREE_HOST>}
+
+# While other behaviours create Services, one of those could get the freed IP.
+- name: chosen-cluster-ip
+  last: true
+  steps:
+    - {get: Service/redis, show: spec.clusterIP, save: IP}
+    - delete: Service/redis
+    - {admin: get ipaddress <IP>, retry: true, matches: NotFound}
+    - create: Service/chosen
+      with:
+        spec:
+          clusterIP: <IP>
+          selector: {statefulset.kubernetes.io/pod-name: db-0}
+          ports: [{port: 80, targetPort: 8080}]
+    - {exec: Pod/client, with: fetch <IP>, expect: <SIDE> db-0}
+    - {get: Service/chosen, show: spec.clusterIP, expect: <IP>}
 
 - name: service-variables
   steps:
