@@ -37,8 +37,10 @@ async fn await_tag(
 }
 
 async fn keys_of_others_stay_and_those_dropped_from_the_source_go(bed: &Bed) -> Result<()> {
-    let values =
-        ["--set=extraSyncingResources={ingress},isolation.allowServiceAccountAnnotations={*}"];
+    let values = [
+        "--set=extraSyncingResources={ingress},isolation.allowServiceAccountAnnotations={*}",
+        "--set=isolation.allowNamespaceMetadata={*}",
+    ];
     let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &values, ["blue"]).await?;
     let operator = super_cluster.operator.start(OFTEN).await?;
     let down = [
