@@ -128,7 +128,10 @@
     - get: Pod/gated
       show: status.phase status.conditions.type=Ready.reason
       expect: Running ReadinessGatesNotReady
-    - {exec: Pod/client, with: fetch gated, matches: Connection refused}
+    - get: EndpointSlice?labelSelector=kubernetes.io/service-name=gated
+      show: endpoints.0.conditions.ready
+      expect: "false"
+    - {exec: Pod/client, with: fetch gated, matches: "^error: exit code 1: error: io"}
     - {patch: Pod/gated/status, with: {status: {conditions: [{type: Warm, status: "True"}]}}}
     - {exec: Pod/client, with: fetch gated, expect: <SIDE> gated}
 
