@@ -17,6 +17,9 @@ spec:
     - jsonPath: .status.phase
       name: Phase
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
     - jsonPath: .status.clusterNamespace
       name: ClusterNamespace
       type: string
@@ -88,6 +91,10 @@ spec:
                       nullable: true
                       type: string
                     status:
+                      type: string
+                    type:
+                      description: Ready, ServiceIPsMirrored or NetworkIsolated. Those of vc-manager have none.
+                      nullable: true
                       type: string
                   required:
                   - status

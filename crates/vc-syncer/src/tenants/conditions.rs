@@ -50,6 +50,10 @@ pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ClusterKey) -> Result<
             None => set(&mut all, READY, tenants.problem(&virtual_cluster).map(|why| (false, why))),
         }
         if json!(all) != json!(virtual_cluster.conditions) {
+            // A missing type alone is no reason to write, since the CRD may prune it again.
+            for ours in all.iter_mut().filter(|it| is_ours(it)) {
+                ours.kind = Some(kind_of(ours).to_owned());
+            }
             tenants
                 .writer
                 .apply(&tenants.virtual_clusters, replace(&virtual_cluster, &all))
