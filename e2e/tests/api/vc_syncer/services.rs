@@ -350,6 +350,7 @@ async fn a_service_shows_the_ip_and_node_port_that_work_and_keeps_its_managers(
     };
     assert_eq!(await_agreement("free").await?, json!(["10.96.7.1", 30081]));
     assert_ne!(await_agreement("static").await?[0], "10.96.0.10");
+    blue.await_warning("default", "cannot give it the IP 10.96.0.10").await?;
     let other = await_agreement("taken").await?;
     assert!(other[0] != "10.96.7.2" && other[1] != 30082, "{other}");
     blue.await_warning("default", "cannot give it the node ports 80:30082/TCP").await?;

@@ -14,7 +14,7 @@ use crate::json::Json;
 pub const PATH: &str = "/etc/hosts";
 
 /// The name of the init container, and of its volume.
-const NAME: &str = "vc-hosts";
+pub(super) const NAME: &str = "vc-hosts";
 
 /// Whether `original` has a full name. A pod on the host network has its node's.
 pub fn has_full_name(original: &Value) -> bool {

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::hosts;
 use crate::json::Json;
 
 const CONDITIONS: &str = "status.conditions";
@@ -47,6 +48,9 @@ pub fn virtual_status(original: &Value, copy: &Value, is_sent: bool) -> Value {
     ] {
         status
             .retain(statuses, |one| original.item(containers, "name", one.text("name")).is_some());
+        for one in status.items_mut(statuses) {
+            one.retain("volumeMounts", |mount| mount["name"] != hosts::NAME);
+        }
     }
     let ephemeral = status.items("ephemeralContainerStatuses").iter().chain(refusals(original));
     status.set_items("ephemeralContainerStatuses", Vec::from_iter(ephemeral.cloned()));

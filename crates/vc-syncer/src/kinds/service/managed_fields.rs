@@ -12,6 +12,11 @@ use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;
 use crate::plan::{Input, Plan, Side, Step};
 
+/// Whether a client has set this field of the spec, and not left it to the API server.
+pub(super) fn has_manager(full: &Object, field: &str) -> bool {
+    full.managed_fields.items("").iter().any(|entry| entry["fieldsV1"]["f:spec"].has(field))
+}
+
 /// Saves the managers of `full` in `desired`, which is about to replace it.
 pub(super) fn save(full: &Object, desired: &mut Value) {
     desired.put(ANNOTATIONS, keys::MANAGED_FIELDS, full.managed_fields.to_string());

@@ -19,6 +19,7 @@ use super::{SERVICE, managed_fields, ranges};
 use crate::conversion::keys;
 use crate::conversion::service::cluster_ip;
 use crate::json::{ANNOTATIONS, Json, LABELS};
+use crate::kinds::endpoints::api_server;
 use crate::object::Object;
 use crate::plan::{Input, Plan, Side, Step};
 
@@ -84,6 +85,13 @@ pub(super) fn begin(
     }
     let mut original = input.in_full(Side::Tenant, original)?.clone();
     ensure!(original.annotation(keys::MIRRORING).is_empty(), Pending("it is changing".to_owned()));
+    let chosen =
+        managed_fields::has_manager(&original, "f:clusterIP") && *input.key != api_server();
+    let changed = chosen.then(|| {
+        let [asked, given] = [&original, copy].map(|service| service.text("spec.clusterIP"));
+        let message = format!("the super cluster cannot give it the IP {asked}, so it has {given}");
+        Step::Warn(Warning { reason: "ClusterIPChanged", message })
+    });
     let mut probe = Object::planned(probe_for(&original));
     // If the probe is left over, its own reconcile deletes it.
     plan.locked = Some(probe.target.key.clone());
@@ -106,7 +114,7 @@ pub(super) fn begin(
         managed_fields::save(&original, &mut desired);
         plan.converge(input, (Side::Tenant, &SERVICE), &mut original, desired)
     })?;
-    plan.push(Step::Replan);
+    changed.into_iter().chain([Step::Replan]).for_each(|step| plan.push(step));
     Ok(())
 }
 
