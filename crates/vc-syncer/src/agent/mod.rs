@@ -1,7 +1,10 @@
 //! vn-agent. A tenant's API server takes it for the kubelet of a virtual node, and it passes
 //! logs, exec, attach and port-forward on to the pod's copy.
 
+mod certificates;
+mod errors;
 mod proxy;
+mod reload;
 mod route;
 mod tls;
 
@@ -98,10 +101,13 @@ fn set_up(runtime: &mut Runtime, cli: &Cli) -> anyhow::Result<()> {
     let watch = Watch::all("authorities", Kind::built_in::<ConfigMap>())
         .namespace(runtime.namespace())
         .named(AUTHORITIES);
-    let callers = tls::Callers::new(runtime.cache(watch), cli.client_ca_file.as_deref())?;
-    let acceptor = tls::acceptor(cli)?;
-    let proxy =
-        Proxy { callers, api_server: runtime.client().clone(), kubelet: tls::kubelet(cli)? };
+    let callers = tls::Callers::new(runtime.cache(watch), certificates::client_authorities(cli)?);
+    let acceptor = tls::acceptor(certificates::serving(cli)?)?;
+    let proxy = Proxy {
+        callers,
+        api_server: runtime.client().clone(),
+        kubelet: certificates::kubelet(cli)?,
+    };
     let address = cli
         .bind_address
         .clone()

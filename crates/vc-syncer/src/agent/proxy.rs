@@ -3,9 +3,10 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, to_bytes};
 use axum::response::IntoResponse;
-use http::{Request, Response, StatusCode};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::upgrade;
 use hyper_util::rt::TokioIo;
@@ -17,6 +18,8 @@ use rustls::pki_types::CertificateDer;
 use tokio::time::timeout;
 use tracing::warn;
 
+use super::errors::{self, PodCopy};
+use super::reload::Current;
 use super::route::Route;
 use super::tls::Callers;
 use crate::conversion::{keys, names};
@@ -32,6 +35,9 @@ const HEADERS: [&str; 7] = [
     "sec-websocket-extensions",
 ];
 
+/// The longest error that is passed on. An API server reads 50,000 bytes of one.
+const LONGEST_ERROR: usize = 1 << 20;
+
 static REQUESTS: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("vn_agent_total_requests", "Requests answered.", &["code", "method"]));
 static LATENCY: LazyLock<HistogramVec> = LazyLock::new(|| {
@@ -41,7 +47,7 @@ static LATENCY: LazyLock<HistogramVec> = LazyLock::new(|| {
 pub(super) struct Proxy {
     pub callers: Callers,
     pub api_server: Client,
-    pub kubelet: Option<Client>,
+    pub kubelet: Current<Option<Client>>,
 }
 
 type Denial = (StatusCode, String);
@@ -80,11 +86,11 @@ impl Proxy {
         let url = request.uri();
         let route = Route::parse(request.method(), url.path(), url.query().unwrap_or_default())
             .map_err(|(status, why)| (status, why.to_owned()))?;
-        let namespace = names::super_namespace(&tenant, route.namespace);
-        let uid = self.find_copy(&tenant, &namespace, &route).await?;
-        let (client, url) = match &self.kubelet {
-            Some(kubelet) => (kubelet, route.at_kubelet(&namespace, &uid)),
-            None => (&self.api_server, route.at_api_server(&namespace)),
+        let copy = self.find_copy(&tenant, &route).await?;
+        let kubelet = self.kubelet.borrow().clone();
+        let (client, url) = match &kubelet {
+            Some(kubelet) => (kubelet, route.at_kubelet(&copy.namespace, &copy.uid)),
+            None => (&self.api_server, route.at_api_server(&copy.namespace)),
         };
         let headers = request.headers().iter().filter(|(name, _)| HEADERS.contains(&name.as_str()));
         let onward = headers
@@ -96,6 +102,16 @@ impl Proxy {
             .await
             .map_err(failure)?;
 
+        if response.status().is_client_error() || response.status().is_server_error() {
+            let (mut head, body) = response.into_parts();
+            let body = to_bytes(Body::new(body), LONGEST_ERROR).await.map_err(failure)?;
+            let text = errors::for_tenant(&route, &copy, head.status, &body);
+            head.headers.remove(CONTENT_LENGTH);
+            if route.is_for_logs() {
+                head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+            }
+            return Ok(Response::from_parts(head, text.into()));
+        }
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let ends = (upgrade::on(&mut request), upgrade::on(&mut response));
             tokio::spawn(async move {
@@ -112,15 +128,11 @@ impl Proxy {
         Ok(response.map(Body::new))
     }
 
-    /// The uid of the pod's copy. Its owner annotations are checked, since two tenants' namespaces
+    /// The pod's copy. Its owner annotations are checked, since two tenants' namespaces
     /// can map to the same super Namespace name.
-    async fn find_copy(
-        &self,
-        tenant: &str,
-        namespace: &str,
-        route: &Route<'_>,
-    ) -> Result<String, Denial> {
-        let pods = Api::<Pod>::namespaced(self.api_server.clone(), namespace);
+    async fn find_copy(&self, tenant: &str, route: &Route<'_>) -> Result<PodCopy, Denial> {
+        let namespace = names::super_namespace(tenant, route.namespace);
+        let pods = Api::<Pod>::namespaced(self.api_server.clone(), &namespace);
         let found = pods
             .get_metadata_opt(route.pod)
             .await
@@ -131,13 +143,11 @@ impl Proxy {
         let is_its_own = stamp(keys::CLUSTER) == Some(tenant)
             && stamp(keys::NAMESPACE) == Some(route.namespace)
             && route.uid.is_none_or(|uid| stamp(keys::UID) == Some(uid));
-        let missing = || {
-            (
-                StatusCode::NOT_FOUND,
-                format!("the pod {}/{} is not running", route.namespace, route.pod),
-            )
-        };
-        found.uid.clone().filter(|_| is_its_own).ok_or_else(missing)
+        // A kubelet says this of a pod that it does not have.
+        let missing = || (StatusCode::NOT_FOUND, "pod does not exist".to_owned());
+        let uid = found.uid.clone().filter(|_| is_its_own).ok_or_else(missing)?;
+        let original_uid = stamp(keys::UID).unwrap_or(&uid).to_owned();
+        Ok(PodCopy { namespace, uid, original_uid })
     }
 }
 

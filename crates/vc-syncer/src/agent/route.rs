@@ -10,7 +10,7 @@ pub(super) struct Route<'a> {
     pub namespace: &'a str,
     pub pod: &'a str,
     pub uid: Option<&'a str>,
-    container: Option<&'a str>,
+    pub container: Option<&'a str>,
     query: Vec<(String, String)>,
 }
 
@@ -82,9 +82,13 @@ impl<'a> Route<'a> {
         Ok(Self { action, namespace, pod, uid, container, query })
     }
 
+    pub(super) fn is_for_logs(&self) -> bool {
+        self.action == "containerLogs"
+    }
+
     /// The URL of this request at a kubelet, for the copy in `namespace` with this uid.
     pub(super) fn at_kubelet(&self, namespace: &str, uid: &str) -> String {
-        let uid = (self.action != "containerLogs").then_some(uid);
+        let uid = (!self.is_for_logs()).then_some(uid);
         let path = Vec::from_iter(
             [self.action, namespace, self.pod].into_iter().chain(uid).chain(self.container),
         );
@@ -105,11 +109,8 @@ impl<'a> Route<'a> {
             };
         }
         query.extend_pairs(self.container.map(|container| ("container", container)));
-        let subresource = if self.action == "containerLogs" {
-            "log".to_owned()
-        } else {
-            self.action.to_lowercase()
-        };
+        let subresource =
+            if self.is_for_logs() { "log".to_owned() } else { self.action.to_lowercase() };
         format!("/api/v1/namespaces/{namespace}/pods/{}/{subresource}?{}", self.pod, query.finish())
     }
 }

@@ -1,6 +1,7 @@
 //! vc-syncer and vn-agent. The tests play the super cluster's scheduler and kubelet.
 
 mod agent;
+mod https;
 mod isolation;
 mod neighbours;
 mod objects;

@@ -1,0 +1,72 @@
+//! HTTPS on loopback, for what stands in for a kubelet or in front of an API server.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::body::Body;
+use axum::http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use mc_e2e::Authority;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+/// Serves with a certificate from `authority`, and returns the port. With `callers`, a client needs
+/// a certificate from that CA.
+pub(super) async fn serve<F: Future<Output = Result<Response<Body>>> + Send>(
+    authority: &Authority,
+    callers: Option<&Authority>,
+    answer: impl Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+) -> Result<u16> {
+    let verifier = match callers {
+        Some(callers) => {
+            let mut roots = RootCertStore::empty();
+            roots.add(der(&callers.pem())?)?;
+            WebPkiClientVerifier::builder_with_provider(roots.into(), default_provider().into())
+                .build()?
+        }
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let own = authority.issue("server", &["127.0.0.1"])?;
+    let config = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(
+            vec![der(&own.certificate)?],
+            PrivateKeyDer::from_pem_slice(own.key.as_bytes())?,
+        )?;
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let (port, tls) = (listener.local_addr()?.port(), TlsAcceptor::from(Arc::new(config)));
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let (tls, service) = (tls.clone(), service_fn(answer.clone()));
+            tokio::spawn(async move {
+                let stream = TokioIo::new(tls.accept(stream).await?);
+                anyhow::Ok(http1::Builder::new().serve_connection(stream, service).await?)
+            });
+        }
+    });
+    Ok(port)
+}
+
+/// For a client without credentials that trusts `authority`, or else any server.
+pub(super) fn client_config(url: &str, authority: Option<&Authority>) -> Result<kube::Config> {
+    let mut config = kube::Config::new(url.parse()?);
+    config.default_retry = false;
+    match authority {
+        Some(authority) => config.root_cert = Some(vec![der(&authority.pem())?.to_vec()]),
+        None => config.accept_invalid_certs = true,
+    }
+    Ok(config)
+}
+
+fn der(pem: &str) -> Result<CertificateDer<'static>> {
+    Ok(CertificateDer::from_pem_slice(pem.as_bytes())?)
+}
