@@ -9,6 +9,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::core::Status;
 use kube::{Client, Config};
 
+use crate::responses::{Bounds, TooLarge, shorten};
 use crate::{Flags, transport};
 
 /// The deadline of any one call.
@@ -27,14 +28,18 @@ pub(crate) async fn client(name: &str, flags: &Flags) -> anyhow::Result<Client> 
     if let Some(server) = &flags.server {
         config.cluster_url = server.clone();
     }
-    client_of(name, config)
+    client_of(name, config, None)
 }
 
-pub(crate) fn client_of(name: &str, mut config: Config) -> anyhow::Result<Client> {
+pub(crate) fn client_of(
+    name: &str,
+    mut config: Config,
+    bounds: Option<Bounds>,
+) -> anyhow::Result<Client> {
     // The API server also takes our field manager's name from this.
     let agent = format!("{name}/{}", env!("CARGO_PKG_VERSION"));
     config.headers.push((axum::http::header::USER_AGENT, agent.parse()?));
-    transport::client(config).context("cannot make a Kubernetes client")
+    transport::client(config, bounds).context("cannot make a Kubernetes client")
 }
 
 pub(crate) async fn config(
@@ -99,7 +104,10 @@ fn lacks_rule(status: &Status) -> bool {
 
 /// The cause of a failed call and, where we know it, the fix.
 pub(crate) fn explain(error: &kube::Error) -> String {
-    match error {
+    if let Some(refusal) = too_large(error) {
+        return refusal.to_string();
+    }
+    shorten(&match error {
         kube::Error::Api(status) if lacks_rule(status) => {
             // Drop the object's name, so that the message is the same for all objects of the kind.
             let (_, denial) =
@@ -114,7 +122,12 @@ pub(crate) fn explain(error: &kube::Error) -> String {
             format!("cannot reach the API server: {}", causes(error).last().unwrap_or(error))
         }
         other => other.to_string(),
-    }
+    })
+}
+
+/// Our refusal of the response, if that is why a call failed.
+pub(crate) fn too_large(error: &kube::Error) -> Option<&TooLarge> {
+    causes(error).find_map(|cause| cause.downcast_ref())
 }
 
 /// Whether the server closed the connection during a call. It may close an idle connection just as

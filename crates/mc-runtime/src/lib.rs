@@ -30,6 +30,7 @@ pub mod output;
 mod problems;
 pub mod queue;
 pub mod remote;
+mod responses;
 mod runtime;
 mod shutdown;
 pub mod slices;

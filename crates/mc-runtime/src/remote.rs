@@ -19,6 +19,7 @@ use crate::cache::{Cache, Projection, RawObject, SyncStatus, Verify, Watch};
 pub use crate::connect::RequiredCluster;
 use crate::health::Health;
 use crate::problems::Problems;
+use crate::responses::Bounds;
 use crate::{connect, yaml};
 
 /// How to reach a cluster. It holds a token, so it has no `Debug`.
@@ -100,7 +101,8 @@ pub struct Connector {
 }
 
 /// Another cluster. Dropping it ends its caches' watches. The one
-/// [`Writer`](crate::writer::Writer) writes to those caches too.
+/// [`Writer`](crate::writer::Writer) writes to those caches too. A response that is larger than
+/// a real API server's can be fails its call.
 pub struct Remote {
     client: Client,
     owner: Option<Arc<str>>,
@@ -149,12 +151,12 @@ impl Connector {
     ) -> anyhow::Result<RequiredCluster> {
         let mut config = connect::config(kubeconfig, None).await?;
         config.cluster_url = server.cloned().unwrap_or(config.cluster_url);
-        connect::client_of(self.name, config).map(RequiredCluster)
+        connect::client_of(self.name, config, None).map(RequiredCluster)
     }
 
     fn open(&self, owner: Option<Arc<str>>, config: Config) -> anyhow::Result<Remote> {
         Ok(Remote {
-            client: connect::client_of(self.name, config)?,
+            client: connect::client_of(self.name, config, Some(Bounds::new()))?,
             owner,
             verify: None,
             caches: Vec::new(),

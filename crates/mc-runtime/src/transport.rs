@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use axum::http::header::RETRY_AFTER;
 use axum::http::{Request, Response, Uri};
+use http_body_util::Either;
 use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::Builder;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -18,6 +19,8 @@ use secrecy::ExposeSecret;
 use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
+
+use crate::responses::Bounds;
 
 /// A silent connection is probed after this long, and given up after twice as long.
 const KEEPALIVE: Duration = Duration::from_secs(15);
@@ -33,7 +36,8 @@ pub(crate) struct HonoursRetryAfter;
 type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
 
 /// Builds a client that retries no call: queues, watches and the elector retry at their own pace.
-pub(crate) fn client(config: Config) -> anyhow::Result<Client> {
+/// With `bounds`, it refuses responses that are too large.
+pub(crate) fn client(config: Config, bounds: Option<Bounds>) -> anyhow::Result<Client> {
     // kube's layers would panic on a bad scheme or a malformed token.
     ensure!(
         matches!(config.cluster_url.scheme_str(), Some("https" | "http")),
@@ -52,6 +56,7 @@ pub(crate) fn client(config: Config) -> anyhow::Result<Client> {
     let pool = Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls);
     let send = service_fn(move |request: Request<_>| {
         let is_patient = request.extensions().get::<HonoursRetryAfter>().is_some();
+        let reader = bounds.as_ref().map(|bounds| bounds.reader(&request));
         let response = pool.request(request);
         async move {
             let response = response.await?;
@@ -59,7 +64,10 @@ pub(crate) fn client(config: Config) -> anyhow::Result<Client> {
             if let Some(pause) = pause_after(&response).filter(|_| is_patient) {
                 tokio::time::sleep(pause).await;
             }
-            Ok::<_, BoxError>(response)
+            Ok::<_, BoxError>(match reader {
+                Some(reader) => reader.read(response).await?.map(Either::Left),
+                None => response.map(Either::Right),
+            })
         }
     });
     let service = ServiceBuilder::new()
@@ -132,7 +140,7 @@ mod tests {
     async fn a_proxy_is_asked_for_a_tunnel_with_its_password() {
         let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://me:p%40ss@{}", proxy.local_addr().unwrap());
-        let client = client(config("https://127.0.0.1:6443", Some(&url))).unwrap();
+        let client = client(config("https://127.0.0.1:6443", Some(&url)), None).unwrap();
         let call = tokio::spawn(async move { client.apiserver_version().await });
 
         let mut lines = BufReader::new(proxy.accept().await.unwrap().0).lines();
@@ -151,7 +159,8 @@ mod tests {
     #[tokio::test]
     async fn a_write_that_is_told_to_wait_does() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let client = client(config(&format!("http://{}", listener.local_addr().unwrap()), None));
+        let client =
+            client(config(&format!("http://{}", listener.local_addr().unwrap()), None), None);
         let refuse = async || (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")]);
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(refuse)).into_future());
 
@@ -183,7 +192,7 @@ mod tests {
         ] {
             let mut config = config(server, None);
             config.auth_info.token = Some(token.into());
-            let error = client(config).err().unwrap().to_string();
+            let error = client(config, None).err().unwrap().to_string();
             assert!(error.contains(cause) && !error.contains("abc"), "{error}");
         }
     }

@@ -9,6 +9,9 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::Client;
 use kube::client::Body;
 
+use crate::connect::too_large;
+use crate::responses::MaxBytes;
+
 /// The largest page that is accepted, unless it holds a single object.
 const MAX_PAGE_BYTES: usize = 4 << 20;
 
@@ -45,7 +48,18 @@ impl Pager {
             let limit = self.0.load(Ordering::Relaxed).min(most.unwrap_or(u32::MAX));
             let mut request = Request::from_parts(head.clone(), Body::empty());
             *request.uri_mut() = with_limit(&head.uri, |_| true, limit)?;
-            let (reply, body) = client.send(request).await?.into_parts();
+            if limit > 1 {
+                request.extensions_mut().insert(MaxBytes(MAX_PAGE_BYTES));
+            }
+            let shrink = || self.0.store(limit.div_ceil(8), Ordering::Relaxed);
+            // A remote cluster's client reads the body, and applies the limit itself.
+            let (reply, body) = match client.send(request).await {
+                Err(error) if limit > 1 && too_large(&error).is_some() => {
+                    shrink();
+                    continue;
+                }
+                response => response?.into_parts(),
+            };
             let allowed = if limit > 1 { MAX_PAGE_BYTES } else { usize::MAX };
             match Limited::new(body, allowed).collect().await {
                 Ok(page) => {
@@ -57,9 +71,7 @@ impl Pager {
                     );
                     return Ok(Response::from_parts(reply, page.into()));
                 }
-                Err(error) if error.is::<LengthLimitError>() => {
-                    self.0.store(limit.div_ceil(8), Ordering::Relaxed);
-                }
+                Err(error) if error.is::<LengthLimitError>() => shrink(),
                 Err(error) => return Err(kube::Error::Service(error)),
             }
         }

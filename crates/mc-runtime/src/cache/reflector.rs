@@ -15,7 +15,7 @@ use super::changes::changes;
 use super::source::Source;
 use super::{CacheError, RawObject, SyncStatus, requests};
 use crate::backoff::Backoff;
-use crate::connect::{explain, in_time, is_denied};
+use crate::connect::{explain, in_time, is_denied, too_large};
 use crate::health::Health;
 use crate::kind::Served;
 use crate::metrics;
@@ -196,6 +196,10 @@ impl Reflector {
                     // The CRD is gone, or no longer serves this version.
                     kube::Error::Api(status) if status.code == 404 => {
                         return sleep(RETRY.after(1)).await;
+                    }
+                    // A resumed watch would meet that event again, even once the object is gone.
+                    error if too_large(&error).is_some() => {
+                        return self.fail(&explain(&error), false).await;
                     }
                     error => self.fail(&explain(&error), is_denied(&error)).await,
                 },

@@ -5,6 +5,7 @@ mod https;
 mod isolation;
 mod neighbours;
 mod objects;
+mod oversized;
 mod pods;
 mod restores;
 mod services;
@@ -38,6 +39,7 @@ pub(crate) fn all() -> Vec<Trial> {
         isolation::all,
         neighbours::all,
         objects::all,
+        oversized::all,
         pods::all,
         restores::all,
         services::all,
