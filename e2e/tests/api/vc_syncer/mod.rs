@@ -2,10 +2,12 @@
 
 mod agent;
 mod drains;
+mod https;
 mod isolation;
 mod neighbours;
 mod network;
 mod objects;
+mod oversized;
 mod pods;
 mod quotas;
 mod restores;
@@ -42,6 +44,7 @@ pub(crate) fn all() -> Vec<Trial> {
         neighbours::all,
         network::all,
         objects::all,
+        oversized::all,
         pods::all,
         quotas::all,
         restores::all,
