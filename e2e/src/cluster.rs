@@ -19,6 +19,9 @@ use crate::{Authority, Bed, Kind, Process, free_port, kinds, pool, run};
 /// Enough for Deployments, Services and deletion. None of them dials a node or a pod.
 const CONTROLLERS: &str = "deployment,replicaset,endpointslice,endpointslicemirroring,garbagecollector,namespace,serviceaccount";
 
+const VOLUME_CONTROLLERS: &str =
+    "persistentvolume-binder,persistentvolume-expander,pvc-protection,pv-protection,serviceaccount";
+
 /// Tells the test bed's own calls from those of controllers.
 pub(crate) const USER_AGENT: &str = "testbed";
 
@@ -231,10 +234,21 @@ impl Cluster {
 
     /// Starts kube-controller-manager. Its garbage collector is slow to notice CRDs added later.
     pub async fn start_controllers(&mut self) -> Result<()> {
+        self.controllers = Some(self.run_controllers(CONTROLLERS).await?);
+        Ok(())
+    }
+
+    /// Runs the controllers that bind, expand and protect volumes, for as long as the process is
+    /// kept.
+    pub async fn run_volume_controllers(&self) -> Result<Process> {
+        self.run_controllers(VOLUME_CONTROLLERS).await
+    }
+
+    async fn run_controllers(&self, controllers: &str) -> Result<Process> {
         let mut command = self.bed.command(&find(Program::ControllerManager)?);
         command
-            .args(["--secure-port=0", "--leader-elect=false", "--controllers", CONTROLLERS])
-            .args(["--kube-api-qps=200", "--kubeconfig"])
+            .args(["--secure-port=0", "--leader-elect=false", "--controllers", controllers])
+            .args(["--kube-api-qps=200", "--pvclaimbinder-sync-period=1s", "--kubeconfig"])
             .arg(&self.kubeconfig)
             // As root it would otherwise create a folder under /usr.
             .arg("--flex-volume-plugin-dir")
@@ -242,9 +256,7 @@ impl Cluster {
         let process =
             self.bed.spawn(&format!("{}-kube-controller-manager", self.name), &mut command)?;
         let account = async || self.get(kinds::SERVICE_ACCOUNT, "default/default").await.map(drop);
-        process.await_start(account).await?;
-        self.controllers = Some(process);
-        Ok(())
+        process.await_start(account).await.map(|()| process)
     }
 }
 

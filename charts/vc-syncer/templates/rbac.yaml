@@ -25,7 +25,7 @@
   resources: [persistentvolumes]
   verbs: [get, list, watch, patch]
 - apiGroups: [storage.k8s.io]
-  resources: [storageclasses]
+  resources: [storageclasses, volumeattributesclasses]
   verbs: [get, list, watch]
 - apiGroups: [scheduling.k8s.io]
   resources: [priorityclasses]

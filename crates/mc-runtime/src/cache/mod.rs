@@ -209,6 +209,15 @@ impl<P: Projection> Cache<P> {
         Ok(self.served().await?.has_subresource(self.client(), name).await?)
     }
 
+    /// Whether the cluster has the kind. An [optional](Watch::optional) one may be missing.
+    ///
+    /// # Errors
+    ///
+    /// If discovery fails.
+    pub async fn is_served(&self) -> Result<bool, CacheError> {
+        Ok(self.source().watch.kind.served(self.client()).await?.is_some())
+    }
+
     /// Whether the kind has a status subresource. Without one, writing the status also raises the
     /// object's generation.
     ///

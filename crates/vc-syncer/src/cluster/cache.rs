@@ -114,6 +114,7 @@ impl<P: AsObject> ObjectCache for Cache<P> {
                 LiveRead::HasSubresource(_, name) => {
                     return self.has_subresource(name).await.map(Answer::Whether);
                 }
+                LiveRead::IsServed(..) => return self.is_served().await.map(Answer::Whether),
                 LiveRead::HasObjects { .. } | LiveRead::Identity => {
                     return Err(CacheError::NotSynced);
                 }

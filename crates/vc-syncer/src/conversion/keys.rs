@@ -68,6 +68,8 @@ pub const FINALIZER: &str = "tenancy.x-k8s.io/v1.vc-syncer";
 pub const DELETED: &str = "tenancy.x-k8s.io/v1.deleted";
 /// On a volume and its view, who has chosen `Retain`: `tenant` or, on a view, `super`.
 pub const RETAINED_BY: &str = "tenancy.x-k8s.io/v1.retained-by";
+/// On a retained volume, whose data it has: a VirtualCluster, a space, and the claim's copy.
+pub const RETAINED_FOR: &str = "tenancy.x-k8s.io/v1.retained-for";
 /// On the syncer's Lease in a tenant, when another syncer has asked whether its holder is alive.
 pub const CHALLENGED: &str = "tenancy.x-k8s.io/v1.challenged";
 /// On a VirtualCluster whose tenant another syncer serves: the uid of the super cluster that stands

@@ -7,10 +7,12 @@
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use mc_core::ObjectKey;
+use mc_runtime::writer::Change;
 use serde_json::Value;
 
 use super::namespace::NAMESPACE;
 use super::volume::{self, VOLUME};
+use super::{claim_class, retained};
 use crate::conversion::{Gate, forbidden, keys};
 use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;
@@ -23,6 +25,22 @@ use crate::policy::violation;
 const FLAG: &str = "--allow-volume-selection";
 
 const FINALIZERS: &str = "metadata.finalizers";
+
+/// What the super cluster's resizer and kubelets write. The tenant's binder writes the rest.
+const STATUS_FIELDS: [&str; 4] = [
+    "status.allocatedResources",
+    "status.allocatedResourceStatuses",
+    "status.currentVolumeAttributesClassName",
+    "status.modifyVolumeStatus",
+];
+const CONDITIONS: [&str; 6] = [
+    "Resizing",
+    "FileSystemResizePending",
+    "ControllerResizeError",
+    "NodeResizeError",
+    "ModifyingVolume",
+    "ModifyVolumeError",
+];
 
 pub(crate) static CLAIM: KindSpec = KindSpec {
     metric_name: Some("PVCs"),
@@ -93,7 +111,30 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
             return Ok(());
         }
     }
+    if let Some(claim) = original.as_ref().filter(|claim| !claim.is_terminating())
+        && input.namespace == NamespaceState::Active
+    {
+        match &mut copy {
+            None => {
+                retained::await_binding(input, plan, claim)?;
+                retained::hand_over(input, plan, claim, None)?;
+            }
+            Some(copy) if is_live_copy_of(input, claim, copy) => {
+                retained::hand_over(input, plan, claim, Some(copy))?;
+                if claim_class::needs_new_copy(input, claim, copy)? {
+                    // Its removal enqueues this key again.
+                    plan.write(Side::Super, &CLAIM, Change::Delete(copy.target.clone()));
+                    return Ok(());
+                }
+            }
+            Some(_) => {}
+        }
+    }
     downward::plan_for(&Rule, input, plan, original, Vec::from_iter(copy))
+}
+
+fn is_live_copy_of(input: &Input<'_>, claim: &Value, copy: &Value) -> bool {
+    input.is_a_copy(copy) && copy.annotation(keys::UID) == claim.uid() && !copy.is_terminating()
 }
 
 /// Whether the tenant has deleted what `copy` was made for. `seen` is the uid of a claim that was
@@ -165,12 +206,17 @@ impl Downward for Rule {
         if let Some(namespace) = original.at("spec.dataSourceRef.namespace").as_str() {
             copy.set("spec.dataSourceRef.namespace", context.conversion.super_namespace(namespace));
         }
-        if let Some(field) = forbidden_volume_field(context, copy)? {
+        let volume = retained::named_by(context.input, original)?;
+        if volume.is_some() {
+            // The tenant's binder has applied the selector already.
+            copy.clear("spec", &["selector"]);
+        }
+        if let Some(field) = forbidden_volume_field(context, copy, volume.is_some())? {
             bail!(forbidden(format!(
                 "{field} could reach storage that is not this cluster's; it needs the syncer's {FLAG}"
             )));
         }
-        Ok(())
+        claim_class::create(context.input, original, volume.as_deref(), copy)
     }
 
     fn update(
@@ -181,16 +227,20 @@ impl Downward for Rule {
     ) -> Result<()> {
         context.conversion.copy_meta_down(original, copy);
         copy.copy_from(original, "spec.resources.requests.storage");
-        if copy.has("spec.selector") && !context.policy.allow_volume_selection {
+        let selects = copy.has("spec.selector") && !claim_class::is_restricted(original, copy);
+        if selects && !context.policy.allow_volume_selection {
             context.warnings.push(violation(true, "spec.selector", FLAG));
         }
-        Ok(())
+        claim_class::update(context, original, copy)
     }
 
     fn back_populate(&self, context: &RuleContext<'_>, copy: &Value, original: &mut Value) {
         if copy.has("status.capacity") {
             original.copy_from(copy, "status.capacity");
         }
+        claim_class::back_populate(context.input, copy, original);
+        STATUS_FIELDS.iter().for_each(|field| original.copy_from(copy, field));
+        copy_conditions_up(context, copy, original);
         if context.conversion.has(Gate::SyncTenantPVCStatusPhase)
             && original.text("status.phase") == "Bound"
             && copy.has("status.phase")
@@ -200,24 +250,40 @@ impl Downward for Rule {
     }
 }
 
+fn copy_conditions_up(context: &RuleContext<'_>, copy: &Value, original: &mut Value) {
+    let is_supers = |condition: &&Value| CONDITIONS.contains(&condition.text("type"));
+    let mut supers =
+        Vec::from_iter(copy.items("status.conditions").iter().filter(is_supers).cloned());
+    for condition in supers.iter_mut().filter(|condition| condition.has("message")) {
+        let message = condition.text("message");
+        condition.set("message", context.conversion.tenant_message(message, original.namespace()));
+    }
+    let (shown, own): (Vec<_>, Vec<_>) =
+        original.items("status.conditions").iter().partition(is_supers);
+    if !shown.into_iter().eq(&supers) {
+        let conditions = Vec::from_iter(own.into_iter().cloned().chain(supers));
+        original.set_items("status.conditions", conditions);
+    }
+}
+
 /// The field with which a new `copy` could get somebody else's data.
-fn forbidden_volume_field(context: &RuleContext<'_>, copy: &Value) -> Result<Option<&'static str>> {
+fn forbidden_volume_field(
+    context: &RuleContext<'_>,
+    copy: &Value,
+    names_own_volume: bool,
+) -> Result<Option<&'static str>> {
+    const SOURCE: &str = "spec.dataSourceRef.namespace";
     if context.policy.allow_volume_selection {
         return Ok(None);
     }
-    let name = ObjectKey::cluster_scoped(copy.text("spec.volumeName"));
-    let volume = context.input.caches.get(Side::Super, &VOLUME, &name)?;
-    let claimant = volume.as_ref().map_or("", |volume| volume.text("spec.claimRef.namespace"));
-    for (field, namespace) in [
-        ("spec.selector", ""),
-        ("spec.volumeName", claimant),
-        ("spec.dataSourceRef.namespace", copy.text("spec.dataSourceRef.namespace")),
-    ] {
-        if copy.has(field) && context.input.caches.tenant_namespace(namespace)?.is_none() {
-            return Ok(Some(field));
-        }
-    }
-    Ok(None)
+    let has_foreign_source =
+        copy.has(SOURCE) && context.input.caches.tenant_namespace(copy.text(SOURCE))?.is_none();
+    let fields = [
+        ("spec.selector", copy.has("spec.selector")),
+        ("spec.volumeName", !copy.text("spec.volumeName").is_empty() && !names_own_volume),
+        (SOURCE, has_foreign_source),
+    ];
+    Ok(fields.into_iter().find_map(|(field, is_forbidden)| is_forbidden.then_some(field)))
 }
 
 #[cfg(test)]

@@ -1,22 +1,42 @@
-//! Public StorageClasses, PriorityClasses and CRDs, which every tenant is shown.
+//! Public StorageClasses, VolumeAttributesClasses, PriorityClasses and CRDs, which every tenant is
+//! shown.
 
 use anyhow::Result;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use mc_core::ObjectKey;
 use serde_json::Value;
 
+use super::claim::CLAIM;
 use crate::conversion::keys;
 use crate::conversion::upward::{virtual_class, virtual_crd};
 use crate::json::Json;
 use crate::plan::upward::{self, Upward};
-use crate::plan::{Input, KindSpec, LiveRead, public};
+use crate::plan::{Input, Kind, KindSpec, LiveRead, Lookup, Plan, Side, public};
 
 pub(crate) static STORAGE_CLASS: KindSpec = KindSpec {
     metric_name: Some("StorageClasses"),
+    // The default class matters to claims even if it is not public.
+    super_watch: |watch| watch,
+    related: claims,
     ..KindSpec::upward::<StorageClass>("storageclasses", |input, plan| {
         upward::plan(&Rule::Class, input, plan)
     })
+};
+
+/// Either cluster may lack this API, which is off by default before Kubernetes 1.34.
+pub(crate) static ATTRIBUTES_CLASS: KindSpec = KindSpec {
+    name: "VolumeAttributesClass",
+    api: || {
+        let (group, versions) = ("storage.k8s.io", &["v1", "v1beta1"]);
+        mc_runtime::Kind::foreign("Kubernetes 1.34", group, ATTRIBUTES_CLASS.name, versions)
+    },
+    metric_name: Some("VolumeAttributesClasses"),
+    super_watch: |watch| public(watch).optional(),
+    tenant_watch: |watch| watch.optional(),
+    related: claims,
+    ..KindSpec::upward::<StorageClass>("volumeattributesclasses", plan_attributes_class)
 };
 
 pub(crate) static PRIORITY_CLASS: KindSpec = KindSpec {
@@ -35,6 +55,26 @@ pub(crate) static CRD: KindSpec = KindSpec {
         upward::plan(&Rule::Crd, input, plan)
     })
 };
+
+/// Any claim may be waiting for a class to be published, or to become the default.
+fn claims(caches: &dyn Lookup, side: Side, _: &ObjectKey, _: &ObjectKey) -> Vec<(Kind, ObjectKey)> {
+    match side {
+        Side::Tenant => Vec::new(),
+        Side::Super => {
+            caches.names(Side::Tenant, &CLAIM, None).into_iter().map(|key| (&CLAIM, key)).collect()
+        }
+    }
+}
+
+fn plan_attributes_class(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
+    for side in [Side::Tenant, Side::Super] {
+        let is_cached = input.caches.has(side, input.kind, input.key);
+        if !is_cached && !input.ask(LiveRead::IsServed(side, input.kind))? {
+            return Ok(());
+        }
+    }
+    upward::plan(&Rule::Class, input, plan)
+}
 
 #[derive(PartialEq)]
 enum Rule {

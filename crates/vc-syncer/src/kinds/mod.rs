@@ -4,6 +4,7 @@
 //! role reach it.
 
 pub(crate) mod claim;
+mod claim_class;
 pub(crate) mod class;
 pub(crate) mod config_map;
 pub(crate) mod endpoints;
@@ -12,6 +13,7 @@ pub(crate) mod ingress;
 pub(crate) mod namespace;
 pub(crate) mod node;
 pub(crate) mod pod;
+mod retained;
 pub(crate) mod secret;
 pub(crate) mod service;
 pub(crate) mod service_account;
@@ -34,6 +36,7 @@ pub(crate) static ALL: &[Kind] = &[
     &ingress::INGRESS,
     &volume::VOLUME,
     &class::STORAGE_CLASS,
+    &class::ATTRIBUTES_CLASS,
     &class::PRIORITY_CLASS,
     &class::CRD,
     &event::EVENT,

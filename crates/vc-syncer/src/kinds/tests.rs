@@ -1,5 +1,7 @@
 //! Tables of what each kind plans. A step is written as its verb, side, kind and name.
 
+mod storage;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};

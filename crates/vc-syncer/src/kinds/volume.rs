@@ -6,11 +6,13 @@ use mc_core::{ObjectKey, Warning};
 use serde_json::Value;
 
 use super::claim::CLAIM;
-use crate::conversion::upward::virtual_volume;
+use super::retained;
+use crate::conversion::upward::{virtual_class, virtual_volume};
 use crate::conversion::{forbidden, keys};
 use crate::json::{ANNOTATIONS, Json};
+use crate::object::Object;
 use crate::plan::upward::{self, Upward};
-use crate::plan::{Input, KindSpec, Side};
+use crate::plan::{Input, Kind, KindSpec, Lookup, Side};
 
 const POLICY: &str = "spec.persistentVolumeReclaimPolicy";
 const RETAIN: &str = "Retain";
@@ -22,30 +24,30 @@ const SUPER: &str = "super";
 pub(crate) static VOLUME: KindSpec = KindSpec {
     metric_name: Some("PVs"),
     super_watch: |watch| watch,
+    related,
     ..KindSpec::upward::<PersistentVolume>("volumes", |input, plan| {
         upward::plan(&Rule, input, plan)
     })
 };
 
+/// The claim that a view names may be waiting for the volume to be released.
+fn related(caches: &dyn Lookup, _: Side, _: &ObjectKey, key: &ObjectKey) -> Vec<(Kind, ObjectKey)> {
+    let view = caches.get(Side::Tenant, &VOLUME, key).ok().flatten();
+    let bound = view.filter(|view| view.has("spec.claimRef.uid"));
+    Vec::from_iter(bound.map(|view| (&CLAIM, claim_key(&view))))
+}
+
 pub(super) struct Rule;
 
 impl Upward for Rule {
     fn desired(&self, input: &Input<'_>, source: &Value) -> Result<Option<Value>> {
-        let bound = source.at("spec.claimRef");
-        let Some(namespace) = input.caches.tenant_namespace(bound.text("namespace"))? else {
-            return Ok(None);
+        let desired = match tenants_claim(input, source)? {
+            Some(claim) => Some(virtual_volume(source, &claim)),
+            None => released_view(input, source)?,
         };
-        let key = ObjectKey::new(bound.text("namespace"), bound.text("name"));
-        let copy = input
-            .caches
-            .get(Side::Super, &CLAIM, &key)?
-            .filter(|copy| copy.uid() == bound.text("uid"));
-        let claim = input.caches.get(Side::Tenant, &CLAIM, &ObjectKey::new(namespace, key.name))?;
-        let claim = claim
-            .filter(|claim| copy.is_some_and(|copy| copy.annotation(keys::UID) == claim.uid()));
-        Ok(claim.map(|claim| {
-            let mut view = virtual_volume(source, &claim);
+        Ok(desired.map(|mut view| {
             view.put(ANNOTATIONS, keys::RETAINED_BY, retained_by(source));
+            view.put(ANNOTATIONS, keys::RETAINED_FOR, Value::Null);
             view
         }))
     }
@@ -63,26 +65,10 @@ impl Upward for Rule {
         }
     }
 
-    /// A tenant can set `Retain`, and undo that. The view's annotation tells a tenant's edit from a
-    /// view that is merely stale, or is from an older backup.
-    fn send_down(&self, view: &Value, source: &mut Value) -> Option<Warning> {
-        let (asked, shown) = (view.text(POLICY), view.annotation(keys::RETAINED_BY));
-        match (asked, retained_by(source), shown) {
-            (RETAIN, None, _) if shown != SUPER => {
-                source.set(POLICY, RETAIN);
-                source.put(ANNOTATIONS, keys::RETAINED_BY, TENANT);
-            }
-            ("Delete", Some(TENANT), TENANT) => {
-                source.set(POLICY, asked);
-                source.put(ANNOTATIONS, keys::RETAINED_BY, Value::Null);
-            }
-            (_, Some(SUPER), SUPER) if asked != RETAIN => {
-                let why = "its reclaim policy stays Retain, which the super cluster has chosen; only an administrator there can change it";
-                return Some(forbidden(why));
-            }
-            _ => {}
-        }
-        None
+    fn send_down(&self, input: &Input<'_>, view: &Value, source: &mut Value) -> Option<Warning> {
+        let warning = send_policy_down(view, source);
+        retained::record_owner(input, source);
+        warning
     }
 
     fn is_still_wanted(
@@ -92,19 +78,82 @@ impl Upward for Rule {
         view: &Value,
     ) -> Result<bool> {
         // A retained volume outlasts its claim, and is still the tenant's.
-        let namespace = source.map_or("", |source| source.text("spec.claimRef.namespace"));
-        if input.caches.tenant_namespace(namespace)?.is_some() {
+        if let Some(source) = source
+            && retained::is_tenants(input, source)?
+        {
             return Ok(true);
         }
         // If the claim exists and its copy is missing or unbound, a restore may still be under way.
-        let bound = view.at("spec.claimRef");
-        let key = ObjectKey::new(bound.text("namespace"), bound.text("name"));
+        let (bound, key) = (view.at("spec.claimRef"), claim_key(view));
         let claim = input.caches.get(Side::Tenant, &CLAIM, &key)?;
         let key = ObjectKey::new(input.conversion().super_namespace(&key.namespace), key.name);
         let copy = input.caches.get(Side::Super, &CLAIM, &key)?;
         Ok(claim.is_some_and(|claim| claim.uid() == bound.text("uid"))
             && copy.is_none_or(|copy| !matches!(copy.text("status.phase"), "Bound" | "Lost")))
     }
+}
+
+/// The tenant's claim whose copy `source` is bound to.
+fn tenants_claim(input: &Input<'_>, source: &Value) -> Result<Option<Object>> {
+    let key = claim_key(source);
+    let Some(namespace) = input.caches.tenant_namespace(&key.namespace)? else { return Ok(None) };
+    let copy = input.caches.get(Side::Super, &CLAIM, &key)?;
+    let copy = copy.filter(|copy| copy.uid() == source.text("spec.claimRef.uid"));
+    let claim = input.caches.get(Side::Tenant, &CLAIM, &ObjectKey::new(namespace, key.name))?;
+    Ok(claim.filter(|claim| copy.is_some_and(|copy| copy.annotation(keys::UID) == claim.uid())))
+}
+
+/// The view of a retained volume whose claim is gone. Its `claimRef` is the tenant's to edit, and
+/// a view that the tenant has deleted stays deleted.
+fn released_view(input: &Input<'_>, source: &Value) -> Result<Option<Value>> {
+    if !is_released(source) || !is_retained(source) {
+        return Ok(None);
+    }
+    let Some(view) = input.original()? else { return Ok(None) };
+    Ok(retained::belongs_to_view(input, source, &view)?.then(|| {
+        let mut desired = virtual_class(source);
+        desired.put(ANNOTATIONS, keys::UID, source.uid());
+        desired.copy_from(&view, "spec.claimRef");
+        // The tenant's `Delete` goes down once the volume is bound again.
+        if retained_by(source) == Some(TENANT) && view.annotation(keys::RETAINED_BY) == TENANT {
+            desired.copy_from(&view, POLICY);
+        }
+        desired
+    }))
+}
+
+/// A tenant can set `Retain`, and undo that. The view's annotation tells a tenant's edit from a
+/// view that is merely stale, or is from an older backup.
+fn send_policy_down(view: &Value, source: &mut Value) -> Option<Warning> {
+    let (asked, shown) = (view.text(POLICY), view.annotation(keys::RETAINED_BY));
+    // `Delete` destroys a released volume at once, so the tenant must see it as released too.
+    let is_being_reused =
+        is_released(source) && !(is_released(view) && view.has("spec.claimRef.uid"));
+    match (asked, retained_by(source), shown) {
+        (RETAIN, None, _) if shown != SUPER => {
+            source.set(POLICY, RETAIN);
+            source.put(ANNOTATIONS, keys::RETAINED_BY, TENANT);
+        }
+        ("Delete", Some(TENANT), TENANT) if !is_being_reused => {
+            source.set(POLICY, asked);
+            source.put(ANNOTATIONS, keys::RETAINED_BY, Value::Null);
+        }
+        (_, Some(SUPER), SUPER) if asked != RETAIN => {
+            let why = "its reclaim policy stays Retain, which the super cluster has chosen; only an administrator there can change it";
+            return Some(forbidden(why));
+        }
+        _ => {}
+    }
+    None
+}
+
+/// The claim in the `claimRef` of `volume`.
+pub(super) fn claim_key(volume: &Value) -> ObjectKey {
+    ObjectKey::new(volume.text("spec.claimRef.namespace"), volume.text("spec.claimRef.name"))
+}
+
+fn is_released(volume: &Value) -> bool {
+    volume.text("status.phase") == "Released"
 }
 
 pub(super) fn is_retained(source: &Value) -> bool {
@@ -144,7 +193,7 @@ mod tests {
             ("it claims that as its own", ("Delete", Some(TENANT)), retain, retain, false),
         ] {
             let mut source = volume(source);
-            let warning = Rule.send_down(&volume(view), &mut source);
+            let warning = send_policy_down(&volume(view), &mut source);
             assert_eq!((source, warning.is_some()), (volume(expected), is_refused), "{what}");
         }
     }

@@ -107,6 +107,8 @@ pub(crate) enum LiveRead {
     List(Kind, String),
     /// Whether the super cluster has this subresource.
     HasSubresource(Kind, &'static str),
+    /// Whether a cluster has the API of an optional kind.
+    IsServed(Side, Kind),
     /// Whether the tenant has any object of a custom resource.
     HasObjects { group: String, version: String, plural: String },
     /// Confirms the tenant's identity. It fails if another control plane answers at that address.

@@ -24,7 +24,7 @@ pub(crate) trait Upward {
 
     /// Applies the tenant's permitted edits of `view` to `source`. Returns a warning for a refused
     /// edit.
-    fn send_down(&self, _view: &Value, _source: &mut Value) -> Option<Warning> {
+    fn send_down(&self, _: &Input<'_>, _view: &Value, _source: &mut Value) -> Option<Warning> {
         None
     }
 
@@ -57,7 +57,9 @@ pub(crate) fn plan(rule: &dyn Upward, input: &Input<'_>, plan: &mut Plan) -> Res
         desired = rule.desired(input, &source)?;
         if let Some(view) = view.as_ref().filter(|_| desired.is_some()) {
             let mut chosen = source.json.clone();
-            rule.send_down(view, &mut chosen).into_iter().for_each(|it| plan.push(Step::Warn(it)));
+            rule.send_down(input, view, &mut chosen)
+                .into_iter()
+                .for_each(|it| plan.push(Step::Warn(it)));
             if chosen != source.json {
                 send_down(rule, input, plan, kind, &mut source)?;
                 desired = rule.desired(input, &source)?;
@@ -104,7 +106,7 @@ pub(crate) fn send_down(
     let view = input.get_live(Side::Tenant, kind, &source.target.key)?;
     let Some(view) = view.filter(|view| rule.is_ours(view)) else { return Ok(()) };
     let mut desired = source.json.clone();
-    rule.send_down(&view, &mut desired);
+    rule.send_down(input, &view, &mut desired);
     plan.converge(input, (Side::Super, kind), source, desired)
 }
 

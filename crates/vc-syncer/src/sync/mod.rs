@@ -146,7 +146,9 @@ async fn namespace_state(executor: &Executor<'_>) -> Result<NamespaceState> {
 /// A read that fails is an answer too, so that it fails only the sequence which needs it.
 async fn answer(caches: Caches<'_>, read: &LiveRead) -> Result<Answer, CacheError> {
     let whether = match read {
-        LiveRead::Get(side, kind, _) | LiveRead::GetFull(side, kind, _) => {
+        LiveRead::Get(side, kind, _)
+        | LiveRead::GetFull(side, kind, _)
+        | LiveRead::IsServed(side, kind) => {
             return caches.of(*side, kind)?.read(read).await;
         }
         LiveRead::List(kind, _) | LiveRead::HasSubresource(kind, _) => {

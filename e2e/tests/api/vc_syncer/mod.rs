@@ -1,12 +1,14 @@
 //! vc-syncer and vn-agent. The tests play the super cluster's scheduler and kubelet.
 
 mod agent;
+mod csi;
 mod isolation;
 mod neighbours;
 mod objects;
 mod pods;
 mod restores;
 mod services;
+mod storage;
 mod takeover;
 mod tenants;
 mod twins;
@@ -34,12 +36,14 @@ const OFTEN: &[&str] = &["--check-interval=1s"];
 pub(crate) fn all() -> Vec<Trial> {
     [
         agent::all,
+        csi::all,
         isolation::all,
         neighbours::all,
         objects::all,
         pods::all,
         restores::all,
         services::all,
+        storage::all,
         takeover::all,
         tenants::all,
         twins::all,
