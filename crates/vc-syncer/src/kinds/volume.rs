@@ -42,7 +42,14 @@ pub(super) struct Rule;
 impl Upward for Rule {
     fn desired(&self, input: &Input<'_>, source: &Value) -> Result<Option<Value>> {
         let desired = match tenants_claim(input, source)? {
-            Some(claim) => Some(virtual_volume(source, &claim)),
+            Some(claim) => {
+                let mut desired = virtual_volume(source, &claim);
+                // The claim may be gone already, and the tenant may have freed the volume.
+                if let Some(view) = input.original()?.filter(|_| claim.is_terminating()) {
+                    desired.copy_from(&view, "spec.claimRef");
+                }
+                Some(desired)
+            }
             None => released_view(input, source)?,
         };
         Ok(desired.map(|mut view| {

@@ -56,6 +56,8 @@ async fn a_volume_lives_its_whole_life(bed: &Bed) -> Result<()> {
     super_cluster.await_field(VOLUME, &disk, PHASE, "Released").await?;
     assert_eq!(fs::read_to_string(storage.file(&disk).await?)?, "precious");
     storage.await_deletion(&disk, set_policy(blue, &disk, "Delete")).await?;
+    assert!(!super_cluster.has(CLAIM, "green-default/data").await?);
+    storage.green.delete(CLAIM, DATA).await?;
     super_cluster.await_settled(&[]).await
 }
 

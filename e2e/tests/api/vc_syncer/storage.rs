@@ -43,6 +43,8 @@ pub(super) async fn await_bound(
     key: &str,
 ) -> Result<String> {
     let copy = format!("{}-{key}", tenant.name);
+    let uid = json!(tenant.get(CLAIM, key).await?.pointer(UID));
+    super_cluster.await_field(CLAIM, &copy, ORIGINAL_UID, uid).await?;
     super_cluster.await_field(CLAIM, &copy, PHASE, "Bound").await?;
     tenant.await_field(CLAIM, key, PHASE, "Bound").await?;
     let name = super_cluster.get(CLAIM, &copy).await?["spec"]["volumeName"].take();

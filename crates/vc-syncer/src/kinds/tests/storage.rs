@@ -305,6 +305,9 @@ fn a_released_volume_is_deleted_only_if_its_tenant_sees_it_released() {
         "metadata": {"annotations": {keys::RETAINED_FOR: "tenants/vc lost/old"}},
         "spec": {"claimRef": {"namespace": "lost"}},
     });
+    let old = edited(&claim(json!({})), json!({"metadata": {"name": "old"}}));
+    let lagging = with_volume(&source(), &view(Value::Null))
+        .with_pair(&terminating(&old, 0), json!({"metadata": {"uid": "gone"}}));
     check(
         &VOLUME,
         "disk",
@@ -317,6 +320,7 @@ fn a_released_volume_is_deleted_only_if_its_tenant_sees_it_released() {
                 "",
             ),
             ("the tenant has deleted its view", classes().with(Super, &VOLUME, &source()), ""),
+            ("it is freed, and the cache of claims lags", lagging, ""),
             ("it sets Delete", deleting(released()), PATCH_SOURCE),
             ("it sets Delete for the next claim", deleting(view(Value::Null)), ""),
         ],
