@@ -1,6 +1,7 @@
 //! vc-syncer and vn-agent. The tests play the super cluster's scheduler and kubelet.
 
 mod agent;
+mod csi;
 mod drains;
 mod https;
 mod isolation;
@@ -12,6 +13,7 @@ mod pods;
 mod quotas;
 mod restores;
 mod services;
+mod storage;
 mod takeover;
 mod tenants;
 mod twins;
@@ -40,6 +42,7 @@ pub(crate) fn all() -> Vec<Trial> {
     [
         agent::all,
         drains::all,
+        csi::all,
         isolation::all,
         neighbours::all,
         network::all,
@@ -49,6 +52,7 @@ pub(crate) fn all() -> Vec<Trial> {
         quotas::all,
         restores::all,
         services::all,
+        storage::all,
         takeover::all,
         tenants::all,
         twins::all,
