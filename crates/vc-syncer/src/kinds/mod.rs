@@ -4,6 +4,7 @@
 //! role reach it.
 
 pub(crate) mod claim;
+mod claim_class;
 pub(crate) mod class;
 pub(crate) mod config_map;
 pub(crate) mod disruption_budget;
@@ -15,6 +16,7 @@ pub(crate) mod namespace;
 pub(crate) mod network_policy;
 pub(crate) mod node;
 pub(crate) mod pod;
+mod retained;
 pub(crate) mod secret;
 pub(crate) mod service;
 pub(crate) mod service_account;
@@ -43,6 +45,7 @@ pub(crate) static ALL: &[Kind] = &[
     &unsynced::RESOURCE_CLAIM,
     &volume::VOLUME,
     &class::STORAGE_CLASS,
+    &class::ATTRIBUTES_CLASS,
     &class::PRIORITY_CLASS,
     &class::CRD,
     &event::EVENT,

@@ -1,15 +1,19 @@
 //! vc-syncer and vn-agent. The tests play the super cluster's scheduler and kubelet.
 
 mod agent;
+mod csi;
 mod drains;
+mod https;
 mod isolation;
 mod neighbours;
 mod network;
 mod objects;
+mod oversized;
 mod pods;
 mod quotas;
 mod restores;
 mod services;
+mod storage;
 mod takeover;
 mod tenants;
 mod twins;
@@ -38,14 +42,17 @@ pub(crate) fn all() -> Vec<Trial> {
     [
         agent::all,
         drains::all,
+        csi::all,
         isolation::all,
         neighbours::all,
         network::all,
         objects::all,
+        oversized::all,
         pods::all,
         quotas::all,
         restores::all,
         services::all,
+        storage::all,
         takeover::all,
         tenants::all,
         twins::all,
