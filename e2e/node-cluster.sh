@@ -252,7 +252,9 @@ init() {
         --leader-elect=false --use-service-account-credentials --root-ca-file pki/ca.crt \
         --service-account-private-key-file pki/sa.key --flex-volume-plugin-dir /var/lib/kubelet/volume-plugins
     start kube-scheduler --kubeconfig scheduler.conf --secure-port 0 --leader-elect=false
-    start kubelet --kubeconfig kubelet.conf --config kubelet.yaml --node-ip "$NODE_IP"
+    # Without a minimum age, a garbage collection during a restart removes the previous container.
+    start kubelet --kubeconfig kubelet.conf --config kubelet.yaml --node-ip "$NODE_IP" \
+        --minimum-container-ttl-duration 2m
     start kube-proxy --config proxy.yaml
     exec catatonit -P # reaps orphans
 }
