@@ -27,7 +27,7 @@ pub(super) fn start_engine(cluster: &NodeCluster, range: &str) -> Result<Option<
 pub(super) async fn run(env: &NodeEnv, blue: &NodeCluster, green: &NodeCluster) -> Result<()> {
     let step = Step::begin("Call a server of blue's, with kube-router enforcing NetworkPolicies");
     let ports = json!([{"port": 80, "targetPort": PORT}]);
-    let spec = json!({"type": "NodePort", "selector": {"app": "guarded"}, "ports": ports});
+    let spec = json!({"selector": {"app": "guarded"}, "ports": ports});
     let server = env.deployment("default/guarded", &["pod", "serve"], Some(PORT));
     blue.apply(&[service("default/guarded", spec), server]).await?;
     let pod = blue.await_pods("default", "guarded", 1).await?.remove(0);
@@ -37,12 +37,10 @@ pub(super) async fn run(env: &NodeEnv, blue: &NodeCluster, green: &NodeCluster) 
         anyhow::Ok(format!("http://{}:{port}", host.as_str().context("an IP is missing")?))
     };
     let pod_ip = url(&pod["status"]["podIP"], &PORT.into())?;
-    let node_port = url(&pod["status"]["hostIP"], &guarded["spec"]["ports"][0]["nodePort"])?;
     await_refusal(green, &pod_ip).await?;
     await_refusal(green, &url(&guarded["spec"]["clusterIP"], &80.into())?).await?;
     await_answer(blue, &pod_ip).await?;
-    eventually("the node port", async || env.sites[0].get_from_outside(&node_port).await).await?;
-    step.end("it answers blue and its node port, and not green");
+    step.end("it answers blue, and not green");
 
     let step = Step::begin("Give blue a NetworkPolicy, and change it");
     let allow = async |peer: Value| {
@@ -56,6 +54,16 @@ pub(super) async fn run(env: &NodeEnv, blue: &NodeCluster, green: &NodeCluster) 
     await_answer(blue, &pod_ip).await?;
     refusal(green, &pod_ip).await?;
     step.end("it takes effect, and its \"every namespace\" means only blue's");
+
+    let step = Step::begin("Delete that policy, and give the server a node port");
+    blue.kubectl("delete networkpolicy guarded").await?;
+    blue.kubectl(r#"patch service guarded --patch={"spec":{"type":"NodePort"}}"#).await?;
+    eventually("the node port to answer", async || {
+        let port = &blue.get("service guarded").await?["spec"]["ports"][0]["nodePort"];
+        is_answer(&env.sites[0].get_from_outside(&url(&pod["status"]["hostIP"], port)?).await?)
+    })
+    .await?;
+    step.end("it answers a caller outside the cluster");
     Ok(())
 }
 
@@ -63,11 +71,14 @@ async fn call(tenant: &NodeCluster, url: &str) -> Result<String> {
     tenant.kubectl(&format!("exec deployment/client -- /operator pod get {url}")).await
 }
 
+fn is_answer(body: &str) -> Result<()> {
+    ensure!(body.starts_with("guarded-"), "the answer is {body}");
+    Ok(())
+}
+
 async fn await_answer(tenant: &NodeCluster, url: &str) -> Result<()> {
     eventually(&format!("{url} to answer {}", tenant.name), async || {
-        let answer = call(tenant, url).await?;
-        ensure!(answer.starts_with("guarded-"), "the answer is {answer}");
-        Ok(())
+        is_answer(&call(tenant, url).await?)
     })
     .await
 }
