@@ -31,7 +31,7 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
     let super_cluster = async {
         SuperCluster::on(
             Cluster::start(bed, "super", with_controllers).await?,
-            &["--set=extraSyncingResources={ingress},mirrorServiceIPs=true"],
+            &["--set=extraSyncingResources={ingress}"],
         )
         .await
     };

@@ -60,6 +60,6 @@ async fn a_budget_holds_until_the_drain_timeout_and_a_daemon_keeps_no_node(
 
     super_cluster.delete_within(kinds::POD, "blue-default/web", 0).await?;
     until_eq("the virtual node", false, async || blue.has(kinds::NODE, NODE).await).await?;
-    assert_eq!(blue.list(kinds::EVENT, "default", "").await?, [Value::Null; 0]);
+    assert_eq!(events(&blue).await?, [Value::Null; 0]);
     Ok(())
 }

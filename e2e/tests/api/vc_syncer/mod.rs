@@ -94,6 +94,14 @@ async fn await_condition(
     .await
 }
 
+/// The Events in `default`, but for those of the API server's own IP repair loop, which races with
+/// any Service that changes its type.
+async fn events(cluster: &Cluster) -> Result<Vec<Value>> {
+    let mut events = cluster.list(kinds::EVENT, "default", "").await?;
+    events.retain(|event| event["reportingController"] != "ipallocator-repair-controller");
+    Ok(events)
+}
+
 async fn is_terminating(cluster: &Cluster, kind: Kind<'_>, key: &str) -> Result<bool> {
     Ok(cluster.get(kind, key).await?["metadata"]["deletionTimestamp"].is_string())
 }

@@ -23,7 +23,8 @@ pub(super) fn all() -> Vec<Trial> {
 }
 
 async fn copies_follow_their_originals_and_a_restart_writes_nothing(bed: &Bed) -> Result<()> {
-    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let values = ["--set=isolation.allowNamespaceMetadata={team}"];
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &values, ["blue"]).await?;
     let operator = super_cluster.operator.start(OFTEN).await?;
     for name in ["a", "kube-root-ca.crt"] {
         blue.apply(&config_map(&format!("default/{name}"), name)).await?;

@@ -102,7 +102,7 @@ async fn a_service_keeps_its_allocations_through_edits_and_shows_them_upward(
     blue.await_field(INGRESS, "default/web", "/status/loadBalancer/ingress/0/hostname", "lb.test")
         .await?;
     await_rest(&operator).await?;
-    assert_eq!(blue.list(kinds::EVENT, "default", "").await?, [Value::Null; 0]);
+    assert_eq!(events(&blue).await?, [Value::Null; 0]);
     Ok(())
 }
 
