@@ -3,6 +3,7 @@
 mod agent;
 mod https;
 mod isolation;
+mod manager;
 mod neighbours;
 mod objects;
 mod oversized;
@@ -37,6 +38,7 @@ pub(crate) fn all() -> Vec<Trial> {
     [
         agent::all,
         isolation::all,
+        manager::all,
         neighbours::all,
         objects::all,
         oversized::all,
