@@ -1,5 +1,8 @@
 //! Tables of what each kind plans. A step is written as its verb, side, kind and name.
 
+mod pods;
+mod storage;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -36,12 +39,6 @@ use crate::plan::{
 };
 use crate::policy::Policy;
 
-#[derive(Parser)]
-struct Flags {
-    #[command(flatten)]
-    policy: Policy,
-}
-
 type Objects = BTreeMap<(Side, Kind, ObjectKey), Value>;
 
 /// The tenant `team` and its super cluster.
@@ -55,6 +52,8 @@ struct Clusters {
     is_relisting: bool,
     namespace: Option<NamespaceState>,
     mirrors_service_ips: bool,
+    is_isolated: bool,
+    cordoned_since: Option<Timestamp>,
     /// The flags of the isolation policy.
     flags: Vec<&'static str>,
     last_seen: Option<Value>,
@@ -116,7 +115,7 @@ impl Clusters {
                 resource_version: String::new(),
             },
             server: "192.0.2.1".into(),
-            policy: Arc::new(Flags::parse_from([&["vc-syncer"], &self.flags[..]].concat()).policy),
+            policy: Arc::new(Policy::parse_from([&["vc-syncer"], &self.flags[..]].concat())),
             mirrors_service_ips: self.mirrors_service_ips,
             virtual_nodes: VirtualNodeConfig {
                 labels: Vec::new(),
@@ -155,7 +154,9 @@ impl Clusters {
     fn created(&self, kind: Kind) -> Value {
         let steps = self.make_plan(kind, "app/a").sequences.into_iter().flat_map(|it| it.steps);
         let mut objects = steps.filter_map(|step| match step {
-            Step::Write { change: Change::Create(object), .. } => Some(object),
+            Step::Write {
+                change: Change::Create(object) | Change::CreateStrict(object), ..
+            } => Some(object),
             _ => None,
         });
         objects.next().unwrap_or_default()
@@ -185,6 +186,7 @@ fn describe(step: &Step) -> Option<String> {
             format!("{verb} {side:?} {kind}")
         }
         Step::Require { .. } => "check the probe".to_owned(),
+        Step::CheckQuota { .. } => "check the quota".to_owned(),
         Step::Bind { .. } => "bind".to_owned(),
         Step::IssueTokens(_) => "tokens".to_owned(),
         Step::WaitFor { what, .. } => format!("wait for {what}"),
@@ -228,6 +230,14 @@ impl Lookup for Clusters {
             .cached
             .iter()
             .any(|(at, pod)| (at.0, at.1) == (Super, &POD) && pod.text("spec.nodeName") == node))
+    }
+
+    fn cordoned_since(&self, _: &str) -> Result<Option<Timestamp>, CacheError> {
+        Ok(self.cordoned_since)
+    }
+
+    fn is_isolated(&self, _: &str) -> Result<bool, CacheError> {
+        Ok(self.is_isolated)
     }
 
     fn state(&self, _: Kind, _: &ObjectKey) -> SyncState {
@@ -461,6 +471,35 @@ fn endpoints_lose_the_addresses_that_are_not_the_tenants() {
 }
 
 #[test]
+fn without_pod_cidrs_a_private_address_may_be_anothers_pod() {
+    let node =
+        json!({"metadata": {"name": "n"}, "status": {"addresses": [{"address": "198.18.0.1"}]}});
+    let all = ["10.1.2.3", "198.18.7.7", "203.0.113.1"];
+    let addresses = Value::from_iter(all.map(|ip| json!({"ip": ip})));
+    let endpoints = original(json!({"subsets": [{"addresses": addresses}]}));
+    let clusters =
+        Clusters::default().with(Super, &NODE, &node).with(Tenant, &ENDPOINTS, &endpoints);
+    let clusters = clusters.with(Tenant, &SERVICE, &original(json!({"spec": {}})));
+    for (flags, expected) in [(vec![], &all[2..]), (vec!["--protected-cidrs=10.9.0.0/16"], &all)] {
+        let copy = Clusters { flags, ..clusters.clone() }.created(&ENDPOINTS);
+        let kept = copy["subsets"][0].items("addresses").iter().map(|address| address.text("ip"));
+        assert_eq!(Vec::from_iter(kept), expected);
+    }
+    let vetted = |key: &str| {
+        let marks = json!({"metadata": {"annotations": {keys::VETTED: "true", key: "true"}}});
+        clusters.clone().with(Super, &ENDPOINTS, &edited(&copy_of(&endpoints), marks))
+    };
+    check(
+        &ENDPOINTS,
+        "app/a",
+        [
+            ("it was made before this rule", vetted(keys::VETTED), ""),
+            ("it was made under it", vetted(keys::VETTED_PRIVATE), "patch Super Endpoints"),
+        ],
+    );
+}
+
+#[test]
 fn a_service_account_gains_no_identity_in_the_super_cluster() {
     let role = "cloud.test/role";
     let account =
@@ -590,8 +629,13 @@ fn a_pod_waits_for_what_it_needs_and_never_runs_twice() {
 
 #[test]
 fn a_service_is_changed_only_after_a_probe_has_got_the_ip() {
-    let service = original(json!({"spec": {"type": "ClusterIP", "clusterIP": "10.0.0.1"}}));
-    let copy = edited(&copy_of(&service), json!({"spec": {"clusterIP": "10.0.0.2"}}));
+    let service = original(
+        json!({"spec": {"type": "ClusterIP", "clusterIP": "10.0.0.1", "clusterIPs": ["10.0.0.1"]}}),
+    );
+    let copy = edited(
+        &copy_of(&service),
+        json!({"spec": {"clusterIP": "10.0.0.2", "clusterIPs": ["10.0.0.2"]}}),
+    );
     let mut shown = service.clone();
     crate::conversion::service::back_populate(&conversion(), &copy, &mut shown);
     let clusters =
@@ -616,7 +660,7 @@ fn a_service_is_changed_only_after_a_probe_has_got_the_ip() {
         &SERVICE,
         "app/a",
         [
-            ("it is between two IPs", between.clone(), "patch Tenant Service"),
+            ("it is between two IPs", between.clone(), "patch Tenant Service, replan"),
             (
                 "the IP has been taken",
                 between.rejected("").rejected(""),
