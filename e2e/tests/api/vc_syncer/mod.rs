@@ -5,6 +5,7 @@ mod csi;
 mod drains;
 mod https;
 mod isolation;
+mod manager;
 mod neighbours;
 mod network;
 mod objects;
@@ -44,6 +45,7 @@ pub(crate) fn all() -> Vec<Trial> {
         drains::all,
         csi::all,
         isolation::all,
+        manager::all,
         neighbours::all,
         network::all,
         objects::all,
