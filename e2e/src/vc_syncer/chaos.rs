@@ -157,7 +157,8 @@ fn steps() -> Vec<Step> {
         Step::new("the claim goes, and its volume is retained", [retain, delete(CLAIM, "data")])
             .after_restore(Act::delete(SUPER, CLAIM, "team-app/data"))
             .has(format!("super PersistentVolume {DISK} csi.test Retain"))
-            .lacks("app/data"),
+            .lacks("Claim app/data")
+            .lacks("Claim team-app/data"),
         Step::new("the volume goes", [Act::delete(SUPER, VOLUME, DISK)]).lacks("csi.test"),
         Step::new("the namespace is emptied", rest.map(|(kind, name)| delete(kind, name)))
             .lacks("app/web")

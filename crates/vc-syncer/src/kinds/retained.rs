@@ -97,9 +97,12 @@ fn unused_views(input: &Input<'_>, claim: &Value) -> Result<Vec<Object>> {
     for view in input.each(Side::Tenant, &VOLUME, None) {
         let view = view?;
         let user = claim_key(&view);
-        let is_in_use = view.text("status.phase") == "Bound"
-            && user != *input.key
-            && input.caches.has(Side::Tenant, &CLAIM, &user);
+        let is_in_use = match view.text("status.phase") {
+            // It is still on its way to its first claim.
+            "Pending" => true,
+            "Bound" => user != *input.key && input.caches.has(Side::Tenant, &CLAIM, &user),
+            _ => false,
+        };
         if !is_in_use
             && (named.is_empty() || named == view.name())
             && can_hold(&view, claim)
