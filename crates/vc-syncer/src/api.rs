@@ -21,11 +21,8 @@ use crate::conversion::{self, keys, names};
 #[kube(group = "tenancy.x-k8s.io", version = "v1alpha1", kind = "VirtualCluster", namespaced)]
 #[kube(shortname = "vc", status = "Status", doc = "A tenant's control plane.")]
 #[kube(printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#)]
-#[kube(printcolumn(
-    name = "Ready",
-    type_ = "string",
-    json_path = r#".status.conditions[?(@.type=="Ready")].status"#
-))]
+#[kube(printcolumn = r#"{"name": "Ready", "type": "string",
+    "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"}"#)]
 #[kube(printcolumn(
     name = "ClusterNamespace",
     type_ = "string",

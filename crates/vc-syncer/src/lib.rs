@@ -32,6 +32,7 @@ mod object;
 mod operator;
 mod plan;
 mod policy;
+mod quantity;
 mod router;
 mod status;
 mod sync;

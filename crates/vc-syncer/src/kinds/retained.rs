@@ -18,6 +18,7 @@ use crate::conversion::keys;
 use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;
 use crate::plan::{Input, Plan, Side};
+use crate::quantity::thousandths;
 
 const VOLUME_NAME: &str = "spec.volumeName";
 
@@ -75,7 +76,7 @@ pub(super) fn await_binding(input: &Input<'_>, plan: &mut Plan, claim: &Value) -
             free.push(view);
         }
     }
-    let capacity = |view: &Object| bytes(view.text("spec.capacity.storage"));
+    let capacity = |view: &Object| thousandths(view.text("spec.capacity.storage"));
     let Some(mut view) = free.into_iter().min_by_key(capacity) else { return Ok(()) };
     // The binder does not know a default class that is not public. It also leaves the choice for a
     // `WaitForFirstConsumer` claim to a scheduler, and a tenant has none.
@@ -194,7 +195,7 @@ fn can_hold(volume: &Value, claim: &Value) -> bool {
     let (capacity, modes) =
         (volume.text("spec.capacity.storage"), volume.items("spec.accessModes"));
     !volume.is_terminating()
-        && bytes(capacity) >= bytes(claim.text("spec.resources.requests.storage"))
+        && thousandths(capacity) >= thousandths(claim.text("spec.resources.requests.storage"))
         && claim.items("spec.accessModes").iter().all(|mode| modes.contains(mode))
         && ["spec.volumeMode", ATTRIBUTES]
             .iter()
@@ -206,22 +207,6 @@ fn can_hold(volume: &Value, claim: &Value) -> bool {
 fn is_selected(input: &Input<'_>, volume: &Value, claim: &Value) -> Result<bool> {
     let class = class_of(volume).unwrap_or_default();
     Ok(!claim.has("spec.selector") && claim_class::asks_for(input, claim, class)?)
-}
-
-/// The size of a quantity as an API server writes it, or 0 if it is none.
-fn bytes(quantity: &str) -> u128 {
-    let number = quantity.trim_end_matches(char::is_alphabetic);
-    let suffix = quantity.strip_prefix(number).unwrap_or_default();
-    let power = |prefixes: &str| {
-        let position = prefixes.chars().position(|prefix| suffix.starts_with(prefix));
-        position.and_then(|at| i32::try_from(at + 1).ok()).unwrap_or(0)
-    };
-    let unit = match suffix {
-        "m" => 1e-3,
-        _ if suffix.ends_with('i') => 1024_f64.powi(power("KMGTPE")),
-        _ => 1000_f64.powi(power("kMGTPE")),
-    };
-    (number.parse::<f64>().unwrap_or(0.0) * unit).ceil() as u128
 }
 
 fn reference_to(claim: &ObjectKey, uid: Option<&str>) -> Value {
@@ -241,25 +226,4 @@ fn failed_binding(volume: &str) -> Warning {
 
 fn awaits_binder(view: &Value) -> Pending {
     Pending(format!("the tenant has yet to bind it to {}", view.name()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_quantity_is_read_in_each_of_its_forms() {
-        for (quantity, expected) in [
-            ("7", 7),
-            ("2k", 2000),
-            ("1536Mi", 3 << 29),
-            ("1E", 10_u128.pow(18)),
-            ("12e6", 12_000_000),
-            ("1500m", 2),
-            ("", 0),
-            ("é", 0),
-        ] {
-            assert_eq!(bytes(quantity), expected, "{quantity}");
-        }
-    }
 }

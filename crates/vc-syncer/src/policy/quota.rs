@@ -6,6 +6,7 @@ use mc_core::Warning;
 use serde_json::Value;
 
 use crate::json::Json;
+use crate::quantity::thousandths;
 
 /// Each resource, and the kind that uses it.
 const RESOURCES: [(&str, &str); 10] = [
@@ -43,7 +44,7 @@ impl FromStr for Limit {
             RESOURCES.into_iter().find(|(it, _)| is_named(it)).ok_or_else(|| {
                 format!("the resources are {}", RESOURCES.map(|(name, _)| name).join(", "))
             })?;
-        let amount = quantity(given).ok_or("expected an amount such as 20, 500m or 64Gi")?;
+        let amount = thousandths(given).ok_or("expected an amount such as 20, 500m or 64Gi")?;
         Ok(Self { resource, kind, amount, as_given: given.to_owned() })
     }
 }
@@ -116,19 +117,7 @@ fn pod_usage(pod: &Value, resource: &str) -> u128 {
 
 /// A quantity that cannot be read counts as more than any quota.
 fn amount(object: &Value, path: &str) -> u128 {
-    object.at(path).as_str().map_or(0, |text| quantity(text).unwrap_or(1 << 100))
-}
-
-fn quantity(text: &str) -> Option<u128> {
-    let (number, suffix) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
-    let position =
-        |suffixes: &[&str]| (0..).zip(suffixes).find(|(_, it)| **it == suffix).map(|it| it.0);
-    let unit = match position(&["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {
-        Some(power) => 1000.0 * 1024_f64.powi(power + 1),
-        None => 1000_f64.powi(position(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"])? - 2),
-    };
-    let amount = (number.parse::<f64>().ok()? * unit).round();
-    (0.0..1e24).contains(&amount).then_some(amount as u128)
+    object.at(path).as_str().map_or(0, |text| thousandths(text).unwrap_or(1 << 100))
 }
 
 #[cfg(test)]
@@ -136,14 +125,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn quantities_are_read_in_each_of_their_forms() {
-        let read = ["2", "500m", "0.1", "1k", "1e3", "1Ki", "1.5Gi"].map(quantity);
-        let expected = [2000, 500, 100, 1_000_000, 1_000_000, 1_024_000, 1_610_612_736_000];
-        assert_eq!(read, expected.map(Some));
-        assert_eq!(["", "-1", "1GB", "Gi", "NaN", "1e99"].map(quantity), [None; 6]);
-    }
 
     #[test]
     fn usage_is_that_of_a_resource_quota() {

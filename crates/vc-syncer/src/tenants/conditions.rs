@@ -23,6 +23,7 @@ use crate::policy::NetworkIsolation;
 const READY: &str = "Ready";
 const MIRRORED: &str = "ServiceIPsMirrored";
 const ISOLATED: &str = "NetworkIsolated";
+const ALL: [&str; 3] = [READY, MIRRORED, ISOLATED];
 
 /// Whether a condition holds, and its message. `None` leaves it as it is.
 type Finding = Option<(bool, String)>;
@@ -49,6 +50,8 @@ pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ClusterKey) -> Result<
             }
             None => set(&mut all, READY, tenants.problem(&virtual_cluster).map(|why| (false, why))),
         }
+        // The order must not depend on which was found first.
+        all.sort_by_key(|it| ALL.iter().position(|kind| *kind == kind_of(it)));
         if json!(all) != json!(virtual_cluster.conditions) {
             // A missing type alone is no reason to write, since the CRD may prune it again.
             for ours in all.iter_mut().filter(|it| is_ours(it)) {
@@ -136,5 +139,5 @@ fn kind_of(condition: &Condition) -> &str {
 }
 
 fn is_ours(condition: &Condition) -> bool {
-    [READY, MIRRORED, ISOLATED].contains(&kind_of(condition))
+    ALL.contains(&kind_of(condition))
 }

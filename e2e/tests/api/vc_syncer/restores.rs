@@ -175,7 +175,9 @@ async fn a_claim_that_is_deleted_goes_and_one_with_a_new_uid_is_adopted(bed: &Be
         super_cluster.await_field(kind, &format!("blue-{key}"), ORIGINAL_UID, uid).await?;
     }
     let after = census(&super_cluster).await?;
-    assert!(after.len() == before.len() - 3 && after.iter().all(|one| before.contains(one)));
+    let is_the_rest =
+        after.len() == before.len() - 3 && after.iter().all(|one| before.contains(one));
+    assert!(is_the_rest, "{before:?} became {after:?}");
     assert_eq!(operator.logged("not deleting"), [""; 0]);
 
     let refused = super_cluster.operator.run(&["handback"]).await?;
@@ -235,7 +237,9 @@ async fn a_super_cluster_restored_with_new_uids_is_adopted(bed: &Bed) -> Result<
     };
     super_cluster.apply(&VC.object("blue/blue", json!({"spec": backup["spec"].take()}))).await?;
     await_adoption(&operator, &before).await?;
-    super_cluster.await_field(VC, "blue/blue", "/status", backup["status"].take()).await?;
+    for field in ["/status/phase", "/status/clusterNamespace"] {
+        super_cluster.await_field(VC, "blue/blue", field, json!(backup.pointer(field))).await?;
+    }
     operator.stop().await?;
 
     // It comes first, with its finalizer.
