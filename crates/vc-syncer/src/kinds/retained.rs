@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use mc_core::{ObjectKey, Warning};
 use mc_runtime::queue::Pending;
 use serde_json::{Value, json};
@@ -144,8 +144,8 @@ pub(super) fn hand_over(
         claim_key(source) == input.copy_key()
             && (reserved_for.is_empty() || Some(reserved_for) == uid)
     };
-    if source.as_ref().is_some_and(is_reserved) {
-        return Ok(());
+    if let Some(source) = source.as_ref().filter(|source| is_reserved(source)) {
+        return if copy.is_none() { await_reservation(source) } else { Ok(()) };
     }
     let is_open = current.is_empty() || current == name;
     let source = source.filter(|it| is_open && is_retained(it) && !it.is_terminating());
@@ -166,12 +166,21 @@ pub(super) fn hand_over(
     // With this mark, the binder would free the volume for all if the copy were bound elsewhere.
     moved.put(ANNOTATIONS, BOUND_BY_CONTROLLER, Value::Null);
     record_owner(input, &mut moved);
-    if let Some(copy) = copy {
-        let mut named = copy.json.clone();
-        named.set(VOLUME_NAME, name);
-        plan.converge(input, (Side::Super, &CLAIM), copy, named)?;
-    }
+    let Some(copy) = copy else {
+        plan.converge(input, (Side::Super, &VOLUME), &mut source, moved)?;
+        return await_reservation(&source);
+    };
+    let mut named = copy.json.clone();
+    named.set(VOLUME_NAME, name);
+    plan.converge(input, (Side::Super, &CLAIM), copy, named)?;
     plan.converge(input, (Side::Super, &VOLUME), &mut source, moved)
+}
+
+/// A copy that comes before the binder has seen its reservation waits for the binder's next resync.
+fn await_reservation(source: &Value) -> Result<()> {
+    let is_unseen = source.text("status.phase") == "Released";
+    ensure!(!is_unseen, Pending(format!("{} is being reserved for it", source.name())));
+    Ok(())
 }
 
 /// Whether the claim of `source` is gone, and its view is bound to `claim`.

@@ -256,12 +256,23 @@ fn a_retained_volume_moves_only_to_a_claim_of_its_own_tenant() {
     let theirs = with_source(json!({"spec": {"claimRef": {"namespace": "other-app"}}}));
     let naming = |name: Option<&str>| json!({"spec": {"volumeName": name}});
     let old = json!({"metadata": {"namespace": "team-app", "name": "old", "uid": "gone"}});
+    let reserved =
+        json!({"spec": {"claimRef": {"name": "a", "uid": null}}, "status": {"phase": "Available"}});
     let refused = "fail: spec.volumeName could reach";
     check(
         &CLAIM,
         "app/a",
         [
-            ("it has no copy", own.with_claim(&bound), &format!("{PATCH_SOURCE}, {CREATE}")),
+            (
+                "it has no copy",
+                own.with_claim(&bound),
+                &format!("{PATCH_SOURCE}, fail: disk is being reserved"),
+            ),
+            (
+                "the binder has seen the reservation",
+                with_source(reserved).with_claim(&bound),
+                CREATE,
+            ),
             (
                 "its copy is pending",
                 own.with_pair(&bound, naming(None)),
