@@ -109,7 +109,9 @@ pub async fn upgrade(bed: &Bed, prepare: ScenarioFactory, recording: &Path) -> R
         (uids(), harness.observer.state(), harness.scenario.peak_step()?);
     harness.network.replicas.start(None);
     settle(&harness, &harness.scenario.steps[peak_step]).await?;
-    let (kept, losses) = (uids(), harness.observer.take_losses());
+    let (kept, mut losses) = (uids(), harness.observer.take_losses());
+    // An operator may make and delete temporary objects of its own.
+    losses.retain(|subject, _| stored_state.contains_key(subject));
     let gone = Vec::from_iter(stored.iter().filter(|object| !kept.contains(object)));
     ensure!(gone.is_empty() && losses.is_empty(), "these were deleted: {gone:?} {losses:?}");
     for (subject, now) in harness.observer.state().iter() {
