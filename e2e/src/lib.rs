@@ -41,4 +41,4 @@ pub use pki::{Authority, Issued};
 pub use process::{Output, Process, run};
 pub use release::{Release, chart, helm_template, token};
 pub use step::Step;
-pub use wait::{eventually, retry, until_eq};
+pub use wait::{after_heavy_work, eventually, retry, until_eq};

@@ -12,6 +12,12 @@ pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Result<T>) ->
     retry(what, WAIT_TIMEOUT, Duration::from_millis(40), probe).await
 }
 
+/// Like [`eventually`], for a step that takes many seconds of CPU. A test of memory must not fail
+/// because the machine is slow.
+pub async fn after_heavy_work<T>(what: &str, probe: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    retry(what, 5 * WAIT_TIMEOUT, Duration::from_millis(250), probe).await
+}
+
 /// Like [`eventually`], with a custom timeout and interval.
 pub async fn retry<T>(
     what: &str,

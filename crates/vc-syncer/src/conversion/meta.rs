@@ -6,7 +6,7 @@ use super::{Conversion, Gate, Settings, keys};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 
 /// Each cluster keeps these keys for itself, so they are opaque whatever the flags say.
-const PER_CLUSTER: [&str; 20] = [
+const PER_CLUSTER: [&str; 19] = [
     "tenancy.x-k8s.io",
     "pod-security.kubernetes.io/",
     "kubernetes.io/metadata.name",
@@ -20,7 +20,6 @@ const PER_CLUSTER: [&str; 20] = [
     "endpoints.kubernetes.io/",
     "endpointslice.kubernetes.io/",
     "service.kubernetes.io/headless",
-    "topology.kubernetes.io/",
     "pv.kubernetes.io/",
     "volume.kubernetes.io/",
     "volume.alpha.kubernetes.io/",
@@ -206,7 +205,7 @@ mod tests {
     fn a_copy_has_our_stamps_and_none_that_the_tenant_forged() {
         let original = json!({"metadata": {
             "namespace": "web", "name": "a", "uid": "1", "finalizers": ["f"], "resourceVersion": "2",
-            "labels": {"app.kubernetes.io/name": "a", "topology.kubernetes.io/zone": "", keys::VC_NAME: "other", "secret/x": ""},
+            "labels": {"app.kubernetes.io/name": "a", "kubernetes.io/service-name": "", keys::VC_NAME: "other", "secret/x": ""},
             "annotations": {keys::CLUSTER: "other", keys::SUPER_IP: "1.1.1.1", "net/status": "", "mine": "yes"},
         }, "novel": {"field": 1}, "status": {}});
         let expected = json!({"metadata": {

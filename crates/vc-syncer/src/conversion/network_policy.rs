@@ -24,6 +24,45 @@ pub fn limits_ingress(policy: &Value, pod: &Value) -> bool {
         && matches(policy.at("spec.podSelector"), pod)
 }
 
+/// Whether an ingress rule admits every address.
+pub fn admits_anybody(rule: &Value) -> bool {
+    rule.items("from").is_empty() || rule.items("from").iter().any(is_everywhere)
+}
+
+/// Whether a peer is a whole address family.
+pub fn is_everywhere(peer: &Value) -> bool {
+    peer.text("ipBlock.cidr").ends_with("/0") && !peer.has("ipBlock.except")
+}
+
+/// Whether one pod could have the labels that both `policy` and `service` select.
+pub fn may_select_pods_of(policy: &Value, service: &Value) -> bool {
+    let theirs = service.at("spec.selector");
+    let mut ours = policy.entries("spec.podSelector.matchLabels");
+    ours.all(|(key, value)| theirs[key].is_null() || theirs[key] == *value)
+}
+
+/// The ports of `rule` that `published` may have too. A name and a number may be the same port.
+pub fn common_ports(rule: &Value, published: &Value) -> Vec<Value> {
+    let mut common = Vec::new();
+    for theirs in published.items("ports") {
+        if rule.items("ports").is_empty() {
+            common.push(theirs.clone());
+        }
+        for ours in rule.items("ports").iter().filter(|it| it["protocol"] == theirs["protocol"]) {
+            let (first, port) = (&ours["port"], &theirs["port"]);
+            let last = ours["endPort"].as_u64();
+            let is_within =
+                first.as_u64() <= port.as_u64() && port.is_u64() && port.as_u64() <= last;
+            if first.is_null() || first == port || is_within {
+                common.push(theirs.clone());
+            } else if first.is_string() != port.is_string() {
+                common.push(ours.clone());
+            }
+        }
+    }
+    common
+}
+
 /// Super Namespaces lack the tenant's labels, so the chosen ones are named.
 fn confine(conversion: &Conversion, namespaces: &[Value], peer: &mut Value) {
     let mut selector = json!({"matchLabels": {keys::CLUSTER: conversion.tenant.key}});

@@ -6,6 +6,7 @@ use mc_core::ObjectKey;
 use serde_json::Value;
 
 use super::isolation::{self, ISOLATION};
+use super::network_policy;
 use crate::conversion::forbidden;
 use crate::json::Json;
 use crate::plan::downward::{self, Downward, RuleContext};
@@ -21,7 +22,7 @@ pub(crate) static INGRESS: KindSpec = KindSpec {
     ..KindSpec::downward::<Ingress>("ingresses", |input, plan| downward::plan(&Rule, input, plan))
 };
 
-/// Enqueues the isolation policies of the Services that it leads to, or may have led to.
+/// Enqueues the policies that open the Services that it leads to, or may have led to.
 fn related(
     caches: &dyn Lookup,
     side: Side,
@@ -35,7 +36,11 @@ fn related(
         caches.get(side, &INGRESS, copy).into_iter().flatten().flat_map(|it| backends(&it));
     let policies = caches.names(side, &ISOLATION, Some(&copy.namespace)).into_iter();
     let policies = policies.map(|policy| (&ISOLATION, key.sibling(policy.name)));
-    services.map(|name| isolation::key_for(&key.sibling(name))).chain(policies).collect()
+    services
+        .map(|name| isolation::key_for(&key.sibling(name)))
+        .chain(policies)
+        .chain(network_policy::keys(caches, Some(&key.namespace)))
+        .collect()
 }
 
 /// The names of the Services that `ingress` leads to.

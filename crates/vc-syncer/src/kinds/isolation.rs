@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use super::ingress::{self, INGRESS};
 use super::node::NODE;
 use super::service::SERVICE;
-use crate::conversion::keys;
 use crate::conversion::selector::without_label;
+use crate::conversion::{keys, network_policy};
 use crate::json::{ANNOTATIONS, Json};
 use crate::plan::{Input, Kind, KindSpec, NamespaceState, Plan, Side};
 use crate::policy::NetworkIsolation;
@@ -38,7 +38,7 @@ const ALLOW: &str = "vc-isolation-allow";
 /// Followed by the name of a Service, opens the ports that the Service publishes.
 const PUBLISH: &str = "vc-isolation-publish-";
 
-pub(super) const PER_NAMESPACE: [&str; 2] = [ALLOW, DENY];
+pub(crate) const PER_NAMESPACE: [&str; 2] = [ALLOW, DENY];
 
 /// The key of the policy for the tenant's Service `service`.
 pub(super) fn key_for(service: &ObjectKey) -> (Kind, ObjectKey) {
@@ -92,40 +92,77 @@ fn desired_spec(input: &Input<'_>, key: &ObjectKey) -> Result<Option<Value>> {
         Some(service) => publish(input, &key.sibling(service))?,
         None if key.name == DENY => Some(json!({"podSelector": {}, "policyTypes": ["Ingress"]})),
         None if key.name == ALLOW => {
-            let own = json!({"matchLabels": {keys::CLUSTER: input.conversion().tenant.key}});
-            let pods = [own, without_label(&json!({}), keys::CLUSTER)]
-                .map(|pods| json!({"namespaceSelector": {}, "podSelector": pods}));
-            let ranges = input.config.policy.allow_traffic_from.iter();
-            let ranges =
-                ranges.map(|range| json!({"ipBlock": {"cidr": range.trunc().to_string()}}));
-            let from = Value::from_iter(pods.into_iter().chain(ranges));
-            Some(allowance(&json!({}), &json!({"from": from})))
+            Some(allowance(&json!({}), &json!({"from": trusted_peers(input)})))
         }
         None => None,
     })
 }
 
+/// The tenant's own pods, those of no tenant, and the ranges that the administrator has named.
+fn trusted_peers(input: &Input<'_>) -> Value {
+    let own = json!({"matchLabels": {keys::CLUSTER: input.conversion().tenant.key}});
+    let pods = [own, without_label(&json!({}), keys::CLUSTER)]
+        .map(|pods| json!({"namespaceSelector": {}, "podSelector": pods}));
+    let ranges = input.config.policy.allow_traffic_from.iter();
+    let ranges = ranges.map(|range| json!({"ipBlock": {"cidr": range.trunc().to_string()}}));
+    Value::from_iter(pods.into_iter().chain(ranges))
+}
+
 fn publish(input: &Input<'_>, key: &ObjectKey) -> Result<Option<Value>> {
-    let service = input.caches.get(Side::Super, &SERVICE, key)?;
-    let Some(service) = service.filter(|it| it.has("spec.selector") && it.has("spec.ports")) else {
+    let Some(service) = input.caches.get(Side::Super, &SERVICE, key)? else { return Ok(None) };
+    let pods = json!({"matchLabels": service.at("spec.selector")});
+    Ok(published_rule(input, &service)?.map(|rule| allowance(&pods, &rule)))
+}
+
+/// The rule that admits traffic from outside the cluster to the pods of `service`, if it gets any.
+fn published_rule(input: &Input<'_>, service: &Value) -> Result<Option<Value>> {
+    if !service.has("spec.selector") || !service.has("spec.ports") {
         return Ok(None);
-    };
+    }
     let ports = service.items("spec.ports").iter();
     let ports = ports.map(|port| json!({"protocol": port["protocol"], "port": port["targetPort"]}));
     let mut rule = json!({"ports": Value::from_iter(ports)});
     // Every pod can reach a node port anyway, and its traffic may come from any address of a node.
     let is_public = matches!(service.text("spec.type"), "NodePort" | "LoadBalancer");
-    if !is_public && !service.has("spec.externalIPs") {
-        let mut is_backend = false;
-        for ingress in input.each(Side::Super, &INGRESS, Some(&key.namespace)) {
-            is_backend |= ingress::backends(&ingress?.json).contains(&key.name);
-        }
-        if !is_backend {
-            return Ok(None);
-        }
-        rule.set("from", outside_pod_ranges(input)?);
+    if is_public || service.has("spec.externalIPs") {
+        return Ok(Some(rule));
     }
-    Ok(Some(allowance(&json!({"matchLabels": service.at("spec.selector")}), &rule)))
+    for ingress in input.each(Side::Super, &INGRESS, Some(service.namespace())) {
+        if ingress::backends(&ingress?.json).iter().any(|name| name == service.name()) {
+            rule.set("from", outside_pod_ranges(input)?);
+            return Ok(Some(rule));
+        }
+    }
+    Ok(None)
+}
+
+/// Narrows the rules of a tenant's `policy` that admit anybody to what our own policies admit.
+/// Many charts ship such a rule for their database, and it must not open that to other tenants.
+pub(super) fn narrow_open_rules(input: &Input<'_>, policy: &mut Value) -> Result<()> {
+    let rules = policy.items("spec.ingress").iter().cloned();
+    let (open, mut rules): (Vec<_>, Vec<_>) = rules.partition(network_policy::admits_anybody);
+    if open.is_empty() || !input.caches.is_isolated(policy.namespace())? {
+        return Ok(());
+    }
+    let mut published = Vec::new();
+    for service in input.each(Side::Super, &SERVICE, Some(policy.namespace())) {
+        let service = service?;
+        if network_policy::may_select_pods_of(policy, &service) {
+            published.extend(published_rule(input, &service)?);
+        }
+    }
+    for mut rule in open {
+        for mut outside in published.iter().cloned() {
+            outside.set_items("ports", network_policy::common_ports(&rule, &outside));
+            rules.extend(Some(outside).filter(|outside| outside.has("ports")));
+        }
+        // Its other peers stay, since they may name more than ours do.
+        rule.retain("from", |peer| !network_policy::is_everywhere(peer));
+        rule.set_items("from", [rule.items("from"), trusted_peers(input).items("")].concat());
+        rules.push(rule);
+    }
+    policy.set_items("spec.ingress", rules);
+    Ok(())
 }
 
 /// The peers for an ingress controller on the host network or outside the cluster.

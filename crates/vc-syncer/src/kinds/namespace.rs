@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::claim::CLAIM;
 use super::isolation::{self, ISOLATION};
-use super::network_policy::NETWORK_POLICY;
+use super::network_policy;
 use crate::conversion::keys;
 use crate::conversion::names::SYSTEM;
 use crate::json::{ANNOTATIONS, Json, LABELS};
@@ -25,10 +25,7 @@ pub(crate) static NAMESPACE: KindSpec = KindSpec {
     super_watch: |watch| watch,
     is_dependency: true,
     // The copy of a NetworkPolicy names the Namespaces that its original selects.
-    related: |caches, side, _, _| {
-        let policies = caches.names(side, &NETWORK_POLICY, None).into_iter();
-        policies.map(|key| (&NETWORK_POLICY, key)).collect()
-    },
+    related: |caches, _, _, _| network_policy::keys(caches, None),
     ..KindSpec::downward::<Namespace>("namespaces", plan)
 };
 

@@ -5,7 +5,7 @@ use k8s_openapi::api::networking::v1::NetworkPolicy;
 use mc_core::ObjectKey;
 use serde_json::Value;
 
-use super::isolation::PREFIX;
+use super::isolation::{self, PREFIX};
 use super::namespace::NAMESPACE;
 use super::pod::POD;
 use crate::conversion::{forbidden, network_policy};
@@ -32,6 +32,12 @@ fn related(
     let pods =
         (side == Side::Super).then(|| caches.names(Side::Tenant, &POD, Some(&key.namespace)));
     pods.into_iter().flatten().map(|pod| (&POD, pod)).collect()
+}
+
+/// The keys of the tenant's policies in one namespace, or in all.
+pub(super) fn keys(caches: &dyn Lookup, namespace: Option<&str>) -> Vec<(Kind, ObjectKey)> {
+    let policies = caches.names(Side::Tenant, &NETWORK_POLICY, namespace).into_iter();
+    policies.map(|key| (&NETWORK_POLICY, key)).collect()
 }
 
 /// Whether the copy of one of the tenant's policies limits what the pod `copy` accepts.
@@ -79,5 +85,5 @@ fn convert_spec(context: &RuleContext<'_>, original: &Value, copy: &mut Value) -
     let namespaces = context.input.each(Side::Tenant, &NAMESPACE, None);
     let namespaces: Vec<_> = namespaces.map(|it| it.map(|it| it.json)).collect::<Result<_, _>>()?;
     copy.set("spec", network_policy::spec(context.conversion, original, &namespaces));
-    Ok(())
+    isolation::narrow_open_rules(context.input, copy)
 }

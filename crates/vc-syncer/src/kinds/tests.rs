@@ -21,14 +21,15 @@ use super::endpoints::ENDPOINTS;
 use super::event::EVENT;
 use super::ingress::INGRESS;
 use super::namespace::NAMESPACE;
+use super::network_policy::NETWORK_POLICY;
 use super::node::NODE;
 use super::pod::POD;
 use super::secret::SECRET;
 use super::service::SERVICE;
 use super::service_account::SERVICE_ACCOUNT;
 use super::volume::VOLUME;
-use crate::conversion::keys;
 use crate::conversion::node::VirtualNodeConfig;
+use crate::conversion::{keys, network_policy};
 use crate::fixtures::conversion;
 use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::object::Object;
@@ -497,6 +498,46 @@ fn without_pod_cidrs_a_private_address_may_be_anothers_pod() {
             ("it was made under it", vetted(keys::VETTED_PRIVATE), "patch Super Endpoints"),
         ],
     );
+}
+
+#[test]
+fn a_rule_that_admits_anybody_opens_only_published_ports_to_other_tenants() {
+    let port = |port: Value| json!({"protocol": "TCP", "port": port});
+    let service = |name: &str, kind, app, target: Value| {
+        let spec = json!({"type": kind, "selector": {"app": app}, "ports": [{"protocol": "TCP", "targetPort": target}]});
+        copy_of(&original(json!({"metadata": {"name": name}, "spec": spec})))
+    };
+    let clusters = Clusters { is_isolated: true, ..Clusters::default() }
+        .with(Super, &SERVICE, &service("db", "ClusterIP", "db", json!(6379)))
+        .with(Super, &SERVICE, &service("named", "NodePort", "api", json!("http")))
+        .with(Super, &SERVICE, &service("web", "LoadBalancer", "web", json!(80)));
+    let everywhere = json!([{"ipBlock": {"cidr": "0.0.0.0/0"}}]);
+    for (app, rule, expected) in [
+        ("db", json!({"ports": [port(json!(6379))]}), json!([])),
+        ("db", json!({"from": everywhere}), json!([])),
+        ("web", json!({}), json!([[port(json!(80))]])),
+        ("web", json!({"ports": [port(json!(80)), port(json!(9090))]}), json!([[port(json!(80))]])),
+        ("web", json!({"ports": [port(json!(9090))]}), json!([])),
+        ("api", json!({"ports": [port(json!(8080))]}), json!([[port(json!(8080))]])),
+    ] {
+        let policy = original(
+            json!({"spec": {"podSelector": {"matchLabels": {"app": app}}, "ingress": [rule]}}),
+        );
+        let clusters = clusters.clone().with(Tenant, &NETWORK_POLICY, &policy);
+        let copy = clusters.created(&NETWORK_POLICY);
+        let (open, closed): (Vec<_>, Vec<_>) = copy
+            .items("spec.ingress")
+            .iter()
+            .partition(|rule| network_policy::admits_anybody(rule));
+        assert_eq!(
+            Value::from_iter(open.iter().map(|it| it["ports"].clone())),
+            expected,
+            "{app} {rule}"
+        );
+        assert_eq!((closed.len(), &closed[0]["ports"]), (1, &rule["ports"]));
+        let adopted = Clusters { is_isolated: false, ..clusters }.created(&NETWORK_POLICY);
+        assert_eq!(adopted["spec"], policy["spec"]);
+    }
 }
 
 #[test]

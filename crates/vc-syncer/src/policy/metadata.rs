@@ -59,9 +59,10 @@ const GRANTING_ENDS: [&str; 5] =
     ["-snippet", "-snippets", "balancer-id", "/elb.id", "/loadbalancer-id"];
 
 /// Words in the keys without which a load balancer or an Ingress may be more public than asked.
-const RESTRICTING: [&str; 17] = [
+const RESTRICTING: [&str; 18] = [
     "allowlist",
     "auth",
+    "cert",
     "cidr",
     "class",
     "deny",
@@ -94,7 +95,16 @@ pub(crate) fn apply(
     (original, current): (&Value, &Value),
     copy: &mut Value,
 ) -> Result<Vec<Warning>, Warning> {
-    let is_exposed = kind == "Ingress" || original.text("spec.type") == "LoadBalancer";
+    // Refusing an update protects nothing where the copy is just as exposed already.
+    let is_exposed = match kind {
+        "Ingress" => {
+            ["spec.rules", "spec.defaultBackend"].iter().any(|it| original.at(it) != current.at(it))
+        }
+        _ => {
+            original.text("spec.type") == "LoadBalancer"
+                && current.text("spec.type") != "LoadBalancer"
+        }
+    };
     let mut reports = Vec::new();
     for (map, noun) in [(LABELS, "label"), (ANNOTATIONS, "annotation")] {
         for (key, value) in original.entries(map) {
@@ -146,6 +156,7 @@ fn needed_flag(
 fn grants(key: &str, value: &Value) -> bool {
     GRANTING.iter().any(|prefix| key.starts_with(prefix))
         || GRANTING_ENDS.iter().any(|end| key.ends_with(end))
+        || (key.ends_with("/auth-secret") && value.as_str().is_some_and(|name| name.contains('/')))
         || (key == SAFE_TO_EVICT && value != "true")
 }
 
@@ -182,7 +193,7 @@ mod tests {
             ("Namespace", "team", "--allow-namespace-metadata=team", false, "copied"),
         ] {
             let policy = Policy::parse_from(format!("vc-syncer {flag}").split_whitespace());
-            let spec = json!({"type": (kind == "Service").then_some("LoadBalancer")});
+            let spec = json!({"type": (kind == "Service").then_some("LoadBalancer"), "rules": []});
             let original = json!({"metadata": {"annotations": {key: "a"}}, "spec": spec});
             let current = if has_it { original.clone() } else { Value::Null };
             let mut copy = conversion().super_object(&original);
@@ -197,6 +208,8 @@ mod tests {
                     }
                 };
             assert_eq!(found, expected, "{kind} {key} {flag}");
+            let exposed = (&original, &json!({"spec": spec}));
+            assert!(apply((&policy, &conversion()), kind, exposed, &mut copy).is_ok(), "{key}");
         }
     }
 }

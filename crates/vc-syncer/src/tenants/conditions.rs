@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
+use mc_core::ObjectKey;
 use mc_runtime::cache::{Cached, NameOr};
 use mc_runtime::queue::Action;
 use mc_runtime::writer::Change;
@@ -16,6 +17,7 @@ use crate::api::{ClusterKey, Condition, VirtualClusterInfo};
 use crate::cluster::Caches;
 use crate::conversion::service::cluster_ip;
 use crate::kinds::endpoints::api_server;
+use crate::kinds::isolation::{ISOLATION, PER_NAMESPACE};
 use crate::kinds::service::SERVICE;
 use crate::plan::{Lookup, Side};
 use crate::policy::NetworkIsolation;
@@ -88,7 +90,7 @@ fn mirrored(caches: Caches<'_>) -> Result<Finding> {
     let original = caches.get(Side::Tenant, &SERVICE, &key)?;
     let copy = caches.get(Side::Super, &SERVICE, &config.copy_key(&SERVICE, &key))?;
     if original.zip(copy).is_some_and(|(ours, theirs)| cluster_ip(&ours) == cluster_ip(&theirs)) {
-        return Ok(Some((true, "Its Services show the IPs that work.".to_owned())));
+        return Ok(Some((true, "Its Services can take the IPs that work.".to_owned())));
     }
     let state = caches.state(&SERVICE, &key);
     let blocked = state.blocked.filter(|_| !state.has_failed);
@@ -100,13 +102,18 @@ fn mirrored(caches: Caches<'_>) -> Result<Finding> {
 fn isolated(caches: Caches<'_>) -> Result<Finding> {
     let (config, mut all) = (&caches.tenant.config, Vec::new());
     for namespace in caches.tenant_namespaces() {
+        for key in PER_NAMESPACE.map(|name| ObjectKey::new(&namespace, name)) {
+            if let Some((_, why)) = caches.state(&ISOLATION, &key).blocked {
+                return Ok(Some((false, format!("The NetworkPolicy {key} is missing: {why}"))));
+            }
+        }
         all.push(caches.is_isolated(&config.conversion.super_namespace(&namespace))?);
     }
     let is_isolated = all.iter().all(|it| *it);
     let message = match config.policy.network_isolation {
         _ if all.is_empty() => return Ok(None),
         _ if is_isolated => {
-            "If the network plugin enforces NetworkPolicies, other tenants' pods cannot reach its pods."
+            "If the network plugin enforces NetworkPolicies, other tenants' pods reach only the ports that it publishes."
         }
         NetworkIsolation::None => {
             "Other tenants' pods can reach its pods, since networkIsolation is none."

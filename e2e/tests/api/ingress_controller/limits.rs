@@ -124,7 +124,8 @@ async fn ingresses_just_under_the_limit_fit_with_all_workers_busy(bed: &Bed) -> 
         // An unoptimised build on a busy machine could miss a renewal.
         let operator = knative.operator.start(&["--leader-elect=false"]).await?;
         for ingress in all(value) {
-            knative.await_ready(ingress["metadata"]["name"].as_str().unwrap()).await?;
+            let name = ingress["metadata"]["name"].as_str().unwrap();
+            mc_e2e::after_heavy_work(name, async || knative.await_ready(name).await).await?;
         }
         assert_fits(&operator);
         knative.await_unready("n99-large", "Unknown", REFUSAL).await?;

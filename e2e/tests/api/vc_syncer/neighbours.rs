@@ -1,9 +1,9 @@
 //! What others write stays, and one object that fails or is large holds up no other.
 
 use anyhow::Result;
+use mc_e2e::Bed;
 use mc_e2e::vc_syncer::SuperCluster;
 use mc_e2e::vc_syncer::objects::{pod, service};
-use mc_e2e::{Bed, until_eq};
 use tokio::net::TcpListener;
 
 use super::*;
@@ -176,10 +176,14 @@ async fn large_config_maps_take_little_memory(bed: &Bed) -> Result<()> {
     };
     for round in ["copying", "restart"] {
         let operator = super_cluster.operator.spawn(&flags)?;
-        // Each step has the test bed's patience to itself.
+        // Each step has the patience to itself.
         for goal in (10..=2 * COUNT).step_by(10) {
-            until_eq("more of them", true, async || Ok(cached(&operator).await? >= goal as f64))
-                .await?;
+            mc_e2e::after_heavy_work("more of them", async || {
+                let count = cached(&operator).await?;
+                anyhow::ensure!(count >= goal as f64, "there are {count}, not {goal}");
+                Ok(())
+            })
+            .await?;
         }
         blue.apply(&config_map("default/probe", round)).await?;
         super_cluster

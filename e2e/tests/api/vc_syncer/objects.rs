@@ -80,7 +80,7 @@ async fn copies_follow_their_originals_and_a_restart_writes_nothing(bed: &Bed) -
         .await?;
     await_rest(&operator).await?;
     operator.stop().await?;
-    super_cluster.await_settled(&[]).await?;
+    super_cluster.await_settled(&["--allow-namespace-metadata=team"]).await?;
     let operator = super_cluster.operator.start(OFTEN).await?;
     await_checks(&operator, 3.0).await?;
     assert_eq!(writes(&operator).await?, [""; 0]);

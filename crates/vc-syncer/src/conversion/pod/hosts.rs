@@ -41,12 +41,12 @@ pub(super) fn add_full_name(
     if !has_full_name(original) {
         return Ok(());
     }
+    let Some(image) = &conversion.settings.hosts_image else { return Ok(()) };
     if original.at("spec.setHostnameAsFQDN") == true {
         return Err(unsupported(
             "setHostnameAsFQDN would give the pod a name of the super cluster; use `hostname -f`",
         ));
     }
-    let Some(image) = &conversion.settings.hosts_image else { return Ok(()) };
     let short = original.at("spec.hostname").as_str().unwrap_or(original.name());
     let short = short[..short.floor_char_boundary(63)].trim_end_matches(['-', '.']);
     let domain = Some(&*conversion.tenant.cluster_domain).filter(|domain| !domain.is_empty());

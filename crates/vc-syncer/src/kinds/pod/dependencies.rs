@@ -118,9 +118,11 @@ fn is_out_of_date(input: &Input<'_>, kind: Kind, key: &ObjectKey) -> Result<bool
     };
     let Some(original) = original.filter(|_| !is_stuck(input, kind, key)) else { return Ok(false) };
     // A webhook in the super cluster may change the data, which then never agrees.
-    let waited =
-        input.state.blocked.as_ref().map(|(since, _)| input.instant.duration_since(*since));
-    let has_waited = waited.is_some_and(|waited| waited >= TIMEOUT);
+    let has_waited = input.state.blocked.as_ref().is_some_and(|(since, why)| {
+        let is_for_data =
+            [&CONFIG_MAP, &SECRET].iter().any(|kind| why.contains(&format!("for the {kind} ")));
+        is_for_data && input.instant.duration_since(*since) >= TIMEOUT
+    });
     let copies = input.caches.list(Side::Super, kind, &input.config.copy_key(kind, key))?;
     Ok(!copies.iter().any(|copy| {
         copy.annotation(keys::UID) == original.uid()

@@ -24,7 +24,16 @@ pub(super) fn apply(
 ) -> Result<Vec<Warning>> {
     let reports = input.apply_metadata_policy(original, current, copy)?;
     if original.items(OWNERS).iter().any(|owner| owner["controller"] == true) {
-        mark_replaceable(input, copy)?;
+        add_controller(input, copy)?;
+        if copy.annotation(SAFE_TO_EVICT).is_empty() {
+            copy.put(
+                ANNOTATIONS,
+                SAFE_TO_EVICT,
+                is_safe_to_evict(original, current).then_some("true"),
+            );
+        }
+    } else {
+        copy.retain(OWNERS, |owner| owner["kind"] != "Namespace");
     }
     let is_overdue = is_drain_overdue(input, current)?;
     copy.put(LABELS, keys::DRAIN_OVERDUE, is_overdue.then_some("true"));
@@ -43,12 +52,20 @@ pub(super) fn is_past_drain_timeout(input: &Input<'_>, since: Timestamp) -> bool
     since.checked_add(input.config.policy.drain_timeout).is_ok_and(|end| end <= input.now)
 }
 
-/// `kubectl drain` and the autoscaler spare a pod that nothing would replace. Its real controller is
-/// in the tenant, so its Namespace stands in: that one never goes before the pod should.
-fn mark_replaceable(input: &Input<'_>, copy: &mut Value) -> Result<()> {
-    if copy.annotation(SAFE_TO_EVICT).is_empty() {
-        copy.put(ANNOTATIONS, SAFE_TO_EVICT, "true");
+/// The autoscaler spares a pod whose controller it does not know, or that has data on the node. Only
+/// a new pod's volumes are cached, so this is decided once.
+fn is_safe_to_evict(original: &Value, current: &Value) -> bool {
+    let is_on_disk =
+        |volume: &Value| volume.has("emptyDir") && volume.text("emptyDir.medium") != "Memory";
+    match current {
+        Value::Null => !original.items("spec.volumes").iter().any(is_on_disk),
+        current => current.annotation(SAFE_TO_EVICT) == "true",
     }
+}
+
+/// `kubectl drain` spares a pod that nothing would replace. Its real controller is in the tenant, so
+/// its Namespace stands in: that one never goes before the pod should.
+fn add_controller(input: &Input<'_>, copy: &mut Value) -> Result<()> {
     if !copy.has(OWNERS)
         && let Some(home) = input.caches.get(
             Side::Super,

@@ -14,7 +14,7 @@ use mc_runtime::writer::Change;
 use serde_json::Value;
 
 use super::endpoints::{ENDPOINTS, SLICE};
-use super::isolation;
+use super::{isolation, network_policy};
 use crate::conversion::{Gate, keys, service};
 use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;
@@ -35,7 +35,8 @@ fn related(
     key: &ObjectKey,
 ) -> Vec<(Kind, ObjectKey)> {
     if side == Side::Super {
-        return vec![isolation::key_for(key)];
+        let policies = network_policy::keys(caches, Some(&key.namespace));
+        return policies.into_iter().chain([isolation::key_for(key)]).collect();
     }
     let slices = caches.names(side, &SLICE, Some(&key.namespace)).into_iter();
     slices.map(|slice| (&SLICE, slice)).chain([(&ENDPOINTS, key.clone())]).collect()

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::kinds::disruption_budget::DISRUPTION_BUDGET;
+use crate::policy::metadata::SAFE_TO_EVICT;
 
 /// The tenant has a new pod with `spec`, and its API server's Service has a copy.
 fn new_pod(spec: &Value) -> Clusters {
@@ -30,8 +31,10 @@ fn a_pod_waits_until_its_configuration_is_current() {
     );
     let changed = old.clone().with_uncached(Tenant, &CONFIG_MAP, &map("2"));
     let since = Instant::now().checked_sub(Duration::from_secs(11));
-    let state =
-        SyncState { blocked: since.map(|since| (since, String::new())), ..SyncState::default() };
+    let state = SyncState {
+        blocked: since.map(|since| (since, "it waits for the ConfigMap a".into())),
+        ..SyncState::default()
+    };
     let wait = "wait for the ConfigMap a in the super cluster";
     let isolation = "wait for the NetworkPolicies that isolate its namespace in the super cluster";
     check(
@@ -133,5 +136,20 @@ fn a_budgets_copy_has_the_number_that_the_tenant_has_worked_out() {
             .with(Tenant, &DISRUPTION_BUDGET, &budget)
             .created(&DISRUPTION_BUDGET);
         assert_eq!(copy["spec"], json!({"minAvailable": expected}), "{spec}");
+    }
+}
+
+#[test]
+fn the_autoscaler_may_evict_only_what_has_a_controller_and_no_data_on_the_node() {
+    for (controller, empty_dir, expected) in [
+        (true, json!({"medium": "Memory"}), "true"),
+        (true, json!({}), ""),
+        (false, Value::Null, ""),
+    ] {
+        let mut clusters = mounting(json!({"emptyDir": empty_dir}));
+        let pod = clusters.cached.get_mut(&(Tenant, &POD, ObjectKey::new("app", "a"))).unwrap();
+        pod.set("metadata.ownerReferences", [json!({"controller": controller})]);
+        let copy = clusters.created(&POD);
+        assert_eq!((copy.name(), copy.annotation(SAFE_TO_EVICT)), ("a", expected), "{empty_dir}");
     }
 }
