@@ -96,7 +96,7 @@ impl NodeEnv {
                 CONTROL_PLANE => control_plane()?,
                 _ if *release => Image::of(&Launcher::binary(name)?)?,
                 // The plain build is the one that the API tests run, and is not static.
-                _ => with_our_libraries(Image::of(&Launcher::binary(name)?)?)?,
+                _ => with_libraries(&Launcher::binary(name)?)?,
             };
             // The tag is a content hash, so that no node runs an older image from its cache.
             let untagged = image.archive("any:any", Compression::none())?;
@@ -133,12 +133,12 @@ fn control_plane() -> Result<Image> {
         image.add_program(&Path::new("/").join(program.name()), &find(program)?)?;
     }
     // Some builds of these programs are dynamically linked.
-    with_our_libraries(image)
+    with_libraries_of(&std::env::current_exe()?, image)
 }
 
 /// This program with the libraries that it needs, which spares a static build of it.
 fn tools() -> Result<Image> {
-    with_our_libraries(Image::of(&std::env::current_exe()?)?)
+    with_libraries(&std::env::current_exe()?)
 }
 
 /// Finds BusyBox, which neither conda-forge nor Kubernetes' releases have.
@@ -164,10 +164,14 @@ fn with_shell(mut image: Image, bed: &Bed) -> Result<Image> {
     Ok(image)
 }
 
-fn with_our_libraries(mut image: Image) -> Result<Image> {
-    let this = std::env::current_exe()?;
-    let listed = Command::new("ldd").arg(&this).output().context("cannot run ldd")?;
-    ensure!(listed.status.success(), "ldd cannot read {}", this.display());
+/// The image of a dynamically linked `program`.
+fn with_libraries(program: &Path) -> Result<Image> {
+    with_libraries_of(program, Image::of(program)?)
+}
+
+fn with_libraries_of(program: &Path, mut image: Image) -> Result<Image> {
+    let listed = Command::new("ldd").arg(program).output().context("cannot run ldd")?;
+    ensure!(listed.status.success(), "ldd cannot read {}", program.display());
 
     for line in String::from_utf8(listed.stdout)?.lines() {
         let Some(library) = line.split_whitespace().map(Path::new).find(|word| word.is_absolute())
