@@ -1,5 +1,7 @@
 //! Services. Each cluster allocates its own IPs and node ports.
 
+use std::net::IpAddr;
+
 use serde_json::Value;
 
 use super::{Conversion, Gate, keys};
@@ -8,6 +10,16 @@ use crate::json::{ANNOTATIONS, Json};
 /// The IP of a Service, unless it is headless or has none.
 pub fn cluster_ip(service: &Value) -> Option<&str> {
     Some(service.text("spec.clusterIP")).filter(|ip| !["", "None"].contains(ip))
+}
+
+/// A Service's IPs, one for each of its families.
+pub fn ips_of(service: &Value) -> impl Iterator<Item = IpAddr> {
+    service.items("spec.clusterIPs").iter().filter_map(|ip| ip.as_str()?.parse().ok())
+}
+
+/// The one of `ports` that has the number and the protocol of `port`.
+pub fn same_port<'a>(ports: &'a [Value], port: &Value) -> Option<&'a Value> {
+    ports.iter().find(|it| it["port"] == port["port"] && it["protocol"] == port["protocol"])
 }
 
 /// Clears from a new `copy` what the tenant's cluster has allocated.
@@ -39,9 +51,7 @@ pub fn update(original: &Value, copy: &mut Value) {
     }
     if matches!(kind, "NodePort" | "LoadBalancer") {
         for port in copy.items_mut("spec.ports") {
-            let is_the_same =
-                |old: &&Value| old["port"] == port["port"] && old["protocol"] == port["protocol"];
-            if let Some(old) = current.items("spec.ports").iter().find(is_the_same) {
+            if let Some(old) = same_port(current.items("spec.ports"), port) {
                 port.copy_from(old, "nodePort");
             }
         }

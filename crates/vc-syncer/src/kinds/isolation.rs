@@ -19,6 +19,7 @@ use crate::conversion::{keys, network_policy};
 use crate::json::{ANNOTATIONS, Json};
 use crate::plan::{Input, Kind, KindSpec, NamespaceState, Plan, Side};
 use crate::policy::NetworkIsolation;
+use crate::policy::addresses::parse_ranges;
 
 pub(crate) static ISOLATION: KindSpec = KindSpec {
     metric_name: Some("NetworkPolicies"),
@@ -169,8 +170,7 @@ pub(super) fn narrow_open_rules(input: &Input<'_>, policy: &mut Value) -> Result
 fn outside_pod_ranges(input: &Input<'_>) -> Result<Value> {
     let mut ranges = input.config.policy.protected_cidrs.clone();
     for node in input.each(Side::Super, &NODE, None) {
-        let parse = |range: &Value| range.as_str()?.parse::<IpNet>().ok();
-        ranges.extend(node?.items("spec.podCIDRs").iter().filter_map(parse));
+        ranges.extend(parse_ranges(node?.items("spec.podCIDRs")));
     }
     let ranges = IpNet::aggregate(&ranges);
     let peer = |(all, is_ipv4): (&str, bool)| {

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::Value;
 
+use crate::conversion::pod::has_ended;
 use crate::json::Json;
 
 const PRIVATE: [&str; 5] =
@@ -33,8 +34,7 @@ impl AllowedRanges {
     }
 
     pub(crate) fn protect(&mut self, ranges: &[Value]) {
-        self.protected
-            .extend(ranges.iter().filter_map(|range| range.as_str()?.parse::<IpNet>().ok()));
+        self.protected.extend(parse_ranges(ranges));
     }
 
     /// Such pods get addresses of the nodes' network, or from a private range. Call this while only
@@ -55,7 +55,7 @@ impl AllowedRanges {
 
     pub(crate) fn add_pod(&mut self, pod: &Value) {
         // The address of a pod that has ended may be another's by now.
-        if !matches!(pod.text("status.phase"), "Succeeded" | "Failed") {
+        if !has_ended(pod) {
             self.own
                 .extend(pod.items("status.podIPs").iter().filter_map(|ip| parse(ip.text("ip"))));
         }
@@ -72,6 +72,10 @@ impl AllowedRanges {
 
 fn contain(ranges: &[IpNet], ip: IpAddr) -> bool {
     ranges.iter().any(|range| range.contains(&ip))
+}
+
+pub(crate) fn parse_ranges(ranges: &[Value]) -> impl Iterator<Item = IpNet> {
+    ranges.iter().filter_map(|range| range.as_str()?.parse().ok())
 }
 
 pub(crate) fn parse(address: &str) -> Option<IpAddr> {

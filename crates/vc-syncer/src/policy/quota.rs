@@ -5,6 +5,7 @@ use std::str::FromStr;
 use mc_core::Warning;
 use serde_json::Value;
 
+use crate::conversion::pod::has_ended;
 use crate::json::Json;
 use crate::quantity::thousandths;
 
@@ -55,11 +56,7 @@ impl Limit {
         let service_type = object.text("spec.type");
         match self.resource {
             _ if object.is_null() => 0,
-            _ if self.kind == "Pod"
-                && matches!(object.text("status.phase"), "Succeeded" | "Failed") =>
-            {
-                0
-            }
+            _ if self.kind == "Pod" && has_ended(object) => 0,
             "namespaces" | "pods" | "persistentvolumeclaims" => ONE,
             "requests.storage" => amount(object, "spec.resources.requests.storage"),
             "services.loadbalancers" => ONE * u128::from(service_type == "LoadBalancer"),

@@ -17,7 +17,7 @@ use mc_core::Warning;
 use serde_json::Value;
 
 pub use self::references::{config_maps_named, secrets_named};
-pub use self::status::{gate_conditions, refuse_ephemeral_container, virtual_status};
+pub use self::status::{gate_conditions, has_ended, refuse_ephemeral_container, virtual_status};
 pub use self::update::{add_ephemeral_container, missing_ephemeral_container, resize, update};
 use super::{Conversion, keys};
 use crate::json::{ANNOTATIONS, Json, LABELS};

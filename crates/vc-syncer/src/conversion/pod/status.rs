@@ -22,6 +22,11 @@ const BUILT_IN: [&str; 8] = [
     "DisruptionTarget",
 ];
 
+/// Whether all containers of `pod` have ended for good.
+pub fn has_ended(pod: &Value) -> bool {
+    matches!(pod.text("status.phase"), "Succeeded" | "Failed")
+}
+
 /// Gives `copy` the conditions that the readiness gates of `original` name. None is removed.
 pub fn gate_conditions(original: &Value, copy: &mut Value) {
     let mut all = copy.items(CONDITIONS).to_vec();

@@ -19,6 +19,7 @@ use mc_runtime::queue::Pending;
 use mc_runtime::writer::Change;
 
 use super::{namespace, node};
+use crate::conversion::pod::has_ended;
 use crate::conversion::{Gate, keys, names};
 use crate::json::Json;
 use crate::object::Object;
@@ -28,7 +29,7 @@ pub(crate) static POD: KindSpec = KindSpec {
     queue: "pods",
     super_watch: |watch| watch.label_selector(keys::CLUSTER),
     // A kubelet deletes a pod right after its last status.
-    keeps_last_seen: |side, pod| side == Side::Super && termination::has_ended(pod),
+    keeps_last_seen: |side, pod| side == Side::Super && has_ended(pod),
     ..KindSpec::downward::<Pod>("pods", plan)
 };
 

@@ -8,6 +8,7 @@ use mc_runtime::writer::Change;
 use serde_json::Value;
 
 use super::{DEFAULT_GRACE_PERIOD, POD, metadata};
+use crate::conversion::pod::has_ended;
 use crate::conversion::{keys, pod};
 use crate::json::Json;
 use crate::object::Object;
@@ -20,10 +21,6 @@ pub(super) fn is_bound_or_terminating(original: &Value) -> bool {
     original.is_terminating()
         || (original.has("spec.nodeName")
             && scheduled.is_some_and(|scheduled| scheduled["status"] == "True"))
-}
-
-pub(super) fn has_ended(pod: &Value) -> bool {
-    matches!(pod.text("status.phase"), "Succeeded" | "Failed")
 }
 
 /// Propagates a deletion to the other side. If both are terminating, the shorter grace period wins.

@@ -10,9 +10,9 @@ use k8s_openapi::jiff::Timestamp;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
-use super::termination::has_ended;
 use crate::conversion::keys;
 use crate::conversion::names::TOKEN_SECRET;
+use crate::conversion::pod::has_ended;
 use crate::conversion::pod::tokens::{requests, secret_name, time_to_keep};
 use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;

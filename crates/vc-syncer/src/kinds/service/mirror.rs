@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::{SERVICE, managed_fields, ranges};
 use crate::conversion::keys;
-use crate::conversion::service::cluster_ip;
+use crate::conversion::service::{cluster_ip, ips_of, same_port};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::kinds::endpoints::api_server;
 use crate::object::Object;
@@ -118,10 +118,6 @@ pub(super) fn begin(
     Ok(())
 }
 
-fn ips_of(service: &Value) -> impl Iterator<Item = IpAddr> {
-    service.items("spec.clusterIPs").iter().filter_map(|ip| ip.as_str()?.parse().ok())
-}
-
 /// The IPs of the tenant's Services, but for `own`.
 fn ips_in_use(input: &Input<'_>, own: &Value) -> Result<BTreeSet<IpAddr>> {
     let mut in_use = BTreeSet::new();
@@ -209,9 +205,7 @@ fn with_own_type(service: &Value) -> Value {
     }
     SET_ASIDE.iter().for_each(|field| wanted.put("spec", field, record[field].clone()));
     for port in wanted.items_mut("spec.ports") {
-        let is_the_same =
-            |old: &&Value| old["port"] == port["port"] && old["protocol"] == port["protocol"];
-        if let Some(old) = record.items("ports").iter().find(is_the_same) {
+        if let Some(old) = same_port(record.items("ports"), port) {
             port.copy_from(old, "nodePort");
         }
     }

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{SERVICE, managed_fields};
 use crate::conversion::keys;
+use crate::conversion::service::same_port;
 use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;
 use crate::plan::downward::RuleContext;
@@ -71,10 +72,8 @@ pub(super) fn send_up(
 fn with_ports_of(original: &Value, copy: &Value) -> Value {
     let mut desired = original.clone();
     for ours in desired.items_mut("spec.ports").iter_mut().filter(|port| port.has("nodePort")) {
-        let is_same =
-            |it: &&Value| it["port"] == ours["port"] && it["protocol"] == ours["protocol"];
         if let Some(theirs) =
-            copy.items("spec.ports").iter().find(is_same).filter(|it| it.has("nodePort"))
+            same_port(copy.items("spec.ports"), ours).filter(|it| it.has("nodePort"))
         {
             ours.copy_from(theirs, "nodePort");
         }

@@ -8,11 +8,12 @@ use mc_core::names::digest;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
-use crate::conversion::service::cluster_ip;
+use crate::conversion::service::{cluster_ip, ips_of};
 use crate::json::Json;
 use crate::kinds::endpoints::SERVICE_RANGES;
 use crate::plan::downward::RuleContext;
 use crate::plan::{Input, Plan, Side};
+use crate::policy::addresses::parse_ranges;
 
 /// Has a new `copy` ask for the IP of `original`, which then need not change.
 pub(super) fn ask_for_ip(
@@ -37,9 +38,8 @@ pub(super) fn ask_for_ip(
 /// Adds a ServiceCIDR to the tenant if it lacks the range of an IP of `copy`. Returns whether it did.
 pub(super) fn add_missing(input: &Input<'_>, plan: &mut Plan, copy: &Value) -> Result<bool> {
     let own = of(input, Side::Tenant)?;
-    let ips =
-        copy.items("spec.clusterIPs").iter().filter_map(|ip| ip.as_str()?.parse::<IpAddr>().ok());
-    let foreign = Vec::from_iter(ips.filter(|ip| !own.iter().any(|range| range.contains(ip))));
+    let foreign =
+        Vec::from_iter(ips_of(copy).filter(|ip| !own.iter().any(|range| range.contains(ip))));
     let missing =
         of(input, Side::Super)?.into_iter().find(|it| foreign.iter().any(|ip| it.contains(ip)));
     let Some(range) = missing.filter(|_| !own.is_empty()).map(|it| it.to_string()) else {
@@ -54,8 +54,7 @@ pub(super) fn add_missing(input: &Input<'_>, plan: &mut Plan, copy: &Value) -> R
 fn of(input: &Input<'_>, side: Side) -> Result<Vec<IpNet>> {
     let mut ranges = Vec::new();
     for object in input.each(side, &SERVICE_RANGES, None) {
-        let parse = |range: &Value| range.as_str()?.parse::<IpNet>().ok();
-        ranges.extend(object?.items("spec.cidrs").iter().filter_map(parse));
+        ranges.extend(parse_ranges(object?.items("spec.cidrs")));
     }
     Ok(ranges)
 }
