@@ -19,6 +19,7 @@ use self::clusters::{Clusters, check, copy_of, edited, original, terminating};
 use super::claim::CLAIM;
 use super::class::STORAGE_CLASS;
 use super::config_map::CONFIG_MAP;
+use super::disruption_budget::DISRUPTION_BUDGET;
 use super::endpoints::ENDPOINTS;
 use super::event::EVENT;
 use super::ingress::INGRESS;
@@ -529,4 +530,15 @@ fn a_virtual_node_lingers_after_its_last_pod() {
             ("it has long had none", Clusters { state, ..idle }, "delete Tenant Node"),
         ],
     );
+}
+
+#[test]
+fn a_new_copy_never_has_a_key_that_grants_something() {
+    let key = "external-dns.alpha.kubernetes.io/hostname";
+    let object = original(json!({"metadata": {"annotations": {key: "a.test"}}}));
+    let clusters = Clusters::default().with(Tenant, &SERVICE, &object);
+    for kind in [&CONFIG_MAP, &SECRET, &SERVICE, &ENDPOINTS, &NETWORK_POLICY, &DISRUPTION_BUDGET] {
+        let copy = clusters.clone().with(Tenant, kind, &object).created(kind);
+        assert_eq!((copy.name(), copy.annotation(key)), ("a", ""), "{kind}");
+    }
 }

@@ -195,8 +195,9 @@ fn create(
         if original.has_hashed_data() { input.in_full(Side::Tenant, original)? } else { original };
     let mut copy = context.conversion.super_object(full);
     copy.set("metadata.name", (kind.super_name)(full.name()));
-    context.warnings.extend(input.apply_metadata_policy(full, &Value::Null, &mut copy)?);
     rule.create(context, full, &mut copy)?;
+    // This comes last, since a rule may copy the metadata again.
+    context.warnings.extend(input.apply_metadata_policy(full, &Value::Null, &mut copy)?);
     plan.check_quota(input, &Value::Null, &copy);
     plan.attempt_if(context.has_fallback, |plan| {
         plan.write(Side::Super, kind, Change::Create(copy));

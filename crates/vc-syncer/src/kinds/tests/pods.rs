@@ -1,7 +1,6 @@
 //! What a pod waits for, what it may mount, and how long it can hold a node.
 
 use super::*;
-use crate::kinds::disruption_budget::DISRUPTION_BUDGET;
 use crate::policy::metadata::SAFE_TO_EVICT;
 
 /// The tenant has a new pod with `spec`, and its API server's Service has a copy.
