@@ -46,6 +46,10 @@ pub fn update(original: &Value, copy: &mut Value) {
             copy.copy_from(&current, field);
         }
     }
+    // The API server drops this field from such a Service in replies, but not in watch events.
+    if kind == "ExternalName" {
+        copy.copy_from(&current, "spec.internalTrafficPolicy");
+    }
     if original.has("spec.healthCheckNodePort") {
         copy.copy_from(&current, "spec.healthCheckNodePort");
     }
@@ -110,6 +114,15 @@ mod tests {
             updated(&original, &copy),
             json!({"type": "NodePort", "clusterIP": "10.9.0.1", "ports": [port(1, None), port(80, Some(32000))]})
         );
+    }
+
+    #[test]
+    fn an_external_name_is_not_patched_for_a_field_that_the_server_drops() {
+        let replied = json!({"type": "ExternalName", "externalName": "a.test"});
+        let mut watched = replied.clone();
+        watched["internalTrafficPolicy"] = "Cluster".into();
+        assert_eq!(updated(&watched, &replied), replied);
+        assert_eq!(updated(&replied, &watched), watched);
     }
 
     #[test]
