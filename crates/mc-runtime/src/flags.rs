@@ -121,30 +121,24 @@ pub enum Command {
 /// Parses the process's arguments. Long flags may have one dash, as in Go programs, so that
 /// the manifest of a replaced controller keeps working.
 pub fn parse_args<Cli: Parser>() -> Cli {
-    parse_from(std::env::args_os()).unwrap_or_else(|error| error.exit())
+    parse_args_with(&[])
 }
 
-/// [`parse_args`], with `defaults` for those of these flags that the command has and was not given.
+/// [`parse_args`], with other `defaults` for those of these flags that the command has.
 pub fn parse_args_with<Cli: Parser>(defaults: &[(&str, String)]) -> Cli {
-    let (mut args, command) = (Vec::from_iter(std::env::args_os()), Cli::command());
-    let names = Vec::from_iter(args.iter().filter_map(|arg| {
-        Some(arg.to_str()?.strip_prefix('-')?.trim_start_matches('-').split('=').next()?.to_owned())
-    }));
-    let is_open = |flag: &str| {
-        !names.iter().any(|name| name == flag)
-            && command.get_arguments().any(|arg| arg.get_long() == Some(flag))
-    };
-    let added = defaults
-        .iter()
-        .filter(|(flag, _)| is_open(flag))
-        .map(|(flag, value)| format!("--{flag}={value}").into());
-    let after_program = args.len().min(1);
-    args.splice(after_program..after_program, added);
-    parse_from(args.into_iter()).unwrap_or_else(|error| error.exit())
+    parse_from(std::env::args_os(), defaults).unwrap_or_else(|error| error.exit())
 }
 
-fn parse_from<Cli: Parser>(args: impl Iterator<Item = OsString>) -> Result<Cli, clap::Error> {
-    let command = Cli::command();
+fn parse_from<Cli: Parser>(
+    args: impl Iterator<Item = OsString>,
+    defaults: &[(&str, String)],
+) -> Result<Cli, clap::Error> {
+    let command = Cli::command().mut_args(|arg| {
+        match defaults.iter().find(|(flag, _)| arg.get_long() == Some(flag)) {
+            Some((_, value)) => arg.default_value(value),
+            None => arg,
+        }
+    });
     let is_long = |flag: &str| {
         let name = flag.split_once('=').map_or(flag, |(name, _)| name);
         let names = |arg: &clap::Arg| {
@@ -154,10 +148,12 @@ fn parse_from<Cli: Parser>(args: impl Iterator<Item = OsString>) -> Result<Cli, 
         // A single letter such as `-v` stays a short flag, even if a long flag has that name.
         name.len() > 1 && command.get_arguments().any(names)
     };
-    Cli::try_parse_from(args.map(|arg| match arg.to_str().and_then(|arg| arg.strip_prefix('-')) {
-        Some(flag) if is_long(flag) => format!("--{flag}").into(),
-        _ => arg,
-    }))
+    let args =
+        Vec::from_iter(args.map(|arg| match arg.to_str().and_then(|arg| arg.strip_prefix('-')) {
+            Some(flag) if is_long(flag) => format!("--{flag}").into(),
+            _ => arg,
+        }));
+    Cli::from_arg_matches(&command.try_get_matches_from(args)?)
 }
 
 fn lease_duration(text: &str) -> Result<Duration, String> {
@@ -181,7 +177,23 @@ mod tests {
     }
 
     fn parse(line: &str) -> Result<Cli, clap::Error> {
-        parse_from(format!("operator {line}").split_whitespace().map(OsString::from))
+        parse_with(line, &[])
+    }
+
+    fn parse_with(line: &str, defaults: &[(&str, String)]) -> Result<Cli, clap::Error> {
+        parse_from(format!("operator {line}").split_whitespace().map(OsString::from), defaults)
+    }
+
+    #[test]
+    fn another_default_holds_unless_the_flag_is_given() {
+        let defaults = [("leader-elect", "false".to_owned()), ("unknown", "1".to_owned())];
+        for (line, expected) in
+            [("", false), ("diff", false), ("-leader-elect", true), ("diff --leader-elect", true)]
+        {
+            assert_eq!(parse_with(line, &defaults).unwrap().flags.leader_elect, expected, "{line}");
+        }
+        let error = parse_with("", &[("leader-elect", "maybe".to_owned())]).err().unwrap();
+        assert!(error.to_string().contains("maybe"), "{error}");
     }
 
     #[test]

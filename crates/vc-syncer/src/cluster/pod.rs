@@ -1,5 +1,6 @@
 //! What the caches keep of a pod. Most of a spec is of no use once the pod runs.
 
+use k8s_openapi::api::core::v1::ProjectedVolumeSource;
 use mc_core::ObjectKey;
 use mc_runtime::cache::{Meta, NameOr, Projection};
 use serde::{Deserialize, Serialize};
@@ -56,8 +57,8 @@ struct Spec<'a> {
     readiness_gates: Option<&'a RawValue>,
     #[serde(borrow, skip_serializing)]
     scheduling_gates: Option<&'a RawValue>,
-    #[serde(borrow, skip_serializing)]
-    volumes: Option<&'a RawValue>,
+    #[serde(default, skip_serializing)]
+    volumes: Vec<Volume>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
     active_deadline_seconds: Option<&'a RawValue>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
@@ -82,6 +83,11 @@ struct Container<'a> {
     resources: Option<&'a RawValue>,
     #[serde(borrow, rename = "restartPolicy", skip_serializing_if = "Option::is_none")]
     restart_policy: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Volume {
+    projected: Option<ProjectedVolumeSource>,
 }
 
 fn shrink(
@@ -123,7 +129,9 @@ impl Projection for CachedPodCopy {
         let placement = placement.filter(|_| !is_daemon).map(|(cluster, node)| {
             Box::new(Placement { cluster_key: cluster.clone(), node: node.clone() })
         });
-        let volumes = spec.volumes.map_or("", RawValue::get);
+        let projected = spec.volumes.iter().flat_map(|volume| &volume.projected);
+        let sources = projected.flat_map(|volume| volume.sources.iter().flatten());
+        let mut secrets = sources.clone().flat_map(|source| &source.secret);
         // These annotations are written once, and never read from the cache.
         meta.annotations.retain(|key, _| {
             ![keys::OWNERS, keys::NAMESPACE, keys::VC_NAME, keys::VC_NAMESPACE]
@@ -131,8 +139,8 @@ impl Projection for CachedPodCopy {
         });
         Ok(Self {
             object: shrink(&meta, &body, &spec, spec.scheduling_gates.is_some())?,
-            has_tenant_tokens: volumes.contains(&format!("\"{TOKEN_SECRET}")),
-            has_super_token: volumes.contains("\"serviceAccountToken\":"),
+            has_tenant_tokens: secrets.any(|secret| secret.name.starts_with(TOKEN_SECRET)),
+            has_super_token: sources.clone().any(|source| source.service_account_token.is_some()),
             placement,
         })
     }
