@@ -35,9 +35,6 @@ pub(crate) struct Input<'a> {
     /// Whether to check by a live read that the name to be created is free. The caches hold only
     /// our copies, so they would not show another object of that name.
     pub checks_for_conflicts: bool,
-    /// Whether the executor goes on past a [`WaitFor`](super::Step::WaitFor), as in a dry run. The
-    /// steps after it must then be planned too.
-    pub plans_past_waits: bool,
     /// Why the [attempts](super::Plan::attempt) of this reconcile have been rejected so far.
     pub rejections: &'a [Rejection],
     pub caches: &'a dyn Lookup,

@@ -77,7 +77,13 @@ pub(crate) enum Step {
         pod: ObjectVersion,
         binding: Value,
     },
-    IssueTokens(Box<TokenSecret>),
+    /// Asks the tenant for tokens of a ServiceAccount. Each TokenRequest comes after its key in the
+    /// Secret.
+    RequestTokens {
+        account: ObjectKey,
+        requests: Vec<(String, Value)>,
+    },
+    StoreTokens(Box<TokenSecret>),
     /// Fails unless the tenant's quota has room for `copy` to use these amounts.
     CheckQuota {
         copy: ObjectKey,
@@ -120,11 +126,8 @@ pub(crate) enum Step {
     Replan,
 }
 
-/// A Secret to fill with new tokens of one of the tenant's ServiceAccounts.
+/// A Secret to fill with the tokens that an earlier step has requested.
 pub(crate) struct TokenSecret {
-    pub account: ObjectKey,
-    /// The TokenRequest for each key of the Secret.
-    pub requests: Vec<(String, Value)>,
     /// The Secret, without its data and its time of renewal.
     pub secret: Value,
     pub existing: Option<ObjectVersion>,

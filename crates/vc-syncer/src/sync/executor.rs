@@ -9,6 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use mc_core::{ObjectKey, Warning};
 use mc_runtime::cache::ObjectVersion;
 use mc_runtime::writer::{Change, Rejection};
+use serde_json::Value;
 use tokio::sync::MutexGuard;
 use tracing::info;
 
@@ -34,6 +35,8 @@ pub(super) struct Executor<'a> {
     pub requeue_after: Option<Duration>,
     /// The versions that the writes of the present plan have left.
     written: BTreeMap<(Side, Kind, ObjectKey), ObjectVersion>,
+    /// The replies to the present plan's requests for tokens, each after its key in the Secret.
+    tokens: Vec<(String, Value)>,
     locked: Vec<ObjectKey>,
     /// Held from a quota check to the end of its sequence.
     usage: Option<MutexGuard<'a, Usage>>,
@@ -55,7 +58,7 @@ impl<'a> Executor<'a> {
             idle_since: earlier.idle_since,
             ..SyncState::default()
         };
-        let (subject, requeue_after, written, locked, usage) = Default::default();
+        let (subject, requeue_after, written, tokens, locked, usage) = Default::default();
         Self {
             tenants,
             caches,
@@ -65,6 +68,7 @@ impl<'a> Executor<'a> {
             subject,
             requeue_after,
             written,
+            tokens,
             locked,
             usage,
         }
@@ -90,6 +94,7 @@ impl<'a> Executor<'a> {
             );
         }
         self.written.clear();
+        self.tokens.clear();
         if let Some(other) = plan.locked {
             states.set_locked(kind, &other, true);
             self.locked.push(other);
@@ -148,7 +153,14 @@ impl<'a> Executor<'a> {
                 }
                 self.state.bound = Some(pod);
             }
-            Step::IssueTokens(secret) => self.issue_tokens(*secret).await?,
+            Step::RequestTokens { account, requests } => {
+                let accounts = self.caches.of(Side::Tenant, &SERVICE_ACCOUNT)?;
+                for (key, request) in requests {
+                    let reply = accounts.post(&tenants.writer, &account, "token", request).await?;
+                    self.tokens.extend(reply.map(|reply| (key, reply)));
+                }
+            }
+            Step::StoreTokens(secret) => self.store_tokens(*secret).await?,
             Step::CheckQuota { copy, amounts } => {
                 let usage = match &mut self.usage {
                     Some(held) => held,
@@ -241,19 +253,16 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
-    async fn issue_tokens(&mut self, mut secret: TokenSecret) -> Result<()> {
-        let accounts = self.caches.of(Side::Tenant, &SERVICE_ACCOUNT)?;
-        let mut replies = Vec::new();
-        for (key, request) in std::mem::take(&mut secret.requests) {
-            let reply =
-                accounts.post(&self.tenants.writer, &secret.account, "token", request).await?;
-            replies.extend(reply.map(|reply| (key, reply)));
-        }
+    async fn store_tokens(&mut self, secret: TokenSecret) -> Result<()> {
         // A dry run gets no tokens.
-        if replies.is_empty() {
+        if self.tokens.is_empty() {
             return Ok(());
         }
-        self.write(Side::Super, &TOKENS, tokens::store(secret, &replies, Timestamp::now())?).await
+        let Key { kind, object, .. } = self.key;
+        let copy = (Side::Super, *kind, self.caches.tenant.config.copy_key(kind, object));
+        let change =
+            tokens::store(secret, &self.tokens, self.written.get(&copy), Timestamp::now())?;
+        self.write(Side::Super, &TOKENS, change).await
     }
 }
 

@@ -89,7 +89,6 @@ impl Syncer {
                     checks_for_conflicts: state.has_failed
                         || state.blocked.is_some()
                         || executor.is_dry_run(),
-                    plans_past_waits: executor.is_dry_run(),
                     rejections: &rejections,
                     caches: &executor.caches,
                     live: &live,

@@ -133,6 +133,8 @@ async fn a_pods_token_is_its_tenants_and_is_renewed(bed: &Bed) -> Result<()> {
             copy["metadata"]["uid"].clone(),
         )
         .await?;
+    // It has its owner from its creation on.
+    assert_eq!(operator.writes(r#"kind="Secret",result="ok",verb="patch""#).await?, 0.0);
 
     let token = async |volume: &str| {
         let data = super_cluster.get(kinds::SECRET, &secret).await?["data"].take();
@@ -358,12 +360,14 @@ async fn a_refused_pod_is_reported_and_runs_once_the_quota_allows(bed: &Bed) -> 
     until_eq("the Events", json!(["brief", "owner", "web"]), told).await?;
     let status = super_cluster.operator.run(&["status"]).await?.success()?;
     assert!(status.contains("default/web") && status.contains("no copy yet"), "{status}");
+    assert_eq!(super_cluster.list(kinds::SECRET, "blue-default", "").await?, [Value::Null; 0]);
 
-    blue.delete(kinds::POD, "default/brief").await?;
-    until_eq("its tokens to go", 1, async || {
-        Ok(super_cluster.list(kinds::SECRET, "blue-default", "").await?.len())
-    })
-    .await?;
+    // A token Secret without a pod or an owner, as a restore can leave one.
+    let metadata = json!({"labels": {"tenancy.x-k8s.io/v1.tokens-of": "1"}, "annotations": {"tenancy.x-k8s.io/v1.pod": "gone"}});
+    let stray = "blue-default/vc-token-1";
+    super_cluster.apply(&kinds::SECRET.object(stray, json!({"metadata": metadata}))).await?;
+    super_cluster.await_absence(kinds::SECRET, stray).await?;
+
     super_cluster.delete(QUOTA, "blue-default/none").await?;
     super_cluster.await_object(kinds::POD, COPY).await?;
     assert_eq!(operator.metric("mc_reconcile_errors_total").await?, 0.0);

@@ -43,9 +43,6 @@ pub(super) fn plan(
     if let Some(missing) = dependencies::missing(input, original)? {
         let what = format!("{missing} in the super cluster");
         plan.push(Step::WaitFor { what, timeout: Some(dependencies::TIMEOUT) });
-        if !input.plans_past_waits {
-            return Ok(());
-        }
     }
     let mut copy = pod::convert(&pod_context(input, original)?, &allowed, &pod::STEPS)?;
     reports.extend(metadata::apply(input, original, &Value::Null, &mut copy)?);
@@ -55,12 +52,11 @@ pub(super) fn plan(
         plan.push(Step::Warn(unsupported(why)));
     }
     plan.check_quota(input, &Value::Null, &copy);
-    if tokens::are_due(input, original)? {
-        tokens::issue(input, plan, original, None)?;
-    }
+    let store_tokens = tokens::request(input, plan, original, &copy)?;
     // The create is strict, since an older cluster would silently drop fields that it does not
     // know.
     plan.write(Side::Super, &POD, Change::CreateStrict(copy));
+    store_tokens.into_iter().for_each(|step| plan.push(step));
     Ok(())
 }
 

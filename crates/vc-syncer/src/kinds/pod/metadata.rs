@@ -12,7 +12,7 @@ use crate::kinds::network_policy;
 use crate::plan::{Input, Side};
 use crate::policy::metadata::SAFE_TO_EVICT;
 
-const OWNERS: &str = "metadata.ownerReferences";
+pub(super) const OWNERS: &str = "metadata.ownerReferences";
 
 /// Finishes the metadata of `copy`, and returns what there is to report. `current` is the copy as
 /// it is, or `Null`.

@@ -3,7 +3,7 @@
 //! ```text
 //! tenant:  created ───────────────────▶ bound ─▶ status … ─▶ deleted ───────────▶ gone
 //!             │                           ▲        ▲            │                  ▲
-//! super:   tokens, then the copy ─▶ scheduled ─▶ running … ─▶ deleted ─▶ ended ─▶ gone
+//! super:   the copy, with tokens ─▶ scheduled ─▶ running … ─▶ deleted ─▶ ended ─▶ gone
 //! ```
 
 mod create;

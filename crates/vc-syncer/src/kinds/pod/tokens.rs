@@ -1,5 +1,5 @@
-//! The Secret with a pod's tokens. It is created before the pod's copy, which then becomes its
-//! owner.
+//! The Secret with a pod's tokens. The tokens are requested before the pod's copy is created, and
+//! stored right after it, so that one write gives the Secret both its data and its owner.
 
 use std::time::Duration;
 
@@ -7,9 +7,11 @@ use anyhow::{Context, Result};
 use data_encoding::BASE64;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
+use mc_runtime::cache::ObjectVersion;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
+use super::metadata::OWNERS;
 use crate::conversion::keys;
 use crate::conversion::names::TOKEN_SECRET;
 use crate::conversion::pod::has_ended;
@@ -28,21 +30,24 @@ pub(crate) const RENEW_AT: &str = "renewAt";
 pub(crate) const IS_OWNED: &str = "isOwned";
 
 /// Whether the pod's tokens are missing, or must be renewed.
-pub(super) fn are_due(input: &Input<'_>, original: &Value) -> Result<bool> {
+fn are_due(input: &Input<'_>, original: &Value) -> Result<bool> {
     Ok(find(input, original)?.is_none_or(|secret| time_left(input, &secret).is_none()))
 }
 
-/// Plans new tokens for `original`, which must have its full spec.
-pub(super) fn issue(
+/// Plans the requests for new tokens of `original`, which must have its full spec. Returns the step
+/// that stores them, which must come once the copy exists.
+pub(super) fn request(
     input: &Input<'_>,
     plan: &mut Plan,
     original: &Value,
-    copy: Option<&Value>,
-) -> Result<()> {
-    let requests = Vec::from_iter(requests(original));
+    copy: &Value,
+) -> Result<Option<Step>> {
+    let requests = requests(original);
     if requests.is_empty() {
-        return Ok(());
+        return Ok(None);
     }
+    let account = input.key.sibling(original.text("spec.serviceAccountName"));
+    plan.push(Step::RequestTokens { account, requests });
     let existing = find(input, original)?;
     let mut secret = json!({"metadata": {
         "namespace": input.copy_key().namespace,
@@ -51,24 +56,24 @@ pub(super) fn issue(
         "annotations": {keys::POD: original.name()},
     }});
     if existing.as_ref().is_none_or(|existing| existing[IS_OWNED] != true) {
-        secret.set("metadata.ownerReferences", copy.map(owners));
+        secret.set(OWNERS, owners(copy));
     }
-    plan.push(Step::IssueTokens(Box::new(TokenSecret {
-        account: input.key.sibling(original.text("spec.serviceAccountName")),
-        requests,
-        secret,
-        existing: existing.map(|existing| existing.target),
-    })));
-    Ok(())
+    let existing = existing.map(|existing| existing.target);
+    Ok(Some(Step::StoreTokens(Box::new(TokenSecret { secret, existing }))))
 }
 
-/// The write that stores the `replies` to the requests of `tokens`, each with its key.
+/// The write that stores the `replies` to the requests for tokens, each with its key. `new_copy` is
+/// the pod's copy if this reconcile has created it, since the plan did not know its uid.
 pub(crate) fn store(
     tokens: TokenSecret,
     replies: &[(String, Value)],
+    new_copy: Option<&ObjectVersion>,
     now: Timestamp,
 ) -> Result<Change> {
     let (mut secret, mut keep) = (tokens.secret, Duration::MAX);
+    for (owner, copy) in secret.items_mut(OWNERS).iter_mut().zip(new_copy) {
+        owner.set("uid", &*copy.uid);
+    }
     for (key, reply) in replies {
         // The token's own `exp` can be a year, as a courtesy to old clients.
         let expiry = reply.text("status.expirationTimestamp").parse::<Timestamp>();
@@ -92,9 +97,12 @@ pub(super) fn maintain(
 ) -> Result<()> {
     if !has_ended(copy) && are_due(input, original)? {
         // The Secret's change enqueues this key again.
-        return issue(input, plan, input.in_full(Side::Tenant, original)?, Some(copy));
+        let store = request(input, plan, input.in_full(Side::Tenant, original)?, copy)?;
+        store.into_iter().for_each(|step| plan.push(step));
+        return Ok(());
     }
     let Some(secret) = find(input, original)? else { return Ok(()) };
+    // A restored Secret has lost its owner.
     if secret[IS_OWNED] != true {
         let patch = json!({"metadata": {"ownerReferences": owners(copy)}});
         plan.write(Side::Super, &TOKENS, Change::Patch(secret.target.clone(), patch));
@@ -106,7 +114,7 @@ pub(super) fn maintain(
     Ok(())
 }
 
-/// Deletes token Secrets whose pod never got a copy. With no owner, they are not garbage-collected.
+/// Deletes token Secrets that have neither a pod nor an owner, since nothing else collects them.
 pub(super) fn sweep(input: &Input<'_>, plan: &mut Plan, original: Option<&Object>) -> Result<()> {
     for secret in input.caches.list(Side::Super, &TOKENS, &input.copy_key())? {
         let uid = secret.name().trim_start_matches(TOKEN_SECRET);

@@ -101,13 +101,12 @@ impl Clusters {
                 state: &self.state,
                 last_seen: last_seen.as_ref(),
                 checks_for_conflicts: self.state.has_failed,
-                plans_past_waits: false,
                 rejections: &self.rejections,
                 caches: self,
                 live: &live,
             };
             match Plan::make(&input) {
-                Ok(plan) => break plan,
+                Ok(plan) => break up_to_waits(plan),
                 Err(read) => drop(live.insert(read.clone(), self.answer(&read))),
             }
         }
@@ -136,6 +135,17 @@ impl Clusters {
     }
 }
 
+/// The executor ends a sequence at its first wait.
+fn up_to_waits(mut plan: Plan) -> Plan {
+    for sequence in &mut plan.sequences {
+        if let Some(at) = sequence.steps.iter().position(|it| matches!(it, Step::WaitFor { .. })) {
+            sequence.steps.truncate(at + 1);
+            sequence.error = None;
+        }
+    }
+    plan
+}
+
 fn describe(step: &Step) -> Option<String> {
     Some(match step {
         Step::Write { side, kind, change, .. } => {
@@ -151,7 +161,8 @@ fn describe(step: &Step) -> Option<String> {
         Step::Require { .. } => "check the probe".to_owned(),
         Step::CheckQuota { .. } => "check the quota".to_owned(),
         Step::Bind { .. } => "bind".to_owned(),
-        Step::IssueTokens(_) => "tokens".to_owned(),
+        Step::RequestTokens { .. } => "request tokens".to_owned(),
+        Step::StoreTokens(_) => "store tokens".to_owned(),
         Step::WaitFor { what, .. } => format!("wait for {what}"),
         Step::HoldDeletion { .. } => "hold".to_owned(),
         Step::Pause(_) => "pause".to_owned(),

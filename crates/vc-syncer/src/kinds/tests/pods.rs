@@ -20,6 +20,12 @@ fn mounting(source: Value) -> Clusters {
 const CREATE: &str = "create Super Pod";
 
 #[test]
+fn tokens_are_requested_before_the_copy_and_stored_after_it() {
+    let pod = mounting(json!({"projected": {"sources": [{"serviceAccountToken": {"path": "t"}}]}}));
+    assert_eq!(pod.plan(&POD, "app/a"), "request tokens, create Super Pod, store tokens");
+}
+
+#[test]
 fn a_pod_waits_until_its_configuration_is_current() {
     let map = |value| original(json!({"data": {"a": value}}));
     let pod = mounting(json!({"configMap": {"name": "a"}}));
