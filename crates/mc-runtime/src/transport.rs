@@ -28,6 +28,10 @@ const KEEPALIVE: Duration = Duration::from_secs(15);
 /// The longest `Retry-After` that is honoured, since the pause counts towards the call's deadline.
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
+/// Each watch has a connection, which keeps the buffer that its list has grown. hyper's would grow
+/// to 400 KiB.
+const READ_BUFFER: usize = 32 << 10;
+
 /// Marks a request that heeds `Retry-After`. A lease or a watch has its own pace.
 #[derive(Clone)]
 pub(crate) struct HonoursRetryAfter;
@@ -53,7 +57,10 @@ pub(crate) fn client(config: Config, bounds: Option<Bounds>) -> anyhow::Result<C
         TimeoutConnector::new(config.rustls_https_connector_with_connector(dialer(&config)?)?);
     tls.set_connect_timeout(config.connect_timeout);
     tls.set_write_timeout(config.write_timeout);
-    let pool = Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls);
+    let pool = Builder::new(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .http1_max_buf_size(READ_BUFFER)
+        .build(tls);
     let send = service_fn(move |request: Request<_>| {
         let is_patient = request.extensions().get::<HonoursRetryAfter>().is_some();
         let reader = bounds.as_ref().map(|bounds| bounds.reader(&request));
