@@ -48,7 +48,6 @@ struct Shared {
 #[derive(PartialEq)]
 enum Purpose {
     Plain,
-    Brief,
     Test,
     Audited,
 }
@@ -59,15 +58,10 @@ impl Bed {
         Self::make(Purpose::Plain)
     }
 
-    /// A bed for a test. It is tuned like `brief`, and its clusters borrow pooled API servers.
+    /// A bed for a test. Its clusters borrow pooled API servers, and its Go programs take more
+    /// memory and less CPU.
     pub fn for_test() -> Result<Self> {
         Self::make(Purpose::Test)
-    }
-
-    /// A bed whose Go programs take more memory and start sooner, since collecting garbage is a
-    /// third of an API server's start. A program that needs over 400 MiB becomes very slow in it.
-    pub fn brief() -> Result<Self> {
-        Self::make(Purpose::Brief)
     }
 
     /// A bed whose clusters each keep an [audit log](Self::audit_log).
@@ -130,8 +124,9 @@ impl Bed {
         let mut command = self.users_command(program);
         command.env_clear().env("HOME", self.dir()).env("TMPDIR", self.dir());
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        if matches!(self.0.purpose, Purpose::Brief | Purpose::Test) {
-            command.envs([("GOGC", "off"), ("GOMEMLIMIT", "400MiB")]);
+        if self.is_for_test() {
+            // Collecting garbage at the default pace is a third of an API server's start.
+            command.envs([("GOGC", "300"), ("GOMEMLIMIT", "3GiB")]);
         }
         command
     }

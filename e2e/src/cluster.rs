@@ -92,7 +92,7 @@ impl Cluster {
             name: name.to_owned(),
             authority,
             bed: bed.clone(),
-            client: client(&kubeconfig).await?,
+            client: Client::try_from(client_config(&kubeconfig).await?)?,
             kubeconfig,
             certificate,
             api_server,
@@ -159,7 +159,7 @@ impl Cluster {
             "ingresses" => "ingress",
             plural => plural,
         };
-        let key = format!("/{}/{folder}/{}", self.name, key_of(object));
+        let key = format!("{}/{folder}/{}", self.api_server.config.etcd_prefix, key_of(object));
         self.etcd().await?.put(&self.bed, &key, &object.to_string()).await
     }
 
@@ -260,12 +260,12 @@ impl Cluster {
     }
 }
 
-async fn client(kubeconfig: &Path) -> Result<Client> {
+pub(crate) async fn client_config(kubeconfig: &Path) -> Result<Config> {
     let loaded = Kubeconfig::read_from(kubeconfig)?;
     let mut config = Config::from_custom_kubeconfig(loaded, &KubeConfigOptions::default()).await?;
     config.proxy_url = None;
     config.headers.push((axum::http::header::USER_AGENT, USER_AGENT.parse()?));
-    Ok(Client::try_from(config)?)
+    Ok(config)
 }
 
 pub(crate) fn kubeconfig(name: &str, address: &str, certificate: &str, token: &str) -> String {

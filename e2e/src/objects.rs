@@ -8,13 +8,16 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use axum::http::Method;
 use futures::{Stream, StreamExt, TryStreamExt};
+use kube::Client;
 use kube::Resource;
 use kube::api::{
-    DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, WatchEvent, WatchParams,
+    DeleteParams, EvictParams, GetParams, ListParams, Patch, PatchParams, PostParams, WatchEvent,
+    WatchParams,
 };
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request};
 use serde_json::{Value, json};
 
+use crate::cluster::client_config;
 use crate::{Cluster, eventually, until_eq};
 
 /// An API version and a kind.
@@ -125,9 +128,16 @@ impl Cluster {
     pub async fn add_crd(&self, crd: &Value) -> Result<()> {
         let applied = self.apply(crd).await?;
         let text = |pointer| applied.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        let path =
-            ["/spec/group", "/spec/versions/0/name", "/spec/names/plural"].map(text).join("/");
-        eventually(&path, async || self.text(&format!("/apis/{path}")).await.map(drop)).await
+        let path = format!("/apis/{}/{}", text("/spec/group"), text("/spec/versions/0/name"));
+        let plural = text("/spec/names/plural");
+        eventually(&format!("{path}/{plural}"), async || {
+            self.text(&format!("{path}/{plural}")).await?;
+            // Operators find a kind by discovery, which can lag behind.
+            let is_listed = self.text(&path).await?.contains(&format!(r#""name":"{plural}""#));
+            ensure!(is_listed, "discovery lacks it");
+            Ok(())
+        })
+        .await
     }
 
     /// The object, which must exist.
@@ -233,6 +243,16 @@ impl Cluster {
             body,
         )?;
         Ok(self.client.request(request).await?)
+    }
+
+    /// Asks once for a pod's eviction.
+    pub async fn evict(&self, key: &str) -> Result<()> {
+        let (namespace, name) = split(key);
+        let request = kinds::POD.requests(namespace).evict(name, &EvictParams::default())?;
+        let mut config = client_config(self.kubeconfig()).await?;
+        // A budget refuses with 429, which kube would retry for minutes.
+        config.default_retry = false;
+        Ok(Client::try_from(config)?.request_text(request).await.map(drop)?)
     }
 
     /// Waits until the object has `expected` at a JSON `pointer`; null for nothing.

@@ -58,7 +58,6 @@ fn main() -> ExitCode {
         testbed::all(),
         upgrade::all(),
         vc_syncer::all(),
-        // Its largest write needs a core for seconds, and by now CI has built all else.
         antrea_mc::all(),
     ];
     libtest_mimic::run(&arguments, all.into_iter().flatten().collect()).exit_code()

@@ -280,9 +280,10 @@ async fn old_tokens_work_and_only_a_member_that_is_silent_and_spare_is_removed(
     kubectl(&leader, &wrong, "create", &unlabelled).await?.success().map(drop)
 }
 
-async fn one_members_large_exports_keep_the_leader_within_its_charts_memory(_: &Bed) -> Result<()> {
-    // Its API server needs more memory than that of a brief bed may have.
-    let leader = AntreaCluster::leader(&Bed::new()?, "").await?;
+async fn one_members_large_exports_keep_the_leader_within_its_charts_memory(
+    bed: &Bed,
+) -> Result<()> {
+    let leader = AntreaCluster::leader(bed, "").await?;
     for name in (0..16).map(|number| format!("web{number}")) {
         let service = export_of("east").to_string().replace("web", &name);
         leader.apply(&serde_json::from_str(&service)?).await?;

@@ -1,10 +1,10 @@
 //! Services, from a ServiceExport to every member.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::*;
 use mc_e2e::antrea_mc::{AntreaCluster, COMMON};
-use mc_e2e::{Bed, kinds, until_eq};
+use mc_e2e::{Bed, after_heavy_work, kinds, until_eq};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -252,9 +252,7 @@ async fn deleting_services_with_their_exports_leaves_the_member_ready(bed: &Bed)
     east.await_absence(kinds::SERVICE, "app/antrea-mc-web").await
 }
 
-async fn ten_thousand_pods_are_imported_whole_and_too_many_are_reported(_: &Bed) -> Result<()> {
-    // Its API servers need more memory than those of a brief bed may have.
-    let bed = &Bed::new()?;
+async fn ten_thousand_pods_are_imported_whole_and_too_many_are_reported(bed: &Bed) -> Result<()> {
     let (leader, east) = pair(bed, POD_IP).await?;
     let add = async |numbers: std::ops::Range<u32>, ports: u32| {
         for number in numbers {
@@ -266,14 +264,28 @@ async fn ten_thousand_pods_are_imported_whole_and_too_many_are_reported(_: &Bed)
     };
     east.export("app/web", 80, &[]).await?;
     add(0..10, 0).await?;
-    let (_leading, member) = (leader.operator.start(&[]).await?, east.operator.start(&[]).await?);
+    // An unoptimised build on a busy machine could miss a renewal.
+    let flags = ["--leader-elect=false"];
+    let _leading = leader.operator.start(&flags).await?;
+    let member = east.operator.start(&flags).await?;
     let expected = std::collections::BTreeSet::from_iter(addresses(0, 10_000));
-    until_eq("all pods", true, async || Ok(east.imported("web").await? == expected)).await?;
+    after_heavy_work("all pods", async || {
+        let imported = east.imported("web").await?;
+        ensure!(imported == expected, "there are {}", imported.len());
+        Ok(())
+    })
+    .await?;
 
     member.stop().await?;
     add(10..80, 1).await?;
-    let member = east.operator.start(&[]).await?;
-    await_reason(&east, "app/web", "ExportTooLarge").await.with_context(|| member.log())?;
+    let _member = east.operator.start(&flags).await?;
+    after_heavy_work("the refusal", async || {
+        let export = east.get(kinds::EXPORT, "app/web").await?;
+        let condition = &export["status"]["conditions"][0];
+        ensure!(condition["reason"] == "ExportTooLarge", "{condition}");
+        Ok(())
+    })
+    .await?;
     assert!(east.imported("web").await? == expected);
     Ok(())
 }

@@ -277,10 +277,9 @@ async fn status_says_what_can_be_installed(bed: &Bed) -> Result<()> {
         .await?;
     let status =
         async |args: &[&str]| kubean.operator.run(&[&["status"], args].concat()).await?.success();
-    assert!(
-        status(&[]).await?.starts_with(
-            "Manifest manifest-v0-35-1, Kubean v0.35.1, release master, OUT OF DATE\n"
-        )
+    assert_eq!(
+        status(&[]).await?.lines().next(),
+        Some("Manifest manifest-v0-35-1, Kubean v0.35.1, release master, OUT OF DATE")
     );
 
     let _operator = kubean.operator.start(&[]).await?;

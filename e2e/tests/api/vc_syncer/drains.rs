@@ -46,12 +46,8 @@ async fn a_budget_holds_until_the_drain_timeout_and_a_daemon_keeps_no_node(
     super_cluster.await_object(BUDGET, "blue-default/web").await?;
     let status = json!({"observedGeneration": 1, "disruptionsAllowed": 0, "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1});
     super_cluster.patch_status(BUDGET, "blue-default/web", status).await?;
-    let evict = async || {
-        let eviction =
-            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "web"}});
-        super_cluster.post(kinds::POD, "blue-default/web", "eviction", &eviction).await
-    };
-    let refusal = format!("{:#}", evict().await.map(drop).unwrap_err());
+    let evict = async || super_cluster.evict("blue-default/web").await;
+    let refusal = format!("{:#}", evict().await.unwrap_err());
     assert!(refusal.contains("disruption budget"), "{refusal}");
     let taint = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": "2020-01-01T00:00:00Z"});
     super_cluster.patch(kinds::NODE, NODE, json!({"spec": {"taints": [taint]}})).await?;
