@@ -28,6 +28,9 @@ enum Command {
     Test {
         /// Only tests whose name contains this
         filter: Option<String>,
+        /// Only build them
+        #[arg(long)]
+        no_run: bool,
     },
     /// Measure a release build against its targets, and beside the controller that it replaces
     #[command(disable_help_flag = true)]
@@ -78,7 +81,7 @@ fn run(command: Command) -> Result<()> {
     let workspace = Workspace::open()?;
     match command {
         Command::Demo(passed) => workspace.exec_testbed("demo", &passed.args),
-        Command::Test { filter } => test(&workspace, filter.as_deref()),
+        Command::Test { filter, no_run } => test(&workspace, filter.as_deref(), no_run),
         Command::Bench(passed) => on_static(&workspace, Driver::Optimised, "bench", &passed.args),
         Command::Chaos(passed) => workspace.exec_testbed("chaos", &passed.args),
         Command::Churn(passed) => on_static(&workspace, Driver::Optimised, "churn", &passed.args),
@@ -116,7 +119,7 @@ fn on_static(workspace: &Workspace, driver: Driver, command: &str, args: &[Strin
     exec(&testbed, &ship::release_binaries(workspace), command, args)
 }
 
-fn test(workspace: &Workspace, filter: Option<&str>) -> Result<()> {
+fn test(workspace: &Workspace, filter: Option<&str>, no_run: bool) -> Result<()> {
     workspace.build()?;
     // Installing first keeps its progress, and any advice, apart from the tests' output.
     let testbed = workspace.binary("testbed");
@@ -125,7 +128,10 @@ fn test(workspace: &Workspace, filter: Option<&str>) -> Result<()> {
         workspace.shell,
         "cargo test --workspace --exclude xtask --locked --no-fail-fast {filter...}"
     );
-    Ok(test.env(workspace::BINARIES, &workspace.binaries).run()?)
+    Ok(test
+        .args(no_run.then_some("--no-run"))
+        .env(workspace::BINARIES, &workspace.binaries)
+        .run()?)
 }
 
 /// Whether `arg` names `operator`. `antrea-mc` names both the leader and the member.
