@@ -1,6 +1,5 @@
 //! A kube-apiserver process, and the credentials that go with it.
 
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -8,7 +7,7 @@ use anyhow::Result;
 use crate::bench::AUDIT_POLICY;
 use crate::etcd::Etcd;
 use crate::programs::{Program, find};
-use crate::{Authority, Bed, ClusterOptions, Issued, Process, free_port};
+use crate::{Authority, Bed, ClusterOptions, Process, free_port};
 
 pub(crate) struct ApiServer {
     pub port: u16,
@@ -24,9 +23,6 @@ pub(crate) struct ServerConfig {
     pub authority: Authority,
     /// The administrator's bearer token.
     pub token: String,
-    pub etcd_prefix: String,
-    /// The file with the certificate and the key that it shows to kubelets.
-    caller: PathBuf,
     program: PathBuf,
     args: Vec<String>,
 }
@@ -37,13 +33,12 @@ impl ApiServer {
         let token = format!("{:032x}", fastrand::u128(..));
         let (authority, signing) = (Authority::new(name)?, rcgen::KeyPair::generate()?);
         let serving = authority.issue("kube-apiserver", &["127.0.0.1"])?;
-        let caller = bed.dir().join(format!("{name}-caller.pem"));
+        // vn-agent identifies a tenant by its client certificate, so that has the cluster's name.
+        let caller = authority.issue(name, &[])?;
         let etcd = bed.etcd().await?;
 
         let mut args = vec![
             format!("--etcd-prefix=/{name}"),
-            format!("--kubelet-client-certificate={}", caller.display()),
-            format!("--kubelet-client-key={}", caller.display()),
             format!("--service-cluster-ip-range={}", options.service_range),
         ];
         let fixed = [
@@ -61,6 +56,8 @@ impl ApiServer {
         let mut files = vec![
             ("--tls-cert-file", "tls.crt", serving.certificate),
             ("--tls-private-key-file", "tls.key", serving.key),
+            ("--kubelet-client-certificate", "caller.crt", caller.certificate),
+            ("--kubelet-client-key", "caller.key", caller.key),
             ("--service-account-key-file", "sa.pub", signing.public_key_pem()),
             ("--service-account-signing-key-file", "sa.key", signing.serialize_pem()),
             ("--token-auth-file", "tokens.csv", format!("{token},admin,1,system:masters\n")),
@@ -77,31 +74,13 @@ impl ApiServer {
         }
 
         let program = if options.is_older { Program::OlderApiServer } else { Program::ApiServer };
-        let config = ServerConfig {
-            bed: bed.clone(),
-            authority,
-            token,
-            etcd_prefix: format!("/{name}"),
-            caller,
-            program: find(program)?,
-            args,
-        };
-        config.call_kubelets_as(name)?;
+        let config =
+            ServerConfig { bed: bed.clone(), authority, token, program: find(program)?, args };
         config.spawn(bed, name, etcd, free_port()?)
     }
 }
 
 impl ServerConfig {
-    /// vn-agent identifies a tenant by the name in its API server's certificate. A running server
-    /// reads that anew for each connection.
-    pub(crate) fn call_kubelets_as(&self, name: &str) -> Result<()> {
-        let Issued { certificate, key } = self.authority.issue(name, &[])?;
-        // The server must never see half of it.
-        let draft = self.caller.with_extension("new");
-        fs::write(&draft, certificate + &key)?;
-        Ok(fs::rename(draft, &self.caller)?)
-    }
-
     /// Starts a server that belongs to `bed`.
     pub(crate) fn spawn(&self, bed: &Bed, name: &str, etcd: &Etcd, port: u16) -> Result<ApiServer> {
         let mut command = bed.command(&self.program);

@@ -19,6 +19,7 @@ pub(super) fn all() -> Vec<Trial> {
         a_mirrored_service_gets_its_copys_ip_and_loses_nothing,
         mirroring_loses_no_service_to_a_policy_nor_what_it_owns,
         a_service_shows_the_ip_and_node_port_that_work_and_keeps_its_managers,
+        a_taken_health_check_port_is_reported_and_a_former_alias_keeps_its_ip,
         a_tenant_that_cannot_have_the_ips_is_told_how,
         upstreams_gates_have_their_effects,
     ]
@@ -46,6 +47,7 @@ async fn a_service_keeps_its_allocations_through_edits_and_shows_them_upward(
         copy["metadata"]["annotations"]["tenancy.x-k8s.io/clusterIP"],
         original["spec"]["clusterIP"]
     );
+    assert_eq!(copy["spec"]["healthCheckNodePort"], original["spec"]["healthCheckNodePort"]);
     blue.await_field(kinds::SERVICE, "default/web", SUPER_IP, copy["spec"]["clusterIP"].clone())
         .await?;
     super_cluster
@@ -372,6 +374,29 @@ async fn a_service_shows_the_ip_and_node_port_that_work_and_keeps_its_managers(
     blue.patch(kinds::SERVICE, "default/free", ask_for(30082)).await?;
     assert_eq!(await_agreement("free").await?[1], 30084);
     await_rest(&operator).await
+}
+
+async fn a_taken_health_check_port_is_reported_and_a_former_alias_keeps_its_ip(
+    bed: &Bed,
+) -> Result<()> {
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let _operator = super_cluster.operator.start(&[]).await?;
+    let taken = json!({"type": "NodePort", "clusterIP": "10.96.0.20", "ports": [{"port": 80, "nodePort": 30001}]});
+    super_cluster.apply(&service("default/taken", taken)).await?;
+    let ports = json!([{"port": 80, "nodePort": 30002}]);
+    let local = json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "healthCheckNodePort": 30001, "ports": ports});
+    blue.apply(&service("default/web", local)).await?;
+    let copy = super_cluster.await_object(kinds::SERVICE, "blue-default/web").await?;
+    let working = &copy["spec"]["healthCheckNodePort"];
+    blue.await_warning("default", &format!("node port {working}, and not on 30001")).await?;
+    assert_eq!(copy["spec"]["ports"][0]["nodePort"], 30002);
+
+    let alias = json!({"type": "ExternalName", "externalName": "a.test"});
+    blue.apply(&service("default/alias", alias)).await?;
+    super_cluster.await_object(kinds::SERVICE, "blue-default/alias").await?;
+    let spec = json!({"type": "ClusterIP", "externalName": null, "clusterIP": "10.96.200.1"});
+    blue.patch(kinds::SERVICE, "default/alias", json!({"spec": spec})).await?;
+    super_cluster.await_field(kinds::SERVICE, "blue-default/alias", IP, "10.96.200.1").await
 }
 
 async fn a_tenant_that_cannot_have_the_ips_is_told_how(bed: &Bed) -> Result<()> {

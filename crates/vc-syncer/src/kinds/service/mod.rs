@@ -127,6 +127,10 @@ impl Downward for Rule {
         let current = copy.clone();
         context.conversion.copy_meta_down(original, copy);
         service::update(original, copy);
+        // An `ExternalName` that changes its type gets its first IP.
+        if !current.has("spec.clusterIP") {
+            ranges::ask_for_ip(context, original, copy)?;
+        }
         node_ports::ask(context, original, copy);
         if context.conversion.has(Gate::VServiceExternalIP) {
             copy.copy_from(&current, "spec.externalIPs");
