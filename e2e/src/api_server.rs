@@ -23,6 +23,7 @@ pub(crate) struct ServerConfig {
     pub authority: Authority,
     /// The administrator's bearer token.
     pub token: String,
+    pub etcd_prefix: String,
     program: PathBuf,
     args: Vec<String>,
 }
@@ -74,8 +75,14 @@ impl ApiServer {
         }
 
         let program = if options.is_older { Program::OlderApiServer } else { Program::ApiServer };
-        let config =
-            ServerConfig { bed: bed.clone(), authority, token, program: find(program)?, args };
+        let config = ServerConfig {
+            bed: bed.clone(),
+            authority,
+            token,
+            etcd_prefix: format!("/{name}"),
+            program: find(program)?,
+            args,
+        };
         config.spawn(bed, name, etcd, free_port()?)
     }
 }

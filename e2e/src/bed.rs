@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result};
@@ -42,6 +42,7 @@ struct Shared {
     names: AtomicU32,
     etcd: OnceCell<Etcd>,
     purpose: Purpose,
+    borrows_servers: AtomicBool,
     after_exit: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
 }
 
@@ -96,6 +97,7 @@ impl Bed {
             janitor,
             names: 0.into(),
             etcd: OnceCell::new(),
+            borrows_servers: (purpose == Purpose::Test).into(),
             purpose,
             after_exit: Mutex::default(),
         })))
@@ -124,7 +126,7 @@ impl Bed {
         let mut command = self.users_command(program);
         command.env_clear().env("HOME", self.dir()).env("TMPDIR", self.dir());
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        if self.is_for_test() {
+        if self.0.purpose == Purpose::Test {
             // Collecting garbage at the default pace is a third of an API server's start.
             command.envs([("GOGC", "300"), ("GOMEMLIMIT", "3GiB")]);
         }
@@ -155,8 +157,14 @@ impl Bed {
         self.0.after_exit.lock().push(Box::new(action));
     }
 
-    pub(crate) fn is_for_test(&self) -> bool {
-        self.0.purpose == Purpose::Test
+    /// Gives its later clusters API servers of their own. A pooled server does not have its cluster's
+    /// name in its client certificate, by which vn-agent identifies a tenant.
+    pub fn stop_borrowing_servers(&self) {
+        self.0.borrows_servers.store(false, Ordering::Relaxed);
+    }
+
+    pub(crate) fn borrows_servers(&self) -> bool {
+        self.0.borrows_servers.load(Ordering::Relaxed)
     }
 
     /// Starts a [`Bed::command`] in the background, with its output in files named after `name`.

@@ -62,8 +62,8 @@ pub struct Cluster {
 impl Cluster {
     /// Starts a cluster and waits until it is ready.
     pub async fn start(bed: &Bed, name: &str, options: ClusterOptions) -> Result<Self> {
-        let mut cluster = if bed.is_for_test() {
-            let pooled = pool::take(name, options).await?;
+        let mut cluster = if bed.borrows_servers() {
+            let pooled = pool::take(options).await?;
             let cluster = Self::around(bed, name, Arc::clone(&pooled.server), None).await?;
             pooled.lend_to(bed)?;
             cluster

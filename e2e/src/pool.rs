@@ -32,23 +32,20 @@ pub(crate) struct Entry {
 }
 
 /// An idle server for such a cluster, or else a new one.
-pub(crate) async fn take(name: &str, options: ClusterOptions) -> Result<Entry> {
+pub(crate) async fn take(options: ClusterOptions) -> Result<Entry> {
     static STARTED: AtomicU32 = AtomicU32::new(0);
     let fits = (options.service_range, options.is_older);
     let idle = {
         let mut idle = IDLE.lock();
         idle.iter().position(|entry| entry.fits == fits).and_then(|at| idle.remove(at))
     };
-    let entry = match idle {
-        Some(entry) => entry,
-        None => {
-            let bed = Bed::for_test()?;
-            let own_name = format!("pooled-{}", STARTED.fetch_add(1, Ordering::Relaxed));
-            let server = Arc::new(ApiServer::spawn(&bed, &own_name, options).await?);
-            Entry { server, fits, etcd: bed.etcd().await?.gateway(), initial_keys: None }
-        }
-    };
-    entry.server.config.call_kubelets_as(name).map(|()| entry)
+    if let Some(entry) = idle {
+        return Ok(entry);
+    }
+    let bed = Bed::for_test()?;
+    let name = format!("pooled-{}", STARTED.fetch_add(1, Ordering::Relaxed));
+    let server = Arc::new(ApiServer::spawn(&bed, &name, options).await?);
+    Ok(Entry { server, fits, etcd: bed.etcd().await?.gateway(), initial_keys: None })
 }
 
 impl Entry {

@@ -133,8 +133,14 @@ fn parse_from<Cli: Parser>(
     args: impl Iterator<Item = OsString>,
     defaults: &[(&str, String)],
 ) -> Result<Cli, clap::Error> {
+    let args = Vec::from_iter(args);
+    // A subcommand would parse a bad default even though the flag overrides it.
+    let is_given = |flag: &str| {
+        let mut given = args.iter().filter_map(|arg| arg.to_str()?.strip_prefix('-'));
+        given.any(|arg| arg.trim_start_matches('-').split('=').next() == Some(flag))
+    };
     let command = Cli::command().mut_args(|arg| {
-        match defaults.iter().find(|(flag, _)| arg.get_long() == Some(flag)) {
+        match defaults.iter().find(|(flag, _)| arg.get_long() == Some(flag) && !is_given(flag)) {
             Some((_, value)) => arg.default_value(value),
             None => arg,
         }
@@ -148,11 +154,12 @@ fn parse_from<Cli: Parser>(
         // A single letter such as `-v` stays a short flag, even if a long flag has that name.
         name.len() > 1 && command.get_arguments().any(names)
     };
-    let args =
-        Vec::from_iter(args.map(|arg| match arg.to_str().and_then(|arg| arg.strip_prefix('-')) {
+    let args = Vec::from_iter(args.into_iter().map(|arg| {
+        match arg.to_str().and_then(|arg| arg.strip_prefix('-')) {
             Some(flag) if is_long(flag) => format!("--{flag}").into(),
             _ => arg,
-        }));
+        }
+    }));
     Cli::from_arg_matches(&command.try_get_matches_from(args)?)
 }
 
@@ -192,8 +199,10 @@ mod tests {
         {
             assert_eq!(parse_with(line, &defaults).unwrap().flags.leader_elect, expected, "{line}");
         }
-        let error = parse_with("", &[("leader-elect", "maybe".to_owned())]).err().unwrap();
+        let bad = [("leader-elect", "maybe".to_owned())];
+        let error = parse_with("", &bad).err().unwrap();
         assert!(error.to_string().contains("maybe"), "{error}");
+        assert!(parse_with("--leader-elect diff", &bad).unwrap().flags.leader_elect);
     }
 
     #[test]

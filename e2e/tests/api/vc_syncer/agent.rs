@@ -96,8 +96,9 @@ async fn call_trusting(
 }
 
 async fn a_tenant_reaches_its_own_pods_and_nothing_else(bed: &Bed) -> Result<()> {
+    bed.stop_borrowing_servers();
     let (port, kubelet) = (free_port()?, kubelet(None).await?);
-    let (super_cluster, [team, rival]) = SuperCluster::with_tenants(
+    let (super_cluster, [team, team_a]) = SuperCluster::with_tenants(
         bed,
         &[&format!("--set=vnAgent.port={port}")],
         ["team", "team-a"],
@@ -110,11 +111,11 @@ async fn a_tenant_reaches_its_own_pods_and_nothing_else(bed: &Bed) -> Result<()>
     let long = "n".repeat(63);
     let mut copies = Vec::new();
     for namespace in ["x", &long] {
-        rival.add_namespace(namespace).await?;
-        rival
+        team_a.add_namespace(namespace).await?;
+        team_a
             .apply(&kinds::SERVICE_ACCOUNT.object(&format!("{namespace}/default"), json!({})))
             .await?;
-        rival.apply(&pod(&format!("{namespace}/web"), json!({}))).await?;
+        team_a.apply(&pod(&format!("{namespace}/web"), json!({}))).await?;
         let stamped = async || {
             super_cluster
                 .list(kinds::POD, "", "")
@@ -125,30 +126,35 @@ async fn a_tenant_reaches_its_own_pods_and_nothing_else(bed: &Bed) -> Result<()>
                 })
                 .ok_or(anyhow::anyhow!("none"))
         };
-        let home = eventually("its copy", stamped).await?["metadata"]["namespace"]
+        let super_namespace = eventually("its copy", stamped).await?["metadata"]["namespace"]
             .as_str()
             .unwrap()
             .to_owned();
-        copies.push(super_cluster.run_pod(&format!("{home}/web"), "10.244.0.7").await?);
-        rival
+        copies.push(super_cluster.run_pod(&format!("{super_namespace}/web"), "10.244.0.7").await?);
+        team_a
             .await_field(kinds::POD, &format!("{namespace}/web"), "/status/phase", "Running")
             .await?;
-        let logs =
-            run(rival.tool(Program::Kubectl)?.args(["-n", namespace, "logs", "web", "--since=5s"]))
-                .await?
-                .success()?;
+        let logs = run(team_a.tool(Program::Kubectl)?.args([
+            "-n",
+            namespace,
+            "logs",
+            "web",
+            "--since=5s",
+        ]))
+        .await?
+        .success()?;
         assert!(
-            logs.starts_with(&format!("/containerLogs/{home}/web/main?sinceSeconds=5")),
+            logs.starts_with(&format!("/containerLogs/{super_namespace}/web/main?sinceSeconds=5")),
             "{logs}"
         );
     }
 
-    let (own, logs) = (rival.authority.issue("team-a", &[])?, "/containerLogs/x/web/main");
+    let (own, logs) = (team_a.authority.issue("team-a", &[])?, "/containerLogs/x/web/main");
     for (caller, path, status) in [
         (Some(own.clone()), logs, 200),
         (None, logs, 403),
         (Some(team.authority.issue("team-a", &[])?), logs, 403),
-        (Some(rival.authority.issue("nobody", &[])?), logs, 403),
+        (Some(team_a.authority.issue("nobody", &[])?), logs, 403),
         (Some(team.authority.issue("team", &[])?), "/containerLogs/a-x/web/main", 404),
         (Some(own.clone()), "/exec/x/web/another-uid/main?command=sh", 404),
         (Some(own.clone()), "/pods", 403),
@@ -178,6 +184,7 @@ async fn a_tenant_reaches_its_own_pods_and_nothing_else(bed: &Bed) -> Result<()>
 }
 
 async fn errors_read_as_they_do_on_the_super_cluster(bed: &Bed) -> Result<()> {
+    bed.stop_borrowing_servers();
     let port = free_port()?;
     let (super_cluster, blue, _operator) = running_pod(bed, port).await?;
     set_kubelet_port(&super_cluster, refusing_kubelet().await?).await?;

@@ -64,12 +64,12 @@ async fn it_cannot_forge_ownership(bed: &Bed) -> Result<()> {
 }
 
 async fn it_cannot_enter_another_namespace(bed: &Bed) -> Result<()> {
-    let (super_cluster, [team, rival]) =
+    let (super_cluster, [team, team_a]) =
         SuperCluster::with_tenants(bed, &[], ["team", "team-a"]).await?;
     let operator = super_cluster.operator.start(OFTEN).await?;
     super_cluster.add_namespace("team-operators").await?;
-    rival.add_namespace("x").await?;
-    rival.apply(&config_map("x/data", "theirs")).await?;
+    team_a.add_namespace("x").await?;
+    team_a.apply(&config_map("x/data", "theirs")).await?;
     super_cluster.await_object(kinds::CONFIG_MAP, "team-a-x/data").await?;
     for namespace in ["a-x", "operators"] {
         team.add_namespace(namespace).await?;
