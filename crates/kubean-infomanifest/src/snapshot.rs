@@ -85,17 +85,17 @@ impl Snapshot {
 impl Caches {
     pub(crate) fn watch(runtime: &mut Runtime, options: &Options) -> [Self; 2] {
         let named = options.kubean_namespace.clone().filter(|namespace| !namespace.is_empty());
-        let home = named.unwrap_or_else(|| runtime.namespace().to_owned());
+        let namespace = named.unwrap_or_else(|| runtime.namespace().to_owned());
         let maps = |cache| Watch::all(cache, Kind::built_in::<ConfigMap>());
         let local_service = [
-            Single::watch(runtime, maps("mirrors"), ObjectKey::new(&home, MIRRORS_MAP)),
+            Single::watch(runtime, maps("mirrors"), ObjectKey::new(&namespace, MIRRORS_MAP)),
             Single::watch(
                 runtime,
                 maps("mirrors-in-default").if_permitted(),
                 ObjectKey::new("default", MIRRORS_MAP),
             ),
         ];
-        let config = Single::watch(runtime, maps("config"), ObjectKey::new(&home, CONFIG_MAP));
+        let config = Single::watch(runtime, maps("config"), ObjectKey::new(&namespace, CONFIG_MAP));
 
         let kubeans =
             |kind| Watch::of(Kind::foreign("Kubean", GROUP, kind, &["v1alpha1"])).optional();
@@ -104,7 +104,7 @@ impl Caches {
                 Watch::all(generation.manifest_crd, Kind::built_in::<CustomResourceDefinition>());
             Self {
                 generation,
-                options: Options { kubean_namespace: Some(home.clone()), ..options.clone() },
+                options: Options { kubean_namespace: Some(namespace.clone()), ..options.clone() },
                 manifests: runtime.cache(kubeans(generation.manifest_kind)),
                 sets: runtime.cache(kubeans(generation.set_kind)),
                 schema: Single::watch(

@@ -46,12 +46,12 @@ pub(crate) struct Access {
 impl Access {
     pub(super) async fn client(&self) -> anyhow::Result<Client> {
         // Credentials come from STS in the cluster's own Region, if that is known.
-        let home = DefaultRegionChain::builder().build().region().await;
-        let home = home.filter(|region| !region.as_ref().is_empty());
-        let home = home.or(self.registry_region.clone()).context(
+        let region = DefaultRegionChain::builder().build().region().await;
+        let region = region.filter(|region| !region.as_ref().is_empty());
+        let region = region.or(self.registry_region.clone()).context(
             "no AWS Region: set AWS_REGION (the chart's aws.region), or `region` in the AWS config file",
         )?;
-        let registry = self.registry_region.clone().unwrap_or(home.clone());
+        let registry = self.registry_region.clone().unwrap_or(region.clone());
         info!(region = %registry, role = self.role_arn, "using Cloud Map");
 
         // By default the SDK waits minutes for a reply.
@@ -59,7 +59,8 @@ impl Access {
             .operation_attempt_timeout(Duration::from_secs(5))
             .operation_timeout(Duration::from_secs(12))
             .build();
-        let sdk_config = aws_config::from_env().region(home).timeout_config(timeouts).load().await;
+        let sdk_config =
+            aws_config::from_env().region(region).timeout_config(timeouts).load().await;
         let mut config =
             Builder::from(&sdk_config).region(registry).interceptor(NoPrefixOnAddresses);
         if let Some(arn) = &self.role_arn {

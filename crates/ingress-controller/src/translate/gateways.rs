@@ -168,7 +168,7 @@ impl Translation<'_> {
         for (at, Certificate { hosts, secret, origin, .. }) in ordinary.into_iter().enumerate() {
             let copy = self.copy_name(pods, secret, origin, references);
             let credential = children.credential(pods, secret, origin, copy);
-            let port_name = format!("{}:{at}", names::server_prefix(self.home(), name));
+            let port_name = format!("{}:{at}", names::server_prefix(self.child_namespace(), name));
             servers.push(https_server(hosts, &port_name, port, &credential));
         }
         servers.sort_by_cached_key(|server| server["port"]["name"].to_string());
@@ -179,7 +179,7 @@ impl Translation<'_> {
                 self.namesake(pods, references),
                 pods.side == ClusterLocal,
             );
-            let key = ObjectKey::new(self.home(), name);
+            let key = ObjectKey::new(self.child_namespace(), name);
             let gateway = Child::istio(ChildKind::Gateway, key, self.owner(), pods.spec(&servers));
             children.add_gateway(pods, Child { labels: self.own_labels(), ..gateway });
         }
@@ -213,7 +213,7 @@ impl Translation<'_> {
     pub(crate) fn could_use(&self, reference: &str) -> bool {
         let own = |service, is_local| {
             let name = names::own_gateway(&self.ingress.key.name, service, is_local);
-            ObjectKey::new(self.home(), name)
+            ObjectKey::new(self.child_namespace(), name)
         };
         let mut keys = self.config.istio.all().flat_map(|gateway| {
             [gateway.key.clone(), own(&gateway.service, false), own(&gateway.service, true)]

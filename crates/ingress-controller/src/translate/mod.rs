@@ -122,7 +122,7 @@ impl<'a> Translation<'a> {
     }
 
     /// The namespace of the Ingress's own children.
-    fn home(&self) -> &str {
+    fn child_namespace(&self) -> &str {
         match &*self.ingress.key.namespace {
             "" => &self.config.settings.namespace,
             namespace => namespace,

@@ -120,14 +120,15 @@ impl<'a> Translation<'a> {
         } else if !configured.is_empty() {
             // Istio refuses two spellings of one namespace.
             let all = configured.iter().chain(readers).map(String::as_str);
-            let all = all.map(|namespace| if namespace == self.home() { "." } else { namespace });
+            let all = all
+                .map(|namespace| if namespace == self.child_namespace() { "." } else { namespace });
             spec["exportTo"] = json!(BTreeSet::from_iter(all));
         }
         let mut labels = self.own_labels();
         let passed_on =
             self.ingress.labels.iter().filter(|(key, _)| ROUTE_LABELS.contains(&key.as_str()));
         labels.extend(passed_on.map(|(key, value)| (key.clone(), value.clone())));
-        let key = ObjectKey::new(self.home(), name);
+        let key = ObjectKey::new(self.child_namespace(), name);
         let child = Child::istio(ChildKind::VirtualService, key, self.owner(), spec);
         Child { labels, annotations: self.ingress.annotations.clone(), ..child }
     }

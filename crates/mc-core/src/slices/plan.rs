@@ -143,13 +143,14 @@ impl<'a> EndpointSlicePlan<'a> {
         if idle.is_empty() {
             return spare;
         }
-        let mut homes: HashMap<IpAddr, usize> = HashMap::new();
+        let mut group_of: HashMap<IpAddr, usize> = HashMap::new();
         for (at, group) in groups.iter().enumerate() {
-            homes.extend(group.pending().map(|ip| (ip, at)));
+            group_of.extend(group.pending().map(|ip| (ip, at)));
         }
         for (name, slice) in idle {
-            let home = slice.backends.iter().find_map(|backend| homes.get(&backend.address.ip()));
-            match home.map(|&at| (at, groups[at].claim(&slice.backends, self.limit))) {
+            let group =
+                slice.backends.iter().find_map(|backend| group_of.get(&backend.address.ip()));
+            match group.map(|&at| (at, groups[at].claim(&slice.backends, self.limit))) {
                 Some((at, backends)) if !backends.is_empty() => {
                     drafts[at].push(Draft { name: Some(name), backends, changed: true });
                 }

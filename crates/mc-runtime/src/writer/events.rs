@@ -103,7 +103,7 @@ impl Writer {
             return true;
         }
         let namespace = Some(target.key.namespace.clone()).filter(|name| !name.is_empty());
-        let home = namespace.clone().unwrap_or("default".to_owned());
+        let event_namespace = namespace.clone().unwrap_or("default".to_owned());
         let (api_version, kind) = match kind {
             Some((api_version, kind)) => (Some(api_version.to_owned()), kind),
             None => {
@@ -133,11 +133,14 @@ impl Writer {
         let create = async {
             match cache.is_remote() {
                 // A remote cluster's role may allow only core/v1 Events, and not `events.k8s.io`.
-                true => Api::namespaced(client, &home)
+                true => Api::namespaced(client, &event_namespace)
                     .create(&params, &in_older_api(event))
                     .await
                     .map(drop),
-                false => Api::namespaced(client, &home).create(&params, &event).await.map(drop),
+                false => Api::namespaced(client, &event_namespace)
+                    .create(&params, &event)
+                    .await
+                    .map(drop),
             }
         };
         match self.send("Event", "create", create).await {

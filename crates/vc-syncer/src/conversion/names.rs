@@ -64,10 +64,11 @@ impl Conversion {
 
     /// Rewrites a super cluster's `message` about `namespace` to use the tenant's namespace names.
     pub fn tenant_message(&self, message: &str, namespace: &str) -> String {
-        let (home, prefix) = (self.super_namespace(namespace), format!("{}-", self.tenant.key));
+        let (super_namespace, prefix) =
+            (self.super_namespace(namespace), format!("{}-", self.tenant.key));
         let ends_a_name = |letter: char| !letter.is_ascii_alphanumeric() && letter != '-';
         let translate = |word: &str| match word.split_at(word.trim_end_matches(ends_a_name).len()) {
-            (name, end) if name == home => format!("{namespace}{end}"),
+            (name, end) if name == super_namespace => format!("{namespace}{end}"),
             // Strip the cluster key only before a slash. Elsewhere it may start a pod's name.
             (_, "/") => word.strip_prefix(&prefix).unwrap_or(word).to_owned(),
             _ => word.to_owned(),

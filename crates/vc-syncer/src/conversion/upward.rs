@@ -53,11 +53,11 @@ mod tests {
     #[test]
     fn an_event_speaks_in_the_tenants_terms_even_of_a_shortened_namespace() {
         for namespace in ["web".to_owned(), "n".repeat(63)] {
-            let home = conversion().super_namespace(&namespace);
+            let super_namespace = conversion().super_namespace(&namespace);
             let source = json!({
-                "metadata": {"namespace": home, "name": "a.1", "uid": "e"},
-                "involvedObject": {"kind": "Pod", "namespace": home, "name": "a", "uid": "p", "resourceVersion": "3"},
-                "message": format!("assigned {home}/a, beside team-db/b and team-c"),
+                "metadata": {"namespace": super_namespace, "name": "a.1", "uid": "e"},
+                "involvedObject": {"kind": "Pod", "namespace": super_namespace, "name": "a", "uid": "p", "resourceVersion": "3"},
+                "message": format!("assigned {super_namespace}/a, beside team-db/b and team-c"),
             });
             let subject = json!({"metadata": {"namespace": namespace, "uid": "v"}});
             let expected = json!({

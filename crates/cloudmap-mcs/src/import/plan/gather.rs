@@ -231,8 +231,9 @@ fn lacks_endpoints(part: &[&Instance]) -> bool {
 }
 
 /// Whether the import's slices have just the pods that are in `own`.
-fn shows_pods(objects: &Objects, home: &Identity, own: &Instances) -> bool {
-    let contents = objects.slices_of(home.cluster.as_str()).filter_map(|it| it.content.as_ref());
+fn shows_pods(objects: &Objects, identity: &Identity, own: &Instances) -> bool {
+    let contents =
+        objects.slices_of(identity.cluster.as_str()).filter_map(|it| it.content.as_ref());
     let shown: BTreeSet<_> = contents.flat_map(|content| &content.backends).collect();
     let pods = own.values().filter_map(|instance| match instance {
         Instance::Endpoint(endpoint, _) => Some(&endpoint.backend),

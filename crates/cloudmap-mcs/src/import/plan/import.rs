@@ -73,7 +73,8 @@ impl DesiredImport<'_> {
         let is_local =
             self.service.settings.is_some_and(|s| s.traffic_policy == TrafficPolicy::Local);
         let with_pods = self.service.sources.iter().filter(|source| !source.endpoints.is_empty());
-        let all_remote = with_pods.map(|source| source.cluster != self.home).min() == Some(true);
+        let all_remote =
+            with_pods.map(|source| source.cluster != self.own_cluster).min() == Some(true);
         ImportStatus {
             names,
             ips,

@@ -41,7 +41,7 @@ pub(super) struct DesiredImport<'a> {
     /// The desired sources annotation of the import.
     pub sources: Sources,
     /// The importing cluster.
-    home: &'a ClusterId,
+    own_cluster: &'a ClusterId,
     schema: &'a Schema,
     single_ip: bool,
 }
@@ -90,7 +90,7 @@ impl<'a> DesiredImport<'a> {
     pub(super) fn new(
         key: &'a ObjectKey,
         mut service: Resolved<'a>,
-        home: &'a ClusterId,
+        own_cluster: &'a ClusterId,
         (layout, schema): (Layout, &'a Schema),
     ) -> Self {
         let headless = service.service_type == ServiceType::Headless;
@@ -102,7 +102,7 @@ impl<'a> DesiredImport<'a> {
             service,
             dropped: Vec::new(),
             sources: Sources::default(),
-            home,
+            own_cluster,
             schema,
             single_ip,
         }

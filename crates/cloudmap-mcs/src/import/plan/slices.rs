@@ -104,7 +104,7 @@ impl DesiredImport<'_> {
 
         let mut backend = endpoint.backend.clone();
         // Drop another cluster's node name, since a node here may have the same name.
-        backend.node_name.take_if(|_| source.cluster != self.home);
+        backend.node_name.take_if(|_| source.cluster != self.own_cluster);
         Some((backend, Port { name, app_protocol, ..endpoint.endpoint_port.clone() }))
     }
 }

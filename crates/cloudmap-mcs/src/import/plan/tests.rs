@@ -83,9 +83,13 @@ impl Case {
     }
 
     fn plan<T>(&self, plan: impl FnOnce(&DesiredImport, &[ServicePlan]) -> T) -> T {
-        let (home, resolved) = (identity("west").cluster, resolve(&self.service).unwrap());
-        let desired =
-            DesiredImport::new(&self.service.key, resolved, &home, (self.layout, &self.schema));
+        let (own_cluster, resolved) = (identity("west").cluster, resolve(&self.service).unwrap());
+        let desired = DesiredImport::new(
+            &self.service.key,
+            resolved,
+            &own_cluster,
+            (self.layout, &self.schema),
+        );
         plan(&desired, &desired.service_plans(&self.listed, self.services.clone()))
     }
 
@@ -406,9 +410,9 @@ fn a_silent_cluster_is_dropped_only_while_another_has_a_ready_pod() {
         let mut other = north();
         other.backend.ready = ready;
         let case = case(Auto, &[east(), other]);
-        let (home, resolved) = (identity("west").cluster, resolve(&case.service).unwrap());
+        let (own_cluster, resolved) = (identity("west").cluster, resolve(&case.service).unwrap());
         let mut desired =
-            DesiredImport::new(&case.service.key, resolved, &home, (Auto, &case.schema));
+            DesiredImport::new(&case.service.key, resolved, &own_cluster, (Auto, &case.schema));
         desired.drop_endpoints(|id| id.as_str() == "east");
         assert_eq!(desired.dropped.len(), dropped);
     }

@@ -67,13 +67,13 @@ fn is_safe_to_evict(original: &Value, current: &Value) -> bool {
 /// its Namespace stands in: that one never goes before the pod should.
 fn add_controller(input: &Input<'_>, copy: &mut Value) -> Result<()> {
     if !copy.has(OWNERS)
-        && let Some(home) = input.caches.get(
+        && let Some(namespace) = input.caches.get(
             Side::Super,
             &NAMESPACE,
             &ObjectKey::cluster_scoped(copy.namespace()),
         )?
     {
-        let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": home.name(), "uid": home.uid(), "controller": true});
+        let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": namespace.name(), "uid": namespace.uid(), "controller": true});
         copy.set_items(OWNERS, [owner]);
     }
     Ok(())
