@@ -196,18 +196,23 @@ async fn measure(operator: Operator, options: &bench::Options) -> Result<bool> {
     }
 }
 
+/// By default the scenarios that need equally many clusters come in a row, so that they share them.
 fn scenarios_of(chosen: &[Operator]) -> Vec<nodes::Scenario> {
-    let operators = if chosen.is_empty() { Operator::value_variants() } else { chosen };
-    operators.iter().map(Operator::scenario).collect()
+    if !chosen.is_empty() {
+        return chosen.iter().map(Operator::scenario).collect();
+    }
+    let mut all = Vec::from_iter(Operator::value_variants().iter().map(Operator::scenario));
+    all.sort_by_key(|scenario| std::cmp::Reverse(scenario.clusters));
+    all
 }
 
 async fn e2e(chosen: &[Operator], options: &nodes::Options) -> Result<ExitCode> {
-    let mut scenarios = scenarios_of(chosen).into_iter().peekable();
-    while let Some(scenario) = scenarios.next() {
-        let is_last = scenarios.peek().is_none();
-        let run =
-            async |bed: &Bed| nodes::run(bed, options, scenario, is_last).await.map(|()| true);
-        let code = in_bed(&format!("the scenario {}", scenario.name), run).await?;
+    let scenarios = scenarios_of(chosen);
+    let mut groups = scenarios.chunk_by(|one, next| one.clusters == next.clusters).peekable();
+    while let Some(group) = groups.next() {
+        let is_last = groups.peek().is_none();
+        let run = async |bed: &Bed| nodes::run(bed, options, group, is_last).await.map(|()| true);
+        let code = in_bed("the end-to-end test", run).await?;
         if code != ExitCode::SUCCESS {
             return Ok(code);
         }

@@ -28,6 +28,11 @@ impl NodeCluster {
         Self { name: name.to_owned(), bed: bed.clone(), kubeconfig: kubeconfig.to_owned(), gateway }
     }
 
+    /// The same cluster, with its clients and clean-up in another bed.
+    pub(super) fn in_bed(&self, bed: &Bed) -> Self {
+        Self::new(bed, &self.name, &self.kubeconfig, self.gateway.clone())
+    }
+
     /// Another cluster, which is reached from where this one is.
     pub fn beside(&self, name: &str, kubeconfig: &Path) -> Self {
         Self::new(&self.bed, name, kubeconfig, self.gateway.clone())

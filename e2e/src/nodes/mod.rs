@@ -169,19 +169,43 @@ impl Provider {
     }
 }
 
-/// Runs `scenario` on clusters of its own. If `--keep` keeps those, it never returns.
-pub async fn run(bed: &Bed, options: &Options, scenario: Scenario, is_last: bool) -> Result<()> {
+/// Runs `scenarios`, which need equally many clusters, one after another on the same clusters. If
+/// `--keep` keeps those, it never returns.
+pub async fn run(
+    bed: &Bed,
+    options: &Options,
+    scenarios: &[Scenario],
+    is_last: bool,
+) -> Result<()> {
+    let Some(first) = scenarios.first() else { return Ok(()) };
     let provider = options.choose(bed).await?;
-    let step = Step::begin(&format!(
-        "{}: get {} cluster(s) from the {} provider, and load the images",
-        scenario.name,
-        scenario.clusters,
-        provider.name()
-    ));
-    let mut env = match provider.create(scenario.clusters).await {
-        Ok(sites) => NodeEnv::new(bed, sites, options),
-        Err(error) => return save_evidence(&provider, &[], &scenario).await.and(Err(error)),
+    let what = format!("Get {} cluster(s) from the {} provider", first.clusters, provider.name());
+    let step = Step::begin(&what);
+    let sites = match provider.create(first.clusters).await {
+        Ok(sites) => sites,
+        Err(error) => return save_evidence(&provider, &[], first).await.and(Err(error)),
     };
+    step.end("they are ready");
+    for (number, scenario) in (1..).zip(scenarios) {
+        // Dropping this bed removes what the scenario has made, and leaves the clusters.
+        let own = Bed::new()?;
+        let env = NodeEnv::new(&own, sites.iter().map(|site| site.in_bed(&own)).collect(), options);
+        run_one(&provider, env, options, *scenario, is_last && number == scenarios.len())
+            .await
+            .inspect_err(|_| eprint!("{}", own.log_tails()))
+            .with_context(|| format!("in the scenario {}", scenario.name))?;
+    }
+    Ok(())
+}
+
+async fn run_one(
+    provider: &Provider,
+    mut env: NodeEnv,
+    options: &Options,
+    scenario: Scenario,
+    is_last: bool,
+) -> Result<()> {
+    let step = Step::begin(&format!("{}: load the images", scenario.name));
     for site in &env.sites {
         site.ensure_vacant(&scenario).await?;
     }
@@ -192,7 +216,7 @@ pub async fn run(bed: &Bed, options: &Options, scenario: Scenario, is_last: bool
                 provider.load(site, image, archive).await?;
             }
         }
-        step.end("they are ready");
+        step.end("they are loaded");
         (scenario.run)(&env).await
     };
     let outcome = story.await;
@@ -201,7 +225,7 @@ pub async fn run(bed: &Bed, options: &Options, scenario: Scenario, is_last: bool
             env.skipped.lock().iter().map(|what| format!(", but skipped {what}")).collect();
         println!("\n{} passed{skipped}.", scenario.name);
     } else {
-        save_evidence(&provider, &env.sites, &scenario).await?;
+        save_evidence(provider, &env.sites, &scenario).await?;
     }
     if options.keep && (is_last || outcome.is_err()) {
         if let Err(error) = &outcome {
