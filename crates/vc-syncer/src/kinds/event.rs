@@ -47,7 +47,7 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
     let event = upward::virtual_event(input.conversion(), full, &subject);
     let change = match view {
         // The tenant has an Event of this name about something else.
-        None if input.checks_for_conflicts
+        None if input.state.may_have_conflict()
             && input.get_live(Side::Tenant, &EVENT, input.key)?.is_some() =>
         {
             return Ok(());

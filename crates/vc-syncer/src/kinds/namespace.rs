@@ -34,7 +34,7 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
     let key = ObjectKey::cluster_scoped(conversion.super_namespace(name));
     let original = input.original()?;
     let mut copy = input.caches.get(Side::Super, &NAMESPACE, &key)?;
-    if copy.is_none() && original.is_some() && input.checks_for_conflicts {
+    if copy.is_none() && original.is_some() && input.state.may_have_conflict() {
         copy = input.get_live(Side::Super, &NAMESPACE, &key)?;
     }
     match (original, copy) {

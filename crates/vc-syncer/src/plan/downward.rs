@@ -175,7 +175,7 @@ fn create(
     original: &Object,
 ) -> Result<()> {
     let (input, kind) = (context.input, context.input.kind);
-    if (input.checks_for_conflicts || rule.expects_existing(original))
+    if (input.state.may_have_conflict() || rule.expects_existing(original))
         && rule.keeps_original_name(original)
         && let Some(mut existing) = input.get_live(Side::Super, kind, &input.copy_key())?
     {

@@ -32,9 +32,6 @@ pub(crate) struct Input<'a> {
     pub state: &'a SyncState,
     /// The last version of a terminating object, which may have gone before a reconcile saw it.
     pub last_seen: Option<&'a Object>,
-    /// Whether to check by a live read that the name to be created is free. The caches hold only
-    /// our copies, so they would not show another object of that name.
-    pub checks_for_conflicts: bool,
     /// Why the [attempts](super::Plan::attempt) of this reconcile have been rejected so far.
     pub rejections: &'a [Rejection],
     pub caches: &'a dyn Lookup,

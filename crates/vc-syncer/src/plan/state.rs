@@ -22,6 +22,12 @@ impl SyncState {
     /// A failure that has lasted this long no longer counts as transient.
     pub(crate) const LASTING: Duration = Duration::from_secs(3);
 
+    /// Whether the last create may have failed because its name is taken. The caches hold only our
+    /// copies, so only a live read would show the other object.
+    pub(crate) fn may_have_conflict(&self) -> bool {
+        self.has_failed || self.blocked.is_some()
+    }
+
     /// Whether the object is rejected, or has been failing for a while.
     pub(crate) fn is_stuck(&self, now: Instant) -> bool {
         let has_lasted = |since: Instant| now.saturating_duration_since(since) >= Self::LASTING;

@@ -71,7 +71,7 @@ pub(crate) fn plan(rule: &dyn Upward, input: &Input<'_>, plan: &mut Plan) -> Res
         (_, Some(view)) if !rule.is_ours(&view) || view.is_terminating() => {}
         (Some(desired), Some(view)) => update(rule, input, plan, &desired, view)?,
         (Some(desired), None) => {
-            if input.checks_for_conflicts
+            if input.state.may_have_conflict()
                 && let Some(own) = input.get_live(Side::Tenant, kind, key)?
             {
                 plan.subject = Some(own.target);

@@ -18,7 +18,7 @@ use crate::json::Json;
 use crate::kinds::pod::tokens::{self, TOKENS};
 use crate::kinds::service_account::SERVICE_ACCOUNT;
 use crate::metrics;
-use crate::plan::{Kind, Lookup, Plan, Side, Step, SyncState, TokenSecret};
+use crate::plan::{Answer, Kind, LiveRead, Lookup, Plan, Side, Step, SyncState, TokenSecret};
 use crate::router::Key;
 use crate::tenants::Tenants;
 
@@ -76,6 +76,26 @@ impl<'a> Executor<'a> {
 
     pub(super) fn is_dry_run(&self) -> bool {
         self.tenants.writer.is_dry_run()
+    }
+
+    /// A dry run sends no create, so it looks whether one would fail because its name is taken. If
+    /// so, the next plan starts from the state that such a failure leaves.
+    pub(super) async fn finds_conflict_in_dry_run(&mut self, plan: &Plan) -> Result<bool> {
+        if !self.is_dry_run() || self.earlier.may_have_conflict() {
+            return Ok(false);
+        }
+        for step in plan.sequences.iter().flat_map(|sequence| &sequence.steps) {
+            if let Step::Write { side, kind, change, .. } = step
+                && let Change::Create(object) | Change::CreateStrict(object) = change
+                && !object.name().is_empty()
+            {
+                let key = ObjectKey::new(object.namespace(), object.name());
+                let read = LiveRead::Get(*side, kind, key);
+                let answer = self.caches.of(*side, kind)?.read(&read).await?;
+                self.earlier.has_failed |= matches!(answer, Answer::Objects(it) if !it.is_empty());
+            }
+        }
+        Ok(self.earlier.has_failed)
     }
 
     /// Runs every sequence. It fails with the error of the last one that has failed.

@@ -84,11 +84,6 @@ impl Syncer {
                     instant: Instant::now(),
                     state,
                     last_seen: last_seen.as_ref(),
-                    // A conflict may be why the last create failed. A dry run sends no create to
-                    // find out.
-                    checks_for_conflicts: state.has_failed
-                        || state.blocked.is_some()
-                        || executor.is_dry_run(),
                     rejections: &rejections,
                     caches: &executor.caches,
                     live: &live,
@@ -102,6 +97,9 @@ impl Syncer {
                 }
             };
             drop(live);
+            if executor.finds_conflict_in_dry_run(&plan).await? {
+                continue;
+            }
             // Nothing has been awaited since the plan saw that nobody has these hosts.
             let hosts = std::mem::take(&mut plan.reserved_hosts);
             let reserve = || self.reservations.reserve(&executor.key.tenant, hosts.clone());

@@ -94,7 +94,7 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
 fn existing(input: &Input<'_>, original: Option<&Object>) -> Result<Option<Object>> {
     let cached = input.caches.get(Side::Super, &POD, &input.copy_key())?;
     let needs_proof =
-        |pod: &Object| input.checks_for_conflicts || termination::is_bound_or_terminating(pod);
+        |pod: &Object| input.state.may_have_conflict() || termination::is_bound_or_terminating(pod);
     if cached.is_some() || !original.is_some_and(needs_proof) {
         return Ok(cached);
     }

@@ -100,7 +100,6 @@ impl Clusters {
                 instant: Instant::now(),
                 state: &self.state,
                 last_seen: last_seen.as_ref(),
-                checks_for_conflicts: self.state.has_failed,
                 rejections: &self.rejections,
                 caches: self,
                 live: &live,
