@@ -8,6 +8,11 @@ replaces: vc-syncer
 # Give each tenant Service the IP of its copy, so that a stock CoreDNS works.
 mirrorServiceIPs: true
 
+webhook:
+  # Give a tenant's Service that IP when it is created, and not a moment later. Turn this off if the
+  # tenants' API servers cannot reach the syncer's pod on port 8443.
+  enabled: true
+
 # Give a pod with a subdomain, such as a StatefulSet's, its full name in /etc/hosts. That takes an
 # init container with this chart's image.
 fullHostnames: true

@@ -71,6 +71,9 @@ impl Launcher {
         let mut own = self.args.clone();
         if self.has_webhooks {
             own.push(format!("--webhook-bind-address=127.0.0.1:{}", free_port()?));
+        }
+        // A webhook that is called at its pod's IP has no Service to leave.
+        if self.has_webhooks && !self.variables.contains_key("POD_IP") {
             own.push("--webhook-shutdown-delay=0s".to_owned());
         }
         own.retain(|own| {

@@ -67,8 +67,11 @@ pub(crate) async fn launcher(
     launcher.args = serde_json::from_value(container["args"].clone())?;
     launcher.env("KUBECONFIG", cluster.kubeconfig_for(account, &token)?);
     for variable in container["env"].as_array().into_iter().flatten() {
-        let from_namespace = variable["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.namespace";
-        let value = variable["value"].as_str().or(from_namespace.then_some(namespace));
+        let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
+            Some("metadata.namespace") => Some(namespace),
+            Some("status.podIP") => Some("127.0.0.1"),
+            _ => variable["value"].as_str(),
+        };
         if let Some((name, value)) = variable["name"].as_str().zip(value) {
             launcher.env(name, value);
         }

@@ -1,8 +1,8 @@
 {{/*
 The Deployment and, for more than one replica, its PodDisruptionBudget.
 Takes: root, args (a list of the operator's own flags), env (a map; empty values are left out),
-and optionally labels (more for the pods), ports (a map of more names to numbers) and configMap
-(one to mount at /config).
+and optionally labels (more for the pods), ports (a map of more names to numbers), configMap
+(one to mount at /config) and podIP (whether to set POD_IP).
 */}}
 {{- define "mc.deployment" -}}
 {{- $root := .root -}}
@@ -58,6 +58,12 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            {{- if .podIP }}
+            - name: POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+            {{- end }}
             {{- range $name, $value := merge (dict "RUST_LOG" $values.logLevel) .env }}
             {{- if $value }}
             - name: {{ $name }}

@@ -3,4 +3,8 @@
 {{- if and .Values.replaces (ne .Values.replaces (include "mc.fullname" .)) }}
 {{- $args = append $args (printf "--replaces=%s" .Values.replaces) }}
 {{- end }}
-{{ include "mc.deployment" (dict "root" . "args" $args "env" dict) }}
+{{- $ports := dict }}
+{{- if .Values.webhook.enabled }}
+{{- $ports = dict "webhook" 8443 }}
+{{- end }}
+{{ include "mc.deployment" (dict "root" . "args" $args "env" dict "ports" $ports "podIP" .Values.webhook.enabled) }}

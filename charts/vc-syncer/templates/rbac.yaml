@@ -31,7 +31,7 @@
   resources: [priorityclasses]
   verbs: [get, list, watch]
 - apiGroups: [networking.k8s.io]
-  resources: [servicecidrs]
+  resources: [servicecidrs, ipaddresses]
   verbs: [list, watch]
 - apiGroups: [networking.k8s.io]
   resources: [networkpolicies]

@@ -10,6 +10,7 @@ use http::Uri;
 use mc_core::ObjectKey;
 use mc_core::names::is_dns_label;
 use mc_core::selector::Selector;
+use mc_runtime::webhook::DirectFlags;
 use mc_runtime::{Flags, Switch};
 
 use crate::compat::UpstreamFlags;
@@ -131,6 +132,8 @@ pub(crate) struct Options {
     meta_cluster_address: Option<Uri>,
     #[command(flatten)]
     pub upstream: UpstreamFlags,
+    #[command(flatten)]
+    pub webhook: DirectFlags,
 }
 
 /// A kubeconfig, and a server to use in place of the one that it names.

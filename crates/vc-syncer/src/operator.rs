@@ -24,7 +24,7 @@ pub(crate) async fn set_up(
         None => None,
     };
     let (host, meta) = if options.deployment_on_meta { (other, None) } else { (None, other) };
-    let tenants = Tenants::set_up(runtime, host.as_ref(), meta.as_ref(), options, policies);
+    let tenants = Tenants::set_up(runtime, host.as_ref(), meta.as_ref(), options, policies)?;
     sync::set_up(runtime, &tenants);
     Ok(tenants)
 }

@@ -12,7 +12,8 @@ use crate::Cluster;
 use crate::cluster::USER_AGENT;
 
 /// Leases and announcements are left out: they are heartbeats, whose number only reflects the run's
-/// length. An EndpointSlice's reply is logged because only it has the generated name.
+/// length. So is the certificate that each new vc-syncer gives a tenant along with its Lease. An
+/// EndpointSlice's reply is logged because only it has the generated name.
 pub(crate) const AUDIT_POLICY: &str = "
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -23,6 +24,9 @@ rules:
     resources:
       - {group: coordination.k8s.io}
       - {group: multicluster.crd.antrea.io, resources: [memberclusterannounces]}
+      - group: admissionregistration.k8s.io
+        resources: [mutatingwebhookconfigurations]
+        resourceNames: [vc-syncer-v1]
   - {level: RequestResponse, verbs: [create], resources: [{group: discovery.k8s.io}]}
   - {level: Request, verbs: [create, update, patch, delete, deletecollection]}
   - {level: Metadata, verbs: [list]}

@@ -9,6 +9,7 @@
 //! Every replica serves, and every replica keeps the certificate, lease or no lease: during a
 //! takeover the lease is the old controller's, and the API server calls us all the same.
 
+mod direct;
 mod registration;
 mod renewal;
 mod rotator;
@@ -23,11 +24,26 @@ use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse};
 use serde_json::Value;
 
+pub use self::direct::{DirectFlags, DirectWebhook};
 use crate::Runtime;
 use crate::admin::BindAddress;
 
 /// An admission request from the API server.
 pub type Request = AdmissionRequest<DynamicObject>;
+
+/// Answers the requests that the webhook server receives.
+pub trait Reviewer: Send + Sync {
+    /// What metrics call the webhook at `path`, if there is one.
+    fn route(&self, path: &str) -> Option<&str>;
+
+    /// Allows, denies or patches one request.
+    fn review(&self, path: &str, request: &Request) -> AdmissionResponse;
+
+    /// The most bytes of a request. It holds two objects, and the API server allows 3 MiB for each.
+    fn body_limit(&self) -> usize {
+        7 << 20
+    }
+}
 
 /// The flags of an operator that has webhooks.
 #[derive(Args, Clone, Debug)]
@@ -71,7 +87,21 @@ pub struct Hook {
     pub review: Box<dyn Fn(&Request) -> AdmissionResponse + Send + Sync>,
 }
 
+impl Reviewer for Webhooks {
+    fn route(&self, path: &str) -> Option<&str> {
+        self.hook(path).map(|hook| &*hook.path)
+    }
+
+    fn review(&self, path: &str, request: &Request) -> AdmissionResponse {
+        self.hook(path).map_or_else(|| request.into(), |hook| (hook.review)(request))
+    }
+}
+
 impl Webhooks {
+    fn hook(&self, path: &str) -> Option<&Hook> {
+        self.hooks.iter().find(|hook| hook.path == path)
+    }
+
     /// Sets up the server and the certificate's rotation. A dry run serves nothing, and only shows
     /// the changes to the Secret and the webhook configurations.
     pub fn set_up(self, runtime: &mut Runtime, flags: &WebhookFlags) {

@@ -20,12 +20,9 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::Webhooks;
+use super::Reviewer;
 use crate::admin::{BindAddress, bind};
 use crate::{counter, https};
-
-/// A review holds the old and the new object, and the API server allows 3 MiB for each.
-const BODY_LIMIT: usize = 7 << 20;
 
 /// How many bodies are read at a time. Anything in the cluster can connect.
 const BODIES: usize = 8;
@@ -45,7 +42,7 @@ impl ResolvesServerCert for ServingKey {
 }
 
 struct Server {
-    webhooks: Arc<Webhooks>,
+    reviewer: Arc<dyn Reviewer>,
     bodies: Semaphore,
     leaving: watch::Receiver<bool>,
 }
@@ -53,7 +50,7 @@ struct Server {
 /// Binds `address` and serves it in the background.
 pub(super) async fn start(
     address: BindAddress,
-    webhooks: Arc<Webhooks>,
+    reviewer: Arc<dyn Reviewer>,
     key: Arc<ServingKey>,
     leaving: watch::Receiver<bool>,
 ) -> anyhow::Result<()> {
@@ -63,7 +60,7 @@ pub(super) async fn start(
         .with_no_client_auth()
         .with_cert_resolver(key);
     let tls = TlsAcceptor::from(Arc::new(config));
-    let server = Server { webhooks, bodies: Semaphore::new(BODIES), leaving };
+    let server = Server { reviewer, bodies: Semaphore::new(BODIES), leaving };
     tokio::spawn(https::serve(listener, tls, server));
     Ok(())
 }
@@ -90,18 +87,19 @@ impl https::Handler for Server {
 
 impl Server {
     async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
-        let path = request.uri().path();
-        let Some(hook) = self.webhooks.hooks.iter().find(|hook| hook.path == path) else {
+        let path = request.uri().path().to_owned();
+        let Some(route) = self.reviewer.route(&path) else {
             return (StatusCode::NOT_FOUND, "no webhook has this path\n").into_response();
         };
         let _reading = self.bodies.acquire().await;
-        let body = to_bytes(Body::new(request.into_body()), BODY_LIMIT).await.unwrap_or_default();
+        let limit = self.reviewer.body_limit();
+        let body = to_bytes(Body::new(request.into_body()), limit).await.unwrap_or_default();
         let review = serde_json::from_slice::<AdmissionReview<DynamicObject>>(&body).ok();
         let Some(request) = review.and_then(|review| review.try_into().ok()) else {
             return (StatusCode::BAD_REQUEST, "expected an AdmissionReview\n").into_response();
         };
-        let response = (hook.review)(&request);
-        REVIEWS.with_label_values(&[&hook.path, &response.allowed.to_string()]).inc();
+        let response = self.reviewer.review(&path, &request);
+        REVIEWS.with_label_values(&[route, &response.allowed.to_string()]).inc();
         let body = serde_json::to_vec(&response.into_review()).unwrap_or_default();
         ([(header::CONTENT_TYPE, "application/json")], body).into_response()
     }

@@ -1,8 +1,9 @@
 //! What the caches keep of a pod. Most of a spec is of no use once the pod runs.
 
-use k8s_openapi::api::core::v1::ProjectedVolumeSource;
+use k8s_openapi::api::core::v1::LocalObjectReference;
 use mc_core::ObjectKey;
 use mc_runtime::cache::{Meta, NameOr, Projection};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
@@ -57,8 +58,8 @@ struct Spec<'a> {
     readiness_gates: Option<&'a RawValue>,
     #[serde(borrow, skip_serializing)]
     scheduling_gates: Option<&'a RawValue>,
-    #[serde(default, skip_serializing)]
-    volumes: Vec<Volume>,
+    #[serde(borrow, skip_serializing)]
+    volumes: Option<&'a RawValue>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
     active_deadline_seconds: Option<&'a RawValue>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
@@ -87,7 +88,19 @@ struct Container<'a> {
 
 #[derive(Deserialize)]
 struct Volume {
-    projected: Option<ProjectedVolumeSource>,
+    projected: Option<Projected>,
+}
+
+#[derive(Deserialize)]
+struct Projected {
+    sources: Option<Vec<Source>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Source {
+    secret: Option<LocalObjectReference>,
+    service_account_token: Option<IgnoredAny>,
 }
 
 fn shrink(
@@ -129,7 +142,8 @@ impl Projection for CachedPodCopy {
         let placement = placement.filter(|_| !is_daemon).map(|(cluster, node)| {
             Box::new(Placement { cluster_key: cluster.clone(), node: node.clone() })
         });
-        let projected = spec.volumes.iter().flat_map(|volume| &volume.projected);
+        let volumes: Vec<Volume> = serde_json::from_str(spec.volumes.map_or("[]", RawValue::get))?;
+        let projected = volumes.iter().flat_map(|volume| &volume.projected);
         let sources = projected.flat_map(|volume| volume.sources.iter().flatten());
         let mut secrets = sources.clone().flat_map(|source| &source.secret);
         // These annotations are written once, and never read from the cache.

@@ -23,6 +23,7 @@ use crate::kinds::node::{AGENTS, NODE};
 use crate::kinds::pod::tokens::TOKENS;
 use crate::kinds::pod::{API_SERVERS, POD};
 use crate::kinds::service::SERVICE;
+use crate::kinds::service::admission::IP_ADDRESSES;
 use crate::object::CachedObject;
 use crate::plan::{Kind, Side};
 
@@ -40,6 +41,7 @@ impl SuperCluster {
         runtime: &mut Runtime,
         cluster: Option<&RequiredCluster>,
         options: &Options,
+        has_webhook: bool,
     ) -> Self {
         let watch = |kind: Kind| kind.watch(Side::Super).at(cluster);
         let namespaces: Cache<SuperNamespace> = runtime.cache(watch(&NAMESPACE));
@@ -63,7 +65,8 @@ impl SuperCluster {
         // Which priority classes are public matters even where they are not shown to tenants.
         let looked_up = [&PRIORITY_CLASS, &SERVICE_RANGES]
             .into_iter()
-            .chain(has_api_servers.then_some(&API_SERVERS));
+            .chain(has_api_servers.then_some(&API_SERVERS))
+            .chain(has_webhook.then_some(&IP_ADDRESSES));
         for kind in
             options.kinds().filter(|kind| kind.sides.contains(&Side::Super)).chain(looked_up)
         {

@@ -76,6 +76,8 @@ pub const MANAGED_FIELDS: &str = "tenancy.x-k8s.io/v1.managed-fields";
 pub const REMAKING: &str = "tenancy.x-k8s.io/v1.remaking";
 /// On a tenant's Service, its spec as JSON, while it changes to the IP of its copy.
 pub const MIRRORING: &str = "tenancy.x-k8s.io/v1.mirroring";
+/// On a tenant's Service, the IP that its manifest names, if it has got another.
+pub const ASKED_IP: &str = "tenancy.x-k8s.io/v1.asked-ip";
 /// The finalizer on VirtualClusters and tenants' claims, which lets the syncer see their deletion.
 pub const FINALIZER: &str = "tenancy.x-k8s.io/v1.vc-syncer";
 /// Marks the copy of a claim that its tenant was seen to delete.

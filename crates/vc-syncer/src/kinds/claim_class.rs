@@ -65,7 +65,7 @@ pub(super) fn asks_for(input: &Input<'_>, claim: &Value, class: &str) -> Result<
         return Ok(named == class);
     }
     let mut defaults = Vec::new();
-    for candidate in input.each(Side::Super, &STORAGE_CLASS, None) {
+    for candidate in input.caches.each(Side::Super, &STORAGE_CLASS, None) {
         let candidate = candidate?;
         if DEFAULT_ANNOTATIONS.iter().any(|key| candidate.annotation(key) == "true") {
             defaults.push(candidate);
@@ -94,7 +94,7 @@ pub(super) fn needs_new_copy(input: &Input<'_>, original: &Value, copy: &Value) 
         return Ok(false);
     }
     // Only a copy that has never had a volume is sure to have no data.
-    for volume in input.each(Side::Super, &VOLUME, None) {
+    for volume in input.caches.each(Side::Super, &VOLUME, None) {
         if claim_key(&volume?.json) == input.copy_key() {
             return Ok(false);
         }
@@ -185,7 +185,7 @@ fn report_no_class(input: &Input<'_>, original: &Value, copy: &Value) -> Result<
         let what = "its choice of any volume without a StorageClass";
         return Ok(Some(violation(true, what, "--allow-volume-selection")));
     }
-    for volume in input.each(Side::Super, &VOLUME, None) {
+    for volume in input.caches.each(Side::Super, &VOLUME, None) {
         let volume = volume?;
         if !has_class(&volume)
             && !volume.has("spec.claimRef")

@@ -250,7 +250,7 @@ fn protected(context: &RuleContext<'_>) -> Result<AllowedRanges> {
         ..AllowedRanges::default()
     };
     let mut knows_pod_ranges = !ranges.protected.is_empty();
-    for node in context.input.each(Side::Super, &NODE, None) {
+    for node in context.input.caches.each(Side::Super, &NODE, None) {
         let node = node?;
         knows_pod_ranges |= node.has("spec.podCIDRs");
         ranges.protect_node(&node);
@@ -258,7 +258,7 @@ fn protected(context: &RuleContext<'_>) -> Result<AllowedRanges> {
     if !knows_pod_ranges {
         ranges.guess_pod_ranges();
     }
-    for range in context.input.each(Side::Super, &SERVICE_RANGES, None) {
+    for range in context.input.caches.each(Side::Super, &SERVICE_RANGES, None) {
         ranges.protect(range?.items("spec.cidrs"));
     }
     Ok(ranges)
@@ -271,7 +271,7 @@ fn add_own_pods(context: &RuleContext<'_>, ranges: &mut AllowedRanges) -> Result
         if input.caches.tenant_namespace(&namespace)?.is_none() {
             continue;
         }
-        for pod in input.each(Side::Super, &POD, Some(&namespace)) {
+        for pod in input.caches.each(Side::Super, &POD, Some(&namespace)) {
             // A pod on the host's network has the node's address.
             Some(pod?)
                 .filter(|pod| pod.at("spec.hostNetwork") != true)

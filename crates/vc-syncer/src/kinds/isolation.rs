@@ -128,7 +128,7 @@ fn published_rule(input: &Input<'_>, service: &Value) -> Result<Option<Value>> {
     if is_public || service.has("spec.externalIPs") {
         return Ok(Some(rule));
     }
-    for ingress in input.each(Side::Super, &INGRESS, Some(service.namespace())) {
+    for ingress in input.caches.each(Side::Super, &INGRESS, Some(service.namespace())) {
         if ingress::backends(&ingress?.json).iter().any(|name| name == service.name()) {
             rule.set("from", outside_pod_ranges(input)?);
             return Ok(Some(rule));
@@ -146,7 +146,7 @@ pub(super) fn narrow_open_rules(input: &Input<'_>, policy: &mut Value) -> Result
         return Ok(());
     }
     let mut published = Vec::new();
-    for service in input.each(Side::Super, &SERVICE, Some(policy.namespace())) {
+    for service in input.caches.each(Side::Super, &SERVICE, Some(policy.namespace())) {
         let service = service?;
         if network_policy::may_select_pods_of(policy, &service) {
             published.extend(published_rule(input, &service)?);
@@ -169,7 +169,7 @@ pub(super) fn narrow_open_rules(input: &Input<'_>, policy: &mut Value) -> Result
 /// The peers for an ingress controller on the host network or outside the cluster.
 fn outside_pod_ranges(input: &Input<'_>) -> Result<Value> {
     let mut ranges = input.config.policy.protected_cidrs.clone();
-    for node in input.each(Side::Super, &NODE, None) {
+    for node in input.caches.each(Side::Super, &NODE, None) {
         ranges.extend(parse_ranges(node?.items("spec.podCIDRs")));
     }
     let ranges = IpNet::aggregate(&ranges);

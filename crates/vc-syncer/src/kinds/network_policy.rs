@@ -42,7 +42,7 @@ pub(super) fn keys(caches: &dyn Lookup, namespace: Option<&str>) -> Vec<(Kind, O
 
 /// Whether the copy of one of the tenant's policies limits what the pod `copy` accepts.
 pub(super) fn limits_ingress(input: &Input<'_>, copy: &Value) -> Result<bool> {
-    for policy in input.each(Side::Super, &NETWORK_POLICY, Some(copy.namespace())) {
+    for policy in input.caches.each(Side::Super, &NETWORK_POLICY, Some(copy.namespace())) {
         if network_policy::limits_ingress(&policy?.json, copy) {
             return Ok(true);
         }
@@ -82,7 +82,7 @@ impl Downward for Rule {
 }
 
 fn convert_spec(context: &RuleContext<'_>, original: &Value, copy: &mut Value) -> Result<()> {
-    let namespaces = context.input.each(Side::Tenant, &NAMESPACE, None);
+    let namespaces = context.input.caches.each(Side::Tenant, &NAMESPACE, None);
     let namespaces: Vec<_> = namespaces.map(|it| it.map(|it| it.json)).collect::<Result<_, _>>()?;
     copy.set("spec", network_policy::spec(context.conversion, original, &namespaces));
     isolation::narrow_open_rules(context.input, copy)

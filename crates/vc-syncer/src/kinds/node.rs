@@ -125,7 +125,7 @@ fn is_virtual(node: &Value) -> bool {
 
 /// Where vn-agent is reached, if not at the node's own addresses.
 fn agent_address(input: &Input<'_>) -> Result<Option<String>> {
-    let agents: Vec<_> = input.each(Side::Super, &AGENTS, None).collect::<Result<_, _>>()?;
+    let agents: Vec<_> = input.caches.each(Side::Super, &AGENTS, None).collect::<Result<_, _>>()?;
     if input.conversion().has(Gate::VNodeProviderService) {
         return Ok(agents.first().and_then(|service| cluster_ip(service)).map(str::to_owned));
     }

@@ -95,7 +95,7 @@ fn unused_views(input: &Input<'_>, claim: &Value) -> Result<Vec<Object>> {
     if claim.text("status.phase") == "Bound" {
         return Ok(views);
     }
-    for view in input.each(Side::Tenant, &VOLUME, None) {
+    for view in input.caches.each(Side::Tenant, &VOLUME, None) {
         let view = view?;
         let user = claim_key(&view);
         let is_in_use = match view.text("status.phase") {

@@ -2,6 +2,7 @@
 
 mod clusters;
 mod pods;
+mod services;
 mod storage;
 
 use std::collections::BTreeMap;
@@ -80,92 +81,6 @@ fn a_copy_follows_its_original_and_is_deleted_only_after_a_live_read() {
                 failed.with_uncached(Super, &CONFIG_MAP, &strangers),
                 "fail: the super cluster has something else",
             ),
-        ],
-    );
-}
-
-#[test]
-fn a_claims_copy_is_deleted_only_if_its_deletion_was_seen() {
-    let bare = original(json!({"spec": {"volumeName": ""}}));
-    let claim = edited(&bare, json!({"metadata": {"finalizers": [keys::FINALIZER]}}));
-    let vanished = Clusters::default().with(Super, &CLAIM, &copy_of(&claim));
-    let with = |claim: &Value| vanished.clone().with(Tenant, &CLAIM, claim);
-    let forced_out = Clusters { last_seen: Some(terminating(&claim, 0)), ..vanished.clone() };
-
-    let bound = edited(&copy_of(&claim), json!({"spec": {"volumeName": "disk"}}));
-    let volume = |policy| {
-        let spec = json!({"claimRef": {"uid": "copy"}, "persistentVolumeReclaimPolicy": policy});
-        json!({"metadata": {"name": "disk", "annotations": {keys::UID: "v"}}, "spec": spec})
-    };
-    let retained =
-        forced_out.clone().with(Super, &CLAIM, &bound).with(Super, &VOLUME, &volume("Delete"));
-    let retained = retained.with_uncached(Tenant, &VOLUME, &volume("Retain"));
-    let restored = Clusters { last_seen: None, ..retained.clone() };
-    let by_tenant = json!({"metadata": {"annotations": {keys::RETAINED_BY: "tenant"}}});
-    let released =
-        restored.clone().with(Super, &VOLUME, &edited(&volume("Retain"), by_tenant.clone()));
-    let released = released.with_uncached(Tenant, &VOLUME, &edited(&volume("Delete"), by_tenant));
-    let (patch, delete) =
-        ("patch Super PersistentVolumeClaim", "delete Super PersistentVolumeClaim");
-    check(
-        &CLAIM,
-        "app/a",
-        [
-            ("it lives", with(&claim), ""),
-            ("it lacks our finalizer", with(&bare), "patch Tenant PersistentVolumeClaim"),
-            ("it has vanished", vanished.clone(), "hold"),
-            (
-                "it is terminating",
-                with(&terminating(&claim, 0)),
-                &format!("{patch}, patch Tenant PersistentVolumeClaim"),
-            ),
-            ("it was forced out", forced_out.clone(), &format!("{patch}, {delete}")),
-            (
-                "Retain has just been set",
-                retained,
-                &format!("{patch}, patch Super PersistentVolume, {delete}"),
-            ),
-            ("an older backup says Delete", released, "hold"),
-            ("a restore has undone both", restored, "patch Super PersistentVolume, hold"),
-            (
-                "it is back with a new uid",
-                with(&edited(&claim, json!({"metadata": {"uid": "2"}}))),
-                patch,
-            ),
-        ],
-    );
-    let new = Clusters::default().with(Tenant, &CLAIM, &original(json!({})));
-    let create = "create Super PersistentVolumeClaim";
-    assert_eq!(new.plan(&CLAIM, "app/a"), format!("patch Tenant PersistentVolumeClaim, {create}"));
-    let rejected = new.rejected("").plan(&CLAIM, "app/a");
-    assert_eq!(rejected, format!("fail: in the tenant: cannot patch it: no | {create}"));
-}
-
-#[test]
-fn a_tenant_cannot_claim_foreign_storage() {
-    let volume = |name, claim| json!({"metadata": {"name": name}, "spec": {"claimRef": claim}});
-    let clusters = Clusters::default()
-        .with(Super, &VOLUME, &volume("free", Value::Null))
-        .with(Super, &VOLUME, &volume("theirs", json!({"namespace": "other-app", "name": "a"})))
-        .with(Super, &VOLUME, &volume("retained", json!({"namespace": "team-app", "name": "a"})));
-    let claiming = |spec| {
-        let claim = original(json!({"metadata": {"finalizers": [keys::FINALIZER]}, "spec": spec}));
-        clusters.clone().with(Tenant, &CLAIM, &claim)
-    };
-    let named = |name| claiming(json!({"volumeName": name}));
-    let selecting = claiming(json!({"selector": {"matchLabels": {"a": "b"}}}));
-    let allowed = |clusters| Clusters { flags: vec!["--allow-volume-selection"], ..clusters };
-    let create = "create Super PersistentVolumeClaim";
-    check(
-        &CLAIM,
-        "app/a",
-        [
-            ("it names a free volume", named("free"), "fail: spec.volumeName could reach"),
-            ("it names another's", named("theirs"), "fail: spec.volumeName could reach"),
-            ("it selects", selecting.clone(), "fail: spec.selector could reach"),
-            ("it names its own", named("retained"), create),
-            ("naming is allowed", allowed(named("free")), create),
-            ("selecting is allowed", allowed(selecting), create),
         ],
     );
 }
@@ -366,97 +281,6 @@ fn a_namespace_outlasts_its_claims() {
             ("a claim has vanished with it", held, "hold"),
             ("its claim is about to go", empty.with_uncached(Super, &CLAIM, &claim), ""),
             ("it is another tenant's", Clusters::default().with(Super, &NAMESPACE, &copy), ""),
-        ],
-    );
-}
-
-#[test]
-fn a_pod_waits_for_what_it_needs_and_never_runs_twice() {
-    let pod = original(json!({"spec": {"containers": [{"name": "main", "image": "a"}]}}));
-    let scheduled = json!({"spec": {"nodeName": "n"}, "status": {"conditions": [{"type": "PodScheduled", "status": "True"}]}});
-    let bound = edited(&pod, scheduled.clone());
-    let mut copy = edited(&copy_of(&pod), scheduled);
-    copy.put(LABELS, keys::CLUSTER, "team");
-    let node = json!({"metadata": {"name": "n", "labels": {keys::VIRTUAL_NODE: "true"}}});
-    let api = json!({"metadata": {"namespace": "default", "name": "kubernetes"}, "spec": {"clusterIP": "10.0.0.1"}});
-    let clusters = Clusters::default().with(Super, &SERVICE, &copy_of(&api));
-    let only = |pod: &Value| clusters.clone().with(Tenant, &POD, pod);
-    let both = |pod: &Value, copy: &Value| only(pod).with(Super, &POD, copy);
-    let first_step = |clusters: Clusters| {
-        clusters.plan(&POD, "app/a").split([',', '|']).next().unwrap().trim().to_owned()
-    };
-    let no_namespace = Clusters { namespace: Some(NamespaceState::NotReady), ..only(&pod) };
-    assert_eq!(no_namespace.plan(&POD, "app/a"), "wait for its namespace in the super cluster");
-    assert_eq!(first_step(both(&pod, &copy)), "wait for the virtual node n");
-    assert_eq!(first_step(both(&pod, &copy).with(Tenant, &NODE, &node)), "bind");
-    let moved = edited(&copy, json!({"spec": {"nodeName": "m"}}));
-    assert_eq!(first_step(both(&bound, &moved)), "delete in 30 Tenant Pod");
-    assert!(
-        both(&terminating(&bound, 7), &copy).plan(&POD, "app/a").ends_with("delete in 7 Super Pod")
-    );
-
-    let of_a_job = edited(&bound, json!({"metadata": {"finalizers": ["job"]}}));
-    check(
-        &POD,
-        "app/a",
-        [
-            ("it is new", only(&pod), "create Super Pod"),
-            ("its copy is gone", only(&bound), "delete in 0 Tenant Pod"),
-            (
-                "the cache lags",
-                only(&bound).with_uncached(Super, &POD, &copy),
-                "fail: its copy has yet to show",
-            ),
-            (
-                "a Job waits for its end",
-                only(&of_a_job),
-                "status Tenant Pod, delete in 0 Tenant Pod",
-            ),
-            ("its last status is rejected", only(&of_a_job).rejected(""), "delete in 0 Tenant Pod"),
-            ("it is gone", clusters.clone().with(Super, &POD, &copy), "delete in 30 Super Pod"),
-        ],
-    );
-}
-
-#[test]
-fn a_service_is_changed_only_after_a_probe_has_got_the_ip() {
-    let service = original(
-        json!({"spec": {"type": "ClusterIP", "clusterIP": "10.0.0.1", "clusterIPs": ["10.0.0.1"]}}),
-    );
-    let copy = edited(
-        &copy_of(&service),
-        json!({"spec": {"clusterIP": "10.0.0.2", "clusterIPs": ["10.0.0.2"]}}),
-    );
-    let mut shown = service.clone();
-    crate::conversion::service::back_populate(&conversion(), &copy, &mut shown);
-    let clusters =
-        Clusters { mirrors_service_ips: true, ..Clusters::default() }.with(Super, &SERVICE, &copy);
-    let differs = clusters.clone().with(Tenant, &SERVICE, &shown);
-    let steps = "create Tenant Service, check the probe, patch Tenant Service, delete Tenant Service, patch Tenant Service, replan";
-    assert!(differs.plan(&SERVICE, "app/a").ends_with(steps));
-    let rejected = differs.rejected("spec.clusterIPs").plan(&SERVICE, "app/a");
-    assert!(
-        !rejected.contains("create") && rejected.contains("it cannot have the IP 10.0.0.2"),
-        "{rejected}"
-    );
-
-    let record = json!({keys::MIRRORING: service["spec"].to_string()});
-    let spec = json!({"type": "ExternalName", "externalName": "mirroring.invalid"});
-    let between = clusters.with(
-        Tenant,
-        &SERVICE,
-        &original(json!({"metadata": {"annotations": record}, "spec": spec})),
-    );
-    check(
-        &SERVICE,
-        "app/a",
-        [
-            ("it is between two IPs", between.clone(), "patch Tenant Service, replan"),
-            (
-                "the IP has been taken",
-                between.rejected("").rejected(""),
-                "patch Tenant Service, pause",
-            ),
         ],
     );
 }

@@ -95,6 +95,19 @@ pub(crate) trait Lookup {
     }
 }
 
+impl<'a> dyn Lookup + 'a {
+    /// The cached objects in one namespace or in all, each parsed when its turn comes.
+    pub(crate) fn each(
+        &self,
+        side: Side,
+        kind: Kind,
+        namespace: Option<&str>,
+    ) -> impl Iterator<Item = Result<Object, CacheError>> + use<'_, 'a> {
+        let names = self.names(side, kind, namespace).into_iter();
+        names.filter_map(move |key| self.get(side, kind, &key).transpose())
+    }
+}
+
 /// A read from an API server. A plan returns it as an error, and is run again with the answer.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 #[error("the plan needs a live read")]
@@ -162,18 +175,6 @@ impl<'a> Input<'a> {
     /// The tenant's object of this key.
     pub(crate) fn original(&self) -> Result<Option<Object>, CacheError> {
         self.caches.get(Side::Tenant, self.kind, self.key)
-    }
-
-    /// The cached objects in one namespace or in all, each parsed when its turn comes.
-    pub(crate) fn each(
-        &self,
-        side: Side,
-        kind: Kind,
-        namespace: Option<&str>,
-    ) -> impl Iterator<Item = Result<Object, CacheError>> + use<'a> {
-        let caches = self.caches;
-        let names = caches.names(side, kind, namespace).into_iter();
-        names.filter_map(move |key| caches.get(side, kind, &key).transpose())
     }
 
     /// Whether `copy` is annotated as a copy of the key's object, or of an earlier one of that

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::Tenants;
 use super::lease::{self, Lease};
+use super::webhook::Registration;
 use crate::api::{ClusterKey, VirtualClusterInfo};
 use crate::cluster::Tenant;
 use crate::cluster::identity::{Identity, Replaced};
@@ -21,6 +22,7 @@ use crate::plan::{Side, TenantConfig};
 pub(crate) struct Connection {
     tenant: Tenant,
     pub(super) lease: Lease,
+    pub(super) registration: Registration,
     pub(super) kubeconfig: String,
     /// The CAs of its kubeconfig, in PEM.
     pub(super) authorities: String,
@@ -54,7 +56,7 @@ impl Connection {
             virtual_node_linger: options.virtual_node_linger,
             check_interval: options.check_interval,
         };
-        let lease = Lease::of(&remote);
+        let (lease, registration) = (Lease::of(&remote), Registration::of(&remote));
         let tenant = Tenant::watch(remote, identity, config, options);
         subscribe(tenants, &tenant, &key);
         Ok(Self {
@@ -63,6 +65,7 @@ impl Connection {
             is_live: false.into(),
             tenant,
             lease,
+            registration,
             kubeconfig,
         })
     }

@@ -1,4 +1,4 @@
-//! Removes our finalizers and the Lease in a tenant, for `handback` and when its VirtualCluster goes.
+//! Removes our finalizers, webhook and Lease from a tenant, for `handback` and when its VirtualCluster goes.
 
 use anyhow::{Result, ensure};
 use mc_core::ObjectKey;
@@ -10,6 +10,7 @@ use serde::de::IgnoredAny;
 use tracing::{error, info};
 
 use super::lease::Lease;
+use super::webhook::Registration;
 use super::{Tenants, collector, conditions, identity, lifecycle};
 use crate::api::{ClusterKey, VirtualClusterInfo};
 use crate::cluster::NamespaceKey;
@@ -65,8 +66,9 @@ pub(crate) async fn hand_back(runtime: &mut Runtime, tenants: &Tenants) -> Resul
     Ok(())
 }
 
-/// Removes our finalizers from a tenant's claims, and deletes our Lease there. Fails if the control
-/// plane is not the one that `virtual_cluster` was synced with, or another syncer serves it.
+/// Removes our finalizers from a tenant's claims, and deletes our webhook and Lease there. Fails if
+/// the control plane is not the one that `virtual_cluster` was synced with, or another syncer
+/// serves it.
 pub(super) async fn release_tenant(
     tenants: &Tenants,
     virtual_cluster: &Cached<VirtualClusterInfo>,
@@ -93,5 +95,6 @@ pub(super) async fn release_tenant(
             tenants.writer.apply(&claims, change).await?;
         }
     }
+    Registration::of(&remote).set(tenants, None).await?;
     lease.delete(tenants).await
 }

@@ -202,6 +202,7 @@ async fn serve(
     let mut checked = tenant.checked.lock();
     if !was_live || checked.elapsed() >= interval {
         *checked = Instant::now();
+        tenants.registering.enqueue(key.clone());
         tenants.router.enqueue_all(tenants.caches(&tenant));
         metrics::SCANS
             .with_label_values(&["TenantControlPlane"])

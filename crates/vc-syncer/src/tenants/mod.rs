@@ -8,6 +8,7 @@ mod handback;
 mod identity;
 mod lease;
 mod lifecycle;
+mod webhook;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use mc_core::{ObjectKey, Warning};
 use mc_runtime::cache::{Cache, NameOr, ObjectVersion, Tracker, Watch};
 use mc_runtime::queue::Queue;
 use mc_runtime::remote::{Connector, RequiredCluster};
+use mc_runtime::webhook::DirectWebhook;
 use mc_runtime::writer::Writer;
 use mc_runtime::{LeaderTerms, Runtime};
 use parking_lot::Mutex;
@@ -54,12 +56,15 @@ pub(crate) struct Tenants {
     secrets: Tracker<KubeconfigSecret, ClusterKey>,
     published: Cache<Authorities>,
     connector: Connector,
+    webhook: Option<DirectWebhook>,
     terms: LeaderTerms,
     /// How long a holder of a tenant's Lease has to answer, if it may be our own predecessor.
     answer_time: Duration,
     queue: Queue<ClusterKey>,
     /// The queue of the VirtualClusters' conditions.
     reporting: Queue<ClusterKey>,
+    /// The queue of the webhook's configurations.
+    registering: Queue<ClusterKey>,
     publishing: Queue<ObjectKey>,
     /// The collector's queue, keyed by VirtualCluster.
     collecting: Queue<ObjectKey>,
@@ -78,14 +83,17 @@ impl Tenants {
         meta: Option<&RequiredCluster>,
         options: Options,
         policies: Policies,
-    ) -> Arc<Self> {
+    ) -> anyhow::Result<Arc<Self>> {
+        let webhook = DirectWebhook::new(&options.webhook)?.filter(|_| options.mirror_service_ips);
+        let has_webhook = webhook.is_some() && !runtime.writer().is_dry_run();
         let queue = runtime.queue("tenants");
         let crd = Watch::all("virtualcluster-crd", (CRD.api)()).at(meta).named(api::crd_name());
         let secrets = Watch::all("kubeconfigs", (SECRET.api)()).at(meta);
         let published = Watch::all("authorities", (CONFIG_MAP.api)()).at(host).named(AUTHORITIES);
         let tenants = Arc::new(Self {
             writer: runtime.writer().clone(),
-            super_cluster: SuperCluster::watch(runtime, host, &options),
+            super_cluster: SuperCluster::watch(runtime, host, &options, has_webhook),
+            webhook,
             router: Router::new(runtime, &options),
             policies,
             virtual_clusters: runtime.cache(Watch::all("virtualclusters", api::kind()).at(meta)),
@@ -98,6 +106,7 @@ impl Tenants {
             terms: LeaderTerms::watch(runtime, &options.lease()),
             answer_time: runtime.renew_deadline().unwrap_or(lease::BRIEF_SILENCE),
             reporting: runtime.queue("conditions"),
+            registering: runtime.queue("webhooks"),
             publishing: runtime.queue("authorities"),
             collecting: runtime.queue("abandoned-namespaces"),
             super_identity: Mutex::default(),
@@ -111,7 +120,11 @@ impl Tenants {
         runtime.work(&tenants.collecting, WORKERS, Arc::clone(&tenants), collector::reconcile);
         runtime.work(&tenants.reporting, 4, Arc::clone(&tenants), conditions::reconcile);
         runtime.work(&tenants.publishing, 1, Arc::clone(&tenants), authorities::publish);
-        tenants
+        runtime.work(&tenants.registering, WORKERS, Arc::clone(&tenants), webhook::register);
+        if let Some(server) = &tenants.webhook {
+            server.serve(runtime, Arc::<Self>::clone(&tenants));
+        }
+        Ok(tenants)
     }
 
     fn subscribe(&self) {

@@ -237,6 +237,7 @@ fn variables(env: &NodeEnv, is_tenant: bool) -> Result<Variables> {
         // IPs and node ports last.
         "RUN": format!("{:08x}", fastrand::u32(..)),
         "FREE_HOST": if is_tenant { 13 } else { 14 },
+        "OTHER_FREE_HOST": if is_tenant { 15 } else { 16 },
         "SIDE": if is_tenant { "tenant" } else { "direct" },
         "FREE_NODE_PORT": if is_tenant { 30080 } else { 30081 },
     });

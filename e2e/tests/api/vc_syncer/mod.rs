@@ -18,6 +18,7 @@ mod storage;
 mod takeover;
 mod tenants;
 mod twins;
+mod webhook;
 
 use anyhow::Result;
 use libtest_mimic::Trial;
@@ -58,6 +59,7 @@ pub(crate) fn all() -> Vec<Trial> {
         takeover::all,
         tenants::all,
         twins::all,
+        webhook::all,
     ]
     .into_iter()
     .flat_map(|tests| tests())

@@ -344,7 +344,8 @@ async fn a_service_shows_the_ip_and_node_port_that_work_and_keeps_its_managers(
         eventually("both to agree", async || {
             let ours = blue.get(kinds::SERVICE, &format!("default/{name}")).await?;
             let theirs = super_cluster.get(kinds::SERVICE, &format!("blue-default/{name}")).await?;
-            let is_done = !ours["metadata"]["annotations"].to_string().contains("/v1.");
+            let notes = ours["metadata"]["annotations"].to_string();
+            let is_done = !notes.contains("/v1.mirroring") && !notes.contains("/v1.managed-fields");
             anyhow::ensure!(is_done && ours["spec"] == theirs["spec"], "{ours} and {theirs}");
             Ok(json!([ours.pointer(IP), ours.pointer(NODE_PORT)]))
         })

@@ -71,8 +71,8 @@ pub(super) fn pod_context<'a>(input: &Input<'a>, original: &Value) -> Result<Pod
         let copy_name = copy.map_or_else(|| legacy_name(&secret), |copy| copy.target.key.name);
         legacy_secrets.insert(name, copy_name);
     }
-    let namespaces =
-        pod::selects_namespaces(original).then(|| input.each(Side::Tenant, &NAMESPACE, None));
+    let namespaces = pod::selects_namespaces(original)
+        .then(|| input.caches.each(Side::Tenant, &NAMESPACE, None));
     let namespaces = namespaces.into_iter().flatten();
     Ok(PodContext {
         conversion,

@@ -21,7 +21,7 @@ use crate::conversion::service::{cluster_ip, ips_of, same_port};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::kinds::endpoints::api_server;
 use crate::object::Object;
-use crate::plan::{Input, Plan, Side, Step};
+use crate::plan::{Input, Lookup, Plan, Side, Step};
 
 /// Labels the Service on which the change is tried first.
 const PROBE: &str = "tenancy.x-k8s.io/v1.ip-probe";
@@ -60,8 +60,7 @@ pub(super) fn begin(
     original: &Object,
     copy: &Value,
 ) -> Result<()> {
-    let differs =
-        cluster_ip(original).zip(cluster_ip(copy)).is_some_and(|(ours, theirs)| ours != theirs);
+    let differs = ips_of(original).zip(ips_of(copy)).any(|(ours, theirs)| ours != theirs);
     if !differs || !input.config.mirrors_service_ips {
         return Ok(());
     }
@@ -78,20 +77,21 @@ pub(super) fn begin(
         plan.requeue_after = Some(Duration::from_secs(1));
         return Ok(());
     }
-    let in_use = ips_in_use(input, original)?;
+    let in_use = ips_in_use(input.caches, original)?;
     let ips = Vec::from_iter(ips_of(copy));
     if ips.iter().any(|ip| in_use.contains(ip)) {
         bail!(not_mirrored(copy, "another Service of this cluster has it"));
     }
     let mut original = input.in_full(Side::Tenant, original)?.clone();
     ensure!(original.annotation(keys::MIRRORING).is_empty(), Pending("it is changing".to_owned()));
-    let chosen =
-        managed_fields::has_manager(&original, "f:clusterIP") && *input.key != api_server();
-    let changed = chosen.then(|| {
-        let [asked, given] = [&original, copy].map(|service| service.text("spec.clusterIP"));
-        let message = format!("the super cluster cannot give it the IP {asked}, so it has {given}");
-        Step::Warn(Warning { reason: "ClusterIPChanged", message })
+    // After an earlier change, the manifest still names the IP that was recorded then.
+    let asked = original.at(ANNOTATIONS)[keys::ASKED_IP].as_str().or(cluster_ip(&original));
+    let asked = asked.map(str::to_owned).filter(|asked| {
+        managed_fields::has_manager(&original, "f:clusterIP")
+            && *input.key != api_server()
+            && asked != copy.text("spec.clusterIP")
     });
+    let changed = asked.as_ref().map(|it| Step::Warn(ip_changed(it, copy.text("spec.clusterIP"))));
     let mut probe = Object::planned(probe_for(&original));
     // If the probe is left over, its own reconcile deletes it.
     plan.locked = Some(probe.target.key.clone());
@@ -111,6 +111,7 @@ pub(super) fn begin(
         plan.converge(input, (Side::Tenant, &SERVICE), &mut probe, desired)?;
         plan.write(Side::Tenant, &SERVICE, Change::Delete(probe.target));
         let mut desired = without_ip(&original);
+        desired.put(ANNOTATIONS, keys::ASKED_IP, asked);
         managed_fields::save(&original, &mut desired);
         plan.converge(input, (Side::Tenant, &SERVICE), &mut original, desired)
     })?;
@@ -119,13 +120,18 @@ pub(super) fn begin(
 }
 
 /// The IPs of the tenant's Services, but for `own`.
-fn ips_in_use(input: &Input<'_>, own: &Value) -> Result<BTreeSet<IpAddr>> {
+pub(super) fn ips_in_use(caches: &dyn Lookup, own: &Value) -> Result<BTreeSet<IpAddr>> {
     let mut in_use = BTreeSet::new();
-    for service in input.each(Side::Tenant, &SERVICE, None) {
+    for service in caches.each(Side::Tenant, &SERVICE, None) {
         let service = service?;
         in_use.extend(ips_of(&service).filter(|_| service.uid() != own.uid()));
     }
     Ok(in_use)
+}
+
+pub(super) fn ip_changed(asked: &str, given: &str) -> Warning {
+    let message = format!("the super cluster cannot give it the IP {asked}, so it has {given}");
+    Warning { reason: "ClusterIPChanged", message }
 }
 
 /// A free IP beside `ip`, and so in the same range. The probe must not take `ip` itself: the API

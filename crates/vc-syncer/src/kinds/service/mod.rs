@@ -1,6 +1,8 @@
 //! Services. A tenant must see the IP and the node ports that work, which are those of the copy. So
-//! a copy asks for its original's, and if it gets others, the original is changed.
+//! a webhook gives a new Service an IP that is free in the super cluster, and a copy asks for its
+//! original's IP and ports. If it gets others, the original is changed.
 
+pub(crate) mod admission;
 mod managed_fields;
 mod mirror;
 mod node_ports;
@@ -15,6 +17,7 @@ use serde_json::Value;
 
 use super::endpoints::{ENDPOINTS, SLICE};
 use super::{isolation, network_policy};
+use crate::conversion::service::cluster_ip;
 use crate::conversion::{Gate, keys, service};
 use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;
@@ -76,7 +79,15 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
             plan.end_sequence(sent_up)?;
             mirror::begin(input, plan, &original, &copy)
         }
-        _ => downward::plan(&Rule, input, plan),
+        (original, copy) => {
+            // The webhook has warned only the Service's creator, which may be a controller.
+            if let Some(new) = original.filter(|it| copy.is_none() && cluster_ip(it).is_some())
+                && let Some(asked) = new.at(ANNOTATIONS)[keys::ASKED_IP].as_str()
+            {
+                plan.push(Step::Warn(mirror::ip_changed(asked, new.text("spec.clusterIP"))));
+            }
+            downward::plan(&Rule, input, plan)
+        }
     }
 }
 
@@ -111,7 +122,7 @@ impl Downward for Rule {
         ranges::ask_for_ip(context, original, copy)?;
         node_ports::ask(context, original, copy);
         // If the IP is known already, this saves a second write.
-        copy.put(ANNOTATIONS, keys::SUPER_IP, service::cluster_ip(copy).map(str::to_owned));
+        copy.put(ANNOTATIONS, keys::SUPER_IP, cluster_ip(copy).map(str::to_owned));
         // Under `VServiceExternalIP` the syncer itself put the super cluster's IP there.
         copy.retain("spec.externalIPs", |ip| ip != original.annotation(keys::SUPER_IP));
         apply_external_ip_policy(context, &Value::Null, copy);

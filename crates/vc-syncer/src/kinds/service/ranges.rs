@@ -12,7 +12,7 @@ use crate::conversion::service::{cluster_ip, ips_of};
 use crate::json::Json;
 use crate::kinds::endpoints::SERVICE_RANGES;
 use crate::plan::downward::RuleContext;
-use crate::plan::{Input, Plan, Side};
+use crate::plan::{Input, Lookup, Plan, Side};
 use crate::policy::addresses::parse_ranges;
 
 /// Has a new `copy` ask for the IP of `original`, which then need not change.
@@ -24,24 +24,23 @@ pub(super) fn ask_for_ip(
     let input = context.input;
     let is_open = input.config.mirrors_service_ips
         && input.rejections.iter().all(|it| it.invalid_field("spec.ports").is_some());
-    if let Some(ip) = cluster_ip(original).and_then(|ip| ip.parse().ok()).filter(|_| is_open) {
-        let ranges = of(input, Side::Super)?;
-        let mut ranges = ranges.iter().filter(|range| range.contains(&ip)).peekable();
-        if ranges.peek().is_some() && ranges.all(|range| !is_static(range, ip)) {
-            copy.copy_from(original, "spec.clusterIP");
-            context.has_fallback = true;
-        }
+    if let Some(ip) = cluster_ip(original).and_then(|ip| ip.parse().ok()).filter(|_| is_open)
+        && is_dynamic(&of(input.caches, Side::Super)?, ip)
+    {
+        copy.copy_from(original, "spec.clusterIP");
+        context.has_fallback = true;
     }
     Ok(())
 }
 
 /// Adds a ServiceCIDR to the tenant if it lacks the range of an IP of `copy`. Returns whether it did.
 pub(super) fn add_missing(input: &Input<'_>, plan: &mut Plan, copy: &Value) -> Result<bool> {
-    let own = of(input, Side::Tenant)?;
+    let own = of(input.caches, Side::Tenant)?;
     let foreign =
         Vec::from_iter(ips_of(copy).filter(|ip| !own.iter().any(|range| range.contains(ip))));
-    let missing =
-        of(input, Side::Super)?.into_iter().find(|it| foreign.iter().any(|ip| it.contains(ip)));
+    let missing = of(input.caches, Side::Super)?
+        .into_iter()
+        .find(|it| foreign.iter().any(|ip| it.contains(ip)));
     let Some(range) = missing.filter(|_| !own.is_empty()).map(|it| it.to_string()) else {
         return Ok(false);
     };
@@ -51,12 +50,22 @@ pub(super) fn add_missing(input: &Input<'_>, plan: &mut Plan, copy: &Value) -> R
     Ok(true)
 }
 
-fn of(input: &Input<'_>, side: Side) -> Result<Vec<IpNet>> {
+/// The ranges from which a cluster allocates. One that is being deleted gives out no IP.
+pub(super) fn of(caches: &dyn Lookup, side: Side) -> Result<Vec<IpNet>> {
     let mut ranges = Vec::new();
-    for object in input.each(side, &SERVICE_RANGES, None) {
-        ranges.extend(parse_ranges(object?.items("spec.cidrs")));
+    for object in caches.each(side, &SERVICE_RANGES, None) {
+        let object = object?;
+        if !object.is_terminating() {
+            ranges.extend(parse_ranges(object.items("spec.cidrs")));
+        }
     }
     Ok(ranges)
+}
+
+/// Whether `ip` is in one of `ranges`, and not among the first IPs of any.
+pub(super) fn is_dynamic(ranges: &[IpNet], ip: IpAddr) -> bool {
+    let mut ranges = ranges.iter().filter(|range| range.contains(&ip)).peekable();
+    ranges.peek().is_some() && ranges.all(|range| !is_static(range, ip))
 }
 
 /// Kubernetes keeps the first IPs of a range for Services such as DNS, which choose their own.

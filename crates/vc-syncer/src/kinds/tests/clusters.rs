@@ -67,10 +67,8 @@ impl Clusters {
         ))
     }
 
-    pub(super) fn make_plan(&self, kind: Kind, key: &str) -> Plan {
-        let (namespace, name) = key.split_once('/').unwrap_or(("", key));
-        let key = ObjectKey::new(namespace, name);
-        let config = TenantConfig {
+    pub(super) fn config(&self) -> TenantConfig {
+        TenantConfig {
             conversion: conversion(),
             virtual_cluster: ObjectVersion {
                 key: ObjectKey::new("tenants", "vc"),
@@ -87,7 +85,12 @@ impl Clusters {
             },
             virtual_node_linger: Duration::from_secs(1),
             check_interval: Duration::from_secs(60),
-        };
+        }
+    }
+
+    pub(super) fn make_plan(&self, kind: Kind, key: &str) -> Plan {
+        let (namespace, name) = key.split_once('/').unwrap_or(("", key));
+        let (key, config) = (ObjectKey::new(namespace, name), self.config());
         let last_seen = self.last_seen.clone().map(Object::of_full);
         let mut live = LiveReads::new();
         loop {

@@ -158,3 +158,51 @@ fn the_autoscaler_may_evict_only_what_has_a_controller_and_no_data_on_the_node()
         assert_eq!((copy.name(), copy.annotation(SAFE_TO_EVICT)), ("a", expected), "{empty_dir}");
     }
 }
+
+#[test]
+fn a_pod_waits_for_what_it_needs_and_never_runs_twice() {
+    let pod = original(json!({"spec": {"containers": [{"name": "main", "image": "a"}]}}));
+    let scheduled = json!({"spec": {"nodeName": "n"}, "status": {"conditions": [{"type": "PodScheduled", "status": "True"}]}});
+    let bound = edited(&pod, scheduled.clone());
+    let mut copy = edited(&copy_of(&pod), scheduled);
+    copy.put(LABELS, keys::CLUSTER, "team");
+    let node = json!({"metadata": {"name": "n", "labels": {keys::VIRTUAL_NODE: "true"}}});
+    let api = json!({"metadata": {"namespace": "default", "name": "kubernetes"}, "spec": {"clusterIP": "10.0.0.1"}});
+    let clusters = Clusters::default().with(Super, &SERVICE, &copy_of(&api));
+    let only = |pod: &Value| clusters.clone().with(Tenant, &POD, pod);
+    let both = |pod: &Value, copy: &Value| only(pod).with(Super, &POD, copy);
+    let first_step = |clusters: Clusters| {
+        clusters.plan(&POD, "app/a").split([',', '|']).next().unwrap().trim().to_owned()
+    };
+    let no_namespace = Clusters { namespace: Some(NamespaceState::NotReady), ..only(&pod) };
+    assert_eq!(no_namespace.plan(&POD, "app/a"), "wait for its namespace in the super cluster");
+    assert_eq!(first_step(both(&pod, &copy)), "wait for the virtual node n");
+    assert_eq!(first_step(both(&pod, &copy).with(Tenant, &NODE, &node)), "bind");
+    let moved = edited(&copy, json!({"spec": {"nodeName": "m"}}));
+    assert_eq!(first_step(both(&bound, &moved)), "delete in 30 Tenant Pod");
+    assert!(
+        both(&terminating(&bound, 7), &copy).plan(&POD, "app/a").ends_with("delete in 7 Super Pod")
+    );
+
+    let of_a_job = edited(&bound, json!({"metadata": {"finalizers": ["job"]}}));
+    check(
+        &POD,
+        "app/a",
+        [
+            ("it is new", only(&pod), "create Super Pod"),
+            ("its copy is gone", only(&bound), "delete in 0 Tenant Pod"),
+            (
+                "the cache lags",
+                only(&bound).with_uncached(Super, &POD, &copy),
+                "fail: its copy has yet to show",
+            ),
+            (
+                "a Job waits for its end",
+                only(&of_a_job),
+                "status Tenant Pod, delete in 0 Tenant Pod",
+            ),
+            ("its last status is rejected", only(&of_a_job).rejected(""), "delete in 0 Tenant Pod"),
+            ("it is gone", clusters.clone().with(Super, &POD, &copy), "delete in 30 Super Pod"),
+        ],
+    );
+}

@@ -1,4 +1,4 @@
-//! Tables of a claim's classes and status, and of claiming a retained volume again.
+//! Tables of claims: their deletion, classes and status, and the volumes that they may have.
 
 use super::*;
 use crate::kinds::class::ATTRIBUTES_CLASS;
@@ -334,6 +334,92 @@ fn a_released_volume_is_deleted_only_if_its_tenant_sees_it_released() {
             ("it is freed, and the cache of claims lags", lagging, ""),
             ("it sets Delete", deleting(released()), PATCH_SOURCE),
             ("it sets Delete for the next claim", deleting(view(Value::Null)), ""),
+        ],
+    );
+}
+
+#[test]
+fn a_claims_copy_is_deleted_only_if_its_deletion_was_seen() {
+    let bare = original(json!({"spec": {"volumeName": ""}}));
+    let claim = edited(&bare, json!({"metadata": {"finalizers": [keys::FINALIZER]}}));
+    let vanished = Clusters::default().with(Super, &CLAIM, &copy_of(&claim));
+    let with = |claim: &Value| vanished.clone().with(Tenant, &CLAIM, claim);
+    let forced_out = Clusters { last_seen: Some(terminating(&claim, 0)), ..vanished.clone() };
+
+    let bound = edited(&copy_of(&claim), json!({"spec": {"volumeName": "disk"}}));
+    let volume = |policy| {
+        let spec = json!({"claimRef": {"uid": "copy"}, "persistentVolumeReclaimPolicy": policy});
+        json!({"metadata": {"name": "disk", "annotations": {keys::UID: "v"}}, "spec": spec})
+    };
+    let retained =
+        forced_out.clone().with(Super, &CLAIM, &bound).with(Super, &VOLUME, &volume("Delete"));
+    let retained = retained.with_uncached(Tenant, &VOLUME, &volume("Retain"));
+    let restored = Clusters { last_seen: None, ..retained.clone() };
+    let by_tenant = json!({"metadata": {"annotations": {keys::RETAINED_BY: "tenant"}}});
+    let released =
+        restored.clone().with(Super, &VOLUME, &edited(&volume("Retain"), by_tenant.clone()));
+    let released = released.with_uncached(Tenant, &VOLUME, &edited(&volume("Delete"), by_tenant));
+    let (patch, delete) =
+        ("patch Super PersistentVolumeClaim", "delete Super PersistentVolumeClaim");
+    check(
+        &CLAIM,
+        "app/a",
+        [
+            ("it lives", with(&claim), ""),
+            ("it lacks our finalizer", with(&bare), "patch Tenant PersistentVolumeClaim"),
+            ("it has vanished", vanished.clone(), "hold"),
+            (
+                "it is terminating",
+                with(&terminating(&claim, 0)),
+                &format!("{patch}, patch Tenant PersistentVolumeClaim"),
+            ),
+            ("it was forced out", forced_out.clone(), &format!("{patch}, {delete}")),
+            (
+                "Retain has just been set",
+                retained,
+                &format!("{patch}, patch Super PersistentVolume, {delete}"),
+            ),
+            ("an older backup says Delete", released, "hold"),
+            ("a restore has undone both", restored, "patch Super PersistentVolume, hold"),
+            (
+                "it is back with a new uid",
+                with(&edited(&claim, json!({"metadata": {"uid": "2"}}))),
+                patch,
+            ),
+        ],
+    );
+    let new = Clusters::default().with(Tenant, &CLAIM, &original(json!({})));
+    let create = "create Super PersistentVolumeClaim";
+    assert_eq!(new.plan(&CLAIM, "app/a"), format!("patch Tenant PersistentVolumeClaim, {create}"));
+    let rejected = new.rejected("").plan(&CLAIM, "app/a");
+    assert_eq!(rejected, format!("fail: in the tenant: cannot patch it: no | {create}"));
+}
+
+#[test]
+fn a_tenant_cannot_claim_foreign_storage() {
+    let volume = |name, claim| json!({"metadata": {"name": name}, "spec": {"claimRef": claim}});
+    let clusters = Clusters::default()
+        .with(Super, &VOLUME, &volume("free", Value::Null))
+        .with(Super, &VOLUME, &volume("theirs", json!({"namespace": "other-app", "name": "a"})))
+        .with(Super, &VOLUME, &volume("retained", json!({"namespace": "team-app", "name": "a"})));
+    let claiming = |spec| {
+        let claim = original(json!({"metadata": {"finalizers": [keys::FINALIZER]}, "spec": spec}));
+        clusters.clone().with(Tenant, &CLAIM, &claim)
+    };
+    let named = |name| claiming(json!({"volumeName": name}));
+    let selecting = claiming(json!({"selector": {"matchLabels": {"a": "b"}}}));
+    let allowed = |clusters| Clusters { flags: vec!["--allow-volume-selection"], ..clusters };
+    let create = "create Super PersistentVolumeClaim";
+    check(
+        &CLAIM,
+        "app/a",
+        [
+            ("it names a free volume", named("free"), "fail: spec.volumeName could reach"),
+            ("it names another's", named("theirs"), "fail: spec.volumeName could reach"),
+            ("it selects", selecting.clone(), "fail: spec.selector could reach"),
+            ("it names its own", named("retained"), create),
+            ("naming is allowed", allowed(named("free")), create),
+            ("selecting is allowed", allowed(selecting), create),
         ],
     );
 }

@@ -1,5 +1,5 @@
-# A tenant's Service changes if its IP or node port is taken in the super cluster. So a behaviour
-# reads an allocated one only after the Service has answered.
+# A tenant's Service changes if its node port is taken in the super cluster. So a behaviour reads an
+# allocated one only after the Service has answered.
 
 - name: service-by-name
   steps:
@@ -10,6 +10,15 @@
     - {exec: Pod/client, with: fetch $WEB_SERVICE_HOST, expect: <SIDE>}
     - {exec: Pod/client, with: echo $WEB_SERVICE_HOST, save: IP}
     - {get: Service/web, show: spec.clusterIP, expect: <IP>}
+
+- name: cluster-ip-at-creation
+  steps:
+    - create: Service/fresh
+      with: {spec: {selector: {app: web}, ports: [{port: 80, targetPort: http}]}}
+      show: spec.clusterIP
+      save: IP
+    - {exec: Pod/client, with: fetch <IP>, expect: <SIDE>}
+    - {get: Service/fresh, show: spec.clusterIP, expect: <IP>}
 
 # The lowest IPs are kept for the super cluster's own Services.
 - name: chosen-low-cluster-ip
@@ -159,6 +168,16 @@
     - {exec: Pod/client, with: fetch released, expect: <SIDE>}
     - helm: upgrade released <CHART> --set=port=81
     - {exec: Pod/client, with: "fetch released:81", expect: <SIDE>}
+
+- name: helm-upgrade-with-a-chosen-ip
+  steps:
+    - kubectl: get service kubernetes --namespace=default --output=jsonpath={.spec.clusterIP}
+      matches: '^\d+\.\d+\.\d+\.'
+      save: NETWORK
+    - helm: install pinned <CHART> --set=port=80,ip=<NETWORK><OTHER_FREE_HOST>
+    - {exec: Pod/client, with: fetch pinned, expect: <SIDE>}
+    - helm: upgrade pinned <CHART> --set=port=81,ip=<NETWORK><OTHER_FREE_HOST>
+    - {exec: Pod/client, with: "fetch pinned:81", expect: <SIDE>}
 
 - name: admission-webhook
   steps:

@@ -4,6 +4,9 @@ metadata:
   name: {{ .Release.Name }}
 spec:
   type: NodePort
+  {{- with .Values.ip }}
+  clusterIP: {{ . }}
+  {{- end }}
   selector:
     app: web
   ports:

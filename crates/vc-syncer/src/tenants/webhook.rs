@@ -1,0 +1,191 @@
+//! The admission webhook that gives a tenant's Service its IP. The leader registers itself in each
+//! tenant, and answers from that tenant's caches. A call that fails is ignored, so that tenants can
+//! create Services while the syncer is away.
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use data_encoding::BASE64;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use kube::core::admission::AdmissionResponse;
+use mc_core::{ObjectKey, Warning};
+use mc_runtime::Kind;
+use mc_runtime::cache::{Cache, Watch};
+use mc_runtime::queue::Action;
+use mc_runtime::remote::Remote;
+use mc_runtime::webhook::{DirectWebhook, Request, Reviewer};
+use mc_runtime::writer::Change;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tracing::debug;
+
+use super::Tenants;
+use crate::api::ClusterKey;
+use crate::cluster::Caches;
+use crate::conversion::keys;
+use crate::conversion::service::ips_of;
+use crate::kinds::service::admission::{self, Review};
+use crate::object::{CachedObject, Object};
+
+/// The configuration's name ends in its format version.
+const NAME: &str = "vc-syncer-v1";
+
+const ROUTE: &str = "/services";
+
+/// How long an IP that was given out may be missing from the caches.
+const CACHE_LAG: Duration = Duration::from_secs(30);
+
+/// How long the list of a tenant's IPs is reused. Making it for each call could stall other tenants.
+const REUSE: Duration = Duration::from_secs(1);
+
+/// The most IPs that one tenant is given within [`CACHE_LAG`].
+const MOST_RECENT: usize = 4096;
+
+/// Keys the token in each tenant's path, so that nobody else can call in that tenant's name.
+static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
+/// The webhook's configuration in one tenant, and the IPs that the tenant has just been given.
+pub(super) struct Registration {
+    configurations: Cache<CachedObject>,
+    recent: Mutex<Vec<(Instant, IpAddr)>>,
+    in_use: Mutex<Option<(Instant, BTreeSet<IpAddr>)>>,
+}
+
+impl Registration {
+    pub(super) fn of(remote: &Remote) -> Self {
+        let kind = Kind::built_in::<MutatingWebhookConfiguration>();
+        let configurations = remote.reader(Watch::all("tenant-webhooks", kind));
+        Self { configurations, recent: Mutex::default(), in_use: Mutex::default() }
+    }
+
+    /// Gives the configuration these `webhooks`, or without any deletes it.
+    pub(super) async fn set(&self, tenants: &Tenants, webhooks: Option<Value>) -> Result<()> {
+        let live = self.configurations.fetch(&ObjectKey::cluster_scoped(NAME)).await?;
+        let change = match (live.as_ref().map(Object::of), webhooks) {
+            (None, None) => return Ok(()),
+            (Some(live), Some(webhooks)) if live["webhooks"] == webhooks => return Ok(()),
+            (Some(live), Some(webhooks)) => {
+                Change::Patch(live.target, json!({"webhooks": webhooks}))
+            }
+            (None, Some(webhooks)) => {
+                Change::Create(json!({"metadata": {"name": NAME}, "webhooks": webhooks}))
+            }
+            (Some(live), None) => Change::Delete(live.target),
+        };
+        tenants.writer.apply(&self.configurations, change).await.map(drop)
+    }
+
+    /// Edits a new `service`, and returns a warning for its creator.
+    fn admit(
+        &self,
+        caches: Caches<'_>,
+        request: &Request,
+        service: &mut Value,
+    ) -> Result<Option<Warning>> {
+        let mut recent = self.recent.lock();
+        recent.retain(|(given, _)| given.elapsed() < CACHE_LAG);
+        if recent.len() >= MOST_RECENT {
+            return Ok(None);
+        }
+        let mut listed = self.in_use.lock();
+        let (_, in_use) = match &mut *listed {
+            Some(fresh) if fresh.0.elapsed() < REUSE => fresh,
+            stale => stale.insert((Instant::now(), admission::in_use(&caches)?)),
+        };
+        let review = Review {
+            in_use,
+            config: &caches.tenant.config,
+            caches: &caches,
+            key: &ObjectKey::new(request.namespace.as_deref().unwrap_or_default(), &request.name),
+            recent: &Vec::from_iter(recent.iter().map(|(_, ip)| *ip)),
+            random: fastrand::u32(..),
+        };
+        let warning = review.create(service)?;
+        recent.extend(ips_of(service).take(1).map(|ip| (Instant::now(), ip)));
+        Ok(warning)
+    }
+}
+
+/// Registers this process in a tenant. It runs at each check, which also undoes a tenant's edits.
+pub(super) async fn register(tenants: Arc<Tenants>, key: ClusterKey) -> Result<Action> {
+    // The configuration is about this process, so a dry run does not show it as a change.
+    if let Some(tenant) = tenants.live(&key.0).filter(|_| !tenants.writer.is_dry_run()) {
+        let webhooks = tenants.webhook.as_ref().map(|server| webhooks(server, &key.0));
+        tenant.registration.set(&tenants, webhooks).await?;
+    }
+    Ok(Action::AwaitChange)
+}
+
+impl Reviewer for Tenants {
+    fn route(&self, path: &str) -> Option<&str> {
+        tenant_in(path).map(|_| ROUTE)
+    }
+
+    /// A tenant can call with any JSON, which takes many times its size when it is parsed.
+    fn body_limit(&self) -> usize {
+        512 << 10
+    }
+
+    fn review(&self, path: &str, request: &Request) -> AdmissionResponse {
+        let mut response = AdmissionResponse::from(request);
+        let before = json!(request.object);
+        let mut service = before.clone();
+        let outcome = match (&request.old_object, tenant_in(path).and_then(|key| self.live(key))) {
+            (Some(old), _) => Ok(admission::update(&json!(old), &mut service)),
+            (None, Some(tenant)) => {
+                tenant.registration.admit(self.caches(&tenant), request, &mut service)
+            }
+            (None, None) => Ok(None),
+        };
+        let Ok(warning) = outcome.inspect_err(|error| debug!("choosing no IP: {error:#}")) else {
+            return response;
+        };
+        response.warnings = warning.map(|warning| vec![warning.message]);
+        response.clone().with_patch(json_patch::diff(&before, &service)).unwrap_or(response)
+    }
+}
+
+fn path_of(tenant: &str) -> String {
+    format!("{ROUTE}/{tenant}/{:016x}", SECRET.hash_one(tenant))
+}
+
+fn tenant_in(path: &str) -> Option<&str> {
+    path.split('/').nth(2).filter(|tenant| path == path_of(tenant))
+}
+
+/// Every field that the API server would default is given, so that what is stored compares equal.
+fn webhooks(server: &DirectWebhook, tenant: &str) -> Value {
+    // Few updates are of interest, and the others should not wait for a syncer that is away.
+    let is_of_interest = format!(
+        "oldObject == null ? object.spec.type != 'ExternalName' && object.spec.?clusterIP.orValue('') != 'None' : \
+         object.spec.?clusterIP.orValue('') == oldObject.metadata.?annotations[?'{}'].orValue('none')",
+        keys::ASKED_IP
+    );
+    json!([{
+        "name": "service-ips.tenancy.x-k8s.io",
+        "clientConfig": {
+            "url": format!("{}{}", server.origin, path_of(tenant)),
+            "caBundle": BASE64.encode(server.ca_bundle.as_bytes()),
+        },
+        "rules": [{
+            "operations": ["CREATE", "UPDATE"],
+            "apiGroups": [""],
+            "apiVersions": ["v1"],
+            "resources": ["services"],
+            "scope": "Namespaced",
+        }],
+        "matchConditions": [{"name": "needs-an-ip", "expression": is_of_interest}],
+        "failurePolicy": "Ignore",
+        "timeoutSeconds": 1,
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+        "matchPolicy": "Equivalent",
+        "reinvocationPolicy": "Never",
+        "namespaceSelector": {},
+        "objectSelector": {},
+    }])
+}

@@ -1,0 +1,132 @@
+//! The webhook that gives a Service its IP when it is created.
+
+use anyhow::{Result, ensure};
+use mc_e2e::programs::Program;
+use mc_e2e::vc_syncer::objects::service;
+use mc_e2e::vc_syncer::{SYSTEM, SuperCluster, tenant};
+use mc_e2e::{Bed, ClusterOptions, run};
+
+use super::*;
+
+const CONFIGURATION: Kind = Kind("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
+const NAME: &str = "vc-syncer-v1";
+const IP: &str = "/spec/clusterIP";
+
+pub(super) fn all() -> Vec<Trial> {
+    crate::tests![crate::CLUSTERS =>
+        services_are_created_with_the_ips_that_work_even_in_a_small_range,
+        a_manifest_that_names_an_ip_can_be_applied_again,
+        the_webhook_follows_the_syncer_and_never_blocks_a_tenant,
+    ]
+}
+
+/// A tenant whose own range, 10.97.0.0/16, is not routed.
+async fn clusters(bed: &Bed, super_range: &'static str) -> Result<(SuperCluster, Cluster)> {
+    let with = |service_range| ClusterOptions { service_range, ..ClusterOptions::default() };
+    let (cluster, blue) = tokio::try_join!(
+        Cluster::start(bed, "super", with(super_range)),
+        tenant(bed, "blue", with("10.97.0.0/16"))
+    )?;
+    let super_cluster = SuperCluster::on(cluster, &[]).await?;
+    super_cluster.attach(&blue).await?;
+    Ok((super_cluster, blue))
+}
+
+/// Waits until `tenant` creates Services in the super cluster's range.
+async fn await_webhook(super_cluster: &Cluster, tenant: &Cluster) -> Result<()> {
+    await_condition(super_cluster, "blue", "ServiceIPsMirrored", "True").await?;
+    eventually("the webhook", async || {
+        // This IP is in the tenant's own range, so only the webhook can change it.
+        let trial = service("kube-public/trial", json!({"clusterIP": "10.97.0.99"}));
+        let ip = tenant.apply(&trial).await?["spec"]["clusterIP"].take();
+        tenant.delete(kinds::SERVICE, "kube-public/trial").await?;
+        ensure!(ip != "10.97.0.99", "it has not been called");
+        Ok(())
+    })
+    .await
+}
+
+async fn services_are_created_with_the_ips_that_work_even_in_a_small_range(
+    bed: &Bed,
+) -> Result<()> {
+    let (super_cluster, blue) = clusters(bed, "10.96.0.0/26").await?;
+    for number in 0..10 {
+        super_cluster.apply(&service(&format!("default/theirs-{number}"), json!({}))).await?;
+    }
+    let operator = super_cluster.operator.start(OFTEN).await?;
+    await_webhook(&super_cluster, &blue).await?;
+
+    // Among 45 IPs, a choice by chance would collide.
+    for batch in 0..5 {
+        let names = Vec::from_iter((0..4).map(|number| format!("default/web-{batch}-{number}")));
+        let creates = names.iter().map(async |key| blue.apply(&service(key, json!({}))).await);
+        for (key, created) in names.iter().zip(futures::future::try_join_all(creates).await?) {
+            let copy = super_cluster.await_object(kinds::SERVICE, &format!("blue-{key}")).await?;
+            assert_eq!(created.pointer(IP), copy.pointer(IP), "{key}");
+        }
+    }
+    let headless = blue.apply(&service("default/headless", json!({"clusterIP": "None"}))).await?;
+    assert_eq!(headless["spec"]["clusterIP"], "None");
+    await_rest(&operator).await
+}
+
+async fn a_manifest_that_names_an_ip_can_be_applied_again(bed: &Bed) -> Result<()> {
+    let (super_cluster, blue) = clusters(bed, "10.96.0.0/16").await?;
+    let manifest = |name: &str, ip| service(&format!("default/{name}"), json!({"clusterIP": ip}));
+    let (adopted, new) = (manifest("adopted", "10.97.0.10"), manifest("new", "10.97.0.11"));
+    blue.apply(&adopted).await?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
+    await_webhook(&super_cluster, &blue).await?;
+    let created = blue.apply(&new).await?;
+    blue.await_warning("default", "cannot give it the IP 10.97.0.11").await?;
+    await_rest(&operator).await?;
+
+    for (name, manifest) in [("adopted", &adopted), ("new", &new)] {
+        let copy = super_cluster.get(kinds::SERVICE, &format!("blue-default/{name}")).await?;
+        assert!(name == "adopted" || created.pointer(IP) == copy.pointer(IP));
+        let file = bed.write("service.json", manifest.to_string())?;
+        for how in [&["apply", "--server-side"][..], &["apply"], &["replace"]] {
+            let applied = run(blue
+                .tool(Program::Kubectl)?
+                .args(how)
+                .args(["--field-manager=testbed", "-f"])
+                .arg(&file))
+            .await?;
+            assert!(
+                applied.stderr.contains("cannot give it the IP 10.97.0.1"),
+                "{how:?} {applied:?}"
+            );
+            applied.success()?;
+            let service = blue.get(kinds::SERVICE, &format!("default/{name}")).await?;
+            assert_eq!(service.pointer(IP), copy.pointer(IP), "{name} {how:?}");
+        }
+    }
+    let changed = blue.apply(&manifest("new", "10.97.0.12")).await.unwrap_err();
+    assert!(format!("{changed:#}").contains("may not change once set"), "{changed:#}");
+    Ok(())
+}
+
+async fn the_webhook_follows_the_syncer_and_never_blocks_a_tenant(bed: &Bed) -> Result<()> {
+    let (super_cluster, blue) = clusters(bed, "10.96.0.0/16").await?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
+    await_webhook(&super_cluster, &blue).await?;
+    blue.delete(CONFIGURATION, NAME).await?;
+    blue.await_object(CONFIGURATION, NAME).await?;
+
+    operator.stop().await?;
+    blue.apply(&service("default/meanwhile", json!({"clusterIP": "10.97.0.10"}))).await?;
+    let operator = super_cluster.operator.start(&[]).await?;
+    await_webhook(&super_cluster, &blue).await?;
+    let copy = super_cluster.await_object(kinds::SERVICE, "blue-default/meanwhile").await?;
+    blue.await_field(kinds::SERVICE, "default/meanwhile", IP, json!(copy.pointer(IP))).await?;
+
+    operator.stop().await?;
+    super_cluster.operator.run(&["handback", "--namespace", SYSTEM]).await?.success()?;
+    assert!(!blue.has(CONFIGURATION, NAME).await?);
+
+    let operator = super_cluster.operator.start(&[]).await?;
+    blue.await_object(CONFIGURATION, NAME).await?;
+    operator.stop().await?;
+    let _operator = super_cluster.operator.start(&["--webhook-bind-address=0"]).await?;
+    mc_e2e::until_eq("its removal", false, async || blue.has(CONFIGURATION, NAME).await).await
+}
