@@ -13,7 +13,7 @@ const OLD_EVENT: Kind = Kind("v1", "Event");
 
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
-        copies_follow_their_originals_and_a_restart_writes_nothing,
+        copies_follow_their_originals_and_a_restart_rewrites_none,
         what_changed_while_it_was_stopped_is_mended,
         public_classes_and_crds_go_up_and_a_tenants_own_stay,
         a_claim_goes_down_and_its_volume_and_events_come_up,
@@ -22,7 +22,7 @@ pub(super) fn all() -> Vec<Trial> {
     ]
 }
 
-async fn copies_follow_their_originals_and_a_restart_writes_nothing(bed: &Bed) -> Result<()> {
+async fn copies_follow_their_originals_and_a_restart_rewrites_none(bed: &Bed) -> Result<()> {
     let values = ["--set=isolation.allowNamespaceMetadata={team}"];
     let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &values, ["blue"]).await?;
     let operator = super_cluster.operator.start(OFTEN).await?;
@@ -83,7 +83,10 @@ async fn copies_follow_their_originals_and_a_restart_writes_nothing(bed: &Bed) -
     super_cluster.await_settled(&["--allow-namespace-metadata=team"]).await?;
     let operator = super_cluster.operator.start(OFTEN).await?;
     await_checks(&operator, 3.0).await?;
-    assert_eq!(writes(&operator).await?, [""; 0]);
+    // Each process has its own certificate, which it gives the tenant once.
+    let renewal =
+        r#"mc_writes_total{kind="MutatingWebhookConfiguration",result="ok",verb="patch"} 1"#;
+    assert_eq!(writes(&operator).await?, [renewal]);
 
     blue.delete(kinds::SECRET, "default/old").await?;
     super_cluster.await_absence(kinds::SECRET, &legacy).await?;
