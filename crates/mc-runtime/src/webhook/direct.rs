@@ -62,12 +62,10 @@ impl DirectWebhook {
         }))
     }
 
-    /// Has `reviewer` answer its calls. A dry run serves nothing.
+    /// Has `reviewer` answer its calls.
     pub fn serve(&self, runtime: &mut Runtime, reviewer: Arc<dyn Reviewer>) {
-        if !runtime.writer().is_dry_run() {
-            let (address, key) = (self.address.clone(), Arc::clone(&self.key));
-            let start = server::start(address, reviewer, key, runtime.leaving.subscribe());
-            runtime.servers.push(start.boxed());
-        }
+        let (address, key) = (self.address.clone(), Arc::clone(&self.key));
+        let start = server::start(address, reviewer, key, runtime.leaving.subscribe());
+        runtime.servers.push(start.boxed());
     }
 }

@@ -15,7 +15,7 @@ mod renewal;
 mod rotator;
 mod server;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use clap::Args;
@@ -23,6 +23,7 @@ use futures::FutureExt;
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse};
 use serde_json::Value;
+use tokio::sync::Semaphore;
 
 pub use self::direct::{DirectFlags, DirectWebhook};
 use crate::Runtime;
@@ -33,16 +34,21 @@ pub type Request = AdmissionRequest<DynamicObject>;
 
 /// Answers the requests that the webhook server receives.
 pub trait Reviewer: Send + Sync {
-    /// What metrics call the webhook at `path`, if there is one.
-    fn route(&self, path: &str) -> Option<&str>;
+    /// The webhook at `path`, if there is one.
+    fn route(&self, path: &str) -> Option<Route<'_>>;
 
     /// Allows, denies or patches one request.
     fn review(&self, path: &str, request: &Request) -> AdmissionResponse;
+}
 
-    /// The most bytes of a request. It holds two objects, and the API server allows 3 MiB for each.
-    fn body_limit(&self) -> usize {
-        7 << 20
-    }
+/// How the server reads the requests to one path. Anything in the cluster can connect.
+pub struct Route<'a> {
+    /// What metrics call it.
+    pub name: &'a str,
+    /// The most bytes of a request.
+    pub body_limit: usize,
+    /// Each request holds one of these while it is read and reviewed.
+    pub permits: Arc<Semaphore>,
 }
 
 /// The flags of an operator that has webhooks.
@@ -88,8 +94,11 @@ pub struct Hook {
 }
 
 impl Reviewer for Webhooks {
-    fn route(&self, path: &str) -> Option<&str> {
-        self.hook(path).map(|hook| &*hook.path)
+    fn route(&self, path: &str) -> Option<Route<'_>> {
+        static PERMITS: LazyLock<Arc<Semaphore>> = LazyLock::new(|| Arc::new(Semaphore::new(8)));
+        // A review holds the old and the new object, and the API server allows 3 MiB for each.
+        let name = &self.hook(path)?.path;
+        Some(Route { name, body_limit: 7 << 20, permits: Arc::clone(&PERMITS) })
     }
 
     fn review(&self, path: &str, request: &Request) -> AdmissionResponse {

@@ -16,16 +16,13 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::CertificateDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::Reviewer;
 use crate::admin::{BindAddress, bind};
 use crate::{counter, https};
-
-/// How many bodies are read at a time. Anything in the cluster can connect.
-const BODIES: usize = 8;
 
 static REVIEWS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter("mc_webhook_reviews_total", "Admission reviews answered.", &["path", "allowed"])
@@ -43,7 +40,6 @@ impl ResolvesServerCert for ServingKey {
 
 struct Server {
     reviewer: Arc<dyn Reviewer>,
-    bodies: Semaphore,
     leaving: watch::Receiver<bool>,
 }
 
@@ -60,7 +56,7 @@ pub(super) async fn start(
         .with_no_client_auth()
         .with_cert_resolver(key);
     let tls = TlsAcceptor::from(Arc::new(config));
-    let server = Server { reviewer, bodies: Semaphore::new(BODIES), leaving };
+    let server = Server { reviewer, leaving };
     tokio::spawn(https::serve(listener, tls, server));
     Ok(())
 }
@@ -91,15 +87,15 @@ impl Server {
         let Some(route) = self.reviewer.route(&path) else {
             return (StatusCode::NOT_FOUND, "no webhook has this path\n").into_response();
         };
-        let _reading = self.bodies.acquire().await;
-        let limit = self.reviewer.body_limit();
-        let body = to_bytes(Body::new(request.into_body()), limit).await.unwrap_or_default();
+        let _reading = route.permits.acquire().await;
+        let body =
+            to_bytes(Body::new(request.into_body()), route.body_limit).await.unwrap_or_default();
         let review = serde_json::from_slice::<AdmissionReview<DynamicObject>>(&body).ok();
         let Some(request) = review.and_then(|review| review.try_into().ok()) else {
             return (StatusCode::BAD_REQUEST, "expected an AdmissionReview\n").into_response();
         };
         let response = self.reviewer.review(&path, &request);
-        REVIEWS.with_label_values(&[route, &response.allowed.to_string()]).inc();
+        REVIEWS.with_label_values(&[route.name, &response.allowed.to_string()]).inc();
         let body = serde_json::to_vec(&response.into_review()).unwrap_or_default();
         ([(header::CONTENT_TYPE, "application/json")], body).into_response()
     }

@@ -17,6 +17,7 @@ use crate::kinds::endpoints::SERVICE_RANGES;
 use crate::kinds::event::EVENT;
 use crate::kinds::node::NODE;
 use crate::kinds::pod::POD;
+use crate::kinds::service::admission::IP_ADDRESSES;
 use crate::object::CachedObject;
 use crate::plan::{Kind, Side, TenantConfig};
 
@@ -47,6 +48,7 @@ impl Tenant {
         identity: Arc<Identity>,
         config: TenantConfig,
         options: &Options,
+        has_webhook: bool,
     ) -> Self {
         let watch = |kind: Kind| kind.watch(Side::Tenant);
         let mut caches = BTreeMap::<Kind, Box<dyn ObjectCache>>::new();
@@ -57,6 +59,7 @@ impl Tenant {
             .kinds()
             .filter(|kind| kind.sides.contains(&Side::Tenant))
             .chain([&SERVICE_RANGES])
+            .chain(has_webhook.then_some(&IP_ADDRESSES))
         {
             caches
                 .entry(kind)

@@ -57,7 +57,7 @@ impl Connection {
             check_interval: options.check_interval,
         };
         let (lease, registration) = (Lease::of(&remote), Registration::of(&remote));
-        let tenant = Tenant::watch(remote, identity, config, options);
+        let tenant = Tenant::watch(remote, identity, config, options, tenants.webhook.is_some());
         subscribe(tenants, &tenant, &key);
         Ok(Self {
             authorities: credentials.authorities().map(|authority| authority.to_pem()).collect(),

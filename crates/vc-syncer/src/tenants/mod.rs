@@ -84,15 +84,15 @@ impl Tenants {
         options: Options,
         policies: Policies,
     ) -> anyhow::Result<Arc<Self>> {
-        let webhook = DirectWebhook::new(&options.webhook)?.filter(|_| options.mirror_service_ips);
-        let has_webhook = webhook.is_some() && !runtime.writer().is_dry_run();
+        let is_wanted = options.mirror_service_ips && !runtime.writer().is_dry_run();
+        let webhook = DirectWebhook::new(&options.webhook)?.filter(|_| is_wanted);
         let queue = runtime.queue("tenants");
         let crd = Watch::all("virtualcluster-crd", (CRD.api)()).at(meta).named(api::crd_name());
         let secrets = Watch::all("kubeconfigs", (SECRET.api)()).at(meta);
         let published = Watch::all("authorities", (CONFIG_MAP.api)()).at(host).named(AUTHORITIES);
         let tenants = Arc::new(Self {
             writer: runtime.writer().clone(),
-            super_cluster: SuperCluster::watch(runtime, host, &options, has_webhook),
+            super_cluster: SuperCluster::watch(runtime, host, &options, webhook.is_some()),
             webhook,
             router: Router::new(runtime, &options),
             policies,

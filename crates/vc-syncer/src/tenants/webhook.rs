@@ -2,7 +2,6 @@
 //! tenant, and answers from that tenant's caches. A call that fails is ignored, so that tenants can
 //! create Services while the syncer is away.
 
-use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
@@ -17,10 +16,11 @@ use mc_runtime::Kind;
 use mc_runtime::cache::{Cache, Watch};
 use mc_runtime::queue::Action;
 use mc_runtime::remote::Remote;
-use mc_runtime::webhook::{DirectWebhook, Request, Reviewer};
+use mc_runtime::webhook::{DirectWebhook, Request, Reviewer, Route};
 use mc_runtime::writer::Change;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 use tracing::debug;
 
 use super::Tenants;
@@ -39,8 +39,11 @@ const ROUTE: &str = "/services";
 /// How long an IP that was given out may be missing from the caches.
 const CACHE_LAG: Duration = Duration::from_secs(30);
 
-/// How long the list of a tenant's IPs is reused. Making it for each call could stall other tenants.
-const REUSE: Duration = Duration::from_secs(1);
+/// A tenant can call with any JSON, which takes many times its size when it is parsed.
+const BODY_LIMIT: usize = 512 << 10;
+
+/// How many of one tenant's requests are read at a time.
+const AT_A_TIME: usize = 8;
 
 /// The most IPs that one tenant is given within [`CACHE_LAG`].
 const MOST_RECENT: usize = 4096;
@@ -52,14 +55,18 @@ static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 pub(super) struct Registration {
     configurations: Cache<CachedObject>,
     recent: Mutex<Vec<(Instant, IpAddr)>>,
-    in_use: Mutex<Option<(Instant, BTreeSet<IpAddr>)>>,
+    permits: Arc<Semaphore>,
 }
 
 impl Registration {
     pub(super) fn of(remote: &Remote) -> Self {
         let kind = Kind::built_in::<MutatingWebhookConfiguration>();
         let configurations = remote.reader(Watch::all("tenant-webhooks", kind));
-        Self { configurations, recent: Mutex::default(), in_use: Mutex::default() }
+        Self {
+            configurations,
+            recent: Mutex::default(),
+            permits: Arc::new(Semaphore::new(AT_A_TIME)),
+        }
     }
 
     /// Gives the configuration these `webhooks`, or without any deletes it.
@@ -79,7 +86,7 @@ impl Registration {
         tenants.writer.apply(&self.configurations, change).await.map(drop)
     }
 
-    /// Edits a new `service`, and returns a warning for its creator.
+    /// Gives `service` its first IP, and returns a warning for its creator.
     fn admit(
         &self,
         caches: Caches<'_>,
@@ -91,20 +98,15 @@ impl Registration {
         if recent.len() >= MOST_RECENT {
             return Ok(None);
         }
-        let mut listed = self.in_use.lock();
-        let (_, in_use) = match &mut *listed {
-            Some(fresh) if fresh.0.elapsed() < REUSE => fresh,
-            stale => stale.insert((Instant::now(), admission::in_use(&caches)?)),
-        };
         let review = Review {
-            in_use,
             config: &caches.tenant.config,
             caches: &caches,
             key: &ObjectKey::new(request.namespace.as_deref().unwrap_or_default(), &request.name),
+            is_new: request.old_object.is_none(),
             recent: &Vec::from_iter(recent.iter().map(|(_, ip)| *ip)),
             random: fastrand::u32(..),
         };
-        let warning = review.create(service)?;
+        let warning = review.give_ip(service)?;
         recent.extend(ips_of(service).take(1).map(|ip| (Instant::now(), ip)));
         Ok(warning)
     }
@@ -121,25 +123,20 @@ pub(super) async fn register(tenants: Arc<Tenants>, key: ClusterKey) -> Result<A
 }
 
 impl Reviewer for Tenants {
-    fn route(&self, path: &str) -> Option<&str> {
-        tenant_in(path).map(|_| ROUTE)
-    }
-
-    /// A tenant can call with any JSON, which takes many times its size when it is parsed.
-    fn body_limit(&self) -> usize {
-        512 << 10
+    fn route(&self, path: &str) -> Option<Route<'_>> {
+        let permits = Arc::clone(&self.get(tenant_in(path)?)?.registration.permits);
+        Some(Route { name: ROUTE, body_limit: BODY_LIMIT, permits })
     }
 
     fn review(&self, path: &str, request: &Request) -> AdmissionResponse {
         let mut response = AdmissionResponse::from(request);
-        let before = json!(request.object);
+        let (old, before) = (json!(request.old_object), json!(request.object));
         let mut service = before.clone();
-        let outcome = match (&request.old_object, tenant_in(path).and_then(|key| self.live(key))) {
-            (Some(old), _) => Ok(admission::update(&json!(old), &mut service)),
-            (None, Some(tenant)) => {
+        let outcome = match tenant_in(path).and_then(|key| self.live(key)) {
+            Some(tenant) if admission::needs_ip(&old) => {
                 tenant.registration.admit(self.caches(&tenant), request, &mut service)
             }
-            (None, None) => Ok(None),
+            _ => Ok(admission::keep_ip(&old, &mut service)),
         };
         let Ok(warning) = outcome.inspect_err(|error| debug!("choosing no IP: {error:#}")) else {
             return response;
@@ -161,8 +158,9 @@ fn tenant_in(path: &str) -> Option<&str> {
 fn webhooks(server: &DirectWebhook, tenant: &str) -> Value {
     // Few updates are of interest, and the others should not wait for a syncer that is away.
     let is_of_interest = format!(
-        "oldObject == null ? object.spec.type != 'ExternalName' && object.spec.?clusterIP.orValue('') != 'None' : \
-         object.spec.?clusterIP.orValue('') == oldObject.metadata.?annotations[?'{}'].orValue('none')",
+        "oldObject == null || oldObject.spec.type == 'ExternalName' \
+         ? object.spec.type != 'ExternalName' && object.spec.?clusterIP.orValue('') != 'None' \
+         : oldObject.metadata.?annotations[?'{}'].hasValue()",
         keys::ASKED_IP
     );
     json!([{

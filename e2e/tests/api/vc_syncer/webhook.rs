@@ -16,6 +16,7 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         services_are_created_with_the_ips_that_work_even_in_a_small_range,
         a_manifest_that_names_an_ip_can_be_applied_again,
+        a_dual_stack_service_keeps_or_is_told_of_both_ips,
         the_webhook_follows_the_syncer_and_never_blocks_a_tenant,
     ]
 }
@@ -65,6 +66,12 @@ async fn services_are_created_with_the_ips_that_work_even_in_a_small_range(
             assert_eq!(created.pointer(IP), copy.pointer(IP), "{key}");
         }
     }
+    let alias = json!({"type": "ExternalName", "externalName": "a.test"});
+    blue.apply(&service("default/alias", alias)).await?;
+    super_cluster.await_object(kinds::SERVICE, "blue-default/alias").await?;
+    let ip = blue.apply(&service("default/alias", json!({}))).await?["spec"]["clusterIP"].take();
+    super_cluster.await_field(kinds::SERVICE, "blue-default/alias", IP, ip).await?;
+
     let headless = blue.apply(&service("default/headless", json!({"clusterIP": "None"}))).await?;
     assert_eq!(headless["spec"]["clusterIP"], "None");
     await_rest(&operator).await
@@ -103,6 +110,36 @@ async fn a_manifest_that_names_an_ip_can_be_applied_again(bed: &Bed) -> Result<(
     }
     let changed = blue.apply(&manifest("new", "10.97.0.12")).await.unwrap_err();
     assert!(format!("{changed:#}").contains("may not change once set"), "{changed:#}");
+    Ok(())
+}
+
+async fn a_dual_stack_service_keeps_or_is_told_of_both_ips(bed: &Bed) -> Result<()> {
+    let options = || ClusterOptions {
+        service_range: "10.96.0.0/16,fd00:96::/112",
+        ..ClusterOptions::default()
+    };
+    let (cluster, blue) =
+        tokio::try_join!(Cluster::start(bed, "super", options()), tenant(bed, "blue", options()))?;
+    let super_cluster = SuperCluster::on(cluster, &[]).await?;
+    super_cluster.attach(&blue).await?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
+    let manifest = |name: &str, ips: [&str; 2]| {
+        let spec =
+            json!({"ipFamilyPolicy": "RequireDualStack", "clusterIP": ips[0], "clusterIPs": ips});
+        service(&format!("default/{name}"), spec)
+    };
+    let (free, low) = (["10.96.7.1", "fd00:96::701"], ["10.96.7.2", "fd00:96::a"]);
+    blue.apply(&manifest("free", free)).await?;
+    blue.apply(&manifest("low", low)).await?;
+    super_cluster
+        .await_field(kinds::SERVICE, "blue-default/free", "/spec/clusterIPs", json!(free))
+        .await?;
+    blue.await_warning("default", "the IP 10.96.7.2 and fd00:96::a, so it has 10.96.7.2 and")
+        .await?;
+    await_rest(&operator).await?;
+    let copy = super_cluster.get(kinds::SERVICE, "blue-default/low").await?;
+    let again = blue.apply(&manifest("low", low)).await?;
+    assert_eq!(again["spec"]["clusterIPs"], copy["spec"]["clusterIPs"]);
     Ok(())
 }
 

@@ -1,7 +1,6 @@
 //! What the webhook does to a tenant's Service. An IP that the tenant's API server rejects would fail
-//! the tenant's request, so in any doubt nothing is changed, and [`mirror`](super::mirror) acts later.
+//! the tenant's request, so in any doubt nothing is changed, and [`mirror`] acts later.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::Result;
@@ -10,7 +9,7 @@ use k8s_openapi::api::networking::v1::IPAddress;
 use mc_core::{ObjectKey, Warning};
 use serde_json::Value;
 
-use super::mirror::{ip_changed, ips_in_use};
+use super::mirror::{self, ip_changed};
 use super::{SERVICE, ranges};
 use crate::conversion::keys;
 use crate::conversion::service::{cluster_ip, ips_of};
@@ -18,13 +17,15 @@ use crate::json::{ANNOTATIONS, Json};
 use crate::kinds::endpoints::api_server;
 use crate::plan::{KindSpec, Lookup, Side, TenantConfig};
 
-/// The IPs that the super cluster has allocated. Each object is named after its IP.
+/// The IPs that a cluster has allocated. Each object is named after its IP.
 pub(crate) static IP_ADDRESSES: KindSpec = KindSpec {
     api: || {
         let versions = &["v1", "v1beta1"];
         mc_runtime::Kind::foreign("Kubernetes 1.33", "networking.k8s.io", "IPAddress", versions)
     },
     super_watch: |watch| watch.metadata_only().optional(),
+    tenant_watch: |watch| watch.metadata_only().optional(),
+    follows_tenant: false,
     ..KindSpec::looked_up::<IPAddress>("ip-addresses")
 };
 
@@ -34,49 +35,33 @@ const MOST_TRIES: u32 = 512;
 /// The most bits of a random offset into a range. An IPv6 range can be larger than its allocator.
 const MOST_BITS: u8 = 24;
 
+/// An object's annotations may have 256 KiB. Above this size, ours may not fit.
+const MOST_ANNOTATION_BYTES: usize = 250 << 10;
+
 pub(crate) struct Review<'a> {
     pub config: &'a TenantConfig,
     pub caches: &'a dyn Lookup,
     pub key: &'a ObjectKey,
-    /// The IPs of the tenant's Services.
-    pub in_use: &'a BTreeSet<IpAddr>,
-    /// The IPs of Services that have just been admitted, which `in_use` may lack.
+    /// Whether the Service is being created, and not changing its type.
+    pub is_new: bool,
+    /// The IPs of Services that have just been admitted, which no cache may show yet.
     pub recent: &'a [IpAddr],
     pub random: u32,
 }
 
 impl Review<'_> {
-    /// Gives a new `service` an IP that its copy can get. Returns a warning for its creator.
-    pub(crate) fn create(&self, service: &mut Value) -> Result<Option<Warning>> {
-        if *self.key == api_server()
-            || service.text("spec.type") == "ExternalName"
-            || service.items("spec.clusterIPs").len() > 1
-            || (service.has("spec.clusterIPs") && !service.has("spec.clusterIP"))
-        {
-            return Ok(None);
-        }
-        let asked = match service.text("spec.clusterIP") {
-            "" => None,
-            text => match text.parse::<IpAddr>() {
-                Ok(ip) => Some(ip),
-                Err(_) => return Ok(None),
-            },
+    /// Gives `service` an IP that its copy can get. Returns a warning for its creator.
+    pub(crate) fn give_ip(&self, service: &mut Value) -> Result<Option<Warning>> {
+        let asked = service.text("spec.clusterIP").parse::<IpAddr>().ok();
+        let names_no_ip = service.text("spec.clusterIP").is_empty()
+            && service.items("spec.clusterIPs").is_empty();
+        let (own, theirs) =
+            (ranges::of(self.caches, Side::Tenant)?, ranges::of(self.caches, Side::Super)?);
+        let is_wanted = match asked {
+            Some(ip) => !self.is_free(&theirs, ip) && self.may_replace(service, &own, ip)?,
+            None => names_no_ip && service.text("spec.type") != "ExternalName",
         };
-        let mut own = ranges::of(self.caches, Side::Tenant)?;
-        let is_valid = |ip| own.iter().any(|it| it.contains(&ip)) && !self.in_use.contains(&ip);
-        if asked.is_some_and(|ip| !is_valid(ip)) {
-            return Ok(None);
-        }
-        // A Service in a range proves that the tenant's allocator knows the range.
-        own.retain(|range| self.in_use.range(range.network()..=range.broadcast()).next().is_some());
-
-        let theirs = ranges::of(self.caches, Side::Super)?;
-        let copy_key = self.config.copy_key(&SERVICE, self.key);
-        let copy = self.caches.get(Side::Super, &SERVICE, &copy_key)?;
-        if let Some(ip) = asked
-            && (self.is_free(&theirs, ip)
-                || copy.is_some_and(|it| ips_of(&it).any(|its| its == ip)))
-        {
+        if !is_wanted || *self.key == api_server() {
             return Ok(None);
         }
         let is_ipv4 = match (asked, service.items("spec.ipFamilies").first()) {
@@ -85,8 +70,13 @@ impl Review<'_> {
             (None, None) => (self.caches.get(Side::Tenant, &SERVICE, &api_server())?)
                 .and_then(|first| ips_of(&first).next().map(|ip| ip.is_ipv4())),
         };
-        own.retain(|range| Some(range.addr().is_ipv4()) == is_ipv4);
-        let Some(ip) = self.choose(&own, &theirs) else { return Ok(None) };
+        // An allocated IP in a range proves that the tenant's allocator knows the range.
+        let allocated = self.caches.names(Side::Tenant, &IP_ADDRESSES, None);
+        let is_known = |range: &IpNet| {
+            allocated.iter().any(|key| key.name.parse().is_ok_and(|ip: IpAddr| range.contains(&ip)))
+        };
+        let own = own.iter().filter(|it| Some(it.addr().is_ipv4()) == is_ipv4 && is_known(it));
+        let Some(ip) = self.choose(own, &theirs) else { return Ok(None) };
         service.set("spec.clusterIP", ip.to_string());
         service.set("spec.clusterIPs", [ip.to_string()]);
         let Some(asked) = asked.map(|ip| ip.to_string()) else { return Ok(None) };
@@ -94,41 +84,65 @@ impl Review<'_> {
         Ok(Some(ip_changed(&asked, &ip.to_string())))
     }
 
-    /// An IP that is in a range of each cluster, and that neither uses.
-    fn choose(&self, own: &[IpNet], theirs: &[IpNet]) -> Option<IpAddr> {
-        let pairs = own.iter().flat_map(|ours| theirs.iter().map(move |theirs| (ours, theirs)));
-        let shared =
-            pairs.filter(|(ours, theirs)| ours.contains(*theirs) || theirs.contains(*ours));
-        shared
-            .map(|(ours, theirs)| if ours.contains(theirs) { theirs } else { ours })
-            .flat_map(|range| candidates(*range, self.random))
-            .filter(|ip| !self.in_use.contains(ip) && !self.recent.contains(ip))
+    /// Whether to replace the IP that `service` names. What the tenant would reject is left to it.
+    fn may_replace(&self, service: &Value, own: &[IpNet], ip: IpAddr) -> Result<bool> {
+        let copy_key = self.config.copy_key(&SERVICE, self.key);
+        let copy = self.caches.get(Side::Super, &SERVICE, &copy_key)?;
+        let is_rejected = !own.iter().any(|range| range.contains(&ip))
+            || self.is_allocated(Side::Tenant, ip)
+            || (self.is_new && self.caches.has(Side::Tenant, &SERVICE, self.key));
+        Ok(!is_rejected
+            && copy.is_none_or(|copy| ips_of(&copy).all(|its| its != ip))
+            && service.items("spec.clusterIPs").len() <= 1
+            && service.at(ANNOTATIONS).to_string().len() <= MOST_ANNOTATION_BYTES)
+    }
+
+    /// An IP that is in a range of each cluster, and that neither uses. The largest range comes
+    /// first, since there the tenant's own allocator is least likely to take the same IP.
+    fn choose<'a>(&self, own: impl Iterator<Item = &'a IpNet>, theirs: &[IpNet]) -> Option<IpAddr> {
+        let pairs = own.flat_map(|ours| theirs.iter().map(move |theirs| (*ours, *theirs)));
+        let mut shared = Vec::from_iter(pairs.filter_map(|(ours, theirs)| {
+            ours.contains(&theirs).then_some(theirs).or(theirs.contains(&ours).then_some(ours))
+        }));
+        shared.sort_by_key(IpNet::prefix_len);
+        (shared.into_iter().flat_map(|range| candidates(range, self.random)))
+            .filter(|ip| !self.is_allocated(Side::Tenant, *ip) && !self.recent.contains(ip))
             .find(|ip| self.is_free(theirs, *ip))
     }
 
     /// Whether a copy that asks for `ip` would get it.
     fn is_free(&self, ranges: &[IpNet], ip: IpAddr) -> bool {
-        let name = ObjectKey::cluster_scoped(ip.to_string());
-        ranges::is_dynamic(ranges, ip) && !self.caches.has(Side::Super, &IP_ADDRESSES, &name)
+        ranges::is_dynamic(ranges, ip) && !self.is_allocated(Side::Super, ip)
+    }
+
+    fn is_allocated(&self, side: Side, ip: IpAddr) -> bool {
+        self.caches.has(side, &IP_ADDRESSES, &ObjectKey::cluster_scoped(ip.to_string()))
     }
 }
 
-/// For [`Review::in_use`].
-pub(crate) fn in_use(caches: &dyn Lookup) -> Result<BTreeSet<IpAddr>> {
-    ips_in_use(caches, &Value::Null)
+/// Whether a Service that was `old`, or `Null` if it is new, may be getting its first IP. One that
+/// the syncer is changing gets its copy's.
+pub(crate) fn needs_ip(old: &Value) -> bool {
+    old.is_null()
+        || (old.text("spec.type") == "ExternalName" && old.annotation(keys::MIRRORING).is_empty())
 }
 
-/// Keeps the IP of a Service whose manifest is applied again, and still names the IP that it did
-/// not get. Any other change of the IP is left for the API server to reject.
-pub(crate) fn update(old: &Value, service: &mut Value) -> Option<Warning> {
-    let (asked, given) = (old.annotation(keys::ASKED_IP), cluster_ip(old)?);
-    if cluster_ip(service) != Some(asked) || asked == given {
+/// Keeps the IPs of a Service whose manifest is applied again, and still names those that it did not
+/// get. Any other change of an IP is left for the API server to reject.
+pub(crate) fn keep_ip(old: &Value, service: &mut Value) -> Option<Warning> {
+    let asked = old.at(ANNOTATIONS)[keys::ASKED_IP].as_str()?;
+    let given = cluster_ip(old).filter(|_| service.text("spec.type") != "ExternalName")?;
+    // `kubectl replace` would drop the annotation.
+    service.put(ANNOTATIONS, keys::ASKED_IP, asked);
+    let (named, current) = (service.items("spec.clusterIPs"), old.items("spec.clusterIPs"));
+    let differs = asked != given || named.iter().zip(current).any(|(new, old)| new != old);
+    if cluster_ip(service) != Some(asked) || !differs {
         return None;
     }
+    let warning = ip_changed(&mirror::all_ips(service), &mirror::all_ips(old));
     service.copy_from(old, "spec.clusterIP");
     service.copy_from(old, "spec.clusterIPs");
-    service.put(ANNOTATIONS, keys::ASKED_IP, asked);
-    Some(ip_changed(asked, given))
+    Some(warning)
 }
 
 /// IPs of `range` from a random one on, without its first and its last.

@@ -60,7 +60,9 @@ pub(super) fn begin(
     original: &Object,
     copy: &Value,
 ) -> Result<()> {
-    let differs = ips_of(original).zip(ips_of(copy)).any(|(ours, theirs)| ours != theirs);
+    let mut pairs = original.items("spec.clusterIPs").iter().zip(copy.items("spec.clusterIPs"));
+    let differs = cluster_ip(original).and(cluster_ip(copy)).is_some()
+        && pairs.any(|(ours, theirs)| ours != theirs);
     if !differs || !input.config.mirrors_service_ips {
         return Ok(());
     }
@@ -84,14 +86,11 @@ pub(super) fn begin(
     }
     let mut original = input.in_full(Side::Tenant, original)?.clone();
     ensure!(original.annotation(keys::MIRRORING).is_empty(), Pending("it is changing".to_owned()));
-    // After an earlier change, the manifest still names the IP that was recorded then.
-    let asked = original.at(ANNOTATIONS)[keys::ASKED_IP].as_str().or(cluster_ip(&original));
-    let asked = asked.map(str::to_owned).filter(|asked| {
-        managed_fields::has_manager(&original, "f:clusterIP")
-            && *input.key != api_server()
-            && asked != copy.text("spec.clusterIP")
-    });
-    let changed = asked.as_ref().map(|it| Step::Warn(ip_changed(it, copy.text("spec.clusterIP"))));
+    let is_chosen = *input.key != api_server()
+        && ["f:clusterIP", "f:clusterIPs"]
+            .iter()
+            .any(|it| managed_fields::has_manager(&original, it));
+    let changed = is_chosen.then(|| Step::Warn(ip_changed(&all_ips(&original), &all_ips(copy))));
     let mut probe = Object::planned(probe_for(&original));
     // If the probe is left over, its own reconcile deletes it.
     plan.locked = Some(probe.target.key.clone());
@@ -111,7 +110,10 @@ pub(super) fn begin(
         plan.converge(input, (Side::Tenant, &SERVICE), &mut probe, desired)?;
         plan.write(Side::Tenant, &SERVICE, Change::Delete(probe.target));
         let mut desired = without_ip(&original);
-        desired.put(ANNOTATIONS, keys::ASKED_IP, asked);
+        // After an earlier change, the manifest still names the IP that was recorded then.
+        if is_chosen && original.annotation(keys::ASKED_IP).is_empty() {
+            desired.put(ANNOTATIONS, keys::ASKED_IP, original.text("spec.clusterIP"));
+        }
         managed_fields::save(&original, &mut desired);
         plan.converge(input, (Side::Tenant, &SERVICE), &mut original, desired)
     })?;
@@ -120,13 +122,19 @@ pub(super) fn begin(
 }
 
 /// The IPs of the tenant's Services, but for `own`.
-pub(super) fn ips_in_use(caches: &dyn Lookup, own: &Value) -> Result<BTreeSet<IpAddr>> {
+fn ips_in_use(caches: &dyn Lookup, own: &Value) -> Result<BTreeSet<IpAddr>> {
     let mut in_use = BTreeSet::new();
     for service in caches.each(Side::Tenant, &SERVICE, None) {
         let service = service?;
         in_use.extend(ips_of(&service).filter(|_| service.uid() != own.uid()));
     }
     Ok(in_use)
+}
+
+/// A Service's IP, or both of them.
+pub(super) fn all_ips(service: &Value) -> String {
+    let second = service.items("spec.clusterIPs").get(1).and_then(Value::as_str);
+    Vec::from_iter(cluster_ip(service).into_iter().chain(second)).join(" and ")
 }
 
 pub(super) fn ip_changed(asked: &str, given: &str) -> Warning {

@@ -83,6 +83,7 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
             // The webhook has warned only the Service's creator, which may be a controller.
             if let Some(new) = original.filter(|it| copy.is_none() && cluster_ip(it).is_some())
                 && let Some(asked) = new.at(ANNOTATIONS)[keys::ASKED_IP].as_str()
+                && asked != new.text("spec.clusterIP")
             {
                 plan.push(Step::Warn(mirror::ip_changed(asked, new.text("spec.clusterIP"))));
             }

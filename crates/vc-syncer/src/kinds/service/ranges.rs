@@ -15,7 +15,7 @@ use crate::plan::downward::RuleContext;
 use crate::plan::{Input, Lookup, Plan, Side};
 use crate::policy::addresses::parse_ranges;
 
-/// Has a new `copy` ask for the IP of `original`, which then need not change.
+/// Has a new `copy` ask for the IPs of `original`, which then need not change.
 pub(super) fn ask_for_ip(
     context: &mut RuleContext<'_>,
     original: &Value,
@@ -24,10 +24,15 @@ pub(super) fn ask_for_ip(
     let input = context.input;
     let is_open = input.config.mirrors_service_ips
         && input.rejections.iter().all(|it| it.invalid_field("spec.ports").is_some());
-    if let Some(ip) = cluster_ip(original).and_then(|ip| ip.parse().ok()).filter(|_| is_open)
-        && is_dynamic(&of(input.caches, Side::Super)?, ip)
-    {
-        copy.copy_from(original, "spec.clusterIP");
+    if !is_open || cluster_ip(original).is_none() {
+        return Ok(());
+    }
+    let ranges = of(input.caches, Side::Super)?;
+    let ips = ips_of(original).take_while(|ip| is_dynamic(&ranges, *ip));
+    let ips = Vec::from_iter(ips.map(|ip| ip.to_string()));
+    if let Some(first) = ips.first() {
+        copy.set("spec.clusterIP", &**first);
+        copy.set("spec.clusterIPs", ips);
         context.has_fallback = true;
     }
     Ok(())

@@ -10,6 +10,10 @@ fn range(cidr: &str) -> Value {
     json!({"metadata": {"name": cidr}, "spec": {"cidrs": [cidr]}})
 }
 
+fn allocated(ip: &str) -> Value {
+    json!({"metadata": {"name": ip}})
+}
+
 fn service(name: &str, ip: &str) -> Value {
     let metadata = json!({"namespace": "default", "name": name, "uid": name});
     json!({"metadata": metadata, "spec": {"clusterIP": ip, "clusterIPs": [ip]}})
@@ -22,6 +26,7 @@ fn with_ranges(own: &[Value], first: &str) -> Clusters {
         &SERVICE,
         &service("kubernetes", first),
     );
+    let clusters = clusters.with(Tenant, &IP_ADDRESSES, &allocated(first));
     own.iter().fold(clusters, |all, range| all.with(Tenant, &SERVICE_RANGES, range))
 }
 
@@ -29,9 +34,8 @@ fn with_ranges(own: &[Value], first: &str) -> Clusters {
 fn admitted(clusters: &Clusters, spec: &Value, random: u32, recent: &[IpAddr]) -> (String, bool) {
     let mut service = original(json!({"spec": spec}));
     let (config, key) = (&clusters.config(), &ObjectKey::new("app", "a"));
-    let in_use = &admission::in_use(clusters).unwrap();
-    let review = Review { config, caches: clusters, key, in_use, recent, random };
-    let warning = review.create(&mut service).unwrap();
+    let review = Review { config, caches: clusters, key, is_new: true, recent, random };
+    let warning = review.give_ip(&mut service).unwrap();
     (service.text("spec.clusterIP").to_owned(), warning.is_some())
 }
 
@@ -39,9 +43,12 @@ fn admitted(clusters: &Clusters, spec: &Value, random: u32, recent: &[IpAddr]) -
 fn a_new_service_gets_only_an_ip_that_both_clusters_would_give_it() {
     let (shared, apart) = (range("10.0.0.0/24"), range("10.1.0.0/24"));
     let usual = with_ranges(&[apart.clone(), shared.clone()], "10.0.0.99");
-    let allocated = |ip| json!({"metadata": {"name": ip}});
     let theirs = usual.clone().with(Super, &IP_ADDRESSES, &allocated("10.0.0.100"));
-    let ours = usual.clone().with(Tenant, &SERVICE, &service("other", "10.0.0.100"));
+    let ours = usual.clone().with(Tenant, &IP_ADDRESSES, &allocated("10.0.0.100"));
+    let twice = usual.clone().with(Tenant, &SERVICE, &original(json!({})));
+    let larger = with_ranges(&[shared.clone(), range("10.2.0.0/16")], "10.0.0.99")
+        .with(Super, &SERVICE_RANGES, &range("10.2.0.0/16"))
+        .with(Tenant, &IP_ADDRESSES, &allocated("10.2.9.9"));
     let copy = copy_of(&original(json!({"spec": {"clusterIPs": ["10.0.0.100"]}})));
     let recreated = theirs.clone().with(Super, &SERVICE, &copy);
     let (any, named) = (json!({}), |ip| json!({"clusterIP": ip}));
@@ -81,6 +88,8 @@ fn a_new_service_gets_only_an_ip_that_both_clusters_would_give_it() {
         ),
         ("an old tenant", &with_ranges(&[], "10.0.0.1"), &any, ("", false)),
         ("another family", &usual, &json!({"ipFamilies": ["IPv6"]}), ("", false)),
+        ("two shared ranges", &larger, &any, ("10.2.1.2", false)),
+        ("created twice", &twice, &named("10.0.0.10"), ("10.0.0.10", false)),
         ("an alias", &usual, &json!({"type": "ExternalName"}), ("", false)),
         ("headless", &usual, &named("None"), ("None", false)),
         ("named and free", &usual, &named("10.0.0.50"), ("10.0.0.50", false)),
@@ -98,6 +107,13 @@ fn a_new_service_gets_only_an_ip_that_both_clusters_would_give_it() {
     // The broadcast address and the static IPs are passed over.
     assert_eq!(admitted(&usual, &any, u32::MAX, &[]).0, "10.0.0.18");
 
+    let mut full = original(
+        json!({"metadata": {"annotations": {"a": "a".repeat(255 << 10)}}, "spec": named("10.0.0.10")}),
+    );
+    let (config, key) = (&usual.config(), &ObjectKey::new("app", "a"));
+    let review = Review { config, caches: &usual, key, is_new: true, recent: &[], random: 0 };
+    assert!(review.give_ip(&mut full).unwrap().is_none());
+
     let wide = range("fd00::/64");
     let clusters = with_ranges(std::slice::from_ref(&wide), "fd00::1");
     let clusters = clusters.with(Super, &SERVICE_RANGES, &wide);
@@ -109,11 +125,28 @@ fn only_the_ip_that_a_service_did_not_get_may_be_applied_again() {
     let mut old = service("a", "10.0.0.100");
     old.put(ANNOTATIONS, keys::ASKED_IP, "10.0.0.10");
     let mut again = service("a", "10.0.0.10");
-    assert!(admission::update(&old, &mut again).is_some());
+    assert!(admission::keep_ip(&old, &mut again).is_some());
     assert_eq!(again, old);
     let mut other = service("a", "10.0.0.11");
-    assert!(admission::update(&old, &mut other).is_none());
-    assert_eq!(other, service("a", "10.0.0.11"));
+    assert!(admission::keep_ip(&old, &mut other).is_none());
+    assert_eq!(
+        (&other["spec"], &other["metadata"]),
+        (&service("a", "10.0.0.11")["spec"], &old["metadata"])
+    );
+
+    // Only the second IP was not granted.
+    let dual = |second| {
+        edited(
+            &old,
+            json!({"spec": {"clusterIP": "10.0.0.10", "clusterIPs": ["10.0.0.10", second]}}),
+        )
+    };
+    let mut again = dual("fd00::1");
+    let warning = admission::keep_ip(&dual("fd00::2"), &mut again).unwrap();
+    assert!(
+        warning.message.ends_with("so it has 10.0.0.10 and fd00::2") && again == dual("fd00::2")
+    );
+    assert!(admission::keep_ip(&dual("fd00::2"), &mut again).is_none());
 }
 
 #[test]
@@ -125,7 +158,7 @@ fn both_ips_of_a_dual_stack_service_are_its_copys() {
         )
     };
     let ours = with_ips(&original(json!({})), "fd00::1");
-    for (second, is_changed) in [("fd00::1", false), ("fd00::2", true)] {
+    for (second, is_changed) in [("fd00::1", false), ("fd00::2", true), ("fd00::01", true)] {
         let clusters = Clusters { mirrors_service_ips: true, ..Clusters::default() }
             .with(Tenant, &SERVICE, &ours)
             .with(Super, &SERVICE, &with_ips(&copy_of(&ours), second));
