@@ -14,9 +14,10 @@ use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
-use tokio::net::TcpListener;
-use tokio_rustls::TlsAcceptor;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::client::TlsStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// Serves with a certificate from `authority`, and returns the port. With `callers`, a client needs
 /// a certificate from that CA.
@@ -54,6 +55,18 @@ pub(super) async fn serve<F: Future<Output = Result<Response<Body>>> + Send>(
         }
     });
     Ok(port)
+}
+
+/// Connects to a `port` of loopback whose certificate is signed by the PEM in `ca`.
+pub(super) async fn connect(port: u16, ca: &[u8]) -> Result<TlsStream<TcpStream>> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(ca)?)?;
+    let config = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let socket = TcpStream::connect(("127.0.0.1", port)).await?;
+    Ok(TlsConnector::from(Arc::new(config)).connect("127.0.0.1".try_into()?, socket).await?)
 }
 
 /// For a client without credentials that trusts `authority`, or else any server.

@@ -1,10 +1,13 @@
 //! The webhook that gives a Service its IP when it is created.
 
 use anyhow::{Result, ensure};
+use axum::http::Uri;
+use k8s_openapi::ByteString;
 use mc_e2e::programs::Program;
 use mc_e2e::vc_syncer::objects::service;
 use mc_e2e::vc_syncer::{SYSTEM, SuperCluster, tenant};
 use mc_e2e::{Bed, ClusterOptions, run};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
 
@@ -17,6 +20,7 @@ pub(super) fn all() -> Vec<Trial> {
         services_are_created_with_the_ips_that_work_even_in_a_small_range,
         a_manifest_that_names_an_ip_can_be_applied_again,
         a_dual_stack_service_keeps_or_is_told_of_both_ips,
+        a_tenant_that_stalls_its_calls_delays_no_other,
         the_webhook_follows_the_syncer_and_never_blocks_a_tenant,
     ]
 }
@@ -69,7 +73,8 @@ async fn services_are_created_with_the_ips_that_work_even_in_a_small_range(
     let alias = json!({"type": "ExternalName", "externalName": "a.test"});
     blue.apply(&service("default/alias", alias)).await?;
     super_cluster.await_object(kinds::SERVICE, "blue-default/alias").await?;
-    let ip = blue.apply(&service("default/alias", json!({}))).await?["spec"]["clusterIP"].take();
+    let not_routed = service("default/alias", json!({"clusterIP": "10.97.0.50"}));
+    let ip = blue.apply(&not_routed).await?["spec"]["clusterIP"].take();
     super_cluster.await_field(kinds::SERVICE, "blue-default/alias", IP, ip).await?;
 
     let headless = blue.apply(&service("default/headless", json!({"clusterIP": "None"}))).await?;
@@ -166,4 +171,33 @@ async fn the_webhook_follows_the_syncer_and_never_blocks_a_tenant(bed: &Bed) -> 
     operator.stop().await?;
     let _operator = super_cluster.operator.start(&["--webhook-bind-address=0"]).await?;
     mc_e2e::until_eq("its removal", false, async || blue.has(CONFIGURATION, NAME).await).await
+}
+
+async fn a_tenant_that_stalls_its_calls_delays_no_other(bed: &Bed) -> Result<()> {
+    let (super_cluster, blue) = clusters(bed, "10.96.0.0/16").await?;
+    let green = tenant(bed, "green", ClusterOptions::default()).await?;
+    super_cluster.attach(&green).await?;
+    let _operator = super_cluster.operator.start(&[]).await?;
+    await_webhook(&super_cluster, &blue).await?;
+    let config =
+        green.await_object(CONFIGURATION, NAME).await?["webhooks"][0]["clientConfig"].take();
+    let url: Uri = config["url"].as_str().unwrap().parse()?;
+    let ca: ByteString = serde_json::from_value(config["caBundle"].clone())?;
+    let call = async |path: &str| {
+        let mut stream = https::connect(url.port_u16().unwrap(), &ca.0).await?;
+        // The server answers 100 once it waits for the body, which never comes.
+        let head =
+            format!("POST {path} HTTP/1.1\r\nexpect: 100-continue\r\ncontent-length: 9\r\n\r\n");
+        stream.write_all(head.as_bytes()).await?;
+        let mut answer = [0; 12];
+        stream.read_exact(&mut answer).await?;
+        anyhow::Ok((answer, stream))
+    };
+    assert_eq!(&call(&url.path().replace("green", "blue")).await?.0, b"HTTP/1.1 404");
+    let stalled = futures::future::try_join_all([url.path(); 8].map(call)).await?;
+    assert!(stalled.iter().all(|(answer, _)| answer == b"HTTP/1.1 100"));
+
+    let created = blue.apply(&service("default/web", json!({"clusterIP": "10.97.0.50"}))).await?;
+    assert_ne!(created["spec"]["clusterIP"], "10.97.0.50");
+    Ok(())
 }
