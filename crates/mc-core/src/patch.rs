@@ -9,7 +9,7 @@ pub fn difference(old: &Value, new: &Value) -> Option<Value> {
     };
     let dropped = old.keys().filter(|key| !new.contains_key(*key));
     let changed = new.iter().filter_map(|(key, new)| {
-        Some((key.clone(), difference(old.get(key).unwrap_or(&Value::Null), new)?))
+        difference(old.get(key).unwrap_or(&Value::Null), new).map(|patch| (key.clone(), patch))
     });
     let patch: Map<_, _> = dropped.map(|key| (key.clone(), Value::Null)).chain(changed).collect();
     (!patch.is_empty()).then_some(patch.into())

@@ -57,7 +57,10 @@ pub(crate) trait Json {
 
     /// Copies the value at `path` from `other`, or removes it if `other` has none.
     fn copy_from(&mut self, other: &Value, path: &str) {
-        self.set(path, other.at(path).clone());
+        let value = other.at(path);
+        if value.is_null() || value != self.at(path) {
+            self.set(path, value.clone());
+        }
     }
 
     /// The item of the list at `path` whose `field` is `value`.
@@ -121,7 +124,8 @@ impl Json for Value {
 }
 
 fn fields(path: &str) -> impl Iterator<Item = &str> {
-    path.split('.').filter(|field| !field.is_empty())
+    // A `char` pattern sets up a search for each field, which is slower on such short texts.
+    path.split(['.']).filter(|field| !field.is_empty())
 }
 
 #[cfg(test)]

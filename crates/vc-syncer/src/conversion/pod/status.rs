@@ -74,7 +74,7 @@ pub fn virtual_status(original: &Value, copy: &Value, is_sent: bool) -> Value {
     };
     translate(&mut status, Some(current));
     status.retain("conditions", |theirs| !is_gate(copy, theirs) && !is_gate(original, theirs));
-    let mut conditions = status.items("conditions").to_vec();
+    let mut conditions = Vec::from_iter(status.items_mut("conditions").iter_mut().map(Value::take));
     for condition in &mut conditions {
         translate(condition, original.item(CONDITIONS, "type", condition.text("type")));
     }
@@ -87,8 +87,9 @@ pub fn virtual_status(original: &Value, copy: &Value, is_sent: bool) -> Value {
     conditions.extend(
         before.iter().filter(|ours| is_gate(original, ours) || is_evicted_there(ours)).cloned(),
     );
-    let is_only_reordered =
-        conditions.len() == before.len() && conditions.iter().all(|one| before.contains(one));
+    let is_only_reordered = conditions != before
+        && conditions.len() == before.len()
+        && conditions.iter().all(|one| before.contains(one));
     status.set_items("conditions", if is_only_reordered { before.to_vec() } else { conditions });
     status
 }

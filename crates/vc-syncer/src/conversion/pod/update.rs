@@ -99,8 +99,11 @@ fn each_pair(original: &Value, copy: &mut Value, edit: impl Fn(&Value, &mut Valu
 
 /// Kubernetes lets no toleration be removed, and only `tolerationSeconds` change.
 fn add_tolerations(original: &Value, copy: &mut Value) {
-    let mut all = copy.items("spec.tolerations").to_vec();
     let wanted = original.items("spec.tolerations");
+    if wanted == copy.items("spec.tolerations") {
+        return;
+    }
+    let mut all = copy.items("spec.tolerations").to_vec();
     for ours in wanted {
         let is_outdated = |theirs: &Value| {
             !wanted.contains(theirs)
