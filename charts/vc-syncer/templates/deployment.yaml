@@ -4,7 +4,7 @@
 {{- $args = append $args (printf "--replaces=%s" .Values.replaces) }}
 {{- end }}
 {{- $ports := dict }}
-{{- if .Values.webhook.enabled }}
+{{- if (.Values.webhook).enabled }}
 {{- $ports = dict "webhook" 8443 }}
 {{- end }}
-{{ include "mc.deployment" (dict "root" . "args" $args "env" dict "ports" $ports "podIP" .Values.webhook.enabled) }}
+{{ include "mc.deployment" (dict "root" . "args" $args "env" dict "ports" $ports "podIP" (.Values.webhook).enabled) }}

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use ipnet::IpNet;
+use mc_core::ObjectKey;
 use mc_core::names::digest;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
@@ -50,6 +51,10 @@ pub(super) fn add_missing(input: &Input<'_>, plan: &mut Plan, copy: &Value) -> R
         return Ok(false);
     };
     let name = format!("super-cluster-{}", &digest(&range)[..10]);
+    // The tenant is deleting ours, and gets told by the probe that it is needed.
+    if input.caches.has(Side::Tenant, &SERVICE_RANGES, &ObjectKey::cluster_scoped(&name)) {
+        return Ok(false);
+    }
     let object = json!({"metadata": {"name": name}, "spec": {"cidrs": [range]}});
     plan.write(Side::Tenant, &SERVICE_RANGES, Change::Create(object));
     Ok(true)

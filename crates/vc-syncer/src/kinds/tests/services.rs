@@ -208,3 +208,19 @@ fn a_service_is_changed_only_after_a_probe_has_got_the_ip() {
         ],
     );
 }
+
+#[test]
+fn a_missing_range_is_added_unless_the_tenant_is_deleting_it() {
+    let with_ip = |service: &Value, ip| {
+        edited(service, json!({"spec": {"clusterIP": ip, "clusterIPs": [ip]}}))
+    };
+    let ours = with_ip(&original(json!({})), "10.1.0.50");
+    let clusters =
+        Clusters { mirrors_service_ips: true, ..with_ranges(&[range("10.1.0.0/24")], "10.1.0.1") }
+            .with(Tenant, &SERVICE, &ours)
+            .with(Super, &SERVICE, &with_ip(&copy_of(&ours), "10.0.0.50"));
+    assert!(clusters.plan(&SERVICE, "app/a").ends_with("create Tenant ServiceCIDR"));
+    let deleted = terminating(&clusters.created(&SERVICE), 0);
+    let planned = clusters.with(Tenant, &SERVICE_RANGES, &deleted).plan(&SERVICE, "app/a");
+    assert!(planned.contains("check the probe"), "{planned}");
+}
