@@ -1,4 +1,4 @@
-//! Reaching the home cluster, and explaining why a call to it failed.
+//! Reaching the operator's cluster, and explaining why a call to it failed.
 
 use std::error::Error;
 use std::path::Path;

@@ -1,5 +1,5 @@
 //! Other clusters. A [`Remote`] comes and goes while the process runs, and does not affect its
-//! readiness. A [`RequiredCluster`] is needed as much as the home cluster.
+//! readiness. A [`RequiredCluster`] is needed as much as the operator's cluster.
 
 use std::path::Path;
 use std::sync::Arc;

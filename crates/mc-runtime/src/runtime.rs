@@ -88,7 +88,7 @@ impl Runtime {
         &self.writer
     }
 
-    /// The home cluster's client, for a proxy that passes others' requests on.
+    /// The client of the operator's cluster, for a proxy that passes others' requests on.
     pub fn client(&self) -> &Client {
         &self.client
     }

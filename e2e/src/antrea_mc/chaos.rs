@@ -55,9 +55,9 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
         kinds::IMPORT,
     ];
     let args = vec!["--webhook-bind-address=0"];
-    let role = |home, half: &AntreaCluster| Role {
+    let role = |cluster, half: &AntreaCluster| Role {
         launcher: half.operator.clone(),
-        home,
+        cluster,
         args: args.clone(),
     };
     Ok(Scenario {

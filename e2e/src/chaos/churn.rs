@@ -60,7 +60,8 @@ pub(super) async fn measure(harness: &Harness, duration: Duration) -> Result<boo
                 let part = &samples[samples.len() * which / 4..samples.len() * (which + 1) / 4];
                 percentile(&Vec::from_iter(part.iter().map(|sample| sample[number][measure])), 50)
             };
-            let (quarters, name) = ([0, 1, 2, 3].map(quarter), &scenario.clusters[role.home].name);
+            let (quarters, name) =
+                ([0, 1, 2, 3].map(quarter), &scenario.clusters[role.cluster].name);
             let is_met = quarters[3] - quarters[1] < most_growth;
             let verdict = if is_met { "flat" } else { "GROWING" };
             println!("  {name}: {quarters:.decimals$?} {unit}: {verdict}");

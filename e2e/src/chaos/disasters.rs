@@ -58,7 +58,7 @@ impl Disaster {
             (Self::Restore(cluster), _) => Some((cluster, step - 1)),
             (Self::Empty, Some(Counterpart::Registry(cluster))) => Some((cluster, 0)),
             (Self::Empty, Some(Counterpart::Tenant(cluster))) => Some((cluster, step)),
-            (Self::Twin(role), _) => Some((scenario.roles[role].home, 1)),
+            (Self::Twin(role), _) => Some((scenario.roles[role].cluster, 1)),
             _ => None,
         }
     }
@@ -168,8 +168,9 @@ async fn recreate(harness: &mut Harness, cluster: usize, step: usize) -> Result<
 }
 
 async fn run_twin(harness: &Harness, role: usize, backup: &Snapshot) -> Result<()> {
-    let twin =
-        harness.scenario.clusters[harness.scenario.roles[role].home].twin("twin", backup).await?;
+    let twin = harness.scenario.clusters[harness.scenario.roles[role].cluster]
+        .twin("twin", backup)
+        .await?;
     let (mut launcher, args) = harness.network.replicas.launcher(role);
     let kubeconfig = twin.kubeconfig_for("operator", &launcher.token)?;
     launcher.env("KUBECONFIG", kubeconfig);

@@ -33,13 +33,14 @@ impl Harness {
     pub(super) async fn new(bed: &Bed, scenario: Scenario, network: Arc<Network>) -> Result<Self> {
         for (number, role) in scenario.roles.iter().enumerate() {
             for replica in 0..2 {
-                let (caller, home) = (
+                let (caller, cluster) = (
                     Caller { role: number, replica: Some(replica) },
-                    &scenario.clusters[role.home],
+                    &scenario.clusters[role.cluster],
                 );
                 let (mut launcher, address) =
-                    (role.launcher.clone(), network.to_cluster(caller, home).await?.to_string());
-                let config = kubeconfig(&home.name, &address, home.server().1, &launcher.token);
+                    (role.launcher.clone(), network.to_cluster(caller, cluster).await?.to_string());
+                let config =
+                    kubeconfig(&cluster.name, &address, cluster.server().1, &launcher.token);
                 launcher.env(
                     "KUBECONFIG",
                     bed.write(&format!("{address}.kubeconfig").replace(':', "-"), config)?,

@@ -65,7 +65,7 @@ impl Counterpart {
 /// One Deployment's worth of an operator.
 pub(crate) struct Role {
     pub launcher: Launcher,
-    pub home: usize,
+    pub cluster: usize,
     /// Flags that replace the chart's.
     pub args: Vec<&'static str>,
 }

@@ -28,7 +28,7 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
 
     // A write that lands after its sender's death may be found only by a resync.
     let args = vec!["--poll-interval=200ms", "--resync-interval=30s", "--remove-empty-after=1m"];
-    let role = |home, launcher| Role { launcher, home, args: args.clone() };
+    let role = |cluster, launcher| Role { launcher, cluster, args: args.clone() };
     Ok(Scenario {
         roles: vec![role(EAST, east.operator), role(WEST, west.operator)],
         clusters: vec![east.cluster, west.cluster],

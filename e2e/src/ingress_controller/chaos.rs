@@ -49,7 +49,7 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
         ]],
         roles: vec![Role {
             launcher: knative.operator,
-            home: 0,
+            cluster: 0,
             args: vec!["--webhook-bind-address=0"],
         }],
         steps: steps(),

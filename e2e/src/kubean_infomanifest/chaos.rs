@@ -20,7 +20,7 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
         clusters: vec![kubean.cluster],
         cloud_map: None,
         observed: vec![vec![kinds::MANIFEST, kinds::ARTIFACT_SET]],
-        roles: vec![Role { launcher: kubean.operator, home: 0, args: Vec::new() }],
+        roles: vec![Role { launcher: kubean.operator, cluster: 0, args: Vec::new() }],
         steps: steps(),
         churn: |name| {
             let key = format!("manifest-2.27-{name}");

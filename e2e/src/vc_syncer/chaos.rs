@@ -63,7 +63,7 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
         clusters: vec![super_cluster.cluster, team],
         cloud_map: None,
         observed: vec![[&observed[..], &[kinds::VIRTUAL_CLUSTER]].concat(), observed],
-        roles: vec![Role { launcher: super_cluster.operator, home: SUPER, args: Vec::new() }],
+        roles: vec![Role { launcher: super_cluster.operator, cluster: SUPER, args: Vec::new() }],
         steps: steps(),
         churn: |name| {
             let goes = [kinds::POD, kinds::CONFIG_MAP].map(|kind| delete(kind, name));

@@ -1,4 +1,4 @@
-//! Relists all caches of the home cluster together, after its server may have been restored.
+//! Relists all caches of the operator's cluster together, after its server may have been restored.
 //!
 //! By themselves they would do so one by one, and a plan would compare objects from before the
 //! restore with objects from after it.
@@ -24,9 +24,9 @@ pub(crate) struct Relist {
 enum Phase {
     #[default]
     Done,
-    /// No reconcile starts, and nothing is deleted in the home cluster.
+    /// No reconcile starts, and nothing is deleted in the operator's cluster.
     Paused,
-    /// Reconciles run again, but deletes in the home cluster are still refused.
+    /// Reconciles run again, but deletes in the operator's cluster are still refused.
     Overdue,
 }
 

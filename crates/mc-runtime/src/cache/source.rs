@@ -94,7 +94,7 @@ impl Watch {
         Self { relist: Some(Arc::clone(relist)), ..self }
     }
 
-    /// Watches `cluster`, which the operator cannot do without. `None` means the home cluster.
+    /// Watches `cluster`, which the operator cannot do without. `None` means its own.
     pub fn at(self, cluster: Option<&RequiredCluster>) -> Self {
         Self { elsewhere: cluster.map(|cluster| cluster.0.clone()), ..self }
     }
