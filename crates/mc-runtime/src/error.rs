@@ -5,6 +5,10 @@ use mc_core::ObjectKey;
 
 use crate::connect::{explain, is_denied, is_dropped};
 
+/// Where permissions on owners are enforced, an API server says this of an owner whose CRD is new.
+/// It learns of new kinds every 30 s.
+const UNKNOWN_OWNER_KIND: &str = "cannot find RESTMapping";
+
 /// Why a cache cannot answer a read. It never means that there are no objects.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CacheError {
@@ -99,6 +103,9 @@ impl WriteError {
         match rejection.status.code {
             404 | 409 => Self::Stale(rejection.to_string()),
             403 if is_namespace_terminating => Self::Stale(rejection.to_string()),
+            403 if rejection.status.message.contains(UNKNOWN_OWNER_KIND) => {
+                Self::Stale(rejection.to_string())
+            }
             400 | 403 | 413 | 422 => Self::Rejected(rejection),
             _ => Self::Failed(rejection.to_string()),
         }
@@ -133,6 +140,11 @@ pub fn is_transient(error: &anyhow::Error) -> bool {
     })
 }
 
+/// Whether a transient `error` may take half a minute to pass.
+pub(crate) fn is_slow_to_pass(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(WriteError::Stale(why)) if why.contains(UNKNOWN_OWNER_KIND))
+}
+
 /// Whether a write failed because the object is too large. The API server, its etcd client and etcd
 /// each have a limit, and only the message identifies these errors.
 pub fn is_too_large(error: &anyhow::Error) -> bool {
@@ -163,6 +175,17 @@ mod tests {
         let status = json!({"code": code, "message": "no", "details": {"causes": [cause]}});
         let error = kube::Error::Api(serde_json::from_value(status).unwrap());
         WriteError::of_call("create", "Service a/b".to_owned(), error).into()
+    }
+
+    #[test]
+    fn an_owner_whose_crd_is_new_is_waited_for() {
+        let message = "services \"a\" is forbidden: cannot set blockOwnerDeletion in this case \
+                       because cannot find RESTMapping for APIVersion a.test/v1 Kind Owner";
+        let answer = kube::Error::Api(Status::failure(message, "Forbidden").with_code(403).boxed());
+        let early = WriteError::of_call("create", "Service a/b".to_owned(), answer);
+        let early = anyhow::Error::from(early).context("importing");
+        assert!(is_transient(&early) && is_slow_to_pass(&early));
+        assert!(!is_slow_to_pass(&error(409, &json!({}))));
     }
 
     #[test]

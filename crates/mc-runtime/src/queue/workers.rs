@@ -14,7 +14,7 @@ use super::schedule::Turn;
 use super::{Action, Key, Queue};
 use crate::backoff::Backoff;
 use crate::cache::Relist;
-use crate::error::is_transient;
+use crate::error::{is_slow_to_pass, is_transient};
 use crate::metrics;
 use crate::problems::Problems;
 
@@ -23,6 +23,9 @@ const RETRY: Backoff =
 
 /// A transient failure that repeats this often in a row is logged like any other.
 const MAX_QUIET_RETRIES: u32 = 6;
+
+/// The same, for an error that may last half a minute.
+const MAX_SLOW_QUIET_RETRIES: u32 = 10;
 
 #[derive(Clone)]
 pub(crate) struct Workers {
@@ -81,7 +84,7 @@ impl Workers {
                     _ => None,
                 }
             }
-            Err(error) if is_transient(&error) && failures < MAX_QUIET_RETRIES => {
+            Err(error) if is_transient(&error) && failures < quiet_retries(&error) => {
                 debug!(subject, "retrying: {error:#}");
                 if self.one_pass {
                     // Wait here: a key on a timer does not count as busy, so the pass
@@ -100,4 +103,8 @@ impl Workers {
         let again = delay.and_then(|delay| now.checked_add(delay));
         queue.update(|schedule| schedule.finish(turn.key, failures, again, now));
     }
+}
+
+fn quiet_retries(error: &anyhow::Error) -> u32 {
+    if is_slow_to_pass(error) { MAX_SLOW_QUIET_RETRIES } else { MAX_QUIET_RETRIES }
 }
