@@ -1,4 +1,5 @@
-//! Removes our finalizers, webhook and Lease from a tenant, for `handback` and when its VirtualCluster goes.
+//! Removes our finalizers, webhook and Lease from a tenant, for `handback` and when its
+//! VirtualCluster goes.
 
 use anyhow::{Result, ensure};
 use mc_core::ObjectKey;

@@ -85,7 +85,7 @@ impl Tenants {
         policies: Policies,
     ) -> anyhow::Result<Arc<Self>> {
         let is_wanted = options.mirror_service_ips && !runtime.writer().is_dry_run();
-        let webhook = DirectWebhook::new(&options.webhook)?.filter(|_| is_wanted);
+        let webhook = if is_wanted { DirectWebhook::new(&options.webhook)? } else { None };
         let queue = runtime.queue("tenants");
         let crd = Watch::all("virtualcluster-crd", (CRD.api)()).at(meta).named(api::crd_name());
         let secrets = Watch::all("kubeconfigs", (SECRET.api)()).at(meta);

@@ -1,6 +1,7 @@
 //! What the webhook does to a tenant's Service. An IP that the tenant's API server rejects would fail
 //! the tenant's request, so in any doubt nothing is changed, and [`mirror`] acts later.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::Result;
@@ -72,9 +73,8 @@ impl Review<'_> {
         };
         // An allocated IP in a range proves that the tenant's allocator knows the range.
         let allocated = self.caches.names(Side::Tenant, &IP_ADDRESSES, None);
-        let is_known = |range: &IpNet| {
-            allocated.iter().any(|key| key.name.parse().is_ok_and(|ip: IpAddr| range.contains(&ip)))
-        };
+        let allocated: BTreeSet<IpAddr> = allocated.iter().flat_map(|it| it.name.parse()).collect();
+        let is_known = |it: &IpNet| allocated.range(it.network()..=it.broadcast()).next().is_some();
         let own = own.iter().filter(|it| Some(it.addr().is_ipv4()) == is_ipv4 && is_known(it));
         let Some(ip) = self.choose(own, &theirs) else { return Ok(None) };
         service.set("spec.clusterIP", ip.to_string());

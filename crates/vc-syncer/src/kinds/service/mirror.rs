@@ -21,7 +21,7 @@ use crate::conversion::service::{cluster_ip, ips_of, same_port};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::kinds::endpoints::api_server;
 use crate::object::Object;
-use crate::plan::{Input, Lookup, Plan, Side, Step};
+use crate::plan::{Input, Plan, Side, Step};
 
 /// Labels the Service on which the change is tried first.
 const PROBE: &str = "tenancy.x-k8s.io/v1.ip-probe";
@@ -79,7 +79,7 @@ pub(super) fn begin(
         plan.requeue_after = Some(Duration::from_secs(1));
         return Ok(());
     }
-    let in_use = ips_in_use(input.caches, original)?;
+    let in_use = ips_in_use(input, original)?;
     let ips = Vec::from_iter(ips_of(copy));
     if ips.iter().any(|ip| in_use.contains(ip)) {
         bail!(not_mirrored(copy, "another Service of this cluster has it"));
@@ -122,9 +122,9 @@ pub(super) fn begin(
 }
 
 /// The IPs of the tenant's Services, but for `own`.
-fn ips_in_use(caches: &dyn Lookup, own: &Value) -> Result<BTreeSet<IpAddr>> {
+fn ips_in_use(input: &Input<'_>, own: &Value) -> Result<BTreeSet<IpAddr>> {
     let mut in_use = BTreeSet::new();
-    for service in caches.each(Side::Tenant, &SERVICE, None) {
+    for service in input.caches.each(Side::Tenant, &SERVICE, None) {
         let service = service?;
         in_use.extend(ips_of(&service).filter(|_| service.uid() != own.uid()));
     }
