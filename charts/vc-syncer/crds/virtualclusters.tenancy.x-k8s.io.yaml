@@ -93,7 +93,7 @@ spec:
                     status:
                       type: string
                     type:
-                      description: Ready, ServiceIPsMirrored or NetworkIsolated. Those of vc-manager have none.
+                      description: Set on the syncer's conditions, such as Ready. Those of vc-manager have none.
                       nullable: true
                       type: string
                   required:

@@ -20,6 +20,9 @@ use tracing::debug;
 /// Longer than the API server's 90 s, so that the API server closes an idle connection first.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
+/// The most that a connection buffers, which also bounds a request's headers.
+const BUFFER: usize = 64 << 10;
+
 /// What answers the requests.
 pub trait Handler: Send + Sync + 'static {
     /// How long a client has for its handshake.
@@ -58,6 +61,6 @@ async fn converse<H: Handler>(
     let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
     let respond = |request| async { Ok::<_, Infallible>(handler.respond(&chain, request).await) };
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT).max_buf_size(BUFFER);
     Ok(http.serve_connection(TokioIo::new(stream), service_fn(respond)).with_upgrades().await?)
 }

@@ -61,7 +61,7 @@ pub(crate) struct Status {
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Condition {
-    /// Ready, ServiceIPsMirrored or NetworkIsolated. Those of vc-manager have none.
+    /// Set on the syncer's conditions, such as Ready. Those of vc-manager have none.
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
     pub status: String,

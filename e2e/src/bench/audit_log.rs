@@ -127,6 +127,7 @@ impl AuditLog {
                 line.clear();
                 match entry.verb.as_str() {
                     "list" => self.lists += u64::from(entry.user_agent != USER_AGENT),
+                    _ if entry.uri.contains("dryRun=All") => {}
                     _ => self.writes.push(Write { cluster, ..entry }),
                 }
             }

@@ -8,6 +8,7 @@ mod antrea_mc;
 mod chaos;
 mod cloudmap_mcs;
 mod emulator;
+mod https;
 mod images;
 mod ingress_controller;
 mod kind;

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use kube::Client;
-use kube::api::{GetParams, ListParams, ObjectList};
+use kube::api::{GetParams, ListParams, ObjectList, PostParams};
 use kube::runtime::watcher::Event;
 use mc_core::ObjectKey;
 use parking_lot::{Mutex, RwLock};
@@ -243,6 +243,26 @@ impl<P: Projection> Cache<P> {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
             other => Ok(Some(other?)),
         }
+    }
+
+    /// Has the API server admit `object`, and store nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the call fails or the object is rejected.
+    pub async fn dry_run_create(
+        &self,
+        namespace: &str,
+        object: &serde_json::Value,
+    ) -> Result<(), CacheError> {
+        let params = PostParams { dry_run: true, field_manager: None };
+        let request = self
+            .served()
+            .await?
+            .requests(namespace)
+            .create(&params, object.to_string().into_bytes());
+        in_time(self.client().request_text(request.map_err(kube::Error::BuildRequest)?)).await?;
+        Ok(())
     }
 
     pub(crate) fn project(&self, object: RawObject) -> Result<Cached<P>, CacheError> {

@@ -47,7 +47,7 @@ pub struct Route<'a> {
     pub name: &'a str,
     /// The most bytes of a request.
     pub body_limit: usize,
-    /// Each request holds one of these while it is read and reviewed.
+    /// Each large request holds one of these while it is read and reviewed.
     pub permits: Arc<Semaphore>,
 }
 

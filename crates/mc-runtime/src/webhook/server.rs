@@ -3,9 +3,10 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use axum::body::{Body, to_bytes};
+use axum::body::Body;
 use axum::http::{Request, Response, StatusCode, header};
 use axum::response::IntoResponse;
+use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use kube::core::DynamicObject;
 use kube::core::admission::AdmissionReview;
@@ -16,17 +17,20 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::CertificateDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use tokio::sync::watch;
+use tokio::sync::{SemaphorePermit, watch};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::Reviewer;
+use super::{Reviewer, Route};
 use crate::admin::{BindAddress, bind};
 use crate::{counter, https};
 
 static REVIEWS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counter("mc_webhook_reviews_total", "Admission reviews answered.", &["path", "allowed"])
 });
+
+/// A request up to this size needs no permit, so callers that stall cannot hold it up.
+const SMALL: usize = 128 << 10;
 
 /// The key to answer with. Each handshake takes the newest.
 #[derive(Debug, Default)]
@@ -87,9 +91,7 @@ impl Server {
         let Some(route) = self.reviewer.route(&path) else {
             return (StatusCode::NOT_FOUND, "no webhook has this path\n").into_response();
         };
-        let _reading = route.permits.acquire().await;
-        let body =
-            to_bytes(Body::new(request.into_body()), route.body_limit).await.unwrap_or_default();
+        let (body, _permit) = read(request.into_body(), &route).await.unwrap_or_default();
         let review = serde_json::from_slice::<AdmissionReview<DynamicObject>>(&body).ok();
         let Some(request) = review.and_then(|review| review.try_into().ok()) else {
             return (StatusCode::BAD_REQUEST, "expected an AdmissionReview\n").into_response();
@@ -99,4 +101,21 @@ impl Server {
         let body = serde_json::to_vec(&response.into_review()).unwrap_or_default();
         ([(header::CONTENT_TYPE, "application/json")], body).into_response()
     }
+}
+
+/// The whole `body`, with the permit that a large one needs.
+async fn read<'a>(
+    body: Incoming,
+    route: &'a Route<'_>,
+) -> Option<(Vec<u8>, Option<SemaphorePermit<'a>>)> {
+    let (mut body, mut bytes, mut permit) =
+        (Limited::new(body, route.body_limit), Vec::new(), None);
+    while let Some(frame) = body.frame().await {
+        let data = frame.ok()?.into_data().unwrap_or_default();
+        if bytes.len() + data.len() > SMALL && permit.is_none() {
+            permit = route.permits.acquire().await.ok();
+        }
+        bytes.extend_from_slice(&data);
+    }
+    Some((bytes, permit))
 }

@@ -78,6 +78,10 @@ pub const REMAKING: &str = "tenancy.x-k8s.io/v1.remaking";
 pub const MIRRORING: &str = "tenancy.x-k8s.io/v1.mirroring";
 /// On a tenant's Service, the IP that its manifest names, if it has got another.
 pub const ASKED_IP: &str = "tenancy.x-k8s.io/v1.asked-ip";
+/// On a tenant's Service, the `healthCheckNodePort` that its manifest names, if it has got another.
+pub const ASKED_HEALTH_PORT: &str = "tenancy.x-k8s.io/v1.asked-health-check-port";
+/// On a tenant's Service, its former `healthCheckNodePort`, while it changes to that of its copy.
+pub const FORMER_HEALTH_PORT: &str = "tenancy.x-k8s.io/v1.former-health-check-port";
 /// The finalizer on VirtualClusters and tenants' claims, which lets the syncer see their deletion.
 pub const FINALIZER: &str = "tenancy.x-k8s.io/v1.vc-syncer";
 /// Marks the copy of a claim that its tenant was seen to delete.

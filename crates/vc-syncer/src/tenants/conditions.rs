@@ -13,19 +13,21 @@ use mc_runtime::writer::Change;
 use serde_json::json;
 
 use super::Tenants;
+use super::connection::Connection;
 use crate::api::{ClusterKey, Condition, VirtualClusterInfo};
 use crate::cluster::Caches;
 use crate::conversion::service::cluster_ip;
 use crate::kinds::endpoints::api_server;
 use crate::kinds::isolation::{ISOLATION, PER_NAMESPACE};
-use crate::kinds::service::SERVICE;
+use crate::kinds::service::{SERVICE, ranges};
 use crate::plan::{Lookup, Side};
 use crate::policy::NetworkIsolation;
 
 const READY: &str = "Ready";
 const MIRRORED: &str = "ServiceIPsMirrored";
+const STABLE: &str = "ServiceIPsStable";
 const ISOLATED: &str = "NetworkIsolated";
-const ALL: [&str; 3] = [READY, MIRRORED, ISOLATED];
+const ALL: [&str; 4] = [READY, MIRRORED, STABLE, ISOLATED];
 
 /// Whether a condition holds, and its message. `None` leaves it as it is.
 type Finding = Option<(bool, String)>;
@@ -48,6 +50,7 @@ pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ClusterKey) -> Result<
             Some(tenant) => {
                 set(&mut all, READY, Some((true, "Its objects are synced.".to_owned())));
                 set(&mut all, MIRRORED, mirrored(tenants.caches(&tenant))?);
+                set(&mut all, STABLE, stable(&tenants, &tenant)?);
                 set(&mut all, ISOLATED, isolated(tenants.caches(&tenant))?);
             }
             None => set(&mut all, READY, tenants.problem(&virtual_cluster).map(|why| (false, why))),
@@ -96,6 +99,30 @@ fn mirrored(caches: Caches<'_>) -> Result<Finding> {
     let blocked = state.blocked.filter(|_| !state.has_failed);
     Ok(blocked.map(|(_, why)| {
         (false, format!("The Service {key} has an IP that is not routed, since {why}."))
+    }))
+}
+
+/// Whether a Service gets the IP that works when it is created.
+fn stable(tenants: &Tenants, tenant: &Connection) -> Result<Finding> {
+    let is_older = |side| ranges::of(&tenants.caches(tenant), side).map(|all| all.is_empty());
+    let fix = match (&tenants.webhook, tenant.registration.reachability.is_reached()) {
+        _ if !tenant.config.mirrors_service_ips => None,
+        _ if is_older(Side::Super)? => {
+            Some("upgrade the super cluster to 1.33 or later".to_owned())
+        }
+        _ if is_older(Side::Tenant)? => {
+            Some("upgrade its control plane to 1.33 or later".to_owned())
+        }
+        (None, _) => Some("turn webhook.enabled on".to_owned()),
+        (Some(server), Some(false)) => {
+            Some(format!("its API server cannot reach {}, so allow that traffic", server.origin))
+        }
+        (Some(_), Some(true)) => None,
+        (Some(_), None) => return Ok(None),
+    };
+    Ok(Some(match fix {
+        Some(fix) => (false, format!("A Service's IP may change just after it is created; {fix}.")),
+        None => (true, "Its Services keep the IPs that they are created with.".to_owned()),
     }))
 }
 

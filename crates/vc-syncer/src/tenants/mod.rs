@@ -8,6 +8,7 @@ mod handback;
 mod identity;
 mod lease;
 mod lifecycle;
+mod reachability;
 mod webhook;
 
 use std::collections::BTreeMap;

@@ -24,11 +24,13 @@ use tokio::sync::Semaphore;
 use tracing::debug;
 
 use super::Tenants;
+use super::reachability::Reachability;
 use crate::api::ClusterKey;
 use crate::cluster::Caches;
 use crate::conversion::keys;
 use crate::conversion::service::ips_of;
 use crate::kinds::service::admission::{self, Review};
+use crate::kinds::service::health_check;
 use crate::object::{CachedObject, Object};
 
 /// The configuration's name ends in its format version.
@@ -42,7 +44,7 @@ const CACHE_LAG: Duration = Duration::from_secs(30);
 /// A tenant can call with any JSON, which takes many times its size when it is parsed.
 const BODY_LIMIT: usize = 512 << 10;
 
-/// How many of one tenant's requests are read at a time.
+/// How many of one tenant's large requests are read at a time.
 const AT_A_TIME: usize = 8;
 
 /// The most IPs that one tenant is given within [`CACHE_LAG`].
@@ -56,6 +58,7 @@ pub(super) struct Registration {
     configurations: Cache<CachedObject>,
     recent: Mutex<Vec<(Instant, IpAddr)>>,
     permits: Arc<Semaphore>,
+    pub(super) reachability: Reachability,
 }
 
 impl Registration {
@@ -66,6 +69,7 @@ impl Registration {
             configurations,
             recent: Mutex::default(),
             permits: Arc::new(Semaphore::new(AT_A_TIME)),
+            reachability: Reachability::of(remote),
         }
     }
 
@@ -107,7 +111,7 @@ impl Registration {
             random: fastrand::u32(..),
         };
         let warning = review.give_ip(service)?;
-        recent.extend(ips_of(service).take(1).map(|ip| (Instant::now(), ip)));
+        recent.extend(ips_of(service).filter(|_| !request.dry_run).map(|ip| (Instant::now(), ip)));
         Ok(warning)
     }
 }
@@ -115,11 +119,17 @@ impl Registration {
 /// Registers this process in a tenant. It runs at each check, which also undoes a tenant's edits.
 pub(super) async fn register(tenants: Arc<Tenants>, key: ClusterKey) -> Result<Action> {
     // The configuration is about this process, so a dry run does not show it as a change.
-    if let Some(tenant) = tenants.live(&key.0).filter(|_| !tenants.writer.is_dry_run()) {
-        let webhooks = tenants.webhook.as_ref().map(|server| webhooks(server, &key.0));
-        tenant.registration.set(&tenants, webhooks).await?;
+    let Some(tenant) = tenants.live(&key.0).filter(|_| !tenants.writer.is_dry_run()) else {
+        return Ok(Action::AwaitChange);
+    };
+    let webhooks = tenants.webhook.as_ref().map(|server| webhooks(server, &key.0));
+    tenant.registration.set(&tenants, webhooks).await?;
+    if tenants.webhook.is_none() {
+        return Ok(Action::AwaitChange);
     }
-    Ok(Action::AwaitChange)
+    let action = tenant.registration.reachability.check().await;
+    tenants.update_conditions(&tenant);
+    Ok(action)
 }
 
 impl Reviewer for Tenants {
@@ -132,7 +142,9 @@ impl Reviewer for Tenants {
         let mut response = AdmissionResponse::from(request);
         let (old, before) = (json!(request.old_object), json!(request.object));
         let mut service = before.clone();
-        let outcome = match tenant_in(path).and_then(|key| self.live(key)) {
+        let tenant = tenant_in(path).and_then(|key| self.live(key));
+        tenant.iter().for_each(|tenant| tenant.registration.reachability.note_call());
+        let outcome = match tenant {
             Some(tenant) if admission::needs_ip(&old) => {
                 tenant.registration.admit(self.caches(&tenant), request, &mut service)
             }
@@ -141,7 +153,8 @@ impl Reviewer for Tenants {
         let Ok(warning) = outcome.inspect_err(|error| debug!("choosing no IP: {error:#}")) else {
             return response;
         };
-        response.warnings = warning.map(|warning| vec![warning.message]);
+        let warnings = warning.into_iter().chain(health_check::keep_port(&old, &mut service));
+        response.warnings = Some(warnings.map(|warning| warning.message).collect());
         response.clone().with_patch(json_patch::diff(&before, &service)).unwrap_or(response)
     }
 }
@@ -160,8 +173,9 @@ fn webhooks(server: &DirectWebhook, tenant: &str) -> Value {
     let is_of_interest = format!(
         "oldObject == null || oldObject.spec.type == 'ExternalName' \
          ? object.spec.type != 'ExternalName' && object.spec.?clusterIP.orValue('') != 'None' \
-         : oldObject.metadata.?annotations[?'{}'].hasValue()",
-        keys::ASKED_IP
+         : ['{}', '{}'].exists(key, oldObject.metadata.?annotations[?key].hasValue())",
+        keys::ASKED_IP,
+        keys::ASKED_HEALTH_PORT
     );
     json!([{
         "name": "service-ips.tenancy.x-k8s.io",

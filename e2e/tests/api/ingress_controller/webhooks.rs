@@ -20,6 +20,7 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         a_first_install_blocks_nothing_and_then_a_standby_serves_both,
         an_ageing_certificate_is_replaced_and_no_call_fails,
+        callers_that_stall_block_no_write,
     ]
 }
 
@@ -87,6 +88,22 @@ async fn a_first_install_blocks_nothing_and_then_a_standby_serves_both(bed: &Bed
     knative.configure("config-istio", mesh_only()).await?;
     assert_eq!(standby.metric("mc_leader").await?, 0.0);
     assert_settled(&knative).await
+}
+
+async fn callers_that_stall_block_no_write(bed: &Bed) -> Result<()> {
+    let knative = Knative::start(bed, &["--set=webhook.create=true"]).await?;
+    let (_operator, port) = start_serving(&knative).await?;
+    route_webhooks(&knative, port).await?;
+    knative.apply(&loopback_slice(SERVICE, "pod", &[("https-webhook", port)])).await?;
+    eventually("the webhook to be called", async || call(&knative).await).await?;
+
+    let secret = knative.get(kinds::SECRET, SECRET).await?;
+    let ca = BASE64.decode(secret["data"]["ca-cert.pem"].as_str().context("no CA")?.as_bytes())?;
+    let server = ("net-istio-webhook.knative-serving.svc", &*ca);
+    let stall = |_| crate::https::stall(port, server, "/defaulting", 160 << 10);
+    let stalled = futures::future::try_join_all((0..32).map(stall)).await?;
+    assert!(stalled.iter().all(|(code, _)| code == "100"));
+    call(&knative).await
 }
 
 async fn an_ageing_certificate_is_replaced_and_no_call_fails(bed: &Bed) -> Result<()> {

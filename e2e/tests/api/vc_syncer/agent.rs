@@ -11,6 +11,7 @@ use mc_e2e::vc_syncer::{NODE, SuperCluster};
 use mc_e2e::{Authority, Bed, Issued, free_port, run, until_eq};
 
 use super::*;
+use crate::https;
 
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>

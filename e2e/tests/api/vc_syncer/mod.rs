@@ -3,7 +3,6 @@
 mod agent;
 mod csi;
 mod drains;
-mod https;
 mod isolation;
 mod manager;
 mod neighbours;

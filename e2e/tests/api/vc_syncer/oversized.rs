@@ -13,6 +13,7 @@ use mc_e2e::{Bed, ClusterOptions};
 use tokio::sync::watch;
 
 use super::*;
+use crate::https;
 
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS => an_oversized_answer_fails_only_its_tenant]

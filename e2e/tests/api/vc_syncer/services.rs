@@ -19,7 +19,7 @@ pub(super) fn all() -> Vec<Trial> {
         a_mirrored_service_gets_its_copys_ip_and_loses_nothing,
         mirroring_loses_no_service_to_a_policy_nor_what_it_owns,
         a_service_shows_the_ip_and_node_port_that_work_and_keeps_its_managers,
-        a_taken_health_check_port_is_reported_and_a_former_alias_keeps_its_ip,
+        a_former_alias_keeps_its_ip,
         a_tenant_that_cannot_have_the_ips_is_told_how,
         upstreams_gates_have_their_effects,
     ]
@@ -377,21 +377,9 @@ async fn a_service_shows_the_ip_and_node_port_that_work_and_keeps_its_managers(
     await_rest(&operator).await
 }
 
-async fn a_taken_health_check_port_is_reported_and_a_former_alias_keeps_its_ip(
-    bed: &Bed,
-) -> Result<()> {
+async fn a_former_alias_keeps_its_ip(bed: &Bed) -> Result<()> {
     let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let _operator = super_cluster.operator.start(&[]).await?;
-    let taken = json!({"type": "NodePort", "clusterIP": "10.96.0.20", "ports": [{"port": 80, "nodePort": 30001}]});
-    super_cluster.apply(&service("default/taken", taken)).await?;
-    let ports = json!([{"port": 80, "nodePort": 30002}]);
-    let local = json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "healthCheckNodePort": 30001, "ports": ports});
-    blue.apply(&service("default/web", local)).await?;
-    let copy = super_cluster.await_object(kinds::SERVICE, "blue-default/web").await?;
-    let working = &copy["spec"]["healthCheckNodePort"];
-    blue.await_warning("default", &format!("node port {working}, and not on 30001")).await?;
-    assert_eq!(copy["spec"]["ports"][0]["nodePort"], 30002);
-
     let alias = json!({"type": "ExternalName", "externalName": "a.test"});
     blue.apply(&service("default/alias", alias)).await?;
     super_cluster.await_object(kinds::SERVICE, "blue-default/alias").await?;
@@ -414,6 +402,8 @@ async fn a_tenant_that_cannot_have_the_ips_is_told_how(bed: &Bed) -> Result<()> 
     blue.await_warning("default", "must cover the super cluster's").await?;
     let why = await_condition(&super_cluster, "blue", "ServiceIPsMirrored", "False").await?;
     assert!(why.contains("--service-cluster-ip-range"), "{why}");
+    let why = await_condition(&super_cluster, "blue", "ServiceIPsStable", "False").await?;
+    assert!(why.contains("upgrade its control plane to 1.33"), "{why}");
     blue.await_field(kinds::SERVICE, "default/web", "/spec", original["spec"].clone()).await
 }
 

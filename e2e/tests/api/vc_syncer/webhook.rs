@@ -7,13 +7,17 @@ use mc_e2e::programs::Program;
 use mc_e2e::vc_syncer::objects::service;
 use mc_e2e::vc_syncer::{SYSTEM, SuperCluster, tenant};
 use mc_e2e::{Bed, ClusterOptions, run};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
+use crate::https;
 
 const CONFIGURATION: Kind = Kind("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
 const NAME: &str = "vc-syncer-v1";
 const IP: &str = "/spec/clusterIP";
+const STABLE: &str = "ServiceIPsStable";
+
+/// A request of this size needs a permit.
+const LARGE: usize = 160 << 10;
 
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
@@ -21,6 +25,8 @@ pub(super) fn all() -> Vec<Trial> {
         a_manifest_that_names_an_ip_can_be_applied_again,
         a_dual_stack_service_keeps_or_is_told_of_both_ips,
         a_tenant_that_stalls_its_calls_delays_no_other,
+        a_tenant_that_cannot_reach_the_webhook_is_reported,
+        a_taken_health_check_port_is_replaced_and_its_manifest_can_be_applied_again,
         the_webhook_follows_the_syncer_and_never_blocks_a_tenant,
     ]
 }
@@ -173,6 +179,63 @@ async fn the_webhook_follows_the_syncer_and_never_blocks_a_tenant(bed: &Bed) -> 
     mc_e2e::until_eq("its removal", false, async || blue.has(CONFIGURATION, NAME).await).await
 }
 
+async fn a_tenant_that_cannot_reach_the_webhook_is_reported(bed: &Bed) -> Result<()> {
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    // It listens on 127.0.0.1 alone.
+    let operator = super_cluster.operator.start(&["--webhook-advertise-address=127.0.0.2"]).await?;
+    let why = await_condition(&super_cluster, "blue", STABLE, "False").await?;
+    assert!(why.contains("cannot reach https://127.0.0.2:"), "{why}");
+    operator.stop().await?;
+
+    let operator = super_cluster.operator.start(&[]).await?;
+    await_condition(&super_cluster, "blue", STABLE, "True").await?;
+    assert_eq!(blue.list(kinds::SERVICE, "default", "").await?.len(), 1);
+    operator.stop().await?;
+
+    let _operator = super_cluster.operator.start(&["--webhook-bind-address=0"]).await?;
+    let why = await_condition(&super_cluster, "blue", STABLE, "False").await?;
+    assert!(why.contains("webhook.enabled"), "{why}");
+    Ok(())
+}
+
+async fn a_taken_health_check_port_is_replaced_and_its_manifest_can_be_applied_again(
+    bed: &Bed,
+) -> Result<()> {
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let taken = json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": 30001}]});
+    super_cluster.apply(&service("default/taken", taken)).await?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
+    await_condition(&super_cluster, "blue", STABLE, "True").await?;
+    let manifest = |port| {
+        let ports = json!([{"port": 80, "nodePort": 30002}]);
+        service(
+            "default/web",
+            json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "healthCheckNodePort": port, "ports": ports}),
+        )
+    };
+    blue.apply(&manifest(30001)).await?;
+    let copy = super_cluster.await_object(kinds::SERVICE, "blue-default/web").await?;
+    let working = &copy["spec"]["healthCheckNodePort"];
+    blue.await_warning("default", &format!("the health check port 30001, so it has {working}"))
+        .await?;
+    blue.await_field(kinds::SERVICE, "default/web", "/spec", copy["spec"].clone()).await?;
+    await_rest(&operator).await?;
+    assert_eq!(copy["spec"]["ports"][0]["nodePort"], 30002);
+
+    let file = bed.write("service.json", manifest(30001).to_string())?;
+    for how in [&["apply", "--server-side"][..], &["apply"], &["replace"]] {
+        let mut kubectl = blue.tool(Program::Kubectl)?;
+        run(kubectl.args(how).args(["--field-manager=testbed", "-f"]).arg(&file))
+            .await?
+            .success()?;
+        assert_eq!(blue.get(kinds::SERVICE, "default/web").await?["spec"], copy["spec"], "{how:?}");
+    }
+    let changed = blue.apply(&manifest(30003)).await.unwrap_err();
+    assert!(format!("{changed:#}").contains("immutable"), "{changed:#}");
+    assert_eq!(super_cluster.get(kinds::SERVICE, "blue-default/web").await?["spec"], copy["spec"]);
+    Ok(())
+}
+
 async fn a_tenant_that_stalls_its_calls_delays_no_other(bed: &Bed) -> Result<()> {
     let (super_cluster, blue) = clusters(bed, "10.96.0.0/16").await?;
     let green = tenant(bed, "green", ClusterOptions::default()).await?;
@@ -183,21 +246,17 @@ async fn a_tenant_that_stalls_its_calls_delays_no_other(bed: &Bed) -> Result<()>
         green.await_object(CONFIGURATION, NAME).await?["webhooks"][0]["clientConfig"].take();
     let url: Uri = config["url"].as_str().unwrap().parse()?;
     let ca: ByteString = serde_json::from_value(config["caBundle"].clone())?;
-    let call = async |path: &str| {
-        let mut stream = https::connect(url.port_u16().unwrap(), &ca.0).await?;
-        // The server answers 100 once it waits for the body, which never comes.
-        let head =
-            format!("POST {path} HTTP/1.1\r\nexpect: 100-continue\r\ncontent-length: 9\r\n\r\n");
-        stream.write_all(head.as_bytes()).await?;
-        let mut answer = [0; 12];
-        stream.read_exact(&mut answer).await?;
-        anyhow::Ok((answer, stream))
+    let call = async |path: &str, length| {
+        https::stall(url.port_u16().unwrap(), ("127.0.0.1", &ca.0), path, length).await
     };
-    assert_eq!(&call(&url.path().replace("green", "blue")).await?.0, b"HTTP/1.1 404");
-    let stalled = futures::future::try_join_all([url.path(); 8].map(call)).await?;
-    assert!(stalled.iter().all(|(answer, _)| answer == b"HTTP/1.1 100"));
+    assert_eq!(call(&url.path().replace("green", "blue"), 0).await?.0, "404");
+    let stalled =
+        futures::future::try_join_all([url.path(); 8].map(|path| call(path, LARGE))).await?;
+    assert!(stalled.iter().all(|(code, _)| code == "100"));
 
-    let created = blue.apply(&service("default/web", json!({"clusterIP": "10.97.0.50"}))).await?;
+    let mut large = service("default/web", json!({"clusterIP": "10.97.0.50"}));
+    large["metadata"]["annotations"] = json!({"filler": "a".repeat(LARGE)});
+    let created = blue.apply(&large).await?;
     assert_ne!(created["spec"]["clusterIP"], "10.97.0.50");
     Ok(())
 }

@@ -58,7 +58,10 @@ impl Review<'_> {
             && service.items("spec.clusterIPs").is_empty();
         let (own, theirs) =
             (ranges::of(self.caches, Side::Tenant)?, ranges::of(self.caches, Side::Super)?);
+        let is_probe = mirror::is_probe(service);
         let is_wanted = match asked {
+            // A probe must not take the IP of a Service that is about to be created.
+            Some(ip) if is_probe => self.recent.contains(&ip),
             Some(ip) => !self.is_free(&theirs, ip) && self.may_replace(service, &own, ip)?,
             None => names_no_ip && service.text("spec.type") != "ExternalName",
         };
@@ -78,8 +81,11 @@ impl Review<'_> {
         let own = own.iter().filter(|it| Some(it.addr().is_ipv4()) == is_ipv4 && is_known(it));
         let Some(ip) = self.choose(own, &theirs) else { return Ok(None) };
         service.set("spec.clusterIP", ip.to_string());
-        service.set("spec.clusterIPs", [ip.to_string()]);
-        let Some(asked) = asked.map(|ip| ip.to_string()) else { return Ok(None) };
+        let second = service.items("spec.clusterIPs").get(1).cloned();
+        service.set_items("spec.clusterIPs", [ip.to_string().into()].into_iter().chain(second));
+        let Some(asked) = asked.filter(|_| !is_probe).map(|ip| ip.to_string()) else {
+            return Ok(None);
+        };
         service.put(ANNOTATIONS, keys::ASKED_IP, &*asked);
         Ok(Some(ip_changed(&asked, &ip.to_string())))
     }
@@ -121,9 +127,10 @@ impl Review<'_> {
 }
 
 /// Whether a Service that was `old`, or `Null` if it is new, may be getting its first IP. One that
-/// the syncer is changing gets its copy's.
+/// the syncer is changing gets its copy's, unless it is a probe.
 pub(crate) fn needs_ip(old: &Value) -> bool {
     old.is_null()
+        || mirror::is_probe(old)
         || (old.text("spec.type") == "ExternalName" && old.annotation(keys::MIRRORING).is_empty())
 }
 

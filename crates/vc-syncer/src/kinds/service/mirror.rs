@@ -45,8 +45,8 @@ const SET_ASIDE: [&str; 12] = [
     "loadBalancerSourceRanges",
 ];
 
-/// How long to leave a Service alone after it was refused an IP although its probe succeeded.
-const PAUSE: Duration = Duration::from_secs(600);
+/// How long to leave a Service alone after it was refused what its copy has.
+pub(super) const PAUSE: Duration = Duration::from_secs(600);
 
 pub(super) fn is_probe(service: &Value) -> bool {
     service.label(PROBE) == "true"

@@ -3,10 +3,11 @@
 //! original's IP and ports. If it gets others, the original is changed.
 
 pub(crate) mod admission;
+pub(crate) mod health_check;
 mod managed_fields;
 mod mirror;
 mod node_ports;
-mod ranges;
+pub(crate) mod ranges;
 pub(super) mod remade;
 
 use anyhow::Result;
@@ -47,7 +48,7 @@ fn related(
 
 fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
     let original = input.original()?;
-    // The first four arms run even with `--mirror-service-ips` off: it may have been turned off
+    // The first five arms run even with `--mirror-service-ips` off: it may have been turned off
     // half-way through a change.
     match (original, own_copy(input)?) {
         (Some(probe), _) if mirror::is_probe(&probe) => {
@@ -56,6 +57,9 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
         }
         (Some(original), copy) if !original.annotation(keys::MIRRORING).is_empty() => {
             mirror::finish(input, plan, original, copy.as_deref())
+        }
+        (Some(original), copy) if !original.annotation(keys::FORMER_HEALTH_PORT).is_empty() => {
+            health_check::finish(input, plan, original, copy.as_deref())
         }
         (Some(original), _) if !original.annotation(keys::MANAGED_FIELDS).is_empty() => {
             managed_fields::restore(input, plan, &original)
@@ -77,7 +81,9 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
             plan.end_sequence(Ok(()))?;
             let sent_up = node_ports::send_up(input, plan, &original, &copy);
             plan.end_sequence(sent_up)?;
-            mirror::begin(input, plan, &original, &copy)
+            let mirrored = mirror::begin(input, plan, &original, &copy);
+            plan.end_sequence(mirrored)?;
+            health_check::begin(input, plan, &original, &copy)
         }
         (original, copy) => {
             // The webhook has warned only the Service's creator, which may be a controller.

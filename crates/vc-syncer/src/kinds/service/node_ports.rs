@@ -6,7 +6,7 @@ use mc_core::Warning;
 use mc_runtime::queue::Pending;
 use serde_json::Value;
 
-use super::{SERVICE, managed_fields};
+use super::{SERVICE, health_check, managed_fields};
 use crate::conversion::keys;
 use crate::conversion::service::same_port;
 use crate::json::{ANNOTATIONS, Json};
@@ -16,8 +16,6 @@ use crate::plan::{Input, Plan, Side, Step};
 
 /// After this many rejections a copy asks for no port, since a reconcile plans only so often.
 const MOST_REJECTIONS: usize = 4;
-
-const HEALTH_CHECK: &str = "spec.healthCheckNodePort";
 
 /// Whether `original` has node ports that its `copy` has not asked for yet.
 pub(super) fn have_changed(original: &Value, copy: &Value) -> bool {
@@ -44,26 +42,19 @@ pub(super) fn ask(context: &mut RuleContext<'_>, original: &Value, copy: &mut Va
         }
     }
     // The API server answers 500 if this port is taken, so after a failure any port will do.
-    if !copy.has(HEALTH_CHECK) && rejections.is_empty() && !context.input.state.has_failed {
-        copy.copy_from(original, HEALTH_CHECK);
+    if !copy.has(health_check::PORT) && rejections.is_empty() && !context.input.state.has_failed {
+        copy.copy_from(original, health_check::PORT);
     }
     copy.put(ANNOTATIONS, keys::NODE_PORTS, Some(record(original)).filter(|it| !it.is_empty()));
 }
 
-/// Gives `original` the node ports of `copy`, but for the immutable one of health checks.
+/// Gives `original` the node ports of `copy`, but for that of [`health_check`].
 pub(super) fn send_up(
     input: &Input<'_>,
     plan: &mut Plan,
     original: &Object,
     copy: &Value,
 ) -> Result<()> {
-    let (shown, working) = (original.at(HEALTH_CHECK), copy.at(HEALTH_CHECK));
-    if shown.is_number() && working.is_number() && shown != working {
-        let message = format!(
-            "its health checks are answered on the node port {working}, and not on {shown}, which cannot be changed"
-        );
-        plan.push(Step::Warn(Warning { reason: "NodePortChanged", message }));
-    }
     if record(&with_ports_of(original, copy)) == record(original) {
         return Ok(());
     }

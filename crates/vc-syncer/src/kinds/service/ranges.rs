@@ -61,7 +61,7 @@ pub(super) fn add_missing(input: &Input<'_>, plan: &mut Plan, copy: &Value) -> R
 }
 
 /// The ranges from which a cluster allocates. One that is being deleted gives out no IP.
-pub(super) fn of(caches: &dyn Lookup, side: Side) -> Result<Vec<IpNet>> {
+pub(crate) fn of(caches: &dyn Lookup, side: Side) -> Result<Vec<IpNet>> {
     let mut ranges = Vec::new();
     for object in caches.each(side, &SERVICE_RANGES, None) {
         let object = object?;

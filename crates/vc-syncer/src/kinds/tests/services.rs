@@ -121,6 +121,25 @@ fn a_new_service_gets_only_an_ip_that_both_clusters_would_give_it() {
 }
 
 #[test]
+fn a_probe_takes_no_ip_that_has_just_been_given_out() {
+    let clusters = with_ranges(&[range("10.0.0.0/24")], "10.0.0.99");
+    let (config, key) = (&clusters.config(), &ObjectKey::new("app", "probe"));
+    let recent = &[[10, 0, 0, 50].into()];
+    let review = Review { config, caches: &clusters, key, is_new: false, recent, random: 100 };
+    for (asked, given) in [("10.0.0.10", "10.0.0.10"), ("10.0.0.50", "10.0.0.100")] {
+        let probe = |ip| {
+            edited(
+                &service("probe", ip),
+                json!({"metadata": {"labels": {"tenancy.x-k8s.io/v1.ip-probe": "true"}}}),
+            )
+        };
+        let mut reviewed = probe(asked);
+        assert!(admission::needs_ip(&reviewed) && review.give_ip(&mut reviewed).unwrap().is_none());
+        assert_eq!(reviewed, probe(given));
+    }
+}
+
+#[test]
 fn only_the_ip_that_a_service_did_not_get_may_be_applied_again() {
     let mut old = service("a", "10.0.0.100");
     old.put(ANNOTATIONS, keys::ASKED_IP, "10.0.0.10");

@@ -1,4 +1,4 @@
-//! HTTPS on loopback, for what stands in for a kubelet or in front of an API server.
+//! HTTPS on loopback: what stands in for a kubelet or in front of an API server, and a slow caller.
 
 use std::sync::Arc;
 
@@ -15,13 +15,14 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// Serves with a certificate from `authority`, and returns the port. With `callers`, a client needs
 /// a certificate from that CA.
-pub(super) async fn serve<F: Future<Output = Result<Response<Body>>> + Send>(
+pub(crate) async fn serve<F: Future<Output = Result<Response<Body>>> + Send>(
     authority: &Authority,
     callers: Option<&Authority>,
     answer: impl Fn(Request<Incoming>) -> F + Clone + Send + 'static,
@@ -57,8 +58,29 @@ pub(super) async fn serve<F: Future<Output = Result<Response<Body>>> + Send>(
     Ok(port)
 }
 
+/// Begins a request, and sends `length` bytes of a body that never ends. Returns the first status
+/// code, which is 100 once the server waits for the body.
+pub(crate) async fn stall(
+    port: u16,
+    (name, ca): (&str, &[u8]),
+    path: &str,
+    length: usize,
+) -> Result<(String, TlsStream<TcpStream>)> {
+    let mut stream = connect(port, name, ca).await?;
+    let head = format!(
+        "POST {path} HTTP/1.1\r\nexpect: 100-continue\r\ncontent-length: {}\r\n\r\n",
+        length + 1
+    );
+    stream.write_all(head.as_bytes()).await?;
+    let mut answer = [0; 12];
+    stream.read_exact(&mut answer).await?;
+    stream.write_all(&vec![b' '; length]).await?;
+    stream.flush().await?;
+    Ok((String::from_utf8_lossy(&answer[9..]).into_owned(), stream))
+}
+
 /// Connects to a `port` of loopback whose certificate is signed by the PEM in `ca`.
-pub(super) async fn connect(port: u16, ca: &[u8]) -> Result<TlsStream<TcpStream>> {
+async fn connect(port: u16, name: &str, ca: &[u8]) -> Result<TlsStream<TcpStream>> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(ca)?)?;
     let config = ClientConfig::builder_with_provider(default_provider().into())
@@ -66,11 +88,11 @@ pub(super) async fn connect(port: u16, ca: &[u8]) -> Result<TlsStream<TcpStream>
         .with_root_certificates(roots)
         .with_no_client_auth();
     let socket = TcpStream::connect(("127.0.0.1", port)).await?;
-    Ok(TlsConnector::from(Arc::new(config)).connect("127.0.0.1".try_into()?, socket).await?)
+    Ok(TlsConnector::from(Arc::new(config)).connect(name.to_owned().try_into()?, socket).await?)
 }
 
 /// For a client without credentials that trusts `authority`, or else any server.
-pub(super) fn client_config(url: &str, authority: Option<&Authority>) -> Result<kube::Config> {
+pub(crate) fn client_config(url: &str, authority: Option<&Authority>) -> Result<kube::Config> {
     let mut config = kube::Config::new(url.parse()?);
     config.default_retry = false;
     match authority {
