@@ -55,6 +55,18 @@ impl Process {
         self.mebibytes("VmHWM:")
     }
 
+    /// How many TCP connections it has to `port` over IPv4. It needs Linux.
+    pub fn connections_to(&self, port: u16) -> Result<usize> {
+        let folder = format!("/proc/{}", self.id()?);
+        let files = fs::read_dir(format!("{folder}/fd"))?.flatten();
+        let open = Vec::from_iter(files.flat_map(|file| fs::read_link(file.path())));
+        let is_its = |line: &&str| {
+            matches!(Vec::from_iter(line.split_whitespace())[..], [_, _, peer, _, _, _, _, _, _, inode, ..]
+                if peer.ends_with(&format!(":{port:04X}")) && open.contains(&format!("socket:[{inode}]").into()))
+        };
+        Ok(fs::read_to_string(format!("{folder}/net/tcp"))?.lines().filter(is_its).count())
+    }
+
     /// Its resident anonymous memory, in MiB. The binary's pages are left out, since the kernel may
     /// drop them and so hide a leak.
     pub(crate) fn data_memory(&self) -> Result<f64> {

@@ -10,6 +10,7 @@ use kube::core::Status;
 use kube::{Client, Config};
 
 use crate::responses::{Bounds, TooLarge, shorten};
+use crate::transport::Connections;
 use crate::{Flags, transport};
 
 /// The deadline of any one call.
@@ -28,18 +29,19 @@ pub(crate) async fn client(name: &str, flags: &Flags) -> anyhow::Result<Client> 
     if let Some(server) = &flags.server {
         config.cluster_url = server.clone();
     }
-    client_of(name, config, None)
+    client_of(name, config, None, Connections::OneForEachCall)
 }
 
 pub(crate) fn client_of(
     name: &str,
     mut config: Config,
     bounds: Option<Bounds>,
+    connections: Connections,
 ) -> anyhow::Result<Client> {
     // The API server also takes our field manager's name from this.
     let agent = format!("{name}/{}", env!("CARGO_PKG_VERSION"));
     config.headers.push((axum::http::header::USER_AGENT, agent.parse()?));
-    transport::client(config, bounds).context("cannot make a Kubernetes client")
+    transport::client(config, bounds, connections).context("cannot make a Kubernetes client")
 }
 
 pub(crate) async fn config(

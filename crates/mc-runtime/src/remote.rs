@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use axum::http::Uri;
+use futures::TryFutureExt;
 use futures::future::BoxFuture;
 use kube::api::{ListParams, ObjectList};
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -20,6 +21,7 @@ pub use crate::connect::RequiredCluster;
 use crate::health::Health;
 use crate::problems::Problems;
 use crate::responses::Bounds;
+use crate::transport::Connections;
 use crate::{connect, yaml};
 
 /// How to reach a cluster. It holds a token, so it has no `Debug`.
@@ -151,12 +153,16 @@ impl Connector {
     ) -> anyhow::Result<RequiredCluster> {
         let mut config = connect::config(kubeconfig, None).await?;
         config.cluster_url = server.cloned().unwrap_or(config.cluster_url);
-        connect::client_of(self.name, config, None).map(RequiredCluster)
+        connect::client_of(self.name, config, None, Connections::OneForEachCall)
+            .map(RequiredCluster)
     }
 
     fn open(&self, owner: Option<Arc<str>>, config: Config) -> anyhow::Result<Remote> {
+        // With many clusters, a connection for each watch would be most of their memory.
+        let connections =
+            if owner.is_some() { Connections::Shared } else { Connections::OneForEachCall };
         Ok(Remote {
-            client: connect::client_of(self.name, config, Some(Bounds::new()))?,
+            client: connect::client_of(self.name, config, Some(Bounds::new()), connections)?,
             owner,
             verify: None,
             caches: Vec::new(),
@@ -198,7 +204,9 @@ impl Remote {
     ///
     /// If it does not answer in time.
     pub async fn probe(&self) -> anyhow::Result<()> {
-        let answer = connect::in_time(self.client.apiserver_version()).await;
+        // The first call may only find out that a restarted server has dropped the connection.
+        let ask = || self.client.apiserver_version();
+        let answer = connect::in_time(ask().or_else(|_| ask())).await;
         answer.map(drop).map_err(|error| anyhow!(connect::explain(&error)))
     }
 

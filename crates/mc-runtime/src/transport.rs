@@ -1,12 +1,14 @@
 //! The connections under a Kubernetes client. kube's own leave Nagle's algorithm on, which holds
 //! the first call on each for 40 ms, and a write after an idle spell needs a new connection.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use axum::http::header::RETRY_AFTER;
 use axum::http::{Request, Response, Uri};
 use http_body_util::Either;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::Builder;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -17,6 +19,7 @@ use kube::client::ConfigExt;
 use kube::{Client, Config};
 use secrecy::ExposeSecret;
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
@@ -28,9 +31,22 @@ const KEEPALIVE: Duration = Duration::from_secs(15);
 /// The longest `Retry-After` that is honoured, since the pause counts towards the call's deadline.
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
-/// Each watch has a connection, which keeps the buffer that its list has grown. hyper's would grow
-/// to 400 KiB.
+/// With HTTP/1, each watch has a connection, which keeps the buffer that its list has grown.
+/// hyper's would grow to 400 KiB.
 const READ_BUFFER: usize = 32 << 10;
+
+/// How much of one HTTP/2 response may wait in memory to be read.
+#[cfg(feature = "http2")]
+const STREAM_WINDOW: u32 = 128 << 10;
+
+/// How the calls to one cluster use connections.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Connections {
+    /// HTTP/1.
+    OneForEachCall,
+    /// HTTP/2, with the feature `http2` and a server that has it.
+    Shared,
+}
 
 /// Marks a request that heeds `Retry-After`. A lease or a watch has its own pace.
 #[derive(Clone)]
@@ -41,7 +57,11 @@ type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
 
 /// Builds a client that retries no call: queues, watches and the elector retry at their own pace.
 /// With `bounds`, it refuses responses that are too large.
-pub(crate) fn client(config: Config, bounds: Option<Bounds>) -> anyhow::Result<Client> {
+pub(crate) fn client(
+    config: Config,
+    bounds: Option<Bounds>,
+    connections: Connections,
+) -> anyhow::Result<Client> {
     // kube's layers would panic on a bad scheme or a malformed token.
     ensure!(
         matches!(config.cluster_url.scheme_str(), Some("https" | "http")),
@@ -53,20 +73,24 @@ pub(crate) fn client(config: Config, bounds: Option<Bounds>) -> anyhow::Result<C
         "the token is malformed: it has a line break, or a character outside ASCII"
     );
 
-    let mut tls =
-        TimeoutConnector::new(config.rustls_https_connector_with_connector(dialer(&config)?)?);
+    let mut tls = TimeoutConnector::new(connector(&config, connections)?);
     tls.set_connect_timeout(config.connect_timeout);
     tls.set_write_timeout(config.write_timeout);
-    let pool = Builder::new(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .http1_max_buf_size(READ_BUFFER)
-        .build(tls);
+    let pool = pool().build(tls);
+    // The first call goes alone, or each that begins with it would open a connection too.
+    let first = Arc::new(Semaphore::new(1));
+    if connections == Connections::OneForEachCall {
+        first.close();
+    }
     let send = service_fn(move |request: Request<_>| {
         let is_patient = request.extensions().get::<HonoursRetryAfter>().is_some();
         let reader = bounds.as_ref().map(|bounds| bounds.reader(&request));
-        let response = pool.request(request);
+        let (response, first) = (pool.request(request), Arc::clone(&first));
         async move {
-            let response = response.await?;
+            let _alone = first.acquire().await;
+            let response = response.await;
+            first.close();
+            let response = response?;
             // Delaying the response slows down only the worker that made the request.
             if let Some(pause) = pause_after(&response).filter(|_| is_patient) {
                 tokio::time::sleep(pause).await;
@@ -83,6 +107,35 @@ pub(crate) fn client(config: Config, bounds: Option<Bounds>) -> anyhow::Result<C
         .layer(config.extra_headers_layer()?)
         .service(send);
     Ok(Client::new(service, config.default_namespace))
+}
+
+fn pool() -> Builder {
+    let mut pool = Builder::new(TokioExecutor::new());
+    pool.pool_timer(TokioTimer::new()).http1_max_buf_size(READ_BUFFER);
+    #[cfg(feature = "http2")]
+    pool.timer(TokioTimer::new())
+        .http2_initial_stream_window_size(STREAM_WINDOW)
+        // Room for all of an API server's 100 streams, so that unread ones hold up no other.
+        .http2_initial_connection_window_size(128 * STREAM_WINDOW)
+        // TCP sends no keepalive while a request is unacknowledged.
+        .http2_keep_alive_interval(KEEPALIVE)
+        .http2_keep_alive_timeout(KEEPALIVE);
+    pool
+}
+
+fn connector(config: &Config, connections: Connections) -> anyhow::Result<HttpsConnector<Dialer>> {
+    let mut tls = HttpsConnectorBuilder::new()
+        .with_tls_config(config.rustls_client_config()?)
+        .https_or_http();
+    if let Some(name) = config.tls_server_name.clone() {
+        let name = name.try_into().context("`tls-server-name` is not a host name")?;
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
+    }
+    Ok(match connections {
+        #[cfg(feature = "http2")]
+        Connections::Shared => tls.enable_all_versions().wrap_connector(dialer(config)?),
+        _ => tls.enable_http1().wrap_connector(dialer(config)?),
+    })
 }
 
 /// How long an overloaded server asks to be left alone.
@@ -135,6 +188,10 @@ mod tests {
         config
     }
 
+    fn client(config: Config) -> anyhow::Result<Client> {
+        super::client(config, None, Connections::OneForEachCall)
+    }
+
     #[tokio::test]
     async fn small_writes_are_not_held_back() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -147,7 +204,7 @@ mod tests {
     async fn a_proxy_is_asked_for_a_tunnel_with_its_password() {
         let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://me:p%40ss@{}", proxy.local_addr().unwrap());
-        let client = client(config("https://127.0.0.1:6443", Some(&url)), None).unwrap();
+        let client = client(config("https://127.0.0.1:6443", Some(&url))).unwrap();
         let call = tokio::spawn(async move { client.apiserver_version().await });
 
         let mut lines = BufReader::new(proxy.accept().await.unwrap().0).lines();
@@ -166,8 +223,7 @@ mod tests {
     #[tokio::test]
     async fn a_write_that_is_told_to_wait_does() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let client =
-            client(config(&format!("http://{}", listener.local_addr().unwrap()), None), None);
+        let client = client(config(&format!("http://{}", listener.local_addr().unwrap()), None));
         let refuse = async || (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")]);
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(refuse)).into_future());
 
@@ -199,7 +255,7 @@ mod tests {
         ] {
             let mut config = config(server, None);
             config.auth_info.token = Some(token.into());
-            let error = client(config, None).err().unwrap().to_string();
+            let error = client(config).err().unwrap().to_string();
             assert!(error.contains(cause) && !error.contains("abc"), "{error}");
         }
     }

@@ -147,9 +147,11 @@ impl Reader {
     {
         while !self.buffer.ends_with(b"\n") {
             if unread.is_empty() {
-                match next_data(body).await? {
-                    Some(data) => *unread = data,
-                    None => break,
+                match next_data(body).await {
+                    Ok(Some(data)) => *unread = data,
+                    Ok(None) => break,
+                    // A lost connection is no outage. Opening the watch again shows if there is one.
+                    Err(_) => return Ok(None),
                 }
             }
             // This finds the line break with `memchr`, and cannot fail on a slice.

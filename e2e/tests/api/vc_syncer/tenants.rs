@@ -14,6 +14,7 @@ const CAS: &str = "vc-manager/vn-agent-tenants-v1";
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         a_tenant_follows_its_phase_and_its_kubeconfig_and_is_cleaned_up,
+        a_tenant_has_one_connection_whose_loss_is_no_outage,
         a_kubeconfig_of_the_wrong_cluster_deletes_nothing,
         a_refused_object_that_goes_while_its_tenant_is_away_is_forgotten,
         syncers_that_split_the_tenants_leave_each_others_alone,
@@ -31,6 +32,23 @@ async fn await_sync(
     super_cluster
         .await_field(kinds::CONFIG_MAP, &format!("{key}-default/probe"), "/data/value", value)
         .await
+}
+
+async fn a_tenant_has_one_connection_whose_loss_is_no_outage(bed: &Bed) -> Result<()> {
+    let (super_cluster, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let port = blue.server().0.parse::<axum::http::Uri>()?.port_u16().unwrap();
+    let operator = super_cluster.operator.start(OFTEN).await?;
+    await_sync(&super_cluster, &blue, "blue", "before").await?;
+    await_rest(&operator).await?;
+    assert_eq!(operator.connections_to(port)?, 1);
+
+    operator.signal(Signal::STOP)?;
+    blue.restart_api_server(async { Ok(()) }).await?;
+    operator.signal(Signal::CONT)?;
+    await_sync(&super_cluster, &blue, "blue", "after").await?;
+    until_eq("one connection", 1, async || operator.connections_to(port)).await?;
+    assert_eq!(operator.logged("is not synced"), [""; 0]);
+    Ok(())
 }
 
 async fn a_tenant_follows_its_phase_and_its_kubeconfig_and_is_cleaned_up(bed: &Bed) -> Result<()> {

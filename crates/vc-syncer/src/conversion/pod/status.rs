@@ -90,8 +90,14 @@ pub fn virtual_status(original: &Value, copy: &Value, is_sent: bool) -> Value {
     let is_only_reordered = conditions != before
         && conditions.len() == before.len()
         && conditions.iter().all(|one| before.contains(one));
-    status.set_items("conditions", if is_only_reordered { before.to_vec() } else { conditions });
+    // Each side's binding has set this condition, at another time. That is not worth a write.
+    let is_same = is_only_reordered || (is_only_bound(&conditions) && is_only_bound(before));
+    status.set_items("conditions", if is_same { before.to_vec() } else { conditions });
     status
+}
+
+fn is_only_bound(conditions: &[Value]) -> bool {
+    matches!(conditions, [only] if only["type"] == "PodScheduled" && only["status"] == "True")
 }
 
 /// Shows an ephemeral `container` of `original` as ended, since it can never be removed. It is then

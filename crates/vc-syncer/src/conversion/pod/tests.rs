@@ -323,6 +323,19 @@ fn anything() -> impl Strategy<Value = Value> {
     )
 }
 
+#[test]
+fn a_binding_alone_is_not_written_back_but_the_kubelets_first_status_is() {
+    let bound = |at| json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": at});
+    let pod = |conditions: Value| json!({"status": {"conditions": conditions}});
+    let original = pod(json!([bound("later")]));
+    assert_eq!(
+        virtual_status(&original, &pod(json!([bound("earlier")])), true),
+        original["status"]
+    );
+    let started = pod(json!([bound("earlier"), {"type": "Initialized", "status": "True"}]));
+    assert_eq!(virtual_status(&original, &started, true), started["status"]);
+}
+
 proptest! {
     #[test]
     fn whatever_a_tenant_sends_its_copy_is_stamped_and_nothing_panics(original in anything(), mut other in anything()) {
