@@ -245,11 +245,11 @@ impl<P: Projection> Cache<P> {
         }
     }
 
-    /// Has the API server admit `object`, and store nothing.
+    /// Puts `object` through the API server's admission, which may reject it. Nothing is stored.
     ///
     /// # Errors
     ///
-    /// If the call fails or the object is rejected.
+    /// If the call fails.
     pub async fn dry_run_create(
         &self,
         namespace: &str,
@@ -261,8 +261,11 @@ impl<P: Projection> Cache<P> {
             .await?
             .requests(namespace)
             .create(&params, object.to_string().into_bytes());
-        in_time(self.client().request_text(request.map_err(kube::Error::BuildRequest)?)).await?;
-        Ok(())
+        match in_time(self.client().request_text(request.map_err(kube::Error::BuildRequest)?)).await
+        {
+            Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => Ok(()),
+            outcome => Ok(outcome.map(drop)?),
+        }
     }
 
     pub(crate) fn project(&self, object: RawObject) -> Result<Cached<P>, CacheError> {

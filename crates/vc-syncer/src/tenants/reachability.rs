@@ -62,7 +62,6 @@ impl Reachability {
         let misses = match before {
             Calls::Arrived(at) if at.elapsed() < PROOF => return Action::AwaitChange,
             Calls::NoneYet => 0,
-            // Another webhook may have rejected the Service before ours was called.
             _ if !self.provoke_call().await => return Action::AwaitChange,
             Calls::Arrived(_) => 1,
             Calls::Missed(misses) => misses.saturating_add(1),

@@ -27,6 +27,7 @@ pub(super) fn all() -> Vec<Trial> {
         a_tenant_that_stalls_its_calls_delays_no_other,
         a_tenant_that_cannot_reach_the_webhook_is_reported,
         a_taken_health_check_port_is_replaced_and_its_manifest_can_be_applied_again,
+        a_health_check_port_that_the_tenant_rejects_holds_nothing_up,
         the_webhook_follows_the_syncer_and_never_blocks_a_tenant,
     ]
 }
@@ -179,8 +180,77 @@ async fn the_webhook_follows_the_syncer_and_never_blocks_a_tenant(bed: &Bed) -> 
     mc_e2e::until_eq("its removal", false, async || blue.has(CONFIGURATION, NAME).await).await
 }
 
+/// Has a policy of `tenant` admit only Services for which `rule` holds, and not one with `fields`.
+async fn forbid(tenant: &Cluster, rule: &str, fields: Value) -> Result<()> {
+    let kind = |name| Kind("admissionregistration.k8s.io/v1", name);
+    let services = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["services"]});
+    let policy = json!({"matchConstraints": {"resourceRules": [services]}, "validations": [{"expression": rule}]});
+    tenant
+        .apply(&kind("ValidatingAdmissionPolicy").object("rule", json!({"spec": policy})))
+        .await?;
+    let binding = json!({"policyName": "rule", "validationActions": ["Deny"]});
+    tenant
+        .apply(&kind("ValidatingAdmissionPolicyBinding").object("rule", json!({"spec": binding})))
+        .await?;
+    let mut forbidden = service("kube-public/forbidden", json!({}));
+    for (part, fields) in fields.as_object().into_iter().flatten() {
+        for (field, value) in fields.as_object().into_iter().flatten() {
+            forbidden[part][field] = value.clone();
+        }
+    }
+    eventually("the policy", async || match tenant.apply(&forbidden).await {
+        outcome if crate::is_denied_by_policy(&outcome) => Ok(()),
+        outcome => {
+            tenant.delete(kinds::SERVICE, "kube-public/forbidden").await?;
+            anyhow::bail!("it is not in force: {outcome:?}")
+        }
+    })
+    .await
+}
+
+async fn a_health_check_port_that_the_tenant_rejects_holds_nothing_up(bed: &Bed) -> Result<()> {
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let ports = json!([{"name": "a", "port": 80, "nodePort": 30001}, {"name": "b", "port": 81, "nodePort": 30002}]);
+    super_cluster
+        .apply(&service("default/taken", json!({"type": "NodePort", "ports": ports})))
+        .await?;
+    let local = |port, node_port| {
+        let ports = json!([{"port": 80, "nodePort": node_port}]);
+        json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "healthCheckNodePort": port, "ports": ports})
+    };
+    forbid(
+        &blue,
+        "object.spec.?healthCheckNodePort.orValue(0) < 30010",
+        json!({"spec": local(30011, 30012)}),
+    )
+    .await?;
+    let operator = super_cluster.operator.start(OFTEN).await?;
+    blue.apply(&service("default/web", local(30001, 30003))).await?;
+    blue.await_warning("default", "but this cluster refuses it that port").await?;
+    let selector = json!({"app": "new"});
+    blue.patch(kinds::SERVICE, "default/web", json!({"spec": {"selector": selector}})).await?;
+    super_cluster
+        .await_field(kinds::SERVICE, "blue-default/web", "/spec/selector", selector)
+        .await?;
+    let spec = blue.get(kinds::SERVICE, "default/web").await?["spec"].take();
+    assert_eq!(
+        (&spec["externalTrafficPolicy"], &spec["healthCheckNodePort"]),
+        (&json!("Local"), &json!(30001))
+    );
+
+    // Only its other node port is taken.
+    blue.apply(&service("default/free", local(30005, 30002))).await?;
+    super_cluster
+        .await_field(kinds::SERVICE, "blue-default/free", "/spec/healthCheckNodePort", 30005)
+        .await?;
+    await_rest(&operator).await
+}
+
 async fn a_tenant_that_cannot_reach_the_webhook_is_reported(bed: &Bed) -> Result<()> {
     let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    // A policy runs after the webhook, so what it rejects says as much as what it admits.
+    forbid(&blue, "!has(object.metadata.generateName)", json!({"metadata": {"generateName": "a"}}))
+        .await?;
     // It listens on 127.0.0.1 alone.
     let operator = super_cluster.operator.start(&["--webhook-advertise-address=127.0.0.2"]).await?;
     let why = await_condition(&super_cluster, "blue", STABLE, "False").await?;
@@ -233,7 +303,15 @@ async fn a_taken_health_check_port_is_replaced_and_its_manifest_can_be_applied_a
     let changed = blue.apply(&manifest(30003)).await.unwrap_err();
     assert!(format!("{changed:#}").contains("immutable"), "{changed:#}");
     assert_eq!(super_cluster.get(kinds::SERVICE, "blue-default/web").await?["spec"], copy["spec"]);
-    Ok(())
+
+    blue.patch(
+        kinds::SERVICE,
+        "default/web",
+        json!({"spec": {"externalTrafficPolicy": "Cluster"}}),
+    )
+    .await?;
+    let asked = "/metadata/annotations/tenancy.x-k8s.io~1v1.asked-health-check-port";
+    blue.await_field(kinds::SERVICE, "default/web", asked, Value::Null).await
 }
 
 async fn a_tenant_that_stalls_its_calls_delays_no_other(bed: &Bed) -> Result<()> {

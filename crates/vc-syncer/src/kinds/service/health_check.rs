@@ -5,7 +5,7 @@
 use anyhow::{Result, bail, ensure};
 use mc_core::Warning;
 use mc_runtime::queue::Pending;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{SERVICE, managed_fields, mirror};
 use crate::conversion::keys;
@@ -24,14 +24,16 @@ pub(super) fn begin(
     copy: &Value,
 ) -> Result<()> {
     let (shown, working) = (original.at(PORT), copy.at(PORT));
+    if shown.is_null() && !original.annotation(keys::ASKED_HEALTH_PORT).is_empty() {
+        let mut desired = original.json.clone();
+        desired.put(ANNOTATIONS, keys::ASKED_HEALTH_PORT, Value::Null);
+        return plan.converge(input, (Side::Tenant, &SERVICE), &mut original.clone(), desired);
+    }
     if !shown.is_number() || !working.is_number() || shown == working {
         return Ok(());
     }
     if input.state.paused_until.is_some() {
-        let message = format!(
-            "its health checks are answered on the node port {working}, which this cluster refuses it"
-        );
-        bail!(Warning { reason: "NotMirrored", message });
+        bail!(not_mirrored(working, "this cluster refuses it that port"));
     }
     let mut full = input.in_full(Side::Tenant, original)?.clone();
     ensure!(full["spec"] == original["spec"], Pending("it is changing".to_owned()));
@@ -43,32 +45,56 @@ pub(super) fn begin(
     {
         desired.put(ANNOTATIONS, keys::ASKED_HEALTH_PORT, shown.to_string());
     }
+    // Without the mark, the next write would pass for the tenant's.
+    plan.converge(input, (Side::Tenant, &SERVICE), &mut full, desired.clone())?;
+    plan.push(Step::Require {
+        key: full.target.key.clone(),
+        annotation: keys::FORMER_HEALTH_PORT,
+        otherwise: not_mirrored(
+            working,
+            &format!("a webhook removes {}", keys::FORMER_HEALTH_PORT),
+        ),
+    });
     desired.set(POLICY, "Cluster");
     desired.set(PORT, Value::Null);
     managed_fields::save(&full, &mut desired);
     plan.converge(input, (Side::Tenant, &SERVICE), &mut full, desired)?;
-    plan.push(Step::Warn(port_changed(shown, working)));
     plan.push(Step::Replan);
     Ok(())
 }
 
-/// Restores the policy, unless the tenant has set it or the type meanwhile. The API server answers
-/// 500 if it cannot give the port, so after a lasting failure any port will do.
+/// Restores the policy, unless the tenant has set it or the type meanwhile. If the copy's port is
+/// rejected, it asks for the former one, and then for any. The API server answers 500 if a port is
+/// taken, so after a lasting failure any port will do too.
 pub(super) fn finish(
     input: &Input<'_>,
     plan: &mut Plan,
     mut original: Object,
     copy: Option<&Value>,
 ) -> Result<()> {
-    let is_refused = input.state.has_failed && input.state.is_stuck(input.instant);
+    let former = json!(original.annotation(keys::FORMER_HEALTH_PORT).parse::<u16>().ok());
+    let is_failing = input.state.has_failed && input.state.is_stuck(input.instant);
+    let refusals = if is_failing { 2 } else { input.rejections.len() };
+    let port = match refusals {
+        0 => copy.map_or(&former, |copy| copy.at(PORT)),
+        1 => &former,
+        _ => &Value::Null,
+    };
     let mut desired = original.json.clone();
     desired.put(ANNOTATIONS, keys::FORMER_HEALTH_PORT, Value::Null);
-    if original.text("spec.type") == "LoadBalancer" && original.text(POLICY) == "Cluster" {
+    let is_between =
+        original.text("spec.type") == "LoadBalancer" && original.text(POLICY) == "Cluster";
+    if is_between {
         desired.set(POLICY, "Local");
-        desired.set(PORT, copy.filter(|_| !is_refused).map(|it| it.at(PORT).clone()));
+        desired.set(PORT, port.clone());
     }
-    plan.converge(input, (Side::Tenant, &SERVICE), &mut original, desired)?;
-    plan.push(if is_refused { Step::Pause(mirror::PAUSE) } else { Step::Replan });
+    plan.attempt_if(refusals < 2, |plan| {
+        plan.converge(input, (Side::Tenant, &SERVICE), &mut original, desired)
+    })?;
+    if is_between && refusals == 0 {
+        plan.push(Step::Warn(port_changed(&former, port)));
+    }
+    plan.push(if refusals == 0 { Step::Replan } else { Step::Pause(mirror::PAUSE) });
     Ok(())
 }
 
@@ -77,7 +103,9 @@ pub(super) fn finish(
 pub(crate) fn keep_port(old: &Value, service: &mut Value) -> Option<Warning> {
     let asked = Value::from(old.annotation(keys::ASKED_HEALTH_PORT).parse::<u16>().ok()?);
     // `kubectl replace` would drop the annotation.
-    service.put(ANNOTATIONS, keys::ASKED_HEALTH_PORT, asked.to_string());
+    if old.has(PORT) {
+        service.put(ANNOTATIONS, keys::ASKED_HEALTH_PORT, asked.to_string());
+    }
     let given = Some(old.at(PORT)).filter(|given| given.is_number() && **given != asked)?;
     (*service.at(PORT) == asked).then(|| {
         service.copy_from(old, PORT);
@@ -90,4 +118,11 @@ fn port_changed(asked: &Value, given: &Value) -> Warning {
         "the super cluster cannot give it the health check port {asked}, so it has {given}"
     );
     Warning { reason: "NodePortChanged", message }
+}
+
+fn not_mirrored(working: &Value, why: &str) -> Warning {
+    Warning::new(
+        "NotMirrored",
+        format!("its health checks are answered on the node port {working}, but {why}"),
+    )
 }

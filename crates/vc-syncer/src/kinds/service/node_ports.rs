@@ -42,7 +42,7 @@ pub(super) fn ask(context: &mut RuleContext<'_>, original: &Value, copy: &mut Va
         }
     }
     // The API server answers 500 if this port is taken, so after a failure any port will do.
-    if !copy.has(health_check::PORT) && rejections.is_empty() && !context.input.state.has_failed {
+    if !copy.has(health_check::PORT) && are_about_allocations && !context.input.state.has_failed {
         copy.copy_from(original, health_check::PORT);
     }
     copy.put(ANNOTATIONS, keys::NODE_PORTS, Some(record(original)).filter(|it| !it.is_empty()));
