@@ -2,7 +2,7 @@
 # One-node Kubernetes clusters with a real kubelet, without Docker or a registry.
 # The `node` provider of `cargo xtask e2e`; see docs/testbed.md. Needs root and cgroup v1.
 #
-#   node-cluster.sh up NAME INDEX          INDEX (1-250) picks the address ranges
+#   node-cluster.sh up NAME INDEX [dual-stack]    INDEX (1-250) picks the address ranges
 #   node-cluster.sh down NAME
 #   node-cluster.sh run NAME CMD...        run CMD in the node's network, as cluster admin
 #   node-cluster.sh import NAME ARCHIVE    load an OCI archive into the node
@@ -14,7 +14,8 @@
 #   CNI_BIN     folder with the CNI plugins (default: Debian's)
 #   PROXY_MODE  iptables (default) or nftables
 #
-# Node 10.200.INDEX.2, pods 10.244.INDEX.0/24, Services 10.96.INDEX.0/24. All of it lives in
+# Node 10.200.INDEX.2, pods 10.244.INDEX.0/24, Services 10.96.INDEX.0/24; with dual-stack also
+# fd00:200:INDEX::2, fd00:244:INDEX::/64 and fd00:96:INDEX::/112. All of it lives in
 # network namespaces that have no link to the host and no default route. For CMD, $ROUTER_NETNS
 # is the namespace of the router between the nodes.
 set -euo pipefail
@@ -42,6 +43,11 @@ addresses() {
     INDEX=$1
     HUB_IP=10.200.$INDEX.1 NODE_IP=10.200.$INDEX.2 PODS=10.244.$INDEX.0/24
     SERVICES=10.96.$INDEX.0/24 API_IP=10.96.$INDEX.1 DNS_IP=10.96.$INDEX.10
+    HUB_IP6='' NODE_IP6='' PODS6='' SERVICES6=''
+    if [[ -e $DIR/dual-stack ]]; then
+        HUB_IP6=fd00:200:$INDEX::1 NODE_IP6=fd00:200:$INDEX::2
+        PODS6=fd00:244:$INDEX::/64 SERVICES6=fd00:96:$INDEX::/112
+    fi
 }
 
 # await SECONDS WHAT CMD...
@@ -107,10 +113,12 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
     bin_dir = "$CNI_BIN"
     conf_dir = "$DIR/cni"
 END
+    local ranges
+    ranges=$(jq -nc '[$ARGS.positional[] | [{subnet: .}]]' --args "$PODS" ${PODS6:+"$PODS6"})
     cat >"$DIR/cni/10-bed.conflist" <<END
 {"cniVersion": "1.0.0", "name": "bed", "plugins": [
   {"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "hairpinMode": true,
-   "ipam": {"type": "host-local", "ranges": [[{"subnet": "$PODS"}]]}}]}
+   "ipam": {"type": "host-local", "ranges": $ranges}}]}
 END
     cat >"$DIR/kubelet.yaml" <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -137,7 +145,7 @@ apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
 clientConnection: {kubeconfig: "$DIR/proxy.conf"}
 mode: ${PROXY_MODE:-iptables}
-clusterCIDR: $PODS
+clusterCIDR: "$PODS${PODS6:+,$PODS6}"
 oomScoreAdj: 0
 conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
 END
@@ -165,6 +173,17 @@ route add 10.244.0.0/16 via $HUB_IP
 route add $SERVICES via $HUB_IP
 END
     in_net sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
+    [[ $NODE_IP6 ]] || return 0
+    ip netns exec "$HUB" sysctl -qw net.ipv6.conf.all.forwarding=1
+    ip -n "$HUB" -batch - <<END
+addr add $HUB_IP6/64 dev node$INDEX nodad
+route add $PODS6 via $NODE_IP6
+END
+    ip -n "$NS" -batch - <<END
+addr add $NODE_IP6/64 dev eth0 nodad
+route add fd00::/16 via $HUB_IP6
+END
+    in_net sysctl -qw net.ipv6.conf.all.forwarding=1 net.bridge.bridge-nf-call-ip6tables=1
 }
 
 # One cgroup in each v1 hierarchy, below the caller's own, so that its limits keep applying.
@@ -239,7 +258,7 @@ init() {
     start containerd --config containerd.toml
     start "$ETCD" --data-dir /run/etcd --logger zap
     start kube-apiserver --etcd-servers http://127.0.0.1:2379 --feature-gates "WatchList=$(watch_list_works)" \
-        --advertise-address "$NODE_IP" --service-cluster-ip-range "$SERVICES" \
+        --advertise-address "$NODE_IP" --service-cluster-ip-range "$SERVICES${SERVICES6:+,$SERVICES6}" \
         --tls-cert-file pki/apiserver.crt --tls-private-key-file pki/apiserver.key \
         --client-ca-file pki/ca.crt --authorization-mode Node,RBAC \
         --enable-admission-plugins NodeRestriction --allow-privileged \
@@ -253,7 +272,7 @@ init() {
         --service-account-private-key-file pki/sa.key --flex-volume-plugin-dir /var/lib/kubelet/volume-plugins
     start kube-scheduler --kubeconfig scheduler.conf --secure-port 0 --leader-elect=false
     # Without a minimum age, a garbage collection during a restart removes the previous container.
-    start kubelet --kubeconfig kubelet.conf --config kubelet.yaml --node-ip "$NODE_IP" \
+    start kubelet --kubeconfig kubelet.conf --config kubelet.yaml --node-ip "$NODE_IP${NODE_IP6:+,$NODE_IP6}" \
         --minimum-container-ttl-duration 2m
     start kube-proxy --config proxy.yaml
     exec catatonit -P # reaps orphans
@@ -385,10 +404,12 @@ up() {
     done
     [[ ! -e $DIR ]] || die "$DIR exists; run 'down $NAME' first"
     ! grep -qsx "$1" "$BED_STATE"/*/index || die "INDEX $1 is in use"
-    addresses "$1"
+    [[ ${2:-dual-stack} == dual-stack ]] || usage
     umask 022
     mkdir -p "$DIR"/{pki,cni,lib,log}
     chmod 700 "$DIR"
+    [[ ! ${2:-} ]] || touch "$DIR/dual-stack"
+    addresses "$1"
     echo "$INDEX" >"$DIR/index"
     write_pki
     write_config

@@ -1,5 +1,5 @@
-# This cluster's id, unique in the clusterset, and the clusterset's id. Each becomes a
-# ClusterProperty, which outlives the release. Leave one empty if its ClusterProperty exists.
+# This cluster's id, unique in the clusterset and without dots, and the clusterset's id. Each becomes
+# a ClusterProperty, which outlives the release. Leave one empty if its ClusterProperty exists.
 clusterId: ""
 clusterSetId: ""
 
@@ -17,6 +17,9 @@ aws:
   namespaceOwner: ""
   # For the emulator or a VPC endpoint. Empty: AWS's own.
   endpointUrl: ""
+  # The same for discovery calls, which have a VPC endpoint of their own. Empty: data- before the
+  # host of endpointUrl.
+  discoveryEndpointUrl: ""
 
 # single-ip: one Service for all exporting clusters. per-cluster: one for each, as AWS's
 # controller has it. auto: single-ip, unless the cluster has that controller's CRDs.
@@ -28,13 +31,13 @@ exportSelector: ""
 # Keep endpoints that are not ready out of Cloud Map.
 publishReadyOnly: false
 
-# Keep a heartbeat, and drop the endpoints of a cluster whose own has stopped for this long,
-# such as 2m. Empty: off.
-heartbeatTimeout: ""
+# Keep a heartbeat, and drop the endpoints of a cluster whose own has stopped for this long;
+# or off.
+heartbeatTimeout: 1m
 
 # Delete the Cloud Map services and namespaces that this clusterset made, once they have been
-# empty for this long, such as 1h. Empty: off.
-removeEmptyAfter: ""
+# empty for this long; or off.
+removeEmptyAfter: 1h
 
 # AWS bills each of these reads; see "Cost" in docs/cloudmap-mcs.md.
 # How often each namespace is asked whether any export has changed.

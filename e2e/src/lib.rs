@@ -16,6 +16,7 @@ mod etcd;
 pub mod ingress_controller;
 pub mod kubean_infomanifest;
 mod kubelet;
+mod mcs_routing;
 pub mod nodes;
 mod objects;
 mod operator;

@@ -16,7 +16,7 @@
   resources: [serviceexports]
   verbs: [get, list, watch]
 - apiGroups: [multicluster.x-k8s.io]
-  resources: [serviceexports/status]
+  resources: [serviceexports/status, serviceimports/status]
   verbs: [patch]
 - apiGroups: [multicluster.x-k8s.io]
   resources: [serviceimports]
@@ -34,10 +34,11 @@
   resources: [validatingwebhookconfigurations]
   resourceNames: [antrea-mc-validating-webhook-configuration]
   verbs: [get, list, watch, patch]
-# A ClusterSet that only goes with its CRD is no order to leave.
+# A ClusterSet that only goes with its CRD is no order to leave, and a ServiceImport gets only the
+# fields that its CRD has.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [clustersets.multicluster.crd.antrea.io]
+  resourceNames: [clustersets.multicluster.crd.antrea.io, serviceimports.multicluster.x-k8s.io]
   verbs: [get, list, watch]
 - apiGroups: [events.k8s.io]
   resources: [events]

@@ -21,6 +21,9 @@ spec:
     - jsonPath: .spec.ips
       name: IPs
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -177,6 +180,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              endpointSliceObjects:
+                description: >-
+                  Present if the import's endpoints are in EndpointSlices of this cluster, or
+                  else Absent.
+                nullable: true
+                type: string
             type: object
         required:
         - spec
@@ -192,6 +201,9 @@ spec:
       type: string
     - jsonPath: .spec.ips
       name: IPs
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -349,6 +361,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              endpointSliceObjects:
+                description: >-
+                  Present if the import's endpoints are in EndpointSlices of this cluster, or
+                  else Absent.
+                nullable: true
+                type: string
             type: object
         required:
         - spec

@@ -3,7 +3,7 @@
 namespace="{{ .Release.Namespace }}",job="{{ include "mc.fullname" . }}"
 {{- end -}}
 
-{{/* A PrometheusRule over the metrics that every operator serves, if asked for. */}}
+{{/* A PrometheusRule over the operator's metrics, if asked for. */}}
 {{- define "mc.alerts" -}}
 {{- if .Values.alerts.enabled -}}
 {{- $series := include "mc.series" . -}}
@@ -68,5 +68,30 @@ spec:
             severity: warning
           annotations:
             summary: {{ $who }} keeps a {{ "{{ $labels.kind }}" }} whose source has vanished. Its status command says how to release it.
+        {{- if has .Chart.Name (list "cloudmap-mcs" "antrea-mc-member") }}
+        - alert: McUnreadyExports
+          expr: max by (namespace, job) (mc_unready_exports{ {{- $series -}} }) > 0
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: Some ServiceExports of {{ $who }} are not Ready. Its status command names them and says why.
+        - alert: McEmptyImports
+          expr: max by (namespace, job) (mc_empty_imports{ {{- $series -}} }) > 0
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: Some imports of {{ $who }} have no ready endpoint. Its status command names them and says why.
+        {{- end }}
+        {{- if has .Chart.Name (list "cloudmap-mcs" "antrea-mc-leader") }}
+        - alert: McSilentPeers
+          expr: max by (namespace, job) (mc_silent_peers{ {{- $series -}} }) > 0
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: The heartbeat of a peer of {{ $who }} has stopped. Its status command names the cluster.
+        {{- end }}
 {{- end -}}
 {{- end -}}

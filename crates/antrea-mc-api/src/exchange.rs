@@ -1,8 +1,6 @@
 //! ResourceExports and ResourceImports: what each is about, and what it carries.
 
-use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::jiff::Timestamp;
-use mc_core::model::Port;
 use mc_core::names::{is_dns_label, is_dns_subdomain};
 use mc_runtime::cache::Meta;
 use serde::Deserialize;
@@ -12,7 +10,8 @@ use serde_json::value::RawValue;
 
 use crate::cluster_info::ClusterInfo;
 use crate::condition::{ClusterStatus, Condition};
-use crate::subsets::{Subset, Subsets};
+use crate::service::ServiceSpec;
+use crate::subsets::{Common, Subset, Subsets};
 use crate::{LAST_LABEL_ID, label};
 
 /// The finalizers that keep an export until the leader has removed it from its import. Antrea up to
@@ -26,10 +25,13 @@ pub const SOURCE_CLUSTER: &str = "sourceClusterID";
 /// The prefix of the names of imported Services and policies.
 pub const IMPORT_PREFIX: &str = "antrea-mc-";
 
+/// In an import's status, the reason of a member whose heartbeat has stopped.
+pub const SILENT: &str = "HeartbeatStopped";
+
 /// A kind of export or import.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ResourceKind {
-    /// A Service's ports.
+    /// A Service's ports and settings.
     Service,
     /// A Service's addresses.
     Endpoints,
@@ -56,8 +58,8 @@ pub struct Subject {
 /// The content of an export or import, validated enough to be safe to pass to Antrea.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Payload {
-    /// A Service's ports, sorted, with only name, protocol and number.
-    Ports(Vec<Port>),
+    /// A Service's ports and settings.
+    Service(Box<ServiceSpec>),
     /// A Service's addresses.
     Endpoints(Subsets),
     /// A member's gateway and networks.
@@ -242,11 +244,11 @@ impl ExchangeResource {
         /// The bytes that one address or port takes, in an import and in an EndpointSlice.
         const ITEM: usize = 128;
         let payload = match &self.payload {
-            Ok(Payload::Ports(ports)) => ports.len() * ITEM,
+            Ok(Payload::Service(spec)) => spec.ports.len() * ITEM,
             Ok(Payload::Endpoints(subsets)) => {
                 // Each slice of a hundred addresses repeats the ports.
-                let items = |(ports, ips): (&Vec<_>, &Vec<_>)| {
-                    ips.len() + ports.len() * ips.len().div_ceil(100)
+                let items = |(common, ips): (&Common, &Vec<_>)| {
+                    ips.len() + common.ports.len() * ips.len().div_ceil(100)
                 };
                 subsets.iter().map(items).sum::<usize>() * ITEM
             }
@@ -260,6 +262,22 @@ impl ExchangeResource {
         let subject = self.subject.as_ref().map_or(0, |it| it.namespace.len() + it.name.len());
         let finalizers: usize = self.finalizers.iter().map(|it| it.len() + 32).sum();
         2048 + payload + subject + finalizers
+    }
+
+    /// Its ports and settings, if it has them.
+    pub fn service(&self) -> Option<&ServiceSpec> {
+        if let Ok(Payload::Service(spec)) = &self.payload { Some(spec) } else { None }
+    }
+
+    /// Its endpoints, if it has them.
+    pub fn subsets(&self) -> Option<&Subsets> {
+        if let Ok(Payload::Endpoints(subsets)) = &self.payload { Some(subsets) } else { None }
+    }
+
+    /// For an import, the members among its sources whose heartbeat has stopped.
+    pub fn silent_sources(&self) -> impl Iterator<Item = &str> {
+        let is_silent = |it: &&ClusterStatus| it.conditions.iter().any(|it| it.reason == SILENT);
+        self.sources.iter().filter(is_silent).map(|source| &*source.cluster)
     }
 
     /// For an export, why the leader has refused it, if it has.
@@ -280,8 +298,7 @@ impl Spec {
         match resource_kind {
             ResourceKind::Service => {
                 let spec = self.service.get("serviceSpec").unwrap_or(&self.service["spec"]);
-                ports(&part::<Vec<ServicePort>>("the Service's ports", &spec["ports"])?)
-                    .map(Payload::Ports)
+                ServiceSpec::read(spec).map(|spec| Payload::Service(spec.into()))
             }
             ResourceKind::Endpoints => {
                 let raw = self.endpoints.as_ref().ok_or("spec.endpoints is missing")?;
@@ -316,19 +333,4 @@ fn part<T: DeserializeOwned>(what: &str, value: &Value) -> Result<T, String> {
     T::deserialize(value).map_err(|error| {
         if value.is_null() { format!("it lacks {what}") } else { format!("{what}: {error}") }
     })
-}
-
-/// Reduces a Service's ports to what members must agree on: name, protocol and number, sorted.
-///
-/// # Errors
-///
-/// If no Service could have them.
-pub fn ports(ports: &[ServicePort]) -> Result<Vec<Port>, String> {
-    let bare = |port: &ServicePort| {
-        Port::try_from(&ServicePort { target_port: None, app_protocol: None, ..port.clone() })
-    };
-    let mut ports: Vec<_> =
-        ports.iter().map(bare).collect::<Result<_, _>>().map_err(|error| error.to_string())?;
-    ports.sort();
-    Some(ports).filter(|ports| !ports.is_empty()).ok_or("the Service has no ports".to_owned())
 }

@@ -17,6 +17,7 @@ pub mod config;
 pub mod crds;
 pub mod exchange;
 pub mod label;
+pub mod service;
 pub mod subsets;
 
 use k8s_openapi::jiff::Timestamp;
@@ -54,6 +55,9 @@ pub const HIGHEST_LABEL_ID: &str = "v1.antrea-mc-member/highest-label-id";
 
 /// The annotation on a label's export that holds the ID which the label last had.
 pub const LAST_LABEL_ID: &str = "v1.antrea-mc-member/last-label-id";
+
+/// The label on an announce that holds the member's `endpointIPType`.
+pub const ENDPOINT_IP_TYPE: &str = "v1.antrea-mc-member/endpoint-ip-type";
 
 /// The reason of the conditions and Events about two clusters with one ID.
 pub const DUPLICATE_ID: &str = "DuplicateClusterID";

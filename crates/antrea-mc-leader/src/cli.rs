@@ -58,7 +58,7 @@ pub fn main() -> ExitCode {
     match command {
         None | Some(Command::Leader) => app.run(set_up),
         Some(Command::Shared(Diff)) => app.diff(set_up),
-        Some(Command::Shared(Status { output })) => {
+        Some(Command::Shared(Status { output, .. })) => {
             app.inspect(async |runtime| status::print(runtime, output).await)
         }
         Some(Command::Shared(Crds)) => app.print_crds(&crds::leader()),

@@ -7,7 +7,8 @@ use clap::Args;
 #[derive(Args, Clone, Copy)]
 #[command(about = None, long_about = None, next_help_heading = "Members")]
 pub(crate) struct Timeouts {
-    /// How long a member stays Ready without a heartbeat; it sends one every 10s
+    /// How long a member stays Ready without a heartbeat; it sends one every 10s. After twice as
+    /// long, imports lose its endpoints where another member has ready ones
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
     pub member_timeout: Duration,
 
@@ -17,6 +18,11 @@ pub(crate) struct Timeouts {
 }
 
 impl Timeouts {
+    /// How long a member is silent before imports lose its endpoints.
+    pub(crate) fn drop_after(self) -> Duration {
+        self.member_timeout.saturating_mul(2)
+    }
+
     /// The interval at which a member's silence is added up in its announce.
     pub(crate) fn step(self) -> Duration {
         (self.remove_member_after / 24).max(self.member_timeout).max(Duration::from_secs(1))

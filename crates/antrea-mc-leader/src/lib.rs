@@ -10,6 +10,7 @@
 mod aggregate;
 mod cli;
 mod flags;
+mod heartbeats;
 mod members;
 mod operator;
 mod status;

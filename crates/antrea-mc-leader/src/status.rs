@@ -2,8 +2,9 @@
 
 use antrea_mc_api::cluster_info::{ClusterInfo, overlaps};
 use antrea_mc_api::exchange::{ExchangeResource, Payload, ResourceKind};
-use mc_runtime::Runtime;
+use k8s_openapi::jiff::Timestamp;
 use mc_runtime::output::{Format, table};
+use mc_runtime::{Runtime, mcs};
 use serde::Serialize;
 
 use crate::watched::{Caches, Index};
@@ -27,6 +28,9 @@ struct Report {
 struct Member {
     id: String,
     ready: bool,
+    /// By the member's clock.
+    #[serde(rename = "lastHeartbeat")]
+    last_heartbeat: Option<Timestamp>,
     #[serde(rename = "clusterInfo")]
     info: Option<ClusterInfo>,
 }
@@ -74,11 +78,11 @@ pub(crate) async fn print(runtime: &mut Runtime, format: Format) -> anyhow::Resu
                 payload => {
                     let members =
                         import.sources.iter().map(|source| source.cluster.clone()).collect();
-                    report.imports.push(Row {
-                        name: import.name.clone(),
-                        members,
-                        problem: payload.as_ref().err().cloned(),
-                    });
+                    let silent = Vec::from_iter(import.silent_sources()).join(" and ");
+                    let silent = (!silent.is_empty())
+                        .then(|| format!("the heartbeat of {silent} has stopped"));
+                    let problem = payload.as_ref().err().cloned().or(silent);
+                    report.imports.push(Row { name: import.name.clone(), members, problem });
                 }
             }
         }
@@ -89,7 +93,12 @@ pub(crate) async fn print(runtime: &mut Runtime, format: Format) -> anyhow::Resu
             status.cluster == announce.cluster && status.conditions.iter().all(|it| it.is_true())
         });
         let info = infos.iter().find(|info| info.cluster == announce.cluster).cloned();
-        report.members.push(Member { id: announce.cluster.clone(), ready, info });
+        report.members.push(Member {
+            id: announce.cluster.clone(),
+            ready,
+            last_heartbeat: announce.touched,
+            info,
+        });
         report
             .problems
             .extend(caches.warnings(&announce).into_iter().map(|warning| warning.message));
@@ -103,11 +112,12 @@ pub(crate) async fn print(runtime: &mut Runtime, format: Format) -> anyhow::Resu
 }
 
 fn text(report: Report) -> String {
-    let member = |Member { id, ready, info }: Member| {
+    let member = |Member { id, ready, last_heartbeat, info }: Member| {
         let info = info.unwrap_or_default();
         [
             id,
             if ready { "yes" } else { "no" }.to_owned(),
+            mcs::ago(last_heartbeat),
             info.gateway().to_owned(),
             info.service_cidr,
             info.pod_cidrs.join(","),
@@ -118,7 +128,7 @@ fn text(report: Report) -> String {
         report.problems.iter().map(|warning| format!("Warning: {warning}\n")).collect();
     [
         table(
-            ["MEMBER", "READY", "GATEWAY", "SERVICE CIDR", "POD CIDRS"],
+            ["MEMBER", "READY", "LAST HEARTBEAT", "GATEWAY", "SERVICE CIDR", "POD CIDRS"],
             report.members.into_iter().map(member),
         ),
         table(["EXPORT", "FROM", "CONFLICT"], report.exports.into_iter().map(row)),

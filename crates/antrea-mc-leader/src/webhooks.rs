@@ -230,7 +230,7 @@ fn check_export(
         Payload::ClusterInfo(info) => {
             ensure!(info.cluster == member, "spec.clusterInfo.clusterID must be {member}")
         }
-        Payload::Ports(_) | Payload::Endpoints(_) => ensure!(
+        Payload::Service(_) | Payload::Endpoints(_) => ensure!(
             old.is_none_or(|old| old.subject == new.subject),
             "its kind, namespace and name cannot change"
         ),

@@ -6,9 +6,8 @@ use mc_runtime::webhook::WebhookFlags;
 use mc_runtime::{App, Flags};
 
 use crate::flags::Options;
+use crate::member::NAME;
 use crate::{handback, operator, status};
-
-const NAME: &str = env!("CARGO_PKG_NAME");
 
 /// A member of an Antrea ClusterSet.
 ///
@@ -32,7 +31,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
-    Shared(mc_runtime::Command),
+    Shared(mc_runtime::Command<mc_runtime::mcs::Subject>),
     /// With the operator stopped, put the cluster back as Antrea's controller has it
     Handback,
     /// As Antrea's controller is run
@@ -54,9 +53,9 @@ pub fn main() -> ExitCode {
     match command {
         None | Some(Command::Member) => app.run(set_up),
         Some(Command::Shared(Diff)) => app.diff(set_up),
-        Some(Command::Shared(Status { output })) => {
-            app.inspect(async |runtime| status::print(runtime, &options, output).await)
-        }
+        Some(Command::Shared(Status { output, subject })) => app.inspect(async |runtime| {
+            status::print(runtime, &options, subject.service.as_ref(), output).await
+        }),
         Some(Command::Shared(Crds)) => {
             let of_mcs = mc_core::api::crds()
                 .into_iter()

@@ -38,12 +38,28 @@ pub(crate) struct Options {
     pub shared: config::Shared,
 }
 
+impl Options {
+    /// Antrea's gateways carry only IPv4. Pods without `podCIDRs` reach one another without them.
+    pub(crate) fn carries_ipv6(&self) -> bool {
+        self.endpoint_ip_type == EndpointType::PodIp && self.pod_cidrs.is_empty()
+    }
+}
+
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum EndpointType {
     #[value(name = "ClusterIP")]
     ClusterIp,
     #[value(name = "PodIP")]
     PodIp,
+}
+
+impl EndpointType {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::ClusterIp => "ClusterIP",
+            Self::PodIp => "PodIP",
+        }
+    }
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]

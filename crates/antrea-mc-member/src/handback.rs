@@ -5,11 +5,17 @@ use std::time::Duration;
 
 use antrea_mc_api::cluster_set::ClusterSets;
 use anyhow::{Context, ensure};
+use mc_core::ObjectKey;
+use mc_core::export::VALID;
+use mc_core::import::Status;
 use mc_runtime::Runtime;
+use mc_runtime::cache::Cache;
 use mc_runtime::writer::{Change, Writer};
 use serde_json::json;
 use tracing::{error, info};
 
+use crate::export::services::CONTROLLER;
+use crate::local_exports::ServiceExport;
 use crate::membership::FINALIZER;
 use crate::watched::{IMPORTED_SERVICE, ImportKey, Imported, SKIP_MIRROR};
 
@@ -18,6 +24,7 @@ const MIRRORING_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) async fn run(runtime: &mut Runtime) -> anyhow::Result<()> {
     let (sets, imported) = (ClusterSets::watch(runtime), Imported::watch(runtime));
+    let exports = ServiceExport::watch(runtime);
     runtime.sync().await?;
     let writer = runtime.writer();
     let mut outcomes = Vec::new();
@@ -26,6 +33,19 @@ pub(crate) async fn run(runtime: &mut Runtime) -> anyhow::Result<()> {
     }
     for (import_key, primary) in imported.held() {
         outcomes.push(imported.set_held(writer, &import_key, &primary, false).await);
+    }
+    for key in exports.keys() {
+        outcomes.push(remove_conditions(writer, &exports, &key).await);
+    }
+    for import in imported
+        .service_imports
+        .all()?
+        .iter()
+        .filter(|it| it.is_marked && it.status != Status::default())
+    {
+        let status = json!({"clusters": null, "conditions": null, "endpointSliceObjects": null});
+        let change = Change::PatchStatus(import.target.clone(), status);
+        outcomes.push(writer.apply(&imported.service_imports, change).await.map(drop));
     }
     // One import that fails holds up no other.
     let errors = Vec::from_iter(outcomes.into_iter().filter_map(Result::err));
@@ -39,6 +59,20 @@ pub(crate) async fn run(runtime: &mut Runtime) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Antrea's controller keeps only Valid up to date.
+async fn remove_conditions(
+    writer: &Writer,
+    exports: &Cache<ServiceExport>,
+    key: &ObjectKey,
+) -> anyhow::Result<()> {
+    let Some(export) = exports.get(key)? else { return Ok(()) };
+    let Some(mut kept) = CONTROLLER.without_ours(&export.conditions) else { return Ok(()) };
+    kept.extend(export.conditions.get(VALID).cloned());
+    let change =
+        (kept.len() < export.conditions.0.len()).then(|| Change::conditions(&export.target, &kept));
+    writer.apply_in_order(exports, Vec::from_iter(change)).await
+}
+
 async fn restore_endpoints(
     writer: &Writer,
     imported: &Imported,
@@ -49,7 +83,7 @@ async fn restore_endpoints(
     };
     let (key, mut slices) = (&service.target.key, imported.slices.list(import_key)?);
     slices.retain(|slice| slice.is_ours);
-    let subsets = imported.subsets_of(import_key)?;
+    let subsets = imported.subsets_of(import_key)?.of_cluster(None);
     let change = match imported.endpoints.get(import_key)? {
         Some(live) if !live.is_ours || (live.is_mirrored && slices.is_empty()) => return Ok(()),
         Some(live) => {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use antrea_mc_api::cluster_info::Gateway;
 use antrea_mc_api::cluster_set::{ClusterSet, ClusterSets};
@@ -21,7 +22,16 @@ use crate::leader::Leader;
 use crate::local_exports::LocalExports;
 use crate::watched::Imported;
 
+/// The name of the operator, and of its Lease.
+pub(crate) const NAME: &str = env!("CARGO_PKG_NAME");
+
 const CLUSTER_SET_CRD: &str = "clustersets.multicluster.crd.antrea.io";
+
+/// How long the leader is away before the conditions of exports and imports say so.
+const OUTAGE_AFTER: Duration = Duration::from_secs(30);
+
+pub(crate) const OUTAGE: &str =
+    "this member is not connected to the leader; its ClusterSet's status says why";
 
 pub(crate) struct Member {
     pub options: Options,
@@ -34,7 +44,8 @@ pub(crate) struct Member {
     pub imported: Imported,
     pub held_imports: HeldImports,
     crds: Cache<Presence>,
-    is_leader_away: AtomicBool,
+    leader_away_since: Mutex<Option<Instant>>,
+    has_outage: AtomicBool,
     /// Whether a reconcile was skipped because the leader was not accepting our exports.
     has_paused: AtomicBool,
     membership_state: Mutex<MembershipState>,
@@ -98,7 +109,8 @@ impl Member {
             imported: Imported::watch(runtime),
             held_imports: HeldImports::new(),
             crds: runtime.cache(crds.named(CLUSTER_SET_CRD).metadata_only()),
-            is_leader_away: AtomicBool::new(false),
+            leader_away_since: Mutex::default(),
+            has_outage: AtomicBool::new(false),
             has_paused: AtomicBool::new(false),
             membership_state: Mutex::new(MembershipState::Waiting),
             controllers: RwLock::default(),
@@ -133,11 +145,24 @@ impl Member {
 
     /// Whether our heartbeats fail, so that our exports cannot be expected to get through.
     pub(crate) fn is_leader_away(&self) -> bool {
-        self.is_leader_away.load(Ordering::Relaxed)
+        self.leader_away_since.lock().is_some()
     }
 
+    /// Whether the leader has been away for long enough to show in conditions.
+    pub(crate) fn has_outage(&self) -> bool {
+        self.has_outage.load(Ordering::Relaxed)
+    }
+
+    /// Records the outcome of an attempt at a heartbeat.
     pub(crate) fn set_leader_away(&self, is_away: bool) {
-        if self.is_leader_away.swap(is_away, Ordering::Relaxed) != is_away {
+        let (was_away, has_outage) = {
+            let since = &mut *self.leader_away_since.lock();
+            let was_away = since.is_some();
+            *since = is_away.then(|| since.unwrap_or_else(Instant::now));
+            (was_away, since.is_some_and(|since| since.elapsed() >= OUTAGE_AFTER))
+        };
+        if self.has_outage.swap(has_outage, Ordering::Relaxed) != has_outage || was_away != is_away
+        {
             self.enqueue_all();
         }
     }

@@ -32,7 +32,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
-    Shared(mc_runtime::Command),
+    Shared(mc_runtime::Command<mc_runtime::mcs::Subject>),
     /// With the operator stopped: prepare this cluster to go back to AWS's controller
     Handback,
     /// Show everything that one cluster has registered in Cloud Map, then withdraw it
@@ -49,9 +49,9 @@ pub fn main() -> ExitCode {
     match command {
         None => app.run(set_up),
         Some(Command::Shared(Diff)) => app.diff(set_up),
-        Some(Command::Shared(Status { output })) => {
-            app.inspect(async |runtime| status::print(runtime, output).await)
-        }
+        Some(Command::Shared(Status { output, subject })) => app.inspect(async |runtime| {
+            status::print(runtime, access, subject.service.as_ref(), output).await
+        }),
         Some(Command::Shared(Crds)) => app.print_crds(&mc_core::api::crds()),
         Some(Command::Handback) => {
             app.while_stopped(async |runtime| handback::run(runtime, access, options.pace).await)

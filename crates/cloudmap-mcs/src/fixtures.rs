@@ -47,7 +47,14 @@ pub(crate) fn record(cluster: &str, addresses: &[&str]) -> Record {
     let endpoints: Vec<_> = addresses.iter().map(|address| endpoint(cluster, address)).collect();
     let ids: Vec<_> = endpoints.iter().map(|one| endpoint_instance(one.clone()).0).collect();
     let endpoints = endpoints_digest(ids.iter().zip(&endpoints));
-    Record { service: "web".into(), export_uid: format!("uid-{cluster}"), endpoints, export }
+    Record {
+        service: "web".into(),
+        export_uid: format!("uid-{cluster}"),
+        endpoints,
+        additions: None,
+        wanted: None,
+        export,
+    }
 }
 
 pub(crate) fn endpoint_instance(endpoint: Endpoint) -> (InstanceId, Instance) {

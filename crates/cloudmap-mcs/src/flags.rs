@@ -1,10 +1,8 @@
 //! The flags that say how the operator works.
 
-use std::time::Duration;
-
 use clap::Args;
 
-use crate::duration::duration;
+use crate::duration::UnlessOff;
 use crate::export;
 use crate::import::Layout;
 use crate::mirror::Pace;
@@ -21,14 +19,14 @@ pub(crate) struct Options {
     pub export: export::Options,
 
     /// Keep a heartbeat in Cloud Map, and drop the endpoints of a cluster whose own has stopped
-    /// for this long [default: off]
-    #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
-    pub heartbeat_timeout: Option<Duration>,
+    /// for this long; or off
+    #[arg(long, global = true, value_name = "DURATION", default_value = "1m")]
+    pub heartbeat_timeout: UnlessOff,
 
     /// Delete the Cloud Map services and namespaces that this clusterset made, once they have
-    /// been empty for this long [default: off]
-    #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
-    pub remove_empty_after: Option<Duration>,
+    /// been empty for this long; or off
+    #[arg(long, global = true, value_name = "DURATION", default_value = "1h")]
+    pub remove_empty_after: UnlessOff,
 
     #[command(flatten)]
     pub pace: Pace,

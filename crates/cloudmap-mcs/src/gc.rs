@@ -3,14 +3,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use mc_runtime::Runtime;
 use mc_runtime::queue::{Action, Key, Queue};
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::cloudmap::{Error, Namespace, or_empty, owner_marker};
 use crate::context::Context;
@@ -21,10 +21,12 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(600);
 struct GarbageCollector {
     context: Arc<Context>,
     after: Duration,
+    started: Instant,
     queue: Queue<Job>,
     /// For each namespace, since when each of its services has been empty at every check. The key
     /// `None` stands for the namespace itself.
     empty: Mutex<HashMap<String, EmptySince>>,
+    denied: Once,
 }
 
 type EmptySince = HashMap<Option<String>, Instant>;
@@ -41,14 +43,21 @@ pub(crate) fn set_up(runtime: &mut Runtime, context: &Arc<Context>, after: Durat
     let collector = GarbageCollector {
         context: Arc::clone(context),
         after,
+        started: Instant::now(),
         queue: queue.clone(),
         empty: Mutex::default(),
+        denied: Once::new(),
     };
     runtime.work(&queue, 1, Arc::new(collector), GarbageCollector::run);
 }
 
 impl GarbageCollector {
     async fn run(self: Arc<Self>, job: Job) -> anyhow::Result<Action> {
+        let interval = (self.after / 2).min(LONGEST_INTERVAL);
+        if job == Job::All && self.started.elapsed() < interval {
+            // A start has more urgent lists to make.
+            return Ok(Action::Requeue(interval));
+        }
         let identity = self.context.properties.identity()?;
         let mark = owner_marker(&identity.clusterset);
         let (cloud_map, now) = (&self.context.cloud_map, Instant::now());
@@ -56,14 +65,23 @@ impl GarbageCollector {
             let namespaces = cloud_map.namespaces(now).await?;
             self.empty.lock().retain(|name, _| namespaces.contains_key(name));
             namespaces.keys().for_each(|name| self.queue.enqueue(Job::Namespace(name.clone())));
-            return Ok(Action::Requeue((self.after / 2).min(LONGEST_INTERVAL)));
+            return Ok(Action::Requeue(interval));
         };
         // The entry is removed first, so that a failed check resets the timers.
         let before = self.empty.lock().remove(&name).unwrap_or_default();
         if self.context.id_ownership.check(&identity).is_ok()
             && let Some(namespace) = cloud_map.find_namespace(&name, now).await?
         {
-            let empty = or_empty(self.gc(&namespace, &mark, &before).await)?;
+            let empty = match or_empty(self.gc(&namespace, &mark, &before).await) {
+                // This is on by default, so a role that lacks the right is no error.
+                Err(error @ Error::Denied(_)) => {
+                    self.denied.call_once(|| {
+                        warn!("empty services and namespaces stay in Cloud Map: {error}")
+                    });
+                    return Ok(Action::AwaitChange);
+                }
+                empty => empty?,
+            };
             self.empty.lock().insert(name, empty);
         }
         Ok(Action::AwaitChange)

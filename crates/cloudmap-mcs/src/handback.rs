@@ -8,7 +8,7 @@ use anyhow::bail;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use mc_core::conditions::Conditions;
 use mc_core::derived::fallback_name;
-use mc_core::export::VALID;
+use mc_core::export::{READY, VALID};
 use mc_core::slices::{EndpointSlicePlan, SliceContent};
 use mc_core::{ObjectKey, conflict};
 use mc_runtime::Runtime;
@@ -19,7 +19,7 @@ use tracing::{info, warn};
 
 use crate::cloudmap::Access;
 use crate::context::Context;
-use crate::export::{self, Export};
+use crate::export::{DnsLabels, Export};
 use crate::format::Audience;
 use crate::import::{self, Caches, Purpose, Slice};
 use crate::inventory::Inventory;
@@ -30,6 +30,7 @@ pub(crate) async fn run(runtime: &mut Runtime, access: &Access, pace: Pace) -> a
     let context = Context::set_up(runtime, access, pace).await?;
     let (exports, caches) =
         (Export::watch(runtime), import::set_up(runtime, &context, Purpose::HandBack));
+    let dns_labels = DnsLabels::watch(runtime);
     runtime.sync().await?;
     let identity = context.properties.identity()?;
     if let Some(twin) = context.id_ownership.other_holder(&context.directory, &identity).await? {
@@ -41,10 +42,11 @@ pub(crate) async fn run(runtime: &mut Runtime, access: &Access, pace: Pace) -> a
     for key in caches.services.keys() {
         simplify(&writer, &caches, &key).await?;
     }
+    dns_labels.remove_all(&writer).await?;
     remove_export_conditions(&writer, &exports).await?;
     let imports = &caches.imports;
-    remove_conditions(&writer, imports, &[import::READY], |import| {
-        import.annotation.as_ref().map(|_| &import.conditions)
+    remove_conditions(&writer, imports, &[READY], |import| {
+        import.annotation.as_ref().map(|_| &import.status.conditions)
     })
     .await?;
 
@@ -64,7 +66,7 @@ pub(crate) async fn remove_export_conditions(
     writer: &Writer,
     exports: &Cache<Export>,
 ) -> anyhow::Result<()> {
-    let ours = [VALID, export::READY, conflict::CONDITION];
+    let ours = [VALID, READY, conflict::CONDITION];
     remove_conditions(writer, exports, &ours, |export| Some(&export.conditions)).await
 }
 

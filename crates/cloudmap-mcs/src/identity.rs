@@ -7,11 +7,9 @@ use mc_core::ObjectKey;
 use mc_core::api::{ClusterProperty, ClusterPropertySpec};
 use mc_core::model::{Identity, InvalidValue};
 use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use mc_runtime::mcs::API_VERSIONS;
 use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
-
-/// The versions of the MCS and ClusterProperty APIs that we read, best first.
-pub(crate) const API_VERSIONS: &[&str] = &["v1beta1", "v1alpha1"];
 
 /// The Lease of AWS's controller. Sharing it keeps the two from writing at the same time.
 pub(crate) const LEASE: &str = "aws-cloud-map-mcs-controller-for-k8s-lock";

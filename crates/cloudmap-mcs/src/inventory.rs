@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use mc_core::model::Identity;
 use tokio::time::Instant;
 
-use crate::cloudmap::{CloudMap, Error, InstanceChange, RawInstance, ServiceRef, or_empty};
+use crate::cloudmap::{CloudMap, Error, RawInstance, ServiceRef, or_empty};
 use crate::format::{self, Attributes, Claim, Heartbeat, RECORDS_SERVICE};
 
 /// How many calls or operations are under way at a time.
@@ -63,16 +63,10 @@ impl Inventory {
         };
         for now in 0..=2 {
             let due = self.holdings.iter().filter(|(service, _)| turn(service) == now);
-            let changes = due.flat_map(|(service, instances)| {
-                instances.iter().map(move |(id, old)| InstanceChange {
-                    service,
-                    id,
-                    old: Some(old),
-                    new: None,
-                })
+            let calls = due.flat_map(|(service, instances)| {
+                instances.iter().map(|instance| cloud_map.deregister(service, instance))
             });
-            let apply = async |change| cloud_map.change(&change).await;
-            stream::iter(changes).map(apply).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+            stream::iter(calls).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use mc_runtime::{Runtime, output};
 
 use crate::claim::{Directory, IdOwnership};
 use crate::cloudmap::{Access, CloudMap};
-use crate::export::Export;
+use crate::export::{DnsLabels, Export};
 use crate::format::{Claim, ClaimState};
 use crate::handback::remove_export_conditions;
 use crate::identity::Properties;
@@ -50,6 +50,7 @@ impl Leave {
     ) -> anyhow::Result<()> {
         let (properties, exports) = (Properties::watch(runtime), Export::watch(runtime));
         let id_ownership = IdOwnership::watch(runtime);
+        let dns_labels = DnsLabels::watch(runtime);
         runtime.sync().await?;
         let identity = properties.identity()?;
         let cloud_map = CloudMap::connect(access, runtime.writer().clone()).await?;
@@ -61,6 +62,7 @@ impl Leave {
         } else {
             self.run(runtime.writer(), access, &identity).await?;
         }
+        dns_labels.remove_all(runtime.writer()).await?;
         remove_export_conditions(runtime.writer(), &exports).await?;
         for key in exports.keys() {
             let Some(export) = exports.get(&key)? else { continue };

@@ -17,11 +17,11 @@ pub(crate) async fn set_up(
 ) -> anyhow::Result<()> {
     let context = &Context::set_up(runtime, access, options.pace).await?;
     let local = export::set_up(runtime, context, &options.export);
-    let livenesses = heartbeat::set_up(runtime, context, options.heartbeat_timeout);
+    let livenesses = heartbeat::set_up(runtime, context, options.heartbeat_timeout.0);
     let purpose = Purpose::Operate(options.import_layout, livenesses, Arc::clone(&local));
     let imports = import::set_up(runtime, context, purpose);
     claim_controller::set_up(runtime, context, (&local, &imports), options.pace);
-    if let Some(after) = options.remove_empty_after {
+    if let Some(after) = options.remove_empty_after.0 {
         gc::set_up(runtime, context, after);
     }
     Ok(())

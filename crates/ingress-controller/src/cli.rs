@@ -59,7 +59,7 @@ pub fn main() -> ExitCode {
     match command {
         None => app.run(set_up),
         Some(Command::Shared(Diff)) => app.diff(set_up),
-        Some(Command::Shared(Status { output })) => {
+        Some(Command::Shared(Status { output, .. })) => {
             app.inspect(async |runtime| status::print(runtime, &options, output).await)
         }
         Some(Command::Shared(Crds)) => app.print_crds(&[ClusterIngress::crd()]),

@@ -41,7 +41,7 @@ pub fn main() -> ExitCode {
     match command {
         None => app.run(set_up),
         Some(Command::Diff) => app.diff(set_up),
-        Some(Command::Status { output }) => {
+        Some(Command::Status { output, .. }) => {
             app.inspect(async |runtime| status::print(runtime, &options, output).await)
         }
         Some(Command::Crds) => {

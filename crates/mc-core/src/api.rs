@@ -1,4 +1,4 @@
-//! The Multi-Cluster Services API (KEP-1645, as of mcs-api v0.5) and ClusterProperty (KEP-2149).
+//! The Multi-Cluster Services API (KEP-1645, as of mcs-api v0.5.2) and ClusterProperty (KEP-2149).
 //! Their versions `v1alpha1` and `v1beta1` have the same fields, so one type serves both.
 //!
 //! Doc comments on these types become the descriptions in the CRDs.
@@ -80,6 +80,11 @@ pub struct ServiceExportStatus {
 #[kube(doc = "A service that one or more clusters of the clusterset export.")]
 #[kube(printcolumn(name = "Type", type_ = "string", json_path = ".spec.type"))]
 #[kube(printcolumn(name = "IPs", type_ = "string", json_path = ".spec.ips"))]
+#[kube(printcolumn(
+    name = "Ready",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceImportSpec {
@@ -131,7 +136,11 @@ pub struct ServiceImportPort {
 
 /// Where the service comes from, and whether it works.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct ServiceImportStatus {
+    /// Present if the import's endpoints are in EndpointSlices of this cluster, or else Absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint_slice_objects: Option<String>,
     /// The clusters that export the service.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["cluster"]))]

@@ -37,8 +37,8 @@ impl Transition for Condition {
 pub struct ConditionUpdate {
     /// The condition type, such as `Ready`.
     pub condition: &'static str,
-    /// Whether its status is True.
-    pub is_true: bool,
+    /// `True`, `False` or `Unknown`.
+    pub status: &'static str,
     /// A CamelCase reason, or several with commas between.
     pub reason: String,
     /// A sentence for people: the cause and the fix.
@@ -53,7 +53,17 @@ impl ConditionUpdate {
         reason: impl Into<String>,
         message: impl Into<String>,
     ) -> Self {
-        Self { condition, is_true, reason: reason.into(), message: message.into() }
+        Self { condition, status: status(is_true), reason: reason.into(), message: message.into() }
+    }
+
+    /// Makes an update whose status is Unknown.
+    pub fn unknown(condition: &'static str, reason: &str, message: impl Into<String>) -> Self {
+        Self { status: "Unknown", ..Self::new(condition, false, reason, message) }
+    }
+
+    /// Whether its status is True.
+    pub fn is_true(&self) -> bool {
+        self.status == status(true)
     }
 }
 
@@ -96,7 +106,7 @@ impl Conditions {
         for update in updates {
             let new = Condition {
                 type_: update.condition.to_owned(),
-                status: status(update.is_true).to_owned(),
+                status: update.status.to_owned(),
                 reason: update.reason.clone(),
                 message: update.message.clone(),
                 observed_generation,

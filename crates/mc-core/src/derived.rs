@@ -95,7 +95,7 @@ pub fn service_import(
             ..ObjectMeta::default()
         },
         spec,
-        status: Some(ServiceImportStatus { clusters, conditions: Vec::new() }),
+        status: Some(ServiceImportStatus { clusters, ..ServiceImportStatus::default() }),
     }
 }
 

@@ -11,6 +11,9 @@ use crate::conditions::Conditions;
 /// The condition that says whether the Service can be exported.
 pub const VALID: &str = "Valid";
 
+/// The condition that says whether an export is published, or an import can be used.
+pub const READY: &str = "Ready";
+
 /// One implementation of the Multi-Cluster Services API.
 pub struct ExportController {
     /// Its name, for messages.

@@ -2,9 +2,10 @@
 
 #![expect(missing_docs, reason = "these are the fields of Kubernetes' ServiceSpec")]
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::{ServicePort, SessionAffinityConfig};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use crate::model::{Affinity, IpFamily, TrafficPolicy};
 
@@ -23,7 +24,7 @@ pub struct ServiceFields {
     pub cluster_ips: Vec<String>,
     pub ip_family_policy: String,
     pub ports: Vec<ServicePort>,
-    pub selector: Option<IgnoredAny>,
+    pub selector: BTreeMap<String, String>,
     pub traffic_distribution: Option<String>,
     ip_families: Vec<String>,
     session_affinity: Option<String>,

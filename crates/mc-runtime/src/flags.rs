@@ -103,9 +103,9 @@ impl Flags {
     }
 }
 
-/// The subcommands of every operator.
+/// The subcommands of every operator. `Subject` has the further arguments of its `status`.
 #[derive(Subcommand, Clone, Debug)]
-pub enum Command {
+pub enum Command<Subject: Args = Everything> {
     /// Show what the operator would change, then exit 0 (nothing), 1 (changes) or 2 (error)
     Diff,
     /// Show what the operator manages, and why anything is not ready
@@ -113,10 +113,18 @@ pub enum Command {
         /// How to print it
         #[arg(long, short, default_value = "table")]
         output: Format,
+        /// What to show.
+        #[command(flatten)]
+        subject: Subject,
     },
     /// Print the CustomResourceDefinitions
     Crds,
 }
+
+/// The subject of a `status` that takes no argument.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None)]
+pub struct Everything {}
 
 /// Parses the process's arguments. Long flags may have one dash, as in Go programs, so that
 /// the manifest of a replaced controller keeps working.
@@ -226,7 +234,7 @@ mod tests {
     #[test]
     fn shared_flags_may_follow_a_subcommand() {
         let cli = parse("status -o json --kubeconfig k -n system").unwrap();
-        assert!(matches!(cli.command, Some(Command::Status { output: Format::Json })));
+        assert!(matches!(cli.command, Some(Command::Status { output: Format::Json, .. })));
         assert_eq!(cli.flags.kubeconfig, Some("k".into()));
         assert_eq!(cli.flags.namespace.as_deref(), Some("system"));
     }

@@ -74,7 +74,7 @@ pub fn histogram(name: &str, help: &str, labels: &[&str]) -> HistogramVec {
     register(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), labels))
 }
 
-fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {
+pub(crate) fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {
     let metric = metric.expect("metric names and labels are legal");
     prometheus::register(Box::new(metric.clone())).expect("each metric is defined once");
     metric

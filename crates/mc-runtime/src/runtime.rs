@@ -129,6 +129,11 @@ impl Runtime {
         cache
     }
 
+    /// A cache that is never filled, for live reads such as [`Cache::fetch`].
+    pub fn reader<P: Projection>(&self, watch: Watch) -> Cache<P> {
+        Cache::new(self.client.clone(), watch)
+    }
+
     /// A cache that holds only what is indexed by a key which `parent` has, so that its size
     /// follows the parent's and not the cluster's. Call [`Cache::load`] before reading a key.
     pub fn dependent_cache<P: Projection, D: Projection<Index = P::Index>>(

@@ -56,7 +56,7 @@ pub fn main() -> ExitCode {
     match command {
         None => app.run(async |runtime| set_up(runtime).await.map(drop)),
         Some(Command::Shared(Diff)) => app.diff(async |runtime| set_up(runtime).await.map(drop)),
-        Some(Command::Shared(Status { output })) => app.inspect(async |runtime| {
+        Some(Command::Shared(Status { output, .. })) => app.inspect(async |runtime| {
             let all = set_up(runtime).await?;
             status::print(runtime, &all, output).await
         }),

@@ -162,7 +162,6 @@ fn normalize(object: &mut Value) {
         "v1.antrea-mc-member/highest-label-id",
         "v1.antrea-mc-member/last-label-id",
         "v1.antrea-mc-member/claim",
-        "v1.antrea-mc-member/own-addresses",
     ] {
         annotations.remove(name);
     }

@@ -65,12 +65,13 @@ impl AntreaCluster {
     /// Like `member`, but the cluster's `name` may differ from its `id`.
     pub async fn member_named(&self, name: &str, id: &str, values: &str) -> Result<Self> {
         let service_range = if id == "east" { "10.96.0.0/16" } else { "10.97.0.0/16" };
-        let cluster = Cluster::start(
-            &self.bed,
-            name,
-            ClusterOptions { service_range, controllers: false, is_older: false },
-        )
-        .await?;
+        let options = ClusterOptions { service_range, ..ClusterOptions::default() };
+        self.install_member(Cluster::start(&self.bed, name, options).await?, id, values).await
+    }
+
+    /// Installs the member `id` of this leader in `cluster`, which is empty.
+    pub async fn install_member(&self, cluster: Cluster, id: &str, values: &str) -> Result<Self> {
+        let name = &cluster.name;
         add_upstreams_crds(
             &cluster,
             &[

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::ingress_controller::objects::file_of;
+use crate::mcs_routing::Routing;
 use crate::nodes::pod::PORT;
 use crate::nodes::{NodeCluster, NodeEnv, Scenario};
 use crate::{Step, eventually, kinds, until_eq};
@@ -75,6 +76,9 @@ async fn run(env: &NodeEnv) -> Result<()> {
     answers().await?;
     step.end(&format!("both answer at {url}"));
 
+    let operator = &format!("-n {SYSTEM} deployment/{APP}-{MEMBER}");
+    Routing { env, east, west, namespace: APP, operator }.run().await?;
+
     let step = Step::begin("Make east's Node its gateway");
     east.kubectl("annotate nodes --all multicluster.antrea.io/gateway=true").await?;
     eventually("east's ClusterInfo", async || {
@@ -108,7 +112,9 @@ async fn run(env: &NodeEnv) -> Result<()> {
 async fn claim(site: &NodeCluster, is_leader: bool) -> Result<()> {
     let unheld = json!({"metadata": {"finalizers": null}});
     let held = "clusterset/e2e memberclusterannounce/member-announce-from-east memberclusterannounce/member-announce-from-west \
-                resourceexport/east-mc-e2e-web-service resourceexport/east-mc-e2e-web-endpoints";
+                resourceexport/east-mc-e2e-web-service resourceexport/east-mc-e2e-web-endpoints \
+                resourceexport/east-mc-e2e-near-service resourceexport/east-mc-e2e-near-endpoints \
+                resourceexport/west-mc-e2e-near-service resourceexport/west-mc-e2e-near-endpoints";
     // The clean-up commands run in reverse order.
     for line in [
         format!("delete crds {} --ignore-not-found --timeout=60s", CRDS.join(" ")),

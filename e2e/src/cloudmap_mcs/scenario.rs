@@ -1,11 +1,13 @@
 //! A web server in `east` answers a client in `west` through install, failover, upgrade and
-//! uninstall. The client sends requests throughout, and none may fail.
+//! uninstall. The client sends requests throughout, and none may fail, not even while `east` is
+//! silent.
 
 mod dns;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+use crate::mcs_routing::Routing;
 use crate::nodes::pod::PORT;
 use crate::nodes::{NodeCluster, NodeEnv, Scenario};
 use crate::{Step, eventually, kinds};
@@ -45,6 +47,8 @@ async fn run(env: &NodeEnv) -> Result<()> {
     let ip = story.export().await?;
     dns::resolve(&story).await?;
     story.roll_and_shrink().await?;
+    let operator = &format!("-n {SYSTEM} deployment/{APP}-{OPERATOR}");
+    Routing { env, east: story.east, west: story.west, namespace: APP, operator }.run().await?;
     story.fail_over().await?;
     story.helm("upgrade", &values, "--set=replicas=2,logFormat=json").await?;
     story.scale(1).await?;
@@ -123,12 +127,14 @@ impl Steps<'_> {
         self.east.apply(&[web, service, kinds::EXPORT_V1BETA1.object(key, json!({}))]).await?;
         // Clean-up runs in reverse: it deletes the operator first, so that the finalizer stays off.
         let unheld = json!({"metadata": {"finalizers": null}});
-        self.east.clean_up_with(&format!(
-            "-n {APP} patch serviceexport web --type=merge --patch={unheld}"
-        ))?;
-        self.east.clean_up_with(&format!(
-            "-n {SYSTEM} delete deployments --all --cascade=foreground --timeout=60s"
-        ))?;
+        for site in &self.env.sites {
+            site.clean_up_with(&format!(
+                "-n {APP} patch serviceexport web near --type=merge --patch={unheld}"
+            ))?;
+            site.clean_up_with(&format!(
+                "-n {SYSTEM} delete deployments --all --cascade=foreground --timeout=60s"
+            ))?;
+        }
         self.east.await_pods(APP, "web", 3).await?;
 
         let ip = eventually("the import's IP", async || self.clusterset_ip().await).await?;

@@ -142,7 +142,14 @@ impl State {
             let id = self.namespace(value).ok().map(|namespace| &namespace.id);
             page.retain(|service| Some(&service.namespace_id) == id);
         }
-        let page: Vec<_> = page.iter().map(|service| &service.description).collect();
+        let summary = |service: &&Service| {
+            let mut summary = service.description.clone();
+            if !self.settings.no_instance_counts {
+                summary["InstanceCount"] = service.instances.len().into();
+            }
+            summary
+        };
+        let page = Vec::from_iter(page.iter().map(summary));
         Ok(json!({"Services": page, "NextToken": token}))
     }
 

@@ -30,6 +30,12 @@ pub enum Effect {
     LoseReply,
     /// The call has no effect, and is answered with an empty object.
     EmptyReply,
+    /// `InstanceNotFound`, as for a registration that has not propagated yet.
+    NotPropagated,
+    /// Discovery answers as it would have before the last change that moved the revision.
+    OlderAnswer,
+    /// Discovery answers with no instance and the revision 0, as for a service that it does not know.
+    UnknownService,
     /// The call is accepted, and its operation ends in `FAIL`.
     FailOperation,
     /// The call is accepted, and its operation stays pending until the faults are replaced.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::error::{ApiError, Reply};
 use super::operations::Task;
 use super::state::{ACCOUNT, Service, State, bare_id};
-use super::{Attributes, validate};
+use super::{Attributes, Effect, validate};
 
 impl State {
     pub(super) fn register(&mut self, input: &Value) -> Reply {
@@ -57,7 +57,11 @@ impl State {
     pub(super) fn discover(&mut self, input: &Value) -> Reply {
         self.take_token("instances", self.settings.discovery_rate)?;
         let most = validate::max_results(input, 1000)?;
-        let (instances, revision) = self.discoverable(input)?.discovered.read();
+        let is_older = self.effect == Some(Effect::OlderAnswer);
+        let discovered = &mut self.discoverable(input)?.discovered;
+        let older = is_older.then(|| discovered.read_older());
+        let (instances, revision) =
+            older.as_ref().map_or_else(|| discovered.read(), |(all, revision)| (all, *revision));
         let matches = |attributes: &Attributes| {
             let mut wanted = input["QueryParameters"].as_object().into_iter().flatten();
             wanted.all(|(key, value)| attributes.get(key).is_some_and(|actual| value == actual))
@@ -80,7 +84,9 @@ impl State {
 
     pub(super) fn discover_revision(&mut self, input: &Value) -> Reply {
         self.take_token("revision", self.settings.discovery_rate.saturating_mul(3))?;
-        Ok(json!({"InstancesRevision": self.discoverable(input)?.discovered.read().1}))
+        let behind = u64::from(self.effect == Some(Effect::OlderAnswer));
+        let revision = self.discoverable(input)?.discovered.read().1;
+        Ok(json!({"InstancesRevision": revision.saturating_sub(behind)}))
     }
 
     /// Discovery goes by the namespace's HttpName, and for a shared one by its owner too.

@@ -28,8 +28,8 @@ pub use self::faults::{Effect, Fault};
 pub use self::settings::Settings;
 use self::state::State;
 
-/// The service in which cloudmap-mcs keeps each cluster's claim to its id.
-const CLAIMS: &str = "claims";
+/// The services in which cloudmap-mcs keeps each cluster's claim to its id, and its heartbeat.
+const OF_PROCESSES: [&str; 2] = ["claims", "heartbeats"];
 
 /// An instance's attributes.
 pub type Attributes = BTreeMap<String, String>;
@@ -116,10 +116,10 @@ impl Emulator {
         self.state.lock().writes.values().sum()
     }
 
-    /// Like `writes`, but without those for the clusters' claims, which every start writes.
+    /// Like `writes`, but without those for the clusters' claims and heartbeats.
     pub fn export_writes(&self) -> u64 {
         let mut writes = self.writes_by_service();
-        writes.retain(|(_, name), _| name != CLAIMS && name != "_mcs-clusters");
+        writes.retain(|(_, name), _| !OF_PROCESSES.contains(&&**name) && name != "_mcs-clusters");
         writes.values().sum()
     }
 
@@ -166,8 +166,8 @@ impl Emulator {
         self.state.lock().named(service).map(|found| found.instances.clone()).unwrap_or_default()
     }
 
-    /// Every instance, with its service's name and its id. Claims are left out: like a Lease, each
-    /// is about a process and comes and goes with it.
+    /// Every instance, with its service's name and its id. Claims and heartbeats are left out: like
+    /// a Lease, each is about a process and comes and goes with it.
     pub(crate) fn all_instances(&self) -> Vec<(String, String, Attributes)> {
         let mut state = self.state.lock();
         state.finish_due_operations();
@@ -178,7 +178,7 @@ impl Emulator {
         state
             .services
             .values()
-            .filter(|service| service.name != CLAIMS)
+            .filter(|service| !OF_PROCESSES.contains(&&*service.name))
             .flat_map(of_service)
             .collect()
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::extract::State as Extract;
+use axum::extract::{Path, State as Extract};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
@@ -22,6 +22,7 @@ type Shared = Extract<Arc<Mutex<State>>>;
 pub(super) fn serve(listener: TcpListener, state: Arc<Mutex<State>>) -> oneshot::Sender<()> {
     let routes = Router::new()
         .route("/", post(call))
+        .route("/{endpoint}/", post(call_at_endpoint))
         .route("/emulator/v1/calls", get(calls))
         .route("/emulator/v1/faults", put(set_faults))
         .with_state(state);
@@ -30,6 +31,21 @@ pub(super) fn serve(listener: TcpListener, state: Arc<Mutex<State>>) -> oneshot:
         axum::serve(listener, routes).with_graceful_shutdown(async { drop(stopped.await) });
     tokio::spawn(server.into_future());
     serving
+}
+
+/// As with VPC endpoints, `data-servicediscovery` takes only discovery calls, and any other none.
+async fn call_at_endpoint(
+    Path(endpoint): Path<String>,
+    state: Shared,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    let is_discovery =
+        parse(&headers, &body).is_ok_and(|(operation, _)| operation.starts_with("Discover"));
+    if is_discovery != (endpoint == "data-servicediscovery") {
+        return StatusCode::NOT_FOUND.into_response();
+    }
+    call(state, headers, body).await
 }
 
 async fn call(Extract(state): Shared, headers: HeaderMap, body: Bytes) -> Response {

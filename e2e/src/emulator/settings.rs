@@ -51,6 +51,10 @@ pub struct Settings {
     /// Move the revision when an existing instance is rewritten, which AWS does not promise
     #[arg(long)]
     pub rewrite_moves_revision: bool,
+
+    /// Leave the optional InstanceCount out of the list of services
+    #[arg(long)]
+    pub no_instance_counts: bool,
 }
 
 impl Default for Settings {

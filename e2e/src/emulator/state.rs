@@ -103,6 +103,10 @@ impl State {
             Some(Effect::ServerError) => Err(server_error),
             Some(Effect::LoseReply) => self.call(operation, input, None).and(Err(server_error)),
             Some(Effect::EmptyReply) => Ok(json!({})),
+            Some(Effect::NotPropagated) => {
+                Err(ApiError::new("InstanceNotFound", "no such instance"))
+            }
+            Some(Effect::UnknownService) => Ok(json!({"Instances": [], "InstancesRevision": 0})),
             effect => self.call(operation, input, effect),
         })
     }

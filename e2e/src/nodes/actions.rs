@@ -29,18 +29,20 @@ impl NodeCluster {
         .await
     }
 
+    /// The lines that the Deployment `client` has logged since its first answer.
+    pub(crate) async fn answers(&self, namespace: &str, client: &str) -> Result<Vec<String>> {
+        let log =
+            self.kubectl(&format!("-n {namespace} logs deployment/{client} --tail=-1")).await?;
+        Ok(log.lines().skip_while(|line| line.starts_with("FAILED")).map(str::to_owned).collect())
+    }
+
     /// Waits until the Deployment `client` gets its answers from exactly `pods`. Returns how many
     /// requests it has made since its first answer, and fails if any of those has failed.
     pub async fn await_answers(&self, namespace: &str, pods: &[Value]) -> Result<usize> {
         const SAMPLE: usize = 40;
         let pods: BTreeSet<_> =
             pods.iter().filter_map(|pod| pod["metadata"]["name"].as_str()).collect();
-        let answers = async || {
-            let log =
-                self.kubectl(&format!("-n {namespace} logs deployment/client --tail=-1")).await?;
-            let since_first = log.lines().skip_while(|line| line.starts_with("FAILED"));
-            Ok::<_, anyhow::Error>(Vec::from_iter(since_first.map(str::to_owned)))
-        };
+        let answers = async || self.answers(namespace, "client").await;
         let earlier = answers().await?.len();
         let answers = eventually("answers from every web server", async || {
             let answers = answers().await?;

@@ -47,7 +47,12 @@ impl Node {
         try_join_all((1..=count).map(async |number| {
             let name = format!("node-{number}");
             self.bed.at_exit(&self.words("down", &name))?;
-            self.run("up", &name, number.to_string()).await?;
+            // Only the scenarios that span clusters send IPv6.
+            let has_ipv6 = count > 1 && Path::new("/proc/net/if_inet6").exists();
+            let arguments = [number.to_string().into()]
+                .into_iter()
+                .chain(has_ipv6.then(|| "dual-stack".into()));
+            self.run("up", &name, arguments).await?;
             let kubeconfig = self.state.join(&name).join("admin.conf");
             Ok(NodeCluster::new(&self.bed, &name, &kubeconfig, self.words("run", &name)))
         }))
@@ -55,7 +60,7 @@ impl Node {
     }
 
     pub(super) async fn load(&self, site: &NodeCluster, archive: &Path) -> Result<()> {
-        self.run("import", &site.name, archive).await
+        self.run("import", &site.name, [archive.into()]).await
     }
 
     pub(super) async fn save_logs(&self, folder: &Path) -> Result<()> {
@@ -75,10 +80,14 @@ impl Node {
         [&self.script[..], &[verb.into(), name.into()]].concat()
     }
 
-    async fn run(&self, verb: &str, name: &str, argument: impl Into<OsString>) -> Result<()> {
+    async fn run(
+        &self,
+        verb: &str,
+        name: &str,
+        arguments: impl IntoIterator<Item = OsString>,
+    ) -> Result<()> {
         let words = self.words(verb, name);
-        let ran =
-            run(self.bed.users_command(&words[0]).args(&words[1..]).arg(argument.into())).await?;
+        let ran = run(self.bed.users_command(&words[0]).args(&words[1..]).args(arguments)).await?;
         ran.success().map(drop).with_context(|| {
             format!("cannot {verb} {name}; docs/testbed.md lists the packages that a node needs")
         })

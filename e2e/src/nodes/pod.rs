@@ -1,5 +1,6 @@
 //! What the scenarios' pods run. Being part of the test bed, it needs no image from a registry.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -68,7 +69,9 @@ impl Role {
         match self {
             Self::Serve => {
                 let name = std::env::var("HOSTNAME")?;
-                let listener = TcpListener::bind(("0.0.0.0", PORT)).await?;
+                // The first takes both families, where the node has both.
+                let any = ["::".parse()?, "0.0.0.0".parse()?].map(|ip| SocketAddr::new(ip, PORT));
+                let listener = TcpListener::bind(&any[..]).await?;
                 Ok(axum::serve(listener, Router::new().route("/", get(async || name))).await?)
             }
             Self::Get { url } => {

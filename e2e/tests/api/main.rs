@@ -13,6 +13,7 @@ mod images;
 mod ingress_controller;
 mod kind;
 mod kubean_infomanifest;
+mod mcs;
 mod monitoring;
 mod runtime;
 mod testbed;

@@ -97,6 +97,9 @@ async fn promtool_takes_every_query_and_each_alert_fires_only_for_its_fault(
         ("mc_queue_depth{pod=\"standby\",queue=\"idle\",", "1+0x30", "", ""),
         ("mc_cache_synced{cache=\"c\",", "0 1+0x29", "1 0+0x29", "McOperatorStaleCache"),
         ("mc_held_objects{kind=\"k\",", "1 0+0x29", "0 1+0x29", "McOperatorHeldObjects"),
+        ("mc_unready_exports{", "1 0+0x29", "0 1+0x29", "McUnreadyExports"),
+        ("mc_empty_imports{", "1 0+0x29", "0 1+0x29", "McEmptyImports"),
+        ("mc_silent_peers{", "1 0+0x29", "0 1+0x29", "McSilentPeers"),
     ];
     let case = |firing: &str| {
         let input = series.map(|(start, well, faulty, alert)| {

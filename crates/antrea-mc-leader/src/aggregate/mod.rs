@@ -2,38 +2,48 @@
 
 mod ids;
 mod plan;
+mod service;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use antrea_mc_api::announce_name;
 use antrea_mc_api::budget::Budget;
 use antrea_mc_api::condition::{ClusterStatus, Condition};
-use antrea_mc_api::exchange::{FINALIZERS, Payload, ResourceKind, Subject};
-use antrea_mc_api::subsets::ports_json;
+use antrea_mc_api::exchange::{FINALIZERS, Payload, ResourceKind, SILENT, Subject};
 use k8s_openapi::jiff::Timestamp;
-use mc_core::ObjectKey;
+use mc_core::conditions::Transition;
 use mc_core::patch::difference;
+use mc_core::{ObjectKey, Warning};
 use mc_runtime::Runtime;
 use mc_runtime::cache::Cached;
-use mc_runtime::queue::{Action, Pending};
+use mc_runtime::queue::{Action, Pending, Queue};
 use mc_runtime::writer::{Change, Writer, is_too_large};
 use serde_json::{Value, json};
 
 use self::ids::Ids;
-use self::plan::Wanted;
+use self::plan::{Aggregation, Sources, Wanted};
+use crate::heartbeats::Heartbeats;
 use crate::watched::{Caches, Export, Group, Import, Index};
 
 const WORKERS: usize = 16;
 
 struct Aggregator {
     caches: Arc<Caches>,
+    heartbeats: Arc<Heartbeats>,
     writer: Writer,
     ids: Ids,
     budget: Budget,
     has_labels: bool,
 }
 
-pub(crate) fn set_up(runtime: &mut Runtime, caches: &Arc<Caches>, has_labels: bool) {
+/// Returns the queue of imports.
+pub(crate) fn set_up(
+    runtime: &mut Runtime,
+    caches: &Arc<Caches>,
+    heartbeats: &Arc<Heartbeats>,
+    has_labels: bool,
+) -> Queue<Group> {
     let queue = runtime.queue("fold");
     let handle = queue.clone();
     let enqueue = move |key: &Index| {
@@ -45,12 +55,14 @@ pub(crate) fn set_up(runtime: &mut Runtime, caches: &Arc<Caches>, has_labels: bo
     caches.imports.on_change(enqueue);
     let aggregator = Aggregator {
         caches: Arc::clone(caches),
+        heartbeats: Arc::clone(heartbeats),
         writer: runtime.writer().clone(),
         ids: Ids::default(),
         budget: Budget::default(),
         has_labels,
     };
     runtime.work(&queue, WORKERS, Arc::new(aggregator), Aggregator::reconcile);
+    queue
 }
 
 impl Aggregator {
@@ -70,7 +82,14 @@ impl Aggregator {
         {
             return Ok(Action::AwaitChange);
         }
-        let mut aggregate = plan::aggregate(&of_exports, &of_imports);
+        let mut liveness = BTreeMap::new();
+        for export in exports.iter().filter(|export| export.subsets().is_some()) {
+            let key = ObjectKey::new(&self.caches.namespace, announce_name(&export.cluster));
+            let its =
+                self.caches.announces.get(&key)?.and_then(|it| self.heartbeats.of(&it).liveness);
+            liveness.extend(its.map(|its| (export.cluster.clone(), its)));
+        }
+        let mut aggregate = plan::aggregate(&of_exports, &of_imports, &liveness);
 
         // In reverse name order, `-service` is written before `-endpoints`.
         for (name, wanted) in aggregate.imports.iter().rev() {
@@ -103,8 +122,7 @@ impl Aggregator {
             self.writer.apply(&self.caches.imports, Change::Delete(import.target.clone())).await?;
         }
         // A failed write to one member's export must not block the writes to the others.
-        let export_changes =
-            exports.iter().filter_map(|it| export_change(it, aggregate.outcomes.get(&it.name)));
+        let export_changes = exports.iter().filter_map(|it| export_change(it, &aggregate));
         let export_changes = Vec::from_iter(export_changes);
         self.writer
             .apply_each(&self.caches.exports, export_changes)
@@ -130,7 +148,7 @@ impl Aggregator {
         name: &str,
         subject: &Subject,
         payload: &Payload,
-        members: &BTreeSet<String>,
+        members: &Sources,
         mut live: Option<&Cached<Import>>,
     ) -> anyhow::Result<()> {
         let (imports, mut payload) = (&self.caches.imports, payload.clone());
@@ -172,20 +190,19 @@ impl Aggregator {
             Some(change) => self.writer.apply(imports, change).await?,
             None => None,
         };
-        if let Some(import) = written.as_ref().or(live)
-            && matches!(subject.resource_kind, ResourceKind::Service | ResourceKind::Endpoints)
-            && *members != import.sources.iter().map(|source| source.cluster.clone()).collect()
+        if let Some(import) = written.as_ref().filter(|it| {
+            it.service().is_some()
+                && it.payload.as_ref() != Ok(&payload)
+                && !self.writer.is_dry_run()
+        }) {
+            let why = "the CRD of ResourceImports drops some of the Service's settings; upgrade it";
+            self.writer.warn(imports, &import.target, &Warning::new("OutdatedCRD", why)).await;
+        }
+        if matches!(subject.resource_kind, ResourceKind::Service | ResourceKind::Endpoints)
+            && let Some(change) =
+                written.as_ref().or(live).and_then(|it| sources_change(it, members))
         {
-            let source = |member: &String| {
-                ClusterStatus::new(
-                    member,
-                    [Condition::new("Succeeded", true, "", "")],
-                    &import.sources,
-                    Timestamp::now(),
-                )
-            };
-            let status = json!({"clusterStatuses": Vec::from_iter(members.iter().map(source))});
-            self.writer.apply(imports, Change::PatchStatus(import.target.clone(), status)).await?;
+            self.writer.apply(imports, change).await?;
         }
         Ok(())
     }
@@ -209,9 +226,7 @@ impl Aggregator {
 
 fn spec(import: &ObjectKey, subject: &Subject, payload: &Payload) -> Value {
     let (key, content) = match payload {
-        Payload::Ports(ports) => {
-            ("serviceImport", json!({"spec": {"type": "ClusterSetIP", "ports": ports_json(ports)}}))
-        }
+        Payload::Service(spec) => ("serviceImport", json!({"spec": spec.to_import()})),
         Payload::Endpoints(subsets) => {
             ("endpoints", Value::from_iter([("subsets", subsets.to_json())]))
         }
@@ -233,15 +248,27 @@ fn spec(import: &ObjectKey, subject: &Subject, payload: &Payload) -> Value {
         .collect()
 }
 
+/// The change that records the `sources` of `import` in its status.
+fn sources_change(import: &Cached<Import>, sources: &Sources) -> Option<Change> {
+    let source = |(member, &is_silent): (&String, &bool)| {
+        let condition =
+            Condition::new("Succeeded", !is_silent, if is_silent { SILENT } else { "" }, "");
+        ClusterStatus::new(member, [condition], &import.sources, Timestamp::now())
+    };
+    let statuses = Vec::from_iter(sources.iter().map(source));
+    (statuses != import.sources)
+        .then(|| Change::PatchStatus(import.target.clone(), json!({"clusterStatuses": statuses})))
+}
+
 /// The change that removes the finalizers of a deleted export, or records a live one's outcome.
-fn export_change(export: &Cached<Export>, outcome: Option<&Result<(), String>>) -> Option<Change> {
+fn export_change(export: &Cached<Export>, aggregate: &Aggregation) -> Option<Change> {
     let target = export.target.clone();
     if export.is_deleting {
         // With both finalizers, the removal of the first enqueues the key again.
         let remove = |ours| Change::finalizer(&target, &export.finalizers, ours, false);
         return FINALIZERS.into_iter().find_map(remove);
     }
-    let condition = match outcome? {
+    let condition = match aggregate.outcomes.get(&export.name)? {
         // Reporting plain success on a thousand labels would waste a thousand writes.
         Ok(())
             if export.conditions.is_empty()
@@ -255,6 +282,12 @@ fn export_change(export: &Cached<Export>, outcome: Option<&Result<(), String>>) 
         Ok(()) => Condition::new("Succeeded", true, "", ""),
         Err(why) => Condition::new("Failure", false, "ConvergeFailure", why),
     };
-    let conditions = [condition.in_place_of(&export.conditions, Timestamp::now())];
+    let now = Timestamp::now();
+    let mut conditions = vec![condition.in_place_of(&export.conditions, now)];
+    // True or not, it tells the member that this leader carries more of a Service than its ports.
+    if let Some(it) = aggregate.conflict.as_ref().filter(|_| export.service().is_some()) {
+        let conflict = Condition::new(it.condition, it.is_true(), &it.reason, &it.message);
+        conditions.push(conflict.replacing(&export.conditions, now));
+    }
     (export.conditions != conditions).then(|| Change::conditions(&target, &conditions))
 }

@@ -1,10 +1,13 @@
 //! Computes the desired imports of one group, from all of its exports each time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use antrea_mc_api::exchange::{ExchangeResource, Payload, ResourceKind, Subject};
-use antrea_mc_api::subsets::Subsets;
+use mc_core::conditions::ConditionUpdate;
+use mc_core::liveness::Liveness;
 use mc_core::model::Port;
+
+use super::service;
 
 /// The desired imports by import name, and the outcomes by export name.
 #[derive(Debug, Default)]
@@ -13,19 +16,26 @@ pub(super) struct Aggregation {
     pub imports: BTreeMap<String, Wanted>,
     /// An export that is missing here has no outcome yet, and keeps its status.
     pub outcomes: BTreeMap<String, Result<(), String>>,
+    /// The Conflict condition of the exports of a Service's spec.
+    pub conflict: Option<ConditionUpdate>,
 }
+
+/// The members that an import is built from, each with whether it is silent.
+pub(super) type Sources = BTreeMap<String, bool>;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Wanted {
     /// Leave the import unchanged, since the exports that it needs are malformed.
     AsItIs,
-    /// The import's subject and payload, and the members whose exports it is built from.
-    With(Subject, Payload, BTreeSet<String>),
+    /// The import's subject and payload, and its sources.
+    With(Subject, Payload, Sources),
 }
 
+/// `liveness` has the members that are not known to be alive.
 pub(super) fn aggregate(
     exports: &[&ExchangeResource],
     imports: &[&ExchangeResource],
+    liveness: &BTreeMap<String, Liveness>,
 ) -> Aggregation {
     let mut exports = Vec::from_iter(
         exports
@@ -45,7 +55,7 @@ pub(super) fn aggregate(
     aggregate.settle_name(&mut exports, imports);
     match exports.first().and_then(|export| export.resource_kind()) {
         Some(ResourceKind::Service | ResourceKind::Endpoints) => {
-            aggregate.service(&exports, imports)
+            aggregate.service(&exports, imports, liveness)
         }
         Some(ResourceKind::LabelIdentity) => aggregate.label(&exports),
         _ => aggregate.oldest(&exports),
@@ -88,12 +98,17 @@ impl Aggregation {
 
     /// Aggregates a Service. The import keeps its ports while any member still exports them, since
     /// clients use them. Otherwise the oldest export's ports win.
-    fn service(&mut self, exports: &[&ExchangeResource], imports: &[&ExchangeResource]) {
+    fn service(
+        &mut self,
+        exports: &[&ExchangeResource],
+        imports: &[&ExchangeResource],
+        liveness: &BTreeMap<String, Liveness>,
+    ) {
         let (services, endpoints): (Vec<&ExchangeResource>, Vec<&ExchangeResource>) = exports
             .iter()
             .partition(|export| export.resource_kind() == Some(ResourceKind::Service));
         let is_current = |export: &&&ExchangeResource| {
-            imports.iter().any(|import| import.payload == export.payload)
+            imports.iter().any(|import| has_same_ports(import, export))
         };
         let Some(winner) = services.iter().find(is_current).or(services.first()) else {
             // A malformed Service export must not cause the Endpoints import to be deleted.
@@ -112,27 +127,30 @@ impl Aggregation {
             spelled(winner)
         );
         let agrees = BTreeMap::from_iter(
-            services.iter().map(|export| (&export.cluster, export.payload == winner.payload)),
+            services.iter().map(|export| (&export.cluster, has_same_ports(export, winner))),
         );
         for export in exports {
             if let Some(agrees) = agrees.get(&export.cluster) {
                 self.set_outcome(export, if *agrees { Ok(()) } else { Err(conflict.clone()) });
             }
         }
+        self.conflict = Some(service::conflict(&services));
         let [services, endpoints] = [&services, &endpoints].map(|all| {
             Vec::from_iter(
                 all.iter().copied().filter(|export| agrees.get(&export.cluster) == Some(&true)),
             )
         });
-        self.want(&services, None);
-        let subsets = endpoints.iter().filter_map(|export| {
-            if let Ok(Payload::Endpoints(subsets)) = &export.payload { Some(subsets) } else { None }
-        });
-        let merged: Subsets = subsets
-            .flat_map(Subsets::iter)
-            .map(|(ports, ips)| (ports.clone(), ips.iter().copied()))
-            .collect();
-        self.want(&endpoints, Some(Payload::Endpoints(merged)));
+        let spec = service::spec(&services).map(|spec| Payload::Service(spec.into()));
+        self.want(&services, spec, None);
+        let source = |export: &&ExchangeResource| {
+            let member = &export.cluster;
+            let was_silent =
+                imports.iter().flat_map(|it| it.silent_sources()).any(|it| it == member);
+            (member.clone(), liveness.get(member).is_some_and(|it| it.is_silent(!was_silent)))
+        };
+        let sources = Sources::from_iter(endpoints.iter().map(source));
+        let subsets = Payload::Endpoints(service::subsets(&endpoints, &sources));
+        self.want(&endpoints, Some(subsets), Some(sources));
     }
 
     /// Aggregates a label. It checks the exports' names, since the webhook may not be running.
@@ -146,7 +164,7 @@ impl Aggregation {
                 Err("it is not named after its member and its label's hash".to_owned()),
             )
         });
-        self.want(&good, None);
+        self.want(&good, None, None);
     }
 
     fn oldest(&mut self, exports: &[&ExchangeResource]) {
@@ -158,35 +176,40 @@ impl Aggregation {
                 Err(format!("the older export {} is for the same import", oldest.name)),
             )
         });
-        self.want(&[oldest], None);
+        self.want(&[oldest], None, None);
     }
 
     fn set_outcome(&mut self, export: &ExchangeResource, outcome: Result<(), String>) {
         self.outcomes.insert(export.name.clone(), outcome);
     }
 
-    /// Adds the import that `exports` make, if there are any. `payload` defaults to the first's.
-    fn want(&mut self, exports: &[&ExchangeResource], payload: Option<Payload>) {
+    /// Adds the import that `exports` make, if there are any. `payload` defaults to the first's,
+    /// and `sources` to their members.
+    fn want(
+        &mut self,
+        exports: &[&ExchangeResource],
+        payload: Option<Payload>,
+        sources: Option<Sources>,
+    ) {
         let Some(first) = exports.first() else { return };
         if let (Some(name), Some(subject), Some(payload)) = (
             first.import_name(),
             first.subject.clone(),
             payload.or_else(|| first.payload.clone().ok()),
         ) {
-            self.imports.insert(
-                name,
-                Wanted::With(
-                    subject,
-                    payload,
-                    exports.iter().map(|export| export.cluster.clone()).collect(),
-                ),
-            );
+            let members = || exports.iter().map(|export| (export.cluster.clone(), false)).collect();
+            self.imports
+                .insert(name, Wanted::With(subject, payload, sources.unwrap_or_else(members)));
         }
     }
 }
 
+fn has_same_ports(one: &ExchangeResource, other: &ExchangeResource) -> bool {
+    one.service().zip(other.service()).is_some_and(|(one, other)| one.has_ports(&other.ports))
+}
+
 fn spelled(export: &ExchangeResource) -> String {
-    let Ok(Payload::Ports(ports)) = &export.payload else { return String::new() };
+    let ports = export.service().map_or(&[][..], |spec| &spec.ports);
     let port = |port: &Port| {
         format!("{} {}/{}", port.name, port.number, port.protocol).trim_start().to_owned()
     };
@@ -231,12 +254,15 @@ mod tests {
 
     /// Each import with its members, and the exports that fail.
     fn brief(exports: &[Vec<ExchangeResource>], imports: &[ExchangeResource]) -> String {
-        let aggregate =
-            aggregate(&Vec::from_iter(exports.iter().flatten()), &Vec::from_iter(imports));
+        let aggregate = aggregate(
+            &Vec::from_iter(exports.iter().flatten()),
+            &Vec::from_iter(imports),
+            &BTreeMap::new(),
+        );
         let import = |(name, wanted): (&String, &Wanted)| match wanted {
             Wanted::AsItIs => format!("{name} stays"),
             Wanted::With(_, _, members) => {
-                format!("{name} of {}", Vec::from_iter(members.clone()).join("+"))
+                format!("{name} of {}", Vec::from_iter(members.keys().cloned()).join("+"))
             }
         };
         let failed = aggregate
@@ -267,6 +293,29 @@ mod tests {
         );
         let both_moved = brief(&[exports("a", 1, &[81]), exports("b", 2, &[81])], &import);
         assert_eq!(both_moved, "app-web-endpoints of a+b, app-web-service of a+b");
+    }
+
+    #[test]
+    fn a_silent_members_endpoints_go_only_while_another_has_ready_ones() {
+        let imported = |all: &[Vec<ExchangeResource>], b: Liveness, was_silent: bool| {
+            let mut import = exports("", 1, &[80]).remove(1);
+            let silent = json!({"clusterID": "b", "conditions": [{"reason": antrea_mc_api::exchange::SILENT}]});
+            import.sources.extend(serde_json::from_value(silent).ok().filter(|_| was_silent));
+            let all = Vec::from_iter(all.iter().flatten());
+            match &aggregate(&all, &[&import], &[("b".to_owned(), b)].into()).imports["app-web-endpoints"]
+            {
+                Wanted::With(_, Payload::Endpoints(subsets), _) => String::from_iter(
+                    subsets.iter().map(|(common, _)| common.cluster.as_ref().unwrap().as_str()),
+                ),
+                other => panic!("{other:?}"),
+            }
+        };
+        let mut all = [exports("a", 1, &[80]), exports("b", 2, &[80])];
+        assert_eq!(imported(&all, Liveness::Stopped, false), "a");
+        assert_eq!(imported(&all, Liveness::Doubtful, false), "ab");
+        assert_eq!(imported(&all, Liveness::Doubtful, true), "a");
+        all[0][1].payload = Ok(Payload::Endpoints(Default::default()));
+        assert_eq!(imported(&all, Liveness::Stopped, true), "b");
     }
 
     #[test]

@@ -12,14 +12,16 @@ use antrea_mc_api::condition::{ClusterStatus, Condition};
 use anyhow::ensure;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
+use mc_core::liveness::Liveness;
 use mc_runtime::cache::Cached;
-use mc_runtime::queue::{self, Action};
+use mc_runtime::queue::{self, Action, Queue};
 use mc_runtime::writer::{Change, Writer};
-use mc_runtime::{Holds, Runtime};
+use mc_runtime::{Holds, KeyGauge, Runtime, mcs};
 use parking_lot::Mutex;
 
 use crate::flags::Timeouts;
-use crate::watched::{Announce, Caches, Index};
+use crate::heartbeats::Heartbeats;
+use crate::watched::{Announce, Caches, Group, Index};
 
 const WORKERS: usize = 4;
 
@@ -28,22 +30,13 @@ struct Members {
     writer: Writer,
     timeouts: Timeouts,
     holds: Holds,
-    heartbeats: Mutex<HashMap<ObjectKey, LastHeartbeat>>,
+    heartbeats: Arc<Heartbeats>,
+    /// The liveness of each member when its imports were last enqueued.
+    liveness: Mutex<HashMap<ObjectKey, Option<Liveness>>>,
+    imports: Queue<Group>,
+    silent: KeyGauge,
     /// The members whose announces were recently deleted, and when.
     gone: Mutex<HashMap<ObjectKey, (String, Instant)>>,
-}
-
-/// A member's last heartbeat, by our own clock.
-#[derive(Clone, Copy)]
-struct LastHeartbeat {
-    stamp: Option<Timestamp>,
-    seen: Instant,
-    /// The heartbeat's age when it was `seen`. It is zero unless the heartbeat predates this
-    /// process, in which case it comes from the member's timestamp.
-    age_then: Duration,
-    refusal: Option<Timestamp>,
-    /// Silence since this instant has not been added to the announce yet.
-    counted: Instant,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -63,7 +56,13 @@ impl fmt::Display for Key {
     }
 }
 
-pub(crate) fn set_up(runtime: &mut Runtime, caches: &Arc<Caches>, timeouts: Timeouts) {
+pub(crate) fn set_up(
+    runtime: &mut Runtime,
+    caches: &Arc<Caches>,
+    heartbeats: Arc<Heartbeats>,
+    imports: Queue<Group>,
+    timeouts: Timeouts,
+) {
     let queue = runtime.queue("members");
     let enqueue = queue.enqueuer();
     caches.announces.on_change(move |key| {
@@ -76,7 +75,10 @@ pub(crate) fn set_up(runtime: &mut Runtime, caches: &Arc<Caches>, timeouts: Time
         writer: runtime.writer().clone(),
         timeouts,
         holds: Holds::new("MemberClusterAnnounce"),
-        heartbeats: Mutex::default(),
+        heartbeats,
+        liveness: Mutex::default(),
+        imports,
+        silent: mcs::silent_peers(),
         gone: Mutex::default(),
     };
     runtime.work(&queue, WORKERS, Arc::new(members), async |members, key| match key {
@@ -90,7 +92,9 @@ impl Members {
         let announces = &self.caches.announces;
         let Some(announce) = announces.get(key)?.filter(|announce| !announce.cluster.is_empty())
         else {
-            self.heartbeats.lock().remove(key);
+            self.heartbeats.forget(key);
+            self.liveness.lock().remove(key);
+            self.silent.set(key, false);
             self.holds.set(key, false);
             return self.delete_late_exports(key).await;
         };
@@ -135,6 +139,7 @@ impl Members {
     }
 
     async fn report(&self) -> anyhow::Result<Action> {
+        self.follow_liveness()?;
         let sets = &self.caches.sets;
         let Some(set) = sets.current()? else { return Ok(Action::AwaitChange) };
         let set = sets.identified(&self.writer, set).await?;
@@ -147,7 +152,7 @@ impl Members {
         let time_left = |announce: &Arc<Cached<Announce>>| {
             (
                 announce.cluster.clone(),
-                self.timeouts.member_timeout.saturating_sub(self.heartbeat(announce).silence()),
+                self.timeouts.member_timeout.saturating_sub(self.heartbeats.of(announce).silence()),
             )
         };
         let members = std::collections::BTreeMap::from_iter(
@@ -180,25 +185,22 @@ impl Members {
             .map_or(Action::AwaitChange, Action::Requeue))
     }
 
-    fn heartbeat(&self, announce: &Cached<Announce>) -> LastHeartbeat {
-        let (mut heartbeats, stamp) = (self.heartbeats.lock(), announce.touched);
-        let age = stamp
-            .and_then(|stamp| Timestamp::now().duration_since(stamp).try_into().ok())
-            .unwrap_or_default();
-        let (now, refusal) = (Instant::now(), announce.refusal());
-        let new = LastHeartbeat { stamp, seen: now, age_then: age, refusal, counted: now };
-        let heartbeat = heartbeats.entry(announce.target.key.clone()).or_insert(new);
-        if heartbeat.stamp != stamp {
-            *heartbeat = LastHeartbeat { age_then: Duration::ZERO, ..new };
-        } else if heartbeat.refusal != refusal {
-            (heartbeat.refusal, heartbeat.counted) = (refusal, now);
+    /// Updates the gauge, and enqueues the imports of each member that has fallen silent or is back.
+    fn follow_liveness(&self) -> anyhow::Result<()> {
+        for announce in self.caches.announces.all()? {
+            let (key, heartbeat) = (&announce.target.key, self.heartbeats.of(&announce));
+            self.silent.set(key, heartbeat.silence() >= self.timeouts.member_timeout);
+            if self.liveness.lock().get(key) == Some(&heartbeat.liveness) {
+                continue;
+            }
+            let exports = self.caches.exports.list(&Index::Member(announce.cluster.clone()))?;
+            self.liveness.lock().insert(key.clone(), heartbeat.liveness);
+            for export in exports.iter().filter(|export| export.subsets().is_some()) {
+                if let Index::Group(group) = export.group() {
+                    self.imports.enqueue(group);
+                }
+            }
         }
-        *heartbeat
-    }
-}
-
-impl LastHeartbeat {
-    fn silence(&self) -> Duration {
-        self.age_then + self.seen.elapsed()
+        Ok(())
     }
 }

@@ -6,9 +6,10 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use antrea_mc_api::exchange::{ExchangeResource, Payload, ResourceKind};
+use antrea_mc_api::exchange::ExchangeResource;
+use antrea_mc_api::subsets::Subsets;
 use mc_core::Warning;
 use mc_runtime::Holds;
 use mc_runtime::cache::Cached;
@@ -26,7 +27,7 @@ impl Members {
         &self,
         announce: &Cached<Announce>,
     ) -> anyhow::Result<Action> {
-        let (heartbeat, step) = (self.heartbeat(announce), self.timeouts.step());
+        let (heartbeat, step) = (self.heartbeats.of(announce), self.timeouts.step());
         let silence = announce.silence();
         if silence.is_zero() && (announce.counted.is_some() || announce.is_held) {
             self.annotate(announce, json!({SILENCE: null, HELD: null})).await?;
@@ -41,9 +42,7 @@ impl Members {
                 return Ok(Action::Requeue(left));
             }
             // If this write fails, heartbeats may be failing too, so the step restarts uncounted.
-            if let Some(heartbeat) = self.heartbeats.lock().get_mut(&announce.target.key) {
-                heartbeat.counted = Instant::now();
-            }
+            self.heartbeats.restart_count(&announce.target.key);
             let seconds = silence.saturating_add(step).as_secs();
             let counted = Silence { after: announce.touched, seconds };
             self.annotate(announce, json!({SILENCE: json!(counted).to_string()})).await?;
@@ -62,7 +61,8 @@ impl Members {
         let Self { caches, writer, .. } = self;
         let mut heard = BTreeSet::new();
         for other in caches.announces.all()? {
-            if !other.is_deleting && self.heartbeat(&other).silence() < self.timeouts.member_timeout
+            if !other.is_deleting
+                && self.heartbeats.of(&other).silence() < self.timeouts.member_timeout
             {
                 heard.insert(other.cluster.clone());
             }
@@ -122,9 +122,7 @@ impl Members {
 }
 
 fn has_endpoints(export: &ExchangeResource) -> bool {
-    export.resource_kind() == Some(ResourceKind::Endpoints)
-        && !export.is_deleting
-        && matches!(&export.payload, Ok(Payload::Endpoints(subsets)) if !subsets.is_empty())
+    !export.is_deleting && export.subsets().is_some_and(Subsets::has_ready)
 }
 
 fn has_same_subject_name(one: &ExchangeResource, other: &ExchangeResource) -> bool {

@@ -19,9 +19,8 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tracing::warn;
 
-use self::recovery::Recovery;
+use self::recovery::{CATCHING_UP, Recovery};
 use crate::leader::Leader;
-use crate::watched::own_endpoints::CATCHING_UP;
 use crate::watched::{HELD, Import, ImportKey, Imported};
 
 /// A leader whose Namespace or CRDs are being deleted loses its imports and our announce in no

@@ -1,14 +1,16 @@
 //! After the leader has lost data, the members export to it again one by one. Until all have had
 //! time to, a Service keeps its old endpoints, or the first member to return would get all traffic.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use antrea_mc_api::subsets::Subsets;
 use parking_lot::Mutex;
 
 use crate::watched::ImportKey;
-use crate::watched::own_endpoints::{Addresses, CATCHING_UP};
+
+/// How long the members get to export again.
+pub(super) const CATCHING_UP: Duration = Duration::from_secs(30);
 
 /// Endpoints that stay away for longer are taken for pods that ended while the leader was down.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(3600);
@@ -38,8 +40,8 @@ impl Recovery {
     ) -> Option<(Subsets, Instant)> {
         let entry = self.0.lock().remove(key)?;
         let (awaited, until) = entry.unwrap_or_else(|| (before(), now + CATCHING_UP));
-        let listed = Addresses::from_iter(imported.addresses());
-        let awaited = awaited.only(|ip| !listed.contains(ip));
+        let listed = BTreeSet::from_iter(imported.addresses());
+        let awaited = awaited.only(|_, ip| !listed.contains(&ip));
         let left = (!awaited.is_empty()).then_some((awaited, until))?;
         self.0.lock().insert(key.clone(), Some(left.clone()));
         (now < until).then_some(left)
@@ -58,13 +60,15 @@ impl Recovery {
 mod tests {
     use std::net::IpAddr;
 
+    use mc_core::model::Backend;
+
     use super::*;
 
     #[test]
     fn an_endpoint_is_awaited_until_it_is_listed_or_the_time_is_up() {
         let subsets = |last_bytes: &[u8]| {
             let ips = last_bytes.iter().map(|&last| IpAddr::from([10, 0, 0, last]));
-            Subsets::from_iter([(Vec::new(), ips)])
+            Subsets::of_backends(None, &[], ips.map(|ip| Backend::ready(ip.try_into().unwrap())))
         };
         let (recovery, key, start) = (
             Recovery::default(),

@@ -2,18 +2,19 @@
 
 mod plan;
 mod reconciliation;
+mod services;
 
 use std::sync::Arc;
 
-use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, NameOr, Presence};
+use mc_runtime::mcs::{self, ImportSchema};
 use mc_runtime::queue::{Action, Queue};
+use mc_runtime::{KeyGauge, Runtime};
 
 use self::reconciliation::Reconciliation;
 use crate::held::HoldDecision;
 use crate::leader::Leader;
 use crate::member::{Controller, Member, MembershipState};
-use crate::watched::own_endpoints::Outdated;
 use crate::watched::{self, ImportKey};
 
 const WORKERS: usize = 8;
@@ -21,7 +22,8 @@ const WORKERS: usize = 8;
 struct Importer {
     member: Arc<Member>,
     tiers: Cache<Presence>,
-    outdated: Outdated,
+    schema: ImportSchema,
+    empty_imports: KeyGauge,
     queue: Queue<ImportKey>,
 }
 
@@ -29,7 +31,8 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Con
     let importer = Arc::new(Importer {
         member: Arc::clone(member),
         tiers: runtime.cache(watched::of_antrea("Tier")),
-        outdated: Outdated::default(),
+        schema: ImportSchema::watch(runtime),
+        empty_imports: mcs::empty_imports(),
         queue: runtime.queue("import"),
     });
     let this = Arc::clone(&importer);
@@ -51,6 +54,10 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Con
     importer
         .tiers
         .on_change(move |_| this.enqueue_imports(|key| matches!(key, ImportKey::Policy(_))));
+    let this = Arc::clone(&importer);
+    let enqueue_services = move || this.enqueue_imports(|key| matches!(key, ImportKey::Service(_)));
+    importer.schema.on_change(enqueue_services.clone());
+    member.gateways.on_change(move |_| enqueue_services());
     runtime.work(&importer.queue, WORKERS, Arc::clone(&importer), Importer::reconcile);
     importer
 }
@@ -104,11 +111,11 @@ impl Importer {
         if primary.is_none() || is_ignored {
             member.held_imports.forget(&key);
             member.held_imports.recovery.end(&key);
-            self.outdated.forget(&key);
         }
         let mut reconciliation = Reconciliation {
             member,
-            outdated: &self.outdated,
+            schema: &self.schema,
+            empty_imports: &self.empty_imports,
             leader: None,
             imports: Vec::new(),
             key,

@@ -9,15 +9,16 @@ use std::sync::Arc;
 use antrea_mc_api::exchange::{
     Body, ExchangeResource, FINALIZERS, Payload, ResourceKind, SOURCE_CLUSTER, Subject,
 };
-use antrea_mc_api::{announce_name, watch};
+use antrea_mc_api::{ENDPOINT_IP_TYPE, announce_name, watch};
 use futures::FutureExt;
 use mc_core::ObjectKey;
-use mc_runtime::cache::{Cache, CacheError, Cached, Meta, NameOr, Projection};
+use mc_runtime::cache::{Cache, CacheError, Cached, Meta, NameOr, Presence, Projection};
 use mc_runtime::remote::{Access, Connector, Remote};
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
 use self::heartbeats::HeartbeatState;
+use crate::flags::EndpointType;
 use crate::watched::{Import, ImportKey};
 
 /// The settings of a connection. A change to any of them needs a new connection.
@@ -39,6 +40,8 @@ pub(crate) struct Leader {
     /// watches it by name.
     pub exports: Cache<Export>,
     pub cluster_info: Cache<Export>,
+    /// The announces of the members whose `endpointIPType` is not ours.
+    pub of_other_type: Cache<Presence>,
 }
 
 /// A ResourceExport, indexed by its name and, if it is about a Service, by the Service's key.
@@ -55,6 +58,7 @@ impl Leader {
     pub(crate) fn connect(
         connector: &Connector,
         route: Route,
+        endpoint_type: EndpointType,
         enqueue_membership: impl Fn() + Send + Sync + 'static,
     ) -> anyhow::Result<Self> {
         let Route { namespace, cluster, .. } = &route;
@@ -77,6 +81,15 @@ impl Leader {
                 exports()
                     .named(&format!("{cluster}-clusterinfo"))
                     .metric_name("exported-cluster-info"),
+            ),
+            of_other_type: remote.cache(
+                watch("MemberClusterAnnounce")
+                    .namespace(namespace)
+                    .label_selector(format!(
+                        "{ENDPOINT_IP_TYPE},{ENDPOINT_IP_TYPE}!={}",
+                        endpoint_type.as_str()
+                    ))
+                    .metric_name("announces-of-other-type"),
             ),
             heartbeats,
             remote,

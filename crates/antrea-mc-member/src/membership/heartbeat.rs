@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use antrea_mc_api::cluster_set::ClusterSet;
-use antrea_mc_api::{HIGHEST_LABEL_ID, TOUCHED, TWIN_SAW, announce_name, is_twin_active};
+use antrea_mc_api::{
+    ENDPOINT_IP_TYPE, HIGHEST_LABEL_ID, TOUCHED, TWIN_SAW, announce_name, is_twin_active,
+};
 use anyhow::{Result, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use mc_runtime::cache::Cached;
@@ -145,6 +147,7 @@ impl Membership {
         if let Some(id) = self.member.imported.highest_label_id() {
             annotations[HIGHEST_LABEL_ID] = id.to_string().into();
         }
+        let labels = json!({ENDPOINT_IP_TYPE: self.member.options.endpoint_ip_type.as_str()});
         let change = match live {
             Some(_) if writer.is_dry_run() => return Ok(None),
             Some(live) => {
@@ -157,12 +160,12 @@ impl Membership {
                 }
                 Change::Patch(
                     live.target.clone(),
-                    json!({"metadata": {"annotations": annotations}}),
+                    json!({"metadata": {"labels": labels, "annotations": annotations}}),
                 )
             }
             None => {
                 let Route { namespace, cluster, set, leader, .. } = &leader.route;
-                let metadata = json!({"namespace": namespace, "name": announce_name(cluster), "annotations": annotations});
+                let metadata = json!({"namespace": namespace, "name": announce_name(cluster), "labels": labels, "annotations": annotations});
                 Change::Create(
                     json!({"kind": "MemberClusterAnnounce", "metadata": metadata, "clusterID": cluster, "clusterSetID": set, "leaderClusterID": leader}),
                 )

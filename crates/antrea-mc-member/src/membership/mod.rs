@@ -2,7 +2,7 @@
 
 mod heartbeat;
 mod record;
-mod route;
+pub(crate) mod route;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -194,7 +194,9 @@ impl Membership {
         state: &mut State,
         set: &Cached<ClusterSet>,
     ) -> anyhow::Result<Arc<Leader>> {
-        let route = route::of(set, &self.tokens, &Singleton).await?;
+        let key = route::secret_of(set)?;
+        self.tokens.release(&Singleton, |held| *held == key);
+        let route = route::of(set, self.tokens.get(&Singleton, &key).await?.as_deref())?;
         if let Some(leader) = state.leader.as_ref().filter(|leader| leader.route == route) {
             return Ok(Arc::clone(leader));
         }
@@ -206,8 +208,12 @@ impl Membership {
             self.disconnect(state, MembershipState::Waiting);
         }
         let queue = self.queue.clone();
-        let leader =
-            Arc::new(Leader::connect(&self.connector, route, move || queue.enqueue(Singleton))?);
+        let leader = Arc::new(Leader::connect(
+            &self.connector,
+            route,
+            self.member.options.endpoint_ip_type,
+            move || queue.enqueue(Singleton),
+        )?);
         let queue = self.queue.clone();
         leader.heartbeats.announces.on_change(move |_| queue.enqueue(Singleton));
         self.member.subscribe_all(&leader);

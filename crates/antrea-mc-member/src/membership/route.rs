@@ -7,15 +7,14 @@ use anyhow::{Context, ensure};
 use k8s_openapi::ByteString;
 use mc_core::ObjectKey;
 use mc_core::names::{is_dns_label, is_dns_subdomain};
-use mc_runtime::cache::{Cached, Meta, Projection, Tracker};
-use mc_runtime::queue::Singleton;
+use mc_runtime::cache::{Cached, Meta, Projection};
 use mc_runtime::remote::Access;
 use serde::Deserialize;
 
 use crate::leader::Route;
 
 #[derive(Clone, PartialEq, Deserialize)]
-pub(super) struct Token {
+pub(crate) struct Token {
     #[serde(default)]
     data: BTreeMap<String, ByteString>,
 }
@@ -29,11 +28,8 @@ impl Projection for Token {
     }
 }
 
-pub(super) async fn of(
-    set: &Cached<ClusterSet>,
-    tokens: &Tracker<Token, Singleton>,
-    reader: &Singleton,
-) -> anyhow::Result<Route> {
+/// Checks `set`, and returns the key of its Secret.
+pub(crate) fn secret_of(set: &Cached<ClusterSet>) -> anyhow::Result<ObjectKey> {
     let (spec, leader) = (&set.spec, set.spec.leaders.first().context("spec.leaders is empty")?);
     ensure!(
         is_dns_subdomain(&spec.cluster) && spec.cluster.len() <= 63,
@@ -41,12 +37,16 @@ pub(super) async fn of(
     );
     ensure!(is_dns_label(&spec.namespace), "spec.namespace must name the leader's Namespace");
     ensure!(is_dns_subdomain(&leader.secret), "spec.leaders[0].secret must name a Secret");
-    let key = set.target.key.sibling(&leader.secret);
-    tokens.release(reader, |held| *held == key);
-    let secret = tokens
-        .get(reader, &key)
-        .await?
-        .with_context(|| format!("the Secret {key} does not exist"))?;
+    Ok(set.target.key.sibling(&leader.secret))
+}
+
+pub(crate) fn of(
+    set: &Cached<ClusterSet>,
+    secret: Option<&Cached<Token>>,
+) -> anyhow::Result<Route> {
+    let (spec, leader) = (&set.spec, set.spec.leaders.first().context("spec.leaders is empty")?);
+    let key = secret_of(set)?;
+    let secret = secret.with_context(|| format!("the Secret {key} does not exist"))?;
     let file = |name| {
         secret
             .data

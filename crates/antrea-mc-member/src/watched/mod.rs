@@ -1,21 +1,23 @@
 //! What the importer keeps of the leader's imports, and of the objects made from them.
 
 mod import_key;
-pub(crate) mod own_endpoints;
 
-use std::net::IpAddr;
 use std::ops::Deref;
 
 use antrea_mc_api::cluster_info::ClusterInfo;
 use antrea_mc_api::exchange::{self, ExchangeResource, IMPORT_PREFIX, ResourceKind};
+use antrea_mc_api::service;
 use antrea_mc_api::subsets::Subsets;
-use k8s_openapi::api::core::v1::{self, ServicePort};
+use k8s_openapi::api::core::v1;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use mc_core::model::Port;
+use mc_core::api::{ServiceImportSpec, ServiceImportStatus};
+use mc_core::import::Status;
+use mc_core::model::{Affinity, Backend, ClusterId, IpFamily, Port};
 use mc_core::service_fields::ServiceBody;
 use mc_core::slices::{SliceContent, SliceFields};
 use mc_core::{ObjectKey, labels};
 use mc_runtime::cache::{Cache, CacheError, Meta, NameOr, Projection, Watch};
+use mc_runtime::mcs::API_VERSIONS;
 use mc_runtime::slices::CachedSlice;
 use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
@@ -23,7 +25,6 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 pub(crate) use self::import_key::ImportKey;
-use self::own_endpoints::OWN_ADDRESSES;
 
 /// These annotations mark what was imported. Nothing without one is changed or deleted.
 pub(crate) const IMPORTED_SERVICE: &str = "multicluster.antrea.io/imported-service";
@@ -52,32 +53,40 @@ pub(crate) struct Imported {
 #[derive(Clone, PartialEq)]
 pub(crate) struct Import(pub ExchangeResource);
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Service {
     pub is_ours: bool,
     pub is_held: bool,
     /// Whether it is a ClusterIP Service with no selector, and marked as the Antrea agent needs.
     pub is_plain: bool,
-    pub ip: String,
+    pub is_headless: bool,
+    pub is_single_stack: bool,
+    pub ips: Vec<String>,
+    pub families: Vec<IpFamily>,
     pub ports: Vec<Port>,
+    pub affinity: Affinity,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct ServiceImport {
     /// Whether it has the imported annotation, which Antrea's controller does not set.
     pub is_marked: bool,
-    pub is_headless: bool,
-    pub ips: Vec<String>,
-    pub ports: Vec<Port>,
+    /// The value of [`labels::DERIVED_SERVICE`].
+    pub backend: Option<String>,
+    /// `None` if it is incomplete, which Antrea's CRD allows.
+    pub spec: Option<ServiceImportSpec>,
+    pub status: Status,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Slice {
     pub is_ours: bool,
     pub owner_uid: String,
     pub content: Option<SliceContent>,
-    /// Those of its addresses that are this cluster's.
-    pub own: Vec<IpAddr>,
+    /// The member that exports its endpoints, if that is known.
+    pub cluster: Option<ClusterId>,
+    /// Whether its labels tie it to the ServiceImport.
+    pub is_labelled: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -120,9 +129,8 @@ impl Imported {
         let clusters = antrea_mc_api::watch("ClusterInfoImport").namespace(runtime.namespace());
         Self {
             services: runtime.cache(Watch::of(Kind::built_in::<v1::Service>())),
-            service_imports: runtime.cache(Watch::of(Kind::custom::<mc_core::api::ServiceImport>(
-                &["v1beta1", "v1alpha1"],
-            ))),
+            service_imports: runtime
+                .cache(Watch::of(Kind::custom::<mc_core::api::ServiceImport>(API_VERSIONS))),
             slices: runtime.cache(Watch::of(Kind::built_in::<EndpointSlice>())),
             endpoints: runtime.cache(Watch::of(Kind::built_in::<v1::Endpoints>())),
             clusters: runtime.cache(clusters),
@@ -158,10 +166,7 @@ impl Imported {
     /// The endpoints in our slices of `key`.
     pub(crate) fn subsets_of(&self, key: &ImportKey) -> Result<Subsets, CacheError> {
         let slices = self.slices.list(key)?;
-        let contents = slices.iter().filter_map(|slice| slice.content.as_ref());
-        Ok(contents
-            .map(|it| (it.ports.clone(), it.backends.iter().map(|backend| backend.address.ip())))
-            .collect())
+        Ok(Subsets::union(slices.iter().filter_map(|slice| slice.subsets())))
     }
 
     pub(crate) fn highest_label_id(&self) -> Option<u32> {
@@ -199,7 +204,12 @@ impl Projection for Import {
     type Index = NameOr<ImportKey>;
 
     fn project(meta: Meta, body: exchange::Body) -> anyhow::Result<Self> {
-        Ok(Self(ExchangeResource { sources: Vec::new(), ..ExchangeResource::new(meta, body) }))
+        let mut import = ExchangeResource::new(meta, body);
+        // Only the sources of a Service's endpoints are read.
+        if import.resource_kind() != Some(ResourceKind::Endpoints) {
+            import.sources = Vec::new();
+        }
+        Ok(Self(import))
     }
 
     fn index_by_body(&self, index: &mut Vec<Self::Index>) {
@@ -226,42 +236,54 @@ impl Projection for Service {
 
     fn project(meta: Meta, ServiceBody { spec }: ServiceBody) -> anyhow::Result<Self> {
         let is_plain = spec.r#type == "ClusterIP"
-            && spec.selector.is_none()
+            && spec.selector.is_empty()
             && meta.annotations.get(IMPORTED_SERVICE).is_some_and(|mark| mark == "true");
         Ok(Self {
             is_ours: meta.annotations.contains_key(IMPORTED_SERVICE),
             is_held: meta.labels.contains_key(HELD),
             is_plain,
-            ip: spec.cluster_ip.unwrap_or_default(),
-            ports: exchange::ports(&spec.ports).unwrap_or_default(),
+            is_headless: spec.cluster_ip.as_deref() == Some("None"),
+            is_single_stack: spec.ip_family_policy == "SingleStack",
+            families: spec.families(),
+            ports: service::ports(&spec.ports).unwrap_or_default(),
+            affinity: spec.affinity(),
+            ips: spec.cluster_ips.into_iter().filter(|ip| ip != "None").collect(),
         })
     }
 }
 
-/// Antrea's CRD requires none of these fields.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct ServiceImportFields {
-    r#type: String,
-    ips: Vec<String>,
-    ports: Vec<ServicePort>,
+#[derive(Deserialize)]
+pub(crate) struct ServiceImportBody {
+    #[serde(default)]
+    spec: Value,
+    status: Option<ServiceImportStatus>,
 }
 
 impl Projection for ServiceImport {
-    type Body = Body<ServiceImportFields>;
+    type Body = ServiceImportBody;
     type Index = ImportKey;
 
     fn index(meta: &Meta) -> Vec<ImportKey> {
         vec![ImportKey::Service(meta.key())]
     }
 
-    fn project(meta: Meta, Body { spec }: Self::Body) -> anyhow::Result<Self> {
+    fn project(mut meta: Meta, body: ServiceImportBody) -> anyhow::Result<Self> {
         Ok(Self {
             is_marked: meta.annotations.contains_key(IMPORTED_SERVICE),
-            is_headless: spec.r#type == "Headless",
-            ips: spec.ips,
-            ports: exchange::ports(&spec.ports).unwrap_or_default(),
+            backend: meta.annotations.remove(labels::DERIVED_SERVICE),
+            spec: serde_json::from_value(body.spec).ok(),
+            status: body.status.unwrap_or_default().into(),
         })
+    }
+}
+
+impl ServiceImport {
+    /// Antrea's controller does not annotate its ServiceImports, so they are known by the IP of
+    /// the imported `service`.
+    pub(crate) fn is_ours(&self, service: Option<&Service>) -> bool {
+        let first_ip = self.spec.as_ref().and_then(|spec| spec.ips.first());
+        let has_ip = |service: &Service| first_ip.is_some_and(|ip| service.ips.contains(ip));
+        self.is_marked || service.is_some_and(|service| service.is_ours && has_ip(service))
     }
 }
 
@@ -279,9 +301,25 @@ impl Projection for Slice {
     fn project(meta: Meta, fields: SliceFields) -> anyhow::Result<Self> {
         let is_ours = meta.labels.get(labels::MANAGED_BY).is_some_and(|manager| manager == MANAGER);
         let owner_uid = meta.controller().map(|owner| owner.uid.clone()).unwrap_or_default();
-        let own = meta.annotations.get(OWN_ADDRESSES).filter(|_| is_ours);
-        let own = own.into_iter().flat_map(|list| list.split(',')).flat_map(str::parse).collect();
-        Ok(Self { is_ours, owner_uid, content: fields.into_content().filter(|_| is_ours), own })
+        Ok(Self {
+            is_ours,
+            owner_uid,
+            content: fields.into_content().filter(|_| is_ours),
+            cluster: meta.labels.get(labels::SOURCE_CLUSTER).and_then(|id| id.parse().ok()),
+            is_labelled: meta.labels.contains_key(labels::IMPORT_NAME),
+        })
+    }
+}
+
+impl Slice {
+    /// Its endpoints as they were exported.
+    pub(crate) fn subsets(&self) -> Option<Subsets> {
+        let SliceContent { ports, backends, .. } = self.content.as_ref()?;
+        Some(Subsets::of_backends(
+            self.cluster.as_ref(),
+            ports,
+            backends.iter().map(Backend::as_exported),
+        ))
     }
 }
 

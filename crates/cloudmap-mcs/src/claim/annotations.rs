@@ -7,13 +7,12 @@ use mc_core::ObjectKey;
 use mc_core::api::ClusterProperty;
 use mc_core::model::Identity;
 use mc_runtime::cache::{Cache, Meta, ObjectVersion, Projection, Watch};
+use mc_runtime::mcs::API_VERSIONS;
 use mc_runtime::writer::Change;
 use mc_runtime::{Kind, Runtime};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-
-use crate::identity::API_VERSIONS;
 
 const CLAIM: &str = "cloudmap-mcs/claim";
 const TAKE_OVER: &str = "cloudmap-mcs/take-over";

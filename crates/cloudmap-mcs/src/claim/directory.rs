@@ -118,7 +118,10 @@ impl Directory {
         let service = &self.cloud_map.ensure_service(&key, clusterset).await?;
         let (old, new) = if is_wanted { (None, Some(claim)) } else { (Some(claim), None) };
         let change = InstanceChange { service, id: &claim.id(), old, new };
-        self.cloud_map.begin_change(&change).await.map(drop)
+        match self.cloud_map.begin_change(&change).await {
+            Err(Error::NoInstance) => Ok(()),
+            outcome => outcome.map(drop),
+        }
     }
 
     /// Registers a claim that says `owner` has left. Without it importers would keep its exports.

@@ -43,6 +43,8 @@ pub(crate) struct ServiceRef {
     pub id: String,
     pub namespace: Arc<Namespace>,
     pub description: Option<String>,
+    /// How many instances it had, if the list says.
+    pub instance_count: Option<i32>,
 }
 
 impl ServiceRef {
@@ -90,6 +92,11 @@ impl CloudMap {
         }
     }
 
+    /// Whether the namespace `name` is known to be a DNS namespace.
+    pub(crate) fn has_dns(&self, name: &str) -> bool {
+        self.catalog.namespaces.peek(name).is_some_and(|namespace| namespace.has_dns)
+    }
+
     /// The service `key`. `None` means that a list made at `since` or later lacks it.
     pub(crate) async fn find_service(
         &self,
@@ -131,7 +138,8 @@ impl CloudMap {
         let created = self.create_service(key, &namespace, &mark).await;
         let id =
             created.inspect_err(|error| self.catalog.invalidate_namespace(&namespace, error))?;
-        let service = ServiceRef { key: key.clone(), id, namespace, description: None };
+        let service =
+            ServiceRef { key: key.clone(), id, namespace, description: None, instance_count: None };
         if service.exists() {
             self.catalog.created.lock().insert(key.clone(), service.clone());
         }
@@ -231,8 +239,8 @@ impl CloudMap {
             let id = namespace.handle(service.id, service.arn);
             let Some((name, id)) = service.name.zip(id) else { continue };
             let (key, namespace) = (ObjectKey::new(&namespace.name, &name), Arc::clone(namespace));
-            services
-                .insert(name, ServiceRef { key, id, namespace, description: service.description });
+            let (description, instance_count) = (service.description, service.instance_count);
+            services.insert(name, ServiceRef { key, id, namespace, description, instance_count });
         }
         let is_listed = |made: &ServiceRef| {
             made.namespace == *namespace && services.contains_key(&made.key.name)

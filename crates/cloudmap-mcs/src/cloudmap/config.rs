@@ -38,13 +38,18 @@ pub(crate) struct Access {
     #[arg(long, global = true, value_name = "ACCOUNT", value_parser = account)]
     pub(super) namespace_owner: Option<String>,
 
+    /// URL for discovery calls, such as their own VPC endpoint's [default: data- before the host of the other calls]
+    #[arg(long, global = true, value_name = "URL")]
+    discovery_endpoint_url: Option<http::Uri>,
+
     /// Calls a second, and burst, of one Cloud Map call: RegisterInstance=100/200
     #[arg(long, global = true, value_name = "CALL=RATE[/BURST]", value_delimiter = ',')]
     pub(super) rate_limit: Vec<Rate>,
 }
 
 impl Access {
-    pub(super) async fn client(&self) -> anyhow::Result<Client> {
+    /// The clients for the control plane and for discovery.
+    pub(super) async fn clients(&self) -> anyhow::Result<[Client; 2]> {
         // Credentials come from STS in the cluster's own Region, if that is known.
         let region = DefaultRegionChain::builder().build().region().await;
         let region = region.filter(|region| !region.as_ref().is_empty());
@@ -61,8 +66,9 @@ impl Access {
             .build();
         let sdk_config =
             aws_config::from_env().region(region).timeout_config(timeouts).load().await;
-        let mut config =
-            Builder::from(&sdk_config).region(registry).interceptor(NoPrefixOnAddresses);
+        let mut config = Builder::from(&sdk_config)
+            .region(registry)
+            .interceptor(NoPrefix { is_exact: self.discovery_endpoint_url.is_some() });
         if let Some(arn) = &self.role_arn {
             let mut role = AssumeRoleProvider::builder(arn).session_name(env!("CARGO_PKG_NAME"));
             if let Some(id) = &self.role_external_id {
@@ -70,7 +76,12 @@ impl Access {
             }
             config = config.credentials_provider(role.configure(&sdk_config).build().await);
         }
-        Ok(Client::from_conf(config.build()))
+        let client = Client::from_conf(config.clone().build());
+        let elsewhere =
+            |url: &http::Uri| Client::from_conf(config.endpoint_url(url.to_string()).build());
+        let discovery =
+            self.discovery_endpoint_url.as_ref().map_or_else(|| client.clone(), elsewhere);
+        Ok([client, discovery])
     }
 }
 
@@ -92,11 +103,14 @@ fn role_arn(text: &str) -> Result<String, &'static str> {
 /// The SDK sends discovery calls to `data-` plus the endpoint's host, even where that makes
 /// a name that cannot exist, such as `data-127.0.0.1`.
 #[derive(Debug)]
-struct NoPrefixOnAddresses;
+struct NoPrefix {
+    /// Whether the user has named the host for discovery.
+    is_exact: bool,
+}
 
-impl Intercept for NoPrefixOnAddresses {
+impl Intercept for NoPrefix {
     fn name(&self) -> &'static str {
-        "NoPrefixOnAddresses"
+        "NoPrefix"
     }
 
     fn modify_before_retry_loop(
@@ -105,7 +119,7 @@ impl Intercept for NoPrefixOnAddresses {
         _: &RuntimeComponents,
         config: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        if config.load::<EndpointUrl>().is_some_and(|url| !takes_prefix(&url.0)) {
+        if self.is_exact || config.load::<EndpointUrl>().is_some_and(|url| !takes_prefix(&url.0)) {
             config.interceptor_state().unset::<EndpointPrefix>();
         }
         Ok(())

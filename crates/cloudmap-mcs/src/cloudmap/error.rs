@@ -15,9 +15,12 @@ use super::rates::Call;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Error {
-    /// The namespace, service, instance or operation does not exist.
+    /// The namespace, service or operation does not exist.
     #[error("Cloud Map does not show it yet")]
     NotFound(#[source] Pending),
+    /// The instance is gone, or its registration has not propagated yet.
+    #[error("Cloud Map does not show the instance yet")]
+    NoInstance,
     #[error("it exists already in Cloud Map")]
     Exists { id: Option<String>, arn: Option<String> },
     /// Another operation on the same thing is still running.
@@ -39,6 +42,11 @@ pub(crate) enum Error {
          share it there, or correct --namespace-owner"
     )]
     NotShared { owner: String, name: String },
+    #[error(
+        "no AWS credentials: give the service account an IAM role, by IRSA or EKS Pod Identity, or \
+         set AWS_PROFILE or AWS_ACCESS_KEY_ID"
+    )]
+    NoCredentials,
     #[error("{0}")]
     Failed(String),
     #[error("cannot write to Cloud Map")]
@@ -48,6 +56,11 @@ pub(crate) enum Error {
 impl Error {
     pub(crate) fn not_found(what: impl Into<String>) -> Self {
         Self::NotFound(Pending(what.into()))
+    }
+
+    /// Whether only an administrator can make the call work.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self, Self::Denied(_) | Self::NotShared { .. } | Self::Quota(_))
     }
 
     /// The SDK accepts an empty body as a reply, which would read as an empty list or a finished
@@ -63,12 +76,12 @@ impl Error {
     {
         let status = match &error {
             SdkError::ServiceError(reply) => reply.raw().status().as_u16(),
-            _ => return Self::Failed(explain_silence(&error)),
+            _ => return explain_silence(&error),
         };
         match Sdk::from(error) {
             Sdk::NamespaceNotFound(_) => Self::not_found("no such namespace"),
             Sdk::ServiceNotFound(_) => Self::not_found("no such service"),
-            Sdk::InstanceNotFound(_) => Self::not_found("no such instance"),
+            Sdk::InstanceNotFound(_) => Self::NoInstance,
             Sdk::OperationNotFound(_) => Self::not_found("no such operation"),
             Sdk::NamespaceAlreadyExists(found) => {
                 Self::Exists { id: found.namespace_id, arn: None }
@@ -100,13 +113,14 @@ pub(crate) fn or_empty<T: Default>(read: Result<T, Error>) -> Result<T, Error> {
     }
 }
 
-fn explain_silence(error: &(dyn StdError + 'static)) -> String {
+fn explain_silence(error: &(dyn StdError + 'static)) -> Error {
     let causes = || std::iter::successors(Some(error), |&error| error.source());
-    let root = causes().last().unwrap_or(error);
-    let none_found = "no AWS credentials: give the service account an IAM role, by IRSA or \
-                      EKS Pod Identity, or set AWS_PROFILE or AWS_ACCESS_KEY_ID";
-    match causes().find_map(|cause| cause.downcast_ref()) {
-        Some(CredentialsError::CredentialsNotLoaded(_)) => none_found.to_owned(),
+    let root = causes().last().unwrap_or(error).to_string();
+    Error::Failed(match causes().find_map(|cause| cause.downcast_ref()) {
+        Some(CredentialsError::CredentialsNotLoaded(_)) => return Error::NoCredentials,
+        Some(_) if root.contains("sts:TagSession") => {
+            "STS denies sts:TagSession, which EKS Pod Identity needs in order to assume a role; allow it beside sts:AssumeRole, in the pod's role and in the other role's trust policy".to_owned()
+        }
         Some(_) => {
             format!("cannot get AWS credentials: {root}; check the IAM role and its trust policy")
         }
@@ -114,7 +128,7 @@ fn explain_silence(error: &(dyn StdError + 'static)) -> String {
             "cannot reach Cloud Map: {root}; check the network, the Region and AWS_ENDPOINT_URL \
              (imports stay meanwhile)"
         ),
-    }
+    })
 }
 
 fn explain_quota(call: Call) -> &'static str {

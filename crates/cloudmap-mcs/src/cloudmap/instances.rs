@@ -1,6 +1,7 @@
 //! Reads and writes the instances of a service.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use aws_sdk_servicediscovery::types::HealthStatusFilter;
 use mc_runtime::writer::External;
@@ -8,11 +9,13 @@ use serde_json::{Value, json};
 
 use super::listing::{all_pages, entries};
 use super::rates::Call;
-use super::{CloudMap, Error, Namespace, ServiceRef};
-use crate::format::{Attributes, Claim, ToAttributes};
+use super::{CloudMap, Error, Namespace, ServiceRef, or_empty};
+use crate::format::{Attributes, Claim, Heartbeat, ToAttributes};
 
 /// Discovery has no paging, but this is also the most that a service can hold.
 const MOST_INSTANCES: i32 = 1000;
+
+const PROPAGATION_SECONDS: u32 = 30;
 
 /// An instance's id and attributes.
 pub(crate) type RawInstance = (String, Attributes);
@@ -40,7 +43,7 @@ impl CloudMap {
         service: &str,
         filter: &[(&str, &str)],
     ) -> Result<Discovered, Error> {
-        let mut request = (self.client.discover_instances())
+        let mut request = (self.discovery.discover_instances())
             .namespace_name(&namespace.http_name)
             .set_owner_account(namespace.owner.clone())
             .service_name(service)
@@ -65,7 +68,7 @@ impl CloudMap {
         namespace: &Namespace,
         service: &str,
     ) -> Result<Option<i64>, Error> {
-        let request = (self.client.discover_instances_revision())
+        let request = (self.discovery.discover_instances_revision())
             .namespace_name(&namespace.http_name)
             .set_owner_account(namespace.owner.clone())
             .service_name(service);
@@ -105,6 +108,29 @@ impl CloudMap {
         self.finish(operation, change.service.namespace.owner.as_deref()).await
     }
 
+    /// Deregisters a listed instance, and waits until no list shows it any more if Cloud Map claims
+    /// not to know it.
+    pub(crate) async fn deregister(
+        &self,
+        service: &ServiceRef,
+        (id, old): &RawInstance,
+    ) -> Result<(), Error> {
+        for _ in 0..PROPAGATION_SECONDS {
+            match self.change(&InstanceChange { service, id, old: Some(old), new: None }).await {
+                Err(Error::NoInstance) => tokio::time::sleep(Duration::from_secs(1)).await,
+                outcome => return outcome,
+            }
+            if !self.is_listed(service, id).await? {
+                return Ok(());
+            }
+        }
+        Err(Error::NoInstance)
+    }
+
+    pub(crate) async fn is_listed(&self, service: &ServiceRef, id: &str) -> Result<bool, Error> {
+        Ok(or_empty(self.list_instances(service).await)?.iter().any(|(listed, _)| listed == id))
+    }
+
     /// Submits `change` without waiting for it. Returns the id of its operation, if it needed one.
     pub(crate) async fn begin_change(
         &self,
@@ -126,9 +152,12 @@ impl CloudMap {
         &self,
         &InstanceChange { service, id, old, new }: &InstanceChange<'_, impl ToAttributes>,
     ) -> Result<Option<String>, Error> {
-        // Like a Lease, a claim is written at every start, so its writes are counted apart.
-        let kind =
-            if service.key == Claim::service() { "CloudMapClaim" } else { "CloudMapInstance" };
+        // Like a Lease, these are written when nothing has changed, so they are counted apart.
+        let kind = match &service.key {
+            key if *key == Claim::service() => "CloudMapClaim",
+            key if *key == Heartbeat::service() => "CloudMapHeartbeat",
+            _ => "CloudMapInstance",
+        };
         let name = &format!("{}/{id}", service.key);
         let states = &|| [old, new].map(|state| state.map_or(Value::Null, sorted_attributes));
         let operation = if let Some(new) = new {

@@ -24,6 +24,8 @@ pub(crate) use self::removal::owner_marker;
 
 pub(crate) struct CloudMap {
     client: Client,
+    /// The client for discovery calls, which have an endpoint of their own.
+    discovery: Client,
     writer: Writer,
     /// The account whose namespaces are used, unless that is the caller's own.
     namespace_owner: Option<String>,
@@ -35,8 +37,10 @@ pub(crate) struct CloudMap {
 impl CloudMap {
     /// Fails only without a Region. Credentials are looked for at each call that lacks them.
     pub(crate) async fn connect(access: &Access, writer: Writer) -> anyhow::Result<Self> {
+        let [client, discovery] = access.clients().await?;
         Ok(Self {
-            client: access.client().await?,
+            client,
+            discovery,
             writer,
             namespace_owner: access.namespace_owner.clone(),
             limits: rates::Limits::new(&access.rate_limit),
@@ -49,6 +53,7 @@ impl CloudMap {
     pub(crate) fn with_own_limits(&self) -> Self {
         Self {
             client: self.client.clone(),
+            discovery: self.discovery.clone(),
             writer: self.writer.clone(),
             namespace_owner: self.namespace_owner.clone(),
             limits: rates::Limits::new(&[]),

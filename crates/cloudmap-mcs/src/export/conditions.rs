@@ -1,12 +1,10 @@
 //! What a ServiceExport's conditions say.
 
 use mc_core::conditions::ConditionUpdate;
-use mc_core::export::{ExportController, VALID};
+use mc_core::export::{ExportController, READY, VALID};
 use mc_core::{ObjectKey, conflict};
 
 use super::watched::Service;
-
-pub(crate) const READY: &str = "Ready";
 
 pub(super) static CONTROLLER: ExportController = ExportController {
     name: "cloudmap-mcs",
@@ -37,10 +35,12 @@ pub(super) fn valid(key: &ObjectKey, service: Option<&Service>) -> ConditionUpda
 pub(super) fn ready(
     valid: &ConditionUpdate,
     outcome: Result<&[String], &anyhow::Error>,
+    outage: Option<String>,
 ) -> ConditionUpdate {
     let (reason, message) = match outcome {
-        _ if !valid.is_true => ("Pending", valid.message.clone()),
+        _ if !valid.is_true() => ("Pending", valid.message.clone()),
         Err(error) => ("Failed", format!("{error:#}")),
+        Ok([]) if let Some(why) = outage => return ConditionUpdate::unknown(READY, "Pending", why),
         Ok([]) => ("Exported", "the Service is published in Cloud Map".to_owned()),
         Ok(omissions) => ("Failed", omissions.join("; ")),
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use mc_core::model::{self, Endpoint, Identity, Settings};
+use mc_core::model::{self, Endpoint, Identity, Port, ServiceType, Settings};
 use mc_core::slices::SliceContent;
 use mc_runtime::cache::Cached;
 
@@ -40,6 +40,8 @@ impl DesiredExport {
             service: export.target.key.name.clone(),
             export_uid: export.target.uid.clone(),
             endpoints: endpoints_digest([]),
+            additions: None,
+            wanted: None,
             export: model::Export {
                 owner: owner.clone(),
                 service_type: service.service_type,
@@ -57,6 +59,14 @@ impl DesiredExport {
             ));
         }
         let (endpoints, dropped) = endpoints(owner, export, service, slices, ready_only);
+        let has_names = service.service_type == ServiceType::Headless
+            && endpoints.values().any(|it| it.backend.hostname.is_some());
+        if has_names && owner.cluster.as_str().contains('.') {
+            omissions.push(format!(
+                "its pods' own names do not resolve, since the cluster id {} has a dot: give the cluster an id that is one DNS label",
+                owner.cluster
+            ));
+        }
         Self { record, endpoints, dropped, omissions }
     }
 }
@@ -95,13 +105,15 @@ fn endpoints(
     // The key begins with the index of the Service's port, so the first port gets the unsuffixed
     // id.
     let (mut places, mut dropped) = (BTreeMap::new(), 0);
+    let (is_portless, no_ports) = (service.ports.is_empty(), [Port::NONE]);
+    let service_ports = if is_portless { &no_ports[..] } else { &service.ports };
     // Ready endpoints come first, then the first IP family, as when the plan trims a full service.
     let passes = [true, false].into_iter().filter(|&ready| ready || !ready_only);
     for (ready, family) in passes.flat_map(|ready| service.families.iter().map(move |f| (ready, f)))
     {
         for slice in slices.iter().filter(|slice| slice.family == *family) {
-            for port in &slice.ports {
-                let at = service.ports.iter().position(|own| own.name == port.name);
+            for port in if is_portless { &no_ports[..] } else { &slice.ports } {
+                let at = service_ports.iter().position(|own| own.name == port.name);
                 let Some(at) = at else { continue };
                 for backend in slice.backends.iter().filter(|backend| backend.ready == ready) {
                     let has_room = places.len() < MOST_ENDPOINTS;
@@ -118,7 +130,7 @@ fn endpoints(
 
     let mut endpoints = BTreeMap::new();
     for ((at, address, endpoint_port), backend) in places {
-        let service_port = service.ports[at].clone().with_app_protocol(None);
+        let service_port = service_ports[at].clone().with_app_protocol(None);
         let mut id = InstanceId::Endpoint(endpoint_id(address, &endpoint_port));
         // Two Service ports may lead to one target.
         if endpoints.contains_key(&id) {
@@ -126,7 +138,7 @@ fn endpoints(
         }
         let endpoint = Endpoint {
             owner: owner.clone(),
-            backend: backend.clone(),
+            backend: backend.for_export(),
             endpoint_port,
             service_port,
             service_type: service.service_type,

@@ -1,10 +1,12 @@
 //! What this cluster exports, worked out from its own objects without any call to Cloud Map.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use mc_core::model::Identity;
+use mc_core::locality::ClusterAffinity;
+use mc_core::model::{Identity, ServiceType};
 use mc_core::selector::Selector;
 use mc_core::{ObjectKey, labels};
 use mc_runtime::cache::{Cache, Cached, Meta, Watch};
@@ -90,6 +92,33 @@ impl Local {
         Ok(endpoints.into_iter().map(instance).chain([record]).collect())
     }
 
+    /// The affinity that this cluster's export of `key` asks for.
+    pub(crate) fn affinity(&self, key: &ObjectKey) -> ClusterAffinity {
+        self.exports.get(key).ok().flatten().map(|it| it.affinity.clone()).unwrap_or_default()
+    }
+
+    /// Whether the Service's own slices stand for this cluster in the import of `key`; see
+    /// [`DnsLabels`](super::DnsLabels).
+    pub(crate) fn has_dns_labels(&self, key: &ObjectKey) -> bool {
+        let slices = self.slices.list(key).unwrap_or_default();
+        !slices.is_empty() && slices.iter().all(|slice| slice.has_dns_labels)
+    }
+
+    /// The Service `key`, if it is exported and should have those labels.
+    pub(super) async fn answering_for_itself(
+        &self,
+        key: &ObjectKey,
+    ) -> anyhow::Result<Option<Arc<Cached<Service>>>> {
+        let Some(export) = self.exports.get(key)?.filter(|export| !export.deleting) else {
+            return Ok(None);
+        };
+        self.services.load(key, None).await?;
+        let service = self.services.get(key)?.filter(|service| {
+            matches!(&service.value, Service::Exportable(it) if it.takes_dns_labels && it.service_type == ServiceType::Headless)
+        });
+        Ok(if service.is_some() && self.is_selected(&export).await? { service } else { None })
+    }
+
     pub(super) async fn is_selected(&self, export: &Cached<Export>) -> anyhow::Result<bool> {
         let selector = &self.options.export_selector;
         Ok(match &export.labels {
@@ -116,7 +145,7 @@ impl Local {
         let key = &export.target.key;
         self.slices.load(key, Some(labels::SERVICE_NAME)).await?;
         let slices = self.slices.list(key)?;
-        let slices = Vec::from_iter(slices.iter().filter_map(|slice| slice.0.as_ref()));
+        let slices = Vec::from_iter(slices.iter().filter_map(|slice| slice.content.as_ref()));
         Ok(DesiredExport::new(identity, export, service, &slices, self.options.publish_ready_only))
     }
 }

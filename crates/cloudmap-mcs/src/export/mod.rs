@@ -2,11 +2,13 @@
 
 mod conditions;
 mod desired;
+mod dns_labels;
 mod expectations;
 mod local;
 mod options;
 mod plan;
 mod publish;
+mod share;
 mod watched;
 mod writes;
 
@@ -14,16 +16,17 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use mc_core::conditions::ConditionUpdate;
-use mc_core::model::Identity;
+use mc_core::export::READY;
+use mc_core::model::{Identity, ServiceType};
 use mc_core::{ObjectKey, conflict};
-use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, Cached};
 use mc_runtime::queue::{Action, is_transient};
 use mc_runtime::writer::{Change, Writer};
+use mc_runtime::{KeyGauge, Runtime, mcs};
 use tracing::warn;
 
 use self::conditions::CONTROLLER;
-pub(crate) use self::conditions::READY;
+pub(crate) use self::dns_labels::DnsLabels;
 pub(crate) use self::local::Local;
 pub(crate) use self::options::Options;
 use self::plan::DesiredState;
@@ -43,6 +46,8 @@ struct Exporter {
     publisher: Publisher,
     local: Arc<Local>,
     exports: Cache<Export>,
+    dns_labels: DnsLabels,
+    unready: KeyGauge,
 }
 
 pub(crate) fn set_up(
@@ -57,8 +62,17 @@ pub(crate) fn set_up(
     let (context, writer) = (Arc::clone(context), runtime.writer().clone());
     let publisher = Publisher::new(Arc::clone(&context), writer.is_dry_run());
     let exports = local.exports.clone();
-    let exporter =
-        Arc::new(Exporter { context, writer, publisher, local: Arc::clone(&local), exports });
+    let (dns_labels, unready) = (DnsLabels::watch(runtime), mcs::unready_exports());
+    dns_labels.on_change(queue.enqueuer());
+    let exporter = Arc::new(Exporter {
+        context,
+        writer,
+        publisher,
+        local: Arc::clone(&local),
+        exports,
+        dns_labels,
+        unready,
+    });
     exporter.context.properties.on_change({
         let (exporter, enqueue) = (Arc::clone(&exporter), queue.enqueuer());
         move || {
@@ -86,7 +100,16 @@ fn is_undecided(error: &anyhow::Error) -> bool {
 impl Exporter {
     async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
         let identity = self.context.properties.identity()?;
-        match self.sync(&identity, &key).await {
+        // A policy may reject the labels, and the export is of use without them.
+        let labelled = self.label(&identity, &key).await;
+        let outcome = self.sync(&identity, &key).await;
+        let export = self
+            .exports
+            .get(&key)?
+            .filter(|export| CONTROLLER.without_ours(&export.conditions).is_some());
+        self.unready
+            .set(&key, export.is_some_and(|it| it.conditions.with_status(READY, true).is_none()));
+        match outcome.and(labelled) {
             // Requeue, since nothing else enqueues a key whose namespace this cluster lacks.
             Err(error) if is_undecided(&error) => {
                 return Ok(Action::Requeue(self.context.pace.poll_interval));
@@ -99,6 +122,13 @@ impl Exporter {
             .expectations
             .next_expiry(&key)
             .map_or(Action::AwaitChange, Action::Requeue))
+    }
+
+    async fn label(&self, identity: &Identity, key: &ObjectKey) -> anyhow::Result<()> {
+        let is_newcomer = self.context.id_ownership.is_newcomer(identity);
+        let service = if is_newcomer { None } else { self.local.answering_for_itself(key).await? };
+        let wanted = service.as_ref().map(|service| (&service.target, &identity.cluster));
+        self.dns_labels.set(&self.writer, key, wanted).await
     }
 
     async fn sync(&self, identity: &Identity, key: &ObjectKey) -> anyhow::Result<()> {
@@ -131,10 +161,15 @@ impl Exporter {
             return outcome.map(drop);
         }
         let valid = conditions::valid(key, service);
-        let ready = conditions::ready(&valid, outcome.as_deref());
+        let outage = self.context.mirror.outage(&key.namespace);
+        let ready = conditions::ready(&valid, outcome.as_deref(), outage);
+        let is_headless = matches!(service, Some(Service::Exportable(it)) if it.service_type == ServiceType::Headless);
+        if let Some(warning) = export.affinity.warning(is_headless) {
+            self.writer.warn(&self.exports, &export.target, &warning).await;
+        }
         // An error is logged by the queue.
-        let complaint = (!ready.is_true && outcome.is_ok()).then(|| ready.message.clone());
-        let conflict = match valid.is_true {
+        let complaint = (ready.status == "False" && outcome.is_ok()).then(|| ready.message.clone());
+        let conflict = match valid.is_true() {
             true => self.conflict(identity, key),
             false => Some(conflict::condition(&[])),
         };
@@ -182,12 +217,18 @@ impl Exporter {
         self.set_finalizer(export, true).await?;
         let desired =
             DesiredState { identity, export_uid: Some(&export.target.uid), offer: Some(&offer) };
-        let left_out =
-            self.publisher.publish(key, &desired, ReadConsistency::Mirror).await? + offer.dropped;
+        let plan = self.publisher.publish(key, &desired, ReadConsistency::Mirror).await?;
+        if let Some(id) = plan.occupied_by {
+            return Ok(vec![format!(
+                "the Cloud Map service {key} has another program's instance {}, so nothing is registered there: rename the Service, or move that program",
+                id.as_str()
+            )]);
+        }
+        let left_out = plan.left_out + offer.dropped;
         if left_out > 0 {
             offer.omissions.push(format!(
                 "{left_out} of {} endpoints are left out, the unready first, since a Cloud Map \
-                 service holds 1,000 over all clusters: export fewer pods or ports",
+                 service holds 1,000, which the clusters share: export fewer pods or ports",
                 offer.endpoints.len() + offer.dropped
             ));
         }

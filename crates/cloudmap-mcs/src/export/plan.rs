@@ -5,11 +5,13 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use mc_core::model::{Endpoint, Identity};
+use mc_core::model::{Endpoint, Identity, Port};
 
 use super::desired::DesiredExport;
+use super::share;
 use crate::format::{
-    Audience, Instance, InstanceId, Instances, Record, SERVICE_LIMIT, endpoints_digest,
+    Audience, Instance, InstanceId, Instances, Record, SERVICE_LIMIT, additions_digest,
+    endpoints_digest,
 };
 
 /// What this cluster wants in Cloud Map for one service.
@@ -36,6 +38,8 @@ pub(super) struct Plan {
     pub taken: Vec<InstanceId>,
     /// How many endpoints the service has no room for.
     pub left_out: usize,
+    /// An instance of another program, whose service this is. Nothing is registered there.
+    pub occupied_by: Option<InstanceId>,
 }
 
 /// Writes that can run side by side; `None` deregisters.
@@ -59,18 +63,27 @@ pub(super) fn former_ids(desired: &DesiredState, current: &Instances) -> BTreeSe
     owners.filter(|&owner| owner != desired.identity).cloned().collect()
 }
 
-/// Instances of the `former` ids count as ours.
+/// Instances of the `former` ids count as ours. If the namespace `has_dns`, each instance is a
+/// DNS record.
 pub(super) fn plan(
     desired: &DesiredState,
     former: &BTreeSet<Identity>,
     current: &Instances,
+    has_dns: bool,
 ) -> Plan {
     let is_ours = |instance: &Instance| {
         instance.owner().is_some_and(|owner| owner == desired.identity || former.contains(owner))
     };
     let mut plan = Plan::default();
+    // That program's clients would be sent to our pods.
+    if desired.offer.is_some()
+        && current.values().all(|one| one.clusterset().is_none() && !is_ours(one))
+    {
+        plan.occupied_by = current.keys().find(|id| !id.is_record()).cloned();
+    }
+    let offer = desired.offer.filter(|_| plan.occupied_by.is_none());
     let wanted =
-        desired.offer.map(|offer| fit(offer, current, is_ours, &mut plan)).unwrap_or_default();
+        offer.map(|offer| fit(offer, (current, has_dns), is_ours, &mut plan)).unwrap_or_default();
 
     let mut surplus = Vec::new();
     for (id, existing) in
@@ -104,19 +117,19 @@ pub(super) fn plan(
 /// The desired instances that the service has room for, and their record. Notes the rest in `plan`.
 fn fit(
     offer: &DesiredExport,
-    current: &Instances,
+    (current, has_dns): (&Instances, bool),
     is_ours: impl Fn(&Instance) -> bool,
     plan: &mut Plan,
 ) -> Instances {
     let is_taken = |id| current.get(id).is_some_and(|existing| !is_ours(existing));
-    let (taken, mut chosen): (Vec<_>, Vec<_>) =
-        offer.endpoints.iter().partition(|(id, _)| is_taken(id));
+    let offered = offer.endpoints.iter().filter(|(_, one)| one.backend.ready || !has_dns);
+    let (taken, mut chosen): (Vec<_>, Vec<_>) = offered.partition(|(id, _)| is_taken(id));
     plan.taken = taken.into_iter().map(|(id, _)| id.clone()).collect();
 
     let is_first_family =
         |e: &Endpoint| offer.record.export.families.first() == Some(&e.backend.address.family());
-    let theirs = current.iter().filter(|(id, one)| !id.is_record() && !is_ours(one)).count();
-    let room = SERVICE_LIMIT.saturating_sub(theirs);
+    let (wanted, others) = (chosen.len(), current.iter().filter(|(_, one)| !is_ours(one)));
+    let room = share::room(others);
     if chosen.len() > room {
         chosen.sort_by_key(|&(id, e)| {
             (
@@ -130,14 +143,20 @@ fn fit(
         chosen.sort_by_key(|&(id, _)| id);
     }
 
-    let record =
+    let plain =
         Record { endpoints: endpoints_digest(chosen.iter().copied()), ..offer.record.clone() };
+    let additions = additions_digest(chosen.iter().copied());
+    let record = Record { additions, wanted: (wanted > room).then_some(wanted), ..plain.clone() };
+    // The user's labels and annotations matter more.
+    let record = if record.fits() { record } else { plain };
     let instance = |(id, endpoint): (&InstanceId, &Endpoint)| {
         // AWS's controller puts both IP families in one slice, and keeps the readiness that it
         // first sees. So it is shown only the first family, and an endpoint only once that has been
-        // ready.
+        // ready, and if it has a port.
         let seen = current.get(id).is_some_and(|current| current.audience() == Audience::Everyone);
-        let is_shared = is_first_family(endpoint) && (endpoint.backend.ready || seen);
+        let is_shared = is_first_family(endpoint)
+            && (endpoint.backend.ready || seen)
+            && endpoint.endpoint_port != Port::NONE;
         let audience = if is_shared { Audience::Everyone } else { Audience::OnlyUs };
         (id.clone(), Instance::Endpoint(endpoint.clone(), audience))
     };

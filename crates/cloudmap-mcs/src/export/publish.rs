@@ -54,17 +54,17 @@ impl Publisher {
         }
     }
 
-    /// Returns how many endpoints the service has no room for.
+    /// Returns the plan that was carried out, which says what was left out.
     pub(super) async fn publish(
         &self,
         key: &ObjectKey,
         desired: &DesiredState<'_>,
         consistency: ReadConsistency,
-    ) -> anyhow::Result<usize> {
+    ) -> anyhow::Result<Plan> {
         let id_ownership = self.context.id_ownership.check(desired.identity);
         // The instances under this id belong to the twin, so there is nothing to withdraw.
         if desired.offer.is_none() && matches!(id_ownership, Err(NotHolder::Twin(_))) {
-            return Ok(0);
+            return Ok(Plan::default());
         }
         let held_by_others = id_ownership.as_ref().ok().cloned().unwrap_or_default();
         let plan_on = |current: &Instances| {
@@ -72,14 +72,17 @@ impl Publisher {
             // A clone has the original's export uids, but must not take its id for a former one.
             former.retain(|id| !held_by_others.contains(id));
             former.retain(|id| !self.cleared.lock().contains(&(key.clone(), id.clone())));
-            (plan(desired, &former, current), former)
+            (
+                plan(desired, &former, current, self.context.cloud_map.has_dns(&key.namespace)),
+                former,
+            )
         };
         let mirrored = self.context.mirror.instances(&desired.identity.clusterset, key);
         self.expectations.settle(key, mirrored.as_ref());
         if let Some(mirrored) = mirrored.filter(|_| consistency == ReadConsistency::Mirror) {
             let (plan, _) = plan_on(&self.expectations.correct(key, mirrored));
             if plan.writes().next().is_none() && plan.taken.is_empty() {
-                return Ok(plan.left_out);
+                return Ok(plan);
             }
         }
 
@@ -117,7 +120,7 @@ impl Publisher {
             info!(service = %key, registered, deregistered, "updated Cloud Map");
         }
         refuse_taken(key, &plan, &current)?;
-        Ok(plan.left_out)
+        Ok(plan)
     }
 
     async fn read(&self, key: &ObjectKey, desired: &DesiredState<'_>) -> Result<Instances, Error> {

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 
 use mc_core::api::{ServiceExport, ServiceExportSpec, ServiceExportStatus};
 use mc_core::conditions::Conditions;
+use mc_core::locality::ClusterAffinity;
 use mc_core::model::{Affinity, IpFamily, Port, ServiceType, TrafficPolicy};
 use mc_core::service_fields::ServiceBody;
 use mc_core::slices::{SliceContent, SliceFields};
 use mc_core::{ObjectKey, labels};
 use mc_runtime::cache::{Cache, Meta, ObjectVersion, Projection, Watch};
+use mc_runtime::mcs::API_VERSIONS;
 use mc_runtime::writer::Change;
 use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
 
-use crate::identity::API_VERSIONS;
+use crate::labels::DNS_LABELS;
 
 /// Keeps a ServiceExport until its instances are gone. AWS's controller uses the same.
 const FINALIZER: &str = "multicluster.k8s.aws/service-export-finalizer";
@@ -30,6 +32,7 @@ pub(crate) struct Export {
     pub finalizers: Vec<String>,
     /// `None` if they are too large to keep.
     pub labels: Option<BTreeMap<String, String>>,
+    pub affinity: ClusterAffinity,
     pub spec: ServiceExportSpec,
     /// The spec fields that were dropped because they are far too large for a record.
     pub oversized: Vec<&'static str>,
@@ -60,6 +63,7 @@ impl PartialEq for Export {
                 export.deleting,
                 &export.finalizers,
                 &export.labels,
+                &export.affinity,
                 &export.spec,
                 &export.oversized,
                 &export.conditions,
@@ -99,6 +103,7 @@ impl Projection for Export {
             generation: meta.generation,
             deleting: meta.deletion_timestamp.is_some(),
             finalizers: meta.finalizers,
+            affinity: ClusterAffinity::of(&meta.annotations),
             labels: Some(meta.labels).filter(fits),
             spec,
             oversized,
@@ -122,17 +127,20 @@ pub(super) struct Exportable {
     pub affinity: Affinity,
     pub traffic_policy: TrafficPolicy,
     pub traffic_distribution: Option<String>,
+    /// Whether Kubernetes makes its slices, and nobody else has given it labels of the MCS API.
+    pub takes_dns_labels: bool,
 }
 
 impl Projection for Service {
     type Body = ServiceBody;
     type Index = ObjectKey;
 
-    fn project(_: Meta, ServiceBody { spec }: ServiceBody) -> anyhow::Result<Self> {
+    fn project(meta: Meta, ServiceBody { spec }: ServiceBody) -> anyhow::Result<Self> {
         if spec.r#type == "ExternalName" {
             return Ok(Self::ExternalName);
         }
-        let families = spec.families();
+        let (families, has) = (spec.families(), |label| meta.labels.contains_key(label));
+        let is_free = has(DNS_LABELS) || !(has(labels::IMPORT_NAME) || has(labels::SOURCE_CLUSTER));
         Ok(Self::Exportable(Exportable {
             service_type: ServiceType::of_cluster_ip(spec.cluster_ip.as_deref()),
             families: if families.is_empty() { vec![IpFamily::V4] } else { families },
@@ -140,13 +148,17 @@ impl Projection for Service {
             affinity: spec.affinity(),
             traffic_policy: spec.traffic_policy(),
             traffic_distribution: spec.traffic_distribution,
+            takes_dns_labels: is_free && !spec.selector.is_empty(),
         }))
     }
 }
 
 /// An EndpointSlice, indexed by its Service. A slice of FQDNs has no content.
 #[derive(Clone, PartialEq)]
-pub(super) struct Slice(pub Option<SliceContent>);
+pub(super) struct Slice {
+    pub content: Option<SliceContent>,
+    pub has_dns_labels: bool,
+}
 
 impl Projection for Slice {
     type Body = SliceFields;
@@ -156,7 +168,10 @@ impl Projection for Slice {
         meta.named_by(labels::SERVICE_NAME)
     }
 
-    fn project(_: Meta, body: SliceFields) -> anyhow::Result<Self> {
-        Ok(Self(body.into_content()))
+    fn project(meta: Meta, body: SliceFields) -> anyhow::Result<Self> {
+        Ok(Self {
+            content: body.into_content(),
+            has_dns_labels: meta.labels.contains_key(DNS_LABELS),
+        })
     }
 }

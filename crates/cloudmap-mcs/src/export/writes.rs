@@ -110,9 +110,17 @@ impl Writes<'_> {
             }
             _ => self.cloud_map.change(&change).await.map(|()| None),
         };
+        if matches!(pending, Err(Error::NoInstance))
+            && self.cloud_map.is_listed(service, id.as_str()).await?
+        {
+            note(old.cloned());
+            return Err(Error::not_found("the instance has not propagated yet"));
+        }
         match (&pending, self.expectations) {
-            (Ok(Some(_)), Some(expectations)) => {
-                expectations.note_unconfirmed(self.key, id, self.identity)
+            // Its registration may not have propagated yet. If it shows up, it is deregistered again.
+            (Ok(Some(_)) | Err(Error::NoInstance), Some(expectations)) => {
+                expectations.note_unconfirmed(self.key, id, self.identity);
+                return Ok(());
             }
             (Ok(_), _) => note(new.cloned()),
             (Err(Error::Quota(_)), _) => note(old.cloned()),

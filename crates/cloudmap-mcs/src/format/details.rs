@@ -83,7 +83,15 @@ pub(crate) fn check_label(key: &str, value: &str) -> Result<(), InvalidValue> {
 }
 
 pub(crate) fn check_annotation(key: &str) -> Result<(), InvalidValue> {
-    if [labels::DERIVED_SERVICE_ANNOTATION, EXPORTED_KEYS, RELEASE, SOURCES].contains(&key) {
+    if [
+        labels::DERIVED_SERVICE_ANNOTATION,
+        labels::DERIVED_SERVICE,
+        EXPORTED_KEYS,
+        RELEASE,
+        SOURCES,
+    ]
+    .contains(&key)
+    {
         return Err(InvalidValue::new(key, "free: the importer sets it"));
     }
     if !names::is_qualified_name(&key.to_ascii_lowercase()) {

@@ -2,14 +2,14 @@
 
 use std::fmt::Write;
 
-use mc_core::model::{Address, Endpoint, InvalidValue, IpFamily, Port, TargetPort};
+use mc_core::model::{Address, Endpoint, InvalidValue, IpFamily, Port, State, TargetPort};
 use mc_core::names;
 use mc_core::slices::Backend;
 
 use super::InstanceId;
 use super::attributes::{Attributes, blame, from_pairs, number, parsed, text};
 use super::ownership::{
-    CLUSTERSET_ID, check_version, has_our_header, our_header, owner, shared_header,
+    CLUSTERSET_ID, FORMAT, check_version, has_our_header, our_header, owner, shared_header,
 };
 
 const IPV4: &str = "AWS_INSTANCE_IPV4";
@@ -22,6 +22,14 @@ const HOSTNAME: &str = "HOSTNAME";
 const NODE_NAME: &str = "NODENAME";
 /// Written for people and never read, so a takeover or an upgrade rewrites nothing.
 const CONTROLLER: &str = "K8S_CONTROLLER";
+
+// Version 2 adds these keys, which other readers ignore. They are absent where they say nothing.
+const ZONE: &str = "MCS_V2_ZONE";
+const SERVING: &str = "MCS_V2_SERVING";
+const TERMINATING: &str = "MCS_V2_TERMINATING";
+
+/// The format of an endpoint without a port, which a reader of version 1 must skip.
+const PORTLESS_FORMAT: &str = "2";
 
 /// The keys of a port's name, protocol and number.
 type PortKeys = [&'static str; 3];
@@ -64,13 +72,40 @@ pub(crate) fn endpoints_digest<'a>(
     names::digest(&text)
 }
 
+/// Like [`endpoints_digest`], over what version 2 adds. `None` if no endpoint has any of that.
+pub(crate) fn additions_digest<'a>(
+    endpoints: impl IntoIterator<Item = (&'a InstanceId, &'a Endpoint)>,
+) -> Option<String> {
+    let mut text = String::new();
+    for (id, endpoint) in endpoints {
+        for (key, value) in additions(&endpoint.backend) {
+            let _ = writeln!(text, "{} {key}={value}", id.as_str());
+        }
+    }
+    (!text.is_empty()).then(|| names::digest(&text))
+}
+
+/// In the order of their keys.
+fn additions(backend: &Backend) -> Vec<(&'static str, String)> {
+    let mut all = Vec::new();
+    if matches!(backend.state, State::Draining | State::Stopped) {
+        all.push((SERVING, (backend.state == State::Draining).to_string()));
+        all.push((TERMINATING, true.to_string()));
+    }
+    all.extend(backend.zone.as_deref().map(|zone| (ZONE, zone.to_owned())));
+    all
+}
+
 pub(super) fn write(endpoint: &Endpoint, audience: Audience) -> Attributes {
     let header = match audience {
         Audience::Everyone => shared_header(&endpoint.owner),
         Audience::OnlyUs => our_header(&endpoint.owner),
     };
     let controller = concat!(env!("CARGO_PKG_NAME"), " ", env!("CARGO_PKG_VERSION")).to_owned();
-    from_pairs(header.into_iter().chain(body(endpoint)).chain([(CONTROLLER, controller)]))
+    let format =
+        (endpoint.endpoint_port == Port::NONE).then(|| (FORMAT, PORTLESS_FORMAT.to_owned()));
+    let pairs = header.into_iter().chain(format).chain(body(endpoint));
+    from_pairs(pairs.chain(additions(&endpoint.backend)).chain([(CONTROLLER, controller)]))
 }
 
 /// Empty values are written too: AWS's controller skips an instance that lacks a key.
@@ -98,7 +133,9 @@ fn body(endpoint: &Endpoint) -> impl Iterator<Item = (&'static str, String)> {
 
 /// Refuses whatever the API server would, since one such value would block a whole slice.
 pub(super) fn read(attributes: &Attributes) -> Result<Endpoint, String> {
-    if has_our_header(attributes) {
+    let is = |key, value| attributes.get(key).is_some_and(|found| found == value);
+    let is_portless = has_our_header(attributes) && is(FORMAT, PORTLESS_FORMAT);
+    if has_our_header(attributes) && !is_portless {
         check_version(attributes)?;
     }
     let backend = Backend {
@@ -106,16 +143,30 @@ pub(super) fn read(attributes: &Attributes) -> Result<Endpoint, String> {
         ready: ready(attributes)?,
         hostname: optional_name(attributes, HOSTNAME, names::is_dns_label)?,
         node_name: optional_name(attributes, NODE_NAME, names::is_dns_subdomain)?,
+        zone: optional_name(attributes, ZONE, names::is_label_value)?.map(Into::into),
+        state: match (is(TERMINATING, "true"), is(SERVING, "true")) {
+            (false, _) => State::Running,
+            (true, true) => State::Draining,
+            (true, false) => State::Stopped,
+        },
+        is_hinted: false,
     };
     let target: Option<TargetPort> = match text(attributes, TARGET_PORT)? {
         "" | "0" => None,
         _ => Some(parsed(attributes, TARGET_PORT)?),
     };
+    let (endpoint_port, service_port) = match is_portless {
+        true if is(ENDPOINT_PORT[2], "0") => (Port::NONE, Port::NONE),
+        true => return Err(format!("{FORMAT} 2 is only for the port 0")),
+        false => {
+            (port(attributes, ENDPOINT_PORT)?, port(attributes, SERVICE_PORT)?.with_target(target))
+        }
+    };
     Ok(Endpoint {
         owner: owner(attributes)?,
         backend,
-        endpoint_port: port(attributes, ENDPOINT_PORT)?,
-        service_port: port(attributes, SERVICE_PORT)?.with_target(target),
+        endpoint_port,
+        service_port,
         service_type: text(attributes, SERVICE_TYPE)?.into(),
         exported_at: number(attributes, EXPORTED_AT)?,
     })

@@ -3,7 +3,7 @@
 //! An exported service has two kinds. Its *endpoints* are in the Cloud Map service of its own
 //! name, in the format of AWS's controller. Each exporting cluster also keeps one *record* in
 //! the namespace's [`RECORDS_SERVICE`], which says what endpoints cannot. Apart from these, a
-//! cluster keeps a [`Claim`] to its id, and may keep a [`Heartbeat`].
+//! cluster keeps a [`Claim`] to its id, and a [`Heartbeat`].
 
 mod attributes;
 mod claim;
@@ -21,7 +21,7 @@ use mc_core::{ObjectKey, names};
 pub(crate) use self::attributes::{Attributes, ToAttributes};
 pub(crate) use self::claim::{Claim, ClaimState, ExportList};
 pub(crate) use self::details::{check_annotation, check_label};
-pub(crate) use self::endpoint::{Audience, endpoint_id, endpoints_digest};
+pub(crate) use self::endpoint::{Audience, additions_digest, endpoint_id, endpoints_digest};
 pub(crate) use self::heartbeat::Heartbeat;
 pub(crate) use self::ownership::{CLUSTER_ID, owner};
 pub(crate) use self::record::{RECORDS_SERVICE, Record, SERVICE as RECORD_SERVICE};

@@ -11,7 +11,7 @@ pub(crate) const CLUSTER_ID: &str = "CLUSTER_ID";
 pub(super) const CLUSTERSET_ID: &str = "CLUSTERSET_ID";
 const OUR_CLUSTERSET: &str = "MCS_CLUSTERSET";
 
-const FORMAT: &str = "MCS_FORMAT";
+pub(super) const FORMAT: &str = "MCS_FORMAT";
 /// Readers ignore keys that they do not know, so adding one does not change the version.
 const VERSION: &str = "1";
 

@@ -19,6 +19,8 @@ const EXPORTED_AT: &str = "MCS_EXPORTED_AT";
 const TYPE: &str = "MCS_TYPE";
 const FAMILIES: &str = "MCS_FAMILIES";
 const ENDPOINTS: &str = "MCS_ENDPOINTS";
+const ADDITIONS: &str = "MCS_V2_ENDPOINTS";
+const WANTED: &str = "MCS_V2_WANTED";
 /// A key prefix. The details are split over keys numbered from 0.
 const DETAILS: &str = "MCS_DETAILS_";
 
@@ -34,6 +36,10 @@ pub(crate) struct Record {
     pub export_uid: String,
     /// The [digest](super::endpoints_digest) of the cluster's endpoints.
     pub endpoints: String,
+    /// The [digest](super::additions_digest) of their zones and draining.
+    pub additions: Option<String>,
+    /// How many endpoints the cluster has, if the service lacks room for them all.
+    pub wanted: Option<usize>,
     pub export: Export,
 }
 
@@ -45,11 +51,15 @@ impl Record {
         names::digest(&String::from_iter(sorted.iter().map(|(k, v)| format!("{k}={v}\n"))))
     }
 
+    pub(crate) fn fits(&self) -> bool {
+        write(self).iter().map(|(k, v)| k.len() + v.len()).sum::<usize>() <= TOTAL_LIMIT
+    }
+
     /// Leaves out what Cloud Map has no room for, and says what that was. Endpoints carry their
     /// own port, so importers miss a port only while there are no pods.
     pub(crate) fn cut_to_fit(&mut self) -> Vec<&'static str> {
         let mut cut = Vec::new();
-        while write(self).iter().map(|(k, v)| k.len() + v.len()).sum::<usize>() > TOTAL_LIMIT {
+        while !self.fits() {
             let Export { ports, settings, .. } = &mut self.export;
             let size = |all: &BTreeMap<String, String>| {
                 all.iter().map(|(k, v)| k.len() + v.len()).sum::<usize>()
@@ -81,6 +91,8 @@ pub(super) fn write(record: &Record) -> Attributes {
         (FAMILIES, families.join(",")),
         (ENDPOINTS, record.endpoints.clone()),
     ]));
+    attributes.extend(record.additions.clone().map(|digest| (ADDITIONS.to_owned(), digest)));
+    attributes.extend(record.wanted.map(|count| (WANTED.to_owned(), count.to_string())));
     let details = details::write(&export.ports, &export.settings);
     for (at, piece) in details.as_bytes().chunks(VALUE_LIMIT).enumerate() {
         attributes.insert(format!("{DETAILS}{at}"), String::from_utf8_lossy(piece).into_owned());
@@ -106,6 +118,8 @@ pub(super) fn read(attributes: &Attributes) -> Result<Record, String> {
         service: text(attributes, SERVICE)?.to_owned(),
         export_uid: text(attributes, EXPORT_UID)?.to_owned(),
         endpoints: text(attributes, ENDPOINTS)?.to_owned(),
+        additions: attributes.get(ADDITIONS).cloned(),
+        wanted: attributes.get(WANTED).and_then(|count| count.parse().ok()),
         export,
     })
 }

@@ -3,18 +3,19 @@
 mod silence;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use mc_core::model::Identity;
-use mc_runtime::Runtime;
+use mc_core::model::{ClusterId, Identity};
 use mc_runtime::queue::{Action, Queue};
+use mc_runtime::{KeyGauge, Runtime, mcs};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
+pub(crate) use self::silence::Livenesses;
 use self::silence::{BEATS_PER_TIMEOUT, Listener};
-pub(crate) use self::silence::{Liveness, Livenesses};
 use crate::cloudmap::{CloudMap, Error, InstanceChange, or_empty};
 use crate::context::Context;
 use crate::format::Heartbeat;
@@ -46,6 +47,9 @@ struct HeartbeatController {
     queue: Queue<Job>,
     listener: Mutex<Listener>,
     livenesses: SharedLivenesses,
+    silent: KeyGauge<ClusterId>,
+    /// Whether Cloud Map has refused the last round.
+    is_refused: AtomicBool,
 }
 
 pub(crate) fn set_up(
@@ -73,6 +77,8 @@ pub(crate) fn set_up(
         queue: queue.clone(),
         listener: Mutex::default(),
         livenesses: livenesses.clone(),
+        silent: mcs::silent_peers(),
+        is_refused: false.into(),
     };
     runtime.work(&queue, 2, Arc::new(heart), HeartbeatController::run);
     livenesses
@@ -87,27 +93,54 @@ impl HeartbeatController {
         }
         let identity = self.context.properties.identity()?;
         // The heartbeat under this id may be another cluster's.
-        let id_ownership = self.context.id_ownership.check(&identity);
-        match self.timeout {
-            None if id_ownership.is_err() => {}
-            None => self.withdraw(&identity).await?,
-            Some(timeout) => {
-                let heard = self.listen(&identity, timeout).await;
-                self.tell_importers();
-                if id_ownership.is_err() {
-                    self.listener.lock().interrupt();
-                    return Ok(heard.map(|()| Action::AwaitChange)?);
+        let holds_id = self.context.id_ownership.check(&identity).is_ok();
+        let outcome = match self.timeout {
+            Some(timeout) => self.round(identity, timeout, holds_id).await,
+            None if holds_id => self.withdraw(&identity).await,
+            None => Ok(()),
+        };
+        match outcome {
+            // Heartbeats are on by default, so a role that lacks the right is no error.
+            Err(error) if error.is_refusal() => {
+                if !self.is_refused.swap(true, Ordering::Relaxed) && self.timeout.is_some() {
+                    warn!("this cluster keeps no heartbeat, and drops no dead cluster: {error}");
                 }
-                let round = heard.and(self.beat(&identity, timeout).await);
-                round.inspect_err(|_| self.listener.lock().interrupt())?;
-                let former = self.last_identity.lock().clone().filter(|last| *last != identity);
-                if let Some(former) = former {
-                    self.withdraw(&former).await?;
-                }
-                *self.last_identity.lock() = Some(identity);
+            }
+            outcome => {
+                outcome?;
+                self.is_refused.fetch_and(!holds_id, Ordering::Relaxed);
             }
         }
         Ok(Action::AwaitChange)
+    }
+
+    async fn round(
+        &self,
+        identity: Identity,
+        timeout: Duration,
+        holds_id: bool,
+    ) -> Result<(), Error> {
+        let heard = self.listen(&identity, timeout).await;
+        if heard.as_ref().is_err_and(Error::is_refusal) {
+            self.listener.lock().give_up();
+        }
+        self.tell_importers();
+        if !holds_id {
+            self.listener.lock().interrupt();
+            return heard;
+        }
+        let beat = self.beat(&identity, timeout).await;
+        if beat.as_ref().is_err_and(Error::is_refusal) {
+            // An earlier heartbeat would make this cluster look dead. This may be refused too.
+            let _ = self.withdraw(&identity).await;
+        }
+        heard.and(beat).inspect_err(|_| self.listener.lock().interrupt())?;
+        let former = self.last_identity.lock().clone().filter(|last| *last != identity);
+        if let Some(former) = former {
+            self.withdraw(&former).await?;
+        }
+        *self.last_identity.lock() = Some(identity);
+        Ok(())
     }
 
     async fn listen(&self, identity: &Identity, timeout: Duration) -> Result<(), Error> {
@@ -142,9 +175,7 @@ impl HeartbeatController {
         let Some(service) = &found else { return Ok(()) };
         let listed = or_empty(cloud_map.list_instances(service).await)?;
         match listed.iter().find(|(listed, _)| listed == id) {
-            Some((_, old)) => {
-                cloud_map.change(&InstanceChange { service, id, old: Some(old), new: None }).await
-            }
+            Some(beat) => cloud_map.deregister(service, beat).await,
             None => Ok(()),
         }
     }
@@ -158,9 +189,11 @@ impl HeartbeatController {
         let before = before.unwrap_or_default();
         let (before, now) = (before.stopped(), now.stopped());
         for cluster in now.iter().filter(|cluster| !before.contains(cluster)) {
+            self.silent.set(cluster, true);
             warn!(%cluster, "its heartbeat has stopped, so its endpoints are dropped; if it is gone for good, run `leave` for it");
         }
         for cluster in before.iter().filter(|cluster| !now.contains(cluster)) {
+            self.silent.set(cluster, false);
             info!(%cluster, "its heartbeat is no longer silent");
         }
         self.context.mirror.enqueue_all();

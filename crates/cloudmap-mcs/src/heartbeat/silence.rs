@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use mc_core::liveness::Liveness;
 use mc_core::model::{ClusterId, Identity};
 use tokio::time::Instant;
 
@@ -35,14 +36,6 @@ impl Livenesses {
             .map(|(id, _)| id)
             .collect()
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Liveness {
-    /// The cluster's beat was already old when this process first saw it. Clocks may disagree, so
-    /// its endpoints are neither dropped nor brought back.
-    Doubtful,
-    Stopped,
 }
 
 #[derive(Default)]
@@ -100,6 +93,11 @@ impl Listener {
             };
             self.peers.insert(beat.owner.cluster, peer);
         }
+    }
+
+    /// Takes every cluster to be alive, since this one may not read their heartbeats.
+    pub(super) fn give_up(&mut self) {
+        *self = Self { has_heard: true, ..Self::default() };
     }
 
     /// Resets every peer's silence, after a failure that the peers may have had too.

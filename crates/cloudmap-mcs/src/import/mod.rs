@@ -4,7 +4,6 @@ mod absences;
 mod apply;
 mod exported_keys;
 mod plan;
-mod schema;
 mod sources;
 mod warnings;
 mod watched;
@@ -12,27 +11,26 @@ mod watched;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use mc_core::model::{ClusterId, Identity};
+use mc_core::model::{ClusterId, Identity, Source};
 use mc_core::{ObjectKey, Warning};
-use mc_runtime::cache::Cache;
-use mc_runtime::queue::{Action, Pending, is_transient};
+use mc_runtime::mcs::{self, ImportSchema};
+use mc_runtime::queue::{Action, is_transient};
 use mc_runtime::writer::{Change, Writer};
-use mc_runtime::{Holds, Runtime};
+use mc_runtime::{Holds, KeyGauge, Runtime};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use self::absences::Absences;
+pub(crate) use self::plan::Layout;
 use self::plan::{Decision, DesiredImport, Gathered, Input, Objects};
-pub(crate) use self::plan::{Layout, READY};
-use self::schema::Schema;
 pub(crate) use self::watched::{Caches, Slice};
 use self::watched::{Derived, Import};
 use crate::claim::ExportState;
 use crate::context::Context;
 use crate::export::Local;
 use crate::format::Instances;
-use crate::heartbeat::{Liveness, Livenesses, SharedLivenesses};
+use crate::heartbeat::{Livenesses, SharedLivenesses};
 
 /// The number of workers. One namespace, whose writes may hang in a webhook, gets at most three
 /// quarters of them.
@@ -49,9 +47,10 @@ struct Importer {
     purpose: Purpose,
     writer: Writer,
     caches: Caches,
-    schema: Cache<Schema>,
+    schema: ImportSchema,
     absences: Arc<Absences>,
     holds: Holds,
+    empty: KeyGauge,
     /// The last warning about each service that has no import to raise an Event on.
     logged: Mutex<HashMap<ObjectKey, Warning>>,
 }
@@ -62,7 +61,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, context: &Arc<Context>, purpose: Pur
         local.on_change(queue.enqueuer());
     }
     context.mirror.on_change(queue.enqueuer());
-    let (caches, schema) = (Caches::watch(runtime), Schema::watch(runtime));
+    let (caches, schema) = (Caches::watch(runtime), ImportSchema::watch(runtime));
     caches.imports.on_change(queue.enqueuer());
     caches.services.on_change(queue.enqueuer());
     caches.slices.on_change(queue.enqueuer());
@@ -73,7 +72,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, context: &Arc<Context>, purpose: Pur
     let enqueue_all = Arc::new(move || imports.keys().iter().for_each(&enqueue));
     schema.on_change({
         let enqueue_all = Arc::clone(&enqueue_all);
-        move |_| enqueue_all()
+        move || enqueue_all()
     });
     context.properties.on_change(move || enqueue_all());
 
@@ -87,6 +86,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, context: &Arc<Context>, purpose: Pur
         schema,
         absences,
         holds: Holds::new("ServiceImport"),
+        empty: mcs::empty_imports(),
         logged: Mutex::default(),
     };
     runtime.work(queue, CONCURRENCY, Arc::new(importer), Importer::reconcile);
@@ -105,6 +105,7 @@ impl Importer {
             self.logged.lock().remove(&key);
             self.absences.set(&key, Default::default());
             self.holds.set(&key, false);
+            self.empty.set(&key, false);
             return Ok(Action::AwaitChange);
         }
         let known = mirror.instances(&identity.clusterset, &key).filter(|_| livenesses.is_some());
@@ -155,7 +156,12 @@ impl Importer {
         };
         // Nothing has been awaited since they were read, so this overwrites no news.
         self.absences.set(key, gathered.review.absences.clone());
-        match gathered.decide(import.as_ref().map(|import| &import.value)) {
+        let decision = gathered.decide(import.as_ref().map(|import| &import.value));
+        self.empty.set(
+            key,
+            matches!(&decision, Decision::Import(it) if !it.sources.iter().any(Source::has_ready)),
+        );
+        match decision {
             Decision::Leave => {}
             Decision::NameTaken => self.warn(key, warnings::foreign_import(key)).await,
             Decision::Remove => {
@@ -174,22 +180,23 @@ impl Importer {
                         Layout::PerCluster
                     }
                 };
-                let schema = self.schema.get(&Schema::key())?;
-                let schema = schema
-                    .ok_or_else(|| Pending("the ServiceImport CRD is not installed".into()))?;
+                let schema = self.schema.get()?;
                 let mut desired =
                     DesiredImport::new(key, resolved, &identity.cluster, (layout, &schema));
                 desired.sources = sources;
+                if let Purpose::Operate(_, _, local) = &self.purpose {
+                    desired.outage = self.context.mirror.outage(&key.namespace);
+                    desired.affinity = local.affinity(key);
+                    desired.has_dns_labels = local.has_dns_labels(key);
+                    desired.names_backend = true;
+                }
                 let slices = self.caches.slices.list(key)?;
                 let is_shown = |id: &ClusterId| {
                     slices.iter().any(|s| s.cluster.as_deref() == Some(id.as_str()))
                 };
                 desired.drop_endpoints(|id| {
-                    match livenesses.of(id).filter(|_| *id != identity.cluster) {
-                        Some(Liveness::Stopped) => true,
-                        Some(Liveness::Doubtful) => !is_shown(id),
-                        None => false,
-                    }
+                    let liveness = livenesses.of(id).filter(|_| *id != identity.cluster);
+                    liveness.is_some_and(|liveness| liveness.is_silent(is_shown(id)))
                 });
                 let spared: Vec<_> =
                     gathered.unreadable.iter().flatten().map(|id| id.cluster.as_str()).collect();

@@ -3,7 +3,7 @@
 use mc_core::model::{ClusterSetId, Source};
 use mc_core::{ObjectKey, Warning, labels};
 
-use super::plan::{CUT_OFF, ImportStatus};
+use super::plan::ImportStatus;
 use crate::format::{Instance, Instances};
 
 /// One warning however many instances are unreadable.
@@ -58,8 +58,5 @@ pub(super) fn about(key: &ObjectKey, import_status: &ImportStatus) -> Vec<Warnin
         );
         Warning { reason: "TooManyIPs", message }
     });
-    let cut_off = import_status
-        .cut_off
-        .then(|| Warning { reason: "NoLocalEndpoints", message: CUT_OFF.into() });
-    import_status.unreachable.iter().map(unreachable).chain(unlisted).chain(cut_off).collect()
+    import_status.unreachable.iter().map(unreachable).chain(unlisted).collect()
 }

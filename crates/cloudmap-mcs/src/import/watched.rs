@@ -6,19 +6,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use mc_core::api::{ServiceImport, ServiceImportSpec, ServiceImportStatus};
-use mc_core::conditions::Conditions;
+use mc_core::import::Status;
 use mc_core::model::{Affinity, IpFamily, Port, ServiceType, TrafficPolicy};
 use mc_core::service_fields::ServiceBody;
 use mc_core::slices::{SliceContent, SliceFields};
 use mc_core::{ObjectKey, derived, labels, names};
 use mc_runtime::cache::{Cache, Meta, Projection, Watch};
+use mc_runtime::mcs::API_VERSIONS;
 use mc_runtime::slices::CachedSlice;
 use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
 
 use super::exported_keys::Exported;
 use super::sources::Sources;
-use crate::identity::API_VERSIONS;
 use crate::labels::{MANAGER, RELEASE, SOURCES};
 
 /// On a retired Service's slices, in place of the MCS labels: the name of the ServiceImport.
@@ -54,15 +54,15 @@ impl Caches {
 pub(crate) struct Import {
     /// The derived-service annotation. An import without it is somebody else's.
     pub annotation: Option<String>,
+    /// The value of [`labels::DERIVED_SERVICE`].
+    pub backend: Option<String>,
     pub deleting: bool,
     pub exported: Exported,
     pub sources: Sources,
     /// The value of [`RELEASE`].
     pub release: Option<String>,
     pub spec: ServiceImportSpec,
-    /// Sorted.
-    pub clusters: Vec<String>,
-    pub conditions: Conditions,
+    pub status: Status,
 }
 
 impl Import {
@@ -105,20 +105,18 @@ impl Projection for Import {
             let clusters =
                 body.status.unwrap_or_default().clusters.into_iter().take(MOST_FOREIGN_ENTRIES);
             let clusters = clusters.map(|entry| entry.cluster).collect();
-            return Ok(Self { spec, clusters, ..Self::default() });
+            let status = Status { clusters, ..Status::default() };
+            return Ok(Self { spec, status, ..Self::default() });
         }
-        let (spec, status) = (body.spec.unwrap_or_default(), body.status.unwrap_or_default());
-        let mut clusters: Vec<_> = status.clusters.into_iter().map(|entry| entry.cluster).collect();
-        clusters.sort();
         Ok(Self {
             annotation: meta.annotations.remove(labels::DERIVED_SERVICE_ANNOTATION),
             deleting: meta.deletion_timestamp.is_some(),
             exported: Exported::on(&meta),
             sources: Sources::read(meta.annotations.get(SOURCES)),
             release: meta.annotations.remove(RELEASE),
-            spec,
-            clusters,
-            conditions: Conditions(status.conditions),
+            backend: meta.annotations.remove(labels::DERIVED_SERVICE),
+            spec: body.spec.unwrap_or_default(),
+            status: body.status.unwrap_or_default().into(),
         })
     }
 }

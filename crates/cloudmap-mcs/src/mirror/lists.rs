@@ -86,6 +86,13 @@ impl Mirror {
             unread.into_iter().for_each(|service| self.reads.enqueue(service));
             self.enqueue_waiting(|waiting| waiting == namespace.name);
         }
+        for service in services.values().filter(|service| names::is_dns_label(&service.key.name)) {
+            let differs =
+                |state: &mut State| Some(state.note_count(&service.key, service.instance_count?));
+            if self.with_state(&identity.clusterset, differs).flatten() == Some(true) {
+                self.reads.enqueue(service.key.clone());
+            }
+        }
         Ok(())
     }
 

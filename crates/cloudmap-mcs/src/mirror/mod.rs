@@ -7,10 +7,13 @@
 //! alone while its last good read stays in place.
 
 mod lists;
+mod outages;
 mod pace;
 mod packed;
 mod reads;
+mod revisions;
 mod state;
+mod unannounced;
 
 use std::sync::Arc;
 
@@ -40,6 +43,7 @@ pub(crate) struct Mirror {
     pace: Pace,
     /// The cached state, and the clusterset that it was read for.
     state: Mutex<(Option<ClusterSetId>, State)>,
+    outages: outages::Outages,
     lists: Queue<List>,
     reads: Queue<ObjectKey>,
     subscribers: RwLock<Vec<Subscriber>>,
@@ -63,6 +67,7 @@ impl Mirror {
             namespaces: runtime.cache(Watch::all("namespaces", Kind::built_in::<Namespace>())),
             pace,
             state: Mutex::default(),
+            outages: Default::default(),
             lists: runtime.queue("cloudmap-list"),
             reads: runtime.queue("cloudmap-read"),
             subscribers: RwLock::default(),

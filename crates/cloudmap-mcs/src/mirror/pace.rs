@@ -8,7 +8,7 @@ use clap::Args;
 use mc_core::model::ClusterSetId;
 
 use crate::duration::duration;
-use crate::format::{Instance, Instances, endpoints_digest};
+use crate::format::{Instance, Instances, Record, additions_digest, endpoints_digest};
 
 /// How soon a service is read again when a change to it is known to be on its way.
 const CHASE: Duration = Duration::from_millis(200);
@@ -48,22 +48,27 @@ impl Freshness {
         for (id, instance) in instances {
             let owner = instance.owner().filter(|owner| owner.clusterset == *clusterset);
             let Some(owner) = owner else { continue };
-            let (digests, endpoints) = clusters.entry(&owner.cluster).or_default();
+            let (records, endpoints) = clusters.entry(&owner.cluster).or_default();
             match instance {
-                Instance::Record(record) => digests.push(&record.endpoints),
+                Instance::Record(record) => records.push(record),
                 Instance::Endpoint(endpoint, _) => endpoints.push((id, endpoint)),
                 Instance::Unreadable { .. } | Instance::InDoubt(..) => {}
             }
         }
         let mut freshness = if clusters.is_empty() { Self::Empty } else { Self::InSync };
-        for (digests, endpoints) in clusters.into_values() {
-            if digests.is_empty() {
+        for (records, endpoints) in clusters.into_values() {
+            if records.is_empty() {
                 freshness = Self::Unrecorded;
                 continue;
             }
             // With two records there is no telling which is newer, so all of them must match.
-            let read = endpoints_digest(endpoints);
-            if digests.into_iter().any(|digest| *digest != read) {
+            let (read, additions) =
+                (endpoints_digest(endpoints.iter().copied()), additions_digest(endpoints));
+            let differs = |record: &Record| {
+                record.endpoints != read
+                    || (record.additions.is_some() && record.additions != additions)
+            };
+            if records.into_iter().any(differs) {
                 return Self::Lagging;
             }
         }

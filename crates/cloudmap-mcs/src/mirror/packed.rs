@@ -32,6 +32,10 @@ impl Packed {
         Self { shapes: shapes.into(), entries }
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

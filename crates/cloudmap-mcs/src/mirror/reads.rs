@@ -28,9 +28,16 @@ impl Mirror {
         let clusterset = self.properties.identity()?.clusterset;
         let read = Read { mirror: &self, clusterset, service: &service };
         match (read.if_wanted(|state| state.source_of(&service)).flatten(), &*service.name) {
-            (Some(source), RECORDS_SERVICE) => read.records(source).await,
+            (Some(source), RECORDS_SERVICE) => {
+                let outcome = read.records(source).await;
+                self.note_poll(&service.namespace, outcome.as_ref().err());
+                outcome
+            }
             (Some(source), _) => read.endpoints(source).await,
-            (None, RECORDS_SERVICE) => Ok(Action::AwaitChange),
+            (None, RECORDS_SERVICE) => {
+                self.note_poll(&service.namespace, None);
+                Ok(Action::AwaitChange)
+            }
             // Notify subscribers anyway: the service's record may have gone before the first read.
             (None, _) => {
                 self.enqueue(&service);
@@ -106,16 +113,22 @@ impl Read<'_> {
         }
         let freshness =
             instances.map_or(Freshness::Lagging, |known| Freshness::of(&self.clusterset, &known));
-        Ok(Action::Requeue(self.mirror.pace.wait(freshness, now - changed_at)))
+        let paced = self.if_wanted(|state| state.unannounced.note_read(self.service, freshness));
+        Ok(Action::Requeue(self.mirror.pace.wait(paced.unwrap_or(freshness), now - changed_at)))
     }
 
     /// Reads all instances, whatever their clusterset: they count against the service's limit, and
-    /// may be ours from before a change of identity. `None` if discovery finds no such service and
-    /// no list has confirmed that yet.
+    /// may be ours from before a change of identity. `None` if the answer is older than the last, or
+    /// if discovery finds no such service and no list has confirmed that yet.
     async fn discover(&self, source: &Namespace) -> anyhow::Result<Option<Discovered>> {
         let missing = match self.mirror.cloud_map.discover(source, &self.service.name, &[]).await {
             Err(missing @ Error::NotFound(_)) => missing,
-            found => return Ok(Some(found?)),
+            found => {
+                let admits = |found: &Discovered| {
+                    self.if_wanted(|state| state.admits(self.service, found.revision))
+                };
+                return Ok(Some(found?).filter(|found| admits(found) != Some(false)));
+            }
         };
         match self
             .if_wanted(|state| (state.may_be_gone(self.service), state.is_listed(self.service)))

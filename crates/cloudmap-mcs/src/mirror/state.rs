@@ -7,6 +7,8 @@ use mc_core::ObjectKey;
 use tokio::time::Instant;
 
 use super::packed::Packed;
+use super::revisions::Revisions;
+use super::unannounced::Unannounced;
 use crate::cloudmap::Namespace;
 use crate::format::{Instances, RECORDS_SERVICE};
 
@@ -22,6 +24,8 @@ pub(super) struct State {
     /// By namespace.
     records: BTreeMap<String, Records>,
     endpoints: BTreeMap<ObjectKey, Endpoints>,
+    revisions: Revisions,
+    pub unannounced: Unannounced,
 }
 
 /// The last good read of a namespace's records.
@@ -105,6 +109,19 @@ impl State {
         was_empty || self.is_listed(service) == Some(false)
     }
 
+    /// Whether to use an answer of discovery about `service`. One that the lists lack may be gone.
+    pub(super) fn admits(&mut self, service: &ObjectKey, revision: Option<i64>) -> bool {
+        let (id, revision) = (self.listed_id(service), revision.unwrap_or_default());
+        self.is_listed(service) == Some(false)
+            || self.revisions.admit(service, id, revision, Instant::now())
+    }
+
+    /// Notes how many instances the list gives for `service`, and returns whether to read it again.
+    pub(super) fn note_count(&mut self, service: &ObjectKey, count: i32) -> bool {
+        let read = self.endpoints.get(service).map(|read| read.instances.len());
+        self.unannounced.note_count(service, count, read, Instant::now())
+    }
+
     pub(super) fn records(&self, namespace: &str) -> Option<&Records> {
         self.records.get(namespace)
     }
@@ -138,6 +155,7 @@ impl State {
         let before = self.listed.get(namespace).into_iter().flatten();
         let replaced = before.filter(|(name, id)| names.get(*name) != Some(id));
         unread.extend(replaced.map(|(name, _)| ObjectKey::new(namespace, name)));
+        self.forget_about(|key| key.namespace == namespace && !names.contains_key(&key.name));
         self.listed.insert(namespace.to_owned(), names);
         Some(unread)
     }
@@ -199,6 +217,12 @@ impl State {
         self.listed.remove(namespace);
         self.records.remove(namespace);
         self.endpoints.retain(|service, _| service.namespace != namespace);
+        self.forget_about(|service| service.namespace == namespace);
+    }
+
+    fn forget_about(&mut self, is_gone: impl Fn(&ObjectKey) -> bool) {
+        self.revisions.forget(&is_gone);
+        self.unannounced.forget(is_gone);
     }
 
     fn knows_records(&self, namespace: &str) -> bool {

@@ -47,7 +47,11 @@ pub struct Conflict<'a> {
 
 /// Merges the exports of `service`. `None` if no cluster exports it.
 pub fn resolve(service: &Service) -> Option<Resolved<'_>> {
-    let sources = service.sources();
+    merge(service.sources())
+}
+
+/// Merges `sources`, which are sorted oldest first. `None` if there is none.
+pub fn merge(sources: Vec<Source<'_>>) -> Option<Resolved<'_>> {
     let mut families = Vec::new();
     for &family in sources.iter().flat_map(|source| &source.families) {
         if !families.contains(&family) {
@@ -66,6 +70,11 @@ pub fn resolve(service: &Service) -> Option<Resolved<'_>> {
 
 /// The Conflict condition for every export of a service that has these `conflicts`.
 pub fn condition(conflicts: &[Conflict]) -> ConditionUpdate {
+    explain(conflicts, "ports and IP families are united and the older export decides the rest")
+}
+
+/// [`condition`] for a registry that does `meanwhile` about the conflicts.
+pub fn explain(conflicts: &[Conflict], meanwhile: &str) -> ConditionUpdate {
     if conflicts.is_empty() {
         return ConditionUpdate::new(CONDITION, false, "NoConflicts", "no other export disagrees");
     }
@@ -74,11 +83,7 @@ pub fn condition(conflicts: &[Conflict]) -> ConditionUpdate {
         format!("{other} differs from the older {oldest} in {field}")
     };
     let details: Vec<_> = conflicts.iter().map(describe).collect();
-    let message = format!(
-        "{}; until they agree, ports and IP families are united and the older export decides \
-         the rest",
-        details.join("; ")
-    );
+    let message = format!("{}; until they agree, {meanwhile}", details.join("; "));
     ConditionUpdate::new(CONDITION, true, reasons.join(","), message)
 }
 

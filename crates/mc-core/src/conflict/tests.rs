@@ -48,8 +48,10 @@ fn check(change: impl FnOnce(&mut Export), reason: &str) {
     let service = service(vec![export("a", 2, change), oldest.clone()], vec![]);
     let resolved = resolve(&service).unwrap();
     let condition = condition(&resolved.conflicts);
-    assert_eq!((&*condition.reason, condition.is_true), (reason, reason != "NoConflicts"));
-    assert!(!condition.is_true || condition.message.starts_with("a differs from the older z in "));
+    assert_eq!((&*condition.reason, condition.is_true()), (reason, reason != "NoConflicts"));
+    assert!(
+        !condition.is_true() || condition.message.starts_with("a differs from the older z in ")
+    );
     assert_eq!(
         (resolved.service_type, resolved.settings),
         (oldest.service_type, Some(&oldest.settings))

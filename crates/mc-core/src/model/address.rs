@@ -100,26 +100,6 @@ impl fmt::Display for Address {
     }
 }
 
-/// One address in an EndpointSlice.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Backend {
-    /// The pod's address.
-    pub address: Address,
-    /// Whether it takes new connections.
-    pub ready: bool,
-    /// Its DNS label under a headless service.
-    pub hostname: Option<String>,
-    /// The node that it runs on.
-    pub node_name: Option<String>,
-}
-
-impl Backend {
-    /// A ready backend without a hostname or a node name.
-    pub fn ready(address: Address) -> Self {
-        Self { address, ready: true, hostname: None, node_name: None }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,7 @@
 //! A service as a clusterset sees it, free of any registry's format.
 
 mod address;
+mod backend;
 mod identity;
 mod port;
 mod service;
@@ -8,7 +9,8 @@ mod settings;
 
 use std::fmt::Display;
 
-pub use address::{Address, Backend, IpFamily};
+pub use address::{Address, IpFamily};
+pub use backend::{Backend, State};
 pub use identity::{ClusterId, ClusterSetId, Identity};
 pub use port::{Port, Protocol, TargetPort, merge_ports, same_ports};
 pub use service::{Endpoint, Export, Service, ServiceType, Source};

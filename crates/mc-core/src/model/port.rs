@@ -69,6 +69,15 @@ pub fn same_ports(left: &[Port], right: &[Port]) -> bool {
 }
 
 impl Port {
+    /// Stands for the port of an endpoint of a headless Service that has none. No slice shows it.
+    pub const NONE: Self = Self {
+        name: String::new(),
+        protocol: Protocol::Tcp,
+        number: 0,
+        target: None,
+        app_protocol: None,
+    };
+
     /// A port without a target.
     ///
     /// # Errors

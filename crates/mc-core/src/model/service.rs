@@ -118,6 +118,11 @@ impl Service {
 }
 
 impl<'a> Source<'a> {
+    /// Whether any of its endpoints is ready.
+    pub fn has_ready(&self) -> bool {
+        self.endpoints.iter().any(|endpoint| endpoint.backend.ready)
+    }
+
     /// The endpoints' type and time override the declared export's, which can be stale: a cluster
     /// that rolled back to a controller which declares no exports leaves its last one behind.
     fn new(
@@ -140,7 +145,8 @@ impl<'a> Source<'a> {
             }
         }
         let declared = export.map_or(&[][..], |export| &export.ports);
-        let mut ports = merge_ports(endpoints.iter().map(|e| &e.service_port).chain(declared));
+        let used = endpoints.iter().map(|e| &e.service_port).filter(|port| **port != Port::NONE);
+        let mut ports = merge_ports(used.chain(declared));
         for port in &mut ports {
             if let Some(declared) = declared.iter().find(|declared| declared.same_number(port)) {
                 port.app_protocol.clone_from(&declared.app_protocol);

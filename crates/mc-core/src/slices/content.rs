@@ -1,23 +1,55 @@
 use k8s_openapi::api::core::v1::ObjectReference;
-use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice};
+use k8s_openapi::api::discovery::v1::{
+    Endpoint, EndpointConditions, EndpointHints, EndpointPort, EndpointSlice, ForZone,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
-use crate::model::{Backend, IpFamily, Port};
+use crate::model::{Backend, IpFamily, Port, State};
+use crate::names::is_label_value;
 
 /// Once a slice has this many addresses, only the first of each further endpoint is kept.
 const MOST_ADDRESSES: usize = 1000;
 
 impl Backend {
     fn to_endpoint(&self, target: Option<&ObjectReference>) -> Endpoint {
+        let (serving, terminating) = match self.state {
+            State::Running => (self.ready, false),
+            State::Draining => (true, true),
+            State::Stopped => (false, true),
+            State::Standby => (true, false),
+        };
+        let conditions = EndpointConditions {
+            ready: Some(self.ready),
+            serving: Some(serving),
+            terminating: Some(terminating),
+        };
         Endpoint {
             addresses: vec![self.address.to_string()],
-            conditions: Some(EndpointConditions { ready: Some(self.ready), ..Default::default() }),
+            conditions: Some(conditions),
+            zone: self.zone.clone().map(Into::into),
+            hints: self.is_hinted.then(|| hints(self.zone.as_deref())),
             hostname: self.hostname.clone(),
             node_name: self.node_name.clone(),
             target_ref: target.cloned(),
             ..Endpoint::default()
         }
+    }
+}
+
+/// A proxy ignores all hints if one ready endpoint has none, so one without a zone gets a made-up
+/// zone, and is used only by clients whose own zone has no endpoint.
+fn hints(zone: Option<&str>) -> EndpointHints {
+    let zone = ForZone { name: zone.unwrap_or("unknown").to_owned() };
+    EndpointHints { for_zones: Some(vec![zone]), ..Default::default() }
+}
+
+fn state(conditions: &EndpointConditions) -> State {
+    match (conditions.terminating, conditions.serving, conditions.ready) {
+        (Some(true), Some(false), _) => State::Stopped,
+        (Some(true), ..) => State::Draining,
+        (_, Some(true), Some(false)) => State::Standby,
+        _ => State::Running,
     }
 }
 
@@ -50,13 +82,18 @@ impl SliceFields {
         let mut ports: Vec<Port> = ports.filter_map(|port| port.try_into().ok()).collect();
         let mut backends = Vec::new();
         for endpoint in self.endpoints.unwrap_or_default() {
-            let ready = endpoint.conditions.and_then(|conditions| conditions.ready);
+            let conditions = endpoint.conditions.unwrap_or_default();
+            // A hint takes only such a name.
+            let zone = endpoint.zone.as_deref().filter(|zone| is_label_value(zone));
             let addresses = endpoint.addresses.iter().filter_map(|text| text.parse().ok());
             // Kubernetes uses only an endpoint's first address, but allows a hundred.
             let addresses = addresses.take(MOST_ADDRESSES.saturating_sub(backends.len()).max(1));
             backends.extend(addresses.map(|address| Backend {
                 address,
-                ready: ready.unwrap_or(true),
+                ready: conditions.ready.unwrap_or(true),
+                state: state(&conditions),
+                zone: zone.map(Into::into),
+                is_hinted: endpoint.hints.as_ref().is_some_and(|own| *own == hints(zone)),
                 hostname: endpoint.hostname.clone(),
                 node_name: endpoint.node_name.clone(),
             }));

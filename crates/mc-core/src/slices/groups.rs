@@ -45,7 +45,8 @@ impl<'a> Group<'a> {
             }
         }
         let group = |((family, set), members): ((_, Vec<usize>), Vec<_>)| {
-            let ports = set.into_iter().map(|place| ports[place]).collect();
+            let ports = set.into_iter().map(|place| ports[place]);
+            let ports = ports.filter(|port| **port != Port::NONE).collect();
             Self { family, ports, pending: members.into_iter().collect() }
         };
         groups.into_iter().map(group).collect()

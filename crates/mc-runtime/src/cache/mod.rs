@@ -200,6 +200,20 @@ impl<P: Projection> Cache<P> {
         }
     }
 
+    /// Lists live the objects whose `label` has the name of `key` as its value, or without a
+    /// `label` the object of that name. Unlike [`Cache::fetch`] it needs no permission to get.
+    ///
+    /// # Errors
+    ///
+    /// If the call fails, or an object is undecodable.
+    pub async fn fetch_by(
+        &self,
+        key: &ObjectKey,
+        label: Option<&str>,
+    ) -> Result<Vec<Cached<P>>, CacheError> {
+        self.source().list(key, label).await?.into_iter().map(|it| self.project(it)).collect()
+    }
+
     /// Whether the cluster has this subresource of the kind.
     ///
     /// # Errors

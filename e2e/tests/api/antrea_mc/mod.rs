@@ -5,8 +5,10 @@ mod guards;
 mod membership;
 mod policies;
 mod restores;
+mod routing;
 mod services;
 mod sharing;
+mod status;
 mod takeover;
 mod twins;
 
@@ -20,6 +22,8 @@ const POD_IP: &str = "endpointIPType=PodIP";
 
 pub(crate) fn all() -> Vec<Trial> {
     let modules = [
+        routing::all,
+        status::all,
         twins::all,
         restores::all,
         services::all,
@@ -39,6 +43,22 @@ async fn pair(bed: &Bed, values: &str) -> Result<(AntreaCluster, AntreaCluster)>
         AntreaCluster::leader(bed, if values.starts_with("enable") { values } else { "" }).await?;
     let east = leader.member("east", values).await?;
     Ok((leader, east))
+}
+
+/// Gives `member` its chart's own CRDs, in place of Antrea's older ones.
+async fn upgrade_crds(member: &AntreaCluster) -> Result<()> {
+    let crds = mc_e2e::chart("antrea-mc-member").join("crds");
+    let upgrade = ["apply", "--server-side", "--force-conflicts", "-f"];
+    run(member.tool(Program::Kubectl)?.args(upgrade).arg(crds)).await?.success().map(drop)
+}
+
+/// A leader, `east` and `west`, with the members' `values` and their chart's own CRDs.
+async fn trio(bed: &Bed, values: [&str; 2]) -> Result<[AntreaCluster; 3]> {
+    let leader = AntreaCluster::leader(bed, "").await?;
+    let (east, west) =
+        tokio::try_join!(leader.member("east", values[0]), leader.member("west", values[1]))?;
+    tokio::try_join!(upgrade_crds(&east), upgrade_crds(&west))?;
+    Ok([leader, east, west])
 }
 
 async fn await_reason(member: &AntreaCluster, key: &str, reason: &str) -> Result<()> {

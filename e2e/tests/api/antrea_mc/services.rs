@@ -37,19 +37,20 @@ async fn members_that_agree_are_merged_and_one_that_does_not_is_told(bed: &Bed) 
         json!({"multicluster.antrea.io/imported-service": "true"})
     );
     let ports = json!([{"name": "http", "port": 80, "protocol": "TCP"}]);
-    west.await_field(
-        kinds::IMPORT,
-        "app/web",
-        "/spec",
-        json!({"type": "ClusterSetIP", "ips": [service["spec"]["clusterIP"]], "ports": ports}),
-    )
-    .await?;
+    west.await_field(kinds::IMPORT, "app/web", "/status/clusters", json!([{"cluster": "east"}]))
+        .await?;
+    let spec = west.get(kinds::IMPORT, "app/web").await?["spec"].take();
+    assert_eq!(
+        json!([spec["type"], spec["ips"], spec["ports"], spec["sessionAffinity"]]),
+        json!(["ClusterSetIP", [service["spec"]["clusterIP"]], ports, "None"])
+    );
     let export = leader.get(RESOURCE_EXPORT, &format!("{COMMON}/east-app-web-endpoints")).await?;
     assert_eq!(
         export["metadata"]["labels"],
         json!({"sourceClusterID": "east", "sourceKind": "Endpoints", "sourceName": "web", "sourceNamespace": "app"})
     );
-    let subset = json!({"addresses": [{"ip": "10.1.0.1"}, {"ip": "10.1.0.2"}], "ports": [{"name": "http", "port": 8080, "protocol": "TCP"}]});
+    let origin = json!({"apiVersion": "mc-operators/v1", "kind": "Member", "name": "east"});
+    let subset = json!({"addresses": [{"ip": "10.1.0.1", "targetRef": origin}, {"ip": "10.1.0.2"}], "ports": [{"name": "http", "port": 8080, "protocol": "TCP"}]});
     assert_eq!(
         export["spec"],
         json!({"clusterID": "east", "kind": "Endpoints", "namespace": "app", "name": "web", "endpoints": {"subsets": [subset]}})
@@ -57,6 +58,8 @@ async fn members_that_agree_are_merged_and_one_that_does_not_is_told(bed: &Bed) 
 
     west.export("app/web", 81, &["10.2.0.1"]).await?;
     await_reason(&west, "app/web", "ExportRejected").await?;
+    east.await_field(kinds::EXPORT, "app/web", "/status/conditions/2/reason", "PortConflict")
+        .await?;
     east.apply(&slice("app/web", 0, &["10.1.0.1"])).await?;
     west.await_imported("web", &["10.1.0.1"]).await?;
     let status = leader.operator.run(&["status"]).await?.success()?;
@@ -90,7 +93,7 @@ async fn an_export_says_why_it_is_invalid_and_is_withdrawn(bed: &Bed) -> Result<
     east.apply(&kinds::EXPORT.object("app/web", json!({}))).await?;
     await_reason(&east, "app/web", "ServiceNotFound").await?;
     east.export("app/web", 80, &[]).await?;
-    await_reason(&east, "app/web", "ServiceWithoutEndpoints").await?;
+    await_reason(&east, "app/web", "Succeed").await?;
     east.export("app/web", 80, &["10.1.0.1"]).await?;
     let service = east.get(kinds::SERVICE, "app/web").await?;
     east.await_imported("web", &[service["spec"]["clusterIP"].as_str().unwrap()]).await?;

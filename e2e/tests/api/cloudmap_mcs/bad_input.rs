@@ -113,7 +113,7 @@ async fn a_missing_or_external_name_service(bed: &Bed) -> Result<()> {
         serde_json::from_str(&east.operator.run(&["status", "-o", "json"]).await?.success()?)?;
     assert_eq!(
         report["exports"][2],
-        json!({"namespace": "demo", "name": "web", "ready": true, "problem": null, "conflicts": []})
+        json!({"namespace": "demo", "name": "web", "ready": true, "unknown": false, "problem": null, "conflicts": []})
     );
     assert_eq!(
         (&report["version"], &report["imports"][0]["readyEndpoints"]),

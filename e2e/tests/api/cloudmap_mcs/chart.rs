@@ -22,6 +22,8 @@ pub(super) fn all() -> Vec<Trial> {
         an_install_keeps_existing_crds_and_an_uninstall_keeps_the_identity,
         credentials_come_from_irsa_or_pod_identity,
         a_role_is_assumed_at_home_and_used_in_the_registrys_region,
+        a_role_that_may_not_tag_its_session_is_told_so,
+        discovery_may_have_an_endpoint_of_its_own,
     ]
 }
 
@@ -36,6 +38,7 @@ async fn values_reach_the_pod_and_mistyped_ones_are_refused(bed: &Bed) -> Result
         "aws": {"region": "eu-west-1", "roleArn": "arn:aws:iam::444455556666:role/shared", "namespaceOwner": "044455556666"},
         "publishReadyOnly": true,
         "heartbeatTimeout": "2m",
+        "removeEmptyAfter": false,
         "rateLimits": {"CreateService": 2.5, "RegisterInstance": "100/200"},
         "serviceAccount": {"name": "mcs-account", "annotations": role},
         "replicas": 2,
@@ -66,7 +69,7 @@ async fn values_reach_the_pod_and_mistyped_ones_are_refused(bed: &Bed) -> Result
     let container = &pod["containers"][0];
     let args = "--log-format=text --dry-run --heartbeat-timeout=2m --import-layout=auto \
                 --namespace-owner=044455556666 \
-                --poll-interval=1s --resync-interval=2m \
+                --poll-interval=1s --remove-empty-after=false --resync-interval=2m \
                 --role-arn=arn:aws:iam::444455556666:role/shared --service-poll-interval=6s \
                 --publish-ready-only --rate-limit=CreateService=2.5 \
                 --rate-limit=RegisterInstance=100/200";
@@ -77,6 +80,11 @@ async fn values_reach_the_pod_and_mistyped_ones_are_refused(bed: &Bed) -> Result
     for (values, named) in [
         (json!({"clusterID": "east"}), "clusterID"),
         (json!({"clusterId": "not a label"}), "clusterId"),
+        (json!({"clusterId": "prod.north"}), "one DNS label"),
+        (
+            json!({"aws": {"endpointUrl": "https://vpce-1.servicediscovery.eu-west-1.vpce.example"}}),
+            "aws.discoveryEndpointUrl",
+        ),
         (json!({"heartbeatTimeout": "0s"}), "heartbeatTimeout"),
         (json!({"rateLimits": {"GetOperation": "1/0"}}), "GetOperation"),
         (json!({"aws": {"roleExternalId": "x"}}), "aws.roleArn"),
@@ -209,6 +217,35 @@ async fn a_role_is_assumed_at_home_and_used_in_the_registrys_region(bed: &Bed) -
     for part in ["role%2Fshared", "ExternalId=agreed", "Credential=emulator/", "/us-east-1/sts/"] {
         assert!(asked[0].contains(part), "{asked:?}");
     }
+    Ok(())
+}
+
+async fn a_role_that_may_not_tag_its_session_is_told_so(bed: &Bed) -> Result<()> {
+    let denial = "<ErrorResponse><Error><Type>Sender</Type><Code>AccessDenied</Code><Message>User: \
+                  pod is not authorized to perform: sts:TagSession on resource: shared</Message>\
+                  </Error></ErrorResponse>";
+    let sts = async move || (axum::http::StatusCode::FORBIDDEN, denial);
+    let url = serve_on_loopback(Router::new().route("/", post(sts))).await?;
+    let (_set, mut east) = east_alone(bed).await?;
+    let args = ["status", "--role-arn=arn:aws:iam::444455556666:role/shared"];
+    let status = east.operator.env("AWS_ENDPOINT_URL_STS", url).run(&args).await?.success()?;
+    assert!(status.contains("failing: STS denies sts:TagSession"), "{status}");
+    Ok(())
+}
+
+async fn discovery_may_have_an_endpoint_of_its_own(bed: &Bed) -> Result<()> {
+    let set = ClusterSet::start(bed, Settings::default()).await?;
+    let url = set.cloud_map.url();
+    let values = format!("--set=aws.discoveryEndpointUrl={url}/data-servicediscovery");
+    let cluster = Cluster::start(bed, "east", ClusterOptions::default()).await?;
+    let mut east = set.install(cluster, &[&values]).await?;
+    east.operator.env("AWS_ENDPOINT_URL", format!("{url}/servicediscovery"));
+    let operator = east.operator.start(FAST).await?;
+    from_upstream(&set, WEB, "north", "10.3.0.1", &[])?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    await_condition(&east, WEB, "Ready", "Exported").await?;
+    await_imported(&east, WEB, &["10.1.0.1", "10.3.0.1"]).await?;
+    assert_eq!(complaints(&operator), [""; 0]);
     Ok(())
 }
 

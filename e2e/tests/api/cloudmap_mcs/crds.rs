@@ -26,6 +26,7 @@ pub(super) fn of_2022() -> Result<Vec<Value>> {
                 "/spec/properties/internalTrafficPolicy",
                 "/spec/properties/trafficDistribution",
                 "/status/properties/conditions",
+                "/status/properties/endpointSliceObjects",
             ],
             _ => &[],
         };

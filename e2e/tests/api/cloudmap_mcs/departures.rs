@@ -9,10 +9,13 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::fixtures::*;
+use crate::mcs::{await_broken, await_gauge, await_ready, await_row};
 
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         a_dead_clusters_endpoints_are_dropped_until_it_is_back,
+        a_dead_cluster_that_alone_has_ready_pods_keeps_its_traffic,
+        a_role_without_heartbeats_loses_nothing_and_is_named,
         no_outage_of_cloud_map_is_taken_for_a_death,
         a_heartbeat_waits_for_no_rate_limit_and_follows_the_identity,
         leave_withdraws_a_cluster_from_elsewhere_after_asking,
@@ -67,10 +70,53 @@ async fn a_dead_clusters_endpoints_are_dropped_until_it_is_back(bed: &Bed) -> Re
 
     // Turning the heartbeat off is no death either.
     revived.stop().await?;
-    let _silent = east.operator.start(&[FAST[0], BEATING[2]]).await?;
+    let _silent = east.operator.start(&[FAST[0], "--heartbeat-timeout=off", BEATING[2]]).await?;
     await_heartbeats(&set, 1).await?;
     await_two_timeouts(&importer).await?;
     await_imported(&west, WEB, &["10.1.0.1", "10.3.0.1"]).await
+}
+
+async fn a_dead_cluster_that_alone_has_ready_pods_keeps_its_traffic(bed: &Bed) -> Result<()> {
+    let (_set, east, west) = pair(bed).await?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    serve(&west, WEB, &["!10.2.0.1"]).await?;
+    let (dying, importer) =
+        (east.operator.start(BEATING).await?, west.operator.start(BEATING).await?);
+    await_imported(&west, WEB, &["10.1.0.1", "!10.2.0.1"]).await?;
+    await_two_timeouts(&importer).await?;
+
+    dying.signal(Signal::KILL)?;
+    await_gauge(&importer, "mc_silent_peers", 1).await?;
+    await_ready(&west, kinds::IMPORT, WEB, "Unknown", "the heartbeat of east has stopped").await?;
+    assert_eq!(west.imported(WEB).await?, ["10.1.0.1", "!10.2.0.1"]);
+    await_row(&west.operator, "east ", "its heartbeat has stopped").await?;
+    await_broken(&west.operator, WEB, "Pods", "none of 1 addresses is ready").await?;
+    west.delete(kinds::EXPORT, WEB).await?;
+    await_row(&west.operator, WEB, "unknown").await?;
+    await_broken(&west.operator, WEB, "Exports", "east has stopped sending heartbeats").await?;
+
+    serve(&west, WEB, &["10.2.0.1"]).await?;
+    await_imported(&west, WEB, &["10.2.0.1"]).await?;
+    set_pods(&west, WEB, &[]).await?;
+    await_imported(&west, WEB, &["10.1.0.1"]).await
+}
+
+async fn a_role_without_heartbeats_loses_nothing_and_is_named(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    set.cloud_map
+        .set_faults([Fault::on("RegisterInstance", Effect::Deny).for_service("heartbeats")]);
+    from_upstream(&set, WEB, "north", "10.3.0.1", &[])?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    let operator = east.operator.start(BEATING).await?;
+    await_condition(&east, WEB, "Ready", "Exported").await?;
+    await_two_timeouts(&operator).await?;
+    await_imported(&east, WEB, &["10.1.0.1", "10.3.0.1"]).await?;
+    for peer in ["east ", "north "] {
+        await_row(&east.operator, peer, "it sends no heartbeats").await?;
+    }
+    assert_said_once(&operator, "keeps no heartbeat", "RegisterInstance");
+    assert_eq!(operator.logged("ERROR"), [""; 0]);
+    Ok(())
 }
 
 async fn no_outage_of_cloud_map_is_taken_for_a_death(bed: &Bed) -> Result<()> {

@@ -37,6 +37,14 @@ pub(crate) async fn east_alone(bed: &Bed) -> Result<(ClusterSet, Member)> {
     Ok((set, east))
 }
 
+/// A clusterset of `east` and `west`.
+pub(crate) async fn pair(bed: &Bed) -> Result<(ClusterSet, Member, Member)> {
+    let set = ClusterSet::start(bed, Settings::default()).await?;
+    let options = ClusterOptions::default();
+    let (east, west) = tokio::try_join!(set.add("east", options), set.add("west", options))?;
+    Ok((set, east, west))
+}
+
 /// Registers `address` under the id, and with the attributes, that upstream in `cluster` would
 /// give it, but for `changes`. Returns the id.
 pub(crate) fn from_upstream(
@@ -166,11 +174,12 @@ pub(crate) async fn await_holding(set: &ClusterSet, operator: &Operator) -> Resu
         .await
 }
 
-/// The operator's writes, but for those of its claim, which every start makes.
+/// The operator's writes, but for those of its claim and its heartbeat.
 pub(crate) async fn writes(operator: &Operator) -> Result<f64> {
     let metrics = operator.metrics().await?;
     let counts = metrics.lines().filter(|line| line.starts_with("mc_writes_total"));
-    let counts = counts.filter(|line| !line.contains("CloudMapClaim"));
+    let counts = counts
+        .filter(|line| !line.contains("CloudMapClaim") && !line.contains("CloudMapHeartbeat"));
     Ok(counts.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
 }
 

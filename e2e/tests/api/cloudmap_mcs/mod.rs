@@ -4,6 +4,7 @@ mod bad_input;
 pub(crate) mod chart;
 mod cloud_map;
 mod conformance;
+mod consistency;
 mod crds;
 mod departures;
 pub(crate) mod fixtures;
@@ -12,7 +13,9 @@ mod losses;
 mod ownership;
 mod publishing;
 mod restores;
+mod routing;
 mod services;
+mod status;
 mod takeover;
 mod twins;
 mod upstream;
@@ -24,6 +27,9 @@ pub(crate) fn all() -> Vec<Trial> {
         services::all,
         conformance::all,
         layouts::all,
+        routing::all,
+        status::all,
+        consistency::all,
         publishing::all,
         departures::all,
         cloud_map::all,

@@ -62,21 +62,30 @@ async fn only_a_service_with_an_unrecorded_cluster_is_polled_singly(bed: &Bed) -
     let flags = [FAST[0], "--service-poll-interval=100ms", "--resync-interval=1h"];
     let operator = east.operator.start(&flags).await?;
     await_imported(&east, WEB, &["10.1.0.1"]).await?;
+    await_condition(&east, WEB, "Ready", "Exported").await?;
+    operator
+        .await_more(r#"cloudmap_mcs_calls_total{operation="ListServices",result="ok"}"#, 4.0)
+        .await?;
     await_polls(&operator).await?;
 
-    from_upstream(&set, WEB, "north", "10.3.0.2", &[])?;
+    // The operator would repair its own instance, if it read that service.
+    let (id, mut edited) = set.cloud_map.instances(WEB).pop_first().unwrap();
+    edited.insert("READY".to_owned(), "false".to_owned());
+    set.cloud_map.register(WEB, &id, &edited)?;
     from_upstream(&set, "demo/theirs", "north", "10.3.0.1", &[("READY", "false")])?;
     await_imported(&east, "demo/theirs", &["!10.3.0.1"]).await?;
     await_polls(&operator).await?;
-    assert_eq!(east.imported(WEB).await?, ["10.1.0.1"]);
+    assert_eq!(set.cloud_map.instances(WEB)[&id], edited);
 
     // The read of everything finds what nothing announced.
     operator.stop().await?;
     serve(&east, "demo/api", &["10.1.0.2"]).await?;
     let _resyncing = east.operator.start(&[FAST[0], "--resync-interval=2s"]).await?;
     await_imported(&east, "demo/api", &["10.1.0.2"]).await?;
-    from_upstream(&set, "demo/api", "north", "10.3.0.3", &[])?;
-    await_imported(&east, "demo/api", &["10.1.0.2", "10.3.0.3"]).await
+    await_condition(&east, "demo/api", "Ready", "Exported").await?;
+    set.cloud_map.register(WEB, &id, &edited)?;
+    until_eq("the repair", "true", async || Ok(set.cloud_map.instances(WEB)[&id]["READY"].clone()))
+        .await
 }
 
 async fn upstream_is_shown_an_endpoint_only_once_it_is_ready(bed: &Bed) -> Result<()> {

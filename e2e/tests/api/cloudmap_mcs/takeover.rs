@@ -74,10 +74,11 @@ async fn a_takeover_recreates_nothing_and_can_be_undone(bed: &Bed) -> Result<()>
     let state = async || -> Result<_> {
         let export = east.get(kinds::EXPORT, WEB).await?["metadata"].take();
         let mut imported = imported_metadata(&east, HELLO, "resourceVersion").await?;
-        // The import itself gains an annotation, and nothing else.
+        // The import itself gains two annotations, and nothing else.
         let mut import = east.get(kinds::IMPORT, HELLO).await?;
         let annotations = import["metadata"]["annotations"].as_object_mut();
-        annotations.map(|annotations| annotations.remove(SOURCES));
+        let ours = [SOURCES, "multicluster.kubernetes.io/derived-service"];
+        annotations.into_iter().for_each(|all| all.retain(|key, _| !ours.contains(&&**key)));
         let metadata = &import["metadata"];
         let kept = [&metadata["uid"], &metadata["annotations"], &import["spec"], &import["status"]];
         imported[0] = json!(kept).to_string();

@@ -103,7 +103,12 @@ async fn our_crds_are_todays_and_those_of_our_tests_upstreams(_: &Bed) -> Result
         for theirs in read_crds(files)? {
             let ours =
                 ours.iter().find(|crd| crd["metadata"]["name"] == theirs["metadata"]["name"]);
-            assert_eq!(outline(ours.context("we lack a CRD")?), outline(&theirs));
+            let mut ours = outline(ours.context("we lack a CRD")?);
+            // The API has gained this field since v0.5.0.
+            for (.., lines) in ours.iter_mut().filter(|_| files == TODAYS_CRDS) {
+                lines.retain(|line| !line.starts_with("status.endpointSliceObjects"));
+            }
+            assert_eq!(ours, outline(&theirs));
         }
     }
     Ok(())

@@ -1,31 +1,39 @@
-//! Turns each ServiceExport into two exports on the leader, and reports the outcome in a condition.
+//! Turns each ServiceExport into two exports on the leader, and reports the outcome in conditions.
 
+mod cluster_set;
+mod conditions;
 mod plan;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use antrea_mc_api::budget::Budget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::conditions::ConditionUpdate;
-use mc_core::export::VALID;
+use mc_core::export::READY;
 use mc_core::{ObjectKey, Warning};
-use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, Cached, NameOr};
 use mc_runtime::queue::{Action, Queue, is_transient};
 use mc_runtime::writer::{Change, is_denied_by_webhook, is_too_large};
+use mc_runtime::{KeyGauge, Runtime, mcs};
 use serde_json::{Value, json};
 
-use crate::leader::{Leader, withdrawal};
-use crate::local_exports::{CONTROLLER, DesiredExport, ServiceExport};
+pub(crate) use self::conditions::CONTROLLER;
+use crate::leader::{Export, Leader, withdrawal};
+use crate::local_exports::{DesiredExport, ServiceExport};
 use crate::member::{Controller, Member, MembershipState};
 
 const WORKERS: usize = 8;
+
+/// How long a new export awaits the leader's answer before its status says so. That saves a write.
+const ANSWER_TIME: Duration = Duration::from_secs(2);
 
 struct Exporter {
     member: Arc<Member>,
     exports: Cache<ServiceExport>,
     budget: Budget,
+    unready: KeyGauge,
     queue: Queue<ObjectKey>,
 }
 
@@ -37,14 +45,21 @@ pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) -> Arc<dyn Con
         member: Arc::clone(member),
         exports,
         budget: Budget::default(),
+        unready: mcs::unready_exports(),
         queue,
     });
+    let this = Arc::clone(&exporter);
+    member.gateways.on_change(move |_| this.enqueue_all());
+    let this = Arc::clone(&exporter);
+    member.imported.clusters.on_change(move |_| this.enqueue_all());
     runtime.work(&exporter.queue, WORKERS, Arc::clone(&exporter), Exporter::reconcile);
     exporter
 }
 
 impl Controller for Exporter {
     fn subscribe(self: Arc<Self>, leader: &Leader) {
+        let this = Arc::clone(&self);
+        leader.of_other_type.on_change(move |_| this.enqueue_all());
         leader.exports.on_change(move |key| {
             if let Some(key) = key.as_key() {
                 self.queue.enqueue(key.clone());
@@ -80,61 +95,92 @@ impl Controller for Exporter {
 
 impl Exporter {
     async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
-        self.sync(&key).await.map(|()| Action::AwaitChange)
+        let action = self.sync(&key).await;
+        let export = self.member.local_exports.selected(&key, &self.member.options)?;
+        let ready = export.as_ref().and_then(|export| export.conditions.get(READY));
+        self.unready.set(&key, ready.is_some_and(|ready| ready.status != "True"));
+        action
     }
 
-    async fn sync(&self, key: &ObjectKey) -> anyhow::Result<()> {
+    async fn sync(&self, key: &ObjectKey) -> anyhow::Result<Action> {
+        let Member { local_exports, options, writer, .. } = &*self.member;
         if matches!(self.member.membership_state(), MembershipState::Leaving) {
-            return self.give_up(self.exports.get(key)?.as_deref()).await;
+            return self.give_up(key).await;
         }
-        let Some(leader) = self.member.exporting_to() else { return Ok(()) };
-        let export = self.exports.get(key)?.filter(|export| !export.is_deleting);
-        let options = &self.member.options;
-        let Some(export) = export.as_ref().filter(|it| options.export_selector.matches(&it.labels))
-        else {
+        let export = local_exports.selected(key, options)?;
+        let Some(leader) = self.member.exporting_to() else {
+            if let Some(export) = export.filter(|_| self.member.has_outage()) {
+                self.report(&export, &conditions::during_outage(&export.conditions)).await?;
+            }
+            return Ok(Action::AwaitChange);
+        };
+        let Some(export) = export else {
             self.withdraw(&leader, key).await?;
-            return self.give_up(export.as_deref()).await;
+            return self.give_up(key).await;
         };
-        let desired = self.member.local_exports.read(key, options.endpoint_ip_type).await?;
-        let (outcome, written) = match desired {
-            Err(warning) => (Err(warning), self.withdraw(&leader, key).await),
-            Ok(desired) => match self.publish(&leader, key, desired).await {
-                Ok(outcome) => (outcome, Ok(())),
-                Err(error) if is_too_large(&error) => {
-                    let why = "its endpoints are more than one object on the leader can hold";
-                    (Err(too_large(why)), Ok(()))
-                }
-                Err(error) if is_denied_by_webhook(&error) => {
-                    (Err(Warning::new("ExportRejected", error.to_string())), Err(error))
-                }
-                Err(error) => {
-                    // If the leader is away, the importer should know before the next heartbeat.
-                    if !is_transient(&error) && !self.member.is_leader_away() {
-                        leader.heartbeats.request();
-                    }
-                    return Err(error);
-                }
-            },
+        let desired = match local_exports.read(&export, options).await? {
+            Ok(desired) => desired,
+            Err(warning) => {
+                let withdrawn = self.withdraw(&leader, key).await;
+                self.report(&export, &conditions::all(Some(warning), &[])).await?;
+                return withdrawn.map(|()| Action::AwaitChange);
+            }
         };
-        self.report(export, outcome).await.and(written)
+        if let Some(warning) = export.affinity.warning(desired.spec.is_headless()) {
+            writer.warn(&self.exports, &export.target, &warning).await;
+        }
+        let (refusal, written) = match self.publish(&leader, key, &desired).await {
+            Ok(outcome) => (outcome.err(), Ok(Action::AwaitChange)),
+            Err(error) if is_too_large(&error) => {
+                let why = "its endpoints are more than one object on the leader can hold";
+                (Some(too_large(why)), Ok(Action::AwaitChange))
+            }
+            Err(error) if is_denied_by_webhook(&error) => {
+                (Some(Warning::new("ExportRejected", error.to_string())), Err(error))
+            }
+            Err(error) => {
+                // If the leader is away, the importer should know before the next heartbeat.
+                if !is_transient(&error) && !self.member.is_leader_away() {
+                    leader.heartbeats.request();
+                }
+                return Err(error);
+            }
+        };
+        let [service, _] = on_leader(&leader, key)?;
+        let answer = service.as_ref().map_or(&[][..], |service| &service.conditions);
+        let age = service
+            .as_ref()
+            .and_then(|it| it.created)
+            .map(|at| Timestamp::now().duration_since(at));
+        if refusal.is_none()
+            && answer.is_empty()
+            && age.is_some_and(|age| age.unsigned_abs() < ANSWER_TIME)
+            && !writer.is_dry_run()
+        {
+            return Ok(Action::Requeue(ANSWER_TIME));
+        }
+        let problem = refusal
+            .or(cluster_set::problem(&self.member, &leader)?)
+            .or(desired.omission)
+            .or_else(|| conditions::not_carried(&desired.spec, answer))
+            .or_else(|| unnamed_pods(&leader.route.cluster).filter(|_| desired.spec.is_headless()));
+        self.report(&export, &conditions::all(problem, answer)).await.and(written)
     }
 
     async fn publish(
         &self,
         leader: &Leader,
         key: &ObjectKey,
-        DesiredExport { service_ports, subsets, .. }: DesiredExport,
+        desired: &DesiredExport,
     ) -> anyhow::Result<Result<(), Warning>> {
+        let subsets = &desired.subsets;
         if let Err(why) = subsets.check_size() {
             return Ok(Err(too_large(&why)));
         }
-        let _room = self.budget.reserve(&subsets).await;
-        let [service, endpoints] = plan::subjects(key).map(|subject| {
-            leader.exports.get(&leader.export_key(&plan::export_name(&leader.route, &subject)))
-        });
-        let (service, endpoints) = (service?, endpoints?);
-        let current = [service.as_deref(), endpoints.as_deref()];
-        let plan = plan::plan(&leader.route, key, (&service_ports, subsets), current);
+        let _room = self.budget.reserve(subsets).await;
+        let [service, endpoints] = on_leader(leader, key)?;
+        let plan =
+            plan::plan(&leader.route, key, desired, [service.as_deref(), endpoints.as_deref()]);
         for change in plan.changes {
             match change {
                 Change::Create(export) => self.create(leader, export).await?,
@@ -168,26 +214,22 @@ impl Exporter {
     async fn report(
         &self,
         export: &Cached<ServiceExport>,
-        outcome: Result<(), Warning>,
+        updates: &[ConditionUpdate],
     ) -> anyhow::Result<()> {
         if let Some(clash) = CONTROLLER.clash(&export.conditions) {
             self.member.writer.raise_event(&self.exports, &export.target, &clash).await;
             return Ok(());
         }
-        let valid = match outcome {
-            Ok(()) => {
-                ConditionUpdate::new(VALID, true, "Succeed", "The Service is exported successfully")
-            }
-            Err(Warning { reason, message }) => ConditionUpdate::new(VALID, false, reason, message),
-        };
-        let merged = export.conditions.merge(&[valid], export.generation, Timestamp::now());
+        let merged = export.conditions.merge(updates, export.generation, Timestamp::now());
         self.set_conditions(export, merged).await
     }
 
-    /// Takes our condition off an export that is no longer ours, so that its new controller may write.
-    async fn give_up(&self, export: Option<&Cached<ServiceExport>>) -> anyhow::Result<()> {
-        let Some(export) = export else { return Ok(()) };
-        self.set_conditions(export, CONTROLLER.without_ours(&export.conditions)).await
+    /// Takes our conditions off an export that is no longer ours, so that its new controller may write.
+    async fn give_up(&self, key: &ObjectKey) -> anyhow::Result<Action> {
+        if let Some(export) = self.exports.get(key)? {
+            self.set_conditions(&export, CONTROLLER.without_ours(&export.conditions)).await?;
+        }
+        Ok(Action::AwaitChange)
     }
 
     async fn set_conditions(
@@ -198,6 +240,21 @@ impl Exporter {
         let change = conditions.map(|conditions| Change::conditions(&export.target, &conditions));
         self.member.writer.apply_in_order(&self.exports, Vec::from_iter(change)).await
     }
+}
+
+/// What the leader has under the names of the two exports of the Service `key`.
+fn on_leader(leader: &Leader, key: &ObjectKey) -> anyhow::Result<[Option<Arc<Cached<Export>>>; 2]> {
+    let [service, endpoints] = plan::subjects(key).map(|subject| {
+        leader.exports.get(&leader.export_key(&plan::export_name(&leader.route, &subject)))
+    });
+    Ok([service?, endpoints?])
+}
+
+/// A pod's name under a headless Service has its member's ID as one label.
+fn unnamed_pods(cluster: &str) -> Option<Warning> {
+    let why =
+        "the Service is exported without names for its pods, since this member's ID has a dot";
+    cluster.contains('.').then(|| Warning::new("FieldNotSupported", why))
 }
 
 fn too_large(why: &str) -> Warning {

@@ -1,13 +1,13 @@
 //! The changes to a Service's two exports on the leader.
 
-use antrea_mc_api::exchange::{Payload, ResourceKind, Subject};
-use antrea_mc_api::subsets::Subsets;
+use antrea_mc_api::exchange::{ResourceKind, Subject};
 use mc_core::{ObjectKey, Warning};
 use mc_runtime::cache::Cached;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
 use crate::leader::{Export, Route};
+use crate::local_exports::DesiredExport;
 
 pub(super) struct Plan {
     pub changes: Vec<Change>,
@@ -28,25 +28,22 @@ pub(super) fn export_name(route: &Route, subject: &Subject) -> String {
     format!("{}-{}", route.cluster, subject.import_name())
 }
 
-/// `ports` is the Service's `spec.ports` as JSON. `current` has the existing export, if any, under
-/// the name of each of the [`subjects`].
+/// `current` has the existing export, if any, under the name of each of the [`subjects`].
 pub(super) fn plan(
     route: &Route,
     key: &ObjectKey,
-    (ports, subsets): (&str, Subsets),
+    DesiredExport { service_ports: ports, spec, subsets, .. }: &DesiredExport,
     current: [Option<&Cached<Export>>; 2],
 ) -> Plan {
     let mut plan = Plan { changes: Vec::new(), outcome: Ok(()) };
-    let payload = Payload::Endpoints(subsets);
+    let subsets = subsets.of_cluster(route.cluster.parse().ok().as_ref());
     for (subject, current) in subjects(key).into_iter().zip(current) {
         let is_service = subject.resource_kind == ResourceKind::Service;
-        let content = || match &payload {
-            Payload::Endpoints(subsets) if !is_service => {
-                ("endpoints", Value::from_iter([("subsets", subsets.to_json())]))
-            }
-            _ => {
-                let ports: Value = serde_json::from_str(ports).unwrap_or_default();
-                ("service", json!({"serviceSpec": {"ports": ports}}))
+        let content = || match is_service {
+            false => ("endpoints", Value::from_iter([("subsets", subsets.to_json())])),
+            true => {
+                let ports = serde_json::from_str(ports).unwrap_or_default();
+                ("service", json!({"serviceSpec": spec.to_export(ports, current.is_some())}))
             }
         };
         let Some(current) = current else {
@@ -69,8 +66,10 @@ pub(super) fn plan(
             let why = format!("the leader refuses it: {why}");
             plan.outcome = Err(Warning::new("ExportRejected", why));
         }
-        let is_current =
-            if is_service { current.service_ports == ports } else { current.carries(&payload) };
+        let is_current = match is_service {
+            true => current.service_ports == *ports && current.service() == Some(spec),
+            false => current.subsets() == Some(&subsets),
+        };
         if !is_current {
             let patch = Value::from_iter([("spec", Value::from_iter([content()]))]);
             plan.changes.push(Change::Patch(current.target.clone(), patch));

@@ -1,9 +1,11 @@
 //! What becomes of each kind of import. Nothing here makes a call.
 
 pub(super) mod cluster;
+pub(super) mod endpoints;
 pub(super) mod identity;
 pub(super) mod policy;
 pub(super) mod service;
+pub(super) mod service_import;
 pub(super) mod slices;
 #[cfg(test)]
 mod tests;

@@ -1,13 +1,14 @@
-//! An imported Service, `antrea-mc-<name>`, and the ServiceImport `<name>`.
+//! An imported Service, `antrea-mc-<name>`.
 //!
-//! The slices and the ServiceImport need the uid and the IP of the Service, so they are planned
+//! Its slices and the ServiceImport need the uid and the IP of the Service, so they are planned
 //! after that has been written.
 
 use std::sync::Arc;
 
-use antrea_mc_api::exchange::{ExchangeResource, IMPORT_PREFIX, Payload, ResourceKind};
+use antrea_mc_api::exchange::{ExchangeResource, IMPORT_PREFIX, ResourceKind};
+use antrea_mc_api::service::ServiceSpec;
 use antrea_mc_api::subsets::ports_json;
-use mc_core::model::Port;
+use mc_core::derived::Routing;
 use mc_core::{ObjectKey, names};
 use mc_runtime::cache::Cached;
 use mc_runtime::writer::Change;
@@ -28,8 +29,8 @@ pub(in crate::import) struct Current {
 pub(in crate::import) enum Plan<'a> {
     /// The Service is not imported, and there is nothing to do beyond these steps.
     Done(Vec<Step>),
-    /// It is imported with `ports`, after `steps` and then `change` to the Service itself.
-    Import { steps: Vec<Step>, change: Option<Change>, ports: &'a [Port] },
+    /// It is imported with `spec`, after `steps` and then `change` to the Service itself.
+    Import { steps: Vec<Step>, change: Option<Change>, spec: &'a ServiceSpec },
 }
 
 pub(in crate::import) fn plan<'a>(
@@ -42,7 +43,8 @@ pub(in crate::import) fn plan<'a>(
     let our_slices = current.slices.iter().filter(|slice| slice.is_ours);
     let slice_removals = our_slices.map(|slice| Kind::Slice.delete(slice));
     let Some(import) = import else {
-        let service_import = current.service_import.as_deref().filter(|it| is_ours(it, service));
+        let service_import =
+            current.service_import.as_deref().filter(|it| it.is_ours(service.map(|it| &it.value)));
         let endpoints = current.endpoints.as_deref().filter(|endpoints| endpoints.is_ours);
         // The Service goes last, since it is the proof that the others are ours.
         let mut steps = Vec::from_iter(service_import.map(|it| Kind::ServiceImport.delete(it)));
@@ -51,7 +53,7 @@ pub(in crate::import) fn plan<'a>(
         steps.extend(service.filter(|it| it.is_ours).map(|it| Kind::Service.delete(it)));
         return Plan::Done(steps);
     };
-    let Ok(Payload::Ports(ports)) = &import.payload else {
+    let Some(spec) = import.service() else {
         return Plan::Done(malformed(ResourceKind::Service, &import.payload));
     };
     let key = exported.sibling(format!("{IMPORT_PREFIX}{}", exported.name));
@@ -67,58 +69,70 @@ pub(in crate::import) fn plan<'a>(
         return Plan::Done(slice_removals.chain([skip(why)]).collect());
     }
 
-    let change = match service {
-        None => Some(Change::Create(marked("Service", &key, &json!({"ports": ports_json(ports)})))),
-        Some(service) if service.is_plain && service.ports == *ports => None,
+    let is_new = service.is_none() || current.slices.is_empty();
+    let mut steps = Vec::from_iter(is_new.then_some(Step::AwaitHeartbeat));
+    if let Some(old) = service.filter(|service| !can_become(service, spec)) {
+        // Antrea's ServiceImport could not be told from another controller's once the IP is gone.
+        let unmarked =
+            current.service_import.as_deref().filter(|it| !it.is_marked && it.is_ours(Some(old)));
+        steps.extend(unmarked.map(|it| Kind::ServiceImport.delete(it)));
+        steps.push(Kind::Service.delete(old));
+    }
+    let change = match service.filter(|service| can_become(service, spec)) {
+        None => Some(Change::Create(marked("Service", &key, &new_spec(spec)))),
         Some(service) => {
-            let mut spec = json!({"type": "ClusterIP", "selector": null, "externalName": null});
-            spec["ports"] = ports_json(ports);
-            Some(Change::Patch(service.target.clone(), marking(&spec)))
+            patch(service, spec).map(|it| Change::Patch(service.target.clone(), marking(&it)))
         }
     };
-    let is_new = service.is_none() || current.slices.is_empty();
-    Plan::Import { steps: Vec::from_iter(is_new.then_some(Step::AwaitHeartbeat)), change, ports }
+    Plan::Import { steps, change, spec }
 }
 
-pub(in crate::import) fn plan_service_import(
-    exported: &ObjectKey,
-    service: &Cached<Service>,
-    ports: &[Port],
-    current: Option<&Cached<ServiceImport>>,
-) -> Option<Step> {
-    let spec = json!({"type": "ClusterSetIP", "ips": [service.ip], "ports": ports_json(ports)});
-    let Some(current) = current else {
-        let change = Change::Create(marked("ServiceImport", exported, &spec));
-        return Some(Step::Write(Kind::ServiceImport, change));
-    };
-    if !is_ours(current, Some(service)) {
-        let why = format!(
-            "another controller has the ServiceImport {exported}, so there is only the Service {}",
-            service.target.key
-        );
-        return Some(Step::Skip(ResourceKind::Service, why));
+/// Neither a Service's being headless nor its first family can change.
+fn can_become(service: &Service, spec: &ServiceSpec) -> bool {
+    let has_family = spec.families.iter().any(|family| service.families.contains(family));
+    service.is_headless == spec.is_headless() && (has_family || service.ips.is_empty())
+}
+
+fn new_spec(spec: &ServiceSpec) -> Value {
+    let ServiceSpec { ports, service_type, families, .. } = spec.clone();
+    json!(
+        Routing { service_type, ports, families, affinity: spec.affinity(), ..Routing::default() }
+            .spec()
+    )
+}
+
+/// A family that is no longer exported stays, since clients may still have its IP.
+fn patch(service: &Service, spec: &ServiceSpec) -> Option<Value> {
+    let (affinity, must_widen) =
+        (spec.affinity(), service.is_single_stack && spec.families.len() > 1);
+    if service.is_plain
+        && service.ports == spec.ports
+        && service.affinity == affinity
+        && !must_widen
+    {
+        return None;
     }
-    let is_current = current.is_marked
-        && !current.is_headless
-        && current.ips == [&*service.ip]
-        && current.ports == ports;
-    let change = Change::Patch(current.target.clone(), marking(&spec));
-    (!is_current).then_some(Step::Write(Kind::ServiceImport, change))
-}
-
-/// Antrea's controller does not annotate its ServiceImports, so they are known by the Service's IP.
-fn is_ours(import: &ServiceImport, service: Option<&Cached<Service>>) -> bool {
-    import.is_marked
-        || service.is_some_and(|service| service.is_ours && import.ips == [&*service.ip])
+    let mut patch = json!({
+        "type": "ClusterIP",
+        "selector": null,
+        "externalName": null,
+        "ports": ports_json(&spec.ports),
+        "sessionAffinity": affinity.as_str(),
+        "sessionAffinityConfig": affinity.config(),
+    });
+    if must_widen {
+        patch["ipFamilyPolicy"] = "PreferDualStack".into();
+    }
+    Some(patch)
 }
 
 /// The patch that gives an object `spec` and our annotation.
-fn marking(spec: &Value) -> Value {
+pub(super) fn marking(spec: &Value) -> Value {
     json!({"metadata": {"annotations": {IMPORTED_SERVICE: "true"}}, "spec": spec})
 }
 
 /// A new object with `spec` and our annotation.
-fn marked(kind: &str, key: &ObjectKey, spec: &Value) -> Value {
+pub(super) fn marked(kind: &str, key: &ObjectKey, spec: &Value) -> Value {
     let mut object = marking(spec);
     object["kind"] = kind.into();
     object["metadata"]["namespace"] = json!(key.namespace);

@@ -1,9 +1,6 @@
-//! The EndpointSlices of an imported Service.
+//! The EndpointSlices of an imported Service. Each has the endpoints of one member.
 
-use std::net::IpAddr;
-use std::sync::Arc;
-
-use antrea_mc_api::subsets::Subsets;
+use mc_core::model::{Backend, ClusterId, Port};
 use mc_core::slices::SliceContent;
 use mc_core::{ObjectKey, labels};
 use mc_runtime::cache::Cached;
@@ -11,44 +8,51 @@ use mc_runtime::slices::slice_changes;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
+use super::endpoints::OfMember;
 use super::service::Current;
 use super::{Kind, Step};
-use crate::watched::own_endpoints::{Addresses, OWN_ADDRESSES, Own};
 use crate::watched::{MANAGER, SKIP_MIRROR, Service, Slice};
 
-/// `imported` are the endpoints that the leader lists, and `own` those of this cluster.
+/// `desired` has each member's endpoints, in the order in which to write them.
 pub(in crate::import) fn plan<'a>(
+    exported: &'a ObjectKey,
     service: &'a Cached<Service>,
     current: &'a Current,
-    imported: &Subsets,
-    own: &Own,
+    desired: Vec<OfMember>,
 ) -> Box<dyn Iterator<Item = Step> + Send + 'a> {
-    let ours = Addresses::from_iter(own.current.addresses().chain(own.marked.iter().copied()));
-    let ours = Arc::new(ours);
-    let own_in = move |content: &SliceContent| {
-        let all = content.backends.iter().map(|backend| backend.address.ip());
-        Vec::from_iter(all.filter(|ip| ours.contains(ip)))
-    };
-    let own_in_new = own_in.clone();
-    let build = move |content: &SliceContent| {
-        let mut slice = new_slice(service, content);
-        if let Some(list) = listed(&own_in_new(content)) {
-            slice["metadata"]["annotations"] = json!({OWN_ADDRESSES: list});
-        }
-        slice
-    };
-    let metadata = move |slice: &Slice, content: &SliceContent| {
-        let own = own_in(content);
-        (own != slice.own).then(|| json!({"annotations": {OWN_ADDRESSES: listed(&own)}}))
-    };
+    // DNS would mix our slices into a ServiceImport of another controller.
+    let is_labelled = current.service_import.as_ref().is_none_or(|it| it.is_ours(Some(service)));
+    let import = is_labelled.then_some(&*exported.name);
     // The slices of an earlier Service of this name are about to be garbage-collected. A slice with
     // no owner has been restored from a backup, and is adopted.
-    let (usable, doomed): (Vec<&Cached<Slice>>, Vec<_>) = (current.slices.iter().map(|it| &**it))
-        .filter(|slice| slice.is_ours)
-        .partition(|slice| slice.owner_uid.is_empty() || slice.owner_uid == service.target.uid);
-    let changes =
-        slice_changes(&usable, &own.merge_with_import(imported).backends(), build, metadata);
-    let mut last = Vec::from_iter(doomed.into_iter().map(|slice| Kind::Slice.delete(slice)));
+    let ours = current.slices.iter().map(|it| &**it).filter(|it| it.is_ours);
+    let (usable, mut unclaimed): (Vec<&Cached<Slice>>, Vec<_>) =
+        ours.partition(|it| it.owner_uid.is_empty() || it.owner_uid == service.target.uid);
+    let mut members = Vec::from_iter(desired.into_iter().map(|member| (member, Vec::new())));
+    for slice in usable {
+        let by_label = members.iter().position(|((cluster, _), _)| *cluster == slice.cluster);
+        match by_label
+            .or_else(|| members.iter().position(|((_, its), _)| shares_address(slice, its)))
+        {
+            Some(at) => members[at].1.push(slice),
+            None => unclaimed.push(slice),
+        }
+    }
+    // A slice that changes hands may have other members' endpoints, whose slices must exist first.
+    members.sort_by_key(|((cluster, _), slices)| slices.iter().any(|it| it.cluster != *cluster));
+    let mut changes: Vec<Box<dyn Iterator<Item = Change> + Send>> = Vec::new();
+    for ((cluster, endpoints), usable) in members {
+        let source = cluster.clone();
+        let build =
+            move |content: &SliceContent| new_slice(service, import, cluster.as_ref(), content);
+        let metadata = move |slice: &Slice, _: &SliceContent| {
+            let labels = json!({labels::IMPORT_NAME: import, labels::SOURCE_CLUSTER: source.as_ref().map(ClusterId::as_str)});
+            (slice.is_labelled != is_labelled || slice.cluster != source)
+                .then(|| json!({"labels": labels}))
+        };
+        changes.push(slice_changes(&usable, &endpoints, build, metadata));
+    }
+    let mut last = Vec::from_iter(unclaimed.into_iter().map(|slice| Kind::Slice.delete(slice)));
 
     // The slices that mirror Antrea's Endpoints may go only once ours exist. The Endpoints are
     // emptied too, so any addresses that they have later are fresh ones from Antrea's controller.
@@ -56,20 +60,34 @@ pub(in crate::import) fn plan<'a>(
         let patch = json!({"metadata": {"labels": {SKIP_MIRROR: "true"}}, "subsets": null});
         last.push(Step::Write(Kind::Endpoints, Change::Patch(old.target.clone(), patch)));
     }
-    Box::new(changes.map(|change| Step::Write(Kind::Slice, change)).chain(last))
+    Box::new(
+        changes.into_iter().flatten().map(|change| Step::Write(Kind::Slice, change)).chain(last),
+    )
 }
 
-fn listed(own: &[IpAddr]) -> Option<String> {
-    (!own.is_empty()).then(|| Vec::from_iter(own.iter().map(IpAddr::to_string)).join(","))
+fn shares_address(slice: &Slice, endpoints: &[(Backend, Port)]) -> bool {
+    let first = slice.content.as_ref().and_then(|content| content.backends.first());
+    first.is_some_and(|first| endpoints.iter().any(|(it, _)| it.address == first.address))
 }
 
-fn new_slice(service: &Cached<Service>, content: &SliceContent) -> Value {
+fn new_slice(
+    service: &Cached<Service>,
+    import: Option<&str>,
+    cluster: Option<&ClusterId>,
+    content: &SliceContent,
+) -> Value {
     let ObjectKey { namespace, name } = &service.target.key;
+    let labels = [
+        (labels::SERVICE_NAME, Some(&**name)),
+        (labels::MANAGED_BY, Some(MANAGER)),
+        (labels::IMPORT_NAME, import),
+        (labels::SOURCE_CLUSTER, cluster.map(ClusterId::as_str)),
+    ];
     let mut slice = json!(content.to_slice(Default::default(), None));
     slice["metadata"] = json!({
         "namespace": namespace,
         "generateName": format!("{name}-"),
-        "labels": {labels::SERVICE_NAME: name, labels::MANAGED_BY: MANAGER},
+        "labels": Value::from_iter(labels.into_iter().filter_map(|(key, value)| Some((key, value?)))),
         "ownerReferences": [{"apiVersion": "v1", "kind": "Service", "name": name, "uid": service.target.uid, "controller": true}],
     });
     slice

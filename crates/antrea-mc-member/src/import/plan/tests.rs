@@ -6,16 +6,18 @@ use antrea_mc_api::exchange::ExchangeResource;
 use antrea_mc_api::label;
 use antrea_mc_api::subsets::Subsets;
 use mc_core::ObjectKey;
-use mc_core::model::{Port, Protocol};
+use mc_core::api::ServiceImportSpec;
+use mc_core::locality::ClusterAffinity;
+use mc_core::model::{IpFamily, Port, Protocol};
 use mc_core::slices::{Backend, SliceContent};
 use mc_runtime::cache::{Cached, Meta, ObjectVersion};
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
+use super::endpoints::Own;
 use super::identity::SameId;
 use super::service::{Current, Plan};
 use super::*;
-use crate::watched::own_endpoints::Own;
 use crate::watched::{Endpoints, Identity, Import, Policy, Service, ServiceImport, Slice};
 
 fn cached<P>(name: &str, value: P) -> Arc<Cached<P>> {
@@ -46,16 +48,36 @@ fn ports() -> Vec<Port> {
 }
 
 fn service(is_ours: bool) -> Arc<Cached<Service>> {
-    let (ip, is_plain) = ("10.96.0.9".to_owned(), true);
+    let (ips, families) = (vec!["10.96.0.9".to_owned()], vec![IpFamily::V4]);
     let ports = Vec::from_iter(ports().into_iter().map(|port| port.with_target(None)));
-    cached("antrea-mc-web", Service { is_ours, is_held: false, is_plain, ip, ports })
+    cached(
+        "antrea-mc-web",
+        Service {
+            is_ours,
+            is_plain: true,
+            is_single_stack: true,
+            ips,
+            families,
+            ports,
+            ..Service::default()
+        },
+    )
 }
 
 fn slice(owner_uid: &str, ip: &str) -> Arc<Cached<Slice>> {
     let backends = vec![Backend::ready(ip.parse().unwrap())];
     let content = SliceContent { family: backends[0].address.family(), ports: ports(), backends };
     let owner_uid = owner_uid.to_owned();
-    cached("a", Slice { is_ours: true, owner_uid, content: Some(content), own: Vec::new() })
+    cached(
+        "a",
+        Slice {
+            is_ours: true,
+            owner_uid,
+            content: Some(content),
+            cluster: None,
+            is_labelled: true,
+        },
+    )
 }
 
 #[test]
@@ -64,15 +86,12 @@ fn a_service_is_imported_only_under_names_that_are_free() {
     let spec =
         json!({"kind": "ServiceImport", "namespace": "shop", "name": "web", "serviceImport": spec});
     let import = import("shop-web-service", &spec);
-    let mut ours = Arc::unwrap_or_clone(service(true));
-    let Ok(Payload::Ports(imported)) = &import.payload else { panic!("{import:?}") };
-    ours.value.ports.clone_from(imported);
     let unmarked = |ip: &str| {
-        let (ips, ports) = (vec![ip.to_owned()], Vec::new());
-        Some(cached("web", ServiceImport { is_marked: false, is_headless: false, ips, ports }))
+        let spec = Some(ServiceImportSpec { ips: vec![ip.to_owned()], ..Default::default() });
+        Some(cached("web", ServiceImport { spec, ..ServiceImport::default() }))
     };
     let whole = Current {
-        service: Some(Arc::new(ours)),
+        service: Some(service(true)),
         service_import: unmarked("10.96.0.9"),
         endpoints: None,
         slices: vec![slice("antrea-mc-web", "10.1.0.1")],
@@ -89,22 +108,73 @@ fn a_service_is_imported_only_under_names_that_are_free() {
         (false, true, &others_import, "delete Slice, delete Service"),
         (false, true, &strangers, "delete Slice"),
     ] {
-        let (key, import) = (ObjectKey::new("shop", "web"), is_exported.then_some(&import));
-        let steps = match service::plan(&key, import, has_namespace, current) {
-            Plan::Done(steps) => steps,
-            Plan::Import { steps, change, .. } => {
-                steps.into_iter().chain(change.map(|it| Step::Write(Kind::Service, it))).collect()
-            }
-        };
-        assert_eq!(describe(steps), expected);
+        assert_eq!(service_steps(is_exported.then_some(&import), has_namespace, current), expected);
+    }
+}
+
+fn service_steps(
+    import: Option<&ExchangeResource>,
+    has_namespace: bool,
+    current: &Current,
+) -> String {
+    describe(match service::plan(&ObjectKey::new("shop", "web"), import, has_namespace, current) {
+        Plan::Done(steps) => steps,
+        Plan::Import { steps, change, .. } => {
+            steps.into_iter().chain(change.map(|it| Step::Write(Kind::Service, it))).collect()
+        }
+    })
+}
+
+#[test]
+fn a_service_is_recreated_only_if_its_ip_is_of_no_use() {
+    let slices = vec![slice("antrea-mc-web", "10.1.0.1")];
+    let current = Current { service: Some(service(true)), slices, ..Current::default() };
+    for (field, value, expected) in [
+        ("ipFamilies", json!(["IPv4"]), ""),
+        ("ipFamilies", json!(["IPv6", "IPv4"]), "patch Service"),
+        ("ipFamilies", json!(["IPv6"]), "delete Service, create Service"),
+        ("sessionAffinity", json!("ClientIP"), "patch Service"),
+        ("type", json!("Headless"), "delete Service, create Service"),
+    ] {
+        let spec = json!({"spec": {"ports": [{"port": 80}], field: value}});
+        let spec = json!({"kind": "ServiceImport", "namespace": "shop", "name": "web", "serviceImport": spec});
+        assert_eq!(service_steps(Some(&import("web", &spec)), true, &current), expected, "{spec}");
+    }
+}
+
+fn subsets(cluster: Option<&str>, ips: &[&str]) -> Subsets {
+    let backends = ips.iter().map(|ip| Backend::ready(ip.parse().unwrap()));
+    Subsets::of_backends(cluster.map(|id| id.parse().unwrap()).as_ref(), &ports(), backends)
+}
+
+#[test]
+fn own_endpoints_come_from_the_service_and_no_others_from_its_range() {
+    let own = Own {
+        cluster: "east".parse().unwrap(),
+        current: Some(subsets(None, &["10.96.0.2"])),
+        known: ["10.96.0.1".parse().unwrap()].into(),
+        affinity: ClusterAffinity::Unset,
+        service_cidr: "10.96.0.0/16".parse().ok(),
+    };
+    let (east, west) =
+        (subsets(Some("east"), &["10.96.0.2"]), subsets(Some("west"), &["10.97.0.1"]));
+    for (listed, has_overlap) in [
+        (subsets(Some("east"), &["10.96.0.7"]), false),
+        (subsets(None, &["10.96.0.1"]), false),
+        (subsets(Some("north"), &["10.96.0.1"]), true),
+        (subsets(Some("north"), &["fd00::1"]), false),
+    ] {
+        let desired = own.merge(&Subsets::union([listed, west.clone()]), &service(true));
+        assert_eq!(
+            (desired.subsets, desired.has_overlap),
+            (Subsets::union([east.clone(), west.clone()]), has_overlap)
+        );
     }
 }
 
 #[test]
 fn slices_are_adopted_or_replaced_before_antreas_endpoints_are_emptied() {
-    let imported: Subsets = [(ports(), ["10.1.0.1".parse().unwrap()])].into_iter().collect();
-    let (current, marked, outdated) = Default::default();
-    let own = Own { current, marked, outdated, is_leader_away: false };
+    let (key, service) = (ObjectKey::new("shop", "web"), service(true));
     let antreas =
         cached("antrea-mc-web", Endpoints { is_ours: true, is_mirrored: true, is_empty: false });
     for (slices, endpoints, expected) in [
@@ -115,7 +185,15 @@ fn slices_are_adopted_or_replaced_before_antreas_endpoints_are_emptied() {
         (Vec::new(), Some(antreas), "create Slice, patch Endpoints"),
     ] {
         let current = Current { slices, endpoints, ..Current::default() };
-        assert_eq!(describe(slices::plan(&service(true), &current, &imported, &own)), expected);
+        assert_eq!(
+            describe(slices::plan(
+                &key,
+                &service,
+                &current,
+                Vec::from_iter(subsets(None, &["10.1.0.1"]).backends())
+            )),
+            expected
+        );
     }
 }
 

@@ -34,7 +34,7 @@ fn plan_for(addresses: Option<&[&str]>, current: &Instances) -> Plan {
         export_uid: Some("uid-east"),
         offer: offer.as_ref(),
     };
-    plan(&desired, &former_ids(&desired, current), current)
+    plan(&desired, &former_ids(&desired, current), current, false)
 }
 
 fn after(plan: &Plan, mut instances: Instances) -> Instances {

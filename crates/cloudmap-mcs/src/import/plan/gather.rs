@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use mc_core::ObjectKey;
-use mc_core::model::{ClusterId, Identity, Service};
+use mc_core::model::{Backend, ClusterId, Identity, Service};
 use tokio::time::Instant;
 
 use super::last_known::Objects;
@@ -234,9 +234,10 @@ fn lacks_endpoints(part: &[&Instance]) -> bool {
 fn shows_pods(objects: &Objects, identity: &Identity, own: &Instances) -> bool {
     let contents =
         objects.slices_of(identity.cluster.as_str()).filter_map(|it| it.content.as_ref());
-    let shown: BTreeSet<_> = contents.flat_map(|content| &content.backends).collect();
+    let backends = contents.flat_map(|content| &content.backends);
+    let shown: BTreeSet<_> = backends.map(Backend::as_exported).collect();
     let pods = own.values().filter_map(|instance| match instance {
-        Instance::Endpoint(endpoint, _) => Some(&endpoint.backend),
+        Instance::Endpoint(endpoint, _) => Some(endpoint.backend.clone()),
         _ => None,
     });
     shown == pods.collect()

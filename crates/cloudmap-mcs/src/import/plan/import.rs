@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
-use mc_core::api::{ClusterStatus, ServiceImportSpec};
+use mc_core::api::ServiceImportSpec;
 use mc_core::conditions::ConditionUpdate;
-use mc_core::model::{ClusterId, ServiceType, Source, TrafficPolicy};
-use mc_core::{derived, labels};
+use mc_core::export::READY;
+use mc_core::locality::ClusterAffinity;
+use mc_core::model::{ClusterId, ServiceType, Source};
+use mc_core::{derived, import, labels};
 use mc_runtime::cache::Cached;
 use mc_runtime::writer::{Change, Rejection};
 use serde_json::{Value, json};
@@ -15,11 +17,6 @@ use super::{DesiredImport, Role, ServicePlan};
 use crate::import::exported_keys::Exported;
 use crate::import::watched::Import;
 use crate::labels::{RELEASE, SOURCES};
-
-pub(crate) const READY: &str = "Ready";
-
-pub(in crate::import) const CUT_OFF: &str = "the export has internalTrafficPolicy: Local and no pod in this cluster, so clients here \
-     reach nothing; set it to Cluster";
 
 /// What the import says about its derived Services.
 pub(in crate::import) struct ImportStatus<'a> {
@@ -30,8 +27,8 @@ pub(in crate::import) struct ImportStatus<'a> {
     pub unlisted_ips: usize,
     /// The clusters that have no family in common with their Service.
     pub unreachable: Vec<&'a Source<'a>>,
-    /// The traffic policy allows only pods of this cluster, and all are in others.
-    pub cut_off: bool,
+    /// The Service that routes to every exporting cluster, if one does.
+    backend: Option<String>,
 }
 
 impl DesiredImport<'_> {
@@ -63,6 +60,14 @@ impl DesiredImport<'_> {
         if service_plans.iter().any(has_pods) {
             service_plans.retain(has_pods);
         }
+        let is_own =
+            |service_plan: &&ServicePlan| service_plan.role.cluster() == Some(self.own_cluster);
+        if self.affinity == ClusterAffinity::Local
+            && self.has_own_ready()
+            && service_plans.iter().any(is_own)
+        {
+            service_plans.retain(is_own);
+        }
         let mut ips: Vec<_> =
             service_plans.iter().flat_map(|service_plan| service_plan.ips()).cloned().collect();
         if !self.single_ip {
@@ -70,18 +75,10 @@ impl DesiredImport<'_> {
         }
         let most = self.schema.most_ips.unwrap_or(usize::MAX).min(ips.len());
         let unlisted_ips = ips.split_off(most).len();
-        let is_local =
-            self.service.settings.is_some_and(|s| s.traffic_policy == TrafficPolicy::Local);
-        let with_pods = self.service.sources.iter().filter(|source| !source.endpoints.is_empty());
-        let all_remote =
-            with_pods.map(|source| source.cluster != self.own_cluster).min() == Some(true);
-        ImportStatus {
-            names,
-            ips,
-            unlisted_ips,
-            unreachable,
-            cut_off: self.single_ip && is_local && all_remote,
-        }
+        let mut services = BTreeSet::from_iter(names.values().cloned());
+        let has_one = services.len() == 1 && self.service.service_type == ServiceType::ClusterSetIP;
+        let backend = services.pop_first().filter(|_| has_one && self.names_backend);
+        ImportStatus { names, ips, unlisted_ips, unreachable, backend }
     }
 
     pub(in crate::import) fn create_import(&self, import_status: &ImportStatus) -> Change {
@@ -93,6 +90,9 @@ impl DesiredImport<'_> {
         );
         if let Some(sources) = self.sources.annotation() {
             import["metadata"]["annotations"][SOURCES] = sources.into();
+        }
+        if let Some(backend) = &import_status.backend {
+            import["metadata"]["annotations"][labels::DERIVED_SERVICE] = json!(backend);
         }
         if let Some(spec) = import["spec"].as_object_mut() {
             spec.retain(|field, _| self.schema.keeps(field));
@@ -114,6 +114,10 @@ impl DesiredImport<'_> {
         if !import.annotation.as_deref().is_some_and(|old| same_entries(old, &annotation)) {
             patch["metadata"]["annotations"][labels::DERIVED_SERVICE_ANNOTATION] =
                 annotation.into();
+        }
+        if import.backend != import_status.backend {
+            patch["metadata"]["annotations"][labels::DERIVED_SERVICE] =
+                json!(import_status.backend);
         }
         if self.sources != import.sources {
             patch["metadata"]["annotations"][SOURCES] = json!(self.sources.annotation());
@@ -140,18 +144,9 @@ impl DesiredImport<'_> {
         ready: Option<ConditionUpdate>,
         now: Timestamp,
     ) -> Option<Change> {
-        let mut status = Value::Null;
-        if !import.clusters.iter().eq(import_status.names.keys().map(ClusterId::as_str)) {
-            let clusters =
-                import_status.names.keys().map(|id| ClusterStatus { cluster: id.to_string() });
-            status["clusters"] = json!(Vec::from_iter(clusters));
-        }
-        if let Some(ready) = ready.filter(|_| self.schema.has_conditions)
-            && let Some(conditions) = import.conditions.merge(&[ready], None, now)
-        {
-            status["conditions"] = json!(conditions);
-        }
-        (!status.is_null()).then(|| Change::PatchStatus(import.target.clone(), status))
+        let clusters = Vec::from_iter(import_status.names.keys().map(ClusterId::as_str));
+        let patch = import.status.patch(self.schema, &clusters, ready, now)?;
+        Some(Change::PatchStatus(import.target.clone(), patch))
     }
 
     /// The Ready condition, given the first `failure` to write a derived object.
@@ -171,17 +166,17 @@ impl DesiredImport<'_> {
                 "this cluster lacks the IP family of every export; export one that it has"
                     .to_owned(),
             ),
-            None if import_status.cut_off => ("Pending", CUT_OFF.to_owned()),
             None => {
                 let dropped = self.dropped.iter().map(|id| {
-                    format!("; {id}'s heartbeat has stopped, so its endpoints are dropped")
+                    format!("{id}'s heartbeat has stopped, so its endpoints are dropped")
                 });
-                let held = self.sources.hold_note(self.key).map(|note| format!("; {note}"));
-                let remarks = String::from_iter(dropped.chain(held));
-                (READY, format!("the service is imported{remarks}"))
+                let remarks = Vec::from_iter(dropped.chain(self.sources.hold_note(self.key)));
+                let silent = Vec::from_iter(self.silent.iter().map(|id| id.as_str()));
+                let silent = (!silent.is_empty()).then(|| import::only_silent(&silent));
+                return import::ready(self.has_ready(), self.outage.clone().or(silent), &remarks);
             }
         };
-        ConditionUpdate::new(READY, reason == READY, reason, message)
+        ConditionUpdate::new(READY, false, reason, message)
     }
 
     fn exported(&self) -> Exported {

@@ -43,13 +43,15 @@ impl Objects<'_> {
         let before = service.endpoints.len();
         let slices = self.slices_of(cluster).filter(|slice| slice.service == name);
         for content in slices.filter_map(|slice| slice.content.as_ref()) {
-            for port in &content.ports {
-                let Some(service_port) = ports.iter().find(|own| own.name == port.name) else {
+            let none = content.ports.is_empty().then_some(Port::NONE);
+            for port in content.ports.iter().chain(&none) {
+                let Some(service_port) = none.iter().chain(ports).find(|own| own.name == port.name)
+                else {
                     continue;
                 };
                 service.endpoints.extend(content.backends.iter().map(|backend| Endpoint {
                     owner: owner.clone(),
-                    backend: backend.clone(),
+                    backend: backend.as_exported(),
                     endpoint_port: port.bare(),
                     service_port: exported(service_port).with_app_protocol(None),
                     service_type,

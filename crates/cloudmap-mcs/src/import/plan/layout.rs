@@ -2,11 +2,11 @@
 
 use clap::ValueEnum;
 use mc_core::derived::{derived_name, fallback_name};
+use mc_core::import::Schema;
 use mc_core::model::{ClusterId, IpFamily, ServiceType, Source};
 use mc_runtime::cache::Cached;
 
 use super::DesiredImport;
-use crate::import::schema::Schema;
 use crate::import::watched::Derived;
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]

@@ -18,17 +18,18 @@ use std::sync::Arc;
 
 use mc_core::ObjectKey;
 use mc_core::conflict::{self, Resolved};
+use mc_core::import::Schema;
+use mc_core::liveness::drops_silent;
+use mc_core::locality::ClusterAffinity;
 use mc_core::model::{ClusterId, ServiceType, Source};
 use mc_runtime::cache::Cached;
 use mc_runtime::writer::Change;
 
 pub(super) use self::gather::{Absence, Gap, Gathered, Input};
-pub(crate) use self::import::READY;
-pub(super) use self::import::{CUT_OFF, ImportStatus};
+pub(super) use self::import::ImportStatus;
 pub(super) use self::last_known::Objects;
 pub(crate) use self::layout::Layout;
 pub(super) use self::layout::{Role, ServicePlan};
-use super::schema::Schema;
 use super::sources::Sources;
 use super::watched::{Derived, Import, Slice};
 
@@ -38,6 +39,15 @@ pub(super) struct DesiredImport<'a> {
     pub service: Resolved<'a>,
     /// The clusters whose endpoints are left out because their heartbeat has stopped.
     pub dropped: Vec<&'a ClusterId>,
+    /// The clusters whose heartbeat has stopped, and whose ready endpoints are all that there is.
+    pub silent: Vec<&'a ClusterId>,
+    /// Why what is known of the other clusters may be out of date.
+    pub outage: Option<String>,
+    pub affinity: ClusterAffinity,
+    /// Whether the slices of this cluster's own Service answer for it in DNS.
+    pub has_dns_labels: bool,
+    /// Whether the import names its Service for gateways, which AWS's controller would not keep up.
+    pub names_backend: bool,
     /// The desired sources annotation of the import.
     pub sources: Sources,
     /// The importing cluster.
@@ -101,6 +111,11 @@ impl<'a> DesiredImport<'a> {
             key,
             service,
             dropped: Vec::new(),
+            silent: Vec::new(),
+            outage: None,
+            affinity: ClusterAffinity::Unset,
+            has_dns_labels: false,
+            names_backend: false,
             sources: Sources::default(),
             own_cluster,
             schema,
@@ -108,12 +123,20 @@ impl<'a> DesiredImport<'a> {
         }
     }
 
+    pub(super) fn has_ready(&self) -> bool {
+        self.service.sources.iter().any(Source::has_ready)
+    }
+
+    fn has_own_ready(&self) -> bool {
+        self.service.sources.iter().any(|it| it.cluster == self.own_cluster && it.has_ready())
+    }
+
     /// Leaves out the endpoints of the clusters that are `silent`. Their exports still count in
     /// conflict resolution, or the type and ports would depend on each importer's own timer.
     pub(super) fn drop_endpoints(&mut self, silent: impl Fn(&ClusterId) -> bool) {
-        // A silent cluster's pods may well be running, and are better than none.
-        let serves = |source: &Source| source.endpoints.iter().any(|one| one.backend.ready);
-        if !self.service.sources.iter().any(|source| !silent(source.cluster) && serves(source)) {
+        let sources = &self.service.sources;
+        if !drops_silent(sources, |source| silent(source.cluster), Source::has_ready) {
+            self.silent = sources.iter().filter(|it| it.has_ready()).map(|it| it.cluster).collect();
             return;
         }
         for source in self

@@ -29,8 +29,9 @@ impl DesiredImport<'_> {
     fn routing(&self, role: Role) -> Routing {
         let service_type = self.service.service_type;
         let settings = self.service.settings.filter(|_| service_type != ServiceType::Headless);
-        // `Local` would cut off a Service that has only another cluster's pods.
-        let policy = settings.filter(|_| matches!(role, Role::Whole)).map(|s| s.traffic_policy);
+        // `Local` would cut off every client if all ready pods are in other clusters.
+        let has_own_pods = matches!(role, Role::Whole) && self.has_own_ready();
+        let policy = settings.filter(|_| has_own_pods).map(|s| s.traffic_policy);
         Routing {
             service_type,
             ports: self.ports(role),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use mc_core::derived::DerivedService;
 use mc_core::labels;
-use mc_core::model::{Endpoint, Port, Source};
+use mc_core::locality::Locality;
+use mc_core::model::{Endpoint, Port, ServiceType, Source};
 use mc_core::slices::{Backend, SliceContent};
 use mc_runtime::cache::{Cached, ObjectVersion};
 use mc_runtime::slices::slice_changes;
@@ -27,7 +28,7 @@ impl DesiredImport<'_> {
         let mut unclaimed: Vec<&Cached<Slice>> =
             slices.iter().map(|slice| &**slice).filter(|s| s.service == service.key.name).collect();
         let mut changes = Vec::new();
-        for source in self.sources_of(role) {
+        for (source, desired) in self.endpoints_of(role) {
             let is_usable = |slice: &mut &Cached<Slice>| {
                 // The garbage collector will take the slices of an earlier Service of this name.
                 let doomed = slice.owner_uid.as_ref().is_some_and(|uid| *uid != service.uid);
@@ -35,24 +36,48 @@ impl DesiredImport<'_> {
                 !doomed && slice.content.is_some() && cluster == Some(source.cluster.as_str())
             };
             let own = Vec::from_iter(unclaimed.extract_if(.., is_usable));
-            changes.extend(self.changes_for(role, service, source, &own));
+            changes.extend(self.changes_for(role, service, (source, &desired), &own));
         }
         changes.extend(unclaimed.iter().map(|slice| Change::delete(slice)));
         changes.sort_by_key(|change| matches!(change, Change::Delete(_)));
         changes
     }
 
+    /// The endpoints of each cluster behind a Service in `role`, in the order in which to write them.
+    fn endpoints_of<'a>(&'a self, role: Role<'a>) -> Vec<(&'a Source<'a>, Vec<(Backend, Port)>)> {
+        let (ports, is_own) =
+            (self.ports(role), |source: &Source| source.cluster == self.own_cluster);
+        let place_all = |source: &'a Source<'a>| {
+            (
+                source,
+                Vec::from_iter(
+                    source.endpoints.iter().filter_map(|e| self.place(e, source, &ports)),
+                ),
+            )
+        };
+        let mut all = Vec::from_iter(self.sources_of(role).iter().map(place_all));
+        if self.service.service_type == ServiceType::Headless {
+            all.retain(|(source, _)| !(self.has_dns_labels && is_own(source)));
+        }
+        if matches!(role, Role::Whole) {
+            let own = all.iter().find(|(source, _)| is_own(source)).map_or(&[][..], |(_, own)| own);
+            let distribution =
+                self.service.settings.and_then(|it| it.traffic_distribution.as_deref());
+            let backends = all.iter().flat_map(|(_, its)| its).map(|(backend, _)| backend);
+            let locality = Locality::new(&self.affinity, distribution, own, backends);
+            all.iter_mut().for_each(|(source, its)| locality.mark(its, is_own(source)));
+            all.sort_by_key(|(source, _)| is_own(source) != locality.keeps_local());
+        }
+        all
+    }
+
     fn changes_for(
         &self,
         role: Role,
         service: &ObjectVersion,
-        source: &Source,
+        (source, desired): (&Source, &[(Backend, Port)]),
         current: &[&Cached<Slice>],
     ) -> Vec<Change> {
-        let ports = self.ports(role);
-        let desired: Vec<_> =
-            source.endpoints.iter().filter_map(|e| self.place(e, source, &ports)).collect();
-
         // DNS goes by the MCS labels, and must not count a retired Service's endpoints again.
         let retired = matches!(role, Role::Retired(_));
         let ties = [
@@ -81,7 +106,7 @@ impl DesiredImport<'_> {
             let is_mislabelled = slice.retired != retired || slice.cluster.is_some() == retired;
             is_mislabelled.then(|| json!({"labels": BTreeMap::from(ties)}))
         };
-        slice_changes(current, &desired, build, metadata).collect()
+        slice_changes(current, desired, build, metadata).collect()
     }
 
     /// The backend and slice port of `endpoint` under a Service with `ports`. `None` if its port
@@ -95,16 +120,18 @@ impl DesiredImport<'_> {
         source: &Source,
         ports: &[Port],
     ) -> Option<(Backend, Port)> {
+        let mut backend = endpoint.backend.clone();
+        // Drop another cluster's node name, since a node here may have the same name.
+        backend.node_name.take_if(|_| source.cluster != self.own_cluster);
+        if endpoint.endpoint_port == Port::NONE {
+            return Some((backend, Port::NONE));
+        }
         // While a cluster renumbers a port, some of its endpoints still have the old number.
         let exposed = source.ports.iter().find(|own| own.same_number(&endpoint.service_port));
         let exposed =
             exposed.or(source.ports.iter().find(|own| own.name == endpoint.service_port.name))?;
         let Port { name, app_protocol, .. } =
             ports.iter().find(|p| p.same_number(exposed))?.clone();
-
-        let mut backend = endpoint.backend.clone();
-        // Drop another cluster's node name, since a node here may have the same name.
-        backend.node_name.take_if(|_| source.cluster != self.own_cluster);
         Some((backend, Port { name, app_protocol, ..endpoint.endpoint_port.clone() }))
     }
 }

@@ -139,8 +139,8 @@ fn import() -> Cached<Import> {
     let annotation = json!([{"cluster": "east", "derived-service": name("east")}]).to_string();
     let (ips, ports) = (vec!["10.96.0.1".into()], vec![(&port("http", 80)).into()]);
     let spec = ServiceImportSpec { ips, ports, ..ServiceImportSpec::default() };
-    let clusters = vec!["east".into()];
-    cached("web", Import { annotation: Some(annotation), spec, clusters, ..Import::default() })
+    let status = mc_core::import::Status { clusters: vec!["east".into()], ..Default::default() };
+    cached("web", Import { annotation: Some(annotation), spec, status, ..Import::default() })
 }
 
 fn east() -> Endpoint {
@@ -173,7 +173,7 @@ fn only_fields_that_the_crd_has_are_written() {
     let sticky = |export: &mut Export| export.settings.affinity = Affinity::ClientIp { timeout: 9 };
     let mut case = case(Auto, &[east()]).having("east", "10.96.0.1").declaring("east", sticky);
     assert_eq!(case.import_change(&import()), Value::Null);
-    case.schema.spec_fields = ["sessionAffinity".into(), "ipFamilies".into()].into();
+    case.schema.fields = ["sessionAffinity".into(), "ipFamilies".into()].into();
     let spec = json!({"sessionAffinity": "ClientIP", "ipFamilies": ["IPv4"]});
     assert_eq!(case.import_change(&import()), json!({"spec": spec}));
 }
@@ -250,16 +250,14 @@ fn a_listed_ip_whose_service_is_gone_stays_listed_and_is_asked_for_again() {
 }
 
 #[test]
-fn a_local_traffic_policy_without_a_local_pod_is_not_ready() {
+fn an_import_is_ready_only_with_a_ready_pod() {
     let reason = |endpoints: &[Endpoint]| {
-        let local = |export: &mut Export| export.settings.traffic_policy = TrafficPolicy::Local;
-        let case = case(SingleIp, endpoints).declaring("east", local);
+        let case = case(SingleIp, endpoints).declaring("east", |_| {});
         case.plan(|desired, service_plans| {
             desired.ready_condition(&desired.import_status(service_plans, &[]), None).reason
         })
     };
-    assert_eq!(reason(&[east()]), "Pending");
-    assert_eq!([reason(&[]), reason(&[east(), endpoint("west", "10.0.0.3")])], ["Ready"; 2]);
+    assert_eq!([reason(&[]), reason(&[east()])], ["NoReadyEndpoints", "Ready"]);
 }
 
 #[test]
@@ -298,13 +296,15 @@ fn behind_a_single_ip_a_port_leads_only_to_the_clusters_that_expose_its_number()
 }
 
 #[test]
-fn only_a_service_for_all_clusters_takes_the_traffic_policy() {
+fn only_a_service_for_all_clusters_with_a_local_pod_takes_the_traffic_policy() {
     let local = |export: &mut Export| export.settings.traffic_policy = TrafficPolicy::Local;
-    let plan = |layout, cluster| {
-        case(layout, &[]).declaring("east", local).having(cluster, "10.96.0.1").service_changes()
+    let plan = |layout, cluster, pods_in| {
+        let case = case(layout, &[endpoint(pods_in, "10.0.0.1")]).declaring(pods_in, local);
+        case.having(cluster, "10.96.0.1").service_changes()
     };
-    assert_eq!(plan(SingleIp, ""), [json!({"spec": {"internalTrafficPolicy": "Local"}})]);
-    assert_eq!(plan(PerCluster, "east"), [Value::Null; 0]);
+    assert_eq!(plan(SingleIp, "", "west"), [json!({"spec": {"internalTrafficPolicy": "Local"}})]);
+    assert_eq!(plan(SingleIp, "", "east"), [Value::Null; 0]);
+    assert_eq!(plan(PerCluster, "west", "west"), [Value::Null; 0]);
 }
 
 #[test]
@@ -398,7 +398,7 @@ fn an_export_that_is_read_back_from_its_objects_changes_none_of_them() {
         let objects = Objects { import: &import, services: &services, slices: &case.slices };
         objects.restore(&identity("east"), &mut service);
         case.service = service;
-        case.schema.spec_fields = ["sessionAffinity".into()].into();
+        case.schema.fields = ["sessionAffinity".into()].into();
         assert_eq!((case.service_changes(), case.slice_changes()), (vec![], vec![]));
         assert_eq!(case.import_change(&import), Value::Null);
     }

@@ -1,14 +1,19 @@
-//! The `status` command. It reads only this cluster, so it works while the leader is away.
+//! `status` without a Service: this member, its peers, and all of its exports and imports.
 
 use antrea_mc_api::cluster_info::{ClusterInfo, Gateway, overlaps};
 use antrea_mc_api::cluster_set::ClusterSets;
+use mc_core::export::{READY, VALID};
+use mc_core::trace::count_addresses;
 use mc_runtime::Runtime;
 use mc_runtime::cache::Cache;
+use mc_runtime::mcs::{Overview, Readiness};
 use mc_runtime::output::{Format, table};
 use serde::Serialize;
 
+use super::survey::Survey;
 use crate::flags::Options;
 use crate::local_exports::ServiceExport;
+use crate::member::NAME;
 use crate::membership::UNIQUE;
 use crate::watched::{ImportKey, Imported};
 
@@ -22,6 +27,8 @@ struct Report {
     cluster_set: Option<String>,
     cluster: Option<String>,
     connected: bool,
+    #[serde(flatten)]
+    overview: Overview,
     gateway_node: Option<String>,
     /// The members that have a gateway, this one first.
     members: Vec<ClusterInfo>,
@@ -37,15 +44,19 @@ struct Report {
 #[derive(Serialize)]
 struct Export {
     service: String,
-    problem: Option<String>,
+    #[serde(flatten)]
+    readiness: Readiness,
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Import {
     service: String,
     ip: String,
     endpoints: usize,
-    problem: Option<&'static str>,
+    ready_endpoints: usize,
+    #[serde(flatten)]
+    readiness: Readiness,
 }
 
 #[derive(Serialize)]
@@ -55,7 +66,7 @@ struct Held {
     release: String,
 }
 
-pub(crate) async fn print(
+pub(super) async fn print(
     runtime: &mut Runtime,
     options: &Options,
     format: Format,
@@ -67,8 +78,12 @@ pub(crate) async fn print(
         runtime.cache(antrea_mc_api::watch("Gateway").namespace(&namespace));
     runtime.sync().await?;
 
-    let mut report = Report { version: FORMAT_VERSION, ..Report::default() };
-    match sets.current()? {
+    let set = sets.current()?;
+    let peers = Survey::take(runtime, set.as_deref(), None).await.map(|survey| survey.peers());
+    let own_set = set.as_ref().map(|set| set.target.key.name.clone()).unwrap_or_default();
+    let overview = Overview::new(runtime, NAME, own_set, peers).await;
+    let mut report = Report { version: FORMAT_VERSION, overview, ..Report::default() };
+    match set {
         None => report.problems.push(format!("the namespace {namespace} has no ClusterSet")),
         Some(set) => {
             (report.cluster_set, report.cluster) =
@@ -97,42 +112,22 @@ pub(crate) async fn print(
             Ok(Some(export)) if options.export_selector.matches(&export.labels) => export,
             Ok(_) => continue,
             Err(error) => {
-                let problem = Some(error.to_string());
-                report.exports.push(Export { service: key.to_string(), problem });
+                report
+                    .exports
+                    .push(Export { service: key.to_string(), readiness: Readiness::no(&error) });
                 continue;
             }
         };
-        let problem = export
-            .conditions
-            .get("Valid")
-            .map_or(Some("no controller has seen it yet".to_owned()), |valid| {
-                (valid.status != "True").then(|| valid.message.clone())
-            });
-        report.exports.push(Export { service: export.target.key.to_string(), problem });
+        let conditions = [VALID, READY].map(|kind| export.conditions.get(kind));
+        let readiness = match conditions.into_iter().flatten().find(|it| it.status != "True") {
+            Some(unready) => Readiness::of(unready),
+            None if conditions[0].is_none() => Readiness::no("no controller has seen it yet"),
+            None => report.overview.doubt(Readiness::YES, &[]),
+        };
+        report.exports.push(Export { service: key.to_string(), readiness });
     }
     for import_key in imported.services.keys() {
-        let Some(service) = imported.services.get(&import_key)?.filter(|service| service.is_ours)
-        else {
-            continue;
-        };
-        let endpoints = imported
-            .slices
-            .list(&import_key)?
-            .iter()
-            .flat_map(|slice| &slice.content)
-            .map(|content| content.backends.len())
-            .sum();
-        let is_taken = imported
-            .service_imports
-            .get(&import_key)?
-            .is_some_and(|import| import.ips != [&*service.ip]);
-        let problem = is_taken.then_some("another controller has its ServiceImport");
-        report.imports.push(Import {
-            service: service.target.key.to_string(),
-            ip: service.ip.clone(),
-            endpoints,
-            problem,
-        });
+        report.imports.extend(import_row(&imported, &report.overview, &import_key)?);
     }
     report.policies = imported
         .policies
@@ -150,6 +145,39 @@ pub(crate) async fn print(
     format.print(report, text)
 }
 
+fn import_row(
+    imported: &Imported,
+    overview: &Overview,
+    key: &ImportKey,
+) -> anyhow::Result<Option<Import>> {
+    let Some(service) = imported.services.get(key)?.filter(|service| service.is_ours) else {
+        return Ok(None);
+    };
+    let (slices, import) = (imported.slices.list(key)?, imported.service_imports.get(key)?);
+    let (ready_endpoints, endpoints) =
+        count_addresses(slices.iter().flat_map(|slice| &slice.content));
+    let serving = slices.iter().filter(|slice| count_addresses(&slice.content).0 > 0);
+    let serving =
+        Vec::from_iter(serving.map(|slice| slice.cluster.as_ref().map_or("", |id| id.as_str())));
+    let readiness = match &import {
+        Some(import) if !import.is_ours(Some(&service)) => {
+            Readiness::no("another controller has its ServiceImport")
+        }
+        Some(import) if let Some(ready) = import.status.conditions.get(READY) => {
+            Readiness::of(ready)
+        }
+        _ if ready_endpoints == 0 => Readiness::no("no exporting cluster has a ready pod"),
+        _ => Readiness::YES,
+    };
+    Ok(Some(Import {
+        service: service.target.key.to_string(),
+        ip: service.ips.first().map_or("None", String::as_str).to_owned(),
+        endpoints,
+        ready_endpoints,
+        readiness: overview.doubt(readiness, &serving),
+    }))
+}
+
 fn text(report: Report) -> String {
     let [cluster, set, node] = [report.cluster, report.cluster_set, report.gateway_node]
         .map(|name| name.unwrap_or("none".to_owned()));
@@ -162,7 +190,12 @@ fn text(report: Report) -> String {
         ]
     };
     let import = |it: Import| {
-        [it.service, it.ip, it.endpoints.to_string(), it.problem.unwrap_or_default().to_owned()]
+        let [ready, problem] = it.readiness.cells();
+        [it.service, ready, it.ip, format!("{}/{}", it.ready_endpoints, it.endpoints), problem]
+    };
+    let export = |it: Export| {
+        let [ready, problem] = it.readiness.cells();
+        [it.service, ready, problem]
     };
     let held = report.held.iter().map(|Held { kind, name, release }| {
         format!("the {kind} {name} is held, since the leader has lost its import; to release it: {release}")
@@ -178,11 +211,12 @@ fn text(report: Report) -> String {
             ["MEMBER", "GATEWAY", "SERVICE CIDR", "POD CIDRS"],
             report.members.into_iter().map(member),
         ),
+        report.overview.text("Leader"),
+        table(["EXPORT", "READY", "WHY NOT"], report.exports.into_iter().map(export)),
         table(
-            ["EXPORT", "PROBLEM"],
-            report.exports.into_iter().map(|it| [it.service, it.problem.unwrap_or_default()]),
+            ["IMPORT", "READY", "IP", "ENDPOINTS", "WHY NOT"],
+            report.imports.into_iter().map(import),
         ),
-        table(["IMPORT", "IP", "ENDPOINTS", "PROBLEM"], report.imports.into_iter().map(import)),
         format!(
             "Policies: {}\nLabel identities: {}\n{warnings}",
             report.policies.len(),

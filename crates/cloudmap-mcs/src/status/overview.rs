@@ -1,18 +1,23 @@
-//! The `status` command. It reads only the cluster, so it needs no AWS credentials.
+//! The tables of all exports, imports and peers.
 
-use std::collections::BTreeSet;
-
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use mc_core::conflict;
+use mc_core::export::READY;
 use mc_core::model::ServiceType;
-use mc_core::{ObjectKey, conflict};
-use mc_runtime::Runtime;
-use mc_runtime::cache::{Cache, CacheError};
+use mc_core::trace::count_addresses;
+use mc_core::{ObjectKey, labels};
+use mc_runtime::cache::{Cache, CacheError, Watch};
+use mc_runtime::mcs::{Overview, Readiness};
 use mc_runtime::output::{self, Format};
+use mc_runtime::{Kind, Runtime};
 use serde::Serialize;
 
+use super::survey::Survey;
 use crate::claim::{Annotations, Twin};
-use crate::export::{Export, READY};
-use crate::identity::Properties;
-use crate::import::{self, Caches};
+use crate::cloudmap::Access;
+use crate::export::Export;
+use crate::identity::{LEASE, Properties};
+use crate::import::{Caches, Slice};
 
 /// Changes only when a field of the JSON goes or changes its meaning.
 const FORMAT_VERSION: u32 = 1;
@@ -25,6 +30,8 @@ struct Report {
     clusterset: Option<String>,
     /// What is wrong with the cluster as a whole.
     problems: Vec<String>,
+    #[serde(flatten)]
+    overview: Overview,
     exports: Vec<ExportRow>,
     imports: Vec<ImportRow>,
 }
@@ -33,9 +40,8 @@ struct Report {
 struct Row {
     namespace: String,
     name: String,
-    ready: bool,
-    /// Why it is not ready.
-    problem: Option<String>,
+    #[serde(flatten)]
+    readiness: Readiness,
 }
 
 #[derive(Serialize)]
@@ -60,12 +66,22 @@ struct ImportRow {
     held: Option<String>,
 }
 
-pub(crate) async fn print(runtime: &mut Runtime, format: Format) -> anyhow::Result<()> {
+pub(super) async fn print(
+    runtime: &mut Runtime,
+    access: &Access,
+    format: Format,
+) -> anyhow::Result<()> {
     let (properties, exports) = (Properties::watch(runtime), Export::watch(runtime));
     let (imports, annotations) = (Caches::watch(runtime), Annotations::watch(runtime));
+    // A headless Service's own slices count too.
+    let slices = Watch::of(Kind::built_in::<EndpointSlice>()).label_selector(labels::IMPORT_NAME);
+    let slices = runtime.cache(slices);
     runtime.sync().await?;
 
-    let mut report = Report { version: FORMAT_VERSION, ..Report::default() };
+    let peers = Survey::take(access, runtime.writer(), None).await.map(|survey| survey.peers());
+    let own_set = properties.identity().map(|own| own.clusterset.to_string()).unwrap_or_default();
+    let overview = Overview::new(runtime, LEASE, own_set, peers).await;
+    let mut report = Report { version: FORMAT_VERSION, overview, ..Report::default() };
     match properties.identity() {
         Ok(identity) => {
             report.cluster = Some(identity.cluster.to_string());
@@ -78,57 +94,72 @@ pub(crate) async fn print(runtime: &mut Runtime, format: Format) -> anyhow::Resu
         Err(error) => report.problems.push(format!("{error:#}")),
     }
     for key in exports.keys() {
-        let problem =
-            export_problem(&exports, &key).unwrap_or_else(|error| Some(error.to_string()));
+        let readiness = report.overview.doubt(export_readiness(&exports, &key), &[]);
         let export = exports.get(&key).ok().flatten();
         let conflict =
             export.as_ref().and_then(|e| e.conditions.with_status(conflict::CONDITION, true));
         let conflicts =
             conflict.iter().flat_map(|c| c.reason.split(',')).map(str::to_owned).collect();
-        report.exports.push(ExportRow { row: Row::new(&key, problem), conflicts });
+        report.exports.push(ExportRow { row: Row::new(&key, readiness), conflicts });
     }
     for key in imports.imports.keys() {
-        report.imports.extend(import_row(&imports, &key).unwrap_or_else(|error| {
-            Some(ImportRow { row: Row::new(&key, Some(error.to_string())), ..ImportRow::default() })
-        }));
+        report.imports.extend(
+            import_row(&imports, &slices, &report.overview, &key).unwrap_or_else(|error| {
+                Some(ImportRow {
+                    row: Row::new(&key, Readiness::no(&error)),
+                    ..ImportRow::default()
+                })
+            }),
+        );
     }
     format.print(report, |report| report.text())
 }
 
-fn export_problem(exports: &Cache<Export>, key: &ObjectKey) -> Result<Option<String>, CacheError> {
-    let Some(export) = exports.get(key)? else { return Ok(None) };
-    Ok(match export.conditions.get(READY) {
-        _ if export.deleting => Some(
-            "waiting to be withdrawn from Cloud Map; if this lasts, see the operator's log".into(),
+fn export_readiness(exports: &Cache<Export>, key: &ObjectKey) -> Readiness {
+    match exports.get(key) {
+        Err(error) => Readiness::no(&error),
+        Ok(Some(export)) if export.deleting => Readiness::no(
+            "waiting to be withdrawn from Cloud Map; if this lasts, see the operator's log",
         ),
-        Some(ready) if ready.status == "True" => None,
-        Some(ready) => Some(ready.message.clone()),
-        None => Some("not handled yet; if this lasts, see the operator's log".into()),
-    })
+        Ok(export) => match export.as_ref().and_then(|export| export.conditions.get(READY)) {
+            Some(ready) => Readiness::of(ready),
+            None => Readiness::no("not handled yet; if this lasts, see the operator's log"),
+        },
+    }
 }
 
-fn import_row(caches: &Caches, key: &ObjectKey) -> Result<Option<ImportRow>, CacheError> {
+fn import_row(
+    caches: &Caches,
+    slices: &Cache<Slice>,
+    overview: &Overview,
+    key: &ObjectKey,
+) -> Result<Option<ImportRow>, CacheError> {
     let Some(import) = caches.imports.get(key)? else { return Ok(None) };
     let (service_type, ips, clusters) =
-        (import.spec.service_type, import.spec.ips.clone(), import.clusters.clone());
-    let (services, slices) = (caches.services.list(key)?, caches.slices.list(key)?);
-    let backends = slices.iter().flat_map(|slice| &slice.content).flat_map(|slice| &slice.backends);
-    let backends: BTreeSet<_> = backends.collect();
-    let ready_endpoints = backends.iter().filter(|backend| backend.ready).count();
+        (import.spec.service_type, import.spec.ips.clone(), import.status.clusters.clone());
+    let (services, slices) = (caches.services.list(key)?, slices.list(key)?);
+    let (ready_endpoints, endpoints) =
+        count_addresses(slices.iter().flat_map(|slice| &slice.content));
+    let serving = slices.iter().filter(|slice| count_addresses(&slice.content).0 > 0);
+    let serving = Vec::from_iter(serving.filter_map(|slice| slice.cluster.as_deref()));
 
     let exists = |name: &String| services.iter().any(|service| service.target.key.name == *name);
-    let problem = if import.annotation.is_none() {
-        Some("made by somebody else, and left alone".to_owned())
-    } else if let Some(unready) = import.conditions.with_status(import::READY, false) {
-        Some(unready.message.clone())
+    let readiness = if import.annotation.is_none() {
+        Readiness::no("made by somebody else, and left alone")
+    } else if let Some(unready) =
+        import.status.conditions.get(READY).filter(|it| it.status != "True")
+    {
+        Readiness::of(unready)
     } else if let Some(name) = import.service_names().iter().find(|name| !exists(name)) {
-        Some(format!("its Service {name} is missing; the import's Events say why"))
+        Readiness::no(&format!("its Service {name} is missing; the import's Events say why"))
     } else if service_type == ServiceType::ClusterSetIP && ips.is_empty() {
-        Some("it has no IP; the import's Events say why".to_owned())
+        Readiness::no("it has no IP; the import's Events say why")
+    } else if ready_endpoints == 0 {
+        Readiness::no("no exporting cluster has a ready pod")
     } else {
-        (ready_endpoints == 0).then(|| "no exporting cluster has a ready pod".to_owned())
+        Readiness::YES
     };
-    let (row, endpoints) = (Row::new(key, problem), backends.len());
+    let row = Row::new(key, overview.doubt(readiness, &serving));
     let held = import.sources.hold_note(key);
     Ok(Some(ImportRow {
         row,
@@ -142,15 +173,14 @@ fn import_row(caches: &Caches, key: &ObjectKey) -> Result<Option<ImportRow>, Cac
 }
 
 impl Row {
-    fn new(key: &ObjectKey, problem: Option<String>) -> Self {
+    fn new(key: &ObjectKey, readiness: Readiness) -> Self {
         let ObjectKey { namespace, name } = key.clone();
-        Self { namespace, name, ready: problem.is_none(), problem }
+        Self { namespace, name, readiness }
     }
 
     fn cells(&self) -> [String; 3] {
-        let ready = if self.ready { "yes" } else { "no" };
-        let name = format!("{}/{}", self.namespace, self.name);
-        [name, ready.to_owned(), self.problem.clone().unwrap_or_default()]
+        let [ready, problem] = self.readiness.cells();
+        [format!("{}/{}", self.namespace, self.name), ready, problem]
     }
 }
 
@@ -192,6 +222,7 @@ impl Report {
         };
         let held = self.imports.iter().filter_map(|import| import.held.as_ref());
         let held = String::from_iter(held.map(|note| format!("\nHeld: {note}\n")));
-        format!("{heading}\n\n{exports}\n{imports}{held}")
+        let overview = self.overview.text("Cloud Map");
+        format!("{heading}\n{overview}\n{exports}\n{imports}{held}")
     }
 }

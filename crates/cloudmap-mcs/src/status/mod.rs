@@ -1,0 +1,37 @@
+//! The `status` command. Without AWS credentials it shows what the cluster knows.
+
+mod overview;
+mod survey;
+
+use mc_core::trace::{Registry, Trace};
+use mc_core::{ObjectKey, labels};
+use mc_runtime::output::Format;
+use mc_runtime::{Runtime, mcs};
+
+use self::survey::Survey;
+use crate::cloudmap::Access;
+use crate::identity::{LEASE, Properties};
+
+pub(crate) async fn print(
+    runtime: &mut Runtime,
+    access: &Access,
+    service: Option<&ObjectKey>,
+    format: Format,
+) -> anyhow::Result<()> {
+    let Some(key) = service else { return overview::print(runtime, access, format).await };
+    let properties = Properties::watch(runtime);
+    runtime.sync().await?;
+    let mut local =
+        mcs::read_local(runtime, key, LEASE, labels::DERIVED_SERVICE_ANNOTATION).await?;
+    let registry = match properties.identity() {
+        Ok(identity) => match Survey::take(access, runtime.writer(), Some(key)).await {
+            Ok(survey) => Registry::Exports(survey.exporters(key, &identity)),
+            Err(unavailable) => unavailable,
+        },
+        Err(error) => {
+            local.operator_problem = Some(format!("{error:#}"));
+            Registry::NotChecked("this cluster has no identity".to_owned())
+        }
+    };
+    mcs::print_trace(Trace::of(key, &local, &registry), format)
+}
