@@ -53,10 +53,7 @@ impl Routing<'_> {
         }
         let (theirs, own) = self.fail_over(&theirs, &own).await?;
         self.kill(&theirs, &own).await?;
-        west.kubectl(&format!("-n {namespace} delete deployment near-client")).await?;
-        let line =
-            format!("-n {namespace} delete serviceexport/near deployment/near --timeout=60s");
-        tokio::try_join!(east.kubectl(&line), west.kubectl(&line)).map(drop)
+        west.kubectl(&format!("-n {namespace} delete deployment near-client")).await.map(drop)
     }
 
     /// Returns whether each cluster now has a zone to itself.
@@ -84,7 +81,7 @@ impl Routing<'_> {
         let (env, namespace) = (self.env, self.namespace);
         let key = &format!("{namespace}/near");
         let mut server = env.deployment(key, &["pod", "serve"], Some(PORT));
-        server["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 90.into();
+        server["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 45.into();
         let ports = json!([{"name": "http", "port": 80, "targetPort": PORT}]);
         let spec = json!({"selector": {"app": "near"}, "ports": ports, "ipFamilyPolicy": "PreferDualStack"});
         let objects = [
@@ -93,9 +90,21 @@ impl Routing<'_> {
             kinds::EXPORT.object(key, json!({})),
         ];
         for site in [self.east, self.west] {
-            site.clean_up_with(&format!(
-                "-n {namespace} delete pods --selector=app=near --now --wait=false"
-            ))?;
+            // Clean-up runs in reverse: it deletes the operator first, so that the finalizer stays off.
+            for line in [
+                format!("-n {namespace} delete pods --selector=app=near --force --grace-period=0"),
+                format!("-n {namespace} delete deployment near"),
+                format!(
+                    "-n {namespace} patch serviceexport near --type=merge --patch={}",
+                    json!({"metadata": {"finalizers": null}})
+                ),
+                format!(
+                    "delete {} --ignore-not-found --cascade=foreground --timeout=60s",
+                    self.operator
+                ),
+            ] {
+                site.clean_up_with(&line)?;
+            }
             site.apply(&objects).await?;
         }
         let ips: Vec<String> = eventually("the import's IP", async || {
@@ -200,8 +209,7 @@ impl Routing<'_> {
             selector.as_str().context("no selector")?
         );
         crate::until_eq("the operator's end", "", async || east.kubectl(&pods).await).await?;
-        self.scale(east, 0).await?;
-        self.end_pod(east, theirs).await?;
+        east.kubectl(&format!("-n {} delete pod {theirs} --now", self.namespace)).await?;
         let before = self.answers().await?.len();
         let left = DEAD_CLUSTER.saturating_sub(killed.elapsed());
         let recovered =
@@ -231,9 +239,11 @@ impl Routing<'_> {
             .map(drop)
     }
 
-    /// Cuts the grace period of `pod` short.
+    /// Removes a draining `pod`. A kubelet does not shorten a grace period that has begun.
     async fn end_pod(&self, site: &NodeCluster, pod: &str) -> Result<()> {
-        site.kubectl(&format!("-n {} delete pod {pod} --now", self.namespace)).await.map(drop)
+        site.kubectl(&format!("-n {} delete pod {pod} --force --grace-period=0", self.namespace))
+            .await
+            .map(drop)
     }
 
     /// The name of the one server in `site`, once it is ready.

@@ -197,7 +197,7 @@ impl Subsets {
     }
 
     /// Each subset.
-    pub fn iter(&self) -> impl Iterator<Item = (&Common, &Vec<Address>)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&Common, &Vec<Address>)> + Clone {
         self.0.iter()
     }
 
@@ -253,6 +253,8 @@ impl FromIterator<(Common, Vec<Address>)> for Subsets {
     fn from_iter<All: IntoIterator<Item = (Common, Vec<Address>)>>(all: All) -> Self {
         let mut subsets = BTreeMap::<_, Vec<_>>::new();
         for (mut common, addresses) in all {
+            // Neither Endpoints nor slices store a target.
+            common.ports.iter_mut().for_each(|port| port.target = None);
             common.ports.sort();
             subsets.entry(common).or_default().extend(addresses);
         }

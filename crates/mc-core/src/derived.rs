@@ -13,6 +13,9 @@ use crate::model::{Affinity, ClusterId, IpFamily, Port, ServiceType, TrafficPoli
 use crate::slices::SliceContent;
 use crate::{ObjectKey, labels, names};
 
+/// What the names of derived Services begin with.
+pub const PREFIX: &str = "imported-";
+
 /// The name of the Service that stands for `cluster`'s export of `import`; with an empty
 /// `cluster`, for all of them.
 ///
@@ -28,7 +31,7 @@ pub fn fallback_name(import: &ObjectKey, cluster: &str) -> String {
 }
 
 fn hashed_name(text: &str) -> String {
-    format!("imported-{}", &names::digest(text)[..10])
+    format!("{PREFIX}{}", &names::digest(text)[..10])
 }
 
 /// The value of [`labels::DERIVED_SERVICE_ANNOTATION`] for pairs of cluster and Service name.
@@ -338,7 +341,7 @@ mod tests {
             "ports": [{"name": "http", "protocol": "TCP", "port": 80}],
             "endpoints": [{
                 "addresses": ["fd00::1"],
-                "conditions": {"ready": true},
+                "conditions": {"ready": true, "serving": true, "terminating": false},
                 "hostname": "web-0",
                 "targetRef": {
                     "kind": "Service", "namespace": "demo", "name": "imported-x",

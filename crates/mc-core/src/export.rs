@@ -14,6 +14,12 @@ pub const VALID: &str = "Valid";
 /// The condition that says whether an export is published, or an import can be used.
 pub const READY: &str = "Ready";
 
+/// The message of an export that is Ready: `what` the registry has done, and what it lacks.
+pub fn ready_message(what: &str, has_ready_pod: bool) -> String {
+    let lack = ", but it has no ready pod; `status NAMESPACE/NAME` says why";
+    format!("{what}{}", if has_ready_pod { "" } else { lack })
+}
+
 /// One implementation of the Multi-Cluster Services API.
 pub struct ExportController {
     /// Its name, for messages.

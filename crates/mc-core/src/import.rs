@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::api::ClusterStatus;
 use crate::conditions::{ConditionUpdate, Conditions};
 use crate::export::READY;
+use crate::model::Port;
 
 /// The reason of an import that is not `Ready` because none of its endpoints is.
 pub const NO_ENDPOINTS: &str = "NoReadyEndpoints";
@@ -111,6 +112,18 @@ pub fn ready(has_ready: bool, doubt: Option<String>, remarks: &[String]) -> Cond
             with_remarks("no exporting cluster has a ready pod"),
         ),
     }
+}
+
+/// Which of an import's `ports` no ready endpoint `serves`, as a remark, if others are served.
+pub fn unserved(ports: &[Port], serves: impl Fn(&Port) -> bool) -> Option<String> {
+    let unserved =
+        Vec::from_iter(ports.iter().filter(|port| !serves(port)).map(|port| &*port.name));
+    (!unserved.is_empty() && unserved.len() < ports.len()).then(|| {
+        format!(
+            "no ready pod serves the port {}; check the exported Service's targetPort",
+            unserved.join(" or ")
+        )
+    })
 }
 
 /// The doubt about an import whose only ready endpoints are those of the `silent` clusters.

@@ -127,14 +127,12 @@ impl Steps<'_> {
         self.east.apply(&[web, service, kinds::EXPORT_V1BETA1.object(key, json!({}))]).await?;
         // Clean-up runs in reverse: it deletes the operator first, so that the finalizer stays off.
         let unheld = json!({"metadata": {"finalizers": null}});
-        for site in &self.env.sites {
-            site.clean_up_with(&format!(
-                "-n {APP} patch serviceexport web near --type=merge --patch={unheld}"
-            ))?;
-            site.clean_up_with(&format!(
-                "-n {SYSTEM} delete deployments --all --cascade=foreground --timeout=60s"
-            ))?;
-        }
+        self.east.clean_up_with(&format!(
+            "-n {APP} patch serviceexport web --type=merge --patch={unheld}"
+        ))?;
+        self.east.clean_up_with(&format!(
+            "-n {SYSTEM} delete deployments --all --cascade=foreground --timeout=60s"
+        ))?;
         self.east.await_pods(APP, "web", 3).await?;
 
         let ip = eventually("the import's IP", async || self.clusterset_ip().await).await?;

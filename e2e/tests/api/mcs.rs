@@ -152,6 +152,7 @@ pub(crate) async fn each_cause_is_named(
     broken("Pods", "the selector app=wbe matches no running pod").await?;
     select("web", "htpp").await?;
     broken("Pods", "no pod has a container port named htpp").await?;
+    await_ready(cluster, kinds::EXPORT, KEY, "True", "has no ready pod").await?;
     select("web", "http").await?;
     broken("Pods", "none of 1 addresses is ready").await?;
     await_ready(cluster, kinds::IMPORT, KEY, "False", "no exporting cluster has a ready pod")
@@ -173,6 +174,15 @@ pub(crate) async fn each_cause_is_named(
     let backend =
         cluster.get(kinds::SERVICE, &format!("shop/{}", backend.context("no backend")?)).await?;
     assert_eq!(backend["spec"]["clusterIPs"], import["spec"]["ips"]);
+
+    let prefer = async |value: Value| {
+        cluster
+            .patch(kinds::EXPORT, KEY, json!({"metadata": {"annotations": {AFFINITY: value}}}))
+            .await
+    };
+    prefer("near".into()).await?;
+    broken("ServiceExport", "is not local or none").await?;
+    prefer(Value::Null).await?;
 
     cluster.delete(kinds::EXPORT, KEY).await?;
     broken("ServiceExport", "create one with its name").await?;

@@ -178,8 +178,11 @@ impl Members {
             ),
         };
         sets.report(&self.writer, &set, members.iter().map(status).collect(), ready).await?;
-        Ok(members
-            .into_values()
+        let to_drop = |it: &Arc<Cached<Announce>>| {
+            self.timeouts.drop_after().saturating_sub(self.heartbeats.of(it).silence())
+        };
+        let deadlines = members.into_values().chain(announces.iter().map(to_drop));
+        Ok(deadlines
             .filter(|left| !left.is_zero())
             .min()
             .map_or(Action::AwaitChange, Action::Requeue))
@@ -189,7 +192,7 @@ impl Members {
     fn follow_liveness(&self) -> anyhow::Result<()> {
         for announce in self.caches.announces.all()? {
             let (key, heartbeat) = (&announce.target.key, self.heartbeats.of(&announce));
-            self.silent.set(key, heartbeat.silence() >= self.timeouts.member_timeout);
+            self.silent.set(key, heartbeat.silence() >= self.timeouts.drop_after());
             if self.liveness.lock().get(key) == Some(&heartbeat.liveness) {
                 continue;
             }

@@ -66,7 +66,7 @@ impl Reconciliation<'_> {
             let silent = endpoints.into_iter().flat_map(ExchangeResource::silent_sources);
             let silent = Vec::from_iter(silent.filter(|id| *id != own.cluster.as_str()));
             let doubt = self.member.has_outage().then_some(OUTAGE);
-            ready = Some((service_import::ready(&desired, &silent, doubt), desired));
+            ready = Some((service_import::ready(&desired, &spec.ports, &silent, doubt), desired));
         }
         let current = imported.service_imports.get(&self.key)?;
         self.execute(service_import::plan(
@@ -92,21 +92,14 @@ impl Reconciliation<'_> {
     /// Updates only this cluster's own endpoints. With no import to go by, the others' stay as they
     /// are.
     pub(super) async fn follow_own_endpoints(&self, exported: &ObjectKey) -> Result<()> {
-        let Current { service, endpoints, slices, service_import } = self.current()?;
+        let Current { service, endpoints, .. } = self.current()?;
         // The addresses of a Service that Antrea's controller has left are not in our slices yet.
         let has_old_addresses = endpoints.is_some_and(|old| !old.is_empty);
         let Some(service) = service.filter(|service| service.is_ours && !has_old_addresses) else {
             self.empty_imports.set(exported, false);
             return Ok(());
         };
-        // Antrea's CRD of ServiceImports has no trafficDistribution, but the slices show its effect.
-        let mut backends = slices.iter().flat_map(|it| &it.content).flat_map(|it| &it.backends);
-        let is_close =
-            backends.any(|it| it.is_hinted || it.state == mc_core::model::State::Standby);
-        let distribution = service_import
-            .as_ref()
-            .and_then(|it| it.spec.as_ref()?.traffic_distribution.as_deref());
-        let distribution = distribution.or(is_close.then_some("PreferClose"));
+        let distribution = service.distribution.as_deref();
         let (own, subsets) =
             (self.own(exported, &service).await?, self.member.imported.subsets_of(&self.key)?);
         let desired = self.write_slices(exported, &service, &own, (&subsets, distribution)).await?;
@@ -117,7 +110,12 @@ impl Reconciliation<'_> {
             false if self.member.has_outage() => OUTAGE,
             false => return Ok(()),
         };
-        self.report(&service, None, service_import::ready(&desired, &[], Some(doubt))).await
+        self.report(
+            &service,
+            None,
+            service_import::ready(&desired, &service.ports, &[], Some(doubt)),
+        )
+        .await
     }
 
     /// A Service that is refused, as for a family that this cluster lacks, is reported on the leader.

@@ -53,7 +53,8 @@ impl DesiredExport {
         let has_ipv6 = spec.families.contains(&IpFamily::V6);
         let lacks_ipv6 = has_ipv6 && !options.carries_ipv6();
         spec.families.retain(|&family| family == IpFamily::V4 || !lacks_ipv6);
-        let pods = pods.only(|_, ip| spec.families.contains(&IpFamily::of(ip)));
+        let pods =
+            pods.only(|it, ip| !it.ports.is_empty() && spec.families.contains(&IpFamily::of(ip)));
         let subsets = match (options.endpoint_ip_type, service.ipv4) {
             (EndpointType::ClusterIp, None) if spec.is_headless() => {
                 let why = "Service does not have a valid ClusterIP; a headless Service needs endpointIPType PodIP";

@@ -23,9 +23,12 @@ pub(crate) async fn print(
     let Some(key) = service else { return overview::print(runtime, options, format).await };
     let sets = ClusterSets::watch(runtime);
     runtime.sync().await?;
-    let local = mcs::read_local(runtime, key, NAME, IMPORTED_SERVICE).await?;
+    let mut local = mcs::read_local(runtime, key, NAME, IMPORTED_SERVICE).await?;
     let registry = match Survey::take(runtime, sets.current()?.as_deref(), Some(key)).await {
-        Ok(survey) => Registry::Exports(survey.exporters()),
+        Ok(survey) => {
+            local.operator_problem = local.operator_problem.or(survey.own_silence());
+            Registry::Exports(survey.exporters())
+        }
         Err(unavailable) => unavailable,
     };
     mcs::print_trace(Trace::of(key, &local, &registry), format)

@@ -80,8 +80,8 @@ pub(super) async fn print(
 
     let set = sets.current()?;
     let peers = Survey::take(runtime, set.as_deref(), None).await.map(|survey| survey.peers());
-    let own_set = set.as_ref().map(|set| set.target.key.name.clone()).unwrap_or_default();
-    let overview = Overview::new(runtime, NAME, own_set, peers).await;
+    let own = set.as_ref().map(|set| (set.spec.cluster.clone(), set.target.key.name.clone()));
+    let overview = Overview::new(runtime, NAME, own.unwrap_or_default(), peers).await;
     let mut report = Report { version: FORMAT_VERSION, overview, ..Report::default() };
     match set {
         None => report.problems.push(format!("the namespace {namespace} has no ClusterSet")),

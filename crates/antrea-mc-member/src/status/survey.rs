@@ -101,6 +101,10 @@ impl Survey {
         peers.into_values().collect()
     }
 
+    pub(super) fn own_silence(&self) -> Option<String> {
+        Peer::own_silence(&self.peers(), (&self.route.cluster, &self.route.set))
+    }
+
     pub(super) fn exporters(&self) -> Vec<Exporter> {
         let exporter = |peer: Peer| {
             let its = self.exports.iter().filter(|export| export.cluster == peer.cluster);

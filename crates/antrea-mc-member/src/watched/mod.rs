@@ -33,6 +33,10 @@ pub(crate) const IMPORTED_POLICY: &str = "multicluster.antrea.io/imported-acnp";
 /// The label on held objects. `v1` is the version of this format.
 pub(crate) const HELD: &str = "v1.antrea-mc-member/held";
 
+/// On an imported Service, the import's `trafficDistribution`, for use while the leader is away. The
+/// field itself takes only the values that this cluster's version knows.
+pub(crate) const DISTRIBUTION: &str = "v1.antrea-mc-member/traffic-distribution";
+
 /// The `managed-by` label of our slices.
 pub(crate) const MANAGER: &str = "antrea-mc-member";
 
@@ -65,6 +69,7 @@ pub(crate) struct Service {
     pub families: Vec<IpFamily>,
     pub ports: Vec<Port>,
     pub affinity: Affinity,
+    pub distribution: Option<String>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -247,6 +252,7 @@ impl Projection for Service {
             families: spec.families(),
             ports: service::ports(&spec.ports).unwrap_or_default(),
             affinity: spec.affinity(),
+            distribution: meta.annotations.get(DISTRIBUTION).cloned(),
             ips: spec.cluster_ips.into_iter().filter(|ip| ip != "None").collect(),
         })
     }

@@ -1,7 +1,7 @@
 //! What a ServiceExport's conditions say.
 
 use mc_core::conditions::ConditionUpdate;
-use mc_core::export::{ExportController, READY, VALID};
+use mc_core::export::{ExportController, READY, VALID, ready_message};
 use mc_core::{ObjectKey, conflict};
 
 use super::watched::Service;
@@ -31,17 +31,20 @@ pub(super) fn valid(key: &ObjectKey, service: Option<&Service>) -> ConditionUpda
 }
 
 /// The Ready condition. `outcome` lists what was left out of the export. The message of a complete
-/// export has no counts, so scaling a Service causes no status write.
+/// export has no counts, so only scaling to or from zero causes a status write.
 pub(super) fn ready(
     valid: &ConditionUpdate,
     outcome: Result<&[String], &anyhow::Error>,
     outage: Option<String>,
+    has_ready_pod: bool,
 ) -> ConditionUpdate {
     let (reason, message) = match outcome {
         _ if !valid.is_true() => ("Pending", valid.message.clone()),
         Err(error) => ("Failed", format!("{error:#}")),
         Ok([]) if let Some(why) = outage => return ConditionUpdate::unknown(READY, "Pending", why),
-        Ok([]) => ("Exported", "the Service is published in Cloud Map".to_owned()),
+        Ok([]) => {
+            ("Exported", ready_message("the Service is published in Cloud Map", has_ready_pod))
+        }
         Ok(omissions) => ("Failed", omissions.join("; ")),
     };
     ConditionUpdate::new(READY, reason == "Exported", reason, message)

@@ -104,6 +104,17 @@ impl Local {
         !slices.is_empty() && slices.iter().all(|slice| slice.has_dns_labels)
     }
 
+    /// Whether the Service `key` has a ready endpoint that an export would carry.
+    pub(super) fn has_ready(&self, key: &ObjectKey) -> bool {
+        let is_portless = matches!(self.services.get(key), Ok(Some(it)) if matches!(&it.value, Service::Exportable(it) if it.ports.is_empty()));
+        let slices = self.slices.list(key).unwrap_or_default();
+        let contents = slices.iter().filter_map(|slice| slice.content.as_ref());
+        contents
+            .filter(|it| is_portless || !it.ports.is_empty())
+            .flat_map(|it| &it.backends)
+            .any(|it| it.ready)
+    }
+
     /// The Service `key`, if it is exported and should have those labels.
     pub(super) async fn answering_for_itself(
         &self,

@@ -162,7 +162,8 @@ impl Exporter {
         }
         let valid = conditions::valid(key, service);
         let outage = self.context.mirror.outage(&key.namespace);
-        let ready = conditions::ready(&valid, outcome.as_deref(), outage);
+        let ready =
+            conditions::ready(&valid, outcome.as_deref(), outage, self.local.has_ready(key));
         let is_headless = matches!(service, Some(Service::Exportable(it)) if it.service_type == ServiceType::Headless);
         if let Some(warning) = export.affinity.warning(is_headless) {
             self.writer.warn(&self.exports, &export.target, &warning).await;

@@ -148,7 +148,10 @@ impl Projection for Service {
             affinity: spec.affinity(),
             traffic_policy: spec.traffic_policy(),
             traffic_distribution: spec.traffic_distribution,
-            takes_dns_labels: is_free && !spec.selector.is_empty(),
+            // With the labels and such a name, it would pass for a derived Service, and be deleted.
+            takes_dns_labels: is_free
+                && !spec.selector.is_empty()
+                && !meta.name.starts_with(mc_core::derived::PREFIX),
         }))
     }
 }

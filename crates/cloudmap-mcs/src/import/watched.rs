@@ -24,9 +24,6 @@ use crate::labels::{MANAGER, RELEASE, SOURCES};
 /// On a retired Service's slices, in place of the MCS labels: the name of the ServiceImport.
 pub(super) const RETIRED_FROM: &str = "cloudmap-mcs/retired-from";
 
-/// What the names of derived Services begin with.
-const PREFIX: &str = "imported-";
-
 const MOST_FOREIGN_ENTRIES: usize = 16;
 
 #[derive(Clone)]
@@ -74,7 +71,9 @@ impl Import {
             entry.remove("cluster").zip(entry.remove("derived-service"))
         };
         let named = entries.into_iter().filter_map(pair);
-        named.filter(|(_, name)| name.starts_with(PREFIX) && names::is_dns_label(name)).collect()
+        named
+            .filter(|(_, name)| name.starts_with(derived::PREFIX) && names::is_dns_label(name))
+            .collect()
     }
 
     pub(crate) fn service_names(&self) -> BTreeSet<String> {
@@ -162,7 +161,11 @@ impl Projection for Derived {
 
     fn index(meta: &Meta) -> Vec<ObjectKey> {
         // Other implementations of the API use the same label, but not this prefix.
-        if meta.name.starts_with(PREFIX) { meta.named_by(labels::IMPORT_NAME) } else { vec![] }
+        if meta.name.starts_with(derived::PREFIX) {
+            meta.named_by(labels::IMPORT_NAME)
+        } else {
+            vec![]
+        }
     }
 
     fn project(mut meta: Meta, ServiceBody { spec }: ServiceBody) -> anyhow::Result<Self> {

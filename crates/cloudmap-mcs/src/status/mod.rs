@@ -25,7 +25,12 @@ pub(crate) async fn print(
         mcs::read_local(runtime, key, LEASE, labels::DERIVED_SERVICE_ANNOTATION).await?;
     let registry = match properties.identity() {
         Ok(identity) => match Survey::take(access, runtime.writer(), Some(key)).await {
-            Ok(survey) => Registry::Exports(survey.exporters(key, &identity)),
+            Ok(survey) => {
+                let own = (identity.cluster.as_str(), identity.clusterset.as_str());
+                local.operator_problem =
+                    local.operator_problem.or(mcs::Peer::own_silence(&survey.peers(), own));
+                Registry::Exports(survey.exporters(key, &identity))
+            }
             Err(unavailable) => unavailable,
         },
         Err(error) => {

@@ -79,8 +79,9 @@ pub(super) async fn print(
     runtime.sync().await?;
 
     let peers = Survey::take(access, runtime.writer(), None).await.map(|survey| survey.peers());
-    let own_set = properties.identity().map(|own| own.clusterset.to_string()).unwrap_or_default();
-    let overview = Overview::new(runtime, LEASE, own_set, peers).await;
+    let own =
+        properties.identity().map(|own| (own.cluster.to_string(), own.clusterset.to_string()));
+    let overview = Overview::new(runtime, LEASE, own.unwrap_or_default(), peers).await;
     let mut report = Report { version: FORMAT_VERSION, overview, ..Report::default() };
     match properties.identity() {
         Ok(identity) => {

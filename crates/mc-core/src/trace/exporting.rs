@@ -41,7 +41,13 @@ pub(super) fn links(
             vec![("Service", Ok("it exists".to_owned())), ("Pods", pods(key, service, local))]
         }
     };
-    links.push(("ServiceExport", export(conditions)));
+    let is_headless =
+        local.service.as_ref().is_some_and(|it| it.cluster_ip.as_deref() == Some("None"));
+    let ignored = local.affinity.warning(is_headless).map(|warning| warning.message);
+    links.push((
+        "ServiceExport",
+        export(conditions).and_then(|found| ignored.map_or(Ok(found), Err)),
+    ));
     links
 }
 
@@ -76,6 +82,9 @@ fn pods(key: &ObjectKey, service: &ServiceFields, local: &Local) -> Finding {
             "no EndpointSlice has a port with the name of the Service's port {}; name them alike",
             port.port
         ),
+        None if ready == 0 && selector.is_empty() => {
+            format!("none of {all} addresses is ready; see the Service's EndpointSlices")
+        }
         None if ready == 0 => format!(
             "none of {all} addresses is ready; see why with: {look} --selector '{selector}'"
         ),

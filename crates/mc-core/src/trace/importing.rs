@@ -2,9 +2,10 @@
 
 use super::{Exporter, Finding, Local, Registry, count_addresses};
 use crate::ObjectKey;
+use crate::api::ServiceImportSpec;
 use crate::export::READY;
-use crate::import::NO_ENDPOINTS;
-use crate::model::ServiceType;
+use crate::import::{NO_ENDPOINTS, unserved};
+use crate::model::{Port, ServiceType, State};
 
 pub(super) fn links(
     key: &ObjectKey,
@@ -19,13 +20,28 @@ pub(super) fn links(
         }
     };
     links.push(("ServiceImport", import(local)));
-    let (ready, all) = count_addresses(&local.imported);
-    let endpoints = match ready {
-        0 => Err(format!("none of the import's {all} addresses is ready; see the import's Events")),
-        _ => Ok(format!("{ready} of {all} addresses are ready")),
-    };
-    links.extend(local.import.is_some().then_some(("Endpoints", endpoints)));
+    links.extend(local.import.as_ref().map(|(spec, _)| ("Endpoints", endpoints(spec, local))));
     links
+}
+
+fn endpoints(spec: &ServiceImportSpec, local: &Local) -> Finding {
+    let (ready, all) = count_addresses(&local.imported);
+    let serving = local.imported.iter().filter(|slice| count_addresses([*slice]).0 > 0);
+    let serves =
+        |port: &Port| serving.clone().flat_map(|it| &it.ports).any(|it| it.name == port.name);
+    let ports = Vec::from_iter(spec.ports.iter().flat_map(Port::try_from));
+    let mut backends = local.imported.iter().flat_map(|slice| &slice.backends);
+    let standby = match backends.any(|backend| backend.state == State::Standby) {
+        true => ", and only this cluster's get traffic",
+        false => "",
+    };
+    match unserved(&ports, serves) {
+        _ if ready == 0 => Err(format!(
+            "none of the import's {all} addresses is ready; if this lasts, see the operator's log"
+        )),
+        Some(unserved) => Err(unserved),
+        None => Ok(format!("{ready} of {all} addresses are ready{standby}")),
+    }
 }
 
 fn exports(key: &ObjectKey, local: &Local, all: &[Exporter]) -> Finding {
@@ -56,6 +72,7 @@ fn exports(key: &ObjectKey, local: &Local, all: &[Exporter]) -> Finding {
         _ if ours.iter().any(|it| it.is_silent) => {
             format!("{found}; bring that cluster or its operator back")
         }
+        _ if ours.iter().all(|it| it.is_own) => format!("{found}, and no other cluster exports it"),
         _ => format!("{found}; run this command in the exporting cluster"),
     })
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::ObjectKey;
 use crate::api::ServiceImportSpec;
 use crate::conditions::Conditions;
+use crate::locality::ClusterAffinity;
 use crate::service_fields::ServiceFields;
 use crate::slices::SliceContent;
 
@@ -27,6 +28,8 @@ pub struct Local {
     pub slices: Vec<SliceContent>,
     /// The conditions of the ServiceExport, if there is one.
     pub export: Option<Conditions>,
+    /// What its annotation asks for.
+    pub affinity: ClusterAffinity,
     /// The spec and the conditions of the ServiceImport, if there is one.
     pub import: Option<(ServiceImportSpec, Conditions)>,
     /// Whether another program has made that ServiceImport.

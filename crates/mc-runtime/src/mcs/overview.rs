@@ -43,7 +43,7 @@ impl Overview {
     pub async fn new(
         runtime: &Runtime,
         lease: &str,
-        own_set: String,
+        (cluster, own_set): (String, String),
         peers: Result<Vec<Peer>, Registry>,
     ) -> Self {
         let (healthy, problem, peers) = match peers {
@@ -51,7 +51,8 @@ impl Overview {
             Err(Registry::Failing(why)) => (Some(false), Some(why), Vec::new()),
             peers => (Some(true), None, peers.unwrap_or_default()),
         };
-        let operator_problem = operator_problem(runtime, lease).await;
+        let silence = Peer::own_silence(&peers, (&cluster, &own_set));
+        let operator_problem = operator_problem(runtime, lease).await.or(silence);
         Self { operator_problem, registry: Health { healthy, problem }, peers, own_set }
     }
 

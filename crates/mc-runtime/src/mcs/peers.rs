@@ -33,6 +33,13 @@ impl Peer {
         }
     }
 
+    /// What is wrong with the operator of the `cluster` in `set`, if `peers` show it as silent.
+    pub fn own_silence(peers: &[Self], (cluster, set): (&str, &str)) -> Option<String> {
+        let is_silent = |it: &Self| it.silent && it.cluster == cluster && it.cluster_set == set;
+        let why = "this cluster's heartbeat has stopped, so its operator is down or cannot write to the registry; see its pods and their logs";
+        peers.iter().any(is_silent).then(|| why.to_owned())
+    }
+
     /// Lays `peers` out. `own_set` is the clusterset of the cluster that asks.
     pub(super) fn table(peers: &[Self], own_set: &str) -> String {
         let row = |peer: &Self| {

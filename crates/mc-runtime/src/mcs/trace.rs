@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::{Namespace, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use mc_core::api::{ServiceExport, ServiceExportStatus, ServiceImport, ServiceImportStatus};
 use mc_core::conditions::Conditions;
+use mc_core::locality::ClusterAffinity;
 use mc_core::names::is_dns_label;
 use mc_core::slices::{SliceContent, SliceFields};
 use mc_core::trace::{Link, Local, Trace};
@@ -98,6 +99,10 @@ pub async fn read_local(
         operator_problem: operator_problem(runtime, lease).await,
         service: service.map(|it| part(&it, "spec")),
         slices: slices(labels::SERVICE_NAME).await?,
+        affinity: export
+            .as_ref()
+            .map(|it| ClusterAffinity::of(&it.annotations))
+            .unwrap_or_default(),
         export: export.map(|it| Conditions(part::<ServiceExportStatus>(&it, "status").conditions)),
         is_import_foreign: import.as_ref().is_some_and(|it| !it.annotations.contains_key(mark)),
         import: import.map(|it| {

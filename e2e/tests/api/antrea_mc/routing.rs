@@ -10,9 +10,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{POD_IP, await_reason, await_settled, trio, upgrade_crds};
-use crate::mcs::{
-    self, AFFINITY, await_broken, await_gauge, await_ready, await_usable, set_zoned_pods,
-};
+use crate::mcs::{self, await_broken, await_gauge, await_ready, await_usable, set_zoned_pods};
 
 const WEB: &str = "app/web";
 
@@ -76,7 +74,8 @@ async fn clients_stay_close_and_pods_drain(bed: &Bed) -> Result<()> {
 async fn cluster_ips_stay_close_and_drain_and_fail_over_without_the_leader(
     bed: &Bed,
 ) -> Result<()> {
-    let [leader, east, west] = trio(bed, [""; 2]).await?;
+    let leader = AntreaCluster::leader(bed, "").await?;
+    let (east, west) = tokio::try_join!(leader.member("east", ""), leader.member("west", ""))?;
     let _operators =
         (leader.operator.start(&["--leader-elect=false"]).await?, east.operator.start(&[]).await?);
     let importer = west.operator.start(&[]).await?;
@@ -93,9 +92,14 @@ async fn cluster_ips_stay_close_and_drain_and_fail_over_without_the_leader(
     await_usable(&west, WEB, &[own, "~10.96.9.9"]).await?;
     set_zoned_pods(&east, WEB, &["~10.1.0.1", "10.1.0.2"]).await?;
     await_usable(&west, WEB, &[theirs, own]).await?;
-    west.patch(kinds::EXPORT, WEB, json!({"metadata": {"annotations": {AFFINITY: "local"}}}))
-        .await?;
+    for member in [&east, &west] {
+        member
+            .patch(kinds::SERVICE, WEB, json!({"spec": {"trafficDistribution": "PreferClose"}}))
+            .await?;
+    }
     await_usable(&west, WEB, &[own]).await?;
+    await_settled(&leader, &[]).await?;
+    await_settled(&west, &[]).await?;
 
     importer.stop().await?;
     leader.signal_api_server(Signal::STOP)?;

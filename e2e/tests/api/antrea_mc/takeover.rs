@@ -117,6 +117,26 @@ async fn the_member_waits_for_upstream_adopts_its_objects_and_hands_them_back(
     east.await_imported("web", &["10.2.0.3"]).await
 }
 
+/// `spec` without what we add to exports and imports, and with one subset for each address.
+fn upstreams_part(kind: mc_e2e::Kind, spec: &Value) -> Value {
+    const ADDED: [&str; 3] = ["sessionAffinity", "ipFamilies", "internalTrafficPolicy"];
+    let Some(fields) = spec.as_object().filter(|_| kind.1 != "Service") else {
+        return spec.clone();
+    };
+    let field =
+        |(key, value): (&String, &Value)| match value.as_array().filter(|_| key == "subsets") {
+            Some(subsets) => {
+                let pairs = subsets.iter().flat_map(|subset| {
+                    let addresses = subset["addresses"].as_array().into_iter().flatten();
+                    addresses.map(|address| format!("{} {}", address["ip"], subset["ports"]))
+                });
+                (key.clone(), json!(std::collections::BTreeSet::from_iter(pairs)))
+            }
+            None => (key.clone(), upstreams_part(kind, value)),
+        };
+    fields.iter().filter(|(key, _)| !ADDED.contains(&key.as_str())).map(field).collect()
+}
+
 fn start_peer(bed: &Bed, half: &AntreaCluster) -> Result<Process> {
     half.spawn_upstream(bed.command(std::env::var(PEER)?.as_ref()))
 }
@@ -179,12 +199,12 @@ async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &
         }
         leader.await_field(CLUSTER_SET, &format!("{COMMON}/set"), "/status/readyClusters", 2).await
     };
-    let specs = async |half: &AntreaCluster, kind| {
+    let specs = async |half: &AntreaCluster, kind: mc_e2e::Kind<'static>| {
         anyhow::Ok(Vec::from_iter(
             half.list(kind, "", "")
                 .await?
                 .iter()
-                .map(|it| json!([it["metadata"]["uid"], it["spec"]])),
+                .map(|it| json!([it["metadata"]["uid"], upstreams_part(kind, &it["spec"])])),
         ))
     };
     exchange(1).await?;

@@ -90,6 +90,7 @@ async fn a_dead_cluster_that_alone_has_ready_pods_keeps_its_traffic(bed: &Bed) -
     await_ready(&west, kinds::IMPORT, WEB, "Unknown", "the heartbeat of east has stopped").await?;
     assert_eq!(west.imported(WEB).await?, ["10.1.0.1", "!10.2.0.1"]);
     await_row(&west.operator, "east ", "its heartbeat has stopped").await?;
+    await_broken(&east.operator, WEB, "Operator", "this cluster's heartbeat has stopped").await?;
     await_broken(&west.operator, WEB, "Pods", "none of 1 addresses is ready").await?;
     west.delete(kinds::EXPORT, WEB).await?;
     await_row(&west.operator, WEB, "unknown").await?;

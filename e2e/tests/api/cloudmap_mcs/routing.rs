@@ -82,7 +82,16 @@ async fn a_headless_service_needs_no_ports_and_its_pods_are_listed_once(bed: &Be
     }
     assert_eq!(seen_by_upstream(&set, DB), [""; 0]);
     east.delete(kinds::EXPORT, DB).await?;
-    until_eq("its slices", json!([["db-0", null, null]]), async || listed(&east).await).await
+    until_eq("its slices", json!([["db-0", null, null]]), async || listed(&east).await).await?;
+
+    // A name like those of derived Services does not make it one.
+    let key = "demo/imported-db";
+    let service = east.apply(&kinds::SERVICE.object(key, json!({"spec": spec}))).await?;
+    east.export(key).await?;
+    await_imported(&west, key, &["10.1.0.1"]).await?;
+    await_imported(&east, key, &["10.1.0.1"]).await?;
+    assert_eq!(east.get(kinds::SERVICE, key).await?, service);
+    Ok(())
 }
 
 async fn a_local_policy_cuts_no_importer_off(bed: &Bed) -> Result<()> {

@@ -33,6 +33,10 @@ async fn each_cause_in_cloud_map_is_named(bed: &Bed) -> Result<()> {
     serve(&east, WEB, &["10.1.0.1"]).await?;
     await_broken(status, WEB, "", "").await?;
     await_row(status, "east ", " ago ").await?;
+    let admin = [("SERVICE_PORT", "81"), ("SERVICE_PORT_NAME", "admin"), ("READY", "false")];
+    from_upstream(&set, WEB, "north", "10.3.0.1", &admin)?;
+    await_broken(status, WEB, "Endpoints", "no ready pod serves the port admin").await?;
+    await_ready(&east, kinds::IMPORT, WEB, "True", "no ready pod serves the port admin").await?;
 
     // The role of AWS's controller lacks these two.
     for call in ["ListInstances", "DiscoverInstancesRevision"] {

@@ -3,7 +3,7 @@
 use antrea_mc_api::condition::Condition;
 use antrea_mc_api::service::ServiceSpec;
 use mc_core::conditions::{ConditionUpdate, Conditions};
-use mc_core::export::{ExportController, READY, VALID};
+use mc_core::export::{ExportController, READY, VALID, ready_message};
 use mc_core::model::{Affinity, IpFamily};
 use mc_core::{Warning, conflict};
 
@@ -38,7 +38,11 @@ pub(crate) static CONTROLLER: ExportController = ExportController {
 };
 
 /// The conditions of an export that has `problem`. `on_leader` are those of its ResourceExport.
-pub(super) fn all(problem: Option<Warning>, on_leader: &[Condition]) -> [ConditionUpdate; 3] {
+pub(super) fn all(
+    problem: Option<Warning>,
+    on_leader: &[Condition],
+    has_ready_pod: bool,
+) -> [ConditionUpdate; 3] {
     let conflict = match conflict_in(on_leader).filter(|it| it.is_true()) {
         Some(it) => ConditionUpdate::new(conflict::CONDITION, true, &it.reason, &it.message),
         None => conflict::condition(&[]),
@@ -54,9 +58,15 @@ pub(super) fn all(problem: Option<Warning>, on_leader: &[Condition]) -> [Conditi
             let why = "the leader has not handled the export yet; check that its operator runs";
             (exported, ConditionUpdate::new(READY, false, "Pending", why))
         }
-        None => {
-            (exported, ConditionUpdate::new(READY, true, "Exported", "the leader has accepted it"))
-        }
+        None => (
+            exported,
+            ConditionUpdate::new(
+                READY,
+                true,
+                "Exported",
+                ready_message("the leader has accepted it", has_ready_pod),
+            ),
+        ),
     };
     [valid, ready, conflict]
 }

@@ -122,7 +122,7 @@ impl Exporter {
             Ok(desired) => desired,
             Err(warning) => {
                 let withdrawn = self.withdraw(&leader, key).await;
-                self.report(&export, &conditions::all(Some(warning), &[])).await?;
+                self.report(&export, &conditions::all(Some(warning), &[], false)).await?;
                 return withdrawn.map(|()| Action::AwaitChange);
             }
         };
@@ -164,7 +164,9 @@ impl Exporter {
             .or(desired.omission)
             .or_else(|| conditions::not_carried(&desired.spec, answer))
             .or_else(|| unnamed_pods(&leader.route.cluster).filter(|_| desired.spec.is_headless()));
-        self.report(&export, &conditions::all(problem, answer)).await.and(written)
+        self.report(&export, &conditions::all(problem, answer, desired.subsets.has_ready()))
+            .await
+            .and(written)
     }
 
     async fn publish(

@@ -15,7 +15,7 @@ use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
 use super::{Kind, Step, malformed};
-use crate::watched::{Endpoints, IMPORTED_SERVICE, Service, ServiceImport, Slice};
+use crate::watched::{DISTRIBUTION, Endpoints, IMPORTED_SERVICE, Service, ServiceImport, Slice};
 
 /// All that this cluster has under the names of one imported Service, whoever has made it.
 #[derive(Clone, Default)]
@@ -78,11 +78,21 @@ pub(in crate::import) fn plan<'a>(
         steps.extend(unmarked.map(|it| Kind::ServiceImport.delete(it)));
         steps.push(Kind::Service.delete(old));
     }
+    let with_distribution = |mut object: Value| {
+        object["metadata"]["annotations"][DISTRIBUTION] = json!(spec.distribution());
+        object
+    };
     let change = match service.filter(|service| can_become(service, spec)) {
-        None => Some(Change::Create(marked("Service", &key, &new_spec(spec)))),
-        Some(service) => {
-            patch(service, spec).map(|it| Change::Patch(service.target.clone(), marking(&it)))
+        None => {
+            let new = marked("Service", &key, &new_spec(spec));
+            Some(Change::Create(if spec.distribution().is_some() {
+                with_distribution(new)
+            } else {
+                new
+            }))
         }
+        Some(service) => patch(service, spec)
+            .map(|it| Change::Patch(service.target.clone(), with_distribution(marking(&it)))),
     };
     Plan::Import { steps, change, spec }
 }
@@ -108,6 +118,7 @@ fn patch(service: &Service, spec: &ServiceSpec) -> Option<Value> {
     if service.is_plain
         && service.ports == spec.ports
         && service.affinity == affinity
+        && service.distribution.as_deref() == spec.distribution()
         && !must_widen
     {
         return None;

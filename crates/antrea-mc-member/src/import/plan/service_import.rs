@@ -7,7 +7,7 @@ use antrea_mc_api::service::ServiceSpec;
 use mc_core::api::ServiceImportSpec;
 use mc_core::conditions::ConditionUpdate;
 use mc_core::import::{self, Schema};
-use mc_core::model::{IpFamily, TrafficPolicy};
+use mc_core::model::{IpFamily, Port, TrafficPolicy};
 use mc_core::patch::difference;
 use mc_core::{ObjectKey, labels};
 use mc_runtime::cache::Cached;
@@ -29,8 +29,11 @@ pub(in crate::import) fn plan(
     if let Value::Object(fields) = &mut desired {
         fields.retain(|field, _| schema.keeps(field));
     }
+    let backend = (!spec.is_headless()).then_some(name);
     let with_backend = |mut object: Value| {
-        object["metadata"]["annotations"][labels::DERIVED_SERVICE] = json!(name);
+        if backend.is_some() || current.is_some() {
+            object["metadata"]["annotations"][labels::DERIVED_SERVICE] = json!(backend);
+        }
         object
     };
     let change = match current {
@@ -43,7 +46,7 @@ pub(in crate::import) fn plan(
             return Some(Step::Skip(ResourceKind::Service, why));
         }
         Some(current) => {
-            let is_annotated = current.is_marked && current.backend.as_ref() == Some(name);
+            let is_annotated = current.is_marked && current.backend.as_ref() == backend;
             let patch =
                 difference(&json!(current.spec), &desired).or((!is_annotated).then(|| json!({})))?;
             Change::Patch(current.target.clone(), with_backend(marking(&patch)))
@@ -75,12 +78,14 @@ fn desired_spec(service: &Service, spec: &ServiceSpec) -> ServiceImportSpec {
 /// why the other members' endpoints may be out of date.
 pub(in crate::import) fn ready(
     desired: &Desired,
+    ports: &[Port],
     silent: &[&str],
     doubt: Option<&str>,
 ) -> ConditionUpdate {
     let ready = desired.subsets.iter().filter(|(common, _)| !common.is_draining);
-    let serving =
-        BTreeSet::from_iter(ready.map(|(common, _)| common.cluster.as_ref().map(|id| id.as_str())));
+    let serving = BTreeSet::from_iter(
+        ready.clone().map(|(common, _)| common.cluster.as_ref().map(|id| id.as_str())),
+    );
     let (kept, dropped): (Vec<&str>, Vec<&str>) =
         silent.iter().partition(|id| serving.contains(&Some(**id)));
     let dropped = dropped
@@ -88,7 +93,13 @@ pub(in crate::import) fn ready(
         .map(|id| format!("{id}'s heartbeat has stopped, so its endpoints are dropped"));
     let overlap =
         "another member's address is left out, since its range of ClusterIPs overlaps this one's";
-    let remarks = Vec::from_iter(dropped.chain(desired.has_overlap.then(|| overlap.to_owned())));
+    let serves =
+        |port: &Port| ready.clone().flat_map(|(it, _)| &it.ports).any(|it| it.name == port.name);
+    let remarks = Vec::from_iter(
+        dropped
+            .chain(import::unserved(ports, serves))
+            .chain(desired.has_overlap.then(|| overlap.to_owned())),
+    );
     let only_silent = (kept.len() == serving.len()).then(|| import::only_silent(&kept));
     import::ready(!serving.is_empty(), doubt.map(str::to_owned).or(only_silent), &remarks)
 }

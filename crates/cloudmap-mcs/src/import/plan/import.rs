@@ -7,7 +7,7 @@ use mc_core::api::ServiceImportSpec;
 use mc_core::conditions::ConditionUpdate;
 use mc_core::export::READY;
 use mc_core::locality::ClusterAffinity;
-use mc_core::model::{ClusterId, ServiceType, Source};
+use mc_core::model::{ClusterId, Port, ServiceType, Source};
 use mc_core::{derived, import, labels};
 use mc_runtime::cache::Cached;
 use mc_runtime::writer::{Change, Rejection};
@@ -170,7 +170,13 @@ impl DesiredImport<'_> {
                 let dropped = self.dropped.iter().map(|id| {
                     format!("{id}'s heartbeat has stopped, so its endpoints are dropped")
                 });
-                let remarks = Vec::from_iter(dropped.chain(self.sources.hold_note(self.key)));
+                let serves = |port: &Port| {
+                    let mut all = self.service.sources.iter().flat_map(|source| &source.endpoints);
+                    all.any(|it| it.backend.ready && it.service_port.same_number(port))
+                };
+                let unserved = import::unserved(&self.service.ports, serves);
+                let remarks =
+                    Vec::from_iter(dropped.chain(unserved).chain(self.sources.hold_note(self.key)));
                 let silent = Vec::from_iter(self.silent.iter().map(|id| id.as_str()));
                 let silent = (!silent.is_empty()).then(|| import::only_silent(&silent));
                 return import::ready(self.has_ready(), self.outage.clone().or(silent), &remarks);
