@@ -62,8 +62,7 @@ impl File {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let file = serde_saphyr::from_str_with_options::<Option<Self>>(text, yaml::options(text)?)?;
-        let file = file.unwrap_or_default();
+        let file = yaml::document::<Self>(text)?.unwrap_or_default();
         if let Some(kind) = file.kind.as_deref().filter(|kind| *kind != "MultiClusterConfig") {
             bail!("its kind is {kind:?}; give the MultiClusterConfig by itself");
         }

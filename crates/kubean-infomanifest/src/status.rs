@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::api::{Manifest, RELEASE, Range, bare};
 use crate::flags::Options;
+use crate::mirrors::names_any;
 use crate::plan::Subject;
 use crate::snapshot::{Caches, Snapshot};
 
@@ -40,6 +41,9 @@ struct Entry {
     up_to_date: bool,
     job_image: String,
     mirrors: Value,
+    /// Why it has no mirrors, if it has none.
+    #[serde(skip)]
+    why_no_mirrors: String,
     components: Vec<Component>,
 }
 
@@ -91,6 +95,7 @@ impl Report {
                 .map(|set| set.target.key.name.clone()),
         );
         self.problems.extend(snapshot.doubt_about_namespace());
+        self.problems.extend(snapshot.public_image());
     }
 
     fn text(&self) -> Result<String, std::fmt::Error> {
@@ -115,12 +120,16 @@ impl Report {
                 "  job image: {}",
                 if entry.job_image.is_empty() { "none" } else { &entry.job_image }
             )?;
-            let mirrors = if entry.mirrors.is_null() {
+            let mirrors = if !names_any(&entry.mirrors) {
                 String::new()
             } else {
                 serde_saphyr::to_string(&entry.mirrors).unwrap_or_default()
             };
-            writeln!(text, "  mirrors:{}", if mirrors.is_empty() { " none" } else { "" })?;
+            writeln!(
+                text,
+                "  mirrors:{}",
+                if mirrors.is_empty() { &entry.why_no_mirrors } else { "" }
+            )?;
             mirrors.lines().try_for_each(|line| writeln!(text, "    {line}"))?;
             let table = output::table(
                 ["COMPONENT", "ON SITE", "DEFAULT", "SUPPORTED"],
@@ -172,6 +181,7 @@ fn entry(snapshot: &Snapshot, manifest: &Cached<Manifest>) -> Entry {
         up_to_date: snapshot.plan(&name).is_empty(),
         job_image: job_image.as_str().unwrap_or_default().to_owned(),
         mirrors,
+        why_no_mirrors: format!(" none, since {}", snapshot.why_no_mirrors()),
         components: supported.named().chain(only_on_site).map(component).collect(),
         name,
     }

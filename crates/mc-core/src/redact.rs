@@ -6,7 +6,7 @@ use serde_json::Value;
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Replaces each password in `value` with what `mask` makes of it: the text of a field with
-/// `password` in its name, and the login of a URL.
+/// `password` in its name, and the login and the query of a URL.
 pub fn passwords(value: &mut Value, mask: &impl Fn(&str) -> String) {
     match value {
         Value::Object(fields) => {
@@ -27,6 +27,13 @@ pub fn passwords(value: &mut Value, mask: &impl Fn(&str) -> String) {
         Value::String(text) => {
             *text = after_the_word(std::mem::take(text), mask);
             let start = text.find("://").map_or(0, |scheme| scheme + 3);
+            // Signed URLs and access tokens go in the query. With an `@` after it, the `?` may be
+            // in a password instead.
+            if let Some(query) = text[start..].find('?').filter(|_| start > 0) {
+                let secret =
+                    if text[start + query..].contains('@') { start.. } else { start + query + 1.. };
+                text.replace_range(secret.clone(), &mask(&text[secret]));
+            }
             let login = text[start..].rsplit_once('@').map(|(login, _)| login.to_owned());
             // Without a scheme, the `@` may belong to an email address or an image digest.
             if let Some(login) =
@@ -70,6 +77,18 @@ mod tests {
             value,
             json!([{"passwordBase64": "*", LAST_APPLIED: "*"}, "http://*@a.test/b", "*@a.test", harmless])
         );
+    }
+
+    #[test]
+    fn a_urls_query_is_masked() {
+        let mut value = json!([
+            "http://a.test/b?token=t",
+            "http://u:p?@a.test?t",
+            "http://a.test?me=a@b&t",
+            "why?"
+        ]);
+        passwords(&mut value, &|_| "*".to_owned());
+        assert_eq!(value, json!(["http://a.test/b?*", "http://*", "http://*", "why?"]));
     }
 
     #[test]

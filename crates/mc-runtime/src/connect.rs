@@ -5,13 +5,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{KubeConfigOptions, KubeconfigError};
 use kube::core::Status;
 use kube::{Client, Config};
+use tracing::info;
 
 use crate::responses::{Bounds, TooLarge, shorten};
 use crate::transport::Connections;
-use crate::{Flags, transport};
+use crate::{Flags, kubeconfig, transport};
 
 /// The deadline of any one call.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -22,7 +23,9 @@ pub struct RequiredCluster(pub(crate) Client);
 
 /// A client whose default namespace is the operator's own.
 pub(crate) async fn client(name: &str, flags: &Flags) -> anyhow::Result<Client> {
-    let mut config = config(flags.kubeconfig.as_deref(), flags.cluster.clone()).await?;
+    let (context, cluster) = (flags.context.clone(), flags.cluster.clone());
+    let options = KubeConfigOptions { context, cluster, user: None };
+    let mut config = config(flags.kubeconfig.as_deref(), options).await?;
     if let Some(namespace) = flags.namespace.as_ref().filter(|name| !name.is_empty()) {
         config.default_namespace.clone_from(namespace);
     }
@@ -45,47 +48,32 @@ pub(crate) fn client_of(
 }
 
 pub(crate) async fn config(
-    kubeconfig: Option<&Path>,
-    cluster: Option<String>,
+    path: Option<&Path>,
+    options: KubeConfigOptions,
 ) -> anyhow::Result<Config> {
-    let named = match kubeconfig {
-        Some(path) => Kubeconfig::read_from(path).map(Some),
-        None => Kubeconfig::from_env(),
+    let Some(file) = kubeconfig::find(path)? else {
+        let in_pod = Config::incluster()
+            .ok()
+            .filter(|_| options.context.is_none() && options.cluster.is_none());
+        return in_pod.context(
+            "no Kubernetes credentials: not in a pod, and no ~/.kube/config; pass --kubeconfig or set KUBECONFIG",
+        );
     };
-    let options = KubeConfigOptions { cluster, ..Default::default() };
-    // A kubeconfig that was asked for and is broken must not fall back to another cluster.
-    let loaded = match named {
-        Ok(Some(file)) => Config::from_custom_kubeconfig(file, &options).await,
-        Ok(None) if options.cluster.is_some() => Config::from_kubeconfig(&options).await,
-        Ok(None) => {
-            return Config::infer().await.map_err(|error| {
-                match error.source().and_then(|cause| cause.downcast_ref()) {
-                    Some(cause @ KubeconfigError::ParseNoProxy(_)) => unusable(cause),
-                    _ => anyhow!(
-                        "no Kubernetes credentials: not in a pod, and no usable ~/.kube/config; \
-                         pass --kubeconfig or set KUBECONFIG"
-                    ),
-                }
-            });
-        }
-        Err(error) => Err(error),
-    };
-    loaded.map_err(|error| unusable(&error))
-}
-
-fn unusable(error: &KubeconfigError) -> anyhow::Error {
-    match error {
-        // The parser quotes the lines around the mistake, and those may hold a token.
-        KubeconfigError::Parse(_) => {
-            anyhow!("the kubeconfig is malformed; `kubectl config view` shows where")
+    let context = options.context.clone().or(file.current_context.clone()).unwrap_or_default();
+    let contexts = Vec::from_iter(file.contexts.iter().map(|named| &*named.name)).join(", ");
+    let config = Config::from_custom_kubeconfig(file, &options).await.map_err(|error| match error {
+        KubeconfigError::LoadContext(_) | KubeconfigError::CurrentContextNotSet => {
+            anyhow!("the kubeconfig has no context {context:?}; give --context one of: {contexts}")
         }
         KubeconfigError::ParseNoProxy(cause) => {
-            anyhow!(
-                "cannot use NO_PROXY: {cause}; each entry must be an IP, a range, a host or a .domain"
-            )
+            anyhow!("cannot use NO_PROXY: {cause}; each entry must be an IP, a range, a host or a .domain")
         }
         error => anyhow!("cannot use the kubeconfig: {error}"),
-    }
+    })?;
+    kubeconfig::check_plugin(config.auth_info.exec.as_ref())?;
+    // A command that writes must say where, before it does.
+    info!(context, server = config.cluster_url.host(), "using the kubeconfig");
+    Ok(config)
 }
 
 /// Runs one call under [`CALL_TIMEOUT`].

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, Parser, Subcommand};
+use clap_complete::Shell;
 
 use crate::admin::BindAddress;
 use crate::logs::LogFlags;
 use crate::output::Format;
+use crate::pod_flags;
 
 /// The flags of every operator.
 #[derive(Args, Clone, Debug)]
@@ -18,6 +20,10 @@ pub struct Flags {
     /// Kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's credentials]
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,
+
+    /// Context of the kubeconfig [default: its current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) context: Option<String>,
 
     /// Namespace that the operator runs in and keeps its lease in [default: that of the credentials]
     #[arg(long, short, global = true, env = "POD_NAMESPACE")]
@@ -134,12 +140,14 @@ pub fn parse_args<Cli: Parser>() -> Cli {
 
 /// [`parse_args`], with other `defaults` for those of these flags that the command has.
 pub fn parse_args_with<Cli: Parser>(defaults: &[(&str, String)]) -> Cli {
-    parse_from(std::env::args_os(), defaults).unwrap_or_else(|error| error.exit())
+    parse_from(std::env::args_os(), defaults, pod_flags::operators_args)
+        .unwrap_or_else(|error| error.exit())
 }
 
 fn parse_from<Cli: Parser>(
     args: impl Iterator<Item = OsString>,
     defaults: &[(&str, String)],
+    operators_args: impl FnOnce() -> Option<Vec<OsString>>,
 ) -> Result<Cli, clap::Error> {
     let args = Vec::from_iter(args);
     // A subcommand would parse a bad default even though the flag overrides it.
@@ -162,13 +170,33 @@ fn parse_from<Cli: Parser>(
         // A single letter such as `-v` stays a short flag, even if a long flag has that name.
         name.len() > 1 && command.get_arguments().any(names)
     };
-    let args = Vec::from_iter(args.into_iter().map(|arg| {
-        match arg.to_str().and_then(|arg| arg.strip_prefix('-')) {
-            Some(flag) if is_long(flag) => format!("--{flag}").into(),
-            _ => arg,
-        }
-    }));
-    Cli::from_arg_matches(&command.try_get_matches_from(args)?)
+    let with_two_dashes = |arg: OsString| match arg.to_str().and_then(|arg| arg.strip_prefix('-')) {
+        Some(flag) if is_long(flag) => format!("--{flag}").into(),
+        _ => arg,
+    };
+    let mut args = Vec::from_iter(args.into_iter().map(with_two_dashes));
+    if let Ok(own) = command.clone().try_get_matches_from(&args)
+        && matches!(own.subcommand_name(), Some("status" | "diff"))
+        && let Some(operator) = operators_args()
+        && let Ok(operator) =
+            command.clone().try_get_matches_from(operator.into_iter().map(with_two_dashes))
+    {
+        args.splice(1..1, pod_flags::inherited(&command, &operator, &own));
+    }
+    let shell = Arg::new("SHELL").required(true).value_parser(clap::value_parser!(Shell));
+    let completions = clap::Command::new("completions")
+        .about("Print the script that completes these commands in a shell");
+    let mut command = command.subcommand(completions.arg(shell));
+    let matches = command.try_get_matches_from_mut(args)?;
+    if let Some(&shell) =
+        matches.subcommand_matches("completions").and_then(|it| it.get_one::<Shell>("SHELL"))
+    {
+        let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+        clap_complete::generate(shell, &mut command, name, &mut script);
+        crate::output::print(&String::from_utf8_lossy(&script));
+        std::process::exit(0);
+    }
+    Cli::from_arg_matches(&matches)
 }
 
 fn lease_duration(text: &str) -> Result<Duration, String> {
@@ -196,7 +224,11 @@ mod tests {
     }
 
     fn parse_with(line: &str, defaults: &[(&str, String)]) -> Result<Cli, clap::Error> {
-        parse_from(format!("operator {line}").split_whitespace().map(OsString::from), defaults)
+        parse_from(
+            format!("operator {line}").split_whitespace().map(OsString::from),
+            defaults,
+            || None,
+        )
     }
 
     #[test]
@@ -229,6 +261,23 @@ mod tests {
     #[test]
     fn an_alias_may_have_one_dash_too() {
         assert!(parse("-zap-encoder=json").is_ok());
+    }
+
+    #[test]
+    fn in_the_operators_pod_status_takes_the_flags_that_it_is_not_given() {
+        let words = |line: &str| Vec::from_iter(line.split(' ').map(OsString::from));
+        let parse = |line| {
+            let operator =
+                words("operator --dry-run -kubeconfig k --context=a --leader-elect=false");
+            let Cli { flags, .. } =
+                parse_from(words(line).into_iter(), &[], || Some(operator)).unwrap();
+            (flags.kubeconfig, flags.context, flags.leader_elect, flags.dry_run)
+        };
+        assert_eq!(
+            parse("operator status --context=b"),
+            (Some("k".into()), Some("b".into()), false, false)
+        );
+        assert_eq!(parse("operator crds"), (None, None, true, false));
     }
 
     #[test]

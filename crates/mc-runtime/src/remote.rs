@@ -17,12 +17,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::cache::{Cache, Projection, RawObject, SyncStatus, Verify, Watch};
+use crate::connect;
 pub use crate::connect::RequiredCluster;
 use crate::health::Health;
 use crate::problems::Problems;
 use crate::responses::Bounds;
 use crate::transport::Connections;
-use crate::{connect, yaml};
 
 /// How to reach a cluster. It holds a token, so it has no `Debug`.
 #[derive(Clone, PartialEq, Eq)]
@@ -47,13 +47,7 @@ impl Credentials {
     ///
     /// If it is malformed, or asks for what it may not.
     pub async fn read(kubeconfig: &str, is_trusted: bool) -> anyhow::Result<Self> {
-        let text = kubeconfig.trim_start_matches('\u{feff}');
-        // Check our YAML limits first: kube's parser takes no options, and its limits
-        // are far wider.
-        yaml::options(text)?;
-        // The parser quotes the lines around the mistake, and those may hold a token.
-        let file = Kubeconfig::from_yaml(text)
-            .map_err(|_| anyhow!("it is malformed; `kubectl config view` shows where"))?;
+        let file = crate::kubeconfig::parse(kubeconfig, None)?;
         let mut clusters = file.clusters.iter().flat_map(|named| &named.cluster);
         ensure!(
             is_trusted || clusters.all(|cluster| cluster.proxy_url.is_none()),
@@ -151,7 +145,7 @@ impl Connector {
         kubeconfig: Option<&Path>,
         server: Option<&Uri>,
     ) -> anyhow::Result<RequiredCluster> {
-        let mut config = connect::config(kubeconfig, None).await?;
+        let mut config = connect::config(kubeconfig, KubeConfigOptions::default()).await?;
         config.cluster_url = server.cloned().unwrap_or(config.cluster_url);
         connect::client_of(self.name, config, None, Connections::OneForEachCall)
             .map(RequiredCluster)

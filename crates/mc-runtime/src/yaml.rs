@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
-use serde_saphyr::Options;
+use anyhow::{anyhow, ensure};
+use serde::de::DeserializeOwned;
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser};
+use serde_saphyr::{Options, UserMessageFormatter};
 
 const DEPTH: usize = 64;
 
@@ -51,6 +53,20 @@ pub fn options(text: &str) -> Result<Options, Excess> {
         enforce_alias_anchor_ratio: false,
     };
     Ok(serde_saphyr::options! { with_snippet: false, budget: budget })
+}
+
+/// The one document of `text`, if it has any. Document markers around it make no difference.
+///
+/// # Errors
+///
+/// If it is malformed, goes beyond a limit, or has a second document.
+pub fn document<T: DeserializeOwned>(text: &str) -> anyhow::Result<Option<T>> {
+    let all = serde_saphyr::from_multiple_with_options::<Option<T>>(text, options(text)?);
+    let all = all.map_err(|error| anyhow!(error.render_with_formatter(&UserMessageFormatter)))?;
+    let mut all = all.into_iter().flatten();
+    let first = all.next();
+    ensure!(all.next().is_none(), "it has a second document; remove the --- before that");
+    Ok(first)
 }
 
 /// Checks the limits without expanding aliases. The parser's own count restarts in each document.
@@ -145,5 +161,22 @@ mod tests {
         for text in [flow(DEPTH + 1), flow(100_000), "- ".repeat(100_000)] {
             assert_eq!(parse(&text), Err(Excess::Depth));
         }
+    }
+
+    #[test]
+    fn markers_around_a_document_change_nothing_and_a_second_is_named() {
+        let read = |text| document::<HashMap<String, u8>>(text).map_err(|error| error.to_string());
+        for text in [
+            "a: 1",
+            "---\na: 1\n---\n",
+            "# Ours\n---\n---\na: 1\n...\n",
+            "\u{feff}--- \r\na: 1\r\n---\r\n# End",
+        ] {
+            assert_eq!(read(text), Ok(Some([("a".to_owned(), 1)].into())), "{text:?}");
+        }
+        assert_eq!(read("---\n"), Ok(None));
+        assert!(read("a: 1\n---\nb: 2").unwrap_err().contains("second document"));
+        let repeated = read("a: 1\na: 2").unwrap_err();
+        assert!(repeated.contains("duplicate") && !repeated.contains("Options"), "{repeated}");
     }
 }

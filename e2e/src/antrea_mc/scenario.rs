@@ -77,6 +77,10 @@ async fn run(env: &NodeEnv) -> Result<()> {
     step.end(&format!("both answer at {url}"));
 
     let operator = &format!("-n {SYSTEM} deployment/{APP}-{MEMBER}");
+    let step = Step::begin("Run diff in east's pod, without the operator's flags");
+    let diff = format!("exec {operator} -- /operator diff");
+    until_eq("an empty diff", "", async || east.kubectl(&diff).await).await?;
+    step.end("it finds no change");
     Routing { env, east, west, namespace: APP, operator }.run().await?;
 
     let step = Step::begin("Make east's Node its gateway");

@@ -28,6 +28,7 @@ pub(crate) fn all() -> Vec<Trial> {
         metrics_and_logs_tell_what_happens_and_no_secret,
         unrelated_objects_are_not_kept,
         bad_kubeconfigs_and_addresses_are_explained,
+        a_context_is_chosen_and_named_and_commands_are_completed,
     ]
 }
 
@@ -332,7 +333,8 @@ async fn bad_kubeconfigs_and_addresses_are_explained(bed: &Bed) -> Result<()> {
     for (launcher, args, named) in [
         (&no_cluster, &["status"][..], "pass --kubeconfig"),
         (&east.operator, &["status", "--kubeconfig", "/no/such/file"], "/no/such/file"),
-        (&east.operator, &["status", "--kubeconfig", &broken], "the kubeconfig is malformed"),
+        (&east.operator, &["status", "--kubeconfig", &broken], "it is malformed"),
+        (&east.operator, &["status", "--context=west"], "has no context \"west\""),
         (
             &east.operator,
             &[&taken, "--health-probe-bind-address=0"],
@@ -346,4 +348,37 @@ async fn bad_kubeconfigs_and_addresses_are_explained(bed: &Bed) -> Result<()> {
 
     let elsewhere = east.operator.spawn(&[&format!("--namespace=not-{SYSTEM_NAMESPACE}")])?;
     await_readiness(&elsewhere, 503, "leases").await
+}
+
+async fn a_context_is_chosen_and_named_and_commands_are_completed(bed: &Bed) -> Result<()> {
+    let (_set, east) = east_alone(bed).await?;
+    let (server, ca) = east.server();
+    let wrapped = data_encoding::BASE64_MIME.encode(ca.as_bytes());
+    let context = |name: &str| json!({"name": name, "context": {"cluster": "east", "user": name}});
+    let plugin =
+        json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "no-such-plugin"});
+    let file = json!({
+        "current-context": "plugin",
+        "contexts": [context("plugin"), context("token")],
+        "clusters": [{"name": "east", "cluster": {"server": server, "certificate-authority-data": wrapped}}],
+        "users": [
+            {"name": "plugin", "user": {"exec": plugin}},
+            {"name": "token", "user": {"token": east.operator.token}},
+            {"name": "unused", "user": {"auth-provider": {"name": "gcp", "config": null}}},
+        ],
+    });
+    let mut operator = east.operator.clone();
+    operator.env(
+        "KUBECONFIG",
+        format!("/no/such/file:{}", bed.write("many", file.to_string())?.display()),
+    );
+    let failed = operator.run(&["status"]).await?;
+    assert!(failed.code == Some(1) && failed.stderr.contains("no-such-plugin"), "{failed:?}");
+    let handed = operator.run(&["handback", "--context=token", "--dry-run"]).await?;
+    let first = handed.stderr.lines().next().unwrap_or_default();
+    assert!(handed.code == Some(0) && first.contains(r#"context="token""#), "{handed:?}");
+
+    let script = operator.run(&["completions", "bash"]).await?.success()?;
+    assert!(["cloudmap-mcs", "handback", "--context"].iter().all(|word| script.contains(word)));
+    Ok(())
 }

@@ -165,8 +165,7 @@ impl Gateway {
 }
 
 fn list(text: &str) -> Result<Vec<Gateway>, String> {
-    let options = yaml::options(text).map_err(|excess| excess.to_string())?;
-    let entries: Option<Vec<Entry>> = serde_saphyr::from_str_with_options(text, options)
+    let entries: Option<Vec<Entry>> = yaml::document(text)
         .map_err(|error| format!("expected a list of name, namespace and service: {error}"))?;
     let read = |(entry, number): (Entry, u32)| {
         Gateway::new(ObjectKey::new(entry.namespace, entry.name), &entry.service, entry.selector)

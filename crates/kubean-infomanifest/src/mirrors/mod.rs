@@ -31,7 +31,7 @@ pub(crate) struct LocalService {
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Mirrors {
     fields: Map<String, Value>,
-    /// The unknown keys that parsing skipped.
+    /// What parsing skipped, or found to be of no use.
     remarks: Vec<Mistake>,
 }
 

@@ -1,5 +1,6 @@
 //! Reads the YAML as kubean-operator does, since in shared mode both must write the same.
 
+use data_encoding::BASE64;
 use serde_json::{Map, Value};
 
 use super::Mirrors;
@@ -25,6 +26,12 @@ pub(crate) enum Mistake {
     Misshapen { line: u64, field: String, expected: &'static str },
     #[error("line {line}: {what} is unknown")]
     Unknown { line: u64, what: String },
+    #[error("all that follows a second --- is ignored, as by kubean-operator; remove that line")]
+    SecondDocument,
+    #[error("imageRepoScheme is copied as it is, but must be just http or https")]
+    Scheme,
+    #[error("a passwordBase64 is copied as it is, but is not base64 of any text; encode it")]
+    PlainPassword,
 }
 
 enum Form {
@@ -66,8 +73,9 @@ const DOCUMENT: Form = Form::Record(&[
 ]);
 
 pub(super) fn mirrors(text: &str) -> Result<Mirrors, Mistake> {
-    let document = yaml::first_document(text)?.ok_or(Mistake::Blank)?;
-    let mut remarks = Vec::new();
+    let (document, has_more) = yaml::first_document(text)?;
+    let document = document.ok_or(Mistake::Blank)?;
+    let mut remarks = Vec::from_iter(has_more.then_some(Mistake::SecondDocument));
     let Value::Object(fields) = read(&document, &DOCUMENT, super::KEY, &mut remarks)? else {
         return Err(Mistake::Blank);
     };
@@ -80,7 +88,21 @@ pub(super) fn mirrors(text: &str) -> Result<Mirrors, Mistake> {
     if !super::names_any(&fields.clone().into()) && !is_deliberate {
         return Err(remarks.into_iter().next().unwrap_or(Mistake::Blank));
     }
+    remarks.extend(unusable_values(&fields));
     Ok(Mirrors { fields, remarks })
+}
+
+/// The values that have the right form, and would fail only once a cluster is installed.
+fn unusable_values(fields: &Map<String, Value>) -> impl Iterator<Item = Mistake> {
+    let scheme = fields.get("imageRepoScheme").and_then(Value::as_str);
+    let logins = fields.get("imageRepoAuth").and_then(Value::as_array).into_iter().flatten();
+    let is_plain = |password: &str| {
+        let encoded = String::from_iter(password.split_ascii_whitespace());
+        !BASE64.decode(encoded.as_bytes()).is_ok_and(|bytes| str::from_utf8(&bytes).is_ok())
+    };
+    let has_plain = logins.filter_map(|login| login["passwordBase64"].as_str()).any(is_plain);
+    let is_odd = scheme.is_some_and(|scheme| !["", "http", "https"].contains(&scheme));
+    is_odd.then_some(Mistake::Scheme).into_iter().chain(has_plain.then_some(Mistake::PlainPassword))
 }
 
 fn read(

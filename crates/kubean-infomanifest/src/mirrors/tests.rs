@@ -52,13 +52,29 @@ fn every_way_to_type_them_gives_the_same_mirrors() {
             .replace("imageRepo:", "IMAGEREPO:")
             .replace("passwordBase64", "PasswordBASE64")
             .replace("domain", "Domain"),
-        format!("# Ours\n---\n{TODAYS}---\nfilesRepo: [second document"),
+        format!("# Ours\n---\n{TODAYS}---\n# The end\n"),
+        format!("---\n---\n{TODAYS}...\n"),
         format!("hostsMap: [{{domain: first}}]\nfilesRepo: ''\nimageRepoScheme:\n{TODAYS}"),
         expected.to_string(),
         format!("{expected:#}").replace("  ", "\t"),
     ] {
         let fitted = fit(&form, &todays_schema(), Mode::Shared);
         assert_eq!((&fitted.value, fitted.remarks), (&expected, Vec::new()), "{form}");
+    }
+}
+
+#[test]
+fn what_would_have_no_effect_or_fail_later_is_named() {
+    for (text, remark) in [
+        (format!("{TODAYS}---\nfilesRepo: a"), "a second ---"),
+        (format!("{TODAYS}---\nfilesRepo: [broken"), "a second ---"),
+        (format!("{TODAYS}imageRepoScheme: http://"), "just http or https"),
+        (TODAYS.replace("aHVudGVyMg==", "hunter2"), "not base64"),
+        (TODAYS.replace("aHVudGVyMg==", "password"), "not base64"),
+    ] {
+        let Fitted { value, remarks } = fit(&text, &todays_schema(), Mode::Shared);
+        assert!(matches!(&remarks[..], [only] if only.contains(remark)), "{remarks:?}");
+        assert!(value["filesRepo"].is_null() && value["hostsMap"].is_array(), "{value}");
     }
 }
 

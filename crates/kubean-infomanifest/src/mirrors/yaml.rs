@@ -23,20 +23,22 @@ pub(super) enum Content {
     Map(Vec<(String, Node)>),
 }
 
-pub(super) fn first_document(text: &str) -> Result<Option<Node>, Mistake> {
+/// The first document, which is all that kubean-operator reads, and whether another follows it.
+pub(super) fn first_document(text: &str) -> Result<(Option<Node>, bool), Mistake> {
     if text.len() > LARGEST {
         return Err(Mistake::TooLarge);
     }
     let mut options = yaml::options(text)?;
     (options.duplicate_keys, options.legacy_octal_numbers) = (DuplicateKeyPolicy::LastWins, true);
     let mut bytes = text.as_bytes();
-    let first = serde_saphyr::read_with_options(&mut bytes, options).next();
+    let mut documents = serde_saphyr::read_with_options(&mut bytes, options);
     // The parser's error message can quote the text, which may hold a password.
-    first.transpose().map_err(|error| {
+    let first = documents.next().transpose().map_err(|error| {
         let (line, column) =
             error.location().map_or((1, 1), |place| (place.line(), place.column()));
         Mistake::Syntax { line, column }
-    })
+    })?;
+    Ok((first, documents.next().is_some()))
 }
 
 impl<'de> Deserialize<'de> for Node {

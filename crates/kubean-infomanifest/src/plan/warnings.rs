@@ -5,6 +5,7 @@ use mc_runtime::Holds;
 use mc_runtime::cache::{Cached, ObjectVersion};
 
 use crate::api::{ArtifactSet, COMMIT, DEFAULT_RELEASE, RELEASE};
+use crate::mirrors::names_any;
 use crate::snapshot::Snapshot;
 
 const UNREADABLE: &str = "Unreadable";
@@ -29,6 +30,32 @@ impl Snapshot {
         let of_manifests =
             self.unreadable().chain(self.hold_warning()).chain(self.image_warnings());
         self.mirror_warning().into_iter().chain(of_manifests).chain(of_sets).collect()
+    }
+
+    /// Why a manifest that has no mirrors has none.
+    pub(crate) fn why_no_mirrors(&self) -> &'static str {
+        match self.local_service.as_ref().map(|map| &map.mirrors) {
+            None => "there is no ConfigMap kubean-localservice",
+            Some(Err(_)) => "the ConfigMap kubean-localservice is invalid",
+            Some(Ok(_)) => match self.configured_mirrors() {
+                None => "they are used only once an offline package has been loaded",
+                Some(mirrors) if names_any(&mirrors) => "the operator has not written them yet",
+                Some(_) => "the ConfigMap kubean-localservice sets none",
+            },
+        }
+    }
+
+    /// A warning if a site with offline packages runs its jobs from the public registry.
+    pub(crate) fn public_image(&self) -> Option<String> {
+        let is_public = |image: &str| image.starts_with(super::PUBLIC_REGISTRY);
+        let has_one = self.manifests.iter().any(|it| is_public(&it.available.kubespray_image));
+        let fix = match self.generation.job_registry {
+            None => "SPRAY_JOB_IMAGE_REGISTRY in the ConfigMap kubean-config",
+            Some(_) => "registryRepo in the mirrors",
+        };
+        (has_one && !self.sets.is_empty()).then(|| {
+            format!("the job image is in a public registry, which an air-gapped site cannot reach; set {fix}")
+        })
     }
 
     fn unreadable(&self) -> impl Iterator<Item = Finding> {
