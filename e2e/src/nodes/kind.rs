@@ -14,8 +14,8 @@ use super::NodeCluster;
 use crate::process::run_within;
 use crate::{Bed, run};
 
-/// The variable that selects kind's container engine.
-const ENGINE: &str = "KIND_EXPERIMENTAL_PROVIDER";
+/// The engines that kind may have chosen.
+const ENGINES: [&str; 3] = ["docker", "nerdctl", "podman"];
 
 /// The first run pulls the node image.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(900);
@@ -25,29 +25,22 @@ pub struct Kind {
     bed: Bed,
     path: OsString,
     program: PathBuf,
-    engine: String,
+    node_image: String,
     /// The clusters that it has made, or begun to.
     made: Mutex<Vec<String>>,
 }
 
 impl Kind {
     /// Looks for kind and a container engine in the folders of `path`, or else of `PATH`.
-    pub async fn find(bed: &Bed, path: Option<OsString>) -> Result<Self> {
+    pub async fn find(bed: &Bed, path: Option<OsString>, node_image: &str) -> Result<Self> {
         let path = path.or(std::env::var_os("PATH")).unwrap_or_default();
         let program =
             which::which_in("kind", Some(&path), ".").ok().context("kind is not on PATH")?;
-        let mut kind =
-            Self { bed: bed.clone(), path, program, engine: String::new(), made: Mutex::default() };
-        let chosen = std::env::var(ENGINE).ok().filter(|engine| !engine.is_empty());
-        let engines =
-            chosen.as_deref().map_or(vec!["docker", "nerdctl", "podman"], |one| vec![one]);
-        for engine in &engines {
-            if run(kind.command(engine).arg("info")).await.is_ok_and(|info| info.code == Some(0)) {
-                kind.engine = (*engine).to_owned();
-                return Ok(kind);
-            }
-        }
-        bail!("kind has no container engine: `info` fails for {}", engines.join(", "))
+        let node_image = node_image.to_owned();
+        let kind = Self { bed: bed.clone(), path, program, node_image, made: Mutex::default() };
+        let listed = run(kind.command(&kind.program).args(["get", "clusters"])).await?;
+        listed.success().context("kind has no container engine")?;
+        Ok(kind)
     }
 
     /// Makes `count` clusters of one node each.
@@ -64,12 +57,26 @@ impl Kind {
             for from in sites.iter().filter(|from| from.name != to.name) {
                 let node = format!("{}-control-plane", from.name);
                 let route = ["ip", "route", "add", &pod_range(number), "via", address.trim()];
-                run(self.command(&self.engine).args(["exec", &node]).args(route))
-                    .await?
-                    .success()?;
+                self.exec(&node, &route).await?;
             }
         }
         Ok(sites)
+    }
+
+    /// Runs `words` in the container `node`, with whichever engine has it.
+    async fn exec(&self, node: &str, words: &[&str]) -> Result<()> {
+        for engine in ENGINES {
+            if run(self.command(engine).args(["inspect", node]))
+                .await
+                .is_ok_and(|it| it.code == Some(0))
+            {
+                return run(self.command(engine).args(["exec", node]).args(words))
+                    .await?
+                    .success()
+                    .map(drop);
+            }
+        }
+        bail!("none of {} has the container {node}", ENGINES.join(", "))
     }
 
     /// Loads an OCI archive into a cluster's nodes.
@@ -95,6 +102,8 @@ impl Kind {
             "apiVersion": "kind.x-k8s.io/v1alpha4",
             "kind": "Cluster",
             "networking": {"podSubnet": pod_range(number), "serviceSubnet": format!("10.{}.0.0/16", 96 + number)},
+            // From 1.35 on, the kubelet refuses cgroup v1 by default.
+            "kubeadmConfigPatches": ["kind: KubeletConfiguration\nfailCgroupV1: false\n"],
         });
         let config = self.bed.write(&format!("{name}.yaml"), config.to_string())?;
         // Without `--kubeconfig`, kind would edit the user's own kubeconfig.
@@ -108,13 +117,7 @@ impl Kind {
         ];
 
         let path = OsString::from_iter([OsStr::new("PATH="), &self.path]);
-        let delete = [
-            "env".into(),
-            path,
-            format!("{ENGINE}={}", self.engine).into(),
-            self.program.clone().into(),
-            "delete".into(),
-        ];
+        let delete = ["env".into(), path, self.program.clone().into(), "delete".into()];
         self.bed.at_exit(&[&delete[..], &cluster].concat())?;
 
         self.made.lock().push(name.to_owned());
@@ -124,16 +127,20 @@ impl Kind {
         create
             .arg("create")
             .args(&cluster)
-            .args(["--retain", "--wait", "5m", "--config"])
+            .args(["--retain", "--image", &self.node_image, "--config"])
             .arg(config);
         let created = run_within(CREATE_TIMEOUT, &mut create).await?;
         created.success().with_context(|| format!("kind cannot create {name}"))?;
-        Ok(NodeCluster::new(&self.bed, name, &kubeconfig, Vec::new()))
+        // kind's own `--wait` exits 0 on a timeout, and does not wait for CoreDNS.
+        let site = NodeCluster::new(&self.bed, name, &kubeconfig, Vec::new());
+        site.kubectl("wait nodes --all --for=condition=Ready --timeout=2m").await?;
+        site.kubectl("-n kube-system rollout status deployment/coredns --timeout=2m").await?;
+        Ok(site)
     }
 
     fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.bed.users_command(program);
-        command.env("PATH", &self.path).env(ENGINE, &self.engine);
+        command.env("PATH", &self.path);
         command
     }
 }

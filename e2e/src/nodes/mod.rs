@@ -63,6 +63,10 @@ pub struct Options {
     #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
     behaviours: Vec<String>,
 
+    /// For `kind`: the image of its nodes
+    #[arg(long, value_name = "IMAGE", default_value = "kindest/node:v1.34.3")]
+    node_image: String,
+
     /// For `existing`: a cluster, by the current context of this file; repeat for each
     #[arg(long, value_name = "FILE", required_if_eq("provider", "existing"))]
     kubeconfig: Vec<PathBuf>,
@@ -102,7 +106,7 @@ impl Options {
 
     /// Finds a provider that can work on this machine.
     async fn choose(&self, bed: &Bed) -> Result<Provider> {
-        let kind = async || kind::Kind::find(bed, None).await.map(Provider::Kind);
+        let kind = async || kind::Kind::find(bed, None, &self.node_image).await.map(Provider::Kind);
         let node = || node::Node::find(bed).map(Provider::Node);
         match self.provider {
             Some(Choice::Kind) => kind().await,

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
@@ -64,9 +64,10 @@ fn binary(prefix: &Path, program: Program) -> Option<PathBuf> {
     places.into_iter().find(|path| path.exists())
 }
 
-/// The installer's own progress goes to standard error: standard output may be a caller's.
+/// The installer's own output is shown only if it fails.
 fn run(command: &mut Command) -> Result<()> {
-    let status = command.stdin(Stdio::null()).stdout(std::io::stderr()).status()?;
-    ensure!(status.success(), "it ended with {status}");
+    let Output { status, stdout, stderr } = command.stdin(Stdio::null()).output()?;
+    let said = [stdout, stderr].concat();
+    ensure!(status.success(), "it ended with {status}:\n{}", String::from_utf8_lossy(&said));
     Ok(())
 }

@@ -12,10 +12,13 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![&["kind"] => kind_accepts_our_configuration_and_command_lines]
 }
 
+const IMAGE: &str = "mirror.test/node:1";
+
 /// An engine that has kind's image and no container, and can start none. It notes what it is asked.
 const ENGINE: &str = r#"#!/bin/sh
 echo "$*" >>"${0%/*}/asked"
 case $1 in
+-v) echo 'Docker version 26.1.5' ;;
 info) echo '{}' ;;
 ps | inspect) ;;
 *) echo "this engine does not do $1" >&2; exit 1 ;;
@@ -25,16 +28,17 @@ esac
 async fn kind_accepts_our_configuration_and_command_lines(outer: &Bed) -> Result<()> {
     let (kind, path) = (which::which("kind")?, outer.dir().as_os_str());
     symlink(&kind, outer.dir().join("kind"))?;
-    let without_engine = KindProvider::find(outer, Some(path.into())).await.err();
+    let without_engine = KindProvider::find(outer, Some(path.into()), IMAGE).await.err();
     assert!(without_engine.context("it found one")?.to_string().contains("no container engine"));
     fs::set_permissions(outer.write("docker", ENGINE)?, fs::Permissions::from_mode(0o755))?;
     let asked = || fs::read_to_string(outer.dir().join("asked"));
 
     // kind makes its network only after it has read and validated the configuration.
     let bed = Bed::new()?;
-    let provider = KindProvider::find(&bed, Some(path.into())).await?;
+    let provider = KindProvider::find(&bed, Some(path.into()), IMAGE).await?;
     let stopped = format!("{:#}", provider.create(2).await.err().context("it made clusters")?);
     assert!(stopped.contains("this engine does not do network"), "{stopped}");
+    assert!(asked()?.contains(IMAGE), "{}", asked()?);
 
     let mut files = fs::read_dir(bed.dir())?.flatten().map(|entry| entry.path());
     let config = files
