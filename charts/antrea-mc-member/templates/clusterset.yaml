@@ -12,6 +12,21 @@ data:
   ca.crt: {{ required "leader.token needs leader.ca" $leader.ca | b64enc }}
 {{- end }}
 {{- with .Values.clusterSet.name }}
+{{- $joined := printf "%s/%s" . $.Values.clusterSet.clusterID }}
+{{- $record := printf "%s-joined" (include "mc.fullname" $) }}
+---
+# Tells a later upgrade that a missing ClusterSet was deleted, and the member has left.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $record }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "mc.labels" $ | nindent 4 }}
+data:
+  v1.joined: {{ $joined | quote }}
+{{- $hasJoined := eq $joined (dig "data" "v1.joined" "" (lookup "v1" "ConfigMap" $.Release.Namespace $record)) }}
+{{- if or (not $hasJoined) (lookup "multicluster.crd.antrea.io/v1alpha2" "ClusterSet" $.Release.Namespace .) }}
 ---
 apiVersion: multicluster.crd.antrea.io/v1alpha2
 kind: ClusterSet
@@ -24,4 +39,5 @@ spec:
     - clusterID: {{ required "clusterSet.name needs leader.clusterID" $leader.clusterID | quote }}
       server: {{ required "clusterSet.name needs leader.server" $leader.server | quote }}
       secret: {{ $leader.secret | quote }}
+{{- end }}
 {{- end }}

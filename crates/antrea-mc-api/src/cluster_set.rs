@@ -181,7 +181,7 @@ impl ClusterSets {
     }
 
     /// Writes the status of `set`, if it has changed, from `clusters` (sorted by ID) and the
-    /// overall condition `ready`.
+    /// `overall` conditions.
     ///
     /// # Errors
     ///
@@ -191,7 +191,7 @@ impl ClusterSets {
         writer: &Writer,
         set: &Cached<ClusterSet>,
         clusters: Vec<ClusterStatus>,
-        ready: Condition,
+        overall: Vec<Condition>,
     ) -> anyhow::Result<()> {
         let is_ready = |cluster: &&ClusterStatus| {
             cluster.conditions.iter().any(|it| it.kind == "Ready" && it.is_true())
@@ -201,7 +201,10 @@ impl ClusterSets {
             ready_clusters: clusters.iter().filter(is_ready).count(),
             observed_generation: set.generation,
             cluster_statuses: clusters,
-            conditions: vec![ready.in_place_of(&set.status.conditions, Timestamp::now())],
+            conditions: overall
+                .into_iter()
+                .map(|it| it.in_place_of(&set.status.conditions, Timestamp::now()))
+                .collect(),
         };
         if status != set.status {
             writer

@@ -168,16 +168,18 @@ impl Members {
         let silent = Vec::from_iter(
             members.iter().filter(|(_, left)| left.is_zero()).map(|(member, _)| member.as_str()),
         );
-        let ready = match silent.is_empty() {
-            true => Condition::new("Ready", true, "", ""),
+        let all_ready = match silent.is_empty() {
+            true => Condition::new("MembersReady", true, "", ""),
             false => Condition::new(
-                "Ready",
+                "MembersReady",
                 false,
-                "NoReadyCluster",
+                "Disconnected",
                 &format!("not ready: {}", silent.join(", ")),
             ),
         };
-        sets.report(&self.writer, &set, members.iter().map(status).collect(), ready).await?;
+        // `helm upgrade --wait` waits for Ready, and is how a dead member is revoked.
+        let overall = vec![Condition::new("Ready", true, "", ""), all_ready];
+        sets.report(&self.writer, &set, members.iter().map(status).collect(), overall).await?;
         let to_drop = |it: &Arc<Cached<Announce>>| {
             self.timeouts.drop_after().saturating_sub(self.heartbeats.of(it).silence())
         };

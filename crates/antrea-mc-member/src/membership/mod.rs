@@ -306,7 +306,7 @@ impl Membership {
         let conditions = [is_leader, ready].into_iter().chain(unique);
         let old = &set.status.cluster_statuses;
         let status = ClusterStatus::new(set.spec.leader_id(), conditions, old, Timestamp::now());
-        sets.report(writer, set, vec![status], overall).await
+        sets.report(writer, set, vec![status], vec![overall]).await
     }
 }
 

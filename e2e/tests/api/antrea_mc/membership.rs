@@ -16,8 +16,25 @@ pub(super) fn all() -> Vec<Trial> {
         a_member_changes_its_token_leaves_without_the_leader_and_joins_again,
         a_silent_member_is_not_ready_and_in_the_end_removed,
         the_chart_refuses_a_leader_ca_that_is_none,
+        a_member_that_has_left_stays_out_at_an_upgrade,
         both_charts_have_two_replicas_and_a_disruption_budget,
     ]
+}
+
+async fn a_member_that_has_left_stays_out_at_an_upgrade(bed: &Bed) -> Result<()> {
+    let (_leader, east) = pair(bed, "").await?;
+    let is_member_after_upgrade = async || {
+        let mut helm = east.tool(mc_e2e::programs::Program::Helm)?;
+        helm.args(["upgrade", "antrea-mc-member", "--namespace=kube-system", "--reuse-values"]);
+        mc_e2e::run(helm.arg(mc_e2e::chart("antrea-mc-member"))).await?.success()?;
+        east.has(CLUSTER_SET, SET).await
+    };
+    assert!(is_member_after_upgrade().await?);
+    east.delete(CLUSTER_SET, SET).await?;
+    assert!(!is_member_after_upgrade().await? && !is_member_after_upgrade().await?);
+    east.delete(kinds::CONFIG_MAP, "kube-system/antrea-mc-member-joined").await?;
+    assert!(is_member_after_upgrade().await?);
+    Ok(())
 }
 
 async fn both_charts_have_two_replicas_and_a_disruption_budget(bed: &Bed) -> Result<()> {
@@ -134,13 +151,14 @@ async fn a_silent_member_is_not_ready_and_in_the_end_removed(bed: &Bed) -> Resul
     let operator = leader.operator.start(&["--member-timeout=6s"]).await?;
     let set = format!("{COMMON}/set");
     leader
-        .await_field(CLUSTER_SET, &set, "/status/conditions/0/message", "not ready: dead")
+        .await_field(CLUSTER_SET, &set, "/status/conditions/1/message", "not ready: dead")
         .await?;
+    leader.await_field(CLUSTER_SET, &set, "/status/conditions/0/status", "True").await?;
     leader.await_names(ANNOUNCE, &["member-announce-from-new"]).await?;
     let late = json!({"spec": {"clusterID": "dead", "kind": "Service"}});
     leader.apply(&RESOURCE_EXPORT.object(&format!("{COMMON}/late"), late)).await?;
     leader.await_names(RESOURCE_EXPORT, &["new"]).await?;
-    leader.await_field(CLUSTER_SET, &set, "/status/conditions/0/message", "not ready: new").await?;
+    leader.await_field(CLUSTER_SET, &set, "/status/conditions/1/message", "not ready: new").await?;
     leader.await_names(RESOURCE_IMPORT, &["app-new-service"]).await?;
     // Its own clock may be far off.
     leader
