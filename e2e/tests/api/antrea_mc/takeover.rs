@@ -151,6 +151,9 @@ async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &
     west.add_policy_crds().await?;
     west.cluster.start_controllers().await?;
     let (their_leader, their_member) = (start_peer(bed, &leader)?, start_peer(bed, &west)?);
+    // Upstream's member never handles a ServiceExport that it sees before it has connected.
+    let connected = "connected=true";
+    their_member.await_log(connected).await?;
     let _east = east.operator.start(&[]).await?;
     let exchange = async |round: u8| {
         let name = format!("web{round}");
@@ -204,6 +207,8 @@ async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &
             half.list(kind, "", "")
                 .await?
                 .iter()
+                // The labels of the chart's own pod arrive at any time.
+                .filter(|it| !it["spec"].to_string().contains("metadata.name=kube-system"))
                 .map(|it| json!([it["metadata"]["uid"], upstreams_part(kind, &it["spec"])])),
         ))
     };
@@ -237,7 +242,7 @@ async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &
     );
     west.await_imported("web1", &["10.1.0.1", "10.1.0.2", "10.2.0.1", "10.2.0.2"]).await?;
 
-    let _their_member = start_peer(bed, &west)?;
+    let their_member = start_peer(bed, &west)?;
     ours.stop().await?;
     west.operator.run(&["handback"]).await?.success()?;
     // Upstream's leader has no certificate here, so our webhooks go with our leader.
@@ -246,6 +251,7 @@ async fn each_half_works_with_upstreams_other_and_takes_over_from_its_own(bed: &
     }
     leading.stop().await?;
     let _their_leader = start_peer(bed, &leader)?;
+    their_member.await_log(connected).await?;
     exchange(3).await?;
     west.await_imported("web1", &["10.1.0.1", "10.1.0.2", "10.2.0.1", "10.2.0.2"]).await
 }
