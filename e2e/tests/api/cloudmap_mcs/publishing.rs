@@ -69,7 +69,8 @@ async fn only_a_service_with_an_unrecorded_cluster_is_polled_singly(bed: &Bed) -
     await_polls(&operator).await?;
 
     // The operator would repair its own instance, if it read that service.
-    let (id, mut edited) = set.cloud_map.instances(WEB).pop_first().unwrap();
+    let (id, written) = set.cloud_map.instances(WEB).pop_first().unwrap();
+    let mut edited = written.clone();
     edited.insert("READY".to_owned(), "false".to_owned());
     set.cloud_map.register(WEB, &id, &edited)?;
     from_upstream(&set, "demo/theirs", "north", "10.3.0.1", &[("READY", "false")])?;
@@ -79,6 +80,8 @@ async fn only_a_service_with_an_unrecorded_cluster_is_polled_singly(bed: &Bed) -
 
     // The read of everything finds what nothing announced.
     operator.stop().await?;
+    // An edit that followed a repair at the start would look like a read that lags behind that repair.
+    set.cloud_map.register(WEB, &id, &written)?;
     serve(&east, "demo/api", &["10.1.0.2"]).await?;
     let _resyncing = east.operator.start(&[FAST[0], "--resync-interval=2s"]).await?;
     await_imported(&east, "demo/api", &["10.1.0.2"]).await?;
