@@ -4,10 +4,9 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use mc_runtime::{App, Flags, Runtime};
 
-use crate::conversion::pod::hosts;
 use crate::flags::Options;
 use crate::policy::Policies;
-use crate::{api, operator, status, tenants};
+use crate::{api, init_container, operator, status, tenants};
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
@@ -36,9 +35,8 @@ enum Command {
     Shared(mc_runtime::Command),
     /// With the syncer stopped: remove its finalizers from VirtualClusters and tenants' claims
     Handback,
-    /// In a tenant's pod: write /etc/hosts, with this full name for the pod, to another file
-    #[command(hide = true)]
-    WriteHosts { name: String, file: std::path::PathBuf },
+    #[command(flatten)]
+    InitContainer(init_container::Command),
 }
 
 /// Runs the command line that the process was given.
@@ -61,22 +59,11 @@ pub fn main() -> ExitCode {
             status::print(runtime, &all, output).await
         }),
         Some(Command::Shared(Crds)) => app.print_crds(&[api::crd()]),
-        Some(Command::WriteHosts { name, file }) => write_hosts(&name, &file),
+        Some(Command::InitContainer(command)) => command.run(),
         Some(Command::Handback) => app.while_stopped(async |runtime| {
             let all = set_up(runtime).await?;
             tenants::hand_back(runtime, &all).await
         }),
-    }
-}
-
-fn write_hosts(name: &str, file: &std::path::Path) -> ExitCode {
-    let hosts = std::fs::read_to_string(hosts::PATH);
-    match hosts.and_then(|text| std::fs::write(file, hosts::with_full_name(&text, name))) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: cannot copy {} to {}: {error}", hosts::PATH, file.display());
-            ExitCode::FAILURE
-        }
     }
 }
 

@@ -49,6 +49,8 @@ pub const KUBECONFIG_SECRET: &str = "tenancy.x-k8s.io/secret.admin-kubeconfig";
 pub const GATES: &str = "tenancy.x-k8s.io/v1.scheduling-gates";
 /// On a pod's copy, a hash of its original's initial resources. It is removed when those change.
 pub const RESOURCES: &str = "tenancy.x-k8s.io/v1.resources";
+/// On the copy of a pod with a `subdomain`, its hosts file.
+pub const HOSTS: &str = "tenancy.x-k8s.io/v1.hosts";
 /// Labels a Secret of tokens with the uid of the tenant's pod.
 pub const TOKENS_OF: &str = "tenancy.x-k8s.io/v1.tokens-of";
 /// On a Secret of tokens, the pod's name.

@@ -117,6 +117,7 @@
           serviceName: db
           podManagementPolicy: Parallel
           template:
+            metadata: {labels: {drained: <SIDE>}}
             spec:
               nodeSelector: {kubernetes.io/hostname: <NODE>}
               containers:

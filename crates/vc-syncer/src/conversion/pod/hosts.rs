@@ -1,20 +1,33 @@
 //! The full name of a pod with a `subdomain`, which `hostname -f` reads from `/etc/hosts`.
 //!
 //! The kubelet would put the super Namespace in that name, and it writes its file anew for each
-//! container. So an init container writes a corrected file, which the others mount.
+//! container. So the containers mount a corrected file, which an init container waits for or writes.
+//!
+//! The syncer writes that file into an annotation once the pod has its IPs. Such a file is read-only,
+//! but an `emptyDir` would stop a plain `kubectl drain`.
 
 use mc_core::Warning;
 use serde_json::{Value, json};
 
-use super::{PodContext, each_container};
-use crate::conversion::unsupported;
-use crate::json::Json;
+use super::{CONTAINERS, PodContext, each_container};
+use crate::conversion::{keys, unsupported};
+use crate::json::{ANNOTATIONS, Json};
 
 /// The hosts file of a container.
 pub const PATH: &str = "/etc/hosts";
 
 /// The name of the init container, and of its volume.
 pub(super) const NAME: &str = "vc-hosts";
+
+/// What the kubelet's hosts file begins with.
+const WELL_KNOWN: &str = "\
+127.0.0.1\tlocalhost
+::1\tlocalhost ip6-localhost ip6-loopback
+fe00::0\tip6-localnet
+fe00::0\tip6-mcastprefix
+fe00::1\tip6-allnodes
+fe00::2\tip6-allrouters
+";
 
 /// Whether `original` has a full name. A pod on the host network has its node's.
 pub fn has_full_name(original: &Value) -> bool {
@@ -29,6 +42,47 @@ pub fn with_full_name(hosts: &str, name: &str) -> String {
         _ => format!("{line}\n"),
     };
     hosts.lines().map(correct).collect()
+}
+
+/// Whether the syncer wrote `hosts` for a pod with these `ips`, which have commas between. A pod gets
+/// other IPs when its node restarts.
+pub fn is_for(hosts: &str, ips: &str) -> bool {
+    hosts.starts_with(&heading(ips))
+}
+
+/// Whether `copy` waits for [`annotate`].
+pub fn is_outdated(copy: &Value) -> bool {
+    let (hosts, ips) = (copy.annotation(keys::HOSTS), ips(copy));
+    !hosts.is_empty() && !ips.is_empty() && !is_for(hosts, &ips.join(","))
+}
+
+/// Gives `desired` the hosts file for the IPs and the whole spec of `copy`.
+pub fn annotate(copy: &Value, desired: &mut Value) {
+    let waiter = copy.item("spec.initContainers", "name", NAME).unwrap_or(&Value::Null);
+    let name = waiter["command"][2].as_str().unwrap_or_default();
+    let (short, ips) = (name.split('.').next().unwrap_or_default(), ips(copy));
+    let own = ips.iter().map(|ip| format!("{ip}\t{name}\t{short}\n"));
+    let aliases = copy.items("spec.hostAliases").iter().map(|alias| {
+        let names = Vec::from_iter(alias.items("hostnames").iter().filter_map(Value::as_str));
+        format!("{}\t{}\n", alias.text("ip"), names.join("\t"))
+    });
+    let entries = String::from_iter(own.chain(aliases));
+    desired.put(ANNOTATIONS, keys::HOSTS, heading(&ips.join(",")) + WELL_KNOWN + &entries);
+}
+
+fn heading(ips: &str) -> String {
+    format!("# Written by vc-syncer for the IPs [{ips}].\n")
+}
+
+fn ips(copy: &Value) -> Vec<&str> {
+    copy.items("status.podIPs").iter().map(|one| one.text("ip")).collect()
+}
+
+/// Whether `original` may edit the file, or has an `emptyDir` anyway.
+fn takes_empty_dir(original: &Value) -> bool {
+    let mut containers = CONTAINERS.iter().flat_map(|list| original.items(list));
+    containers.any(|container| container.to_string().contains(PATH))
+        || original.items("spec.volumes").iter().any(|volume| volume.has("emptyDir"))
 }
 
 pub(super) fn add_full_name(
@@ -62,13 +116,11 @@ pub(super) fn add_full_name(
             );
         }
     });
-    append(copy, "spec.volumes", json!({"name": NAME, "emptyDir": {}}));
-    let mut writer = json!({
+    let mut init = json!({
         "name": NAME,
         "image": image,
         // vn-agent has brought the image to the node, and the pod has no credentials to pull it.
         "imagePullPolicy": "IfNotPresent",
-        "command": ["/operator", "write-hosts", name, "/out/hosts"],
         "volumeMounts": [{"name": NAME, "mountPath": "/out"}],
         "securityContext": {
             "runAsNonRoot": true,
@@ -79,11 +131,23 @@ pub(super) fn add_full_name(
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     });
+    if takes_empty_dir(original) {
+        append(copy, "spec.volumes", json!({"name": NAME, "emptyDir": {}}));
+        init["command"] = json!(["/operator", "write-hosts", name, "/out/hosts"]);
+    } else {
+        let field = json!({"fieldPath": format!("metadata.annotations['{}']", keys::HOSTS)});
+        let files = json!({"items": [{"path": "hosts", "fieldRef": field}]});
+        append(copy, "spec.volumes", json!({"name": NAME, "downwardAPI": files}));
+        copy.put(ANNOTATIONS, keys::HOSTS, heading(""));
+        init["command"] = json!(["/operator", "await-hosts", name, "/out/hosts", "$(IPS)"]);
+        init["env"] =
+            json!([{"name": "IPS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIPs"}}}]);
+    }
     // With the resources of one of its containers, the pod keeps its size and its QoS class.
     for field in ["requests.cpu", "requests.memory", "limits.cpu", "limits.memory"] {
-        writer.copy_from(&original["spec"]["containers"][0], &format!("resources.{field}"));
+        init.copy_from(&original["spec"]["containers"][0], &format!("resources.{field}"));
     }
-    copy.set_items("spec.initContainers", [&[writer], copy.items("spec.initContainers")].concat());
+    copy.set_items("spec.initContainers", [&[init], copy.items("spec.initContainers")].concat());
     Ok(())
 }
 

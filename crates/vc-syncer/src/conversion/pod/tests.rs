@@ -111,6 +111,33 @@ fn a_pod_with_a_subdomain_gets_its_tenants_name_for_it() {
 }
 
 #[test]
+fn a_hosts_file_adds_no_empty_dir_and_follows_the_pods_ips() {
+    let mut conversion = conversion();
+    conversion.settings.hosts_image = Some("syncer".into());
+    let convert = |mut spec: Value| {
+        (spec["hostname"], spec["subdomain"]) = (json!("db-0"), json!("db"));
+        convert(&pod_context(&conversion), &pod(&spec), &STEPS).unwrap()
+    };
+    let is_writable =
+        |copy: &Value| copy.item("spec.volumes", "name", hosts::NAME).unwrap().has("emptyDir");
+    let editor = json!({"name": "main", "args": ["echo 127.0.0.9 a >> /etc/hosts"]});
+    assert!(is_writable(&convert(json!({"containers": [editor]}))));
+    assert!(is_writable(&convert(json!({"volumes": [{"name": "own", "emptyDir": {}}]}))));
+
+    let mut copy = convert(json!({"hostAliases": [{"ip": "127.0.0.9", "hostnames": ["a", "b"]}]}));
+    assert!(!is_writable(&copy) && !hosts::is_outdated(&copy));
+    for ip in ["10.1.0.20", "10.1.0.2"] {
+        copy.set("status.podIPs", json!([{"ip": "fd00::2"}, {"ip": ip}]));
+        assert!(hosts::is_outdated(&copy));
+        hosts::annotate(&copy.clone(), &mut copy);
+        let (file, names) = (copy.annotation(keys::HOSTS), "db-0.db.web.svc.cluster.local\tdb-0");
+        let entries = format!("allrouters\nfd00::2\t{names}\n{ip}\t{names}\n127.0.0.9\ta\tb\n");
+        assert!(file.contains(&entries) && file.contains("\n127.0.0.1\tlocalhost\n"), "{file}");
+        assert!(hosts::is_for(file, &format!("fd00::2,{ip}")) && !hosts::is_outdated(&copy));
+    }
+}
+
+#[test]
 fn volumes_and_variables_name_the_copies() {
     let namespace = |path: &str| json!({"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": path}}]}});
     let spec = converted(&json!({

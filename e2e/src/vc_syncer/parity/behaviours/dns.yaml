@@ -53,7 +53,35 @@
 
 - name: stateful-pod-fqdn
   steps:
-    - {exec: Pod/db-0, with: hostname; hostname -f, expect: "db-0\ndb-0.db.<DOMAIN>"}
+    - {exec: Pod/db-0, with: hostname; hostname -f; hostname -i, expect: "db-0\ndb-0.db.<DOMAIN>\n<DB_0_IP>"}
+
+# Process 1 holds the pod's sandbox, which a restart of the node would end too.
+- name: own-name-after-a-new-ip
+  steps:
+    - create: Pod/moved
+      with:
+        spec:
+          hostname: moved
+          restartPolicy: Always
+          subdomain: db
+          shareProcessNamespace: true
+          containers: [{script: exec sleep 3600, securityContext: {runAsUser: 0}}]
+    - {get: Pod/moved, show: status.phase, expect: Running}
+    - {get: Pod/moved, show: status.podIP, save: FIRST}
+    - {exec: Pod/moved, with: "case $(hostname -i) in <FIRST>) kill 1; sleep 9;; *) echo moved;; esac", expect: moved}
+    - {get: Pod/moved, show: status.podIP, lacks: <FIRST>, save: SECOND}
+    - {exec: Pod/moved, with: hostname -f; hostname -i, expect: "moved.db.<DOMAIN>\n<SECOND>"}
+
+- name: edited-hosts-file
+  steps:
+    - create: Pod/editor
+      with:
+        spec:
+          hostname: editor
+          subdomain: db
+          securityContext: {runAsUser: 0}
+          containers: [{script: "echo 127.0.0.9 own.test >>/etc/hosts && hostname -f; exec sleep 3600"}]
+    - {get: Pod/editor/log, expect: editor.db.<DOMAIN>}
 
 - name: hostname-and-subdomain
   steps:

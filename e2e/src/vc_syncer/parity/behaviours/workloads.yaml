@@ -66,6 +66,7 @@
 - name: drain-obeys-a-disruption-budget
   last: true
   steps:
+    - {get: Pod/db-0, show: metadata.uid, save: UID}
     - admin: drain <NODE> --pod-selector=drained=<SIDE> --timeout=4s
       retry: true
       matches: Cannot evict pod as it would violate the pod's disruption budget
@@ -74,6 +75,7 @@
     - {get: PodDisruptionBudget/web, show: status.disruptionsAllowed, expect: "1"}
     - {admin: drain <NODE> --pod-selector=drained=<SIDE> --timeout=2m, matches: node/<NODE> drained}
     - {get: Pod/<WEB_POD>, matches: "^error: 404"}
+    - {get: Pod/db-0, show: metadata.uid, lacks: <UID>}
     - {get: "Pod?labelSelector=app=web", show: metadata.labels.app, expect: web}
   finally:
     - admin: uncordon <NODE>
