@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use mc_runtime::Runtime;
+use parking_lot::Mutex;
 
 use crate::claim::{Directory, IdOwnership};
 use crate::cloudmap::{Access, CloudMap};
@@ -16,6 +17,8 @@ pub(crate) struct Context {
     pub directory: Directory,
     pub id_ownership: IdOwnership,
     pub pace: Pace,
+    /// Whether Cloud Map refuses the writes of our heartbeat. `None` before the first attempt.
+    pub is_heartbeat_refused: Mutex<Option<bool>>,
 }
 
 impl Context {
@@ -32,6 +35,14 @@ impl Context {
             let mirror = Arc::clone(&mirror);
             move || mirror.enqueue_all()
         });
-        Ok(Arc::new(Self { cloud_map, properties, mirror, directory, id_ownership, pace }))
+        Ok(Arc::new(Self {
+            cloud_map,
+            properties,
+            mirror,
+            directory,
+            id_ownership,
+            pace,
+            is_heartbeat_refused: Mutex::default(),
+        }))
     }
 }

@@ -53,6 +53,7 @@ pub(crate) fn record(cluster: &str, addresses: &[&str]) -> Record {
         endpoints,
         additions: None,
         wanted: None,
+        has_no_heartbeat: false,
         export,
     }
 }

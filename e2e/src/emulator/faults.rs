@@ -10,6 +10,8 @@ pub struct Fault {
     pub operation: Option<String>,
     /// Only calls about a service of this name.
     pub service: Option<String>,
+    /// Only calls about an instance with this id.
+    pub instance: Option<String>,
     /// Only this many more calls.
     pub times: Option<u32>,
 }
@@ -45,7 +47,7 @@ pub enum Effect {
 impl Fault {
     /// `effect` on every call.
     pub fn all(effect: Effect) -> Self {
-        Self { effect, operation: None, service: None, times: None }
+        Self { effect, operation: None, service: None, instance: None, times: None }
     }
 
     /// `effect` on every call of `operation`.
@@ -58,15 +60,26 @@ impl Fault {
         Self { service: Some(name.to_owned()), ..self }
     }
 
+    /// Limits the fault to one instance, and so to the cluster that writes it.
+    pub fn for_instance(self, id: &str) -> Self {
+        Self { instance: Some(id.to_owned()), ..self }
+    }
+
     /// Limits the fault to the next `times` matching calls.
     pub fn times(self, times: u32) -> Self {
         Self { times: Some(times), ..self }
     }
 
     /// The effect on this call, if the fault matches it. A match uses up one of `times`.
-    pub(super) fn strike(&mut self, operation: &str, service: Option<&str>) -> Option<Effect> {
+    pub(super) fn strike(
+        &mut self,
+        operation: &str,
+        service: Option<&str>,
+        instance: Option<&str>,
+    ) -> Option<Effect> {
         let matches = self.operation.as_deref().is_none_or(|only| only == operation)
-            && self.service.as_deref().is_none_or(|only| Some(only) == service);
+            && self.service.as_deref().is_none_or(|only| Some(only) == service)
+            && self.instance.as_deref().is_none_or(|only| Some(only) == instance);
         if matches && let Some(times) = &mut self.times {
             *times = times.checked_sub(1)?;
         }

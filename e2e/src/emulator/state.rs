@@ -87,7 +87,10 @@ impl State {
             let name = service.or(input["Name"].as_str()).unwrap_or_default();
             *self.writes.entry((operation.to_owned(), name.to_owned())).or_default() += 1;
         }
-        let effect = self.faults.iter_mut().find_map(|fault| fault.strike(operation, service));
+        let effect = self
+            .faults
+            .iter_mut()
+            .find_map(|fault| fault.strike(operation, service, input["InstanceId"].as_str()));
         let effect = effect.or_else(|| self.is_too_soon(operation).then_some(Effect::Throttle));
 
         let server_error =

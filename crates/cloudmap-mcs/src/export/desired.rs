@@ -25,6 +25,8 @@ pub(super) struct DesiredExport {
     pub dropped: usize,
     /// A message for each part of the export that is left out, with the fix.
     pub omissions: Vec<String>,
+    /// Whether the heartbeat is refused. `None` leaves the record as it is in that respect.
+    pub has_no_heartbeat: Option<bool>,
 }
 
 impl DesiredExport {
@@ -42,6 +44,7 @@ impl DesiredExport {
             endpoints: endpoints_digest([]),
             additions: None,
             wanted: None,
+            has_no_heartbeat: false,
             export: model::Export {
                 owner: owner.clone(),
                 service_type: service.service_type,
@@ -67,7 +70,7 @@ impl DesiredExport {
                 owner.cluster
             ));
         }
-        Self { record, endpoints, dropped, omissions }
+        Self { record, endpoints, dropped, omissions, has_no_heartbeat: None }
     }
 }
 

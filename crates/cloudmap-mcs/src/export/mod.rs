@@ -215,6 +215,7 @@ impl Exporter {
             _ => {}
         }
         let mut offer = self.local.desired_export(identity, export, service).await?;
+        offer.has_no_heartbeat = *self.context.is_heartbeat_refused.lock();
         self.set_finalizer(export, true).await?;
         let desired =
             DesiredState { identity, export_uid: Some(&export.target.uid), offer: Some(&offer) };

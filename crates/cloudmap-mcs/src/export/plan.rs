@@ -146,7 +146,11 @@ fn fit(
     let plain =
         Record { endpoints: endpoints_digest(chosen.iter().copied()), ..offer.record.clone() };
     let additions = additions_digest(chosen.iter().copied());
-    let record = Record { additions, wanted: (wanted > room).then_some(wanted), ..plain.clone() };
+    let has_no_heartbeat = offer
+        .has_no_heartbeat
+        .unwrap_or_else(|| current.values().any(|one| is_ours(one) && one.has_no_heartbeat()));
+    let wanted = (wanted > room).then_some(wanted);
+    let record = Record { additions, wanted, has_no_heartbeat, ..plain.clone() };
     // The user's labels and annotations matter more.
     let record = if record.fits() { record } else { plain };
     let instance = |(id, endpoint): (&InstanceId, &Endpoint)| {

@@ -95,6 +95,11 @@ impl InstanceId {
 }
 
 impl Instance {
+    /// Whether this is a record that [disowns](Record::has_no_heartbeat) its cluster's heartbeat.
+    pub(crate) fn has_no_heartbeat(&self) -> bool {
+        matches!(self, Self::Record(record) if record.has_no_heartbeat)
+    }
+
     /// Reads an instance of the Cloud Map service `service`.
     pub(crate) fn read(service: &str, id: String, attributes: &Attributes) -> (InstanceId, Self) {
         let (id, read) = if service == RECORDS_SERVICE {

@@ -21,6 +21,7 @@ const FAMILIES: &str = "MCS_FAMILIES";
 const ENDPOINTS: &str = "MCS_ENDPOINTS";
 const ADDITIONS: &str = "MCS_V2_ENDPOINTS";
 const WANTED: &str = "MCS_V2_WANTED";
+const NO_HEARTBEAT: &str = "MCS_V2_NO_HEARTBEAT";
 /// A key prefix. The details are split over keys numbered from 0.
 const DETAILS: &str = "MCS_DETAILS_";
 
@@ -40,6 +41,8 @@ pub(crate) struct Record {
     pub additions: Option<String>,
     /// How many endpoints the cluster has, if the service lacks room for them all.
     pub wanted: Option<usize>,
+    /// The cluster may not write its heartbeat, so an old one that is left says nothing.
+    pub has_no_heartbeat: bool,
     pub export: Export,
 }
 
@@ -93,6 +96,7 @@ pub(super) fn write(record: &Record) -> Attributes {
     ]));
     attributes.extend(record.additions.clone().map(|digest| (ADDITIONS.to_owned(), digest)));
     attributes.extend(record.wanted.map(|count| (WANTED.to_owned(), count.to_string())));
+    attributes.extend(record.has_no_heartbeat.then(|| (NO_HEARTBEAT.to_owned(), "true".into())));
     let details = details::write(&export.ports, &export.settings);
     for (at, piece) in details.as_bytes().chunks(VALUE_LIMIT).enumerate() {
         attributes.insert(format!("{DETAILS}{at}"), String::from_utf8_lossy(piece).into_owned());
@@ -120,6 +124,7 @@ pub(super) fn read(attributes: &Attributes) -> Result<Record, String> {
         endpoints: text(attributes, ENDPOINTS)?.to_owned(),
         additions: attributes.get(ADDITIONS).cloned(),
         wanted: attributes.get(WANTED).and_then(|count| count.parse().ok()),
+        has_no_heartbeat: attributes.contains_key(NO_HEARTBEAT),
         export,
     })
 }

@@ -96,7 +96,11 @@ impl HeartbeatController {
         let holds_id = self.context.id_ownership.check(&identity).is_ok();
         let outcome = match self.timeout {
             Some(timeout) => self.round(identity, timeout, holds_id).await,
-            None if holds_id => self.withdraw(&identity).await,
+            None if holds_id => {
+                let withdrawn = self.withdraw(&identity).await;
+                self.tell_exporters(&withdrawn);
+                withdrawn
+            }
             None => Ok(()),
         };
         match outcome {
@@ -130,8 +134,9 @@ impl HeartbeatController {
             return heard;
         }
         let beat = self.beat(&identity, timeout).await;
+        self.tell_exporters(&beat);
         if beat.as_ref().is_err_and(Error::is_refusal) {
-            // An earlier heartbeat would make this cluster look dead. This may be refused too.
+            // An earlier heartbeat would raise the other clusters' alerts. This may be refused too.
             let _ = self.withdraw(&identity).await;
         }
         heard.and(beat).inspect_err(|_| self.listener.lock().interrupt())?;
@@ -180,6 +185,17 @@ impl HeartbeatController {
         }
     }
 
+    /// An old heartbeat that we may not touch would look like our death, so the records disown it.
+    fn tell_exporters(&self, write: &Result<(), Error>) {
+        if self.dry_run || write.as_ref().is_err_and(|error| !error.is_refusal()) {
+            return;
+        }
+        let is_refused = write.is_err();
+        if self.context.is_heartbeat_refused.lock().replace(is_refused) != Some(is_refused) {
+            self.context.mirror.enqueue_all();
+        }
+    }
+
     fn tell_importers(&self) {
         let now = self.listener.lock().livenesses();
         let before = self.livenesses.0.lock().replace(now.clone());
@@ -190,7 +206,7 @@ impl HeartbeatController {
         let (before, now) = (before.stopped(), now.stopped());
         for cluster in now.iter().filter(|cluster| !before.contains(cluster)) {
             self.silent.set(cluster, true);
-            warn!(%cluster, "its heartbeat has stopped, so its endpoints are dropped; if it is gone for good, run `leave` for it");
+            warn!(%cluster, "its heartbeat has stopped, so its endpoints may be dropped; if it is gone for good, run `leave` for it");
         }
         for cluster in before.iter().filter(|cluster| !now.contains(cluster)) {
             self.silent.set(cluster, false);

@@ -195,7 +195,9 @@ impl Importer {
                     slices.iter().any(|s| s.cluster.as_deref() == Some(id.as_str()))
                 };
                 desired.drop_endpoints(|id| {
-                    let liveness = livenesses.of(id).filter(|_| *id != identity.cluster);
+                    let liveness = livenesses.of(id).filter(|_| {
+                        *id != identity.cluster && !gathered.without_heartbeat.contains(id)
+                    });
                     liveness.is_some_and(|liveness| liveness.is_silent(is_shown(id)))
                 });
                 let spared: Vec<_> =

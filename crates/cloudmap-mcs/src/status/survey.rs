@@ -24,6 +24,7 @@ pub(super) struct Survey(BTreeMap<Identity, Cluster>);
 #[derive(Default)]
 struct Cluster {
     heartbeat: Option<Heartbeat>,
+    disowns_heartbeat: bool,
     /// The ready addresses of each export.
     exports: BTreeMap<ObjectKey, std::collections::BTreeSet<IpAddr>>,
 }
@@ -94,9 +95,9 @@ impl Survey {
             .filter(|_| *service != Claim::service())
         {
             let ready = cluster.exports.entry(service.sibling(name)).or_default();
-            if let (_, Instance::Endpoint(endpoint, _)) =
-                Instance::read(&service.name, id, &attributes)
-            {
+            let (_, instance) = Instance::read(&service.name, id, &attributes);
+            cluster.disowns_heartbeat |= instance.has_no_heartbeat();
+            if let Instance::Endpoint(endpoint, _) = instance {
                 ready.extend(endpoint.backend.ready.then(|| endpoint.backend.address.ip()));
             }
         }
@@ -128,6 +129,7 @@ impl Cluster {
         let beat = self
             .heartbeat
             .as_ref()
+            .filter(|_| !self.disowns_heartbeat)
             .and_then(|beat| Some((Timestamp::from_millisecond(beat.at).ok()?, beat.timeout)));
         let exports = self.exports.keys().map(ToString::to_string).collect();
         Peer { exports, ..Peer::new(cluster.as_str(), clusterset.as_str(), beat) }

@@ -16,6 +16,7 @@ pub(super) fn all() -> Vec<Trial> {
         a_dead_clusters_endpoints_are_dropped_until_it_is_back,
         a_dead_cluster_that_alone_has_ready_pods_keeps_its_traffic,
         a_role_without_heartbeats_loses_nothing_and_is_named,
+        a_role_that_loses_the_right_to_its_heartbeat_is_not_dead,
         no_outage_of_cloud_map_is_taken_for_a_death,
         a_heartbeat_waits_for_no_rate_limit_and_follows_the_identity,
         leave_withdraws_a_cluster_from_elsewhere_after_asking,
@@ -118,6 +119,38 @@ async fn a_role_without_heartbeats_loses_nothing_and_is_named(bed: &Bed) -> Resu
     assert_said_once(&operator, "keeps no heartbeat", "RegisterInstance");
     assert_eq!(operator.logged("ERROR"), [""; 0]);
     Ok(())
+}
+
+async fn a_role_that_loses_the_right_to_its_heartbeat_is_not_dead(bed: &Bed) -> Result<()> {
+    let (set, east, west) = pair(bed).await?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    serve(&west, WEB, &["10.2.0.1"]).await?;
+    let (exporter, importer) =
+        (east.operator.start(BEATING).await?, west.operator.start(BEATING).await?);
+    await_imported(&west, WEB, &["10.1.0.1", "10.2.0.1"]).await?;
+    await_heartbeats(&set, 2).await?;
+
+    let beats = set.cloud_map.instances(HEARTBEATS);
+    let (id, _) = beats.iter().find(|(_, beat)| beat["CLUSTER_ID"] == "east").unwrap();
+    let denied = ["RegisterInstance", "DeregisterInstance"];
+    set.cloud_map.set_faults(denied.map(|call| Fault::on(call, Effect::Deny).for_instance(id)));
+    importer.await_log("heartbeat has stopped").await?;
+    await_two_timeouts(&importer).await?;
+    await_imported(&west, WEB, &["10.1.0.1", "10.2.0.1"]).await?;
+    await_row(&west.operator, "east ", "it sends no heartbeats").await?;
+
+    // A new process does not know of the refusal at first.
+    let records = set.cloud_map.instances(RECORDS);
+    exporter.stop().await?;
+    let exporter = east.operator.start(BEATING).await?;
+    await_two_timeouts(&exporter).await?;
+    assert_eq!(exporter.logged("updated Cloud Map"), [""; 0]);
+    assert_eq!(set.cloud_map.instances(RECORDS), records);
+
+    set.cloud_map.set_faults([]);
+    await_two_timeouts(&exporter).await?;
+    exporter.signal(Signal::KILL)?;
+    await_imported(&west, WEB, &["10.2.0.1"]).await
 }
 
 async fn no_outage_of_cloud_map_is_taken_for_a_death(bed: &Bed) -> Result<()> {

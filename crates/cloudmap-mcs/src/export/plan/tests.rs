@@ -23,6 +23,7 @@ fn plan_for(addresses: Option<&[&str]>, current: &Instances) -> Plan {
             _ => unreachable!(),
         });
         DesiredExport {
+            has_no_heartbeat: None,
             record: record("east", &[]),
             endpoints: endpoints.collect(),
             dropped: 0,

@@ -45,6 +45,8 @@ pub(in crate::import) struct Gathered {
     pub review: Review,
     /// The owners of the instances that cannot be read.
     pub unreadable: Vec<Option<Identity>>,
+    /// The clusters that disown their heartbeat.
+    pub without_heartbeat: Vec<ClusterId>,
 }
 
 /// How Cloud Map compares with what the import has.
@@ -129,6 +131,9 @@ impl Input<'_> {
         let unreadable =
             instances.values().filter(|one| matches!(one, Instance::Unreadable { .. }));
         let unreadable = unreadable.map(|one| one.owner().cloned()).collect();
+        let disowning = instances.values().filter(|one| one.has_no_heartbeat());
+        let without_heartbeat =
+            disowning.filter_map(|one| Some(one.owner()?.cluster.clone())).collect();
         let mut service = format::exported(key, &identity.clusterset, instances);
         for cluster in kept {
             objects.restore(&Identity { cluster, ..identity.clone() }, &mut service);
@@ -138,7 +143,7 @@ impl Input<'_> {
             // ours.
             service.endpoints.iter_mut().for_each(|endpoint| endpoint.backend.node_name = None);
         }
-        Some(Gathered { service, review, unreadable })
+        Some(Gathered { service, review, unreadable, without_heartbeat })
     }
 
     /// Compares the clusters that the import has `shown` with Cloud Map's `instances`.
