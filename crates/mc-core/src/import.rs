@@ -11,6 +11,9 @@ use crate::model::Port;
 /// The reason of an import that is not `Ready` because none of its endpoints is.
 pub const NO_ENDPOINTS: &str = "NoReadyEndpoints";
 
+/// What to say of such an import.
+pub const NO_READY_POD: &str = "no exporting cluster has a ready pod";
+
 /// What the installed ServiceImport CRD can hold. A field that it lacks would be pruned from every
 /// write, so it is never written.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -105,12 +108,7 @@ pub fn ready(has_ready: bool, doubt: Option<String>, remarks: &[String]) -> Cond
         _ if has_ready => {
             ConditionUpdate::new(READY, true, READY, with_remarks("the service is imported"))
         }
-        _ => ConditionUpdate::new(
-            READY,
-            false,
-            NO_ENDPOINTS,
-            with_remarks("no exporting cluster has a ready pod"),
-        ),
+        _ => ConditionUpdate::new(READY, false, NO_ENDPOINTS, with_remarks(NO_READY_POD)),
     }
 }
 
@@ -124,6 +122,11 @@ pub fn unserved(ports: &[Port], serves: impl Fn(&Port) -> bool) -> Option<String
             unserved.join(" or ")
         )
     })
+}
+
+/// The remark about a silent `cluster` whose endpoints an import leaves out.
+pub fn dropped(cluster: &str) -> String {
+    format!("{cluster}'s heartbeat has stopped, so its endpoints are dropped")
 }
 
 /// The doubt about an import whose only ready endpoints are those of the `silent` clusters.

@@ -53,17 +53,31 @@ impl ClusterAffinity {
     }
 }
 
-/// How the endpoints behind one clusterset IP are marked. The default marks none.
-#[derive(Debug, Default)]
-pub struct Locality {
+/// Marks each cluster's endpoints behind one clusterset IP, and puts the clusters in the order in which
+/// to write them, so that some endpoint is ready at every moment. `distribution` is the import's
+/// `trafficDistribution`.
+pub fn arrange<Cluster>(
+    affinity: &ClusterAffinity,
+    distribution: Option<&str>,
+    clusters: &mut [(Cluster, Vec<(Backend, Port)>)],
+    is_own: impl Fn(&Cluster) -> bool,
+) {
+    let own = clusters.iter().find(|(cluster, _)| is_own(cluster)).map_or(&[][..], |(_, own)| own);
+    let all = clusters.iter().flat_map(|(_, its)| its).map(|(backend, _)| backend);
+    let locality = Locality::new(affinity, distribution, own, all);
+    clusters.iter_mut().for_each(|(cluster, its)| locality.mark(its, is_own(cluster)));
+    let has_standbys = !locality.kept_local.is_empty();
+    clusters.sort_by_key(|(cluster, _)| is_own(cluster) != has_standbys);
+}
+
+struct Locality {
     /// The families and port names for which only this cluster's endpoints are used.
     kept_local: BTreeSet<(IpFamily, String)>,
     has_hints: bool,
 }
 
 impl Locality {
-    /// `distribution` is the import's `trafficDistribution`, and `own` this cluster's endpoints.
-    pub fn new<'a>(
+    fn new<'a>(
         affinity: &ClusterAffinity,
         distribution: Option<&str>,
         own: &[(Backend, Port)],
@@ -86,14 +100,8 @@ impl Locality {
         }
     }
 
-    /// Whether other clusters' endpoints are on standby. If so, write this cluster's slices first,
-    /// and otherwise last, so that some endpoint is ready at every moment.
-    pub fn keeps_local(&self) -> bool {
-        !self.kept_local.is_empty()
-    }
-
     /// Marks the `endpoints` of one cluster.
-    pub fn mark(&self, endpoints: &mut [(Backend, Port)], is_own: bool) {
+    fn mark(&self, endpoints: &mut [(Backend, Port)], is_own: bool) {
         for (backend, port) in endpoints {
             backend.is_hinted = self.has_hints;
             let is_kept = |(family, name): &(IpFamily, String)| {
@@ -130,13 +138,13 @@ mod tests {
         other: &str,
     ) -> (bool, bool) {
         let affinity = ClusterAffinity::of(&[(CLUSTER_AFFINITY.into(), affinity.into())].into());
-        let (mut own, mut others) =
-            (Vec::from_iter(own.iter().copied().map(endpoint)), [endpoint(other)]);
-        let all = own.iter().chain(&others).map(|(backend, _)| backend);
-        let locality = Locality::new(&affinity, distribution, &own, all);
-        locality.mark(&mut others, false);
-        locality.mark(&mut own, true);
-        let [(marked, _)] = others;
+        let own = Vec::from_iter(own.iter().copied().map(endpoint));
+        let mut clusters = [("own", own), ("other", vec![endpoint(other)])];
+        arrange(&affinity, distribution, &mut clusters, |cluster| *cluster == "own");
+        let (first, clusters) = (clusters[0].0, BTreeMap::from(clusters));
+        let (own, marked) = (&clusters["own"], &clusters["other"][0].0);
+        assert!(first == "own" || marked.state != State::Standby);
+        assert!(first == "other" || own.iter().any(|(own, _)| own.ready));
         assert!(
             own.iter()
                 .all(|(own, _)| own.state == State::Running && own.is_hinted == marked.is_hinted)

@@ -3,6 +3,7 @@
 use antrea_mc_api::cluster_info::{ClusterInfo, Gateway, overlaps};
 use antrea_mc_api::cluster_set::ClusterSets;
 use mc_core::export::{READY, VALID};
+use mc_core::import::NO_READY_POD;
 use mc_core::trace::count_addresses;
 use mc_runtime::Runtime;
 use mc_runtime::cache::Cache;
@@ -166,7 +167,7 @@ fn import_row(
         Some(import) if let Some(ready) = import.status.conditions.get(READY) => {
             Readiness::of(ready)
         }
-        _ if ready_endpoints == 0 => Readiness::no("no exporting cluster has a ready pod"),
+        _ if ready_endpoints == 0 => Readiness::no(NO_READY_POD),
         _ => Readiness::YES,
     };
     Ok(Some(Import {

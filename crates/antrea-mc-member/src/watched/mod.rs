@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use mc_core::api::{ServiceImportSpec, ServiceImportStatus};
 use mc_core::import::Status;
-use mc_core::model::{Affinity, Backend, ClusterId, IpFamily, Port};
+use mc_core::model::{Affinity, Backend, ClusterId, IpFamily, Port, ServiceType};
 use mc_core::service_fields::ServiceBody;
 use mc_core::slices::{SliceContent, SliceFields};
 use mc_core::{ObjectKey, labels};
@@ -247,7 +247,8 @@ impl Projection for Service {
             is_ours: meta.annotations.contains_key(IMPORTED_SERVICE),
             is_held: meta.labels.contains_key(HELD),
             is_plain,
-            is_headless: spec.cluster_ip.as_deref() == Some("None"),
+            is_headless: ServiceType::of_cluster_ip(spec.cluster_ip.as_deref())
+                == ServiceType::Headless,
             is_single_stack: spec.ip_family_policy == "SingleStack",
             families: spec.families(),
             ports: service::ports(&spec.ports).unwrap_or_default(),

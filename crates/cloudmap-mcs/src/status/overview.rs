@@ -3,6 +3,7 @@
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use mc_core::conflict;
 use mc_core::export::READY;
+use mc_core::import::NO_READY_POD;
 use mc_core::model::ServiceType;
 use mc_core::trace::count_addresses;
 use mc_core::{ObjectKey, labels};
@@ -156,7 +157,7 @@ fn import_row(
     } else if service_type == ServiceType::ClusterSetIP && ips.is_empty() {
         Readiness::no("it has no IP; the import's Events say why")
     } else if ready_endpoints == 0 {
-        Readiness::no("no exporting cluster has a ready pod")
+        Readiness::no(NO_READY_POD)
     } else {
         Readiness::YES
     };

@@ -7,6 +7,7 @@ use super::{Finding, Local, Registry, count_addresses};
 use crate::ObjectKey;
 use crate::conditions::Conditions;
 use crate::export::{READY, VALID};
+use crate::model::ServiceType;
 use crate::service_fields::ServiceFields;
 
 pub(super) fn links(
@@ -41,8 +42,9 @@ pub(super) fn links(
             vec![("Service", Ok("it exists".to_owned())), ("Pods", pods(key, service, local))]
         }
     };
-    let is_headless =
-        local.service.as_ref().is_some_and(|it| it.cluster_ip.as_deref() == Some("None"));
+    let is_headless = local.service.as_ref().is_some_and(|it| {
+        ServiceType::of_cluster_ip(it.cluster_ip.as_deref()) == ServiceType::Headless
+    });
     let ignored = local.affinity.warning(is_headless).map(|warning| warning.message);
     links.push((
         "ServiceExport",

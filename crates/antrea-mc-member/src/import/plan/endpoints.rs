@@ -8,7 +8,7 @@ use std::net::IpAddr;
 
 use antrea_mc_api::subsets::{Common, Subsets};
 use ipnet::IpNet;
-use mc_core::locality::{ClusterAffinity, Locality};
+use mc_core::locality::{self, ClusterAffinity};
 use mc_core::model::{Backend, ClusterId, IpFamily, Port};
 
 use crate::watched::Service;
@@ -60,15 +60,10 @@ impl Own {
         distribution: Option<&str>,
     ) -> Vec<OfMember> {
         let mut all = Vec::from_iter(subsets.backends());
-        if service.is_headless {
-            return all;
+        if !service.is_headless {
+            let is_own = |cluster: &Option<ClusterId>| cluster.as_ref() == Some(&self.cluster);
+            locality::arrange(&self.affinity, distribution, &mut all, is_own);
         }
-        let is_own = |cluster: &Option<ClusterId>| cluster.as_ref() == Some(&self.cluster);
-        let own = all.iter().find(|(cluster, _)| is_own(cluster)).map_or(&[][..], |(_, own)| own);
-        let backends = all.iter().flat_map(|(_, its)| its).map(|(backend, _)| backend);
-        let locality = Locality::new(&self.affinity, distribution, own, backends);
-        all.iter_mut().for_each(|(cluster, its)| locality.mark(its, is_own(cluster)));
-        all.sort_by_key(|(cluster, _)| is_own(cluster) != locality.keeps_local());
         all
     }
 }

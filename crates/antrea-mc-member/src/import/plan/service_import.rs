@@ -88,9 +88,7 @@ pub(in crate::import) fn ready(
     );
     let (kept, dropped): (Vec<&str>, Vec<&str>) =
         silent.iter().partition(|id| serving.contains(&Some(**id)));
-    let dropped = dropped
-        .iter()
-        .map(|id| format!("{id}'s heartbeat has stopped, so its endpoints are dropped"));
+    let dropped = dropped.into_iter().map(import::dropped);
     let overlap =
         "another member's address is left out, since its range of ClusterIPs overlaps this one's";
     let serves =

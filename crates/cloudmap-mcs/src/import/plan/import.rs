@@ -167,9 +167,7 @@ impl DesiredImport<'_> {
                     .to_owned(),
             ),
             None => {
-                let dropped = self.dropped.iter().map(|id| {
-                    format!("{id}'s heartbeat has stopped, so its endpoints are dropped")
-                });
+                let dropped = self.dropped.iter().map(|id| import::dropped(id.as_str()));
                 let serves = |port: &Port| {
                     let mut all = self.service.sources.iter().flat_map(|source| &source.endpoints);
                     all.any(|it| it.backend.ready && it.service_port.same_number(port))

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use mc_core::derived::DerivedService;
-use mc_core::labels;
-use mc_core::locality::Locality;
 use mc_core::model::{Endpoint, Port, ServiceType, Source};
 use mc_core::slices::{Backend, SliceContent};
+use mc_core::{labels, locality};
 use mc_runtime::cache::{Cached, ObjectVersion};
 use mc_runtime::slices::slice_changes;
 use mc_runtime::writer::Change;
@@ -60,13 +59,9 @@ impl DesiredImport<'_> {
             all.retain(|(source, _)| !(self.has_dns_labels && is_own(source)));
         }
         if matches!(role, Role::Whole) {
-            let own = all.iter().find(|(source, _)| is_own(source)).map_or(&[][..], |(_, own)| own);
             let distribution =
                 self.service.settings.and_then(|it| it.traffic_distribution.as_deref());
-            let backends = all.iter().flat_map(|(_, its)| its).map(|(backend, _)| backend);
-            let locality = Locality::new(&self.affinity, distribution, own, backends);
-            all.iter_mut().for_each(|(source, its)| locality.mark(its, is_own(source)));
-            all.sort_by_key(|(source, _)| is_own(source) != locality.keeps_local());
+            locality::arrange(&self.affinity, distribution, &mut all, |source| is_own(source));
         }
         all
     }
