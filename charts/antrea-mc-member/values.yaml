@@ -10,6 +10,7 @@ leader:
   server: ""
   namespace: antrea-multicluster
   # The Secret with this member's token and the leader's CA. It is made if those two are given.
+  # The operator may read only this one, and any that a ClusterSet names when Helm runs.
   secret: antrea-mc-leader-token
   token: ""
   ca: ""
@@ -58,6 +59,9 @@ replicas: 2
 
 # Write nothing, and log each change as a diff instead.
 dryRun: false
+
+# Make the CRDs that the cluster lacks. `helm template` cannot tell which, and prints them all.
+createCRDs: true
 
 # text or json.
 logFormat: text

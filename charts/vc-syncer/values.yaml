@@ -110,6 +110,9 @@ replicas: 1
 # Write nothing, and log each change as a diff instead.
 dryRun: false
 
+# Make the CRDs that the cluster lacks. `helm template` cannot tell which, and prints them all.
+createCRDs: true
+
 # text or json.
 logFormat: text
 # The value of RUST_LOG, such as debug. Empty: info.

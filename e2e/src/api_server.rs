@@ -28,6 +28,16 @@ pub(crate) struct ServerConfig {
     args: Vec<String>,
 }
 
+const SIGNING_KEY: &str = "--service-account-signing-key-file";
+
+impl ServerConfig {
+    /// The path of the key that signs ServiceAccounts' tokens.
+    pub(crate) fn signing_key(&self) -> &str {
+        let mut flags = self.args.iter().filter_map(|arg| arg.split_once('='));
+        flags.find(|(flag, _)| *flag == SIGNING_KEY).map_or("", |(_, path)| path)
+    }
+}
+
 impl ApiServer {
     /// Starts the server of a new cluster, and does not wait for it.
     pub(crate) async fn spawn(bed: &Bed, name: &str, options: ClusterOptions) -> Result<Self> {
@@ -60,7 +70,7 @@ impl ApiServer {
             ("--kubelet-client-certificate", "caller.crt", caller.certificate),
             ("--kubelet-client-key", "caller.key", caller.key),
             ("--service-account-key-file", "sa.pub", signing.public_key_pem()),
-            ("--service-account-signing-key-file", "sa.key", signing.serialize_pem()),
+            (SIGNING_KEY, "sa.key", signing.serialize_pem()),
             ("--token-auth-file", "tokens.csv", format!("{token},admin,1,system:masters\n")),
         ];
         if let Some(log) = bed.audit_log(name) {

@@ -14,7 +14,7 @@ use crate::api_server::ApiServer;
 use crate::chaos::key_of;
 use crate::etcd::{Etcd, Snapshot};
 use crate::programs::{Program, find};
-use crate::{Authority, Bed, Kind, Process, free_port, kinds, pool, run};
+use crate::{Authority, Bed, Kind, Process, free_port, kinds, pool};
 
 /// Enough for Deployments, Services and deletion. None of them dials a node or a pod.
 const CONTROLLERS: &str = "deployment,replicaset,endpointslice,endpointslicemirroring,garbagecollector,namespace,serviceaccount";
@@ -117,14 +117,6 @@ impl Cluster {
         let mut command = self.bed.command(&find(program)?);
         command.env("KUBECONFIG", &self.kubeconfig);
         Ok(command)
-    }
-
-    /// What `helm install` needs in order to leave existing CRDs as they are. Helm 4 would apply
-    /// ours over them.
-    pub async fn keep_crds(&self) -> Result<&'static [&'static str]> {
-        let version =
-            run(self.tool(Program::Helm)?.args(["version", "--short"])).await?.success()?;
-        Ok(if version.starts_with("v3.") { &[] } else { &["--server-side=false"] })
     }
 
     /// Kills the API server, runs `meanwhile`, and starts it again.
@@ -234,22 +226,34 @@ impl Cluster {
 
     /// Starts kube-controller-manager. Its garbage collector is slow to notice CRDs added later.
     pub async fn start_controllers(&mut self) -> Result<()> {
-        self.controllers = Some(self.run_controllers(CONTROLLERS).await?);
+        self.controllers = Some(self.run_controllers(CONTROLLERS, &[]).await?);
         Ok(())
     }
 
     /// Runs the controllers that bind, expand and protect volumes, for as long as the process is
     /// kept.
     pub async fn run_volume_controllers(&self) -> Result<Process> {
-        self.run_controllers(VOLUME_CONTROLLERS).await
+        self.run_controllers(VOLUME_CONTROLLERS, &[]).await
     }
 
-    async fn run_controllers(&self, controllers: &str) -> Result<Process> {
+    /// Runs the controller that fills ServiceAccounts' token Secrets, for as long as the process is
+    /// kept.
+    pub async fn run_token_controller(&self) -> Result<Process> {
+        let ca = self.bed.write(&format!("{}-root-ca.crt", self.name), &self.certificate)?;
+        let flags = [
+            format!("--service-account-private-key-file={}", self.api_server.config.signing_key()),
+            format!("--root-ca-file={}", ca.display()),
+        ];
+        self.run_controllers("serviceaccount,serviceaccount-token", &flags).await
+    }
+
+    async fn run_controllers(&self, controllers: &str, flags: &[String]) -> Result<Process> {
         let mut command = self.bed.command(&find(Program::ControllerManager)?);
         command
             .args(["--secure-port=0", "--leader-elect=false", "--controllers", controllers])
             .args(["--kube-api-qps=200", "--pvclaimbinder-sync-period=1s", "--kubeconfig"])
             .arg(&self.kubeconfig)
+            .args(flags)
             // As root it would otherwise create a folder under /usr.
             .arg("--flex-volume-plugin-dir")
             .arg(self.bed.dir().join("flex"));

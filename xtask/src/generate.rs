@@ -37,17 +37,17 @@ pub(crate) fn check(workspace: &Workspace) -> Result<()> {
         }
         ensure!(
             committed == crds(workspace, operator)?,
-            "charts/{operator}/crds is out of date; run `cargo xtask generate`"
+            "charts/{operator}/files/crds is out of date; run `cargo xtask generate`"
         );
     }
     Ok(())
 }
 
 fn folder(workspace: &Workspace, operator: &str) -> PathBuf {
-    workspace.shell.current_dir().join("charts").join(operator).join("crds")
+    workspace.shell.current_dir().join("charts").join(operator).join("files/crds")
 }
 
-/// A file for each CRD. Helm does not wait for any CRD of a file in which one exists already.
+/// A file for each CRD, since a chart makes only those that are missing.
 fn crds(workspace: &Workspace, operator: &str) -> Result<Files> {
     if WITHOUT_CRDS.contains(&operator) {
         return Ok(Files::new());

@@ -3,7 +3,8 @@
 apiVersion: multicluster.crd.antrea.io/v1alpha2
 kind: ClusterSet
 metadata:
-  {{- include "mc.antrea.kept" (list $ . dict) | nindent 2 }}
+  {{- $annotations := include "mc.afterCRD" (list $ "clustersets.multicluster.crd.antrea.io") | fromYaml }}
+  {{- include "mc.antrea.kept" (list $ . $annotations) | nindent 2 }}
 spec:
   clusterID: {{ $id | quote }}
   namespace: {{ $.Release.Namespace | quote }}

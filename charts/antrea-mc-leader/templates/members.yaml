@@ -1,10 +1,18 @@
 {{- $role := printf "%s-members" (include "mc.fullname" .) }}
-{{- if .Values.members }}
+{{- $roles := ternary (list) (list $role) (empty .Values.members) }}
+{{- /* antctl binds its tokens to this Role. After a takeover, Antrea's manifest has made it. */}}
+{{- $ofAntctl := "antrea-mc-member-cluster-role" }}
+{{- $found := lookup "rbac.authorization.k8s.io/v1" "Role" .Release.Namespace $ofAntctl }}
+{{- if or (not $found) (eq .Release.Name (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found)) }}
+{{- $roles = append $roles $ofAntctl }}
+{{- end }}
+{{- range $roles }}
+---
 # Part of what Antrea's member role allows; its controller needs `update` too.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  {{- include "mc.antrea.kept" (list . $role dict) | nindent 2 }}
+  {{- include "mc.antrea.kept" (list $ . dict) | nindent 2 }}
 rules:
   - apiGroups: [multicluster.crd.antrea.io]
     resources: [memberclusterannounces, resourceexports]

@@ -26,12 +26,13 @@ metadata:
 data:
   v1.joined: {{ $joined | quote }}
 {{- $hasJoined := eq $joined (dig "data" "v1.joined" "" (lookup "v1" "ConfigMap" $.Release.Namespace $record)) }}
-{{- if or (not $hasJoined) (lookup "multicluster.crd.antrea.io/v1alpha2" "ClusterSet" $.Release.Namespace .) }}
+{{- if or (not $hasJoined) (not (include "mc.hasCRD" "clustersets.multicluster.crd.antrea.io")) (lookup "multicluster.crd.antrea.io/v1alpha2" "ClusterSet" $.Release.Namespace .) }}
 ---
 apiVersion: multicluster.crd.antrea.io/v1alpha2
 kind: ClusterSet
 metadata:
-  {{- include "mc.antrea.kept" (list $ . dict) | nindent 2 }}
+  {{- $annotations := include "mc.afterCRD" (list $ "clustersets.multicluster.crd.antrea.io") | fromYaml }}
+  {{- include "mc.antrea.kept" (list $ . $annotations) | nindent 2 }}
 spec:
   clusterID: {{ required "clusterSet.name needs clusterSet.clusterID" $.Values.clusterSet.clusterID | quote }}
   namespace: {{ $leader.namespace | quote }}

@@ -54,10 +54,17 @@
   resources: [leases]
   resourceNames: [antrea-mc-member-heartbeat]
   verbs: [get, list, watch, patch]
-# The ClusterSet says which Secret has the token.
+{{- /* A ClusterSet that the chart has not made may name another Secret. */}}
+{{- $secrets := list .Values.leader.secret }}
+{{- if include "mc.hasCRD" "clustersets.multicluster.crd.antrea.io" }}
+{{- range (lookup "multicluster.crd.antrea.io/v1alpha2" "ClusterSet" .Release.Namespace "").items }}
+{{- range (.spec).leaders }}{{ $secrets = append $secrets .secret }}{{ end }}
+{{- end }}
+{{- end }}
 - apiGroups: [""]
   resources: [secrets]
-  verbs: [list, watch]
+  resourceNames: {{ $secrets | compact | uniq | toJson }}
+  verbs: [get]
 {{- end }}
 {{- $local := include "antrea-mc-member.localRules" . }}
 {{ include "mc.rbac" (dict "root" . "lease" .Chart.Name "rules" (include "antrea-mc-member.rules" .) "localRules" $local) }}

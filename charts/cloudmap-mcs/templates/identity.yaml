@@ -13,6 +13,7 @@ metadata:
   annotations:
     # Other controllers read it too, and without it no export can be withdrawn.
     helm.sh/resource-policy: keep
+    {{- include "mc.afterCRD" (list $ "clusterproperties.about.k8s.io") | nindent 4 }}
 spec:
   value: {{ $value | quote }}
 {{- end }}

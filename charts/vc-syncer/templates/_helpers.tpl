@@ -44,7 +44,7 @@ labels:
 {{- end }}
 {{- end -}}
 
-{{/* The flags that say what is synced, as a YAML list. `diff` and `status` need the same. */}}
+{{/* The flags that say what is synced, as a YAML list. */}}
 {{- define "vc-syncer.args" -}}
 - --vn-agent-port={{ .Values.vnAgent.port }}
 - --vn-agent-namespace-name={{ .Release.Namespace }}/{{ include "vc-syncer.agentName" . }}

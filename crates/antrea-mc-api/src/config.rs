@@ -5,10 +5,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Args, CommandFactory, Parser};
+use clap::{Args, CommandFactory};
 use ipnet::IpNet;
 use mc_runtime::compat::KlogFlags;
-use mc_runtime::{Switch, yaml};
+use mc_runtime::{CommandLine, Switch, yaml};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tracing::warn;
@@ -54,6 +54,9 @@ struct File {
 
 impl File {
     fn read(path: &Path) -> Result<Self> {
+        if let Some(text) = mc_runtime::mounted_file(path) {
+            return Self::parse(text);
+        }
         let mut text = String::new();
         let read = std::fs::File::open(path)
             .and_then(|file| file.take(LONGEST + 1).read_to_string(&mut text));
@@ -104,7 +107,7 @@ impl Shared {
 
 /// Parses the process's arguments, with the file of `--config` standing in for flags that were
 /// not given. So each setting is checked in one place. Exits on a mistake in either.
-pub fn parse_args<Cli: Parser>(shared: impl Fn(&Cli) -> &Shared) -> Cli {
+pub fn parse_args<Cli: CommandLine>(shared: impl Fn(&Cli) -> &Shared) -> Cli {
     let cli: Cli = mc_runtime::parse_args();
     let Some(path) = &shared(&cli).config else { return cli };
     match File::read(path).and_then(flags) {

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use antrea_mc_api::{config, crds};
 use clap::{Parser, Subcommand};
 use mc_runtime::webhook::WebhookFlags;
-use mc_runtime::{App, Flags};
+use mc_runtime::{App, CommandLine, Flags};
 
 use crate::flags::{Quota, Timeouts};
 use crate::{operator, status};
@@ -33,6 +33,10 @@ struct Cli {
 
     #[command(subcommand)]
     command: Option<Command>,
+}
+
+impl CommandLine for Cli {
+    const FILES: &[&str] = &["config"];
 }
 
 #[derive(Subcommand)]

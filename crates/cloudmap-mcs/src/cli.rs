@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use mc_runtime::{App, Flags};
+use mc_runtime::{App, CommandLine, Flags};
 
 use crate::cloudmap::Access;
 use crate::flags::Options;
@@ -27,6 +27,10 @@ struct Cli {
 
     #[command(subcommand)]
     command: Option<Command>,
+}
+
+impl CommandLine for Cli {
+    const VARIABLES: &[(&str, &str)] = &[("AWS_REGION", "registry-region")];
 }
 
 #[derive(Subcommand)]

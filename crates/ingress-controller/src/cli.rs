@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use kube::CustomResourceExt;
 use mc_runtime::webhook::WebhookFlags;
-use mc_runtime::{App, Flags};
+use mc_runtime::{App, CommandLine, Flags};
 
 use crate::api::ClusterIngress;
 use crate::config::election::FIRST_LEASE;
@@ -32,6 +32,8 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
 }
+
+impl CommandLine for Cli {}
 
 #[derive(Subcommand)]
 enum Command {

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use mc_runtime::{App, Command, Flags, output};
+use mc_runtime::{App, Command, CommandLine, Flags, output};
 
 use crate::flags::{Mode, Options};
 use crate::{operator, status};
@@ -25,6 +25,8 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
 }
+
+impl CommandLine for Cli {}
 
 /// Runs the command line that the process was given.
 pub fn main() -> ExitCode {

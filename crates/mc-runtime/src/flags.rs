@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
-use clap::{Arg, ArgAction, Args, Parser, Subcommand};
+use clap::{Arg, ArgAction, ArgMatches, Args, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::admin::BindAddress;
 use crate::logs::LogFlags;
 use crate::output::Format;
-use crate::pod_flags;
+use crate::running::{self, CommandLine, Parse};
 
 /// The flags of every operator.
 #[derive(Args, Clone, Debug)]
@@ -134,20 +134,20 @@ pub struct Everything {}
 
 /// Parses the process's arguments. Long flags may have one dash, as in Go programs, so that
 /// the manifest of a replaced controller keeps working.
-pub fn parse_args<Cli: Parser>() -> Cli {
+pub fn parse_args<Cli: CommandLine>() -> Cli {
     parse_args_with(&[])
 }
 
 /// [`parse_args`], with other `defaults` for those of these flags that the command has.
-pub fn parse_args_with<Cli: Parser>(defaults: &[(&str, String)]) -> Cli {
-    parse_from(std::env::args_os(), defaults, pod_flags::operators_args)
+pub fn parse_args_with<Cli: CommandLine>(defaults: &[(&str, String)]) -> Cli {
+    parse_from(std::env::args_os(), defaults, running::flags::<Cli>)
         .unwrap_or_else(|error| error.exit())
 }
 
 fn parse_from<Cli: Parser>(
     args: impl Iterator<Item = OsString>,
     defaults: &[(&str, String)],
-    operators_args: impl FnOnce() -> Option<Vec<OsString>>,
+    operators_flags: impl FnOnce(&clap::Command, &ArgMatches, Parse) -> Vec<OsString>,
 ) -> Result<Cli, clap::Error> {
     let args = Vec::from_iter(args);
     // A subcommand would parse a bad default even though the flag overrides it.
@@ -175,13 +175,14 @@ fn parse_from<Cli: Parser>(
         _ => arg,
     };
     let mut args = Vec::from_iter(args.into_iter().map(with_two_dashes));
-    if let Ok(own) = command.clone().try_get_matches_from(&args)
+    let parse = |line: Vec<OsString>| {
+        command.clone().try_get_matches_from(line.into_iter().map(with_two_dashes)).ok()
+    };
+    if args.iter().any(|arg| arg == "status" || arg == "diff")
+        && let Some(own) = parse(args.clone())
         && matches!(own.subcommand_name(), Some("status" | "diff"))
-        && let Some(operator) = operators_args()
-        && let Ok(operator) =
-            command.clone().try_get_matches_from(operator.into_iter().map(with_two_dashes))
     {
-        args.splice(1..1, pod_flags::inherited(&command, &operator, &own));
+        args.splice(1..1, operators_flags(&command, &own, &parse));
     }
     let shell = Arg::new("SHELL").required(true).value_parser(clap::value_parser!(Shell));
     let completions = clap::Command::new("completions")
@@ -227,7 +228,7 @@ mod tests {
         parse_from(
             format!("operator {line}").split_whitespace().map(OsString::from),
             defaults,
-            || None,
+            |_, _, _| Vec::new(),
         )
     }
 
@@ -270,7 +271,10 @@ mod tests {
             let operator =
                 words("operator --dry-run -kubeconfig k --context=a --leader-elect=false");
             let Cli { flags, .. } =
-                parse_from(words(line).into_iter(), &[], || Some(operator)).unwrap();
+                parse_from(words(line).into_iter(), &[], |command, own, parse| {
+                    running::of_process(command, own, parse(operator).as_ref())
+                })
+                .unwrap();
             (flags.kubeconfig, flags.context, flags.leader_elect, flags.dry_run)
         };
         assert_eq!(

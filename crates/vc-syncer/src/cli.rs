@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
-use mc_runtime::{App, Flags, Runtime};
+use mc_runtime::{App, CommandLine, Flags, Runtime};
 
 use crate::flags::Options;
 use crate::policy::Policies;
@@ -27,6 +27,11 @@ struct Cli {
 
     #[command(subcommand)]
     command: Option<Command>,
+}
+
+impl CommandLine for Cli {
+    // A trusted kubeconfig can run a program.
+    const UNSAFE: &[&str] = &["trust-kubeconfigs"];
 }
 
 #[derive(Subcommand)]

@@ -95,13 +95,13 @@ impl AntreaCluster {
         Self::install(cluster, "antrea-mc-member", SYSTEM, &[&args[0], &args[1]]).await
     }
 
-    async fn install(
+    /// Installs the chart `operator` in `cluster`.
+    pub async fn install(
         cluster: Cluster,
         operator: &str,
         namespace: &'static str,
-        args: &[&str],
+        helm_args: &[&str],
     ) -> Result<Self> {
-        let helm_args = &[args, cluster.keep_crds().await?].concat();
         Ok(Self {
             operator: Release { operator, namespace, helm_args }.install(&cluster).await?,
             cluster,

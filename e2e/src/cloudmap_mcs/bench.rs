@@ -57,8 +57,7 @@ impl Setup {
                 let file = format!("aws/crds/multicluster.x-k8s.io_service{kind}.yaml");
                 cluster.add_crd(&documents(&upstream::file(Self::NAME, &file)?)?[0]).await?;
             }
-            let helm_args = cluster.keep_crds().await?;
-            set.install(cluster, helm_args).await
+            set.install(cluster, &[]).await
         };
         let (east, west) = tokio::try_join!(member("east"), member("west"))?;
         for first in (0..services).step_by(SERVICES as usize) {

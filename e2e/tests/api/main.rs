@@ -6,6 +6,7 @@
 
 mod antrea_mc;
 mod chaos;
+mod charts;
 mod cloudmap_mcs;
 mod emulator;
 mod https;
@@ -16,6 +17,7 @@ mod kubean_infomanifest;
 mod mcs;
 mod monitoring;
 mod runtime;
+mod settings;
 mod testbed;
 mod upgrade;
 mod vc_syncer;
@@ -26,7 +28,7 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use futures::FutureExt;
 use libtest_mimic::{Arguments, Trial};
-use mc_e2e::{Bed, Launcher};
+use mc_e2e::{Bed, Cluster, Launcher};
 
 /// Set by `cargo xtask test`, which builds the operators and installs the control plane.
 const CLUSTERS: &[&str] = &[Launcher::BINARIES];
@@ -49,6 +51,7 @@ fn main() -> ExitCode {
     let all = [
         // These mostly wait, and take longest.
         chaos::all(),
+        charts::all(),
         cloudmap_mcs::all(),
         emulator::all(),
         images::all(),
@@ -57,12 +60,21 @@ fn main() -> ExitCode {
         kubean_infomanifest::all(),
         monitoring::all(),
         runtime::all(),
+        settings::all(),
         testbed::all(),
         upgrade::all(),
         vc_syncer::all(),
         antrea_mc::all(),
     ];
     libtest_mimic::run(&arguments, all.into_iter().flatten().collect()).exit_code()
+}
+
+/// `operator`'s binary as an administrator of `cluster` runs it, with nothing of its pod.
+fn laptop(operator: &Launcher, cluster: &Cluster) -> Launcher {
+    let mut laptop = operator.clone();
+    laptop.variables.clear();
+    laptop.env("KUBECONFIG", cluster.kubeconfig()).env("AWS_EC2_METADATA_DISABLED", "true");
+    laptop
 }
 
 /// Whether a ValidatingAdmissionPolicy, and nothing else, has failed a call.

@@ -15,7 +15,7 @@ use anyhow::Context;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use mc_core::Warning;
-use mc_runtime::cache::{Cached, Tracker, Watch};
+use mc_runtime::cache::{Cache, Cached, Watch};
 use mc_runtime::queue::{Action, Queue, Singleton, is_transient};
 use mc_runtime::remote::Connector;
 use mc_runtime::{Kind, Runtime};
@@ -47,7 +47,8 @@ const DEREGISTER_TIMEOUT: Duration = Duration::from_secs(3);
 struct Membership {
     member: Arc<Member>,
     connector: Connector,
-    tokens: Tracker<Token, Singleton>,
+    /// Read at each reconcile. A watch would need the right to read every Secret of the namespace.
+    tokens: Cache<Token>,
     records: Records,
     /// Tells our heartbeats from those of every other process.
     process: String,
@@ -87,15 +88,13 @@ fn was_connected(set: &ClusterSet) -> bool {
 
 pub(crate) fn set_up(runtime: &mut Runtime, member: &Arc<Member>) {
     let queue = runtime.queue("membership");
-    let secrets = Watch::all("token", Kind::built_in::<Secret>()).namespace(&member.namespace);
-    let tokens = runtime.tracker(secrets, None, &queue);
     let handle = queue.clone();
     member.sets.on_change(move |_| handle.enqueue(Singleton));
     queue.enqueue(Singleton);
     let membership = Membership {
         member: Arc::clone(member),
         connector: runtime.connector(),
-        tokens,
+        tokens: runtime.reader(Watch::of(Kind::built_in::<Secret>())),
         records: Records::watch(runtime),
         process: format!("{:016x}", fastrand::u64(..)),
         queue: queue.clone(),
@@ -194,9 +193,7 @@ impl Membership {
         state: &mut State,
         set: &Cached<ClusterSet>,
     ) -> anyhow::Result<Arc<Leader>> {
-        let key = route::secret_of(set)?;
-        self.tokens.release(&Singleton, |held| *held == key);
-        let route = route::of(set, self.tokens.get(&Singleton, &key).await?.as_deref())?;
+        let route = route::read(set, &self.tokens).await?;
         if let Some(leader) = state.leader.as_ref().filter(|leader| leader.route == route) {
             return Ok(Arc::clone(leader));
         }

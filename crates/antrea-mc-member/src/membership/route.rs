@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use k8s_openapi::ByteString;
 use mc_core::ObjectKey;
 use mc_core::names::{is_dns_label, is_dns_subdomain};
-use mc_runtime::cache::{Cached, Meta, Projection};
+use mc_runtime::cache::{Cache, Cached, Meta, Projection};
 use mc_runtime::remote::Access;
 use serde::Deserialize;
 
@@ -28,8 +28,8 @@ impl Projection for Token {
     }
 }
 
-/// Checks `set`, and returns the key of its Secret.
-pub(crate) fn secret_of(set: &Cached<ClusterSet>) -> anyhow::Result<ObjectKey> {
+/// Checks `set`, and reads its Secret.
+pub(crate) async fn read(set: &Cached<ClusterSet>, tokens: &Cache<Token>) -> anyhow::Result<Route> {
     let (spec, leader) = (&set.spec, set.spec.leaders.first().context("spec.leaders is empty")?);
     ensure!(
         is_dns_subdomain(&spec.cluster) && spec.cluster.len() <= 63,
@@ -37,15 +37,13 @@ pub(crate) fn secret_of(set: &Cached<ClusterSet>) -> anyhow::Result<ObjectKey> {
     );
     ensure!(is_dns_label(&spec.namespace), "spec.namespace must name the leader's Namespace");
     ensure!(is_dns_subdomain(&leader.secret), "spec.leaders[0].secret must name a Secret");
-    Ok(set.target.key.sibling(&leader.secret))
-}
-
-pub(crate) fn of(
-    set: &Cached<ClusterSet>,
-    secret: Option<&Cached<Token>>,
-) -> anyhow::Result<Route> {
-    let (spec, leader) = (&set.spec, set.spec.leaders.first().context("spec.leaders is empty")?);
-    let key = secret_of(set)?;
+    let key = set.target.key.sibling(&leader.secret);
+    let secret = tokens.fetch(&key).await.with_context(|| {
+        format!(
+            "cannot read the Secret {key}; the chart allows that with leader.secret={}",
+            key.name
+        )
+    })?;
     let secret = secret.with_context(|| format!("the Secret {key} does not exist"))?;
     let file = |name| {
         secret

@@ -11,7 +11,7 @@ use anyhow::Context;
 use k8s_openapi::api::core::v1::Secret;
 use mc_core::ObjectKey;
 use mc_core::trace::{Exporter, Registry};
-use mc_runtime::cache::{Cached, NameOr, Watch};
+use mc_runtime::cache::{CacheError, Cached, NameOr, Watch};
 use mc_runtime::mcs::Peer;
 use mc_runtime::{Kind, Runtime};
 
@@ -51,10 +51,12 @@ impl Survey {
             )));
         }
         let secrets = runtime.reader::<Token>(Watch::of(Kind::built_in::<Secret>()));
-        let secret = secrets.fetch_by(&route::secret_of(set).map_err(failing)?, None).await;
-        let secret = secret
-            .map_err(|error| Registry::NotChecked(format!("its token cannot be read: {error}")))?;
-        let route = route::of(set, secret.first()).map_err(failing)?;
+        let route = route::read(set, &secrets).await.map_err(|error| {
+            match error.downcast_ref::<CacheError>() {
+                Some(error) => Registry::NotChecked(format!("its token cannot be read: {error}")),
+                None => failing(error),
+            }
+        })?;
         let reading = tokio::time::timeout(DEADLINE, Self::read(runtime, route, service));
         reading.await.context("the leader does not answer").flatten().map_err(failing)
     }

@@ -18,6 +18,9 @@ const LABEL_LIMIT: usize = 63;
 /// creates the global before the manifests of Kubean's chart.
 const RESTORE_TIME: Duration = Duration::from_secs(3600);
 
+/// Manifests that are created within this time, as by a restore, come in no meaningful order.
+const TOGETHER: Duration = Duration::from_secs(120);
+
 impl Snapshot {
     /// Whether `name` is the global manifest, and this operator maintains it.
     pub(crate) fn is_global(&self, name: &str) -> bool {
@@ -56,16 +59,13 @@ impl Snapshot {
         all.find(|manifest| shorten(&manifest.target.key.name, LABEL_LIMIT) == *label)
     }
 
-    /// The manifest that the global should copy. Creation times are whole seconds, so version and
-    /// name break the tie between manifests that were applied together.
+    /// The manifest that the global should copy: of those that came last, the highest version.
     pub(crate) fn latest(&self) -> Option<&Cached<Manifest>> {
-        self.sources().max_by_key(|it| {
-            (
-                !it.kubean_version().is_empty(),
-                it.created,
-                it.semantic_version(),
-                &it.target.key.name,
-            )
+        let has_version = |it: &Cached<Manifest>| !it.kubean_version().is_empty();
+        let newest = self.sources().max_by_key(|it| (has_version(it), it.created))?;
+        let since = newest.created.and_then(|created| created.checked_sub(TOGETHER).ok());
+        self.sources().filter(|it| it.created >= since).max_by_key(|it| {
+            (has_version(it), it.semantic_version(), it.created, &it.target.key.name)
         })
     }
 

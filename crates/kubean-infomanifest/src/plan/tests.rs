@@ -123,15 +123,15 @@ impl Cluster {
 }
 
 /// The manifest of a Kubean chart, made at `second`.
-fn chart(name: &str, version: &str, second: u8) -> Value {
-    let metadata = json!({"name": name, "creationTimestamp": format!("2026-01-01T00:00:{second:02}Z"), "labels": {RELEASE: "master"}});
+fn chart(name: &str, version: &str, minute: u8) -> Value {
+    let metadata = json!({"name": name, "creationTimestamp": format!("2026-01-01T00:{minute:02}:00Z"), "labels": {RELEASE: "master"}});
     let components = json!([{"name": "kube", "versionRange": ["1.30.0", "1.31.0"]}, {"name": "cilium", "versionRange": []}]);
     json!({"metadata": metadata, "spec": {"kubeanVersion": version, "components": components}})
 }
 
 /// That of a Kubespray release.
-fn release_line(name: &str, second: u8) -> Value {
-    let mut manifest = chart(name, "", second);
+fn release_line(name: &str, minute: u8) -> Value {
+    let mut manifest = chart(name, "", minute);
     manifest["metadata"]["labels"][RELEASE] = "2.27".into();
     manifest["metadata"]["annotations"] = json!({RELEASE: "2.27", COMMIT: "abc"});
     manifest
@@ -153,7 +153,8 @@ fn the_latest_has_a_kubean_version_then_is_newest_then_highest_then_last_by_name
     let latest =
         |manifests: &[Value]| Cluster::of(&CURRENT, manifests, &[]).settled(GLOBAL, ORIGIN);
     assert_eq!(latest(&[chart("a", "v0.9.0", 1), release_line("b", 2)]), "a");
-    assert_eq!(latest(&[chart("a", "v0.9.0", 2), chart("b", "v0.10.0", 1)]), "a");
+    assert_eq!(latest(&[chart("a", "v0.9.0", 4), chart("b", "v0.10.0", 1)]), "a");
+    assert_eq!(latest(&[chart("a", "v0.9.0", 3), chart("b", "v0.10.0", 1)]), "b");
     assert_eq!(
         latest(&[
             chart("a", "v0.10.0", 1),

@@ -78,6 +78,8 @@ struct Cli {
     flags: Flags,
 }
 
+impl mc_runtime::CommandLine for Cli {}
+
 /// Runs the command line that the process was given.
 pub fn main() -> ExitCode {
     let defaults = [("metrics-bind-address", ":9100"), ("health-probe-bind-address", ":8080")];

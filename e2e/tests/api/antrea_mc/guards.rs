@@ -192,7 +192,7 @@ async fn members_stay_apart_through_an_uninstall_and_a_new_install(bed: &Bed) ->
         .apply(&kinds::SERVICE.object(&service, json!({"metadata": metadata, "spec": spec})))
         .await?;
     let values = ["--set=clusterSet.name=set,clusterSet.clusterID=leader,members={east,west}"];
-    let helm_args = &[&values, leader.keep_crds().await?].concat();
+    let helm_args = &values;
     let release = Release { operator: "antrea-mc-leader", namespace: COMMON, helm_args };
     leader.operator = release.install(&leader).await?;
     is_refused(&leader, "failed calling webhook").await?;

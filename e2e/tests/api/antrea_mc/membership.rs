@@ -4,10 +4,11 @@ use anyhow::Result;
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::*;
 use mc_e2e::antrea_mc::{AntreaCluster, COMMON};
-use mc_e2e::{Bed, helm_template, kinds, until_eq};
+use mc_e2e::programs::Program;
+use mc_e2e::{Bed, chart, helm_template, kinds, run, until_eq};
 use serde_json::json;
 
-use super::{POD_IP, pair};
+use super::{POD_IP, await_status, pair};
 
 const SET: &str = "kube-system/set";
 
@@ -17,6 +18,7 @@ pub(super) fn all() -> Vec<Trial> {
         a_silent_member_is_not_ready_and_in_the_end_removed,
         the_chart_refuses_a_leader_ca_that_is_none,
         a_member_that_has_left_stays_out_at_an_upgrade,
+        a_member_reads_no_secret_but_its_token,
         both_charts_have_two_replicas_and_a_disruption_budget,
     ]
 }
@@ -24,9 +26,7 @@ pub(super) fn all() -> Vec<Trial> {
 async fn a_member_that_has_left_stays_out_at_an_upgrade(bed: &Bed) -> Result<()> {
     let (_leader, east) = pair(bed, "").await?;
     let is_member_after_upgrade = async || {
-        let mut helm = east.tool(mc_e2e::programs::Program::Helm)?;
-        helm.args(["upgrade", "antrea-mc-member", "--namespace=kube-system", "--reuse-values"]);
-        mc_e2e::run(helm.arg(mc_e2e::chart("antrea-mc-member"))).await?.success()?;
+        upgrade(&east, "--set=logFormat=json").await?;
         east.has(CLUSTER_SET, SET).await
     };
     assert!(is_member_after_upgrade().await?);
@@ -35,6 +35,34 @@ async fn a_member_that_has_left_stays_out_at_an_upgrade(bed: &Bed) -> Result<()>
     east.delete(kinds::CONFIG_MAP, "kube-system/antrea-mc-member-joined").await?;
     assert!(is_member_after_upgrade().await?);
     Ok(())
+}
+
+async fn a_member_reads_no_secret_but_its_token(bed: &Bed) -> Result<()> {
+    let (_leader, east) = pair(bed, "").await?;
+    let data = east.get(kinds::SECRET, "kube-system/antrea-mc-leader-token").await?["data"].take();
+    east.apply(&kinds::SECRET.object("kube-system/other", json!({"data": data}))).await?;
+    for what in ["secrets", "secret/other"] {
+        let mut kubectl = east.tool(Program::Kubectl)?;
+        kubectl.env("KUBECONFIG", &east.operator.variables["KUBECONFIG"]);
+        let refusal = run(kubectl.args(["get", "-n", "kube-system", what])).await?;
+        assert!(refusal.stderr.contains("Forbidden"), "{refusal:?}");
+    }
+
+    // A ClusterSet that the chart has not made, as in a takeover, may name any Secret.
+    upgrade(&east, "--set=clusterSet.name=").await?;
+    let mut leaders = east.get(CLUSTER_SET, SET).await?["spec"]["leaders"].take();
+    leaders[0]["secret"] = "other".into();
+    east.patch(CLUSTER_SET, SET, json!({"spec": {"leaders": leaders}})).await?;
+    let _member = east.operator.start(&[]).await?;
+    await_status(&east, "the chart allows that with leader.secret=other").await?;
+    upgrade(&east, "--set=clusterSet.name=").await?;
+    east.await_field(CLUSTER_SET, SET, "/status/conditions/0/status", "True").await
+}
+
+async fn upgrade(member: &AntreaCluster, values: &str) -> Result<()> {
+    let mut helm = member.tool(Program::Helm)?;
+    helm.args(["upgrade", "antrea-mc-member", "--namespace=kube-system", "--reuse-values", values]);
+    run(helm.arg(chart("antrea-mc-member"))).await?.success().map(drop)
 }
 
 async fn both_charts_have_two_replicas_and_a_disruption_budget(bed: &Bed) -> Result<()> {

@@ -1,5 +1,6 @@
 //! antrea-mc-member and antrea-mc-leader. "Upstream" is Antrea's controller, which they replace.
 
+mod antctl;
 mod gateways;
 mod guards;
 mod membership;
@@ -33,6 +34,7 @@ pub(crate) fn all() -> Vec<Trial> {
         guards::all,
         sharing::all,
         takeover::all,
+        antctl::all,
     ];
     modules.into_iter().flat_map(|tests| tests()).collect()
 }
@@ -47,7 +49,7 @@ async fn pair(bed: &Bed, values: &str) -> Result<(AntreaCluster, AntreaCluster)>
 
 /// Gives `member` its chart's own CRDs, in place of Antrea's older ones.
 async fn upgrade_crds(member: &AntreaCluster) -> Result<()> {
-    let crds = mc_e2e::chart("antrea-mc-member").join("crds");
+    let crds = mc_e2e::chart("antrea-mc-member").join("files/crds");
     let upgrade = ["apply", "--server-side", "--force-conflicts", "-f"];
     run(member.tool(Program::Kubectl)?.args(upgrade).arg(crds)).await?.success().map(drop)
 }

@@ -5,7 +5,7 @@ use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::RESOURCE_EXPORT;
 use mc_e2e::cloudmap_mcs::ClusterSet;
 use mc_e2e::emulator::Settings;
-use mc_e2e::{Bed, Release, chart, documents, kinds, until_eq};
+use mc_e2e::{Bed, Release, kinds, until_eq};
 use serde_json::{Value, json};
 
 use super::{await_reason, pair};
@@ -17,11 +17,7 @@ pub(super) fn all() -> Vec<Trial> {
 async fn each_takes_its_own_exports_and_a_clash_is_only_reported(bed: &Bed) -> Result<()> {
     let (leader, east) = pair(bed, "endpointIPType=PodIP,exportSelector=via!=cloudmap").await?;
     let cloud_map = ClusterSet::start(bed, Settings::default()).await?.cloud_map;
-    east.add_crd(
-        &documents(&chart("cloudmap-mcs").join("crds/clusterproperties.about.k8s.io.yaml"))?[0],
-    )
-    .await?;
-    let helm_args = &["--skip-crds", "--set=clusterId=east,clusterSetId=set,exportSelector=via"];
+    let helm_args = &["--set=clusterId=east,clusterSetId=set,exportSelector=via"];
     let mut other =
         Release { operator: "cloudmap-mcs", namespace: "other", helm_args }.install(&east).await?;
     for (name, value) in cloud_map.environment() {

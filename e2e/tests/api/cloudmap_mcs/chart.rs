@@ -106,7 +106,7 @@ async fn an_install_keeps_existing_crds_and_an_uninstall_keeps_the_identity(
     let cluster = Cluster::start(bed, "east", ClusterOptions::default()).await?;
     let name = "serviceimports.multicluster.x-k8s.io";
     let mut crd: Value = serde_saphyr::from_str(&std::fs::read_to_string(
-        chart("cloudmap-mcs").join(format!("crds/{name}.yaml")),
+        chart("cloudmap-mcs").join(format!("files/crds/{name}.yaml")),
     )?)?;
     crd["spec"]["versions"][0]["additionalPrinterColumns"][0]["name"] = "Theirs".into();
     let theirs = cluster.apply(&crd).await?["spec"].take();
@@ -115,8 +115,7 @@ async fn an_install_keeps_existing_crds_and_an_uninstall_keeps_the_identity(
         json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
     cluster.apply(&kinds::NAMESPACE.object(SYSTEM_NAMESPACE, labels)).await?;
 
-    let helm_args = cluster.keep_crds().await?;
-    let east = set.install(cluster, helm_args).await?;
+    let east = set.install(cluster, &[]).await?;
     assert_eq!(east.get(kinds::CRD, name).await?["spec"], theirs);
     let mut deployment =
         east.get(kinds::DEPLOYMENT, &format!("{SYSTEM_NAMESPACE}/cloudmap-mcs")).await?;

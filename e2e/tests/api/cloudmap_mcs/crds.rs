@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 /// The chart's, which are those of today's MCS API.
 pub(super) fn todays() -> Result<Vec<Value>> {
-    let files = std::fs::read_dir(chart("cloudmap-mcs").join("crds"))?;
+    let files = std::fs::read_dir(chart("cloudmap-mcs").join("files/crds"))?;
     files.map(|file| Ok(serde_saphyr::from_str(&std::fs::read_to_string(file?.path())?)?)).collect()
 }
 
@@ -60,7 +60,7 @@ pub(super) async fn add_with(
 ) -> Result<Member> {
     let cluster = Cluster::start(bed, name, ClusterOptions::default()).await?;
     apply(&cluster, crds).await?;
-    set.install(cluster, &[&["--skip-crds"], helm_args].concat()).await
+    set.install(cluster, helm_args).await
 }
 
 /// As [`east_alone`](super::fixtures::east_alone), where imports get upstream's layout.

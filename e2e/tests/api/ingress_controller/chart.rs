@@ -17,7 +17,7 @@ pub(super) fn all() -> Vec<Trial> {
 }
 
 async fn template(bed: &Bed, values: &str) -> Result<Output> {
-    helm_template(bed, OPERATOR, &[OPERATOR, "--include-crds", "--set", values]).await
+    helm_template(bed, OPERATOR, &[OPERATOR, "--set", values]).await
 }
 
 async fn by_default_it_makes_nothing_that_net_istio_has_made(bed: &Bed) -> Result<()> {

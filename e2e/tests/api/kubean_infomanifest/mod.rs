@@ -3,6 +3,7 @@
 mod manifests;
 mod mirrors;
 mod restores;
+mod status;
 mod upstream;
 
 use anyhow::Result;
@@ -14,7 +15,7 @@ use mc_e2e::until_eq;
 const LATEST: &str = "manifest-v0-35-1";
 
 pub(crate) fn all() -> Vec<Trial> {
-    [manifests::all, mirrors::all, restores::all, upstream::all]
+    [manifests::all, mirrors::all, restores::all, status::all, upstream::all]
         .into_iter()
         .flat_map(|tests| tests())
         .collect()

@@ -14,6 +14,7 @@ const OUR_IMAGE: &str = "a.test/kubean-io/spray-job:v0.35.1";
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         a_restore_keeps_the_global_and_its_source,
+        a_restore_without_managed_fields_takes_the_highest_version,
         missing_config_maps_and_a_second_install_change_nothing,
     ]
 }
@@ -69,6 +70,25 @@ async fn a_restore_keeps_the_global_and_its_source(bed: &Bed) -> Result<()> {
     assert_eq!(global["metadata"]["annotations"]["note"], "b");
     assert_eq!(operator.metric("mc_held_objects").await?, 0.0);
     Ok(())
+}
+
+async fn a_restore_without_managed_fields_takes_the_highest_version(bed: &Bed) -> Result<()> {
+    let kubean = air_gapped(bed).await?;
+    let created = |manifest: &Value| manifest["metadata"]["creationTimestamp"].to_string();
+    let first = created(&kubean.get(kinds::MANIFEST, LATEST).await?);
+    // By name, v0.9.0 is restored after v0.35.1.
+    let last = "manifest-v0-9-0";
+    until_eq("a later second", true, async || {
+        let is_later = created(&kubean.apply(&chart_manifest("v0.9.0")).await?) > first;
+        if !is_later {
+            kubean.delete(kinds::MANIFEST, last).await?;
+        }
+        Ok(is_later)
+    })
+    .await?;
+    let _operator = kubean.operator.start(&[]).await?;
+    kubean.await_field(last, IMAGE, "a.test/kubean-io/spray-job:v0.9.0").await?;
+    kubean.await_field(GLOBAL, IMAGE, OUR_IMAGE).await
 }
 
 async fn missing_config_maps_and_a_second_install_change_nothing(bed: &Bed) -> Result<()> {

@@ -54,8 +54,7 @@ async fn pods_are_led_to_the_api_server_that_vc_manager_made(bed: &Bed) -> Resul
     for plural in ["virtualclusters", "clusterversions"] {
         cluster.add_crd(&theirs(&format!("tenancy.x-k8s.io_{plural}.yaml"))?).await?;
     }
-    let helm_args = cluster.keep_crds().await?;
-    let super_cluster = SuperCluster::on(cluster, helm_args).await?;
+    let super_cluster = SuperCluster::on(cluster, &[]).await?;
     let (sample, name) = (theirs("virtualcluster_1_nodeport.yaml")?, "default/vc-sample-1");
     let version = cluster_version(sample["spec"]["clusterVersionName"].as_str().unwrap());
     super_cluster.apply(&version).await?;

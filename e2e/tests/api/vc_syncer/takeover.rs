@@ -141,8 +141,7 @@ async fn the_chart_installs_beside_upstreams_and_waits_for_its_pods_to_go(bed: &
     for object in theirs("all_in_one.yaml")? {
         cluster.apply(&object).await?;
     }
-    let helm_args = cluster.keep_crds().await?;
-    let super_cluster = SuperCluster::on(cluster, helm_args).await?;
+    let super_cluster = SuperCluster::on(cluster, &[]).await?;
     super_cluster.attach(&blue).await?;
     super_cluster
         .await_field(

@@ -1,0 +1,159 @@
+//! Finds the operator's settings in its chart's Deployment, for a command that runs outside the pod.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Command, FromArgMatches};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{ConfigMap, PodSpec};
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+
+use super::{CommandLine, Parse, flag, given, inherited, settings};
+use crate::Flags;
+use crate::connect::{self, explain, in_time, is_denied};
+
+/// A command line may be parsed twice, and the cluster is asked once.
+static FOUND: OnceLock<Found> = OnceLock::new();
+
+#[derive(Default)]
+struct Found {
+    flags: Vec<OsString>,
+    files: BTreeMap<PathBuf, String>,
+}
+
+/// The text that the operator's pod has at `path`, if a flag has been taken from its Deployment that
+/// names this file.
+pub fn mounted_file(path: &Path) -> Option<&'static str> {
+    FOUND.get()?.files.get(path).map(String::as_str)
+}
+
+pub(super) fn flags<Cli: CommandLine>(
+    command: &Command,
+    own: &ArgMatches,
+    parse: Parse<'_>,
+) -> Vec<OsString> {
+    let find = || {
+        let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
+        let found = tokio.block_on(find::<Cli>(command, own, parse));
+        tokio.shutdown_background();
+        found
+    };
+    FOUND.get_or_init(|| find().unwrap_or_default()).flags.clone()
+}
+
+/// It says nothing of a cluster that cannot be reached, since the command itself will.
+async fn find<Cli: CommandLine>(
+    command: &Command,
+    own: &ArgMatches,
+    parse: Parse<'_>,
+) -> Option<Found> {
+    let (name, flags) = (command.get_name(), Flags::from_arg_matches(own).ok()?);
+    let client = connect::client(name, &flags).await.ok()?;
+    let deployments: Api<Deployment> = match flags.namespace.filter(|named| !named.is_empty()) {
+        Some(namespace) => Api::namespaced(client.clone(), &namespace),
+        None => Api::all(client.clone()),
+    };
+    let labels = format!("app.kubernetes.io/name={name},app.kubernetes.io/part-of=mc-operators");
+    let listed = in_time(deployments.list(&ListParams::default().labels(&labels))).await;
+    if let Some(denial) = listed.as_ref().err().filter(|error| is_denied(error)) {
+        let why = explain(denial);
+        note_defaults(why.split(';').next().unwrap_or_default());
+    }
+
+    let mut operators = Vec::new();
+    for deployment in listed.ok()? {
+        let namespace = deployment.namespace().unwrap_or_default();
+        let key = format!("{namespace}/{}", deployment.name_any());
+        let pod = deployment.spec.and_then(|spec| spec.template.spec).unwrap_or_default();
+        let line = pod.containers.first().and_then(|it| it.args.clone()).unwrap_or_default();
+        let Some(matches) = parse([name.into()].into_iter().chain(line).map(Into::into).collect())
+        else {
+            note_defaults(&format!("the Deployment {key} has flags that this release lacks"));
+            return None;
+        };
+        operators.push((key, namespace, pod, matches));
+    }
+    let all = Vec::from_iter(operators.iter().map(|(key, ..)| key.clone()));
+    if all.len() > 1 {
+        let chosen = |arg: &Arg| arg.get_id() != "namespace" && !given(own, arg).is_empty();
+        operators.retain(|(.., operator)| {
+            let mut typed = settings(command).filter(|arg| chosen(arg) && !is_local(arg));
+            typed.all(|arg| given(operator, arg) == given(own, arg))
+        });
+        if operators.len() != 1 {
+            let all = all.join(" and ");
+            note_defaults(&format!("there are {all}; give -n, or a flag that only one has"));
+            return None;
+        }
+    }
+    let (key, namespace, pod, operator) = operators.pop()?;
+
+    let mut values = Vec::from_iter(inherited(command, &operator, own));
+    for (arg, value) in variables::<Cli>(command, &pod, &namespace) {
+        let source = own.value_source(arg.get_id().as_str());
+        let is_open = source.is_none_or(|source| source == ValueSource::DefaultValue);
+        if is_open && given(&operator, arg).is_empty() {
+            values.push((arg, value.into()));
+        }
+    }
+    let (mut found, mut left_out) = (Found::default(), Vec::new());
+    for (arg, value) in values {
+        let (name, flag) = (arg.get_long().unwrap_or_default(), flag(arg, &value));
+        let is_unsafe = Cli::UNSAFE.iter().any(|word| flag.to_string_lossy().contains(word));
+        if Cli::FILES.contains(&name)
+            && let Some(text) = read_file(&client, &namespace, &pod, value.as_ref()).await
+        {
+            found.files.insert(value.into(), text);
+        } else if is_unsafe || is_local(arg) {
+            left_out.push(format!(", without its --{name}"));
+            continue;
+        }
+        found.flags.push(flag);
+    }
+    eprintln!("note: using the settings of the Deployment {key}{}", left_out.concat());
+    Some(found)
+}
+
+fn note_defaults(why: &str) {
+    eprintln!("note: using only the flags given here, and not the operator's: {why}");
+}
+
+/// Whether `arg` says where the user's machine reads or connects. Hidden flags include such ones.
+fn is_local(arg: &Arg) -> bool {
+    let mut names = arg.get_value_names().into_iter().flatten();
+    names.any(|name| ["FILE", "URL"].contains(&name.as_str()))
+        || arg.is_hide_set()
+        || arg.get_id() == "context"
+}
+
+/// The flags that the pod's variables and its namespace stand for.
+fn variables<'a, Cli: CommandLine>(
+    command: &'a Command,
+    pod: &PodSpec,
+    namespace: &str,
+) -> Vec<(&'a Arg, String)> {
+    let all = pod.containers.first().and_then(|container| container.env.as_deref());
+    let value_of = |arg: &'a Arg| {
+        if arg.get_id() == "namespace" {
+            return Some((arg, namespace.to_owned()));
+        }
+        let named = Cli::VARIABLES.iter().find(|(_, flag)| arg.get_long() == Some(flag));
+        let name = named.map(|(name, _)| *name).or(arg.get_env().and_then(|name| name.to_str()))?;
+        Some((arg, all?.iter().rfind(|variable| variable.name == name)?.value.clone()?))
+    };
+    settings(command).filter_map(value_of).collect()
+}
+
+/// The text at `path`, if the pod mounts its folder from a ConfigMap.
+async fn read_file(client: &Client, namespace: &str, pod: &PodSpec, path: &Path) -> Option<String> {
+    let mut mounts = pod.containers.first()?.volume_mounts.iter().flatten();
+    let mount = mounts.find(|mount| path.parent() == Some(mount.mount_path.as_ref()))?;
+    let volume = pod.volumes.iter().flatten().find(|volume| volume.name == mount.name)?;
+    let maps: Api<ConfigMap> = Api::namespaced(client.clone(), namespace);
+    let map = in_time(maps.get(&volume.config_map.as_ref()?.name)).await.ok()?;
+    map.data?.remove(path.file_name()?.to_str()?)
+}

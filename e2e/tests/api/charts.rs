@@ -1,0 +1,114 @@
+//! What every chart does about CRDs, with no flag.
+
+use anyhow::Result;
+use libtest_mimic::Trial;
+use mc_e2e::antrea_mc::objects::CLUSTER_SET;
+use mc_e2e::programs::Program;
+use mc_e2e::{Bed, Cluster, ClusterOptions, chart, documents, helm_template, kinds, run};
+use serde_json::{Value, json};
+
+/// Each chart that has CRDs, with values that make it use one.
+const CHARTS: [(&str, &str); 4] = [
+    ("cloudmap-mcs", "clusterId=east,clusterSetId=set"),
+    ("antrea-mc-leader", "clusterSet.name=set,clusterSet.clusterID=hub"),
+    (
+        "antrea-mc-member",
+        "clusterSet.name=set,clusterSet.clusterID=east,leader.clusterID=hub,leader.server=https://127.0.0.1:1",
+    ),
+    ("vc-syncer", "replicas=1"),
+];
+
+pub(crate) fn all() -> Vec<Trial> {
+    crate::tests![crate::CLUSTERS =>
+        missing_crds_are_made_and_nothing_changes_them_later,
+        crds_that_kubectl_has_made_are_left_alone,
+        a_template_has_the_crds_and_no_hook,
+    ]
+}
+
+async fn helm(cluster: &Cluster, verb: &str, (name, values): (&str, &str)) -> Result<()> {
+    let mut helm = cluster.tool(Program::Helm)?;
+    helm.args([verb, name, "--namespace", name]);
+    if verb != "uninstall" {
+        helm.arg(chart(name)).args(["--create-namespace", "--set", values]);
+    }
+    run(&mut helm).await?.success().map(drop)
+}
+
+fn crds_of(name: &str) -> Result<Vec<Value>> {
+    let files = std::fs::read_dir(chart(name).join("files/crds"))?;
+    files.map(|file| Ok(documents(&file?.path())?.remove(0))).collect()
+}
+
+/// A CRD's uid and generation change if it is replaced or its spec is.
+async fn crds_in(cluster: &Cluster) -> Result<Vec<Value>> {
+    let state = |crd: &Value| json!(["name", "uid", "generation"].map(|key| &crd["metadata"][key]));
+    Ok(cluster.list(kinds::CRD, "", "").await?.iter().map(state).collect())
+}
+
+async fn missing_crds_are_made_and_nothing_changes_them_later(bed: &Bed) -> Result<()> {
+    let cluster = Cluster::start(bed, "east", ClusterOptions::default()).await?;
+    for (name, values) in CHARTS {
+        helm(&cluster, "install", (name, values)).await?;
+        for crd in crds_of(name)? {
+            let name = crd["metadata"]["name"].as_str().unwrap();
+            let edit = json!({"spec": {"names": {"categories": ["theirs"]}}});
+            cluster.patch(kinds::CRD, name, edit).await?;
+        }
+    }
+    let (crds, id) = (crds_in(&cluster).await?, "cluster.clusterset.k8s.io");
+    let uids = async || {
+        let sets = cluster.list(CLUSTER_SET, "", "").await?;
+        let all = sets.into_iter().chain([cluster.get(kinds::CLUSTER_PROPERTY, id).await?]);
+        anyhow::Ok(Vec::from_iter(all.map(|mut object| object["metadata"]["uid"].take())))
+    };
+    let before = uids().await?;
+    assert_eq!(before.len(), 3);
+
+    for verb in ["upgrade", "uninstall", "install"] {
+        for chart in CHARTS {
+            helm(&cluster, verb, chart).await?;
+        }
+        assert_eq!((&crds_in(&cluster).await?, &uids().await?), (&crds, &before), "{verb}");
+    }
+    helm(&cluster, "upgrade", ("cloudmap-mcs", "clusterId=west,clusterSetId=set")).await?;
+    assert_eq!(cluster.get(kinds::CLUSTER_PROPERTY, id).await?["spec"]["value"], "west");
+    Ok(())
+}
+
+async fn crds_that_kubectl_has_made_are_left_alone(bed: &Bed) -> Result<()> {
+    let cluster = Cluster::start(bed, "east", ClusterOptions::default()).await?;
+    for (name, _) in CHARTS {
+        for mut crd in crds_of(name)? {
+            crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] = "old".into();
+            let file = bed.write("crd.json", crd.to_string())?;
+            run(cluster.tool(Program::Kubectl)?.args(["apply", "-f"]).arg(file))
+                .await?
+                .success()?;
+        }
+    }
+    let wait = ["wait", "--for=condition=established", "crds", "--all"];
+    run(cluster.tool(Program::Kubectl)?.args(wait)).await?.success()?;
+    let theirs = crds_in(&cluster).await?;
+    for chart in CHARTS {
+        helm(&cluster, "install", chart).await?;
+    }
+    assert_eq!(crds_in(&cluster).await?, theirs);
+    Ok(())
+}
+
+async fn a_template_has_the_crds_and_no_hook(bed: &Bed) -> Result<()> {
+    for (name, values) in CHARTS {
+        for (more, expected) in [("", crds_of(name)?.len()), (",createCRDs=false", 0)] {
+            let args = [name, "--set", &format!("{values}{more}")];
+            let yaml = helm_template(bed, name, &args).await?.success()?;
+            assert_eq!(
+                yaml.matches("\nkind: CustomResourceDefinition").count(),
+                expected,
+                "{name}"
+            );
+            assert!(!yaml.contains("helm.sh/hook"), "{name}");
+        }
+    }
+    Ok(())
+}
