@@ -131,7 +131,12 @@ impl Cluster {
         let path = format!("/apis/{}/{}", text("/spec/group"), text("/spec/versions/0/name"));
         let plural = text("/spec/names/plural");
         eventually(&format!("{path}/{plural}"), async || {
-            self.text(&format!("{path}/{plural}")).await?;
+            // A kind's first list can hang until the server's own timeout, which is as long as ours.
+            tokio::time::timeout(
+                std::time::Duration::from_secs(10),
+                self.text(&format!("{path}/{plural}")),
+            )
+            .await??;
             // Operators find a kind by discovery, which can lag behind.
             let is_listed = self.text(&path).await?.contains(&format!(r#""name":"{plural}""#));
             ensure!(is_listed, "discovery lacks it");

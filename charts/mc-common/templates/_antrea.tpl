@@ -59,6 +59,13 @@ webhooks:
     namespaceSelector:
       matchLabels:
         kubernetes.io/metadata.name: {{ $root.Release.Namespace | quote }}
+    {{- if eq . "clusterset" }}
+    # Helm 4 applies an unchanged ClusterSet again, even while no pod can answer.
+    matchConditions:
+      - name: changes-the-spec
+        expression: >-
+          request.operation != "UPDATE" || object.?spec != oldObject.?spec
+    {{- end }}
     clientConfig:
       service:
         name: antrea-mc-webhook-service

@@ -14,6 +14,7 @@ mod admin;
 mod app;
 mod backoff;
 pub mod cache;
+mod command_line;
 pub mod compat;
 mod connect;
 mod error;
@@ -46,7 +47,8 @@ pub mod yaml;
 
 pub use admin::BindAddress;
 pub use app::App;
-pub use flags::{Command, Everything, Flags, Switch, parse_args, parse_args_with};
+pub use command_line::{parse_args, parse_args_with};
+pub use flags::{Command, Everything, Flags, Switch};
 pub use holds::Holds;
 pub use key_gauge::KeyGauge;
 pub use kind::Kind;

@@ -14,9 +14,10 @@ use serde_json::{Value, json};
 
 use self::objects::*;
 use crate::ingress_controller::objects::loopback_slice;
+use crate::programs::Program;
 use crate::{
     Bed, Cluster, ClusterOptions, Kind, Launcher, Operator, Process, Release, Snapshot, free_port,
-    kinds, token, until_eq, upstream,
+    kinds, run, token, until_eq, upstream,
 };
 
 /// The leader's Namespace.
@@ -161,7 +162,12 @@ impl AntreaCluster {
             .await?;
         }
         until_eq("a call of the webhooks", true, async || {
-            self.patch(CLUSTER_SET, &format!("{}/{SET}", self.namespace), json!({})).await?;
+            let line = format!(
+                "patch clusterset {SET} -n {} --dry-run=server --type=merge",
+                self.namespace
+            );
+            let patch = r#"--patch={"spec": {"namespace": "other"}}"#;
+            run(self.tool(Program::Kubectl)?.args(line.split(' ')).arg(patch)).await?;
             Ok(operator.metric("mc_webhook_reviews_total").await? > 0.0)
         })
         .await?;

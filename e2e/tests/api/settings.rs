@@ -50,7 +50,9 @@ async fn the_flags_and_the_namespace_are_those_of_the_one_release_that_is_meant(
             "{chosen:?}"
         );
     }
-    let refused = kubean.operator.run(&["status"]).await?;
+    let mut stranger = kubean.operator.clone();
+    stranger.variables.remove("POD_NAMESPACE");
+    let refused = stranger.run(&["status"]).await?;
     assert!(refused.stderr.contains("cannot list resource \"deployments\""), "{refused:?}");
     Ok(())
 }

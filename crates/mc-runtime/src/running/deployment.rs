@@ -59,7 +59,9 @@ async fn find<Cli: CommandLine>(
     };
     let labels = format!("app.kubernetes.io/name={name},app.kubernetes.io/part-of=mc-operators");
     let listed = in_time(deployments.list(&ListParams::default().labels(&labels))).await;
-    if let Some(denial) = listed.as_ref().err().filter(|error| is_denied(error)) {
+    // The operator's own account, which comes with POD_NAMESPACE, never has that right.
+    let is_user = own.value_source("namespace") != Some(ValueSource::EnvVariable);
+    if let Some(denial) = listed.as_ref().err().filter(|error| is_user && is_denied(error)) {
         let why = explain(denial);
         note_defaults(why.split(';').next().unwrap_or_default());
     }

@@ -191,8 +191,7 @@ async fn members_stay_apart_through_an_uninstall_and_a_new_install(bed: &Bed) ->
     leader
         .apply(&kinds::SERVICE.object(&service, json!({"metadata": metadata, "spec": spec})))
         .await?;
-    let values = ["--set=clusterSet.name=set,clusterSet.clusterID=leader,members={east,west}"];
-    let helm_args = &values;
+    let helm_args = &["--set=clusterSet.name=set,clusterSet.clusterID=leader,members={east,west}"];
     let release = Release { operator: "antrea-mc-leader", namespace: COMMON, helm_args };
     leader.operator = release.install(&leader).await?;
     is_refused(&leader, "failed calling webhook").await?;
