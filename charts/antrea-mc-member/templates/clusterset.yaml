@@ -13,6 +13,7 @@ data:
 {{- end }}
 {{- with .Values.clusterSet.name }}
 {{- $joined := printf "%s/%s" . $.Values.clusterSet.clusterID }}
+{{- $annotations := include "mc.afterCRD" (list $ "clustersets.multicluster.crd.antrea.io") | fromYaml }}
 {{- $record := printf "%s-joined" (include "mc.fullname" $) }}
 ---
 # Tells a later upgrade that a missing ClusterSet was deleted, and the member has left.
@@ -23,15 +24,18 @@ metadata:
   namespace: {{ $.Release.Namespace | quote }}
   labels:
     {{- include "mc.labels" $ | nindent 4 }}
+  {{- with $annotations }}
+  annotations:
+    {{- merge (dict "helm.sh/hook-weight" "1") . | toYaml | nindent 4 }}
+  {{- end }}
 data:
   v1.joined: {{ $joined | quote }}
 {{- $hasJoined := eq $joined (dig "data" "v1.joined" "" (lookup "v1" "ConfigMap" $.Release.Namespace $record)) }}
-{{- if or (not $hasJoined) (not (include "mc.hasCRD" "clustersets.multicluster.crd.antrea.io")) (lookup "multicluster.crd.antrea.io/v1alpha2" "ClusterSet" $.Release.Namespace .) }}
+{{- if or $.Release.IsInstall (not $hasJoined) (not (include "mc.hasCRD" "clustersets.multicluster.crd.antrea.io")) (lookup "multicluster.crd.antrea.io/v1alpha2" "ClusterSet" $.Release.Namespace .) }}
 ---
 apiVersion: multicluster.crd.antrea.io/v1alpha2
 kind: ClusterSet
 metadata:
-  {{- $annotations := include "mc.afterCRD" (list $ "clustersets.multicluster.crd.antrea.io") | fromYaml }}
   {{- include "mc.antrea.kept" (list $ . $annotations) | nindent 2 }}
 spec:
   clusterID: {{ required "clusterSet.name needs clusterSet.clusterID" $.Values.clusterSet.clusterID | quote }}

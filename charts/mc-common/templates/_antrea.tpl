@@ -60,11 +60,12 @@ webhooks:
       matchLabels:
         kubernetes.io/metadata.name: {{ $root.Release.Namespace | quote }}
     {{- if eq . "clusterset" }}
-    # Helm 4 applies an unchanged ClusterSet again, even while no pod can answer.
+    # Helm makes these two writes even while no pod can answer.
     matchConditions:
       - name: changes-the-spec
-        expression: >-
-          request.operation != "UPDATE" || object.?spec != oldObject.?spec
+        expression: request.operation != "UPDATE" || object.?spec != oldObject.?spec
+      - name: does-not-come-with-its-crd
+        expression: request.operation != "CREATE" || !object.metadata.?annotations["helm.sh/hook"].hasValue()
     {{- end }}
     clientConfig:
       service:

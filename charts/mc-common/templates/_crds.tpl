@@ -7,9 +7,7 @@ existing ones. As hooks they are no part of the release, so Helm never changes o
 {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- if and (ne (toString $.Values.createCRDs) "false") (not (include "mc.hasCRD" $crd.metadata.name)) }}
-{{- /* Those that the chart has objects of come first, to be served by the time of these. */}}
-{{- $weight := ternary "-2" "-1" (has $crd.spec.names.kind (list "ClusterProperty" "ClusterSet")) }}
-{{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade" "helm.sh/hook-weight" $weight }}
+{{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade" }}
 {{- $annotations := ternary $hook (dict "helm.sh/resource-policy" "keep") (not (empty $isLive)) }}
 ---
 {{ merge $crd (dict "metadata" (dict "annotations" $annotations)) | toYaml }}
@@ -19,12 +17,13 @@ existing ones. As hooks they are no part of the release, so Helm never changes o
 
 {{/*
 The annotations of a custom resource. Takes a list: the root, and the name of its CRD. Helm cannot plan
-an object whose CRD is missing, so that one is a hook, which the next upgrade adopts.
+an object whose CRD is missing, so that one is a hook, which the next upgrade adopts. It comes last,
+since Helm does not wait for a hook's CRD to be served.
 */}}
 {{- define "mc.afterCRD" -}}
 {{- $root := first . -}}
 {{- if and (include "mc.isLive" $root) (not (include "mc.hasCRD" (last .))) -}}
-helm.sh/hook: pre-install,pre-upgrade
+helm.sh/hook: post-install,post-upgrade
 meta.helm.sh/release-name: {{ $root.Release.Name | quote }}
 meta.helm.sh/release-namespace: {{ $root.Release.Namespace | quote }}
 {{- end -}}
