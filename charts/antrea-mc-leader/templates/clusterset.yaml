@@ -1,13 +1,5 @@
-{{- with .Values.clusterSet.name }}
-{{- $id := required "clusterSet.name needs clusterSet.clusterID" $.Values.clusterSet.clusterID }}
-apiVersion: multicluster.crd.antrea.io/v1alpha2
-kind: ClusterSet
-metadata:
-  {{- $annotations := include "mc.afterCRD" (list $ "clustersets.multicluster.crd.antrea.io") | fromYaml }}
-  {{- include "mc.antrea.kept" (list $ . $annotations) | nindent 2 }}
-spec:
-  clusterID: {{ $id | quote }}
-  namespace: {{ $.Release.Namespace | quote }}
-  leaders:
-    - clusterID: {{ $id | quote }}
+{{- if .Values.clusterSet.name }}
+{{- $id := required "clusterSet.name needs clusterSet.clusterID" .Values.clusterSet.clusterID }}
+{{- $spec := dict "clusterID" $id "namespace" .Release.Namespace "leaders" (list (dict "clusterID" $id)) }}
+{{ include "mc.antrea.clusterSet" (list . $spec) }}
 {{- end }}

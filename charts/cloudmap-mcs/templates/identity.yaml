@@ -4,17 +4,7 @@
 {{- range $name, $value := dict "cluster.clusterset.k8s.io" .Values.clusterId "clusterset.k8s.io" .Values.clusterSetId }}
 {{- if $value }}
 ---
-apiVersion: about.k8s.io/v1alpha1
-kind: ClusterProperty
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "mc.labels" $ | nindent 4 }}
-  annotations:
-    # Other controllers read it too, and without it no export can be withdrawn.
-    helm.sh/resource-policy: keep
-    {{- include "mc.afterCRD" (list $ "clusterproperties.about.k8s.io") | nindent 4 }}
-spec:
-  value: {{ $value | quote }}
+# Other controllers read it too, and without it no export can be withdrawn.
+{{ include "mc.customResource" (dict "root" $ "crd" "clusterproperties.about.k8s.io" "apiVersion" "about.k8s.io/v1alpha1" "kind" "ClusterProperty" "name" $name "spec" (dict "value" (toString $value))) }}
 {{- end }}
 {{- end }}

@@ -104,6 +104,12 @@ webhooks:
   verbs: [list, watch]
 {{- end -}}
 
+{{/* Takes a list: root, and the spec. */}}
+{{- define "mc.antrea.clusterSet" -}}
+{{- $root := first . -}}
+{{ include "mc.customResource" (dict "root" $root "crd" "clustersets.multicluster.crd.antrea.io" "apiVersion" "multicluster.crd.antrea.io/v1alpha2" "kind" "ClusterSet" "name" $root.Values.clusterSet.name "namespace" $root.Release.Namespace "spec" (last .)) }}
+{{- end -}}
+
 {{/* The metadata of what a ClusterSet depends on. Takes a list: root, name, more annotations. */}}
 {{- define "mc.antrea.kept" -}}
 name: {{ index . 1 | quote }}

@@ -16,16 +16,51 @@ existing ones. As hooks they are no part of the release, so Helm never changes o
 {{- end -}}
 
 {{/*
-The annotations of a custom resource. Takes a list: the root, and the name of its CRD. Helm cannot plan
-an object whose CRD is missing, so that one is a hook, which the next upgrade adopts. It comes last,
-since Helm does not wait for a hook's CRD to be served.
+A custom resource that outlives the release. Takes: root, crd (its name), apiVersion, kind, name, spec,
+and optionally namespace.
+
+Helm cannot plan an object whose CRD is missing, so that one is a hook, which the next upgrade adopts.
+It comes last, since Helm does not wait for a hook's CRD to be served.
 */}}
-{{- define "mc.afterCRD" -}}
-{{- $root := first . -}}
-{{- if and (include "mc.isLive" $root) (not (include "mc.hasCRD" (last .))) -}}
-helm.sh/hook: post-install,post-upgrade
-meta.helm.sh/release-name: {{ $root.Release.Name | quote }}
-meta.helm.sh/release-namespace: {{ $root.Release.Namespace | quote }}
+{{- define "mc.customResource" -}}
+{{- $release := .root.Release -}}
+apiVersion: {{ .apiVersion }}
+kind: {{ .kind }}
+metadata:
+  name: {{ .name | quote }}
+  {{- with .namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels:
+    {{- include "mc.labels" .root | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
+    {{- if include "mc.hasCRD" .crd }}
+    {{- include "mc.refuseLostChange" . }}
+    {{- else if include "mc.isLive" . }}
+    helm.sh/hook: post-install,post-upgrade
+    meta.helm.sh/release-name: {{ $release.Name | quote }}
+    meta.helm.sh/release-namespace: {{ $release.Namespace | quote }}
+    v1.mc-operators/revision: {{ $release.Revision | quote }}
+    {{- end }}
+spec:
+  {{- toYaml .spec | nindent 2 }}
+{{- end -}}
+
+{{/* Helm 3 changes nothing in a custom resource that it adopts, and does not say so. */}}
+{{- define "mc.refuseLostChange" -}}
+{{- $release := .root.Release -}}
+{{- $live := lookup .apiVersion .kind (.namespace | default "") .name -}}
+{{- if and $live (hasPrefix "v3." .root.Capabilities.HelmVersion.Version) -}}
+{{- $revision := dig "metadata" "annotations" "v1.mc-operators/revision" "0" $live -}}
+{{- $stored := lookup "v1" "Secret" $release.Namespace (printf "sh.helm.release.v1.%s.v%s" $release.Name $revision) -}}
+{{- /* A reinstall counts its revisions afresh, so the one that made the object is older than it. */ -}}
+{{- $isLast := and (eq "deployed" (dig "metadata" "labels" "status" "" $stored)) (le $stored.metadata.creationTimestamp $live.metadata.creationTimestamp) -}}
+{{- $adopts := or $release.IsInstall $isLast -}}
+{{- if and $adopts (not (deepEqual $live.spec (mergeOverwrite (deepCopy $live.spec) .spec))) -}}
+{{- $patch := toJson (dict "spec" .spec) -}}
+{{- fail (printf "Helm 3 cannot change a %s while it adopts it. Run this, and then Helm again: kubectl -n %s patch %s %s --type=merge --patch='%s'" .kind $release.Namespace .crd .name $patch) -}}
+{{- end -}}
 {{- end -}}
 {{- end -}}
 

@@ -1,10 +1,12 @@
 //! What every chart does about CRDs, with no flag.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::CLUSTER_SET;
 use mc_e2e::programs::Program;
-use mc_e2e::{Bed, Cluster, ClusterOptions, chart, documents, helm_template, kinds, run};
+use mc_e2e::{
+    Bed, Cluster, ClusterOptions, Kind, chart, documents, eventually, helm_template, kinds, run,
+};
 use serde_json::{Value, json};
 
 /// Each chart that has CRDs, with values that make it use one.
@@ -22,6 +24,8 @@ pub(crate) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         missing_crds_are_made_and_nothing_changes_them_later,
         crds_that_kubectl_has_made_are_left_alone,
+        the_first_upgrade_loses_no_change,
+        a_join_that_has_failed_can_be_repeated,
         a_template_has_the_crds_and_no_hook,
     ]
 }
@@ -97,6 +101,40 @@ async fn crds_that_kubectl_has_made_are_left_alone(bed: &Bed) -> Result<()> {
     Ok(())
 }
 
+async fn the_first_upgrade_loses_no_change(bed: &Bed) -> Result<()> {
+    let cluster = Cluster::start(bed, "east", ClusterOptions::default()).await?;
+    helm(&cluster, "install", CHARTS[0]).await?;
+    let corrected = ("cloudmap-mcs", "clusterId=east,clusterSetId=corrected");
+    // Helm 3 cannot do it alone.
+    if let Err(refusal) = helm(&cluster, "upgrade", corrected).await {
+        let advice = refusal.to_string().replace('\'', "");
+        let (_, args) = advice.split_once("Helm again: kubectl ").context(refusal)?;
+        run(cluster.tool(Program::Kubectl)?.args(args.split_whitespace())).await?.success()?;
+        helm(&cluster, "upgrade", corrected).await?;
+    }
+    let id = async || cluster.get(kinds::CLUSTER_PROPERTY, "clusterset.k8s.io").await;
+    assert_eq!(id().await?["spec"]["value"], "corrected");
+    helm(&cluster, "upgrade", CHARTS[0]).await?;
+    assert_eq!(id().await?["spec"]["value"], "set");
+    Ok(())
+}
+
+async fn a_join_that_has_failed_can_be_repeated(bed: &Bed) -> Result<()> {
+    let (cluster, (name, values)) =
+        (Cluster::start(bed, "east", ClusterOptions::default()).await?, CHARTS[2]);
+    helm(&cluster, "install", (name, "replicas=2")).await?;
+    let (key, none) =
+        ("antrea-mc-member/full", json!({"count/clustersets.multicluster.crd.antrea.io": "0"}));
+    let quota = Kind("v1", "ResourceQuota");
+    cluster.apply(&quota.object(key, json!({"spec": {"hard": none}}))).await?;
+    cluster.patch_status(quota, key, json!({"hard": none, "used": none})).await?;
+    let refusal = helm(&cluster, "upgrade", (name, values)).await.unwrap_err();
+    assert!(refusal.to_string().contains("quota"), "{refusal}");
+    cluster.delete(quota, key).await?;
+    eventually("the upgrade", async || helm(&cluster, "upgrade", (name, values)).await).await?;
+    cluster.get(CLUSTER_SET, "antrea-mc-member/set").await.map(drop)
+}
+
 async fn a_template_has_the_crds_and_no_hook(bed: &Bed) -> Result<()> {
     for (name, values) in CHARTS {
         for (more, expected) in [("", crds_of(name)?.len()), (",createCRDs=false", 0)] {
@@ -107,7 +145,7 @@ async fn a_template_has_the_crds_and_no_hook(bed: &Bed) -> Result<()> {
                 expected,
                 "{name}"
             );
-            assert!(!yaml.contains("helm.sh/hook"), "{name}");
+            assert!(!yaml.contains("helm.sh/hook:"), "{name}");
         }
     }
     Ok(())

@@ -46,12 +46,18 @@ async fn it_sets_up_shows_and_removes_a_cluster_set(bed: &Bed) -> Result<()> {
     let _tokens = hub.run_token_controller().await?;
     let leader = AntreaCluster::install(hub, "antrea-mc-leader", COMMON, &[]).await?;
     let east = Cluster::start(bed, "east", ClusterOptions::default()).await?;
-    let east = AntreaCluster::install(east, "antrea-mc-member", SYSTEM, &[]).await?;
+    let east = AntreaCluster::install(
+        east,
+        "antrea-mc-member",
+        SYSTEM,
+        &["--set=leader.secret=east-token"],
+    )
+    .await?;
     let _operators = (leader.operator.start(&[]).await?, east.operator.start(&[]).await?);
 
     let on_leader = async |line: &str| antctl(&leader, &format!("{line} -n {COMMON}")).await;
     on_leader("init --clusterset set --clusterid hub -j join.yaml").await?;
-    on_leader("create membertoken antrea-mc-leader-token --cluster-id east -o token.yaml").await?;
+    on_leader("create membertoken east-token --cluster-id east -o token.yaml").await?;
     let join = "join --clusterid east --config-file join.yaml --token-secret-file token.yaml";
     antctl(&east, &format!("{join} -n {SYSTEM}")).await?;
     east.add_namespace("app").await?;
@@ -62,7 +68,7 @@ async fn it_sets_up_shows_and_removes_a_cluster_set(bed: &Bed) -> Result<()> {
         ("clusterset", "east"),
         ("resourceexport", "east-app-web-service"),
         ("resourceimport", "app-web-service"),
-        ("membertoken", "antrea-mc-leader-token"),
+        ("membertoken", "east-token"),
         ("joinconfig", "leaderClusterID: hub"),
     ] {
         let table = on_leader(&format!("get {kind}")).await?;
@@ -72,7 +78,7 @@ async fn it_sets_up_shows_and_removes_a_cluster_set(bed: &Bed) -> Result<()> {
     antctl(&east, &format!("leave --clusterset set -n {SYSTEM}")).await?;
     east.await_names(CLUSTER_SET, &[]).await?;
     leader.await_names(RESOURCE_EXPORT, &[]).await?;
-    on_leader("delete membertoken antrea-mc-leader-token").await?;
+    on_leader("delete membertoken east-token").await?;
     on_leader("destroy --clusterset set").await?;
     leader.await_names(CLUSTER_SET, &[]).await
 }

@@ -202,7 +202,8 @@ async fn members_stay_apart_through_an_uninstall_and_a_new_install(bed: &Bed) ->
     operator.stop().await?;
     uninstall(&leader).await?;
     let ours = "app.kubernetes.io/instance=antrea-mc-leader";
-    follow(&leader, &format!("kubectl -n {COMMON} delete rolebindings --selector {ours}")).await?;
+    follow(&leader, &format!("kubectl -n {COMMON} delete roles,rolebindings --selector {ours}"))
+        .await?;
     let (_, webhooks) = &leader.configurations()[0];
     follow(&leader, &format!("kubectl delete validatingwebhookconfiguration {webhooks}")).await?;
     is_refused(&leader, "is forbidden").await?;
