@@ -25,6 +25,7 @@ pub mod conversion;
 #[cfg(test)]
 mod fixtures;
 mod flags;
+mod hosts_files;
 mod init_container;
 mod json;
 mod kinds;

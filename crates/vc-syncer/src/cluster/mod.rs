@@ -16,7 +16,7 @@ mod usage;
 pub(crate) use self::cache::ObjectCache;
 pub(crate) use self::lookup::Caches;
 pub(crate) use self::namespace::{NamespaceKey, SuperNamespace};
-pub(crate) use self::pod::Placement;
+pub(crate) use self::pod::{CachedPodCopy, Placement};
 pub(crate) use self::super_cluster::SuperCluster;
 pub(crate) use self::tenant::Tenant;
 pub(crate) use self::usage::Usage;

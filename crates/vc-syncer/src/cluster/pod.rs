@@ -5,11 +5,12 @@ use mc_core::ObjectKey;
 use mc_runtime::cache::{Meta, NameOr, Projection};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
 use crate::conversion::keys;
 use crate::conversion::names::TOKEN_SECRET;
+use crate::conversion::pod::hosts;
 use crate::json::Json;
 use crate::kinds::pod::{HAS_SUPER_TOKEN, HAS_TENANT_TOKENS};
 use crate::object::{AsObject, CachedObject, Fields};
@@ -25,6 +26,8 @@ pub(crate) struct CachedPodCopy {
     placement: Option<Box<Placement>>,
     has_tenant_tokens: bool,
     has_super_token: bool,
+    /// Whether its hosts file is for other IPs than it has.
+    pub awaits_hosts: bool,
 }
 
 /// What copies are indexed by, besides their names.
@@ -151,7 +154,13 @@ impl Projection for CachedPodCopy {
             ![keys::OWNERS, keys::NAMESPACE, keys::VC_NAME, keys::VC_NAMESPACE]
                 .contains(&key.as_str())
         });
+        let awaits_hosts = meta.annotations.get(keys::HOSTS).is_some_and(|file| {
+            hosts::is_outdated(
+                &json!({"metadata": {"annotations": {keys::HOSTS: file}}, "status": body.status}),
+            )
+        });
         Ok(Self {
+            awaits_hosts,
             object: shrink(&meta, &body, &spec, spec.scheduling_gates.is_some())?,
             has_tenant_tokens: secrets.any(|secret| secret.name.starts_with(TOKEN_SECRET)),
             has_super_token: sources.clone().any(|source| source.service_account_token.is_some()),

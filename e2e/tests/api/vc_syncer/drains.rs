@@ -10,7 +10,7 @@ use super::*;
 const BUDGET: Kind = Kind("policy/v1", "PodDisruptionBudget");
 
 pub(super) fn all() -> Vec<Trial> {
-    crate::tests![crate::CLUSTERS => a_budget_holds_until_the_drain_timeout_and_a_daemon_keeps_no_node]
+    crate::tests![crate::CLUSTERS => a_budget_holds_until_the_drain_timeout_and_a_daemon_keeps_no_node, a_pod_gets_its_hosts_file_while_its_tenant_is_not_synced]
 }
 
 fn owned_pod(key: &str, kind: &str, spec: Value) -> Value {
@@ -58,4 +58,33 @@ async fn a_budget_holds_until_the_drain_timeout_and_a_daemon_keeps_no_node(
     until_eq("the virtual node", false, async || blue.has(kinds::NODE, NODE).await).await?;
     assert_eq!(events(&blue).await?, [Value::Null; 0]);
     Ok(())
+}
+
+async fn a_pod_gets_its_hosts_file_while_its_tenant_is_not_synced(bed: &Bed) -> Result<()> {
+    let (super_cluster, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let operator = super_cluster.operator.start(&[]).await?;
+    let (key, spec) = ("blue-default/db-0", json!({"subdomain": "db"}));
+    blue.apply(&owned_pod("default/db-0", "StatefulSet", spec)).await?;
+    let copy = super_cluster.run_pod(key, "10.244.0.7").await?;
+    assert!(!copy["spec"]["volumes"].to_string().contains("emptyDir"), "{copy}");
+    let has_name = async |ip: &str| {
+        until_eq("the hosts file", true, async || {
+            let mut copy = super_cluster.get(kinds::POD, key).await?;
+            let file = copy["metadata"]["annotations"]["tenancy.x-k8s.io/v1.hosts"].take();
+            Ok(file.as_str().unwrap().contains(&format!("\n{ip}\tdb-0.db.default.svc.")))
+        })
+        .await
+    };
+    has_name("10.244.0.7").await?;
+
+    operator.stop().await?;
+    let while_down = async {
+        let ip = "10.244.0.8";
+        super_cluster
+            .patch_status(kinds::POD, key, json!({"podIP": ip, "podIPs": [{"ip": ip}]}))
+            .await?;
+        let _operator = super_cluster.operator.start(&[]).await?;
+        has_name(ip).await
+    };
+    blue.restart_api_server(while_down).await
 }

@@ -7,8 +7,7 @@ use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
 use super::{HAS_SUPER_TOKEN, HAS_TENANT_TOKENS, POD, create, metadata, termination, tokens};
-use crate::conversion::pod::{self, hosts};
-use crate::conversion::unsupported;
+use crate::conversion::{pod, unsupported};
 use crate::json::Json;
 use crate::kinds::class::PRIORITY_CLASS;
 use crate::kinds::node::NODE;
@@ -125,9 +124,6 @@ fn send_down(
     let mut desired = copy.draft();
     pod::update(input.conversion(), original, &mut desired);
     reports.extend(metadata::apply(input, original, copy, &mut desired)?);
-    if hosts::is_outdated(copy) {
-        hosts::annotate(input.in_full(Side::Super, copy)?, &mut desired);
-    }
     if original.has("spec.readinessGates") {
         desired.copy_from(copy, "status");
         pod::gate_conditions(original, &mut desired);
