@@ -17,7 +17,7 @@ pub(crate) struct Context {
     pub directory: Directory,
     pub id_ownership: IdOwnership,
     pub pace: Pace,
-    /// Whether Cloud Map refuses the writes of our heartbeat. `None` before the first attempt.
+    /// Whether Cloud Map refuses the writes of our heartbeat. `None` until that is settled.
     pub is_heartbeat_refused: Mutex<Option<bool>>,
 }
 

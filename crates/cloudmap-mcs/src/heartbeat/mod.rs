@@ -3,7 +3,7 @@
 mod silence;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
@@ -50,6 +50,8 @@ struct HeartbeatController {
     silent: KeyGauge<ClusterId>,
     /// Whether Cloud Map has refused the last round.
     is_refused: AtomicBool,
+    /// How many writes have succeeded since the last refusal.
+    beats_in_a_row: AtomicU32,
 }
 
 pub(crate) fn set_up(
@@ -79,6 +81,7 @@ pub(crate) fn set_up(
         livenesses: livenesses.clone(),
         silent: mcs::silent_peers(),
         is_refused: false.into(),
+        beats_in_a_row: 0.into(),
     };
     runtime.work(&queue, 2, Arc::new(heart), HeartbeatController::run);
     livenesses
@@ -191,6 +194,12 @@ impl HeartbeatController {
             return;
         }
         let is_refused = write.is_err();
+        // Importers read the records sooner than the heartbeats, so they get a timeout to catch up.
+        if is_refused {
+            self.beats_in_a_row.store(0, Ordering::Relaxed);
+        } else if self.beats_in_a_row.fetch_add(1, Ordering::Relaxed) < BEATS_PER_TIMEOUT {
+            return;
+        }
         if self.context.is_heartbeat_refused.lock().replace(is_refused) != Some(is_refused) {
             self.context.mirror.enqueue_all();
         }

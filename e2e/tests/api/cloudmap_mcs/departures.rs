@@ -147,8 +147,12 @@ async fn a_role_that_loses_the_right_to_its_heartbeat_is_not_dead(bed: &Bed) -> 
     assert_eq!(exporter.logged("updated Cloud Map"), [""; 0]);
     assert_eq!(set.cloud_map.instances(RECORDS), records);
 
+    let writes = importer.writes(r#"kind="EndpointSlice""#).await?;
     set.cloud_map.set_faults([]);
-    await_two_timeouts(&exporter).await?;
+    until_eq("other records", true, async || Ok(set.cloud_map.instances(RECORDS) != records))
+        .await?;
+    await_two_timeouts(&importer).await?;
+    assert_eq!(importer.writes(r#"kind="EndpointSlice""#).await?, writes);
     exporter.signal(Signal::KILL)?;
     await_imported(&west, WEB, &["10.2.0.1"]).await
 }
