@@ -173,6 +173,8 @@ route add 10.244.0.0/16 via $HUB_IP
 route add $SERVICES via $HUB_IP
 END
     in_net sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
+    # A connection that reuses the port of an unanswered one takes its route, for 120 s by default.
+    in_net sysctl -qew net.netfilter.nf_conntrack_tcp_timeout_syn_sent=12
     [[ $NODE_IP6 ]] || return 0
     ip netns exec "$HUB" sysctl -qw net.ipv6.conf.all.forwarding=1
     ip -n "$HUB" -batch - <<END

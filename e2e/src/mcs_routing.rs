@@ -116,6 +116,9 @@ impl Routing<'_> {
             "http://{}/",
             ips.iter().find(|ip| !ip.contains(':')).context("it has no IPv4")?
         );
+        // A request before kube-proxy has the IP leaves a conntrack entry, which can fail a later one.
+        let ask = format!("-n {namespace} exec deployment/near -- /operator pod get {url}");
+        eventually("a first answer", async || self.west.kubectl(&ask).await).await?;
         self.west
             .apply(&[env.deployment(&format!("{key}-client"), &["pod", "probe", &url], None)])
             .await?;
