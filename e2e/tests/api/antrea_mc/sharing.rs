@@ -8,7 +8,7 @@ use mc_e2e::emulator::Settings;
 use mc_e2e::{Bed, Release, kinds, until_eq};
 use serde_json::{Value, json};
 
-use super::{await_reason, pair};
+use super::{await_reason, await_settled, pair};
 
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS => each_takes_its_own_exports_and_a_clash_is_only_reported]
@@ -45,6 +45,9 @@ async fn each_takes_its_own_exports_and_a_clash_is_only_reported(bed: &Bed) -> R
     east.export("app/web", 80, &["10.1.0.1"]).await?;
     await_reason(&east, "app/web", "Succeed").await?;
     await_importer("multicluster.antrea.io/imported-service").await?;
+    east.await_field(kinds::IMPORT, "app/web", "/status/clusters/0/cluster", "east").await?;
+    await_settled(&leader, &[]).await?;
+    await_settled(&east, &["--endpoint-ip-type=PodIP", "--export-selector=via!=cloudmap"]).await?;
     let import = east.get(kinds::IMPORT, "app/web").await?;
 
     let export = send_via("both".into()).await?;
