@@ -3,15 +3,17 @@
 
 use std::sync::Arc;
 
-use mc_core::{ObjectKey, patch};
+use mc_core::ObjectKey;
 use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, IndexKey};
 use mc_runtime::queue::Action;
 use mc_runtime::writer::{Change, Writer};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::cluster::CachedPodCopy;
+use crate::conversion::keys;
 use crate::conversion::pod::hosts;
+use crate::json::Json;
 
 const WORKERS: usize = 8;
 
@@ -38,14 +40,10 @@ impl HostsFiles {
         // The cache has only part of the spec.
         if let Some(pod) = self.pods.named(&key)?.filter(|pod| pod.awaits_hosts)
             && let Some(copy) = self.pods.fetch_as::<Value>(&key).await?
+            && hosts::is_outdated(copy.annotation(keys::HOSTS), &copy["status"])
         {
-            let mut desired = copy.clone();
-            hosts::annotate(&copy, &mut desired);
-            let change =
-                patch::difference(&copy, &desired).map(|it| Change::Patch(pod.target.clone(), it));
-            if let Some(change) = change.filter(|_| hosts::is_outdated(&copy)) {
-                self.writer.apply(&self.pods, change).await?;
-            }
+            let patch = json!({"metadata": {"annotations": {keys::HOSTS: hosts::file(&copy)}}});
+            self.writer.apply(&self.pods, Change::Patch(pod.target.clone(), patch)).await?;
         }
         Ok(Action::AwaitChange)
     }

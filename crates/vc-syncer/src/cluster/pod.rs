@@ -154,11 +154,10 @@ impl Projection for CachedPodCopy {
             ![keys::OWNERS, keys::NAMESPACE, keys::VC_NAME, keys::VC_NAMESPACE]
                 .contains(&key.as_str())
         });
-        let awaits_hosts = meta.annotations.get(keys::HOSTS).is_some_and(|file| {
-            hosts::is_outdated(
-                &json!({"metadata": {"annotations": {keys::HOSTS: file}}, "status": body.status}),
-            )
-        });
+        let awaits_hosts = meta
+            .annotations
+            .get(keys::HOSTS)
+            .is_some_and(|file| hosts::is_outdated(file, &json!(body.status)));
         Ok(Self {
             awaits_hosts,
             object: shrink(&meta, &body, &spec, spec.scheduling_gates.is_some())?,

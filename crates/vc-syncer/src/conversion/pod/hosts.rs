@@ -50,32 +50,32 @@ pub fn is_for(hosts: &str, ips: &str) -> bool {
     hosts.starts_with(&heading(ips))
 }
 
-/// Whether `copy` waits for [`annotate`].
-pub fn is_outdated(copy: &Value) -> bool {
-    let (hosts, ips) = (copy.annotation(keys::HOSTS), ips(copy));
+/// Whether `hosts`, a copy's annotation, is for other IPs than the copy's `status` has.
+pub fn is_outdated(hosts: &str, status: &Value) -> bool {
+    let ips = ips(status);
     !hosts.is_empty() && !ips.is_empty() && !is_for(hosts, &ips.join(","))
 }
 
-/// Gives `desired` the hosts file for the IPs and the whole spec of `copy`.
-pub fn annotate(copy: &Value, desired: &mut Value) {
+/// The hosts file for the IPs and the whole spec of `copy`.
+pub fn file(copy: &Value) -> String {
     let waiter = copy.item("spec.initContainers", "name", NAME).unwrap_or(&Value::Null);
     let name = waiter["command"][2].as_str().unwrap_or_default();
-    let (short, ips) = (name.split('.').next().unwrap_or_default(), ips(copy));
+    let (short, ips) = (name.split('.').next().unwrap_or_default(), ips(&copy["status"]));
     let own = ips.iter().map(|ip| format!("{ip}\t{name}\t{short}\n"));
     let aliases = copy.items("spec.hostAliases").iter().map(|alias| {
         let names = Vec::from_iter(alias.items("hostnames").iter().filter_map(Value::as_str));
         format!("{}\t{}\n", alias.text("ip"), names.join("\t"))
     });
     let entries = String::from_iter(own.chain(aliases));
-    desired.put(ANNOTATIONS, keys::HOSTS, heading(&ips.join(",")) + WELL_KNOWN + &entries);
+    heading(&ips.join(",")) + WELL_KNOWN + &entries
 }
 
 fn heading(ips: &str) -> String {
     format!("# Written by vc-syncer for the IPs [{ips}].\n")
 }
 
-fn ips(copy: &Value) -> Vec<&str> {
-    copy.items("status.podIPs").iter().map(|one| one.text("ip")).collect()
+fn ips(status: &Value) -> Vec<&str> {
+    status.items("podIPs").iter().map(|one| one.text("ip")).collect()
 }
 
 /// Whether `original` may edit the file, or has an `emptyDir` anyway.

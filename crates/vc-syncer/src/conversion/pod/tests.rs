@@ -120,20 +120,22 @@ fn a_hosts_file_adds_no_empty_dir_and_follows_the_pods_ips() {
     };
     let is_writable =
         |copy: &Value| copy.item("spec.volumes", "name", hosts::NAME).unwrap().has("emptyDir");
+    let is_outdated =
+        |copy: &Value| hosts::is_outdated(copy.annotation(keys::HOSTS), &copy["status"]);
     let editor = json!({"name": "main", "args": ["echo 127.0.0.9 a >> /etc/hosts"]});
     assert!(is_writable(&convert(json!({"containers": [editor]}))));
     assert!(is_writable(&convert(json!({"volumes": [{"name": "own", "emptyDir": {}}]}))));
 
     let mut copy = convert(json!({"hostAliases": [{"ip": "127.0.0.9", "hostnames": ["a", "b"]}]}));
-    assert!(!is_writable(&copy) && !hosts::is_outdated(&copy));
+    assert!(!is_writable(&copy) && !is_outdated(&copy));
     for ip in ["10.1.0.20", "10.1.0.2"] {
         copy.set("status.podIPs", json!([{"ip": "fd00::2"}, {"ip": ip}]));
-        assert!(hosts::is_outdated(&copy));
-        hosts::annotate(&copy.clone(), &mut copy);
+        assert!(is_outdated(&copy));
+        copy.put(ANNOTATIONS, keys::HOSTS, hosts::file(&copy));
         let (file, names) = (copy.annotation(keys::HOSTS), "db-0.db.web.svc.cluster.local\tdb-0");
         let entries = format!("allrouters\nfd00::2\t{names}\n{ip}\t{names}\n127.0.0.9\ta\tb\n");
         assert!(file.contains(&entries) && file.contains("\n127.0.0.1\tlocalhost\n"), "{file}");
-        assert!(hosts::is_for(file, &format!("fd00::2,{ip}")) && !hosts::is_outdated(&copy));
+        assert!(hosts::is_for(file, &format!("fd00::2,{ip}")) && !is_outdated(&copy));
     }
 }
 
