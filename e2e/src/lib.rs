@@ -40,6 +40,6 @@ pub use objects::{Kind, documents, kinds};
 pub use operator::{Launcher, Operator, http_get};
 pub use pki::{Authority, Issued};
 pub use process::{Output, Process, run};
-pub use release::{Release, chart, helm_template, token};
+pub use release::{Release, chart, crds_of, helm_template, token};
 pub use step::Step;
 pub use wait::{after_heavy_work, eventually, retry, until_eq};

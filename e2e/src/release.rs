@@ -8,11 +8,17 @@ use kube::api::PostParams;
 use serde_json::{Value, json};
 
 use crate::programs::{Program, find};
-use crate::{Bed, Cluster, Launcher, Output, kinds, run};
+use crate::{Bed, Cluster, Launcher, Output, documents, kinds, run};
 
 /// The folder of `operator`'s chart.
 pub fn chart(operator: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("charts").join(operator)
+}
+
+/// The CRDs of `operator`'s chart.
+pub fn crds_of(operator: &str) -> Result<Vec<Value>> {
+    let files = std::fs::read_dir(chart(operator).join("files/crds"))?;
+    files.map(|file| Ok(documents(&file?.path())?.remove(0))).collect()
 }
 
 /// Runs `helm template` on `operator`'s chart. `args` begin with the release's name.

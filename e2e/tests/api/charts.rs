@@ -5,7 +5,7 @@ use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::CLUSTER_SET;
 use mc_e2e::programs::Program;
 use mc_e2e::{
-    Bed, Cluster, ClusterOptions, Kind, chart, documents, eventually, helm_template, kinds, run,
+    Bed, Cluster, ClusterOptions, Kind, chart, crds_of, eventually, helm_template, kinds, run,
 };
 use serde_json::{Value, json};
 
@@ -37,11 +37,6 @@ async fn helm(cluster: &Cluster, verb: &str, (name, values): (&str, &str)) -> Re
         helm.arg(chart(name)).args(["--create-namespace", "--set", values]);
     }
     run(&mut helm).await?.success().map(drop)
-}
-
-fn crds_of(name: &str) -> Result<Vec<Value>> {
-    let files = std::fs::read_dir(chart(name).join("files/crds"))?;
-    files.map(|file| Ok(documents(&file?.path())?.remove(0))).collect()
 }
 
 /// A CRD's uid and generation change if it is replaced or its spec is.

@@ -122,7 +122,7 @@ impl Cluster {
     }
 }
 
-/// The manifest of a Kubean chart, made at `second`.
+/// The manifest of a Kubean chart, made at `minute`.
 fn chart(name: &str, version: &str, minute: u8) -> Value {
     let metadata = json!({"name": name, "creationTimestamp": format!("2026-01-01T00:{minute:02}:00Z"), "labels": {RELEASE: "master"}});
     let components = json!([{"name": "kube", "versionRange": ["1.30.0", "1.31.0"]}, {"name": "cilium", "versionRange": []}]);

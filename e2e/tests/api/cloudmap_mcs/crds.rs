@@ -3,13 +3,12 @@
 use anyhow::Result;
 use mc_e2e::cloudmap_mcs::{ClusterSet, Member};
 use mc_e2e::emulator::Settings;
-use mc_e2e::{Bed, Cluster, ClusterOptions, chart, eventually, kinds};
+use mc_e2e::{Bed, Cluster, ClusterOptions, crds_of, eventually, kinds};
 use serde_json::{Value, json};
 
 /// The chart's, which are those of today's MCS API.
 pub(super) fn todays() -> Result<Vec<Value>> {
-    let files = std::fs::read_dir(chart("cloudmap-mcs").join("files/crds"))?;
-    files.map(|file| Ok(serde_saphyr::from_str(&std::fs::read_to_string(file?.path())?)?)).collect()
+    crds_of("cloudmap-mcs")
 }
 
 /// Today's, cut back to what upstream installs.
