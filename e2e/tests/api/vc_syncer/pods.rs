@@ -18,6 +18,7 @@ pub(super) fn all() -> Vec<Trial> {
         a_pod_runs_on_a_virtual_node_and_ends_with_its_last_status,
         a_pods_token_is_its_tenants_and_is_renewed,
         every_change_that_a_pod_allows_reaches_its_copy,
+        a_pod_with_a_subdomain_frees_its_node_when_it_is_resized_down,
         a_pod_whose_copy_is_evicted_or_lost_is_deleted_and_never_run_again,
         a_refused_pod_is_reported_and_runs_once_the_quota_allows,
         an_older_tenant_causes_no_write_loop,
@@ -282,6 +283,43 @@ async fn every_change_that_a_pod_allows_reaches_its_copy(bed: &Bed) -> Result<()
     let generation = blue.get(kinds::POD, WEB).await?["metadata"]["generation"].take();
     blue.await_field(kinds::POD, WEB, "/status/observedGeneration", generation).await?;
     await_rest(&operator).await
+}
+
+async fn a_pod_with_a_subdomain_frees_its_node_when_it_is_resized_down(bed: &Bed) -> Result<()> {
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let _operator = super_cluster.operator.start(&[]).await?;
+    let both = |cpu, memory| {
+        let amounts = json!({"cpu": cpu, "memory": memory});
+        json!({"requests": amounts, "limits": amounts})
+    };
+    let main =
+        json!({"name": "main", "image": "registry.test/db:1", "resources": both("4", "8Gi")});
+    let spec = json!({"subdomain": "db", "containers": [main]});
+    let init = "/spec/initContainers/0/resources";
+    let copy = start_web(&super_cluster, &blue, &pod(WEB, spec.clone())).await?;
+    assert_eq!(copy.pointer(init), Some(&both("50m", "32Mi")));
+    assert_eq!(copy["status"]["qosClass"], "Guaranteed");
+    edit(&blue, Some("resize"), "/containers/0/resources", both("1", "8Gi")).await?;
+    let cpu = "/spec/containers/0/resources/requests/cpu";
+    super_cluster.await_field(kinds::POD, COPY, cpu, "1").await?;
+
+    let debugger = json!({"name": "debug", "image": "registry.test/sh:1"});
+    let patch = json!({"spec": {"ephemeralContainers": [debugger]}});
+    blue.patch_through(kinds::POD, WEB, "ephemeralcontainers", patch).await?;
+    blue.await_warning("default", "`hostname -f` is short in debug").await?;
+
+    let limits = json!({"spec": {"limits": [{"type": "Container", "min": {"cpu": "200m"}}]}});
+    super_cluster.apply(&Kind("v1", "LimitRange").object("blue-default/least", limits)).await?;
+    eventually("the LimitRange", async || {
+        let args = "-n blue-default run a --image=a --dry-run=server --output=yaml".split(' ');
+        let tried = run(super_cluster.tool(Program::Kubectl)?.args(args)).await?;
+        anyhow::ensure!(tried.stdout.contains("cpu: 200m"), "{tried:?}");
+        Ok(())
+    })
+    .await?;
+    blue.apply(&pod("default/db", spec)).await?;
+    super_cluster.await_field(kinds::POD, "blue-default/db", init, both("4", "8Gi")).await?;
+    Ok(())
 }
 
 async fn a_pod_whose_copy_is_evicted_or_lost_is_deleted_and_never_run_again(

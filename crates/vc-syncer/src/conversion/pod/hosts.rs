@@ -12,12 +12,19 @@ use serde_json::{Value, json};
 use super::{CONTAINERS, PodContext, each_container};
 use crate::conversion::{keys, unsupported};
 use crate::json::{ANNOTATIONS, Json};
+use crate::quantity::thousandths;
 
 /// The hosts file of a container.
 pub const PATH: &str = "/etc/hosts";
 
 /// The name of the init container, and of its volume.
 pub(super) const NAME: &str = "vc-hosts";
+
+/// The syncer in its image.
+const PROGRAM: &str = "/operator";
+
+/// The most that the init container needs.
+const SIZE: [(&str, &str); 2] = [("cpu", "50m"), ("memory", "32Mi")];
 
 /// What the kubelet's hosts file begins with.
 const WELL_KNOWN: &str = "\
@@ -133,22 +140,48 @@ pub(super) fn add_full_name(
     });
     if takes_empty_dir(original) {
         append(copy, "spec.volumes", json!({"name": NAME, "emptyDir": {}}));
-        init["command"] = json!(["/operator", "write-hosts", name, "/out/hosts"]);
+        init["command"] = json!([PROGRAM, "write-hosts", name, "/out/hosts"]);
     } else {
         let field = json!({"fieldPath": format!("metadata.annotations['{}']", keys::HOSTS)});
         let files = json!({"items": [{"path": "hosts", "fieldRef": field}]});
         append(copy, "spec.volumes", json!({"name": NAME, "downwardAPI": files}));
         copy.put(ANNOTATIONS, keys::HOSTS, heading(""));
-        init["command"] = json!(["/operator", "await-hosts", name, "/out/hosts", "$(IPS)"]);
+        init["command"] = json!([PROGRAM, "await-hosts", name, "/out/hosts", "$(IPS)"]);
         init["env"] =
             json!([{"name": "IPS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIPs"}}}]);
     }
-    // With the resources of one of its containers, the pod keeps its size and its QoS class.
+    // With the resources of one of its containers, the pod keeps its QoS class and fits a LimitRange.
     for field in ["requests.cpu", "requests.memory", "limits.cpu", "limits.memory"] {
         init.copy_from(&original["spec"]["containers"][0], &format!("resources.{field}"));
     }
     copy.set_items("spec.initContainers", [&[init], copy.items("spec.initContainers")].concat());
     Ok(())
+}
+
+/// Cuts the init container of a new `copy` down to what it needs, and says whether it was larger. It
+/// cannot be resized, so its node would reserve that much even after the pod is resized down.
+pub fn shrink_init_container(copy: &mut Value) -> bool {
+    let first = copy.items_mut("spec.initContainers").first_mut();
+    let Some(init) = first.filter(|container| is_ours(container)) else { return false };
+    let mut is_smaller = false;
+    for amounts in ["resources.requests", "resources.limits"] {
+        for (resource, most) in SIZE {
+            if thousandths(init.at(amounts).text(resource)) > thousandths(most) {
+                init.put(amounts, resource, most);
+                is_smaller = true;
+            }
+        }
+    }
+    is_smaller
+}
+
+/// Whether `copy` has the init container, and so the full name.
+pub fn is_mounted(copy: &Value) -> bool {
+    copy.items("spec.initContainers").iter().any(is_ours)
+}
+
+fn is_ours(container: &Value) -> bool {
+    container["name"] == NAME && container["command"][0] == PROGRAM
 }
 
 fn append(object: &mut Value, list: &str, item: Value) {

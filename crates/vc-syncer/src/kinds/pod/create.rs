@@ -51,11 +51,16 @@ pub(super) fn plan(
         let why = "`hostname -f` gives only its short name; the full one needs the syncer's --hosts-image";
         plan.push(Step::Warn(unsupported(why)));
     }
+    // A LimitRange's minimum may reject the smaller container.
+    let is_shrunk = input.rejections.is_empty() && hosts::shrink_init_container(&mut copy);
     plan.check_quota(input, &Value::Null, &copy);
     let store_tokens = tokens::request(input, plan, original, &copy)?;
     // The create is strict, since an older cluster would silently drop fields that it does not
     // know.
-    plan.write(Side::Super, &POD, Change::CreateStrict(copy));
+    plan.attempt_if(is_shrunk, |plan| {
+        plan.write(Side::Super, &POD, Change::CreateStrict(copy));
+        Ok(())
+    })?;
     store_tokens.into_iter().for_each(|step| plan.push(step));
     Ok(())
 }

@@ -171,6 +171,12 @@ fn add_ephemeral_container(
             patch_subresource(plan, "ephemeralcontainers", copy, &desired);
             Ok(())
         })?;
+        if pod::hosts::is_mounted(copy) {
+            plan.push(Step::Warn(unsupported(format!(
+                "`hostname -f` is short in {}, since an ephemeral container cannot mount the pod's /etc/hosts",
+                container.text("name")
+            ))));
+        }
     }
     plan.push(Step::Replan);
     Ok(())

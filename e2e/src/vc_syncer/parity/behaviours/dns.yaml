@@ -83,6 +83,17 @@
           containers: [{script: "echo 127.0.0.9 own.test >>/etc/hosts && hostname -f; exec sleep 3600"}]
     - {get: Pod/editor/log, expect: editor.db.<DOMAIN>}
 
+- name: guaranteed-pod-with-a-subdomain
+  steps:
+    - create: Pod/sized
+      with:
+        spec:
+          hostname: sized
+          subdomain: db
+          containers: [{script: hostname -f; exec sleep 3600, resources: {limits: {cpu: 100m, memory: 64Mi}}}]
+    - {get: Pod/sized/log, expect: sized.db.<DOMAIN>}
+    - {get: Pod/sized, show: status.qosClass, expect: Guaranteed}
+
 - name: hostname-and-subdomain
   steps:
     - {exec: Pod/configured, with: hostname; hostname -f, expect: "host\nhost.db.<DOMAIN>"}
