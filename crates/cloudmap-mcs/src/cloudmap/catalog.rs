@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use aws_sdk_servicediscovery::types::{
     DnsConfig, DnsRecord, NamespaceSummary, NamespaceType, RecordType, ServiceFilter,
-    ServiceFilterName, ServiceTypeOption,
+    ServiceFilterName, ServiceSummary, ServiceTypeOption,
 };
 use mc_core::ObjectKey;
 use mc_core::model::ClusterSetId;
@@ -53,6 +53,14 @@ impl ServiceRef {
     }
 }
 
+/// A service in the list of the whole account, which does not give its namespace.
+pub(crate) struct AccountService {
+    pub id: String,
+    pub arn: String,
+    pub name: String,
+    pub instance_count: Option<i32>,
+}
+
 #[derive(Default)]
 pub(super) struct Catalog {
     namespaces: Listing<Arc<Namespace>>,
@@ -78,6 +86,19 @@ impl CloudMap {
         since: Instant,
     ) -> Result<Named<ServiceRef>, Error> {
         self.catalog.services_in(namespace).newer_than(since, self.list_services(namespace)).await
+    }
+
+    /// The services of every namespace.
+    pub(crate) async fn account_services(&self) -> Result<Vec<AccountService>, Error> {
+        let read = |ServiceSummary { id, arn, name, instance_count, .. }| {
+            Some(AccountService {
+                id: id?,
+                arn: arn.unwrap_or_default(),
+                name: name?,
+                instance_count,
+            })
+        };
+        Ok(self.service_summaries(None).await?.into_iter().filter_map(read).collect())
     }
 
     /// The namespace `name`. `None` means that a list made at `since` or later lacks it.
@@ -228,14 +249,8 @@ impl CloudMap {
         let filter = ServiceFilter::builder().name(ServiceFilterName::NamespaceId);
         let filter = filter.values(&namespace.id).build();
         let filter = filter.map_err(|error| Error::Failed(error.to_string()))?;
-        let request = &self.client.list_services().filters(filter);
-        let listed = all_pages(|token| async move {
-            let send = || request.clone().set_next_token(token).send();
-            let mut page = self.read(Call::ListServices, send).await?;
-            Ok((entries(page.services.take(), &page)?, page.next_token))
-        });
         let mut services = BTreeMap::new();
-        for service in listed.await? {
+        for service in self.service_summaries(Some(filter)).await? {
             let id = namespace.handle(service.id, service.arn);
             let Some((name, id)) = service.name.zip(id) else { continue };
             let (key, namespace) = (ObjectKey::new(&namespace.name, &name), Arc::clone(namespace));
@@ -247,6 +262,19 @@ impl CloudMap {
         };
         self.catalog.created.lock().retain(|_, made| !is_listed(made));
         Ok(services)
+    }
+
+    async fn service_summaries(
+        &self,
+        filter: Option<ServiceFilter>,
+    ) -> Result<Vec<ServiceSummary>, Error> {
+        let request = &self.client.list_services().set_filters(filter.map(|filter| vec![filter]));
+        all_pages(|token| async move {
+            let send = || request.clone().set_next_token(token).send();
+            let mut page = self.read(Call::ListServices, send).await?;
+            Ok((entries(page.services.take(), &page)?, page.next_token))
+        })
+        .await
     }
 }
 

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use aws_sdk_servicediscovery::Client;
 use mc_runtime::writer::Writer;
 
-pub(crate) use self::catalog::{Namespace, ServiceRef};
+pub(crate) use self::catalog::{AccountService, Namespace, ServiceRef};
 pub(crate) use self::config::Access;
 pub(crate) use self::error::{Error, or_empty};
 pub(crate) use self::instances::{Discovered, InstanceChange, RawInstance};

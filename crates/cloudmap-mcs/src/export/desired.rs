@@ -29,6 +29,16 @@ pub(super) struct DesiredExport {
     pub has_no_heartbeat: Option<bool>,
 }
 
+/// The message for the parts of an export that were `cut` from its record.
+pub(super) fn too_long(cut: &[&str]) -> Option<String> {
+    (!cut.is_empty()).then(|| {
+        format!(
+            "{} are left out, since Cloud Map holds 5,000 characters about an export: shorten them",
+            cut.join(" and ")
+        )
+    })
+}
+
 impl DesiredExport {
     pub(super) fn new(
         owner: &Identity,
@@ -55,12 +65,7 @@ impl DesiredExport {
             },
         };
         let cut = [export.oversized.clone(), record.cut_to_fit()].concat();
-        if !cut.is_empty() {
-            omissions.push(format!(
-                "{} are left out, since Cloud Map holds 5,000 characters about an export: shorten them",
-                cut.join(" and ")
-            ));
-        }
+        omissions.extend(too_long(&cut));
         let (endpoints, dropped) = endpoints(owner, export, service, slices, ready_only);
         let has_names = service.service_type == ServiceType::Headless
             && endpoints.values().any(|it| it.backend.hostname.is_some());

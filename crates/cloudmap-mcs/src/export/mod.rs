@@ -226,6 +226,7 @@ impl Exporter {
                 id.as_str()
             )]);
         }
+        offer.omissions.extend(desired::too_long(&plan.cut));
         let left_out = plan.left_out + offer.dropped;
         if left_out > 0 {
             offer.omissions.push(format!(

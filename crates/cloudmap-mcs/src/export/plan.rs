@@ -38,6 +38,8 @@ pub(super) struct Plan {
     pub taken: Vec<InstanceId>,
     /// How many endpoints the service has no room for.
     pub left_out: usize,
+    /// What the record has no room for once it says that the cluster has no heartbeat.
+    pub cut: Vec<&'static str>,
     /// An instance of another program, whose service this is. Nothing is registered there.
     pub occupied_by: Option<InstanceId>,
 }
@@ -143,15 +145,17 @@ fn fit(
         chosen.sort_by_key(|&(id, _)| id);
     }
 
-    let plain =
-        Record { endpoints: endpoints_digest(chosen.iter().copied()), ..offer.record.clone() };
     let additions = additions_digest(chosen.iter().copied());
     let has_no_heartbeat = offer
         .has_no_heartbeat
         .unwrap_or_else(|| current.values().any(|one| is_ours(one) && one.has_no_heartbeat()));
     let wanted = (wanted > room).then_some(wanted);
-    let record = Record { additions, wanted, has_no_heartbeat, ..plain.clone() };
-    // The user's labels and annotations matter more.
+    let endpoints = endpoints_digest(chosen.iter().copied());
+    let mut plain = Record { endpoints, has_no_heartbeat, ..offer.record.clone() };
+    // Without that mark, importers would drop this cluster as dead.
+    plan.cut = plain.cut_to_fit();
+    let record = Record { additions, wanted, ..plain.clone() };
+    // The user's labels and annotations matter more than these two.
     let record = if record.fits() { record } else { plain };
     let instance = |(id, endpoint): (&InstanceId, &Endpoint)| {
         // AWS's controller puts both IP families in one slice, and keeps the readiness that it

@@ -1,9 +1,11 @@
 //! Finds out which Cloud Map services there are to read.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use mc_core::model::Identity;
 use mc_core::{ObjectKey, names};
 use mc_runtime::queue::{Action, Key};
@@ -21,9 +23,13 @@ const SHORTEST_LIST_INTERVAL: Duration = Duration::from_secs(4);
 /// How often a namespace that this cluster lacks is searched for what we left in it.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
+/// With more new services than this, listing every namespace is cheaper than asking for each.
+const MOST_SOUGHT: usize = 10;
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum List {
     Namespaces,
+    Account,
     Services(String),
 }
 
@@ -31,9 +37,12 @@ impl Mirror {
     pub(super) async fn list(self: Arc<Self>, list: List) -> anyhow::Result<Action> {
         let identity = self.properties.identity()?;
         let again = Action::Requeue(self.pace.poll_interval.max(SHORTEST_LIST_INTERVAL));
-        let List::Services(name) = list else {
-            self.list_namespaces(&identity).await?;
-            return Ok(again);
+        let name = match list {
+            List::Namespaces => {
+                return Ok(self.list_namespaces(&identity).await.map(|()| again)?);
+            }
+            List::Account => return Ok(self.list_account(&identity).await.map(|()| again)?),
+            List::Services(name) => name,
         };
         let namespace =
             self.with_state(&identity.clusterset, |state| state.namespace(&name)).flatten();
@@ -45,7 +54,7 @@ impl Mirror {
             None => Ok(Action::AwaitChange),
             Some(namespace) if is_local => {
                 self.list_services(&identity, &namespace).await?;
-                Ok(again)
+                Ok(Action::Requeue(self.pace.resync_interval.max(SHORTEST_LIST_INTERVAL)))
             }
             Some(namespace) => {
                 self.sweep(&identity, &namespace).await?;
@@ -86,14 +95,67 @@ impl Mirror {
             unread.into_iter().for_each(|service| self.reads.enqueue(service));
             self.enqueue_waiting(|waiting| waiting == namespace.name);
         }
-        for service in services.values().filter(|service| names::is_dns_label(&service.key.name)) {
-            let differs =
-                |state: &mut State| Some(state.note_count(&service.key, service.instance_count?));
-            if self.with_state(&identity.clusterset, differs).flatten() == Some(true) {
-                self.reads.enqueue(service.key.clone());
+        for service in services.values() {
+            if let Some(count) = service.instance_count {
+                self.note_count(identity, &service.key, count);
             }
         }
         Ok(())
+    }
+
+    async fn list_account(&self, identity: &Identity) -> Result<(), Error> {
+        let namespaces = self.with_state(&identity.clusterset, |state| state.listed_namespaces());
+        let Some(namespaces) = namespaces.filter(|all| !all.is_empty()) else { return Ok(()) };
+        let mut account = self.cloud_map.account_services().await?;
+        account.retain(|service| may_be_ours(&service.name));
+        let comparison = self.with_state(&identity.clusterset, |state| state.compare(account));
+        let Some(comparison) = &comparison else { return Ok(()) };
+        for (service, count) in &comparison.counts {
+            self.note_count(identity, service, *count);
+        }
+        let follow = async |namespace: &Arc<Namespace>| {
+            if comparison.outdated.contains(&namespace.name)
+                || self.may_have(identity, namespace, &comparison.new).await
+            {
+                self.lists.enqueue(List::Services(namespace.name.clone()));
+            }
+        };
+        join_all(namespaces.iter().map(follow)).await;
+        Ok(())
+    }
+
+    /// Whether `namespace` may have a service of one of these `names` that its list lacks.
+    async fn may_have(
+        &self,
+        identity: &Identity,
+        namespace: &Namespace,
+        names: &BTreeSet<String>,
+    ) -> bool {
+        if names.len() > MOST_SOUGHT {
+            return true;
+        }
+        for name in names {
+            let key = ObjectKey::new(&namespace.name, name);
+            let is_listed = self.with_state(&identity.clusterset, |state| state.is_listed(&key));
+            if is_listed.flatten() == Some(false)
+                && !matches!(
+                    self.cloud_map.revision(namespace, name).await,
+                    Err(Error::NotFound(_))
+                )
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn note_count(&self, identity: &Identity, service: &ObjectKey, count: i32) {
+        let differs = |state: &mut State| state.note_count(service, count);
+        if names::is_dns_label(&service.name)
+            && self.with_state(&identity.clusterset, differs) == Some(true)
+        {
+            self.reads.enqueue(service.clone());
+        }
     }
 
     /// Enqueues the services in which this cluster still has instances, as it may when their
@@ -121,6 +183,7 @@ impl fmt::Display for List {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Namespaces => f.write_str("namespaces"),
+            Self::Account => f.write_str("services"),
             Self::Services(namespace) => write!(f, "services in {namespace}"),
         }
     }

@@ -6,6 +6,7 @@
 //! Every list and every service is a key of its own in a queue, so one that fails backs off
 //! alone while its last good read stays in place.
 
+mod account;
 mod lists;
 mod outages;
 mod pace;
@@ -73,12 +74,12 @@ impl Mirror {
             subscribers: RwLock::default(),
             waiting: RwLock::default(),
         });
-        mirror.lists.enqueue(List::Namespaces);
+        mirror.enqueue_lists();
         properties.on_change({
             let mirror = Arc::clone(&mirror);
             move || {
                 *mirror.state.lock() = Default::default();
-                mirror.lists.enqueue(List::Namespaces);
+                mirror.enqueue_lists();
             }
         });
         mirror.namespaces.on_change({
@@ -140,6 +141,11 @@ impl Mirror {
 
     fn enqueue(&self, key: &ObjectKey) {
         self.subscribers.read().iter().for_each(|enqueue| enqueue(key));
+    }
+
+    fn enqueue_lists(&self) {
+        self.lists.enqueue(List::Namespaces);
+        self.lists.enqueue(List::Account);
     }
 
     fn enqueue_namespace(&self, namespace: &str) {

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use mc_core::ObjectKey;
 use tokio::time::Instant;
 
+use super::account::{Comparison, Unplaced};
 use super::packed::Packed;
 use super::revisions::Revisions;
 use super::unannounced::Unannounced;
-use crate::cloudmap::Namespace;
+use crate::cloudmap::{AccountService, Namespace};
 use crate::format::{Instances, RECORDS_SERVICE};
 
 type Namespaces = Arc<BTreeMap<String, Arc<Namespace>>>;
@@ -25,6 +26,7 @@ pub(super) struct State {
     records: BTreeMap<String, Records>,
     endpoints: BTreeMap<ObjectKey, Endpoints>,
     revisions: Revisions,
+    unplaced: Unplaced,
     pub unannounced: Unannounced,
 }
 
@@ -120,6 +122,19 @@ impl State {
     pub(super) fn note_count(&mut self, service: &ObjectKey, count: i32) -> bool {
         let read = self.endpoints.get(service).map(|read| read.instances.len());
         self.unannounced.note_count(service, count, read, Instant::now())
+    }
+
+    /// Compares a list of the whole `account` with the lists of the namespaces.
+    pub(super) fn compare(&mut self, account: Vec<AccountService>) -> Comparison {
+        let known = self.listed.iter().flat_map(|(namespace, names)| {
+            names.iter().map(move |(name, id)| (id.clone(), ObjectKey::new(namespace, name)))
+        });
+        self.unplaced.compare(known.collect(), account, Instant::now())
+    }
+
+    /// The namespaces whose services have been listed.
+    pub(super) fn listed_namespaces(&self) -> Vec<Arc<Namespace>> {
+        self.listed.keys().filter_map(|name| self.namespace(name)).collect()
     }
 
     pub(super) fn records(&self, namespace: &str) -> Option<&Records> {

@@ -10,8 +10,8 @@ use tokio::time::Instant;
 
 use super::pace::Freshness;
 
-/// For how long after a count has changed discovery may still be catching up with it.
-const LAG: Duration = Duration::from_secs(20);
+/// For how long discovery may still be catching up with a list.
+pub(super) const LAG: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub(super) struct Unannounced {

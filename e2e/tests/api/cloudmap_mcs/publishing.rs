@@ -15,6 +15,7 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         records_announce_every_change_and_at_rest_only_the_revision_is_read,
         only_a_service_with_an_unrecorded_cluster_is_polled_singly,
+        one_list_finds_upstreams_new_exports_in_any_number_of_namespaces,
         upstream_is_shown_an_endpoint_only_once_it_is_ready,
         a_full_service_takes_ready_endpoints_first_and_says_what_is_left_out,
         an_old_record_that_fails_to_go_is_removed_again_and_holds_the_finalizer,
@@ -89,6 +90,31 @@ async fn only_a_service_with_an_unrecorded_cluster_is_polled_singly(bed: &Bed) -
     set.cloud_map.register(WEB, &id, &edited)?;
     until_eq("the repair", "true", async || Ok(set.cloud_map.instances(WEB)[&id]["READY"].clone()))
         .await
+}
+
+async fn one_list_finds_upstreams_new_exports_in_any_number_of_namespaces(bed: &Bed) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    let namespaces = Vec::from_iter((0..16).map(|n| format!("team-{n}")));
+    for name in &namespaces {
+        east.apply(&kinds::NAMESPACE.object(name, json!({}))).await?;
+        from_upstream(&set, &format!("{name}/web"), "north", "10.3.0.1", &[])?;
+    }
+    let operator = east.operator.start(BY_RECORDS).await?;
+    for name in &namespaces {
+        await_imported(&east, &format!("{name}/web"), &["10.3.0.1"]).await?;
+    }
+    let rounds = r#"cloudmap_mcs_calls_total{operation="ListNamespaces",result="ok"}"#;
+    operator.await_more(rounds, 2.0).await?;
+
+    let lists = || ["ListServices", "ListNamespaces"].map(|list| set.cloud_map.calls(list));
+    let before = lists();
+    from_upstream(&set, "team-7/new", "north", "10.3.0.2", &[])?;
+    await_imported(&east, "team-7/new", &["10.3.0.2"]).await?;
+    from_upstream(&set, "team-9/web", "south", "10.4.0.1", &[])?;
+    await_imported(&east, "team-9/web", &["10.3.0.1", "10.4.0.1"]).await?;
+    let [services, rounds] = [0, 1].map(|list| lists()[list] - before[list]);
+    assert!(services <= rounds + 3, "{services} lists of services in {rounds} rounds");
+    Ok(())
 }
 
 async fn upstream_is_shown_an_endpoint_only_once_it_is_ready(bed: &Bed) -> Result<()> {

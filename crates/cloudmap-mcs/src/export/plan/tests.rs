@@ -150,3 +150,27 @@ fn a_full_service_makes_only_as_much_room_as_it_needs() {
     check(Some(&["10.0.0.3"]), &crowded(&[A, "!10.0.0.2"]), "-2 +3 -1 +record");
     check(Some(&["!10.0.0.1", B, "10.0.0.3"]), &crowded(&[A, B]), "-1 +3 +record");
 }
+
+#[test]
+fn a_full_record_still_says_that_its_cluster_has_no_heartbeat() {
+    let with_note = |length| {
+        let mut full = record("east", &[]);
+        full.export.settings.annotations.insert("note".into(), "x".repeat(length));
+        full
+    };
+    let fullest = (4000..5000).rev().map(with_note).find(Record::fits).unwrap();
+    for (has_no_heartbeat, cut) in [(false, None), (true, Some("exportedAnnotations"))] {
+        let offer = DesiredExport {
+            has_no_heartbeat: Some(has_no_heartbeat),
+            record: fullest.clone(),
+            endpoints: [].into(),
+            dropped: 0,
+            omissions: vec![],
+        };
+        let desired =
+            DesiredState { identity: &identity("east"), export_uid: None, offer: Some(&offer) };
+        let plan = plan(&desired, &BTreeSet::new(), &Instances::new(), false);
+        let written = plan.new_record[0].1.as_ref().unwrap();
+        assert_eq!((written.has_no_heartbeat(), plan.cut), (has_no_heartbeat, Vec::from_iter(cut)));
+    }
+}
