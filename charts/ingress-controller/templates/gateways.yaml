@@ -1,6 +1,9 @@
 {{- if .Values.gateways.create }}
 {{- $selector := .Values.gateways.selector | default (dict "istio" "ingressgateway") }}
 {{- range $name, $port := dict "knative-ingress-gateway" 80 "knative-local-gateway" 8081 }}
+{{- if include "mc.hasCRD" "gateways.networking.istio.io" }}
+{{- include "mc.refuseLostChange" (dict "root" $ "crd" "gateways.networking.istio.io" "apiVersion" "networking.istio.io/v1beta1" "kind" "Gateway" "namespace" $.Release.Namespace "name" $name "spec" (dict "selector" $selector)) }}
+{{- end }}
 ---
 apiVersion: networking.istio.io/v1beta1
 kind: Gateway

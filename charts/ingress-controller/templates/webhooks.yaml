@@ -39,5 +39,13 @@ webhooks:
         namespace: {{ $.Release.Namespace | quote }}
     objectSelector:
       {{- toYaml .selector | nindent 6 }}
+    {{- if eq .kind "Validating" }}
+    # Helm 4 writes config-istio at every upgrade, even while no pod can answer.
+    matchConditions:
+      - name: changes-the-data
+        expression: >-
+          request.operation != "UPDATE" ||
+          (has(object.data) ? object.data : {}) != (has(oldObject.data) ? oldObject.data : {})
+    {{- end }}
 {{- end }}
 {{- end }}

@@ -63,9 +63,9 @@ webhooks:
     # Helm makes these two writes even while no pod can answer.
     matchConditions:
       - name: changes-the-spec
-        expression: request.operation != "UPDATE" || object.?spec != oldObject.?spec
+        expression: request.operation != "UPDATE" || !has(object.spec) || !has(oldObject.spec) || object.spec != oldObject.spec
       - name: does-not-come-with-its-crd
-        expression: request.operation != "CREATE" || !object.metadata.?annotations["helm.sh/hook"].hasValue()
+        expression: request.operation != "CREATE" || !has(object.metadata.annotations) || !("helm.sh/hook" in object.metadata.annotations)
     {{- end }}
     clientConfig:
       service:

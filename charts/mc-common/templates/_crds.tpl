@@ -47,7 +47,7 @@ spec:
   {{- toYaml .spec | nindent 2 }}
 {{- end -}}
 
-{{/* Helm 3 changes nothing in a custom resource that it adopts, and does not say so. */}}
+{{/* Helm 3 changes nothing in a custom resource that it adopts, and does not say so. Takes the same. */}}
 {{- define "mc.refuseLostChange" -}}
 {{- $release := .root.Release -}}
 {{- $live := lookup .apiVersion .kind (.namespace | default "") .name -}}
@@ -57,9 +57,14 @@ spec:
 {{- /* A reinstall counts its revisions afresh, so the one that made the object is older than it. */ -}}
 {{- $isLast := and (eq "deployed" (dig "metadata" "labels" "status" "" $stored)) (le $stored.metadata.creationTimestamp $live.metadata.creationTimestamp) -}}
 {{- $adopts := or $release.IsInstall $isLast -}}
-{{- if and $adopts (not (deepEqual $live.spec (mergeOverwrite (deepCopy $live.spec) .spec))) -}}
-{{- $patch := toJson (dict "spec" .spec) -}}
-{{- fail (printf "Helm 3 cannot change a %s while it adopts it. Run this, and then Helm again: kubectl -n %s patch %s %s --type=merge --patch='%s'" .kind $release.Namespace .crd .name $patch) -}}
+{{- $patch := list -}}
+{{- range $field, $value := .spec -}}
+{{- if not (deepEqual (get ($live.spec | default dict) $field) $value) -}}
+{{- $patch = append $patch (dict "op" "add" "path" (print "/spec/" $field) "value" $value) -}}
+{{- end -}}
+{{- end -}}
+{{- if and $adopts $patch -}}
+{{- fail (printf "Helm 3 cannot change a %s while it adopts it. Run this, and then Helm again: kubectl -n %s patch %s %s --type=json --patch='%s'" .kind $release.Namespace .crd .name (toJson $patch)) -}}
 {{- end -}}
 {{- end -}}
 {{- end -}}

@@ -96,15 +96,20 @@ async fn crds_that_kubectl_has_made_are_left_alone(bed: &Bed) -> Result<()> {
     Ok(())
 }
 
+/// Runs the kubectl command that a chart's `refusal` gives.
+pub(crate) async fn follow_advice(cluster: &Cluster, refusal: anyhow::Error) -> Result<()> {
+    let advice = format!("{refusal:#}").replace('\'', "");
+    let (_, args) = advice.split_once("Helm again: kubectl ").context(refusal)?;
+    run(cluster.tool(Program::Kubectl)?.args(args.split_whitespace())).await?.success().map(drop)
+}
+
 async fn the_first_upgrade_loses_no_change(bed: &Bed) -> Result<()> {
     let cluster = Cluster::start(bed, "east", ClusterOptions::default()).await?;
     helm(&cluster, "install", CHARTS[0]).await?;
     let corrected = ("cloudmap-mcs", "clusterId=east,clusterSetId=corrected");
     // Helm 3 cannot do it alone.
     if let Err(refusal) = helm(&cluster, "upgrade", corrected).await {
-        let advice = refusal.to_string().replace('\'', "");
-        let (_, args) = advice.split_once("Helm again: kubectl ").context(refusal)?;
-        run(cluster.tool(Program::Kubectl)?.args(args.split_whitespace())).await?.success()?;
+        follow_advice(&cluster, refusal).await?;
         helm(&cluster, "upgrade", corrected).await?;
     }
     let id = async || cluster.get(kinds::CLUSTER_PROPERTY, "clusterset.k8s.io").await;

@@ -45,6 +45,14 @@ pub(super) fn flags<Cli: CommandLine>(
     FOUND.get_or_init(|| find().unwrap_or_default()).flags.clone()
 }
 
+/// An operator's Deployment, with its command line parsed.
+struct Installed {
+    key: String,
+    namespace: String,
+    pod: PodSpec,
+    matches: ArgMatches,
+}
+
 /// It says nothing of a cluster that cannot be reached, since the command itself will.
 async fn find<Cli: CommandLine>(
     command: &Command,
@@ -53,7 +61,20 @@ async fn find<Cli: CommandLine>(
 ) -> Option<Found> {
     let (name, flags) = (command.get_name(), Flags::from_arg_matches(own).ok()?);
     let client = connect::client(name, &flags).await.ok()?;
-    let deployments: Api<Deployment> = match flags.namespace.filter(|named| !named.is_empty()) {
+    let mut all = Vec::new();
+    for deployment in list(&client, name, flags.namespace, own).await? {
+        all.push(Installed::read(name, deployment, parse)?);
+    }
+    Some(choose(all, command, own)?.settings::<Cli>(&client, command, own).await)
+}
+
+async fn list(
+    client: &Client,
+    name: &str,
+    namespace: Option<String>,
+    own: &ArgMatches,
+) -> Option<Vec<Deployment>> {
+    let deployments: Api<Deployment> = match namespace.filter(|named| !named.is_empty()) {
         Some(namespace) => Api::namespaced(client.clone(), &namespace),
         None => Api::all(client.clone()),
     };
@@ -65,9 +86,28 @@ async fn find<Cli: CommandLine>(
         let why = explain(denial);
         note_defaults(why.split(';').next().unwrap_or_default());
     }
+    Some(listed.ok()?.items)
+}
 
-    let mut operators = Vec::new();
-    for deployment in listed.ok()? {
+/// The only one of `all`, or else the only one that has the settings which the user has typed.
+fn choose(mut all: Vec<Installed>, command: &Command, own: &ArgMatches) -> Option<Installed> {
+    if all.len() > 1 {
+        let keys = Vec::from_iter(all.iter().map(|it| it.key.as_str())).join(" and ");
+        let is_typed = |arg: &Arg| arg.get_id() != "namespace" && !given(own, arg).is_empty();
+        all.retain(|it| {
+            let mut typed = settings(command).filter(|arg| is_typed(arg) && !is_local(arg));
+            typed.all(|arg| given(&it.matches, arg) == given(own, arg))
+        });
+        if all.len() != 1 {
+            note_defaults(&format!("there are {keys}; give -n, or a flag that only one has"));
+            return None;
+        }
+    }
+    all.pop()
+}
+
+impl Installed {
+    fn read(name: &str, deployment: Deployment, parse: Parse<'_>) -> Option<Self> {
         let namespace = deployment.namespace().unwrap_or_default();
         let key = format!("{namespace}/{}", deployment.name_any());
         let pod = deployment.spec.and_then(|spec| spec.template.spec).unwrap_or_default();
@@ -77,47 +117,42 @@ async fn find<Cli: CommandLine>(
             note_defaults(&format!("the Deployment {key} has flags that this release lacks"));
             return None;
         };
-        operators.push((key, namespace, pod, matches));
+        Some(Self { key, namespace, pod, matches })
     }
-    let all = Vec::from_iter(operators.iter().map(|(key, ..)| key.clone()));
-    if all.len() > 1 {
-        let chosen = |arg: &Arg| arg.get_id() != "namespace" && !given(own, arg).is_empty();
-        operators.retain(|(.., operator)| {
-            let mut typed = settings(command).filter(|arg| chosen(arg) && !is_local(arg));
-            typed.all(|arg| given(operator, arg) == given(own, arg))
-        });
-        if operators.len() != 1 {
-            let all = all.join(" and ");
-            note_defaults(&format!("there are {all}; give -n, or a flag that only one has"));
-            return None;
-        }
-    }
-    let (key, namespace, pod, operator) = operators.pop()?;
 
-    let mut values = Vec::from_iter(inherited(command, &operator, own));
-    for (arg, value) in variables::<Cli>(command, &pod, &namespace) {
-        let source = own.value_source(arg.get_id().as_str());
-        let is_open = source.is_none_or(|source| source == ValueSource::DefaultValue);
-        if is_open && given(&operator, arg).is_empty() {
-            values.push((arg, value.into()));
+    /// Those of its settings that the user has not given, and that hold on the user's machine.
+    async fn settings<Cli: CommandLine>(
+        self,
+        client: &Client,
+        command: &Command,
+        own: &ArgMatches,
+    ) -> Found {
+        let Self { key, namespace, pod, matches } = self;
+        let mut values = Vec::from_iter(inherited(command, &matches, own));
+        for (arg, value) in variables::<Cli>(command, &pod, &namespace) {
+            let source = own.value_source(arg.get_id().as_str());
+            let is_open = source.is_none_or(|source| source == ValueSource::DefaultValue);
+            if is_open && given(&matches, arg).is_empty() {
+                values.push((arg, value.into()));
+            }
         }
-    }
-    let (mut found, mut left_out) = (Found::default(), Vec::new());
-    for (arg, value) in values {
-        let (name, flag) = (arg.get_long().unwrap_or_default(), flag(arg, &value));
-        let is_unsafe = Cli::UNSAFE.iter().any(|word| flag.to_string_lossy().contains(word));
-        if Cli::FILES.contains(&name)
-            && let Some(text) = read_file(&client, &namespace, &pod, value.as_ref()).await
-        {
-            found.files.insert(value.into(), text);
-        } else if is_unsafe || is_local(arg) {
-            left_out.push(format!(", without its --{name}"));
-            continue;
+        let (mut found, mut left_out) = (Found::default(), Vec::new());
+        for (arg, value) in values {
+            let (name, flag) = (arg.get_long().unwrap_or_default(), flag(arg, &value));
+            let is_unsafe = Cli::UNSAFE.iter().any(|word| flag.to_string_lossy().contains(word));
+            if Cli::FILES.contains(&name)
+                && let Some(text) = read_file(client, &namespace, &pod, value.as_ref()).await
+            {
+                found.files.insert(value.into(), text);
+            } else if is_unsafe || is_local(arg) {
+                left_out.push(format!(", without its --{name}"));
+                continue;
+            }
+            found.flags.push(flag);
         }
-        found.flags.push(flag);
+        eprintln!("note: using the settings of the Deployment {key}{}", left_out.concat());
+        found
     }
-    eprintln!("note: using the settings of the Deployment {key}{}", left_out.concat());
-    Some(found)
 }
 
 fn note_defaults(why: &str) {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use libtest_mimic::Trial;
 use mc_e2e::ingress_controller::OPERATOR;
 use mc_e2e::programs::Program;
-use mc_e2e::{Bed, Output, helm_template, kinds, run};
+use mc_e2e::{Bed, Output, Release, helm_template, kinds, run};
 use serde_json::{Value, json};
 
 use super::fixtures::*;
@@ -90,5 +90,21 @@ async fn an_uninstall_keeps_what_traffic_needs(bed: &Bed) -> Result<()> {
     let before = kept().await?;
     helm(&["uninstall", OPERATOR]).await?;
     assert_eq!(kept().await?, before);
+
+    let helm_args = &["--set=gateways.create=true,gateways.selector.app=edge"];
+    let release = Release { operator: OPERATOR, namespace: SYSTEM, helm_args };
+    // Helm 3 cannot do it alone, and names one Gateway at a time.
+    let mut refusals = 0;
+    while let Err(refusal) = release.install(&knative).await {
+        refusals += 1;
+        assert!(refusals <= 2, "{refusal:#}");
+        crate::charts::follow_advice(&knative, refusal).await?;
+    }
+    for name in ["knative-ingress-gateway", "knative-local-gateway"] {
+        let gateway = knative.get(kinds::GATEWAY, &format!("{SYSTEM}/{name}")).await?;
+        assert_eq!(gateway["spec"]["selector"], json!({"app": "edge"}));
+    }
+    let service = knative.get(kinds::SERVICE, "istio-system/knative-local-gateway").await?;
+    assert_eq!(service["spec"]["selector"], json!({"app": "edge"}));
     Ok(())
 }

@@ -87,7 +87,14 @@ async fn a_first_install_blocks_nothing_and_then_a_standby_serves_both(bed: &Bed
     );
     knative.configure("config-istio", mesh_only()).await?;
     assert_eq!(standby.metric("mc_leader").await?, 0.0);
-    assert_settled(&knative).await
+    assert_settled(&knative).await?;
+
+    // Helm 4 writes config-istio at every upgrade, the one that mends a broken operator included.
+    standby.stop().await?;
+    let relabel = json!({"metadata": {"labels": {"app.kubernetes.io/version": "next"}}});
+    knative.patch(kinds::CONFIG_MAP, "knative-serving/config-istio", relabel).await?;
+    assert!(knative.configure("config-istio", json!({"export-to": "app"})).await.is_err());
+    Ok(())
 }
 
 async fn callers_that_stall_block_no_write(bed: &Bed) -> Result<()> {
