@@ -36,7 +36,7 @@ metadata:
   annotations:
     helm.sh/resource-policy: keep
     {{- if include "mc.hasCRD" .crd }}
-    {{- include "mc.refuseLostChange" . }}
+    {{- include "mc.refuseLostChanges" (list (include "mc.lostChange" .)) }}
     {{- else if include "mc.isLive" . }}
     helm.sh/hook: post-install,post-upgrade
     meta.helm.sh/release-name: {{ $release.Name | quote }}
@@ -47,8 +47,18 @@ spec:
   {{- toYaml .spec | nindent 2 }}
 {{- end -}}
 
-{{/* Helm 3 changes nothing in a custom resource that it adopts, and does not say so. Takes the same. */}}
-{{- define "mc.refuseLostChange" -}}
+{{/* Fails unless a list of results of mc.lostChange is all empty. */}}
+{{- define "mc.refuseLostChanges" -}}
+{{- with compact . -}}
+{{- fail (print "Helm 3 cannot change an object while it adopts it. Run this, and then Helm again: " (join " && " .)) -}}
+{{- end -}}
+{{- end -}}
+
+{{/*
+The kubectl command for a change that Helm 3 would lose in silence. When it adopts an object it removes
+nothing, and in a custom resource it changes nothing. Takes what mc.customResource does.
+*/}}
+{{- define "mc.lostChange" -}}
 {{- $release := .root.Release -}}
 {{- $live := lookup .apiVersion .kind (.namespace | default "") .name -}}
 {{- if and $live (hasPrefix "v3." .root.Capabilities.HelmVersion.Version) -}}
@@ -64,7 +74,7 @@ spec:
 {{- end -}}
 {{- end -}}
 {{- if and $adopts $patch -}}
-{{- fail (printf "Helm 3 cannot change a %s while it adopts it. Run this, and then Helm again: kubectl -n %s patch %s %s --type=json --patch='%s'" .kind $release.Namespace .crd .name (toJson $patch)) -}}
+kubectl -n {{ .namespace | default $release.Namespace }} patch {{ .crd }} {{ .name }} --type=json --patch='{{ toJson $patch }}'
 {{- end -}}
 {{- end -}}
 {{- end -}}

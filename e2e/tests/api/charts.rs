@@ -96,11 +96,15 @@ async fn crds_that_kubectl_has_made_are_left_alone(bed: &Bed) -> Result<()> {
     Ok(())
 }
 
-/// Runs the kubectl command that a chart's `refusal` gives.
+/// Runs the kubectl commands that a chart's `refusal` gives.
 pub(crate) async fn follow_advice(cluster: &Cluster, refusal: anyhow::Error) -> Result<()> {
     let advice = format!("{refusal:#}").replace('\'', "");
-    let (_, args) = advice.split_once("Helm again: kubectl ").context(refusal)?;
-    run(cluster.tool(Program::Kubectl)?.args(args.split_whitespace())).await?.success().map(drop)
+    let (_, commands) = advice.split_once("Helm again: ").context(refusal)?;
+    for command in commands.split(" && ") {
+        let args = command.split_whitespace().skip(1);
+        run(cluster.tool(Program::Kubectl)?.args(args)).await?.success()?;
+    }
+    Ok(())
 }
 
 async fn the_first_upgrade_loses_no_change(bed: &Bed) -> Result<()> {

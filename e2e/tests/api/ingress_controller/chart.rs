@@ -93,12 +93,10 @@ async fn an_uninstall_keeps_what_traffic_needs(bed: &Bed) -> Result<()> {
 
     let helm_args = &["--set=gateways.create=true,gateways.selector.app=edge"];
     let release = Release { operator: OPERATOR, namespace: SYSTEM, helm_args };
-    // Helm 3 cannot do it alone, and names one Gateway at a time.
-    let mut refusals = 0;
-    while let Err(refusal) = release.install(&knative).await {
-        refusals += 1;
-        assert!(refusals <= 2, "{refusal:#}");
+    // Helm 3 cannot do it alone.
+    if let Err(refusal) = release.install(&knative).await {
         crate::charts::follow_advice(&knative, refusal).await?;
+        release.install(&knative).await?;
     }
     for name in ["knative-ingress-gateway", "knative-local-gateway"] {
         let gateway = knative.get(kinds::GATEWAY, &format!("{SYSTEM}/{name}")).await?;
