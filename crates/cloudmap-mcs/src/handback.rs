@@ -15,6 +15,7 @@ use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, Cached, Projection};
 use mc_runtime::writer::{Change, Writer};
 use serde_json::json;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::cloudmap::Access;
@@ -26,7 +27,7 @@ use crate::inventory::Inventory;
 use crate::mirror::Pace;
 
 pub(crate) async fn run(runtime: &mut Runtime, access: &Access, pace: Pace) -> anyhow::Result<()> {
-    let writer = runtime.writer().clone();
+    let (writer, began) = (runtime.writer().clone(), Instant::now());
     let context = Context::set_up(runtime, access, pace).await?;
     let (exports, caches) =
         (Export::watch(runtime), import::set_up(runtime, &context, Purpose::HandBack));
@@ -36,6 +37,7 @@ pub(crate) async fn run(runtime: &mut Runtime, access: &Access, pace: Pace) -> a
     if let Some(twin) = context.id_ownership.other_holder(&context.directory, &identity).await? {
         bail!("AWS's controller would remove the other's endpoints: {}", twin.problem());
     }
+    info!("listing the services of each namespace in Cloud Map");
     // One pass of the importer converts any layout to the one that AWS's controller uses.
     runtime.work_once().await?;
 
@@ -53,7 +55,7 @@ pub(crate) async fn run(runtime: &mut Runtime, access: &Access, pace: Pace) -> a
     // AWS's controller would never withdraw what it cannot see: records, claims, the heartbeat, and
     // some endpoints.
     let hidden = |attributes: &_| Audience::of(attributes) == Audience::OnlyUs;
-    let inventory = Inventory::take(&context.cloud_map, &identity, hidden).await?;
+    let inventory = Inventory::take(&context.cloud_map, &identity, began, hidden).await?;
     inventory.withdraw(&context.cloud_map).await?;
     if !writer.is_dry_run() {
         info!("handed back: AWS's controller can start");

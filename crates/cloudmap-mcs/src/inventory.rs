@@ -21,15 +21,17 @@ pub(crate) struct Inventory {
 }
 
 impl Inventory {
-    /// Lists the instances of `owner` that `select` accepts.
+    /// Lists the instances of `owner` that `select` accepts, in the services that a list made at
+    /// `since` or later has.
     pub(crate) async fn take(
         cloud_map: &CloudMap,
         owner: &Identity,
+        since: Instant,
         select: impl Fn(&Attributes) -> bool,
     ) -> Result<Self, Error> {
-        let (mut inventory, now) = (Self::default(), Instant::now());
-        for namespace in cloud_map.namespaces(now).await?.values() {
-            let services = or_empty(cloud_map.services(namespace, now).await)?;
+        let mut inventory = Self::default();
+        for namespace in cloud_map.namespaces(since).await?.values() {
+            let services = or_empty(cloud_map.services(namespace, since).await)?;
             let candidates = services.values().filter(|one| format::may_be_ours(&one.key.name));
             // Collected first: with a closure in the stream, the compiler cannot prove it `Send`.
             let lists = Vec::from_iter(candidates.map(|service| list(cloud_map, service)));

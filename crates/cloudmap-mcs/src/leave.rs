@@ -7,6 +7,7 @@ use clap::Args;
 use mc_core::model::{ClusterId, ClusterSetId, Identity};
 use mc_runtime::writer::Writer;
 use mc_runtime::{Runtime, output};
+use tokio::time::Instant;
 
 use crate::claim::{Directory, IdOwnership};
 use crate::cloudmap::{Access, CloudMap};
@@ -81,7 +82,8 @@ impl Leave {
     ) -> anyhow::Result<()> {
         let cloud_map = CloudMap::connect(access, writer.clone()).await?;
         let says_left = |found: &_| Claim::read(found).is_ok_and(|c| c.state == ClaimState::Left);
-        let inventory = Inventory::take(&cloud_map, who, |found| !says_left(found)).await?;
+        let inventory =
+            Inventory::take(&cloud_map, who, Instant::now(), |found| !says_left(found)).await?;
         let total: usize = inventory.holdings.iter().map(|(_, instances)| instances.len()).sum();
         let Identity { cluster, clusterset } = who;
         if total == 0 {

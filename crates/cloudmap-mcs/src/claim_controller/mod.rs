@@ -328,7 +328,8 @@ impl ClaimController {
             return Ok(false);
         }
         let inventory =
-            Inventory::take(&self.context.cloud_map, &memory.own.owner, |_| true).await?;
+            Inventory::take(&self.context.cloud_map, &memory.own.owner, Instant::now(), |_| true)
+                .await?;
         // Claims and heartbeats do not count: they may be ours though the cluster has no history,
         // and nothing is lost with them.
         let harmless = [Claim::service(), Heartbeat::service()];

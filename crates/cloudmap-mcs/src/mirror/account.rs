@@ -3,16 +3,21 @@
 //! namespaces to list again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use mc_core::ObjectKey;
 use tokio::time::Instant;
 
-use super::unannounced::LAG;
 use crate::cloudmap::AccountService;
 
-/// The services that no namespace of this cluster lists, by id, and since when.
 #[derive(Default)]
-pub(super) struct Unplaced(BTreeMap<String, Instant>);
+pub(super) struct Account {
+    /// When each service that has instances was first listed with one, by id. Those of the first list
+    /// have no time: it is made before the namespaces' own lists, which therefore have them.
+    in_use: Option<BTreeMap<String, Option<Instant>>>,
+    /// Whether discovery failed in the last search for new services.
+    pub search_failed: bool,
+}
 
 /// How the account's list compares with those of the namespaces.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -25,24 +30,34 @@ pub(super) struct Comparison {
     pub new: BTreeSet<String>,
 }
 
-impl Unplaced {
-    /// `known` has the services of the namespaces' lists, by id or ARN.
+impl Account {
+    pub(super) fn is_listed(&self) -> bool {
+        self.in_use.is_some()
+    }
+
+    /// `known` has the services of the namespaces' lists, by id or ARN. Any other is new until it has
+    /// had instances for `patience`.
     pub(super) fn compare(
         &mut self,
         mut known: BTreeMap<String, ObjectKey>,
-        account: Vec<AccountService>,
+        listed: Vec<AccountService>,
+        patience: Duration,
         now: Instant,
     ) -> Comparison {
-        let (before, mut comparison) = (std::mem::take(&mut self.0), Comparison::default());
-        for service in account {
-            if let Some(key) = known.remove(&service.id).or_else(|| known.remove(&service.arn)) {
-                comparison.counts.extend(service.instance_count.map(|count| (key, count)));
-                continue;
+        let (mut in_use, mut comparison) = (BTreeMap::new(), Comparison::default());
+        for AccountService { id, arn, name, instance_count } in listed {
+            let key = known.remove(&id).or_else(|| known.remove(&arn));
+            if instance_count != Some(0) {
+                let since =
+                    self.in_use.as_ref().and_then(|old| *old.get(&id).unwrap_or(&Some(now)));
+                if key.is_none() && since.is_some_and(|since| now - since < patience) {
+                    comparison.new.insert(name);
+                }
+                in_use.insert(id, since);
             }
-            let since = before.get(&service.id).copied().unwrap_or(now);
-            self.0.insert(service.id, since);
-            comparison.new.extend((now - since < LAG).then_some(service.name));
+            comparison.counts.extend(key.zip(instance_count));
         }
+        self.in_use = Some(in_use);
         comparison.outdated = known.into_values().map(|key| key.namespace).collect();
         comparison
     }
@@ -53,28 +68,31 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_new_service_is_looked_for_only_a_while_and_a_lost_one_outdates_its_namespace() {
-        let service = |name: &str| AccountService {
+    fn a_service_is_looked_for_a_while_after_its_first_instance_and_a_lost_one_outdates_its_namespace()
+     {
+        let service = |(name, count): (&str, i32)| AccountService {
             id: format!("srv-{name}"),
             arn: format!("arn-{name}"),
             name: name.to_owned(),
-            instance_count: Some(2),
+            instance_count: Some(count),
         };
         let [web, shared, lost] = [("a", "web"), ("a", "shared"), ("b", "lost")]
             .map(|(namespace, name)| ObjectKey::new(namespace, name));
         let known = [("srv-web", &web), ("arn-shared", &shared), ("srv-lost", &lost)];
         let known = BTreeMap::from(known.map(|(id, key)| (id.to_owned(), key.clone())));
-        let (mut unplaced, began) = (Unplaced::default(), Instant::now());
-        for (now, new) in
-            [(began, Some("new")), (began + LAG / 2, Some("new")), (began + LAG, None)]
+        let (mut account, began) = (Account::default(), Instant::now());
+        for (second, count, is_new) in
+            [(0, 0, false), (30, 0, false), (60, 1, true), (79, 2, true), (80, 3, false)]
         {
-            let account = ["web", "shared", "new"].map(service).into();
+            let listed = [("web", 2), ("shared", 0), ("foreign", 1), ("late", count)].map(service);
             let expected = Comparison {
-                counts: vec![(web.clone(), 2), (shared.clone(), 2)],
+                counts: vec![(web.clone(), 2), (shared.clone(), 0)],
                 outdated: ["b".to_owned()].into(),
-                new: new.into_iter().map(str::to_owned).collect(),
+                new: is_new.then(|| "late".to_owned()).into_iter().collect(),
             };
-            assert_eq!(unplaced.compare(known.clone(), account, now), expected);
+            let [patience, time] = [20, second].map(Duration::from_secs);
+            let found = account.compare(known.clone(), listed.into(), patience, began + time);
+            assert_eq!(found, expected, "{second}");
         }
     }
 }

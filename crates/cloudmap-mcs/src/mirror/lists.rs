@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::Mirror;
 use super::state::State;
+use super::unannounced::LAG;
 use crate::cloudmap::{Error, Namespace, or_empty};
 use crate::format::{CLUSTER_ID, exported_name, may_be_ours, owner};
 
@@ -22,9 +23,6 @@ const SHORTEST_LIST_INTERVAL: Duration = Duration::from_secs(4);
 
 /// How often a namespace that this cluster lacks is searched for what we left in it.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
-
-/// With more new services than this, listing every namespace is cheaper than asking for each.
-const MOST_SOUGHT: usize = 10;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum List {
@@ -104,49 +102,55 @@ impl Mirror {
     }
 
     async fn list_account(&self, identity: &Identity) -> Result<(), Error> {
-        let namespaces = self.with_state(&identity.clusterset, |state| state.listed_namespaces());
-        let Some(namespaces) = namespaces.filter(|all| !all.is_empty()) else { return Ok(()) };
-        let mut account = self.cloud_map.account_services().await?;
-        account.retain(|service| may_be_ours(&service.name));
-        let comparison = self.with_state(&identity.clusterset, |state| state.compare(account));
-        let Some(comparison) = &comparison else { return Ok(()) };
+        let of_lists = |state: &mut State| (state.listed_namespaces(), state.listed_services());
+        let (namespaces, known) =
+            self.with_state(&identity.clusterset, of_lists).unwrap_or_default();
+        if namespaces.is_empty() && self.account.lock().is_listed() {
+            return Ok(());
+        }
+        let mut listed = self.cloud_map.account_services().await?;
+        listed.retain(|service| may_be_ours(&service.name));
+        let comparison = &{
+            let mut account = self.account.lock();
+            // By then every namespace has been listed anyway.
+            let patience = if account.search_failed { self.pace.resync_interval } else { LAG };
+            account.compare(known, listed, patience.max(LAG), Instant::now())
+        };
         for (service, count) in &comparison.counts {
             self.note_count(identity, service, *count);
         }
         let follow = async |namespace: &Arc<Namespace>| {
             if comparison.outdated.contains(&namespace.name)
-                || self.may_have(identity, namespace, &comparison.new).await
+                || self.has_any(identity, namespace, &comparison.new).await?
             {
                 self.lists.enqueue(List::Services(namespace.name.clone()));
             }
+            Ok::<_, Error>(())
         };
-        join_all(namespaces.iter().map(follow)).await;
+        // The polls of records report what is wrong with discovery.
+        let searches = join_all(namespaces.iter().map(follow)).await;
+        self.account.lock().search_failed = searches.iter().any(Result::is_err);
         Ok(())
     }
 
-    /// Whether `namespace` may have a service of one of these `names` that its list lacks.
-    async fn may_have(
+    /// Whether discovery finds in `namespace` a service of one of these `names` that its list lacks.
+    async fn has_any(
         &self,
         identity: &Identity,
         namespace: &Namespace,
         names: &BTreeSet<String>,
-    ) -> bool {
-        if names.len() > MOST_SOUGHT {
-            return true;
-        }
+    ) -> Result<bool, Error> {
         for name in names {
             let key = ObjectKey::new(&namespace.name, name);
             let is_listed = self.with_state(&identity.clusterset, |state| state.is_listed(&key));
+            // An unknown service may also get the revision 0.
             if is_listed.flatten() == Some(false)
-                && !matches!(
-                    self.cloud_map.revision(namespace, name).await,
-                    Err(Error::NotFound(_))
-                )
+                && or_empty(self.cloud_map.revision(namespace, name).await)? > Some(0)
             {
-                return true;
+                return Ok(true);
             }
         }
-        false
+        Ok(false)
     }
 
     fn note_count(&self, identity: &Identity, service: &ObjectKey, count: i32) {

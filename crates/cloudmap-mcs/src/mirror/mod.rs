@@ -26,6 +26,7 @@ use mc_runtime::queue::Queue;
 use mc_runtime::{Kind, Runtime};
 use parking_lot::{Mutex, RwLock};
 
+use self::account::Account;
 use self::lists::List;
 pub(crate) use self::pace::Pace;
 use self::state::State;
@@ -45,6 +46,9 @@ pub(crate) struct Mirror {
     /// The cached state, and the clusterset that it was read for.
     state: Mutex<(Option<ClusterSetId>, State)>,
     outages: outages::Outages,
+    account: Mutex<Account>,
+    /// The two lists of the whole account, which must not wait behind those of each namespace.
+    polls: Queue<List>,
     lists: Queue<List>,
     reads: Queue<ObjectKey>,
     subscribers: RwLock<Vec<Subscriber>>,
@@ -69,7 +73,9 @@ impl Mirror {
             pace,
             state: Mutex::default(),
             outages: Default::default(),
-            lists: runtime.queue("cloudmap-list"),
+            account: Mutex::default(),
+            polls: runtime.queue("cloudmap-list"),
+            lists: runtime.queue("cloudmap-namespace"),
             reads: runtime.queue("cloudmap-read"),
             subscribers: RwLock::default(),
             waiting: RwLock::default(),
@@ -90,7 +96,9 @@ impl Mirror {
             }
         });
 
-        runtime.work(&mirror.lists, LIST_CONCURRENCY, Arc::clone(&mirror), Self::list);
+        for queue in [&mirror.polls, &mirror.lists] {
+            runtime.work(queue, LIST_CONCURRENCY, Arc::clone(&mirror), Self::list);
+        }
         runtime.work(&mirror.reads, READ_CONCURRENCY, Arc::clone(&mirror), Self::read);
         mirror
     }
@@ -144,8 +152,8 @@ impl Mirror {
     }
 
     fn enqueue_lists(&self) {
-        self.lists.enqueue(List::Namespaces);
-        self.lists.enqueue(List::Account);
+        self.polls.enqueue(List::Account);
+        self.polls.enqueue(List::Namespaces);
     }
 
     fn enqueue_namespace(&self, namespace: &str) {

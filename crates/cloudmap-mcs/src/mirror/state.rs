@@ -6,11 +6,10 @@ use std::sync::Arc;
 use mc_core::ObjectKey;
 use tokio::time::Instant;
 
-use super::account::{Comparison, Unplaced};
 use super::packed::Packed;
 use super::revisions::Revisions;
 use super::unannounced::Unannounced;
-use crate::cloudmap::{AccountService, Namespace};
+use crate::cloudmap::Namespace;
 use crate::format::{Instances, RECORDS_SERVICE};
 
 type Namespaces = Arc<BTreeMap<String, Arc<Namespace>>>;
@@ -26,7 +25,6 @@ pub(super) struct State {
     records: BTreeMap<String, Records>,
     endpoints: BTreeMap<ObjectKey, Endpoints>,
     revisions: Revisions,
-    unplaced: Unplaced,
     pub unannounced: Unannounced,
 }
 
@@ -124,12 +122,12 @@ impl State {
         self.unannounced.note_count(service, count, read, Instant::now())
     }
 
-    /// Compares a list of the whole `account` with the lists of the namespaces.
-    pub(super) fn compare(&mut self, account: Vec<AccountService>) -> Comparison {
-        let known = self.listed.iter().flat_map(|(namespace, names)| {
+    /// The services in the lists of the namespaces, by id.
+    pub(super) fn listed_services(&self) -> BTreeMap<String, ObjectKey> {
+        let all = self.listed.iter().flat_map(|(namespace, names)| {
             names.iter().map(move |(name, id)| (id.clone(), ObjectKey::new(namespace, name)))
         });
-        self.unplaced.compare(known.collect(), account, Instant::now())
+        all.collect()
     }
 
     /// The namespaces whose services have been listed.

@@ -108,6 +108,12 @@ async fn one_list_finds_upstreams_new_exports_in_any_number_of_namespaces(bed: &
 
     let lists = || ["ListServices", "ListNamespaces"].map(|list| set.cloud_map.calls(list));
     let before = lists();
+    // Discovery has two ways to say that it does not know a service.
+    let unknown = Fault::on("DiscoverInstancesRevision", Effect::UnknownService);
+    set.cloud_map.set_faults([unknown.for_service("other-0")]);
+    for n in 0..12 {
+        from_upstream(&set, &format!("elsewhere/other-{n}"), "north", "10.3.0.9", &[])?;
+    }
     from_upstream(&set, "team-7/new", "north", "10.3.0.2", &[])?;
     await_imported(&east, "team-7/new", &["10.3.0.2"]).await?;
     from_upstream(&set, "team-9/web", "south", "10.4.0.1", &[])?;
