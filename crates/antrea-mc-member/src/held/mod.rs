@@ -173,6 +173,14 @@ impl PrimaryObject {
         format!("kubectl{scope} delete {resource} {name}")
     }
 
+    pub(crate) fn hold_note(&self) -> String {
+        format!(
+            "the leader has lost its import, and nobody was seen to withdraw that; if it is no longer \
+             wanted, run: {}",
+            self.release()
+        )
+    }
+
     async fn set_held<P: Projection>(
         &self,
         writer: &Writer,
@@ -180,12 +188,8 @@ impl PrimaryObject {
         is_held: bool,
     ) -> anyhow::Result<()> {
         if is_held {
-            let note = format!(
-                "the leader has lost its import, and nobody was seen to withdraw that; if it is no \
-                 longer wanted, run: {}",
-                self.release()
-            );
-            writer.raise_event(cache, &self.target, &Warning::new(Holds::REASON, &note)).await;
+            let warning = Warning::new(Holds::REASON, &self.hold_note());
+            writer.raise_event(cache, &self.target, &warning).await;
         }
         if is_held != self.is_held {
             let patch = json!({"metadata": {"labels": {HELD: is_held.then_some("true")}}});

@@ -11,6 +11,7 @@ use mc_runtime::{Runtime, mcs};
 use self::survey::Survey;
 use crate::cloudmap::Access;
 use crate::identity::{LEASE, Properties};
+use crate::import::Caches;
 
 pub(crate) async fn print(
     runtime: &mut Runtime,
@@ -19,10 +20,12 @@ pub(crate) async fn print(
     format: Format,
 ) -> anyhow::Result<()> {
     let Some(key) = service else { return overview::print(runtime, access, format).await };
-    let properties = Properties::watch(runtime);
+    let (properties, caches) = (Properties::watch(runtime), Caches::watch(runtime));
     runtime.sync().await?;
     let mut local =
         mcs::read_local(runtime, key, LEASE, labels::DERIVED_SERVICE_ANNOTATION).await?;
+    let import = caches.imports.get(key).ok().flatten();
+    local.hold = import.and_then(|import| import.sources.hold_note(key));
     let registry = match properties.identity() {
         Ok(identity) => match Survey::take(access, runtime.writer(), Some(key)).await {
             Ok(survey) => {

@@ -19,6 +19,8 @@ pub(super) fn links(
             vec![("Registry", Ok("it answers".to_owned())), ("Exports", exports(key, local, all))]
         }
     };
+    // Before the exports, since it explains why one of them is missing.
+    links.splice(1..1, local.hold.clone().map(|hold| ("Hold", Err(hold))));
     links.push(("ServiceImport", import(local)));
     links.extend(local.import.as_ref().map(|(spec, _)| ("Endpoints", endpoints(spec, local))));
     links

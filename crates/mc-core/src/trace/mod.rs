@@ -34,6 +34,8 @@ pub struct Local {
     pub import: Option<(ServiceImportSpec, Conditions)>,
     /// Whether another program has made that ServiceImport.
     pub is_import_foreign: bool,
+    /// Why the import is held, and the command that releases it.
+    pub hold: Option<String>,
     /// The import's slices.
     pub imported: Vec<SliceContent>,
 }

@@ -108,6 +108,7 @@ pub async fn read_local(
         import: import.map(|it| {
             (part(&it, "spec"), Conditions(part::<ServiceImportStatus>(&it, "status").conditions))
         }),
+        hold: None,
         imported: slices(labels::IMPORT_NAME).await?,
     })
 }

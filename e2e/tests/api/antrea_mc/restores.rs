@@ -110,6 +110,8 @@ async fn imports_outlive_a_leader_that_is_restored_or_installed_anew(bed: &Bed) 
             .await
     };
     await_held(4.0).await?;
+    crate::mcs::await_broken(&west.operator, "app/web", "Hold", "delete service antrea-mc-web")
+        .await?;
     west.await_imported("web", &["10.1.0.1"]).await?;
     follow(&west, &await_status(&west, "ClusterNetworkPolicy antrea-mc-iso is held").await?)
         .await?;

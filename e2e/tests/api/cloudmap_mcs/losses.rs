@@ -149,6 +149,8 @@ async fn an_export_without_a_claim_is_held_if_its_service_is_lost(bed: &Bed) -> 
         held.find(|line| line.contains(import)).context(status.clone())
     };
 
+    crate::mcs::await_broken(&east.operator, gone, "Hold", "cloudmap-mcs/release=north").await?;
+
     // A held part holds up no other, and its release costs the rest nothing.
     set_pods(&east, WEB, &["10.1.0.2"]).await?;
     from_upstream(&set, WEB, "south", "10.4.0.1", &[])?;
