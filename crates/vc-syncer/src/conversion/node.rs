@@ -8,6 +8,7 @@ use crate::json::{Json, LABELS};
 const USUAL_LABELS: [&str; 3] =
     ["kubernetes.io/os", "kubernetes.io/arch", "kubernetes.io/hostname"];
 pub(crate) const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+const NOT_READY: &str = "node.kubernetes.io/not-ready";
 
 /// What a virtual node shows besides the default fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -68,6 +69,11 @@ impl VirtualNodeConfig {
         virtual_node.retain("spec.taints", |taint| {
             !is_shown(taint) || taint["key"] == UNSCHEDULABLE || shown.contains(&taint)
         });
+        // The API server gives every new node this taint, and a tenant may run no node controller to
+        // take it off.
+        if is_ready(real) {
+            virtual_node.retain("spec.taints", |taint| taint["key"] != NOT_READY);
+        }
         let mut taints = virtual_node.items("spec.taints").to_vec();
         if virtual_node.item("spec.taints", "key", UNSCHEDULABLE).is_none() {
             taints.push(json!({"key": UNSCHEDULABLE, "effect": "NoSchedule"}));
@@ -111,7 +117,7 @@ mod tests {
                 },
             })
         };
-        let mut node = json!({"spec": {"taints": [{"key": "tenants"}]}});
+        let mut node = json!({"spec": {"taints": [{"key": "tenants"}, {"key": NOT_READY}]}});
         virtual_nodes.update(&real("1"), None, &mut node);
         assert_eq!(
             node.at(LABELS),
@@ -129,5 +135,9 @@ mod tests {
         let before = node.clone();
         virtual_nodes.update(&real("2"), None, &mut node);
         assert_eq!(node, before);
+
+        node.set("spec.taints", [json!({"key": NOT_READY})]);
+        virtual_nodes.update(&json!({}), None, &mut node);
+        assert!(node.item("spec.taints", "key", NOT_READY).is_some());
     }
 }

@@ -90,6 +90,8 @@ async fn a_pod_runs_on_a_virtual_node_and_ends_with_its_last_status(bed: &Bed) -
     );
     super_cluster.patch_status(kinds::NODE, NODE, json!({"capacity": {"cpu": "16"}})).await?;
     blue.await_field(kinds::NODE, NODE, "/status/capacity/cpu", "16").await?;
+    let cordon = json!([{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]);
+    blue.await_field(kinds::NODE, NODE, "/spec/taints", cordon).await?;
     let lease = format!("kube-node-lease/{NODE}");
     let first = blue.await_object(kinds::LEASE, &lease).await?["spec"].take();
     until_eq(
