@@ -8,3 +8,30 @@
 {{- if not (lookup "multicluster.crd.antrea.io/v1alpha2" "ClusterSet" .Release.Namespace $set.name) }}true{{ end -}}
 {{- end -}}
 {{- end -}}
+
+{{/*
+Why the ClusterSet is not Ready, if Helm 4 is upgrading and has nothing to change in it. Helm 4 would wait
+for that condition, and so for the leader. Left out of this revision, the ClusterSet is kept as it is.
+*/}}
+{{- define "antrea-mc-member.outage" -}}
+{{- if and .Release.IsUpgrade .Values.clusterSet.name (not (hasPrefix "v3." .Capabilities.HelmVersion.Version))
+  (include "mc.hasCRD" "clustersets.multicluster.crd.antrea.io") -}}
+{{- $live := lookup "multicluster.crd.antrea.io/v1alpha2" "ClusterSet" .Release.Namespace .Values.clusterSet.name -}}
+{{- if deepEqual (pick ($live.spec | default dict) "clusterID" "namespace" "leaders") (include "antrea-mc-member.spec" . | fromYaml) -}}
+{{- range dig "status" "conditions" list $live -}}
+{{- if and (eq .type "Ready") (ne .status "True") }}{{ .message | default "it is not Ready" }}{{ end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The ClusterSet's spec. */}}
+{{- define "antrea-mc-member.spec" -}}
+{{- $leader := .Values.leader -}}
+clusterID: {{ required "clusterSet.name needs clusterSet.clusterID" .Values.clusterSet.clusterID | quote }}
+namespace: {{ $leader.namespace | quote }}
+leaders:
+  - clusterID: {{ required "clusterSet.name needs leader.clusterID" $leader.clusterID | quote }}
+    server: {{ required "clusterSet.name needs leader.server" $leader.server | quote }}
+    secret: {{ $leader.secret | quote }}
+{{- end -}}

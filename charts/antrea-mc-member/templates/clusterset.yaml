@@ -12,14 +12,10 @@ data:
   ca.crt: {{ required "leader.token needs leader.ca" $leader.ca | b64enc }}
 {{- end }}
 {{- if and .Values.clusterSet.name (not (include "antrea-mc-member.hasLeft" .)) }}
-{{- $id := required "clusterSet.name needs clusterSet.clusterID" .Values.clusterSet.clusterID }}
-{{- $entry := dict
-  "clusterID" (required "clusterSet.name needs leader.clusterID" $leader.clusterID)
-  "server" (required "clusterSet.name needs leader.server" $leader.server)
-  "secret" $leader.secret
-}}
+{{- if not (include "antrea-mc-member.outage" .) }}
 ---
-{{ include "mc.antrea.clusterSet" (list . (dict "clusterID" $id "namespace" $leader.namespace "leaders" (list $entry))) }}
+{{ include "mc.antrea.clusterSet" (list . (include "antrea-mc-member.spec" . | fromYaml)) }}
+{{- end }}
 {{- if include "mc.isLive" . }}
 ---
 # Tells a later upgrade that a missing ClusterSet was deleted. As the last hook, it follows only a success.
@@ -34,6 +30,6 @@ metadata:
     helm.sh/hook: post-install,post-upgrade
     helm.sh/hook-weight: "1"
 data:
-  v1.joined: {{ printf "%s/%s" .Values.clusterSet.name $id | quote }}
+  v1.joined: {{ printf "%s/%s" .Values.clusterSet.name .Values.clusterSet.clusterID | quote }}
 {{- end }}
 {{- end }}

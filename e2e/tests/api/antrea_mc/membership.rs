@@ -19,6 +19,7 @@ pub(super) fn all() -> Vec<Trial> {
         the_chart_refuses_a_leader_ca_that_is_none,
         a_member_that_has_left_stays_out_at_an_upgrade,
         a_member_reads_no_secret_but_its_token,
+        an_upgrade_of_a_member_does_not_wait_for_its_leader,
         both_charts_have_two_replicas_and_a_disruption_budget,
     ]
 }
@@ -34,6 +35,31 @@ async fn a_member_that_has_left_stays_out_at_an_upgrade(bed: &Bed) -> Result<()>
     assert!(!is_member_after_upgrade().await? && !is_member_after_upgrade().await?);
     east.delete(kinds::CONFIG_MAP, "kube-system/antrea-mc-member-joined").await?;
     assert!(is_member_after_upgrade().await?);
+    Ok(())
+}
+
+async fn an_upgrade_of_a_member_does_not_wait_for_its_leader(bed: &Bed) -> Result<()> {
+    let (_leader, east) = pair(bed, "").await?;
+    let uid = async || anyhow::Ok(east.get(CLUSTER_SET, SET).await?["metadata"]["uid"].take());
+    let before = uid().await?;
+    upgrade(&east, "--set=replicas=1").await?;
+    let down = json!({"type": "Ready", "status": "False", "message": "Disconnected from leader"});
+    east.patch_status(CLUSTER_SET, SET, json!({"conditions": [down]})).await?;
+    // There are no nodes, so the Deployment is made to look rolled out.
+    let key = "kube-system/antrea-mc-member";
+    let conditions = [("Available", ""), ("Progressing", "NewReplicaSetAvailable")]
+        .map(|(kind, reason)| json!({"type": kind, "status": "True", "reason": reason}));
+    let mut status = json!({"observedGeneration": 2, "conditions": conditions});
+    for count in ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"] {
+        status[count] = 1.into();
+    }
+    east.patch_status(kinds::DEPLOYMENT, key, status).await?;
+    upgrade(&east, "--wait --timeout=20s").await?;
+    assert_eq!(uid().await?, before);
+
+    upgrade(&east, "--set=leader.server=https://127.0.0.1:1").await?;
+    east.await_field(CLUSTER_SET, SET, "/spec/leaders/0/server", "https://127.0.0.1:1").await?;
+    assert_eq!(uid().await?, before);
     Ok(())
 }
 
@@ -59,10 +85,10 @@ async fn a_member_reads_no_secret_but_its_token(bed: &Bed) -> Result<()> {
     east.await_field(CLUSTER_SET, SET, "/status/conditions/0/status", "True").await
 }
 
-async fn upgrade(member: &AntreaCluster, values: &str) -> Result<()> {
+async fn upgrade(member: &AntreaCluster, flags: &str) -> Result<()> {
     let mut helm = member.tool(Program::Helm)?;
-    helm.args(["upgrade", "antrea-mc-member", "--namespace=kube-system", "--reuse-values", values]);
-    run(helm.arg(chart("antrea-mc-member"))).await?.success().map(drop)
+    helm.args(["upgrade", "antrea-mc-member", "--namespace=kube-system", "--reuse-values"]);
+    run(helm.args(flags.split(' ')).arg(chart("antrea-mc-member"))).await?.success().map(drop)
 }
 
 async fn both_charts_have_two_replicas_and_a_disruption_budget(bed: &Bed) -> Result<()> {
