@@ -13,3 +13,19 @@ labels:
 annotations:
   helm.sh/resource-policy: keep
 {{- end -}}
+
+{{/* The kubectl command that removes the keys which Helm 3 would keep from an uninstalled release. */}}
+{{- define "ingress-controller.lostRemovals" -}}
+{{- if and .Release.IsInstall (hasPrefix "v3." .Capabilities.HelmVersion.Version) -}}
+{{- $patch := list -}}
+{{- range lookup "v1" "ConfigMap" .Release.Namespace "config-istio" | dig "metadata" "managedFields" list -}}
+{{- range $field, $_ := ternary (dig "fieldsV1" "f:data" dict .) dict (eq .manager "helm") -}}
+{{- $key := trimPrefix "f:" $field -}}
+{{- if not (or (eq $field ".") (hasKey $.Values.config.data $key)) -}}
+{{- $patch = append $patch (dict "op" "remove" "path" (print "/data/" $key)) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- with $patch }}kubectl -n {{ $.Release.Namespace }} patch configmap config-istio --type=json --patch='{{ toJson . }}'{{ end -}}
+{{- end -}}
+{{- end -}}

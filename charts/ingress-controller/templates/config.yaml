@@ -1,5 +1,6 @@
 {{- if and .Values.config.data (not .Values.config.create) }}{{ fail "config.data needs config.create" }}{{ end }}
 {{- if .Values.config.create }}
+{{- include "mc.refuseLostChanges" (list (include "ingress-controller.lostRemovals" .)) }}
 {{- $labels := include "ingress-controller.configLabels" . | fromYaml }}
 apiVersion: v1
 kind: ConfigMap

@@ -91,13 +91,17 @@ async fn an_uninstall_keeps_what_traffic_needs(bed: &Bed) -> Result<()> {
     helm(&["uninstall", OPERATOR]).await?;
     assert_eq!(kept().await?, before);
 
-    let helm_args = &["--set=gateways.create=true,gateways.selector.app=edge"];
+    let helm_args = &["--set=config.create=true,gateways.create=true,gateways.selector.app=edge"];
     let release = Release { operator: OPERATOR, namespace: SYSTEM, helm_args };
     // Helm 3 cannot do it alone.
-    if let Err(refusal) = release.install(&knative).await {
+    let mut refusals = 0;
+    while let Err(refusal) = release.install(&knative).await {
+        refusals += 1;
+        assert!(refusals <= 2, "{refusal:#}");
         crate::charts::follow_advice(&knative, refusal).await?;
-        release.install(&knative).await?;
     }
+    let config = knative.get(kinds::CONFIG_MAP, "knative-serving/config-istio").await?;
+    assert_eq!(config["data"], Value::Null);
     for name in ["knative-ingress-gateway", "knative-local-gateway"] {
         let gateway = knative.get(kinds::GATEWAY, &format!("{SYSTEM}/{name}")).await?;
         assert_eq!(gateway["spec"]["selector"], json!({"app": "edge"}));
