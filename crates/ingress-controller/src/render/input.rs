@@ -66,7 +66,7 @@ pub(super) fn objects_in(file: &str, bytes: &[u8]) -> anyhow::Result<Vec<Object>
     let mut objects = Vec::new();
     for (value, document) in json(file, &text).map_or_else(|| documents(file, &text), Ok)? {
         Object { value: without_nulls(value), document: Rc::new(document), field: String::new() }
-            .unpack(&mut objects)?;
+            .unpack(&mut objects);
     }
     Ok(objects)
 }
@@ -128,27 +128,20 @@ fn without_nulls(value: Value) -> Value {
 }
 
 impl Object {
-    fn unpack(mut self, objects: &mut Vec<Self>) -> anyhow::Result<()> {
+    fn unpack(mut self, objects: &mut Vec<Self>) {
         let (list, field) = match &self.value {
-            Value::Null => return Ok(()),
+            Value::Null => return,
             Value::Array(_) => (self.value.take(), self.field.clone()),
-            _ if self.kind().is_empty() => {
-                bail!("{}: expected a Kubernetes object, with a kind", self.place(""))
-            }
             _ if self.kind().ends_with("List") => {
                 (self.value["items"].take(), format!("{}.items", self.field))
             }
-            _ => {
-                objects.push(self);
-                return Ok(());
-            }
+            _ => return objects.push(self),
         };
         let items = if let Value::Array(items) = list { items } else { Vec::new() };
         for (at, value) in items.into_iter().enumerate() {
             Self { value, document: Rc::clone(&self.document), field: format!("{field}[{at}]") }
-                .unpack(objects)?;
+                .unpack(objects);
         }
-        Ok(())
     }
 
     pub(super) fn kind(&self) -> &str {
@@ -216,7 +209,7 @@ impl Object {
         format!("{}: {} {}: {mistake}", self.place(&mistake.field), self.kind(), self.name())
     }
 
-    fn place(&self, field: &str) -> String {
+    pub(super) fn place(&self, field: &str) -> String {
         let Document { file, offset, outline } = &*self.document;
         format!("{file}:{}", offset + outline.line_of(&format!("{}.{field}", self.field)))
     }

@@ -50,6 +50,13 @@ impl Render {
         for file in &self.files {
             objects.extend(input::read(file)?);
         }
+        let kindless = Vec::from_iter(objects.iter().filter(|object| object.kind().is_empty()));
+        for object in &kindless {
+            let mistake =
+                format!("{}: expected a Kubernetes object, with a kind", object.place(""));
+            ensure!(!object.name().starts_with("config-"), mistake);
+            tell(&mistake);
+        }
         let mut world = World::of(&objects, settings)?;
         let (mut children, mut found, mut failed) = (Vec::<Child>::new(), 0, 0);
         let mut made = HashSet::new();
@@ -74,6 +81,7 @@ impl Render {
         );
         self.print(&Vec::from_iter(children.iter().map(Child::manifest)))?;
         ensure!(failed == 0, "{failed} of {found} Ingresses could not be rendered");
+        ensure!(kindless.is_empty(), "what has no kind was skipped");
         Ok(())
     }
 

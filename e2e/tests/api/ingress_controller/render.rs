@@ -188,6 +188,8 @@ async fn a_mistake_is_named_with_file_line_and_field(bed: &Bed) -> Result<()> {
         "{mixed:?}"
     );
     assert!(mixed.stdout.contains("name: web-ingress"), "{mixed:?}");
+    let kindless = render(bed, format!("metadata: {{name: a}}\n---\n{WEB}"), &[]).await?;
+    assert!(kindless.code == Some(1) && kindless.stdout == mixed.stdout, "{kindless:?}");
     assert!(render(bed, "", &["lost.yaml"]).await?.stderr.contains("cannot read lost.yaml"));
     Ok(())
 }
