@@ -8,6 +8,9 @@ use crate::api::{ArtifactSet, COMMIT, DEFAULT_RELEASE, RELEASE};
 use crate::mirrors::names_any;
 use crate::snapshot::Snapshot;
 
+/// Where Kubean publishes its images, or has done.
+const PUBLIC_HOSTS: [&str; 3] = [super::PUBLIC_REGISTRY, "ghcr.io", "m.daocloud.io"];
+
 const UNREADABLE: &str = "Unreadable";
 
 /// A warning, with the object that it is about.
@@ -45,9 +48,11 @@ impl Snapshot {
         }
     }
 
-    /// A warning if a site with offline packages runs its jobs from the public registry.
+    /// A warning if a site with offline packages runs its jobs from a public registry.
     pub(crate) fn public_image(&self) -> Option<String> {
-        let is_public = |image: &str| image.starts_with(super::PUBLIC_REGISTRY);
+        let is_public = |image: &str| {
+            image.split_once('/').is_some_and(|(host, _)| PUBLIC_HOSTS.contains(&host))
+        };
         let has_one = self.manifests.iter().any(|it| is_public(&it.available.kubespray_image));
         let fix = match self.generation.job_registry {
             None => "SPRAY_JOB_IMAGE_REGISTRY in the ConfigMap kubean-config",

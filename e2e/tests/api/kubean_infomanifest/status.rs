@@ -45,6 +45,10 @@ async fn first_use_gives_what_the_page_shows(bed: &Bed) -> Result<()> {
     kubean.apply(&artifact_set("offline", Some("master"), "v1.31.9")).await?;
     let air_gapped = status().await?;
     assert!(air_gapped.contains(public), "{air_gapped}");
+    let ghcr = json!({"data": {"SPRAY_JOB_IMAGE_REGISTRY": "ghcr.io"}});
+    kubean.patch(kinds::CONFIG_MAP, &format!("{SYSTEM}/kubean-config"), ghcr).await?;
+    let upstream = status().await?;
+    assert!(upstream.contains("ghcr.io/") && upstream.contains(public), "{upstream}");
 
     let kubectl = find(Program::Kubectl)?;
     let script = block("sh")?.replace("kubean-infomanifest status", "");
