@@ -19,7 +19,7 @@ pub(crate) struct Options {
     pub global: bool,
 
     /// Leave the registries' passwords out of the manifests; needs --mode=exclusive
-    #[arg(long, global = true)]
+    #[arg(long, global = true, switch = false)]
     pub omit_passwords: bool,
 }
 

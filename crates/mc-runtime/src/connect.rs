@@ -63,7 +63,11 @@ pub(crate) async fn config(
     let contexts = Vec::from_iter(file.contexts.iter().map(|named| &*named.name)).join(", ");
     let config = Config::from_custom_kubeconfig(file, &options).await.map_err(|error| match error {
         KubeconfigError::LoadContext(_) | KubeconfigError::CurrentContextNotSet => {
-            anyhow!("the kubeconfig has no context {context:?}; give --context one of: {contexts}")
+            let lacking = match &*context {
+                "" => "current context".to_owned(),
+                named => format!("context {named:?}"),
+            };
+            anyhow!("the kubeconfig has no {lacking}; give --context one of: {contexts}")
         }
         KubeconfigError::ParseNoProxy(cause) => {
             anyhow!("cannot use NO_PROXY: {cause}; each entry must be an IP, a range, a host or a .domain")

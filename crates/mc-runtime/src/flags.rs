@@ -33,7 +33,7 @@ pub struct Flags {
     pub(crate) server: Option<axum::http::Uri>,
 
     /// Write nothing and take no lease; print each change as a diff instead
-    #[arg(long, global = true)]
+    #[arg(long, global = true, switch = false)]
     pub(crate) dry_run: bool,
 
     /// Work only while holding the lease, so that replicas never write at once

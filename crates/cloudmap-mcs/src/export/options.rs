@@ -2,6 +2,7 @@
 
 use clap::Args;
 use mc_core::selector::Selector;
+use mc_runtime::Switch;
 
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
@@ -18,6 +19,6 @@ pub(crate) struct Options {
     pub export_selector: Selector,
 
     /// Keep endpoints that are not ready out of Cloud Map
-    #[arg(long, global = true)]
+    #[arg(long, global = true, switch = false)]
     pub publish_ready_only: bool,
 }

@@ -26,7 +26,9 @@ pub(crate) enum Mistake {
     Misshapen { line: u64, field: String, expected: &'static str },
     #[error("line {line}: {what} is unknown")]
     Unknown { line: u64, what: String },
-    #[error("all that follows a second --- is ignored, as by kubean-operator; remove that line")]
+    #[error(
+        "all that follows a second --- or a ... is ignored, as by kubean-operator; remove that line"
+    )]
     SecondDocument,
     #[error("imageRepoScheme is copied as it is, but must be just http or https")]
     Scheme,
