@@ -188,7 +188,7 @@ impl PrimaryObject {
         is_held: bool,
     ) -> anyhow::Result<()> {
         if is_held {
-            let warning = Warning::new(Holds::REASON, &self.hold_note());
+            let warning = Warning::new(Holds::REASON, self.hold_note());
             writer.raise_event(cache, &self.target, &warning).await;
         }
         if is_held != self.is_held {
