@@ -7,9 +7,10 @@ use anyhow::Result;
 use mc_e2e::antrea_mc::AntreaCluster;
 use mc_e2e::chaos::{ScenarioFactory, upgrade};
 use mc_e2e::{
-    Bed, Launcher, antrea_mc, cloudmap_mcs, ingress_controller, kinds, kubean_infomanifest,
+    Bed, Kind, Launcher, antrea_mc, cloudmap_mcs, ingress_controller, kinds, kubean_infomanifest,
     vc_syncer,
 };
+use serde_json::json;
 
 use crate::cloudmap_mcs::fixtures::{
     FAST, WEB, assert_comes_to_rest, await_imported, complaints, pair, serve,
@@ -67,6 +68,12 @@ async fn antrea_mc_shares_a_cluster_set_with_the_release(bed: &Bed) -> Result<()
     let (leader, values) = (AntreaCluster::leader(bed, "").await?, "endpointIPType=PodIP");
     let (east, west) =
         tokio::try_join!(leader.member("east", values), leader.member("west", values))?;
+    // The released chart lets a member watch the Secrets of its namespace.
+    let rule = json!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["list", "watch"]});
+    let role = Kind(kinds::CLUSTER_ROLE.0, "Role");
+    let mut widened = west.get(role, "kube-system/antrea-mc-member").await?["rules"].take();
+    widened.as_array_mut().unwrap().push(rule);
+    west.patch(role, "kube-system/antrea-mc-member", json!({"rules": widened})).await?;
     let old_leader = released(&leader.operator)?.start(&[]).await?;
     let _members = (east.operator.start(&[]).await?, released(&west.operator)?.start(&[]).await?);
     let exchange = async |round: u8| {
@@ -79,8 +86,7 @@ async fn antrea_mc_shares_a_cluster_set_with_the_release(bed: &Bed) -> Result<()
     };
     exchange(1).await?;
     exchange(2).await?;
-    east.patch(kinds::SERVICE, KEY, serde_json::json!({"spec": {"sessionAffinity": "ClientIP"}}))
-        .await?;
+    east.patch(kinds::SERVICE, KEY, json!({"spec": {"sessionAffinity": "ClientIP"}})).await?;
     await_ready(&east, kinds::EXPORT, KEY, "False", "without sessionAffinity").await?;
 
     old_leader.stop().await?;

@@ -1,5 +1,6 @@
 //! Taking over from the syncer of cluster-api-provider-nested, and handing back to it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -202,7 +203,7 @@ async fn neither_we_nor_upstream_recreate_what_the_other_made(bed: &Bed) -> Resu
         super_cluster.await_object(kinds::ENDPOINTS, &format!("blue-{name}")).await.map(drop)
     };
     let census = async || {
-        let mut all = std::collections::BTreeSet::new();
+        let mut all = BTreeSet::new();
         for (cluster, kind) in COPIED
             .map(|kind| (&super_cluster.cluster, kind))
             .into_iter()
@@ -229,7 +230,9 @@ async fn neither_we_nor_upstream_recreate_what_the_other_made(bed: &Bed) -> Resu
     exchange(1).await?;
     drop(peer);
 
-    let before = census().await?;
+    // Upstream leaves this taint on the virtual node of a Ready node.
+    let stale = r#",{"effect":"NoSchedule","key":"node.kubernetes.io/not-ready"}"#;
+    let before = BTreeSet::from_iter(census().await?.iter().map(|it| it.replace(stale, "")));
 
     let operator = super_cluster.operator.start(OFTEN).await?;
     await_rest(&operator).await?;
