@@ -5,7 +5,7 @@ use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::*;
 use mc_e2e::antrea_mc::{AntreaCluster, COMMON};
 use mc_e2e::programs::Program;
-use mc_e2e::{Bed, chart, helm_template, kinds, run, until_eq};
+use mc_e2e::{Bed, Kind, chart, helm_template, kinds, run, until_eq};
 use serde_json::json;
 
 use super::{POD_IP, await_status, pair};
@@ -45,15 +45,7 @@ async fn an_upgrade_of_a_member_does_not_wait_for_its_leader(bed: &Bed) -> Resul
     upgrade(&east, "--set=replicas=1").await?;
     let down = json!({"type": "Ready", "status": "False", "message": "Disconnected from leader"});
     east.patch_status(CLUSTER_SET, SET, json!({"conditions": [down]})).await?;
-    // There are no nodes, so the Deployment is made to look rolled out.
-    let key = "kube-system/antrea-mc-member";
-    let conditions = [("Available", ""), ("Progressing", "NewReplicaSetAvailable")]
-        .map(|(kind, reason)| json!({"type": kind, "status": "True", "reason": reason}));
-    let mut status = json!({"observedGeneration": 2, "conditions": conditions});
-    for count in ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"] {
-        status[count] = 1.into();
-    }
-    east.patch_status(kinds::DEPLOYMENT, key, status).await?;
+    mark_rolled_out(&east, "kube-system/antrea-mc-member").await?;
     upgrade(&east, "--wait --timeout=20s").await?;
     assert_eq!(uid().await?, before);
 
@@ -61,6 +53,30 @@ async fn an_upgrade_of_a_member_does_not_wait_for_its_leader(bed: &Bed) -> Resul
     east.await_field(CLUSTER_SET, SET, "/spec/leaders/0/server", "https://127.0.0.1:1").await?;
     assert_eq!(uid().await?, before);
     Ok(())
+}
+
+/// There are no nodes. Helm 4 reads the Deployment's status, and Helm 3 its ReplicaSet's.
+async fn mark_rolled_out(member: &AntreaCluster, key: &str) -> Result<()> {
+    let deployment = member.get(kinds::DEPLOYMENT, key).await?;
+    let (metadata, spec) = (&deployment["metadata"], &deployment["spec"]);
+    let conditions = [("Available", ""), ("Progressing", "NewReplicaSetAvailable")]
+        .map(|(kind, reason)| json!({"type": kind, "status": "True", "reason": reason}));
+    let mut status =
+        json!({"observedGeneration": metadata["generation"], "conditions": conditions});
+    for count in ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"] {
+        status[count] = 1.into();
+    }
+    member.patch_status(kinds::DEPLOYMENT, key, status).await?;
+
+    let owner = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": metadata["name"], "uid": metadata["uid"], "controller": true});
+    let fields = json!({
+        "metadata": {"labels": spec["selector"]["matchLabels"], "ownerReferences": [owner]},
+        "spec": {"selector": spec["selector"], "template": spec["template"]},
+    });
+    let replica_set = Kind("apps/v1", "ReplicaSet");
+    member.apply(&replica_set.object(key, fields)).await?;
+    let status = json!({"observedGeneration": 1, "replicas": 1, "readyReplicas": 1});
+    member.patch_status(replica_set, key, status).await.map(drop)
 }
 
 async fn a_member_reads_no_secret_but_its_token(bed: &Bed) -> Result<()> {
