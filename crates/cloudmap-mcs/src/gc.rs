@@ -48,7 +48,8 @@ pub(crate) fn set_up(runtime: &mut Runtime, context: &Arc<Context>, after: Durat
         empty: Mutex::default(),
         denied: Once::new(),
     };
-    runtime.work(&queue, 1, Arc::new(collector), GarbageCollector::run);
+    // One worker hands out the namespaces, and the other checks them.
+    runtime.work(&queue, 2, Arc::new(collector), GarbageCollector::run);
 }
 
 impl GarbageCollector {
@@ -64,7 +65,10 @@ impl GarbageCollector {
         let Job::Namespace(name) = job else {
             let namespaces = cloud_map.namespaces(now).await?;
             self.empty.lock().retain(|name, _| namespaces.contains_key(name));
-            namespaces.keys().for_each(|name| self.queue.enqueue(Job::Namespace(name.clone())));
+            for name in namespaces.keys() {
+                cloud_map.wait_for_routine_list().await;
+                self.queue.enqueue(Job::Namespace(name.clone()));
+            }
             return Ok(Action::Requeue(interval));
         };
         // The entry is removed first, so that a failed check resets the timers.

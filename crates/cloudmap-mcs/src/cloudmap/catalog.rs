@@ -1,6 +1,7 @@
 //! Finds Cloud Map's namespaces and services by name, and creates those that are missing.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
 
 use aws_sdk_servicediscovery::types::{
@@ -66,6 +67,8 @@ pub(super) struct Catalog {
     namespaces: Listing<Arc<Namespace>>,
     /// The list of services, by namespace id.
     services: Mutex<HashMap<String, Arc<Listing<ServiceRef>>>>,
+    /// How many pages the last list of services had. Each pages through the whole account.
+    pages: AtomicU32,
     /// The services that we made, which a list may take a while to show.
     created: Mutex<HashMap<ObjectKey, ServiceRef>>,
     /// A lock for each name, so that exports which need the same new namespace or service create it
@@ -86,6 +89,11 @@ impl CloudMap {
         since: Instant,
     ) -> Result<Named<ServiceRef>, Error> {
         self.catalog.services_in(namespace).newer_than(since, self.list_services(namespace)).await
+    }
+
+    /// Waits until a list of services that nothing is waiting for would not delay the others.
+    pub(crate) async fn wait_for_routine_list(&self) {
+        self.limits.wait_for_routine_list(self.catalog.pages.load(Ordering::Relaxed)).await;
     }
 
     /// The services of every namespace.
@@ -269,12 +277,16 @@ impl CloudMap {
         filter: Option<ServiceFilter>,
     ) -> Result<Vec<ServiceSummary>, Error> {
         let request = &self.client.list_services().set_filters(filter.map(|filter| vec![filter]));
-        all_pages(|token| async move {
+        let pages = &AtomicU32::new(0);
+        let services = all_pages(|token| async move {
             let send = || request.clone().set_next_token(token).send();
             let mut page = self.read(Call::ListServices, send).await?;
+            pages.fetch_add(1, Ordering::Relaxed);
             Ok((entries(page.services.take(), &page)?, page.next_token))
         })
-        .await
+        .await?;
+        self.catalog.pages.store(pages.load(Ordering::Relaxed), Ordering::Relaxed);
+        Ok(services)
     }
 }
 

@@ -7,10 +7,13 @@ use std::time::Duration;
 use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 /// Each call in flight takes a connection, and its buffers.
 const IN_FLIGHT: usize = 24;
+
+/// Routine lists of services take about one call in this many.
+const ROUTINE_SHARE: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Call {
@@ -91,6 +94,10 @@ pub(super) struct Limits {
     /// Callers queue for the lock. Otherwise all would wake for each token, and race for it.
     rates: [Mutex<DefaultDirectRateLimiter>; DEFAULTS.len()],
     in_flight: Semaphore,
+    /// The time that each page of a routine list takes out of its share.
+    routine_page: Duration,
+    /// When the next routine list may start.
+    next_routine: Mutex<Instant>,
 }
 
 impl Limits {
@@ -100,7 +107,19 @@ impl Limits {
             quotas[rate.call] = rate.quota;
         }
         let rates = quotas.map(|quota| Mutex::new(RateLimiter::direct(quota)));
-        Self { rates, in_flight: Semaphore::new(IN_FLIGHT) }
+        Self {
+            rates,
+            in_flight: Semaphore::new(IN_FLIGHT),
+            routine_page: quotas[Call::ListServices as usize].replenish_interval() * ROUTINE_SHARE,
+            next_routine: Mutex::new(Instant::now()),
+        }
+    }
+
+    /// Spaces out routine lists of so many `pages`. Those of one page delay nothing for long.
+    pub(super) async fn wait_for_routine_list(&self, pages: u32) {
+        let mut next = self.next_routine.lock().await;
+        sleep_until(*next).await;
+        *next = Instant::now() + self.routine_page * pages.saturating_sub(1);
     }
 
     pub(super) async fn wait(&self, call: Call) -> Option<SemaphorePermit<'_>> {
@@ -135,6 +154,17 @@ mod tests {
         futures::future::join_all((0..20).map(call)).await;
         assert_eq!(order.into_inner(), Vec::from_iter(0..20));
         assert!(began.elapsed() >= Duration::from_millis(2 * 19));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn long_routine_lists_leave_most_of_the_rate_to_others() {
+        for (flag, pages, seconds) in
+            [("ListServices=2", 1, 0), ("ListServices=2", 8, 28), ("ListServices=4", 8, 14)]
+        {
+            let (limits, began) = (Limits::new(&[flag.parse().unwrap()]), Instant::now());
+            futures::future::join_all([pages; 3].map(|it| limits.wait_for_routine_list(it))).await;
+            assert_eq!(began.elapsed().as_secs(), seconds, "{flag} {pages}");
+        }
     }
 
     #[test]

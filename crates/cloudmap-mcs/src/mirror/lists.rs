@@ -29,35 +29,58 @@ pub(super) enum List {
     Namespaces,
     Account,
     Services(String),
+    /// Lists each local namespace again, in case the account's list has missed something.
+    Resync,
+    /// Does the same for the other namespaces.
+    Sweep,
 }
 
 impl Mirror {
     pub(super) async fn list(self: Arc<Self>, list: List) -> anyhow::Result<Action> {
-        let identity = self.properties.identity()?;
-        let again = Action::Requeue(self.pace.poll_interval.max(SHORTEST_LIST_INTERVAL));
-        let name = match list {
-            List::Namespaces => {
-                return Ok(self.list_namespaces(&identity).await.map(|()| again)?);
+        let interval = match list {
+            List::Services(name) => {
+                self.list_namespace(&self.properties.identity()?, &name).await?;
+                return Ok(Action::AwaitChange);
             }
-            List::Account => return Ok(self.list_account(&identity).await.map(|()| again)?),
-            List::Services(name) => name,
+            List::Namespaces => {
+                self.list_namespaces(&self.properties.identity()?).await?;
+                self.pace.poll_interval
+            }
+            List::Account => {
+                self.list_account(&self.properties.identity()?).await?;
+                self.pace.poll_interval
+            }
+            List::Resync => {
+                self.enqueue_routine_lists(|name| self.is_local(name)).await;
+                self.pace.resync_interval
+            }
+            List::Sweep => {
+                self.enqueue_routine_lists(|name| !self.is_local(name)).await;
+                SWEEP_INTERVAL
+            }
         };
+        Ok(Action::Requeue(interval.max(SHORTEST_LIST_INTERVAL)))
+    }
+
+    async fn enqueue_routine_lists(&self, is_wanted: impl Fn(&str) -> bool) {
+        let all = self.state.lock().1.namespace_names();
+        for name in all.into_iter().filter(|name| names::is_dns_label(name) && is_wanted(name)) {
+            self.cloud_map.wait_for_routine_list().await;
+            self.lists.enqueue(List::Services(name));
+        }
+    }
+
+    async fn list_namespace(&self, identity: &Identity, name: &str) -> Result<(), Error> {
         let namespace =
-            self.with_state(&identity.clusterset, |state| state.namespace(&name)).flatten();
-        let is_local = self.is_local(&name);
+            self.with_state(&identity.clusterset, |state| state.namespace(name)).flatten();
+        let is_local = self.is_local(name);
         if !is_local {
-            self.with_state(&identity.clusterset, |state| state.forget(&name));
+            self.with_state(&identity.clusterset, |state| state.forget(name));
         }
         match namespace {
-            None => Ok(Action::AwaitChange),
-            Some(namespace) if is_local => {
-                self.list_services(&identity, &namespace).await?;
-                Ok(Action::Requeue(self.pace.resync_interval.max(SHORTEST_LIST_INTERVAL)))
-            }
-            Some(namespace) => {
-                self.sweep(&identity, &namespace).await?;
-                Ok(Action::Requeue(SWEEP_INTERVAL))
-            }
+            None => Ok(()),
+            Some(namespace) if is_local => self.list_services(identity, &namespace).await,
+            Some(namespace) => self.sweep(identity, &namespace).await,
         }
     }
 
@@ -120,12 +143,10 @@ impl Mirror {
             self.note_count(identity, service, *count);
         }
         let follow = async |namespace: &Arc<Namespace>| {
-            if comparison.outdated.contains(&namespace.name)
-                || self.has_any(identity, namespace, &comparison.new).await?
-            {
+            if comparison.outdated.contains(&namespace.name) {
                 self.lists.enqueue(List::Services(namespace.name.clone()));
             }
-            Ok::<_, Error>(())
+            self.search(identity, namespace, &comparison.new).await
         };
         // The polls of records report what is wrong with discovery.
         let searches = join_all(namespaces.iter().map(follow)).await;
@@ -133,13 +154,14 @@ impl Mirror {
         Ok(())
     }
 
-    /// Whether discovery finds in `namespace` a service of one of these `names` that its list lacks.
-    async fn has_any(
+    /// Asks discovery whether `namespace` has services of these `names` that its list lacks. Those
+    /// are read at once, since a list takes long in a large account.
+    async fn search(
         &self,
         identity: &Identity,
         namespace: &Namespace,
         names: &BTreeSet<String>,
-    ) -> Result<bool, Error> {
+    ) -> Result<(), Error> {
         for name in names {
             let key = ObjectKey::new(&namespace.name, name);
             let is_listed = self.with_state(&identity.clusterset, |state| state.is_listed(&key));
@@ -147,10 +169,12 @@ impl Mirror {
             if is_listed.flatten() == Some(false)
                 && or_empty(self.cloud_map.revision(namespace, name).await)? > Some(0)
             {
-                return Ok(true);
+                self.with_state(&identity.clusterset, |state| state.note_found(&key));
+                self.reads.enqueue(key);
+                self.lists.enqueue(List::Services(namespace.name.clone()));
             }
         }
-        Ok(false)
+        Ok(())
     }
 
     fn note_count(&self, identity: &Identity, service: &ObjectKey, count: i32) {
@@ -188,6 +212,8 @@ impl fmt::Display for List {
         match self {
             Self::Namespaces => f.write_str("namespaces"),
             Self::Account => f.write_str("services"),
+            Self::Resync => f.write_str("resync"),
+            Self::Sweep => f.write_str("sweep"),
             Self::Services(namespace) => write!(f, "services in {namespace}"),
         }
     }

@@ -96,7 +96,9 @@ impl Mirror {
             }
         });
 
-        for queue in [&mirror.polls, &mirror.lists] {
+        let routine = runtime.queue("cloudmap-resync");
+        [List::Resync, List::Sweep].into_iter().for_each(|list| routine.enqueue(list));
+        for queue in [&mirror.polls, &mirror.lists, &routine] {
             runtime.work(queue, LIST_CONCURRENCY, Arc::clone(&mirror), Self::list);
         }
         runtime.work(&mirror.reads, READ_CONCURRENCY, Arc::clone(&mirror), Self::read);

@@ -21,6 +21,8 @@ pub(super) struct State {
     namespaces: Option<Namespaces>,
     /// The id of each service by its name, in each namespace that has been listed.
     listed: BTreeMap<String, BTreeMap<String, String>>,
+    /// The services that discovery has found ahead of their namespace's list, until they are read.
+    found: BTreeSet<ObjectKey>,
     /// By namespace.
     records: BTreeMap<String, Records>,
     endpoints: BTreeMap<ObjectKey, Endpoints>,
@@ -95,7 +97,8 @@ impl State {
             None if !self.knows_records(&service.namespace) => return None,
             None => self.records_of(service).and(records),
         };
-        let worth_it = remembered.is_some() || self.is_listed(service) == Some(true);
+        let exists = self.is_listed(service) == Some(true) || self.found.contains(service);
+        let worth_it = remembered.is_some() || exists;
         listed.or(remembered.cloned()).filter(|_| worth_it)
     }
 
@@ -120,6 +123,14 @@ impl State {
     pub(super) fn note_count(&mut self, service: &ObjectKey, count: i32) -> bool {
         let read = self.endpoints.get(service).map(|read| read.instances.len());
         self.unannounced.note_count(service, count, read, Instant::now())
+    }
+
+    pub(super) fn note_found(&mut self, service: &ObjectKey) {
+        self.found.insert(service.clone());
+    }
+
+    pub(super) fn namespace_names(&self) -> Vec<String> {
+        self.namespaces.iter().flat_map(|all| all.keys().cloned()).collect()
     }
 
     /// The services in the lists of the namespaces, by id.
@@ -206,6 +217,7 @@ impl State {
         instances: Packed,
         now: Instant,
     ) -> Instant {
+        self.found.remove(key);
         let old = self.endpoints.remove(key);
         let same = old.filter(|old| !old.records_changed && old.instances == instances);
         // Learning the service's id is not a change, but a different id is.
@@ -234,6 +246,7 @@ impl State {
     }
 
     fn forget_about(&mut self, is_gone: impl Fn(&ObjectKey) -> bool) {
+        self.found.retain(|service| !is_gone(service));
         self.revisions.forget(&is_gone);
         self.unannounced.forget(is_gone);
     }

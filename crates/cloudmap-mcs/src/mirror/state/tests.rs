@@ -64,6 +64,19 @@ fn a_service_that_the_lists_lack_is_known_to_be_empty() {
 }
 
 #[test]
+fn a_service_that_discovery_has_found_is_read_before_the_next_list() {
+    let mut state = with_namespaces(&["demo"]);
+    list(&mut state, &["other"]);
+    assert!(state.source_of(&key()).is_none());
+    state.note_found(&key());
+    assert!(state.source_of(&key()).is_some());
+    read_pods(&mut state, &["10.0.0.1"]);
+    assert_eq!(count(&state), Some(1));
+    read_pods(&mut state, &[]);
+    assert!(state.source_of(&key()).is_none());
+}
+
+#[test]
 fn a_record_has_a_service_read_before_any_list_shows_it() {
     let mut state = with_namespaces(&["demo"]);
     assert!(state.source_of(&key().sibling(RECORDS_SERVICE)).is_some());
