@@ -8,8 +8,9 @@ use crate::api::{ArtifactSet, COMMIT, DEFAULT_RELEASE, RELEASE};
 use crate::mirrors::names_any;
 use crate::snapshot::Snapshot;
 
-/// Where Kubean publishes its images, or has done.
-const PUBLIC_HOSTS: [&str; 3] = [super::PUBLIC_REGISTRY, "ghcr.io", "m.daocloud.io"];
+/// Where Kubean publishes its images, or has done, and where people publish copies.
+const PUBLIC_HOSTS: [&str; 5] =
+    [super::PUBLIC_REGISTRY, "ghcr.io", "m.daocloud.io", "docker.io", "quay.io"];
 
 const UNREADABLE: &str = "Unreadable";
 
@@ -51,7 +52,8 @@ impl Snapshot {
     /// A warning if a site with offline packages runs its jobs from a public registry.
     pub(crate) fn public_image(&self) -> Option<String> {
         let is_public = |image: &str| {
-            image.split_once('/').is_some_and(|(host, _)| PUBLIC_HOSTS.contains(&host))
+            let host = image.split(['/', ':']).next().unwrap_or_default();
+            PUBLIC_HOSTS.iter().any(|public| public.eq_ignore_ascii_case(host))
         };
         let has_one = self.manifests.iter().any(|it| is_public(&it.available.kubespray_image));
         let fix = match self.generation.job_registry {

@@ -45,10 +45,12 @@ async fn first_use_gives_what_the_page_shows(bed: &Bed) -> Result<()> {
     kubean.apply(&artifact_set("offline", Some("master"), "v1.31.9")).await?;
     let air_gapped = status().await?;
     assert!(air_gapped.contains(public), "{air_gapped}");
-    let ghcr = json!({"data": {"SPRAY_JOB_IMAGE_REGISTRY": "ghcr.io"}});
-    kubean.patch(kinds::CONFIG_MAP, &format!("{SYSTEM}/kubean-config"), ghcr).await?;
-    let upstream = status().await?;
-    assert!(upstream.contains("ghcr.io/") && upstream.contains(public), "{upstream}");
+    for registry in ["ghcr.io", "GHCR.io:443", "docker.io"] {
+        let data = json!({"data": {"SPRAY_JOB_IMAGE_REGISTRY": registry}});
+        kubean.patch(kinds::CONFIG_MAP, &format!("{SYSTEM}/kubean-config"), data).await?;
+        let shown = status().await?;
+        assert!(shown.contains(&format!("{registry}/")) && shown.contains(public), "{shown}");
+    }
 
     let kubectl = find(Program::Kubectl)?;
     let script = block("sh")?.replace("kubean-infomanifest status", "");
