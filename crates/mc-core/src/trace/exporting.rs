@@ -18,7 +18,7 @@ pub(super) fn links(
     let Some(conditions) = &local.export else {
         let is_unexported = matches!(registry, Registry::Exports(all) if all.is_empty());
         let finding = match local.service {
-            Some(_) if is_unexported => {
+            Some(_) if is_unexported && local.hold.is_none() => {
                 Err(format!("the Service {key} has none; create one with its name"))
             }
             _ => Ok("there is none, so this cluster only imports".to_owned()),

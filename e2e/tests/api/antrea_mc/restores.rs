@@ -110,8 +110,12 @@ async fn imports_outlive_a_leader_that_is_restored_or_installed_anew(bed: &Bed) 
             .await
     };
     await_held(4.0).await?;
+    // An unexported Service of the same name is not the cause.
+    west.apply(&kinds::SERVICE.object("app/web", json!({"spec": {"ports": [{"port": 80}]}})))
+        .await?;
     crate::mcs::await_broken(&west.operator, "app/web", "Hold", "delete service antrea-mc-web")
         .await?;
+    west.delete(kinds::SERVICE, "app/web").await?;
     west.await_imported("web", &["10.1.0.1"]).await?;
     follow(&west, &await_status(&west, "ClusterNetworkPolicy antrea-mc-iso is held").await?)
         .await?;
