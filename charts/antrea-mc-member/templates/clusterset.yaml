@@ -12,9 +12,12 @@ data:
   ca.crt: {{ required "leader.token needs leader.ca" $leader.ca | b64enc }}
 {{- end }}
 {{- if and .Values.clusterSet.name (not (include "antrea-mc-member.hasLeft" .)) }}
-{{- if not (include "antrea-mc-member.outage" .) }}
+{{- $outage := include "antrea-mc-member.outage" . }}
+{{- if not $outage }}
+{{- $record := include "antrea-mc-member.record" . | fromYaml }}
+{{- $leftOutBy := ternary $record dict (hasKey ($record.data | default dict) "v1.left-out") }}
 ---
-{{ include "mc.antrea.clusterSet" (list . (include "antrea-mc-member.spec" . | fromYaml)) }}
+{{ include "mc.antrea.clusterSet" (dict "root" . "spec" (include "antrea-mc-member.spec" . | fromYaml) "leftOutBy" $leftOutBy) }}
 {{- end }}
 {{- if include "mc.isLive" . }}
 ---
@@ -31,5 +34,8 @@ metadata:
     helm.sh/hook-weight: "1"
 data:
   v1.joined: {{ printf "%s/%s" .Values.clusterSet.name .Values.clusterSet.clusterID | quote }}
+  {{- if $outage }}
+  v1.left-out: "true"
+  {{- end }}
 {{- end }}
 {{- end }}

@@ -16,9 +16,10 @@ annotations:
 
 {{/* The kubectl command that removes the keys which Helm 3 would keep from an uninstalled release. */}}
 {{- define "ingress-controller.lostRemovals" -}}
-{{- if and .Release.IsInstall (hasPrefix "v3." .Capabilities.HelmVersion.Version) -}}
+{{- $live := lookup "v1" "ConfigMap" .Release.Namespace "config-istio" -}}
+{{- if and .Release.IsInstall (include "mc.isOwn" (list . $live)) (include "mc.isClientSide" (list . $live)) -}}
 {{- $patch := list -}}
-{{- range lookup "v1" "ConfigMap" .Release.Namespace "config-istio" | dig "metadata" "managedFields" list -}}
+{{- range dig "metadata" "managedFields" list $live -}}
 {{- range $field, $_ := ternary (dig "fieldsV1" "f:data" dict .) dict (eq .manager "helm") -}}
 {{- $key := trimPrefix "f:" $field -}}
 {{- if not (or (eq $field ".") (hasKey $.Values.config.data $key)) -}}

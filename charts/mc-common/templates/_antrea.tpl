@@ -104,10 +104,9 @@ webhooks:
   verbs: [list, watch]
 {{- end -}}
 
-{{/* Takes a list: root, and the spec. */}}
+{{/* Takes: root, spec, and optionally leftOutBy. */}}
 {{- define "mc.antrea.clusterSet" -}}
-{{- $root := first . -}}
-{{ include "mc.customResource" (dict "root" $root "crd" "clustersets.multicluster.crd.antrea.io" "apiVersion" "multicluster.crd.antrea.io/v1alpha2" "kind" "ClusterSet" "name" $root.Values.clusterSet.name "namespace" $root.Release.Namespace "spec" (last .)) }}
+{{ include "mc.customResource" (dict "crd" "clustersets.multicluster.crd.antrea.io" "apiVersion" "multicluster.crd.antrea.io/v1alpha2" "kind" "ClusterSet" "name" .root.Values.clusterSet.name "namespace" .root.Release.Namespace "root" .root "spec" .spec "leftOutBy" .leftOutBy) }}
 {{- end -}}
 
 {{/* The metadata of what a ClusterSet depends on. Takes a list: root, name, more annotations. */}}

@@ -17,7 +17,7 @@ existing ones. As hooks they are no part of the release, so Helm never changes o
 
 {{/*
 A custom resource that outlives the release. Takes: root, crd (its name), apiVersion, kind, name, spec,
-and optionally namespace.
+and optionally namespace. If the last revision has left it out, leftOutBy is an object that that revision made.
 
 Helm cannot plan an object whose CRD is missing, so that one is a hook, which the next upgrade adopts.
 It comes last, since Helm does not wait for a hook's CRD to be served.
@@ -50,23 +50,23 @@ spec:
 {{/* Fails unless a list of results of mc.lostChange is all empty. */}}
 {{- define "mc.refuseLostChanges" -}}
 {{- with compact . -}}
-{{- fail (print "Helm 3 cannot change an object while it adopts it. Run this, and then Helm again: " (join " && " .)) -}}
+{{- fail (print "With client-side apply, Helm cannot change an object while it adopts it. Run this, and then Helm again: " (join " && " .)) -}}
 {{- end -}}
 {{- end -}}
 
 {{/*
-The kubectl command for a change that Helm 3 would lose in silence. When it adopts an object it removes
-nothing, and in a custom resource it changes nothing. Takes what mc.customResource does.
+The kubectl command for a change that client-side apply would lose in silence. When that adopts an object it
+removes nothing, and in a custom resource it changes nothing. Takes what mc.customResource does.
 */}}
 {{- define "mc.lostChange" -}}
 {{- $release := .root.Release -}}
 {{- $live := lookup .apiVersion .kind (.namespace | default "") .name -}}
-{{- if and $live (hasPrefix "v3." .root.Capabilities.HelmVersion.Version) -}}
+{{- if and (include "mc.isOwn" (list .root $live)) (include "mc.isClientSide" (list .root (.leftOutBy | default $live))) -}}
 {{- $revision := dig "metadata" "annotations" "v1.mc-operators/revision" "0" $live -}}
 {{- $stored := lookup "v1" "Secret" $release.Namespace (printf "sh.helm.release.v1.%s.v%s" $release.Name $revision) -}}
 {{- /* A reinstall counts its revisions afresh, so the one that made the object is older than it. */ -}}
 {{- $isLast := and (eq "deployed" (dig "metadata" "labels" "status" "" $stored)) (le $stored.metadata.creationTimestamp $live.metadata.creationTimestamp) -}}
-{{- $adopts := or $release.IsInstall $isLast -}}
+{{- $adopts := or $release.IsInstall $isLast .leftOutBy -}}
 {{- $patch := list -}}
 {{- range $field, $value := .spec -}}
 {{- if not (deepEqual (get ($live.spec | default dict) $field) $value) -}}
@@ -77,6 +77,27 @@ nothing, and in a custom resource it changes nothing. Takes what mc.customResour
 kubectl -n {{ .namespace | default $release.Namespace }} patch {{ .crd }} {{ .name }} --type=json --patch='{{ toJson $patch }}'
 {{- end -}}
 {{- end -}}
+{{- end -}}
+
+{{/* Whether a live object is this release's. Helm refuses any other. Takes a list: root, the object. */}}
+{{- define "mc.isOwn" -}}
+{{- $release := (first .).Release -}}
+{{- $marks := dig "metadata" "annotations" dict (last .) -}}
+{{- if and (eq (get $marks "meta.helm.sh/release-name") $release.Name)
+  (eq (get $marks "meta.helm.sh/release-namespace") $release.Namespace) }}true{{ end -}}
+{{- end -}}
+
+{{/*
+Helm 3 applies client-side, and an upgrade by Helm 4 does as the last revision did. Takes a list: root, and an
+object that the last revision has made.
+*/}}
+{{- define "mc.isClientSide" -}}
+{{- $wasApplied := false -}}
+{{- range dig "metadata" "managedFields" list (last .) -}}
+{{- $wasApplied = or $wasApplied (and (eq .operation "Apply") (not .subresource)) -}}
+{{- end -}}
+{{- if or (hasPrefix "v3." (first .).Capabilities.HelmVersion.Version)
+  (and (first .).Release.IsUpgrade (not $wasApplied)) }}true{{ end -}}
 {{- end -}}
 
 {{- define "mc.hasCRD" -}}

@@ -5,7 +5,8 @@ use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::CLUSTER_SET;
 use mc_e2e::programs::Program;
 use mc_e2e::{
-    Bed, Cluster, ClusterOptions, Kind, chart, crds_of, eventually, helm_template, kinds, run,
+    Bed, Cluster, ClusterOptions, Kind, Release, chart, crds_of, eventually, helm_template, kinds,
+    run,
 };
 use serde_json::{Value, json};
 
@@ -25,6 +26,7 @@ pub(crate) fn all() -> Vec<Trial> {
         missing_crds_are_made_and_nothing_changes_them_later,
         crds_that_kubectl_has_made_are_left_alone,
         the_first_upgrade_loses_no_change,
+        a_client_side_upgrade_after_an_outage_loses_no_change,
         a_join_that_has_failed_can_be_repeated,
         a_template_has_the_crds_and_no_hook,
     ]
@@ -96,6 +98,13 @@ async fn crds_that_kubectl_has_made_are_left_alone(bed: &Bed) -> Result<()> {
     Ok(())
 }
 
+/// The flag, if any is needed, with which Helm applies client-side. Later upgrades keep to that.
+async fn client_side(cluster: &Cluster) -> Result<Option<&'static str>> {
+    let version =
+        run(cluster.tool(Program::Helm)?.args(["version", "--short"])).await?.success()?;
+    Ok((!version.starts_with("v3.")).then_some("--server-side=false"))
+}
+
 /// Runs the kubectl commands that a chart's `refusal` gives.
 pub(crate) async fn follow_advice(cluster: &Cluster, refusal: anyhow::Error) -> Result<()> {
     let advice = format!("{refusal:#}").replace('\'', "");
@@ -108,18 +117,41 @@ pub(crate) async fn follow_advice(cluster: &Cluster, refusal: anyhow::Error) -> 
 }
 
 async fn the_first_upgrade_loses_no_change(bed: &Bed) -> Result<()> {
-    let cluster = Cluster::start(bed, "east", ClusterOptions::default()).await?;
-    helm(&cluster, "install", CHARTS[0]).await?;
-    let corrected = ("cloudmap-mcs", "clusterId=east,clusterSetId=corrected");
-    // Helm 3 cannot do it alone.
-    if let Err(refusal) = helm(&cluster, "upgrade", corrected).await {
-        follow_advice(&cluster, refusal).await?;
-        helm(&cluster, "upgrade", corrected).await?;
+    for (name, is_client_side) in [("east", false), ("west", true)] {
+        let cluster = Cluster::start(bed, name, ClusterOptions::default()).await?;
+        let (operator, values) = CHARTS[0];
+        let flag = client_side(&cluster).await?;
+        let mut helm_args = vec!["--set", values];
+        helm_args.extend(flag.filter(|_| is_client_side));
+        Release { operator, namespace: operator, helm_args: &helm_args }.install(&cluster).await?;
+        let corrected = (operator, "clusterId=east,clusterSetId=corrected");
+        // A client-side apply cannot do it alone.
+        if let Err(refusal) = helm(&cluster, "upgrade", corrected).await {
+            assert!(is_client_side || flag.is_none(), "{refusal:#}");
+            follow_advice(&cluster, refusal).await?;
+            helm(&cluster, "upgrade", corrected).await?;
+        }
+        let id = async || cluster.get(kinds::CLUSTER_PROPERTY, "clusterset.k8s.io").await;
+        assert_eq!(id().await?["spec"]["value"], "corrected", "{name}");
+        helm(&cluster, "upgrade", CHARTS[0]).await?;
+        assert_eq!(id().await?["spec"]["value"], "set", "{name}");
     }
-    let id = async || cluster.get(kinds::CLUSTER_PROPERTY, "clusterset.k8s.io").await;
-    assert_eq!(id().await?["spec"]["value"], "corrected");
-    helm(&cluster, "upgrade", CHARTS[0]).await?;
-    assert_eq!(id().await?["spec"]["value"], "set");
+    Ok(())
+}
+
+async fn a_client_side_upgrade_after_an_outage_loses_no_change(bed: &Bed) -> Result<()> {
+    let cluster = Cluster::start(bed, "east", ClusterOptions::default()).await?;
+    let ((operator, values), key) = (CHARTS[2], "antrea-mc-member/set");
+    helm(&cluster, "install", CHARTS[2]).await?;
+    let mut switch = cluster.tool(Program::Helm)?;
+    switch.args(["upgrade", operator, "--namespace", operator]).args(client_side(&cluster).await?);
+    run(switch.arg(chart(operator))).await?.success()?;
+    let down = json!({"type": "Ready", "status": "False"});
+    cluster.patch_status(CLUSTER_SET, key, json!({"conditions": [down]})).await?;
+    helm(&cluster, "upgrade", CHARTS[2]).await?;
+    let moved = "https://127.0.0.1:2";
+    helm(&cluster, "upgrade", (operator, &format!("{values},leader.server={moved}"))).await?;
+    assert_eq!(cluster.get(CLUSTER_SET, key).await?["spec"]["leaders"][0]["server"], moved);
     Ok(())
 }
 

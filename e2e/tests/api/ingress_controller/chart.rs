@@ -93,6 +93,9 @@ async fn an_uninstall_keeps_what_traffic_needs(bed: &Bed) -> Result<()> {
 
     let helm_args = &["--set=config.create=true,gateways.create=true,gateways.selector.app=edge"];
     let release = Release { operator: OPERATOR, namespace: SYSTEM, helm_args };
+    // Another release may not take them over, so it must not ask for them to be changed.
+    let refusal = format!("{:#}", release.install_as(&knative, "other").await.err().unwrap());
+    assert!(refusal.contains("invalid ownership metadata"), "{refusal}");
     // Helm 3 cannot do it alone.
     let mut refusals = 0;
     while let Err(refusal) = release.install(&knative).await {
