@@ -30,7 +30,7 @@ metadata:
   labels:
     {{- include "mc.labels" . | nindent 4 }}
   annotations:
-    helm.sh/hook: post-install,post-upgrade
+    helm.sh/hook: post-install,post-upgrade,post-rollback
     helm.sh/hook-weight: "1"
 data:
   v1.joined: {{ printf "%s/%s" .Values.clusterSet.name .Values.clusterSet.clusterID | quote }}

@@ -17,7 +17,7 @@ existing ones. As hooks they are no part of the release, so Helm never changes o
 
 {{/*
 A custom resource that outlives the release. Takes: root, crd (its name), apiVersion, kind, name, spec,
-and optionally namespace. If the last revision has left it out, leftOutBy is an object that that revision made.
+and optionally namespace. If the last revision left it out, leftOutBy is an object made by that revision.
 
 Helm cannot plan an object whose CRD is missing, so that one is a hook, which the next upgrade adopts.
 It comes last, since Helm does not wait for a hook's CRD to be served.

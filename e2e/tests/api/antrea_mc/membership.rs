@@ -48,10 +48,18 @@ async fn an_upgrade_of_a_member_does_not_wait_for_its_leader(bed: &Bed) -> Resul
     mark_rolled_out(&east, "kube-system/antrea-mc-member").await?;
     upgrade(&east, "--wait --timeout=20s").await?;
     assert_eq!(uid().await?, before);
+    let joined = "kube-system/antrea-mc-member-joined";
+    let record = async || anyhow::Ok(east.get(kinds::CONFIG_MAP, joined).await?["data"].take());
+    let during_outage = record().await?;
 
     upgrade(&east, "--set=leader.server=https://127.0.0.1:1").await?;
     east.await_field(CLUSTER_SET, SET, "/spec/leaders/0/server", "https://127.0.0.1:1").await?;
     assert_eq!(uid().await?, before);
+
+    // The next upgrade goes by this record to tell whether it must adopt the ClusterSet.
+    let rollback = ["rollback", "antrea-mc-member", "--namespace=kube-system"];
+    run(east.tool(Program::Helm)?.args(rollback)).await?.success()?;
+    assert_eq!(record().await?, during_outage);
     Ok(())
 }
 
