@@ -1,6 +1,7 @@
 //! Reaching the operator's cluster, and explaining why a call to it failed.
 
 use std::error::Error;
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
@@ -126,10 +127,19 @@ pub(crate) fn too_large(error: &kube::Error) -> Option<&TooLarge> {
 
 /// Whether the server closed the connection during a call. It may close an idle connection just as
 /// we reuse it, so a single drop is no sign of trouble.
-pub(crate) fn is_dropped(error: &kube::Error) -> bool {
-    causes(error).any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_incomplete_message))
+pub(crate) fn is_dropped(error: &(dyn Error + 'static)) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+
+    let is_cut =
+        |error: &io::Error| [BrokenPipe, ConnectionReset, UnexpectedEof].contains(&error.kind());
+    // A failure to connect has no error of hyper's among its causes.
+    causes(error).filter_map(|cause| cause.downcast_ref::<hyper::Error>()).any(|error| {
+        error.is_incomplete_message()
+            || error.is_canceled()
+            || causes(error).any(|cause| cause.downcast_ref().is_some_and(is_cut))
+    })
 }
 
-fn causes(error: &kube::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
-    std::iter::successors(Some(error as &dyn Error), |&error| error.source())
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use axum::http::Uri;
-use futures::TryFutureExt;
 use futures::future::BoxFuture;
 use kube::api::{ListParams, ObjectList};
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -198,9 +197,7 @@ impl Remote {
     ///
     /// If it does not answer in time.
     pub async fn probe(&self) -> anyhow::Result<()> {
-        // The first call may only find out that a restarted server has dropped the connection.
-        let ask = || self.client.apiserver_version();
-        let answer = connect::in_time(ask().or_else(|_| ask())).await;
+        let answer = connect::in_time(self.client.apiserver_version()).await;
         answer.map(drop).map_err(|error| anyhow!(connect::explain(&error)))
     }
 

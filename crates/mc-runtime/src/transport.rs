@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use axum::http::header::RETRY_AFTER;
-use axum::http::{Request, Response, Uri};
+use axum::http::{Method, Request, Response, Uri};
 use http_body_util::Either;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_timeout::TimeoutConnector;
@@ -15,14 +15,15 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use kube::client::ConfigExt;
+use kube::client::{Body, ConfigExt};
 use kube::{Client, Config};
 use secrecy::ExposeSecret;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tower::util::BoxCloneSyncService;
-use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt, service_fn};
 
+use crate::connect::is_dropped;
 use crate::responses::Bounds;
 
 /// A silent connection is probed after this long, and given up after twice as long.
@@ -55,8 +56,8 @@ pub(crate) struct HonoursRetryAfter;
 /// Boxed, so that the binary has the HTTP client once, and not again for proxies.
 type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
 
-/// Builds a client that retries no call: queues, watches and the elector retry at their own pace.
-/// With `bounds`, it refuses responses that are too large.
+/// Builds a client that repeats only a read whose connection was dropped: queues, watches and the
+/// elector retry the rest at their own pace. With `bounds`, it refuses responses that are too large.
 pub(crate) fn client(
     config: Config,
     bounds: Option<Bounds>,
@@ -105,8 +106,22 @@ pub(crate) fn client(
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
-        .service(send);
+        .service_fn(move |request| read_again_if_dropped(send.clone(), request));
     Ok(Client::new(service, config.default_namespace))
+}
+
+/// Only a new connection shows whether the server is really gone.
+async fn read_again_if_dropped<S>(send: S, request: Request<Body>) -> Result<S::Response, BoxError>
+where
+    S: Service<Request<Body>, Error = BoxError> + Clone,
+{
+    let (head, body) = request.into_parts();
+    let again =
+        (head.method == Method::GET).then(|| Request::from_parts(head.clone(), Body::empty()));
+    match (send.clone().oneshot(Request::from_parts(head, body)).await, again) {
+        (Err(error), Some(again)) if is_dropped(&*error) => send.oneshot(again).await,
+        (answer, _) => answer,
+    }
 }
 
 fn pool() -> Builder {
@@ -234,6 +249,28 @@ mod tests {
             .await;
         assert!(matches!(error, Err(kube::Error::Api(status)) if status.code == 429));
         assert!(began.elapsed() >= Duration::from_secs(1));
+    }
+
+    #[tokio::test]
+    async fn only_a_read_is_sent_again_after_a_dropped_connection_and_only_once() {
+        for (method, drops, is_answered) in
+            [("GET", 1, true), ("GET", 2, false), ("POST", 1, false)]
+        {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let client =
+                client(config(&format!("http://{}", listener.local_addr().unwrap()), None));
+            tokio::spawn(async move {
+                for _ in 0..drops {
+                    // Closing a socket with unread data resets it.
+                    listener.accept().await.unwrap().0.peek(&mut [0]).await.unwrap();
+                }
+                axum::serve(listener, axum::Router::new().fallback(async || "ok")).await
+            });
+            let request = Request::builder().method(method).uri("/").body(Vec::new()).unwrap();
+            let answer = client.unwrap().request_text(request).await;
+            assert_eq!(answer.is_ok(), is_answered, "{method} after {drops}");
+            assert!(answer.err().is_none_or(|error| is_dropped(&error)));
+        }
     }
 
     #[test]

@@ -42,13 +42,25 @@ async fn a_tenant_has_one_connection_whose_loss_is_no_outage(bed: &Bed) -> Resul
     await_rest(&operator).await?;
     assert_eq!(operator.connections_to(port)?, 1);
 
+    blue.signal_api_server(Signal::STOP)?;
+    until_eq("a call to be in flight", true, async || has_unread_data(port)).await?;
     operator.signal(Signal::STOP)?;
     blue.restart_api_server(async { Ok(()) }).await?;
     operator.signal(Signal::CONT)?;
     await_sync(&super_cluster, &blue, "blue", "after").await?;
     until_eq("one connection", 1, async || operator.connections_to(port)).await?;
     assert_eq!(operator.logged("is not synced"), [""; 0]);
+    let events = super_cluster.list(kinds::EVENT, "default", "").await?;
+    assert!(events.iter().all(|event| event["reason"] != "ClusterUnHealth"), "{events:#?}");
     Ok(())
+}
+
+/// Whether the server on `port` has received data that it has not read.
+fn has_unread_data(port: u16) -> Result<bool> {
+    Ok(std::fs::read_to_string("/proc/net/tcp")?.lines().any(|line| {
+        matches!(Vec::from_iter(line.split_whitespace())[..], [_, local, _, "01", queues, ..]
+            if local.ends_with(&format!(":{port:04X}")) && !queues.ends_with(":00000000"))
+    }))
 }
 
 async fn a_tenant_follows_its_phase_and_its_kubeconfig_and_is_cleaned_up(bed: &Bed) -> Result<()> {
