@@ -8,8 +8,8 @@ WORKDIR /source
 COPY . .
 # Naming the target keeps the flag from build scripts and macros, which cannot be static.
 RUN target="$(uname -m)-unknown-linux-gnu" \
-    && RUSTFLAGS=-Ctarget-feature=+crt-static cargo build --release --locked \
-        --target "$target" --package "${OPERATOR:?pass --build-arg OPERATOR=NAME}" \
+    && RUSTFLAGS="-Ctarget-feature=+crt-static -Clink-arg=-Wl,-z,pack-relative-relocs" \
+        cargo build --release --locked --target "$target" --package "${OPERATOR:?pass --build-arg OPERATOR=NAME}" \
     && install -D "target/$target/release/$OPERATOR" /programs/operator \
     && if [ "$OPERATOR" = vc-syncer ]; then cp "target/$target/release/vn-agent" /programs/; fi
 

@@ -117,6 +117,11 @@ pub(crate) fn build_release(workspace: &Workspace, operator: &str) -> Result<()>
     paths.extend(sources.unwrap_or_default().into_iter().map(|folder| (folder, "crates")));
 
     let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
+    // Packed, the relocations take half a MiB less of each process. glibc reads them from 2.36.
+    let glibc = cmd!(shell, "getconf GNU_LIBC_VERSION").read()?;
+    if glibc.split('.').nth(1).and_then(|minor| minor.parse().ok()) >= Some(36) {
+        flags.push("-Clink-arg=-Wl,-z,pack-relative-relocs".to_owned());
+    }
     flags.extend(
         paths.iter().map(|(from, to)| format!("--remap-path-prefix={}=/{to}", from.display())),
     );

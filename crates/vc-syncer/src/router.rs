@@ -82,6 +82,12 @@ impl Router {
     /// reconcile compares, and writes only what differs.
     pub(crate) fn enqueue_all(&self, caches: Caches<'_>) {
         let tenant = caches.tenant;
+        // After a restart, the pods that were created meanwhile must not wait for all that run.
+        for pod in caches.names(Side::Tenant, &POD, None) {
+            if !caches.has(Side::Super, &POD, &tenant.config.copy_key(&POD, &pod)) {
+                self.enqueue(tenant, &POD, pod);
+            }
+        }
         let own = caches.names(Side::Tenant, &NAMESPACE, None).into_iter().map(|key| key.name);
         let mut namespaces = caches.tenant_namespaces();
         namespaces.extend(own);

@@ -1,26 +1,26 @@
 //! Watched objects, shrunk to what a plan reads.
 
-mod changes;
 mod foreign;
 mod index;
+mod lines;
 mod object;
 mod pages;
 mod reflector;
 mod relist;
-mod requests;
 mod restored;
 mod source;
 mod store;
 #[cfg(test)]
 mod tests;
 mod tracker;
+mod watcher;
 
 use std::sync::Arc;
 
+use self::watcher::{Event, Start};
 use futures::future::BoxFuture;
 use kube::Client;
 use kube::api::{GetParams, ListParams, ObjectList, PostParams};
-use kube::runtime::watcher::Event;
 use mc_core::ObjectKey;
 use parking_lot::{Mutex, RwLock};
 use prometheus::IntGauge;
@@ -30,7 +30,7 @@ pub use self::foreign::ForeignKeys;
 pub use self::index::{IndexKey, NameOr};
 pub(crate) use self::object::RawObject;
 pub use self::object::{Cached, Meta, ObjectVersion, Presence, Projection};
-use self::reflector::{Reflector, Start};
+use self::reflector::Reflector;
 pub(crate) use self::relist::Relist;
 pub use self::source::Watch;
 pub(crate) use self::source::{Source, SyncStatus, Verify};
@@ -184,12 +184,12 @@ impl<P: Projection> Cache<P> {
     ///
     /// As for `fetch`.
     pub async fn fetch_in(&self, namespace: &str) -> Result<Vec<Cached<P>>, CacheError> {
-        let (client, served) = (pages::client(self.client().clone()), self.served().await?);
-        let (mut params, mut all) = (ListParams::default().limit(pages::MOST_OBJECTS), Vec::new());
+        let requests = self.served().await?.requests(namespace);
+        let mut pager = pages::Pager::new(pages::MOST_OBJECTS);
+        let (mut params, mut all) = (ListParams::default(), Vec::new());
         loop {
-            let request =
-                served.requests(namespace).list(&params).map_err(kube::Error::BuildRequest)?;
-            let page: ObjectList<RawObject> = in_time(client.request(request)).await?;
+            let request = |limit| requests.list(&params.clone().limit(limit));
+            let page: ObjectList<RawObject> = in_time(pager.fetch(self.client(), request)).await?;
             for object in page.items {
                 all.push(self.project(object)?);
             }

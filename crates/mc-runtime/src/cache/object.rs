@@ -1,13 +1,10 @@
 //! Objects as they arrive, and the projections that a cache keeps of them.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
-use kube::Resource;
-use kube::core::{ApiResource, DynamicResourceScope};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use mc_core::ObjectKey;
 use serde::de::{DeserializeOwned, Error, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -146,8 +143,6 @@ pub(crate) struct RawObject {
     pub meta: Meta,
     /// A JSON object of all the other fields.
     body: String,
-    /// Just the resource version, from which kube's watcher resumes.
-    bookmark: ObjectMeta,
 }
 
 impl RawObject {
@@ -197,37 +192,6 @@ impl<'de> Visitor<'de> for Splitter {
         }
         body.push("}");
         let meta = meta.ok_or_else(|| A::Error::missing_field("metadata"))?;
-        let resource_version = Some(meta.resource_version.clone());
-        let bookmark = ObjectMeta { resource_version, ..ObjectMeta::default() };
-        Ok(RawObject { meta, body: body.concat(), bookmark })
-    }
-}
-
-impl Resource for RawObject {
-    type DynamicType = ApiResource;
-    type Scope = DynamicResourceScope;
-
-    fn kind(resource: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&resource.kind)
-    }
-
-    fn group(resource: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&resource.group)
-    }
-
-    fn version(resource: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&resource.version)
-    }
-
-    fn plural(resource: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&resource.plural)
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.bookmark
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.bookmark
+        Ok(RawObject { meta, body: body.concat() })
     }
 }

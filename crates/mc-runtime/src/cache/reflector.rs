@@ -5,35 +5,25 @@ use std::time::Duration;
 
 use axum::http::Request;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryStreamExt};
-use kube::Api;
-use kube::runtime::watcher::{self, Event};
+use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::changes::changes;
 use super::source::Source;
-use super::{CacheError, RawObject, SyncStatus, requests};
+use super::watcher::{Event, Events, RESTORED, Start, watcher};
+use super::{CacheError, SyncStatus};
 use crate::backoff::Backoff;
 use crate::connect::{explain, in_time, is_denied, too_large};
 use crate::health::Health;
-use crate::kind::Served;
 use crate::metrics;
 use crate::problems::Problems;
 
 const RETRY: Backoff =
     Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(8) };
 
-/// A page is held whole while it is decoded, so small pages keep the peak memory low.
-const PAGE_SIZE: u32 = 100;
-
-/// etcd counts all remaining objects for each page, so small objects come in larger pages.
-const METADATA_PAGE_SIZE: u32 = 500;
-
 /// kube puts no deadline on a list.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(65);
 
-/// kube does not say when it has reopened a watch, so a watch that has not failed for this long is
+/// A reopened watch may have no event for a long time, so one that has not failed for this long is
 /// assumed to work.
 const QUIET: Duration = Duration::from_secs(2);
 
@@ -44,14 +34,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(5);
 /// though the server is not ready.
 const MAX_UNREADY_RETRIES: u32 = 12;
 
-/// How a watch begins.
-pub(super) enum Start {
-    WithList,
-    /// Without a list; see [`changes`].
-    Now,
-}
-
-type OnEvent = Box<dyn Fn(Event<RawObject>) + Send + Sync>;
+type OnEvent = Box<dyn Fn(Event) + Send + Sync>;
 
 pub(super) struct Reflector {
     source: Arc<Source>,
@@ -117,7 +100,10 @@ impl Reflector {
         loop {
             source.watch.kind.forget_discovery();
             match source.watch.kind.served(&source.client).await {
-                Ok(Some(served)) => self.watch(self.events(&served)).await,
+                Ok(Some(served)) => {
+                    let requests = served.requests(&source.watch.namespace);
+                    self.watch(watcher(Arc::clone(&source), requests, self.start)).await;
+                }
                 Ok(None) if source.watch.optional => self.treat_as_empty().await,
                 Ok(None) => self.fail(&source.missing_crd().to_string(), true).await,
                 Err(error) => {
@@ -128,25 +114,8 @@ impl Reflector {
         }
     }
 
-    fn events(&self, served: &Served) -> BoxStream<'static, kube::Result<Event<RawObject>>> {
-        let watch = &self.source.watch;
-        let client = requests::client(self.source.client.clone(), watch);
-        if matches!(self.start, Start::Now) {
-            return changes(client, served.requests(&watch.namespace)).boxed();
-        }
-        let page_size = if watch.metadata_only { METADATA_PAGE_SIZE } else { PAGE_SIZE };
-        let api = match watch.namespace.as_str() {
-            "" => Api::all_with(client, &served.resource),
-            namespace => Api::namespaced_with(client, namespace, &served.resource),
-        };
-        let mut config = watcher::Config::default().page_size(page_size);
-        config.label_selector.clone_from(&watch.labels);
-        config.field_selector.clone_from(&watch.fields);
-        watcher::watcher(api, config).map_err(cause).boxed()
-    }
-
     /// Consumes `events`. Returns when the watch should restart from discovery.
-    async fn watch(&mut self, mut events: BoxStream<'static, kube::Result<Event<RawObject>>>) {
+    async fn watch(&mut self, mut events: Events) {
         let mut listing = true;
         loop {
             let event =
@@ -170,8 +139,7 @@ impl Reflector {
                     }
                 }
                 Err(error) => match error {
-                    // A lost version is routine, so relist at once unless it keeps happening. kube
-                    // itself relists only if a watch event says that the version is too old.
+                    // A lost version is routine, so relist at once unless it keeps happening.
                     error if is_version_lost(&error) => {
                         let before = self.lost_at.replace(Instant::now());
                         if before.is_some_and(|at| at.elapsed() < RETRY.longest) {
@@ -280,25 +248,15 @@ impl Drop for Reflector {
     }
 }
 
-/// Whether our resource version is too old, or may predate a restore; see [`requests`].
+/// Whether our resource version is too old, or may predate a restore; see [`watcher()`].
 fn is_version_lost(error: &kube::Error) -> bool {
     may_be_restored(error) || matches!(error, kube::Error::Api(status) if status.code == 410)
 }
 
 fn may_be_restored(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status)
-        if status.reason == requests::RESTORED
+        if status.reason == RESTORED
             || status.message.contains("Too large resource version"))
-}
-
-fn cause(error: watcher::Error) -> kube::Error {
-    match error {
-        watcher::Error::InitialListFailed(error)
-        | watcher::Error::WatchStartFailed(error)
-        | watcher::Error::WatchFailed(error) => error,
-        watcher::Error::WatchError(status) => kube::Error::Api(status),
-        other @ watcher::Error::NoResourceVersion => kube::Error::Service(other.into()),
-    }
 }
 
 #[cfg(test)]

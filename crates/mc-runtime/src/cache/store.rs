@@ -8,7 +8,7 @@ use std::mem::discriminant;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use kube::runtime::watcher::Event;
+use super::watcher::Event;
 use mc_core::ObjectKey;
 
 use super::object::RawObject;
@@ -165,7 +165,7 @@ impl<P: Projection> Store<P> {
     }
 
     /// A relist replaces objects one by one, so there is never a second copy of the cache.
-    pub(super) fn on_event(&mut self, event: Event<RawObject>) -> Vec<P::Index> {
+    pub(super) fn on_event(&mut self, event: Event) -> Vec<P::Index> {
         if let Event::Apply(object) | Event::Delete(object) = &event {
             self.watched = object.version();
             for seen in self.loads.values_mut() {

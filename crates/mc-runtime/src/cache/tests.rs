@@ -1,4 +1,4 @@
-use kube::runtime::watcher::Event;
+use super::watcher::Event;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -230,7 +230,7 @@ fn a_key_tracked_during_a_list_is_not_completed_by_it() {
 #[tokio::test]
 async fn a_live_list_takes_in_every_page() {
     let serve = |request: axum::http::Request<kube::client::Body>| async move {
-        let is_first = pages::parameter(request.uri(), "continue").is_none();
+        let is_first = !request.uri().to_string().contains("continue=");
         let (size, next) = if is_first { (1, "more") } else { (2, "") };
         let page =
             json!({"metadata": {"continue": next}, "items": [{"metadata": {}, "size": size}]});

@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
 
+use super::watcher::{Event, Start};
 use futures::future::BoxFuture;
 use kube::Client;
-use kube::runtime::watcher::Event;
 use mc_core::ObjectKey;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::reflector::{Reflector, Start};
+use super::reflector::Reflector;
 use super::source::Source;
 use super::{CacheError, Cached, Projection, RawObject, Watch};
 use crate::health::Health;
@@ -129,13 +129,13 @@ impl<P: Projection, K: Clone + Eq + Hash + Send + Sync + 'static> Tracker<P, K> 
         Reflector::start(self.source(), Start::Now, on_event, health, problems)
     }
 
-    fn on_event(&self, event: &Event<RawObject>) {
+    fn on_event(&self, event: &Event) {
         let mut state = self.0.state.lock();
         let outdate = |entry: &mut Entry<P, K>| {
             entry.found = Arc::default();
             entry.readers.iter().for_each(&self.0.enqueue);
         };
-        let Event::Apply(object) = event else {
+        let (Event::Apply(object) | Event::Delete(object)) = event else {
             return state.entries.values_mut().for_each(outdate);
         };
         let keys = match self.0.label {

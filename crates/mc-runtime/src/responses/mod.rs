@@ -31,9 +31,6 @@ const LARGE: usize = 1 << 20;
 /// How many large ones are read from one cluster at a time. The others wait in their sockets.
 const LARGE_AT_A_TIME: usize = 2;
 
-/// kube's buffer for a watch never shrinks, so the watch is reopened after an event of this size.
-const REOPEN_AFTER: usize = 8 << 20;
-
 /// Errors are kept and logged, so an error's body over this size loses its details.
 const LONG_ERROR: usize = 64 << 10;
 
@@ -125,15 +122,11 @@ impl Reader {
     where
         B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
-        let next = async |open: Option<(Self, B, Bytes)>| {
-            let Some((mut reader, mut body, mut unread)) = open else { return Ok(None) };
-            let Some(line) = reader.next_line(&mut body, &mut unread).await? else {
-                return Ok(None);
-            };
-            let open = (line.len() < REOPEN_AFTER).then_some((reader, body, unread));
-            Ok::<_, BoxError>(Some((Frame::data(line), open)))
+        let next = async |(mut reader, mut body, mut unread): (Self, B, Bytes)| {
+            let line = reader.next_line(&mut body, &mut unread).await?;
+            Ok::<_, BoxError>(line.map(|line| (Frame::data(line), (reader, body, unread))))
         };
-        StreamBody::new(stream::try_unfold(Some((self, body, Bytes::new())), next)).boxed_unsync()
+        StreamBody::new(stream::try_unfold((self, body, Bytes::new()), next)).boxed_unsync()
     }
 
     /// `unread` is what the last frame of `body` had after the previous line.

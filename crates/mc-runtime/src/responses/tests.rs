@@ -71,7 +71,6 @@ async fn a_watch_is_bounded_by_the_line_and_ends_after_a_huge_one() {
     }
     let line = |length| " ".repeat(length) + "\n";
     assert_eq!(frames((WATCH, 200), &line(2 * LARGE).repeat(15), CHUNK).await.unwrap().len(), 15);
-    assert_eq!(frames((WATCH, 200), &line(REOPEN_AFTER).repeat(2), CHUNK).await.unwrap().len(), 1);
 }
 
 #[tokio::test]

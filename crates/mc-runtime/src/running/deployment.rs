@@ -8,9 +8,10 @@ use std::sync::OnceLock;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command, FromArgMatches};
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{ConfigMap, PodSpec};
-use kube::api::ListParams;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
+use serde_json::Value;
 
 use super::{CommandLine, Parse, flag, given, inherited, settings};
 use crate::Flags;
@@ -49,7 +50,8 @@ pub(super) fn flags<Cli: CommandLine>(
 struct Installed {
     key: String,
     namespace: String,
-    pod: PodSpec,
+    /// Its pod's spec. The decoder of a typed one would be 300 KB of every binary.
+    pod: Value,
     matches: ArgMatches,
 }
 
@@ -73,10 +75,11 @@ async fn list(
     name: &str,
     namespace: Option<String>,
     own: &ArgMatches,
-) -> Option<Vec<Deployment>> {
-    let deployments: Api<Deployment> = match namespace.filter(|named| !named.is_empty()) {
-        Some(namespace) => Api::namespaced(client.clone(), &namespace),
-        None => Api::all(client.clone()),
+) -> Option<Vec<DynamicObject>> {
+    let kind = ApiResource::erase::<Deployment>(&());
+    let deployments = match namespace.filter(|named| !named.is_empty()) {
+        Some(namespace) => Api::namespaced_with(client.clone(), &namespace, &kind),
+        None => Api::all_with(client.clone(), &kind),
     };
     let labels = format!("app.kubernetes.io/name={name},app.kubernetes.io/part-of=mc-operators");
     let listed = in_time(deployments.list(&ListParams::default().labels(&labels))).await;
@@ -107,13 +110,12 @@ fn choose(mut all: Vec<Installed>, command: &Command, own: &ArgMatches) -> Optio
 }
 
 impl Installed {
-    fn read(name: &str, deployment: Deployment, parse: Parse<'_>) -> Option<Self> {
+    fn read(name: &str, deployment: DynamicObject, parse: Parse<'_>) -> Option<Self> {
         let namespace = deployment.namespace().unwrap_or_default();
         let key = format!("{namespace}/{}", deployment.name_any());
-        let pod = deployment.spec.and_then(|spec| spec.template.spec).unwrap_or_default();
-        let line = pod.containers.first().and_then(|it| it.args.clone()).unwrap_or_default();
-        let Some(matches) = parse([name.into()].into_iter().chain(line).map(Into::into).collect())
-        else {
+        let pod = deployment.data["spec"]["template"]["spec"].clone();
+        let line = items(&pod["containers"][0]["args"]).filter_map(Value::as_str);
+        let Some(matches) = parse([name].into_iter().chain(line).map(Into::into).collect()) else {
             note_defaults(&format!("the Deployment {key} has flags that this release lacks"));
             return None;
         };
@@ -170,27 +172,31 @@ fn is_local(arg: &Arg) -> bool {
 /// The flags that the pod's variables and its namespace stand for.
 fn variables<'a, Cli: CommandLine>(
     command: &'a Command,
-    pod: &PodSpec,
+    pod: &Value,
     namespace: &str,
 ) -> Vec<(&'a Arg, String)> {
-    let all = pod.containers.first().and_then(|container| container.env.as_deref());
     let value_of = |arg: &'a Arg| {
         if arg.get_id() == "namespace" {
             return Some((arg, namespace.to_owned()));
         }
         let named = Cli::VARIABLES.iter().find(|(_, flag)| arg.get_long() == Some(flag));
         let name = named.map(|(name, _)| *name).or(arg.get_env().and_then(|name| name.to_str()))?;
-        Some((arg, all?.iter().rfind(|variable| variable.name == name)?.value.clone()?))
+        let variable = items(&pod["containers"][0]["env"]).rfind(|it| it["name"] == name)?;
+        Some((arg, variable["value"].as_str()?.to_owned()))
     };
     settings(command).filter_map(value_of).collect()
 }
 
 /// The text at `path`, if the pod mounts its folder from a ConfigMap.
-async fn read_file(client: &Client, namespace: &str, pod: &PodSpec, path: &Path) -> Option<String> {
-    let mut mounts = pod.containers.first()?.volume_mounts.iter().flatten();
-    let mount = mounts.find(|mount| path.parent() == Some(mount.mount_path.as_ref()))?;
-    let volume = pod.volumes.iter().flatten().find(|volume| volume.name == mount.name)?;
+async fn read_file(client: &Client, namespace: &str, pod: &Value, path: &Path) -> Option<String> {
+    let mount = items(&pod["containers"][0]["volumeMounts"])
+        .find(|mount| path.parent() == mount["mountPath"].as_str().map(Path::new))?;
+    let volume = items(&pod["volumes"]).find(|volume| volume["name"] == mount["name"])?;
     let maps: Api<ConfigMap> = Api::namespaced(client.clone(), namespace);
-    let map = in_time(maps.get(&volume.config_map.as_ref()?.name)).await.ok()?;
+    let map = in_time(maps.get(volume["configMap"]["name"].as_str()?)).await.ok()?;
     map.data?.remove(path.file_name()?.to_str()?)
+}
+
+fn items(list: &Value) -> impl DoubleEndedIterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }

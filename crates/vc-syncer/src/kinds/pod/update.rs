@@ -40,7 +40,13 @@ pub(super) fn plan(
     let sent_down = if original.is_terminating() || copy.is_terminating() {
         termination::propagate(input, plan, &original, &copy)
     } else {
-        send_down(input, plan, (&original, &mut copy), is_spec_synced, &mut reports)
+        send_down(
+            input,
+            plan,
+            (&original, &mut copy),
+            is_spec_synced.then_some(desired),
+            &mut reports,
+        )
     };
     plan.end_sequence(sent_down)?;
     plan.report(reports);
@@ -110,19 +116,25 @@ fn bind(input: &Input<'_>, plan: &mut Plan, original: &Object, node: &str) {
 }
 
 /// Each of its three parts is a sequence, so that one which is rejected holds up no other.
+/// `updated` is the copy after [`pod::update`], if that has left its spec as it is.
 fn send_down(
     input: &Input<'_>,
     plan: &mut Plan,
     (original, copy): (&Object, &mut Object),
-    is_spec_synced: bool,
+    updated: Option<Value>,
     reports: &mut Vec<Warning>,
 ) -> Result<()> {
-    // A merge patch replaces a whole list, and the cache has only part of each container.
-    if !is_spec_synced {
-        *copy = input.in_full(Side::Super, copy)?.clone();
-    }
-    let mut desired = copy.draft();
-    pod::update(input.conversion(), original, &mut desired);
+    let is_spec_synced = updated.is_some();
+    let mut desired = match updated {
+        Some(updated) => updated,
+        // A merge patch replaces a whole list, and the cache has only part of each container.
+        None => {
+            *copy = input.in_full(Side::Super, copy)?.clone();
+            let mut desired = copy.draft();
+            pod::update(input.conversion(), original, &mut desired);
+            desired
+        }
+    };
     reports.extend(metadata::apply(input, original, copy, &mut desired)?);
     if original.has("spec.readinessGates") {
         desired.copy_from(copy, "status");
