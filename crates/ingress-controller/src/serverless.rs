@@ -15,8 +15,8 @@ use serde_json::value::RawValue;
 
 use crate::api::{self, KNATIVE_VERSION};
 use crate::children::{
-    CachedRoute, Child, ChildKind, ChildReconciler, NotOwned, Owner, Pauses, RoutesPlan, confirm,
-    deletes, owned_by,
+    CachedRoute, Child, ChildKind, ChildReconciler, NotOwned, Pauses, RoutesPlan, confirm, deletes,
+    owned_by, owner_in,
 };
 use crate::config::{ClusterSettings, LiveConfig};
 use crate::twins::Twins;
@@ -85,7 +85,7 @@ pub(crate) fn set_up(
     for children in [&controller.rules.cache, &virtual_services.cache] {
         let queue = queue.clone();
         children.on_change(move |index| {
-            if let Some(Owner { key, .. }) = index.as_key().filter(|owner| owner.kind == KIND) {
+            if let Some(key) = owner_in(index, KIND) {
                 queue.enqueue(key.clone());
             }
         });

@@ -46,7 +46,7 @@ pub(crate) async fn print(
         Report { version: FORMAT_VERSION, problems: config.mistakes()?, ingresses: Vec::new() };
     report.problems.extend(twins.problem()?);
     for key in ingresses.keys() {
-        report.ingresses.extend(ingresses.of(&key).get(&key)?.as_deref().map(row));
+        report.ingresses.extend(ingresses.of(&key).named(&key)?.as_deref().map(row));
     }
     format.print(report, table)
 }

@@ -1,7 +1,8 @@
 //! The cached form of children. It is mostly a digest, since a VirtualService is large and is only
 //! compared.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use std::collections::BTreeSet;
+
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
 use mc_runtime::cache::{Meta, NameOr, Projection};
@@ -10,8 +11,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::Child;
 use super::content::Content;
+use super::digests::{Digests, spec_digest};
 use crate::api::{
     CERTIFICATE_LABEL, CLASS, CLASS_ANNOTATION, KNATIVE_GROUP, MANAGERS, ORIGIN_NAME_LABEL,
     ORIGIN_NAMESPACE_LABEL, Strings, accessor_of,
@@ -23,22 +24,45 @@ use crate::referents::SecretBody;
 /// The object that controls a child.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Owner {
-    pub kind: String,
-    pub key: ObjectKey,
+    kind: String,
+    key: ObjectKey,
 }
 
-/// What the caches of Istio's objects are indexed by.
-pub(crate) type ChildIndex = NameOr<Owner>;
+/// What the caches of children are indexed by, besides names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum ChildKey {
+    Owner(Owner),
+    /// A host of a wildcard Gateway.
+    Host(String),
+}
+
+pub(crate) type ChildIndex = NameOr<ChildKey>;
+
+/// The `kind` of owner that `index` names, if it names one.
+pub(crate) fn owner_in<'a>(index: &'a ChildIndex, kind: &str) -> Option<&'a ObjectKey> {
+    match index.as_key()? {
+        ChildKey::Owner(owner) if owner.kind == kind => Some(&owner.key),
+        _ => None,
+    }
+}
+
+/// The Ingress or ClusterIngress that `index` names, if it names one.
+pub(crate) fn ingress_in(index: &ChildIndex) -> Option<&ObjectKey> {
+    owner_in(index, "Ingress").or_else(|| owner_in(index, "ClusterIngress"))
+}
 
 /// The index key of the children of the `kind` named `owner`.
 pub(crate) fn owned_by(kind: &str, owner: &ObjectKey) -> ChildIndex {
-    NameOr::Key(Owner { kind: kind.to_owned(), key: owner.clone() })
+    NameOr::Key(ChildKey::Owner(Owner { kind: kind.to_owned(), key: owner.clone() }))
 }
 
 /// The index key of an object's Knative owner. A restored child has lost its owner reference, so
 /// its label is used, but only if `has_name` confirms its name: people copy objects with their
 /// labels.
-fn knative_owner(meta: &Meta, has_name: impl Fn(&ObjectKey) -> bool) -> Option<ChildIndex> {
+pub(super) fn knative_owner(
+    meta: &Meta,
+    has_name: impl Fn(&ObjectKey) -> bool,
+) -> Option<ChildIndex> {
     let Some(owner) = meta.controller() else {
         return [&*meta.namespace, ""].into_iter().find_map(|namespace| {
             let accessor = accessor_of(&ObjectKey::new(namespace, ""));
@@ -56,10 +80,6 @@ fn restored_at(meta: &Meta) -> Option<Timestamp> {
     meta.creation_timestamp.as_ref().filter(|_| meta.is_restored(&MANAGERS)).map(|time| time.0)
 }
 
-pub(super) fn istio_digest(owner: Option<&OwnerReference>, spec: Option<Content>) -> u64 {
-    digest((owner.map(|owner| &owner.uid), spec))
-}
-
 /// Decodes any Istio object, so that somebody else's malformed one cannot block the sweep.
 #[derive(Deserialize)]
 pub(crate) struct IstioBody {
@@ -74,41 +94,28 @@ struct Fields<'a> {
     gateways: Option<&'a RawValue>,
     export_to: Option<IgnoredAny>,
     #[serde(borrow)]
+    hosts: Option<&'a RawValue>,
+    #[serde(borrow)]
     selector: Option<&'a RawValue>,
     #[serde(borrow)]
     servers: Option<&'a RawValue>,
 }
 
 impl IstioBody {
-    fn digest(&self, meta: &Meta) -> u64 {
-        istio_digest(meta.controller(), self.spec.as_deref().and_then(Content::of))
-    }
-
     fn fields(&self) -> Fields<'_> {
         leniently(self.spec.as_deref())
     }
 }
 
-fn leniently<'a, T: Deserialize<'a> + Default>(json: Option<&'a RawValue>) -> T {
+pub(super) fn leniently<'a, T: Deserialize<'a> + Default>(json: Option<&'a RawValue>) -> T {
     json.and_then(|json| T::deserialize(json).ok()).unwrap_or_default()
-}
-
-/// A digest for each label and annotation, sorted.
-fn key_digests(labels: &Strings, annotations: &Strings) -> Vec<u64> {
-    let labels = labels.iter().map(|label| digest(("label", label)));
-    let mut digests = Vec::from_iter(labels.chain(annotations.iter().map(digest)));
-    digests.sort_unstable();
-    digests
 }
 
 /// A VirtualService or a DestinationRule. Somebody else's is cached only if it uses a wildcard
 /// Gateway, and is then indexed by its own name.
 #[derive(Clone, PartialEq)]
 pub(crate) struct CachedRoute {
-    digest: u64,
-    /// The [`key_digests`] of all its labels and annotations, and of those that others wrote.
-    keys: Box<[u64]>,
-    foreign_keys: Box<[u64]>,
+    digests: Digests,
     /// Its `spec.gateways`, less the mesh.
     pub gateways: Vec<String>,
     pub has_export_to: bool,
@@ -127,15 +134,6 @@ impl CachedRoute {
         knative_owner(meta, has_name).filter(|_| is_our_class)
     }
 
-    /// Whether this matches `child`, ignoring the labels and annotations that others wrote.
-    pub(super) fn is(&self, child: &Child) -> bool {
-        let desired = key_digests(&child.labels, &child.annotations);
-        let has = |keys: &[u64], key| keys.binary_search(key).is_ok();
-        self.digest == child.digest()
-            && desired.iter().all(|key| has(&self.keys, key))
-            && self.keys.iter().all(|key| has(&desired, key) || has(&self.foreign_keys, key))
-    }
-
     /// The bare names of its wildcard Gateways. Istio takes `namespace/name`, `name` and a host.
     pub(crate) fn wildcard_gateways(&self) -> impl Iterator<Item = &str> {
         let names = self
@@ -143,6 +141,12 @@ impl CachedRoute {
             .iter()
             .filter_map(|gateway| gateway.rsplit('/').next()?.split('.').next());
         names.filter(|name| name.starts_with(names::WILDCARD_GATEWAY_PREFIX))
+    }
+}
+
+impl AsRef<Digests> for CachedRoute {
+    fn as_ref(&self) -> &Digests {
+        &self.digests
     }
 }
 
@@ -155,13 +159,11 @@ impl Projection for CachedRoute {
     }
 
     fn project(meta: Meta, body: IstioBody) -> anyhow::Result<Self> {
-        let (fields, foreign) = (body.fields(), meta.foreign_keys(&MANAGERS));
+        let fields = body.fields();
         let mut gateways: Vec<String> = leniently(fields.gateways);
         gateways.retain(|gateway| gateway != "mesh");
         Ok(Self {
-            digest: body.digest(&meta),
-            keys: key_digests(&meta.labels, &meta.annotations).into(),
-            foreign_keys: key_digests(&foreign.labels, &foreign.annotations).into(),
+            digests: Digests::of(&meta, body.spec.as_deref(), leniently(fields.hosts)),
             gateways,
             has_export_to: fields.export_to.is_some(),
             is_ours: Self::owner(&meta).is_some(),
@@ -174,10 +176,11 @@ impl Projection for CachedRoute {
 }
 
 /// A Gateway. All are cached, since any may be named in `config-istio` or use a Secret copy. It is
-/// indexed by its own name and by its owner.
+/// indexed by its own name and by its owner, and a wildcard Gateway by its hosts.
 #[derive(Clone, PartialEq)]
 pub(crate) struct CachedGateway {
     pub digest: u64,
+    pub created: Option<Timestamp>,
     pub is_wildcard: bool,
     pub restored_at: Option<Timestamp>,
     pub selector: Vec<(String, String)>,
@@ -210,6 +213,10 @@ pub(crate) struct ServerTls {
 }
 
 impl CachedGateway {
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = &String> {
+        self.servers.iter().flat_map(|server| &server.hosts)
+    }
+
     pub(crate) fn selector_in(spec: &Value) -> Vec<(String, String)> {
         Strings::deserialize(&spec["selector"]).into_iter().flatten().collect()
     }
@@ -233,12 +240,18 @@ impl Projection for CachedGateway {
         let is_of_a_secret =
             meta.controller().map_or(serves_a_copy, |owner| owner.kind == "Secret");
         Ok(Self {
-            digest: body.digest(&meta),
+            digest: spec_digest(meta.controller(), body.spec.as_deref().and_then(Content::of)),
+            created: meta.creation_timestamp.as_ref().map(|time| time.0),
             is_wildcard: is_of_a_secret && names::is_wildcard_gateway(&meta.name),
             restored_at: meta.controller().is_none().then(|| restored_at(&meta)).flatten(),
             selector: leniently::<Strings>(fields.selector).into_iter().collect(),
             servers,
         })
+    }
+
+    fn index_by_body(&self, index: &mut Vec<Self::Index>) {
+        let hosts = BTreeSet::from_iter(self.hosts().filter(|_| self.is_wildcard));
+        index.extend(hosts.into_iter().map(|host| NameOr::Key(ChildKey::Host(host.clone()))));
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod cached;
 mod content;
+mod digests;
 mod plan;
 mod reconciler;
 
@@ -10,9 +11,11 @@ use mc_core::ObjectKey;
 use serde_json::{Value, json};
 
 pub(crate) use self::cached::{
-    CachedGateway, CachedRoute, CachedSecretCopy, ChildIndex, Owner, Server, owned_by,
+    CachedGateway, CachedRoute, CachedSecretCopy, ChildIndex, ChildKey, Server, ingress_in,
+    owned_by, owner_in,
 };
 use self::content::Content;
+pub(crate) use self::digests::Digests;
 pub(crate) use self::plan::{NotOwned, RoutesPlan, Write, deletes};
 pub(crate) use self::reconciler::{ChildReconciler, Pauses, confirm};
 use crate::api::{ISTIO_VERSION, Strings};
@@ -71,10 +74,31 @@ impl Child {
         object
     }
 
-    /// The digest that the cached Istio object has when it matches this child.
+    /// The digest that the cached object has when it matches this child.
     pub(crate) fn digest(&self) -> u64 {
-        cached::istio_digest(self.owner.as_ref(), Content::of(&self.body["spec"]))
+        digests::spec_digest(self.owner.as_ref(), Content::of(&self.body["spec"]))
     }
+}
+
+/// The labels or annotations of an Ingress, less those by which a deployment tool knows its own
+/// objects. It would prune a child that has them.
+pub(crate) fn inheritable(keys: &Strings) -> Strings {
+    const OF_TOOLS: [&str; 11] = [
+        "kubectl.kubernetes.io/last-applied-configuration",
+        "applyset.kubernetes.io/",
+        "app.kubernetes.io/instance",
+        "app.kubernetes.io/managed-by",
+        "argocd.argoproj.io/",
+        "meta.helm.sh/",
+        "helm.sh/",
+        "helm.toolkit.fluxcd.io/",
+        "kustomize.toolkit.fluxcd.io/",
+        "kapp.k14s.io/",
+        "config.k8s.io/owning-inventory",
+    ];
+    let mut keys = keys.clone();
+    keys.retain(|key, _| !OF_TOOLS.iter().any(|mark| key.starts_with(mark)));
+    keys
 }
 
 /// `object` without its fields that are null or empty, which Go leaves out.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{CachedRoute, Child, ChildKind, Server, content};
+use super::{Child, ChildKind, Digests, Server, content};
 use crate::api::{MANAGERS, ORIGIN_NAME_LABEL, ORIGIN_NAMESPACE_LABEL, ROUTE_LABELS};
 
 /// The object that has a child's name.
@@ -34,19 +34,18 @@ pub(crate) struct Write {
     pub exists: bool,
 }
 
-/// The writes and deletes that leave an owner with just the desired VirtualServices or
-/// DestinationRules.
+/// The writes and deletes that leave an owner with just the desired children of one kind.
 pub(crate) struct RoutesPlan {
     pub writes: Vec<Write>,
     pub deletes: Vec<Change>,
 }
 
 impl RoutesPlan {
-    pub(crate) fn new(current: &[Arc<Cached<CachedRoute>>], desired: Vec<Child>) -> Self {
+    pub(crate) fn new<P: AsRef<Digests>>(current: &[Arc<Cached<P>>], desired: Vec<Child>) -> Self {
         let deletes = deletes(current, &desired);
         let write = |child: Child| {
             let cached = current.iter().find(|cached| cached.target.key == child.key);
-            let is_current = cached.is_some_and(|cached| cached.is(&child));
+            let is_current = cached.is_some_and(|cached| cached.value.as_ref().is(&child));
             (!is_current).then_some(Write { child, exists: cached.is_some() })
         };
         Self { writes: desired.into_iter().filter_map(write).collect(), deletes }

@@ -10,7 +10,6 @@ use mc_runtime::queue::Pending;
 use mc_runtime::writer::{Change, WriteError, Writer};
 use parking_lot::Mutex;
 
-use super::CachedRoute;
 use super::plan::{self, Live, RoutesPlan, Write};
 
 pub(crate) struct ChildReconciler<P: Projection> {
@@ -55,9 +54,7 @@ impl<P: Projection> ChildReconciler<P> {
     pub(crate) async fn delete(&self, deletes: Vec<Change>) -> anyhow::Result<()> {
         self.writer.apply_each(&self.cache, deletes).await
     }
-}
 
-impl ChildReconciler<CachedRoute> {
     /// Nothing is deleted until every write has gone through.
     pub(crate) async fn apply(&self, plan: RoutesPlan) -> anyhow::Result<()> {
         let mut pauses = Pauses::default();

@@ -19,6 +19,8 @@ struct State {
     by_object: HashMap<Object, HashSet<ObjectKey>>,
     /// Ingresses whose claims are unknown until their first reconcile.
     expected: HashSet<ObjectKey>,
+    /// Ingresses whose routes are written, and need nothing that they name and do not claim.
+    settled: HashSet<ObjectKey>,
 }
 
 impl Claims {
@@ -46,13 +48,30 @@ impl Claims {
         for object in &wanted {
             state.by_object.entry(object.clone()).or_default().insert(ingress.clone());
         }
+        if wanted != old {
+            state.settled.remove(ingress);
+        }
         let gave_up = old.iter().any(|object| !wanted.contains(object));
         state.by_ingress.insert(ingress.clone(), wanted);
         was_expected || gave_up
     }
 
+    /// Notes that the routes of `ingress` match its claims. Returns whether that is new.
+    pub(super) fn settle(&self, ingress: &ObjectKey) -> bool {
+        self.0.lock().settled.insert(ingress.clone())
+    }
+
+    pub(super) fn all_settled(&self) -> Vec<ObjectKey> {
+        self.0.lock().settled.iter().cloned().collect()
+    }
+
+    pub(super) fn is_settled(&self, ingress: &ObjectKey) -> bool {
+        self.0.lock().settled.contains(ingress)
+    }
+
     pub(super) fn withdraw(&self, ingress: &ObjectKey) {
         let mut state = self.0.lock();
+        state.settled.remove(ingress);
         state.expected.remove(ingress);
         state.take(ingress);
     }

@@ -2,6 +2,7 @@
 
 mod claims;
 mod defaults;
+mod hosts;
 mod leave;
 mod plan;
 mod serve;
@@ -27,11 +28,12 @@ use self::claims::Claims;
 use self::serve::Reads;
 use self::sweep::Restored;
 use self::turns::Turns;
+use self::watched::Use;
 pub(crate) use self::watched::{Ingresses, Stored};
 use crate::api::{self, ORIGIN_NAME_LABEL, accessor_of};
 use crate::children::{
-    CachedGateway, CachedRoute, CachedSecretCopy, ChildIndex, ChildKind, ChildReconciler, Owner,
-    owned_by,
+    CachedGateway, CachedRoute, CachedSecretCopy, ChildIndex, ChildKey, ChildKind, ChildReconciler,
+    ingress_in, owned_by,
 };
 use crate::config::LiveConfig;
 use crate::flags::Options;
@@ -116,13 +118,7 @@ fn subscribe(controller: &Arc<Controller>) {
         .on_change(move || this.ingresses.keys().iter().for_each(this.queue.enqueuer()));
 
     let this = Arc::clone(controller);
-    controller.ingresses.on_change(move |key| {
-        // An earlier leader may have made shared objects for it, so the sweep must wait.
-        if !this.claims.contains(key) {
-            this.claims.expect(key);
-        }
-        this.queue.enqueue(key.clone());
-    });
+    controller.ingresses.on_change(move |index| this.on_ingress_change(index));
 
     let on_child = |kind| {
         let this = Arc::clone(controller);
@@ -147,7 +143,7 @@ impl Controller {
     async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
         let ticket = self.turns.ticket(&key);
         self.twins.ensure_oldest()?;
-        let outcome = match self.ingresses.of(&key).get(&key) {
+        let outcome = match self.ingresses.of(&key).named(&key) {
             Ok(Some(stored)) if !stored.is_deleting => self.serve(stored, &ticket).await,
             Ok(stored) => self.leave(&key, stored.as_deref()).await,
             Err(error) => Err(error.into()),
@@ -160,17 +156,49 @@ impl Controller {
         outcome.map(|()| Action::AwaitChange)
     }
 
-    fn on_child_change(&self, kind: ChildKind, index: &ChildIndex) {
+    fn on_ingress_change(&self, index: &NameOr<Use>) {
         match index {
-            NameOr::Key(Owner { kind, key }) if kind == accessor_of(key).kind() => {
-                self.queue.enqueue(key.clone())
-            }
-            NameOr::Key(_) => return,
             NameOr::Name(key) => {
-                self.claims.claimants(kind, key).iter().for_each(self.queue.enqueuer())
+                // An earlier leader may have made shared objects for it, so the sweep must wait.
+                if !self.claims.contains(key) {
+                    self.claims.expect(key);
+                }
+                self.queue.enqueue(key.clone());
+            }
+            NameOr::Key(Use::Host(_)) => {
+                let users = self.ingresses.namespaced.list(index).unwrap_or_default();
+                users.iter().for_each(|user| self.queue.enqueue(user.target.key.clone()));
+            }
+            NameOr::Key(Use::Certificate(used)) => {
+                if !self.ingresses.have_certificate(&used.0, &used.1) {
+                    self.enqueue_overlapping(&used.0);
+                }
             }
         }
+    }
+
+    fn on_child_change(&self, kind: ChildKind, index: &ChildIndex) {
+        match (index, ingress_in(index)) {
+            (_, Some(ingress)) => self.queue.enqueue(ingress.clone()),
+            (NameOr::Name(key), _) => {
+                self.claims.claimants(kind, key).iter().for_each(self.queue.enqueuer())
+            }
+            (NameOr::Key(ChildKey::Host(host)), _) => return self.enqueue_overlapping(host),
+            (NameOr::Key(ChildKey::Owner(_)), _) => return,
+        }
         self.request_sweep();
+    }
+
+    /// Enqueues the Ingresses whose wildcard Gateways may now get `host`, or lose it.
+    fn enqueue_overlapping(&self, host: &str) {
+        let index = NameOr::Key(ChildKey::Host(host.to_owned()));
+        for gateway in self.gateways.cache.list(&index).unwrap_or_default() {
+            let users = self.claims.claimants(ChildKind::Gateway, &gateway.target.key);
+            users.iter().for_each(self.queue.enqueuer());
+        }
+        if host.starts_with('*') {
+            self.claims.all_settled().iter().for_each(self.queue.enqueuer());
+        }
     }
 
     fn keep_reading(&self, reader: &ObjectKey, reads: &Reads) {

@@ -1,5 +1,5 @@
-//! Plans the steps that bring an Ingress's children from their cached state to the desired one. No
-//! object is referred to before it exists, or deleted while something refers to it.
+//! Plans the steps that bring an Ingress's children from their cached state to the desired one. As
+//! a rule, no object is referred to before it exists, or deleted while something refers to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -88,6 +88,7 @@ pub(super) fn plan(current: &Current, children: Children, to_probe: &[GatewayRef
         steps.push(Step::ConfirmIngress);
     }
     steps.extend(children.copies.into_iter().filter_map(|copy| plan_copy(current, copy)));
+    let before_gateways = steps.len();
     for child in children.gateways {
         let cached = current.gateways.get(&child.key);
         if cached.is_none_or(|cached| cached.digest != child.digest()) {
@@ -95,7 +96,9 @@ pub(super) fn plan(current: &Current, children: Children, to_probe: &[GatewayRef
         }
     }
     if !(routes.writes.is_empty() && routes.deletes.is_empty()) {
-        steps.push(Step::WriteRoutes(routes));
+        // A Gateway that takes hosts from another must have its routes from the first moment.
+        let at = if children.overlapping.is_empty() { steps.len() } else { before_gateways };
+        steps.insert(at, Step::WriteRoutes(routes));
     }
     if !unwanted_gateways.is_empty() {
         steps.push(Step::DeleteGateways(unwanted_gateways));

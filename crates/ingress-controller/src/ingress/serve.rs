@@ -16,12 +16,15 @@ use super::plan::{self, Current, Plan, Step};
 use super::status::{self, Fault, Outcome};
 use super::turns::{LARGE, LARGE_SECRET, Ticket};
 use super::{Controller, Stored, children_of, defaults};
-use crate::api::{Invalid, accessor_of};
-use crate::children::{Child, ChildKind, NotOwned, Pauses, Write, confirm};
+use crate::api::{Invalid, Visibility, accessor_of};
+use crate::children::{Child, ChildKey, ChildKind, NotOwned, Pauses, Write, confirm};
 use crate::config::{Assumed, Config};
+use crate::names;
 use crate::probe::{ProbeInput, ProbeStatus};
 use crate::referents::SecretBody;
-use crate::translate::{Children, Copy, GatewayRef, References, Translation};
+use crate::translate::{
+    Children, Copy, GatewayRef, References, Translation, has_wildcard, secret_of,
+};
 
 /// The most bytes of an error that are reported. A rejection may quote the whole rejected object.
 const LONGEST_CAUSE: usize = 2048;
@@ -86,6 +89,7 @@ impl Reconciliation<'_> {
         let ingress = Stored::decode(&self.stored)?;
         let translation = Translation::new(&ingress, config);
         self.check_defaults(assumed, &translation)?;
+        self.controller.check_hosts(&translation)?;
 
         let references = self.references(&translation).await?;
         self.replace_collected_gateways(&translation, &references).await?;
@@ -105,7 +109,11 @@ impl Reconciliation<'_> {
         let to_probe =
             if stays_ready { Vec::new() } else { strictness.gateway_refs(&translation, &children) };
         let hash = take(&mut children.hash);
+        let overlaps = !children.overlapping.is_empty();
         self.execute(plan::plan(&current, children, &to_probe)).await?;
+        if overlaps && self.controller.claims.settle(&self.key) {
+            self.controller.request_sweep();
+        }
         if assumed.istio {
             self.controller.served_by_defaults.lock().insert(self.key.clone());
         }
@@ -143,6 +151,7 @@ impl Reconciliation<'_> {
             let found = self.controller.services.get(&self.key, key).await?;
             references.services.extend(found.map(|found| (key.clone(), found.value.clone())));
         }
+        self.add_wildcard_gateways(translation, &mut references)?;
         for index in needs.copies {
             let copies = self.controller.copies.cache.list(&NameOr::Key(index.clone()))?;
             references
@@ -150,6 +159,35 @@ impl Reconciliation<'_> {
                 .insert(index, copies.iter().map(|it| it.target.key.name.clone()).collect());
         }
         Ok(references)
+    }
+
+    fn add_wildcard_gateways(
+        &self,
+        translation: &Translation,
+        references: &mut References,
+    ) -> Result<(), CacheError> {
+        let Controller { gateways, ingresses, .. } = self.controller;
+        for tls in &translation.ingress.spec.tls {
+            let secret = secret_of(tls);
+            let dns_names =
+                references.secrets.get(&secret).and_then(|it| it.dns_names.as_ref().ok());
+            let Some(dns_names) = dns_names.filter(|names| has_wildcard(names)) else { continue };
+            let mut found = Vec::new();
+            for configured in translation.selected(Visibility::Public) {
+                let name = names::wildcard_gateway(&secret.name, &configured.service);
+                found.extend(gateways.cache.named(&secret.sibling(name))?);
+            }
+            let hosts = found.iter().flat_map(|gateway| gateway.hosts());
+            let used = hosts.filter(|host| ingresses.have_certificate(host, &secret));
+            references.tls_hosts.extend(used.map(|host| (secret.clone(), host.clone())));
+            for host in dns_names.iter().chain(&tls.hosts) {
+                found.extend(gateways.cache.list(&NameOr::Key(ChildKey::Host(host.clone())))?);
+            }
+            references
+                .wildcard_gateways
+                .extend(found.into_iter().map(|it| (it.target.key.clone(), it)));
+        }
+        Ok(())
     }
 
     /// Recreates each wildcard Gateway that the routes use and that was deleted with its Secret.

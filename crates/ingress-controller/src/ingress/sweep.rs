@@ -14,7 +14,7 @@ use mc_runtime::writer::Change;
 use parking_lot::Mutex;
 
 use super::{Controller, children_of};
-use crate::children::{CachedGateway, ChildKind};
+use crate::children::{CachedGateway, ChildKind, ingress_in};
 
 /// The delay before a sweep. A sweep reads whole caches, so one should cover many changes.
 const SWEEP_DELAY: Duration = Duration::from_secs(1);
@@ -113,7 +113,12 @@ impl Controller {
     }
 
     fn wildcards(&self) -> Result<Vec<Candidate>, CacheError> {
-        let routes = self.virtual_services.cache.all()?;
+        let mut routes = Vec::new();
+        for index in self.virtual_services.cache.keys() {
+            if !ingress_in(&index).is_some_and(|ingress| self.claims.is_settled(ingress)) {
+                routes.extend(self.virtual_services.cache.list(&index)?);
+            }
+        }
         let routed: HashSet<_> =
             routes.iter().flat_map(|routes| routes.wildcard_gateways()).collect();
         let wildcards = self.gateways.cache.all()?.into_iter().filter(|it| it.is_wildcard);

@@ -1,20 +1,26 @@
 //! The Ingresses of our class, as the caches hold them.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
 use mc_runtime::Runtime;
-use mc_runtime::cache::{Cache, Cached, Meta, Projection};
+use mc_runtime::cache::{Cache, CacheError, Cached, IndexKey, Meta, NameOr, Projection};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::api::{self, Ingress, Invalid, Status, accessor_of, limits};
+use crate::api::{self, Ingress, Invalid, Status, Tls, accessor_of, limits};
+use crate::digest::digest;
+use crate::translate::secret_of;
 
 /// In bytes. We never write a longer status, so a longer one counts as missing.
 const LONGEST_STATUS: usize = 32 << 10;
 
 /// The caches of the two kinds.
 pub(crate) struct Ingresses {
-    namespaced: Cache<Stored>,
+    pub(super) namespaced: Cache<Stored>,
     cluster_scoped: Cache<Stored>,
 }
 
@@ -22,6 +28,7 @@ pub(crate) struct Ingresses {
 /// sense can still be given a status and be finalized.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Stored {
+    pub created: Option<Timestamp>,
     pub generation: Option<i64>,
     pub is_deleting: bool,
     pub finalizers: Vec<String>,
@@ -34,6 +41,29 @@ pub(crate) struct Stored {
 struct Json {
     labels_and_annotations: Box<str>,
     spec: Box<str>,
+}
+
+/// What Ingresses are indexed by, besides their names.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Use {
+    /// The digest of a rule's host.
+    Host(u64),
+    /// A TLS host, and its Secret.
+    Certificate(Box<(String, ObjectKey)>),
+}
+
+/// The part of a spec that is indexed.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Indexed {
+    rules: Vec<Hosts>,
+    tls: Vec<Tls>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Hosts {
+    hosts: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -56,10 +86,26 @@ impl Ingresses {
     }
 
     pub(crate) fn keys(&self) -> Vec<ObjectKey> {
-        [self.cluster_scoped.keys(), self.namespaced.keys()].concat()
+        let names = |cache: &Cache<Stored>| {
+            cache.keys_from(&NameOr::Name(ObjectKey::cluster_scoped("")), |key| {
+                key.as_name().cloned()
+            })
+        };
+        [names(&self.cluster_scoped), names(&self.namespaced)].concat()
     }
 
-    pub(super) fn on_change(&self, enqueue: impl Fn(&ObjectKey) + Clone + Send + Sync + 'static) {
+    /// The Ingresses, not ClusterIngresses, with a rule for `host`.
+    pub(super) fn with_host(&self, host: &str) -> Result<Vec<Arc<Cached<Stored>>>, CacheError> {
+        self.namespaced.list(&NameOr::Key(Use::host(host)))
+    }
+
+    /// Whether any names `secret` for `host`.
+    pub(super) fn have_certificate(&self, host: &str, secret: &ObjectKey) -> bool {
+        let key = NameOr::Key(Use::Certificate((host.to_owned(), secret.clone()).into()));
+        self.namespaced.has(&key) || self.cluster_scoped.has(&key)
+    }
+
+    pub(super) fn on_change(&self, enqueue: impl Fn(&NameOr<Use>) + Clone + Send + Sync + 'static) {
         self.namespaced.on_change(enqueue.clone());
         self.cluster_scoped.on_change(enqueue);
     }
@@ -67,10 +113,22 @@ impl Ingresses {
 
 impl Projection for Stored {
     type Body = Body;
-    type Index = ObjectKey;
+    type Index = NameOr<Use>;
 
-    fn index(meta: &Meta) -> Vec<ObjectKey> {
-        Vec::from_iter(Some(meta.key()).filter(|key| accessor_of(key).is_ours(&meta.annotations)))
+    fn index(meta: &Meta) -> Vec<Self::Index> {
+        let key = Some(meta.key()).filter(|key| accessor_of(key).is_ours(&meta.annotations));
+        Vec::from_iter(key.map(NameOr::Name))
+    }
+
+    fn index_by_body(&self, index: &mut Vec<Self::Index>) {
+        let spec = self.json.as_ref().ok().and_then(|json| serde_json::from_str(&json.spec).ok());
+        let Indexed { rules, tls } = spec.unwrap_or_default();
+        let hosts = rules.iter().flat_map(|rule| &rule.hosts).map(|host| Use::host(host));
+        let certificates = tls.iter().flat_map(|tls| {
+            tls.hosts.iter().map(|host| Use::Certificate((host.clone(), secret_of(tls)).into()))
+        });
+        let uses = hosts.take(limits::HOSTS).chain(certificates.take(limits::HOSTS));
+        index.extend(BTreeSet::from_iter(uses).into_iter().map(NameOr::Key));
     }
 
     fn project(meta: Meta, Body { spec, status }: Body) -> anyhow::Result<Self> {
@@ -79,6 +137,7 @@ impl Projection for Stored {
         let json = limits::check_object(spec.len(), metadata)
             .map(|()| Json { labels_and_annotations: json!(metadata).to_string().into(), spec });
         Ok(Self {
+            created: meta.creation_timestamp.map(|time| time.0),
             generation: meta.generation,
             is_deleting: meta.deletion_timestamp.is_some(),
             finalizers: meta.finalizers,
@@ -88,6 +147,12 @@ impl Projection for Stored {
                 .unwrap_or_default(),
             json: json.map_err(Box::new),
         })
+    }
+}
+
+impl Use {
+    fn host(host: &str) -> Self {
+        Self::Host(digest(host.to_ascii_lowercase()))
     }
 }
 

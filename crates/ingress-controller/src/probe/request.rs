@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::ProbeTarget;
+use super::{ProbeTarget, Strictness};
 use crate::api::{HASH_HEADER, HASH_WANTED};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -31,16 +31,21 @@ static TLS: LazyLock<Result<TlsConnector, rustls::Error>> = LazyLock::new(|| {
 pub(super) async fn send(target: &ProbeTarget) -> anyhow::Result<()> {
     let response =
         tokio::time::timeout(TIMEOUT, dial(target)).await.context("no answer within 1s")?;
-    probe(&response.map_err(|error| anyhow!("{}", error.root_cause()))?, &target.hash)
+    probe(
+        &response.map_err(|error| anyhow!("{}", error.root_cause()))?,
+        &target.hash,
+        target.strictness,
+    )
 }
 
 /// An answer that says nothing of the routes passes, so that a filter in front of them, such
 /// as one that wants a login, cannot hold readiness back.
-fn probe(response: &Response<()>, hash: &str) -> anyhow::Result<()> {
+fn probe(response: &Response<()>, hash: &str, strictness: Strictness) -> anyhow::Result<()> {
     match (response.status().as_u16(), response.headers().get(HASH_HEADER)) {
         (200, Some(served)) if served != hash => bail!("it still serves older routes"),
         (404, _) => bail!("it answers 404: it has no such route"),
         (503, _) => bail!("it answers 503: it cannot reach the backend"),
+        (code @ 500.., _) if strictness == Strictness::Strict => bail!("it answers {code}"),
         _ => Ok(()),
     }
 }
@@ -130,8 +135,10 @@ mod tests {
             if let Some(hash) = hash {
                 response = response.header(HASH_HEADER, hash);
             }
-            probe(&response.body(()).unwrap(), "new").is_ok()
+            probe(&response.body(()).unwrap(), "new", Strictness::Strict).is_ok()
         };
+        let broken = Response::builder().status(500).body(()).unwrap();
+        assert!(!passes(500, None) && probe(&broken, "new", Strictness::Lax).is_ok());
         assert!(
             passes(200, Some("new")) && passes(200, None) && passes(301, None) && passes(403, None)
         );

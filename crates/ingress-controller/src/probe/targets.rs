@@ -15,9 +15,12 @@ use serde::Deserialize;
 use crate::api::{HttpOption, Path, Strings, Visibility};
 use crate::children::{CachedGateway, Server};
 use crate::referents::{Service, ServicePort};
-use crate::translate::{Children, GatewayRef, Translation, expand};
+use crate::translate::{Children, GatewayRef, Translation, covers, expand};
 
-#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+/// What takes the place of a host's `*` in a probe.
+const UNDER_WILDCARD: &str = "knative-ingress-probe";
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Strictness {
     /// Every ready pod of every Gateway that the routes use, and each must have one
     Strict,
@@ -45,6 +48,7 @@ pub(crate) struct ProbeTarget {
     pub(super) path: String,
     pub(super) headers: Strings,
     pub(super) hash: String,
+    pub(super) strictness: Strictness,
 }
 
 /// The ports and the ready pods of an EndpointSlice.
@@ -137,7 +141,8 @@ impl Strictness {
                 else {
                     continue;
                 };
-                if !seen.insert((is_https, server.port.number)) {
+                // Each certificate may fail by itself.
+                if !seen.insert((is_https, server.port.number, &server.tls.credential_name)) {
                     continue;
                 }
                 let headers =
@@ -146,11 +151,12 @@ impl Strictness {
                     pod: pod.to_owned(),
                     address,
                     is_https,
-                    host: host.to_owned(),
+                    host: host.replace('*', UNDER_WILDCARD),
                     server_port: server.port.number,
                     path: path.clone(),
                     headers: headers.clone().collect(),
                     hash: hash.to_owned(),
+                    strictness: self,
                 }));
             }
         }
@@ -235,8 +241,7 @@ fn request<'a>(
 
 fn has_host(server: &Server, host: &str) -> bool {
     let mut patterns = server.hosts.iter().filter_map(|pattern| pattern.rsplit('/').next());
-    patterns
-        .any(|pattern| pattern.strip_prefix('*').map_or(pattern == host, |end| host.ends_with(end)))
+    patterns.any(|pattern| covers(pattern, host))
 }
 
 /// Each ready pod once, though a Service of two families lists it twice.

@@ -10,7 +10,7 @@ use mc_core::ObjectKey;
 use mc_core::derived::controller_reference;
 use serde_json::{Value, json};
 
-use super::{Children, Copy, GatewayRef, Needs, References, Translation};
+use super::{Children, Copy, GatewayRef, Needs, References, Translation, overlap};
 use crate::api::Visibility::{ClusterLocal, Public};
 use crate::api::{
     CERTIFICATE_LABEL, HttpOption, Invalid, ORIGIN_NAME_LABEL, ORIGIN_NAMESPACE_LABEL, Strings,
@@ -40,7 +40,7 @@ struct Pods<'a> {
     service: &'a Service,
 }
 
-pub(super) fn secret_of(tls: &Tls) -> ObjectKey {
+pub(crate) fn secret_of(tls: &Tls) -> ObjectKey {
     ObjectKey::new(&tls.secret_namespace, &tls.secret_name)
 }
 
@@ -154,13 +154,22 @@ impl Translation<'_> {
             .iter()
             .partition(|certificate| pods.side == Public && certificate.is_wildcard());
 
-        for Certificate { secret, origin, dns_names, .. } in wildcards {
+        for Certificate { secret, origin, dns_names, .. } in &wildcards {
             let credential =
                 children.credential(pods, secret, origin, names::wildcard_copy(secret));
-            let spec = wildcard_spec(pods.service, dns_names, &credential);
             let key = secret.sibling(names::wildcard_gateway(&secret.name, pods.key));
+            let entries = wildcards.iter().filter(|other| other.secret == *secret);
+            let hosts = Vec::from_iter(entries.flat_map(|entry| entry.hosts));
+            let share = overlap::share(&key, secret, dns_names, &hosts, pods.service, references);
+            let spec = wildcard_spec(pods.service, &share.hosts, &credential);
             let owner = controller_reference("v1", "Secret", &secret.name, &origin.uid);
-            children.add_gateway(pods, Child::istio(ChildKind::Gateway, key, owner, spec));
+            children.add_gateway(pods, Child::istio(ChildKind::Gateway, key.clone(), owner, spec));
+            children.overlapping.extend(share.overlapping);
+            if let Some(other) = share.served_by {
+                let ours = children.gateway_refs.iter_mut().filter(|it| it.gateway == key);
+                ours.for_each(|gateway_ref| gateway_ref.gateway = other.clone());
+                children.overlapping.insert(key);
+            }
         }
 
         let port = if pods.side == Public { HTTPS_PORT } else { LOCAL_HTTPS_PORT };
@@ -258,9 +267,13 @@ impl Certificate<'_> {
     /// Whether the certificate gets a shared wildcard Gateway. Its names become that Gateway's
     /// hosts, and Istio refuses a host without a dot.
     fn is_wildcard(&self) -> bool {
-        self.dns_names.iter().any(|name| name.starts_with("*."))
-            && self.dns_names.iter().all(|name| name.contains('.'))
+        has_wildcard(self.dns_names)
     }
+}
+
+pub(crate) fn has_wildcard(dns_names: &[String]) -> bool {
+    dns_names.iter().any(|name| name.starts_with("*."))
+        && dns_names.iter().all(|name| name.contains('.'))
 }
 
 impl Pods<'_> {

@@ -19,8 +19,20 @@ pub(crate) fn expand<'a>(hosts: impl IntoIterator<Item = &'a String>, domain: &s
     hosts.into_iter().flat_map(forms).flatten().filter(has_top_level).collect()
 }
 
+/// One of `hosts` that Istio refuses, unless it is only the short form of another.
+pub(super) fn unroutable<'a>(hosts: &'a [String], domain: &str) -> Option<&'a String> {
+    let routed = expand(hosts, domain);
+    let is_short_form = |short: &str| hosts.iter().any(|it| in_cluster(it, domain) == Some(short));
+    hosts.iter().find(|host| !routed.contains(host.as_str()) && !is_short_form(host))
+}
+
+/// Whether `pattern`, which may begin with `*`, matches `host`.
+pub(crate) fn covers(pattern: &str, host: &str) -> bool {
+    pattern.strip_prefix('*').map_or(pattern == host, |end| host.ends_with(end))
+}
+
 /// `name.namespace`, if `host` is that of a Service.
-pub(super) fn in_cluster<'a>(host: &'a str, domain: &str) -> Option<&'a str> {
+pub(crate) fn in_cluster<'a>(host: &'a str, domain: &str) -> Option<&'a str> {
     without_domain(host, domain)?.strip_suffix(".svc")
 }
 
@@ -47,7 +59,9 @@ pub(super) fn authorities(
     }
     let mut matches = Vec::new();
     for prefix in prefixes {
-        if off_limits.difference(own).any(|other| other.starts_with(prefix)) {
+        if let Some(end) = prefix.strip_prefix('*') {
+            matches.push(json!({"regex": format!("[^:]+{}(:[0-9]+)?", end.replace('.', r"\."))}));
+        } else if off_limits.difference(own).any(|other| other.starts_with(prefix)) {
             for host in own.iter().filter(|host| host.starts_with(prefix)) {
                 matches.extend([json!({"exact": host}), json!({"prefix": format!("{host}:")})]);
             }

@@ -7,23 +7,26 @@ mod cors;
 mod gateways;
 pub(crate) mod hash;
 mod hosts;
+mod overlap;
 mod routes;
 #[cfg(test)]
 mod tests;
 mod wildcards;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use mc_core::ObjectKey;
 use mc_core::derived::controller_reference;
+use mc_runtime::cache::Cached;
 use serde_json::Value;
 
-pub(crate) use self::gateways::LOCAL_HTTPS_PORT;
-pub(crate) use self::hosts::expand;
+pub(crate) use self::gateways::{LOCAL_HTTPS_PORT, has_wildcard, secret_of};
+pub(crate) use self::hosts::{covers, expand, in_cluster};
 use self::routes::Routes;
 use crate::api::{Ingress, Invalid, KNATIVE_VERSION, Strings, Visibility};
-use crate::children::Child;
+use crate::children::{CachedGateway, Child};
 use crate::config::{Config, Gateway};
 use crate::names;
 use crate::referents::{Service, TlsSecret};
@@ -36,6 +39,8 @@ pub(crate) struct Children {
     pub virtual_services: Vec<Child>,
     /// The Gateways that the routes use, configured or made.
     pub gateway_refs: Vec<GatewayRef>,
+    /// More Gateways that the public routes use, since Istio may give them the requests.
+    pub overlapping: BTreeSet<ObjectKey>,
     pub hash: String,
 }
 
@@ -89,6 +94,11 @@ pub(crate) struct References {
     pub services: BTreeMap<ObjectKey, Service>,
     /// The names of the copies under each [`names::copy_index`].
     pub copies: BTreeMap<names::CopyKey, BTreeSet<String>>,
+    /// The wildcard Gateways that have one of the Ingress's TLS hosts, or a name of its
+    /// certificates, or are its own.
+    pub wildcard_gateways: BTreeMap<ObjectKey, Arc<Cached<CachedGateway>>>,
+    /// Each of those Gateways' hosts for which some Ingress names a Secret that this one does.
+    pub tls_hosts: BTreeSet<(ObjectKey, String)>,
 }
 
 /// One Ingress under one configuration.

@@ -10,9 +10,12 @@ use super::{Children, References, Translation, cors, json_size};
 use crate::api::{
     HASH_HEADER, HASH_WANTED, Invalid, Path, ROUTE_LABELS, Rule, Split, Strings, Visibility, limits,
 };
-use crate::children::{Child, ChildKind, compact};
+use crate::children::{Child, ChildKind, compact, inheritable};
 
 const MESH: &str = "mesh";
+
+/// Istio's default, and 503, which that leaves out.
+const RETRY_ON: &str = "connect-failure,refused-stream,unavailable,cancelled,503";
 
 /// A rule as one VirtualService serves it.
 #[derive(Clone)]
@@ -69,6 +72,13 @@ impl<'a> Translation<'a> {
             port(split, references)
                 .map_err(|problem| Invalid::new(field() + ".servicePort", problem))?;
         }
+        for (at, rule) in ingress.spec.rules.iter().enumerate() {
+            if let Some(host) = hosts::unroutable(&rule.hosts, domain) {
+                let problem =
+                    format!("Istio takes no host that ends as {host} does; choose another");
+                return Err(Invalid::new(format!("spec.rules[{at}].hosts"), problem));
+            }
+        }
         let mut routes = Routes {
             translation: self,
             references,
@@ -98,9 +108,10 @@ impl<'a> Translation<'a> {
             let visibility = rule.visibility;
             let gateway_refs =
                 so_far.gateway_refs.iter().filter(|gateway_ref| gateway_ref.side == visibility);
-            let gateways =
-                gateway_refs.map(|gateway_ref| gateway_ref.gateway.to_string()).collect();
-            Bound { rule, gateways, is_public: visibility == Visibility::Public }
+            let is_public = visibility == Visibility::Public;
+            let overlapping = so_far.overlapping.iter().filter(|_| is_public);
+            let gateways = gateway_refs.map(|gateway_ref| &gateway_ref.gateway).chain(overlapping);
+            Bound { rule, gateways: gateways.map(ToString::to_string).collect(), is_public }
         };
         // Drop rules without gateways: Istio would apply their matches to the other side's
         // gateways.
@@ -130,7 +141,7 @@ impl<'a> Translation<'a> {
         labels.extend(passed_on.map(|(key, value)| (key.clone(), value.clone())));
         let key = ObjectKey::new(self.child_namespace(), name);
         let child = Child::istio(ChildKind::VirtualService, key, self.owner(), spec);
-        Child { labels, annotations: self.ingress.annotations.clone(), ..child }
+        Child { labels, annotations: inheritable(&self.ingress.annotations), ..child }
     }
 }
 
@@ -233,7 +244,8 @@ impl<'a> Routes<'a> {
         // `retries` is always set, since Istio would otherwise retry twice.
         route["retries"] = match path.retries.filter(|retries| retries.attempts > Some(0)) {
             Some(retries) => {
-                json!({"attempts": retries.attempts, "perTryTimeout": retries.per_try_timeout.map(seconds)})
+                let per_try = retries.per_try_timeout.map(seconds);
+                json!({"attempts": retries.attempts, "perTryTimeout": per_try, "retryOn": RETRY_ON})
             }
             None => json!({}),
         };

@@ -259,7 +259,10 @@ fn a_cluster_ingress_has_regular_expressions_timeouts_and_retries() {
     assert_eq!(route["match"][0]["uri"], json!({"regex": "/v[12]/.*"}));
     assert_eq!(
         [&route["timeout"], &route["retries"]],
-        [&json!("90s"), &json!({"attempts": 3, "perTryTimeout": "600s"})]
+        [
+            &json!("90s"),
+            &json!({"attempts": 3, "perTryTimeout": "600s", "retryOn": "connect-failure,refused-stream,unavailable,cancelled,503"})
+        ]
     );
 }
 

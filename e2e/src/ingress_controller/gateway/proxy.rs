@@ -23,9 +23,6 @@ use crate::ingress_controller::http::{self, Body, Request, Response, Stream};
 use crate::ingress_controller::objects::file_of;
 use crate::kinds;
 
-/// The number of retries for a route that sets none.
-const DEFAULT_RETRIES: u64 = 2;
-
 pub(super) async fn listen(listener: TcpListener, port: u16, mesh: Arc<Mesh>) {
     while let Ok((stream, _)) = listener.accept().await {
         tokio::spawn(connect(stream, port, Arc::clone(&mesh)));
@@ -107,10 +104,11 @@ async fn forward(view: &View, route: &Value, mut request: Request) -> Result<Res
         head.headers
             .insert(name.parse::<HeaderName>()?, value.as_str().unwrap_or_default().parse()?);
     }
-    let retries = route
-        .get("retries")
-        .map_or(DEFAULT_RETRIES, |retries| retries["attempts"].as_u64().unwrap_or(0));
-    let mut retries = if body.is_end_stream() { retries } else { 0 };
+    // Istio's default policy does not retry a 503.
+    let mut conditions = route["retries"]["retryOn"].as_str().unwrap_or_default().split(',');
+    let is_retried = conditions.any(|it| ["503", "5xx", "gateway-error"].contains(&it));
+    let attempts = route["retries"]["attempts"].as_u64();
+    let mut retries = attempts.filter(|_| is_retried && body.is_end_stream()).unwrap_or(0);
     let mut response = http::send(address, Request::from_parts(head.clone(), body)).await?;
     while response.status() == 503 && retries > 0 {
         retries -= 1;

@@ -18,14 +18,27 @@ pub(super) struct Server {
 }
 
 impl View {
-    /// The servers on a `port` of the pod.
+    /// The servers on a `port` of the pod. One with TLS is dropped if an older one has one of its
+    /// hosts.
     pub(super) fn servers(&self, port: u16) -> Vec<Server> {
         let gateways = self.all(kinds::GATEWAY).filter(|(_, gateway)| selects_us(gateway));
-        let servers = gateways.flat_map(|(key, gateway)| {
+        let mut gateways = Vec::from_iter(gateways);
+        gateways.sort_by_key(|&(_, gateway)| {
+            ["creationTimestamp", "name", "namespace"].map(|it| gateway["metadata"][it].as_str())
+        });
+        let servers = gateways.into_iter().flat_map(|(key, gateway)| {
             items(&gateway["spec"]["servers"]).map(move |server| (key, server))
         });
         let here = servers.filter(|(_, server)| *self.pod_port(&server["port"]["number"]) == port);
-        here.map(|(key, server)| Server { gateway: key.to_owned(), spec: server.clone() }).collect()
+        let mut kept = Vec::<Server>::new();
+        for (key, server) in here {
+            let taken = || kept.iter().flat_map(|older| items(&older.spec["hosts"]));
+            let is_duplicate = taken().any(|host| items(&server["hosts"]).any(|it| it == host));
+            if !is_duplicate || server["port"]["protocol"] != "HTTPS" {
+                kept.push(Server { gateway: key.to_owned(), spec: server.clone() });
+            }
+        }
+        kept
     }
 
     /// Translates a server's port `number` to the pod's port: the `targetPort` of a matching

@@ -177,9 +177,10 @@ async fn a_503_is_not_retried_and_a_stall_not_cut_short(bed: &Bed) -> Result<()>
     assert_eq!(serving.gateway.public("http://web.test/flaky").await?, "blue");
     assert_eq!(serving.gateway.public("http://web.test/slow").await?, "blue");
 
-    // The gateway does retry on a route that does not turn that off.
+    // The gateway does retry on a route that asks for it.
     let mut spec = serving.get(kinds::VIRTUAL_SERVICE, "app/web-ingress").await?["spec"].take();
-    spec["http"] = json!([{"route": spec["http"][1]["route"]}]);
+    spec["http"] =
+        json!([{"route": spec["http"][1]["route"], "retries": {"attempts": 1, "retryOn": "503"}}]);
     spec["hosts"] = json!(["theirs.test"]);
     serving.apply(&kinds::VIRTUAL_SERVICE.object("app/theirs", json!({"spec": spec}))).await?;
     until_eq("their route", "blue", async || serving.gateway.public("http://theirs.test/").await)

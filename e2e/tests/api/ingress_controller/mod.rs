@@ -5,6 +5,7 @@ mod chart;
 mod configuration;
 mod conformance;
 mod fixtures;
+mod hosts;
 mod lifecycle;
 mod limits;
 mod others;
@@ -21,6 +22,7 @@ pub(crate) fn all() -> Vec<Trial> {
     let modules = [
         conformance::all,
         certificates::all,
+        hosts::all,
         probing::all,
         lifecycle::all,
         configuration::all,

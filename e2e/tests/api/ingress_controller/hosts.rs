@@ -1,0 +1,176 @@
+//! Hosts that Istio refuses, and hosts or certificates' names that two Ingresses have.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use libtest_mimic::Trial;
+use mc_e2e::ingress_controller::readiness;
+use mc_e2e::{Bed, eventually, kinds, until_eq};
+use serde_json::{Value, json};
+
+use super::fixtures::*;
+
+pub(super) fn all() -> Vec<Trial> {
+    crate::tests![crate::CLUSTERS =>
+        a_host_stays_with_the_namespace_that_had_it_first,
+        ready_needs_a_route_for_every_host_and_a_handshake_for_every_certificate,
+        a_wildcard_certificate_is_replaced_with_no_gap,
+        two_namespaces_are_each_served_with_their_own_wildcard_certificate,
+    ]
+}
+
+fn public(host: &str, paths: &[Value]) -> Value {
+    json!({"rules": [rule("ExternalIP", &[host], paths)]})
+}
+
+fn in_other_namespace(mut ingress: Value) -> Value {
+    ingress["metadata"]["namespace"] = "other".into();
+    ingress
+}
+
+async fn a_host_stays_with_the_namespace_that_had_it_first(bed: &Bed) -> Result<()> {
+    let serving = Serving::start(bed).await?;
+    serving.add_namespace("other").await?;
+    let older = |host| in_other_namespace(ingress("older", &public(host, &[path(GREEN)])));
+    serving.serve(&older("older.test")).await?;
+    let mut challenge = path(GREEN);
+    challenge["path"] = "/.well-known/acme-challenge/token".into();
+    serving.serve(&ingress("challenge", &public("web.test", &[challenge]))).await?;
+    serving.serve(&ingress("web", &public("web.test", &[path(BLUE)]))).await?;
+    let url = "http://web.test/.well-known/acme-challenge/token";
+    assert_eq!(serving.gateway.public(url).await?, "green");
+
+    serving.apply(&older("web.test")).await?;
+    eventually("the refusal", async || {
+        let refused = serving.get(kinds::INGRESS, "other/older").await?;
+        let message = readiness(&refused).map(|ready| ready["message"].to_string());
+        let names_holder =
+            |it: &String| it.contains("the Ingress app/challenge has the host web.test");
+        anyhow::ensure!(message.as_ref().is_some_and(names_holder), "{message:?}");
+        Ok(())
+    })
+    .await?;
+    let routes = serving.get(kinds::VIRTUAL_SERVICE, "other/older-ingress").await?;
+    assert_eq!(routes["spec"]["hosts"], json!(["older.test"]));
+    serving.await_ready("web").await?;
+
+    for name in ["challenge", "web"] {
+        serving
+            .serve(&ingress(name, &public(&format!("{name}.moved.test"), &[path(BLUE)])))
+            .await?;
+    }
+    until_eq("the new holder", "green", async || serving.gateway.public("http://web.test/").await)
+        .await
+}
+
+async fn ready_needs_a_route_for_every_host_and_a_handshake_for_every_certificate(
+    bed: &Bed,
+) -> Result<()> {
+    let serving = Serving::start(bed).await?;
+    serving.apply(&ingress("numeric", &public("app.123", &[path(BLUE)]))).await?;
+    serving.await_unready("numeric", "Unknown", "Istio takes no host that ends as app.123").await?;
+
+    let mut starred = ingress("starred", &public("*.star.test", &[path(BLUE)]));
+    starred["metadata"]["annotations"]["argocd.argoproj.io/tracking-id"] = "shop".into();
+    serving.serve(&starred).await?;
+    for (host, expected) in
+        [("a.star.test", "blue"), ("a.b.star.test:80", "blue"), ("star.test", "404")]
+    {
+        assert_eq!(serving.gateway.public(&format!("http://{host}/")).await?, expected);
+    }
+    let routes = serving.get(kinds::VIRTUAL_SERVICE, "app/starred-ingress").await?;
+    assert_eq!(
+        routes["metadata"]["annotations"],
+        json!({CLASS: starred["metadata"]["annotations"][CLASS]})
+    );
+
+    // The operator cannot judge a key that it cannot read, and the gateway cannot serve this one.
+    serving.apply(&certificate("app/first", &["first.test"])?).await?;
+    let mut second = certificate("app/second", &["second.test"])?;
+    let key = "-----BEGIN RSA PRIVATE KEY-----\nAAAA\n-----END RSA PRIVATE KEY-----\n";
+    second["data"]["tls.key"] = data_encoding::BASE64.encode(key.as_bytes()).into();
+    serving.apply(&second).await?;
+    let spec = json!({
+        "rules": [rule("ExternalIP", &["first.test", "second.test"], &[path(BLUE)])],
+        "tls": [tls("first", &["first.test"]), tls("second", &["second.test"])],
+    });
+    serving.apply(&ingress("both", &spec)).await?;
+    serving.await_unready("both", "Unknown", "asked for https://second.test/").await?;
+    serving.apply(&certificate("app/second", &["second.test"])?).await?;
+    serving.await_ready("both").await.map(drop)
+}
+
+async fn a_wildcard_certificate_is_replaced_with_no_gap(bed: &Bed) -> Result<()> {
+    let serving = Serving::start(bed).await?;
+    let old = serving.apply(&certificate("app/old", &["*.app.test"])?).await?;
+    let new = serving.apply(&certificate("app/new", &["*.app.test"])?).await?;
+    for name in ["v1", "v2"] {
+        serving.serve(&with_tls(name, "old", "")).await?;
+    }
+    let ask = async |secret, name| {
+        serving.gateway.secure(PUBLIC[1], secret, &format!("https://{name}.app.test/")).await
+    };
+    let is_done = Cell::new(false);
+    let replace = async {
+        serving.serve(&with_tls("v1", "new", "")).await?;
+        assert_eq!([ask(&new, "v1").await?, ask(&old, "v2").await?], ["blue", "blue"]);
+        serving.serve(&with_tls("v2", "new", "")).await?;
+        await_names(&serving, kinds::SECRET, COPIES, &["app--new-wildcard"]).await?;
+        until_eq("one Gateway, for the wildcard", [json!(["*.app.test"])], async || {
+            let gateways = serving.list(kinds::GATEWAY, APP, "").await?;
+            Ok(Vec::from_iter(gateways.iter().map(|it| it["spec"]["servers"][0]["hosts"].clone())))
+        })
+        .await?;
+        is_done.set(true);
+        anyhow::Ok(())
+    };
+    let keep_asking = async {
+        let mut answers = BTreeSet::new();
+        while !is_done.get() {
+            for name in ["v1", "v2"] {
+                // A host only ever moves from the old certificate to the new one.
+                answers.insert(match ask(&old, name).await {
+                    Err(_) => ask(&new, name).await?,
+                    Ok(answer) => answer,
+                });
+            }
+        }
+        Ok(answers)
+    };
+    let ((), answers) = tokio::try_join!(replace, keep_asking)?;
+    assert_eq!(Vec::from_iter(answers), ["blue"]);
+    eventually("nothing left to do", async || {
+        let diff = serving.operator.run(&["diff"]).await?;
+        anyhow::ensure!(diff.code == Some(0), "{diff:?}");
+        Ok(())
+    })
+    .await
+}
+
+async fn two_namespaces_are_each_served_with_their_own_wildcard_certificate(
+    bed: &Bed,
+) -> Result<()> {
+    let mut serving = Serving::start(bed).await?;
+    serving.knative.cluster.start_controllers().await?;
+    serving.add_namespace("other").await?;
+    let first = serving.apply(&certificate("app/wild", &["*.app.test"])?).await?;
+    let second = serving.apply(&certificate("other/wild", &["*.app.test"])?).await?;
+    serving.serve(&with_tls("first", "wild", "")).await?;
+    for name in ["second", "third"] {
+        let mut later = in_other_namespace(with_tls(name, "wild", ""));
+        later["spec"]["tls"][0]["secretNamespace"] = "other".into();
+        serving.serve(&later).await?;
+    }
+    for (name, secret) in [("first", &first), ("second", &second), ("third", &second)] {
+        let url = format!("https://{name}.app.test/");
+        assert_eq!(serving.gateway.secure(PUBLIC[1], secret, &url).await?, "blue");
+    }
+    assert_settled(&serving).await?;
+
+    serving.delete(kinds::INGRESS, "other/third").await?;
+    let (gateway, hosts) = (format!("other/{WILDCARD_GATEWAY}"), "/spec/servers/0/hosts");
+    serving.await_field(kinds::GATEWAY, &gateway, hosts, json!(["second.app.test"])).await?;
+    serving.serve(&ingress("first", &route("first", BLUE))).await?;
+    serving.await_field(kinds::GATEWAY, &gateway, hosts, json!(["*.app.test"])).await
+}
