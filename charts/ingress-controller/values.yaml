@@ -3,6 +3,12 @@
 # The four `create` values make objects whose names Knative fixes. Leave them false where
 # net-istio has made those objects, and set them where it never ran.
 
+# The ingress classes to serve. The operator gets only the rights that these need.
+istio:
+  enabled: true
+gatewayApi:
+  enabled: false
+
 # strict: an Ingress is Ready once every ready pod of each of its Gateways serves it.
 # lax: net-istio's rule; see "Readiness" in docs/ingress-controller.md.
 probing: strict
@@ -11,9 +17,10 @@ probing: strict
 clusterDomain: ""
 
 webhook:
-  # Serve net-istio's two webhooks. While their configurations exist, something must.
+  # Serve net-istio's two webhooks, or without istio.enabled net-gateway-api's one. While their
+  # configurations exist, something must.
   enabled: true
-  # Make those configurations, and the Service net-istio-webhook.
+  # Make those configurations, and their Service.
   create: false
 
 gateways:

@@ -1,7 +1,20 @@
-{{/* What the validating webhook selects config-istio by. */}}
+{{/* The classes that are on, joined by commas. An upgrade with --reuse-values may lack their values. */}}
+{{- define "ingress-controller.classes" -}}
+{{- $classes := list -}}
+{{- if dig "istio" "enabled" true .Values.AsMap }}{{ $classes = append $classes "istio" }}{{ end -}}
+{{- if dig "gatewayApi" "enabled" false .Values.AsMap }}{{ $classes = append $classes "gateway-api" }}{{ end -}}
+{{- join "," $classes | required "set istio.enabled or gatewayApi.enabled" -}}
+{{- end -}}
+
+{{/* The class whose webhooks are served. */}}
+{{- define "ingress-controller.webhookClass" -}}
+{{- include "ingress-controller.classes" . | splitList "," | first -}}
+{{- end -}}
+
+{{/* What the validating webhook selects its ConfigMap by. */}}
 {{- define "ingress-controller.configLabels" -}}
 app.kubernetes.io/name: knative-serving
-app.kubernetes.io/component: net-istio
+app.kubernetes.io/component: net-{{ include "ingress-controller.webhookClass" . }}
 {{- end -}}
 
 {{/* The metadata of what traffic depends on. Takes a list: root, namespace, name, more labels. */}}

@@ -1,4 +1,7 @@
 {{- if and .Values.config.data (not .Values.config.create) }}{{ fail "config.data needs config.create" }}{{ end }}
+{{- if and (ne (include "ingress-controller.webhookClass" .) "istio") (or .Values.config.create .Values.gateways.create .Values.peerAuthentication.create) }}
+{{- fail "config.create, gateways.create and peerAuthentication.create need istio.enabled" }}
+{{- end }}
 {{- if .Values.config.create }}
 {{- include "mc.refuseLostChanges" (list (include "ingress-controller.lostRemovals" .)) }}
 {{- $labels := include "ingress-controller.configLabels" . | fromYaml }}

@@ -1,46 +1,48 @@
 {{- if .Values.webhook.create }}
 {{- if not .Values.webhook.enabled }}{{ fail "webhook.create needs webhook.enabled" }}{{ end }}
+{{- $class := include "ingress-controller.webhookClass" . }}
 apiVersion: v1
 kind: Service
 metadata:
-  name: net-istio-webhook
+  name: net-{{ $class }}-webhook
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "mc.labels" . | nindent 4 }}
 spec:
   selector:
-    app: net-istio-webhook
+    app: net-{{ $class }}-webhook
   ports:
     - name: https-webhook
       port: 443
       targetPort: https-webhook
 {{- $deployments := dict "matchExpressions" (list (dict "key" "serving.knative.dev/configuration" "operator" "Exists")) }}
 {{- $configs := dict "matchLabels" (include "ingress-controller.configLabels" . | fromYaml) }}
-{{- range $hook := list
-  (dict "kind" "Mutating" "name" "webhook" "selector" $deployments)
-  (dict "kind" "Validating" "name" "config.webhook" "selector" $configs)
-}}
+{{- $hooks := list (dict "kind" "Validating" "name" "config.webhook" "selector" $configs) }}
+{{- if eq $class "istio" }}
+{{- $hooks = prepend $hooks (dict "kind" "Mutating" "name" "webhook" "selector" $deployments) }}
+{{- end }}
+{{- range $hook := $hooks }}
 ---
 # The operator adds the CA bundle, and the rules once a pod can answer. Until then it is inert.
 apiVersion: admissionregistration.k8s.io/v1
 kind: {{ .kind }}WebhookConfiguration
 metadata:
-  name: {{ .name }}.istio.networking.internal.knative.dev
+  name: {{ .name }}.{{ $class }}.networking.internal.knative.dev
   labels:
     {{- include "mc.labels" $ | nindent 4 }}
 webhooks:
-  - name: {{ .name }}.istio.networking.internal.knative.dev
+  - name: {{ .name }}.{{ $class }}.networking.internal.knative.dev
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Fail
     clientConfig:
       service:
-        name: net-istio-webhook
+        name: net-{{ $class }}-webhook
         namespace: {{ $.Release.Namespace | quote }}
     objectSelector:
       {{- toYaml .selector | nindent 6 }}
     {{- if eq .kind "Validating" }}
-    # Helm 4 writes config-istio at every upgrade, even while no pod can answer.
+    # Helm 4 writes a ConfigMap at every upgrade, even while no pod can answer.
     matchConditions:
       - name: changes-the-data
         expression: >-

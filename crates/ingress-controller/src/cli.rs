@@ -6,14 +6,13 @@ use mc_runtime::webhook::WebhookFlags;
 use mc_runtime::{App, CommandLine, Flags};
 
 use crate::api::ClusterIngress;
-use crate::config::election::FIRST_LEASE;
 use crate::flags::Options;
 use crate::render::Render;
 use crate::{operator, status};
 
 const USUAL_NAMESPACE: &str = "knative-serving";
 
-/// Knative Ingress and ClusterIngress to Istio.
+/// Knative Ingress and ClusterIngress to Istio or the Gateway API.
 ///
 /// Without a command it runs the operator. Its namespace is Knative Serving's: --namespace,
 /// else $SYSTEM_NAMESPACE, else knative-serving.
@@ -39,7 +38,7 @@ impl CommandLine for Cli {}
 enum Command {
     #[command(flatten)]
     Shared(mc_runtime::Command),
-    /// Print the Istio objects that the Ingresses in some files become, with no cluster
+    /// Print the objects that the Ingresses in some files become, with no cluster
     Render(Render),
 }
 
@@ -53,7 +52,7 @@ pub fn main() -> ExitCode {
     if options.disable_ha {
         flags.disable_leader_election();
     }
-    let app = App::new(env!("CARGO_PKG_NAME"), FIRST_LEASE, flags);
+    let app = App::new(env!("CARGO_PKG_NAME"), options.classes().first().first_lease(), flags);
     let set_up = async |runtime: &mut _| {
         operator::set_up(runtime, &options, &webhooks);
         Ok(())
@@ -66,7 +65,7 @@ pub fn main() -> ExitCode {
         }
         Some(Command::Shared(Crds)) => app.print_crds(&[ClusterIngress::crd()]),
         Some(Command::Render(render)) => app.offline(|namespace| {
-            render.run(options.settings(namespace.unwrap_or(USUAL_NAMESPACE)))
+            render.run(options.settings(namespace.unwrap_or(USUAL_NAMESPACE)), &options.classes())
         }),
     }
 }

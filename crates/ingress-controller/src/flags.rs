@@ -7,6 +7,7 @@ use clap::Args;
 use mc_core::names::is_dns_subdomain;
 use mc_runtime::{Runtime, Switch};
 
+use crate::api::{Class, Classes};
 use crate::compat::IgnoredFlags;
 use crate::config::{ClusterSettings, LiveConfig};
 use crate::probe::Strictness;
@@ -17,6 +18,11 @@ pub(crate) struct Options {
     /// The cluster's DNS domain [default: that in /etc/resolv.conf, or cluster.local]
     #[arg(long, global = true, value_name = "DOMAIN", env = "CLUSTER_DOMAIN", value_parser = domain)]
     cluster_domain: Option<String>,
+
+    /// The ingress classes to serve. Of two, each is served while its CRDs exist and may be read
+    #[arg(long, global = true, value_name = "CLASS", env = "INGRESS_CLASSES")]
+    #[arg(value_delimiter = ',', default_value = "istio,gateway-api")]
+    classes: Vec<Class>,
 
     /// Which gateway pods must serve an Ingress before it is Ready
     #[arg(long, global = true, value_name = "RULE", default_value = "strict")]
@@ -47,9 +53,13 @@ impl Options {
         ClusterSettings { namespace: namespace.to_owned(), domain }
     }
 
+    pub(crate) fn classes(&self) -> Classes {
+        Classes::new(&self.classes)
+    }
+
     pub(crate) fn watch_config(&self, runtime: &mut Runtime) -> Arc<LiveConfig> {
         let settings = self.settings(runtime.namespace());
-        LiveConfig::watch(runtime, settings, &self.config_leaderelection_name)
+        LiveConfig::watch(runtime, settings, &self.classes(), &self.config_leaderelection_name)
     }
 
     pub(crate) fn longest_probe_pause(&self) -> Duration {

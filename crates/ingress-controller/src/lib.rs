@@ -1,12 +1,12 @@
-//! Knative Ingress and ClusterIngress to Istio.
+//! Knative Ingress and ClusterIngress to Istio, and Ingress to the Gateway API.
 //!
 //! ```text
-//! Ingress        ┐               ┌▶ Secret copies   ┐
-//! config         ├─▶ translate ──┼▶ Gateways        ├─▶ probe the gateway pods ─▶ status
-//! Secret, Service┘               └▶ VirtualServices ┘
+//! Ingress         ┐  ┌▶ translate ───▶ Secret copies, Gateways, VirtualServices ┐
+//! config          ├──┤                                                          ├▶ probes ─▶ status
+//! Secret, Service ┘  └▶ gateway_api ─▶ ReferenceGrants, listeners, HTTPRoutes   ┘
 //! ```
 //!
-//! `translate` is pure, and serves both the controller in `ingress` and the `render` command.
+//! Both translations are pure, and serve the controller in `ingress` and the `render` command.
 
 mod api;
 mod children;
@@ -17,6 +17,7 @@ mod digest;
 #[cfg(test)]
 mod fixtures;
 mod flags;
+mod gateway_api;
 mod ingress;
 mod names;
 mod operator;

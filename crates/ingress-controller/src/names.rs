@@ -12,14 +12,31 @@ const WILDCARD_COPY_SUFFIX: &str = "-wildcard";
 /// The longest DNS label, and the longest label value.
 const LIMIT: usize = 63;
 
-/// Joins `parent` and a short `suffix`. If that is too long, the end of `parent` is replaced by its
-/// MD5.
+/// Joins `parent` and `suffix`. If that is too long, an MD5 replaces the end of `parent`, or of both.
 pub(crate) fn child(parent: &str, suffix: &str) -> String {
     if parent.len() + suffix.len() <= LIMIT {
         return format!("{parent}{suffix}");
     }
-    let hash = HEXLOWER.encode(&Md5::digest(parent));
-    format!("{}{hash}{suffix}", cut(parent, LIMIT - hash.len() - suffix.len()))
+    let room = LIMIT - md5(parent).len();
+    if suffix.len() < room {
+        return format!("{}{}{suffix}", cut(parent, room - suffix.len()), md5(parent));
+    }
+    let long = format!("{}{}{suffix}", cut(parent, room), md5(&format!("{parent}{suffix}")));
+    cut(&long, LIMIT).trim_end_matches(['-', '.']).to_owned()
+}
+
+/// The name of an HTTPRoute whose last host is `host`. It leaves room for more suffixes.
+pub(crate) fn http_route(host: &str, suffix: &str) -> String {
+    let name = host.replace('*', "wildcard");
+    format!("{}{suffix}", cut(&name, 220).trim_end_matches(['-', '.']))
+}
+
+pub(crate) fn short_hash(text: &str) -> String {
+    cut(&md5(text), 16).to_owned()
+}
+
+fn md5(text: &str) -> String {
+    HEXLOWER.encode(&Md5::digest(text))
 }
 
 pub(crate) fn own_gateway(ingress: &str, service: &ObjectKey, is_local: bool) -> String {
@@ -121,6 +138,8 @@ mod tests {
         assert_eq!(child(&f(63), "-deploy"), f(24) + "105d7597f637e83cc711605ac3ea4957-deploy");
         assert_eq!(child(&f(56), "-ingress"), f(23) + "c62cacfef85baaf31f03d1c753b4a6d2-ingress");
         assert_eq!(child(&f(55), "-ingress"), f(55) + "-ingress");
+
+        assert_eq!(child("a", &f(63)), format!("a{}{}", md5(&format!("a{}", f(63))), f(30)));
 
         let service = ObjectKey::new("istio-system", "istio-ingressgateway");
         assert_eq!(own_gateway("hello", &service, false), "hello-3797421420");

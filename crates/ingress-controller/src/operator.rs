@@ -5,6 +5,7 @@ use std::sync::Arc;
 use mc_runtime::Runtime;
 use mc_runtime::webhook::WebhookFlags;
 
+use crate::api::Class;
 use crate::children::ChildReconciler;
 use crate::config::LiveConfig;
 use crate::flags::Options;
@@ -15,11 +16,14 @@ pub(crate) fn set_up(runtime: &mut Runtime, options: &Options, webhook_flags: &W
     options.ignored.warn_of_ignored_settings();
     let config = options.watch_config(runtime);
     LiveConfig::maintain(&config, runtime);
-    let twins = Twins::watch(runtime);
+    let classes = options.classes();
+    let twins = Twins::watch(runtime, &classes);
     Twins::report(&twins, runtime);
-    let virtual_services =
-        Arc::new(ChildReconciler::new(runtime, api::istio("virtualservices", "VirtualService")));
+    let virtual_services = Arc::new(ChildReconciler::new(
+        runtime,
+        classes.watch(Class::Istio, api::istio("virtualservices", "VirtualService")),
+    ));
     ingress::set_up(runtime, options, &config, &twins, &virtual_services);
-    serverless::set_up(runtime, &config, &twins, &virtual_services);
-    webhooks::all(config.settings().clone()).set_up(runtime, webhook_flags);
+    serverless::set_up(runtime, &classes, &config, &twins, &virtual_services);
+    webhooks::all(classes.first(), config.settings().clone()).set_up(runtime, webhook_flags);
 }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::api::{self, KNATIVE_VERSION};
+use crate::api::{self, Class, Classes, KNATIVE_VERSION};
 use crate::children::{
     CachedRoute, Child, ChildKind, ChildReconciler, NotOwned, Pauses, RoutesPlan, confirm, deletes,
     owned_by, owner_in,
@@ -68,6 +68,7 @@ impl Projection for Serverless {
 
 pub(crate) fn set_up(
     runtime: &mut Runtime,
+    classes: &Classes,
     config: &Arc<LiveConfig>,
     twins: &Arc<Twins>,
     virtual_services: &Arc<ChildReconciler<CachedRoute>>,
@@ -77,8 +78,12 @@ pub(crate) fn set_up(
         writer: runtime.writer().clone(),
         config: Arc::clone(config),
         twins: Arc::clone(twins),
-        services: runtime.cache(api::knative("serverlessservices", KIND)),
-        rules: ChildReconciler::new(runtime, api::istio("destinationrules", "DestinationRule")),
+        services: runtime
+            .cache(api::knative("serverlessservices", KIND).only_if(classes.has(Class::Istio))),
+        rules: ChildReconciler::new(
+            runtime,
+            classes.watch(Class::Istio, api::istio("destinationrules", "DestinationRule")),
+        ),
         virtual_services: Arc::clone(virtual_services),
     };
     controller.services.on_change(queue.enqueuer());
@@ -91,7 +96,9 @@ pub(crate) fn set_up(
         });
     }
     let (services, all) = (controller.services.clone(), queue.clone());
-    config.on_change(move || services.keys().iter().for_each(all.enqueuer()));
+    let enqueue_all = move || services.keys().iter().for_each(all.enqueuer());
+    config.on_change(enqueue_all.clone());
+    controller.rules.cache.availability().on_change(enqueue_all);
     runtime.work(&queue, WORKERS, Arc::new(controller), Controller::reconcile);
 }
 
@@ -102,6 +109,9 @@ impl Controller {
         let Some((service, config)) = self.services.get(&key)?.zip(self.config.current()?) else {
             return Ok(Action::AwaitChange);
         };
+        if !self.rules.cache.availability().is_available() {
+            return Ok(Action::AwaitChange);
+        }
         self.twins.ensure_oldest()?;
         let (owner, mut pauses) = (owned_by(KIND, &key), Pauses::default());
         // The VirtualService refers to the DestinationRule's subsets, so it is created after the
@@ -151,5 +161,5 @@ fn children(service: &Cached<Serverless>, settings: &ClusterSettings) -> [Child;
     let owner =
         controller_reference(KNATIVE_VERSION, KIND, &service.target.key.name, &service.target.uid);
     [(ChildKind::DestinationRule, rule), (ChildKind::VirtualService, routes)]
-        .map(|(kind, spec)| Child::istio(kind, key.clone(), owner.clone(), spec))
+        .map(|(kind, spec)| Child::owned(kind, key.clone(), owner.clone(), spec))
 }

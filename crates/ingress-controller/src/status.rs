@@ -39,8 +39,9 @@ pub(crate) async fn print(
     options: &Options,
     format: Format,
 ) -> anyhow::Result<()> {
-    let (config, ingresses) = (options.watch_config(runtime), Ingresses::watch(runtime));
-    let twins = Twins::watch(runtime);
+    let (config, ingresses) =
+        (options.watch_config(runtime), Ingresses::watch(runtime, &options.classes()));
+    let twins = Twins::watch(runtime, &options.classes());
     runtime.sync().await?;
     let mut report =
         Report { version: FORMAT_VERSION, problems: config.mistakes()?, ingresses: Vec::new() };

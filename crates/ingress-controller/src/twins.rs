@@ -14,12 +14,16 @@ use mc_runtime::writer::Writer;
 use mc_runtime::{Kind, Runtime};
 use serde::Deserialize;
 
-use crate::config::election::FIRST_LEASE;
+use crate::api::{Class, Classes};
 
 /// An install whose Lease has not been renewed for this long has gone. A restart takes less.
 const SILENCE: SignedDuration = SignedDuration::from_mins(10);
 
-pub(crate) struct Twins {
+pub(crate) struct Twins(Vec<Installs>);
+
+/// The installs that serve one class.
+struct Installs {
+    class: Class,
     leases: Cache<Install>,
     namespace: String,
 }
@@ -57,43 +61,64 @@ impl Projection for Install {
 }
 
 impl Twins {
-    pub(crate) fn watch(runtime: &mut Runtime) -> Arc<Self> {
-        let watch = Watch::all("installs", Kind::built_in::<Lease>()).named(FIRST_LEASE);
-        let leases = runtime.cache(watch.if_permitted());
-        Arc::new(Self { leases, namespace: runtime.namespace().to_owned() })
+    pub(crate) fn watch(runtime: &mut Runtime, classes: &Classes) -> Arc<Self> {
+        let watch = |class: Class| {
+            let name = if class == Class::Istio { "installs" } else { "gateway-api-installs" };
+            let watch = Watch::all(name, Kind::built_in::<Lease>()).named(class.first_lease());
+            let leases = runtime.cache(watch.if_permitted());
+            Installs { class, leases, namespace: runtime.namespace().to_owned() }
+        };
+        Arc::new(Self(classes.iter().map(watch).collect()))
     }
 
     /// Reports each twin in the log and in an Event on our Lease.
     pub(crate) fn report(this: &Arc<Self>, runtime: &mut Runtime) {
-        let (queue, namespace) = (runtime.queue("twins"), this.namespace.clone());
-        let enqueue = queue.enqueuer();
-        this.leases.on_change(move |key| {
-            if key.namespace != namespace {
-                enqueue(&ObjectKey::new(&namespace, FIRST_LEASE));
-            }
-        });
+        let queue = runtime.queue("twins");
+        for installs in &this.0 {
+            let (enqueue, ours) = (queue.enqueuer(), installs.ours());
+            installs.leases.on_change(move |key| {
+                if *key != ours {
+                    enqueue(&ours);
+                }
+            });
+        }
         let context = Arc::new((Arc::clone(this), runtime.writer().clone()));
         runtime.work(&queue, 1, context, async |context, ours: ObjectKey| {
             let (twins, writer) = &*context;
-            twins.warn(writer, &ours).await.map(|()| Action::AwaitChange)
+            for installs in twins.0.iter().filter(|installs| installs.ours() == ours) {
+                installs.warn(writer).await?;
+            }
+            Ok(Action::AwaitChange)
         });
     }
 
     /// Fails while an older install runs. Every reconcile that writes begins with it.
     pub(crate) fn ensure_oldest(&self) -> anyhow::Result<()> {
-        match self.twin()? {
-            Some(twin) if twin.is_older => bail!("{}", twin.problem()),
-            _ => Ok(()),
+        for installs in &self.0 {
+            if let Some(twin) = installs.twin()?.filter(|twin| twin.is_older) {
+                bail!("{}", twin.problem(installs.class));
+            }
         }
+        Ok(())
     }
 
     /// What to tell an administrator, if there is a twin.
     pub(crate) fn problem(&self) -> Result<Option<String>, CacheError> {
-        Ok(self.twin()?.map(|twin| twin.problem()))
+        self.0.iter().find_map(|installs| installs.problem().transpose()).transpose()
+    }
+}
+
+impl Installs {
+    fn ours(&self) -> ObjectKey {
+        ObjectKey::new(&self.namespace, self.class.first_lease())
     }
 
-    async fn warn(&self, writer: &Writer, ours: &ObjectKey) -> anyhow::Result<()> {
-        if let Some((problem, lease)) = self.problem()?.zip(self.leases.get(ours)?) {
+    fn problem(&self) -> Result<Option<String>, CacheError> {
+        Ok(self.twin()?.map(|twin| twin.problem(self.class)))
+    }
+
+    async fn warn(&self, writer: &Writer) -> anyhow::Result<()> {
+        if let Some((problem, lease)) = self.problem()?.zip(self.leases.get(&self.ours())?) {
             writer.warn(&self.leases, &lease.target, &Warning::new("SecondInstall", problem)).await;
         }
         Ok(())
@@ -104,7 +129,7 @@ impl Twins {
         // Anyone with a namespace can create such a Lease, so a malformed one is ignored.
         let mut leases = Vec::from_iter(keys.filter_map(|key| self.leases.get(&key).ok()?));
         leases.retain(|lease| lease.target.key.namespace != self.namespace);
-        let ours = self.leases.get(&ObjectKey::new(&self.namespace, FIRST_LEASE))?;
+        let ours = self.leases.get(&self.ours())?;
         Ok(oldest_twin(ours.as_deref(), &leases, Timestamp::now()))
     }
 }
@@ -127,15 +152,15 @@ fn oldest_twin(
 }
 
 impl Twin {
-    fn problem(&self) -> String {
-        let namespace = &self.namespace;
+    fn problem(&self, class: Class) -> String {
+        let (namespace, upstream, lease) = (&self.namespace, class.upstream(), class.first_lease());
         if !self.is_older {
             return format!("a second install runs in the namespace {namespace}; uninstall it");
         }
         format!(
-            "an older install, or net-istio, runs in the namespace {namespace}, so this one writes \
+            "an older install, or {upstream}, runs in the namespace {namespace}, so this one writes \
              no routes; uninstall one of them. If that one has gone, wait {} minutes or run: \
-             kubectl -n {namespace} delete lease {FIRST_LEASE}",
+             kubectl -n {namespace} delete lease {lease}",
             SILENCE.as_mins()
         )
     }

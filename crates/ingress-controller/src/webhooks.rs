@@ -1,4 +1,4 @@
-//! net-istio's two webhooks, under the same names, so that its webhook configurations reach us.
+//! Upstream's webhooks, under the same names, so that its webhook configurations reach us.
 
 use kube::core::DynamicObject;
 use kube::core::admission::AdmissionResponse;
@@ -6,13 +6,19 @@ use mc_runtime::webhook::{Hook, Request, Webhooks};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::Strings;
-use crate::config::{ClusterSettings, Istio, Settings};
+use crate::api::{Class, Strings};
+use crate::config::{ClusterSettings, GatewayApi, Istio, Settings};
 
-const NAME: &str = "webhook.istio.networking.internal.knative.dev";
 const EXAMPLE: &str = "_example";
 
-pub(crate) fn all(settings: ClusterSettings) -> Webhooks {
+pub(crate) fn all(class: Class, settings: ClusterSettings) -> Webhooks {
+    let (stem, service, secret) = match class {
+        Class::Istio => ("istio", "net-istio-webhook", "net-istio-webhook-certs"),
+        Class::GatewayApi => {
+            ("gateway-api", "net-gateway-api-webhook", "net-gateway-api-webhook-certs")
+        }
+    };
+    let name = format!("webhook.{stem}.networking.internal.knative.dev");
     let on_writes = |group: &str, resource: &str| {
         json!([{
             "operations": ["CREATE", "UPDATE"],
@@ -23,35 +29,33 @@ pub(crate) fn all(settings: ClusterSettings) -> Webhooks {
         }])
     };
     let validation = Hook {
-        configuration: format!("config.{NAME}"),
-        name: format!("config.{NAME}"),
+        configuration: format!("config.{name}"),
+        name: format!("config.{name}"),
         mutating: false,
         path: "/config-validation".to_owned(),
         rules: on_writes("", "configmaps"),
         review: Box::new(move |request| check_config(request, &settings)),
     };
     let defaulting = Hook {
-        configuration: NAME.to_owned(),
-        name: NAME.to_owned(),
+        configuration: name.clone(),
+        name: name.clone(),
         mutating: true,
         path: "/defaulting".to_owned(),
         rules: on_writes("apps", "deployments"),
         review: Box::new(label_deployment),
     };
-    Webhooks {
-        service: "net-istio-webhook",
-        secret: "net-istio-webhook-certs",
-        keeps_other_cas: false,
-        hooks: vec![validation, defaulting],
-    }
+    let hooks = [validation].into_iter().chain(Some(defaulting).filter(|_| class == Class::Istio));
+    Webhooks { service, secret, keeps_other_cas: false, hooks: hooks.collect() }
 }
 
 fn check_config(request: &Request, settings: &ClusterSettings) -> AdmissionResponse {
     let mut response = AdmissionResponse::from(request);
     let data = |map: &DynamicObject| Strings::deserialize(&map.data["data"]).unwrap_or_default();
-    let Some(new) = request.object.as_ref().filter(|_| request.name == Istio::NAME).map(data)
-    else {
-        return response;
+    let Some(new) = request.object.as_ref().map(data) else { return response };
+    let mistake = match &*request.name {
+        Istio::NAME => Istio::parse(&new, settings).err(),
+        GatewayApi::NAME => GatewayApi::parse(&new, settings).err(),
+        _ => return response,
     };
     let old = request.old_object.as_ref().map(data);
     if old.as_ref().is_some_and(|old| old.get(EXAMPLE) != new.get(EXAMPLE))
@@ -61,9 +65,9 @@ fn check_config(request: &Request, settings: &ClusterSettings) -> AdmissionRespo
             "{EXAMPLE} has no effect; settings go beside it, directly under data"
         )]);
     }
-    match Istio::parse(&new, settings) {
-        Ok(_) => response,
-        Err(mistake) => response.deny(mistake),
+    match mistake {
+        None => response,
+        Some(mistake) => response.deny(mistake),
     }
 }
 
@@ -108,7 +112,7 @@ mod tests {
         });
         let request = json!({"uid": "1", "kind": kind, "resource": kind, "name": Istio::NAME, "operation": "UPDATE", "userInfo": {}, "object": object, "oldObject": object});
         let sample = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
-        let hooks = all(settings()).hooks;
+        let hooks = all(Class::Istio, settings()).hooks;
         mc_fuzz::json(&[sample], |review| {
             let review = AdmissionReview::<DynamicObject>::deserialize(review).ok();
             let Some(request) = review.and_then(|review| review.request) else { return false };

@@ -92,7 +92,8 @@ impl<'a> Expectation<'a> {
                 continue;
             }
             let [namespace, name] = ["namespace", "name"].map(|part| field(&event, part));
-            if seen.insert(format!("{namespace}/{name}")) && !found(namespace, name) {
+            let created = field(&event, "creationTimestamp");
+            if seen.insert(format!("{namespace}/{name} {created}")) && !found(namespace, name) {
                 return Ok(());
             }
         }

@@ -41,6 +41,10 @@ pub struct Options {
     /// A binary of the controller that it replaces, to do the same work; see docs/performance.md
     #[arg(long, value_name = "PATH", value_parser = program, requires = "operator")]
     peer: Option<PathBuf>,
+
+    /// For ingress-controller: the load of the Gateway API's class, and not of Istio's
+    #[arg(long, requires = "operator")]
+    pub(crate) gateway_api: bool,
 }
 
 impl Options {

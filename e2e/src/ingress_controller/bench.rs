@@ -20,6 +20,9 @@ const MEMORY_TARGET: f64 = 104.0 / 4.0;
 
 /// Returns whether every target was met.
 pub async fn run(options: &bench::Options) -> Result<bool> {
+    if options.gateway_api {
+        return bench::run::<super::gateway_api_bench::Setup>(options).await;
+    }
     bench::run::<Setup>(options).await
 }
 
@@ -129,12 +132,12 @@ impl Workload for Setup {
     }
 }
 
-fn name(number: u32) -> String {
+pub(super) fn name(number: u32) -> String {
     format!("route-{number:04}")
 }
 
 /// An Ingress as Serving makes it, with a tenth of the traffic for the Revision `newer`.
-fn split(number: u32, newer: &str) -> Value {
+pub(super) fn split(number: u32, newer: &str) -> Value {
     let name = name(number);
     let (blue, green) = (format!("{name}-00001"), format!("{name}-{newer}"));
     let mut spec = route(&name, &[(&blue, 90), (&green, 10)]);

@@ -6,11 +6,12 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::gateway::{Gateway, LOCAL, PUBLIC};
+use super::gateway_api::{self, Traefik};
 use super::objects::{certificate, ingress, route, tls};
 use super::{APP, Knative};
 use crate::programs::{Program, find};
 use crate::step::indent;
-use crate::{Bed, Step};
+use crate::{Bed, Step, kinds};
 
 const HOST: &str = "hello.app.test";
 const SHARES: [(&str, u8); 2] = [("blue", 80), ("green", 20)];
@@ -18,7 +19,8 @@ const SHARES: [(&str, u8); 2] = [("blue", 80), ("green", 20)];
 /// Runs the demo. With `keep` it then leaves the cluster running, and never returns.
 pub async fn run(bed: &Bed, keep: bool) -> Result<()> {
     let step = Step::begin("Start a Kubernetes control plane, a gateway and two Revisions");
-    let knative = Knative::start(bed, &[]).await?;
+    let knative = Knative::start(bed, &["--set=gatewayApi.enabled=true"]).await?;
+    gateway_api::add_crds(&knative).await?;
     let gateway = knative.add_gateway_pod("gateway").await?;
     tokio::try_join!(knative.add_revision("blue"), knative.add_revision("green"))?;
     let _operator = knative.operator.start(&[]).await?;
@@ -28,6 +30,7 @@ pub async fn run(bed: &Bed, keep: bool) -> Result<()> {
     serve(&knative, &gateway).await?;
     split(&knative, &gateway).await?;
     secure(&knative, &gateway).await?;
+    let _traefik = move_to_traefik(&knative).await?;
     if keep {
         hand_over(&knative, &gateway)?;
         std::future::pending::<()>().await;
@@ -94,6 +97,26 @@ async fn secure(knative: &Knative, gateway: &Gateway) -> Result<()> {
         &gateway.secure(PUBLIC[1], &secret, &format!("https://{HOST}/")).await?,
         "green",
     )
+}
+
+async fn move_to_traefik(knative: &Knative) -> Result<Traefik> {
+    let step = Step::begin("Start a real Traefik, with two Gateways of the Gateway API");
+    let traefik = knative.add_traefik(knative.add_gateways().await?, 1, &[]).await?;
+    step.end("config-gateway names them");
+
+    let step = Step::begin("Serve a second Ingress on Istio, and then change its class");
+    let (host, mut spec) = ("shop.app.test", route("shop", &[("blue", 100)]));
+    let secret = knative.apply(&certificate("app/shop", &[host])?).await?;
+    (spec["tls"], spec["httpOption"]) = (json!([tls("shop", &[host])]), "Redirected".into());
+    knative.serve(&ingress("shop", &spec)).await?;
+    knative.apply(&gateway_api::ingress("shop", &spec)).await?;
+    knative.await_absence(kinds::VIRTUAL_SERVICE, "app/shop-ingress").await?;
+    step.end("Istio's routes have gone, but only after Traefik had the new ones");
+    knative.show(APP, "get httproutes,referencegrants").await?;
+    println!();
+    tell("over HTTP", host, &traefik.public(&format!("http://{host}/")).await?, "301")?;
+    tell("over HTTPS", host, &traefik.secure(&secret, &format!("https://{host}/")).await?, "blue")?;
+    Ok(traefik)
 }
 
 fn tell(how: &str, host: &str, outcome: &str, expected: &str) -> Result<()> {

@@ -5,6 +5,8 @@ pub mod bench;
 pub mod chaos;
 pub mod demo;
 pub mod gateway;
+pub mod gateway_api;
+mod gateway_api_bench;
 pub mod http;
 pub mod objects;
 pub mod revision;
@@ -53,12 +55,23 @@ impl Knative {
         for crd in objects::crds()? {
             cluster.add_crd(&crd).await?;
         }
-        for namespace in ["istio-system", APP] {
-            cluster.add_namespace(namespace).await?;
-        }
+        cluster.add_namespace("istio-system").await?;
         cluster.apply(&objects::gateway_service("istio-system")).await?;
-        let helm_args =
-            &[&["--set=gateways.create=true,clusterDomain=cluster.local"], helm_args].concat();
+        Self::install(cluster, &[&["--set=gateways.create=true"], helm_args].concat()).await
+    }
+
+    /// Like `start`, but with the Gateway API's CRDs and class in place of Istio's.
+    pub async fn without_istio(bed: &Bed, helm_args: &[&str]) -> Result<Self> {
+        let cluster = Cluster::start(bed, "knative", ClusterOptions::default()).await?;
+        cluster.add_crd(&objects::crds()?[0]).await?;
+        gateway_api::add_crds(&cluster).await?;
+        let classes = "--set=istio.enabled=false,gatewayApi.enabled=true";
+        Self::install(cluster, &[&[classes], helm_args].concat()).await
+    }
+
+    async fn install(cluster: Cluster, helm_args: &[&str]) -> Result<Self> {
+        cluster.add_namespace(APP).await?;
+        let helm_args = &[&["--set=clusterDomain=cluster.local"], helm_args].concat();
         let operator =
             Release { operator: OPERATOR, namespace: SYSTEM, helm_args }.install(&cluster).await?;
         Ok(Self { cluster, operator, revisions: Mutex::default() })
@@ -91,7 +104,7 @@ impl Knative {
     pub async fn add_backend(&self, name: &str, port: u16) -> Result<()> {
         let (key, ports) = (
             format!("{APP}/{name}"),
-            json!([{"name": "http", "port": 80}, {"name": "http2", "port": 81}]),
+            json!([{"name": "http", "port": 80}, {"name": "http2", "port": 81, "appProtocol": "kubernetes.io/h2c"}]),
         );
         self.apply(&kinds::SERVICE.object(&key, json!({"spec": {"ports": ports}}))).await?;
         self.apply(&objects::loopback_slice(&key, name, &[("http", port), ("http2", port)]))

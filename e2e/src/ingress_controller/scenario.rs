@@ -1,31 +1,42 @@
 //! A client calls a Revision through two gateway pods during install, failover, upgrade and
-//! uninstall. No request may fail.
+//! uninstall, and from the upgrade on another does so through two pods of Traefik. No request may
+//! fail.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::objects::{self, certificate, path, rule};
+use super::gateway_api::{self, CLASS_NAME, Ports};
+use super::objects::{self, CLASS, certificate, path, rule};
 use super::{LEASE, OPERATOR, gateway, readiness};
 use crate::nodes::pod::PORT;
-use crate::nodes::{NodeCluster, NodeEnv, Scenario};
+use crate::nodes::{NodeCluster, NodeEnv, Scenario, TRAEFIK};
 use crate::{Kind, Step, eventually, kinds};
 
 const SYSTEM: &str = "mc-e2e-system";
 const GATEWAYS: &str = "mc-e2e-gateways";
 const APP: &str = "mc-e2e";
 const HOST: &str = "web.mc-e2e.test";
+const PORTS: Ports = Ports { public: 8000, secure: 8443, local: 8001 };
 const CRDS: &[&str] = &[
     "ingresses.networking.internal.knative.dev",
     "serverlessservices.networking.internal.knative.dev",
     "virtualservices.networking.istio.io",
     "gateways.networking.istio.io",
     "destinationrules.networking.istio.io",
+    "backendtlspolicies.gateway.networking.k8s.io",
+    "gatewayclasses.gateway.networking.k8s.io",
+    "gateways.gateway.networking.k8s.io",
+    "grpcroutes.gateway.networking.k8s.io",
+    "httproutes.gateway.networking.k8s.io",
+    "listenersets.gateway.networking.k8s.io",
+    "referencegrants.gateway.networking.k8s.io",
+    "tlsroutes.gateway.networking.k8s.io",
 ];
 
 /// The node-tier scenario of ingress-controller.
 pub const SCENARIO: Scenario = Scenario {
     name: OPERATOR,
-    operators: &[OPERATOR],
+    operators: &[OPERATOR, TRAEFIK],
     clusters: 1,
     namespaces: &[SYSTEM, GATEWAYS, APP],
     crds: CRDS,
@@ -50,13 +61,15 @@ async fn run(env: &NodeEnv) -> Result<()> {
     story.route_to("green").await?;
     step.end("another replica leads, and only green answers");
 
-    story.helm("upgrade", "--set=logFormat=json").await?;
+    story.helm("upgrade", "--set=logFormat=json,gatewayApi.enabled=true").await?;
     story.check_webhooks().await?;
     story.route_to("blue").await?;
+    story.serve_by_traefik().await?;
 
     let step = Step::begin("helm uninstall");
     story.site.uninstall(SYSTEM, APP).await?;
-    let requests = story.await_answers_from("blue").await?;
+    let requests =
+        story.await_answers_from("blue").await? + story.await_answers_by_traefik("green").await?;
     step.end(&format!(
         "the routes and Gateways still serve; none of {requests} requests has failed"
     ));
@@ -74,7 +87,7 @@ impl Steps<'_> {
                 "delete clusterroles,clusterrolebindings {APP}-{OPERATOR} {GATEWAYS} --ignore-not-found"
             ),
             format!("delete namespaces {SYSTEM} {GATEWAYS} {APP} --ignore-not-found --wait=false"),
-            format!("-n {APP} patch {} web secure --type=merge --patch={unheld}", CRDS[0]),
+            format!("-n {APP} patch {} web secure shop --type=merge --patch={unheld}", CRDS[0]),
             format!("-n {SYSTEM} delete deployments --all --cascade=foreground --timeout=60s"),
             format!(
                 "delete mutatingwebhookconfiguration/webhook.{hooks} validatingwebhookconfiguration/config.webhook.{hooks} --ignore-not-found"
@@ -88,7 +101,7 @@ impl Steps<'_> {
         self.site
             .apply(&namespaces.map(|(name, fields)| kinds::NAMESPACE.object(name, fields)))
             .await?;
-        self.site.apply(&objects::crds()?).await?;
+        self.site.apply(&[objects::crds()?, gateway_api::crds()?].concat()).await?;
         self.site
             .kubectl(&format!("wait --for=condition=Established crds {}", CRDS.join(" ")))
             .await
@@ -108,6 +121,13 @@ impl Steps<'_> {
             "apiGroups": ["", "discovery.k8s.io", "networking.istio.io"],
             "resources": ["services", "secrets", "endpointslices", "gateways", "virtualservices"],
             "verbs": ["list", "watch"],
+        }, {
+            "apiGroups": ["", "gateway.networking.k8s.io"],
+            "resources": [
+                "namespaces", "configmaps", "gatewayclasses", "gateways", "httproutes", "grpcroutes", "tlsroutes",
+                "referencegrants", "backendtlspolicies", "gatewayclasses/status", "gateways/status", "httproutes/status",
+            ],
+            "verbs": ["list", "watch", "update"],
         }]);
         let binding = json!({
             "roleRef": {"kind": "ClusterRole", "name": GATEWAYS, "apiGroup": "rbac.authorization.k8s.io"},
@@ -163,19 +183,56 @@ impl Steps<'_> {
         self.await_ready("secure", secure, "blue", &tls).await?;
         self.await_ready("web", HOST, "blue", &json!([])).await?;
 
-        let service = self.site.get(&format!("-n {GATEWAYS} service istio-ingressgateway")).await?;
-        let url =
-            format!("http://{}/", service["spec"]["clusterIP"].as_str().context("it has no IP")?);
-        let client = self.env.deployment(
-            &format!("{APP}/client"),
-            &["pod", "probe", &url, "--host", HOST],
-            None,
-        );
-        self.site.apply(&[client]).await?;
-        self.site.await_pods(APP, "client", 1).await?;
+        self.start_client(APP, "istio-ingressgateway", HOST).await?;
         self.await_answers_from("blue").await?;
         step.end("both pods have been probed, over HTTP and HTTPS, and blue answers");
         Ok(())
+    }
+
+    async fn serve_by_traefik(&self) -> Result<()> {
+        let step = Step::begin(
+            "Run two pods of Traefik, and move an Ingress of the Gateway API's class to green",
+        );
+        let flags = PORTS.flags(std::net::Ipv4Addr::UNSPECIFIED);
+        let flags = Vec::from_iter(flags.iter().map(String::as_str));
+        let mut pods =
+            self.env.deployment(&format!("{GATEWAYS}/traefik"), &flags, Some(PORTS.local));
+        pods["spec"]["replicas"] = 2.into();
+        pods["spec"]["template"]["spec"]["containers"][0]["image"] =
+            self.env.traefik_image().into();
+        let config = json!({"data": PORTS.config(GATEWAYS, "")});
+        let mut objects = PORTS.objects(GATEWAYS, &json!({"app": "traefik"}));
+        objects
+            .extend([pods, kinds::CONFIG_MAP.object(&format!("{SYSTEM}/config-gateway"), config)]);
+        self.site.apply(&objects).await?;
+        self.site.await_pods(GATEWAYS, "traefik", 2).await?;
+
+        let host = "shop.mc-e2e.test";
+        self.site.apply(&[certificate(&format!("{APP}/shop"), &[host])?]).await?;
+        let tls = json!([{"hosts": [host], "secretNamespace": APP, "secretName": "shop"}]);
+        self.await_ready("shop", host, "blue", &tls).await?;
+        self.start_client(GATEWAYS, "external", host).await?;
+        self.await_answers_by_traefik("blue").await?;
+        self.await_ready("shop", host, "green", &tls).await?;
+        self.await_answers_by_traefik("green").await?;
+        step.end("both pods have been probed, over HTTP and HTTPS, and only green answers");
+        Ok(())
+    }
+
+    /// Starts a client in `namespace` that asks the gateway's `service` for `host`.
+    async fn start_client(&self, namespace: &str, service: &str, host: &str) -> Result<()> {
+        let service = self.site.get(&format!("-n {GATEWAYS} service {service}")).await?;
+        let url =
+            format!("http://{}/", service["spec"]["clusterIP"].as_str().context("it has no IP")?);
+        let args = ["pod", "probe", &url, "--host", host];
+        self.site
+            .apply(&[self.env.deployment(&format!("{namespace}/client"), &args, None)])
+            .await?;
+        self.site.await_pods(namespace, "client", 1).await.map(drop)
+    }
+
+    async fn await_answers_by_traefik(&self, revision: &str) -> Result<usize> {
+        self.site.await_answers(GATEWAYS, &self.site.await_pods(APP, revision, 1).await?).await
     }
 
     async fn check_webhooks(&self) -> Result<()> {
@@ -217,6 +274,9 @@ impl Steps<'_> {
         let rules = [rule("ExternalIP", &[host], &paths), rule("ClusterLocal", &[&local], &paths)];
         let mut ingress = objects::ingress(name, &json!({"rules": rules, "tls": tls}));
         ingress["metadata"]["namespace"] = APP.into();
+        if name == "shop" {
+            ingress["metadata"]["annotations"][CLASS] = CLASS_NAME.into();
+        }
         self.site.apply(&[ingress]).await?;
         eventually(&format!("{name} to be Ready"), async || {
             let ingress = self.site.get(&format!("-n {APP} {} {name}", CRDS[0])).await?;

@@ -20,6 +20,9 @@ pub const CONTROL_PLANE: &str = "control-plane";
 /// A scenario that lists this among its operators gets BusyBox in [`NodeEnv::tools_image`].
 pub const SHELL: &str = "shell";
 
+/// A scenario that lists this among its operators gets [`NodeEnv::traefik_image`].
+pub const TRAEFIK: &str = "traefik";
+
 /// The clusters of one scenario, with its images loaded.
 pub struct NodeEnv {
     /// The clusters.
@@ -51,6 +54,11 @@ impl NodeEnv {
     /// The image with `/etcd`, `/kube-apiserver`, `/kube-controller-manager` and `/coredns`.
     pub fn control_plane_image(&self) -> String {
         self.image(CONTROL_PLANE)
+    }
+
+    /// The image whose entry point is Traefik.
+    pub fn traefik_image(&self) -> String {
+        self.image(TRAEFIK)
     }
 
     fn image(&self, name: &str) -> String {
@@ -94,6 +102,7 @@ impl NodeEnv {
                 TOOLS if operators.contains(&SHELL) => with_shell(tools()?, &self.bed)?,
                 TOOLS => tools()?,
                 CONTROL_PLANE => control_plane()?,
+                TRAEFIK => with_libraries(&find(Program::Traefik)?)?,
                 _ if *release => Image::of(&Launcher::binary(name)?)?,
                 // The plain build is the one that the API tests run, and is not static.
                 _ => with_libraries(&Launcher::binary(name)?)?,

@@ -22,7 +22,7 @@ use clap::{Args, ValueEnum};
 
 pub(crate) use self::api::Api;
 pub use self::cluster::NodeCluster;
-pub use self::env::{CONTROL_PLANE, NodeEnv, SHELL};
+pub use self::env::{CONTROL_PLANE, NodeEnv, SHELL, TRAEFIK};
 pub use self::kind::Kind as KindProvider;
 use crate::{Bed, Step};
 

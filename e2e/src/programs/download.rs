@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::{HELM, KUBERNETES, OLDER_KUBERNETES, Program};
+use super::{HELM, KUBERNETES, OLDER_KUBERNETES, Program, TRAEFIK};
 
 const ETCD: &str = "3.5.16";
 
@@ -23,6 +23,7 @@ pub(super) struct Sites {
     pub kubernetes: String,
     pub etcd: String,
     pub helm: String,
+    pub traefik: String,
     pub proxy: Option<ureq::Proxy>,
 }
 
@@ -32,6 +33,7 @@ impl Sites {
             kubernetes: "https://dl.k8s.io/release".to_owned(),
             etcd: "https://github.com/etcd-io/etcd/releases/download".to_owned(),
             helm: "https://get.helm.sh".to_owned(),
+            traefik: "https://github.com/traefik/traefik/releases/download".to_owned(),
             proxy: ureq::Proxy::try_from_env(),
         }
     }
@@ -43,6 +45,10 @@ impl Sites {
         Ok(match program {
             Program::Helm => {
                 beside(format!("{}/helm-v{HELM}-{os}-{arch}.tar.gz", self.helm), ".sha256sum")
+            }
+            Program::Traefik => {
+                let stem = format!("{}/v{TRAEFIK}/traefik_v{TRAEFIK}", self.traefik);
+                (format!("{stem}_{os}_{arch}.tar.gz"), format!("{stem}_checksums.txt"))
             }
             Program::CoreDns => bail!("no download of it is known"),
             Program::Etcd | Program::Etcdctl if os == "linux" => {
@@ -79,6 +85,7 @@ fn version(program: Program) -> &'static str {
     match program {
         Program::Etcd | Program::Etcdctl => ETCD,
         Program::Helm => HELM,
+        Program::Traefik => TRAEFIK,
         Program::OlderApiServer => OLDER_KUBERNETES,
         _ => KUBERNETES,
     }

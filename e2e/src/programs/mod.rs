@@ -18,6 +18,7 @@ const KUBERNETES: &str = "1.34.3";
 /// The oldest that vc-syncer supports.
 const OLDER_KUBERNETES: &str = "1.31.4";
 const HELM: &str = "4.2.0";
+const TRAEFIK: &str = "3.7.1";
 
 /// A program of somebody else's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -50,6 +51,8 @@ pub enum Program {
     /// CoreDNS.
     #[value(name = "coredns")]
     CoreDns,
+    /// Traefik, an implementation of the Gateway API.
+    Traefik,
 }
 
 impl Program {
@@ -72,6 +75,7 @@ impl Program {
             Self::Kubelet => "kubelet",
             Self::Proxy => "kube-proxy",
             Self::CoreDns => "coredns",
+            Self::Traefik => "traefik",
         }
     }
 }

@@ -30,7 +30,13 @@ fn finder(files: Vec<(String, Vec<u8>)>) -> (TempDir, Finder) {
         }
     });
     let dir = TempDir::new().unwrap();
-    let sites = Sites { kubernetes: url.clone(), etcd: url.clone(), helm: url, proxy: None };
+    let sites = Sites {
+        kubernetes: url.clone(),
+        etcd: url.clone(),
+        traefik: url.clone(),
+        helm: url,
+        proxy: None,
+    };
     let (path, cache) = (dir.path().join("path").into(), dir.path().join("cache"));
     (dir, Finder { assets: None, path, cache, sites })
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use mc_core::ObjectKey;
 use serde_json::{Value, json};
 
-use super::{CLASS, CLASS_ANNOTATION, HttpOption, Spec, Status, Strings, Visibility};
+use super::{CLASS_ANNOTATION, Class, HttpOption, Spec, Status, Strings, Visibility};
 use crate::names;
 
 /// A kind of Ingress.
@@ -17,8 +17,8 @@ pub(crate) trait Accessor: Sync {
     /// The label that names the Ingress on its children.
     fn label(&self) -> &'static str;
 
-    /// Whether an object with these annotations is for us to serve.
-    fn is_ours(&self, annotations: &Strings) -> bool;
+    /// The class of an object with these annotations, if it is one of ours.
+    fn class(&self, annotations: &Strings) -> Option<Class>;
 
     /// Drops the fields that only the other kind has, and gives its own their defaults.
     fn adapt(&self, spec: &mut Spec);
@@ -60,8 +60,9 @@ impl Accessor for Namespaced {
         "networking.internal.knative.dev/ingress"
     }
 
-    fn is_ours(&self, annotations: &Strings) -> bool {
-        annotations.get(CLASS_ANNOTATION).is_some_and(|class| class == CLASS)
+    fn class(&self, annotations: &Strings) -> Option<Class> {
+        let named = annotations.get(CLASS_ANNOTATION)?;
+        Class::ALL.into_iter().find(|class| class.annotation() == named)
     }
 
     fn adapt(&self, spec: &mut Spec) {
@@ -106,8 +107,9 @@ impl Accessor for ClusterScoped {
         "networking.internal.knative.dev/clusteringress"
     }
 
-    fn is_ours(&self, annotations: &Strings) -> bool {
-        annotations.get(CLASS_ANNOTATION).is_none_or(|class| class == CLASS)
+    fn class(&self, annotations: &Strings) -> Option<Class> {
+        let named = annotations.get(CLASS_ANNOTATION);
+        Some(Class::Istio).filter(|class| named.is_none_or(|named| class.annotation() == named))
     }
 
     fn adapt(&self, spec: &mut Spec) {

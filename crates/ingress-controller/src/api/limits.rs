@@ -6,7 +6,7 @@ use super::{Invalid, Spec, Strings};
 /// The maximum size of the spec, in bytes of JSON.
 const SPEC: usize = 256 << 10;
 
-/// The maximum total size of one Ingress's VirtualServices and Gateways, in bytes of JSON.
+/// The maximum total size of one Ingress's routes and Gateways, in bytes of JSON.
 const ROUTES: usize = 512 << 10;
 
 /// The maximum number of hosts in `rules`, of hosts in `tls`, and of names in a certificate. Hosts
@@ -45,7 +45,7 @@ pub(crate) fn check_routes(size: usize) -> Result<(), Invalid> {
         return Ok(());
     }
     let problem = format!(
-        "would need more than {} KiB of VirtualServices and Gateways, which grow with each \
+        "would need more than {} KiB of routes and Gateways, which grow with each \
          rule's hosts times its paths",
         ROUTES >> 10
     );

@@ -2,30 +2,38 @@
 
 mod accessor;
 mod check;
+mod class;
 pub(crate) mod limits;
 mod spec;
 mod status;
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use mc_core::ObjectKey;
+use mc_core::derived::controller_reference;
 use mc_runtime::Kind;
 use mc_runtime::cache::Watch;
 
 pub(crate) use self::accessor::{Accessor, accessor_of};
+pub(crate) use self::class::{Class, Classes};
 pub(crate) use self::spec::{ClusterIngress, HttpOption, Path, Rule, Spec, Split, Tls, Visibility};
 pub(crate) use self::status::{Address, Condition, ConditionStatus, LoadBalancer, Status};
+use crate::names;
 
 pub(crate) const KNATIVE_GROUP: &str = "networking.internal.knative.dev";
 pub(crate) const KNATIVE_VERSION: &str = "networking.internal.knative.dev/v1alpha1";
 pub(crate) const ISTIO_VERSION: &str = "networking.istio.io/v1beta1";
 
 pub(crate) const CLASS_ANNOTATION: &str = "networking.knative.dev/ingress.class";
-pub(crate) const CLASS: &str = "istio.ingress.networking.knative.dev";
 
-/// The field managers of this operator and of net-istio. The API server derives each from the name
-/// of the binary.
-pub(crate) const MANAGERS: [&str; 3] = ["ingress-controller", "controller", "net-istio-controller"];
+/// Names the Ingress of a child that is in another namespace, and so cannot have it as its owner.
+pub(crate) const INGRESS_ANNOTATION: &str = "v1.ingress-controller/ingress";
+
+/// The field managers of this operator and of the two that it replaces. The API server derives each
+/// from the name of the binary.
+pub(crate) const MANAGERS: [&str; 4] =
+    ["ingress-controller", "controller", "net-istio-controller", "net-gateway-api-controller"];
 
 /// An Ingress passes these on to its VirtualServices.
 pub(crate) const ROUTE_LABELS: [&str; 2] =
@@ -77,6 +85,15 @@ impl Ingress {
         accessor_of(&self.key)
     }
 
+    pub(crate) fn as_owner(&self) -> OwnerReference {
+        controller_reference(KNATIVE_VERSION, self.accessor().kind(), &self.key.name, &self.uid)
+    }
+
+    /// The label that names it on its children.
+    pub(crate) fn own_labels(&self) -> Strings {
+        [(self.accessor().label().to_owned(), names::label_value(&self.key.name))].into()
+    }
+
     pub(crate) fn rules(&self, visibility: Visibility) -> impl Iterator<Item = &Rule> {
         self.spec.rules.iter().filter(move |rule| rule.visibility == visibility)
     }
@@ -109,4 +126,10 @@ pub(crate) fn knative(cache: &'static str, kind: &str) -> Watch {
 /// A watch of one of Istio's kinds. The two versions have the same schema.
 pub(crate) fn istio(cache: &'static str, kind: &str) -> Watch {
     Watch::all(cache, Kind::foreign("Istio", "networking.istio.io", kind, &["v1beta1", "v1"]))
+}
+
+/// A watch of one of the Gateway API's kinds. The two versions have the same schema.
+pub(crate) fn gateway_api(cache: &'static str, kind: &str) -> Watch {
+    let group = crate::gateway_api::GROUP;
+    Watch::all(cache, Kind::foreign("the Gateway API", group, kind, &["v1", "v1beta1"]))
 }

@@ -195,6 +195,13 @@ impl Visibility {
     }
 }
 
+impl Path {
+    /// The headers that a request must have.
+    pub(crate) fn exact_headers(&self) -> Strings {
+        self.headers.iter().map(|(name, value)| (name.clone(), value.exact.clone())).collect()
+    }
+}
+
 impl Split {
     /// The port's number, or as `Err` its name. A quoted number counts as a number.
     pub(crate) fn port(&self) -> Result<i32, &str> {

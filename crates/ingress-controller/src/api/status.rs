@@ -65,6 +65,9 @@ pub(crate) struct Address {
     /// The gateway's Service.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub domain_internal: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(skip)]
+    pub ip: String,
     /// There is no gateway: only the mesh has the routes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub mesh_only: bool,

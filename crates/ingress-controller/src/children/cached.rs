@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use super::content::Content;
 use super::digests::{Digests, spec_digest};
 use crate::api::{
-    CERTIFICATE_LABEL, CLASS, CLASS_ANNOTATION, KNATIVE_GROUP, MANAGERS, ORIGIN_NAME_LABEL,
+    CERTIFICATE_LABEL, CLASS_ANNOTATION, Class, KNATIVE_GROUP, MANAGERS, ORIGIN_NAME_LABEL,
     ORIGIN_NAMESPACE_LABEL, Strings, accessor_of,
 };
 use crate::digest::digest;
@@ -59,7 +59,7 @@ pub(crate) fn owned_by(kind: &str, owner: &ObjectKey) -> ChildIndex {
 /// The index key of an object's Knative owner. A restored child has lost its owner reference, so
 /// its label is used, but only if `has_name` confirms its name: people copy objects with their
 /// labels.
-pub(super) fn knative_owner(
+pub(crate) fn knative_owner(
     meta: &Meta,
     has_name: impl Fn(&ObjectKey) -> bool,
 ) -> Option<ChildIndex> {
@@ -107,7 +107,7 @@ impl IstioBody {
     }
 }
 
-pub(super) fn leniently<'a, T: Deserialize<'a> + Default>(json: Option<&'a RawValue>) -> T {
+pub(crate) fn leniently<'a, T: Deserialize<'a> + Default>(json: Option<&'a RawValue>) -> T {
     json.and_then(|json| T::deserialize(json).ok()).unwrap_or_default()
 }
 
@@ -126,8 +126,10 @@ impl CachedRoute {
     /// The index key of the owner, unless that is of another ingress class. A child carries its
     /// owner's annotations, and so its class.
     fn owner(meta: &Meta) -> Option<ChildIndex> {
-        let is_our_class =
-            meta.annotations.get(CLASS_ANNOTATION).is_none_or(|class| class == CLASS);
+        let is_our_class = meta
+            .annotations
+            .get(CLASS_ANNOTATION)
+            .is_none_or(|class| class == Class::Istio.annotation());
         let has_name = |ingress: &ObjectKey| {
             accessor_of(ingress).virtual_service_names(&ingress.name).contains(&meta.name)
         };

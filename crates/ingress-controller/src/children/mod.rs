@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 pub(crate) use self::cached::{
     CachedGateway, CachedRoute, CachedSecretCopy, ChildIndex, ChildKey, Server, ingress_in,
-    owned_by, owner_in,
+    knative_owner, leniently, owned_by, owner_in,
 };
 use self::content::Content;
 pub(crate) use self::digests::Digests;
@@ -26,6 +26,9 @@ pub(crate) enum ChildKind {
     Gateway,
     VirtualService,
     DestinationRule,
+    HTTPRoute,
+    ReferenceGrant,
+    ListenerSet,
 }
 
 /// The desired state of one object.
@@ -42,8 +45,8 @@ pub(crate) struct Child {
 }
 
 impl Child {
-    /// An Istio object without labels or annotations.
-    pub(crate) fn istio(
+    /// An object without labels or annotations.
+    pub(crate) fn owned(
         kind: ChildKind,
         key: ObjectKey,
         owner: OwnerReference,
@@ -60,8 +63,15 @@ impl Child {
     }
 
     fn manifest_with(&self, mut object: Value) -> Value {
-        object["apiVersion"] =
-            if self.kind == ChildKind::Secret { "v1" } else { ISTIO_VERSION }.into();
+        object["apiVersion"] = match self.kind {
+            ChildKind::Secret => "v1",
+            ChildKind::Gateway | ChildKind::VirtualService | ChildKind::DestinationRule => {
+                ISTIO_VERSION
+            }
+            ChildKind::HTTPRoute | ChildKind::ListenerSet => "gateway.networking.k8s.io/v1",
+            ChildKind::ReferenceGrant => "gateway.networking.k8s.io/v1beta1",
+        }
+        .into();
         object["kind"] = format!("{:?}", self.kind).into();
         object["metadata"] = compact(json!({
             "namespace": self.key.namespace,

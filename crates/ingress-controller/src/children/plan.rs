@@ -9,7 +9,9 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::{Child, ChildKind, Digests, Server, content};
-use crate::api::{MANAGERS, ORIGIN_NAME_LABEL, ORIGIN_NAMESPACE_LABEL, ROUTE_LABELS};
+use crate::api::{
+    INGRESS_ANNOTATION, KNATIVE_GROUP, MANAGERS, ORIGIN_NAME_LABEL, ORIGIN_NAMESPACE_LABEL,
+};
 
 /// The object that has a child's name.
 #[derive(Deserialize)]
@@ -103,7 +105,9 @@ pub(super) fn change(mut child: Child, live: Option<&Live>) -> Result<Option<Cha
 fn is_ours(child: &Child, live: &Meta) -> bool {
     let Some(owner) = &child.owner else {
         let same = |label| live.labels.get(label) == child.labels.get(label);
-        return same(ORIGIN_NAMESPACE_LABEL) && same(ORIGIN_NAME_LABEL);
+        let [theirs, ours] =
+            [&live.annotations, &child.annotations].map(|it| it.get(INGRESS_ANNOTATION));
+        return same(ORIGIN_NAMESPACE_LABEL) && same(ORIGIN_NAME_LABEL) && theirs == ours;
     };
     let group = |api_version: &str| api_version.split('/').next().map(str::to_owned);
     live.controller().is_some_and(|live| {
@@ -114,7 +118,10 @@ fn is_ours(child: &Child, live: &Meta) -> bool {
 
 /// Whether `live` has the label that names the Ingress of `child`.
 fn has_label_of(child: &Child, live: &Meta) -> bool {
-    let mut own = child.labels.iter().filter(|(key, _)| !ROUTE_LABELS.contains(&key.as_str()));
+    let mut own = child
+        .labels
+        .iter()
+        .filter(|(key, _)| key.starts_with(KNATIVE_GROUP) && key.ends_with("ingress"));
     own.any(|(key, value)| live.labels.get(key) == Some(value))
 }
 
@@ -144,7 +151,7 @@ fn metadata_patch(child: &Child, live: &Meta) -> Option<Value> {
             let labelled = |labels| json!({"metadata": {"labels": labels}});
             (labelled(&live.labels), labelled(&labels))
         }
-        ChildKind::VirtualService | ChildKind::DestinationRule => {
+        _ => {
             let mut desired = metadata(&child.labels, &child.annotations);
             live.foreign_keys(&MANAGERS).add_to(&mut desired);
             (metadata(&live.labels, &live.annotations), desired)
@@ -164,7 +171,7 @@ mod tests {
     fn child(kind: ChildKind) -> Child {
         let owner = controller_reference("group/v1", "Ingress", "web", "new");
         let spec = json!({"hosts": ["a"], "selector": {"app": "gateway"}});
-        let child = Child::istio(kind, ObjectKey::new("app", "x"), owner, spec);
+        let child = Child::owned(kind, ObjectKey::new("app", "x"), owner, spec);
         Child { annotations: strings(&[("kept", "1")]), ..child }
     }
 
@@ -219,11 +226,11 @@ mod tests {
         let bare = child(ChildKind::DestinationRule);
         assert!(is_adopted(&bare, json!({})) && !is_adopted(&bare, other_spec()));
 
-        let labels = strings(&[("ingress", "web"), (ROUTE_LABELS[0], "web")]);
+        let label = format!("{KNATIVE_GROUP}/ingress");
+        let labels = strings(&[(&label, "web"), (crate::api::ROUTE_LABELS[0], "web")]);
         let labelled = Child { labels, ..child(ChildKind::VirtualService) };
         assert!(is_adopted(&labelled, other_spec()));
-        let of_another =
-            json!({"metadata": {"labels": {"ingress": "shop"}}, "spec": {"hosts": ["b"]}});
+        let of_another = json!({"metadata": {"labels": {label: "shop"}}, "spec": {"hosts": ["b"]}});
         assert!(!is_adopted(&labelled, of_another));
 
         let serving = |host, secret| json!({"spec": {"servers": [{"hosts": [host], "tls": {"credentialName": secret}}]}});

@@ -1,18 +1,20 @@
-//! `config-leader-election`, which says what Leases net-istio would take.
+//! `config-leader-election`, which says what Leases net-istio and net-gateway-api would take.
 
 use mc_core::names::is_dns_subdomain;
 
 use super::{ClusterSettings, Settings, bad_key};
-use crate::api::{Invalid, Strings};
+use crate::api::{Class, Invalid, Strings};
 
-/// The first of the Leases under the default settings.
-pub(crate) const FIRST_LEASE: &str =
-    "net-istio-controller.knative.dev.net-istio.pkg.reconciler.ingress.reconciler.00-of-01";
-
-/// net-istio has a Lease for each of its reconcilers and each bucket of keys. We take them all.
+/// Each has a Lease for each of its reconcilers and each bucket of keys. We take them all.
 #[derive(Debug)]
 pub(crate) struct Election {
-    pub leases: Vec<String>,
+    leases: Vec<(Class, String)>,
+}
+
+impl Election {
+    pub(crate) fn leases(&self, class: Class) -> Vec<String> {
+        self.leases.iter().filter(|(of, _)| *of == class).map(|(_, name)| name.clone()).collect()
+    }
 }
 
 impl Settings for Election {
@@ -21,9 +23,14 @@ impl Settings for Election {
         let buckets: u8 = (buckets.filter(|count| (1..=10).contains(count)))
             .ok_or_else(|| bad_key("buckets", "expected a number from 1 to 10"))?;
         let mut leases = Vec::new();
-        for reconciler in ["ingress", "serverlessservice"] {
+        for (class, reconciler) in [
+            (Class::Istio, "ingress"),
+            (Class::Istio, "serverlessservice"),
+            (Class::GatewayApi, "ingress"),
+        ] {
+            let project = class.upstream();
             let usual =
-                format!("net-istio-controller.knative.dev.net-istio.pkg.reconciler.{reconciler}");
+                format!("{project}-controller.knative.dev.{project}.pkg.reconciler.{reconciler}");
             let renamed = data.iter().find(|(key, prefix)| {
                 !prefix.is_empty()
                     && key.eq_ignore_ascii_case(&format!("map-lease-prefix.{usual}.reconciler"))
@@ -34,7 +41,7 @@ impl Settings for Election {
             if let Some((key, _)) = renamed.filter(|_| !is_dns_subdomain(&name(0))) {
                 return Err(bad_key(key, "expected the start of a Lease's name, a DNS name"));
             }
-            leases.extend((0..buckets).map(name));
+            leases.extend((0..buckets).map(|bucket| (class, name(bucket))));
         }
         Ok(Self { leases })
     }
@@ -45,9 +52,14 @@ mod tests {
     use super::*;
     use crate::fixtures::parse;
 
+    const FIRST_LEASE: &str = Class::Istio.first_lease();
+
     #[test]
     fn there_is_a_lease_for_each_reconciler_and_bucket() {
-        let leases = |data: &[_]| parse::<Election>(data).map(|election| election.leases);
+        let leases =
+            |data: &[_]| parse::<Election>(data).map(|election| election.leases(Class::Istio));
+        let adapters = parse::<Election>(&[]).unwrap().leases(Class::GatewayApi);
+        assert_eq!(adapters, [Class::GatewayApi.first_lease()]);
         let second = FIRST_LEASE.replace(".ingress.", ".serverlessservice.");
         assert_eq!(leases(&[]).unwrap(), [FIRST_LEASE, &second]);
 
@@ -70,7 +82,7 @@ mod tests {
             else {
                 return false;
             };
-            assert!(election.leases.iter().all(|name| is_dns_subdomain(name)), "{election:?}");
+            assert!(election.leases.iter().all(|(_, name)| is_dns_subdomain(name)), "{election:?}");
             true
         });
     }

@@ -12,13 +12,14 @@ use mc_runtime::{Kind, Runtime};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::election::{Election, FIRST_LEASE};
-use super::{Assumed, ClusterSettings, Config, Istio, Network, Settings};
-use crate::api::{Invalid, Strings};
+use super::election::Election;
+use super::{Assumed, ClusterSettings, Config, GatewayApi, Istio, Network, Settings};
+use crate::api::{Class, Classes, Invalid, Strings};
 
 pub(crate) struct LiveConfig {
     settings: Arc<ClusterSettings>,
     istio: Live<Istio>,
+    gateway_api: Live<GatewayApi>,
     network: Live<Network>,
     election: Live<Election>,
 }
@@ -59,25 +60,41 @@ impl LiveConfig {
     pub(crate) fn watch(
         runtime: &mut Runtime,
         settings: ClusterSettings,
+        classes: &Classes,
         election: &str,
     ) -> Arc<Self> {
         let settings = Arc::new(settings);
         Arc::new(Self {
-            istio: Live::watch(runtime, &settings, Istio::NAME, Istio::NAME),
-            network: Live::watch(runtime, &settings, Network::NAME, Network::NAME),
-            election: Live::watch(runtime, &settings, "config-leader-election", election),
+            istio: Live::watch(
+                runtime,
+                &settings,
+                Istio::NAME,
+                Istio::NAME,
+                classes.has(Class::Istio),
+            ),
+            gateway_api: Live::watch(
+                runtime,
+                &settings,
+                GatewayApi::NAME,
+                GatewayApi::NAME,
+                classes.has(Class::GatewayApi),
+            ),
+            network: Live::watch(runtime, &settings, Network::NAME, Network::NAME, true),
+            election: Live::watch(runtime, &settings, "config-leader-election", election, true),
             settings,
         })
     }
 
-    /// Tells the runtime which Leases to hold, parses each change, and reports mistakes. Standbys
-    /// do this too, so that they have the last good settings when they become the leader.
+    /// Parses each change, and reports mistakes. Standbys do this too, so that they have the last
+    /// good settings when they become the leader.
     pub(crate) fn maintain(this: &Arc<Self>, runtime: &mut Runtime) {
-        let config = Arc::clone(this);
-        runtime.hold_leases(move || config.leases());
-
         let queue = runtime.queue("config");
-        for (cache, key) in [this.istio.place(), this.network.place(), this.election.place()] {
+        for (cache, key) in [
+            this.istio.place(),
+            this.gateway_api.place(),
+            this.network.place(),
+            this.election.place(),
+        ] {
             cache.on_change(queue.enqueuer());
             queue.enqueue(key.clone());
         }
@@ -86,6 +103,7 @@ impl LiveConfig {
             let (config, writer) = &*context;
             match &*key.name {
                 Istio::NAME => config.istio.report(writer).await,
+                GatewayApi::NAME => config.gateway_api.report(writer).await,
                 Network::NAME => config.network.report(writer).await,
                 _ => config.election.report(writer).await,
             }
@@ -99,9 +117,11 @@ impl LiveConfig {
     /// `None` while a ConfigMap has been bad ever since the process began.
     pub(crate) fn current(&self) -> Result<Option<Config>, CacheError> {
         let both = self.istio.last_good()?.zip(self.network.last_good()?);
+        let gateway_api = self.gateway_api.last_good()?;
         Ok(both.map(|(istio, network)| Config {
             settings: Arc::clone(&self.settings),
             istio,
+            gateway_api,
             network,
         }))
     }
@@ -109,13 +129,14 @@ impl LiveConfig {
     pub(crate) fn assumed(&self) -> Result<Assumed, CacheError> {
         Ok(Assumed {
             istio: self.istio.read(|reading| reading.is_assumed)?,
+            gateway_api: self.gateway_api.read(|reading| reading.is_assumed)?,
             network: self.network.read(|reading| reading.is_assumed)?,
         })
     }
 
     /// Calls `enqueue` when [`LiveConfig::current`] may have changed.
     pub(crate) fn on_change(&self, enqueue: impl Fn() + Clone + Send + Sync + 'static) {
-        for cache in [&self.istio.cache, &self.network.cache] {
+        for cache in [&self.istio.cache, &self.gateway_api.cache, &self.network.cache] {
             let enqueue = enqueue.clone();
             cache.on_change(move |_| enqueue());
         }
@@ -123,7 +144,12 @@ impl LiveConfig {
 
     /// A line for each ConfigMap that is bad now.
     pub(crate) fn mistakes(&self) -> Result<Vec<String>, CacheError> {
-        let all = [self.istio.mistake()?, self.network.mistake()?, self.election.mistake()?];
+        let all = [
+            self.istio.mistake()?,
+            self.gateway_api.mistake()?,
+            self.network.mistake()?,
+            self.election.mistake()?,
+        ];
         Ok(all
             .into_iter()
             .flatten()
@@ -131,14 +157,14 @@ impl LiveConfig {
             .collect())
     }
 
-    fn leases(&self) -> Vec<String> {
-        // net-istio does not start on a bad ConfigMap, so then any Leases will do.
+    pub(crate) fn leases(&self, class: Class) -> Vec<String> {
+        // Upstream does not start on a bad ConfigMap, so then any Leases will do.
         let default = || Election::parse(&Strings::new(), &self.settings).ok().map(Arc::new);
         let election = self.election.last_good().ok().flatten().or_else(default);
-        let mut leases = election.map(|election| election.leases.clone()).unwrap_or_default();
+        let mut leases = election.map(|election| election.leases(class)).unwrap_or_default();
         // Always take this Lease: installs detect each other by it, however they are configured.
-        if !leases.iter().any(|lease| lease == FIRST_LEASE) {
-            leases.push(FIRST_LEASE.to_owned());
+        if !leases.iter().any(|lease| lease == class.first_lease()) {
+            leases.push(class.first_lease().to_owned());
         }
         leases
     }
@@ -150,8 +176,9 @@ impl<T: Settings> Live<T> {
         settings: &Arc<ClusterSettings>,
         cache: &'static str,
         name: &str,
+        is_wanted: bool,
     ) -> Self {
-        let watch = Watch::all(cache, Kind::built_in::<ConfigMap>());
+        let watch = Watch::all(cache, Kind::built_in::<ConfigMap>()).only_if(is_wanted);
         let cache = runtime.cache(watch.namespace(&settings.namespace).named(name));
         let key = ObjectKey::new(&settings.namespace, name);
         Self { settings: Arc::clone(settings), key, cache, reading: Mutex::default() }

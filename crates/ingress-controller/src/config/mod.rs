@@ -1,12 +1,14 @@
 //! Knative's ConfigMaps.
 
 pub(crate) mod election;
+mod gateway;
 mod istio;
 mod live;
 mod network;
 
 use std::sync::Arc;
 
+pub(crate) use self::gateway::{GatewayApi, SharedGateway};
 pub(crate) use self::istio::{Gateway, Istio};
 pub(crate) use self::live::LiveConfig;
 pub(crate) use self::network::Network;
@@ -25,6 +27,8 @@ pub(crate) struct ClusterSettings {
 pub(crate) struct Config {
     pub settings: Arc<ClusterSettings>,
     pub istio: Arc<Istio>,
+    /// `None` while it has been bad ever since the process began.
+    pub gateway_api: Option<Arc<GatewayApi>>,
     pub network: Arc<Network>,
 }
 
@@ -33,6 +37,7 @@ pub(crate) struct Config {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Assumed {
     pub istio: bool,
+    pub gateway_api: bool,
     pub network: bool,
 }
 

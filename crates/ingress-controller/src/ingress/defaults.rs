@@ -8,7 +8,7 @@ use mc_runtime::cache::Cached;
 use super::status;
 use crate::api::{Invalid, Status};
 use crate::children::{CachedGateway, CachedRoute};
-use crate::config::{Assumed, Istio, Network};
+use crate::config::{Assumed, ClusterSettings, Istio, Network};
 use crate::translate::{LOCAL_HTTPS_PORT, Translation};
 
 /// Fails if the `assumed` defaults cannot have produced the Ingress's `status` or children.
@@ -23,7 +23,7 @@ pub(super) fn check(
         routes.has_export_to || !routes.gateways.iter().all(|name| translation.could_use(name))
     };
     let mut servers = gateways.iter().flat_map(|gateway| &gateway.servers);
-    let missing = if assumed.istio
+    let name = if assumed.istio
         && (routes.iter().any(is_configured) || status::served(translation).leads_elsewhere(status))
     {
         Istio::NAME
@@ -32,11 +32,17 @@ pub(super) fn check(
     } else {
         return Ok(());
     };
-    let namespace = &translation.config.settings.namespace;
+    Err(missing(&translation.config.settings, name))
+}
+
+pub(super) fn missing(
+    ClusterSettings { namespace, .. }: &ClusterSettings,
+    missing: &str,
+) -> Invalid {
     let problem = format!(
         "does not exist, and the routes were made under other settings than the defaults, so they \
          stay as they are; restore it, or for the defaults run: kubectl -n {namespace} create \
          configmap {missing}"
     );
-    Err(Invalid::new(format!("the ConfigMap {namespace}/{missing}"), problem))
+    Invalid::new(format!("the ConfigMap {namespace}/{missing}"), problem)
 }

@@ -4,15 +4,21 @@
 use mc_runtime::cache::{CacheError, Cached};
 
 use super::{Controller, Stored, children_of};
-use crate::api::{Invalid, Visibility};
+use crate::api::{Class, Ingress, Invalid, Visibility};
+use crate::config::Config;
 use crate::translate::{Translation, in_cluster};
 
 impl Controller {
     /// Fails if another namespace has one of the Ingress's hosts. A ClusterIngress is the
     /// administrator's, and may have any.
-    pub(super) fn check_hosts(&self, translation: &Translation) -> anyhow::Result<()> {
-        let namespace = &translation.ingress.key.namespace;
-        let rules = translation.ingress.spec.rules.iter().enumerate();
+    pub(super) fn check_hosts(
+        &self,
+        ingress: &Ingress,
+        class: Class,
+        config: &Config,
+    ) -> anyhow::Result<()> {
+        let (namespace, translation) = (&ingress.key.namespace, &Translation::new(ingress, config));
+        let rules = ingress.spec.rules.iter().enumerate();
         for (at, rule) in rules.filter(|_| !namespace.is_empty()) {
             for host in &rule.hosts {
                 let mut users = self.ingresses.with_host(host)?;
@@ -20,8 +26,10 @@ impl Controller {
                 if users.iter().all(|user| is_neighbour(user)) {
                     continue;
                 }
-                users
-                    .retain(|it| is_neighbour(it) || meets(translation, it, rule.visibility, host));
+                users.retain(|it| {
+                    is_neighbour(it)
+                        || it.class == class && meets(translation, it, rule.visibility, host)
+                });
                 // Routes count before age, or an old Ingress could be edited to take a host.
                 let ranks = users
                     .iter()
@@ -39,15 +47,27 @@ impl Controller {
     }
 
     fn is_routed(&self, ingress: &Cached<Stored>, host: &str) -> Result<bool, CacheError> {
-        let routes = self.virtual_services.cache.list(&children_of(&ingress.target.key))?;
-        Ok(routes.iter().any(|routes| routes.value.as_ref().has_host(host)))
+        let owner = children_of(&ingress.target.key);
+        Ok(self
+            .virtual_services
+            .cache
+            .list(&owner)?
+            .iter()
+            .any(|it| it.value.as_ref().has_host(host))
+            || self
+                .gateway_api
+                .routes
+                .cache
+                .list(&owner)?
+                .iter()
+                .any(|it| it.value.as_ref().has_host(host)))
     }
 }
 
 /// Whether `other` would get its routes for `host` to the same pods.
 fn meets(translation: &Translation, other: &Cached<Stored>, side: Visibility, host: &str) -> bool {
     let (config, ours) = (translation.config, translation.selected(side));
-    let Ok(other) = Stored::decode(other) else { return true };
+    let (Class::Istio, Ok(other)) = (other.class, Stored::decode(other)) else { return true };
     let mut theirs = config.istio.selected(side, &other.labels).into_iter();
     in_cluster(host, &config.settings.domain).is_some()
         || theirs.any(|theirs| ours.iter().any(|ours| ours.service == theirs.service))

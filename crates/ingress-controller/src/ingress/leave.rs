@@ -1,16 +1,18 @@
 //! An Ingress that is being deleted, or has gone to another class.
 
 use mc_core::{ObjectKey, Warning};
-use mc_runtime::cache::{Cached, Meta, ObjectVersion, Projection};
+use mc_runtime::cache::{CacheError, Cached, Meta, ObjectVersion};
 use mc_runtime::writer::{Change, Rejection};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::serve::Reads;
+use super::watched::class_of;
 use super::{Controller, Stored, children_of};
-use crate::api::accessor_of;
+use crate::api::{Class, accessor_of};
 use crate::children::{Server, deletes};
 use crate::compat::{is_old_server, without_old_servers};
+use crate::gateway_api::listeners::Wanted;
 
 #[derive(Deserialize)]
 struct Live {
@@ -20,7 +22,7 @@ struct Live {
 }
 
 impl Controller {
-    /// Cleans up after an Ingress. `stored` is `None` if it is gone, or no longer of our class.
+    /// Cleans up after an Ingress. `stored` is `None` if it is gone, or no longer of a class that we serve.
     pub(super) async fn leave(
         &self,
         key: &ObjectKey,
@@ -34,6 +36,12 @@ impl Controller {
             self.claims.set(key, Some(Vec::new()));
         }
         self.request_sweep();
+        let has_routes = self.has_routes(key, Class::GatewayApi)?;
+        // Its routes may linger, and must not keep its listeners.
+        let is_leaving = stored.is_some() || self.claims.contains(key);
+        if is_leaving || !has_routes {
+            self.listeners.set(key, has_routes.then(Wanted::default));
+        }
         match stored {
             Some(stored) => self.finalize(stored).await?,
             None => self.disown(key).await?,
@@ -61,6 +69,7 @@ impl Controller {
             }
         }
         self.note_uses_of(key)?;
+        self.delete_grants_elsewhere(key).await?;
         let dropped = self.drop_finalizer(stored.target.clone(), &stored.finalizers).await;
         if let Err(error) = &dropped
             && let Some(rejection) = Rejection::of(error)
@@ -80,20 +89,63 @@ impl Controller {
     /// same finalizer, so it is removed only from an Ingress that we served. They then add it
     /// again.
     async fn disown(&self, key: &ObjectKey) -> anyhow::Result<()> {
-        let routes = self.virtual_services.cache.list(&children_of(key))?;
-        if routes.is_empty() && !self.claims.contains(key) {
+        let mut served_as = Vec::new();
+        for class in Class::ALL {
+            served_as.extend(self.has_routes(key, class)?.then_some(class));
+        }
+        let has_grants = self.gateway_api.grants.cache.has(&children_of(key));
+        if served_as.is_empty() && !has_grants && !self.claims.contains(key) {
             return Ok(());
         }
-        let live = self.ingresses.of(key).fetch_as::<Live>(key).await?;
-        let Some(live) =
-            live.map(|live| live.metadata).filter(|live| Stored::index(live).is_empty())
-        else {
-            return Ok(());
+        let Some(Live { metadata: live, .. }) = self.ingresses.of(key).fetch_as(key).await? else {
+            return self.delete_grants_elsewhere(key).await;
         };
+        let class = class_of(&live);
+        served_as.retain(|earlier| class != Some(*earlier));
+        if class.is_some_and(|class| served_as.is_empty() || self.outputs.serves(class)) {
+            return Ok(());
+        }
         // The routes go last: after a crash they are the proof that the Ingress was ours.
         self.drop_finalizer(live.target(), &live.finalizers).await?;
-        self.gateways.delete(deletes(&self.gateways.cache.list(&children_of(key))?, &[])).await?;
-        self.virtual_services.delete(deletes(&routes, &[])).await
+        for earlier in Class::ALL.into_iter().filter(|earlier| class != Some(*earlier)) {
+            self.remove_children(key, earlier).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_routes(&self, key: &ObjectKey, class: Class) -> Result<bool, CacheError> {
+        Ok(match class {
+            Class::Istio => !self.virtual_services.cache.list(&children_of(key))?.is_empty(),
+            Class::GatewayApi => !self.gateway_api.routes.cache.list(&children_of(key))?.is_empty(),
+        })
+    }
+
+    /// Deletes what an Ingress had under a `class` that it has left.
+    pub(super) async fn remove_children(
+        &self,
+        key: &ObjectKey,
+        class: Class,
+    ) -> anyhow::Result<()> {
+        let owner = children_of(key);
+        if class == Class::GatewayApi {
+            for children in self.gateway_api.children() {
+                children.delete(deletes(&children.cache.list(&owner)?, &[])).await?;
+            }
+            self.listeners.set(key, None);
+            return Ok(());
+        }
+        if self.claims.contains(key) && self.claims.set(key, Some(Vec::new())) {
+            self.request_sweep();
+        }
+        self.gateways.delete(deletes(&self.gateways.cache.list(&owner)?, &[])).await?;
+        self.virtual_services.delete(deletes(&self.virtual_services.cache.list(&owner)?, &[])).await
+    }
+
+    /// The garbage collector deletes only the grants in the Ingress's own namespace.
+    async fn delete_grants_elsewhere(&self, key: &ObjectKey) -> anyhow::Result<()> {
+        let mut grants = self.gateway_api.grants.cache.list(&children_of(key))?;
+        grants.retain(|grant| !grant.has_owner);
+        self.gateway_api.grants.delete(deletes(&grants, &[])).await
     }
 
     async fn drop_finalizer(

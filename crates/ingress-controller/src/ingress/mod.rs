@@ -2,8 +2,12 @@
 
 mod claims;
 mod defaults;
+mod gateway_api;
 mod hosts;
+mod istio;
 mod leave;
+mod listeners;
+mod outputs;
 mod plan;
 mod serve;
 mod status;
@@ -25,12 +29,14 @@ use mc_runtime::{Kind, Runtime};
 use parking_lot::Mutex;
 
 use self::claims::Claims;
+use self::listeners::Listeners;
+use self::outputs::Outputs;
 use self::serve::Reads;
 use self::sweep::Restored;
 use self::turns::Turns;
 use self::watched::Use;
 pub(crate) use self::watched::{Ingresses, Stored};
-use crate::api::{self, ORIGIN_NAME_LABEL, accessor_of};
+use crate::api::{self, Class, ORIGIN_NAME_LABEL, Visibility, accessor_of};
 use crate::children::{
     CachedGateway, CachedRoute, CachedSecretCopy, ChildIndex, ChildKey, ChildKind, ChildReconciler,
     ingress_in, owned_by,
@@ -49,6 +55,7 @@ struct Controller {
     config: Arc<LiveConfig>,
     twins: Arc<Twins>,
     ingresses: Ingresses,
+    outputs: Outputs,
 
     secrets: Tracker<TlsSecret, ObjectKey>,
     services: Tracker<Service, ObjectKey>,
@@ -62,6 +69,9 @@ struct Controller {
     /// The Ingresses whose children this process has written using assumed defaults. Any other
     /// content in those children is an edit to undo, and not a sign of a missing ConfigMap.
     served_by_defaults: Mutex<HashSet<ObjectKey>>,
+
+    gateway_api: gateway_api::Output,
+    listeners: Listeners,
 
     prober: Prober,
     strictness: Strictness,
@@ -79,14 +89,31 @@ pub(crate) fn set_up(
     virtual_services: &Arc<ChildReconciler<CachedRoute>>,
 ) {
     let (queue, sweeps) = (runtime.queue("ingress"), runtime.queue("sweep"));
+    let classes = options.classes();
     let copies =
         Watch::all("secret-copies", Kind::built_in::<Secret>()).label_selector(ORIGIN_NAME_LABEL);
+    let copies = ChildReconciler::new(runtime, copies.only_if(classes.has(Class::Istio)));
+    let gateways: ChildReconciler<CachedGateway> = ChildReconciler::new(
+        runtime,
+        classes.watch(Class::Istio, api::istio("gateways", "Gateway")),
+    );
+    let gateway_api = gateway_api::Output::watch(runtime, &classes);
+    let kinds = [
+        (Class::Istio, gateways.cache.availability()),
+        (Class::Istio, virtual_services.cache.availability()),
+        (Class::GatewayApi, gateway_api.gateways.availability()),
+        (Class::GatewayApi, gateway_api.routes.cache.availability()),
+        (Class::GatewayApi, gateway_api.grants.cache.availability()),
+    ];
+    let kinds = kinds.map(|(class, kind)| (class, kind.clone())).into();
+    let renew_deadline = runtime.renew_deadline().filter(|_| !runtime.writer().is_dry_run());
     let slices = Kind::built_in::<EndpointSlice>();
     let controller = Arc::new(Controller {
         writer: runtime.writer().clone(),
         config: Arc::clone(config),
         twins: Arc::clone(twins),
-        ingresses: Ingresses::watch(runtime),
+        ingresses: Ingresses::watch(runtime, &classes),
+        outputs: Outputs::new(kinds, classes.first(), renew_deadline),
         secrets: runtime.tracker(Watch::all("secrets", Kind::built_in::<Secret>()), None, &queue),
         services: runtime.tracker(
             Watch::all("services", Kind::built_in::<KubeService>()),
@@ -94,8 +121,10 @@ pub(crate) fn set_up(
             &queue,
         ),
         slices: runtime.tracker(Watch::all("gateway-pods", slices), Some(SERVICE_NAME), &queue),
-        copies: ChildReconciler::new(runtime, copies),
-        gateways: ChildReconciler::new(runtime, api::istio("gateways", "Gateway")),
+        copies,
+        gateways,
+        gateway_api,
+        listeners: Listeners::new(runtime.queue("listeners")),
         virtual_services: Arc::clone(virtual_services),
         claims: Claims::default(),
         restored: Restored::new(),
@@ -107,15 +136,34 @@ pub(crate) fn set_up(
         sweeps: sweeps.clone(),
     });
     subscribe(&controller);
+    let this = Arc::clone(&controller);
+    runtime.hold_leases(move || {
+        this.outputs.to_lease().into_iter().flat_map(|class| this.config.leases(class)).collect()
+    });
+    runtime.work(
+        &controller.listeners.queue,
+        1,
+        Arc::clone(&controller),
+        Controller::write_listeners,
+    );
     runtime.work(&queue, WORKERS, Arc::clone(&controller), Controller::reconcile);
     runtime.work(&sweeps, 1, controller, Controller::sweep);
 }
 
 fn subscribe(controller: &Arc<Controller>) {
     let this = Arc::clone(controller);
-    controller
-        .config
-        .on_change(move || this.ingresses.keys().iter().for_each(this.queue.enqueuer()));
+    let enqueue_all = move || this.enqueue_all();
+    controller.config.on_change(enqueue_all.clone());
+    controller.outputs.on_change(enqueue_all);
+
+    let this = Arc::clone(controller);
+    controller.gateway_api.gateways.on_change(move |key| this.on_gateway_change(key));
+    for children in controller.gateway_api.children() {
+        let queue = controller.queue.clone();
+        children
+            .cache
+            .on_change(move |index| ingress_in(index).into_iter().for_each(queue.enqueuer()));
+    }
 
     let this = Arc::clone(controller);
     controller.ingresses.on_change(move |index| this.on_ingress_change(index));
@@ -144,8 +192,16 @@ impl Controller {
         let ticket = self.turns.ticket(&key);
         self.twins.ensure_oldest()?;
         let outcome = match self.ingresses.of(&key).named(&key) {
-            Ok(Some(stored)) if !stored.is_deleting => self.serve(stored, &ticket).await,
-            Ok(stored) => self.leave(&key, stored.as_deref()).await,
+            Ok(Some(stored)) if self.outputs.serves(stored.class) => {
+                if let Some(wait) = self.outputs.wait_for_lease(stored.class) {
+                    return Ok(Action::Requeue(wait));
+                }
+                match stored.is_deleting {
+                    true => self.leave(&key, Some(&stored)).await,
+                    false => self.serve(stored, &ticket).await,
+                }
+            }
+            Ok(_) => self.leave(&key, None).await,
             Err(error) => Err(error.into()),
         };
         // Whatever the outcome, the sweep stops waiting for this Ingress. The sweep still keeps the
@@ -153,7 +209,23 @@ impl Controller {
         if self.claims.stop_expecting(&key) {
             self.request_sweep();
         }
+        if self.writer.is_dry_run() {
+            self.listeners.queue.enqueue(Singleton);
+        }
         outcome.map(|()| Action::AwaitChange)
+    }
+
+    fn enqueue_all(&self) {
+        self.ingresses.keys().iter().for_each(self.queue.enqueuer());
+        self.listeners.queue.enqueue(Singleton);
+    }
+
+    fn on_gateway_change(&self, key: &ObjectKey) {
+        let config = self.config.current().ok().flatten().and_then(|config| config.gateway_api);
+        let sides = [Visibility::Public, Visibility::ClusterLocal];
+        if config.is_some_and(|config| sides.iter().any(|side| config.of(*side).key == *key)) {
+            self.enqueue_all();
+        }
     }
 
     fn on_ingress_change(&self, index: &NameOr<Use>) {

@@ -1,9 +1,12 @@
 //! The status that a reconcile leaves.
 
+use std::net::IpAddr;
+
 use k8s_openapi::jiff::Timestamp;
 use mc_core::conditions::Transition;
 
 use crate::api::{Address, Condition, ConditionStatus, LoadBalancer, Status, Visibility};
+use crate::config::{Config, GatewayApi};
 use crate::translate::Translation;
 
 const BALANCER: &str = "LoadBalancerReady";
@@ -14,6 +17,11 @@ pub(super) enum Outcome {
     Served(Served),
     /// The children are written, and the probes have not passed. The text says why, if known.
     Probing(Option<String>),
+    /// The gateway does not take a route or a listener.
+    Refused {
+        reason: String,
+        message: String,
+    },
     Failed(Fault),
 }
 
@@ -32,8 +40,11 @@ pub(super) fn served(translation: &Translation) -> Served {
     // Knative Serving refuses more than one address.
     let balancer = |side| {
         let host = translation.selected(side).first().map(|gateway| gateway.host.clone());
-        let address =
-            Address { mesh_only: host.is_none(), domain_internal: host.unwrap_or_default() };
+        let address = Address {
+            mesh_only: host.is_none(),
+            domain_internal: host.unwrap_or_default(),
+            ..Address::default()
+        };
         Some(LoadBalancer { ingress: vec![address] })
     };
     let mut status = Status {
@@ -45,11 +56,35 @@ pub(super) fn served(translation: &Translation) -> Served {
     Served(status)
 }
 
+/// A Gateway is reached by its Service, or without one at its `address`.
+pub(super) fn served_by_gateways(
+    all_config: &Config,
+    config: &GatewayApi,
+    address: impl Fn(Visibility) -> Option<String>,
+) -> Served {
+    let balancer = |side| {
+        let service = config.of(side).service.as_ref();
+        let host = service.map(|key| all_config.settings.service_host(&key.namespace, &key.name));
+        let address = match host.or_else(|| address(side))? {
+            ip if ip.parse::<IpAddr>().is_ok() => Address { ip, ..Address::default() },
+            domain_internal => Address { domain_internal, ..Address::default() },
+        };
+        Some(LoadBalancer { ingress: vec![address] })
+    };
+    Served(Status {
+        public_load_balancer: balancer(Visibility::Public),
+        private_load_balancer: balancer(Visibility::ClusterLocal),
+        ..Status::default()
+    })
+}
+
 impl Served {
     /// Whether `status` sends Knative's traffic to the same gateways.
     pub(super) fn matches(&self, status: &Status) -> bool {
-        self.0.public_load_balancer == status.public_load_balancer
-            && self.0.private_load_balancer == status.private_load_balancer
+        // A Gateway that the Ingress does not use may have no address.
+        let agrees = |ours: &Option<LoadBalancer>, theirs| ours.is_none() || ours == theirs;
+        agrees(&self.0.public_load_balancer, &status.public_load_balancer)
+            && agrees(&self.0.private_load_balancer, &status.private_load_balancer)
     }
 
     /// Whether `status` names another gateway Service, or the mesh in place of one. The cluster's
@@ -100,6 +135,9 @@ pub(super) fn after(
             };
             [waiting(BALANCER), is_true(NETWORK), waiting(Status::READY)]
         }
+        // It is not False, since a Service or a listener is often only late.
+        Outcome::Refused { reason, message } => [BALANCER, NETWORK, Status::READY]
+            .map(|kind| condition(kind, ConditionStatus::Unknown, reason, message)),
         Outcome::Failed(Fault { cause, is_foreign, in_routes }) => {
             let false_if = |fails: bool, kind, reason| {
                 if fails {
@@ -126,8 +164,12 @@ pub(super) fn after(
     let mut conditions: Vec<_> = others.cloned().collect();
     conditions.extend(ours.map(|new| new.replacing(&old.conditions, now)));
     conditions.sort_by(|a, b| a.kind.cmp(&b.kind));
-    let balancers = if let Outcome::Served(Served(balancers)) = outcome { balancers } else { old };
-    Status { conditions, observed_generation: generation, ..balancers.clone() }
+    let mut new =
+        if let Outcome::Served(Served(balancers)) = outcome { balancers } else { old }.clone();
+    // A patch would not remove them.
+    new.public_load_balancer = new.public_load_balancer.or(old.public_load_balancer.clone());
+    new.private_load_balancer = new.private_load_balancer.or(old.private_load_balancer.clone());
+    Status { conditions, observed_generation: generation, ..new }
 }
 
 fn condition(kind: &str, status: ConditionStatus, reason: &str, message: &str) -> Condition {

@@ -1,4 +1,4 @@
-//! The Ingresses of our class, as the caches hold them.
+//! The Ingresses of our classes, as the caches hold them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::api::{self, Ingress, Invalid, Status, Tls, accessor_of, limits};
+use crate::api::{self, Class, Classes, Ingress, Invalid, Status, Tls, accessor_of, limits};
 use crate::digest::digest;
 use crate::translate::secret_of;
 
@@ -28,6 +28,7 @@ pub(crate) struct Ingresses {
 /// sense can still be given a status and be finalized.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Stored {
+    pub class: Class,
     pub created: Option<Timestamp>,
     pub generation: Option<i64>,
     pub is_deleting: bool,
@@ -73,10 +74,13 @@ pub(crate) struct Body {
 }
 
 impl Ingresses {
-    pub(crate) fn watch(runtime: &mut Runtime) -> Self {
+    pub(crate) fn watch(runtime: &mut Runtime, classes: &Classes) -> Self {
+        let (has_istio, classes) = (classes.has(Class::Istio), classes.clone());
+        let is_allowed = move |meta: &Meta| class_of(meta).is_some_and(|class| classes.has(class));
         Self {
-            namespaced: runtime.cache(api::knative("ingresses", "Ingress")),
-            cluster_scoped: runtime.cache(api::knative("clusteringresses", "ClusterIngress")),
+            namespaced: runtime.cache(api::knative("ingresses", "Ingress").filter(is_allowed)),
+            cluster_scoped: runtime
+                .cache(api::knative("clusteringresses", "ClusterIngress").only_if(has_istio)),
         }
     }
 
@@ -116,8 +120,7 @@ impl Projection for Stored {
     type Index = NameOr<Use>;
 
     fn index(meta: &Meta) -> Vec<Self::Index> {
-        let key = Some(meta.key()).filter(|key| accessor_of(key).is_ours(&meta.annotations));
-        Vec::from_iter(key.map(NameOr::Name))
+        Vec::from_iter(class_of(meta).map(|_| NameOr::Name(meta.key())))
     }
 
     fn index_by_body(&self, index: &mut Vec<Self::Index>) {
@@ -137,6 +140,7 @@ impl Projection for Stored {
         let json = limits::check_object(spec.len(), metadata)
             .map(|()| Json { labels_and_annotations: json!(metadata).to_string().into(), spec });
         Ok(Self {
+            class: class_of(&meta).unwrap_or(Class::Istio),
             created: meta.creation_timestamp.map(|time| time.0),
             generation: meta.generation,
             is_deleting: meta.deletion_timestamp.is_some(),
@@ -148,6 +152,10 @@ impl Projection for Stored {
             json: json.map_err(Box::new),
         })
     }
+}
+
+pub(super) fn class_of(meta: &Meta) -> Option<Class> {
+    accessor_of(&meta.key()).class(&meta.annotations)
 }
 
 impl Use {

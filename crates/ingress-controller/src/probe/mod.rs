@@ -1,5 +1,6 @@
-//! Asks each gateway pod whether it has an Ingress's routes yet. Istio gives no other sign.
+//! Asks each gateway pod whether it has an Ingress's routes yet. Nothing else shows that.
 
+mod gateway_api;
 mod request;
 mod targets;
 
@@ -15,14 +16,15 @@ use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
 
+pub(crate) use self::gateway_api::GatewayPods;
 use self::targets::ProbeTarget;
 pub(crate) use self::targets::{ProbeInput, Slice, Strictness};
 
-/// The delay before the first probe. Istio never applies routes sooner.
+/// The delay before the first probe. No gateway applies routes sooner.
 const HEAD_START: Duration = Duration::from_millis(200);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 
-/// A failure within this time only means that Istio is catching up, so it is not reported.
+/// A failure within this time only means that the gateway is catching up, so it is not reported.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// How many connections may be open at once.

@@ -10,7 +10,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
@@ -45,7 +45,7 @@ fn probe(response: &Response<()>, hash: &str, strictness: Strictness) -> anyhow:
         (200, Some(served)) if served != hash => bail!("it still serves older routes"),
         (404, _) => bail!("it answers 404: it has no such route"),
         (503, _) => bail!("it answers 503: it cannot reach the backend"),
-        (code @ 500.., _) if strictness == Strictness::Strict => bail!("it answers {code}"),
+        (code @ (400 | 500..), _) if strictness == Strictness::Strict => bail!("it answers {code}"),
         _ => Ok(()),
     }
 }
@@ -60,11 +60,18 @@ async fn dial(target: &ProbeTarget) -> anyhow::Result<Response<()>> {
         request = request.header(name, value);
     }
     let request = request.body(String::new())?;
-    let stream = TcpStream::connect(target.address).await?;
+    let mut stream = TcpStream::connect(&target.address).await?;
+    let (from, to) = (stream.local_addr()?, stream.peer_addr()?);
+    if target.wants_proxy_protocol {
+        let family = if to.is_ipv4() { "TCP4" } else { "TCP6" };
+        let line =
+            format!("PROXY {family} {} {} {} {}\r\n", from.ip(), to.ip(), from.port(), to.port());
+        stream.write_all(line.as_bytes()).await?;
+    }
     if !target.is_https {
         return exchange(stream, request).await;
     }
-    let name = ServerName::try_from(target.host.clone()).unwrap_or(target.address.ip().into());
+    let name = ServerName::try_from(target.host.clone()).unwrap_or(to.ip().into());
     exchange(TLS.clone()?.connect(name, stream).await?, request).await
 }
 
@@ -138,7 +145,11 @@ mod tests {
             probe(&response.body(()).unwrap(), "new", Strictness::Strict).is_ok()
         };
         let broken = Response::builder().status(500).body(()).unwrap();
-        assert!(!passes(500, None) && probe(&broken, "new", Strictness::Lax).is_ok());
+        assert!(
+            !passes(400, None)
+                && !passes(500, None)
+                && probe(&broken, "new", Strictness::Lax).is_ok()
+        );
         assert!(
             passes(200, Some("new")) && passes(200, None) && passes(301, None) && passes(403, None)
         );

@@ -18,7 +18,7 @@ use crate::referents::{Service, ServicePort};
 use crate::translate::{Children, GatewayRef, Translation, covers, expand};
 
 /// What takes the place of a host's `*` in a probe.
-const UNDER_WILDCARD: &str = "knative-ingress-probe";
+pub(super) const UNDER_WILDCARD: &str = "knative-ingress-probe";
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Strictness {
@@ -40,9 +40,12 @@ pub(crate) struct ProbeInput {
 /// One port of one pod, and the request to send it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ProbeTarget {
+    /// What messages call it.
     pub(super) pod: String,
-    pub(super) address: SocketAddr,
+    /// A host and a port.
+    pub(super) address: String,
     pub(super) is_https: bool,
+    pub(super) wants_proxy_protocol: bool,
     pub(super) host: String,
     pub(super) server_port: i32,
     pub(super) path: String,
@@ -125,7 +128,7 @@ impl Strictness {
                 let mut hosts =
                     translation.ingress.rules(gateway_ref.side).flat_map(|rule| &rule.hosts);
                 let port = self
-                    .port(service, slices, server)
+                    .port(service, slices, server.port.number)
                     .filter(|_| hosts.any(|host| has_host(server, host)))?;
                 Some((server, is_https, port))
             }));
@@ -145,16 +148,15 @@ impl Strictness {
                 if !seen.insert((is_https, server.port.number, &server.tls.credential_name)) {
                     continue;
                 }
-                let headers =
-                    route.headers.iter().map(|(name, value)| (name.clone(), value.exact.clone()));
                 targets.extend(pods(service, port, slices).map(|(pod, address)| ProbeTarget {
-                    pod: pod.to_owned(),
+                    pod,
+                    wants_proxy_protocol: false,
                     address,
                     is_https,
                     host: host.replace('*', UNDER_WILDCARD),
                     server_port: server.port.number,
                     path: path.clone(),
-                    headers: headers.clone().collect(),
+                    headers: route.exact_headers(),
                     hash: hash.to_owned(),
                     strictness: self,
                 }));
@@ -187,15 +189,14 @@ impl Strictness {
         }
     }
 
-    /// The Service port of `server`. Istio reads a server's port number as a port of the Service,
-    /// or failing that as a port of the pod.
-    fn port<'a>(
+    /// The Service port for a server's or a listener's port `number`. That is a port of the
+    /// Service, or failing that a port of the pod.
+    pub(super) fn port<'a>(
         self,
         service: &'a Service,
         slices: &[Arc<Cached<Slice>>],
-        server: &Server,
+        number: i32,
     ) -> Option<&'a ServicePort> {
-        let number = server.port.number;
         let leads_there = |port: &&ServicePort| {
             // If `targetPort` is a name, only the slices have its number.
             let mut of_pods = slices.iter().flat_map(|slice| &slice.ports);
@@ -245,18 +246,20 @@ fn has_host(server: &Server, host: &str) -> bool {
 }
 
 /// Each ready pod once, though a Service of two families lists it twice.
-fn pods<'a>(
+pub(super) fn pods<'a>(
     service: &Service,
     port: &'a ServicePort,
     slices: &'a [Arc<Cached<Slice>>],
-) -> impl Iterator<Item = (&'a str, SocketAddr)> {
+) -> impl Iterator<Item = (String, String)> {
     let wants_v6 = service.ip_families.first().map(|family| family == "IPv6");
     slices.iter().flat_map(move |slice| {
         let number =
             slice.ports.iter().find(|(name, _)| *name == port.name).map(|(_, number)| *number);
         let pods =
             slice.pods.iter().filter(move |(_, ip)| wants_v6.is_none_or(|v6| v6 == ip.is_ipv6()));
-        pods.filter_map(move |(pod, ip)| Some((pod.as_str(), SocketAddr::new(*ip, number?))))
+        pods.filter_map(move |(pod, ip)| {
+            Some((format!("pod {pod}"), SocketAddr::new(*ip, number?).to_string()))
+        })
     })
 }
 
@@ -264,6 +267,6 @@ impl fmt::Display for ProbeTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { pod, address, host, path, .. } = self;
         let scheme = if self.is_https { "https" } else { "http" };
-        write!(f, "pod {pod} at {address}, asked for {scheme}://{host}{path}")
+        write!(f, "{pod} at {address}, asked for {scheme}://{host}{path}")
     }
 }

@@ -1,5 +1,6 @@
 //! The `render` command: `translate`, with files in place of a cluster.
 
+mod gateway_api;
 mod input;
 mod outline;
 mod world;
@@ -16,7 +17,7 @@ use serde_json::{Value, json};
 use self::input::Object;
 use self::world::World;
 use crate::api::{
-    CLASS, CLASS_ANNOTATION, Ingress, Invalid, KNATIVE_GROUP, Spec, accessor_of, limits,
+    CLASS_ANNOTATION, Class, Classes, Ingress, Invalid, KNATIVE_GROUP, Spec, accessor_of, limits,
 };
 use crate::children::Child;
 use crate::config::ClusterSettings;
@@ -24,8 +25,8 @@ use crate::translate::Translation;
 
 #[derive(Args)]
 pub(crate) struct Render {
-    /// YAML or JSON with Ingresses, and any Secrets, Services, config-istio and config-network
-    /// that they need; - is standard input
+    /// YAML or JSON with Ingresses, and any Secrets, Services, Gateways and ConfigMaps that they
+    /// need; - is standard input
     #[arg(value_name = "FILE", default_value = "-")]
     files: Vec<PathBuf>,
 
@@ -45,7 +46,7 @@ enum Format {
 impl Render {
     /// A bad Ingress fails alone. A file that cannot be read, or a bad ConfigMap, fails all,
     /// since it may change what any of them becomes.
-    pub(crate) fn run(&self, settings: ClusterSettings) -> anyhow::Result<()> {
+    pub(crate) fn run(&self, settings: ClusterSettings, classes: &Classes) -> anyhow::Result<()> {
         let mut objects = Vec::new();
         for file in &self.files {
             objects.extend(input::read(file)?);
@@ -60,7 +61,7 @@ impl Render {
         let mut world = World::of(&objects, settings)?;
         let (mut children, mut found, mut failed) = (Vec::<Child>::new(), 0, 0);
         let mut made = HashSet::new();
-        for object in objects.iter().filter(|object| is_to_render(object)) {
+        for object in objects.iter().filter(|object| is_to_render(object, classes)) {
             found += 1;
             match children_of(object, &mut world) {
                 Ok(more) => {
@@ -77,9 +78,12 @@ impl Render {
         }
         ensure!(
             found > 0,
-            "the input has no Ingress or ClusterIngress of {KNATIVE_GROUP} with the class {CLASS}"
+            "the input has no Ingress or ClusterIngress of {KNATIVE_GROUP} with the class {}",
+            named(classes)
         );
-        self.print(&Vec::from_iter(children.iter().map(Child::manifest)))?;
+        self.print(&Vec::from_iter(
+            children.iter().map(Child::manifest).chain(world.gateways.changed()),
+        ))?;
         ensure!(failed == 0, "{failed} of {found} Ingresses could not be rendered");
         ensure!(kindless.is_empty(), "what has no kind was skipped");
         Ok(())
@@ -101,7 +105,11 @@ impl Render {
     }
 }
 
-fn is_to_render(object: &Object) -> bool {
+fn named(classes: &Classes) -> String {
+    Vec::from_iter(classes.iter().map(Class::annotation)).join(" or ")
+}
+
+fn is_to_render(object: &Object, classes: &Classes) -> bool {
     let skip = |field: &str, why: &str| {
         tell(&object.explain(&Invalid::new(field, format!("skipped, since it is not {why}"))));
         false
@@ -114,8 +122,8 @@ fn is_to_render(object: &Object) -> bool {
     }
     // An Ingress with bad metadata is kept, so that its error is reported later.
     object.meta().map_or(true, |meta| {
-        accessor_of(&meta.key()).is_ours(&meta.annotations)
-            || skip(&format!("metadata.annotations.{CLASS_ANNOTATION}"), CLASS)
+        accessor_of(&meta.key()).class(&meta.annotations).is_some_and(|class| classes.has(class))
+            || skip(&format!("metadata.annotations.{CLASS_ANNOTATION}"), &named(classes))
     })
 }
 
@@ -131,6 +139,11 @@ fn children_of(object: &Object, world: &mut World) -> Result<Vec<Child>, Invalid
         spec,
     };
     let (ingress, config) = (ingress.completed()?, world.config.clone());
+    if let (Some(Class::GatewayApi), Some(config)) =
+        (ingress.accessor().class(&ingress.annotations), &config.gateway_api)
+    {
+        return gateway_api::children_of(&ingress, config, world);
+    }
     let translation = Translation::new(&ingress, &config);
     let children = translation.draft(world.references_for(translation.needs()))?.build();
     let copies = children.copies.into_iter().map(|copy| copy.child);
@@ -159,7 +172,7 @@ mod tests {
             "tls": [{"hosts": ["web.test"], "secretNamespace": "app", "secretName": "web"}],
             "rules": [rule("ExternalIP", "web.test"), rule("ClusterLocal", "web.app.svc.cluster.local")],
         });
-        let metadata = json!({"namespace": "app", "name": "web", "labels": {"a": "b"}, "annotations": {CLASS_ANNOTATION: CLASS}});
+        let metadata = json!({"namespace": "app", "name": "web", "labels": {"a": "b"}, "annotations": {CLASS_ANNOTATION: Class::Istio.annotation()}});
         let ingress = json!({"apiVersion": format!("{KNATIVE_GROUP}/v1alpha1"), "kind": "Ingress", "metadata": metadata, "spec": spec});
         let certificate =
             rcgen::generate_simple_self_signed(["web.test".to_owned()]).unwrap().cert.pem();
@@ -193,7 +206,10 @@ mod tests {
 
     #[test]
     fn fuzz_the_objects() {
-        mc_fuzz::json(&[sample()], |list| renders(list.to_string().as_bytes()));
+        let mut other = sample();
+        other["items"][0]["metadata"]["annotations"][CLASS_ANNOTATION] =
+            Class::GatewayApi.annotation().into();
+        mc_fuzz::json(&[sample(), other], |list| renders(list.to_string().as_bytes()));
     }
 
     #[test]

@@ -7,17 +7,19 @@ use k8s_openapi::ByteString;
 use mc_core::ObjectKey;
 use mc_runtime::cache::Projection;
 
+use super::gateway_api::Gateways;
 use super::input::Object;
 use super::tell;
 use crate::api::{Invalid, Strings};
 use crate::children::CachedSecretCopy;
-use crate::config::{ClusterSettings, Config, Istio, Network, Settings};
+use crate::config::{ClusterSettings, Config, GatewayApi, Istio, Network, Settings};
 use crate::referents::{SecretBody, Service, TlsSecret};
 use crate::translate::{Needs, References};
 
 pub(super) struct World {
     pub config: Config,
-    references: References,
+    pub gateways: Gateways,
+    pub references: References,
 }
 
 impl World {
@@ -30,7 +32,9 @@ impl World {
             config_map(objects, Istio::NAME, &settings)?,
             config_map(objects, Network::NAME, &settings)?,
         );
-        Ok(Self { config: Config { settings: Arc::new(settings), istio, network }, references })
+        let gateway_api = Some(config_map(objects, GatewayApi::NAME, &settings)?);
+        let config = Config { settings: Arc::new(settings), istio, gateway_api, network };
+        Ok(Self { config, gateways: Gateways::of(objects)?, references })
     }
 
     pub(super) fn references_for(&mut self, needs: Needs) -> &References {

@@ -1,4 +1,4 @@
-//! Istio's `corsPolicy`, from annotations.
+//! Istio's `corsPolicy` and the Gateway API's CORS filter, from annotations.
 
 use serde_json::{Value, json};
 
@@ -38,6 +38,20 @@ pub(super) fn policy(annotations: &Strings) -> Result<Option<Value>, Invalid> {
         return Err(invalid("allow-credentials", problem.to_owned()));
     }
     Ok(Some(policy).filter(|policy| !policy.is_null()))
+}
+
+/// The Gateway API has the same fields, with plain origins and a number of seconds.
+pub(crate) fn filter(annotations: &Strings) -> Result<Option<Value>, Invalid> {
+    let Some(mut filter) = policy(annotations)? else { return Ok(None) };
+    let origins = annotations.get(&format!("{PREFIX}allow-origins")).map_or("", String::as_str);
+    let origins =
+        origins.split(',').map(|origin| origin.trim().trim_end_matches('/').to_ascii_lowercase());
+    filter["allowOrigins"] = origins.filter(|origin| !origin.is_empty()).collect();
+    let seconds =
+        filter["maxAge"].as_str().and_then(|time| time.trim_end_matches('s').parse().ok());
+    // An API server would add this default, and the route would never look as we wrote it.
+    filter["maxAge"] = seconds.unwrap_or(5_u64).into();
+    Ok(Some(filter))
 }
 
 fn setting(name: &str, text: &str) -> Result<(&'static str, Value), String> {

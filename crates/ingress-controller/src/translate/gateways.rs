@@ -133,10 +133,7 @@ impl Translation<'_> {
     ) -> Result<Vec<Certificate<'a>>, Invalid> {
         let read = |(at, tls): (usize, &'a Tls)| {
             let secret = secret_of(tls);
-            let bad =
-                |why| Invalid::new(format!("spec.tls[{at}]"), format!("the Secret {secret} {why}"));
-            let origin = references.secrets.get(&secret).ok_or_else(|| bad("does not exist"))?;
-            let dns_names = origin.dns_names.as_ref().map_err(|why| bad(why))?;
+            let (origin, dns_names) = references.certificate(at, &secret)?;
             Ok(Certificate { hosts: &tls.hosts, secret, origin, dns_names })
         };
         self.tls(side).into_iter().map(read).collect()
@@ -163,7 +160,7 @@ impl Translation<'_> {
             let share = overlap::share(&key, secret, dns_names, &hosts, pods.service, references);
             let spec = wildcard_spec(pods.service, &share.hosts, &credential);
             let owner = controller_reference("v1", "Secret", &secret.name, &origin.uid);
-            children.add_gateway(pods, Child::istio(ChildKind::Gateway, key.clone(), owner, spec));
+            children.add_gateway(pods, Child::owned(ChildKind::Gateway, key.clone(), owner, spec));
             children.overlapping.extend(share.overlapping);
             if let Some(other) = share.served_by {
                 let ours = children.gateway_refs.iter_mut().filter(|it| it.gateway == key);
@@ -189,8 +186,9 @@ impl Translation<'_> {
                 pods.side == ClusterLocal,
             );
             let key = ObjectKey::new(self.child_namespace(), name);
-            let gateway = Child::istio(ChildKind::Gateway, key, self.owner(), pods.spec(&servers));
-            children.add_gateway(pods, Child { labels: self.own_labels(), ..gateway });
+            let gateway =
+                Child::owned(ChildKind::Gateway, key, self.ingress.as_owner(), pods.spec(&servers));
+            children.add_gateway(pods, Child { labels: self.ingress.own_labels(), ..gateway });
         }
     }
 

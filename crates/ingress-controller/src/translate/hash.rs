@@ -10,7 +10,7 @@ use crate::api::Spec;
 /// What Go's encoder escapes and serde's does not. In JSON these stand only inside strings.
 const GO_ESCAPES: [char; 5] = ['<', '>', '&', '\u{2028}', '\u{2029}'];
 
-pub(super) fn of(spec: &Spec, key: &ObjectKey) -> String {
+pub(crate) fn of(spec: &Spec, key: &ObjectKey) -> String {
     let mut json = serde_json::to_string(spec).unwrap_or_default();
     for character in GO_ESCAPES {
         if json.contains(character) {

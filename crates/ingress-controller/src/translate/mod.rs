@@ -3,7 +3,7 @@
 //! Every name and byte matches net-istio's, except where net-istio has a bug. Any other difference
 //! would rewrite routes at a takeover.
 
-mod cors;
+pub(crate) mod cors;
 mod gateways;
 pub(crate) mod hash;
 mod hosts;
@@ -16,16 +16,15 @@ mod wildcards;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use mc_core::ObjectKey;
-use mc_core::derived::controller_reference;
 use mc_runtime::cache::Cached;
 use serde_json::Value;
 
 pub(crate) use self::gateways::{LOCAL_HTTPS_PORT, has_wildcard, secret_of};
 pub(crate) use self::hosts::{covers, expand, in_cluster};
 use self::routes::Routes;
-use crate::api::{Ingress, Invalid, KNATIVE_VERSION, Strings, Visibility};
+pub(crate) use self::routes::{backend, port};
+use crate::api::{Ingress, Invalid, Spec, Visibility};
 use crate::children::{CachedGateway, Child};
 use crate::config::{Config, Gateway};
 use crate::names;
@@ -101,6 +100,39 @@ pub(crate) struct References {
     pub tls_hosts: BTreeSet<(ObjectKey, String)>,
 }
 
+impl Needs {
+    pub(crate) fn of_gateway_api(Ingress { spec, .. }: &Ingress) -> Self {
+        let (secrets, services) = (spec.tls.iter().map(secret_of), backends_with_named_ports(spec));
+        Self { secrets: secrets.collect(), services: services.collect(), ..Self::default() }
+    }
+}
+
+fn backends_with_named_ports(spec: &Spec) -> impl Iterator<Item = ObjectKey> {
+    spec.splits().filter(|(split, _)| split.port().is_err()).map(|(split, _)| backend(split))
+}
+
+impl References {
+    /// The Secret of the entry `at` of `spec.tls`, and the names of its certificate.
+    pub(crate) fn certificate(
+        &self,
+        at: usize,
+        secret: &ObjectKey,
+    ) -> Result<(&TlsSecret, &[String]), Invalid> {
+        let bad =
+            |why| Invalid::new(format!("spec.tls[{at}]"), format!("the Secret {secret} {why}"));
+        let origin = self.secrets.get(secret).ok_or_else(|| bad("does not exist"))?;
+        Ok((origin, origin.dns_names.as_ref().map_err(|why| bad(why))?))
+    }
+
+    /// Fails if a split names a port that its Service lacks.
+    pub(crate) fn check_ports(&self, spec: &Spec) -> Result<(), Invalid> {
+        for (split, field) in spec.splits() {
+            port(split, self).map_err(|problem| Invalid::new(field() + ".servicePort", problem))?;
+        }
+        Ok(())
+    }
+}
+
 /// One Ingress under one configuration.
 pub(crate) struct Translation<'a> {
     pub ingress: &'a Ingress,
@@ -114,8 +146,7 @@ impl<'a> Translation<'a> {
 
     pub(crate) fn needs(&self) -> Needs {
         let mut needs = self.gateway_needs();
-        let by_name = self.ingress.spec.splits().filter(|(split, _)| split.port().is_err());
-        needs.services.extend(by_name.map(|(split, _)| routes::backend(split)));
+        needs.services.extend(backends_with_named_ports(&self.ingress.spec));
         needs
     }
 
@@ -138,18 +169,8 @@ impl<'a> Translation<'a> {
             namespace => namespace,
         }
     }
-
-    fn owner(&self) -> OwnerReference {
-        let Ingress { key, uid, .. } = self.ingress;
-        controller_reference(KNATIVE_VERSION, self.ingress.accessor().kind(), &key.name, uid)
-    }
-
-    fn own_labels(&self) -> Strings {
-        [(self.ingress.accessor().label().to_owned(), names::label_value(&self.ingress.key.name))]
-            .into()
-    }
 }
 
-fn json_size(value: &Value) -> usize {
+pub(crate) fn json_size(value: &Value) -> usize {
     serde_json::to_vec(value).map_or(0, |json| json.len())
 }

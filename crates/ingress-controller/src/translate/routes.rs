@@ -47,11 +47,11 @@ pub(super) struct Routes<'a> {
     pub size: usize,
 }
 
-pub(super) fn backend(split: &Split) -> ObjectKey {
+pub(crate) fn backend(split: &Split) -> ObjectKey {
     ObjectKey::new(&split.service_namespace, &split.service_name)
 }
 
-fn port(split: &Split, references: &References) -> Result<i32, String> {
+pub(crate) fn port(split: &Split, references: &References) -> Result<i32, String> {
     split.port().or_else(|name| {
         let key = backend(split);
         let service =
@@ -68,10 +68,7 @@ impl<'a> Translation<'a> {
         so_far: &Children,
     ) -> Result<Routes<'a>, Invalid> {
         let (ingress, domain) = (self.ingress, &self.config.settings.domain);
-        for (split, field) in ingress.spec.splits() {
-            port(split, references)
-                .map_err(|problem| Invalid::new(field() + ".servicePort", problem))?;
-        }
+        references.check_ports(&ingress.spec)?;
         for (at, rule) in ingress.spec.rules.iter().enumerate() {
             if let Some(host) = hosts::unroutable(&rule.hosts, domain) {
                 let problem =
@@ -135,12 +132,12 @@ impl<'a> Translation<'a> {
                 .map(|namespace| if namespace == self.child_namespace() { "." } else { namespace });
             spec["exportTo"] = json!(BTreeSet::from_iter(all));
         }
-        let mut labels = self.own_labels();
+        let mut labels = self.ingress.own_labels();
         let passed_on =
             self.ingress.labels.iter().filter(|(key, _)| ROUTE_LABELS.contains(&key.as_str()));
         labels.extend(passed_on.map(|(key, value)| (key.clone(), value.clone())));
         let key = ObjectKey::new(self.child_namespace(), name);
-        let child = Child::istio(ChildKind::VirtualService, key, self.owner(), spec);
+        let child = Child::owned(ChildKind::VirtualService, key, self.ingress.as_owner(), spec);
         Child { labels, annotations: inheritable(&self.ingress.annotations), ..child }
     }
 }

@@ -73,7 +73,7 @@ fn tls(secret: &str, hosts: &[&str]) -> Value {
 fn translate(namespace: &str, spec: Value, data: &[(&str, &str)]) -> Result<Children, Invalid> {
     let spec = serde_path_to_error::deserialize(spec)
         .map_err(|error| Invalid::undecodable("spec", error))?;
-    let (labels, annotations) = (strings(&[("tier", "gold")]), Strings::new());
+    let (labels, annotations) = (strings(&[("tier", "gold")]), strings(&[]));
     let ingress = Ingress {
         key: ObjectKey::new(namespace, "web"),
         uid: "uid".to_owned(),
@@ -85,6 +85,7 @@ fn translate(namespace: &str, spec: Value, data: &[(&str, &str)]) -> Result<Chil
     let config = Config {
         settings: Arc::new(settings()),
         istio: Arc::new(parse(data)?),
+        gateway_api: None,
         network: Arc::new(parse(data)?),
     };
     let translation = Translation::new(&ingress, &config);

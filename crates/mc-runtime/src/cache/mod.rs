@@ -1,5 +1,6 @@
 //! Watched objects, shrunk to what a plan reads.
 
+mod availability;
 mod foreign;
 mod index;
 mod lines;
@@ -26,6 +27,7 @@ use parking_lot::{Mutex, RwLock};
 use prometheus::IntGauge;
 use tokio::sync::watch;
 
+pub use self::availability::Availability;
 pub use self::foreign::ForeignKeys;
 pub use self::index::{IndexKey, NameOr};
 pub(crate) use self::object::RawObject;
@@ -103,6 +105,11 @@ impl<P: Projection> Cache<P> {
     pub async fn synced(&self) {
         // The cache owns the sender, so this cannot fail.
         let _ = self.sync_status().wait_for(|sync_status| *sync_status == SyncStatus::Synced).await;
+    }
+
+    /// Tells an [optional](Watch::optional) kind that has no objects from one that is missing.
+    pub fn availability(&self) -> &Availability {
+        &self.0.source.availability
     }
 
     /// The objects indexed by `key`, sorted by name.

@@ -94,6 +94,10 @@ impl Reflector {
 
     async fn follow(&mut self) {
         let source = Arc::clone(&self.source);
+        if source.watch.is_off {
+            self.list_nothing();
+            return std::future::pending().await;
+        }
         if let Some(mut other) = source.watch.after.clone() {
             let _ = other.wait_for(|sync_status| *sync_status == SyncStatus::Synced).await;
         }
@@ -135,6 +139,7 @@ impl Reflector {
                     self.believes_absence &= !matches!(event, Event::Apply(_) | Event::Delete(_));
                     (self.on_event)(event);
                     if !listing {
+                        self.source.availability.set(true);
                         self.succeed();
                     }
                 }
@@ -187,9 +192,14 @@ impl Reflector {
             }
             return;
         }
+        self.list_nothing();
+        sleep(LOOK_AGAIN).await;
+    }
+
+    fn list_nothing(&mut self) {
+        self.source.availability.set(false);
         [Event::Init, Event::InitDone].into_iter().for_each(&self.on_event);
         self.succeed();
-        sleep(LOOK_AGAIN).await;
     }
 
     async fn is_server_ready(&self) -> bool {

@@ -23,6 +23,7 @@ pub struct Watch {
     pub(super) labels: Option<String>,
     pub(super) fields: Option<String>,
     pub(super) metadata_only: bool,
+    pub(super) is_off: bool,
     pub(super) optional: bool,
     pub(super) may_be_forbidden: bool,
     pub(super) is_non_blocking: bool,
@@ -63,6 +64,7 @@ impl Watch {
             labels: None,
             fields: None,
             metadata_only: false,
+            is_off: false,
             optional: false,
             may_be_forbidden: false,
             is_non_blocking: false,
@@ -136,6 +138,11 @@ impl Watch {
         Self { is_non_blocking: true, ..self }
     }
 
+    /// Unless it `is_wanted`, the cache stays empty and makes no call.
+    pub fn only_if(self, is_wanted: bool) -> Self {
+        Self { is_off: !is_wanted, ..self }
+    }
+
     /// Treats a missing CRD as an empty list, and not as an error.
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
@@ -159,13 +166,20 @@ pub(crate) struct Source {
     pub(super) watch: Watch,
     pub(crate) sync_status: watch::Sender<SyncStatus>,
     pub(super) outdated: Notify,
+    pub(super) availability: super::Availability,
 }
 
 impl Source {
     pub(super) fn new(client: Client, mut watch: Watch) -> Self {
         let client = watch.elsewhere.take().unwrap_or(client);
         let sync_status = watch::Sender::new(SyncStatus::Starting);
-        Self { client, watch, sync_status, outdated: Notify::new() }
+        Self {
+            client,
+            watch,
+            sync_status,
+            outdated: Notify::new(),
+            availability: Default::default(),
+        }
     }
 
     pub(crate) fn is_non_blocking(&self) -> bool {

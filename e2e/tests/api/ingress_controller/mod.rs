@@ -5,6 +5,7 @@ mod chart;
 mod configuration;
 mod conformance;
 mod fixtures;
+mod gateway_api;
 mod hosts;
 mod lifecycle;
 mod limits;
@@ -22,6 +23,7 @@ pub(crate) fn all() -> Vec<Trial> {
     let modules = [
         conformance::all,
         certificates::all,
+        gateway_api::all,
         hosts::all,
         probing::all,
         lifecycle::all,

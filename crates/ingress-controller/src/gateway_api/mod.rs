@@ -1,0 +1,66 @@
+//! Translates an Ingress into the Gateway API's objects, without any I/O.
+//!
+//! Names and specs match net-gateway-api's wherever that works, so that a takeover rewrites nothing.
+
+mod cached;
+pub(crate) mod listeners;
+mod routes;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod warm_up;
+
+use mc_core::ObjectKey;
+
+pub(crate) use self::cached::{CachedChild, Gateway, Verdict};
+pub(crate) use self::routes::{Attachments, Request, Route};
+use crate::api::{Ingress, Invalid, Visibility};
+use crate::children::{Child, ChildKind, inheritable};
+use crate::config::{GatewayApi, SharedGateway};
+use crate::translate::References;
+
+pub(crate) const GROUP: &str = "gateway.networking.k8s.io";
+
+/// One Ingress under one configuration.
+pub(crate) struct Translation<'a> {
+    pub ingress: &'a Ingress,
+    pub config: &'a GatewayApi,
+    pub references: &'a References,
+}
+
+impl Translation<'_> {
+    fn external(&self) -> &SharedGateway {
+        self.config.of(Visibility::Public)
+    }
+
+    /// Fails if requests from outside would reach the listeners of the `local` Gateway.
+    pub(crate) fn check_apart(&self, external: &Gateway, local: &Gateway) -> Result<(), Invalid> {
+        let inner = self.config.of(Visibility::ClusterLocal);
+        let has_same_pods = inner.service.is_some() && inner.service == self.external().service;
+        let mut ports = local.listeners.iter().map(|listener| listener.port);
+        let shared = ports.find(|port| external.listeners.iter().any(|it| it.port == *port));
+        match shared.filter(|_| has_same_pods && self.has_rules(Visibility::ClusterLocal)) {
+            None => Ok(()),
+            Some(port) => Err(Invalid::new(
+                format!("the Gateway {}", inner.key),
+                format!(
+                    "has the Service and the port {port} of the external Gateway, which makes \
+                     cluster-local hosts public; give it another port"
+                ),
+            )),
+        }
+    }
+
+    pub(crate) fn has_rules(&self, side: Visibility) -> bool {
+        self.ingress.rules(side).next().is_some()
+    }
+
+    /// A child in the Ingress's namespace, with its labels and annotations.
+    fn child(&self, kind: ChildKind, name: &str, spec: serde_json::Value) -> Child {
+        let key = ObjectKey::new(&self.ingress.key.namespace, name);
+        let mut labels = inheritable(&self.ingress.labels);
+        labels.extend(self.ingress.own_labels());
+        let annotations = inheritable(&self.ingress.annotations);
+        Child { labels, annotations, ..Child::owned(kind, key, self.ingress.as_owner(), spec) }
+    }
+}

@@ -1,0 +1,279 @@
+//! The HTTPRoutes: one for each rule, or more where the API's limits demand it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mc_core::{ObjectKey, Warning};
+use serde_json::{Value, json};
+
+use super::listeners::{Listener, TlsHost};
+use super::{GROUP, Gateway, Translation};
+use crate::api::{
+    HASH_HEADER, HASH_WANTED, HttpOption, Invalid, Path, Split, Strings, Visibility, limits,
+};
+use crate::children::{Child, ChildKind, compact};
+use crate::config::GatewayApi;
+use crate::names;
+use crate::translate::{cors, hash, json_size, port};
+
+/// The API's limit on a route's hostnames and rules, and on a rule's backends.
+pub(super) const MOST: usize = 16;
+
+const VISIBILITY_LABEL: &str = "networking.knative.dev/visibility";
+const TAG_LABEL: &str = "networking.knative.dev/tag";
+const TAGS_ANNOTATION: &str = "networking.internal.knative.dev/tag-to-host";
+
+/// An HTTPRoute, and what it was made from.
+pub(crate) struct Route<'a> {
+    pub child: Child,
+    pub side: Visibility,
+    pub hosts: Vec<&'a String>,
+    /// Empty for a redirect.
+    pub(super) paths: &'a [Path],
+    /// The probes that show whether a gateway has it.
+    pub requests: Vec<Request>,
+}
+
+/// A probe, but for where it is sent.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Request {
+    pub host: String,
+    pub needs_https: bool,
+    pub path: String,
+    pub headers: Strings,
+    pub hash: String,
+}
+
+/// What the routes attach to, besides the configured Gateways as wholes.
+pub(crate) struct Attachments<'a> {
+    pub external: &'a Gateway,
+    pub tls_hosts: &'a [TlsHost],
+    /// Those of them that the Ingress's ListenerSet has.
+    pub in_set: &'a [TlsHost],
+}
+
+impl<'a> Translation<'a> {
+    /// Redirects come first, so that a gateway which has the others has them too. `is_free` says
+    /// whether the Ingress may give a route some name.
+    pub(crate) fn routes(
+        &self,
+        attachments: &Attachments,
+        is_free: impl Fn(&str, &str) -> bool,
+    ) -> Result<Vec<Route<'a>>, Invalid> {
+        self.references.check_ports(&self.ingress.spec)?;
+        let (hash, cors) = (hash::of(&self.ingress.spec, &self.ingress.key), self.cors()?);
+        let (mut routes, mut size, mut used) = (Vec::new(), 0, BTreeMap::<String, u32>::new());
+        let mut name_after = |host: &str, suffix| {
+            let stem = names::http_route(host, suffix);
+            let count = used.entry(stem.clone()).or_default();
+            *count += 1;
+            let name = if *count > 1 { format!("{stem}-{count}") } else { stem };
+            let spare = format!("{name}-{}", names::short_hash(&self.ingress.key.name));
+            if is_free(&name, &spare) { name } else { spare }
+        };
+        for (at, rule) in self.ingress.spec.rules.iter().enumerate() {
+            let (side, all) = (rule.visibility, Vec::from_iter(BTreeSet::from_iter(&rule.hosts)));
+            let redirects = side == Visibility::Public
+                && self.ingress.spec.http_option == HttpOption::Redirected;
+            for hosts in all.chunks(MOST) {
+                let last = hosts.last().map_or("", |host| host.as_str());
+                let parents = self.parents(side, hosts, redirects, attachments).ok_or_else(|| {
+                    let problem = format!("is redirected to HTTPS, and nothing serves {last} there; give it a certificate");
+                    Invalid::new(format!("spec.rules[{at}]"), problem)
+                })?;
+                let route = |name: String, parents: &[Value], rules: Vec<Value>, paths| {
+                    let spec = json!({"hostnames": hosts, "parentRefs": parents, "rules": rules});
+                    let mut child = self.child(ChildKind::HTTPRoute, &name, spec);
+                    child.labels.extend(self.labels(side, &rule.hosts));
+                    Route { child, side, hosts: hosts.to_vec(), paths, requests: Vec::new() }
+                };
+                let plain = self.sections(attachments, hosts, |it| it.protocol == "HTTP");
+                if redirects && !plain.is_empty() {
+                    routes.insert(
+                        0,
+                        route(name_after(last, "-redirect"), &plain, vec![redirect()], &[]),
+                    );
+                }
+                // Each path has a second rule, for probes.
+                for paths in rule.http.paths.chunks(MOST / 2) {
+                    let probes = paths.iter().map(|path| self.rule(side, path, Some(&hash), None));
+                    let cors = cors.as_ref().filter(|_| side == Visibility::Public);
+                    let rules =
+                        probes.chain(paths.iter().map(|path| self.rule(side, path, None, cors)));
+                    let mut route = route(name_after(last, ""), &parents, rules.collect(), paths);
+                    route.requests = requests(&route, redirects, attachments.tls_hosts, &hash);
+                    size += json_size(&route.child.body);
+                    limits::check_routes(size)?;
+                    routes.push(route);
+                }
+            }
+        }
+        Ok(routes)
+    }
+
+    /// What the Ingress asks for and does not get.
+    pub(crate) fn warnings(&self, has_local_tls: bool) -> Vec<Warning> {
+        let mut messages = Vec::new();
+        if !self.external().has_cors
+            && cors::filter(&self.ingress.annotations).is_ok_and(|it| it.is_some())
+        {
+            messages.push(format!(
+                "its CORS annotations have no effect; if the gateway can do CORS, add {} to supported-features in {}",
+                GatewayApi::CORS,
+                GatewayApi::NAME
+            ));
+        }
+        let mut local = self.ingress.rules(Visibility::ClusterLocal).flat_map(|rule| &rule.hosts);
+        if has_local_tls
+            && local.any(|host| self.ingress.spec.tls.iter().any(|it| it.hosts.contains(host)))
+        {
+            messages.push(
+                "cluster-local hosts get no TLS under this class; use the class of Istio"
+                    .to_owned(),
+            );
+        }
+        messages.into_iter().map(|message| Warning::new("Unsupported", message)).collect()
+    }
+
+    fn cors(&self) -> Result<Option<Value>, Invalid> {
+        Ok(cors::filter(&self.ingress.annotations)?.filter(|_| self.external().has_cors))
+    }
+
+    fn labels(&self, side: Visibility, hosts: &[String]) -> Strings {
+        let visibility = if side == Visibility::ClusterLocal { "cluster-local" } else { "" };
+        let tags = self.ingress.annotations.get(TAGS_ANNOTATION);
+        let tags: Option<BTreeMap<String, Vec<String>>> =
+            tags.and_then(|it| serde_json::from_str(it).ok());
+        let tag =
+            tags.into_iter().flatten().find(|(_, its)| its.iter().any(|host| hosts.contains(host)));
+        let tag = tag.map(|(tag, _)| (TAG_LABEL.to_owned(), tag));
+        [(VISIBILITY_LABEL.to_owned(), visibility.to_owned())].into_iter().chain(tag).collect()
+    }
+
+    /// `None` if the route is for HTTPS alone, and no listener has that for its hosts.
+    fn parents(
+        &self,
+        side: Visibility,
+        hosts: &[&String],
+        is_https_only: bool,
+        attachments: &Attachments,
+    ) -> Option<Vec<Value>> {
+        let mut parents = match is_https_only {
+            true => self.sections(attachments, hosts, Listener::is_https),
+            false => vec![parent("Gateway", &self.config.of(side).key)],
+        };
+        if side == Visibility::Public
+            && attachments.in_set.iter().any(|it| hosts.contains(&&it.host))
+        {
+            parents.push(parent("ListenerSet", &self.ingress.key));
+        }
+        Some(parents).filter(|parents| !parents.is_empty())
+    }
+
+    /// The external Gateway's listeners of one sort for any of `hosts`, as parents.
+    fn sections(
+        &self,
+        attachments: &Attachments,
+        hosts: &[&String],
+        is_of_sort: fn(&Listener) -> bool,
+    ) -> Vec<Value> {
+        let listeners = attachments.external.listeners.iter().filter(|it| {
+            is_of_sort(it)
+                && it.admits(&self.ingress.key.namespace)
+                && hosts.iter().any(|host| it.takes(host))
+        });
+        let section = |name: &String| {
+            let mut parent = parent("Gateway", &self.external().key);
+            parent["sectionName"] = name.as_str().into();
+            parent
+        };
+        BTreeSet::from_iter(listeners.map(|it| &it.name)).into_iter().map(section).collect()
+    }
+
+    /// With a `hash`, the rule matches only probes, and gives them that hash.
+    pub(super) fn rule(
+        &self,
+        side: Visibility,
+        path: &Path,
+        hash: Option<&str>,
+        cors: Option<&Value>,
+    ) -> Value {
+        let (mut matched, mut set) = (path.exact_headers(), path.append_headers.clone());
+        if let Some(hash) = hash {
+            matched.insert(HASH_HEADER.to_owned(), HASH_WANTED.to_owned());
+            set.insert(HASH_HEADER.to_owned(), hash.to_owned());
+        }
+        let headers = matched
+            .iter()
+            .rev()
+            .map(|(name, value)| json!({"type": "Exact", "name": name, "value": value}));
+        let prefix = if path.path.is_empty() { "/" } else { &path.path };
+        let matching = json!({"path": {"type": "PathPrefix", "value": prefix}, "headers": Vec::from_iter(headers)});
+        let filters = [
+            (!set.is_empty()).then(|| setting(&set)),
+            (!path.rewrite_host.is_empty()).then(
+                || json!({"type": "URLRewrite", "urlRewrite": {"hostname": path.rewrite_host}}),
+            ),
+            cors.map(|cors| json!({"type": "CORS", "cors": cors})),
+        ];
+        // A split without traffic is left out only to make room.
+        let splits = path.splits.iter().filter(|it| it.percent > 0 || path.splits.len() <= MOST);
+        compact(json!({
+            "matches": [compact(matching)],
+            "filters": Vec::from_iter(filters.into_iter().flatten()),
+            "backendRefs": Vec::from_iter(splits.map(|split| self.backend_ref(split))),
+            // Some gateways would otherwise end a request after 15 s.
+            "timeouts": self.config.of(side).has_request_timeout.then(|| json!({"request": "0s"})),
+        }))
+    }
+
+    fn backend_ref(&self, split: &Split) -> Value {
+        let is_elsewhere = split.service_namespace != self.ingress.key.namespace;
+        compact(json!({
+            "group": "",
+            "kind": "Service",
+            "namespace": is_elsewhere.then_some(&split.service_namespace),
+            "name": split.service_name,
+            "port": port(split, self.references).ok(),
+            "weight": split.percent,
+            "filters": [setting(&split.append_headers)],
+        }))
+    }
+}
+
+fn parent(kind: &str, key: &ObjectKey) -> Value {
+    json!({"group": GROUP, "kind": kind, "namespace": key.namespace, "name": key.name})
+}
+
+fn setting(headers: &Strings) -> Value {
+    let set =
+        Vec::from_iter(headers.iter().map(|(name, value)| json!({"name": name, "value": value})));
+    json!({"type": "RequestHeaderModifier", "requestHeaderModifier": compact(json!({"set": set}))})
+}
+
+fn redirect() -> Value {
+    json!({
+        "matches": [{"path": {"type": "PathPrefix", "value": "/"}}],
+        "filters": [{"type": "RequestRedirect", "requestRedirect": {"scheme": "https", "statusCode": 301}}],
+    })
+}
+
+/// One probe for the route, and one more for each listener that is there for it.
+fn requests(route: &Route, is_https_only: bool, tls_hosts: &[TlsHost], hash: &str) -> Vec<Request> {
+    let general = route.paths.iter().min_by_key(|path| (path.headers.len(), path.path.len()));
+    let Some(path) = general else { return Vec::new() };
+    let request = |host: &String, needs_https| Request {
+        host: host.clone(),
+        needs_https,
+        path: format!("{}/healthz", path.path.trim_end_matches('/')),
+        headers: path.exact_headers(),
+        hash: hash.to_owned(),
+    };
+    let is_its =
+        |it: &&TlsHost| route.side == Visibility::Public && route.hosts.contains(&&it.host);
+    let mut requests =
+        Vec::from_iter(tls_hosts.iter().filter(is_its).map(|it| request(&it.host, true)));
+    if !is_https_only || requests.is_empty() {
+        requests.extend(route.hosts.last().map(|host| request(host, is_https_only)));
+    }
+    requests
+}

@@ -1,0 +1,89 @@
+//! What an Ingress needs for HTTPS: listeners, and the Gateway's right to read its certificates.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use mc_core::ObjectKey;
+use serde_json::json;
+
+use super::listeners::{self, Listener, TlsHost, Wanted};
+use super::{GROUP, Gateway, Translation};
+use crate::api::{INGRESS_ANNOTATION, Invalid, Visibility};
+use crate::children::{Child, ChildKind};
+use crate::names;
+use crate::translate::{covers, secret_of};
+
+impl Translation<'_> {
+    /// The public hosts that have a certificate. Of two entries for a host, the first counts.
+    pub(crate) fn tls_hosts(&self) -> Result<Vec<TlsHost>, Invalid> {
+        let public =
+            BTreeSet::from_iter(self.ingress.rules(Visibility::Public).flat_map(|it| &it.hosts));
+        let mut hosts = BTreeMap::new();
+        for (at, tls) in self.ingress.spec.tls.iter().enumerate() {
+            let secret = secret_of(tls);
+            for &host in public.iter().filter(|host| tls.hosts.iter().any(|it| covers(it, host))) {
+                let (_, dns_names) = self.references.certificate(at, &secret)?;
+                let wildcard = host.split_once('.').map(|(_, parent)| format!("*.{parent}"));
+                let wildcard = wildcard.filter(|wildcard| dns_names.contains(wildcard));
+                hosts.entry(host).or_insert(TlsHost {
+                    host: host.clone(),
+                    secret: secret.clone(),
+                    wildcard,
+                });
+            }
+        }
+        Ok(hosts.into_values().collect())
+    }
+
+    /// A grant for each Secret. Those `in_set` are read by the Ingress's ListenerSet.
+    pub(crate) fn grants(&self, hosts: &[TlsHost], in_set: &[TlsHost]) -> Vec<Child> {
+        let (ingress, gateway) = (&self.ingress.key, &self.external().key);
+        let grant = |secret: &ObjectKey| {
+            let reader =
+                |kind, namespace| json!({"group": GROUP, "kind": kind, "namespace": namespace});
+            let mut from = vec![reader("Gateway", &gateway.namespace)];
+            let is_beside = secret.namespace == ingress.namespace;
+            if !is_beside && in_set.iter().any(|host| host.secret == *secret) {
+                from.push(reader("ListenerSet", &ingress.namespace));
+            }
+            let spec =
+                json!({"from": from, "to": [{"group": "", "kind": "Secret", "name": secret.name}]});
+            let suffix = format!("-{}-{}", secret.name, gateway.namespace);
+            let owned = |parent: &str| {
+                let key = secret.sibling(names::child(parent, &suffix));
+                Child::owned(ChildKind::ReferenceGrant, key, self.ingress.as_owner(), spec.clone())
+            };
+            if is_beside {
+                return owned(&ingress.name);
+            }
+            // The garbage collector deletes an object whose owner is in another namespace.
+            let annotations = [(INGRESS_ANNOTATION.to_owned(), ingress.to_string())].into();
+            let parent = names::short_hash(&ingress.to_string());
+            Child { owner: None, annotations, ..owned(&parent) }
+        };
+        BTreeSet::from_iter(hosts.iter().map(|host| &host.secret)).into_iter().map(grant).collect()
+    }
+
+    /// Gives `gateway` the listeners that it would get if no other Ingress changed.
+    pub(crate) fn add_listeners(&self, gateway: &mut Gateway, wanted: Wanted) {
+        let others = gateway.listeners.iter().flat_map(Listener::namespaces).cloned().collect();
+        let (wanted, port) = (
+            [(self.ingress.key.clone(), wanted)].into(),
+            gateway.https_port(self.external().https_port),
+        );
+        gateway.listeners = listeners::plan(&gateway.listeners, &wanted, &others, port).listeners;
+    }
+
+    /// The ListenerSet for the `hosts` that `gateway` has no room for, if there are any.
+    pub(crate) fn listener_set(&self, hosts: &[TlsHost], gateway: &Gateway) -> Option<Child> {
+        let (ingress, ObjectKey { namespace, name }) = (&self.ingress.key, &self.external().key);
+        let port = gateway.https_port(self.external().https_port);
+        let listeners = hosts.iter().map(|host| {
+            Listener::for_host(names::short_hash(&host.host), host, port, &ingress.namespace)
+                .manifest()
+        });
+        let parent =
+            json!({"group": GROUP, "kind": "Gateway", "namespace": namespace, "name": name});
+        let spec = json!({"parentRef": parent, "listeners": Vec::from_iter(listeners)});
+        (!hosts.is_empty()).then(|| self.child(ChildKind::ListenerSet, &ingress.name, spec))
+    }
+}

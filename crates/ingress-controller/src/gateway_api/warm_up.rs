@@ -1,0 +1,84 @@
+//! A gateway may get a route before it knows the endpoints of a new backend, and answer 503 in
+//! between. So a second HTTPRoute, which matches only probes, first shows that it knows them.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use mc_core::ObjectKey;
+
+use super::routes::MOST;
+use super::{CachedChild, Request, Route, Translation};
+use crate::api::{Path, Split};
+use crate::children::Child;
+use crate::translate::{backend, port};
+
+pub(super) const WARM_UP_LABEL: &str = "v1.ingress-controller/warm-up";
+
+const PATH: &str = "/.well-known/knative/revision";
+
+impl<'a> Translation<'a> {
+    /// The route to probe before `live` becomes `desired`, if that has a new backend.
+    pub(crate) fn warm_up(&self, desired: &Route<'a>, live: &CachedChild) -> Option<Route<'a>> {
+        let mut new = BTreeMap::new();
+        for path in desired.paths {
+            for split in path.splits.iter().filter(|split| split.percent > 0) {
+                let target = (backend(split), port(split, self.references).ok()?);
+                if !live.backends.contains(&target) {
+                    new.entry(target).or_insert((path, split));
+                }
+            }
+        }
+        let hash = format!("next-{}", desired.requests.first()?.hash);
+        let &(any, _) = new.values().next().filter(|_| !live.backends.is_empty())?;
+        let mut paths =
+            Vec::from_iter(new.into_iter().take(MOST - 1).map(|((key, port), (path, split))| {
+                Path {
+                    path: format!("{PATH}/{key}/{port}"),
+                    headers: BTreeMap::new(),
+                    splits: vec![Split { percent: 100, ..split.clone() }],
+                    ..path.clone()
+                }
+            }));
+        let requests = desired.requests.last().into_iter().flat_map(|request| {
+            let ask = |path: &Path| Request {
+                path: path.path.clone(),
+                headers: BTreeMap::new(),
+                hash: hash.clone(),
+                ..request.clone()
+            };
+            Vec::from_iter(paths.iter().map(ask))
+        });
+        let requests = requests.collect();
+        // The gateway must not forget the old backends before it has the new rules.
+        let splits = live.backends.iter().take(MOST).map(old_split).collect();
+        paths.push(Path {
+            path: format!("{PATH}/previous"),
+            headers: BTreeMap::new(),
+            splits,
+            ..any.clone()
+        });
+
+        let key = desired.child.key.sibling(format!("{}-next", desired.child.key.name));
+        let mut child = Child { key, ..desired.child.clone() };
+        child.labels.insert(WARM_UP_LABEL.to_owned(), String::new());
+        child.body["spec"]["rules"] =
+            paths.iter().map(|path| self.rule(desired.side, path, Some(&hash), None)).collect();
+        Some(Route {
+            child,
+            side: desired.side,
+            hosts: desired.hosts.clone(),
+            paths: &[],
+            requests,
+        })
+    }
+}
+
+fn old_split((service, port): &(ObjectKey, i32)) -> Split {
+    Split {
+        service_namespace: service.namespace.clone(),
+        service_name: service.name.clone(),
+        service_port: IntOrString::Int(*port),
+        percent: 1,
+        append_headers: BTreeMap::new(),
+    }
+}

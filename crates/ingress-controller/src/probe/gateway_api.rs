@@ -1,0 +1,93 @@
+//! Which pods of a Gateway API's Gateway to ask, and on which ports.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use mc_runtime::cache::Cached;
+
+use super::targets::{ProbeTarget, UNDER_WILDCARD, pods};
+use super::{Slice, Strictness};
+use crate::config::SharedGateway;
+use crate::gateway_api::{Gateway, Request};
+use crate::referents::{Service, ServicePort};
+
+/// A configured Gateway, with its cached self, Service and EndpointSlices.
+pub(crate) struct GatewayPods<'a> {
+    pub configured: &'a SharedGateway,
+    pub gateway: &'a Gateway,
+    pub service: Option<Arc<Cached<Service>>>,
+    pub slices: Vec<Arc<Cached<Slice>>>,
+}
+
+impl GatewayPods<'_> {
+    /// Where to send `request`, or what is missing for that.
+    pub(crate) fn targets(
+        &self,
+        request: &Request,
+        strictness: Strictness,
+    ) -> Result<Vec<ProbeTarget>, String> {
+        let (is_https, port) = self.listener(request)?;
+        let target = |(pod, address)| ProbeTarget {
+            pod,
+            address,
+            is_https,
+            wants_proxy_protocol: self.configured.wants_proxy_protocol,
+            host: request.host.replace('*', UNDER_WILDCARD),
+            server_port: port.into(),
+            path: request.path.clone(),
+            headers: request.headers.clone(),
+            hash: request.hash.clone(),
+            strictness,
+        };
+        Ok(self.addresses(is_https, port)?.into_iter().map(target).collect())
+    }
+
+    /// Whether the listener for `request` has TLS, and its port. One without is preferred.
+    fn listener(&self, request: &Request) -> Result<(bool, u16), String> {
+        let all = self.gateway.listeners.iter().filter(|it| it.takes(&request.host));
+        let usable =
+            all.filter(|it| it.is_https() || it.protocol == "HTTP" && !request.needs_https);
+        match usable.max_by_key(|it| (!it.is_https(), it.hostname.len())) {
+            Some(listener) => Ok((listener.is_https(), listener.port)),
+            // It is in a ListenerSet.
+            None if request.needs_https => {
+                Ok((true, self.gateway.https_port(self.configured.https_port)))
+            }
+            None => Err(format!(
+                "no listener of the Gateway {} takes {}",
+                self.configured.key, request.host
+            )),
+        }
+    }
+
+    /// What to call each place to probe, and its address.
+    fn addresses(&self, is_https: bool, port: u16) -> Result<Vec<(String, String)>, String> {
+        let gateway = &self.configured.key;
+        let Some(key) = &self.configured.service else {
+            let host = self
+                .gateway
+                .address
+                .as_ref()
+                .ok_or(format!("the Gateway {gateway} has no address"))?;
+            let address = host
+                .parse::<IpAddr>()
+                .map_or(format!("{host}:{port}"), |ip| SocketAddr::new(ip, port).to_string());
+            return Ok(vec![(format!("the Gateway {gateway}"), address)]);
+        };
+        let service =
+            self.service.as_ref().ok_or(format!("the gateway's Service {key} does not exist"))?;
+        // Implementations name the ports alike, where a Service's numbers differ from the listeners'.
+        let names: &[&str] =
+            if is_https { &["https", "https-443"] } else { &["http", "http2", "http-80"] };
+        let by_name =
+            || service.ports.iter().find(|it: &&ServicePort| names.contains(&it.name.as_str()));
+        let found = Strictness::Strict.port(service, &self.slices, port.into()).or_else(by_name);
+        let found = found.ok_or(format!(
+            "the gateway's Service {key} has no port for the listener's port {port}"
+        ))?;
+        let all = Vec::from_iter(pods(service, found, &self.slices));
+        Some(all)
+            .filter(|all| !all.is_empty())
+            .ok_or(format!("the gateway's Service {key} has no ready pod"))
+    }
+}
