@@ -1,6 +1,6 @@
 apiVersion: v2
 name: ingress-controller
-description: Knative Ingress and ClusterIngress to Istio
+description: Knative Ingress and ClusterIngress to Istio or the Gateway API
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -102,7 +102,11 @@ impl NodeEnv {
                 TOOLS if operators.contains(&SHELL) => with_shell(tools()?, &self.bed)?,
                 TOOLS => tools()?,
                 CONTROL_PLANE => control_plane()?,
-                TRAEFIK => with_libraries(&find(Program::Traefik)?)?,
+                // conda-forge's build needs a loader, though ldd calls it static.
+                TRAEFIK => with_libraries_of(
+                    &std::env::current_exe()?,
+                    Image::of(&find(Program::Traefik)?)?,
+                )?,
                 _ if *release => Image::of(&Launcher::binary(name)?)?,
                 // The plain build is the one that the API tests run, and is not static.
                 _ => with_libraries(&Launcher::binary(name)?)?,

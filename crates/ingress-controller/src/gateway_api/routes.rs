@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use mc_core::names::is_dns_subdomain;
 use mc_core::{ObjectKey, Warning};
 use serde_json::{Value, json};
 
@@ -72,6 +73,12 @@ impl<'a> Translation<'a> {
         };
         for (at, rule) in self.ingress.spec.rules.iter().enumerate() {
             let (side, all) = (rule.visibility, Vec::from_iter(BTreeSet::from_iter(&rule.hosts)));
+            if let Some(host) =
+                all.iter().find(|it| !is_dns_subdomain(it.strip_prefix("*.").unwrap_or(it)))
+            {
+                let problem = format!("expected a DNS name in lower case, not {host:?}");
+                return Err(Invalid::new(format!("spec.rules[{at}].hosts"), problem));
+            }
             let redirects = side == Visibility::Public
                 && self.ingress.spec.http_option == HttpOption::Redirected;
             for hosts in all.chunks(MOST) {

@@ -77,7 +77,7 @@ async fn a_full_gateway_says_so_or_takes_a_listener_set(bed: &Bed) -> Result<()>
     serving.await_unready("late", "Unknown", "has all 64 listeners that it may have").await?;
     serving.await_ready("many").await?;
 
-    // Traefik has no ListenerSets, so only the objects are checked.
+    // Traefik does not watch ListenerSets, so only the objects are checked.
     let allowed = json!({"spec": {"allowedListeners": {"namespaces": {"from": "All"}}}});
     serving.patch(GATEWAY, EXTERNAL, allowed).await?;
     serving
