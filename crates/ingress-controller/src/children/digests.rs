@@ -42,6 +42,11 @@ impl Digests {
         self.spec == child.digest()
     }
 
+    /// Whether each of its hosts is among `hosts`.
+    pub(crate) fn has_only(&self, hosts: &[&String]) -> bool {
+        self.hosts.iter().all(|ours| hosts.iter().any(|host| digest(host.as_str()) == *ours))
+    }
+
     pub(crate) fn has_host(&self, host: &str) -> bool {
         self.hosts.contains(&digest(host))
     }

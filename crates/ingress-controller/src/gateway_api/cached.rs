@@ -7,8 +7,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::listeners::Listener;
+use super::routes::VISIBILITY_LABEL;
 use super::warm_up::WARM_UP_LABEL;
-use crate::api::{CLASS_ANNOTATION, Class, INGRESS_ANNOTATION};
+use crate::api::{CLASS_ANNOTATION, Class, INGRESS_ANNOTATION, Visibility};
 use crate::children::{ChildIndex, Digests, knative_owner, leniently, owned_by};
 
 /// The most bytes of a gateway's message that are kept.
@@ -53,6 +54,7 @@ pub(crate) struct CachedChild {
     digests: Digests,
     pub has_owner: bool,
     pub is_warm_up: bool,
+    pub side: Visibility,
     /// The Services that an HTTPRoute sends requests to, with their ports.
     pub(super) backends: Box<[(ObjectKey, i32)]>,
     pub verdict: Verdict,
@@ -181,6 +183,10 @@ impl Projection for CachedChild {
             digests: Digests::of(&meta, body.spec.as_deref(), hostnames),
             has_owner: meta.controller().is_some(),
             is_warm_up: meta.labels.contains_key(WARM_UP_LABEL),
+            side: match meta.labels.get(VISIBILITY_LABEL).is_some_and(|it| !it.is_empty()) {
+                true => Visibility::ClusterLocal,
+                false => Visibility::Public,
+            },
             backends: backends.into(),
             verdict: leniently::<Status>(body.status.as_deref()).verdict(meta.generation),
         })

@@ -27,6 +27,8 @@ pub(crate) struct Listener {
     secret: Option<ObjectKey>,
     /// The namespaces whose routes it takes, if it selects them by name.
     namespaces: BTreeSet<String>,
+    /// The Gateway's namespace, if it takes routes from no other.
+    only_from: Option<String>,
 }
 
 /// A host that needs HTTPS.
@@ -69,6 +71,8 @@ impl Listener {
             hostname: text(&json["hostname"]),
             port: json["port"].as_u64().and_then(|port| port.try_into().ok()).unwrap_or(0),
             protocol: text(&json["protocol"]),
+            only_from: (json["allowedRoutes"]["namespaces"]["from"] == "Same")
+                .then(|| gateway_namespace.to_owned()),
             secret: certificate["name"].as_str().map(|name| ObjectKey::new(namespace, name)),
             namespaces: listed
                 .chain(selector["matchLabels"].get(NAMESPACE_LABEL))
@@ -86,6 +90,7 @@ impl Listener {
             protocol: "HTTPS".to_owned(),
             secret: Some(wanted.secret.clone()),
             namespaces: [namespace.to_owned()].into(),
+            only_from: None,
         }
     }
 
@@ -109,10 +114,6 @@ impl Listener {
         })
     }
 
-    pub(super) fn namespaces(&self) -> &BTreeSet<String> {
-        &self.namespaces
-    }
-
     pub(crate) fn is_ours(&self) -> bool {
         self.name.starts_with(PREFIX) && self.is_https()
     }
@@ -126,7 +127,10 @@ impl Listener {
     }
 
     pub(super) fn admits(&self, namespace: &str) -> bool {
-        !self.is_ours() || self.namespaces.contains(namespace)
+        match self.is_ours() {
+            true => self.namespaces.contains(namespace),
+            false => self.only_from.as_ref().is_none_or(|only| only == namespace),
+        }
     }
 
     fn has_secret_of(&self, wanted: &TlsHost) -> bool {
@@ -140,6 +144,12 @@ impl Gateway {
         let listener = closest(&self.listeners, wanted).map(|at| &self.listeners[at]);
         listener
             .is_some_and(|listener| listener.has_secret_of(wanted) && listener.admits(namespace))
+    }
+
+    /// The listener that gets the requests for `host` over HTTPS.
+    pub(super) fn https_listener(&self, host: &str) -> Option<&Listener> {
+        let all = self.listeners.iter().filter(|it| it.is_https() && it.takes(host));
+        all.max_by_key(|it| (it.hostname == host, it.hostname.len()))
     }
 
     /// The port for new listeners: that of those we have, or else of the owner's.
@@ -158,17 +168,17 @@ fn closest(listeners: &[Listener], wanted: &TlsHost) -> Option<usize> {
     position(listeners, &wanted.host).or_else(|| position(listeners, wanted.wildcard.as_ref()?))
 }
 
-/// The listeners that serve `wanted`. Those of others stay, and so do ours for the `unknown`
-/// namespaces, which have an Ingress that has not said what it wants.
+/// The listeners that serve `wanted`. Those of others stay, and one of ours `keeps` a
+/// namespace where an Ingress may need it that has not said what it wants.
 pub(crate) fn plan(
     current: &[Listener],
     wanted: &BTreeMap<ObjectKey, Wanted>,
-    unknown: &BTreeSet<String>,
+    keeps: impl Fn(&str, &str) -> bool,
     port: u16,
 ) -> Plan {
     let mut listeners = current.to_vec();
     for listener in listeners.iter_mut().filter(|listener| listener.is_ours()) {
-        listener.namespaces.retain(|namespace| unknown.contains(namespace));
+        listener.namespaces.retain(|namespace| keeps(&listener.hostname, namespace));
         listener.port = port;
     }
     let all =
@@ -179,7 +189,10 @@ pub(crate) fn plan(
 
     let mut refusals = BTreeMap::new();
     for (key, uid, host) in unserved {
-        if join(&mut listeners, host, key) {
+        // Routes may name the host's own listener, so it outlives a change of certificate.
+        let had_own =
+            position(current, &host.host).is_some() && position(&listeners, &host.host).is_none();
+        if !had_own && join(&mut listeners, host, key) {
             continue;
         }
         let mut new = Listener::for_host(String::new(), host, port, &key.namespace);
@@ -189,7 +202,7 @@ pub(crate) fn plan(
             continue;
         }
         if let Some(wildcard) =
-            host.wildcard.as_ref().filter(|it| position(&listeners, it).is_none())
+            host.wildcard.as_ref().filter(|it| !had_own && is_free(&listeners, it))
         {
             new.hostname.clone_from(wildcard);
             if listeners.len() >= MOST {
@@ -204,6 +217,14 @@ pub(crate) fn plan(
         listeners.push(new);
     }
     Plan { listeners, refusals }
+}
+
+/// Whether a listener for `wildcard` would take no host from another.
+fn is_free(listeners: &[Listener], wildcard: &str) -> bool {
+    let is_broader =
+        |it: &Listener| it.is_https() && (it.hostname.is_empty() || covers(&it.hostname, wildcard));
+    position(listeners, wildcard).is_none()
+        && !listeners.iter().any(|it| !it.is_ours() && is_broader(it))
 }
 
 /// Lets the Ingress `key` use the listener that has the host and its certificate, if there is one.
@@ -255,12 +276,12 @@ mod tests {
             };
             (ObjectKey::new(namespace, host), Wanted { uid: host.to_owned(), hosts: vec![tls] })
         });
-        let (wanted, unknown) =
-            (wanted.collect(), unknown.iter().map(|&it| it.to_owned()).collect());
-        let made = plan(current, &wanted, &unknown, 443);
+        let (wanted, keeps) =
+            (wanted.collect(), |_: &str, namespace: &str| unknown.contains(&namespace));
+        let made = plan(current, &wanted, keeps, 443);
         let stored =
             Vec::from_iter(made.listeners.iter().map(|it| Listener::read(&it.manifest(), "")));
-        assert_eq!(plan(&stored, &wanted, &unknown, 443).listeners, stored, "it has converged");
+        assert_eq!(plan(&stored, &wanted, keeps, 443).listeners, stored, "it has converged");
         assert_eq!(BTreeSet::from_iter(stored.iter().map(|it| &it.name)).len(), stored.len());
         made
     }
@@ -289,6 +310,15 @@ mod tests {
         let second = step(&first.listeners, &["x/a=new", "x/b=wnew", "x/c=wild"], &[]);
         assert_eq!(brief(&second), "*.test=wild x, a.test=new x, b.test=wnew x");
         assert_eq!(second.listeners[1].name, first.listeners[0].name);
+
+        let to_wildcard = step(&first.listeners, &["x/a=wild", "x/b=wild"], &[]);
+        assert_eq!(brief(&to_wildcard), "*.test=wild x, a.test=wild x");
+        let for_any = Listener {
+            name: "any".to_owned(),
+            hostname: String::new(),
+            ..first.listeners[0].clone()
+        };
+        assert_eq!(brief(&step(&[for_any], &["y/b=wild"], &[])), "=own x, b.test=wild y");
 
         let theirs = [Listener { name: "theirs".to_owned(), ..first.listeners[0].clone() }];
         let refused = step(&theirs, &["y/a=new"], &[]);

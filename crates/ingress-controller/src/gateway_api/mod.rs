@@ -14,7 +14,7 @@ use mc_core::ObjectKey;
 
 pub(crate) use self::cached::{CachedChild, Gateway, Verdict};
 pub(crate) use self::routes::{Attachments, Request, Route};
-use crate::api::{Ingress, Invalid, Visibility};
+use crate::api::{Ingress, Visibility};
 use crate::children::{Child, ChildKind, inheritable};
 use crate::config::{GatewayApi, SharedGateway};
 use crate::translate::References;
@@ -31,24 +31,6 @@ pub(crate) struct Translation<'a> {
 impl Translation<'_> {
     fn external(&self) -> &SharedGateway {
         self.config.of(Visibility::Public)
-    }
-
-    /// Fails if requests from outside would reach the listeners of the `local` Gateway.
-    pub(crate) fn check_apart(&self, external: &Gateway, local: &Gateway) -> Result<(), Invalid> {
-        let inner = self.config.of(Visibility::ClusterLocal);
-        let has_same_pods = inner.service.is_some() && inner.service == self.external().service;
-        let mut ports = local.listeners.iter().map(|listener| listener.port);
-        let shared = ports.find(|port| external.listeners.iter().any(|it| it.port == *port));
-        match shared.filter(|_| has_same_pods && self.has_rules(Visibility::ClusterLocal)) {
-            None => Ok(()),
-            Some(port) => Err(Invalid::new(
-                format!("the Gateway {}", inner.key),
-                format!(
-                    "has the Service and the port {port} of the external Gateway, which makes \
-                     cluster-local hosts public; give it another port"
-                ),
-            )),
-        }
     }
 
     pub(crate) fn has_rules(&self, side: Visibility) -> bool {

@@ -19,7 +19,7 @@ use crate::translate::{cors, hash, json_size, port};
 /// The API's limit on a route's hostnames and rules, and on a rule's backends.
 pub(super) const MOST: usize = 16;
 
-const VISIBILITY_LABEL: &str = "networking.knative.dev/visibility";
+pub(super) const VISIBILITY_LABEL: &str = "networking.knative.dev/visibility";
 const TAG_LABEL: &str = "networking.knative.dev/tag";
 const TAGS_ANNOTATION: &str = "networking.internal.knative.dev/tag-to-host";
 
@@ -32,6 +32,21 @@ pub(crate) struct Route<'a> {
     pub(super) paths: &'a [Path],
     /// The probes that show whether a gateway has it.
     pub requests: Vec<Request>,
+}
+
+impl Route<'_> {
+    /// The same route, but one that passes no probe.
+    pub(crate) fn unfinished(&self) -> Child {
+        let mut child = self.child.clone();
+        for rule in child.body["spec"]["rules"].as_array_mut().into_iter().flatten() {
+            let set = rule.pointer_mut("/filters/0/requestHeaderModifier/set");
+            let headers = set.and_then(Value::as_array_mut).into_iter().flatten();
+            headers
+                .filter(|it| it["name"] == HASH_HEADER)
+                .for_each(|it| it["value"] = "unfinished".into());
+        }
+        child
+    }
 }
 
 /// A probe, but for where it is sent.
@@ -79,29 +94,39 @@ impl<'a> Translation<'a> {
                 let problem = format!("expected a DNS name in lower case, not {host:?}");
                 return Err(Invalid::new(format!("spec.rules[{at}].hosts"), problem));
             }
-            let redirects = side == Visibility::Public
-                && self.ingress.spec.http_option == HttpOption::Redirected;
-            for hosts in all.chunks(MOST) {
+            // A host without HTTPS has nowhere to be redirected to.
+            let (redirected, plain): (Vec<_>, Vec<_>) = all
+                .into_iter()
+                .partition(|host| self.redirects(side) && self.has_https(host, attachments));
+            let groups = redirected
+                .chunks(MOST)
+                .map(|it| (it, true))
+                .chain(plain.chunks(MOST).map(|it| (it, false)));
+            for (hosts, redirects) in groups {
                 let last = hosts.last().map_or("", |host| host.as_str());
-                let parents = self.parents(side, hosts, redirects, attachments).ok_or_else(|| {
-                    let problem = format!("is redirected to HTTPS, and nothing serves {last} there; give it a certificate");
-                    Invalid::new(format!("spec.rules[{at}]"), problem)
-                })?;
+                let parents = self.parents(side, hosts, redirects, attachments);
                 let route = |name: String, parents: &[Value], rules: Vec<Value>, paths| {
                     let spec = json!({"hostnames": hosts, "parentRefs": parents, "rules": rules});
                     let mut child = self.child(ChildKind::HTTPRoute, &name, spec);
                     child.labels.extend(self.labels(side, &rule.hosts));
                     Route { child, side, hosts: hosts.to_vec(), paths, requests: Vec::new() }
                 };
-                let plain = self.sections(attachments, hosts, |it| it.protocol == "HTTP");
+                let listeners = attachments.external.listeners.iter();
+                let plain =
+                    self.sections(listeners.filter(|it| {
+                        it.protocol == "HTTP" && hosts.iter().any(|host| it.takes(host))
+                    }));
                 if redirects && !plain.is_empty() {
                     routes.insert(
                         0,
                         route(name_after(last, "-redirect"), &plain, vec![redirect()], &[]),
                     );
                 }
-                // Each path has a second rule, for probes.
-                for paths in rule.http.paths.chunks(MOST / 2) {
+                // Each path has a second rule, for probes. Serving adds paths at the front, so the last
+                // ones stay in their route.
+                for (part, paths) in rule.http.paths.rchunks(MOST / 2).enumerate() {
+                    // Another part of the rule must not answer this one's probe.
+                    let hash = if part == 0 { hash.clone() } else { format!("{hash}-{part}") };
                     let probes = paths.iter().map(|path| self.rule(side, path, Some(&hash), None));
                     let cors = cors.as_ref().filter(|_| side == Visibility::Public);
                     let rules =
@@ -156,16 +181,41 @@ impl<'a> Translation<'a> {
         [(VISIBILITY_LABEL.to_owned(), visibility.to_owned())].into_iter().chain(tag).collect()
     }
 
-    /// `None` if the route is for HTTPS alone, and no listener has that for its hosts.
+    fn redirects(&self, side: Visibility) -> bool {
+        side == Visibility::Public && self.ingress.spec.http_option == HttpOption::Redirected
+    }
+
+    fn has_https(&self, host: &str, attachments: &Attachments) -> bool {
+        let listener = attachments.external.https_listener(host);
+        listener.is_some_and(|listener| listener.admits(&self.ingress.key.namespace))
+            || attachments.in_set.iter().any(|it| it.host == host)
+    }
+
+    /// A warning for a host that should be redirected, and is not.
+    pub(crate) fn unredirected(&self, attachments: &Attachments) -> Option<Warning> {
+        let rules =
+            self.ingress.rules(Visibility::Public).filter(|rule| self.redirects(rule.visibility));
+        let host =
+            rules.flat_map(|rule| &rule.hosts).find(|host| !self.has_https(host, attachments))?;
+        Some(Warning::new(
+            "NotRedirected",
+            format!(
+                "{host} is served over HTTP, since nothing serves it over HTTPS; give it a certificate"
+            ),
+        ))
+    }
+
     fn parents(
         &self,
         side: Visibility,
         hosts: &[&String],
         is_https_only: bool,
         attachments: &Attachments,
-    ) -> Option<Vec<Value>> {
+    ) -> Vec<Value> {
         let mut parents = match is_https_only {
-            true => self.sections(attachments, hosts, Listener::is_https),
+            true => self.sections(
+                hosts.iter().filter_map(|host| attachments.external.https_listener(host)),
+            ),
             false => vec![parent("Gateway", &self.config.of(side).key)],
         };
         if side == Visibility::Public
@@ -173,26 +223,17 @@ impl<'a> Translation<'a> {
         {
             parents.push(parent("ListenerSet", &self.ingress.key));
         }
-        Some(parents).filter(|parents| !parents.is_empty())
+        parents
     }
 
-    /// The external Gateway's listeners of one sort for any of `hosts`, as parents.
-    fn sections(
-        &self,
-        attachments: &Attachments,
-        hosts: &[&String],
-        is_of_sort: fn(&Listener) -> bool,
-    ) -> Vec<Value> {
-        let listeners = attachments.external.listeners.iter().filter(|it| {
-            is_of_sort(it)
-                && it.admits(&self.ingress.key.namespace)
-                && hosts.iter().any(|host| it.takes(host))
-        });
+    /// Those of the external Gateway's `listeners` that would take our routes, as parents.
+    fn sections<'l>(&self, listeners: impl Iterator<Item = &'l Listener>) -> Vec<Value> {
         let section = |name: &String| {
             let mut parent = parent("Gateway", &self.external().key);
             parent["sectionName"] = name.as_str().into();
             parent
         };
+        let listeners = listeners.filter(|it| it.admits(&self.ingress.key.namespace));
         BTreeSet::from_iter(listeners.map(|it| &it.name)).into_iter().map(section).collect()
     }
 
@@ -264,9 +305,18 @@ fn redirect() -> Value {
     })
 }
 
+/// A certificate's challenge goes to a solver, which knows nothing of Knative.
+pub(super) fn answers_probes(path: &Path) -> bool {
+    !path.path.starts_with("/.well-known/acme-challenge/")
+}
+
 /// One probe for the route, and one more for each listener that is there for it.
 fn requests(route: &Route, is_https_only: bool, tls_hosts: &[TlsHost], hash: &str) -> Vec<Request> {
-    let general = route.paths.iter().min_by_key(|path| (path.headers.len(), path.path.len()));
+    let general = route
+        .paths
+        .iter()
+        .filter(|path| answers_probes(path))
+        .min_by_key(|path| (path.headers.len(), path.path.len()));
     let Some(path) = general else { return Vec::new() };
     let request = |host: &String, needs_https| Request {
         host: host.clone(),

@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 
 use super::listeners::Listener;
 use super::*;
+use crate::api::Invalid;
 use crate::fixtures::{parse, strings};
 use crate::referents::TlsSecret;
 
@@ -103,9 +104,25 @@ fn a_redirect_takes_the_plain_listeners_and_only_public_hosts() {
     let made = manifests(spec.clone());
     assert_eq!(each(&made, "/metadata/name"), json!(["a.test-redirect", "a.test", LOCAL]));
     assert_eq!(each(&made, "/spec/parentRefs/0/sectionName"), json!(["web", "secure", null]));
-    let refusal =
-        translated(&ingress(spec), |it| routes_on(it, &gateway(&[("web", "HTTP", 80)])).err());
-    assert!(refusal.unwrap().problem.contains("nothing serves a.test there"));
+
+    // Without HTTPS that takes its routes, it is served as it is.
+    let mut closed = gateway(&[("web", "HTTP", 80)]);
+    let only_own = json!({"protocol": "HTTPS", "allowedRoutes": {"namespaces": {"from": "Same"}}});
+    closed.listeners.push(Listener::read(&only_own, "edge"));
+    translated(&ingress(spec), |translation| {
+        let made = Vec::from_iter(
+            routes_on(translation, &closed).unwrap().iter().map(|it| it.child.manifest()),
+        );
+        assert_eq!(each(&made, "/spec/parentRefs/0/sectionName"), json!([null, null]));
+        let attachments = Attachments { external: &closed, tls_hosts: &[], in_set: &[] };
+        assert!(
+            translation
+                .unredirected(&attachments)
+                .unwrap()
+                .message
+                .starts_with("a.test is served over HTTP")
+        );
+    });
 }
 
 #[test]
@@ -117,7 +134,7 @@ fn a_private_host_gets_no_listener_and_a_grant_elsewhere_no_owner() {
         let hosts = translation.tls_hosts().unwrap();
         let brief =
             Vec::from_iter(hosts.iter().map(|it| (it.host.as_str(), it.wildcard.as_deref())));
-        assert_eq!(brief, [("a.test", Some("*.test")), ("b.a.test", None)]);
+        assert_eq!(brief, [("b.a.test", None), ("a.test", Some("*.test"))]);
         let [grant] = &translation.grants(&hosts, &hosts[..1])[..] else { panic!() };
         assert!(grant.owner.is_none() && grant.key.namespace == "certs");
         assert_eq!(
@@ -129,7 +146,12 @@ fn a_private_host_gets_no_listener_and_a_grant_elsewhere_no_owner() {
 
 #[test]
 fn only_a_new_backend_is_warmed_up() {
-    let of = |service| json!({"rules": [rule("", &["a.test"], &[path("", service)])]});
+    let of = |service| {
+        let solver = path("/.well-known/acme-challenge/token", "solver");
+        let challenge = Some(solver).filter(|_| service != "blue");
+        let paths = Vec::from_iter(challenge.into_iter().chain([path("", service)]));
+        json!({"rules": [rule("", &["a.test"], &paths)]})
+    };
     let live = manifests(of("blue")).remove(0);
     let live = CachedChild::project(
         Meta { namespace: "app".to_owned(), ..Meta::default() },
@@ -152,21 +174,5 @@ fn only_a_new_backend_is_warmed_up() {
     assert_eq!(
         Vec::from_iter(requests.iter().map(|it| &it.path)),
         [&rules[0]["matches"][0]["path"]["value"]]
-    );
-}
-
-#[test]
-fn a_local_gateway_on_the_external_ones_port_is_refused() {
-    let entry = |name| format!("[{{class: c, gateway: edge/{name}, service: edge/pods}}]");
-    let config =
-        parse(&[("external-gateways", &entry("outer")), ("local-gateways", &entry("inner"))])
-            .unwrap();
-    let ingress = ingress(json!({"rules": [rule("ClusterLocal", &[LOCAL], &[path("", "blue")])]}));
-    let translation =
-        Translation { ingress: &ingress, config: &config, references: &References::default() };
-    let on = |port| gateway(&[("web", "HTTP", port)]);
-    assert!(
-        translation.check_apart(&on(80), &on(80)).is_err()
-            && translation.check_apart(&on(80), &on(81)).is_ok()
     );
 }

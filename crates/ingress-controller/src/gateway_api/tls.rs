@@ -31,7 +31,17 @@ impl Translation<'_> {
                 });
             }
         }
-        Ok(hosts.into_values().collect())
+        // The first gets the listener's plain name. After a rollback, net-gateway-api puts the last
+        // host there, and a second listener for that host would be refused.
+        let last = self
+            .ingress
+            .spec
+            .tls
+            .iter()
+            .flat_map(|tls| &tls.hosts)
+            .rfind(|host| public.contains(host));
+        let first = last.and_then(|host| hosts.remove(host));
+        Ok(first.into_iter().chain(hosts.into_values()).collect())
     }
 
     /// A grant for each Secret. Those `in_set` are read by the Ingress's ListenerSet.
@@ -65,12 +75,12 @@ impl Translation<'_> {
 
     /// Gives `gateway` the listeners that it would get if no other Ingress changed.
     pub(crate) fn add_listeners(&self, gateway: &mut Gateway, wanted: Wanted) {
-        let others = gateway.listeners.iter().flat_map(Listener::namespaces).cloned().collect();
         let (wanted, port) = (
             [(self.ingress.key.clone(), wanted)].into(),
             gateway.https_port(self.external().https_port),
         );
-        gateway.listeners = listeners::plan(&gateway.listeners, &wanted, &others, port).listeners;
+        gateway.listeners =
+            listeners::plan(&gateway.listeners, &wanted, |_, _| true, port).listeners;
     }
 
     /// The ListenerSet for the `hosts` that `gateway` has no room for, if there are any.

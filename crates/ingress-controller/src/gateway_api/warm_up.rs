@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use mc_core::ObjectKey;
 
-use super::routes::MOST;
-use super::{CachedChild, Request, Route, Translation};
+use super::routes::{MOST, answers_probes};
+use super::{CachedChild, Request, Route, Translation, Verdict};
 use crate::api::{Path, Split};
 use crate::children::Child;
 use crate::translate::{backend, port};
@@ -19,8 +19,13 @@ const PATH: &str = "/.well-known/knative/revision";
 impl<'a> Translation<'a> {
     /// The route to probe before `live` becomes `desired`, if that has a new backend.
     pub(crate) fn warm_up(&self, desired: &Route<'a>, live: &CachedChild) -> Option<Route<'a>> {
+        // A route that is broken, or has a host too many, must not wait for anything.
+        let has_same_hosts = live.as_ref().has_only(&desired.hosts);
+        if !has_same_hosts || matches!(live.verdict, Verdict::Refused { .. }) {
+            return None;
+        }
         let mut new = BTreeMap::new();
-        for path in desired.paths {
+        for path in desired.paths.iter().filter(|path| answers_probes(path)) {
             for split in path.splits.iter().filter(|split| split.percent > 0) {
                 let target = (backend(split), port(split, self.references).ok()?);
                 if !live.backends.contains(&target) {

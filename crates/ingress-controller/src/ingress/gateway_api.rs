@@ -11,8 +11,8 @@ use super::serve::Reconciliation;
 use super::status::{self, Outcome, Served};
 use super::turns::LARGE;
 use super::{Controller, children_of, defaults};
-use crate::api::{self, Class, Classes, Ingress, Invalid, Visibility};
-use crate::children::{ChildReconciler, RoutesPlan, confirm, deletes};
+use crate::api::{self, Class, Classes, HttpOption, Ingress, Invalid, Visibility};
+use crate::children::{Child, ChildReconciler, RoutesPlan, confirm, deletes};
 use crate::config::{Assumed, Config, GatewayApi};
 use crate::gateway_api::listeners::{self, Refusal, TlsHost, Wanted};
 use crate::gateway_api::{Attachments, CachedChild, Gateway, Route, Translation, Verdict};
@@ -78,9 +78,17 @@ impl Reconciliation<'_> {
         let Some(config) = all_config.gateway_api.as_deref() else { return Ok(None) };
         let was_reconciled = self.controller.claims.contains(&self.key);
         self.claim(None);
+        self.withdraw(|route| {
+            let mut hosts = ingress.rules(route.side).flat_map(|rule| &rule.hosts);
+            !hosts.any(|host| route.as_ref().has_host(host))
+        })
+        .await?;
         let references = self.references(Needs::of_gateway_api(ingress)).await?;
         let translation = Translation { ingress, config, references: &references };
-        let gateways = self.gateways(&translation)?;
+        let mut gateways = self.gateways(&translation)?;
+        if translation.has_rules(Visibility::ClusterLocal) {
+            self.check_apart(&gateways).await?;
+        }
         let served = status::served_by_gateways(all_config, config, |side| {
             gateways.of(side).address.clone()
         });
@@ -88,29 +96,80 @@ impl Reconciliation<'_> {
         if assumed.gateway_api && has_routes && served.leads_elsewhere(&self.stored.status) {
             return Err(defaults::missing(&all_config.settings, GatewayApi::NAME).into());
         }
-        for warning in translation.warnings(all_config.network.cluster_local_tls) {
-            let Controller { writer, ingresses, .. } = self.controller;
-            writer.warn(ingresses.of(&self.key), &self.stored.target, &warning).await;
-        }
-        let tls_hosts = translation.tls_hosts()?;
-        let mut gateways = gateways;
-        let in_set = match self
-            .converge_https(&translation, &tls_hosts, &mut gateways.external, was_reconciled)
-            .await?
-        {
-            Https::Served(in_set) => in_set,
+        let mut tls_hosts = translation.tls_hosts()?;
+        let https =
+            self.converge_https(&translation, &tls_hosts, &mut gateways.external, was_reconciled);
+        let (in_set, refusal) = match https.await? {
+            Https::Served(in_set) => (in_set, None),
+            // Plain HTTP and the cluster-local hosts need no listener.
+            Https::Waiting(refusal @ Outcome::Refused { .. })
+                if ingress.spec.http_option != HttpOption::Redirected =>
+            {
+                tls_hosts.clear();
+                (Vec::new(), Some(refusal))
+            }
             Https::Waiting(outcome) => return Ok(Some(outcome)),
         };
         let attachments =
             Attachments { external: &gateways.external, tls_hosts: &tls_hosts, in_set: &in_set };
+        let warnings = translation.warnings(all_config.network.cluster_local_tls);
+        for warning in warnings.into_iter().chain(translation.unredirected(&attachments)) {
+            let Controller { writer, ingresses, .. } = self.controller;
+            writer.warn(ingresses.of(&self.key), &self.stored.target, &warning).await;
+        }
         let routes = translation.routes(&attachments, |name, spare| self.is_free(name, spare))?;
         let size: usize = routes.iter().map(|route| json_size(&route.child.body)).sum();
         if size > LARGE && !self.ticket.take_turn() {
             return Ok(None);
         }
-        self.converge_routes(&translation, routes, &gateways, served, was_reconciled)
-            .await
-            .map(Some)
+        let outcome =
+            self.converge_routes(&translation, routes, &gateways, served, was_reconciled).await?;
+        Ok(refusal.or(Some(outcome)))
+    }
+
+    /// Deletes routes at once. A host that is no longer public must not wait for a certificate or a
+    /// backend that may never come.
+    async fn withdraw(&self, is_unwanted: impl Fn(&CachedChild) -> bool) -> anyhow::Result<()> {
+        let reconciler = &self.controller.gateway_api.routes;
+        let mut routes = reconciler.cache.list(&children_of(&self.key))?;
+        routes.retain(|route| is_unwanted(route));
+        reconciler.delete(deletes(&routes, &[])).await
+    }
+
+    /// Fails if requests from outside would reach a listener of the local Gateway.
+    async fn check_apart(&mut self, gateways: &Gateways<'_>) -> anyhow::Result<()> {
+        let is_shared = |port: &u16| gateways.external.listeners.iter().any(|it| it.port == *port);
+        for port in gateways.local.listeners.iter().map(|it| it.port).filter(is_shared) {
+            let external = self.pods(gateways, Visibility::Public).await?;
+            let local = self.pods(gateways, Visibility::ClusterLocal).await?;
+            if let Some(address) = local.shared_address(&external, port) {
+                self.withdraw(|route| route.side == Visibility::ClusterLocal).await?;
+                let problem = format!(
+                    "listens at {address} as the external Gateway does, which makes cluster-local \
+                     hosts public; give it another port"
+                );
+                return Err(
+                    Invalid::new(format!("the Gateway {}", local.configured.key), problem).into()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn pods<'a>(
+        &mut self,
+        gateways: &'a Gateways<'_>,
+        side: Visibility,
+    ) -> Result<GatewayPods<'a>, CacheError> {
+        let (configured, gateway) = (gateways.config.of(side), gateways.of(side));
+        let mut pods = GatewayPods { configured, gateway, service: None, slices: Vec::new() };
+        if let Some(key) = &configured.service {
+            self.reads.services.insert(key.clone());
+            self.reads.slices.insert(key.clone());
+            pods.service = self.controller.services.get(&self.key, key).await?;
+            pods.slices = self.controller.slices.list(&self.key, key).await?;
+        }
+        Ok(pods)
     }
 
     fn gateways<'a>(&self, translation: &Translation<'a>) -> anyhow::Result<Gateways<'a>> {
@@ -130,7 +189,6 @@ impl Reconciliation<'_> {
             }
         };
         let (external, local) = (find(Visibility::Public)?, find(Visibility::ClusterLocal)?);
-        translation.check_apart(&external, &local)?;
         Ok(Gateways { config, external, local })
     }
 
@@ -255,21 +313,19 @@ impl Reconciliation<'_> {
         self.prepare(needs_probing, was_reconciled && (creates || !warm_ups.is_empty())).await?;
 
         if !warm_ups.is_empty() {
-            // A host that is withdrawn must not wait for a backend that may never answer.
-            let is_wanted = |it: &Arc<Cached<CachedChild>>| {
-                desired
-                    .iter()
-                    .flat_map(|route| &route.hosts)
-                    .any(|host| it.value.as_ref().has_host(host))
-            };
-            let withdrawn = Vec::from_iter(live.iter().filter(|it| !is_wanted(it)).cloned());
-            reconciler.delete(deletes(&withdrawn, &[])).await?;
-            self.write_routes(&warm, &warm_ups).await?;
+            self.write_routes(true, warm_ups.iter().map(|route| route.child.clone())).await?;
             if let Some(outcome) = self.await_routes(&warm_ups, gateways).await? {
                 return Ok(outcome);
             }
         }
-        self.write_routes(&live, &desired).await?;
+        // No probe shows that a route has gone, so the hash is written only after that.
+        let is_desired = |it: &Arc<Cached<CachedChild>>| {
+            desired.iter().any(|route| route.child.key == it.target.key)
+        };
+        if !is_dry_run && !live.iter().all(is_desired) {
+            self.write_routes(false, desired.iter().map(Route::unfinished)).await?;
+        }
+        self.write_routes(false, desired.iter().map(|route| route.child.clone())).await?;
         let is_ready = self.stored.status.is_ready_at(self.stored.generation);
         let waiting = if is_ready {
             self.refusal(&desired)?
@@ -279,22 +335,24 @@ impl Reconciliation<'_> {
         if let Some(outcome) = waiting {
             return Ok(outcome);
         }
-        let mut warm = reconciler.cache.list(&children_of(&self.key))?;
-        warm.retain(|route| route.is_warm_up);
-        reconciler.delete(deletes(&warm, &[])).await?;
+        self.withdraw(|route| route.is_warm_up).await?;
         if is_ready {
             self.controller.prober.forget(&self.key);
         }
         Ok(Outcome::Served(served))
     }
 
+    /// Leaves the Ingress with just the `desired` ones of its warm-up routes, or of its others.
     async fn write_routes(
-        &mut self,
-        current: &[Arc<Cached<CachedChild>>],
-        desired: &[Route<'_>],
+        &self,
+        are_warm_ups: bool,
+        desired: impl Iterator<Item = Child>,
     ) -> anyhow::Result<()> {
-        let plan =
-            RoutesPlan::new(current, desired.iter().map(|route| route.child.clone()).collect());
+        let mut current = self.controller.gateway_api.routes.cache.list(&children_of(&self.key))?;
+        current.retain(|route| route.is_warm_up == are_warm_ups);
+        let mut plan = RoutesPlan::new(&current, desired.collect());
+        // A path that moves to a new route must be there before it leaves the old one.
+        plan.writes.sort_by_key(|write| write.exists);
         self.controller.gateway_api.routes.apply(plan).await
     }
 
@@ -324,7 +382,7 @@ impl Reconciliation<'_> {
         routes: &[Route<'_>],
         gateways: &Gateways<'_>,
     ) -> anyhow::Result<Option<Outcome>> {
-        let Controller { services, slices, prober, strictness, writer, .. } = self.controller;
+        let Controller { prober, strictness, writer, .. } = self.controller;
         let is_pending =
             self.verdicts(routes)?.iter().any(|(_, verdict)| *verdict == Verdict::Pending);
         let pending =
@@ -337,14 +395,7 @@ impl Reconciliation<'_> {
         }
         let mut targets = BTreeSet::new();
         for route in routes {
-            let (configured, gateway) = (gateways.config.of(route.side), gateways.of(route.side));
-            let mut pods = GatewayPods { configured, gateway, service: None, slices: Vec::new() };
-            if let Some(key) = &configured.service {
-                self.reads.services.insert(key.clone());
-                self.reads.slices.insert(key.clone());
-                pods.service = services.get(&self.key, key).await?;
-                pods.slices = slices.list(&self.key, key).await?;
-            }
+            let pods = self.pods(gateways, route.side).await?;
             for request in &route.requests {
                 match pods.targets(request, *strictness) {
                     Ok(more) => targets.extend(more),

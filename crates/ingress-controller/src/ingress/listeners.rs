@@ -1,7 +1,7 @@
 //! Keeps the external Gateway's listeners. One reconcile writes them for all Ingresses, which would
 //! otherwise conflict over that one list.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::ensure;
@@ -102,19 +102,20 @@ impl Controller {
     ) -> anyhow::Result<()> {
         let plan = {
             let (wanted, none) = (self.listeners.wanted.lock(), BTreeMap::new());
-            let mut unknown = BTreeSet::new();
+            let (routes, mut unknown) = (&self.gateway_api.routes.cache, Vec::new());
             if gateway.listeners.iter().any(Listener::is_ours) {
-                let owners = self.gateway_api.routes.cache.keys();
-                let silent =
-                    owners.iter().filter_map(ingress_in).filter(|key| !wanted.contains_key(*key));
-                unknown.extend(silent.map(|key| key.namespace.clone()));
+                for owner in routes.keys() {
+                    if ingress_in(&owner).is_some_and(|key| !wanted.contains_key(key)) {
+                        unknown.extend(routes.list(&owner)?);
+                    }
+                }
             }
-            listeners::plan(
-                &gateway.listeners,
-                if is_external { &wanted } else { &none },
-                &unknown,
-                port,
-            )
+            let keeps = |hostname: &str, namespace: &str| {
+                let mut there = unknown.iter().filter(|it| it.target.key.namespace == namespace);
+                there.any(|it| hostname.starts_with('*') || it.value.as_ref().has_host(hostname))
+            };
+            let wanted = if is_external { &*wanted } else { &none };
+            listeners::plan(&gateway.listeners, wanted, keeps, port)
         };
         if is_external {
             let old =

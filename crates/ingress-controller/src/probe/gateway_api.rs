@@ -42,6 +42,15 @@ impl GatewayPods<'_> {
         Ok(self.addresses(is_https, port)?.into_iter().map(target).collect())
     }
 
+    /// An address at which both this Gateway's listener on `port` and the `other`'s answer.
+    pub(crate) fn shared_address(&self, other: &Self, port: u16) -> Option<String> {
+        let [ours, theirs] =
+            [self, other].map(|pods| pods.addresses(false, port).unwrap_or_default());
+        ours.into_iter()
+            .map(|(_, address)| address)
+            .find(|ours| theirs.iter().any(|(_, it)| it == ours))
+    }
+
     /// Whether the listener for `request` has TLS, and its port. One without is preferred.
     fn listener(&self, request: &Request) -> Result<(bool, u16), String> {
         let all = self.gateway.listeners.iter().filter(|it| it.takes(&request.host));

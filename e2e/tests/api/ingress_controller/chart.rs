@@ -56,7 +56,24 @@ async fn by_default_it_makes_nothing_that_net_istio_has_made(bed: &Bed) -> Resul
         ["webhook", "net-istio-webhook"]
     );
 
+    for (values, granted) in [
+        ("replicas=2", [true, false]),
+        ("istio.enabled=false,gatewayApi.enabled=true", [false, true]),
+    ] {
+        let role = objects(values)
+            .await?
+            .into_iter()
+            .find(|it| it["kind"] == "ClusterRole")
+            .unwrap()
+            .to_string();
+        assert_eq!(
+            ["networking.istio.io", "gateway.networking.k8s.io"].map(|group| role.contains(group)),
+            granted
+        );
+    }
+
     for (values, named) in [
+        ("istio.enabled=false", "gatewayApi.enabled"),
         ("probing=loose", "probing"),
         ("gateway.create=true", "gateway"),
         ("config.data.export-to=app", "config.create"),

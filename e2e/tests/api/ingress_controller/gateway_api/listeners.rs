@@ -76,6 +76,8 @@ async fn a_full_gateway_says_so_or_takes_a_listener_set(bed: &Bed) -> Result<()>
     serving.apply(&with_tls("late", "late", "Enabled")).await?;
     serving.await_unready("late", "Unknown", "has all 64 listeners that it may have").await?;
     serving.await_ready("many").await?;
+    until_eq("plain HTTP", "blue", async || serving.traefik.public("http://late.app.test/").await)
+        .await?;
 
     // Traefik does not watch ListenerSets, so only the objects are checked.
     let allowed = json!({"spec": {"allowedListeners": {"namespaces": {"from": "All"}}}});

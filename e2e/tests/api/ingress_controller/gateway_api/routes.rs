@@ -107,7 +107,23 @@ async fn private_hosts_stay_inside_and_a_mapping_leads_to_one(bed: &Bed) -> Resu
     serving.apply(&second).await?;
     serving.await_warning("edge", "has the host vanity.test").await?;
     assert_eq!(names(&serving, ROUTE, "edge").await?, [""; 0]);
-    assert_settled(&serving).await
+    assert_settled(&serving).await?;
+
+    // A host is withdrawn at once, even if the rest of the change has to wait.
+    let mut private = route("web", &[("missing", 100)]);
+    private["rules"][1]["visibility"] = "ClusterLocal".into();
+    serving.apply(&ingress("web", &private)).await?;
+    until_eq("no public route", "404", async || traefik.public("http://web.app.test/").await)
+        .await?;
+    assert_eq!(traefik.local(&url).await?, "blue");
+
+    // Each side has a Service of its own, but they lead to one port of one pod.
+    let mut listeners = serving.get(GATEWAY, EXTERNAL).await?["spec"]["listeners"].take();
+    let ports = json!({"ports": [{"name": "http", "port": traefik.ports.public}]});
+    serving.patch(kinds::SLICE, "edge/local-traefik-1", ports).await?;
+    serving.patch(GATEWAY, "edge/local", json!({"spec": {"listeners": listeners.take()}})).await?;
+    serving.await_unready("web", "Unknown", "which makes cluster-local hosts public").await?;
+    until_eq("no private route", "404", async || traefik.public(&url).await).await
 }
 
 async fn a_move_to_a_new_revision_drops_no_request(bed: &Bed) -> Result<()> {
@@ -128,8 +144,12 @@ async fn a_move_to_a_new_revision_drops_no_request(bed: &Bed) -> Result<()> {
         }
         Ok(())
     };
+    // A route whose backend has never existed can be mended.
+    serving.apply(&public("typo", &[path(&[("bleu", 100)])])).await?;
+    serving.await_unready("typo", "Unknown", "BackendNotFound").await?;
+    serving.serve(&public("typo", &[path(BLUE)])).await?;
     assert_eq!(answers_during(update, ask).await?, ["blue", "green", "late"]);
-    assert_eq!(names(&serving, ROUTE, APP).await?, ["web.test"]);
+    assert_eq!(names(&serving, ROUTE, APP).await?, ["typo.test", "web.test"]);
     Ok(())
 }
 
