@@ -39,6 +39,8 @@ async fn traefik_carries_splits_headers_paths_grpc_and_websockets(bed: &Bed) -> 
     ];
     // These make it more than one HTTPRoute can hold.
     paths.extend((0..8).map(|number| with(path(GREEN), "path", format!("/{number}"))));
+    // Traefik has one set of headers for each Service. Serving gives a Revision only one, too.
+    paths[1]["splits"][0]["appendHeaders"] = rest["splits"][0]["appendHeaders"].clone();
     paths.push(rest);
     serving.serve(&public("web", &paths)).await?;
     assert_eq!(names(&serving, ROUTE, APP).await?, ["web.test", "web.test-2"]);
