@@ -1,7 +1,5 @@
 //! Reaching the operator's cluster, and explaining why a call to it failed.
 
-use std::error::Error;
-use std::io;
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,6 +11,7 @@ use tracing::info;
 
 use crate::responses::{Bounds, TooLarge, shorten};
 use crate::transport::Connections;
+use crate::transport::causes;
 use crate::{Flags, kubeconfig, transport};
 
 /// The deadline of any one call.
@@ -123,23 +122,4 @@ pub(crate) fn explain(error: &kube::Error) -> String {
 /// Our refusal of the response, if that is why a call failed.
 pub(crate) fn too_large(error: &kube::Error) -> Option<&TooLarge> {
     causes(error).find_map(|cause| cause.downcast_ref())
-}
-
-/// Whether the server closed the connection during a call. It may close an idle connection just as
-/// we reuse it, so a single drop is no sign of trouble.
-pub(crate) fn is_dropped(error: &(dyn Error + 'static)) -> bool {
-    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-
-    let is_cut =
-        |error: &io::Error| [BrokenPipe, ConnectionReset, UnexpectedEof].contains(&error.kind());
-    // A failure to connect has no error of hyper's among its causes.
-    causes(error).filter_map(|cause| cause.downcast_ref::<hyper::Error>()).any(|error| {
-        error.is_incomplete_message()
-            || error.is_canceled()
-            || causes(error).any(|cause| cause.downcast_ref().is_some_and(is_cut))
-    })
-}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
 }

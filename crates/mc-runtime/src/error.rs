@@ -3,7 +3,8 @@
 use kube::core::Status;
 use mc_core::ObjectKey;
 
-use crate::connect::{explain, is_denied, is_dropped};
+use crate::connect::{explain, is_denied};
+use crate::transport::is_dropped;
 
 /// Where permissions on owners are enforced, an API server says this of an owner whose CRD is new.
 /// It learns of new kinds every 30 s.

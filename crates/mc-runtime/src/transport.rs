@@ -1,6 +1,8 @@
 //! The connections under a Kubernetes client. kube's own leave Nagle's algorithm on, which holds
 //! the first call on each for 40 ms, and a write after an idle spell needs a new connection.
 
+use std::error::Error;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,7 +25,6 @@ use tokio::sync::Semaphore;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt, service_fn};
 
-use crate::connect::is_dropped;
 use crate::responses::Bounds;
 
 /// A silent connection is probed after this long, and given up after twice as long.
@@ -122,6 +123,27 @@ where
         (Err(error), Some(again)) if is_dropped(&*error) => send.oneshot(again).await,
         (answer, _) => answer,
     }
+}
+
+/// Whether the server closed the connection during a call. It may close an idle connection just as
+/// we reuse it, so a single drop is no sign of trouble.
+pub(crate) fn is_dropped(error: &(dyn Error + 'static)) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+
+    let is_cut =
+        |error: &io::Error| [BrokenPipe, ConnectionReset, UnexpectedEof].contains(&error.kind());
+    // A failure to connect has no error of hyper's among its causes.
+    causes(error).filter_map(|cause| cause.downcast_ref::<hyper::Error>()).any(|error| {
+        error.is_incomplete_message()
+            || error.is_canceled()
+            || causes(error).any(|cause| cause.downcast_ref().is_some_and(is_cut))
+    })
+}
+
+pub(crate) fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
 }
 
 fn pool() -> Builder {

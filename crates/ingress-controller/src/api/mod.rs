@@ -23,6 +23,7 @@ use crate::names;
 
 pub(crate) const KNATIVE_GROUP: &str = "networking.internal.knative.dev";
 pub(crate) const KNATIVE_VERSION: &str = "networking.internal.knative.dev/v1alpha1";
+pub(crate) const GATEWAY_API_GROUP: &str = "gateway.networking.k8s.io";
 pub(crate) const ISTIO_VERSION: &str = "networking.istio.io/v1beta1";
 
 pub(crate) const CLASS_ANNOTATION: &str = "networking.knative.dev/ingress.class";
@@ -130,6 +131,5 @@ pub(crate) fn istio(cache: &'static str, kind: &str) -> Watch {
 
 /// A watch of one of the Gateway API's kinds. The two versions have the same schema.
 pub(crate) fn gateway_api(cache: &'static str, kind: &str) -> Watch {
-    let group = crate::gateway_api::GROUP;
-    Watch::all(cache, Kind::foreign("the Gateway API", group, kind, &["v1", "v1beta1"]))
+    Watch::all(cache, Kind::foreign("the Gateway API", GATEWAY_API_GROUP, kind, &["v1", "v1beta1"]))
 }

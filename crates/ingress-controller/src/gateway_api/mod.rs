@@ -14,12 +14,11 @@ use mc_core::ObjectKey;
 
 pub(crate) use self::cached::{CachedChild, Gateway, Verdict};
 pub(crate) use self::routes::{Attachments, Request, Route};
+pub(crate) use crate::api::GATEWAY_API_GROUP as GROUP;
 use crate::api::{Ingress, Visibility};
 use crate::children::{Child, ChildKind, inheritable};
 use crate::config::{GatewayApi, SharedGateway};
 use crate::translate::References;
-
-pub(crate) const GROUP: &str = "gateway.networking.k8s.io";
 
 /// One Ingress under one configuration.
 pub(crate) struct Translation<'a> {

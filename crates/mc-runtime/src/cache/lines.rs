@@ -7,7 +7,7 @@ use kube::api::WatchEvent;
 use kube::client::Body;
 
 use super::RawObject;
-use crate::connect::is_dropped;
+use crate::transport::is_dropped;
 
 pub(super) struct Lines {
     body: Body,

@@ -65,7 +65,7 @@ async fn find<Cli: CommandLine>(
     let client = connect::client(name, &flags).await.ok()?;
     let mut all = Vec::new();
     for deployment in list(&client, name, flags.namespace, own).await? {
-        all.push(Installed::read(name, deployment, parse)?);
+        all.push(Installed::read(name, &deployment, parse)?);
     }
     Some(choose(all, command, own)?.settings::<Cli>(&client, command, own).await)
 }
@@ -110,7 +110,7 @@ fn choose(mut all: Vec<Installed>, command: &Command, own: &ArgMatches) -> Optio
 }
 
 impl Installed {
-    fn read(name: &str, deployment: DynamicObject, parse: Parse<'_>) -> Option<Self> {
+    fn read(name: &str, deployment: &DynamicObject, parse: Parse<'_>) -> Option<Self> {
         let namespace = deployment.namespace().unwrap_or_default();
         let key = format!("{namespace}/{}", deployment.name_any());
         let pod = deployment.data["spec"]["template"]["spec"].clone();
