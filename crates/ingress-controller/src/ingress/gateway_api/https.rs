@@ -1,0 +1,89 @@
+//! An Ingress's grants and listeners.
+
+use super::Output;
+use crate::api::Visibility;
+use crate::children::RoutesPlan;
+use crate::gateway_api::listeners::{self, Refusal, TlsHost, Wanted};
+use crate::gateway_api::{Gateway, Translation};
+use crate::ingress::serve::Reconciliation;
+use crate::ingress::status::Outcome;
+use crate::ingress::{Controller, children_of};
+
+/// Whether an Ingress's TLS hosts have their listeners.
+pub(super) enum Https {
+    /// They have, and these in the Ingress's ListenerSet.
+    Served(Vec<TlsHost>),
+    Waiting(Outcome),
+}
+
+impl Reconciliation<'_> {
+    /// A grant is written before the listener that needs it, and deleted after.
+    pub(super) async fn converge_https(
+        &mut self,
+        translation: &Translation<'_>,
+        hosts: &[TlsHost],
+        external: &mut Gateway,
+        was_reconciled: bool,
+    ) -> anyhow::Result<Https> {
+        let Controller {
+            gateway_api: Output { grants, listener_sets, .. },
+            listeners: shared,
+            writer,
+            ..
+        } = self.controller;
+        let (owner, namespace) = (children_of(&self.key), self.key.namespace.clone());
+        let sets = listener_sets.cache.list(&owner)?;
+        let refusal = shared.refusal(&self.key);
+        let may_use_set =
+            external.allows_listener_sets && listener_sets.cache.availability().is_available();
+        let uses_set = may_use_set && (!sets.is_empty() || refusal == Some(Refusal::Full));
+        let (in_set, on_gateway): (Vec<_>, Vec<_>) =
+            hosts.iter().cloned().partition(|host| uses_set && !external.serves(host, &namespace));
+
+        let mut grants_plan =
+            RoutesPlan::new(&grants.cache.list(&owner)?, translation.grants(hosts, &in_set));
+        let sets_plan =
+            RoutesPlan::new(&sets, Vec::from_iter(translation.listener_set(&in_set, external)));
+        let is_served = on_gateway.iter().all(|host| external.serves(host, &namespace));
+        self.prepare(
+            !is_served || !sets_plan.writes.is_empty(),
+            was_reconciled && (grants_plan.creates_any() || sets_plan.creates_any()),
+        )
+        .await?;
+        let unused_grants = std::mem::take(&mut grants_plan.deletes);
+        grants.apply(grants_plan).await?;
+        listener_sets.apply(sets_plan).await?;
+
+        let wanted = Wanted {
+            uid: if on_gateway.is_empty() { String::new() } else { self.stored.target.uid.clone() },
+            hosts: on_gateway,
+        };
+        if !is_served && writer.is_dry_run() {
+            translation.add_listeners(external, wanted.clone());
+        }
+        shared.set(&self.key, Some(wanted));
+        if is_served || writer.is_dry_run() {
+            grants.delete(unused_grants).await?;
+            return Ok(Https::Served(in_set));
+        }
+        let gateway = &translation.config.of(Visibility::Public).key;
+        let refused =
+            |reason: &str, message| Outcome::Refused { reason: reason.to_owned(), message };
+        Ok(Https::Waiting(match shared.refusal(&self.key) {
+            Some(Refusal::Taken { host, listener }) => refused(
+                "ListenerConflict",
+                format!(
+                    "the listener {listener} of the Gateway {gateway} has another certificate for {host}; use the same Secret, or remove that listener"
+                ),
+            ),
+            Some(Refusal::Full) => refused(
+                "TooManyListeners",
+                format!(
+                    "the Gateway {gateway} has all {} listeners that it may have; use a wildcard certificate, or allow ListenerSets in its spec.allowedListeners",
+                    listeners::MOST
+                ),
+            ),
+            None => Outcome::Probing(shared.rejection()),
+        }))
+    }
+}

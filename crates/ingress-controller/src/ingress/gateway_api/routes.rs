@@ -1,0 +1,146 @@
+//! Writes an Ingress's HTTPRoutes, and waits until the gateway serves them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use mc_core::ObjectKey;
+use mc_runtime::cache::{CacheError, Cached};
+
+use super::Gateways;
+use crate::children::{Child, RoutesPlan};
+use crate::gateway_api::{CachedChild, Route, Translation, Verdict};
+use crate::ingress::serve::Reconciliation;
+use crate::ingress::status::{Outcome, Served};
+use crate::ingress::{Controller, children_of};
+use crate::probe::ProbeStatus;
+
+impl Reconciliation<'_> {
+    pub(super) async fn converge_routes(
+        &mut self,
+        translation: &Translation<'_>,
+        desired: Vec<Route<'_>>,
+        gateways: &Gateways<'_>,
+        served: Served,
+        was_reconciled: bool,
+    ) -> anyhow::Result<Outcome> {
+        let (reconciler, is_dry_run) =
+            (&self.controller.gateway_api.routes, self.controller.writer.is_dry_run());
+        let (warm, live): (Vec<_>, Vec<_>) = reconciler
+            .cache
+            .list(&children_of(&self.key))?
+            .into_iter()
+            .partition(|route| route.is_warm_up);
+        let live_of = |route: &Route| live.iter().find(|it| it.target.key == route.child.key);
+        let has_spec = |route: &Route| {
+            live_of(route).is_some_and(|it| it.value.as_ref().has_spec_of(&route.child))
+        };
+        let needs_probing = !desired.iter().all(has_spec)
+            || !warm.is_empty()
+            || !served.matches(&self.stored.status)
+            || self.is_changing_class()?;
+        let creates = desired.iter().any(|route| live_of(route).is_none());
+        let warm_ups =
+            desired.iter().filter_map(|route| translation.warm_up(route, live_of(route)?));
+        let warm_ups = Vec::from_iter(warm_ups.filter(|_| !is_dry_run));
+        self.prepare(needs_probing, was_reconciled && (creates || !warm_ups.is_empty())).await?;
+
+        if !warm_ups.is_empty() {
+            self.write_routes(true, warm_ups.iter().map(|route| route.child.clone())).await?;
+            if let Some(outcome) = self.await_routes(&warm_ups, gateways).await? {
+                return Ok(outcome);
+            }
+        }
+        // No probe shows that a route has gone, so the hash is written only after that.
+        let is_desired = |it: &Arc<Cached<CachedChild>>| {
+            desired.iter().any(|route| route.child.key == it.target.key)
+        };
+        if !is_dry_run && !live.iter().all(is_desired) {
+            self.write_routes(false, desired.iter().map(Route::unfinished)).await?;
+        }
+        self.write_routes(false, desired.iter().map(|route| route.child.clone())).await?;
+        let is_ready = self.stored.status.is_ready_at(self.stored.generation);
+        let waiting = if is_ready {
+            self.refusal(&desired)?
+        } else {
+            self.await_routes(&desired, gateways).await?
+        };
+        if let Some(outcome) = waiting {
+            return Ok(outcome);
+        }
+        self.withdraw(|route| route.is_warm_up).await?;
+        if is_ready {
+            self.controller.prober.forget(&self.key);
+        }
+        Ok(Outcome::Served(served))
+    }
+
+    /// Leaves the Ingress with just the `desired` ones of its warm-up routes, or of its others.
+    async fn write_routes(
+        &self,
+        are_warm_ups: bool,
+        desired: impl Iterator<Item = Child>,
+    ) -> anyhow::Result<()> {
+        let mut current = self.controller.gateway_api.routes.cache.list(&children_of(&self.key))?;
+        current.retain(|route| route.is_warm_up == are_warm_ups);
+        let mut plan = RoutesPlan::new(&current, desired.collect());
+        // A path that moves to a new route must be there before it leaves the old one.
+        plan.writes.sort_by_key(|write| write.exists);
+        self.controller.gateway_api.routes.apply(plan).await
+    }
+
+    fn verdicts<'a>(
+        &self,
+        routes: &'a [Route],
+    ) -> Result<Vec<(&'a ObjectKey, Verdict)>, CacheError> {
+        let verdict = |Route { child, .. }: &'a Route| {
+            let cached = self.controller.gateway_api.routes.cache.named(&child.key)?;
+            Ok((&child.key, cached.map_or(Verdict::Pending, |cached| cached.verdict.clone())))
+        };
+        routes.iter().map(verdict).collect()
+    }
+
+    /// The gateway's own words, if it has refused one of `routes`.
+    fn refusal(&self, routes: &[Route]) -> Result<Option<Outcome>, CacheError> {
+        Ok(self.verdicts(routes)?.into_iter().find_map(|(key, verdict)| {
+            let Verdict::Refused { reason, message } = verdict else { return None };
+            let message = format!("the HTTPRoute {} has {message}", key.name);
+            Some(Outcome::Refused { reason: reason.into(), message })
+        }))
+    }
+
+    /// Why not every gateway pod serves `routes` yet, if that is so.
+    async fn await_routes(
+        &mut self,
+        routes: &[Route<'_>],
+        gateways: &Gateways<'_>,
+    ) -> anyhow::Result<Option<Outcome>> {
+        let Controller { prober, strictness, writer, .. } = self.controller;
+        let is_pending =
+            self.verdicts(routes)?.iter().any(|(_, verdict)| *verdict == Verdict::Pending);
+        let pending =
+            Outcome::Probing(Some("no gateway has accepted its HTTPRoutes yet".to_owned()));
+        if let Some(outcome) =
+            self.refusal(routes)?.or((is_pending || writer.is_dry_run()).then_some(pending))
+        {
+            prober.forget(&self.key);
+            return Ok(Some(outcome));
+        }
+        let mut targets = BTreeSet::new();
+        for route in routes {
+            let pods = self.pods(gateways, route.side).await?;
+            for request in &route.requests {
+                match pods.targets(request, *strictness) {
+                    Ok(more) => targets.extend(more),
+                    Err(obstacle) => {
+                        prober.forget(&self.key);
+                        return Ok(Some(Outcome::Probing(Some(obstacle))));
+                    }
+                }
+            }
+        }
+        Ok(match prober.probe(&self.key, targets) {
+            ProbeStatus::Waiting(why) => Some(Outcome::Probing(why)),
+            ProbeStatus::Passed => None,
+        })
+    }
+}
