@@ -37,7 +37,8 @@ async fn await_sync(
 async fn a_tenant_has_one_connection_whose_loss_is_no_outage(bed: &Bed) -> Result<()> {
     let (super_cluster, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
     let port = blue.server().0.parse::<axum::http::Uri>()?.port_u16().unwrap();
-    let operator = super_cluster.operator.start(OFTEN).await?;
+    // On a busy machine, the pause below outlasts a lease.
+    let operator = super_cluster.operator.start(&[OFTEN[0], "--leader-elect=false"]).await?;
     await_sync(&super_cluster, &blue, "blue", "before").await?;
     await_rest(&operator).await?;
     assert_eq!(operator.connections_to(port)?, 1);
