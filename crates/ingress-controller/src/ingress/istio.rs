@@ -4,6 +4,7 @@ use std::mem::take;
 
 use mc_runtime::cache::{CacheError, NameOr};
 use mc_runtime::queue::Pending;
+use mc_runtime::writer::Change;
 use serde_json::json;
 
 use super::plan::{self, Current, Plan, Step};
@@ -34,6 +35,7 @@ impl Reconciliation<'_> {
 
         let mut references = self.references(translation.needs()).await?;
         self.add_wildcard_gateways(&translation, &mut references)?;
+        self.replace_collected_gateways(&translation, &references).await?;
         let draft = translation.draft(&references)?;
         let has_large_secret = references.secrets.values().any(|secret| secret.size > LARGE_SECRET);
         if (draft.size() > LARGE || has_large_secret) && !self.ticket.take_turn() {
@@ -104,6 +106,31 @@ impl Reconciliation<'_> {
             references
                 .wildcard_gateways
                 .extend(found.into_iter().map(|it| (it.target.key.clone(), it)));
+        }
+        Ok(())
+    }
+
+    /// Recreates each wildcard Gateway that the routes use and that was deleted with its Secret.
+    async fn replace_collected_gateways(
+        &mut self,
+        translation: &Translation<'_>,
+        references: &References,
+    ) -> anyhow::Result<()> {
+        let Controller { writer, secrets, gateways, virtual_services, .. } = self.controller;
+        for orphan in translation.orphans(references) {
+            let routes = virtual_services.cache.list(&children_of(&self.key))?;
+            let reference = orphan.gateway.to_string();
+            if gateways.cache.has(&NameOr::Name(orphan.gateway.clone()))
+                || !routes.iter().any(|routes| routes.gateways.contains(&reference))
+            {
+                continue;
+            }
+            self.reads.secrets.insert(orphan.copy.clone());
+            let copy = secrets.get(&self.key, &orphan.copy).await?;
+            if let Some(dns_names) = copy.as_ref().and_then(|copy| copy.dns_names.as_ref().ok()) {
+                let gateway = orphan.child(dns_names).manifest();
+                writer.apply(&gateways.cache, Change::Create(gateway)).await?;
+            }
         }
         Ok(())
     }

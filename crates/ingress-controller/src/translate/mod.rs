@@ -11,6 +11,7 @@ mod overlap;
 mod routes;
 #[cfg(test)]
 mod tests;
+mod wildcards;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
