@@ -3,7 +3,6 @@
 mod availability;
 mod foreign;
 mod index;
-mod lines;
 mod object;
 mod pages;
 mod reflector;

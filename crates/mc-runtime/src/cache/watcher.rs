@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use http_body_util::BodyExt;
 use kube::api::{ListParams, ObjectList, WatchEvent, WatchParams};
 use kube::client::Body;
 use kube::core::{Request, Status};
@@ -17,7 +18,6 @@ use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::RawObject;
-use super::lines::Lines;
 use super::pages::{Pager, refusal};
 use super::source::Source;
 use crate::connect::in_time;
@@ -92,7 +92,7 @@ enum State {
     /// The rest of a page, and the token of the next, which is empty for the first page.
     Listing(std::vec::IntoIter<RawObject>, Option<String>),
     Closed,
-    Open(Lines),
+    Open(Body),
 }
 
 /// What has happened since the last list.
@@ -131,7 +131,7 @@ impl Watcher {
                 }
                 State::Closed => self.state = Box::pin(self.open()).await?,
                 State::Open(events) => {
-                    let read = timeout(IDLE_LIMIT, events.next()).await.unwrap_or(Ok(None));
+                    let read = timeout(IDLE_LIMIT, next_event(events)).await.unwrap_or(Ok(None));
                     // An event that cannot be decoded would only come again.
                     if !matches!(read, Ok(Some(_)) | Err(kube::Error::SerdeError(_))) {
                         self.state = State::Closed;
@@ -202,7 +202,7 @@ impl Watcher {
         if !head.status.is_success() {
             return Err(refusal(head.status, &in_time(body.collect_bytes()).await?));
         }
-        Ok(State::Open(Lines::new(body)))
+        Ok(State::Open(body))
     }
 
     /// The server's current resource version, from the smallest list that the watch's role allows.
@@ -218,6 +218,14 @@ impl Watcher {
         let Some(verify) = &self.source.watch.verify else { return Ok(()) };
         verify().await.map_err(|problem| failure(412, "WrongCluster", &problem))
     }
+}
+
+/// `None` once the watch has ended. Our client gives each event as one frame. kube's reader would
+/// keep a buffer of 8 KiB for each watch, and a syncer has twenty watches for each tenant.
+async fn next_event(body: &mut Body) -> kube::Result<Option<WatchEvent<RawObject>>> {
+    let Some(frame) = body.frame().await.transpose()? else { return Ok(None) };
+    let line = frame.into_data().unwrap_or_default();
+    serde_json::from_slice(&line).map(Some).map_err(kube::Error::SerdeError)
 }
 
 fn failure(code: u16, reason: &str, message: &str) -> kube::Error {

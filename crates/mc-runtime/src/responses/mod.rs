@@ -1,5 +1,5 @@
-//! Bounds the responses of a remote cluster, whose API server may be anybody's program. kube reads
-//! a body, or a line of a watch, to its end.
+//! Splits a watch into its events, and bounds the responses of a remote cluster, whose API server may
+//! be anybody's program. kube reads a body to its end.
 //!
 //! No response is decompressed, since we never ask for gzip.
 
@@ -65,8 +65,7 @@ impl Bounds {
 
     /// The reader for the response to `request`.
     pub(crate) fn reader<B>(&self, request: &Request<B>) -> Reader {
-        let query = request.uri().query().unwrap_or_default();
-        let is_watch = query.split('&').any(|pair| pair == "watch=true");
+        let is_watch = is_watch(request);
         let verb = if is_watch { "WATCH" } else { request.method().as_str() };
         Reader {
             call: format!("{verb} {}", request.uri().path()),
@@ -77,6 +76,10 @@ impl Bounds {
             buffer: Vec::new(),
         }
     }
+}
+
+pub(crate) fn is_watch<B>(request: &Request<B>) -> bool {
+    request.uri().query().unwrap_or_default().split('&').any(|pair| pair == "watch=true")
 }
 
 /// Reads one response.
@@ -142,9 +145,8 @@ impl Reader {
             if unread.is_empty() {
                 match next_data(body).await {
                     Ok(Some(data)) => *unread = data,
-                    Ok(None) => break,
                     // A lost connection is no outage. Opening the watch again shows if there is one.
-                    Err(_) => return Ok(None),
+                    Ok(None) | Err(_) => return Ok(None),
                 }
             }
             // This finds the line break with `memchr`, and cannot fail on a slice.
@@ -152,7 +154,7 @@ impl Reader {
             self.append(&unread.split_to(length)).await?;
         }
         self.permit = None;
-        Ok(Some(self.take()?).filter(|line| !line.is_empty()))
+        Ok(Some(self.take()?))
     }
 
     async fn append(&mut self, data: &[u8]) -> Result<(), BoxError> {

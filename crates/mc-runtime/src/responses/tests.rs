@@ -48,9 +48,9 @@ async fn an_endless_body_or_line_is_read_no_further_than_the_limit() {
 
 #[tokio::test]
 async fn the_largest_and_densest_objects_pass_and_denser_json_does_not() {
-    let escaped = format!(r#"{{"args":["{}"]}}"#, r"\u003c".repeat(3 << 20));
+    let escaped = format!(r#"{{"args":["{}"]}}"#, r"\u003c".repeat(3 << 20)) + "\n";
     let address = r#"{"ip":"10.0.0.1"},"#;
-    let addresses = |count| format!(r#"{{"addresses":[{}{{}}]}}"#, address.repeat(count));
+    let addresses = |count| format!(r#"{{"addresses":[{}{{}}]}}"#, address.repeat(count)) + "\n";
     for call in [("/pods/a", 200), (WATCH, 200)] {
         // etcd stores 1.5 MiB.
         for object in [&escaped, &addresses((3 << 19) / address.len())] {
@@ -66,7 +66,8 @@ async fn a_watch_is_bounded_by_the_line_and_ends_after_a_huge_one() {
     for size in 1..=9 {
         assert_eq!(
             frames((WATCH, 200), "a\n\nbcd\ne", size).await.unwrap(),
-            ["a\n", "\n", "bcd\n", "e"]
+            ["a\n", "\n", "bcd\n"],
+            "an event that is cut off is dropped"
         );
     }
     let line = |length| " ".repeat(length) + "\n";

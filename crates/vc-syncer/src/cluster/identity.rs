@@ -1,12 +1,14 @@
 //! Which control plane answers at a tenant's address. Each is known by the uid of its `kube-system`.
 
 use std::sync::OnceLock;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use mc_core::ObjectKey;
-use mc_runtime::cache::Cache;
+use mc_runtime::cache::{Cache, CacheError};
 use mc_runtime::remote::Remote;
 use serde_json::Value;
+use tokio::sync::Mutex;
 
 use crate::conversion::names::SYSTEM;
 use crate::json::Json;
@@ -18,7 +20,12 @@ use crate::plan::Side;
 pub(crate) struct Identity {
     namespaces: Cache<CachedObject>,
     uid: OnceLock<String>,
+    /// When the last read was sent, and what it found. It is locked during a read.
+    last_read: Mutex<Option<(Instant, Found)>>,
 }
+
+/// The uid of `kube-system`, if there is one.
+type Found = Result<Option<String>, CacheError>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("another control plane than before answers at its address")]
@@ -26,7 +33,8 @@ pub(crate) struct Replaced;
 
 impl Identity {
     pub(crate) fn of(remote: &Remote) -> Self {
-        Self { namespaces: remote.reader(NAMESPACE.watch(Side::Tenant)), uid: OnceLock::new() }
+        let namespaces = remote.reader(NAMESPACE.watch(Side::Tenant));
+        Self { namespaces, uid: OnceLock::new(), last_read: Mutex::default() }
     }
 
     /// The uid of `kube-system`, or `None` until the control plane has answered.
@@ -34,12 +42,23 @@ impl Identity {
         self.uid.get().map(String::as_str)
     }
 
-    /// Reads the uid of `kube-system` live, and fails if it has changed.
+    /// Reads the uid of `kube-system` live, and fails if it has changed. All of a tenant's caches ask
+    /// at once, so a read serves everybody who asked before it was sent.
     pub(crate) async fn confirm(&self) -> Result<&str> {
-        let system = self.namespaces.fetch_as::<Value>(&ObjectKey::cluster_scoped(SYSTEM)).await?;
-        let system = system.context("it has no kube-system yet")?;
-        let known = self.uid.get_or_init(|| system.uid().to_owned());
-        ensure!(known == system.uid(), Replaced);
+        let asked = Instant::now();
+        let mut last_read = self.last_read.lock().await;
+        let (_, found) = match &*last_read {
+            Some(read @ (sent, _)) if *sent > asked => read,
+            _ => last_read.insert((Instant::now(), self.read().await)),
+        };
+        let found = found.clone()?.context("it has no kube-system yet")?;
+        let known = self.uid.get_or_init(|| found.clone());
+        ensure!(*known == found, Replaced);
         Ok(known)
+    }
+
+    async fn read(&self) -> Found {
+        let system = self.namespaces.fetch_as::<Value>(&ObjectKey::cluster_scoped(SYSTEM)).await?;
+        Ok(system.map(|system| system.uid().to_owned()))
     }
 }
