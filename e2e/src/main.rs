@@ -106,9 +106,12 @@ impl Operator {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 
-    fn under_faults(self) -> chaos::ScenarioFactory {
+    fn under_faults(self, gateway_api: bool) -> chaos::ScenarioFactory {
         match self {
             Self::CloudmapMcs => cloudmap_mcs::chaos::SCENARIO,
+            Self::IngressController if gateway_api => {
+                ingress_controller::gateway_api_chaos::SCENARIO
+            }
             Self::IngressController => ingress_controller::chaos::SCENARIO,
             Self::KubeanInfomanifest => kubean_infomanifest::chaos::SCENARIO,
             Self::AntreaMc => antrea_mc::chaos::SCENARIO,
@@ -156,13 +159,15 @@ async fn main() -> ExitCode {
             in_bed("the benchmark", async |_| for_each(operator, run).await).await
         }
         Command::Chaos { operator, options } => {
-            let run =
-                async |one: Operator| chaos::run(&one.name(), one.under_faults(), &options).await;
+            let run = async |one: Operator| {
+                chaos::run(&one.name(), one.under_faults(options.gateway_api), &options).await
+            };
             in_bed("the fault driver", async |_| for_each(operator, run).await).await
         }
         Command::Churn { operator, duration } => {
-            let run =
-                async |one: Operator| chaos::churn(&one.name(), one.under_faults(), duration).await;
+            let run = async |one: Operator| {
+                chaos::churn(&one.name(), one.under_faults(false), duration).await
+            };
             in_bed("the churn", async |_| for_each(operator, run).await).await
         }
         Command::Emulator { listen, settings } => emulator(listen, settings).await,

@@ -1,12 +1,14 @@
 //! Turns a change in any cluster into the keys that it bears on, and enqueues them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use mc_core::ObjectKey;
 use mc_runtime::Runtime;
 use mc_runtime::queue::{self, Queue};
+use tokio::time::Instant;
 
 use crate::cluster::{Caches, Tenant};
 use crate::flags::Options;
@@ -15,6 +17,9 @@ use crate::kinds::node::NODE;
 use crate::kinds::pod::POD;
 use crate::kinds::pod::tokens::TOKENS;
 use crate::plan::{Kind, Lookup, Scope, Side};
+
+/// How many keys of the periodic check become due together. Fewer would wake the process more often.
+const CHECKED_AT_ONCE: usize = 20;
 
 /// One object, by the name that its tenant knows it under. One reconcile syncs it both down and up.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -78,8 +83,7 @@ impl Router {
         }
     }
 
-    /// Enqueues all that a tenant has on either side. That is the whole of the periodic check: a
-    /// reconcile compares, and writes only what differs.
+    /// Enqueues all that a tenant has on either side.
     pub(crate) fn enqueue_all(&self, caches: Caches<'_>) {
         let tenant = caches.tenant;
         // After a restart, the pods that were created meanwhile must not wait for all that run.
@@ -88,49 +92,75 @@ impl Router {
                 self.enqueue(tenant, &POD, pod);
             }
         }
-        let own = caches.names(Side::Tenant, &NAMESPACE, None).into_iter().map(|key| key.name);
-        let mut namespaces = caches.tenant_namespaces();
-        namespaces.extend(own);
-        namespaces.sort();
-        namespaces.dedup();
-        namespaces.iter().for_each(|namespace| self.enqueue_namespace(caches, namespace));
+        self.all(caches).into_iter().for_each(|(kind, key)| self.enqueue(tenant, kind, key));
+    }
 
-        for &kind in tenant.caches.keys().filter(|kind| kind.scope == Scope::Shared) {
-            let names = [Side::Tenant, Side::Super].map(|side| caches.names(side, kind, None));
-            names.into_iter().flatten().for_each(|key| self.enqueue(tenant, kind, key));
+    /// The whole of the periodic check: a reconcile compares, and writes only what differs. The keys
+    /// are spread over `time`, or changes would have to wait behind them.
+    pub(crate) fn check_all(&self, caches: Caches<'_>, time: Duration) {
+        let mut all = self.all(caches);
+        all.sort_unstable();
+        all.dedup();
+        let batches = all.chunks(CHECKED_AT_ONCE);
+        let step = time / u32::try_from(batches.len()).unwrap_or(u32::MAX).max(1);
+        // Tenants that connected together are checked together.
+        let mut at = Instant::now() + step.mul_f64(fastrand::f64());
+        for batch in batches {
+            for (kind, object) in batch.iter().cloned() {
+                let key = Key { tenant: Arc::clone(&caches.tenant.key), kind, object };
+                self.queues
+                    .get(kind.queue)
+                    .into_iter()
+                    .for_each(|it| it.enqueue_at(key.clone(), at));
+            }
+            at += step;
         }
-        let used = caches.super_cluster.nodes_used_by(&tenant.key).into_iter();
-        for node in
-            used.map(ObjectKey::cluster_scoped).chain(caches.names(Side::Tenant, &NODE, None))
-        {
-            self.enqueue(tenant, &NODE, node);
-        }
-        // A deleted object that had no copy is in no cache, but may have left a sync state behind.
-        tenant.states.keys().into_iter().for_each(|(kind, key)| self.enqueue(tenant, kind, key));
     }
 
     /// Enqueues one of a tenant's namespaces, and all that is in it on either side.
     pub(crate) fn enqueue_namespace(&self, caches: Caches<'_>, namespace: &str) {
+        for (kind, key) in self.in_namespace(caches, namespace) {
+            self.enqueue(caches.tenant, kind, key);
+        }
+    }
+
+    /// An object that is on both sides comes twice.
+    fn all(&self, caches: Caches<'_>) -> Vec<(Kind, ObjectKey)> {
         let tenant = caches.tenant;
-        let super_namespace = tenant.config.conversion.super_namespace(namespace);
-        let enqueue_copies = |cached: Kind, kind: Kind| {
-            for copy in caches.names(Side::Super, cached, Some(&super_namespace)) {
-                self.enqueue(
-                    tenant,
-                    kind,
-                    ObjectKey::new(namespace, (kind.tenant_name)(&copy.name)),
-                );
-            }
+        let own = caches.names(Side::Tenant, &NAMESPACE, None).into_iter().map(|key| key.name);
+        let namespaces = BTreeSet::from_iter(caches.tenant_namespaces().into_iter().chain(own));
+        let mut all =
+            Vec::from_iter(namespaces.iter().flat_map(|it| self.in_namespace(caches, it)));
+
+        for &kind in tenant.caches.keys().filter(|kind| kind.scope == Scope::Shared) {
+            let names = [Side::Tenant, Side::Super].map(|side| caches.names(side, kind, None));
+            all.extend(names.into_iter().flatten().map(|key| (kind, key)));
+        }
+        let used = caches.super_cluster.nodes_used_by(&tenant.key).into_iter();
+        let nodes =
+            used.map(ObjectKey::cluster_scoped).chain(caches.names(Side::Tenant, &NODE, None));
+        all.extend(nodes.map(|node| (&NODE, node)));
+        // A deleted object that had no copy is in no cache, but may have left a sync state behind.
+        all.extend(tenant.states.keys());
+        all
+    }
+
+    fn in_namespace(&self, caches: Caches<'_>, namespace: &str) -> Vec<(Kind, ObjectKey)> {
+        let super_namespace = caches.tenant.config.conversion.super_namespace(namespace);
+        let copies = |cached: Kind, kind: Kind| {
+            let names = caches.names(Side::Super, cached, Some(&super_namespace)).into_iter();
+            names.map(move |copy| (kind, ObjectKey::new(namespace, (kind.tenant_name)(&copy.name))))
         };
-        self.enqueue(tenant, &NAMESPACE, ObjectKey::cluster_scoped(namespace));
+        let mut all = vec![(&NAMESPACE, ObjectKey::cluster_scoped(namespace))];
         for &kind in self.kinds.iter().filter(|kind| kind.scope == Scope::Namespaced) {
             if kind.follows_tenant {
                 let originals = caches.names(Side::Tenant, kind, Some(namespace));
-                originals.into_iter().for_each(|key| self.enqueue(tenant, kind, key));
+                all.extend(originals.into_iter().map(|key| (kind, key)));
             }
-            enqueue_copies(kind, kind);
+            all.extend(copies(kind, kind));
         }
-        enqueue_copies(&TOKENS, &POD);
+        all.extend(copies(&TOKENS, &POD));
+        all
     }
 
     /// Enqueues the keys that wait for a dependency.

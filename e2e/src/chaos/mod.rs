@@ -84,6 +84,10 @@ pub struct Options {
     /// Time how long a standby takes to get to work
     #[arg(long)]
     failover: bool,
+
+    /// For ingress-controller: the Gateway API's class, and not Istio's
+    #[arg(long, requires = "operator")]
+    pub gateway_api: bool,
 }
 
 enum Run {

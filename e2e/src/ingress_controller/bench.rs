@@ -71,9 +71,7 @@ impl Workload for Setup {
     }
 
     fn load_expectations(&self) -> Vec<Expectation<'_>> {
-        let ready = Expectation::of(&self.knative, kinds::INGRESS, APP)
-            .saying(r#""status":"True","type":"Ready""#);
-        vec![ready.times(self.ingresses)]
+        vec![ready(&self.knative).times(self.ingresses)]
     }
 
     async fn change(&self, number: u32) -> Result<()> {
@@ -130,6 +128,10 @@ impl Workload for Setup {
         );
         Ok(())
     }
+}
+
+pub(super) fn ready(cluster: &Cluster) -> Expectation<'_> {
+    Expectation::of(cluster, kinds::INGRESS, APP).saying(r#""status":"True","type":"Ready""#)
 }
 
 pub(super) fn name(number: u32) -> String {

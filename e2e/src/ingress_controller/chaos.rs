@@ -73,7 +73,7 @@ fn normalize(object: &mut Value) {
     if object["metadata"]["annotations"][CLASS] == "another" {
         object["status"] = Value::Null;
     }
-    // Only a restored copy has this annotation.
+    // Only a restored copy or wildcard Gateway has this annotation.
     if object["metadata"]["annotations"]["v1.ingress-controller/adopted"].is_string() {
         object["metadata"].as_object_mut().map(|metadata| metadata.remove("annotations"));
     }
@@ -157,10 +157,10 @@ fn serve(name: &str, revision: &str, secret: Option<&str>) -> Act {
     Act::Apply(0, spec(name, revision, secret))
 }
 
-fn delete(name: &str) -> Act {
+pub(super) fn delete(name: &str) -> Act {
     Act::delete(0, kinds::INGRESS, format!("app/{name}"))
 }
 
-fn ready(name: &str) -> String {
+pub(super) fn ready(name: &str) -> String {
     format!("Ingress app/{name} {READY}")
 }

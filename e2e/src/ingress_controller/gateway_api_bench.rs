@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use super::bench::{name, split};
+use super::bench::{name, ready, split};
 use super::gateway_api::{CLASS_NAME, ROUTE};
 use super::objects::{CLASS, loopback_slice};
 use super::{APP, Knative, SYSTEM};
 use crate::bench::{self, Comparison, Entry, Expectation, Outcome, Peer, Scorecard, Workload};
-use crate::{Bed, Cluster, Process, kinds};
+use crate::{Bed, Cluster, Process};
 
 const INGRESSES: u32 = 1000;
 
@@ -74,9 +74,7 @@ impl Workload for Setup {
     }
 
     fn load_expectations(&self) -> Vec<Expectation<'_>> {
-        let ready = Expectation::of(&self.knative, kinds::INGRESS, APP)
-            .saying(r#""status":"True","type":"Ready""#);
-        vec![ready.times(self.ingresses)]
+        vec![ready(&self.knative).times(self.ingresses)]
     }
 
     async fn change(&self, number: u32) -> Result<()> {

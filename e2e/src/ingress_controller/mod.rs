@@ -7,6 +7,7 @@ pub mod demo;
 pub mod gateway;
 pub mod gateway_api;
 mod gateway_api_bench;
+pub mod gateway_api_chaos;
 pub mod http;
 pub mod objects;
 pub mod revision;

@@ -8,6 +8,7 @@ pub(super) fn all() -> Vec<libtest_mimic::Trial> {
     crate::tests![crate::CLUSTERS =>
         cloudmap_mcs_loses_nothing,
         ingress_controller_loses_nothing,
+        the_gateway_apis_class_loses_nothing,
         kubean_infomanifest_loses_nothing,
         antrea_mc_loses_nothing,
         vc_syncer_loses_nothing,
@@ -33,6 +34,10 @@ async fn cloudmap_mcs_loses_nothing(bed: &Bed) -> Result<()> {
 
 async fn ingress_controller_loses_nothing(bed: &Bed) -> Result<()> {
     check(bed, ingress_controller::chaos::SCENARIO, 2).await
+}
+
+async fn the_gateway_apis_class_loses_nothing(bed: &Bed) -> Result<()> {
+    check(bed, ingress_controller::gateway_api_chaos::SCENARIO, 2).await
 }
 
 async fn kubean_infomanifest_loses_nothing(bed: &Bed) -> Result<()> {

@@ -239,8 +239,8 @@ impl Projection for CachedGateway {
         let servers = servers.filter_map(|server| Server::deserialize(server).ok());
         let servers = Vec::from_iter(servers.filter(|server| *server != Server::default()));
         let serves_a_copy = matches!(&servers[..], [server] if names::is_wildcard_copy(&server.tls.credential_name));
-        let is_of_a_secret =
-            meta.controller().map_or(serves_a_copy, |owner| owner.kind == "Secret");
+        let is_marked = serves_a_copy || meta.labels.contains_key(ORIGIN_NAME_LABEL);
+        let is_of_a_secret = meta.controller().map_or(is_marked, |owner| owner.kind == "Secret");
         Ok(Self {
             digest: spec_digest(meta.controller(), body.spec.as_deref().and_then(Content::of)),
             created: meta.creation_timestamp.as_ref().map(|time| time.0),

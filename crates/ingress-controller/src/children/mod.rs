@@ -36,7 +36,7 @@ pub(crate) enum ChildKind {
 pub(crate) struct Child {
     pub kind: ChildKind,
     pub key: ObjectKey,
-    /// A Secret's copy has no owner, since an owner cannot be in another namespace.
+    /// What Ingresses share, or what is in another namespace, has none.
     pub owner: Option<OwnerReference>,
     pub labels: Strings,
     pub annotations: Strings,

@@ -75,9 +75,12 @@ pub(super) fn change(mut child: Child, live: Option<&Live>) -> Result<Option<Cha
     let body = content::difference(live.spec.as_deref(), body[field].take());
 
     // A restore drops owner references. An orphan is recognised by its content or its label.
-    let is_orphan = child.owner.is_some() && meta.controller().is_none();
+    let is_shared = child.kind == ChildKind::Gateway && child.owner.is_none();
+    // net-istio gives a wildcard Gateway its Secret as an owner.
+    let is_of_a_secret = is_shared && meta.controller().is_some_and(|owner| owner.kind == "Secret");
+    let is_orphan = (child.owner.is_some() || is_shared) && meta.controller().is_none();
     let is_known = body.is_none() || has_same_certificate || has_label_of(&child, meta);
-    let may_write = is_ours(&child, meta) || (is_orphan && is_known);
+    let may_write = is_ours(&child, meta) || is_of_a_secret || (is_orphan && is_known);
     if !may_write {
         // Somebody else's Gateway can be used if it already has the desired spec.
         let will_do = child.kind == ChildKind::Gateway && body.is_none();
@@ -87,6 +90,11 @@ pub(super) fn change(mut child: Child, live: Option<&Live>) -> Result<Option<Cha
     let mut patch = metadata_patch(&child, meta);
     if let Some(body) = body {
         patch.get_or_insert_default()[field] = body;
+    }
+    if is_of_a_secret {
+        let others = meta.owner_references.iter().filter(|other| other.controller != Some(true));
+        patch.get_or_insert_default()["metadata"]["ownerReferences"] =
+            json!(Vec::from_iter(others));
     }
     // If the owner was recreated, adopt the child before the garbage collector deletes it and
     // interrupts traffic.
@@ -144,8 +152,8 @@ fn metadata_patch(child: &Child, live: &Meta) -> Option<Value> {
     let (current, desired) = match child.kind {
         // The label keys of Gateways and Secret copies never change, so none needs removing.
         // net-istio sets a Gateway's labels only when it creates the Gateway.
-        ChildKind::Gateway => return None,
-        ChildKind::Secret => {
+        ChildKind::Gateway if child.owner.is_some() => return None,
+        ChildKind::Gateway | ChildKind::Secret => {
             let mut labels = live.labels.clone();
             labels.extend(child.labels.clone());
             let labelled = |labels| json!({"metadata": {"labels": labels}});

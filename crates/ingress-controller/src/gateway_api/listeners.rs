@@ -147,7 +147,7 @@ impl Gateway {
     }
 
     /// The listener that gets the requests for `host` over HTTPS.
-    pub(super) fn https_listener(&self, host: &str) -> Option<&Listener> {
+    pub(crate) fn https_listener(&self, host: &str) -> Option<&Listener> {
         let all = self.listeners.iter().filter(|it| it.is_https() && it.takes(host));
         all.max_by_key(|it| (it.hostname == host, it.hostname.len()))
     }
@@ -205,8 +205,8 @@ pub(crate) fn plan(
             host.wildcard.as_ref().filter(|it| !had_own && is_free(&listeners, it))
         {
             new.hostname.clone_from(wildcard);
-            if listeners.len() >= MOST {
-                absorb(&mut listeners, &mut new);
+            if listeners.len() >= MOST && widen(&mut listeners, &new) {
+                continue;
             }
         }
         if listeners.len() >= MOST {
@@ -237,14 +237,17 @@ fn join(listeners: &mut [Listener], wanted: &TlsHost, key: &ObjectKey) -> bool {
     true
 }
 
-/// Replaces with `wildcard` the listeners that have its certificate for a single host.
-fn absorb(listeners: &mut Vec<Listener>, wildcard: &mut Listener) {
-    let (secret, end) = (wildcard.secret.clone(), wildcard.hostname[1..].to_owned());
-    let is_covered = |it: &mut Listener| {
-        let label = it.hostname.strip_suffix(&end);
-        it.is_ours() && it.secret == secret && label.is_some_and(|label| !label.contains('.'))
+/// Gives the hosts of `wildcard` to a listener that has its certificate for a single one, if there is
+/// such a listener. Its name and the other listeners stay, since routes may name them.
+fn widen(listeners: &mut [Listener], wildcard: &Listener) -> bool {
+    let is_covered = |it: &&mut Listener| {
+        let label = it.hostname.strip_suffix(&wildcard.hostname[1..]);
+        it.is_ours() && it.secret == wildcard.secret && label.is_some_and(|it| !it.contains('.'))
     };
-    wildcard.namespaces.extend(listeners.extract_if(.., is_covered).flat_map(|it| it.namespaces));
+    let Some(listener) = listeners.iter_mut().find(is_covered) else { return false };
+    listener.hostname.clone_from(&wildcard.hostname);
+    listener.namespaces.extend(wildcard.namespaces.iter().cloned());
+    true
 }
 
 /// Routes may name a listener, so one that replaces another keeps its name. An Ingress's first has
@@ -342,6 +345,9 @@ mod tests {
         // net-gateway-api makes a listener for each host, whatever the certificate.
         full.iter_mut().for_each(|listener| listener.secret = Some(ObjectKey::new("s", "wild")));
         assert_eq!(step(&full, &[], &["x"]).listeners, full);
-        assert_eq!(brief(&step(&full, &["y/new=wild"], &["x"])), "*.test=wild x+y");
+        let widened = step(&full, &["y/new=wild"], &["x"]);
+        assert!(brief(&widened).starts_with("*.test=wild x+y, h1.test=wild x, "));
+        let names = |all: &[Listener]| Vec::from_iter(all.iter().map(|it| it.name.clone()));
+        assert_eq!(names(&widened.listeners), names(&full), "redirected routes name them");
     }
 }

@@ -32,6 +32,8 @@ pub(crate) struct Route<'a> {
     pub(super) paths: &'a [Path],
     /// The probes that show whether a gateway has it.
     pub requests: Vec<Request>,
+    /// The bytes of its JSON. It is 0 for a redirect or a warm-up, which are small.
+    pub size: usize,
 }
 
 impl Route<'_> {
@@ -109,14 +111,21 @@ impl<'a> Translation<'a> {
                     let spec = json!({"hostnames": hosts, "parentRefs": parents, "rules": rules});
                     let mut child = self.child(ChildKind::HTTPRoute, &name, spec);
                     child.labels.extend(self.labels(side, &rule.hosts));
-                    Route { child, side, hosts: hosts.to_vec(), paths, requests: Vec::new() }
+                    Route {
+                        child,
+                        side,
+                        hosts: hosts.to_vec(),
+                        paths,
+                        requests: Vec::new(),
+                        size: 0,
+                    }
                 };
-                let listeners = attachments.external.listeners.iter();
+                let is_redirected = |it: &&Listener| {
+                    redirects && it.protocol == "HTTP" && hosts.iter().any(|host| it.takes(host))
+                };
                 let plain =
-                    self.sections(listeners.filter(|it| {
-                        it.protocol == "HTTP" && hosts.iter().any(|host| it.takes(host))
-                    }));
-                if redirects && !plain.is_empty() {
+                    self.sections(attachments.external.listeners.iter().filter(is_redirected));
+                if !plain.is_empty() {
                     routes.insert(
                         0,
                         route(name_after(last, "-redirect"), &plain, vec![redirect()], &[]),
@@ -133,7 +142,8 @@ impl<'a> Translation<'a> {
                         probes.chain(paths.iter().map(|path| self.rule(side, path, None, cors)));
                     let mut route = route(name_after(last, ""), &parents, rules.collect(), paths);
                     route.requests = requests(&route, redirects, attachments.tls_hosts, &hash);
-                    size += json_size(&route.child.body);
+                    route.size = json_size(&route.child.body);
+                    size += route.size;
                     limits::check_routes(size)?;
                     routes.push(route);
                 }

@@ -74,6 +74,7 @@ impl<'a> Translation<'a> {
             hosts: desired.hosts.clone(),
             paths: &[],
             requests,
+            size: 0,
         })
     }
 }

@@ -1,10 +1,10 @@
 //! Istio's part of a reconcile: Secret copies, Gateways, VirtualServices and their probes.
 
 use std::mem::take;
+use std::time::Duration;
 
 use mc_runtime::cache::{CacheError, NameOr};
 use mc_runtime::queue::Pending;
-use mc_runtime::writer::Change;
 use serde_json::json;
 
 use super::plan::{self, Current, Plan, Step};
@@ -22,6 +22,9 @@ use crate::translate::{
     Children, Copy, GatewayRef, References, Translation, has_wildcard, secret_of,
 };
 
+/// The delay before the first probe. Istio applies routes no sooner.
+const HEAD_START: Duration = Duration::from_millis(200);
+
 impl Reconciliation<'_> {
     /// `None` if the Ingress must wait for its turn.
     pub(super) async fn converge_istio(
@@ -35,7 +38,6 @@ impl Reconciliation<'_> {
 
         let mut references = self.references(translation.needs()).await?;
         self.add_wildcard_gateways(&translation, &mut references)?;
-        self.replace_collected_gateways(&translation, &references).await?;
         let draft = translation.draft(&references)?;
         let has_large_secret = references.secrets.values().any(|secret| secret.size > LARGE_SECRET);
         if (draft.size() > LARGE || has_large_secret) && !self.ticket.take_turn() {
@@ -110,31 +112,6 @@ impl Reconciliation<'_> {
         Ok(())
     }
 
-    /// Recreates each wildcard Gateway that the routes use and that was deleted with its Secret.
-    async fn replace_collected_gateways(
-        &mut self,
-        translation: &Translation<'_>,
-        references: &References,
-    ) -> anyhow::Result<()> {
-        let Controller { writer, secrets, gateways, virtual_services, .. } = self.controller;
-        for orphan in translation.orphans(references) {
-            let routes = virtual_services.cache.list(&children_of(&self.key))?;
-            let reference = orphan.gateway.to_string();
-            if gateways.cache.has(&NameOr::Name(orphan.gateway.clone()))
-                || !routes.iter().any(|routes| routes.gateways.contains(&reference))
-            {
-                continue;
-            }
-            self.reads.secrets.insert(orphan.copy.clone());
-            let copy = secrets.get(&self.key, &orphan.copy).await?;
-            if let Some(dns_names) = copy.as_ref().and_then(|copy| copy.dns_names.as_ref().ok()) {
-                let gateway = orphan.child(dns_names).manifest();
-                writer.apply(&gateways.cache, Change::Create(gateway)).await?;
-            }
-        }
-        Ok(())
-    }
-
     fn current(&self, children: &Children) -> Result<Current, CacheError> {
         let Controller { copies, gateways, virtual_services, claims, .. } = self.controller;
         let owner = children_of(&self.key);
@@ -169,6 +146,9 @@ impl Reconciliation<'_> {
                 }
                 Step::AdoptCopy(patch) => {
                     (writer.apply(&copies.cache, patch).await.map(drop), true)
+                }
+                Step::AdoptGateway(patch) => {
+                    (writer.apply(&gateways.cache, patch).await.map(drop), true)
                 }
                 Step::WriteCopy { copy, exists } => (self.write_copy(copy, exists).await, exists),
                 Step::WriteGateway(write @ Write { exists, .. }) => {
@@ -221,7 +201,7 @@ impl Reconciliation<'_> {
         }
         Ok(match strictness.targets(translation, hash, &probe_inputs) {
             Ok(targets) if writer.is_dry_run() && !targets.is_empty() => ProbeStatus::Waiting(None),
-            Ok(targets) => prober.probe(&self.key, targets),
+            Ok(targets) => prober.probe(&self.key, targets, HEAD_START),
             Err(obstacle) => {
                 prober.forget(&self.key);
                 ProbeStatus::Waiting(Some(obstacle))

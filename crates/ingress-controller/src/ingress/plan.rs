@@ -14,7 +14,8 @@ use crate::children::{
 };
 use crate::translate::{Children, Copy, GatewayRef};
 
-/// Marks a restored Secret copy that an Ingress has used. Its value is the copy's uid.
+/// Marks a restored Secret copy or wildcard Gateway that an Ingress has used. Its value is the
+/// object's uid.
 const ADOPTED: &str = "v1.ingress-controller/adopted";
 
 /// What the caches have of one Ingress's children.
@@ -44,8 +45,9 @@ pub(super) enum Step {
     MarkUnready,
     /// Reads the Ingress live, in case a child is missing because the Ingress was deleted.
     ConfirmIngress,
-    /// Annotates a restored copy, so that later processes also know that it has been used.
+    /// These annotate a restored object, so that later processes also know that it has been used.
     AdoptCopy(Change),
+    AdoptGateway(Change),
     WriteCopy {
         copy: Copy,
         exists: bool,
@@ -90,9 +92,11 @@ pub(super) fn plan(current: &Current, children: Children, to_probe: &[GatewayRef
     steps.extend(children.copies.into_iter().filter_map(|copy| plan_copy(current, copy)));
     let before_gateways = steps.len();
     for child in children.gateways {
-        let cached = current.gateways.get(&child.key);
-        if cached.is_none_or(|cached| cached.digest != child.digest()) {
-            steps.push(Step::WriteGateway(Write { child, exists: cached.is_some() }));
+        match current.gateways.get(&child.key) {
+            Some(cached) if cached.digest == child.digest() => {
+                steps.extend(cached.restored_at.map(|_| Step::AdoptGateway(adopt(cached))));
+            }
+            cached => steps.push(Step::WriteGateway(Write { child, exists: cached.is_some() })),
         }
     }
     if !(routes.writes.is_empty() && routes.deletes.is_empty()) {
@@ -109,12 +113,15 @@ pub(super) fn plan(current: &Current, children: Children, to_probe: &[GatewayRef
 fn plan_copy(current: &Current, copy: Copy) -> Option<Step> {
     let digest = CachedSecretCopy::digest_of(&copy.child.labels, copy.digest);
     match current.copies.get(&copy.child.key) {
-        Some(cached) if cached.digest == digest => cached.restored_at.map(|_| {
-            let patch = json!({"metadata": {"annotations": {ADOPTED: cached.target.uid}}});
-            Step::AdoptCopy(Change::Patch(cached.target.clone(), patch))
-        }),
+        Some(cached) if cached.digest == digest => {
+            cached.restored_at.map(|_| Step::AdoptCopy(adopt(cached)))
+        }
         cached => Some(Step::WriteCopy { copy, exists: cached.is_some() }),
     }
+}
+
+fn adopt<P>(Cached { target, .. }: &Cached<P>) -> Change {
+    Change::Patch(target.clone(), json!({"metadata": {"annotations": {ADOPTED: target.uid}}}))
 }
 
 #[cfg(test)]
@@ -148,7 +155,7 @@ mod tests {
         let words = plan(current, children, &[]).steps.into_iter().map(|step| match step {
             Step::MarkUnready => "unready",
             Step::ConfirmIngress => "confirm",
-            Step::AdoptCopy(_) => "adopt",
+            Step::AdoptCopy(_) | Step::AdoptGateway(_) => "adopt",
             Step::WriteCopy { .. } => "copy",
             Step::WriteGateway(_) => "gateway",
             Step::WriteRoutes(_) => "routes",

@@ -20,8 +20,6 @@ pub(crate) use self::gateway_api::GatewayPods;
 use self::targets::ProbeTarget;
 pub(crate) use self::targets::{ProbeInput, Slice, Strictness};
 
-/// The delay before the first probe. No gateway applies routes sooner.
-const HEAD_START: Duration = Duration::from_millis(200);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 
 /// A failure within this time only means that the gateway is catching up, so it is not reported.
@@ -67,12 +65,18 @@ impl Prober {
     }
 
     /// Probes exactly `targets` for `ingress`, and returns the result so far. The Ingress is
-    /// enqueued whenever a target's result changes.
-    pub(crate) fn probe(&self, ingress: &ObjectKey, targets: BTreeSet<ProbeTarget>) -> ProbeStatus {
+    /// enqueued whenever a target's result changes. A new target is first asked after `head_start`.
+    pub(crate) fn probe(
+        &self,
+        ingress: &ObjectKey,
+        targets: BTreeSet<ProbeTarget>,
+        head_start: Duration,
+    ) -> ProbeStatus {
         let mut all = self.probes.lock();
         let mut old = all.remove(ingress).unwrap_or_default();
         let resume = |target: ProbeTarget| {
-            let probe = old.remove(&target).unwrap_or_else(|| self.start(ingress, &target));
+            let probe =
+                old.remove(&target).unwrap_or_else(|| self.start(ingress, &target, head_start));
             (target, probe)
         };
         let probes: BTreeMap<_, _> = targets.into_iter().map(resume).collect();
@@ -90,10 +94,14 @@ impl Prober {
         self.probes.lock().remove(ingress);
     }
 
-    fn start(&self, ingress: &ObjectKey, target: &ProbeTarget) -> Probe {
+    fn start(&self, ingress: &ObjectKey, target: &ProbeTarget, head_start: Duration) -> Probe {
         let finding = Arc::default();
-        let run =
-            Arc::clone(&self.shared).run(ingress.clone(), target.clone(), Arc::clone(&finding));
+        let run = Arc::clone(&self.shared).run(
+            ingress.clone(),
+            target.clone(),
+            head_start,
+            Arc::clone(&finding),
+        );
         Probe { task: tokio::spawn(run).abort_handle(), finding }
     }
 }
@@ -103,10 +111,11 @@ impl Shared {
         self: Arc<Self>,
         ingress: ObjectKey,
         target: ProbeTarget,
+        head_start: Duration,
         finding: Arc<Mutex<Finding>>,
     ) {
         let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
-        sleep(HEAD_START).await;
+        sleep(head_start).await;
         loop {
             let connection = self.connections.acquire().await;
             // Boxed, so that a waiting task is small.

@@ -7,7 +7,6 @@
 use std::collections::BTreeSet;
 
 use mc_core::ObjectKey;
-use mc_core::derived::controller_reference;
 use serde_json::{Value, json};
 
 use super::{Children, Copy, GatewayRef, Needs, References, Translation, overlap};
@@ -159,8 +158,14 @@ impl Translation<'_> {
             let hosts = Vec::from_iter(entries.flat_map(|entry| entry.hosts));
             let share = overlap::share(&key, secret, dns_names, &hosts, pods.service, references);
             let spec = wildcard_spec(pods.service, &share.hosts, &credential);
-            let owner = controller_reference("v1", "Secret", &secret.name, &origin.uid);
-            children.add_gateway(pods, Child::owned(ChildKind::Gateway, key.clone(), owner, spec));
+            // With the Secret as its owner, it would go with that Secret while it is in use.
+            let (kind, labels, body) =
+                (ChildKind::Gateway, origin_labels(secret), json!({"spec": spec}));
+            let annotations = Strings::new();
+            children.add_gateway(
+                pods,
+                Child { kind, key: key.clone(), owner: None, labels, annotations, body },
+            );
             children.overlapping.extend(share.overlapping);
             if let Some(other) = share.served_by {
                 let ours = children.gateway_refs.iter_mut().filter(|it| it.gateway == key);
@@ -306,14 +311,10 @@ impl Children {
         }
         let key = pods.key.sibling(&copy);
         if self.copies.iter().all(|other| other.child.key != key) {
-            let short_name = names::label_value(&secret.name);
-            let whole_name = (short_name != secret.name)
+            let mut labels = origin_labels(secret);
+            let whole_name = (labels[ORIGIN_NAME_LABEL] != secret.name)
                 .then(|| (ORIGIN_NAME_LABEL.to_owned(), secret.name.clone()));
-            let labels = Strings::from([
-                (ORIGIN_NAMESPACE_LABEL.to_owned(), secret.namespace.clone()),
-                (ORIGIN_NAME_LABEL.to_owned(), short_name),
-                (CERTIFICATE_LABEL.to_owned(), origin.certificate_uid.clone()),
-            ]);
+            labels.insert(CERTIFICATE_LABEL.to_owned(), origin.certificate_uid.clone());
             let annotations = whole_name.into_iter().collect();
             let child = Child {
                 kind: ChildKind::Secret,
@@ -329,7 +330,14 @@ impl Children {
     }
 }
 
-pub(super) fn wildcard_spec(service: &Service, dns_names: &[String], credential: &str) -> Value {
+fn origin_labels(secret: &ObjectKey) -> Strings {
+    Strings::from([
+        (ORIGIN_NAMESPACE_LABEL.to_owned(), secret.namespace.clone()),
+        (ORIGIN_NAME_LABEL.to_owned(), names::label_value(&secret.name)),
+    ])
+}
+
+fn wildcard_spec(service: &Service, dns_names: &[String], credential: &str) -> Value {
     let server = https_server(dns_names, "https", HTTPS_PORT, credential);
     compact(json!({"selector": service.selector, "servers": [server]}))
 }

@@ -11,7 +11,6 @@ mod overlap;
 mod routes;
 #[cfg(test)]
 mod tests;
-mod wildcards;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -14,18 +14,23 @@ use crate::responses::MaxBytes;
 /// The largest page that is accepted, unless it holds a single object.
 const MAX_PAGE_BYTES: usize = 4 << 20;
 
-/// The most objects in a page of a live list. A cache's own list has its own page size.
+/// The most objects in a page.
 pub(super) const MOST_OBJECTS: u32 = 500;
+
+/// etcd counts all remaining objects for each page, so the pages of a long list grow. One may have
+/// this fraction of the objects before it, which keeps it small beside the cache.
+const GROWTH: u32 = 16;
 
 /// How many objects to ask for, going by the pages so far.
 pub(super) struct Pager {
     limit: u32,
-    most: u32,
+    usual: u32,
+    fetched: u32,
 }
 
 impl Pager {
-    pub(super) fn new(most: u32) -> Self {
-        Self { limit: most, most }
+    pub(super) fn new(usual: u32) -> Self {
+        Self { limit: usual, usual, fetched: 0 }
     }
 
     /// Sends the `request` for a limit, and retries with a lower one while the page is too large.
@@ -52,8 +57,10 @@ impl Pager {
             match Limited::new(body, allowed).collect().await.map(|page| page.to_bytes()) {
                 Ok(page) if !head.status.is_success() => return Err(refusal(head.status, &page)),
                 Ok(page) => {
+                    self.fetched = self.fetched.saturating_add(limit);
                     if page.len() < MAX_PAGE_BYTES / 2 {
-                        self.limit = self.most.min(limit * 2);
+                        let most = (self.fetched / GROWTH).clamp(self.usual, MOST_OBJECTS);
+                        self.limit = most.min(limit * 2);
                     }
                     return serde_json::from_slice(&page).map_err(kube::Error::SerdeError);
                 }
@@ -111,5 +118,11 @@ mod tests {
         assert_eq!(pages(&[1 << 20; 6]).await, [2, 2, 2]);
         let one_giant_first = [&[MAX_PAGE_BYTES + 1][..], &[1000; 300]].concat();
         assert_eq!(pages(&one_giant_first).await, [1, 1, 2, 4, 8, 16, 32, 64, 100, 73]);
+    }
+
+    #[tokio::test]
+    async fn the_pages_of_a_long_list_grow() {
+        let pages = pages(&[10; 10_000]).await;
+        assert_eq!((pages.len(), pages[16], pages[17], pages[45]), (47, 100, 106, 500));
     }
 }

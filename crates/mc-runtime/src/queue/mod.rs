@@ -97,6 +97,12 @@ impl<K: Key> Queue<K> {
         self.0.enqueued.notify_one();
     }
 
+    /// Makes `key` due at `at`, or leaves it due sooner. A one-pass command does not wait for it.
+    pub fn enqueue_at(&self, key: K, at: Instant) {
+        self.update(|schedule| schedule.enqueue_at(key, at));
+        self.0.enqueued.notify_one();
+    }
+
     /// [`Queue::enqueue`] as a function to give to [`Cache::on_change`](crate::cache::Cache::on_change).
     pub fn enqueuer(&self) -> impl Fn(&K) + Clone + Send + Sync + use<K> {
         let queue = self.clone();

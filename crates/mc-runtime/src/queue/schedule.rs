@@ -76,6 +76,20 @@ impl<K: Key> Schedule<K> {
         self.make_due(key, failures, now);
     }
 
+    /// Makes `key` due at `at`, unless it will be sooner.
+    pub(super) fn enqueue_at(&mut self, key: K, at: Instant) {
+        let failures = match self.keys.get(&key) {
+            None => 0,
+            Some(Entry { phase: Phase::Sleeping(timer), failures }) if at < timer.0 => {
+                self.timers.remove(timer);
+                *failures
+            }
+            Some(Entry { phase: Phase::Running { .. }, .. }) => return self.enqueue(key, at),
+            Some(_) => return,
+        };
+        self.sleep(key, failures, at);
+    }
+
     pub(super) fn next_timer(&self) -> Option<Instant> {
         self.timers.first_key_value().map(|(&(at, _), _)| at)
     }
@@ -119,11 +133,15 @@ impl<K: Key> Schedule<K> {
         if enqueued || again.is_some_and(|at| at <= now) {
             self.make_due(key, failures, now);
         } else if let Some(at) = again {
-            self.timers_set += 1;
-            let timer = (at, self.timers_set);
-            self.timers.insert(timer, key.clone());
-            self.keys.insert(key, Entry { phase: Phase::Sleeping(timer), failures });
+            self.sleep(key, failures, at);
         }
+    }
+
+    fn sleep(&mut self, key: K, failures: u32, until: Instant) {
+        self.timers_set += 1;
+        let timer = (until, self.timers_set);
+        self.timers.insert(timer, key.clone());
+        self.keys.insert(key, Entry { phase: Phase::Sleeping(timer), failures });
     }
 
     fn make_due(&mut self, key: K, failures: u32, now: Instant) {

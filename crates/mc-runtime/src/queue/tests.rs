@@ -137,3 +137,13 @@ async fn one_pass_ends_without_polling_or_retrying() {
     assert!(!rig.problems.is_empty());
     assert_eq!(rig.runs_within(60).await, "g/polls@0 g/fails@1");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_enqueued_for_later_runs_once_at_the_earliest_of_its_times() {
+    let rig = Rig::new(4, by_name);
+    for (name, seconds) in [("a", 5), ("a", 3), ("a", 7), ("b", 4), ("c", 9)] {
+        rig.queue.enqueue_at(ObjectKey::new("g", name), Instant::now() + SECOND * seconds);
+    }
+    rig.enqueue("g/c");
+    assert_eq!(rig.runs_within(20).await, "g/c@0 g/a@3 g/b@4");
+}

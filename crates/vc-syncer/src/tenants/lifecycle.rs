@@ -203,7 +203,10 @@ async fn serve(
     if !was_live || checked.elapsed() >= interval {
         *checked = Instant::now();
         tenants.registering.enqueue(key.clone());
-        tenants.router.enqueue_all(tenants.caches(&tenant));
+        match was_live {
+            true => tenants.router.check_all(tenants.caches(&tenant), interval / 2),
+            false => tenants.router.enqueue_all(tenants.caches(&tenant)),
+        }
         metrics::SCANS
             .with_label_values(&["TenantControlPlane"])
             .observe(began.elapsed().as_secs_f64());

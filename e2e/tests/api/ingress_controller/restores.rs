@@ -121,7 +121,7 @@ async fn restored_children_are_adopted_in_any_order(bed: &Bed) -> Result<()> {
                 assert_eq!(metadata["uid"], restored[&key], "{key} was made anew");
             }
             let owner = &metadata["ownerReferences"][0];
-            if !key.starts_with("Secret") {
+            if !key.starts_with("Secret") && !key.ends_with(WILDCARD_GATEWAY) {
                 let name = format!(
                     "{} app/{}",
                     owner["kind"].as_str().unwrap(),
@@ -142,9 +142,12 @@ async fn restored_children_are_adopted_in_any_order(bed: &Bed) -> Result<()> {
         .await_warning(COPIES, &format!("kubectl -n {COPIES} delete secret {WILDCARD_COPY}"))
         .await?;
 
-    // A restored key goes with its Ingress like any other, also one deleted during a restart.
+    // A restored key goes with its last user like any other, also if that goes during a restart.
     serving.knative.cluster.start_controllers().await?;
-    serving.delete(kinds::INGRESS, "app/starred").await?;
+    serving.running.stop().await?;
+    serving.apply(&ingress("starred", &route("starred", BLUE))).await?;
+    serving.running = serving.operator.start(&[]).await?;
+    serving.await_absence(kinds::GATEWAY, &format!("app/{WILDCARD_GATEWAY}")).await?;
     await_names(&serving, kinds::SECRET, COPIES, &[&copy_name("web", &own)]).await?;
     serving.running.stop().await?;
     serving.delete(kinds::INGRESS, "app/web").await?;
@@ -181,26 +184,27 @@ async fn a_missing_config_map_secret_or_crd_deletes_no_routes(bed: &Bed) -> Resu
     serving.configure("config-istio", json!({"local-gateways": "[]"})).await?;
     let [_, wild] = serve_every_kind(&serving).await?;
 
-    // The garbage collector takes a wildcard Gateway with its Secret.
+    // As net-istio leaves it, the garbage collector would take a wildcard Gateway with its Secret.
     let gateway = format!("app/{WILDCARD_GATEWAY}");
-    let spec = serving.get(kinds::GATEWAY, &gateway).await?["spec"].take();
-    serving.delete(kinds::SECRET, "app/wild").await?;
-    serving.await_field(kinds::GATEWAY, &gateway, "/metadata/ownerReferences", Value::Null).await?;
-    assert_eq!(serving.get(kinds::GATEWAY, &gateway).await?["spec"], spec);
-    serving.await_unready("starred", "Unknown", "the Secret app/wild does not exist").await?;
-    until_eq("HTTPS", "blue", async || {
-        serving.gateway.secure(PUBLIC[1], &wild, "https://starred.app.test/").await
-    })
-    .await?;
-    let again = serving.apply(&certificate("app/wild", &["*.app.test"])?).await?;
+    let owner = json!({"apiVersion": "v1", "kind": "Secret", "name": "wild", "uid": wild["metadata"]["uid"], "controller": true});
     serving
-        .await_field(
+        .patch(
             kinds::GATEWAY,
             &gateway,
-            "/metadata/ownerReferences/0/uid",
-            again["metadata"]["uid"].clone(),
+            json!({"metadata": {"labels": null, "ownerReferences": [owner]}}),
         )
         .await?;
+    serving.await_field(kinds::GATEWAY, &gateway, "/metadata/ownerReferences", Value::Null).await?;
+    let before = serving.get(kinds::GATEWAY, &gateway).await?;
+    serving.delete(kinds::SECRET, "app/wild").await?;
+    serving.await_unready("starred", "Unknown", "the Secret app/wild does not exist").await?;
+    await_sweep(&serving, &serving.running).await?;
+    assert_eq!(serving.get(kinds::GATEWAY, &gateway).await?, before);
+    assert_eq!(
+        serving.gateway.secure(PUBLIC[1], &wild, "https://starred.app.test/").await?,
+        "blue"
+    );
+    serving.apply(&certificate("app/wild", &["*.app.test"])?).await?;
     serving.await_ready("starred").await?;
 
     // A process that has never seen the ConfigMaps serves only new Ingresses by the defaults.

@@ -45,7 +45,13 @@ async fn we_make_and_adopt_the_children_that_upstream_was_seen_to_make(bed: &Bed
         text =
             text.replace(&format!("<uid of {name}>"), secret["metadata"]["uid"].as_str().unwrap());
     }
-    let observed: Value = serde_json::from_str(&text)?;
+    let mut observed: Value = serde_json::from_str(&text)?;
+    // Ours names its Secret by labels, so that it does not go with it.
+    let wildcard =
+        observed["children"][format!("Gateway app/{WILDCARD_GATEWAY}")].as_object_mut().unwrap();
+    assert_eq!(wildcard.remove("owners"), Some(json!(["Secret wild"])));
+    let label = |part| format!("networking.internal.knative.dev/originSecret{part}");
+    wildcard.insert("labels".to_owned(), json!({label("Namespace"): APP, label("Name"): "wild"}));
     let lax = knative.operator.start(&["--probing=lax"]).await?;
     for ingress in observed["ingresses"].as_array().unwrap() {
         knative.serve(ingress).await?;
@@ -208,15 +214,21 @@ async fn neither_we_nor_upstream_rewrite_what_the_other_made(bed: &Bed) -> Resul
     };
 
     let peer = start_peer(bed, &knative, CONTROLLER, &[])?;
-    let theirs = add(0).await?;
-    assert_settled(&knative).await?;
+    let mut theirs = add(0).await?;
+    // Only the wildcard Gateway changes: it loses its owner.
+    theirs.remove(&format!("Gateway app/{WILDCARD_GATEWAY}")).unwrap();
+    let diff = knative.operator.run(&["diff"]).await?.stdout;
+    let changed = Vec::from_iter(diff.lines().filter(|line| line.starts_with("+++")));
+    assert!(matches!(changed[..], [only] if only.contains(WILDCARD_GATEWAY)), "{diff}");
     let operator = knative.operator.start(&[]).await?;
     operator.await_log("lease").await?;
     assert_eq!(operator.metric("mc_leader").await?, 0.0);
     peer.signal(Signal::TERM)?;
     peer.exit_code().await?;
     await_pass(&operator, EACH).await?;
-    assert_eq!(operator.writes("").await?, 0.0);
+    // Its Ingresses may each try that patch, and all but one meet a conflict.
+    assert_eq!(operator.writes(r#"kind="Gateway",result="ok""#).await?, 1.0);
+    assert_eq!(operator.writes("").await?, operator.writes(r#"kind="Gateway""#).await?);
     assert_kept(theirs).await?;
 
     let ours = add(EACH).await?;

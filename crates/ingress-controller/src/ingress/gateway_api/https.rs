@@ -1,5 +1,10 @@
 //! An Ingress's grants and listeners.
 
+use mc_runtime::cache::Meta;
+use mc_runtime::writer::Change;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
 use super::Output;
 use crate::api::Visibility;
 use crate::children::RoutesPlan;
@@ -58,8 +63,14 @@ impl Reconciliation<'_> {
             uid: if on_gateway.is_empty() { String::new() } else { self.stored.target.uid.clone() },
             hosts: on_gateway,
         };
-        if !is_served && writer.is_dry_run() {
-            translation.add_listeners(external, wanted.clone());
+        if !is_served {
+            let mut next = external.clone();
+            translation.add_listeners(&mut next, wanted.clone());
+            if writer.is_dry_run() {
+                *external = next;
+            } else {
+                self.attach_ahead(&wanted.hosts, external, &next).await?;
+            }
         }
         shared.set(&self.key, Some(wanted));
         if is_served || writer.is_dry_run() {
@@ -85,5 +96,51 @@ impl Reconciliation<'_> {
             ),
             None => Outcome::Probing(shared.rejection()),
         }))
+    }
+
+    /// A redirected host's routes name its listener. If the host is to get another, they must name
+    /// that too by the time it exists.
+    async fn attach_ahead(
+        &self,
+        hosts: &[TlsHost],
+        now: &Gateway,
+        next: &Gateway,
+    ) -> anyhow::Result<()> {
+        let cache = &self.controller.gateway_api.routes.cache;
+        for TlsHost { host, .. } in hosts {
+            let [old, new] = [now, next].map(|gateway| gateway.https_listener(host));
+            let Some((old, new)) = old.zip(new).filter(|(old, new)| old.name != new.name) else {
+                continue;
+            };
+            let mut routes = cache.list(&children_of(&self.key))?;
+            routes.retain(|route| route.value.as_ref().has_host(host));
+            for route in routes {
+                let Some(live) = cache.fetch_as::<LiveRoute>(&route.target.key).await? else {
+                    continue;
+                };
+                if let Some(patch) = live.attach_beside(&old.name, &new.name) {
+                    self.controller.writer.apply(cache, patch).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+struct LiveRoute {
+    metadata: Meta,
+    spec: Value,
+}
+
+impl LiveRoute {
+    /// The patch that adds the listener `new` as a parent, if the route has `old` alone of the two.
+    fn attach_beside(&self, old: &str, new: &str) -> Option<Change> {
+        let parents = self.spec["parentRefs"].as_array()?;
+        let naming = |listener| parents.iter().find(|parent| parent["sectionName"] == listener);
+        let mut added = naming(old).filter(|_| naming(new).is_none())?.clone();
+        added["sectionName"] = new.into();
+        let parents = Vec::from_iter(parents.iter().chain([&added]));
+        Some(Change::Patch(self.metadata.target(), json!({"spec": {"parentRefs": parents}})))
     }
 }

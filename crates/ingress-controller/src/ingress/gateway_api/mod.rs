@@ -16,7 +16,7 @@ use crate::children::{ChildReconciler, confirm, deletes};
 use crate::config::{Assumed, Config, GatewayApi};
 use crate::gateway_api::{Attachments, CachedChild, Gateway, Translation};
 use crate::probe::GatewayPods;
-use crate::translate::{Needs, json_size};
+use crate::translate::Needs;
 
 pub(super) struct Output {
     pub gateways: Cache<Gateway>,
@@ -110,7 +110,7 @@ impl Reconciliation<'_> {
             writer.warn(ingresses.of(&self.key), &self.stored.target, &warning).await;
         }
         let routes = translation.routes(&attachments, |name, spare| self.is_free(name, spare))?;
-        let size: usize = routes.iter().map(|route| json_size(&route.child.body)).sum();
+        let size: usize = routes.iter().map(|route| route.size).sum();
         if size > LARGE && !self.ticket.take_turn() {
             return Ok(None);
         }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use mc_core::ObjectKey;
 use mc_runtime::cache::{CacheError, Cached};
 
 use super::Gateways;
@@ -13,6 +13,9 @@ use crate::ingress::serve::Reconciliation;
 use crate::ingress::status::{Outcome, Served};
 use crate::ingress::{Controller, children_of};
 use crate::probe::ProbeStatus;
+
+/// The delay before the first probe. It is short, since the gateway has accepted the routes by then.
+const HEAD_START: Duration = Duration::from_millis(50);
 
 impl Reconciliation<'_> {
     pub(super) async fn converge_routes(
@@ -60,7 +63,7 @@ impl Reconciliation<'_> {
         self.write_routes(false, desired.iter().map(|route| route.child.clone())).await?;
         let is_ready = self.stored.status.is_ready_at(self.stored.generation);
         let waiting = if is_ready {
-            self.refusal(&desired)?
+            self.unaccepted(&desired)?.filter(|it| matches!(it, Outcome::Refused { .. }))
         } else {
             self.await_routes(&desired, gateways).await?
         };
@@ -88,24 +91,21 @@ impl Reconciliation<'_> {
         self.controller.gateway_api.routes.apply(plan).await
     }
 
-    fn verdicts<'a>(
-        &self,
-        routes: &'a [Route],
-    ) -> Result<Vec<(&'a ObjectKey, Verdict)>, CacheError> {
-        let verdict = |Route { child, .. }: &'a Route| {
+    /// Why the gateway has not accepted all of `routes`: its own words, if it has refused one.
+    fn unaccepted(&self, routes: &[Route]) -> Result<Option<Outcome>, CacheError> {
+        let mut pending = None;
+        for Route { child, .. } in routes {
             let cached = self.controller.gateway_api.routes.cache.named(&child.key)?;
-            Ok((&child.key, cached.map_or(Verdict::Pending, |cached| cached.verdict.clone())))
-        };
-        routes.iter().map(verdict).collect()
-    }
-
-    /// The gateway's own words, if it has refused one of `routes`.
-    fn refusal(&self, routes: &[Route]) -> Result<Option<Outcome>, CacheError> {
-        Ok(self.verdicts(routes)?.into_iter().find_map(|(key, verdict)| {
-            let Verdict::Refused { reason, message } = verdict else { return None };
-            let message = format!("the HTTPRoute {} has {message}", key.name);
-            Some(Outcome::Refused { reason: reason.into(), message })
-        }))
+            match cached.as_ref().map_or(&Verdict::Pending, |cached| &cached.verdict) {
+                Verdict::Accepted => {}
+                Verdict::Pending => pending = Some(not_accepted_yet()),
+                Verdict::Refused { reason, message } => {
+                    let message = format!("the HTTPRoute {} has {message}", child.key.name);
+                    return Ok(Some(Outcome::Refused { reason: reason.to_string(), message }));
+                }
+            }
+        }
+        Ok(pending)
     }
 
     /// Why not every gateway pod serves `routes` yet, if that is so.
@@ -115,12 +115,8 @@ impl Reconciliation<'_> {
         gateways: &Gateways<'_>,
     ) -> anyhow::Result<Option<Outcome>> {
         let Controller { prober, strictness, writer, .. } = self.controller;
-        let is_pending =
-            self.verdicts(routes)?.iter().any(|(_, verdict)| *verdict == Verdict::Pending);
-        let pending =
-            Outcome::Probing(Some("no gateway has accepted its HTTPRoutes yet".to_owned()));
         if let Some(outcome) =
-            self.refusal(routes)?.or((is_pending || writer.is_dry_run()).then_some(pending))
+            self.unaccepted(routes)?.or(writer.is_dry_run().then(not_accepted_yet))
         {
             prober.forget(&self.key);
             return Ok(Some(outcome));
@@ -138,9 +134,13 @@ impl Reconciliation<'_> {
                 }
             }
         }
-        Ok(match prober.probe(&self.key, targets) {
+        Ok(match prober.probe(&self.key, targets, HEAD_START) {
             ProbeStatus::Waiting(why) => Some(Outcome::Probing(why)),
             ProbeStatus::Passed => None,
         })
     }
+}
+
+fn not_accepted_yet() -> Outcome {
+    Outcome::Probing(Some("no gateway has accepted its HTTPRoutes yet".to_owned()))
 }

@@ -1,5 +1,6 @@
 //! TLS: listeners, grants, and a Gateway that is full.
 
+use mc_e2e::Kind;
 use mc_e2e::ingress_controller::gateway_api::LISTENER_SET;
 use mc_e2e::ingress_controller::http;
 
@@ -9,6 +10,7 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         listeners_and_grants_come_with_tls_and_go_with_their_last_user,
         a_full_gateway_says_so_or_takes_a_listener_set,
+        a_redirected_route_names_its_next_listener_before_that_exists,
     ]
 }
 
@@ -94,4 +96,45 @@ async fn a_full_gateway_says_so_or_takes_a_listener_set(bed: &Bed) -> Result<()>
     serving.await_ready("late").await?;
     await_listeners(&serving, &["late.app.test"]).await?;
     await_names(&serving, LISTENER_SET, APP, &[]).await
+}
+
+/// Traefik would serve the host all the same, but a gateway that isolates its listeners would not.
+async fn a_redirected_route_names_its_next_listener_before_that_exists(bed: &Bed) -> Result<()> {
+    let serving = Serving::start(bed).await?;
+    serving.apply(&certificate("app/wild", &["*.app.test"])?).await?;
+    let own = serving.apply(&certificate("app/own", &["web.app.test"])?).await?;
+    for name in ["web", "shop"] {
+        serving.serve(&with_tls(name, "wild", "Redirected")).await?;
+    }
+    let freeze = json!({"spec": {
+        "matchConstraints": {"resourceRules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["gateways"]}]},
+        "validations": [{"expression": "false", "message": "frozen"}],
+    }});
+    let binding = json!({"spec": {"policyName": "freeze", "validationActions": ["Deny"]}});
+    let [policies, bindings] = ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"]
+        .map(|kind| Kind("admissionregistration.k8s.io/v1", kind));
+    serving.apply(&policies.object("freeze", freeze)).await?;
+    serving.apply(&bindings.object("freeze", binding)).await?;
+    until_eq("the freeze", true, async || {
+        let edit = json!({"metadata": {"labels": {"edited": "true"}}});
+        let refusal = serving.patch(GATEWAY, "edge/local", edit).await.err();
+        Ok(refusal.is_some_and(|error| format!("{error:#}").contains("frozen")))
+    })
+    .await?;
+
+    let sections = async || {
+        let route = serving.get(ROUTE, "app/web.app.test").await?;
+        let parents = route["spec"]["parentRefs"].as_array().into_iter().flatten();
+        anyhow::Ok(Vec::from_iter(parents.map(|parent| parent["sectionName"].clone())))
+    };
+    let shared = sections().await?;
+    serving.apply(&with_tls("web", "own", "Redirected")).await?;
+    serving.await_unready("web", "Unknown", "frozen").await?;
+    let both = sections().await?;
+
+    serving.delete(bindings, "freeze").await?;
+    serving.await_ready("web").await?;
+    assert_eq!(both, [shared, sections().await?].concat());
+    assert_eq!(serving.traefik.secure(&own, "https://web.app.test/").await?, "blue");
+    Ok(())
 }
