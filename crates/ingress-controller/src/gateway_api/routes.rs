@@ -37,6 +37,11 @@ pub(crate) struct Route<'a> {
 }
 
 impl Route<'_> {
+    /// Its object, for the last write. Only the key stays behind.
+    pub(crate) fn take_child(&mut self) -> Child {
+        Child { body: self.child.body.take(), ..self.child.clone() }
+    }
+
     /// The same route, but one that passes no probe.
     pub(crate) fn unfinished(&self) -> Child {
         let mut child = self.child.clone();
@@ -108,7 +113,8 @@ impl<'a> Translation<'a> {
                 let last = hosts.last().map_or("", |host| host.as_str());
                 let parents = self.parents(side, hosts, redirects, attachments);
                 let route = |name: String, parents: &[Value], rules: Vec<Value>, paths| {
-                    let spec = json!({"hostnames": hosts, "parentRefs": parents, "rules": rules});
+                    let mut spec = json!({"hostnames": hosts, "parentRefs": parents});
+                    spec["rules"] = rules.into();
                     let mut child = self.child(ChildKind::HTTPRoute, &name, spec);
                     child.labels.extend(self.labels(side, &rule.hosts));
                     Route {
@@ -265,7 +271,10 @@ impl<'a> Translation<'a> {
             .rev()
             .map(|(name, value)| json!({"type": "Exact", "name": name, "value": value}));
         let prefix = if path.path.is_empty() { "/" } else { &path.path };
-        let matching = json!({"path": {"type": "PathPrefix", "value": prefix}, "headers": Vec::from_iter(headers)});
+        let matching = object([
+            ("path", json!({"type": "PathPrefix", "value": prefix})),
+            ("headers", headers.collect()),
+        ]);
         let filters = [
             (!set.is_empty()).then(|| setting(&set)),
             (!path.rewrite_host.is_empty()).then(
@@ -275,27 +284,33 @@ impl<'a> Translation<'a> {
         ];
         // A split without traffic is left out only to make room.
         let splits = path.splits.iter().filter(|it| it.percent > 0 || path.splits.len() <= MOST);
-        compact(json!({
-            "matches": [compact(matching)],
-            "filters": Vec::from_iter(filters.into_iter().flatten()),
-            "backendRefs": Vec::from_iter(splits.map(|split| self.backend_ref(split))),
-            // Some gateways would otherwise end a request after 15 s.
-            "timeouts": self.config.of(side).has_request_timeout.then(|| json!({"request": "0s"})),
-        }))
+        // Some gateways would otherwise end a request after 15 s.
+        let timeouts = self.config.of(side).has_request_timeout.then(|| json!({"request": "0s"}));
+        object([
+            ("matches", vec![matching].into()),
+            ("filters", filters.into_iter().flatten().collect()),
+            ("backendRefs", splits.map(|split| self.backend_ref(split)).collect()),
+            ("timeouts", timeouts.into()),
+        ])
     }
 
     fn backend_ref(&self, split: &Split) -> Value {
         let is_elsewhere = split.service_namespace != self.ingress.key.namespace;
-        compact(json!({
-            "group": "",
-            "kind": "Service",
-            "namespace": is_elsewhere.then_some(&split.service_namespace),
-            "name": split.service_name,
-            "port": port(split, self.references).ok(),
-            "weight": split.percent,
-            "filters": [setting(&split.append_headers)],
-        }))
+        object([
+            ("group", "".into()),
+            ("kind", "Service".into()),
+            ("namespace", is_elsewhere.then_some(&*split.service_namespace).into()),
+            ("name", split.service_name.as_str().into()),
+            ("port", port(split, self.references).ok().into()),
+            ("weight", split.percent.into()),
+            ("filters", vec![setting(&split.append_headers)].into()),
+        ])
     }
+}
+
+/// The `fields` that are not empty. `json!` would copy each of them, at every level of a route.
+fn object<const N: usize>(fields: [(&str, Value); N]) -> Value {
+    compact(fields.into_iter().collect())
 }
 
 fn parent(kind: &str, key: &ObjectKey) -> Value {
@@ -303,9 +318,10 @@ fn parent(kind: &str, key: &ObjectKey) -> Value {
 }
 
 fn setting(headers: &Strings) -> Value {
-    let set =
-        Vec::from_iter(headers.iter().map(|(name, value)| json!({"name": name, "value": value})));
-    json!({"type": "RequestHeaderModifier", "requestHeaderModifier": compact(json!({"set": set}))})
+    let set = headers.iter().map(|(name, value)| json!({"name": name, "value": value}));
+    let mut filter = json!({"type": "RequestHeaderModifier"});
+    filter["requestHeaderModifier"] = object([("set", set.collect())]);
+    filter
 }
 
 fn redirect() -> Value {

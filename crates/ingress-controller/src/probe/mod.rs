@@ -4,7 +4,7 @@ mod gateway_api;
 mod request;
 mod targets;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -32,87 +32,83 @@ static PROBES: LazyLock<IntCounterVec> = LazyLock::new(|| {
     mc_runtime::counter("mc_ingress_probes_total", "Probes of gateway pods.", &["result"])
 });
 
+#[derive(PartialEq)]
 pub(crate) enum ProbeStatus {
     Passed,
     /// The text names the failing pod and its error, once a failure has outlasted `GRACE`.
     Waiting(Option<String>),
 }
 
-pub(crate) struct Prober {
-    shared: Arc<Shared>,
-    probes: Mutex<HashMap<ObjectKey, BTreeMap<ProbeTarget, Probe>>>,
-}
+pub(crate) struct Prober(Arc<Shared>);
 
 struct Shared {
     queue: Queue<ObjectKey>,
     longest_pause: Duration,
     connections: Semaphore,
+    /// Each Ingress's, in the order of their targets.
+    probes: Mutex<HashMap<ObjectKey, Vec<Probe>>>,
 }
 
 /// The task that probes one target until it passes. Dropping this ends it.
 struct Probe {
+    target: Arc<ProbeTarget>,
     task: AbortHandle,
-    finding: Arc<Mutex<Finding>>,
+    /// Its latest result. `None` until it has passed, or has failed after `GRACE`.
+    finding: Option<Result<(), String>>,
 }
-
-/// A probe's latest result. `None` until it has passed, or has failed after `GRACE`.
-type Finding = Option<Result<(), String>>;
 
 impl Prober {
     pub(crate) fn new(queue: Queue<ObjectKey>, longest_pause: Duration) -> Self {
-        let shared = Shared { queue, longest_pause, connections: Semaphore::new(CONNECTIONS) };
-        Self { shared: Arc::new(shared), probes: Mutex::default() }
+        let (connections, probes) = (Semaphore::new(CONNECTIONS), Mutex::default());
+        Self(Arc::new(Shared { queue, longest_pause, connections, probes }))
     }
 
     /// Probes exactly `targets` for `ingress`, and returns the result so far. The Ingress is
-    /// enqueued whenever a target's result changes. A new target is first asked after `head_start`.
+    /// enqueued whenever that changes. A new target is first asked after `head_start`.
     pub(crate) fn probe(
         &self,
         ingress: &ObjectKey,
         targets: BTreeSet<ProbeTarget>,
         head_start: Duration,
     ) -> ProbeStatus {
-        let mut all = self.probes.lock();
-        let mut old = all.remove(ingress).unwrap_or_default();
-        let resume = |target: ProbeTarget| {
-            let probe =
-                old.remove(&target).unwrap_or_else(|| self.start(ingress, &target, head_start));
-            (target, probe)
-        };
-        let probes: BTreeMap<_, _> = targets.into_iter().map(resume).collect();
-        let findings: Vec<_> = probes.values().map(|probe| probe.finding.lock().clone()).collect();
+        let mut all = self.0.probes.lock();
+        let mut old = all.remove(ingress).unwrap_or_default().into_iter().peekable();
+        let mut probes = Vec::with_capacity(targets.len());
+        for target in targets {
+            while old.next_if(|probe| *probe.target < target).is_some() {}
+            let resumed = old.next_if(|probe| *probe.target == target);
+            probes.push(resumed.unwrap_or_else(|| self.start(ingress, target.into(), head_start)));
+        }
+        let status = status(&probes);
         if !probes.is_empty() {
             all.insert(ingress.clone(), probes);
         }
-        if findings.iter().all(|finding| *finding == Some(Ok(()))) {
-            return ProbeStatus::Passed;
-        }
-        ProbeStatus::Waiting(findings.into_iter().flatten().find_map(Result::err))
+        status
     }
 
     pub(crate) fn forget(&self, ingress: &ObjectKey) {
-        self.probes.lock().remove(ingress);
+        self.0.probes.lock().remove(ingress);
     }
 
-    fn start(&self, ingress: &ObjectKey, target: &ProbeTarget, head_start: Duration) -> Probe {
-        let finding = Arc::default();
-        let run = Arc::clone(&self.shared).run(
-            ingress.clone(),
-            target.clone(),
-            head_start,
-            Arc::clone(&finding),
-        );
-        Probe { task: tokio::spawn(run).abort_handle(), finding }
+    fn start(&self, ingress: &ObjectKey, target: Arc<ProbeTarget>, head_start: Duration) -> Probe {
+        let run = Arc::clone(&self.0).run(ingress.clone(), Arc::clone(&target), head_start);
+        Probe { target, task: tokio::spawn(run).abort_handle(), finding: None }
     }
+}
+
+fn status(probes: &[Probe]) -> ProbeStatus {
+    if probes.iter().all(|probe| probe.finding == Some(Ok(()))) {
+        return ProbeStatus::Passed;
+    }
+    ProbeStatus::Waiting(probes.iter().find_map(|probe| probe.finding.clone()?.err()))
 }
 
 impl Shared {
     async fn run(
         self: Arc<Self>,
         ingress: ObjectKey,
-        target: ProbeTarget,
+        target: Arc<ProbeTarget>,
         head_start: Duration,
-        finding: Arc<Mutex<Finding>>,
     ) {
         let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
         sleep(head_start).await;
@@ -125,16 +121,25 @@ impl Shared {
             drop(connection);
             let passed = result.is_ok();
             PROBES.with_label_values(&[if passed { "ok" } else { "error" }]).inc();
-            if (passed || began.elapsed() > GRACE)
-                && finding.lock().replace(result.clone()) != Some(result)
-            {
-                self.queue.enqueue(ingress.clone());
+            if passed || began.elapsed() > GRACE {
+                self.record(&ingress, &target, result);
             }
             if passed {
                 return;
             }
             sleep(pause).await;
             pause = self.longest_pause.min(pause * 2);
+        }
+    }
+
+    fn record(&self, ingress: &ObjectKey, target: &Arc<ProbeTarget>, result: Result<(), String>) {
+        let mut all = self.probes.lock();
+        let Some(probes) = all.get_mut(ingress) else { return };
+        let Ok(at) = probes.binary_search_by(|probe| probe.target.cmp(target)) else { return };
+        let before = status(probes);
+        probes[at].finding = Some(result);
+        if status(probes) != before {
+            self.queue.enqueue(ingress.clone());
         }
     }
 }

@@ -21,7 +21,7 @@ impl Reconciliation<'_> {
     pub(super) async fn converge_routes(
         &mut self,
         translation: &Translation<'_>,
-        desired: Vec<Route<'_>>,
+        mut desired: Vec<Route<'_>>,
         gateways: &Gateways<'_>,
         served: Served,
         was_reconciled: bool,
@@ -60,7 +60,7 @@ impl Reconciliation<'_> {
         if !is_dry_run && !live.iter().all(is_desired) {
             self.write_routes(false, desired.iter().map(Route::unfinished)).await?;
         }
-        self.write_routes(false, desired.iter().map(|route| route.child.clone())).await?;
+        self.write_routes(false, desired.iter_mut().map(Route::take_child)).await?;
         let is_ready = self.stored.status.is_ready_at(self.stored.generation);
         let waiting = if is_ready {
             self.unaccepted(&desired)?.filter(|it| matches!(it, Outcome::Refused { .. }))
