@@ -37,9 +37,6 @@
 - apiGroups: [""]
   resources: [secrets]
   verbs: [get, create, patch, delete]
-- apiGroups: [""]
-  resources: [secrets/finalizers]
-  verbs: [update]
 {{- end }}
 {{- if has "gateway-api" $classes }}
 - apiGroups: [gateway.networking.k8s.io]

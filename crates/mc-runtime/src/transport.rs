@@ -25,7 +25,7 @@ use tokio::sync::Semaphore;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt, service_fn};
 
-use crate::responses::{Bounds, is_watch};
+use crate::responses::{Bounds, splitter};
 
 /// A silent connection is probed after this long, and given up after twice as long.
 const KEEPALIVE: Duration = Duration::from_secs(15);
@@ -84,10 +84,9 @@ pub(crate) fn client(
     if connections == Connections::OneForEachCall {
         first.close();
     }
-    let (is_bounded, bounds) = (bounds.is_some(), bounds.unwrap_or_else(Bounds::new));
     let send = service_fn(move |request: Request<_>| {
         let is_patient = request.extensions().get::<HonoursRetryAfter>().is_some();
-        let reader = (is_bounded || is_watch(&request)).then(|| bounds.reader(&request));
+        let reader = bounds.as_ref().map(|it| it.reader(&request)).or_else(|| splitter(&request));
         let (response, first) = (pool.request(request), Arc::clone(&first));
         async move {
             let _alone = first.acquire().await;

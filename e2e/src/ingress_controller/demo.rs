@@ -30,9 +30,9 @@ pub async fn run(bed: &Bed, keep: bool) -> Result<()> {
     serve(&knative, &gateway).await?;
     split(&knative, &gateway).await?;
     secure(&knative, &gateway).await?;
-    let _traefik = move_to_traefik(&knative).await?;
+    let traefik = move_to_traefik(&knative).await?;
     if keep {
-        hand_over(&knative, &gateway)?;
+        hand_over(&knative, &gateway, &traefik)?;
         std::future::pending::<()>().await;
     }
     println!("\nDone. To try it yourself: cargo xtask demo ingress-controller --keep");
@@ -131,7 +131,7 @@ async fn show_status(knative: &Knative) -> Result<()> {
     Ok(())
 }
 
-fn hand_over(knative: &Knative, gateway: &Gateway) -> Result<()> {
+fn hand_over(knative: &Knative, gateway: &Gateway, traefik: &Traefik) -> Result<()> {
     let (kubectl, config) = (find(Program::Kubectl)?, knative.kubeconfig().display());
     println!(
         "
@@ -140,12 +140,14 @@ The cluster stays up. In another terminal:
    export KUBECONFIG='{config}'
    curl --noproxy '*' --insecure --connect-to ::{secure} https://{HOST}/
    curl --noproxy '*' --header 'Host: hello.app' http://{local}/
+   curl --noproxy '*' --insecure --connect-to ::{traefik} https://shop.app.test/
    '{kubectl}' -n app edit ingresses.networking.internal.knative.dev hello
    '{operator}' status
 
 Ctrl-C stops and removes everything.",
         secure = gateway.address(PUBLIC[1]),
         local = gateway.address(LOCAL[0]),
+        traefik = traefik.address(traefik.ports.secure),
         kubectl = kubectl.display(),
         operator = knative.operator.program.display(),
     );

@@ -123,7 +123,11 @@ impl Listener {
     }
 
     pub(crate) fn takes(&self, host: &str) -> bool {
-        self.hostname.is_empty() || covers(&self.hostname, host) || covers(host, &self.hostname)
+        self.covers(host) || covers(host, &self.hostname)
+    }
+
+    fn covers(&self, host: &str) -> bool {
+        self.hostname.is_empty() || covers(&self.hostname, host)
     }
 
     pub(super) fn admits(&self, namespace: &str) -> bool {
@@ -141,15 +145,13 @@ impl Listener {
 impl Gateway {
     /// Whether it presents the certificate of `wanted`, for routes of `namespace`.
     pub(crate) fn serves(&self, wanted: &TlsHost, namespace: &str) -> bool {
-        let listener = closest(&self.listeners, wanted).map(|at| &self.listeners[at]);
-        listener
+        self.https_listener(&wanted.host)
             .is_some_and(|listener| listener.has_secret_of(wanted) && listener.admits(namespace))
     }
 
     /// The listener that gets the requests for `host` over HTTPS.
     pub(crate) fn https_listener(&self, host: &str) -> Option<&Listener> {
-        let all = self.listeners.iter().filter(|it| it.is_https() && it.takes(host));
-        all.max_by_key(|it| (it.hostname == host, it.hostname.len()))
+        closest(&self.listeners, host).map(|at| &self.listeners[at])
     }
 
     /// The port for new listeners: that of those we have, or else of the owner's.
@@ -163,9 +165,10 @@ fn position(listeners: &[Listener], hostname: &str) -> Option<usize> {
     listeners.iter().position(|listener| listener.is_https() && listener.hostname == hostname)
 }
 
-/// The listener that a gateway would choose for the host, of those that we might make for it.
-fn closest(listeners: &[Listener], wanted: &TlsHost) -> Option<usize> {
-    position(listeners, &wanted.host).or_else(|| position(listeners, wanted.wildcard.as_ref()?))
+/// The HTTPS listener that a gateway would choose for `host`.
+fn closest(listeners: &[Listener], host: &str) -> Option<usize> {
+    let all = listeners.iter().enumerate().filter(|(_, it)| it.is_https() && it.covers(host));
+    all.max_by_key(|(_, it)| (it.hostname == host, it.hostname.len())).map(|(at, _)| at)
 }
 
 /// The listeners that serve `wanted`. Those of others stay, and one of ours `keeps` a
@@ -211,6 +214,13 @@ pub(crate) fn plan(
         }
         if listeners.len() >= MOST {
             refusals.entry(key.clone()).or_insert(Refusal::Full);
+            // Until there is room, it stays on the listener that it shares, with the old certificate.
+            let before = closest(current, &host.host).map(|at| &current[at]);
+            if let Some(before) = before.filter(|it| it.is_ours() && it.admits(&key.namespace))
+                && let Some(at) = position(&listeners, &before.hostname)
+            {
+                listeners[at].namespaces.insert(key.namespace.clone());
+            }
             continue;
         }
         new.name = name(&new, uid, current, &listeners);
@@ -221,20 +231,19 @@ pub(crate) fn plan(
 
 /// Whether a listener for `wildcard` would take no host from another.
 fn is_free(listeners: &[Listener], wildcard: &str) -> bool {
-    let is_broader =
-        |it: &Listener| it.is_https() && (it.hostname.is_empty() || covers(&it.hostname, wildcard));
+    let is_broader = |it: &Listener| it.is_https() && it.covers(wildcard);
     position(listeners, wildcard).is_none()
         && !listeners.iter().any(|it| !it.is_ours() && is_broader(it))
 }
 
 /// Lets the Ingress `key` use the listener that has the host and its certificate, if there is one.
 fn join(listeners: &mut [Listener], wanted: &TlsHost, key: &ObjectKey) -> bool {
-    let listener = closest(listeners, wanted).map(|at| &mut listeners[at]);
+    let listener = closest(listeners, &wanted.host).map(|at| &mut listeners[at]);
     let Some(listener) = listener.filter(|it| it.has_secret_of(wanted)) else { return false };
     if listener.is_ours() {
         listener.namespaces.insert(key.namespace.clone());
     }
-    true
+    listener.admits(&key.namespace)
 }
 
 /// Gives the hosts of `wildcard` to a listener that has its certificate for a single one, if there is
@@ -349,5 +358,56 @@ mod tests {
         assert!(brief(&widened).starts_with("*.test=wild x+y, h1.test=wild x, "));
         let names = |all: &[Listener]| Vec::from_iter(all.iter().map(|it| it.name.clone()));
         assert_eq!(names(&widened.listeners), names(&full), "redirected routes name them");
+    }
+
+    #[test]
+    fn a_listener_of_the_owner_is_used_if_it_has_the_certificate_and_takes_the_namespace() {
+        let ours = step(&[], &["x/a=wild"], &[]).listeners.remove(0);
+        let theirs = |hostname: &str, only_from: Option<&str>| Listener {
+            name: "theirs".to_owned(),
+            hostname: hostname.to_owned(),
+            only_from: only_from.map(str::to_owned),
+            ..ours.clone()
+        };
+        let wanted = TlsHost {
+            host: "a.test".into(),
+            secret: ObjectKey::new("s", "wild"),
+            wildcard: Some("*.test".into()),
+        };
+        let wanted =
+            [(ObjectKey::new("x", "a"), Wanted { uid: "a".into(), hosts: vec![wanted] })].into();
+        for (theirs, listeners, refusals) in [
+            (theirs("", None), 1, 0),
+            (theirs("*.test", Some("x")), 1, 0),
+            (theirs("*.test", Some("edge")), 2, 0),
+            (theirs("a.test", Some("edge")), 1, 1),
+        ] {
+            let made = plan(std::slice::from_ref(&theirs), &wanted, |_, _| false, 443);
+            assert_eq!(
+                (made.listeners.len(), made.refusals.len()),
+                (listeners, refusals),
+                "{theirs:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn more_hosts_than_listeners_move_to_a_new_wildcard_certificate_and_keep_https() {
+        let hosts = |moved| {
+            let secret = |number| if number < moved { "wnew" } else { "wild" };
+            Vec::from_iter((0..70).map(|number| format!("n{number}/h{number}={}", secret(number))))
+        };
+        let mut gateway = Gateway::default();
+        for moved in 0..=70 {
+            let hosts = hosts(moved);
+            let made =
+                step(&gateway.listeners, &Vec::from_iter(hosts.iter().map(String::as_str)), &[]);
+            gateway.listeners = made.listeners;
+            for number in 0..70 {
+                let listener = gateway.https_listener(&format!("h{number}.test")).unwrap();
+                assert!(listener.admits(&format!("n{number}")), "h{number} after {moved}");
+            }
+            assert!(moved < 70 || made.refusals.is_empty());
+        }
     }
 }

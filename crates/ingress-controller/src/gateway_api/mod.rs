@@ -4,6 +4,7 @@
 
 mod cached;
 pub(crate) mod listeners;
+mod live;
 mod routes;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ mod warm_up;
 use mc_core::ObjectKey;
 
 pub(crate) use self::cached::{CachedChild, Gateway, Verdict};
+pub(crate) use self::live::LiveRoute;
 pub(crate) use self::routes::{Attachments, Request, Route};
 pub(crate) use crate::api::GATEWAY_API_GROUP as GROUP;
 use crate::api::{Ingress, Visibility};

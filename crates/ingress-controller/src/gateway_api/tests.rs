@@ -153,6 +153,7 @@ fn only_a_new_backend_is_warmed_up() {
         json!({"rules": [rule("", &["a.test"], &paths)]})
     };
     let live = manifests(of("blue")).remove(0);
+    let whole: LiveRoute = serde_json::from_str(&live.to_string()).unwrap();
     let live = CachedChild::project(
         Meta { namespace: "app".to_owned(), ..Meta::default() },
         serde_json::from_str(&live.to_string()).unwrap(),
@@ -161,9 +162,9 @@ fn only_a_new_backend_is_warmed_up() {
     let warm_up = |service| {
         translated(&ingress(of(service)), |translation| {
             let desired = routes_on(translation, &Gateway::default()).unwrap().remove(0);
-            translation
-                .warm_up(&desired, &live)
-                .map(|route| (route.child.manifest(), route.requests))
+            let mut route = translation.warm_up(&desired, &live)?;
+            route.keep_backends_of(&whole);
+            Some((route.child.manifest(), route.requests))
         })
     };
     assert!(warm_up("blue").is_none());

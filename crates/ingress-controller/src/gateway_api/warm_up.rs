@@ -3,11 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use mc_core::ObjectKey;
-
 use super::routes::{MOST, answers_probes};
-use super::{CachedChild, Request, Route, Translation, Verdict};
+use super::{CachedChild, LiveRoute, Request, Route, Translation, Verdict};
 use crate::api::{Path, Split};
 use crate::children::Child;
 use crate::translate::{backend, port};
@@ -34,8 +31,10 @@ impl<'a> Translation<'a> {
             }
         }
         let hash = format!("next-{}", desired.requests.first()?.hash);
-        let &(any, _) = new.values().next().filter(|_| !live.backends.is_empty())?;
-        let mut paths =
+        if new.is_empty() || live.backends.is_empty() {
+            return None;
+        }
+        let paths =
             Vec::from_iter(new.into_iter().take(MOST - 1).map(|((key, port), (path, split))| {
                 Path {
                     path: format!("{PATH}/{key}/{port}"),
@@ -54,15 +53,6 @@ impl<'a> Translation<'a> {
             Vec::from_iter(paths.iter().map(ask))
         });
         let requests = requests.collect();
-        // The gateway must not forget the old backends before it has the new rules.
-        let splits = live.backends.iter().take(MOST).map(old_split).collect();
-        paths.push(Path {
-            path: format!("{PATH}/previous"),
-            headers: BTreeMap::new(),
-            splits,
-            ..any.clone()
-        });
-
         let key = desired.child.key.sibling(format!("{}-next", desired.child.key.name));
         let mut child = Child { key, ..desired.child.clone() };
         child.labels.insert(WARM_UP_LABEL.to_owned(), String::new());
@@ -79,12 +69,15 @@ impl<'a> Translation<'a> {
     }
 }
 
-fn old_split((service, port): &(ObjectKey, i32)) -> Split {
-    Split {
-        service_namespace: service.namespace.clone(),
-        service_name: service.name.clone(),
-        service_port: IntOrString::Int(*port),
-        percent: 1,
-        append_headers: BTreeMap::new(),
+impl Route<'_> {
+    /// Adds a rule with the backends of `live` to a warm-up route, since the gateway must not forget
+    /// those before it has the new rules. They keep their filters: Traefik gives a Service the same
+    /// headers on all of its routes.
+    pub(crate) fn keep_backends_of(&mut self, live: &LiveRoute) {
+        let Some(rules) = self.child.body["spec"]["rules"].as_array_mut() else { return };
+        let Some(mut previous) = rules.first().cloned() else { return };
+        previous["matches"][0]["path"]["value"] = format!("{PATH}/previous").into();
+        previous["backendRefs"] = live.backend_refs().into_iter().take(MOST).cloned().collect();
+        rules.push(previous);
     }
 }

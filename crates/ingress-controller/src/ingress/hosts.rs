@@ -1,10 +1,13 @@
 //! A host belongs to one namespace. Within a namespace Ingresses may share it, as Serving's do for
 //! a certificate's challenge.
 
+use std::sync::Arc;
+
 use mc_runtime::cache::{CacheError, Cached};
 
 use super::{Controller, Stored, children_of};
 use crate::api::{Class, Ingress, Invalid, Visibility};
+use crate::children::Digests;
 use crate::config::Config;
 use crate::translate::{Translation, in_cluster};
 
@@ -31,9 +34,9 @@ impl Controller {
                         || it.class == class && meets(translation, it, rule.visibility, host)
                 });
                 // Routes count before age, or an old Ingress could be edited to take a host.
-                let ranks = users
-                    .iter()
-                    .map(|user| Ok((!self.is_routed(user, host)?, user.created, &user.target.key)));
+                let ranks = users.iter().map(|user| {
+                    Ok((!self.is_routed(user, class, host)?, user.created, &user.target.key))
+                });
                 let first = ranks.collect::<Result<Vec<_>, CacheError>>()?.into_iter().min();
                 if let Some((.., holder)) = first.filter(|(.., key)| key.namespace != *namespace) {
                     let problem = format!(
@@ -46,21 +49,20 @@ impl Controller {
         Ok(())
     }
 
-    fn is_routed(&self, ingress: &Cached<Stored>, host: &str) -> Result<bool, CacheError> {
+    fn is_routed(
+        &self,
+        ingress: &Cached<Stored>,
+        class: Class,
+        host: &str,
+    ) -> Result<bool, CacheError> {
+        fn has<P: AsRef<Digests>>(routes: &[Arc<Cached<P>>], host: &str) -> bool {
+            routes.iter().any(|it| it.value.as_ref().has_host(host))
+        }
         let owner = children_of(&ingress.target.key);
-        Ok(self
-            .virtual_services
-            .cache
-            .list(&owner)?
-            .iter()
-            .any(|it| it.value.as_ref().has_host(host))
-            || self
-                .gateway_api
-                .routes
-                .cache
-                .list(&owner)?
-                .iter()
-                .any(|it| it.value.as_ref().has_host(host)))
+        Ok(match class {
+            Class::Istio => has(&self.virtual_services.cache.list(&owner)?, host),
+            Class::GatewayApi => has(&self.gateway_api.routes.cache.list(&owner)?, host),
+        })
     }
 }
 

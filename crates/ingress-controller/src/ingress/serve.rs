@@ -85,8 +85,13 @@ impl Reconciliation<'_> {
             Class::GatewayApi => self.converge_gateway_api(&ingress, config, assumed).await?,
         };
         let Some(outcome) = outcome else { return Ok(()) };
+        let was_ready = self.stored.status.is_ready_at(self.stored.generation);
         self.report(&outcome).await?;
         if matches!(outcome, Outcome::Served(_)) {
+            // The next reconcile lets go of what probing has needed.
+            if !was_ready && !self.controller.writer.is_dry_run() {
+                self.controller.queue.enqueue_first(self.key.clone());
+            }
             self.controller.remove_children(&self.key, self.stored.class.other()).await?;
         }
         Ok(())

@@ -42,13 +42,26 @@ impl GatewayPods<'_> {
         Ok(self.addresses(is_https, port)?.into_iter().map(target).collect())
     }
 
-    /// An address at which both this Gateway's listener on `port` and the `other`'s answer.
-    pub(crate) fn shared_address(&self, other: &Self, port: u16) -> Option<String> {
-        let [ours, theirs] =
-            [self, other].map(|pods| pods.addresses(false, port).unwrap_or_default());
-        ours.into_iter()
-            .map(|(_, address)| address)
-            .find(|ours| theirs.iter().any(|(_, it)| it == ours))
+    /// An address at which both this Gateway's listener on `port` and the `other`'s answer, or what
+    /// is missing to tell.
+    pub(crate) fn shared_address(&self, other: &Self, port: u16) -> Result<Option<String>, String> {
+        // A pod's address cannot be compared with a Gateway's.
+        if self.configured.service.is_none() || other.configured.service.is_none() {
+            let (ours, theirs) = (self.own_address(port)?, other.own_address(port)?);
+            return Ok((ours == theirs).then_some(ours));
+        }
+        let (ours, theirs) = (self.addresses(false, port)?, other.addresses(false, port)?);
+        let mut ours = ours.into_iter().map(|(_, address)| address);
+        Ok(ours.find(|ours| theirs.iter().any(|(_, it)| it == ours)))
+    }
+
+    fn own_address(&self, port: u16) -> Result<String, String> {
+        let missing = || format!("the Gateway {} has no address", self.configured.key);
+        let host = self.gateway.address.as_ref().ok_or_else(missing)?;
+        Ok(match host.parse::<IpAddr>() {
+            Ok(ip) => SocketAddr::new(ip, port).to_string(),
+            Err(_) => format!("{host}:{port}"),
+        })
     }
 
     /// Whether the listener for `request` has TLS, and its port. One without is preferred.
@@ -73,15 +86,7 @@ impl GatewayPods<'_> {
     fn addresses(&self, is_https: bool, port: u16) -> Result<Vec<(String, String)>, String> {
         let gateway = &self.configured.key;
         let Some(key) = &self.configured.service else {
-            let host = self
-                .gateway
-                .address
-                .as_ref()
-                .ok_or(format!("the Gateway {gateway} has no address"))?;
-            let address = host
-                .parse::<IpAddr>()
-                .map_or(format!("{host}:{port}"), |ip| SocketAddr::new(ip, port).to_string());
-            return Ok(vec![(format!("the Gateway {gateway}"), address)]);
+            return Ok(vec![(format!("the Gateway {gateway}"), self.own_address(port)?)]);
         };
         let service =
             self.service.as_ref().ok_or(format!("the gateway's Service {key} does not exist"))?;

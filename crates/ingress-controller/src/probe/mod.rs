@@ -139,7 +139,7 @@ impl Shared {
         let before = status(probes);
         probes[at].finding = Some(result);
         if status(probes) != before {
-            self.queue.enqueue(ingress.clone());
+            self.queue.enqueue_first(ingress.clone());
         }
     }
 }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-use self::schedule::Schedule;
+use self::schedule::{Place, Schedule};
 pub(crate) use self::workers::Workers;
 pub use crate::error::{Pending, is_transient};
 use crate::metrics;
@@ -93,7 +93,14 @@ impl<K: Key> Queue<K> {
     /// Makes `key` due now, even if it is backing off. If it is being reconciled, it becomes due
     /// when that reconcile ends.
     pub fn enqueue(&self, key: K) {
-        self.update(|schedule| schedule.enqueue(key, Instant::now()));
+        self.update(|schedule| schedule.enqueue(key, Place::Last, Instant::now()));
+        self.0.enqueued.notify_one();
+    }
+
+    /// Like `enqueue`, but ahead of the others of its group, unless it is due already. It is for
+    /// finishing work that is under way before more is begun.
+    pub fn enqueue_first(&self, key: K) {
+        self.update(|schedule| schedule.enqueue(key, Place::First, Instant::now()));
         self.0.enqueued.notify_one();
     }
 

@@ -30,7 +30,14 @@ struct Entry {
 enum Phase {
     Sleeping(Timer),
     Due,
-    Running { enqueued: bool },
+    Running { enqueued: Option<Place> },
+}
+
+/// Where a key joins those of its group that are due.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Place {
+    Last,
+    First,
 }
 
 struct Group<K> {
@@ -60,12 +67,12 @@ impl<K: Key> Schedule<K> {
         }
     }
 
-    pub(super) fn enqueue(&mut self, key: K, now: Instant) {
+    pub(super) fn enqueue(&mut self, key: K, place: Place, now: Instant) {
         let failures = match self.keys.get_mut(&key) {
             None => 0,
             Some(Entry { phase: Phase::Due, .. }) => return,
             Some(Entry { phase: Phase::Running { enqueued }, .. }) => {
-                *enqueued = true;
+                *enqueued = Some(place).max(*enqueued);
                 return;
             }
             Some(Entry { phase: Phase::Sleeping(timer), failures }) => {
@@ -73,7 +80,7 @@ impl<K: Key> Schedule<K> {
                 *failures
             }
         };
-        self.make_due(key, failures, now);
+        self.make_due(key, failures, place, now);
     }
 
     /// Makes `key` due at `at`, unless it will be sooner.
@@ -84,7 +91,9 @@ impl<K: Key> Schedule<K> {
                 self.timers.remove(timer);
                 *failures
             }
-            Some(Entry { phase: Phase::Running { .. }, .. }) => return self.enqueue(key, at),
+            Some(Entry { phase: Phase::Running { .. }, .. }) => {
+                return self.enqueue(key, Place::Last, at);
+            }
             Some(_) => return,
         };
         self.sleep(key, failures, at);
@@ -98,7 +107,7 @@ impl<K: Key> Schedule<K> {
         while self.next_timer().is_some_and(|at| at <= now)
             && let Some((_, key)) = self.timers.pop_first()
         {
-            self.enqueue(key, now);
+            self.enqueue(key, Place::Last, now);
         }
     }
 
@@ -115,7 +124,7 @@ impl<K: Key> Schedule<K> {
         self.due -= 1;
         self.running += 1;
         let entry = self.keys.get_mut(&key)?;
-        entry.phase = Phase::Running { enqueued: false };
+        entry.phase = Phase::Running { enqueued: None };
         Some(Turn { key, due_since, failures: entry.failures })
     }
 
@@ -129,9 +138,10 @@ impl<K: Key> Schedule<K> {
             }
         }
         let phase = self.keys.remove(&key).map(|entry| entry.phase);
-        let enqueued = matches!(phase, Some(Phase::Running { enqueued: true }));
-        if enqueued || again.is_some_and(|at| at <= now) {
-            self.make_due(key, failures, now);
+        if let Some(Phase::Running { enqueued: Some(place) }) = phase {
+            self.make_due(key, failures, place, now);
+        } else if again.is_some_and(|at| at <= now) {
+            self.make_due(key, failures, Place::Last, now);
         } else if let Some(at) = again {
             self.sleep(key, failures, at);
         }
@@ -144,14 +154,17 @@ impl<K: Key> Schedule<K> {
         self.keys.insert(key, Entry { phase: Phase::Sleeping(timer), failures });
     }
 
-    fn make_due(&mut self, key: K, failures: u32, now: Instant) {
+    fn make_due(&mut self, key: K, failures: u32, place: Place, now: Instant) {
         let name = key.group().to_owned();
         let empty = || Group { due: VecDeque::new(), running: 0 };
         let group = self.groups.entry(name.clone()).or_insert_with(empty);
         if group.due.is_empty() {
             self.turns.push_back(name);
         }
-        group.due.push_back((key.clone(), now));
+        match place {
+            Place::Last => group.due.push_back((key.clone(), now)),
+            Place::First => group.due.push_front((key.clone(), now)),
+        }
         self.due += 1;
         self.keys.insert(key, Entry { phase: Phase::Due, failures });
     }

@@ -147,3 +147,13 @@ async fn a_key_that_is_enqueued_for_later_runs_once_at_the_earliest_of_its_times
     rig.enqueue("g/c");
     assert_eq!(rig.runs_within(20).await, "g/c@0 g/a@3 g/b@4");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_can_go_ahead_of_its_group_also_while_it_runs() {
+    let rig = Rig::new(1, by_name);
+    rig.enqueue("g/a g/b");
+    sleep(SECOND / 2).await;
+    ["c", "a"].into_iter().for_each(|name| rig.queue.enqueue_first(ObjectKey::new("g", name)));
+    rig.enqueue("g/a");
+    assert_eq!(rig.runs_within(10).await, "g/a@0 g/a@1 g/c@2 g/b@3");
+}

@@ -71,6 +71,7 @@ impl Bounds {
             call: format!("{verb} {}", request.uri().path()),
             is_watch,
             max_bytes: request.extensions().get().map_or(MAX_BYTES, |&MaxBytes(most)| most),
+            max_decoded: MAX_DECODED,
             permits: Arc::clone(&self.0),
             permit: None,
             buffer: Vec::new(),
@@ -78,7 +79,13 @@ impl Bounds {
     }
 }
 
-pub(crate) fn is_watch<B>(request: &Request<B>) -> bool {
+/// The reader for a trusted server, if `request` is a watch. It refuses nothing.
+pub(crate) fn splitter<B>(request: &Request<B>) -> Option<Reader> {
+    let reader = is_watch(request).then(|| Bounds::new().reader(request))?;
+    Some(Reader { max_bytes: usize::MAX, max_decoded: usize::MAX, ..reader })
+}
+
+fn is_watch<B>(request: &Request<B>) -> bool {
     request.uri().query().unwrap_or_default().split('&').any(|pair| pair == "watch=true")
 }
 
@@ -87,6 +94,7 @@ pub(crate) struct Reader {
     call: String,
     is_watch: bool,
     max_bytes: usize,
+    max_decoded: usize,
     permits: Arc<Semaphore>,
     permit: Option<OwnedSemaphorePermit>,
     buffer: Vec<u8>,
@@ -179,11 +187,11 @@ impl Reader {
     }
 
     fn take(&mut self) -> Result<Bytes, TooLarge> {
-        if density::exceeds(&self.buffer, MAX_DECODED) {
+        if density::exceeds(&self.buffer, self.max_decoded) {
             return Err(TooLarge {
                 call: self.call.clone(),
                 excess: "would decode to over",
-                limit: MAX_DECODED,
+                limit: self.max_decoded,
             });
         }
         Ok(std::mem::take(&mut self.buffer).into())

@@ -97,3 +97,11 @@ async fn a_long_error_keeps_its_code_and_the_start_of_its_message() {
         assert_eq!(status.message, "é".repeat(LONGEST_MESSAGE / 2) + "...");
     }
 }
+
+#[tokio::test]
+async fn a_trusted_servers_events_may_be_of_any_size_and_density() {
+    let line = format!("[{}{{}}]{}\n", "{},".repeat(200_000), " ".repeat(MAX_BYTES));
+    let reader = splitter(&Request::get(WATCH).body(()).unwrap()).unwrap();
+    let response = reader.read(Response::new(Full::new(Bytes::from(line.clone())))).await;
+    assert!(response.unwrap().collect().await.unwrap().to_bytes() == line);
+}

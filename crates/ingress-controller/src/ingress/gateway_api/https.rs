@@ -1,15 +1,10 @@
 //! An Ingress's grants and listeners.
 
-use mc_runtime::cache::Meta;
-use mc_runtime::writer::Change;
-use serde::Deserialize;
-use serde_json::{Value, json};
-
 use super::Output;
 use crate::api::Visibility;
 use crate::children::RoutesPlan;
 use crate::gateway_api::listeners::{self, Refusal, TlsHost, Wanted};
-use crate::gateway_api::{Gateway, Translation};
+use crate::gateway_api::{Gateway, LiveRoute, Translation};
 use crate::ingress::serve::Reconciliation;
 use crate::ingress::status::Outcome;
 use crate::ingress::{Controller, children_of};
@@ -84,7 +79,7 @@ impl Reconciliation<'_> {
             Some(Refusal::Taken { host, listener }) => refused(
                 "ListenerConflict",
                 format!(
-                    "the listener {listener} of the Gateway {gateway} has another certificate for {host}; use the same Secret, or remove that listener"
+                    "the listener {listener} of the Gateway {gateway} has {host}, with another certificate or not for this namespace; use the same Secret and allow the namespace, or remove that listener"
                 ),
             ),
             Some(Refusal::Full) => refused(
@@ -124,23 +119,5 @@ impl Reconciliation<'_> {
             }
         }
         Ok(())
-    }
-}
-
-#[derive(Deserialize)]
-struct LiveRoute {
-    metadata: Meta,
-    spec: Value,
-}
-
-impl LiveRoute {
-    /// The patch that adds the listener `new` as a parent, if the route has `old` alone of the two.
-    fn attach_beside(&self, old: &str, new: &str) -> Option<Change> {
-        let parents = self.spec["parentRefs"].as_array()?;
-        let naming = |listener| parents.iter().find(|parent| parent["sectionName"] == listener);
-        let mut added = naming(old).filter(|_| naming(new).is_none())?.clone();
-        added["sectionName"] = new.into();
-        let parents = Vec::from_iter(parents.iter().chain([&added]));
-        Some(Change::Patch(self.metadata.target(), json!({"spec": {"parentRefs": parents}})))
     }
 }

@@ -14,7 +14,7 @@ use super::{Controller, children_of, defaults};
 use crate::api::{self, Class, Classes, HttpOption, Ingress, Invalid, Visibility};
 use crate::children::{ChildReconciler, confirm, deletes};
 use crate::config::{Assumed, Config, GatewayApi};
-use crate::gateway_api::{Attachments, CachedChild, Gateway, Translation};
+use crate::gateway_api::{Attachments, CachedChild, Gateway, LiveRoute, Translation};
 use crate::probe::GatewayPods;
 use crate::translate::Needs;
 
@@ -70,16 +70,14 @@ impl Reconciliation<'_> {
         let Some(config) = all_config.gateway_api.as_deref() else { return Ok(None) };
         let was_reconciled = self.controller.claims.contains(&self.key);
         self.claim(None);
-        self.withdraw(|route| {
-            let mut hosts = ingress.rules(route.side).flat_map(|rule| &rule.hosts);
-            !hosts.any(|host| route.as_ref().has_host(host))
-        })
-        .await?;
+        self.withdraw_hosts(ingress).await?;
         let references = self.references(Needs::of_gateway_api(ingress)).await?;
         let translation = Translation { ingress, config, references: &references };
         let mut gateways = self.gateways(&translation)?;
-        if translation.has_rules(Visibility::ClusterLocal) {
-            self.check_apart(&gateways).await?;
+        if translation.has_rules(Visibility::ClusterLocal)
+            && let Some(obstacle) = self.check_apart(&gateways).await?
+        {
+            return Ok(Some(Outcome::Probing(Some(obstacle))));
         }
         let served = status::served_by_gateways(all_config, config, |side| {
             gateways.of(side).address.clone()
@@ -119,8 +117,29 @@ impl Reconciliation<'_> {
         Ok(refusal.or(Some(outcome)))
     }
 
-    /// Deletes routes at once. A host that is no longer public must not wait for a certificate or a
-    /// backend that may never come.
+    /// A host that is no longer public must not wait for a certificate or a backend that may never come.
+    async fn withdraw_hosts(&self, ingress: &Ingress) -> anyhow::Result<()> {
+        let hosts = |side| ingress.rules(side).flat_map(|rule| &rule.hosts);
+        self.withdraw(|route| !hosts(route.side).any(|host| route.as_ref().has_host(host))).await?;
+        let cache = &self.controller.gateway_api.routes.cache;
+        for route in cache.list(&children_of(&self.key))? {
+            let is_exposed = |host: &&String| {
+                route.side == Visibility::Public
+                    && route.value.as_ref().has_host(host)
+                    && !hosts(Visibility::Public).any(|public| public == *host)
+            };
+            let exposed = Vec::from_iter(hosts(Visibility::ClusterLocal).filter(is_exposed));
+            if !exposed.is_empty()
+                && let Some(live) = cache.fetch_as::<LiveRoute>(&route.target.key).await?
+                && let Some(patch) = live.without(&exposed)
+            {
+                self.controller.writer.apply(cache, patch).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes routes at once.
     async fn withdraw(&self, is_unwanted: impl Fn(&CachedChild) -> bool) -> anyhow::Result<()> {
         let reconciler = &self.controller.gateway_api.routes;
         let mut routes = reconciler.cache.list(&children_of(&self.key))?;
@@ -128,24 +147,34 @@ impl Reconciliation<'_> {
         reconciler.delete(deletes(&routes, &[])).await
     }
 
-    /// Fails if requests from outside would reach a listener of the local Gateway.
-    async fn check_apart(&mut self, gateways: &Gateways<'_>) -> anyhow::Result<()> {
+    /// Fails if requests from outside would reach a listener of the local Gateway. While that cannot
+    /// be told, an Ingress gets no first local route, and this returns why.
+    async fn check_apart(&mut self, gateways: &Gateways<'_>) -> anyhow::Result<Option<String>> {
+        let is_local = |route: &CachedChild| route.side == Visibility::ClusterLocal;
         let is_shared = |port: &u16| gateways.external.listeners.iter().any(|it| it.port == *port);
+        let mut unknown = None;
         for port in gateways.local.listeners.iter().map(|it| it.port).filter(is_shared) {
             let external = self.pods(gateways, Visibility::Public).await?;
             let local = self.pods(gateways, Visibility::ClusterLocal).await?;
-            if let Some(address) = local.shared_address(&external, port) {
-                self.withdraw(|route| route.side == Visibility::ClusterLocal).await?;
-                let problem = format!(
-                    "listens at {address} as the external Gateway does, which makes cluster-local \
-                     hosts public; give it another port"
-                );
-                return Err(
-                    Invalid::new(format!("the Gateway {}", local.configured.key), problem).into()
-                );
+            match local.shared_address(&external, port) {
+                Ok(None) => {}
+                Ok(Some(address)) => {
+                    self.withdraw(is_local).await?;
+                    let problem = format!(
+                        "listens at {address} as the external Gateway does, which makes cluster-local \
+                         hosts public; give it another port"
+                    );
+                    let subject = format!("the Gateway {}", local.configured.key);
+                    return Err(Invalid::new(subject, problem).into());
+                }
+                Err(obstacle) => unknown = Some(obstacle),
             }
         }
-        Ok(())
+        let routes = self.controller.gateway_api.routes.cache.list(&children_of(&self.key))?;
+        let is_new = !routes.iter().any(|route| is_local(route));
+        Ok(unknown.filter(|_| is_new).map(|obstacle| {
+            format!("both Gateways have one port, and may have the same pods: {obstacle}")
+        }))
     }
 
     async fn pods<'a>(

@@ -37,14 +37,23 @@ impl Reconciliation<'_> {
         let has_spec = |route: &Route| {
             live_of(route).is_some_and(|it| it.value.as_ref().has_spec_of(&route.child))
         };
-        let needs_probing = !desired.iter().all(has_spec)
+        let is_written =
+            |route: &Route| live_of(route).is_some_and(|it| it.value.as_ref().is(&route.child));
+        let are_written = live.len() == desired.len() && desired.iter().all(is_written);
+        let needs_probing = !are_written && !desired.iter().all(has_spec)
             || !warm.is_empty()
             || !served.matches(&self.stored.status)
             || self.is_changing_class()?;
         let creates = desired.iter().any(|route| live_of(route).is_none());
-        let warm_ups =
-            desired.iter().filter_map(|route| translation.warm_up(route, live_of(route)?));
-        let warm_ups = Vec::from_iter(warm_ups.filter(|_| !is_dry_run));
+        let mut warm_ups = Vec::new();
+        for route in desired.iter().filter(|_| !is_dry_run && !are_written) {
+            if let Some(mut warm_up) = live_of(route).and_then(|it| translation.warm_up(route, it))
+                && let Some(live) = reconciler.cache.fetch_as(&route.child.key).await?
+            {
+                warm_up.keep_backends_of(&live);
+                warm_ups.push(warm_up);
+            }
+        }
         self.prepare(needs_probing, was_reconciled && (creates || !warm_ups.is_empty())).await?;
 
         if !warm_ups.is_empty() {
@@ -60,7 +69,9 @@ impl Reconciliation<'_> {
         if !is_dry_run && !live.iter().all(is_desired) {
             self.write_routes(false, desired.iter().map(Route::unfinished)).await?;
         }
-        self.write_routes(false, desired.iter_mut().map(Route::take_child)).await?;
+        if !are_written {
+            self.write_routes(false, desired.iter_mut().map(Route::take_child)).await?;
+        }
         let is_ready = self.stored.status.is_ready_at(self.stored.generation);
         let waiting = if is_ready {
             self.unaccepted(&desired)?.filter(|it| matches!(it, Outcome::Refused { .. }))

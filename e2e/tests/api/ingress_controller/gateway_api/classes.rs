@@ -58,5 +58,15 @@ async fn a_class_is_served_once_its_crds_come_and_old_routes_stay_until_the_new_
     await_names(&knative, ROUTE, APP, &["new.test"]).await?;
     await_names(&knative, GRANT, APP, &[]).await?;
     await_listeners(&knative, &[]).await?;
-    assert_settled(&knative).await
+    assert_settled(&knative).await?;
+
+    // An older Ingress does not take a host by changing its class.
+    knative.add_namespace("other").await?;
+    let mut holder = public("holder", &[path(BLUE)]);
+    holder["metadata"]["namespace"] = "other".into();
+    holder["spec"]["rules"][0]["hosts"] = json!(["web.app.test"]);
+    knative.apply(&holder).await?;
+    knative.await_object(ROUTE, "other/web.app.test").await?;
+    knative.apply(&of_gateway_api).await?;
+    knative.await_unready("web", "Unknown", "other/holder has the host").await.map(drop)
 }

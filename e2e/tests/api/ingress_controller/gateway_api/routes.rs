@@ -119,24 +119,48 @@ async fn private_hosts_stay_inside_and_a_mapping_leads_to_one(bed: &Bed) -> Resu
         .await?;
     assert_eq!(traefik.local(&url).await?, "blue");
 
+    // So is one of a rule's hosts, while the other stays.
+    let rule_for = |side, hosts| rule(side, hosts, &[path(BLUE)]);
+    let both = json!({"rules": [rule_for("ExternalIP", &["a.test", "b.test"])]});
+    serving.serve(&ingress("two", &both)).await?;
+    let rules = [rule_for("ExternalIP", &["b.test"]), rule_for("ClusterLocal", &["a.test"])];
+    let stuck = json!({"rules": rules, "tls": [tls("missing", &["b.test"])]});
+    serving.apply(&ingress("two", &stuck)).await?;
+    until_eq("one host less", "404", async || traefik.public("http://a.test/").await).await?;
+    assert_eq!(traefik.public("http://b.test/").await?, "blue");
+
     // Each side has a Service of its own, but they lead to one port of one pod.
     let mut listeners = serving.get(GATEWAY, EXTERNAL).await?["spec"]["listeners"].take();
     let ports = json!({"ports": [{"name": "http", "port": traefik.ports.public}]});
     serving.patch(kinds::SLICE, "edge/local-traefik-1", ports).await?;
     serving.patch(GATEWAY, "edge/local", json!({"spec": {"listeners": listeners.take()}})).await?;
     serving.await_unready("web", "Unknown", "which makes cluster-local hosts public").await?;
-    until_eq("no private route", "404", async || traefik.public(&url).await).await
+    until_eq("no private route", "404", async || traefik.public(&url).await).await?;
+
+    // Nor does it come back while that cannot be seen.
+    serving.delete(kinds::SERVICE, "edge/local").await?;
+    serving.await_unready("web", "Unknown", "may have the same pods").await?;
+    assert!(!names(&serving, ROUTE, APP).await?.iter().any(|name| name == host));
+    Ok(())
 }
 
 async fn a_move_to_a_new_revision_drops_no_request(bed: &Bed) -> Result<()> {
     let serving = Serving::start(bed).await?;
     let ask = async || serving.traefik.public("http://web.test/").await;
-    serving.serve(&public("web", &[path(BLUE)])).await?;
+    let mut blue = path(BLUE);
+    blue["splits"][0]["appendHeaders"] = json!({"Knative-Serving-Revision": "blue"});
+    serving.serve(&public("web", &[blue])).await?;
     let update = async {
         // The old Revision serves for as long as the gateway does not know the new one.
         serving.apply(&public("web", &[path(&[("late", 100)])])).await?;
         serving.await_unready("web", "Unknown", "ResolvedRefs=False, BackendNotFound").await?;
         assert_eq!(ask().await?, "blue");
+        // The activator needs it. Traefik takes a Service's headers from any of its routes.
+        let next = serving.get(ROUTE, "app/web.test-next").await?;
+        let set = next.pointer("/spec/rules/1/backendRefs/0/filters/0/requestHeaderModifier/set/0");
+        assert_eq!(set, Some(&json!({"name": "Knative-Serving-Revision", "value": "blue"})));
+        let seen = serving.traefik.send(http::get("http://web.test/", &[])?).await?;
+        assert_eq!(seen.headers()["seen-knative-serving-revision"], "blue");
         serving.add_revision("late").await?;
         serving.await_ready("web").await?;
         assert_eq!(ask().await?, "late");
