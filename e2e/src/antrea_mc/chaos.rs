@@ -86,6 +86,7 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
             counterpart: Some(Counterpart::Registry(LEADER)),
             outlives: &["east Service", "west Service"],
             twin: Some(EAST),
+            forbids_snapshots: false,
         },
         _stand_ins: Vec::new(),
     })

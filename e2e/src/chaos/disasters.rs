@@ -34,7 +34,7 @@ impl Disaster {
     /// The disasters that apply to `scenario`.
     pub(super) fn all(scenario: &Scenario) -> Vec<Self> {
         let clusters = 0..scenario.clusters.len();
-        (clusters.clone().map(Self::Restore))
+        (clusters.clone().filter(|_| !scenario.risks.forbids_snapshots).map(Self::Restore))
             .chain(scenario.risks.counterpart.map(|_| Self::Empty))
             .chain(clusters.map(Self::NewUids))
             .chain(scenario.risks.twin.map(Self::Twin))

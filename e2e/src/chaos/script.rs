@@ -41,6 +41,8 @@ pub(crate) struct DisasterConfig {
     pub outlives: &'static [&'static str],
     /// The role to clone in the twin disaster. Its clone would reach the same counterpart.
     pub twin: Option<usize>,
+    /// Whether a real program of the scenario would hang on its watches after a snapshot is restored.
+    pub forbids_snapshots: bool,
 }
 
 /// The other party that the operators depend on.

@@ -52,6 +52,7 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
             counterpart: Some(Counterpart::CloudMap),
             outlives: &[],
             twin: Some(EAST),
+            forbids_snapshots: false,
         },
         _stand_ins: Vec::new(),
     })

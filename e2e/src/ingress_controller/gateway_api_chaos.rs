@@ -47,7 +47,11 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
         },
         normalize,
         react: |_, _| Vec::new(),
-        risks: DisasterConfig { peak_step: "two more", ..DisasterConfig::default() },
+        risks: DisasterConfig {
+            peak_step: "two more",
+            forbids_snapshots: true,
+            ..DisasterConfig::default()
+        },
         _stand_ins: vec![Box::new((traefik, knative.revisions))],
     })
 }

@@ -81,6 +81,7 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
             counterpart: Some(Counterpart::Tenant(TENANT)),
             outlives: &["super PersistentVolume"],
             twin: Some(0),
+            forbids_snapshots: false,
         },
         _stand_ins: Vec::new(),
     })

@@ -56,7 +56,7 @@ pub(crate) struct CachedChild {
     pub is_warm_up: bool,
     pub side: Visibility,
     /// The Services that an HTTPRoute sends requests to, with their ports.
-    pub(super) backends: Box<[(ObjectKey, i32)]>,
+    pub backends: Box<[(ObjectKey, i32)]>,
     pub verdict: Verdict,
 }
 

@@ -21,10 +21,10 @@ impl LiveRoute {
         Some(self.patch("parentRefs", parents.iter().chain([&added])))
     }
 
-    /// The patch that removes `hosts`, unless none would be left, which means any host.
-    pub(crate) fn without(&self, hosts: &[&String]) -> Option<Change> {
+    /// The patch that removes all but `hosts`, unless none would be left, which means any host.
+    pub(crate) fn keep_hosts(&self, hosts: &[&String]) -> Option<Change> {
         let all = self.spec["hostnames"].as_array()?.iter();
-        let mut kept = all.filter(|it| !hosts.iter().any(|host| *it == *host)).peekable();
+        let mut kept = all.filter(|it| hosts.iter().any(|host| *it == *host)).peekable();
         kept.peek().is_some().then(|| self.patch("hostnames", kept))
     }
 

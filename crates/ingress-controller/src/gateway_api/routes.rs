@@ -203,7 +203,7 @@ impl<'a> Translation<'a> {
 
     fn has_https(&self, host: &str, attachments: &Attachments) -> bool {
         let listener = attachments.external.https_listener(host);
-        listener.is_some_and(|listener| listener.admits(&self.ingress.key.namespace))
+        listener.is_some_and(|it| it.is_for(host) && it.admits(&self.ingress.key.namespace))
             || attachments.in_set.iter().any(|it| it.host == host)
     }
 
@@ -229,9 +229,8 @@ impl<'a> Translation<'a> {
         attachments: &Attachments,
     ) -> Vec<Value> {
         let mut parents = match is_https_only {
-            true => self.sections(
-                hosts.iter().filter_map(|host| attachments.external.https_listener(host)),
-            ),
+            true => self
+                .sections(hosts.iter().flat_map(|host| attachments.external.https_listeners(host))),
             false => vec![parent("Gateway", &self.config.of(side).key)],
         };
         if side == Visibility::Public

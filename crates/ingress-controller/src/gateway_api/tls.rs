@@ -22,7 +22,7 @@ impl Translation<'_> {
             let secret = secret_of(tls);
             for &host in public.iter().filter(|host| tls.hosts.iter().any(|it| covers(it, host))) {
                 let (_, dns_names) = self.references.certificate(at, &secret)?;
-                let wildcard = host.split_once('.').map(|(_, parent)| format!("*.{parent}"));
+                let wildcard = listeners::wildcard_of(host);
                 let wildcard = wildcard.filter(|wildcard| dns_names.contains(wildcard));
                 hosts.entry(host).or_insert(TlsHost {
                     host: host.clone(),

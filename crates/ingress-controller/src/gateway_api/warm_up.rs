@@ -16,9 +16,8 @@ const PATH: &str = "/.well-known/knative/revision";
 impl<'a> Translation<'a> {
     /// The route to probe before `live` becomes `desired`, if that has a new backend.
     pub(crate) fn warm_up(&self, desired: &Route<'a>, live: &CachedChild) -> Option<Route<'a>> {
-        // A route that is broken, or has a host too many, must not wait for anything.
-        let has_same_hosts = live.as_ref().has_only(&desired.hosts);
-        if !has_same_hosts || matches!(live.verdict, Verdict::Refused { .. }) {
+        // A route that is broken must not wait for anything.
+        if matches!(live.verdict, Verdict::Refused { .. }) {
             return None;
         }
         let mut new = BTreeMap::new();

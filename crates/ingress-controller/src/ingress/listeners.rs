@@ -16,7 +16,7 @@ use super::Controller;
 use crate::api::{Class, Visibility};
 use crate::children::ingress_in;
 use crate::gateway_api::Gateway;
-use crate::gateway_api::listeners::{self, Listener, Refusal, Wanted};
+use crate::gateway_api::listeners::{self, Listener, Refusal, TlsHost, Wanted};
 
 pub(super) struct Listeners {
     pub queue: Queue<Singleton>,
@@ -47,6 +47,11 @@ impl Listeners {
             };
             self.queue.enqueue(Singleton);
         }
+    }
+
+    /// The hosts that an Ingress last asked for.
+    pub(super) fn hosts(&self, ingress: &ObjectKey) -> Vec<TlsHost> {
+        self.wanted.lock().get(ingress).map(|it| it.hosts.clone()).unwrap_or_default()
     }
 
     pub(super) fn refusal(&self, ingress: &ObjectKey) -> Option<Refusal> {

@@ -1,5 +1,7 @@
 //! An Ingress's grants and listeners.
 
+use mc_runtime::writer::Change;
+
 use super::Output;
 use crate::api::Visibility;
 use crate::children::RoutesPlan;
@@ -11,9 +13,18 @@ use crate::ingress::{Controller, children_of};
 
 /// Whether an Ingress's TLS hosts have their listeners.
 pub(super) enum Https {
-    /// They have, and these in the Ingress's ListenerSet.
-    Served(Vec<TlsHost>),
+    Served {
+        /// Those that the Ingress's ListenerSet has.
+        in_set: Vec<TlsHost>,
+        release: Option<Release>,
+    },
     Waiting(Outcome),
+}
+
+/// Lets go of listeners and grants that the Ingress no longer needs.
+pub(super) struct Release {
+    wanted: Wanted,
+    unused_grants: Vec<Change>,
 }
 
 impl Reconciliation<'_> {
@@ -67,10 +78,24 @@ impl Reconciliation<'_> {
                 self.attach_ahead(&wanted.hosts, external, &next).await?;
             }
         }
-        shared.set(&self.key, Some(wanted));
+        // A host that loses TLS may be redirected until its new routes are served.
+        let routes = self.controller.gateway_api.routes.cache.list(&owner)?;
+        let mut leaving = shared.hosts(&self.key);
+        leaving.retain(|TlsHost { host, .. }| {
+            hosts.iter().all(|it| it.host != *host)
+                && routes
+                    .iter()
+                    .any(|it| it.side == Visibility::Public && it.value.as_ref().has_host(host))
+        });
+        let is_kept = !leaving.is_empty();
+        let (uid, hosts) = (self.stored.target.uid.clone(), [&wanted.hosts[..], &leaving].concat());
+        shared.set(&self.key, Some(if is_kept { Wanted { uid, hosts } } else { wanted.clone() }));
         if is_served || writer.is_dry_run() {
-            grants.delete(unused_grants).await?;
-            return Ok(Https::Served(in_set));
+            let mut release = Some(Release { wanted, unused_grants });
+            if let Some(release) = release.take_if(|_| !is_kept) {
+                self.release(release).await?;
+            }
+            return Ok(Https::Served { in_set, release });
         }
         let gateway = &translation.config.of(Visibility::Public).key;
         let refused =
@@ -91,6 +116,11 @@ impl Reconciliation<'_> {
             ),
             None => Outcome::Probing(shared.rejection()),
         }))
+    }
+
+    pub(super) async fn release(&self, release: Release) -> anyhow::Result<()> {
+        self.controller.listeners.set(&self.key, Some(release.wanted));
+        self.controller.gateway_api.grants.delete(release.unused_grants).await
     }
 
     /// A redirected host's routes name its listener. If the host is to get another, they must name

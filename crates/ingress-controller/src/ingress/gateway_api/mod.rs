@@ -89,14 +89,14 @@ impl Reconciliation<'_> {
         let mut tls_hosts = translation.tls_hosts()?;
         let https =
             self.converge_https(&translation, &tls_hosts, &mut gateways.external, was_reconciled);
-        let (in_set, refusal) = match https.await? {
-            Https::Served(in_set) => (in_set, None),
+        let (in_set, release, refusal) = match https.await? {
+            Https::Served { in_set, release } => (in_set, release, None),
             // Plain HTTP and the cluster-local hosts need no listener.
             Https::Waiting(refusal @ Outcome::Refused { .. })
                 if ingress.spec.http_option != HttpOption::Redirected =>
             {
                 tls_hosts.clear();
-                (Vec::new(), Some(refusal))
+                (Vec::new(), None, Some(refusal))
             }
             Https::Waiting(outcome) => return Ok(Some(outcome)),
         };
@@ -114,24 +114,23 @@ impl Reconciliation<'_> {
         }
         let outcome =
             self.converge_routes(&translation, routes, &gateways, served, was_reconciled).await?;
+        if let (Some(release), Outcome::Served(_)) = (release, &outcome) {
+            self.release(release).await?;
+        }
         Ok(refusal.or(Some(outcome)))
     }
 
-    /// A host that is no longer public must not wait for a certificate or a backend that may never come.
+    /// Takes the hosts that have gone off the routes. One that is no longer public must not wait for a
+    /// certificate or a backend that may never come.
     async fn withdraw_hosts(&self, ingress: &Ingress) -> anyhow::Result<()> {
         let hosts = |side| ingress.rules(side).flat_map(|rule| &rule.hosts);
         self.withdraw(|route| !hosts(route.side).any(|host| route.as_ref().has_host(host))).await?;
         let cache = &self.controller.gateway_api.routes.cache;
         for route in cache.list(&children_of(&self.key))? {
-            let is_exposed = |host: &&String| {
-                route.side == Visibility::Public
-                    && route.value.as_ref().has_host(host)
-                    && !hosts(Visibility::Public).any(|public| public == *host)
-            };
-            let exposed = Vec::from_iter(hosts(Visibility::ClusterLocal).filter(is_exposed));
-            if !exposed.is_empty()
+            let kept = Vec::from_iter(hosts(route.side));
+            if !route.value.as_ref().has_only(&kept)
                 && let Some(live) = cache.fetch_as::<LiveRoute>(&route.target.key).await?
-                && let Some(patch) = live.without(&exposed)
+                && let Some(patch) = live.keep_hosts(&kept)
             {
                 self.controller.writer.apply(cache, patch).await?;
             }
@@ -148,7 +147,7 @@ impl Reconciliation<'_> {
     }
 
     /// Fails if requests from outside would reach a listener of the local Gateway. While that cannot
-    /// be told, an Ingress gets no first local route, and this returns why.
+    /// be told, this returns why, and no route is written.
     async fn check_apart(&mut self, gateways: &Gateways<'_>) -> anyhow::Result<Option<String>> {
         let is_local = |route: &CachedChild| route.side == Visibility::ClusterLocal;
         let is_shared = |port: &u16| gateways.external.listeners.iter().any(|it| it.port == *port);
@@ -171,8 +170,11 @@ impl Reconciliation<'_> {
             }
         }
         let routes = self.controller.gateway_api.routes.cache.list(&children_of(&self.key))?;
-        let is_new = !routes.iter().any(|route| is_local(route));
-        Ok(unknown.filter(|_| is_new).map(|obstacle| {
+        // Pods come and go, and routes that were found safe need not wait for them.
+        let sides = [Visibility::Public, Visibility::ClusterLocal];
+        let is_excused = routes.iter().any(|route| is_local(route))
+            && sides.iter().all(|side| gateways.config.of(*side).service.is_some());
+        Ok(unknown.filter(|_| !is_excused).map(|obstacle| {
             format!("both Gateways have one port, and may have the same pods: {obstacle}")
         }))
     }

@@ -47,8 +47,15 @@ impl Reconciliation<'_> {
         let creates = desired.iter().any(|route| live_of(route).is_none());
         let mut warm_ups = Vec::new();
         for route in desired.iter().filter(|_| !is_dry_run && !are_written) {
-            if let Some(mut warm_up) = live_of(route).and_then(|it| translation.warm_up(route, it))
-                && let Some(live) = reconciler.cache.fetch_as(&route.child.key).await?
+            // A route is named after a host, so it may take the place of one with another name.
+            let has_its_traffic = |it: &&Arc<Cached<CachedChild>>| {
+                it.side == route.side
+                    && !it.backends.is_empty()
+                    && route.hosts.iter().any(|host| it.value.as_ref().has_host(host))
+            };
+            if let Some(old) = live_of(route).or_else(|| live.iter().find(has_its_traffic))
+                && let Some(mut warm_up) = translation.warm_up(route, old)
+                && let Some(live) = reconciler.cache.fetch_as(&old.target.key).await?
             {
                 warm_up.keep_backends_of(&live);
                 warm_ups.push(warm_up);

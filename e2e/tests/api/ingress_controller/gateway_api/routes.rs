@@ -15,6 +15,7 @@ pub(super) fn all() -> Vec<Trial> {
         traefik_carries_splits_headers_paths_grpc_and_websockets,
         private_hosts_stay_inside_and_a_mapping_leads_to_one,
         a_move_to_a_new_revision_drops_no_request,
+        a_move_that_drops_a_host_or_tls_too_waits_on_the_old_revision,
         ready_waits_for_every_pod_and_gives_the_gateways_own_reason,
         a_gateway_is_probed_at_its_address_and_with_the_proxy_protocol,
     ]
@@ -149,7 +150,7 @@ async fn a_move_to_a_new_revision_drops_no_request(bed: &Bed) -> Result<()> {
     let ask = async || serving.traefik.public("http://web.test/").await;
     let mut blue = path(BLUE);
     blue["splits"][0]["appendHeaders"] = json!({"Knative-Serving-Revision": "blue"});
-    serving.serve(&public("web", &[blue])).await?;
+    serving.serve(&public("web", &[blue.clone()])).await?;
     let update = async {
         // The old Revision serves for as long as the gateway does not know the new one.
         serving.apply(&public("web", &[path(&[("late", 100)])])).await?;
@@ -173,10 +174,38 @@ async fn a_move_to_a_new_revision_drops_no_request(bed: &Bed) -> Result<()> {
     // A route whose backend has never existed can be mended.
     serving.apply(&public("typo", &[path(&[("bleu", 100)])])).await?;
     serving.await_unready("typo", "Unknown", "BackendNotFound").await?;
-    serving.serve(&public("typo", &[path(BLUE)])).await?;
+    serving.serve(&public("typo", &[blue])).await?;
     assert_eq!(answers_during(update, ask).await?, ["blue", "green", "late"]);
     assert_eq!(names(&serving, ROUTE, APP).await?, ["typo.test", "web.test"]);
     Ok(())
+}
+
+async fn a_move_that_drops_a_host_or_tls_too_waits_on_the_old_revision(bed: &Bed) -> Result<()> {
+    let serving = Serving::start(bed).await?;
+    let (traefik, late) = (&serving.traefik, &[("late", 100)]);
+    let for_hosts = |hosts, shares| {
+        ingress("two", &json!({"rules": [rule("ExternalIP", hosts, &[path(shares)])]}))
+    };
+    let secret = serving.apply(&certificate("app/own", &["web.app.test"])?).await?;
+    serving.serve(&for_hosts(&["a.test", "b.test"], BLUE)).await?;
+    serving.serve(&with_tls("web", "own", "Redirected")).await?;
+
+    serving.apply(&for_hosts(&["a.test"], late)).await?;
+    serving.apply(&ingress("web", &route("web", late))).await?;
+    for name in ["two", "web"] {
+        serving.await_unready(name, "Unknown", "-next has ResolvedRefs=False").await?;
+    }
+    until_eq("one host less", "404", async || traefik.public("http://b.test/").await).await?;
+    assert_eq!(traefik.public("http://a.test/").await?, "blue");
+    assert_eq!(traefik.secure(&secret, "https://web.app.test/").await?, "blue");
+
+    serving.add_revision("late").await?;
+    for (name, url) in [("two", "http://a.test/"), ("web", "http://web.app.test/")] {
+        serving.await_ready(name).await?;
+        assert_eq!(traefik.public(url).await?, "late");
+    }
+    await_listeners(&serving, &[]).await?;
+    await_names(&serving, GRANT, APP, &[]).await
 }
 
 async fn ready_waits_for_every_pod_and_gives_the_gateways_own_reason(bed: &Bed) -> Result<()> {

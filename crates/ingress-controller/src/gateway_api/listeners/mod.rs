@@ -1,5 +1,8 @@
 //! Plans the HTTPS listeners of the external Gateway, which all Ingresses share with its owner.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use mc_core::ObjectKey;
@@ -137,8 +140,25 @@ impl Listener {
         }
     }
 
-    fn has_secret_of(&self, wanted: &TlsHost) -> bool {
-        self.secret.as_ref() == Some(&wanted.secret)
+    /// Whether its certificate can be taken to name `host`. A listener's wildcard covers any number
+    /// of labels, and a certificate's only one.
+    pub(super) fn is_for(&self, host: &str) -> bool {
+        !self.is_ours()
+            || self.hostname == host
+            || wildcard_of(host).is_some_and(|it| it == self.hostname)
+    }
+
+    fn presents(&self, wanted: &TlsHost) -> bool {
+        self.secret.as_ref() == Some(&wanted.secret) && self.is_for(&wanted.host)
+    }
+
+    /// Whether both are ours, and it could serve the single host of `other` as well.
+    fn can_replace(&self, other: &Self) -> bool {
+        self.is_ours()
+            && other.is_ours()
+            && self.secret == other.secret
+            && self.hostname != other.hostname
+            && self.is_for(&other.hostname)
     }
 }
 
@@ -146,7 +166,7 @@ impl Gateway {
     /// Whether it presents the certificate of `wanted`, for routes of `namespace`.
     pub(crate) fn serves(&self, wanted: &TlsHost, namespace: &str) -> bool {
         self.https_listener(&wanted.host)
-            .is_some_and(|listener| listener.has_secret_of(wanted) && listener.admits(namespace))
+            .is_some_and(|listener| listener.presents(wanted) && listener.admits(namespace))
     }
 
     /// The listener that gets the requests for `host` over HTTPS.
@@ -154,11 +174,24 @@ impl Gateway {
         closest(&self.listeners, host).map(|at| &self.listeners[at])
     }
 
+    /// The listeners that a route for `host` over HTTPS names: its own, and one that may replace that.
+    pub(super) fn https_listeners(&self, host: &str) -> impl Iterator<Item = &Listener> {
+        let own = self.https_listener(host);
+        own.into_iter().chain(
+            self.listeners.iter().filter(move |it| own.is_some_and(|own| it.can_replace(own))),
+        )
+    }
+
     /// The port for new listeners: that of those we have, or else of the owner's.
     pub(crate) fn https_port(&self, configured: Option<u16>) -> u16 {
         let known = self.listeners.iter().filter(|it| it.is_https()).max_by_key(|it| it.is_ours());
         configured.or(known.map(|listener| listener.port)).unwrap_or(443)
     }
+}
+
+/// The name in a wildcard certificate that would cover `host`.
+pub(super) fn wildcard_of(host: &str) -> Option<String> {
+    host.split_once('.').map(|(_, parent)| format!("*.{parent}"))
 }
 
 fn position(listeners: &[Listener], hostname: &str) -> Option<usize> {
@@ -187,7 +220,8 @@ pub(crate) fn plan(
     let all =
         wanted.iter().flat_map(|(key, it)| it.hosts.iter().map(move |host| (key, &it.uid, host)));
     // Whoever has a listener keeps it, before any is given out.
-    let unserved = Vec::from_iter(all.filter(|(key, _, host)| !join(&mut listeners, host, key)));
+    let unserved =
+        Vec::from_iter(all.clone().filter(|(key, _, host)| !join(&mut listeners, host, key)));
     listeners.retain(|listener| !listener.is_ours() || !listener.namespaces.is_empty());
 
     let mut refusals = BTreeMap::new();
@@ -212,7 +246,7 @@ pub(crate) fn plan(
                 continue;
             }
         }
-        if listeners.len() >= MOST {
+        if listeners.len() >= MOST && !make_room(&mut listeners, current) {
             refusals.entry(key.clone()).or_insert(Refusal::Full);
             // Until there is room, it stays on the listener that it shares, with the old certificate.
             let before = closest(current, &host.host).map(|at| &current[at]);
@@ -226,7 +260,30 @@ pub(crate) fn plan(
         new.name = name(&new, uid, current, &listeners);
         listeners.push(new);
     }
+    // A wildcard's listener also takes the routes of the hosts that it may have to take over.
+    for (key, _, host) in all {
+        let at = host.wildcard.as_ref().and_then(|wildcard| position(&listeners, wildcard));
+        if let Some(at) = at.filter(|at| listeners[*at].is_ours() && listeners[*at].presents(host))
+        {
+            listeners[at].namespaces.insert(key.namespace.clone());
+        }
+    }
     Plan { listeners, refusals }
+}
+
+/// Removes one listener whose routes a wildcard's takes already, on the `current` Gateway.
+fn make_room(listeners: &mut Vec<Listener>, current: &[Listener]) -> bool {
+    let found = listeners.iter().enumerate().find_map(|(at, own)| {
+        let heir = listeners.iter().position(|it| it.can_replace(own))?;
+        let is_ready =
+            |it: &Listener| it.can_replace(own) && it.namespaces.is_superset(&own.namespaces);
+        current.iter().any(is_ready).then_some((at, heir))
+    });
+    let Some((at, heir)) = found else { return false };
+    let namespaces = std::mem::take(&mut listeners[at].namespaces);
+    listeners[heir].namespaces.extend(namespaces);
+    listeners.remove(at);
+    true
 }
 
 /// Whether a listener for `wildcard` would take no host from another.
@@ -239,7 +296,7 @@ fn is_free(listeners: &[Listener], wildcard: &str) -> bool {
 /// Lets the Ingress `key` use the listener that has the host and its certificate, if there is one.
 fn join(listeners: &mut [Listener], wanted: &TlsHost, key: &ObjectKey) -> bool {
     let listener = closest(listeners, &wanted.host).map(|at| &mut listeners[at]);
-    let Some(listener) = listener.filter(|it| it.has_secret_of(wanted)) else { return false };
+    let Some(listener) = listener.filter(|it| it.presents(wanted)) else { return false };
     if listener.is_ours() {
         listener.namespaces.insert(key.namespace.clone());
     }
@@ -250,8 +307,8 @@ fn join(listeners: &mut [Listener], wanted: &TlsHost, key: &ObjectKey) -> bool {
 /// such a listener. Its name and the other listeners stay, since routes may name them.
 fn widen(listeners: &mut [Listener], wildcard: &Listener) -> bool {
     let is_covered = |it: &&mut Listener| {
-        let label = it.hostname.strip_suffix(&wildcard.hostname[1..]);
-        it.is_ours() && it.secret == wildcard.secret && label.is_some_and(|it| !it.contains('.'))
+        let has_host = wildcard_of(&it.hostname).is_some_and(|it| it == wildcard.hostname);
+        it.is_ours() && it.secret == wildcard.secret && has_host
     };
     let Some(listener) = listeners.iter_mut().find(is_covered) else { return false };
     listener.hostname.clone_from(&wildcard.hostname);
@@ -268,146 +325,4 @@ fn name(new: &Listener, uid: &str, before: &[Listener], now: &[Listener]) -> Str
         !new.hostname.starts_with('*') && before.iter().chain(now).all(|it| it.name != *plain)
     });
     earlier.or(plain).unwrap_or_else(|| format!("{PREFIX}{checksum}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// `hosts` are `namespace/host=secret`, and a secret that begins with `w` has `*.test`.
-    fn step(current: &[Listener], hosts: &[&str], unknown: &[&str]) -> Plan {
-        let wanted = hosts.iter().map(|text| {
-            let [namespace, host, secret] = Vec::from_iter(text.split(['/', '=']))[..] else {
-                panic!()
-            };
-            let wildcard = secret.starts_with('w').then(|| "*.test".to_owned());
-            let tls = TlsHost {
-                host: format!("{host}.test"),
-                secret: ObjectKey::new("s", secret),
-                wildcard,
-            };
-            (ObjectKey::new(namespace, host), Wanted { uid: host.to_owned(), hosts: vec![tls] })
-        });
-        let (wanted, keeps) =
-            (wanted.collect(), |_: &str, namespace: &str| unknown.contains(&namespace));
-        let made = plan(current, &wanted, keeps, 443);
-        let stored =
-            Vec::from_iter(made.listeners.iter().map(|it| Listener::read(&it.manifest(), "")));
-        assert_eq!(plan(&stored, &wanted, keeps, 443).listeners, stored, "it has converged");
-        assert_eq!(BTreeSet::from_iter(stored.iter().map(|it| &it.name)).len(), stored.len());
-        made
-    }
-
-    fn brief(plan: &Plan) -> String {
-        let brief = |it: &Listener| {
-            let namespaces = Vec::from_iter(it.namespaces.iter().cloned()).join("+");
-            format!("{}={} {namespaces}", it.hostname, it.secret.as_ref().unwrap().name)
-        };
-        Vec::from_iter(plan.listeners.iter().map(brief)).join(", ")
-    }
-
-    #[test]
-    fn a_wildcard_is_shared_and_a_listener_goes_with_its_last_user() {
-        let first = step(&[], &["x/a=own", "x/b=wild", "y/c=wild"], &[]);
-        assert_eq!(brief(&first), "a.test=own x, *.test=wild x+y");
-        assert_eq!(first.listeners[0].name, "kni-a");
-        assert_eq!(brief(&step(&first.listeners, &["y/c=wild"], &[])), "*.test=wild y");
-        assert_eq!(brief(&step(&first.listeners, &[], &["x"])), "a.test=own x, *.test=wild x");
-        assert_eq!(brief(&step(&first.listeners, &[], &[])), "");
-    }
-
-    #[test]
-    fn a_certificate_changes_in_place_unless_another_ingress_needs_it() {
-        let first = step(&[], &["x/a=own", "x/b=wild", "x/c=wild"], &[]);
-        let second = step(&first.listeners, &["x/a=new", "x/b=wnew", "x/c=wild"], &[]);
-        assert_eq!(brief(&second), "*.test=wild x, a.test=new x, b.test=wnew x");
-        assert_eq!(second.listeners[1].name, first.listeners[0].name);
-
-        let to_wildcard = step(&first.listeners, &["x/a=wild", "x/b=wild"], &[]);
-        assert_eq!(brief(&to_wildcard), "*.test=wild x, a.test=wild x");
-        let for_any = Listener {
-            name: "any".to_owned(),
-            hostname: String::new(),
-            ..first.listeners[0].clone()
-        };
-        assert_eq!(brief(&step(&[for_any], &["y/b=wild"], &[])), "=own x, b.test=wild y");
-
-        let theirs = [Listener { name: "theirs".to_owned(), ..first.listeners[0].clone() }];
-        let refused = step(&theirs, &["y/a=new"], &[]);
-        let refusal = Refusal::Taken { host: "a.test".to_owned(), listener: "theirs".to_owned() };
-        assert_eq!(
-            (refused.listeners, Vec::from_iter(refused.refusals.into_values())),
-            (theirs.into(), vec![refusal])
-        );
-    }
-
-    #[test]
-    fn a_full_gateway_refuses_the_newcomer_unless_a_wildcard_makes_room() {
-        let hosts = Vec::from_iter((0..MOST).map(|number| format!("x/h{number}=own")));
-        let mut hosts = Vec::from_iter(hosts.iter().map(String::as_str));
-        let mut full = step(&[], &hosts, &[]).listeners;
-        hosts.push("a/first=own");
-        let refused = step(&full, &hosts, &[]);
-        assert_eq!(refused.listeners, full);
-        assert_eq!(refused.refusals, [(ObjectKey::new("a", "first"), Refusal::Full)].into());
-
-        // net-gateway-api makes a listener for each host, whatever the certificate.
-        full.iter_mut().for_each(|listener| listener.secret = Some(ObjectKey::new("s", "wild")));
-        assert_eq!(step(&full, &[], &["x"]).listeners, full);
-        let widened = step(&full, &["y/new=wild"], &["x"]);
-        assert!(brief(&widened).starts_with("*.test=wild x+y, h1.test=wild x, "));
-        let names = |all: &[Listener]| Vec::from_iter(all.iter().map(|it| it.name.clone()));
-        assert_eq!(names(&widened.listeners), names(&full), "redirected routes name them");
-    }
-
-    #[test]
-    fn a_listener_of_the_owner_is_used_if_it_has_the_certificate_and_takes_the_namespace() {
-        let ours = step(&[], &["x/a=wild"], &[]).listeners.remove(0);
-        let theirs = |hostname: &str, only_from: Option<&str>| Listener {
-            name: "theirs".to_owned(),
-            hostname: hostname.to_owned(),
-            only_from: only_from.map(str::to_owned),
-            ..ours.clone()
-        };
-        let wanted = TlsHost {
-            host: "a.test".into(),
-            secret: ObjectKey::new("s", "wild"),
-            wildcard: Some("*.test".into()),
-        };
-        let wanted =
-            [(ObjectKey::new("x", "a"), Wanted { uid: "a".into(), hosts: vec![wanted] })].into();
-        for (theirs, listeners, refusals) in [
-            (theirs("", None), 1, 0),
-            (theirs("*.test", Some("x")), 1, 0),
-            (theirs("*.test", Some("edge")), 2, 0),
-            (theirs("a.test", Some("edge")), 1, 1),
-        ] {
-            let made = plan(std::slice::from_ref(&theirs), &wanted, |_, _| false, 443);
-            assert_eq!(
-                (made.listeners.len(), made.refusals.len()),
-                (listeners, refusals),
-                "{theirs:?}"
-            );
-        }
-    }
-
-    #[test]
-    fn more_hosts_than_listeners_move_to_a_new_wildcard_certificate_and_keep_https() {
-        let hosts = |moved| {
-            let secret = |number| if number < moved { "wnew" } else { "wild" };
-            Vec::from_iter((0..70).map(|number| format!("n{number}/h{number}={}", secret(number))))
-        };
-        let mut gateway = Gateway::default();
-        for moved in 0..=70 {
-            let hosts = hosts(moved);
-            let made =
-                step(&gateway.listeners, &Vec::from_iter(hosts.iter().map(String::as_str)), &[]);
-            gateway.listeners = made.listeners;
-            for number in 0..70 {
-                let listener = gateway.https_listener(&format!("h{number}.test")).unwrap();
-                assert!(listener.admits(&format!("n{number}")), "h{number} after {moved}");
-            }
-            assert!(moved < 70 || made.refusals.is_empty());
-        }
-    }
 }
