@@ -1,4 +1,3 @@
-
 use super::*;
 
 /// `hosts` are `namespace/host=secret`, and a secret that begins with `w` has `*.test`.
