@@ -87,15 +87,20 @@ impl Reconciliation<'_> {
                     .iter()
                     .any(|it| it.side == Visibility::Public && it.value.as_ref().has_host(host))
         });
-        let is_kept = !leaving.is_empty();
-        let (uid, hosts) = (self.stored.target.uid.clone(), [&wanted.hosts[..], &leaving].concat());
-        shared.set(&self.key, Some(if is_kept { Wanted { uid, hosts } } else { wanted.clone() }));
-        if is_served || writer.is_dry_run() {
-            let mut release = Some(Release { wanted, unused_grants });
-            if let Some(release) = release.take_if(|_| !is_kept) {
-                self.release(release).await?;
-            }
-            return Ok(Https::Served { in_set, release });
+        let may_route = is_served || writer.is_dry_run();
+        let release = Release { wanted, unused_grants };
+        if may_route && leaving.is_empty() {
+            self.release(release).await?;
+            return Ok(Https::Served { in_set, release: None });
+        }
+        let mut meanwhile = release.wanted.clone();
+        if !leaving.is_empty() {
+            meanwhile.uid.clone_from(&self.stored.target.uid);
+            meanwhile.hosts.extend(leaving);
+        }
+        shared.set(&self.key, Some(meanwhile));
+        if may_route {
+            return Ok(Https::Served { in_set, release: Some(release) });
         }
         let gateway = &translation.config.of(Visibility::Public).key;
         let refused =

@@ -169,12 +169,13 @@ impl Reconciliation<'_> {
                 Err(obstacle) => unknown = Some(obstacle),
             }
         }
+        let Some(obstacle) = unknown else { return Ok(None) };
         let routes = self.controller.gateway_api.routes.cache.list(&children_of(&self.key))?;
         // Pods come and go, and routes that were found safe need not wait for them.
         let sides = [Visibility::Public, Visibility::ClusterLocal];
         let is_excused = routes.iter().any(|route| is_local(route))
             && sides.iter().all(|side| gateways.config.of(*side).service.is_some());
-        Ok(unknown.filter(|_| !is_excused).map(|obstacle| {
+        Ok((!is_excused).then(|| {
             format!("both Gateways have one port, and may have the same pods: {obstacle}")
         }))
     }
