@@ -127,9 +127,19 @@ pub(crate) fn build_release(workspace: &Workspace, operator: &str) -> Result<()>
     );
     // With `--target`, the flags skip build scripts and proc macros, which cannot be static.
     let triple = triple();
-    let build =
-        cmd!(shell, "cargo build --release --locked --target {triple} --package {operator}");
-    Ok(build.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).run()?)
+    let build = |program| {
+        cmd!(
+            shell,
+            "cargo build --release --locked --target {triple} --package {operator} --bin {program}"
+        )
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+    };
+    // It runs on every node, so it is made as small as it can be.
+    if let Some(companion) = image::companion(operator) {
+        let small = format!("--config=profile.release.package.{operator}.opt-level='s'");
+        build(companion).args(["--no-default-features", &small]).run()?;
+    }
+    Ok(build(operator).run()?)
 }
 
 fn triple() -> String {

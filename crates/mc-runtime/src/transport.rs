@@ -152,6 +152,8 @@ fn pool() -> Builder {
     #[cfg(feature = "http2")]
     pool.timer(TokioTimer::new())
         .http2_initial_stream_window_size(STREAM_WINDOW)
+        // A Go server flushes each frame, so a list costs both sides less in large ones.
+        .http2_max_frame_size(STREAM_WINDOW / 2)
         // Room for all of an API server's 100 streams, so that unread ones hold up no other.
         .http2_initial_connection_window_size(128 * STREAM_WINDOW)
         // TCP sends no keepalive while a request is unacknowledged.

@@ -97,7 +97,7 @@ pub(crate) struct Options {
     #[arg(long, global = true, value_name = "SELECTOR", default_value = "app=vn-agent", value_parser = selector)]
     pub vn_agent_label_selector: (String, Selector),
 
-    /// How often every tenant is probed, and all of its objects are looked at again
+    /// How often every tenant is probed, and its objects are looked at again
     #[arg(long, global = true, value_name = "DURATION", default_value = "1m", value_parser = interval)]
     pub check_interval: Duration,
 

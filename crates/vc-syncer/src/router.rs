@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use mc_core::ObjectKey;
 use mc_runtime::Runtime;
@@ -17,9 +16,6 @@ use crate::kinds::node::NODE;
 use crate::kinds::pod::POD;
 use crate::kinds::pod::tokens::TOKENS;
 use crate::plan::{Kind, Lookup, Scope, Side};
-
-/// How many keys of the periodic check become due together. Fewer would wake the process more often.
-const CHECKED_AT_ONCE: usize = 20;
 
 /// One object, by the name that its tenant knows it under. One reconcile syncs it both down and up.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -95,25 +91,9 @@ impl Router {
         self.all(caches).into_iter().for_each(|(kind, key)| self.enqueue(tenant, kind, key));
     }
 
-    /// The whole of the periodic check: a reconcile compares, and writes only what differs. The keys
-    /// are spread over `time`, or changes would have to wait behind them.
-    pub(crate) fn check_all(&self, caches: Caches<'_>, time: Duration) {
-        let mut all = self.all(caches);
-        all.sort_unstable();
-        all.dedup();
-        let batches = all.chunks(CHECKED_AT_ONCE);
-        let step = time / u32::try_from(batches.len()).unwrap_or(u32::MAX).max(1);
-        // Tenants that connected together are checked together.
-        let mut at = Instant::now() + step.mul_f64(fastrand::f64());
-        for batch in batches {
-            for (kind, object) in batch.iter().cloned() {
-                let key = Key { tenant: Arc::clone(&caches.tenant.key), kind, object };
-                self.queues
-                    .get(kind.queue)
-                    .into_iter()
-                    .for_each(|it| it.enqueue_at(key.clone(), at));
-            }
-            at += step;
+    pub(crate) fn enqueue_at(&self, tenant: &Tenant, kind: Kind, object: ObjectKey, at: Instant) {
+        if let Some(queue) = self.queues.get(kind.queue) {
+            queue.enqueue_at(Key { tenant: Arc::clone(&tenant.key), kind, object }, at);
         }
     }
 
@@ -124,8 +104,8 @@ impl Router {
         }
     }
 
-    /// An object that is on both sides comes twice.
-    fn all(&self, caches: Caches<'_>) -> Vec<(Kind, ObjectKey)> {
+    /// All keys of a tenant. An object that is on both sides comes twice.
+    pub(crate) fn all(&self, caches: Caches<'_>) -> Vec<(Kind, ObjectKey)> {
         let tenant = caches.tenant;
         let own = caches.names(Side::Tenant, &NAMESPACE, None).into_iter().map(|key| key.name);
         let namespaces = BTreeSet::from_iter(caches.tenant_namespaces().into_iter().chain(own));

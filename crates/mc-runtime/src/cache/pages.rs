@@ -33,6 +33,10 @@ impl Pager {
         Self { limit: usual, usual, fetched: 0 }
     }
 
+    pub(super) fn begin_list(&mut self) {
+        (self.limit, self.fetched) = (self.limit.min(self.usual), 0);
+    }
+
     /// Sends the `request` for a limit, and retries with a lower one while the page is too large.
     pub(super) async fn fetch<Page: DeserializeOwned>(
         &mut self,

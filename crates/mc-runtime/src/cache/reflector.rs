@@ -150,9 +150,9 @@ impl Reflector {
                         if before.is_some_and(|at| at.elapsed() < RETRY.longest) {
                             sleep(RETRY.after(1)).await;
                         }
-                        if let Some(relist) = &self.source.watch.relist
-                            && may_be_restored(&error)
-                        {
+                        if !may_be_restored(&error) {
+                            (self.on_event)(Event::Expired);
+                        } else if let Some(relist) = &self.source.watch.relist {
                             relist.request();
                         }
                         return;

@@ -63,7 +63,7 @@ impl Relist {
 
     async fn await_lists(&self, sources: &[Arc<Source>]) {
         let listed = async || {
-            for source in sources.iter().filter(|source| !source.is_non_blocking()) {
+            for source in sources.iter().filter(|source| source.watch.pauses_work) {
                 let _ =
                     source.sync_status.subscribe().wait_for(|it| *it == SyncStatus::Synced).await;
             }

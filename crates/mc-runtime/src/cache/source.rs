@@ -27,6 +27,8 @@ pub struct Watch {
     pub(super) optional: bool,
     pub(super) may_be_forbidden: bool,
     pub(super) is_non_blocking: bool,
+    /// Whether reconciles pause while it lists after a restore.
+    pub(super) pauses_work: bool,
     pub(super) is_remote: bool,
     /// The cluster's name, where many clusters each have a cache of this name.
     pub(super) owner: Option<Arc<str>>,
@@ -68,6 +70,7 @@ impl Watch {
             optional: false,
             may_be_forbidden: false,
             is_non_blocking: false,
+            pauses_work: true,
             is_remote: false,
             owner: None,
             elsewhere: None,
@@ -135,6 +138,12 @@ impl Watch {
     /// Lets workers start before this cache is synced, though readiness still waits for it. Use it
     /// for a long list that few keys need; their reconciles await [`Cache::synced`].
     pub fn non_blocking(self) -> Self {
+        Self { is_non_blocking: true, pauses_work: false, ..self }
+    }
+
+    /// Like [`Watch::non_blocking`], for a list that most keys need. Those that await
+    /// [`Cache::synced`] only once are still paused while it is listed again after a restore.
+    pub fn non_blocking_at_start(self) -> Self {
         Self { is_non_blocking: true, ..self }
     }
 

@@ -39,6 +39,9 @@ pub(super) struct Store<P: Projection> {
     epoch: Epoch,
     /// The epoch of the last list that ran to its end.
     listed: Option<Epoch>,
+    /// The epoch whose watch has expired, and the one that followed it. In both, a version means
+    /// the same content.
+    expired: Option<(Epoch, Option<Epoch>)>,
     /// The newest version that the watch has delivered since that list.
     watched: u64,
     /// The only index keys to keep, if the cache is on demand.
@@ -75,12 +78,6 @@ enum Content<P> {
 }
 
 impl<P: Projection> Store<P> {
-    pub(super) fn size(&self) -> i64 {
-        self.slots.len().try_into().unwrap_or(i64::MAX)
-    }
-}
-
-impl<P: Projection> Store<P> {
     pub(super) fn new(kind: &str, on_demand: bool) -> Self {
         Self {
             kind: kind.to_owned(),
@@ -89,10 +86,15 @@ impl<P: Projection> Store<P> {
             weight: 0,
             epoch: Epoch::default(),
             listed: None,
+            expired: None,
             watched: 0,
             tracked: on_demand.then(HashMap::new),
             loads: HashMap::new(),
         }
+    }
+
+    pub(super) fn size(&self) -> i64 {
+        self.slots.len().try_into().unwrap_or(i64::MAX)
     }
 
     pub(super) fn weight(&self) -> usize {
@@ -173,8 +175,13 @@ impl<P: Projection> Store<P> {
             }
         }
         match event {
+            Event::Expired => {
+                self.expired = Some((self.epoch, None));
+                Vec::new()
+            }
             Event::Init => {
                 self.epoch = Epoch::next();
+                self.expired.as_mut().map(|(_, next)| next.get_or_insert(self.epoch));
                 self.watched = 0;
                 self.loads.clear();
                 Vec::new()
@@ -269,6 +276,15 @@ impl<P: Projection> Store<P> {
             if current.version > version || repeated || deleted {
                 return Vec::new();
             }
+        }
+        // Most objects of a relist are unchanged, and need not be decoded again.
+        if let Some(slot) = self.slots.get_mut(&key).filter(|_| self.tracked.is_none())
+            && self.expired == Some((slot.epoch, Some(self.epoch)))
+            && matches!(slot.content, Content::Decoded(_))
+            && (slot.version, slot.uid()) == (version, &object.meta.uid)
+        {
+            slot.epoch = self.epoch;
+            return Vec::new();
         }
         let mut index = P::index(&object.meta);
         index.retain(|key| self.keeps(key));

@@ -242,3 +242,18 @@ async fn a_live_list_takes_in_every_page() {
     let things = cache.fetch_in("ns").await.unwrap();
     assert_eq!(Vec::from_iter(things.iter().map(|thing| thing.size)), [1, 2]);
 }
+
+#[test]
+fn a_version_is_trusted_only_in_the_list_that_follows_an_expired_watch() {
+    let relisted = |before: Vec<Event>, id, version| {
+        let mut store = listed(vec![object("a/x", 5, 1)]);
+        before.into_iter().for_each(|event| _ = store.on_event(event));
+        list(&mut store, vec![object(id, version, 2)]);
+        sizes(&store, "a").unwrap()
+    };
+    assert_eq!(relisted(vec![Event::Expired], "a/x", 5), [1]);
+    assert_eq!(relisted(vec![Event::Expired], "a/x", 6), [2]);
+    assert_eq!(relisted(vec![Event::Expired], "a/x/new", 5), [2]);
+    assert_eq!(relisted(vec![Event::Expired, Event::Init], "a/x", 5), [2]);
+    assert_eq!(relisted(Vec::new(), "a/x", 5), [2]);
+}

@@ -37,8 +37,10 @@ const BETWEEN_WATCHES: Duration = Duration::from_millis(250);
 /// kube asks the server to end a watch after 290 s, so a watch that is silent for longer has hung.
 const IDLE_LIMIT: Duration = Duration::from_secs(295);
 
-/// The names are those of kube's watcher. A list is `Init`, its objects, and `InitDone`.
+/// Most names are those of kube's watcher. A list is `Init`, its objects, and `InitDone`.
 pub(super) enum Event {
+    /// The server has forgotten our version, and shows no sign of a restore. A list follows.
+    Expired,
     Init,
     InitApply(RawObject),
     InitDone,
@@ -65,6 +67,7 @@ pub(super) fn watcher(source: Arc<Source>, requests: Request, start: Start) -> E
         state: State::Unlisted,
         version: String::new(),
         since_list: SinceList::Nothing,
+        is_empty: false,
         next_watch: Instant::now(),
         source,
         requests,
@@ -84,6 +87,8 @@ struct Watcher {
     /// Where a watch begins.
     version: String,
     since_list: SinceList,
+    /// Whether neither the last list nor a watch since has had an object.
+    is_empty: bool,
     next_watch: Instant,
 }
 
@@ -116,10 +121,13 @@ impl Watcher {
                 }
                 State::Unlisted => {
                     self.state = State::Listing(Default::default(), Some(String::new()));
+                    self.is_empty = true;
+                    self.pager.begin_list();
                     return Ok(Event::Init);
                 }
                 State::Listing(objects, next_page) => {
                     if let Some(object) = objects.next() {
+                        self.is_empty = false;
                         return Ok(Event::InitApply(object));
                     }
                     let Some(token) = next_page.take() else {
@@ -149,6 +157,7 @@ impl Watcher {
                         WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
                     };
                     self.version.clone_from(&object.meta.resource_version);
+                    self.is_empty = false;
                     return Ok(event(object));
                 }
             }
@@ -176,6 +185,12 @@ impl Watcher {
         sleep_until(self.next_watch).await;
         self.next_watch = Instant::now() + BETWEEN_WATCHES;
         if self.since_list != SinceList::Nothing {
+            // An empty list costs no more than the check below. But caches that relist together
+            // must first learn of a restore.
+            if self.is_empty && self.source.watch.relist.is_none() {
+                self.next_watch = Instant::now();
+                return Ok(State::Unlisted);
+            }
             let current = self.current_version().await.inspect_err(|error| {
                 if !matches!(error, kube::Error::Api(status) if status.code == 429) {
                     self.since_list = SinceList::Outage;
@@ -248,7 +263,8 @@ mod tests {
     use crate::Kind;
     use crate::cache::{Verify, Watch};
 
-    /// A watcher of a server whose lists are empty, and whose watches end after one event.
+    /// A watcher of a server whose lists are empty, and whose watches end after one event, or at
+    /// version 0 with none.
     struct Bed {
         /// The server's resource version, or `None` while it is away.
         version: Arc<Mutex<Option<u64>>>,
@@ -264,14 +280,13 @@ mod tests {
                     let object =
                         json!({"metadata": {"resourceVersion": at.to_string()}, "items": []});
                     let is_watch = request.uri().to_string().contains("watch=true");
-                    if is_watch {
-                        format!(r#"{{"type": "ADDED", "object": {object}}}"#)
-                    } else {
-                        object.to_string()
+                    match (is_watch, at) {
+                        (true, 0) => String::new(),
+                        (true, _) => format!(r#"{{"type": "ADDED", "object": {object}}}"#) + "\n",
+                        (false, _) => object.to_string(),
                     }
                 });
-                let response =
-                    body.map(|it| Response::new(Body::from(format!("{it}\n").into_bytes())));
+                let response = body.map(|it| Response::new(Body::from(it.into_bytes())));
                 async { response.ok_or(io::Error::from(io::ErrorKind::ConnectionRefused)) }
             };
             let watch = Watch::of(Kind::built_in::<Pod>()).of_remote(None, verify);
@@ -301,6 +316,15 @@ mod tests {
             assert_eq!(bed.next(Some(50)).await, expected);
         }
         assert_eq!(began.elapsed().as_millis() / BETWEEN_WATCHES.as_millis(), 3);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_empty_cache_lists_again_in_place_of_resuming() {
+        let (mut bed, began) = (Bed::new(None), Instant::now());
+        for _ in 0..3 {
+            assert_eq!(bed.next(Some(0)).await, "listed");
+        }
+        assert_eq!(began.elapsed().as_millis() / BETWEEN_WATCHES.as_millis(), 2);
     }
 
     #[tokio::test(start_paused = true)]

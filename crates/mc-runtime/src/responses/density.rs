@@ -15,9 +15,12 @@ const ENTRY: usize = 64;
 /// No byte of valid JSON adds more than this.
 const MOST_PER_BYTE: usize = 256;
 
-/// Whether they take over `limit` bytes. Short JSON is not scanned.
+/// Whether they take over `limit` bytes. Two quick upper bounds spare most JSON the scan.
 pub(super) fn exceeds(json: &[u8], limit: usize) -> bool {
-    json.len() > limit / MOST_PER_BYTE && estimate(json) > limit
+    let count = |byte| memchr::memchr_iter(byte, json).count();
+    json.len() > limit / MOST_PER_BYTE
+        && count(b'{') * MAP + count(b'[') * ARRAY + count(b',') * ENTRY > limit
+        && estimate(json) > limit
 }
 
 fn estimate(mut json: &[u8]) -> usize {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
 use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, CacheError, Cached, Meta, NameOr, Watch};
@@ -29,10 +30,11 @@ use crate::plan::{Kind, Side};
 
 pub(crate) struct SuperCluster {
     pub caches: BTreeMap<Kind, Box<dyn ObjectCache>>,
-    /// These three are in `caches` too. The typed handles give their extra indexes and fields.
+    /// These are in `caches` too. The typed handles give their extra indexes and fields.
     pub namespaces: Cache<SuperNamespace>,
     pub pods: Cache<CachedPodCopy>,
     pub(super) nodes: Cache<CachedNode>,
+    tokens: Cache<CachedTokens>,
 }
 
 impl SuperCluster {
@@ -45,7 +47,8 @@ impl SuperCluster {
     ) -> Self {
         let watch = |kind: Kind| kind.watch(Side::Super).at(cluster);
         let namespaces: Cache<SuperNamespace> = runtime.cache(watch(&NAMESPACE));
-        let pods: Cache<CachedPodCopy> = runtime.cache(watch(&POD));
+        let pods: Cache<CachedPodCopy> = runtime.cache(watch(&POD).non_blocking_at_start());
+        let tokens: Cache<CachedTokens> = runtime.cache(watch(&TOKENS).non_blocking_at_start());
         let known = namespaces.clone();
         let is_a_tenants =
             move |meta: &Meta| known.has(&NameOr::Name(ObjectKey::cluster_scoped(&meta.namespace)));
@@ -54,7 +57,7 @@ impl SuperCluster {
         let mut caches = BTreeMap::<Kind, Box<dyn ObjectCache>>::new();
         caches.insert(&NAMESPACE, Box::new(namespaces.clone()));
         caches.insert(&POD, Box::new(pods.clone()));
-        caches.insert(&TOKENS, Box::new(runtime.cache::<CachedTokens>(watch(&TOKENS))));
+        caches.insert(&TOKENS, Box::new(tokens.clone()));
         caches.insert(&EVENT, Box::new(runtime.cache::<CachedEvent>(events)));
         let nodes: Cache<CachedNode> = runtime.cache(watch(&NODE));
         caches.insert(&NODE, Box::new(nodes.clone()));
@@ -74,7 +77,18 @@ impl SuperCluster {
                 .entry(kind)
                 .or_insert_with(|| Box::new(runtime.cache::<CachedObject>(watch(kind))));
         }
-        Self { caches, namespaces, pods, nodes }
+        Self { caches, namespaces, pods, nodes, tokens }
+    }
+
+    /// Waits for the long lists, which go on while the tenants are listed.
+    pub(crate) async fn synced(&self) {
+        self.pods.synced().await;
+        self.tokens.synced().await;
+    }
+
+    /// Whether a token of the pod whose copy is `pod` must be renewed before `time`.
+    pub(crate) fn has_token_due(&self, pod: &ObjectKey, time: Timestamp) -> bool {
+        self.tokens.list(pod).map_or(true, |secrets| secrets.iter().any(|it| it.renew_at < time))
     }
 
     /// The Namespace `name`, if it is any tenant's.

@@ -12,7 +12,7 @@ use crate::object::AsObject;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct CachedTokens {
-    renew_at: Timestamp,
+    pub renew_at: Timestamp,
     is_owned: bool,
 }
 

@@ -94,6 +94,12 @@ impl Conversion {
         key.starts_with(ALWAYS_TRANSPARENT) || begins(key, &self.tenant.transparent_prefixes)
     }
 
+    /// Whether any label or annotation of `object` [is transparent](Self::is_transparent).
+    pub fn has_transparent_keys(&self, object: &Value) -> bool {
+        let mut all = [LABELS, ANNOTATIONS].into_iter().flat_map(|map| object.entries(map));
+        all.any(|(key, _)| self.is_transparent(key))
+    }
+
     /// The copy of a namespaced object, before the rules of its kind.
     pub fn super_object(&self, original: &Value) -> Value {
         let mut copy = self.blank_copy(original);

@@ -2,6 +2,7 @@
 
 use anyhow::Context;
 use lz4_flex::block::{compress_with_dict, decompress_with_dict};
+use memchr::memchr_iter;
 use serde_json::Value;
 
 /// The compression dictionary: text that most cached pods share, in their field order. One pod is
@@ -44,7 +45,9 @@ impl Compressed {
     /// labels and no owner annotations, and its counterpart would be deleted.
     pub(crate) fn new(json: &[u8]) -> anyhow::Result<Self> {
         // Few objects have enough brackets to need a trial parse.
-        if json.iter().filter(|byte| matches!(byte, b'{' | b'[')).count() >= TOO_DEEP {
+        if b"{[".iter().map(|bracket| memchr_iter(*bracket, json).count()).sum::<usize>()
+            >= TOO_DEEP
+        {
             serde_json::from_slice::<Value>(json)
                 .with_context(|| format!("it is nested {TOO_DEEP} levels deep or more"))?;
         }

@@ -3,7 +3,6 @@
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 use mc_runtime::cache::Cached;
 use mc_runtime::remote::{Credentials, Remote};
@@ -11,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::Tenants;
 use super::lease::{self, Lease};
+use super::periodic_check::PeriodicCheck;
 use super::webhook::Registration;
 use crate::api::{ClusterKey, VirtualClusterInfo};
 use crate::cluster::Tenant;
@@ -26,8 +26,7 @@ pub(crate) struct Connection {
     pub(super) kubeconfig: String,
     /// The CAs of its kubeconfig, in PEM.
     pub(super) authorities: String,
-    /// When all of its keys were last enqueued.
-    pub(super) checked: Mutex<Instant>,
+    pub(super) checked: Mutex<PeriodicCheck>,
     is_live: AtomicBool,
 }
 
@@ -61,7 +60,7 @@ impl Connection {
         subscribe(tenants, &tenant, &key);
         Ok(Self {
             authorities: credentials.authorities().map(|authority| authority.to_pem()).collect(),
-            checked: Mutex::new(Instant::now()),
+            checked: Mutex::new(PeriodicCheck::new()),
             is_live: false.into(),
             tenant,
             lease,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use data_encoding::BASE64;
@@ -12,7 +12,7 @@ use mc_core::{ObjectKey, Warning};
 use mc_runtime::cache::{CacheError, Cached, Meta, NameOr, Projection};
 use mc_runtime::queue::Action;
 use serde::Deserialize;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tracing::info;
 
 use super::connection::Connection;
@@ -200,18 +200,18 @@ async fn serve(
         tenants.collecting.enqueue(virtual_cluster.target.key.clone());
     }
     let mut checked = tenant.checked.lock();
-    if !was_live || checked.elapsed() >= interval {
-        *checked = Instant::now();
+    if !was_live || checked.at.elapsed() >= interval {
+        checked.at = Instant::now();
         tenants.registering.enqueue(key.clone());
         match was_live {
-            true => tenants.router.check_all(tenants.caches(&tenant), interval / 2),
+            true => checked.repeat(&tenants.router, tenants.caches(&tenant)),
             false => tenants.router.enqueue_all(tenants.caches(&tenant)),
         }
         metrics::SCANS
             .with_label_values(&["TenantControlPlane"])
             .observe(began.elapsed().as_secs_f64());
     }
-    Ok(Action::Requeue(interval.saturating_sub(checked.elapsed())))
+    Ok(Action::Requeue(interval.saturating_sub(checked.at.elapsed())))
 }
 
 /// Waits until `tenant` answers, has the right identity, has our Lease, and has synced caches.
@@ -237,6 +237,9 @@ async fn await_ready(
             tenant.lease.hold(tenants, virtual_cluster, &host, stop),
             tenant.remote.synced()
         )?;
+        if !tenant.is_live() {
+            tenants.super_cluster.synced().await;
+        }
         check().await
     });
     loop {

@@ -8,6 +8,7 @@ mod handback;
 mod identity;
 mod lease;
 mod lifecycle;
+mod periodic_check;
 mod reachability;
 mod webhook;
 
@@ -30,6 +31,7 @@ pub(crate) use self::handback::hand_back;
 use self::lifecycle::KubeconfigSecret;
 use crate::api::{self, AUTHORITIES, Authorities, ClusterKey, VirtualClusterInfo};
 use crate::cluster::{Caches, NamespaceKey, SuperCluster, Tenant};
+use crate::conversion::keys;
 use crate::conversion::names::SYSTEM;
 use crate::flags::Options;
 use crate::kinds::class::CRD;
@@ -90,6 +92,8 @@ impl Tenants {
         let queue = runtime.queue("tenants");
         let crd = Watch::all("virtualcluster-crd", (CRD.api)()).at(meta).named(api::crd_name());
         let secrets = Watch::all("kubeconfigs", (SECRET.api)()).at(meta);
+        // Most Secrets hold pods' tokens.
+        let secrets = secrets.label_selector(format!("!{}", keys::TOKENS_OF));
         let published = Watch::all("authorities", (CONFIG_MAP.api)()).at(host).named(AUTHORITIES);
         let tenants = Arc::new(Self {
             writer: runtime.writer().clone(),

@@ -29,11 +29,6 @@ pub(crate) static TOKENS: KindSpec = KindSpec {
 pub(crate) const RENEW_AT: &str = "renewAt";
 pub(crate) const IS_OWNED: &str = "isOwned";
 
-/// Whether the pod's tokens are missing, or must be renewed.
-fn are_due(input: &Input<'_>, original: &Value) -> Result<bool> {
-    Ok(find(input, original)?.is_none_or(|secret| time_left(input, &secret).is_none()))
-}
-
 /// Plans the requests for new tokens of `original`, which must have its full spec. Returns the step
 /// that stores them, which must come once the copy exists.
 pub(super) fn request(
@@ -95,13 +90,14 @@ pub(super) fn maintain(
     original: &Object,
     copy: &Value,
 ) -> Result<()> {
-    if !has_ended(copy) && are_due(input, original)? {
+    let secret = find(input, original)?;
+    if !has_ended(copy) && secret.as_ref().is_none_or(|it| time_left(input, it).is_none()) {
         // The Secret's change enqueues this key again.
         let store = request(input, plan, input.in_full(Side::Tenant, original)?, copy)?;
         store.into_iter().for_each(|step| plan.push(step));
         return Ok(());
     }
-    let Some(secret) = find(input, original)? else { return Ok(()) };
+    let Some(secret) = secret else { return Ok(()) };
     // A restored Secret has lost its owner.
     if secret[IS_OWNED] != true {
         let patch = json!({"metadata": {"ownerReferences": owners(copy)}});

@@ -95,6 +95,14 @@ fn send_up(
         }
         _ => {}
     }
+    // Most reconciles find nothing to send, and that is quicker to see than to work out.
+    let is_alike = |path| original.at(path) == copy.at(path);
+    if is_alike("metadata.generation")
+        && is_alike("status")
+        && ![&*original, copy].iter().any(|pod| input.conversion().has_transparent_keys(pod))
+    {
+        return Ok(());
+    }
     let mut desired = original.draft();
     input.conversion().copy_meta_up(copy, &mut desired);
     desired.set("status", pod::virtual_status(original, copy, is_spec_synced));

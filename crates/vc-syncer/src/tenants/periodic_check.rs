@@ -1,0 +1,78 @@
+//! The periodic check of a tenant. It only enqueues: a reconcile compares, and writes what differs.
+
+use k8s_openapi::jiff::Timestamp;
+use mc_core::ObjectKey;
+use tokio::time::Instant;
+
+use crate::cluster::Caches;
+use crate::kinds::pod::POD;
+use crate::plan::{Lookup, SyncState};
+use crate::router::Router;
+
+/// How many keys become due together. Fewer would wake the process more often.
+const AT_ONCE: usize = 20;
+
+/// How many checks in a row leave out the pods that wait for nothing. Pods are most of the keys, and
+/// each change to one enqueues it.
+const SKIPS: u8 = 9;
+
+pub(super) struct PeriodicCheck {
+    /// When it last began.
+    pub at: Instant,
+    skips_left: u8,
+}
+
+impl PeriodicCheck {
+    pub(super) fn new() -> Self {
+        Self { at: Instant::now(), skips_left: SKIPS }
+    }
+
+    /// Spreads the keys over half an interval, or changes would have to wait behind them.
+    pub(super) fn repeat(&mut self, router: &Router, caches: Caches<'_>) {
+        let Caches { super_cluster, tenant } = caches;
+        let interval = tenant.config.check_interval;
+        let is_cordoned = |node: &String| caches.cordoned_since(node) != Ok(None);
+        let has_all_pods =
+            self.has_all_pods(super_cluster.nodes_used_by(&tenant.key).iter().any(is_cordoned));
+        let soon = Timestamp::now().saturating_add(2 * interval).unwrap_or(Timestamp::MAX);
+        let waits = |pod: &ObjectKey| {
+            super_cluster.has_token_due(&tenant.config.copy_key(&POD, pod), soon)
+                || caches.state(&POD, pod) != SyncState::default()
+        };
+        let mut keys = router.all(caches);
+        keys.sort_unstable();
+        keys.dedup();
+        keys.retain(|(kind, key)| *kind != &POD || has_all_pods || waits(key));
+
+        let batches = u32::try_from(keys.len().div_ceil(AT_ONCE)).unwrap_or(u32::MAX);
+        let step = interval / 2 / batches.max(1);
+        // Tenants that connected together are checked together.
+        let mut at = Instant::now() + step.mul_f64(fastrand::f64());
+        for (number, (kind, key)) in (1..).zip(keys) {
+            router.enqueue_at(tenant, kind, key, at);
+            if number % AT_ONCE == 0 {
+                at += step;
+            }
+        }
+    }
+
+    /// A drain's timeout needs each check, and the end of a drain one more.
+    fn has_all_pods(&mut self, is_draining: bool) -> bool {
+        let has_all = is_draining || self.skips_left == 0;
+        self.skips_left =
+            if is_draining { 0 } else { self.skips_left.checked_sub(1).unwrap_or(SKIPS) };
+        has_all
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_pods_are_in_each_tenth_check_and_in_those_during_and_after_a_drain() {
+        let mut check = PeriodicCheck::new();
+        let full = (1..=35).filter(|number| check.has_all_pods([13, 14].contains(number)));
+        assert_eq!(Vec::from_iter(full), [10, 13, 14, 15, 25, 35]);
+    }
+}
