@@ -16,7 +16,10 @@ spec:
       port: 443
       targetPort: https-webhook
 {{- $deployments := dict "matchExpressions" (list (dict "key" "serving.knative.dev/configuration" "operator" "Exists")) }}
-{{- $configs := dict "matchLabels" (include "ingress-controller.configLabels" . | fromYaml) }}
+{{- $components := list }}
+{{- range include "ingress-controller.classes" . | splitList "," }}{{ $components = append $components (print "net-" .) }}{{ end }}
+{{- $ofClasses := list (dict "key" "app.kubernetes.io/component" "operator" "In" "values" $components) }}
+{{- $configs := dict "matchLabels" (dict "app.kubernetes.io/name" "knative-serving") "matchExpressions" $ofClasses }}
 {{- $hooks := list (dict "kind" "Validating" "name" "config.webhook" "selector" $configs) }}
 {{- if eq $class "istio" }}
 {{- $hooks = prepend $hooks (dict "kind" "Mutating" "name" "webhook" "selector" $deployments) }}

@@ -23,7 +23,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, options: &Options, webhook_flags: &W
         runtime,
         classes.watch(Class::Istio, api::istio("virtualservices", "VirtualService")),
     ));
-    ingress::set_up(runtime, options, &config, &twins, &virtual_services);
-    serverless::set_up(runtime, &classes, &config, &twins, &virtual_services);
+    let leases = ingress::set_up(runtime, options, &config, &twins, &virtual_services);
+    serverless::set_up(runtime, &classes, &config, &twins, &virtual_services, leases);
     webhooks::all(classes.first(), config.settings().clone()).set_up(runtime, webhook_flags);
 }

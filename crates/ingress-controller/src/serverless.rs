@@ -6,7 +6,7 @@ use std::sync::Arc;
 use mc_core::derived::controller_reference;
 use mc_core::{ObjectKey, Warning};
 use mc_runtime::Runtime;
-use mc_runtime::cache::{Cache, Cached, Meta, Projection};
+use mc_runtime::cache::{Availability, Cache, Cached, Meta, Projection};
 use mc_runtime::queue::Action;
 use mc_runtime::writer::Writer;
 use serde::Deserialize;
@@ -31,6 +31,8 @@ struct Controller {
     services: Cache<Serverless>,
     rules: ChildReconciler<CachedRoute>,
     virtual_services: Arc<ChildReconciler<CachedRoute>>,
+    /// Those of Istio's class.
+    leases: Availability,
 }
 
 #[derive(Clone, PartialEq)]
@@ -72,6 +74,7 @@ pub(crate) fn set_up(
     config: &Arc<LiveConfig>,
     twins: &Arc<Twins>,
     virtual_services: &Arc<ChildReconciler<CachedRoute>>,
+    leases: Availability,
 ) {
     let queue = runtime.queue("serverlessservice");
     let controller = Controller {
@@ -85,6 +88,7 @@ pub(crate) fn set_up(
             classes.watch(Class::Istio, api::istio("destinationrules", "DestinationRule")),
         ),
         virtual_services: Arc::clone(virtual_services),
+        leases,
     };
     controller.services.on_change(queue.enqueuer());
     for children in [&controller.rules.cache, &virtual_services.cache] {
@@ -98,6 +102,7 @@ pub(crate) fn set_up(
     let (services, all) = (controller.services.clone(), queue.clone());
     let enqueue_all = move || services.keys().iter().for_each(all.enqueuer());
     config.on_change(enqueue_all.clone());
+    controller.leases.on_change(enqueue_all.clone());
     controller.rules.cache.availability().on_change(enqueue_all);
     runtime.work(&queue, WORKERS, Arc::new(controller), Controller::reconcile);
 }
@@ -109,7 +114,7 @@ impl Controller {
         let Some((service, config)) = self.services.get(&key)?.zip(self.config.current()?) else {
             return Ok(Action::AwaitChange);
         };
-        if !self.rules.cache.availability().is_available() {
+        if !self.rules.cache.availability().is_available() || !self.leases.is_available() {
             return Ok(Action::AwaitChange);
         }
         self.twins.ensure_oldest()?;

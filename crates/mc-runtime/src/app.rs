@@ -1,4 +1,5 @@
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -6,7 +7,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{debug, error, info};
 
 use crate::health::Health;
-use crate::lease::{self, Elector};
+use crate::lease::{self, Elector, Group};
 use crate::writer::Writer;
 use crate::{Flags, Runtime, admin, connect, logs, metrics, output, shutdown};
 
@@ -206,8 +207,12 @@ impl App {
 
     fn elector(&self, runtime: &mut Runtime) -> Elector {
         let lease = self.lease;
-        let names = runtime.leases.take().unwrap_or(Box::new(move || vec![lease.to_owned()]));
-        Elector::new(runtime.client.clone(), names, self.flags.leader_elect_lease_duration)
+        let mut groups = std::mem::take(&mut runtime.leases);
+        if groups.is_empty() {
+            groups.push(Group::new(move || vec![lease.to_owned()]));
+        }
+        let duration = self.flags.leader_elect_lease_duration;
+        Elector::new(runtime.client.clone(), groups, Arc::clone(&runtime.relist), duration)
     }
 
     fn block_on(

@@ -11,9 +11,9 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::admin::{BindAddress, bind};
-use crate::cache::{Cache, Projection, Relist, Source, SyncStatus, Tracker, Watch};
+use crate::cache::{Availability, Cache, Projection, Relist, Source, SyncStatus, Tracker, Watch};
 use crate::health::Health;
-use crate::lease::Names;
+use crate::lease::Group;
 use crate::legacy_controller::LegacyController;
 use crate::problems::Problems;
 use crate::queue::{Action, Key, Queue, Workers};
@@ -32,7 +32,7 @@ pub struct Runtime {
     pub(crate) health: Health,
     pub(crate) problems: Problems,
     /// The Leases to hold instead of the one that [`App`](crate::App) was given.
-    pub(crate) leases: Option<Names>,
+    pub(crate) leases: Vec<Group>,
     /// Each binds its port, and then serves in the background.
     pub(crate) servers: Vec<BoxFuture<'static, anyhow::Result<()>>>,
     /// Turns true on SIGTERM. The servers then go on serving for `linger`.
@@ -47,7 +47,7 @@ pub struct Runtime {
     /// How many keys are due or running, over all queues.
     busy: watch::Sender<usize>,
     sources: Vec<Arc<Source>>,
-    relist: Arc<Relist>,
+    pub(crate) relist: Arc<Relist>,
     watches: Vec<BoxFuture<'static, ()>>,
     workers: Vec<BoxFuture<'static, ()>>,
     leaseless_workers: Vec<BoxFuture<'static, ()>>,
@@ -64,7 +64,7 @@ impl Runtime {
             client,
             health,
             problems: Problems::default(),
-            leases: None,
+            leases: Vec::new(),
             legacy_controller: None,
             renew_deadline: None,
             name,
@@ -103,10 +103,20 @@ impl Runtime {
         self.renew_deadline
     }
 
-    /// Leads only while holding every Lease that `names` returns. It is asked before each
-    /// attempt, and first when the caches are synced. A name once returned stays needed.
-    pub fn hold_leases(&mut self, names: impl Fn() -> Vec<String> + Send + Sync + 'static) {
-        self.leases = Some(Box::new(names));
+    /// Adds a group of Leases, which are held all or none. The process leads once it has any group,
+    /// and until it loses one. Returns whether this one is held, which it is without an election.
+    ///
+    /// `names` is asked before each attempt, and first when the caches are synced. A name once
+    /// returned stays needed.
+    pub fn hold_leases(
+        &mut self,
+        names: impl Fn() -> Vec<String> + Send + Sync + 'static,
+    ) -> Availability {
+        let group = Group::new(names);
+        let is_held = group.is_held.clone();
+        is_held.set(self.renew_deadline.is_none() || self.writer.is_dry_run());
+        self.leases.push(group);
+        is_held
     }
 
     /// Leads only while the Deployment `name`, in the operator's namespace, has no pods. That is

@@ -86,9 +86,9 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
             counterpart: Some(Counterpart::Registry(LEADER)),
             outlives: &["east Service", "west Service"],
             twin: Some(EAST),
-            forbids_snapshots: false,
+            after_restore: None,
         },
-        _stand_ins: Vec::new(),
+        stand_ins: Vec::new(),
     })
 }
 

@@ -34,7 +34,7 @@ impl Disaster {
     /// The disasters that apply to `scenario`.
     pub(super) fn all(scenario: &Scenario) -> Vec<Self> {
         let clusters = 0..scenario.clusters.len();
-        (clusters.clone().filter(|_| !scenario.risks.forbids_snapshots).map(Self::Restore))
+        (clusters.clone().map(Self::Restore))
             .chain(scenario.risks.counterpart.map(|_| Self::Empty))
             .chain(clusters.map(Self::NewUids))
             .chain(scenario.risks.twin.map(Self::Twin))
@@ -137,6 +137,9 @@ async fn restore(harness: &mut Harness, cluster: usize, backup: &Snapshot) -> Re
     }
     harness.restores += 1;
     cluster.restore(backup).await?;
+    if let Some(restart) = harness.scenario.risks.after_restore {
+        restart(&mut harness.scenario).await?;
+    }
     harness.observer.list_again(&harness.scenario).await
 }
 

@@ -4,6 +4,7 @@ use std::any::Any;
 
 use anyhow::{Context, Result};
 use axum::http::Method;
+use futures::future::LocalBoxFuture;
 use serde_json::{Value, json};
 
 use crate::emulator::Emulator;
@@ -27,7 +28,7 @@ pub(crate) struct Scenario {
     /// What a scheduler or a kubelet would do about an object of that cluster.
     pub react: fn(usize, &Value) -> Vec<Act>,
     /// Stand-ins that must be kept alive while the scenario runs.
-    pub _stand_ins: Vec<Box<dyn Any>>,
+    pub stand_ins: Vec<Box<dyn Any>>,
 }
 
 /// What the [disasters](super::disasters) must know of a scenario.
@@ -41,9 +42,11 @@ pub(crate) struct DisasterConfig {
     pub outlives: &'static [&'static str],
     /// The role to clone in the twin disaster. Its clone would reach the same counterpart.
     pub twin: Option<usize>,
-    /// Whether a real program of the scenario would hang on its watches after a snapshot is restored.
-    pub forbids_snapshots: bool,
+    /// Restarts the scenario's real programs, whose watches hang once a snapshot is restored.
+    pub after_restore: Option<Restart>,
 }
+
+type Restart = fn(&mut Scenario) -> LocalBoxFuture<'_, Result<()>>;
 
 /// The other party that the operators depend on.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -52,9 +52,9 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
             counterpart: Some(Counterpart::CloudMap),
             outlives: &[],
             twin: Some(EAST),
-            forbids_snapshots: false,
+            after_restore: None,
         },
-        _stand_ins: Vec::new(),
+        stand_ins: Vec::new(),
     })
 }
 

@@ -62,7 +62,7 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
         normalize,
         react: |_, _| Vec::new(),
         risks: DisasterConfig { peak_step: "the other kinds come", ..DisasterConfig::default() },
-        _stand_ins: vec![Box::new((gateway, knative.revisions))],
+        stand_ins: vec![Box::new((gateway, knative.revisions))],
     })
 }
 

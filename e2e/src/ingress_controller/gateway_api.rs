@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use futures::future::try_join_all;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::process::Command;
@@ -168,6 +169,7 @@ pub struct Traefik {
     /// The ports that it listens on.
     pub ports: Ports,
     ip: Ipv4Addr,
+    flags: Vec<String>,
 }
 
 impl Knative {
@@ -209,22 +211,39 @@ impl Knative {
         more_flags: &[&str],
     ) -> Result<Traefik> {
         let (pod, ip) = (format!("traefik-{number}"), Ipv4Addr::new(127, 0, 0, number));
-        let mut command = self.bed.command(&find(Program::Traefik)?);
-        command.env("KUBECONFIG", self.kubeconfig()).args(ports.flags(ip)).args(more_flags);
-        let process = self.bed.spawn(&pod, &mut command)?;
-        process
-            .await_start(async || Ok(TcpStream::connect((ip, ports.local)).await.map(drop)?))
-            .await?;
+        let mut flags = ports.flags(ip);
+        flags.extend(more_flags.iter().map(ToString::to_string));
+        let process = start_traefik(self, &flags, (ip, ports.local).into()).await?;
         for (service, ports) in ports.of_services() {
             let mut slice = loopback_slice(&format!("edge/{service}"), &pod, &ports);
             slice["endpoints"][0]["addresses"] = json!([ip]);
             self.apply(&slice).await?;
         }
-        Ok(Traefik { process, ports, ip })
+        Ok(Traefik { process, ports, ip, flags })
     }
 }
 
+async fn start_traefik(
+    cluster: &Cluster,
+    flags: &[String],
+    address: SocketAddr,
+) -> Result<Process> {
+    let mut command = cluster.bed.command(&find(Program::Traefik)?);
+    command.env("KUBECONFIG", cluster.kubeconfig()).args(flags);
+    let process = cluster.bed.spawn("traefik", &mut command)?;
+    process.await_start(async || Ok(TcpStream::connect(address).await.map(drop)?)).await?;
+    Ok(process)
+}
+
 impl Traefik {
+    /// Replaces the process with a new one.
+    pub(super) async fn restart(&mut self, cluster: &Cluster) -> Result<()> {
+        self.process.signal(Signal::KILL)?;
+        self.process.exit_code().await?;
+        self.process = start_traefik(cluster, &self.flags, self.address(self.ports.local)).await?;
+        Ok(())
+    }
+
     /// Where it listens on `port`.
     pub fn address(&self, port: u16) -> SocketAddr {
         (self.ip, port).into()

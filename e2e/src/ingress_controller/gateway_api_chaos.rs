@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::Knative;
 use super::chaos::{delete, ready};
-use super::gateway_api::{GATEWAY, GRANT, ROUTE, ingress};
+use super::gateway_api::{GATEWAY, GRANT, ROUTE, Traefik, ingress};
 use super::objects::{certificate, route, tls};
 use crate::chaos::{Act, DisasterConfig, Network, Role, Scenario, ScenarioFactory, Step};
 use crate::{Bed, kinds};
@@ -49,11 +49,16 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
         react: |_, _| Vec::new(),
         risks: DisasterConfig {
             peak_step: "two more",
-            forbids_snapshots: true,
+            after_restore: Some(|scenario| Box::pin(restart_traefik(scenario))),
             ..DisasterConfig::default()
         },
-        _stand_ins: vec![Box::new((traefik, knative.revisions))],
+        stand_ins: vec![Box::new(traefik), Box::new(knative.revisions)],
     })
+}
+
+async fn restart_traefik(scenario: &mut Scenario) -> Result<()> {
+    let traefik = scenario.stand_ins[0].downcast_mut::<Traefik>().context("no Traefik")?;
+    traefik.restart(&scenario.clusters[0]).await
 }
 
 /// Removes what Traefik writes, and the order of the listeners. One that is named after an

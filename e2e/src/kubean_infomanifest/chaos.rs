@@ -33,7 +33,7 @@ async fn prepare(bed: &Bed, _: &Arc<Network>) -> Result<Scenario> {
         normalize: |_| {},
         react: |_, _| Vec::new(),
         risks: DisasterConfig { peak_step: "a set comes", ..DisasterConfig::default() },
-        _stand_ins: Vec::new(),
+        stand_ins: Vec::new(),
     })
 }
 

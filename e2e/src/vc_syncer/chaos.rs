@@ -81,9 +81,9 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
             counterpart: Some(Counterpart::Tenant(TENANT)),
             outlives: &["super PersistentVolume"],
             twin: Some(0),
-            forbids_snapshots: false,
+            after_restore: None,
         },
-        _stand_ins: Vec::new(),
+        stand_ins: Vec::new(),
     })
 }
 

@@ -138,7 +138,10 @@ impl Accessor for ClusterScoped {
     }
 
     fn example_of(&self, path: &str) -> Option<String> {
-        matches!(path, "" | ".*" | "/.*").then(|| "/healthz".to_owned())
+        match path {
+            "" | ".*" | "/.*" => Some("/healthz".to_owned()),
+            _ => super::path_regex::example_of(path),
+        }
     }
 
     fn complete_status(&self, status: &mut Status, spec: &Spec) {

@@ -4,6 +4,7 @@ mod accessor;
 mod check;
 mod class;
 pub(crate) mod limits;
+mod path_regex;
 mod spec;
 mod status;
 

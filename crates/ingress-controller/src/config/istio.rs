@@ -83,6 +83,10 @@ impl Istio {
         selected
     }
 
+    pub(crate) fn external(&self) -> &[Gateway] {
+        &self.external
+    }
+
     pub(crate) fn all(&self) -> impl Iterator<Item = &Gateway> {
         self.external.iter().chain(&self.local)
     }

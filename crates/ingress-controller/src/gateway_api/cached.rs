@@ -80,6 +80,14 @@ struct Spec<'a> {
     #[serde(borrow)]
     hostnames: Vec<&'a str>,
     rules: Vec<Rule>,
+    #[serde(borrow)]
+    listeners: Vec<SetListener<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SetListener<'a> {
+    hostname: &'a str,
 }
 
 #[derive(Default, Deserialize)]
@@ -172,7 +180,8 @@ impl Projection for CachedChild {
     }
 
     fn project(meta: Meta, body: ChildBody) -> anyhow::Result<Self> {
-        let Spec { hostnames, rules } = leniently(body.spec.as_deref());
+        let Spec { mut hostnames, rules, listeners } = leniently(body.spec.as_deref());
+        hostnames.extend(listeners.iter().map(|listener| listener.hostname));
         let refs = rules.into_iter().flat_map(|rule| rule.backend_refs);
         let mut backends = Vec::from_iter(refs.filter(|it| it.weight != Some(0)).map(|it| {
             (ObjectKey::new(it.namespace.as_ref().unwrap_or(&meta.namespace), it.name), it.port)

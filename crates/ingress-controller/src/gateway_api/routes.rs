@@ -70,7 +70,7 @@ pub(crate) struct Request {
 pub(crate) struct Attachments<'a> {
     pub external: &'a Gateway,
     pub tls_hosts: &'a [TlsHost],
-    /// Those of them that the Ingress's ListenerSet has.
+    /// Those of them that the Ingress's ListenerSets have.
     pub in_set: &'a [TlsHost],
 }
 
@@ -233,10 +233,10 @@ impl<'a> Translation<'a> {
                 .sections(hosts.iter().flat_map(|host| attachments.external.https_listeners(host))),
             false => vec![parent("Gateway", &self.config.of(side).key)],
         };
-        if side == Visibility::Public
-            && attachments.in_set.iter().any(|it| hosts.contains(&&it.host))
-        {
-            parents.push(parent("ListenerSet", &self.ingress.key));
+        for (key, in_set) in self.sets_of(attachments.in_set) {
+            if side == Visibility::Public && in_set.iter().any(|it| hosts.contains(&&it.host)) {
+                parents.push(parent("ListenerSet", &key));
+            }
         }
         parents
     }

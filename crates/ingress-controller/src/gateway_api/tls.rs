@@ -83,17 +83,34 @@ impl Translation<'_> {
             listeners::plan(&gateway.listeners, &wanted, |_, _| true, port).listeners;
     }
 
-    /// The ListenerSet for the `hosts` that `gateway` has no room for, if there are any.
-    pub(crate) fn listener_set(&self, hosts: &[TlsHost], gateway: &Gateway) -> Option<Child> {
-        let (ingress, ObjectKey { namespace, name }) = (&self.ingress.key, &self.external().key);
-        let port = gateway.https_port(self.external().https_port);
-        let listeners = hosts.iter().map(|host| {
-            Listener::for_host(names::short_hash(&host.host), host, port, &ingress.namespace)
-                .manifest()
-        });
+    /// The ListenerSets for the `hosts` that `gateway` has no room for.
+    pub(crate) fn listener_sets(&self, hosts: &[TlsHost], gateway: &Gateway) -> Vec<Child> {
+        let ObjectKey { namespace, name } = &self.external().key;
         let parent =
             json!({"group": GROUP, "kind": "Gateway", "namespace": namespace, "name": name});
-        let spec = json!({"parentRef": parent, "listeners": Vec::from_iter(listeners)});
-        (!hosts.is_empty()).then(|| self.child(ChildKind::ListenerSet, &ingress.name, spec))
+        let port = gateway.https_port(self.external().https_port);
+        let listener = |host: &TlsHost| {
+            let name = names::short_hash(&host.host);
+            Listener::for_host(name, host, port, &self.ingress.key.namespace).manifest()
+        };
+        let set = |(key, hosts): (ObjectKey, &[TlsHost])| {
+            let listeners = Vec::from_iter(hosts.iter().map(listener));
+            let spec = json!({"parentRef": parent, "listeners": listeners});
+            self.child(ChildKind::ListenerSet, &key.name, spec)
+        };
+        self.sets_of(hosts).map(set).collect()
+    }
+
+    /// The key of each ListenerSet, with its share of `hosts`.
+    pub(super) fn sets_of<'h>(
+        &self,
+        hosts: &'h [TlsHost],
+    ) -> impl Iterator<Item = (ObjectKey, &'h [TlsHost])> {
+        let first = &self.ingress.key;
+        hosts.chunks(listeners::MOST).enumerate().map(move |(number, hosts)| {
+            let suffix = format!("-listeners-{}", number + 1);
+            let later = || first.sibling(names::child(&first.name, &suffix));
+            (if number == 0 { first.clone() } else { later() }, hosts)
+        })
     }
 }

@@ -91,9 +91,11 @@ impl Controller {
     async fn disown(&self, key: &ObjectKey) -> anyhow::Result<()> {
         let mut served_as = Vec::new();
         for class in Class::ALL {
-            served_as.extend(self.has_routes(key, class)?.then_some(class));
+            let is_ours = self.has_routes(key, class)? && self.outputs.serves(class);
+            served_as.extend(is_ours.then_some(class));
         }
-        let has_grants = self.gateway_api.grants.cache.has(&children_of(key));
+        let has_grants = self.outputs.serves(Class::GatewayApi)
+            && self.gateway_api.grants.cache.has(&children_of(key));
         if served_as.is_empty() && !has_grants && !self.claims.contains(key) {
             return Ok(());
         }

@@ -70,9 +70,6 @@ impl Controller {
         let Some(config) = config.filter(|_| self.outputs.serves(Class::GatewayApi)) else {
             return Ok(Action::AwaitChange);
         };
-        if let Some(wait) = self.outputs.wait_for_lease(Class::GatewayApi) {
-            return Ok(Action::Requeue(wait));
-        }
         // A dry run shows each change once, so it waits for all that go into this one.
         if self.writer.is_dry_run() && !self.claims.are_complete() {
             return Ok(Action::AwaitChange);

@@ -14,6 +14,7 @@ mod status;
 mod sweep;
 mod turns;
 mod watched;
+mod withdraw;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use k8s_openapi::api::core::v1::{Secret, Service as KubeService};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use mc_core::ObjectKey;
 use mc_core::labels::SERVICE_NAME;
-use mc_runtime::cache::{NameOr, Tracker, Watch};
+use mc_runtime::cache::{Availability, NameOr, Tracker, Watch};
 use mc_runtime::queue::{Action, Queue, Singleton};
 use mc_runtime::writer::Writer;
 use mc_runtime::{Kind, Runtime};
@@ -30,7 +31,7 @@ use parking_lot::Mutex;
 
 use self::claims::Claims;
 use self::listeners::Listeners;
-use self::outputs::Outputs;
+use self::outputs::{Kinds, Outputs};
 use self::serve::Reads;
 use self::sweep::Restored;
 use self::turns::Turns;
@@ -81,13 +82,14 @@ struct Controller {
     sweeps: Queue<Singleton>,
 }
 
+/// Returns whether the Leases of Istio's class are held.
 pub(crate) fn set_up(
     runtime: &mut Runtime,
     options: &Options,
     config: &Arc<LiveConfig>,
     twins: &Arc<Twins>,
     virtual_services: &Arc<ChildReconciler<CachedRoute>>,
-) {
+) -> Availability {
     let (queue, sweeps) = (runtime.queue("ingress"), runtime.queue("sweep"));
     let classes = options.classes();
     let copies =
@@ -105,15 +107,14 @@ pub(crate) fn set_up(
         (Class::GatewayApi, gateway_api.routes.cache.availability()),
         (Class::GatewayApi, gateway_api.grants.cache.availability()),
     ];
-    let kinds = kinds.map(|(class, kind)| (class, kind.clone())).into();
-    let renew_deadline = runtime.renew_deadline().filter(|_| !runtime.writer().is_dry_run());
+    let kinds = Kinds(kinds.map(|(class, kind)| (class, kind.clone())).into());
     let slices = Kind::built_in::<EndpointSlice>();
     let controller = Arc::new(Controller {
         writer: runtime.writer().clone(),
         config: Arc::clone(config),
         twins: Arc::clone(twins),
         ingresses: Ingresses::watch(runtime, &classes),
-        outputs: Outputs::new(kinds, classes.first(), renew_deadline),
+        outputs: Outputs::new(runtime, kinds, classes.first(), config),
         secrets: runtime.tracker(Watch::all("secrets", Kind::built_in::<Secret>()), None, &queue),
         services: runtime.tracker(
             Watch::all("services", Kind::built_in::<KubeService>()),
@@ -136,10 +137,6 @@ pub(crate) fn set_up(
         sweeps: sweeps.clone(),
     });
     subscribe(&controller);
-    let this = Arc::clone(&controller);
-    runtime.hold_leases(move || {
-        this.outputs.to_lease().into_iter().flat_map(|class| this.config.leases(class)).collect()
-    });
     runtime.work(
         &controller.listeners.queue,
         1,
@@ -147,7 +144,8 @@ pub(crate) fn set_up(
         Controller::write_listeners,
     );
     runtime.work(&queue, WORKERS, Arc::clone(&controller), Controller::reconcile);
-    runtime.work(&sweeps, 1, controller, Controller::sweep);
+    runtime.work(&sweeps, 1, Arc::clone(&controller), Controller::sweep);
+    controller.outputs.leases(Class::Istio).clone()
 }
 
 fn subscribe(controller: &Arc<Controller>) {
@@ -192,15 +190,10 @@ impl Controller {
         let ticket = self.turns.ticket(&key);
         self.twins.ensure_oldest()?;
         let outcome = match self.ingresses.of(&key).named(&key) {
-            Ok(Some(stored)) if self.outputs.serves(stored.class) => {
-                if let Some(wait) = self.outputs.wait_for_lease(stored.class) {
-                    return Ok(Action::Requeue(wait));
-                }
-                match stored.is_deleting {
-                    true => self.leave(&key, Some(&stored)).await,
-                    false => self.serve(stored, &ticket).await,
-                }
-            }
+            Ok(Some(stored)) if self.outputs.serves(stored.class) => match stored.is_deleting {
+                true => self.leave(&key, Some(&stored)).await,
+                false => self.serve(stored, &ticket).await,
+            },
             Ok(_) => self.leave(&key, None).await,
             Err(error) => Err(error.into()),
         };
@@ -216,8 +209,17 @@ impl Controller {
     }
 
     fn enqueue_all(&self) {
-        self.ingresses.keys().iter().for_each(self.queue.enqueuer());
+        self.ingresses.keys().iter().for_each(|key| self.enqueue(key));
         self.listeners.queue.enqueue(Singleton);
+        self.request_sweep();
+    }
+
+    fn enqueue(&self, ingress: &ObjectKey) {
+        // An earlier leader may have made shared objects for it, so the sweep must wait.
+        if !self.claims.contains(ingress) {
+            self.claims.expect(ingress);
+        }
+        self.queue.enqueue(ingress.clone());
     }
 
     fn on_gateway_change(&self, key: &ObjectKey) {
@@ -230,13 +232,7 @@ impl Controller {
 
     fn on_ingress_change(&self, index: &NameOr<Use>) {
         match index {
-            NameOr::Name(key) => {
-                // An earlier leader may have made shared objects for it, so the sweep must wait.
-                if !self.claims.contains(key) {
-                    self.claims.expect(key);
-                }
-                self.queue.enqueue(key.clone());
-            }
+            NameOr::Name(key) => self.enqueue(key),
             NameOr::Key(Use::Host(_)) => {
                 let users = self.ingresses.namespaced.list(index).unwrap_or_default();
                 users.iter().for_each(|user| self.queue.enqueue(user.target.key.clone()));

@@ -1,60 +1,59 @@
-//! Which classes are served now: those whose CRDs exist and may be read.
+//! Which classes are served now: those whose CRDs exist and may be read, and whose Leases we hold.
 
-use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
+use mc_runtime::Runtime;
 use mc_runtime::cache::Availability;
-use parking_lot::Mutex;
 
 use crate::api::Class;
+use crate::config::LiveConfig;
 
 pub(super) struct Outputs {
-    /// The kinds that each class needs.
-    kinds: Vec<(Class, Availability)>,
-    first: Class,
-    /// How long a leader goes on without a Lease that it asks for. `None` without an election.
-    renew_deadline: Option<Duration>,
-    /// From when each class's Leases are sure to be ours, if we lead.
-    leased_from: Mutex<HashMap<Class, Instant>>,
+    kinds: Kinds,
+    /// For each of [`Class::ALL`].
+    leases: [Availability; 2],
+}
+
+/// The kinds that each class needs.
+#[derive(Clone)]
+pub(super) struct Kinds(pub Vec<(Class, Availability)>);
+
+impl Kinds {
+    fn exist_for(&self, class: Class) -> bool {
+        self.0.iter().all(|(of, kind)| *of != class || kind.is_available())
+    }
 }
 
 impl Outputs {
+    /// The Leases of the class `first` are held even if no class has its kinds.
     pub(super) fn new(
-        kinds: Vec<(Class, Availability)>,
+        runtime: &mut Runtime,
+        kinds: Kinds,
         first: Class,
-        renew_deadline: Option<Duration>,
+        config: &Arc<LiveConfig>,
     ) -> Self {
-        Self { kinds, first, renew_deadline, leased_from: Mutex::default() }
+        let leases = Class::ALL.map(|class| {
+            let (kinds, config) = (kinds.clone(), Arc::clone(config));
+            runtime.hold_leases(move || {
+                let is_wanted =
+                    kinds.exist_for(class) || class == first && !kinds.exist_for(class.other());
+                if is_wanted { config.leases(class) } else { Vec::new() }
+            })
+        });
+        Self { kinds, leases }
+    }
+
+    /// Until they are held, the class is left to the controller that we replace.
+    pub(super) fn leases(&self, class: Class) -> &Availability {
+        &self.leases[class as usize]
     }
 
     pub(super) fn serves(&self, class: Class) -> bool {
-        self.kinds.iter().all(|(of, kind)| *of != class || kind.is_available())
+        self.kinds.exist_for(class) && self.leases(class).is_available()
     }
 
     pub(super) fn on_change(&self, enqueue: impl Fn() + Clone + Send + Sync + 'static) {
-        self.kinds.iter().for_each(|(_, kind)| kind.on_change(enqueue.clone()));
-    }
-
-    /// The classes whose Leases to hold. The elector asks before each attempt.
-    pub(super) fn to_lease(&self) -> Vec<Class> {
-        let mut classes =
-            Vec::from_iter(Class::ALL.into_iter().filter(|class| self.serves(*class)));
-        if classes.is_empty() {
-            classes.push(self.first);
-        }
-        let mut leased_from = self.leased_from.lock();
-        let wait = self.renew_deadline.filter(|_| !leased_from.is_empty()).unwrap_or_default();
-        for class in &classes {
-            leased_from.entry(*class).or_insert(Instant::now() + wait);
-        }
-        classes
-    }
-
-    /// How long to leave alone a class whose CRDs came after we began to lead. If another controller
-    /// has its Lease, we have stopped leading by then.
-    pub(super) fn wait_for_lease(&self, class: Class) -> Option<Duration> {
-        let deadline = self.renew_deadline?;
-        let from = self.leased_from.lock().get(&class).copied();
-        from.map_or(Some(deadline), |from| from.checked_duration_since(Instant::now()))
+        let kinds = self.kinds.0.iter().map(|(_, kind)| kind);
+        kinds.chain(&self.leases).for_each(|it| it.on_change(enqueue.clone()));
     }
 }

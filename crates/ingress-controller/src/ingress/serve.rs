@@ -79,12 +79,18 @@ impl Reconciliation<'_> {
             return Ok(());
         }
         let ingress = Stored::decode(&self.stored)?;
-        self.controller.check_hosts(&ingress, self.stored.class, config)?;
-        let outcome = match self.stored.class {
-            Class::Istio => self.converge_istio(&ingress, config, assumed).await?,
-            Class::GatewayApi => self.converge_gateway_api(&ingress, config, assumed).await?,
+        self.withdraw_from_gateway_api(&ingress).await?;
+        let class = self.stored.class;
+        let outcome = match self.controller.check_hosts(&ingress, class, config) {
+            Err(conflict) => Err(conflict),
+            Ok(()) if class == Class::Istio => self.converge_istio(&ingress, config, assumed).await,
+            Ok(()) => self.converge_gateway_api(&ingress, config, assumed).await,
         };
-        let Some(outcome) = outcome else { return Ok(()) };
+        // Otherwise the VirtualServices have just been rewritten.
+        if outcome.is_err() || class != Class::Istio {
+            self.withdraw_from_istio(&ingress, config).await?;
+        }
+        let Some(outcome) = outcome? else { return Ok(()) };
         let was_ready = self.stored.status.is_ready_at(self.stored.generation);
         self.report(&outcome).await?;
         if matches!(outcome, Outcome::Served(_)) {

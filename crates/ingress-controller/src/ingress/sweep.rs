@@ -14,6 +14,7 @@ use mc_runtime::writer::Change;
 use parking_lot::Mutex;
 
 use super::{Controller, children_of};
+use crate::api::Class;
 use crate::children::{CachedGateway, ChildKind, ingress_in};
 
 /// The delay before a sweep. A sweep reads whole caches, so one should cover many changes.
@@ -101,7 +102,7 @@ impl Controller {
             tokio::time::sleep(SWEEP_DELAY).await;
         }
         self.twins.ensure_oldest()?;
-        if !self.claims.are_complete() {
+        if !self.claims.are_complete() || !self.outputs.leases(Class::Istio).is_available() {
             return Ok(Action::AwaitChange);
         }
         let of_gateways =

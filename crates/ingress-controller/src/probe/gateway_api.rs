@@ -51,8 +51,19 @@ impl GatewayPods<'_> {
             return Ok((ours == theirs).then_some(ours));
         }
         let (ours, theirs) = (self.addresses(false, port)?, other.addresses(false, port)?);
-        let mut ours = ours.into_iter().map(|(_, address)| address);
-        Ok(ours.find(|ours| theirs.iter().any(|(_, it)| it == ours)))
+        // Only Services that both have the listeners' port can lead it to two ports of one pod.
+        let is_mapped = self.service_port(port).is_some() && other.service_port(port).is_some();
+        let [ours, theirs] = [&ours, &theirs].map(|all| all.iter().map(|(_, it)| it.as_str()));
+        let pod = |address: &str| address.parse::<SocketAddr>().ok().map(|it| it.ip());
+        let mut shared = theirs.filter(|it| {
+            ours.clone().any(|ours| ours == *it || !is_mapped && pod(ours) == pod(it))
+        });
+        Ok(shared.next().map(str::to_owned))
+    }
+
+    /// The port of the Service that has a listener's `port` as its own, or as its target.
+    fn service_port(&self, port: u16) -> Option<&ServicePort> {
+        Strictness::Strict.port(self.service.as_ref()?, &self.slices, port.into())
     }
 
     fn own_address(&self, port: u16) -> Result<String, String> {
@@ -95,7 +106,7 @@ impl GatewayPods<'_> {
             if is_https { &["https", "https-443"] } else { &["http", "http2", "http-80"] };
         let by_name =
             || service.ports.iter().find(|it: &&ServicePort| names.contains(&it.name.as_str()));
-        let found = Strictness::Strict.port(service, &self.slices, port.into()).or_else(by_name);
+        let found = self.service_port(port).or_else(by_name);
         let found = found.ok_or(format!(
             "the gateway's Service {key} has no port for the listener's port {port}"
         ))?;

@@ -142,7 +142,10 @@ impl Strictness {
             for (server, is_https, port) in usable {
                 let Some((host, path, route)) = request(translation, gateway_ref.side, server)
                 else {
-                    continue;
+                    if self == Self::Lax {
+                        continue;
+                    }
+                    return Err("no path was found that matches a `path`, so none can be probed; begin one with / or set probing=lax".to_owned());
                 };
                 // Each certificate may fail by itself.
                 if !seen.insert((is_https, server.port.number, &server.tls.credential_name)) {

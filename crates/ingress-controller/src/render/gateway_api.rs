@@ -88,7 +88,7 @@ pub(super) fn children_of(
         |_, _| true,
     )?;
     let mut children = translation.grants(&tls_hosts, &in_set);
-    children.extend(translation.listener_set(&in_set, &external));
+    children.extend(translation.listener_sets(&in_set, &external));
     children.extend(routes.into_iter().map(|route| route.child));
     *world.gateways.get(key) = external;
     Ok(children)

@@ -151,8 +151,8 @@ impl Translation<'_> {
             .partition(|certificate| pods.side == Public && certificate.is_wildcard());
 
         for Certificate { secret, origin, dns_names, .. } in &wildcards {
-            let credential =
-                children.credential(pods, secret, origin, names::wildcard_copy(secret));
+            // Even beside the pods it is copied, so that deleting it does not end HTTPS for all.
+            let credential = children.add_copy(pods, secret, origin, names::wildcard_copy(secret));
             let key = secret.sibling(names::wildcard_gateway(&secret.name, pods.key));
             let entries = wildcards.iter().filter(|other| other.secret == *secret);
             let hosts = Vec::from_iter(entries.flat_map(|entry| entry.hosts));
@@ -177,8 +177,12 @@ impl Translation<'_> {
         let port = if pods.side == Public { HTTPS_PORT } else { LOCAL_HTTPS_PORT };
         let mut servers = Vec::new();
         for (at, Certificate { hosts, secret, origin, .. }) in ordinary.into_iter().enumerate() {
-            let copy = self.copy_name(pods, secret, origin, references);
-            let credential = children.credential(pods, secret, origin, copy);
+            let credential = if secret.namespace == pods.key.namespace {
+                secret.name.clone()
+            } else {
+                let copy = self.copy_name(pods, secret, origin, references);
+                children.add_copy(pods, secret, origin, copy)
+            };
             let port_name = format!("{}:{at}", names::server_prefix(self.child_namespace(), name));
             servers.push(https_server(hosts, &port_name, port, &credential));
         }
@@ -297,18 +301,14 @@ impl Children {
         }
     }
 
-    /// The name under which `pods` find `secret`. In the same namespace that is its own name.
-    /// Otherwise it is `copy`, and the copy is added to the children.
-    fn credential(
+    /// Adds a copy of `secret` for `pods`, and returns its name, which is `copy`.
+    fn add_copy(
         &mut self,
         pods: &Pods,
         secret: &ObjectKey,
         origin: &TlsSecret,
         copy: String,
     ) -> String {
-        if secret.namespace == pods.key.namespace {
-            return secret.name.clone();
-        }
         let key = pods.key.sibling(&copy);
         if self.copies.iter().all(|other| other.child.key != key) {
             let mut labels = origin_labels(secret);

@@ -7,6 +7,7 @@ pub(crate) mod cors;
 mod gateways;
 pub(crate) mod hash;
 mod hosts;
+mod live;
 mod overlap;
 mod routes;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use serde_json::Value;
 
 pub(crate) use self::gateways::{LOCAL_HTTPS_PORT, has_wildcard, secret_of};
 pub(crate) use self::hosts::{covers, expand, in_cluster};
+pub(crate) use self::live::LiveRoutes;
 use self::routes::Routes;
 pub(crate) use self::routes::{backend, port};
 use crate::api::{Ingress, Invalid, Spec, Visibility};

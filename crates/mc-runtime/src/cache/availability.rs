@@ -1,11 +1,12 @@
-//! Whether an optional kind is really there, or its cache only counts as empty.
+//! Whether something that comes and goes is there: an optional kind, or a group of Leases.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-/// See [`Cache::availability`](super::Cache::availability).
+/// See [`Cache::availability`](super::Cache::availability) and
+/// [`Runtime::hold_leases`](crate::Runtime::hold_leases).
 #[derive(Clone, Default)]
 pub struct Availability(Arc<Shared>);
 
@@ -16,7 +17,7 @@ struct Shared {
 }
 
 impl Availability {
-    /// Whether the kind has been listed, and has not been found missing or forbidden since.
+    /// A kind is available once it has been listed, until it is found missing or forbidden.
     pub fn is_available(&self) -> bool {
         self.0.is_available.load(Ordering::Relaxed)
     }
@@ -26,7 +27,7 @@ impl Availability {
         self.0.subscribers.lock().push(Box::new(enqueue));
     }
 
-    pub(super) fn set(&self, is_available: bool) {
+    pub(crate) fn set(&self, is_available: bool) {
         if self.0.is_available.swap(is_available, Ordering::Relaxed) != is_available {
             self.0.subscribers.lock().iter().for_each(|enqueue| enqueue());
         }

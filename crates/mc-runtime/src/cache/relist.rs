@@ -31,7 +31,7 @@ enum Phase {
 }
 
 impl Relist {
-    pub(super) fn request(&self) {
+    pub(crate) fn request(&self) {
         self.phase.send_replace(Phase::Paused);
         self.requested.notify_one();
     }

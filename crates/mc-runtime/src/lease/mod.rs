@@ -4,11 +4,13 @@
 //! its holder's duration, by the standby's own monotonic clock. The leader stops writing a
 //! third of that duration earlier.
 //!
-//! Several Leases are held all or none. Holding only some would block another controller from that
-//! part of the work, while we could not do it either.
+//! The Leases of one [`Group`] are held all or none. One replica holds all the groups that no other
+//! controller has.
 
+mod group;
 mod lock;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
@@ -17,7 +19,9 @@ use kube::{Api, Client};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
 
+pub(crate) use self::group::Group;
 use self::lock::{Candidate, LeaseLock};
+use crate::cache::Relist;
 use crate::connect::{explain, in_time, is_denied};
 use crate::health::Health;
 use crate::problems::Problems;
@@ -30,14 +34,11 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 const PART: &str = "lease";
 
-/// Says which Leases are needed now.
-pub(crate) type Names = Box<dyn Fn() -> Vec<String> + Send + Sync>;
-
 pub(crate) struct Elector {
     us: Candidate,
     namespace: String,
-    names: Names,
-    locks: Vec<LeaseLock>,
+    groups: Vec<Group>,
+    relist: Arc<Relist>,
 }
 
 enum Attempt {
@@ -51,36 +52,36 @@ pub(crate) fn renew_deadline(lease_duration: Duration) -> Duration {
 }
 
 impl Elector {
-    pub(crate) fn new(client: Client, names: Names, duration: Duration) -> Self {
+    pub(crate) fn new(
+        client: Client,
+        groups: Vec<Group>,
+        relist: Arc<Relist>,
+        duration: Duration,
+    ) -> Self {
         // A pod has `HOSTNAME` set, but a shell does not export it.
         let host = std::env::var("HOSTNAME").or_else(|_| std::fs::read_to_string("/etc/hostname"));
         let host = host.as_deref().map_or("unnamed", str::trim);
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
         let namespace = client.default_namespace().to_owned();
         let us = Candidate { leases: Api::default_namespaced(client), identity, duration };
-        Self { us, namespace, names, locks: Vec::new() }
+        Self { us, namespace, groups, relist }
     }
 
     /// Waits until the lease is ours, then lets `gate` allow writes.
     pub(crate) async fn acquire(&mut self, gate: &WriteGate, health: &Health, problems: &Problems) {
-        let mut leader = String::new();
         loop {
             let started = Instant::now();
             match in_time(self.attempt()).await {
                 Ok(attempt) => {
                     health.set_ready(PART);
                     problems.clear(PART);
-                    let Attempt::HeldBy(holder) = attempt else {
+                    if matches!(attempt, Attempt::Held) {
                         info!(lease = self.full_name(), identity = self.us.identity, "leading");
                         return gate.allow_until(self.writes_end(started));
-                    };
+                    }
                     // Release any Leases that we won in a lost race. If this fails, the
                     // next round retries.
                     let _ = in_time(self.leave()).await;
-                    if holder != leader {
-                        info!(lease = self.full_name(), leader = holder, "standing by");
-                        leader = holder;
-                    }
                 }
                 // Another standby was quicker.
                 Err(kube::Error::Api(status)) if status.code == 409 => {}
@@ -99,7 +100,7 @@ impl Elector {
             // Poll early if a Lease expires sooner. Seeing its last renewal has already delayed the
             // takeover by up to one poll.
             let (now, ends) =
-                (Instant::now(), self.locks.iter().flat_map(|lock| lock.vacant_at(&self.us)));
+                (Instant::now(), self.locks().flat_map(|lock| lock.vacant_at(&self.us)));
             sleep_until(ends.filter(|end| *end > now).fold(now + STANDBY_POLL, Instant::min)).await;
         }
     }
@@ -157,9 +158,9 @@ impl Elector {
     pub(crate) async fn ensure_vacant(&mut self) -> anyhow::Result<()> {
         let mut first = None;
         loop {
-            let other_holder =
-                in_time(self.look()).await.map_err(|error| anyhow!(explain(&error)))?;
-            if self.locks.iter().all(|lock| lock.lease.is_none()) {
+            in_time(self.look()).await.map_err(|error| anyhow!(explain(&error)))?;
+            let other_holder = self.groups.iter().find_map(|group| group.rival.clone());
+            if self.locks().all(|lock| lock.lease.is_none()) {
                 bail!(
                     "there is no lease {}, so the operator may be running elsewhere; name its \
                      namespace with --namespace, or pass --leader-elect=false if it is stopped \
@@ -168,7 +169,7 @@ impl Elector {
                 );
             }
             let Some(holder) = other_holder else { return Ok(()) };
-            let specs: Vec<_> = self.locks.iter().map(|lock| lock.spec().cloned()).collect();
+            let specs: Vec<_> = self.locks().map(|lock| lock.spec().cloned()).collect();
             if first.is_none() {
                 info!(lease = self.full_name(), holder, "waiting for the lease to run out");
             }
@@ -182,10 +183,14 @@ impl Elector {
         }
     }
 
+    fn locks(&self) -> impl Iterator<Item = &LeaseLock> {
+        self.groups.iter().flat_map(|group| &group.locks)
+    }
+
     /// The Leases' namespace and name, for messages.
     fn full_name(&self) -> String {
-        let first = self.locks.first().map_or("", |lock| &lock.name);
-        match self.locks.len() {
+        let first = self.locks().next().map_or("", |lock| &lock.name);
+        match self.locks().count() {
             0 | 1 => format!("{}/{first}", self.namespace),
             all => format!("{}/{first} and {} more", self.namespace, all - 1),
         }
@@ -195,32 +200,44 @@ impl Elector {
         renewed + renew_deadline(self.us.duration)
     }
 
-    /// Takes or renews the Leases unless another holder has one.
+    /// Takes or renews each free group, unless another replica leads or one of ours has been taken.
     async fn attempt(&mut self) -> kube::Result<Attempt> {
-        if let Some(holder) = self.look().await? {
-            return Ok(Attempt::HeldBy(holder));
+        self.look().await?;
+        let free = Vec::from_iter(self.groups.iter().filter(|group| group.is_free()));
+        for Group { rival, is_held, .. } in &self.groups {
+            if let Some(rival) = rival
+                && (free.is_empty() || is_held.is_available() || is_a_replica(rival))
+            {
+                return Ok(Attempt::HeldBy(rival.clone()));
+            }
         }
         // Take them in order, so that a standby that loses the first Lease takes no other.
-        for lock in &self.locks {
+        for lock in free.iter().flat_map(|group| &group.locks) {
             lock.take(&self.us).await?;
         }
+        let (old, new): (Vec<&Group>, Vec<_>) =
+            free.into_iter().partition(|group| group.is_held.is_available());
+        // Our watches may lag behind the last writes of the new group's earlier holder.
+        if !old.is_empty() && !new.is_empty() {
+            self.relist.request();
+        }
+        new.iter().for_each(|group| group.is_held.set(true));
         Ok(Attempt::Held)
     }
 
-    /// Reads every Lease, and returns the identity of another process that holds one, if any.
-    async fn look(&mut self) -> kube::Result<Option<String>> {
-        for name in (self.names)() {
-            if self.locks.iter().all(|lock| lock.name != name) {
-                self.locks.push(LeaseLock::new(name));
-            }
-        }
-        let rivals = try_join_all(self.locks.iter_mut().map(|lock| lock.look(&self.us))).await?;
-        Ok(rivals.into_iter().flatten().next())
+    async fn look(&mut self) -> kube::Result<()> {
+        try_join_all(self.groups.iter_mut().map(|group| group.look(&self.us))).await.map(drop)
     }
 
     /// Releases the Leases that are ours. Returns whether there were any.
     async fn leave(&self) -> kube::Result<bool> {
-        let left = join_all(self.locks.iter().map(|lock| lock.leave(&self.us))).await;
+        let left = join_all(self.locks().map(|lock| lock.leave(&self.us))).await;
         left.into_iter().try_fold(false, |any, left| Ok(any | left?))
     }
+}
+
+/// Whether `identity` has the form that [`Elector::new`] gives one. client-go's ends in a UUID.
+fn is_a_replica(identity: &str) -> bool {
+    let suffix = identity.rsplit('_').next().unwrap_or_default();
+    suffix.len() == 16 && u64::from_str_radix(suffix, 16).is_ok()
 }

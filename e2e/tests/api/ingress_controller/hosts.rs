@@ -14,7 +14,10 @@ use super::fixtures::*;
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         a_host_stays_with_the_namespace_that_had_it_first,
+        diff_shows_an_ingress_that_would_lose_a_host,
+        a_host_that_is_made_private_does_not_wait_for_a_certificate,
         ready_needs_a_route_for_every_host_and_a_handshake_for_every_certificate,
+        https_outlives_a_wildcard_secret_wherever_that_was,
         a_wildcard_certificate_is_replaced_with_no_gap,
         two_namespaces_are_each_served_with_their_own_wildcard_certificate,
     ]
@@ -51,8 +54,7 @@ async fn a_host_stays_with_the_namespace_that_had_it_first(bed: &Bed) -> Result<
         Ok(())
     })
     .await?;
-    let routes = serving.get(kinds::VIRTUAL_SERVICE, "other/older-ingress").await?;
-    assert_eq!(routes["spec"]["hosts"], json!(["older.test"]));
+    assert_eq!(names(&serving, kinds::VIRTUAL_SERVICE, "other").await?, [""; 0]);
     serving.await_ready("web").await?;
 
     for name in ["challenge", "web"] {
@@ -62,6 +64,74 @@ async fn a_host_stays_with_the_namespace_that_had_it_first(bed: &Bed) -> Result<
     }
     until_eq("the new holder", "green", async || serving.gateway.public("http://web.test/").await)
         .await
+}
+
+async fn diff_shows_an_ingress_that_would_lose_a_host(bed: &Bed) -> Result<()> {
+    let serving = Serving::start(bed).await?;
+    serving.add_namespace("other").await?;
+    serving.serve(&ingress("web", &public("web.test", &[path(BLUE)]))).await?;
+    let later = |host| in_other_namespace(ingress("later", &public(host, &[path(GREEN)])));
+    let mut status = serving.serve(&later("later.test")).await?["status"].take();
+    serving.running.stop().await?;
+
+    // net-istio serves both.
+    status["observedGeneration"] =
+        serving.apply(&later("web.test")).await?["metadata"]["generation"].take();
+    serving.patch_status(kinds::INGRESS, "other/later", status).await?;
+    let hosts = json!({"spec": {"hosts": ["web.test"]}});
+    serving.patch(kinds::VIRTUAL_SERVICE, "other/later-ingress", hosts).await?;
+    let diff = serving.operator.run(&["diff"]).await?;
+    let shown = Vec::from_iter(diff.stdout.split_whitespace()).join(" ");
+    assert!(diff.code == Some(1) && shown.contains("app/web has"), "{diff:?}");
+    Ok(())
+}
+
+async fn a_host_that_is_made_private_does_not_wait_for_a_certificate(bed: &Bed) -> Result<()> {
+    let serving = Serving::start(bed).await?;
+    let (gateway, paths) = (&serving.gateway, [path(BLUE)]);
+    let mut spec = route("web", BLUE);
+    spec["rules"][1]["hosts"] = json!(["stays.test", "gone.test", "private.test"]);
+    serving.serve(&ingress("web", &spec)).await?;
+
+    let rules = [
+        spec["rules"][0].take(),
+        rule("ExternalIP", &["stays.test"], &paths),
+        rule("ClusterLocal", &["private.test"], &paths),
+    ];
+    let stuck =
+        json!({"httpOption": "Enabled", "rules": rules, "tls": [tls("late", &["stays.test"])]});
+    serving.apply(&ingress("web", &stuck)).await?;
+    serving.await_unready("web", "Unknown", "the Secret app/late does not exist").await?;
+    for url in ["http://gone.test/", "http://private.test/"] {
+        until_eq(url, "404", async || gateway.public(url).await).await?;
+    }
+    assert_eq!(gateway.public("http://stays.test/").await?, "blue");
+    assert_eq!(gateway.local("http://web.app/").await?, "blue");
+
+    serving.apply(&certificate("app/late", &["stays.test"])?).await?;
+    serving.await_ready("web").await?;
+    assert_eq!(gateway.local("http://private.test/").await?, "blue");
+    Ok(())
+}
+
+async fn https_outlives_a_wildcard_secret_wherever_that_was(bed: &Bed) -> Result<()> {
+    let mut serving = Serving::start(bed).await?;
+    serving.knative.cluster.start_controllers().await?;
+    for (name, namespace) in [("apart", APP), ("beside", COPIES)] {
+        let (key, host) = (format!("{namespace}/wild"), format!("a.{name}.test"));
+        let secret = serving.apply(&certificate(&key, &[&format!("*.{name}.test")])?).await?;
+        let mut spec = public(&host, &[path(BLUE)]);
+        spec["tls"] =
+            json!([{"hosts": [host], "secretNamespace": namespace, "secretName": "wild"}]);
+        serving.serve(&ingress(name, &spec)).await?;
+        serving.delete(kinds::SECRET, &key).await?;
+        serving.await_unready(name, "Unknown", "does not exist").await?;
+        serving.restart().await?;
+        await_pass(&serving.running, 1).await?;
+        let url = format!("https://{host}/");
+        assert_eq!(serving.gateway.secure(PUBLIC[1], &secret, &url).await?, "blue");
+    }
+    Ok(())
 }
 
 async fn ready_needs_a_route_for_every_host_and_a_handshake_for_every_certificate(

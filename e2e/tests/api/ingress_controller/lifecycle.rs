@@ -259,6 +259,26 @@ async fn cluster_ingresses_are_served_once_their_crd_comes_and_without_the_other
     serving.restart().await?;
     assert_settled(&serving).await?;
 
+    // Ready needs a probe, even where no path takes every request.
+    let only_at = |regex: &str| {
+        let mut only = path(BLUE);
+        only["path"] = regex.into();
+        let rules = json!([{"hosts": ["web.test"], "http": {"paths": [only]}}]);
+        kinds::CLUSTER_INGRESS.object("web", json!({"spec": {"rules": rules}}))
+    };
+    for (regex, words) in [("v1", "none can be probed"), ("/v[0-9]+/.*", "http://web.test/v9/")] {
+        serving.gateway.set_lagging(true);
+        serving.apply(&only_at(regex)).await?;
+        eventually(words, async || {
+            let status = serving.get(kinds::CLUSTER_INGRESS, "web").await?["status"].to_string();
+            anyhow::ensure!(status.contains(words), "{status}");
+            Ok(())
+        })
+        .await?;
+    }
+    serving.gateway.set_lagging(false);
+    serving.serve(&only_at("/v[0-9]+/.*")).await?;
+
     serving.knative.cluster.start_controllers().await?;
     serving.delete(kinds::CLUSTER_INGRESS, "web").await?;
     await_names(&serving, kinds::VIRTUAL_SERVICE, SYSTEM, &["inner", "inner-mesh"]).await?;

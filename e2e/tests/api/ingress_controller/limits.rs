@@ -35,6 +35,16 @@ fn wide(name: &str, hosts: usize, paths: usize) -> Value {
     )
 }
 
+/// The Route `web`, with one more rule.
+fn widened(hosts: usize, paths: usize) -> Value {
+    let mut spec = route("web", GREEN);
+    spec["rules"]
+        .as_array_mut()
+        .unwrap()
+        .push(wide("web", hosts, paths)["spec"]["rules"][0].take());
+    ingress("web", &spec)
+}
+
 /// Header matches take the most memory for their size.
 fn dense(name: &str, hosts: usize, value: &str) -> Value {
     let mut dense = wide(name, hosts, 1);
@@ -73,8 +83,8 @@ async fn an_ingress_past_a_limit_is_refused_and_keeps_its_routes(bed: &Bed) -> R
     let mut annotated = ingress("web", &route("web", GREEN));
     (0..1000).for_each(|at| annotated["metadata"]["annotations"][format!("a{at}")] = "".into());
     for (large, words) in [
-        (wide("web", 500, 30), REFUSAL),
-        (wide("web", 1001, 1), "spec.rules: has more than 1000 hosts"),
+        (widened(500, 30), REFUSAL),
+        (widened(1001, 1), "spec.rules: has more than 1000 hosts"),
         (long, "spec: is larger than 256 KiB"),
         (annotated, "metadata: has more than 1000 labels and annotations"),
     ] {
@@ -96,7 +106,7 @@ async fn an_ingress_past_a_limit_is_refused_and_keeps_its_routes(bed: &Bed) -> R
                 .object("default/theirs", json!({"spec": {"hosts": ["a"], "http": http}})),
         )
         .await?;
-    serving.apply(&wide("web", 500, 30)).await?;
+    serving.apply(&widened(500, 30)).await?;
     serving.restart().await?;
     serving.await_unready("web", "Unknown", REFUSAL).await?;
     await_pass(&serving.running, 1).await?;

@@ -12,7 +12,7 @@ use super::Gateway;
 use crate::names;
 use crate::translate::covers;
 
-/// The API's limit for a Gateway.
+/// The API's limit for a Gateway, and for a ListenerSet.
 pub(crate) const MOST: usize = 64;
 
 /// How the names of our listeners, and of net-gateway-api's, begin.
@@ -115,6 +115,11 @@ impl Listener {
             "tls": {"mode": "Terminate", "certificateRefs": Vec::from_iter(certificates)},
             "allowedRoutes": {"namespaces": {"from": "Selector", "selector": selector}},
         })
+    }
+
+    /// What a ListenerSet's listener was made for.
+    pub(crate) fn into_host(self) -> Option<TlsHost> {
+        Some(TlsHost { host: self.hostname, secret: self.secret?, wildcard: None })
     }
 
     pub(crate) fn is_ours(&self) -> bool {
@@ -306,11 +311,10 @@ fn join(listeners: &mut [Listener], wanted: &TlsHost, key: &ObjectKey) -> bool {
 /// Gives the hosts of `wildcard` to a listener that has its certificate for a single one, if there is
 /// such a listener. Its name and the other listeners stay, since routes may name them.
 fn widen(listeners: &mut [Listener], wildcard: &Listener) -> bool {
-    let is_covered = |it: &&mut Listener| {
-        let has_host = wildcard_of(&it.hostname).is_some_and(|it| it == wildcard.hostname);
-        it.is_ours() && it.secret == wildcard.secret && has_host
+    let named = Listener { name: PREFIX.to_owned(), ..wildcard.clone() };
+    let Some(listener) = listeners.iter_mut().find(|it| named.can_replace(it)) else {
+        return false;
     };
-    let Some(listener) = listeners.iter_mut().find(is_covered) else { return false };
     listener.hostname.clone_from(&wildcard.hostname);
     listener.namespaces.extend(wildcard.namespaces.iter().cloned());
     true

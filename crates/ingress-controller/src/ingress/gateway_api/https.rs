@@ -1,12 +1,16 @@
 //! An Ingress's grants and listeners.
 
+use std::sync::Arc;
+
+use mc_runtime::cache::Cached;
 use mc_runtime::writer::Change;
+use serde_json::Value;
 
 use super::Output;
 use crate::api::Visibility;
-use crate::children::RoutesPlan;
-use crate::gateway_api::listeners::{self, Refusal, TlsHost, Wanted};
-use crate::gateway_api::{Gateway, LiveRoute, Translation};
+use crate::children::{Child, RoutesPlan};
+use crate::gateway_api::listeners::{self, Listener, Refusal, TlsHost, Wanted};
+use crate::gateway_api::{CachedChild, Gateway, LiveRoute, Translation};
 use crate::ingress::serve::Reconciliation;
 use crate::ingress::status::Outcome;
 use crate::ingress::{Controller, children_of};
@@ -14,7 +18,7 @@ use crate::ingress::{Controller, children_of};
 /// Whether an Ingress's TLS hosts have their listeners.
 pub(super) enum Https {
     Served {
-        /// Those that the Ingress's ListenerSet has.
+        /// Those that the Ingress's ListenerSets have.
         in_set: Vec<TlsHost>,
         release: Option<Release>,
     },
@@ -24,6 +28,7 @@ pub(super) enum Https {
 /// Lets go of listeners and grants that the Ingress no longer needs.
 pub(super) struct Release {
     wanted: Wanted,
+    sets: Vec<Child>,
     unused_grants: Vec<Change>,
 }
 
@@ -48,13 +53,21 @@ impl Reconciliation<'_> {
         let may_use_set =
             external.allows_listener_sets && listener_sets.cache.availability().is_available();
         let uses_set = may_use_set && (!sets.is_empty() || refusal == Some(Refusal::Full));
-        let (in_set, on_gateway): (Vec<_>, Vec<_>) =
+        let (mut in_set, on_gateway): (Vec<_>, Vec<_>) =
             hosts.iter().cloned().partition(|host| uses_set && !external.serves(host, &namespace));
 
+        // A host keeps its place in a ListenerSet until the routes that do without it are served.
+        let (final_sets, needed) = (translation.listener_sets(&in_set, external), in_set.len());
+        let mut held = Vec::new();
+        if uses_set {
+            let is_held =
+                |host: &&TlsHost| sets.iter().any(|it| it.value.as_ref().has_host(&host.host));
+            in_set.extend(on_gateway.iter().filter(is_held).cloned());
+            held = [in_set.clone(), self.dropped_hosts(&sets, hosts).await?].concat();
+        }
         let mut grants_plan =
-            RoutesPlan::new(&grants.cache.list(&owner)?, translation.grants(hosts, &in_set));
-        let sets_plan =
-            RoutesPlan::new(&sets, Vec::from_iter(translation.listener_set(&in_set, external)));
+            RoutesPlan::new(&grants.cache.list(&owner)?, translation.grants(hosts, &held));
+        let sets_plan = RoutesPlan::new(&sets, translation.listener_sets(&held, external));
         let is_served = on_gateway.iter().all(|host| external.serves(host, &namespace));
         self.prepare(
             !is_served || !sets_plan.writes.is_empty(),
@@ -88,8 +101,8 @@ impl Reconciliation<'_> {
                     .any(|it| it.side == Visibility::Public && it.value.as_ref().has_host(host))
         });
         let may_route = is_served || writer.is_dry_run();
-        let release = Release { wanted, unused_grants };
-        if may_route && leaving.is_empty() {
+        let release = Release { wanted, sets: final_sets, unused_grants };
+        if may_route && leaving.is_empty() && held.len() == needed {
             self.release(release).await?;
             return Ok(Https::Served { in_set, release: None });
         }
@@ -124,8 +137,29 @@ impl Reconciliation<'_> {
     }
 
     pub(super) async fn release(&self, release: Release) -> anyhow::Result<()> {
+        let Output { grants, listener_sets, .. } = &self.controller.gateway_api;
         self.controller.listeners.set(&self.key, Some(release.wanted));
-        self.controller.gateway_api.grants.delete(release.unused_grants).await
+        let sets = listener_sets.cache.list(&children_of(&self.key))?;
+        listener_sets.apply(RoutesPlan::new(&sets, release.sets)).await?;
+        grants.delete(release.unused_grants).await
+    }
+
+    /// The hosts of the ListenerSets that are not among `hosts`. The cache lacks their certificates.
+    async fn dropped_hosts(
+        &self,
+        sets: &[Arc<Cached<CachedChild>>],
+        hosts: &[TlsHost],
+    ) -> anyhow::Result<Vec<TlsHost>> {
+        let cache = &self.controller.gateway_api.listener_sets.cache;
+        let (names, mut dropped) = (Vec::from_iter(hosts.iter().map(|it| &it.host)), Vec::new());
+        for set in sets.iter().filter(|set| !set.value.as_ref().has_only(&names)) {
+            let live = cache.fetch_as::<Value>(&set.target.key).await?.unwrap_or_default();
+            let listeners = live["spec"]["listeners"].as_array().into_iter().flatten();
+            let all =
+                listeners.filter_map(|it| Listener::read(it, &self.key.namespace).into_host());
+            dropped.extend(all.filter(|it| !names.contains(&&it.host)));
+        }
+        Ok(dropped)
     }
 
     /// A redirected host's routes name its listener. If the host is to get another, they must name

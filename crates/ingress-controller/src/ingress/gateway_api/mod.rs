@@ -1,6 +1,7 @@
 //! The Gateway API's part of a reconcile: grants, listeners, routes and their probes.
 
 mod https;
+mod isolation;
 mod routes;
 
 use mc_runtime::Runtime;
@@ -14,7 +15,7 @@ use super::{Controller, children_of, defaults};
 use crate::api::{self, Class, Classes, HttpOption, Ingress, Invalid, Visibility};
 use crate::children::{ChildReconciler, confirm, deletes};
 use crate::config::{Assumed, Config, GatewayApi};
-use crate::gateway_api::{Attachments, CachedChild, Gateway, LiveRoute, Translation};
+use crate::gateway_api::{Attachments, CachedChild, Gateway, Translation};
 use crate::probe::GatewayPods;
 use crate::translate::Needs;
 
@@ -70,7 +71,6 @@ impl Reconciliation<'_> {
         let Some(config) = all_config.gateway_api.as_deref() else { return Ok(None) };
         let was_reconciled = self.controller.claims.contains(&self.key);
         self.claim(None);
-        self.withdraw_hosts(ingress).await?;
         let references = self.references(Needs::of_gateway_api(ingress)).await?;
         let translation = Translation { ingress, config, references: &references };
         let mut gateways = self.gateways(&translation)?;
@@ -120,64 +120,14 @@ impl Reconciliation<'_> {
         Ok(refusal.or(Some(outcome)))
     }
 
-    /// Takes the hosts that have gone off the routes. One that is no longer public must not wait for a
-    /// certificate or a backend that may never come.
-    async fn withdraw_hosts(&self, ingress: &Ingress) -> anyhow::Result<()> {
-        let hosts = |side| ingress.rules(side).flat_map(|rule| &rule.hosts);
-        self.withdraw(|route| !hosts(route.side).any(|host| route.as_ref().has_host(host))).await?;
-        let cache = &self.controller.gateway_api.routes.cache;
-        for route in cache.list(&children_of(&self.key))? {
-            let kept = Vec::from_iter(hosts(route.side));
-            if !route.value.as_ref().has_only(&kept)
-                && let Some(live) = cache.fetch_as::<LiveRoute>(&route.target.key).await?
-                && let Some(patch) = live.keep_hosts(&kept)
-            {
-                self.controller.writer.apply(cache, patch).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Deletes routes at once.
-    async fn withdraw(&self, is_unwanted: impl Fn(&CachedChild) -> bool) -> anyhow::Result<()> {
+    async fn delete_routes(
+        &self,
+        is_unwanted: impl Fn(&CachedChild) -> bool,
+    ) -> anyhow::Result<()> {
         let reconciler = &self.controller.gateway_api.routes;
         let mut routes = reconciler.cache.list(&children_of(&self.key))?;
         routes.retain(|route| is_unwanted(route));
         reconciler.delete(deletes(&routes, &[])).await
-    }
-
-    /// Fails if requests from outside would reach a listener of the local Gateway. While that cannot
-    /// be told, this returns why, and no route is written.
-    async fn check_apart(&mut self, gateways: &Gateways<'_>) -> anyhow::Result<Option<String>> {
-        let is_local = |route: &CachedChild| route.side == Visibility::ClusterLocal;
-        let is_shared = |port: &u16| gateways.external.listeners.iter().any(|it| it.port == *port);
-        let mut unknown = None;
-        for port in gateways.local.listeners.iter().map(|it| it.port).filter(is_shared) {
-            let external = self.pods(gateways, Visibility::Public).await?;
-            let local = self.pods(gateways, Visibility::ClusterLocal).await?;
-            match local.shared_address(&external, port) {
-                Ok(None) => {}
-                Ok(Some(address)) => {
-                    self.withdraw(is_local).await?;
-                    let problem = format!(
-                        "listens at {address} as the external Gateway does, which makes cluster-local \
-                         hosts public; give it another port"
-                    );
-                    let subject = format!("the Gateway {}", local.configured.key);
-                    return Err(Invalid::new(subject, problem).into());
-                }
-                Err(obstacle) => unknown = Some(obstacle),
-            }
-        }
-        let Some(obstacle) = unknown else { return Ok(None) };
-        let routes = self.controller.gateway_api.routes.cache.list(&children_of(&self.key))?;
-        // Pods come and go, and routes that were found safe need not wait for them.
-        let sides = [Visibility::Public, Visibility::ClusterLocal];
-        let is_excused = routes.iter().any(|route| is_local(route))
-            && sides.iter().all(|side| gateways.config.of(*side).service.is_some());
-        Ok((!is_excused).then(|| {
-            format!("both Gateways have one port, and may have the same pods: {obstacle}")
-        }))
     }
 
     async fn pods<'a>(

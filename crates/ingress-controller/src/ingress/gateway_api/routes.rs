@@ -88,7 +88,7 @@ impl Reconciliation<'_> {
         if let Some(outcome) = waiting {
             return Ok(outcome);
         }
-        self.withdraw(|route| route.is_warm_up).await?;
+        self.delete_routes(|route| route.is_warm_up).await?;
         if is_ready {
             self.controller.prober.forget(&self.key);
         }

@@ -1,16 +1,78 @@
 //! Both classes in one operator.
 
+use anyhow::Context;
+use mc_e2e::eventually;
 use mc_e2e::ingress_controller::gateway_api::add_crds;
-use mc_e2e::ingress_controller::objects;
+use mc_e2e::ingress_controller::{LEASE, objects};
 use rustix::process::Signal;
 
 use super::super::fixtures::{COPIES, SYSTEM};
+use super::super::webhooks::start_serving;
 use super::*;
 
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         a_class_is_served_once_its_crds_come_and_old_routes_stay_until_the_new_are_ready,
+        one_replica_serves_the_class_whose_lease_is_free_and_later_the_other,
+        an_invalid_config_gateway_is_refused_with_either_class_first,
     ]
+}
+
+async fn one_replica_serves_the_class_whose_lease_is_free_and_later_the_other(
+    bed: &Bed,
+) -> Result<()> {
+    let knative = Knative::start(bed, &["--set=gatewayApi.enabled=true"]).await?;
+    knative.add_revision("blue").await?;
+    add_crds(&knative).await?;
+    let _istio = knative.add_gateway_pod("first").await?;
+    let _traefik = knative.add_traefik(knative.add_gateways().await?, 1, &[]).await?;
+    let lease = format!("{SYSTEM}/{LEASE}");
+    let holder = "net-istio-controller_0c9a8d74-9cb7-44dd-b98e-09fd62def2f4";
+    let spec = json!({"spec": {"holderIdentity": holder, "leaseDurationSeconds": 3600}});
+    knative.apply(&kinds::LEASE.object(&lease, spec)).await?;
+    let theirs = knative.apply(&objects::ingress("theirs", &route("theirs", BLUE))).await?;
+
+    let leader = knative.operator.start(&[]).await?;
+    knative.serve(&public("ours", &[path(BLUE)])).await?;
+    let standby = knative.operator.start(&[]).await?;
+    standby.await_log("standing by").await?;
+    assert_eq!(knative.get(kinds::INGRESS, "app/theirs").await?, theirs);
+    assert_eq!(names(&knative, kinds::LEASE, SYSTEM).await?.len(), 2);
+
+    knative.patch(kinds::LEASE, &lease, json!({"spec": {"holderIdentity": ""}})).await?;
+    knative.await_ready("theirs").await?;
+    assert_eq!([leader.metric("mc_leader").await?, standby.metric("mc_leader").await?], [1.0, 0.0]);
+    Ok(())
+}
+
+async fn an_invalid_config_gateway_is_refused_with_either_class_first(bed: &Bed) -> Result<()> {
+    let values = ["--set=webhook.create=true,gatewayApi.enabled=true"];
+    for class in ["gateway-api", "istio"] {
+        let knative = match class {
+            "istio" => Knative::start(bed, &values).await?,
+            _ => Knative::without_istio(bed, &values).await?,
+        };
+        let (_operator, port) = start_serving(&knative).await?;
+        let service = format!("{SYSTEM}/net-{class}-webhook");
+        let name = format!("config.webhook.{class}.networking.internal.knative.dev");
+        knative.redirect_webhooks(&service, &[(kinds::VALIDATING_WEBHOOKS, &name)], port).await?;
+        knative
+            .apply(&objects::loopback_slice(&service, "pod", &[("https-webhook", port)]))
+            .await?;
+
+        let labels = json!({"app.kubernetes.io/name": "knative-serving", "app.kubernetes.io/component": "net-gateway-api"});
+        let configure = async |entries: &str| {
+            let map = json!({"metadata": {"labels": labels}, "data": {"local-gateways": entries}});
+            knative.apply(&kinds::CONFIG_MAP.object("knative-serving/config-gateway", map)).await
+        };
+        let refusal = eventually("a refusal", async || {
+            configure("[{class: a, gateway: b/c}]").await?;
+            configure("[{class: a}]").await.err().context("it was let through")
+        });
+        let refusal = format!("{:#}", refusal.await?);
+        assert!(refusal.contains("denied the request: data.local-gateways"), "{refusal}");
+    }
+    Ok(())
 }
 
 async fn a_class_is_served_once_its_crds_come_and_old_routes_stay_until_the_new_are_ready(

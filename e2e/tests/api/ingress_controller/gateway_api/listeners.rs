@@ -91,6 +91,26 @@ async fn a_full_gateway_says_so_or_takes_a_listener_set(bed: &Bed) -> Result<()>
         .await_field(ROUTE, "app/late.app.test", "/spec/parentRefs/1/kind", "ListenerSet")
         .await?;
 
+    // One set holds no more than a Gateway.
+    let hosts = Vec::from_iter((0..65).map(|number| format!("m{number}.test")));
+    let hosts = Vec::from_iter(hosts.iter().map(String::as_str));
+    serving.apply(&certificate("app/more", &hosts)?).await?;
+    let for_hosts = |shares| json!({"rules": [rule("ExternalIP", &hosts, &[path(shares)])]});
+    let mut spec = for_hosts(BLUE);
+    spec["tls"] = json!([tls("more", &hosts)]);
+    serving.apply(&ingress("more", &spec)).await?;
+    let sets = ["late", "more", "more-listeners-2"];
+    await_names(&serving, LISTENER_SET, APP, &sets).await?;
+    serving.await_field(ROUTE, "app/m9.test", "/spec/parentRefs/1/name", sets[2]).await?;
+
+    // The sets stay until the routes that do without them are served.
+    serving.apply(&ingress("more", &for_hosts(&[("next", 100)]))).await?;
+    serving.await_unready("more", "Unknown", "-next has ResolvedRefs=False").await?;
+    assert_eq!(names(&serving, LISTENER_SET, APP).await?, sets);
+    serving.add_revision("next").await?;
+    await_names(&serving, LISTENER_SET, APP, &["late"]).await?;
+    serving.await_ready("more").await?;
+
     serving.patch(GATEWAY, EXTERNAL, json!({"spec": {"allowedListeners": null}})).await?;
     serving.delete(kinds::INGRESS, "app/many").await?;
     serving.await_ready("late").await?;

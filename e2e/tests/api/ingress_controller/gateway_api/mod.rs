@@ -1,6 +1,7 @@
 //! The Gateway API's class, on a real Traefik. "The adapter" is net-gateway-api, which it replaces.
 
 mod classes;
+mod isolation;
 mod listeners;
 mod routes;
 mod takeover;
@@ -21,7 +22,7 @@ use super::fixtures::{
 };
 
 pub(super) fn all() -> Vec<Trial> {
-    [routes::all, listeners::all, classes::all, takeover::all]
+    [routes::all, isolation::all, listeners::all, classes::all, takeover::all]
         .into_iter()
         .flat_map(|tests| tests())
         .collect()

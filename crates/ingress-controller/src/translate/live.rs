@@ -1,0 +1,87 @@
+//! A VirtualService as the API server has it, for taking hosts off one that cannot be rewritten.
+
+use mc_core::ObjectKey;
+use mc_runtime::cache::Meta;
+use mc_runtime::writer::Change;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Translation, expand};
+use crate::api::Visibility;
+use crate::names;
+
+#[derive(Deserialize)]
+pub(crate) struct LiveRoutes {
+    metadata: Meta,
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    hosts: Vec<String>,
+    http: Vec<Route>,
+}
+
+#[derive(Deserialize)]
+struct Route {
+    #[serde(default, rename = "match")]
+    matches: Vec<Match>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Match {
+    authority: Authority,
+    gateways: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Authority {
+    exact: Option<String>,
+    prefix: Option<String>,
+    regex: Option<String>,
+}
+
+impl Authority {
+    fn is_for(&self, host: &str) -> bool {
+        self.exact.as_deref() == Some(host)
+            || self.prefix.as_ref().is_some_and(|prefix| host.starts_with(prefix))
+            || self.regex.is_some() && host.starts_with('*')
+    }
+}
+
+impl Translation<'_> {
+    /// The change that takes off `live` the hosts that are gone, or are public there and private now.
+    pub(crate) fn withdrawal(&self, LiveRoutes { metadata, spec }: &LiveRoutes) -> Option<Change> {
+        let [public, private] = [Visibility::Public, Visibility::ClusterLocal].map(|side| {
+            let hosts = self.ingress.rules(side).flat_map(|rule| &rule.hosts);
+            expand(hosts, &self.config.settings.domain)
+        });
+        let matches = spec.http.iter().flat_map(|route| &route.matches);
+        let outside =
+            Vec::from_iter(matches.filter(|it| it.gateways.iter().any(|it| self.is_external(it))));
+        let kept = Vec::from_iter(spec.hosts.iter().filter(|host| {
+            public.contains(host.as_str())
+                || private.contains(host.as_str())
+                    && !outside.iter().any(|it| it.authority.is_for(host))
+        }));
+        match kept.len() {
+            all if all == spec.hosts.len() => None,
+            0 => Some(Change::Delete(metadata.target())),
+            _ => Some(Change::Patch(metadata.target(), json!({"spec": {"hosts": kept}}))),
+        }
+    }
+
+    /// Whether the Gateway that a VirtualService calls `reference` is known to be public.
+    fn is_external(&self, reference: &str) -> bool {
+        let (namespace, name) = reference.split_once('/').unwrap_or_default();
+        let key = ObjectKey::new(namespace, name);
+        names::is_wildcard_gateway(name)
+            || self.config.istio.external().iter().any(|gateway| {
+                gateway.key == key
+                    || name == names::own_gateway(&self.ingress.key.name, &gateway.service, false)
+            })
+    }
+}

@@ -1,0 +1,70 @@
+//! Two Gateways that come to have one port.
+
+use super::*;
+
+const LOCAL: &str = "edge/local";
+const HOST: &str = "web.app.svc.cluster.local";
+
+pub(super) fn all() -> Vec<Trial> {
+    crate::tests![crate::CLUSTERS =>
+        a_private_route_goes_when_only_its_listener_moves_to_the_public_port,
+        a_private_route_goes_if_the_gateways_cannot_be_compared,
+        a_private_route_outlasts_the_pods_of_gateways_that_were_apart,
+    ]
+}
+
+async fn share_the_port(knative: &Knative) -> Result<()> {
+    let listeners = knative.get(GATEWAY, EXTERNAL).await?["spec"]["listeners"].take();
+    knative.patch(GATEWAY, LOCAL, json!({"spec": {"listeners": listeners}})).await.map(drop)
+}
+
+async fn await_no_leak(serving: &Serving, words: &str) -> Result<()> {
+    serving.await_unready("web", "Unknown", words).await?;
+    assert!(!serving.has(ROUTE, &format!("app/{HOST}")).await?);
+    let url = format!("http://{HOST}/");
+    until_eq("no private route", "404", async || serving.traefik.public(&url).await).await
+}
+
+async fn a_private_route_goes_when_only_its_listener_moves_to_the_public_port(
+    bed: &Bed,
+) -> Result<()> {
+    let serving = Serving::start(bed).await?;
+    serving.serve(&ingress("web", &route("web", BLUE))).await?;
+    share_the_port(&serving).await?;
+    await_no_leak(&serving, "which makes cluster-local hosts public").await
+}
+
+async fn a_private_route_goes_if_the_gateways_cannot_be_compared(bed: &Bed) -> Result<()> {
+    let serving = Serving::start(bed).await?;
+    serving.serve(&ingress("web", &route("web", BLUE))).await?;
+    let mut config = serving.traefik.ports.config("edge", "");
+    config["local-gateways"] = format!("[{{class: traefik, gateway: {LOCAL}}}]").into();
+    serving.configure("config-gateway", config).await?;
+    share_the_port(&serving).await?;
+    await_no_leak(&serving, "may have the same pods").await
+}
+
+async fn a_private_route_outlasts_the_pods_of_gateways_that_were_apart(bed: &Bed) -> Result<()> {
+    let serving = Serving::start(bed).await?;
+    let ports = serving.traefik.ports;
+    let _second = serving.add_traefik(ports, 2, &[]).await?;
+    for slice in ["edge/external-traefik-2", "edge/local-traefik-1"] {
+        serving.delete(kinds::SLICE, slice).await?;
+    }
+    let public_port = json!({"ports": [{"name": "http", "port": ports.public}]});
+    serving.patch(kinds::SLICE, "edge/local-traefik-2", public_port).await?;
+    share_the_port(&serving).await?;
+    let mut web = ingress("web", &route("web", BLUE));
+    serving.serve(&web).await?;
+    let key = &format!("app/{HOST}");
+    let before = serving.get(ROUTE, key).await?;
+
+    serving.running.stop().await?;
+    serving.delete(kinds::SLICE, "edge/external-traefik-1").await?;
+    web["metadata"]["annotations"]["seen"] = "yes".into();
+    serving.apply(&web).await?;
+    let _operator = serving.operator.start(&[]).await?;
+    serving.await_field(ROUTE, key, "/metadata/annotations/seen", "yes").await?;
+    assert_eq!(serving.get(ROUTE, key).await?["metadata"]["uid"], before["metadata"]["uid"]);
+    Ok(())
+}
