@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use super::listeners::Listener;
 use super::routes::VISIBILITY_LABEL;
+use super::trial::TRIAL;
 use super::warm_up::WARM_UP_LABEL;
 use crate::api::{CLASS_ANNOTATION, Class, INGRESS_ANNOTATION, Visibility};
 use crate::children::{ChildIndex, Digests, knative_owner, leniently, owned_by};
@@ -54,6 +55,8 @@ pub(crate) struct CachedChild {
     digests: Digests,
     pub has_owner: bool,
     pub is_warm_up: bool,
+    /// A [trial route](super::Route::trial) counts as a warm-up route too.
+    pub is_trial: bool,
     pub side: Visibility,
     /// The Services that an HTTPRoute sends requests to, with their ports.
     pub backends: Box<[(ObjectKey, i32)]>,
@@ -158,6 +161,13 @@ impl Status<'_> {
     }
 }
 
+impl CachedChild {
+    /// Whether it is a route for a cluster-local host.
+    pub(crate) fn is_private(&self) -> bool {
+        self.side == Visibility::ClusterLocal && !self.is_trial
+    }
+}
+
 impl AsRef<Digests> for CachedChild {
     fn as_ref(&self) -> &Digests {
         &self.digests
@@ -192,6 +202,7 @@ impl Projection for CachedChild {
             digests: Digests::of(&meta, body.spec.as_deref(), hostnames),
             has_owner: meta.controller().is_some(),
             is_warm_up: meta.labels.contains_key(WARM_UP_LABEL),
+            is_trial: meta.labels.get(WARM_UP_LABEL).is_some_and(|it| it == TRIAL),
             side: match meta.labels.get(VISIBILITY_LABEL).is_some_and(|it| !it.is_empty()) {
                 true => Visibility::ClusterLocal,
                 false => Visibility::Public,

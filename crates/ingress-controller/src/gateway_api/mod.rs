@@ -9,6 +9,7 @@ mod routes;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod trial;
 mod warm_up;
 
 use mc_core::ObjectKey;

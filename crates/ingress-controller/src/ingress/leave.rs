@@ -22,6 +22,17 @@ struct Live {
 }
 
 impl Controller {
+    /// Whether the controller that has the Leases of the Ingress's class has yet to serve it. Until
+    /// then it keeps the routes of the class that it has come from.
+    pub(super) fn awaits_other_controller(
+        &self,
+        stored: &Cached<Stored>,
+    ) -> Result<bool, CacheError> {
+        let is_served = self.has_routes(&stored.target.key, stored.class)?
+            && stored.status.is_ready_at(stored.generation);
+        Ok(self.outputs.has_kinds(stored.class) && !is_served)
+    }
+
     /// Cleans up after an Ingress. `stored` is `None` if it is gone, or no longer of a class that we serve.
     pub(super) async fn leave(
         &self,

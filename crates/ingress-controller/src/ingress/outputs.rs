@@ -43,13 +43,17 @@ impl Outputs {
         Self { kinds, leases }
     }
 
+    pub(super) fn has_kinds(&self, class: Class) -> bool {
+        self.kinds.exist_for(class)
+    }
+
     /// Until they are held, the class is left to the controller that we replace.
     pub(super) fn leases(&self, class: Class) -> &Availability {
         &self.leases[class as usize]
     }
 
     pub(super) fn serves(&self, class: Class) -> bool {
-        self.kinds.exist_for(class) && self.leases(class).is_available()
+        self.has_kinds(class) && self.leases(class).is_available()
     }
 
     pub(super) fn on_change(&self, enqueue: impl Fn() + Clone + Send + Sync + 'static) {

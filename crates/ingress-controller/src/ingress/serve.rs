@@ -78,7 +78,13 @@ impl Reconciliation<'_> {
         if self.stored.size() > LARGE && !self.ticket.take_turn() {
             return Ok(());
         }
-        let ingress = Stored::decode(&self.stored)?;
+        let ingress = Stored::decode(&self.stored);
+        if let Some(rules) = ingress.is_err().then(|| Stored::decode_rules(&self.stored)).flatten()
+        {
+            self.withdraw_from_gateway_api(&rules).await?;
+            self.withdraw_from_istio(&rules, config).await?;
+        }
+        let ingress = ingress?;
         self.withdraw_from_gateway_api(&ingress).await?;
         let class = self.stored.class;
         let outcome = match self.controller.check_hosts(&ingress, class, config) {

@@ -32,7 +32,7 @@ impl Reconciliation<'_> {
     pub(super) async fn withdraw_from_gateway_api(&self, ingress: &Ingress) -> anyhow::Result<()> {
         let Controller { gateway_api, writer, .. } = self.controller;
         let cache = &gateway_api.routes.cache;
-        for route in cache.list(&children_of(&self.key))? {
+        for route in cache.list(&children_of(&self.key))?.into_iter().filter(|it| !it.is_trial) {
             let kept = Vec::from_iter(ingress.rules(route.side).flat_map(|rule| &rule.hosts));
             let hosts = route.value.as_ref();
             if !kept.iter().any(|host| hosts.has_host(host)) {

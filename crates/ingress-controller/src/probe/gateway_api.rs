@@ -26,7 +26,16 @@ impl GatewayPods<'_> {
         request: &Request,
         strictness: Strictness,
     ) -> Result<Vec<ProbeTarget>, String> {
-        let (is_https, port) = self.listener(request)?;
+        self.targets_on(self.listener(request)?, request, strictness)
+    }
+
+    /// The same for a listener of our choice, given by whether it has TLS and by its port.
+    pub(crate) fn targets_on(
+        &self,
+        (is_https, port): (bool, u16),
+        request: &Request,
+        strictness: Strictness,
+    ) -> Result<Vec<ProbeTarget>, String> {
         let target = |(pod, address)| ProbeTarget {
             pod,
             address,

@@ -17,8 +17,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::gateway_api::GatewayPods;
-use self::targets::ProbeTarget;
-pub(crate) use self::targets::{ProbeInput, Slice, Strictness};
+pub(crate) use self::targets::{ProbeInput, ProbeTarget, Slice, Strictness};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 

@@ -38,6 +38,19 @@ pub(super) async fn send(target: &ProbeTarget) -> anyhow::Result<()> {
     )
 }
 
+impl ProbeTarget {
+    /// Whether one probe passes.
+    pub(crate) async fn passes(&self) -> bool {
+        Box::pin(send(self)).await.is_ok()
+    }
+
+    /// Whether the answer to one probe has the hash, which only our route can have given it.
+    pub(crate) async fn has_route(&self) -> bool {
+        let answer = tokio::time::timeout(TIMEOUT, Box::pin(dial(self))).await;
+        matches!(answer, Ok(Ok(it)) if it.headers().get(HASH_HEADER).is_some_and(|it| *it == self.hash))
+    }
+}
+
 /// An answer that says nothing of the routes passes, so that a filter in front of them, such
 /// as one that wants a login, cannot hold readiness back.
 fn probe(response: &Response<()>, hash: &str, strictness: Strictness) -> anyhow::Result<()> {

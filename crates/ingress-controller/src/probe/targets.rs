@@ -43,7 +43,7 @@ pub(crate) struct ProbeTarget {
     /// What messages call it.
     pub(super) pod: String,
     /// A host and a port.
-    pub(super) address: String,
+    pub address: String,
     pub(super) is_https: bool,
     pub(super) wants_proxy_protocol: bool,
     pub(super) host: String,

@@ -187,10 +187,14 @@ impl Elector {
         self.groups.iter().flat_map(|group| &group.locks)
     }
 
-    /// The Leases' namespace and name, for messages.
+    /// The namespace and name of the Leases that we have held, or else of all, for messages.
     fn full_name(&self) -> String {
-        let first = self.locks().next().map_or("", |lock| &lock.name);
-        match self.locks().count() {
+        let is_held = |group: &Group| group.is_held.is_available();
+        let leads = self.groups.iter().any(is_held);
+        let groups = self.groups.iter().filter(|group| !leads || is_held(group));
+        let locks = Vec::from_iter(groups.flat_map(|group| &group.locks));
+        let first = locks.first().map_or("", |lock| &lock.name);
+        match locks.len() {
             0 | 1 => format!("{}/{first}", self.namespace),
             all => format!("{}/{first} and {} more", self.namespace, all - 1),
         }

@@ -111,7 +111,12 @@ async fn a_host_that_is_made_private_does_not_wait_for_a_certificate(bed: &Bed) 
     serving.apply(&certificate("app/late", &["stays.test"])?).await?;
     serving.await_ready("web").await?;
     assert_eq!(gateway.local("http://private.test/").await?, "blue");
-    Ok(())
+
+    // Nor does it wait for a mistake outside the rules to be mended.
+    let rules = [rule("ClusterLocal", &["stays.test"], &paths)];
+    serving.apply(&ingress("web", &json!({"rules": rules, "httpOption": "Bogus"}))).await?;
+    serving.await_unready("web", "Unknown", "spec.httpOption").await?;
+    until_eq("no public host", "404", async || gateway.public("http://stays.test/").await).await
 }
 
 async fn https_outlives_a_wildcard_secret_wherever_that_was(bed: &Bed) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Keeps cluster-local routes off a listener that requests from outside can reach.
+//! Keeps cluster-local routes off the local Gateway if it has a pod and a port of the external one.
 
 use super::Gateways;
 use crate::api::{Invalid, Status, Visibility};
@@ -14,9 +14,8 @@ impl Reconciliation<'_> {
         gateways: &Gateways<'_>,
     ) -> anyhow::Result<Option<String>> {
         let is_local = |route: &CachedChild| route.side == Visibility::ClusterLocal;
-        let is_shared = |port: &u16| gateways.external.listeners.iter().any(|it| it.port == *port);
         let mut unknown = None;
-        for port in gateways.local.listeners.iter().map(|it| it.port).filter(is_shared) {
+        for port in gateways.shared_listeners().map(|it| it.port) {
             let external = self.pods(gateways, Visibility::Public).await?;
             let local = self.pods(gateways, Visibility::ClusterLocal).await?;
             match local.shared_address(&external, port) {
@@ -42,7 +41,7 @@ impl Reconciliation<'_> {
             self.delete_routes(is_local).await?;
         }
         let routes = self.controller.gateway_api.routes.cache.list(&children_of(&self.key))?;
-        let is_excused = has_service == [true; 2] && routes.iter().any(|route| is_local(route));
+        let is_excused = has_service == [true; 2] && routes.iter().any(|it| it.is_private());
         Ok((!is_excused).then(|| {
             format!("both Gateways have one port, and may have the same pods: {obstacle}")
         }))

@@ -1,5 +1,6 @@
 //! The Gateway API's part of a reconcile: grants, listeners, routes and their probes.
 
+mod exposure;
 mod https;
 mod isolation;
 mod routes;
@@ -7,6 +8,7 @@ mod routes;
 use mc_runtime::Runtime;
 use mc_runtime::cache::{Cache, CacheError, Watch};
 
+use self::exposure::Exposure;
 use self::https::Https;
 use super::serve::Reconciliation;
 use super::status::{self, Outcome};
@@ -15,6 +17,7 @@ use super::{Controller, children_of, defaults};
 use crate::api::{self, Class, Classes, HttpOption, Ingress, Invalid, Visibility};
 use crate::children::{ChildReconciler, confirm, deletes};
 use crate::config::{Assumed, Config, GatewayApi};
+use crate::gateway_api::listeners::Listener;
 use crate::gateway_api::{Attachments, CachedChild, Gateway, Translation};
 use crate::probe::GatewayPods;
 use crate::translate::Needs;
@@ -24,6 +27,7 @@ pub(super) struct Output {
     pub routes: ChildReconciler<CachedChild>,
     pub grants: ChildReconciler<CachedChild>,
     pub listener_sets: ChildReconciler<CachedChild>,
+    exposure: Exposure,
 }
 
 /// The external Gateway and the local one, as the cache has them.
@@ -39,6 +43,7 @@ impl Output {
             classes.watch(Class::GatewayApi, api::gateway_api(cache, kind))
         };
         Self {
+            exposure: Exposure::default(),
             gateways: runtime.cache(watch("shared-gateways", "Gateway")),
             routes: ChildReconciler::new(runtime, watch("httproutes", "HTTPRoute")),
             grants: ChildReconciler::new(runtime, watch("referencegrants", "ReferenceGrant")),
@@ -57,6 +62,12 @@ impl Output {
 impl Gateways<'_> {
     fn of(&self, side: Visibility) -> &Gateway {
         if side == Visibility::ClusterLocal { &self.local } else { &self.external }
+    }
+
+    /// The local Gateway's listeners whose ports the external one has too.
+    fn shared_listeners(&self) -> impl Iterator<Item = &Listener> {
+        let is_shared = |port| self.external.listeners.iter().any(|it| it.port == port);
+        self.local.listeners.iter().filter(move |it| is_shared(it.port))
     }
 }
 
@@ -111,6 +122,9 @@ impl Reconciliation<'_> {
         let size: usize = routes.iter().map(|route| route.size).sum();
         if size > LARGE && !self.ticket.take_turn() {
             return Ok(None);
+        }
+        if let Some(outcome) = self.check_exposure(&routes, &gateways).await? {
+            return Ok(Some(outcome));
         }
         let outcome =
             self.converge_routes(&translation, routes, &gateways, served, was_reconciled).await?;

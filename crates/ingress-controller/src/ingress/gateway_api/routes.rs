@@ -96,7 +96,7 @@ impl Reconciliation<'_> {
     }
 
     /// Leaves the Ingress with just the `desired` ones of its warm-up routes, or of its others.
-    async fn write_routes(
+    pub(super) async fn write_routes(
         &self,
         are_warm_ups: bool,
         desired: impl Iterator<Item = Child>,
@@ -127,7 +127,7 @@ impl Reconciliation<'_> {
     }
 
     /// Why not every gateway pod serves `routes` yet, if that is so.
-    async fn await_routes(
+    pub(super) async fn await_routes(
         &mut self,
         routes: &[Route<'_>],
         gateways: &Gateways<'_>,

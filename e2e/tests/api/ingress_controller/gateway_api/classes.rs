@@ -39,8 +39,14 @@ async fn one_replica_serves_the_class_whose_lease_is_free_and_later_the_other(
     assert_eq!(knative.get(kinds::INGRESS, "app/theirs").await?, theirs);
     assert_eq!(names(&knative, kinds::LEASE, SYSTEM).await?.len(), 2);
 
+    // An Ingress that goes to that class keeps its routes until it has new ones.
+    knative.apply(&objects::ingress("ours", &public("ours", &[path(BLUE)])["spec"])).await?;
+    knative.serve(&public("later", &[path(BLUE)])).await?;
+    assert_eq!(names(&knative, ROUTE, APP).await?, ["later.test", "ours.test"]);
+
     knative.patch(kinds::LEASE, &lease, json!({"spec": {"holderIdentity": ""}})).await?;
     knative.await_ready("theirs").await?;
+    await_names(&knative, ROUTE, APP, &["later.test"]).await?;
     assert_eq!([leader.metric("mc_leader").await?, standby.metric("mc_leader").await?], [1.0, 0.0]);
     Ok(())
 }

@@ -9,6 +9,7 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         a_private_route_goes_when_only_its_listener_moves_to_the_public_port,
         a_private_route_goes_if_the_gateways_cannot_be_compared,
+        a_private_route_is_refused_if_other_pods_serve_it_too,
         a_private_route_outlasts_the_pods_of_gateways_that_were_apart,
     ]
 }
@@ -44,18 +45,42 @@ async fn a_private_route_goes_if_the_gateways_cannot_be_compared(bed: &Bed) -> R
     await_no_leak(&serving, "may have the same pods").await
 }
 
-async fn a_private_route_outlasts_the_pods_of_gateways_that_were_apart(bed: &Bed) -> Result<()> {
+/// Gives each Gateway's Service one pod of its own, on the public port.
+async fn separate_the_pods(knative: &Knative, port: u16, external: &str) -> Result<()> {
+    let endpoints = json!({"endpoints": [{"addresses": [external]}]});
+    knative.patch(kinds::SLICE, "edge/external-traefik-1", endpoints).await?;
+    let public_port = json!({"ports": [{"name": "http", "port": port}]});
+    knative.patch(kinds::SLICE, "edge/local-traefik-1", public_port).await?;
+    share_the_port(knative).await
+}
+
+async fn a_private_route_is_refused_if_other_pods_serve_it_too(bed: &Bed) -> Result<()> {
     let serving = Serving::start(bed).await?;
-    let ports = serving.traefik.ports;
-    let _second = serving.add_traefik(ports, 2, &[]).await?;
-    for slice in ["edge/external-traefik-2", "edge/local-traefik-1"] {
+    let (ports, words) = (serving.traefik.ports, "serves the local Gateway's routes too");
+    let second = serving.add_traefik(ports, 2, &[]).await?;
+    for slice in ["edge/external-traefik-2", "edge/local-traefik-2"] {
         serving.delete(kinds::SLICE, slice).await?;
     }
-    let public_port = json!({"ports": [{"name": "http", "port": ports.public}]});
-    serving.patch(kinds::SLICE, "edge/local-traefik-2", public_port).await?;
-    share_the_port(&serving).await?;
-    let mut web = ingress("web", &route("web", BLUE));
+    serving.serve(&ingress("web", &route("web", BLUE))).await?;
+    separate_the_pods(&serving, ports.public, "127.0.0.2").await?;
+    await_no_leak(&serving, words).await?;
+
+    let create = async {
+        serving.apply(&ingress("new", &route("new", BLUE))).await?;
+        serving.await_unready("new", "Unknown", words).await.map(drop)
+    };
+    let ask = async || second.public("http://new.app.svc.cluster.local/").await;
+    assert_eq!(answers_during(create, ask).await?, ["404"]);
+    Ok(())
+}
+
+async fn a_private_route_outlasts_the_pods_of_gateways_that_were_apart(bed: &Bed) -> Result<()> {
+    let serving = Serving::start(bed).await?;
+    // Nothing listens there.
+    separate_the_pods(&serving, serving.traefik.ports.public, "127.0.0.3").await?;
+    let mut web = ingress("web", &json!({"rules": [rule("ClusterLocal", &[HOST], &[path(BLUE)])]}));
     serving.serve(&web).await?;
+    assert_eq!(names(&serving, ROUTE, APP).await?, [HOST]);
     let key = &format!("app/{HOST}");
     let before = serving.get(ROUTE, key).await?;
 
