@@ -37,6 +37,7 @@ pub(crate) fn set_up(runtime: &mut Runtime, pods: &Cache<CachedPodCopy>) {
 
 impl HostsFiles {
     async fn reconcile(self: Arc<Self>, key: ObjectKey) -> anyhow::Result<Action> {
+        self.pods.synced().await;
         // The cache has only part of the spec.
         if let Some(pod) = self.pods.named(&key)?.filter(|pod| pod.awaits_hosts)
             && let Some(copy) = self.pods.fetch_as::<Value>(&key).await?

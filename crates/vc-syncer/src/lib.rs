@@ -22,6 +22,7 @@ mod cli;
 mod cluster;
 mod compat;
 pub mod conversion;
+mod drains;
 #[cfg(test)]
 mod fixtures;
 mod flags;

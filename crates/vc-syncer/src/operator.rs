@@ -7,7 +7,7 @@ use mc_runtime::Runtime;
 use crate::flags::Options;
 use crate::policy::Policies;
 use crate::tenants::Tenants;
-use crate::{hosts_files, sync};
+use crate::{drains, hosts_files, sync};
 
 /// Sets up the caches and workers. Nothing runs yet, and only the leader connects to tenants.
 pub(crate) async fn set_up(
@@ -26,6 +26,7 @@ pub(crate) async fn set_up(
     let (host, meta) = if options.deployment_on_meta { (other, None) } else { (None, other) };
     let tenants = Tenants::set_up(runtime, host.as_ref(), meta.as_ref(), options, policies)?;
     sync::set_up(runtime, &tenants);
+    drains::set_up(runtime, &tenants);
     hosts_files::set_up(runtime, &tenants.super_cluster.pods);
     Ok(tenants)
 }

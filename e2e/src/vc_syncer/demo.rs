@@ -61,7 +61,9 @@ pub async fn run(bed: &Bed, keep: bool) -> Result<()> {
 
     if keep {
         let kubectl = find(Program::Kubectl)?;
-        println!("\nThe clusters stay up, without a scheduler or nodes. In another terminal:\n");
+        println!(
+            "\nThe clusters stay up, without controllers, a scheduler or nodes. In another terminal:\n"
+        );
         for cluster in [&super_cluster.cluster, &blue, &green] {
             println!(
                 "   {}() {{ '{}' --kubeconfig '{}' \"$@\"; }}",

@@ -1,6 +1,5 @@
 //! The caches as one tenant's plans see them.
 
-use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
 use mc_runtime::cache::{CacheError, NameOr};
 
@@ -57,11 +56,6 @@ impl Lookup for Caches<'_> {
             }
         }
         Ok(false)
-    }
-
-    fn cordoned_since(&self, node: &str) -> Result<Option<Timestamp>, CacheError> {
-        let node = self.super_cluster.nodes.named(&ObjectKey::cluster_scoped(node))?;
-        Ok(node.and_then(|node| node.cordoned_since))
     }
 
     fn is_isolated(&self, super_namespace: &str) -> Result<bool, CacheError> {

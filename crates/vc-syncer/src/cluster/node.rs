@@ -11,7 +11,7 @@ use crate::json::Json;
 use crate::object::{AsObject, CachedObject, Fields};
 
 #[derive(Clone, PartialEq)]
-pub(super) struct CachedNode {
+pub(crate) struct CachedNode {
     object: CachedObject,
     pub cordoned_since: Option<Timestamp>,
 }

@@ -24,6 +24,8 @@ pub(crate) struct CachedPod(CachedObject);
 pub(crate) struct CachedPodCopy {
     object: CachedObject,
     placement: Option<Box<Placement>>,
+    is_daemon: bool,
+    pub is_drain_overdue: bool,
     has_tenant_tokens: bool,
     has_super_token: bool,
     /// Whether its hosts file is for other IPs than it has.
@@ -35,6 +37,13 @@ pub(crate) struct CachedPodCopy {
 pub(crate) struct Placement {
     pub cluster_key: String,
     pub node: String,
+}
+
+impl Placement {
+    /// The index key of all copies on `node`, those of DaemonSets included.
+    pub(crate) fn of_any_tenant(node: &str) -> Self {
+        Self { cluster_key: String::new(), node: node.to_owned() }
+    }
 }
 
 #[derive(Deserialize)]
@@ -139,10 +148,9 @@ impl Projection for CachedPodCopy {
     fn project(mut meta: Meta, body: Body) -> anyhow::Result<Self> {
         let spec: Spec<'_> = serde_json::from_str(body.spec.get())?;
         let placement = meta.labels.get(keys::CLUSTER).zip(spec.node_name.as_ref());
-        // A DaemonSet's pod exists because of its virtual node, so it must not keep that node.
         let owners = meta.annotations.get(keys::OWNERS);
         let is_daemon = owners.is_some_and(|owners| owners.contains(r#""kind":"DaemonSet""#));
-        let placement = placement.filter(|_| !is_daemon).map(|(cluster, node)| {
+        let placement = placement.map(|(cluster, node)| {
             Box::new(Placement { cluster_key: cluster.clone(), node: node.clone() })
         });
         let volumes: Vec<Volume> = serde_json::from_str(spec.volumes.map_or("[]", RawValue::get))?;
@@ -160,6 +168,8 @@ impl Projection for CachedPodCopy {
             .is_some_and(|file| hosts::is_outdated(file, &json!(body.status)));
         Ok(Self {
             awaits_hosts,
+            is_daemon,
+            is_drain_overdue: meta.labels.contains_key(keys::DRAIN_OVERDUE),
             object: shrink(&meta, &body, &spec, spec.scheduling_gates.is_some())?,
             has_tenant_tokens: secrets.any(|secret| secret.name.starts_with(TOKEN_SECRET)),
             has_super_token: sources.clone().any(|source| source.service_account_token.is_some()),
@@ -168,7 +178,12 @@ impl Projection for CachedPodCopy {
     }
 
     fn index_by_body(&self, index: &mut Vec<Self::Index>) {
-        index.extend(self.placement.as_deref().cloned().map(NameOr::Key));
+        let Some(placement) = self.placement.as_deref() else { return };
+        index.push(NameOr::Key(Placement::of_any_tenant(&placement.node)));
+        // A DaemonSet's pod exists because of its virtual node, so it must not keep that node.
+        if !self.is_daemon && !placement.cluster_key.is_empty() {
+            index.push(NameOr::Key(placement.clone()));
+        }
     }
 }
 

@@ -33,7 +33,7 @@ pub(crate) struct SuperCluster {
     /// These are in `caches` too. The typed handles give their extra indexes and fields.
     pub namespaces: Cache<SuperNamespace>,
     pub pods: Cache<CachedPodCopy>,
-    pub(super) nodes: Cache<CachedNode>,
+    pub nodes: Cache<CachedNode>,
     tokens: Cache<CachedTokens>,
 }
 
@@ -84,6 +84,12 @@ impl SuperCluster {
     pub(crate) async fn synced(&self) {
         self.pods.synced().await;
         self.tokens.synced().await;
+    }
+
+    /// Since when `node` has been cordoned.
+    pub(crate) fn cordoned_since(&self, node: &str) -> Result<Option<Timestamp>, CacheError> {
+        let node = self.nodes.named(&ObjectKey::cluster_scoped(node))?;
+        Ok(node.and_then(|node| node.cordoned_since))
     }
 
     /// Whether a token of the pod whose copy is `pod` must be renewed before `time`.

@@ -80,9 +80,6 @@ pub(crate) trait Lookup {
     /// Whether any copy of the tenant's pods is on `node`, those of DaemonSets aside.
     fn has_pods_on(&self, node: &str) -> Result<bool, CacheError>;
 
-    /// Since when a node of the super cluster has been cordoned.
-    fn cordoned_since(&self, node: &str) -> Result<Option<Timestamp>, CacheError>;
-
     /// Whether a super Namespace has [`keys::ISOLATED`].
     fn is_isolated(&self, super_namespace: &str) -> Result<bool, CacheError>;
 

@@ -251,7 +251,9 @@ impl<'a> Executor<'a> {
             && self.is_dry_run()
             && self.state.blocked.is_none()
         {
-            self.mark_blocked("it has no copy yet; if that lasts, its Events say why");
+            self.mark_blocked(
+                "it has no copy yet; if that lasts, its Events or its Namespace's say why",
+            );
         }
         let began = Instant::now();
         let written = self.caches.of(side, kind)?.apply(&self.tenants.writer, change).await;

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mc_core::{ObjectKey, Warning};
-use mc_runtime::cache::{Cache, NameOr, ObjectVersion, Tracker, Watch};
+use mc_runtime::cache::{Cache, CacheError, NameOr, ObjectVersion, Tracker, Watch};
 use mc_runtime::queue::Queue;
 use mc_runtime::remote::{Connector, RequiredCluster};
 use mc_runtime::webhook::DirectWebhook;
@@ -161,6 +161,15 @@ impl Tenants {
 
     pub(crate) fn all_live(&self) -> Vec<Arc<Connection>> {
         self.connected.lock().values().filter(|tenant| tenant.is_live()).cloned().collect()
+    }
+
+    /// For how long the pods of a super Namespace may hold a node, if this syncer is the one for them.
+    pub(crate) fn drain_timeout(&self, namespace: &str) -> Result<Option<Duration>, CacheError> {
+        let Some(namespace) = self.super_cluster.namespace(namespace)? else { return Ok(None) };
+        let owner = self.virtual_clusters.named(&namespace.owner)?;
+        let is_ours =
+            !namespace.is_root && owner.is_some_and(|it| self.options.selects(&it.labels));
+        Ok(is_ours.then(|| self.policies.of(&namespace.owner).drain_timeout))
     }
 
     /// Enqueues a check of whether `tenant` still answers.

@@ -31,9 +31,8 @@ impl PeriodicCheck {
     pub(super) fn repeat(&mut self, router: &Router, caches: Caches<'_>) {
         let Caches { super_cluster, tenant } = caches;
         let interval = tenant.config.check_interval;
-        let is_cordoned = |node: &String| caches.cordoned_since(node) != Ok(None);
-        let has_all_pods =
-            self.has_all_pods(super_cluster.nodes_used_by(&tenant.key).iter().any(is_cordoned));
+        let has_all_pods = self.skips_left == 0;
+        self.skips_left = self.skips_left.checked_sub(1).unwrap_or(SKIPS);
         let soon = Timestamp::now().saturating_add(2 * interval).unwrap_or(Timestamp::MAX);
         let waits = |pod: &ObjectKey| {
             super_cluster.has_token_due(&tenant.config.copy_key(&POD, pod), soon)
@@ -54,25 +53,5 @@ impl PeriodicCheck {
                 at += step;
             }
         }
-    }
-
-    /// A drain's timeout needs each check, and the end of a drain one more.
-    fn has_all_pods(&mut self, is_draining: bool) -> bool {
-        let has_all = is_draining || self.skips_left == 0;
-        self.skips_left =
-            if is_draining { 0 } else { self.skips_left.checked_sub(1).unwrap_or(SKIPS) };
-        has_all
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn all_pods_are_in_each_tenth_check_and_in_those_during_and_after_a_drain() {
-        let mut check = PeriodicCheck::new();
-        let full = (1..=35).filter(|number| check.has_all_pods([13, 14].contains(number)));
-        assert_eq!(Vec::from_iter(full), [10, 13, 14, 15, 25, 35]);
     }
 }

@@ -10,7 +10,7 @@ use super::*;
 const BUDGET: Kind = Kind("policy/v1", "PodDisruptionBudget");
 
 pub(super) fn all() -> Vec<Trial> {
-    crate::tests![crate::CLUSTERS => a_budget_holds_until_the_drain_timeout_and_a_daemon_keeps_no_node, a_pod_gets_its_hosts_file_while_its_tenant_is_not_synced]
+    crate::tests![crate::CLUSTERS => a_budget_holds_until_the_drain_timeout_and_a_daemon_keeps_no_node, a_tenant_that_is_not_synced_cannot_hold_a_node, a_pod_gets_its_hosts_file_while_its_tenant_is_not_synced]
 }
 
 fn owned_pod(key: &str, kind: &str, spec: Value) -> Value {
@@ -23,7 +23,7 @@ async fn a_budget_holds_until_the_drain_timeout_and_a_daemon_keeps_no_node(
     bed: &Bed,
 ) -> Result<()> {
     let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
-    let _operator = super_cluster.operator.start(&[OFTEN[0], "--virtual-node-linger=1s"]).await?;
+    let _operator = super_cluster.operator.start(&["--virtual-node-linger=1s"]).await?;
     let selector = json!({"matchLabels": {"app.kubernetes.io/name": "web"}});
     blue.apply(
         &BUDGET.object("default/web", json!({"spec": {"minAvailable": 1, "selector": selector}})),
@@ -58,6 +58,34 @@ async fn a_budget_holds_until_the_drain_timeout_and_a_daemon_keeps_no_node(
     until_eq("the virtual node", false, async || blue.has(kinds::NODE, NODE).await).await?;
     assert_eq!(events(&blue).await?, [Value::Null; 0]);
     Ok(())
+}
+
+async fn a_tenant_that_is_not_synced_cannot_hold_a_node(bed: &Bed) -> Result<()> {
+    let (super_cluster, [mut blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let operator = super_cluster.operator.start(&[]).await?;
+    let key = "blue-default/daemon";
+    blue.apply(&owned_pod("default/daemon", "DaemonSet", json!({}))).await?;
+    super_cluster.run_pod(key, "10.244.0.8").await?;
+    operator.stop().await?;
+    let while_down = async {
+        let _operator = super_cluster.operator.start(&["--drain-timeout=2s"]).await?;
+        let now = k8s_openapi::jiff::Timestamp::now().to_string();
+        let taint = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule", "timeAdded": now});
+        let label = "/metadata/labels/tenancy.x-k8s.io~1v1.drain-overdue";
+        super_cluster.patch(kinds::NODE, NODE, json!({"spec": {"taints": [taint]}})).await?;
+        super_cluster.await_field(kinds::POD, key, label, "true").await?;
+        super_cluster.delete_within(kinds::POD, key, 86_400).await?;
+        super_cluster
+            .await_field(kinds::POD, key, "/metadata/deletionGracePeriodSeconds", 30)
+            .await?;
+
+        super_cluster.patch(kinds::NODE, NODE, json!({"spec": {"taints": null}})).await?;
+        until_eq("no label", false, async || {
+            Ok(super_cluster.get(kinds::POD, key).await?.pointer(label).is_some())
+        })
+        .await
+    };
+    blue.restart_api_server(while_down).await
 }
 
 async fn a_pod_gets_its_hosts_file_while_its_tenant_is_not_synced(bed: &Bed) -> Result<()> {

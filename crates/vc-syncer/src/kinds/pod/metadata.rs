@@ -1,7 +1,6 @@
 //! What a pod's copy tells the super cluster's drains, autoscaler and NetworkPolicies.
 
 use anyhow::Result;
-use k8s_openapi::jiff::Timestamp;
 use mc_core::{ObjectKey, Warning};
 use serde_json::{Value, json};
 
@@ -35,21 +34,9 @@ pub(super) fn apply(
     } else {
         copy.retain(OWNERS, |owner| owner["kind"] != "Namespace");
     }
-    let is_overdue = is_drain_overdue(input, current)?;
-    copy.put(LABELS, keys::DRAIN_OVERDUE, is_overdue.then_some("true"));
     let has_policy = network_policy::limits_ingress(input, copy)?;
     copy.put(LABELS, keys::HAS_POLICY, has_policy.then_some("true"));
     Ok(reports)
-}
-
-/// Whether the node of `copy` has been cordoned for longer than a tenant may hold it.
-pub(super) fn is_drain_overdue(input: &Input<'_>, copy: &Value) -> Result<bool> {
-    let since = input.caches.cordoned_since(copy.text("spec.nodeName"))?;
-    Ok(since.is_some_and(|since| is_past_drain_timeout(input, since)))
-}
-
-pub(super) fn is_past_drain_timeout(input: &Input<'_>, since: Timestamp) -> bool {
-    since.checked_add(input.config.policy.drain_timeout).is_ok_and(|end| end <= input.now)
 }
 
 /// The autoscaler spares a pod whose controller it does not know, or that has data on the node. Only

@@ -44,7 +44,7 @@ pub(crate) const HAS_TENANT_TOKENS: &str = "hasTenantTokens";
 pub(crate) const HAS_SUPER_TOKEN: &str = "hasSuperToken";
 
 /// In seconds.
-const DEFAULT_GRACE_PERIOD: u32 = 30;
+pub(crate) const DEFAULT_GRACE_PERIOD: u32 = 30;
 
 fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
     let original = input.original()?;

@@ -1,13 +1,10 @@
 //! The end of a pod, whichever side begins it. The tenant's pod is always the last to go.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use k8s_openapi::jiff::Timestamp;
 use mc_runtime::writer::Change;
 use serde_json::Value;
 
-use super::{DEFAULT_GRACE_PERIOD, POD, metadata};
+use super::{DEFAULT_GRACE_PERIOD, POD};
 use crate::conversion::pod::has_ended;
 use crate::conversion::{keys, pod};
 use crate::json::Json;
@@ -24,32 +21,14 @@ pub(super) fn is_bound_or_terminating(original: &Value) -> bool {
 }
 
 /// Propagates a deletion to the other side. If both are terminating, the shorter grace period wins.
-pub(super) fn propagate(
-    input: &Input<'_>,
-    plan: &mut Plan,
-    original: &Object,
-    copy: &Object,
-) -> Result<()> {
+pub(super) fn propagate(plan: &mut Plan, original: &Object, copy: &Object) {
     match (grace_period(original), grace_period(copy)) {
-        _ if holds_up_drain(input, copy)? => delete(plan, Side::Super, copy, DEFAULT_GRACE_PERIOD),
         (Some(ours), theirs) if theirs.is_none_or(|theirs| ours < theirs) => {
             delete(plan, Side::Super, copy, ours)
         }
         (Some(ours), Some(theirs)) if theirs < ours => delete(plan, Side::Tenant, original, theirs),
         _ => evict(plan, original),
     }
-    Ok(())
-}
-
-/// Whether `copy` has been terminating, and its node cordoned, for longer than the drain timeout.
-fn holds_up_drain(input: &Input<'_>, copy: &Value) -> Result<bool> {
-    let Some(grace) = grace_period(copy).filter(|grace| *grace > DEFAULT_GRACE_PERIOD) else {
-        return Ok(false);
-    };
-    let end = copy.text("metadata.deletionTimestamp").parse::<Timestamp>();
-    let began = end.and_then(|end| end.checked_sub(Duration::from_secs(grace.into())));
-    Ok(began.is_ok_and(|began| metadata::is_past_drain_timeout(input, began))
-        && metadata::is_drain_overdue(input, copy)?)
 }
 
 /// Deletes a tenant's pod with its own grace period.

@@ -38,7 +38,8 @@ pub(super) fn plan(
     let sent_up = send_up(input, plan, &mut original, &copy, is_spec_synced);
     plan.end_sequence(sent_up)?;
     let sent_down = if original.is_terminating() || copy.is_terminating() {
-        termination::propagate(input, plan, &original, &copy)
+        termination::propagate(plan, &original, &copy);
+        Ok(())
     } else {
         send_down(
             input,

@@ -16,7 +16,6 @@ pub(super) struct Clusters {
     pub namespace: Option<NamespaceState>,
     pub mirrors_service_ips: bool,
     pub is_isolated: bool,
-    pub cordoned_since: Option<Timestamp>,
     /// The flags of the isolation policy.
     pub flags: Vec<&'static str>,
     pub last_seen: Option<Value>,
@@ -206,10 +205,6 @@ impl Lookup for Clusters {
             .cached
             .iter()
             .any(|(at, pod)| (at.0, at.1) == (Super, &POD) && pod.text("spec.nodeName") == node))
-    }
-
-    fn cordoned_since(&self, _: &str) -> Result<Option<Timestamp>, CacheError> {
-        Ok(self.cordoned_since)
     }
 
     fn is_isolated(&self, _: &str) -> Result<bool, CacheError> {

@@ -1,4 +1,4 @@
-//! What a pod waits for, what it may mount, and how long it can hold a node.
+//! What a pod waits for, what it may mount, and what a drain sees of it.
 
 use super::*;
 use crate::policy::metadata::SAFE_TO_EVICT;
@@ -108,22 +108,6 @@ fn a_pod_is_refused_inline_storage_and_what_is_not_synced() {
             ),
         ],
     );
-}
-
-#[test]
-fn a_long_grace_period_ends_at_the_drain_timeout() {
-    let spec = json!({"spec": {"nodeName": "n"}, "status": {}});
-    let hours_ago = |hours: i64| Timestamp::from_second(-hours * 3600).unwrap();
-    for (cordoned, deleted, is_cut) in [(2, 2, true), (2, 0, false), (0, 2, false)] {
-        let end = hours_ago(deleted - 24).to_string();
-        let dying = json!({"metadata": {"deletionTimestamp": end, "deletionGracePeriodSeconds": 24 * 3600}});
-        let pod = edited(&original(spec.clone()), dying.clone());
-        let copy = edited(&copy_of(&pod), dying);
-        let clusters =
-            Clusters { cordoned_since: Some(hours_ago(cordoned)), ..Clusters::default() };
-        let plan = clusters.with(Tenant, &POD, &pod).with(Super, &POD, &copy).plan(&POD, "app/a");
-        assert_eq!(plan.contains("delete in 30 Super Pod"), is_cut, "{cordoned} {deleted}: {plan}");
-    }
 }
 
 #[test]
