@@ -12,7 +12,7 @@ use super::serve::Reconciliation;
 use super::status::{self, Outcome};
 use super::turns::{LARGE, LARGE_SECRET};
 use super::{Controller, children_of, defaults};
-use crate::api::{Ingress, Visibility};
+use crate::api::{Ingress, Status, Visibility};
 use crate::children::{Child, ChildKey, Pauses, Write, confirm};
 use crate::config::{Assumed, Config};
 use crate::names;
@@ -80,7 +80,10 @@ impl Reconciliation<'_> {
         let owner = children_of(&self.key);
         let (routes, gateways) =
             (virtual_services.cache.list(&owner)?, gateways.cache.list(&owner)?);
-        Ok(defaults::check(assumed, translation, &self.stored.status, &routes, &gateways)?)
+        // The gateways that the other class has reported say nothing of Istio's settings.
+        let status =
+            if self.is_changing_class()? { &Status::default() } else { &self.stored.status };
+        Ok(defaults::check(assumed, translation, status, &routes, &gateways)?)
     }
 
     fn add_wildcard_gateways(
