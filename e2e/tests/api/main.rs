@@ -28,7 +28,8 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use futures::FutureExt;
 use libtest_mimic::{Arguments, Trial};
-use mc_e2e::{Bed, Cluster, Launcher};
+use mc_e2e::{Bed, Cluster, Kind, Launcher, kinds, until_eq};
+use serde_json::{Value, json};
 
 /// Set by `cargo xtask test`, which builds the operators and installs the control plane.
 const CLUSTERS: &[&str] = &[Launcher::BINARIES];
@@ -77,9 +78,38 @@ fn laptop(operator: &Launcher, cluster: &Cluster) -> Launcher {
     laptop
 }
 
+const POLICY: Kind = Kind("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy");
+const POLICY_BINDING: Kind = Kind(POLICY.0, "ValidatingAdmissionPolicyBinding");
+
 /// Whether a ValidatingAdmissionPolicy, and nothing else, has failed a call.
 fn is_denied_by_policy<T>(outcome: &Result<T>) -> bool {
     outcome.as_ref().is_err_and(|error| format!("{error:#}").contains("ValidatingAdmissionPolicy"))
+}
+
+/// Has `cluster` admit the calls that match `rules` only where `expression` holds. It returns once
+/// `forbidden` is denied.
+async fn admit_only<T>(
+    cluster: &Cluster,
+    (rules, expression): (&Value, &str),
+    forbidden: impl AsyncFn() -> Result<T>,
+) -> Result<()> {
+    let validation = json!({"expression": expression, "message": "it is frozen"});
+    let policy = json!({"matchConstraints": {"resourceRules": rules}, "validations": [validation]});
+    let binding = json!({"policyName": "frozen", "validationActions": ["Deny"]});
+    for (kind, spec) in [(POLICY, policy), (POLICY_BINDING, binding)] {
+        cluster.apply(&kind.object("frozen", json!({"spec": spec}))).await?;
+    }
+    until_eq("the policy", true, async || Ok(is_denied_by_policy(&forbidden().await))).await
+}
+
+/// Has `cluster` refuse to create or change the EndpointSlices of imports.
+async fn freeze_imported_slices(cluster: &Cluster) -> Result<()> {
+    let label = "multicluster.kubernetes.io/source-cluster";
+    let rules = json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": ["endpointslices"]}]);
+    let expression = format!("!('{label}' in object.metadata.?labels.orValue({{}}))");
+    let slice = json!({"metadata": {"labels": {label: "none"}}, "addressType": "IPv4"});
+    let slice = kinds::SLICE.object("default/forbidden", slice);
+    admit_only(cluster, (&rules, &expression), async || cluster.apply(&slice).await).await
 }
 
 fn trial(

@@ -3,6 +3,7 @@
 mod accessor;
 mod check;
 mod class;
+mod hosts;
 pub(crate) mod limits;
 mod path_regex;
 mod spec;
@@ -18,6 +19,7 @@ use mc_runtime::cache::Watch;
 
 pub(crate) use self::accessor::{Accessor, accessor_of};
 pub(crate) use self::class::{Class, Classes};
+pub(crate) use self::hosts::Hosts;
 pub(crate) use self::spec::{ClusterIngress, HttpOption, Path, Rule, Spec, Split, Tls, Visibility};
 pub(crate) use self::status::{Address, Condition, ConditionStatus, LoadBalancer, Status};
 use crate::names;

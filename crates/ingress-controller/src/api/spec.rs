@@ -11,7 +11,7 @@ use kube::core::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Status, Strings};
+use super::{Accessor, Status, Strings};
 
 /// The hosts to serve, and where their requests go.
 #[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -156,6 +156,16 @@ pub(crate) struct Retries {
 }
 
 impl Spec {
+    /// The visibility of a rule that has none, in a spec that has `visibility`.
+    pub(super) fn default_visibility(
+        visibility: Visibility,
+        accessor: &dyn Accessor,
+    ) -> Visibility {
+        let mut spec = Self { visibility, ..Self::default() };
+        accessor.adapt(&mut spec);
+        spec.visibility.or(Visibility::Public)
+    }
+
     pub(super) fn fill_defaults(&mut self) {
         let inherited = self.visibility.or(Visibility::Public);
         for rule in &mut self.rules {
@@ -190,7 +200,7 @@ impl Spec {
 }
 
 impl Visibility {
-    fn or(self, other: Self) -> Self {
+    pub(super) fn or(self, other: Self) -> Self {
         if self == Self::Unset { other } else { self }
     }
 }

@@ -114,6 +114,16 @@ impl LiveConfig {
         &self.settings
     }
 
+    /// `None` while `config-istio` has been bad ever since the process began.
+    pub(crate) fn istio(&self) -> Result<Option<Arc<Istio>>, CacheError> {
+        self.istio.last_good()
+    }
+
+    /// The same for `config-gateway`.
+    pub(crate) fn gateway_api(&self) -> Result<Option<Arc<GatewayApi>>, CacheError> {
+        self.gateway_api.last_good()
+    }
+
     /// `None` while a ConfigMap has been bad ever since the process began.
     pub(crate) fn current(&self) -> Result<Option<Config>, CacheError> {
         let both = self.istio.last_good()?.zip(self.network.last_good()?);

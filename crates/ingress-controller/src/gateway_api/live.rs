@@ -5,6 +5,10 @@ use mc_runtime::writer::Change;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::Request;
+use super::routes::{answers_probes, probe_path};
+use crate::api::{HASH_HEADER, Strings};
+
 #[derive(Deserialize)]
 pub(crate) struct LiveRoute {
     metadata: Meta,
@@ -28,6 +32,22 @@ impl LiveRoute {
         kept.peek().is_some().then(|| self.patch("hostnames", kept))
     }
 
+    /// A probe that the route answers, as it is.
+    pub(crate) fn request(&self) -> Option<Request> {
+        let host = self.spec["hostnames"].as_array()?.last()?.as_str()?;
+        let requests = self.spec["rules"].as_array()?.iter().filter_map(|rule| {
+            let matching = &rule["matches"][0];
+            let prefix = matching["path"]["value"].as_str().filter(|it| answers_probes(it))?;
+            let hash =
+                headers(&rule["filters"][0]["requestHeaderModifier"]["set"]).remove(HASH_HEADER)?;
+            let mut headers = headers(&matching["headers"]);
+            headers.remove(HASH_HEADER)?;
+            let (host, path) = (host.to_owned(), probe_path(prefix));
+            Some(Request { host, needs_https: false, path, headers, hash })
+        });
+        requests.min_by_key(|it| (it.headers.len(), it.path.len()))
+    }
+
     /// One reference to each backend that has traffic.
     pub(super) fn backend_refs(&self) -> Vec<&Value> {
         let rules = self.spec["rules"].as_array().into_iter().flatten();
@@ -42,4 +62,10 @@ impl LiveRoute {
     fn patch<'a>(&self, field: &str, items: impl Iterator<Item = &'a Value>) -> Change {
         Change::Patch(self.metadata.target(), json!({"spec": {field: Vec::from_iter(items)}}))
     }
+}
+
+fn headers(list: &Value) -> Strings {
+    let pair =
+        |it: &Value| Some((it["name"].as_str()?.to_owned(), it["value"].as_str()?.to_owned()));
+    list.as_array().into_iter().flatten().filter_map(pair).collect()
 }

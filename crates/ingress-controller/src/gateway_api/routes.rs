@@ -203,7 +203,13 @@ impl<'a> Translation<'a> {
 
     fn has_https(&self, host: &str, attachments: &Attachments) -> bool {
         let listener = attachments.external.https_listener(host);
-        listener.is_some_and(|it| it.is_for(host) && it.admits(&self.ingress.key.namespace))
+        // A listener that we keep for other Ingresses goes with them.
+        let lasts = |it: &&Listener| {
+            !it.is_ours() || attachments.tls_hosts.iter().any(|it| it.host == host)
+        };
+        listener
+            .filter(lasts)
+            .is_some_and(|it| it.is_for(host) && it.admits(&self.ingress.key.namespace))
             || attachments.in_set.iter().any(|it| it.host == host)
     }
 
@@ -215,9 +221,7 @@ impl<'a> Translation<'a> {
             rules.flat_map(|rule| &rule.hosts).find(|host| !self.has_https(host, attachments))?;
         Some(Warning::new(
             "NotRedirected",
-            format!(
-                "{host} is served over HTTP, since nothing serves it over HTTPS; give it a certificate"
-            ),
+            format!("{host} is served over HTTP, since it has no certificate; give it one"),
         ))
     }
 
@@ -331,8 +335,12 @@ fn redirect() -> Value {
 }
 
 /// A certificate's challenge goes to a solver, which knows nothing of Knative.
-pub(super) fn answers_probes(path: &Path) -> bool {
-    !path.path.starts_with("/.well-known/acme-challenge/")
+pub(super) fn answers_probes(prefix: &str) -> bool {
+    !prefix.starts_with("/.well-known/acme-challenge/")
+}
+
+pub(super) fn probe_path(prefix: &str) -> String {
+    format!("{}/healthz", prefix.trim_end_matches('/'))
 }
 
 /// One probe for the route, and one more for each listener that is there for it.
@@ -340,13 +348,13 @@ fn requests(route: &Route, is_https_only: bool, tls_hosts: &[TlsHost], hash: &st
     let general = route
         .paths
         .iter()
-        .filter(|path| answers_probes(path))
+        .filter(|path| answers_probes(&path.path))
         .min_by_key(|path| (path.headers.len(), path.path.len()));
     let Some(path) = general else { return Vec::new() };
     let request = |host: &String, needs_https| Request {
         host: host.clone(),
         needs_https,
-        path: format!("{}/healthz", path.path.trim_end_matches('/')),
+        path: probe_path(&path.path),
         headers: path.exact_headers(),
         hash: hash.to_owned(),
     };

@@ -105,11 +105,16 @@ fn a_redirect_takes_the_plain_listeners_and_only_public_hosts() {
     assert_eq!(each(&made, "/metadata/name"), json!(["a.test-redirect", "a.test", LOCAL]));
     assert_eq!(each(&made, "/spec/parentRefs/0/sectionName"), json!(["web", "secure", null]));
 
-    // Without HTTPS that takes its routes, it is served as it is.
+    // Without HTTPS that takes its routes, or with only another Ingress's, it is served as it is.
     let mut closed = gateway(&[("web", "HTTP", 80)]);
     let only_own = json!({"protocol": "HTTPS", "allowedRoutes": {"namespaces": {"from": "Same"}}});
+    let mut borrowed = closed.clone();
     closed.listeners.push(Listener::read(&only_own, "edge"));
+    let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": "app"}});
+    let others = json!({"name": "kni-1", "protocol": "HTTPS", "hostname": "*.test", "allowedRoutes": {"namespaces": {"selector": selector}}});
+    borrowed.listeners.push(Listener::read(&others, "edge"));
     translated(&ingress(spec), |translation| {
+        assert_eq!(routes_on(translation, &borrowed).unwrap().len(), 2);
         let made = Vec::from_iter(
             routes_on(translation, &closed).unwrap().iter().map(|it| it.child.manifest()),
         );

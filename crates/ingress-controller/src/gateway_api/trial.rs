@@ -12,7 +12,8 @@ pub(super) const TRIAL: &str = "trial";
 
 impl Route<'_> {
     /// It has only the rules for probes, under a host that nobody outside the cluster can guess.
-    pub(crate) fn trial(&self, request: &Request, ingress_uid: &str) -> Self {
+    /// Returns it with its probe.
+    pub(crate) fn trial(&self, request: &Request, ingress_uid: &str) -> (Self, Request) {
         let host = format!("{}.{}", names::short_hash(ingress_uid), request.host.replace("*.", ""));
         let key = self.child.key.sibling(format!("{}-{TRIAL}", self.child.key.name));
         let mut child = Child { key, ..self.child.clone() };
@@ -21,7 +22,8 @@ impl Route<'_> {
         if let Some(rules) = child.body["spec"]["rules"].as_array_mut() {
             rules.truncate(self.paths.len());
         }
-        let requests = vec![Request { host, ..request.clone() }];
-        Self { child, side: self.side, hosts: Vec::new(), paths: &[], requests, size: 0 }
+        let request = Request { host, ..request.clone() };
+        let requests = vec![request.clone()];
+        (Self { child, side: self.side, hosts: Vec::new(), paths: &[], requests, size: 0 }, request)
     }
 }

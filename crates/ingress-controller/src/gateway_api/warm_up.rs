@@ -21,7 +21,7 @@ impl<'a> Translation<'a> {
             return None;
         }
         let mut new = BTreeMap::new();
-        for path in desired.paths.iter().filter(|path| answers_probes(path)) {
+        for path in desired.paths.iter().filter(|path| answers_probes(&path.path)) {
             for split in path.splits.iter().filter(|split| split.percent > 0) {
                 let target = (backend(split), port(split, self.references).ok()?);
                 if !live.backends.contains(&target) {

@@ -30,7 +30,7 @@ impl Controller {
     ) -> Result<bool, CacheError> {
         let is_served = self.has_routes(&stored.target.key, stored.class)?
             && stored.status.is_ready_at(stored.generation);
-        Ok(self.outputs.has_kinds(stored.class) && !is_served)
+        Ok(self.outputs.kinds.exist_for(stored.class) && !is_served)
     }
 
     /// Cleans up after an Ingress. `stored` is `None` if it is gone, or no longer of a class that we serve.

@@ -194,7 +194,9 @@ impl Controller {
                 true => self.leave(&key, Some(&stored)).await,
                 false => self.serve(stored, &ticket).await,
             },
-            Ok(Some(stored)) if self.awaits_other_controller(&stored)? => Ok(()),
+            Ok(Some(stored)) if self.awaits_other_controller(&stored)? => {
+                self.serve(stored, &ticket).await
+            }
             Ok(_) => self.leave(&key, None).await,
             Err(error) => Err(error.into()),
         };

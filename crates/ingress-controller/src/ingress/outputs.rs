@@ -9,7 +9,7 @@ use crate::api::Class;
 use crate::config::LiveConfig;
 
 pub(super) struct Outputs {
-    kinds: Kinds,
+    pub kinds: Kinds,
     /// For each of [`Class::ALL`].
     leases: [Availability; 2],
 }
@@ -19,7 +19,7 @@ pub(super) struct Outputs {
 pub(super) struct Kinds(pub Vec<(Class, Availability)>);
 
 impl Kinds {
-    fn exist_for(&self, class: Class) -> bool {
+    pub(super) fn exist_for(&self, class: Class) -> bool {
         self.0.iter().all(|(of, kind)| *of != class || kind.is_available())
     }
 }
@@ -43,17 +43,13 @@ impl Outputs {
         Self { kinds, leases }
     }
 
-    pub(super) fn has_kinds(&self, class: Class) -> bool {
-        self.kinds.exist_for(class)
-    }
-
     /// Until they are held, the class is left to the controller that we replace.
     pub(super) fn leases(&self, class: Class) -> &Availability {
         &self.leases[class as usize]
     }
 
     pub(super) fn serves(&self, class: Class) -> bool {
-        self.has_kinds(class) && self.leases(class).is_available()
+        self.kinds.exist_for(class) && self.leases(class).is_available()
     }
 
     pub(super) fn on_change(&self, enqueue: impl Fn() + Clone + Send + Sync + 'static) {

@@ -37,15 +37,20 @@ pub(super) struct Reconciliation<'a> {
     pub stored: Arc<Cached<Stored>>,
     pub reads: Reads,
     pub has_failed_in_routes: bool,
+    /// Whether the VirtualServices have been rewritten, or will be at the Ingress's turn.
+    is_istio_converged: bool,
+    /// In a dry run, `stored` does not show that.
+    pub is_marked_unready: bool,
 }
 
 impl Controller {
+    /// An Ingress of a class that another controller serves only has its earlier routes withdrawn.
     pub(super) async fn serve(
         &self,
         stored: Arc<Cached<Stored>>,
         ticket: &Ticket<'_>,
     ) -> anyhow::Result<()> {
-        let Some(config) = self.config.current()? else { return Ok(()) };
+        let is_served = self.outputs.serves(stored.class);
         let (key, reads) = (stored.target.key.clone(), Reads::default());
         let mut reconciliation = Reconciliation {
             controller: self,
@@ -54,17 +59,38 @@ impl Controller {
             stored,
             reads,
             has_failed_in_routes: false,
+            is_istio_converged: false,
+            is_marked_unready: false,
         };
-        let ended = reconciliation.converge(&config, self.config.assumed()?).await;
+        let ended = reconciliation.run(is_served).await;
         self.keep_reading(&reconciliation.key, &reconciliation.reads);
         match ended {
-            Ok(()) => Ok(()),
-            Err(error) => reconciliation.fail(error).await,
+            Err(error) if is_served => reconciliation.fail(error).await,
+            ended => ended,
         }
     }
 }
 
 impl Reconciliation<'_> {
+    /// What takes access away depends on nothing else that may fail. A VirtualService has all hosts
+    /// and both sides, so it is cut down only if it could not be rewritten.
+    async fn run(&mut self, is_served: bool) -> anyhow::Result<()> {
+        let config = &self.controller.config;
+        let converged = async {
+            self.withdraw_from_gateway_api().await?;
+            self.check_private_routes().await?;
+            match config.current()?.filter(|_| is_served) {
+                Some(current) => self.converge(&current, config.assumed()?).await,
+                None => Ok(()),
+            }
+        };
+        let converged = converged.await;
+        if !self.is_istio_converged {
+            self.withdraw_from_istio().await?;
+        }
+        converged
+    }
+
     async fn add_finalizer(&mut self) -> anyhow::Result<()> {
         let (stored, ours) = (&self.stored, accessor_of(&self.key).finalizer());
         let Some(change) = Change::finalizer(&stored.target, &stored.finalizers, ours, true) else {
@@ -78,25 +104,14 @@ impl Reconciliation<'_> {
         if self.stored.size() > LARGE && !self.ticket.take_turn() {
             return Ok(());
         }
-        let ingress = Stored::decode(&self.stored);
-        if let Some(rules) = ingress.is_err().then(|| Stored::decode_rules(&self.stored)).flatten()
-        {
-            self.withdraw_from_gateway_api(&rules).await?;
-            self.withdraw_from_istio(&rules, config).await?;
-        }
-        let ingress = ingress?;
-        self.withdraw_from_gateway_api(&ingress).await?;
-        let class = self.stored.class;
-        let outcome = match self.controller.check_hosts(&ingress, class, config) {
-            Err(conflict) => Err(conflict),
-            Ok(()) if class == Class::Istio => self.converge_istio(&ingress, config, assumed).await,
-            Ok(()) => self.converge_gateway_api(&ingress, config, assumed).await,
+        let (ingress, class) = (Stored::decode(&self.stored)?, self.stored.class);
+        self.controller.check_hosts(&ingress, class, config)?;
+        let outcome = match class {
+            Class::Istio => self.converge_istio(&ingress, config, assumed).await?,
+            Class::GatewayApi => self.converge_gateway_api(&ingress, config, assumed).await?,
         };
-        // Otherwise the VirtualServices have just been rewritten.
-        if outcome.is_err() || class != Class::Istio {
-            self.withdraw_from_istio(&ingress, config).await?;
-        }
-        let Some(outcome) = outcome? else { return Ok(()) };
+        self.is_istio_converged = class == Class::Istio;
+        let Some(outcome) = outcome else { return Ok(()) };
         let was_ready = self.stored.status.is_ready_at(self.stored.generation);
         self.report(&outcome).await?;
         if matches!(outcome, Outcome::Served(_)) {
@@ -116,12 +131,13 @@ impl Reconciliation<'_> {
 
     pub(super) async fn references(&mut self, needs: Needs) -> Result<References, CacheError> {
         let mut references = References::default();
-        self.reads = Reads { secrets: needs.secrets, services: needs.services, ..Reads::default() };
-        for key in &self.reads.secrets {
+        self.reads.secrets.extend(needs.secrets.iter().cloned());
+        self.reads.services.extend(needs.services.iter().cloned());
+        for key in &needs.secrets {
             let found = self.controller.secrets.get(&self.key, key).await?;
             references.secrets.extend(found.map(|found| (key.clone(), found.value.clone())));
         }
-        for key in &self.reads.services {
+        for key in &needs.services {
             let found = self.controller.services.get(&self.key, key).await?;
             references.services.extend(found.map(|found| (key.clone(), found.value.clone())));
         }

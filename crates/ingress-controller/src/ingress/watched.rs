@@ -1,6 +1,6 @@
 //! The Ingresses of our classes, as the caches hold them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
@@ -170,23 +170,17 @@ impl Stored {
         self.json.as_ref().map_or(0, |json| json.labels_and_annotations.len() + json.spec.len())
     }
 
+    /// The spec as JSON, unless it is too large to be cached.
+    pub(super) fn spec(&self) -> Option<&str> {
+        self.json.as_ref().ok().map(|json| &*json.spec)
+    }
+
     pub(crate) fn decode(this: &Cached<Self>) -> Result<Ingress, Invalid> {
         let json = this.json.as_ref().map_err(|refusal| Invalid::clone(refusal))?;
-        Self::decode_with(this, json, &json.spec)
-    }
-
-    /// The Ingress with nothing but its rules, if those are valid.
-    pub(super) fn decode_rules(this: &Cached<Self>) -> Option<Ingress> {
-        let json = this.json.as_ref().ok()?;
-        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(&json.spec).ok()?;
-        fields.retain(|name, _| name == "rules" || name == "visibility");
-        Self::decode_with(this, json, &serde_json::to_string(&fields).ok()?).ok()
-    }
-
-    fn decode_with(this: &Cached<Self>, json: &Json, spec: &str) -> Result<Ingress, Invalid> {
         let (labels, annotations) =
             serde_json::from_str(&json.labels_and_annotations).unwrap_or_default();
-        let spec = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(spec));
+        let spec =
+            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&json.spec));
         let spec = spec.map_err(|error| Invalid::undecodable("spec", error))?;
         let (key, uid) = (this.target.key.clone(), this.target.uid.clone());
         Ingress { key, uid, labels, annotations, spec }.completed()

@@ -103,7 +103,11 @@ impl GatewayPods<'_> {
     }
 
     /// What to call each place to probe, and its address.
-    fn addresses(&self, is_https: bool, port: u16) -> Result<Vec<(String, String)>, String> {
+    pub(crate) fn addresses(
+        &self,
+        is_https: bool,
+        port: u16,
+    ) -> Result<Vec<(String, String)>, String> {
         let gateway = &self.configured.key;
         let Some(key) = &self.configured.service else {
             return Ok(vec![(format!("the Gateway {gateway}"), self.own_address(port)?)]);

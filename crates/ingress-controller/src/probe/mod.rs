@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use http::Response;
 use mc_core::ObjectKey;
 use mc_runtime::queue::Queue;
 use parking_lot::Mutex;
@@ -18,6 +19,7 @@ use tokio::time::{Instant, sleep};
 
 pub(crate) use self::gateway_api::GatewayPods;
 pub(crate) use self::targets::{ProbeInput, ProbeTarget, Slice, Strictness};
+use crate::api::HASH_HEADER;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 
@@ -89,6 +91,17 @@ impl Prober {
         self.0.probes.lock().remove(ingress);
     }
 
+    /// Whether one probe passes.
+    pub(crate) async fn passes(&self, target: &ProbeTarget) -> bool {
+        self.0.check(target).await.is_ok()
+    }
+
+    /// Whether the answer to one probe has the hash, which only our route can have given it.
+    pub(crate) async fn has_route(&self, target: &ProbeTarget) -> bool {
+        let response = self.0.send(target).await;
+        response.is_ok_and(|it| it.headers().get(HASH_HEADER).is_some_and(|it| *it == target.hash))
+    }
+
     fn start(&self, ingress: &ObjectKey, target: Arc<ProbeTarget>, head_start: Duration) -> Probe {
         let run = Arc::clone(&self.0).run(ingress.clone(), Arc::clone(&target), head_start);
         Probe { target, task: tokio::spawn(run).abort_handle(), finding: None }
@@ -103,6 +116,19 @@ fn status(probes: &[Probe]) -> ProbeStatus {
 }
 
 impl Shared {
+    async fn send(&self, target: &ProbeTarget) -> anyhow::Result<Response<()>> {
+        let _connection = self.connections.acquire().await;
+        // Boxed, so that a waiting task is small.
+        Box::pin(request::send(target)).await
+    }
+
+    async fn check(&self, target: &ProbeTarget) -> Result<(), String> {
+        let response = self.send(target).await;
+        let result = response.and_then(|it| request::check(&it, &target.hash, target.strictness));
+        PROBES.with_label_values(&[if result.is_ok() { "ok" } else { "error" }]).inc();
+        result.map_err(|error| format!("{target}: {error}"))
+    }
+
     async fn run(
         self: Arc<Self>,
         ingress: ObjectKey,
@@ -112,14 +138,8 @@ impl Shared {
         let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
         sleep(head_start).await;
         loop {
-            let connection = self.connections.acquire().await;
-            // Boxed, so that a waiting task is small.
-            let result = Box::pin(request::send(&target))
-                .await
-                .map_err(|error| format!("{target}: {error}"));
-            drop(connection);
+            let result = self.check(&target).await;
             let passed = result.is_ok();
-            PROBES.with_label_values(&[if passed { "ok" } else { "error" }]).inc();
             if passed || began.elapsed() > GRACE {
                 self.record(&ingress, &target, result);
             }

@@ -28,32 +28,19 @@ static TLS: LazyLock<Result<TlsConnector, rustls::Error>> = LazyLock::new(|| {
     Ok(Arc::new(config).into())
 });
 
-pub(super) async fn send(target: &ProbeTarget) -> anyhow::Result<()> {
+pub(super) async fn send(target: &ProbeTarget) -> anyhow::Result<Response<()>> {
     let response =
         tokio::time::timeout(TIMEOUT, dial(target)).await.context("no answer within 1s")?;
-    probe(
-        &response.map_err(|error| anyhow!("{}", error.root_cause()))?,
-        &target.hash,
-        target.strictness,
-    )
-}
-
-impl ProbeTarget {
-    /// Whether one probe passes.
-    pub(crate) async fn passes(&self) -> bool {
-        Box::pin(send(self)).await.is_ok()
-    }
-
-    /// Whether the answer to one probe has the hash, which only our route can have given it.
-    pub(crate) async fn has_route(&self) -> bool {
-        let answer = tokio::time::timeout(TIMEOUT, Box::pin(dial(self))).await;
-        matches!(answer, Ok(Ok(it)) if it.headers().get(HASH_HEADER).is_some_and(|it| *it == self.hash))
-    }
+    response.map_err(|error| anyhow!("{}", error.root_cause()))
 }
 
 /// An answer that says nothing of the routes passes, so that a filter in front of them, such
 /// as one that wants a login, cannot hold readiness back.
-fn probe(response: &Response<()>, hash: &str, strictness: Strictness) -> anyhow::Result<()> {
+pub(super) fn check(
+    response: &Response<()>,
+    hash: &str,
+    strictness: Strictness,
+) -> anyhow::Result<()> {
     match (response.status().as_u16(), response.headers().get(HASH_HEADER)) {
         (200, Some(served)) if served != hash => bail!("it still serves older routes"),
         (404, _) => bail!("it answers 404: it has no such route"),
@@ -155,13 +142,13 @@ mod tests {
             if let Some(hash) = hash {
                 response = response.header(HASH_HEADER, hash);
             }
-            probe(&response.body(()).unwrap(), "new", Strictness::Strict).is_ok()
+            check(&response.body(()).unwrap(), "new", Strictness::Strict).is_ok()
         };
         let broken = Response::builder().status(500).body(()).unwrap();
         assert!(
             !passes(400, None)
                 && !passes(500, None)
-                && probe(&broken, "new", Strictness::Lax).is_ok()
+                && check(&broken, "new", Strictness::Lax).is_ok()
         );
         assert!(
             passes(200, Some("new")) && passes(200, None) && passes(301, None) && passes(403, None)

@@ -6,8 +6,9 @@ use mc_runtime::writer::Change;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Translation, expand};
-use crate::api::Visibility;
+use super::expand;
+use crate::api::{Hosts, Visibility};
+use crate::config::Gateway;
 use crate::names;
 
 #[derive(Deserialize)]
@@ -52,16 +53,22 @@ impl Authority {
     }
 }
 
-impl Translation<'_> {
-    /// The change that takes off `live` the hosts that are gone, or are public there and private now.
-    pub(crate) fn withdrawal(&self, LiveRoutes { metadata, spec }: &LiveRoutes) -> Option<Change> {
-        let [public, private] = [Visibility::Public, Visibility::ClusterLocal].map(|side| {
-            let hosts = self.ingress.rules(side).flat_map(|rule| &rule.hosts);
-            expand(hosts, &self.config.settings.domain)
-        });
+impl LiveRoutes {
+    /// The change that takes off the hosts that are gone from the Ingress, or are public here and
+    /// private there.
+    pub(crate) fn withdrawal(
+        &self,
+        (ingress, hosts): (&str, &Hosts),
+        external: &[Gateway],
+        domain: &str,
+    ) -> Option<Change> {
+        let Self { metadata, spec } = self;
+        let [public, private] = [Visibility::Public, Visibility::ClusterLocal]
+            .map(|side| expand(hosts.on(side), domain));
         let matches = spec.http.iter().flat_map(|route| &route.matches);
-        let outside =
-            Vec::from_iter(matches.filter(|it| it.gateways.iter().any(|it| self.is_external(it))));
+        let is_outside =
+            |it: &&Match| it.gateways.iter().any(|it| is_external(it, ingress, external));
+        let outside = Vec::from_iter(matches.filter(is_outside));
         let kept = Vec::from_iter(spec.hosts.iter().filter(|host| {
             public.contains(host.as_str())
                 || private.contains(host.as_str())
@@ -73,15 +80,14 @@ impl Translation<'_> {
             _ => Some(Change::Patch(metadata.target(), json!({"spec": {"hosts": kept}}))),
         }
     }
+}
 
-    /// Whether the Gateway that a VirtualService calls `reference` is known to be public.
-    fn is_external(&self, reference: &str) -> bool {
-        let (namespace, name) = reference.split_once('/').unwrap_or_default();
-        let key = ObjectKey::new(namespace, name);
-        names::is_wildcard_gateway(name)
-            || self.config.istio.external().iter().any(|gateway| {
-                gateway.key == key
-                    || name == names::own_gateway(&self.ingress.key.name, &gateway.service, false)
-            })
-    }
+/// Whether the Gateway that a VirtualService of `ingress` calls `reference` is known to be public.
+fn is_external(reference: &str, ingress: &str, external: &[Gateway]) -> bool {
+    let (namespace, name) = reference.split_once('/').unwrap_or_default();
+    let key = ObjectKey::new(namespace, name);
+    names::is_wildcard_gateway(name)
+        || external.iter().any(|gateway| {
+            gateway.key == key || name == names::own_gateway(ingress, &gateway.service, false)
+        })
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
+use super::source::Blocks;
 use super::{Source, SyncStatus};
 
 /// The longest that reconciles pause. Heartbeats pause too, and must resume even if a list fails.
@@ -63,7 +64,7 @@ impl Relist {
 
     async fn await_lists(&self, sources: &[Arc<Source>]) {
         let listed = async || {
-            for source in sources.iter().filter(|source| source.watch.pauses_work) {
+            for source in sources.iter().filter(|source| source.watch.blocks != Blocks::Never) {
                 let _ =
                     source.sync_status.subscribe().wait_for(|it| *it == SyncStatus::Synced).await;
             }

@@ -26,9 +26,7 @@ pub struct Watch {
     pub(super) is_off: bool,
     pub(super) optional: bool,
     pub(super) may_be_forbidden: bool,
-    pub(super) is_non_blocking: bool,
-    /// Whether reconciles pause while it lists after a restore.
-    pub(super) pauses_work: bool,
+    pub(super) blocks: Blocks,
     pub(super) is_remote: bool,
     /// The cluster's name, where many clusters each have a cache of this name.
     pub(super) owner: Option<Arc<str>>,
@@ -47,6 +45,14 @@ pub struct Watch {
 pub(crate) type Verify = Arc<dyn Fn() -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
 type Filter = Box<dyn Fn(&Meta) -> bool + Send + Sync>;
+
+/// When reconciles wait for a cache to be listed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Blocks {
+    Always,
+    AfterRestore,
+    Never,
+}
 
 impl Watch {
     /// Every object of `kind`, whose plural labels the cache's logs and metrics.
@@ -69,8 +75,7 @@ impl Watch {
             is_off: false,
             optional: false,
             may_be_forbidden: false,
-            is_non_blocking: false,
-            pauses_work: true,
+            blocks: Blocks::Always,
             is_remote: false,
             owner: None,
             elsewhere: None,
@@ -138,13 +143,13 @@ impl Watch {
     /// Lets workers start before this cache is synced, though readiness still waits for it. Use it
     /// for a long list that few keys need; their reconciles await [`Cache::synced`].
     pub fn non_blocking(self) -> Self {
-        Self { is_non_blocking: true, pauses_work: false, ..self }
+        Self { blocks: Blocks::Never, ..self }
     }
 
     /// Like [`Watch::non_blocking`], for a list that most keys need. Those that await
     /// [`Cache::synced`] only once are still paused while it is listed again after a restore.
     pub fn non_blocking_at_start(self) -> Self {
-        Self { is_non_blocking: true, ..self }
+        Self { blocks: Blocks::AfterRestore, ..self }
     }
 
     /// Unless it `is_wanted`, the cache stays empty and makes no call.
@@ -192,7 +197,7 @@ impl Source {
     }
 
     pub(crate) fn is_non_blocking(&self) -> bool {
-        self.watch.is_non_blocking
+        self.watch.blocks != Blocks::Always
     }
 
     /// Restarts the watch. The source counts as unsynced until the restart is complete.

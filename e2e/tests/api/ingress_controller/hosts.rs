@@ -116,7 +116,23 @@ async fn a_host_that_is_made_private_does_not_wait_for_a_certificate(bed: &Bed) 
     let rules = [rule("ClusterLocal", &["stays.test"], &paths)];
     serving.apply(&ingress("web", &json!({"rules": rules, "httpOption": "Bogus"}))).await?;
     serving.await_unready("web", "Unknown", "spec.httpOption").await?;
-    until_eq("no public host", "404", async || gateway.public("http://stays.test/").await).await
+    until_eq("no public host", "404", async || gateway.public("http://stays.test/").await).await?;
+
+    // Or for one in the rules, or for a spec that is too large to be cached.
+    for (field, value, words) in [
+        ("splits", json!([]), "splits"),
+        ("appendHeaders", json!({"a": "b".repeat(300 << 10)}), "is larger than"),
+    ] {
+        let mut spec = route("web", BLUE);
+        serving.serve(&ingress("web", &spec)).await?;
+        spec["rules"][1]["visibility"] = "ClusterLocal".into();
+        spec["rules"][1]["http"]["paths"][0][field] = value;
+        serving.apply(&ingress("web", &spec)).await?;
+        serving.await_unready("web", "Unknown", words).await?;
+        until_eq(words, "404", async || gateway.public("http://web.app.test/").await).await?;
+        assert_eq!(gateway.local("http://web.app/").await?, "blue");
+    }
+    Ok(())
 }
 
 async fn https_outlives_a_wildcard_secret_wherever_that_was(bed: &Bed) -> Result<()> {

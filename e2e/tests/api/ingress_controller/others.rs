@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 use k8s_openapi::jiff::Timestamp;
 use libtest_mimic::Trial;
 use mc_e2e::ingress_controller::{LEASE, OPERATOR};
-use mc_e2e::{Authority, Bed, Kind, Release, eventually, kinds, until_eq};
+use mc_e2e::{Authority, Bed, Release, eventually, kinds, until_eq};
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
@@ -27,9 +27,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::fixtures::*;
 use super::webhooks::CONFIGURATIONS;
-use crate::is_denied_by_policy;
 
-const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const PATCHES: &str = r#"kind="VirtualService",result="ok",verb="patch"}"#;
 
 pub(super) fn all() -> Vec<Trial> {
@@ -219,21 +217,8 @@ async fn a_refused_write_stops_no_sweep_and_is_reported(bed: &Bed) -> Result<()>
         {"apiGroups": ["networking.internal.knative.dev"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["ingresses"], "resourceNames": ["refused", "stuck"]},
         {"apiGroups": [""], "apiVersions": ["*"], "operations": ["DELETE"], "resources": ["secrets"], "resourceNames": [copies[0]]},
     ]);
-    let policy = json!({"matchConstraints": {"resourceRules": rules}, "validations": [{"expression": "false", "message": "it is frozen"}]});
-    serving
-        .apply(
-            &Kind(ADMISSION, "ValidatingAdmissionPolicy").object("frozen", json!({"spec": policy})),
-        )
-        .await?;
-    let (binding, bound) = (
-        Kind(ADMISSION, "ValidatingAdmissionPolicyBinding"),
-        json!({"policyName": "frozen", "validationActions": ["Deny"]}),
-    );
-    serving.apply(&binding.object("frozen", json!({"spec": bound}))).await?;
-    until_eq("the policy", true, async || {
-        Ok(is_denied_by_policy(&serving.patch(kinds::INGRESS, "app/stuck", json!({})).await))
-    })
-    .await?;
+    let edit = async || serving.patch(kinds::INGRESS, "app/stuck", json!({})).await;
+    crate::admit_only(&serving, (&rules, "false"), edit).await?;
     serving.apply(&ingress("refused", &route("refused", BLUE))).await?;
     for name in ["guarded", "stuck"] {
         serving.delete(kinds::INGRESS, &format!("app/{name}")).await?;
@@ -253,7 +238,7 @@ async fn a_refused_write_stops_no_sweep_and_is_reported(bed: &Bed) -> Result<()>
     await_names(&serving, kinds::SECRET, COPIES, &copies[..2]).await?;
 
     serving.configure("config-network", json!({})).await?;
-    serving.delete(binding, "frozen").await?;
+    serving.delete(crate::POLICY_BINDING, "frozen").await?;
     serving.await_ready("refused").await?;
     await_names(&serving, kinds::SECRET, COPIES, &[]).await
 }

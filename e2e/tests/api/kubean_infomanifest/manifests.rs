@@ -4,11 +4,10 @@ use anyhow::Result;
 use libtest_mimic::Trial;
 use mc_e2e::kubean_infomanifest::objects::*;
 use mc_e2e::kubean_infomanifest::{GLOBAL, Kubean, OPERATOR, SYSTEM};
-use mc_e2e::{Bed, Kind, eventually, kinds, until_eq};
+use mc_e2e::{Bed, eventually, kinds, until_eq};
 use serde_json::{Value, json};
 
 use super::{LATEST, await_settled};
-use crate::is_denied_by_policy;
 
 const ORIGIN: &str = "/metadata/labels/origin";
 
@@ -152,24 +151,11 @@ async fn each_generation_is_served_by_itself_once_its_crds_come(bed: &Bed) -> Re
 
 async fn a_manifest_that_cannot_be_written_holds_up_no_other(bed: &Bed) -> Result<()> {
     let kubean = Kubean::start(bed, &[Generation::Today], &[]).await?;
-    let (stuck, group) = ("manifest-2.26-d92b1ab", "admissionregistration.k8s.io/v1");
+    let stuck = "manifest-2.26-d92b1ab";
     kubean.apply_all(&small_site()).await?;
     let rule = json!({"apiGroups": ["kubean.io"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["manifests"], "resourceNames": [stuck]});
-    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false", "message": "it is frozen"}]});
-    let binding = Kind(group, "ValidatingAdmissionPolicyBinding");
-    kubean
-        .apply(&Kind(group, "ValidatingAdmissionPolicy").object("frozen", json!({"spec": policy})))
-        .await?;
-    kubean
-        .apply(&binding.object(
-            "frozen",
-            json!({"spec": {"policyName": "frozen", "validationActions": ["Deny"]}}),
-        ))
-        .await?;
-    until_eq("the policy", true, async || {
-        Ok(is_denied_by_policy(&kubean.patch(kinds::MANIFEST, stuck, json!({})).await))
-    })
-    .await?;
+    let edit = async || kubean.patch(kinds::MANIFEST, stuck, json!({})).await;
+    crate::admit_only(&kubean, (&json!([rule]), "false"), edit).await?;
 
     kubean.set_mirrors("filesRepo: a").await?;
     kubean.apply(&kinds::MANIFEST.object("tagless", chart_manifest(""))).await?;
@@ -181,7 +167,7 @@ async fn a_manifest_that_cannot_be_written_holds_up_no_other(bed: &Bed) -> Resul
     kubean.await_warning("default", "the job image has no tag").await?;
     kubean.await_field("tagless", ON_SITE, json!(["1.31.9"])).await?;
     kubean.await_field("tagless", IMAGE, Value::Null).await?;
-    kubean.delete(binding, "frozen").await?;
+    kubean.delete(crate::POLICY_BINDING, "frozen").await?;
     kubean.await_field(stuck, FILES, "a").await
 }
 

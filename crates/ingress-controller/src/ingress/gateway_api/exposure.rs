@@ -2,20 +2,21 @@
 //! the listeners of every Gateway on every pod, so no comparison of objects shows that both are apart.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use mc_core::ObjectKey;
+use mc_runtime::cache::{CacheError, Cached};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Gateways;
+use super::{Gateways, Output};
 use crate::api::{Invalid, Visibility};
-use crate::gateway_api::{CachedChild, Request, Route};
+use crate::gateway_api::{CachedChild, LiveRoute, Request, Route};
 use crate::ingress::serve::Reconciliation;
 use crate::ingress::status::Outcome;
 use crate::ingress::{Controller, children_of};
-use crate::probe::ProbeTarget;
 
 /// How long the external pods may lag behind the local ones. A new route waits this long.
 const LAG: Duration = Duration::from_secs(3);
@@ -27,111 +28,156 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// The pause after an answer that is unclear, or bad.
 const LONG_PAUSE: Duration = Duration::from_secs(10);
 
-/// The latest finding that the external pods do not serve a cluster-local host. It holds for all
+/// The latest finding on whether the external pods serve cluster-local hosts. It holds for all
 /// Ingresses.
 #[derive(Default)]
 pub(super) struct Exposure(Mutex<Option<Finding>>);
 
 struct Finding {
-    addresses: BTreeSet<String>,
+    addresses: Addresses,
+    is_exposed: bool,
     since: Instant,
     /// The Ingress that follows it up.
     by: ObjectKey,
 }
 
+/// Those of the external pods, on the ports that both Gateways have.
+type Addresses = BTreeSet<String>;
+
+/// What a finding means for one Ingress.
+struct State {
+    is_exposed: bool,
+    /// For how long the pods have been seen not to serve such hosts.
+    apart_for: Duration,
+    must_ask: bool,
+}
+
 impl Exposure {
-    /// The age of the finding for these `addresses`, and whether `ingress` must ask them.
-    fn state(&self, addresses: &BTreeSet<String>, ingress: &ObjectKey) -> (Duration, bool) {
+    fn state(&self, addresses: &Addresses, ingress: &ObjectKey) -> State {
         match self.0.lock().as_ref().filter(|finding| finding.addresses == *addresses) {
-            Some(it) => (it.since.elapsed(), it.by == *ingress && it.since.elapsed() < FOLLOW_UP),
-            None => (Duration::ZERO, true),
+            Some(Finding { is_exposed: false, since, by, .. }) => State {
+                is_exposed: false,
+                apart_for: since.elapsed(),
+                must_ask: by == ingress && since.elapsed() < FOLLOW_UP,
+            },
+            found => {
+                State { is_exposed: found.is_some(), apart_for: Duration::ZERO, must_ask: true }
+            }
         }
     }
 
-    fn record(&self, addresses: BTreeSet<String>, ingress: &ObjectKey) {
+    /// Returns whether that is news.
+    fn record(&self, addresses: Addresses, is_exposed: bool, ingress: &ObjectKey) -> bool {
         let mut finding = self.0.lock();
-        if finding.as_ref().is_none_or(|finding| finding.addresses != addresses) {
-            *finding = Some(Finding { addresses, since: Instant::now(), by: ingress.clone() });
+        let is_news = finding
+            .as_ref()
+            .is_none_or(|it| it.addresses != addresses || it.is_exposed != is_exposed);
+        if is_news {
+            *finding =
+                Some(Finding { addresses, is_exposed, since: Instant::now(), by: ingress.clone() });
         }
+        is_news
     }
 }
 
 impl Reconciliation<'_> {
-    /// Fails if the external pods serve a cluster-local route. Returns an outcome while the Ingress's
-    /// first such route must wait for that to be known.
+    /// Fails if the external pods serve the `private` routes that the Ingress has, or any other's.
     pub(super) async fn check_exposure(
+        &mut self,
+        private: &[Arc<Cached<CachedChild>>],
+        gateways: &Gateways<'_>,
+    ) -> anyhow::Result<()> {
+        let Some(addresses) = self.outside_addresses(gateways).await? else { return Ok(()) };
+        let Output { exposure, routes, .. } = &self.controller.gateway_api;
+        let state = exposure.state(&addresses, &self.key);
+        if state.is_exposed {
+            return self.refuse().await;
+        }
+        for route in private.iter().filter(|route| state.must_ask && !route.is_warm_up) {
+            let live = routes.cache.fetch_as::<LiveRoute>(&route.target.key).await?;
+            if let Some(request) = live.and_then(|live| live.request()) {
+                return self.ask(&request, addresses, gateways).await.map(drop);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns an outcome while the Ingress's first cluster-local route must wait for the finding.
+    pub(super) async fn try_private_routes(
         &mut self,
         routes: &[Route<'_>],
         gateways: &Gateways<'_>,
     ) -> anyhow::Result<Option<Outcome>> {
-        let Controller { gateway_api, writer, .. } = self.controller;
+        let gateway_api = &self.controller.gateway_api;
+        let live = gateway_api.routes.cache.list(&children_of(&self.key))?;
         let mut private = routes.iter().filter(|route| route.side == Visibility::ClusterLocal);
-        let Some((route, request)) = private.find_map(|it| Some((it, it.requests.last()?))) else {
+        let first = private.find_map(|it| Some((it, it.requests.last()?)));
+        let Some((route, request)) = first.filter(|_| !live.iter().any(|it| it.is_private()))
+        else {
             return Ok(None);
         };
-        if writer.is_dry_run() || gateways.shared_listeners().next().is_none() {
-            return Ok(None);
-        }
-        let live = gateway_api.routes.cache.list(&children_of(&self.key))?;
-        let trial = (!live.iter().any(|it| it.is_private()))
-            .then(|| route.trial(request, &self.stored.target.uid));
-        let request = trial.iter().flat_map(|it| &it.requests).next().unwrap_or(request);
-        let outside = self.outside_targets(request, gateways).await?;
-        let addresses = BTreeSet::from_iter(outside.iter().map(|it| it.address.clone()));
-
-        let (age, must_ask) = gateway_api.exposure.state(&addresses, &self.key);
-        if must_ask {
-            if let Some(trial) = &trial {
-                self.prepare(false, !live.iter().any(|it| it.is_trial)).await?;
-                self.write_routes(true, [trial.child.clone()].into_iter()).await?;
-            }
-            // That the external pods lack a route says something only if the local ones have it.
-            let is_served = self.is_served_inside(request, gateways).await?;
-            self.refuse_if_served(&outside).await?;
-            if !is_served {
-                self.come_back_after(LONG_PAUSE);
-                let Some(trial) = trial else { return Ok(None) };
+        let Some(addresses) = self.outside_addresses(gateways).await? else { return Ok(None) };
+        let state = gateway_api.exposure.state(&addresses, &self.key);
+        if state.must_ask {
+            let (trial, request) = route.trial(request, &self.stored.target.uid);
+            self.prepare(false, !live.iter().any(|it| it.is_trial)).await?;
+            self.write_routes(true, [trial.child.clone()].into_iter()).await?;
+            if !self.ask(&request, addresses, gateways).await? {
                 let waiting = self.await_routes(&[trial], gateways).await?;
                 return Ok(waiting.or(Some(Outcome::Probing(None))));
             }
-            gateway_api.exposure.record(addresses, &self.key);
         }
-        let must_wait = trial.is_some() && age < LAG;
-        if must_ask || must_wait {
+        let must_wait = state.apart_for < LAG;
+        if must_wait {
             self.come_back_after(PAUSE);
         }
         Ok(must_wait.then_some(Outcome::Probing(None)))
     }
 
-    async fn outside_targets(
+    /// `None` if there is nothing to ask.
+    async fn outside_addresses(
         &mut self,
-        request: &Request,
         gateways: &Gateways<'_>,
-    ) -> anyhow::Result<Vec<ProbeTarget>> {
-        let (pods, strictness) =
-            (self.pods(gateways, Visibility::Public).await?, self.controller.strictness);
-        let ask = |it| pods.targets_on(it, request, strictness).unwrap_or_default();
-        Ok(gateways.shared_listeners().map(|it| (it.is_https(), it.port)).flat_map(ask).collect())
+    ) -> Result<Option<Addresses>, CacheError> {
+        if self.controller.writer.is_dry_run() || gateways.shared_listeners().next().is_none() {
+            return Ok(None);
+        }
+        let pods = self.pods(gateways, Visibility::Public).await?;
+        let all = gateways.shared_listeners().flat_map(|it| pods.addresses(it.is_https(), it.port));
+        Ok(Some(all.flatten().map(|(_, address)| address).collect()))
     }
 
-    async fn is_served_inside(
+    /// Sends `request` to both sides, records the finding, and returns whether there is one.
+    async fn ask(
         &mut self,
         request: &Request,
+        addresses: Addresses,
         gateways: &Gateways<'_>,
     ) -> anyhow::Result<bool> {
-        let pods = self.pods(gateways, Visibility::ClusterLocal).await?;
-        let targets = pods.targets(request, self.controller.strictness).unwrap_or_default();
-        Ok(join_all(targets.iter().map(ProbeTarget::passes)).await.contains(&true))
+        let Controller { gateway_api, prober, strictness, .. } = self.controller;
+        // That the external pods lack a route says something only if the local ones have it.
+        let local = self.pods(gateways, Visibility::ClusterLocal).await?;
+        let inside = local.targets(request, *strictness).unwrap_or_default();
+        let is_served = join_all(inside.iter().map(|it| prober.passes(it))).await.contains(&true);
+
+        let external = self.pods(gateways, Visibility::Public).await?;
+        let listeners = gateways.shared_listeners().map(|it| (it.is_https(), it.port));
+        let outside = listeners.flat_map(|it| external.targets_on(it, request, *strictness));
+        let outside = Vec::from_iter(outside.flatten());
+        if join_all(outside.iter().map(|it| prober.has_route(it))).await.contains(&true) {
+            if gateway_api.exposure.record(addresses, true, &self.key) {
+                self.controller.enqueue_all();
+            }
+            return self.refuse().await;
+        }
+        if is_served {
+            gateway_api.exposure.record(addresses, false, &self.key);
+        }
+        self.come_back_after(if is_served { PAUSE } else { LONG_PAUSE });
+        Ok(is_served)
     }
 
-    async fn refuse_if_served(&self, outside: &[ProbeTarget]) -> anyhow::Result<()> {
-        let answers = join_all(outside.iter().map(ProbeTarget::has_route)).await;
-        if !answers.contains(&true) {
-            return Ok(());
-        }
-        if self.controller.gateway_api.exposure.0.lock().take().is_some() {
-            self.controller.enqueue_all();
-        }
+    async fn refuse<T>(&self) -> anyhow::Result<T> {
         self.delete_routes(CachedChild::is_private).await?;
         self.come_back_after(LONG_PAUSE);
         let problem = "serves the local Gateway's routes too, which makes cluster-local hosts \

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use mc_runtime::cache::Cached;
+use mc_core::ObjectKey;
+use mc_runtime::cache::{CacheError, Cached};
 use mc_runtime::writer::Change;
 use serde_json::Value;
 
@@ -91,15 +92,7 @@ impl Reconciliation<'_> {
                 self.attach_ahead(&wanted.hosts, external, &next).await?;
             }
         }
-        // A host that loses TLS may be redirected until its new routes are served.
-        let routes = self.controller.gateway_api.routes.cache.list(&owner)?;
-        let mut leaving = shared.hosts(&self.key);
-        leaving.retain(|TlsHost { host, .. }| {
-            hosts.iter().all(|it| it.host != *host)
-                && routes
-                    .iter()
-                    .any(|it| it.side == Visibility::Public && it.value.as_ref().has_host(host))
-        });
+        let leaving = self.leaving_hosts(hosts)?;
         let may_route = is_served || writer.is_dry_run();
         let release = Release { wanted, sets: final_sets, unused_grants };
         if may_route && leaving.is_empty() && held.len() == needed {
@@ -115,10 +108,28 @@ impl Reconciliation<'_> {
         if may_route {
             return Ok(Https::Served { in_set, release: Some(release) });
         }
-        let gateway = &translation.config.of(Visibility::Public).key;
+        Ok(Https::Waiting(self.without_listener(&translation.config.of(Visibility::Public).key)))
+    }
+
+    /// The hosts that have lost TLS. They may be redirected until their new routes are served.
+    fn leaving_hosts(&self, hosts: &[TlsHost]) -> Result<Vec<TlsHost>, CacheError> {
+        let routes = self.controller.gateway_api.routes.cache.list(&children_of(&self.key))?;
+        let mut leaving = self.controller.listeners.hosts(&self.key);
+        leaving.retain(|TlsHost { host, .. }| {
+            hosts.iter().all(|it| it.host != *host)
+                && routes
+                    .iter()
+                    .any(|it| it.side == Visibility::Public && it.value.as_ref().has_host(host))
+        });
+        Ok(leaving)
+    }
+
+    /// Why `gateway` lacks a listener that the Ingress needs.
+    fn without_listener(&self, gateway: &ObjectKey) -> Outcome {
+        let shared = &self.controller.listeners;
         let refused =
             |reason: &str, message| Outcome::Refused { reason: reason.to_owned(), message };
-        Ok(Https::Waiting(match shared.refusal(&self.key) {
+        match shared.refusal(&self.key) {
             Some(Refusal::Taken { host, listener }) => refused(
                 "ListenerConflict",
                 format!(
@@ -133,7 +144,7 @@ impl Reconciliation<'_> {
                 ),
             ),
             None => Outcome::Probing(shared.rejection()),
-        }))
+        }
     }
 
     pub(super) async fn release(&self, release: Release) -> anyhow::Result<()> {

@@ -84,7 +84,7 @@ impl Reconciliation<'_> {
         self.claim(None);
         let references = self.references(Needs::of_gateway_api(ingress)).await?;
         let translation = Translation { ingress, config, references: &references };
-        let mut gateways = self.gateways(&translation)?;
+        let mut gateways = self.gateways(config, |side| translation.has_rules(side))?;
         if translation.has_rules(Visibility::ClusterLocal)
             && let Some(obstacle) = self.check_apart(&gateways).await?
         {
@@ -123,7 +123,7 @@ impl Reconciliation<'_> {
         if size > LARGE && !self.ticket.take_turn() {
             return Ok(None);
         }
-        if let Some(outcome) = self.check_exposure(&routes, &gateways).await? {
+        if let Some(outcome) = self.try_private_routes(&routes, &gateways).await? {
             return Ok(Some(outcome));
         }
         let outcome =
@@ -132,6 +132,23 @@ impl Reconciliation<'_> {
             self.release(release).await?;
         }
         Ok(refusal.or(Some(outcome)))
+    }
+
+    /// Deletes the Ingress's cluster-local routes, and fails, if they can be reached from outside.
+    /// It goes by the routes that exist, since the spec may be one that cannot be served.
+    pub(super) async fn check_private_routes(&mut self) -> anyhow::Result<()> {
+        let Controller { gateway_api, config, .. } = self.controller;
+        let mut private = gateway_api.routes.cache.list(&children_of(&self.key))?;
+        private.retain(|route| route.is_private());
+        if !private.is_empty()
+            && self.has_own_routes(Class::GatewayApi)?
+            && let Some(config) = config.gateway_api()?
+        {
+            let gateways = self.gateways(&config, |_| false)?;
+            self.check_apart(&gateways).await?;
+            self.check_exposure(&private, &gateways).await?;
+        }
+        Ok(())
     }
 
     async fn delete_routes(
@@ -160,13 +177,16 @@ impl Reconciliation<'_> {
         Ok(pods)
     }
 
-    fn gateways<'a>(&self, translation: &Translation<'a>) -> anyhow::Result<Gateways<'a>> {
-        let config = translation.config;
+    fn gateways<'a>(
+        &self,
+        config: &'a GatewayApi,
+        is_needed: impl Fn(Visibility) -> bool,
+    ) -> anyhow::Result<Gateways<'a>> {
         let find = |side| -> anyhow::Result<Gateway> {
             let key = &config.of(side).key;
             match self.controller.gateway_api.gateways.get(key)? {
                 Some(gateway) => Ok(gateway.value.clone()),
-                None if !translation.has_rules(side) => Ok(Gateway::default()),
+                None if !is_needed(side) => Ok(Gateway::default()),
                 None => {
                     let problem = format!(
                         "does not exist; create it, or name another in {}",
@@ -192,7 +212,9 @@ impl Reconciliation<'_> {
 
     /// What must come before writes that `need_probing`, and before those that `create` a child again.
     async fn prepare(&mut self, need_probing: bool, create: bool) -> anyhow::Result<()> {
-        if need_probing && self.stored.status.is_ready_at(self.stored.generation) {
+        let is_ready = self.stored.status.is_ready_at(self.stored.generation);
+        if need_probing && is_ready && !self.is_marked_unready {
+            self.is_marked_unready = true;
             self.report(&Outcome::Probing(None)).await?;
         }
         if create {

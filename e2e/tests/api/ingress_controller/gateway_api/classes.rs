@@ -44,6 +44,13 @@ async fn one_replica_serves_the_class_whose_lease_is_free_and_later_the_other(
     knative.serve(&public("later", &[path(BLUE)])).await?;
     assert_eq!(names(&knative, ROUTE, APP).await?, ["later.test", "ours.test"]);
 
+    // But it does not keep a host that it has made private.
+    let mut hidden = public("hidden", &[path(BLUE)]);
+    knative.serve(&hidden).await?;
+    hidden["spec"]["rules"][0]["visibility"] = "ClusterLocal".into();
+    knative.apply(&objects::ingress("hidden", &hidden["spec"])).await?;
+    await_names(&knative, ROUTE, APP, &["later.test", "ours.test"]).await?;
+
     knative.patch(kinds::LEASE, &lease, json!({"spec": {"holderIdentity": ""}})).await?;
     knative.await_ready("theirs").await?;
     await_names(&knative, ROUTE, APP, &["later.test"]).await?;

@@ -11,6 +11,7 @@ pub(super) fn all() -> Vec<Trial> {
         a_private_route_goes_if_the_gateways_cannot_be_compared,
         a_private_route_is_refused_if_other_pods_serve_it_too,
         a_private_route_outlasts_the_pods_of_gateways_that_were_apart,
+        an_invalid_ingress_loses_its_private_route_too,
     ]
 }
 
@@ -71,6 +72,29 @@ async fn a_private_route_is_refused_if_other_pods_serve_it_too(bed: &Bed) -> Res
     };
     let ask = async || second.public("http://new.app.svc.cluster.local/").await;
     assert_eq!(answers_during(create, ask).await?, ["404"]);
+    Ok(())
+}
+
+async fn an_invalid_ingress_loses_its_private_route_too(bed: &Bed) -> Result<()> {
+    for has_own_pods in [false, true] {
+        let serving = Serving::start(bed).await?;
+        let ports = serving.traefik.ports;
+        let mut spec = route("web", BLUE);
+        serving.serve(&ingress("web", &spec)).await?;
+        spec["httpOption"] = "Bogus".into();
+        serving.apply(&ingress("web", &spec)).await?;
+        serving.await_unready("web", "Unknown", "spec.httpOption").await?;
+
+        let _second = serving.add_traefik(ports, 2, &[]).await?;
+        for slice in ["edge/external-traefik-2", "edge/local-traefik-2"] {
+            serving.delete(kinds::SLICE, slice).await?;
+        }
+        match has_own_pods {
+            true => separate_the_pods(&serving, ports.public, "127.0.0.2").await?,
+            false => share_the_port(&serving).await?,
+        }
+        await_names(&serving, ROUTE, APP, &["web.app.test"]).await?;
+    }
     Ok(())
 }
 

@@ -1,6 +1,5 @@
 //! TLS: listeners, grants, and a Gateway that is full.
 
-use mc_e2e::Kind;
 use mc_e2e::ingress_controller::gateway_api::LISTENER_SET;
 use mc_e2e::ingress_controller::http;
 
@@ -126,21 +125,9 @@ async fn a_redirected_route_names_its_next_listener_before_that_exists(bed: &Bed
     for name in ["web", "shop"] {
         serving.serve(&with_tls(name, "wild", "Redirected")).await?;
     }
-    let freeze = json!({"spec": {
-        "matchConstraints": {"resourceRules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["gateways"]}]},
-        "validations": [{"expression": "false", "message": "frozen"}],
-    }});
-    let binding = json!({"spec": {"policyName": "freeze", "validationActions": ["Deny"]}});
-    let [policies, bindings] = ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"]
-        .map(|kind| Kind("admissionregistration.k8s.io/v1", kind));
-    serving.apply(&policies.object("freeze", freeze)).await?;
-    serving.apply(&bindings.object("freeze", binding)).await?;
-    until_eq("the freeze", true, async || {
-        let edit = json!({"metadata": {"labels": {"edited": "true"}}});
-        let refusal = serving.patch(GATEWAY, "edge/local", edit).await.err();
-        Ok(refusal.is_some_and(|error| format!("{error:#}").contains("frozen")))
-    })
-    .await?;
+    let rules = json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["gateways"]}]);
+    let edit = async || serving.patch(GATEWAY, "edge/local", json!({})).await;
+    crate::admit_only(&serving, (&rules, "false"), edit).await?;
 
     let sections = async || {
         let route = serving.get(ROUTE, "app/web.app.test").await?;
@@ -152,7 +139,7 @@ async fn a_redirected_route_names_its_next_listener_before_that_exists(bed: &Bed
     serving.await_unready("web", "Unknown", "frozen").await?;
     let both = sections().await?;
 
-    serving.delete(bindings, "freeze").await?;
+    serving.delete(crate::POLICY_BINDING, "frozen").await?;
     serving.await_ready("web").await?;
     assert_eq!(both, [shared, sections().await?].concat());
     assert_eq!(serving.traefik.secure(&own, "https://web.app.test/").await?, "blue");
