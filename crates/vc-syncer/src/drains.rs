@@ -65,14 +65,15 @@ fn plan(
     let left = |since: Timestamp| {
         timeout.saturating_sub(now.duration_since(since).try_into().unwrap_or_default())
     };
-    let is_overdue = cordoned_since.map(left) == Some(Duration::ZERO);
+    let until_overdue = cordoned_since.map(left);
+    let is_overdue = until_overdue == Some(Duration::ZERO);
     if is_overdue == copy.label(keys::DRAIN_OVERDUE).is_empty() {
         let labels = json!({keys::DRAIN_OVERDUE: is_overdue.then_some("true")});
         let patch = Change::Patch(copy.target.clone(), json!({"metadata": {"labels": labels}}));
-        return (Some(patch), cordoned_since.map(left).filter(|_| !is_overdue));
+        return (Some(patch), until_overdue.filter(|_| !is_overdue));
     }
     if !is_overdue {
-        return (None, cordoned_since.map(left));
+        return (None, until_overdue);
     }
     match terminating_slowly_since(copy).map(left) {
         Some(Duration::ZERO) => {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use mc_core::ObjectKey;
 use mc_runtime::Runtime;
 use mc_runtime::queue::{self, Queue};
-use tokio::time::Instant;
 
 use crate::cluster::{Caches, Tenant};
 use crate::flags::Options;
@@ -43,9 +42,19 @@ impl Router {
     }
 
     pub(crate) fn enqueue(&self, tenant: &Tenant, kind: Kind, object: ObjectKey) {
-        if let Some(queue) = self.queues.get(kind.queue) {
-            queue.enqueue(Key { tenant: Arc::clone(&tenant.key), kind, object });
+        if let Some((queue, key)) = self.route(tenant, kind, object) {
+            queue.enqueue(key);
         }
+    }
+
+    /// The queue of an object and its key there, unless its kind is not synced.
+    pub(crate) fn route(
+        &self,
+        tenant: &Tenant,
+        kind: Kind,
+        object: ObjectKey,
+    ) -> Option<(&Queue<Key>, Key)> {
+        Some((self.queues.get(kind.queue)?, Key { tenant: Arc::clone(&tenant.key), kind, object }))
     }
 
     /// The object `changed` has changed on `side`. The tenant knows it as `key`.
@@ -89,12 +98,6 @@ impl Router {
             }
         }
         self.all(caches).into_iter().for_each(|(kind, key)| self.enqueue(tenant, kind, key));
-    }
-
-    pub(crate) fn enqueue_at(&self, tenant: &Tenant, kind: Kind, object: ObjectKey, at: Instant) {
-        if let Some(queue) = self.queues.get(kind.queue) {
-            queue.enqueue_at(Key { tenant: Arc::clone(&tenant.key), kind, object }, at);
-        }
     }
 
     /// Enqueues one of a tenant's namespaces, and all that is in it on either side.

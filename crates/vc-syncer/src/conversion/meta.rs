@@ -5,12 +5,19 @@ use serde_json::{Value, json};
 use super::{Conversion, Gate, Settings, keys};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 
-/// Each cluster keeps these keys for itself, so they are opaque whatever the flags say.
-const PER_CLUSTER: [&str; 19] = [
+/// Each cluster keeps these keys for itself, so they are opaque whatever the flags say. In a tenant,
+/// only a user writes them.
+const RESERVED: [&str; 4] = [
     "tenancy.x-k8s.io",
     "pod-security.kubernetes.io/",
-    "kubernetes.io/metadata.name",
     "kubernetes.io/config.",
+    "volume.kubernetes.io/selected-node",
+];
+
+/// These are opaque too, but nothing is lost: Kubernetes writes them on both sides, or the rule of
+/// their kind carries them over.
+const PER_CLUSTER: [&str; 16] = [
+    "kubernetes.io/metadata.name",
     "kubernetes.io/legacy-token-",
     "kubernetes.io/limit-ranger",
     "kubernetes.io/service-account.",
@@ -75,7 +82,15 @@ impl Settings {
 impl Conversion {
     /// Whether a label or annotation is never copied down, and never removed from a copy.
     pub fn is_opaque(&self, key: &str) -> bool {
-        begins(key, &PER_CLUSTER) || self.is_made_opaque(key)
+        is_always_opaque(key) || self.is_made_opaque(key)
+    }
+
+    /// Whether a key is one that a tenant's user has written, and that no flag lets onto a copy.
+    pub fn is_reserved(&self, key: &str) -> bool {
+        let is_read = keys::is_ours(key)
+            || (key == keys::KEEP_DNS && self.has(Gate::TenantAllowDNSPolicy))
+            || (key == keys::IGNORE && self.has(Gate::TenantAllowResourceNoSync));
+        begins(key, &RESERVED) && !is_read
     }
 
     /// Whether a key is opaque only because the syncer's flags or the VirtualCluster say so.
@@ -86,7 +101,7 @@ impl Conversion {
         };
         let is_listed = begins(key, &self.tenant.opaque_prefixes)
             || (self.settings.opaque_domains.iter().any(is_within) && !begins(key, &WORKLOAD));
-        is_listed && !begins(key, &PER_CLUSTER)
+        is_listed && !is_always_opaque(key)
     }
 
     /// Whether a label or annotation belongs to the super cluster, and is copied up.
@@ -196,6 +211,10 @@ impl Conversion {
         copy.put(map, keys::VC_NAME, &*self.tenant.name);
         copy.put(map, keys::VC_NAMESPACE, &*self.tenant.namespace);
     }
+}
+
+fn is_always_opaque(key: &str) -> bool {
+    begins(key, &RESERVED) || begins(key, &PER_CLUSTER)
 }
 
 fn begins(key: &str, prefixes: &[impl AsRef<str>]) -> bool {

@@ -7,6 +7,8 @@ use serde_json::Value;
 use super::{Conversion, Gate, keys};
 use crate::json::{ANNOTATIONS, Json};
 
+const RANGES: &str = "spec.loadBalancerSourceRanges";
+
 /// The IP of a Service, unless it is headless or has none.
 pub fn cluster_ip(service: &Value) -> Option<&str> {
     Some(service.text("spec.clusterIP")).filter(|ip| !["", "None"].contains(ip))
@@ -50,6 +52,10 @@ pub fn update(original: &Value, copy: &mut Value) {
     if kind == "ExternalName" {
         copy.copy_from(&current, "spec.internalTrafficPolicy");
     }
+    // A webhook of the super cluster may have chosen the class, which cannot change.
+    if kind == "LoadBalancer" && !original.has("spec.loadBalancerClass") {
+        copy.copy_from(&current, "spec.loadBalancerClass");
+    }
     if original.has("spec.healthCheckNodePort") {
         copy.copy_from(&current, "spec.healthCheckNodePort");
     }
@@ -62,6 +68,36 @@ pub fn update(original: &Value, copy: &mut Value) {
     }
     let ip = cluster_ip(copy).map(str::to_owned);
     copy.put(ANNOTATIONS, keys::SUPER_IP, ip);
+}
+
+/// Gives `copy` those changes of `original` that can take access away. Returns whether `original`
+/// has all ports that are left: a Service cannot lose its last one.
+pub(crate) fn narrow(original: &Value, copy: &mut Value) -> bool {
+    let reach = |service: &Value| {
+        ["ClusterIP", "NodePort", "LoadBalancer"]
+            .iter()
+            .position(|it| *it == service.text("spec.type"))
+    };
+    let Some((wanted, current)) = reach(original).zip(reach(copy)) else { return false };
+    let in_original = |port: &Value| same_port(original.items("spec.ports"), port);
+    if copy.items("spec.ports").iter().any(|port| in_original(port).is_some()) {
+        copy.retain("spec.ports", |port| in_original(port).is_some());
+    }
+    let is_wanted =
+        |port: &Value| in_original(port).is_some_and(|it| it["targetPort"] == port["targetPort"]);
+    let is_current = copy.items("spec.ports").iter().all(is_wanted);
+    // The API server clears the other fields that the new type lacks.
+    if wanted < current {
+        copy.copy_from(original, "spec.type");
+    }
+    // New ranges and a new selector may be wider, and are meant only for the original's ports.
+    if wanted < current || (wanted == current && (is_current || !copy.has(RANGES))) {
+        copy.copy_from(original, RANGES);
+    }
+    if is_current {
+        copy.copy_from(original, "spec.selector");
+    }
+    is_current
 }
 
 /// Gives `original` the status and the IP of its `copy`.
@@ -123,6 +159,13 @@ mod tests {
         watched["internalTrafficPolicy"] = "Cluster".into();
         assert_eq!(updated(&watched, &replied), replied);
         assert_eq!(updated(&replied, &watched), watched);
+    }
+
+    #[test]
+    fn a_class_that_the_super_cluster_has_chosen_stays() {
+        let chosen = json!({"type": "LoadBalancer", "loadBalancerClass": "service.k8s.aws/nlb"});
+        assert_eq!(updated(&json!({"type": "LoadBalancer"}), &chosen), chosen);
+        assert_eq!(updated(&json!({"type": "NodePort"}), &chosen), json!({"type": "NodePort"}));
     }
 
     #[test]

@@ -8,7 +8,6 @@ use std::cmp::Reverse;
 
 use anyhow::{Result, bail, ensure};
 use mc_core::{ObjectKey, Warning};
-use mc_runtime::queue::Pending;
 use serde_json::{Value, json};
 
 use super::claim::CLAIM;
@@ -17,7 +16,7 @@ use super::volume::{VOLUME, claim_key, is_retained};
 use crate::conversion::keys;
 use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;
-use crate::plan::{Input, Plan, Side};
+use crate::plan::{Input, Plan, Side, Waiting};
 use crate::quantity::thousandths;
 
 const VOLUME_NAME: &str = "spec.volumeName";
@@ -180,7 +179,7 @@ pub(super) fn hand_over(
 /// A copy that comes before the binder has seen its reservation waits for the binder's next resync.
 fn await_reservation(source: &Value) -> Result<()> {
     let is_unseen = source.text("status.phase") == "Released";
-    ensure!(!is_unseen, Pending(format!("{} is being reserved for it", source.name())));
+    ensure!(!is_unseen, Waiting(format!("{} is being reserved for it", source.name())));
     Ok(())
 }
 
@@ -233,6 +232,6 @@ fn failed_binding(volume: &str) -> Warning {
     Warning::new("FailedBinding", message)
 }
 
-fn awaits_binder(view: &Value) -> Pending {
-    Pending(format!("the tenant has yet to bind it to {}", view.name()))
+fn awaits_binder(view: &Value) -> Waiting {
+    Waiting(format!("this cluster's controller manager has yet to bind it to {}", view.name()))
 }

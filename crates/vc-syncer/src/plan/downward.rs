@@ -24,6 +24,12 @@ pub(crate) trait Downward {
         copy: &mut Value,
     ) -> Result<()>;
 
+    /// Takes out of `copy` the access that `original` no longer gives, and adds nothing. It is for
+    /// an update that is refused, which must not keep open what the tenant has closed since.
+    fn narrow(&self, _original: &Value, _copy: &mut Value) -> Remainder {
+        Remainder::Outdated
+    }
+
     /// Whether `original` should have a copy.
     fn wants(&self, _: &RuleContext<'_>, _original: &Value) -> Result<bool> {
         Ok(true)
@@ -66,6 +72,16 @@ pub(crate) trait Downward {
     fn keeps_original_name(&self, _original: &Value) -> bool {
         true
     }
+}
+
+/// What [`Downward::narrow`] has left of a copy.
+#[derive(PartialEq)]
+pub(crate) enum Remainder {
+    Nothing,
+    /// Its original lacks some of it, so the original's annotations may not be meant for it.
+    Outdated,
+    /// Its original has all of it.
+    Current,
 }
 
 /// What a rule may read, and what it returns besides its edits.
@@ -132,9 +148,14 @@ pub(crate) fn plan_for(
         }
         let mut desired = original.json.clone();
         rule.back_populate(&context, &copy, &mut desired);
+        let before = copy.clone();
         let updated = update(rule, &mut context, plan, &original, &mut copy);
+        let is_converged = updated.is_ok() && copy.json == before.json;
         plan.reserved_hosts.append(&mut context.reserved_hosts);
         plan.end_sequence(updated)?;
+        if !is_converged {
+            plan.fall_back(|plan| narrow(rule, input, plan, &original, before))?;
+        }
         plan.converge(input, (Side::Tenant, input.kind), &mut original, desired)?;
     }
     plan.reserved_hosts.append(&mut context.reserved_hosts);
@@ -227,4 +248,29 @@ fn update(
     plan.attempt_if(context.has_fallback, |plan| {
         plan.converge(input, (Side::Super, input.kind), copy, desired)
     })
+}
+
+fn narrow(
+    rule: &dyn Downward,
+    input: &Input<'_>,
+    plan: &mut Plan,
+    original: &Object,
+    mut copy: Object,
+) -> Result<()> {
+    let mut narrowed = copy.json.clone();
+    let remainder = rule.narrow(original, &mut narrowed);
+    if remainder == Remainder::Nothing {
+        plan.write(Side::Super, input.kind, Change::Delete(copy.target));
+        return Ok(());
+    }
+    plan.converge(input, (Side::Super, input.kind), &mut copy, narrowed)?;
+    if remainder == Remainder::Current {
+        // An annotation may restrict it too. It comes second, since it may be what is refused.
+        let (mut wanted, mut desired) = (original.json.clone(), copy.json.clone());
+        wanted.copy_from(&copy, "spec");
+        input.conversion().copy_meta_down(original, &mut desired);
+        input.apply_metadata_policy(&wanted, &copy, &mut desired)?;
+        plan.converge(input, (Side::Super, input.kind), &mut copy, desired)?;
+    }
+    Ok(())
 }

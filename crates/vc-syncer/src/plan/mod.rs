@@ -55,6 +55,8 @@ pub(crate) struct Sequence {
     pub error: Option<anyhow::Error>,
     /// Set if the sequence creates a copy, so that the tenant is told of a failure.
     pub failure_report: Option<FailureReport>,
+    /// It runs only if the sequence before it has been refused.
+    pub is_fallback: bool,
 }
 
 pub(crate) enum FailureReport {
@@ -126,6 +128,12 @@ pub(crate) enum Step {
     Replan,
 }
 
+/// Ends a plan whose object waits for one of Kubernetes' own controllers. That usually takes a
+/// moment, and is no failure of the syncer's if it takes longer.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Waiting(pub String);
+
 /// A Secret to fill with the tokens that an earlier step has requested.
 pub(crate) struct TokenSecret {
     /// The Secret, without its data and its time of renewal.
@@ -158,6 +166,17 @@ impl Plan {
         };
         self.sequences.push(std::mem::take(&mut self.open));
         Ok(())
+    }
+
+    /// Adds a sequence for the case that the one which has just ended is refused, by the syncer's
+    /// rules or by an API server.
+    pub(crate) fn fall_back(
+        &mut self,
+        plan: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<(), LiveRead> {
+        self.open.is_fallback = true;
+        let outcome = plan(self);
+        self.end_sequence(outcome)
     }
 
     pub(crate) fn report_failure(&mut self, report: FailureReport) {

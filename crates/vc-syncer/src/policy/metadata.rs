@@ -110,8 +110,7 @@ pub(crate) fn apply(
         for (key, value) in original.entries(map) {
             let kept = &current.at(map)[key];
             let what = || format!("the {noun} {key}");
-            let (report, fix) = if conversion.is_made_opaque(key) {
-                let fix = "the super cluster's administrator has made it opaque";
+            let (report, fix) = if let Some(fix) = why_opaque(conversion, key) {
                 let report = || forbidden(format!("{} is left out; {fix}", what()));
                 ((kept != value).then(report), fix.to_owned())
             } else if let Some(flag) = needed_flag(policy, (kind, map), key, value)
@@ -133,6 +132,14 @@ pub(crate) fn apply(
         }
     }
     Ok(reports)
+}
+
+/// Why a key is opaque, if the tenant could expect it on the copy.
+fn why_opaque(conversion: &Conversion, key: &str) -> Option<&'static str> {
+    if conversion.is_reserved(key) {
+        return Some("it applies only in this cluster, since the super cluster sets its own");
+    }
+    conversion.is_made_opaque(key).then_some("the super cluster's administrator has made it opaque")
 }
 
 /// The flag that would have to allow a key, unless it needs none or is allowed.
@@ -183,6 +190,9 @@ mod tests {
             ("Pod", SAFE_TO_EVICT, "", false, "dropped Forbidden"),
             ("Pod", "secret/x", "", false, "dropped Forbidden"),
             ("Pod", "pv.kubernetes.io/bind-completed", "", false, "dropped"),
+            ("Pod", "tenancy.x-k8s.io/ignore-sync", "", false, "dropped Forbidden"),
+            ("Service", "tenancy.x-k8s.io/v1.asked-ip", "", false, "dropped"),
+            ("Namespace", "pod-security.kubernetes.io/enforce", "", false, "dropped Forbidden"),
             ("Service", "metallb.io/loadBalancerIPs", "", false, "dropped Forbidden"),
             ("Service", "metallb.io/address-pool", "", false, "refused"),
             ("Service", "secret/internal", "", false, "refused"),

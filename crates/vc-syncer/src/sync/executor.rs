@@ -125,8 +125,11 @@ impl<'a> Executor<'a> {
             states.add_waiting(kind, object);
         }
 
-        let mut outcome = Ok(Outcome::Done);
+        let (mut outcome, mut is_refused) = (Ok(Outcome::Done), false);
         for sequence in plan.sequences {
+            if sequence.is_fallback && !is_refused {
+                continue;
+            }
             let ran = self.run_steps(sequence.steps).await;
             self.usage = None;
             let error = match ran {
@@ -135,6 +138,7 @@ impl<'a> Executor<'a> {
                 Ok(ControlFlow::Break(again)) => return Ok(again),
                 Err(error) => Some(error),
             };
+            is_refused = error.as_ref().is_some_and(|error| self.warning(error).is_some());
             if let Some(error) = error {
                 if let Some(report) = sequence.failure_report {
                     self.report_failure(report, &error).await;

@@ -12,12 +12,18 @@ use tracing::warn;
 
 use super::executor::Executor;
 use crate::json::Json;
-use crate::plan::{FailureReport, Side, SyncState};
+use crate::plan::{FailureReport, Side, SyncState, Waiting};
 use crate::router::Key;
 
 /// A rejected object is retried after the time since its first rejection, within these bounds.
 const SHORTEST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+/// The first bound for an object that is [`Waiting`].
+const SHORTEST_WAIT: Duration = Duration::from_millis(100);
+
+/// The tenant is told of a wait that has lasted this long.
+const LONG_WAIT: Duration = Duration::from_secs(10);
 
 impl Executor<'_> {
     /// Stores the sync state and chooses the next action. A rejection is for the tenant to fix, so
@@ -29,6 +35,14 @@ impl Executor<'_> {
                 self.warn(&warning).await;
                 self.mark_blocked(&warning.message);
                 Ok(Action::Requeue(self.blocked_for().clamp(SHORTEST_RETRY, LONGEST_RETRY)))
+            }
+            Err((None, error)) if error.is::<Waiting>() => {
+                let message = error.to_string();
+                self.mark_blocked(&message);
+                if self.blocked_for() >= LONG_WAIT {
+                    self.warn(&Warning { reason: "Waiting", message }).await;
+                }
+                Ok(Action::Requeue(self.blocked_for().clamp(SHORTEST_WAIT, LONGEST_RETRY)))
             }
             Err((None, error)) => {
                 if !is_transient(&error) {
@@ -132,7 +146,7 @@ impl Executor<'_> {
     }
 
     /// What the tenant is told of `error`, if its object is the cause.
-    fn warning(&self, error: &anyhow::Error) -> Option<Warning> {
+    pub(super) fn warning(&self, error: &anyhow::Error) -> Option<Warning> {
         let Some(rejection) = Rejection::of(error) else { return error.downcast_ref().cloned() };
         let conversion = &self.caches.tenant.config.conversion;
         Some(Warning {

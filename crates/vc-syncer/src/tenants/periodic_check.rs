@@ -48,7 +48,9 @@ impl PeriodicCheck {
         // Tenants that connected together are checked together.
         let mut at = Instant::now() + step.mul_f64(fastrand::f64());
         for (number, (kind, key)) in (1..).zip(keys) {
-            router.enqueue_at(tenant, kind, key, at);
+            if let Some((queue, key)) = router.route(tenant, kind, key) {
+                queue.enqueue_at(key, at);
+            }
             if number % AT_ONCE == 0 {
                 at += step;
             }

@@ -18,7 +18,7 @@ use serde_json::Value;
 #[serde(deny_unknown_fields)]
 pub(super) struct Behaviour {
     pub name: String,
-    /// It disturbs the node or the shared pods, so it runs after the others.
+    /// It disturbs the node or the shared pods, so it runs after the others, alone, and on one side at a time.
     #[serde(default)]
     pub last: bool,
     /// [`Step`]s, before their variables are filled in. A side stops at the first that fails.

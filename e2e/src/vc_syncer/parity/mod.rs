@@ -32,7 +32,11 @@ pub(super) async fn run(env: &NodeEnv, tenant: &NodeCluster) -> Result<usize> {
         tokio::try_join!(Side::start(env, None), Side::start(env, Some(tenant)))?;
     let check = async |behaviour: &Behaviour| {
         let began = Instant::now();
-        let seen = tokio::join!(direct.observe(behaviour), tenant.observe(behaviour));
+        let sides = (direct.observe(behaviour), tenant.observe(behaviour));
+        let seen = match behaviour.last {
+            true => (sides.0.await, sides.1.await),
+            false => tokio::join!(sides.0, sides.1),
+        };
         let difference = verdict::difference(&seen.0, &seen.1);
         let outcome = if difference.is_some() { "FAILED" } else { "ok" };
         println!("   {outcome:6} {:5.1} s  {}", began.elapsed().as_secs_f64(), behaviour.name);
@@ -41,8 +45,8 @@ pub(super) async fn run(env: &NodeEnv, tenant: &NodeCluster) -> Result<usize> {
 
     let (last, others): (Vec<_>, Vec<_>) = behaviours.iter().partition(|one| one.last);
     let mut outcomes = Vec::new();
-    for group in [others, last] {
-        let running = stream::iter(group).map(&check).buffer_unordered(CONCURRENCY);
+    for (group, concurrency) in [(others, CONCURRENCY), (last, 1)] {
+        let running = stream::iter(group).map(&check).buffer_unordered(concurrency);
         outcomes.extend(running.collect::<Vec<_>>().await);
     }
     let differences = Vec::from_iter(outcomes.into_iter().flatten());

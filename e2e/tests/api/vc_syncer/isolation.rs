@@ -142,6 +142,7 @@ async fn it_cannot_choose_or_take_over_a_node(bed: &Bed) -> Result<()> {
         json!({"metadata": {"labels": {enforce: "privileged"}}}),
     )
     .await?;
+    blue.await_warning("default", &format!("the label {enforce} is left out")).await?;
     blue.apply(&Kind("node.k8s.io/v1", "RuntimeClass").object("raw", json!({"handler": "raw"})))
         .await?;
     for (name, spec, words) in [

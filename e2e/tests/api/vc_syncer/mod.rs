@@ -11,6 +11,7 @@ mod objects;
 mod oversized;
 mod pods;
 mod quotas;
+mod refusals;
 mod restores;
 mod services;
 mod storage;
@@ -52,6 +53,7 @@ pub(crate) fn all() -> Vec<Trial> {
         oversized::all,
         pods::all,
         quotas::all,
+        refusals::all,
         restores::all,
         services::all,
         storage::all,

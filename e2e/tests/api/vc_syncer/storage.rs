@@ -2,6 +2,7 @@
 
 use mc_e2e::Bed;
 use mc_e2e::vc_syncer::SuperCluster;
+use rustix::process::Signal;
 
 use super::*;
 
@@ -114,19 +115,26 @@ async fn a_claim_gets_only_public_classes_and_shows_its_copys_status(bed: &Bed) 
 
 async fn a_retained_volume_goes_to_its_tenants_next_claim(bed: &Bed) -> Result<()> {
     let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
-    let _binders =
+    let (_binder, tenants_binder) =
         tokio::try_join!(super_cluster.run_volume_controllers(), blue.run_volume_controllers())?;
     let mut disk = volume("disk", &Value::Null);
     disk["metadata"]["labels"] = json!({PUBLIC: "true"});
     super_cluster.apply(&disk).await?;
-    let _operator = super_cluster.operator.start(&[]).await?;
+    let operator = super_cluster.operator.start(&[]).await?;
     blue.apply(&claim("default/first", json!({}))).await?;
     assert_eq!(await_bound(&super_cluster, &blue, "default/first").await?, "disk");
 
     // Its neighbours wait for any volume, and must never get this one.
     super_cluster.apply(&claim("default/neighbour", json!({}))).await?;
     free(&blue, "default/first", "disk").await?;
+    tenants_binder.signal(Signal::STOP)?;
     blue.apply(&claim("default/second", json!({}))).await?;
+    let words = "controller manager has yet to bind it to disk";
+    blue.await_warning("default", words).await?;
+    let status = super_cluster.operator.run(&["status"]).await?.success()?;
+    assert!(status.contains(words), "{status}");
+    assert_eq!(operator.logged("ERROR"), [""; 0]);
+    tenants_binder.signal(Signal::CONT)?;
     assert_eq!(await_bound(&super_cluster, &blue, "default/second").await?, "disk");
 
     // This claim has a copy before the volume is free.

@@ -7,7 +7,7 @@ use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
 use super::dependencies::{self, control_plane, dns, own_service};
-use super::{POD, metadata, tokens, update};
+use super::{POD, daemon, metadata, tokens, update};
 use crate::conversion::pod::{self, CONTAINERS, PodContext, hosts};
 use crate::conversion::secret::{is_legacy_token, legacy_name};
 use crate::conversion::service::cluster_ip;
@@ -45,6 +45,7 @@ pub(super) fn plan(
         plan.push(Step::WaitFor { what, timeout: Some(dependencies::TIMEOUT) });
     }
     let mut copy = pod::convert(&pod_context(input, original)?, &allowed, &pod::STEPS)?;
+    daemon::tolerate_cordon(input, original, &mut copy)?;
     reports.extend(metadata::apply(input, original, &Value::Null, &mut copy)?);
     plan.report(reports);
     if hosts::has_full_name(original) && input.conversion().settings.hosts_image.is_none() {

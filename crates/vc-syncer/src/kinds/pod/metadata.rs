@@ -4,6 +4,7 @@ use anyhow::Result;
 use mc_core::{ObjectKey, Warning};
 use serde_json::{Value, json};
 
+use super::daemon;
 use crate::conversion::keys;
 use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::kinds::namespace::NAMESPACE;
@@ -24,6 +25,7 @@ pub(super) fn apply(
     let reports = input.apply_metadata_policy(original, current, copy)?;
     if original.items(OWNERS).iter().any(|owner| owner["controller"] == true) {
         add_controller(input, copy)?;
+        daemon::mark(original, copy);
         if copy.annotation(SAFE_TO_EVICT).is_empty() {
             copy.put(
                 ANNOTATIONS,

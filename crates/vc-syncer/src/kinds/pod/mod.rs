@@ -7,6 +7,7 @@
 //! ```
 
 mod create;
+mod daemon;
 mod dependencies;
 mod metadata;
 mod termination;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{HAS_SUPER_TOKEN, HAS_TENANT_TOKENS, POD, create, metadata, termination, tokens};
 use crate::conversion::{pod, unsupported};
-use crate::json::Json;
+use crate::json::{Json, LABELS};
 use crate::kinds::class::PRIORITY_CLASS;
 use crate::kinds::node::NODE;
 use crate::object::Object;
@@ -124,7 +124,7 @@ fn bind(input: &Input<'_>, plan: &mut Plan, original: &Object, node: &str) {
     plan.push(Step::Bind { pod: original.target.clone(), binding });
 }
 
-/// Each of its three parts is a sequence, so that one which is rejected holds up no other.
+/// Each of its parts is a sequence, so that one which is rejected holds up no other.
 /// `updated` is the copy after [`pod::update`], if that has left its spec as it is.
 fn send_down(
     input: &Input<'_>,
@@ -145,6 +145,13 @@ fn send_down(
         }
     };
     reports.extend(metadata::apply(input, original, copy, &mut desired)?);
+    // Services and policies select by the labels, so those must not wait for an image to be allowed.
+    if desired["spec"] != copy["spec"] {
+        let mut labelled = copy.draft();
+        labelled.copy_from(&desired, LABELS);
+        plan.converge(input, (Side::Super, &POD), copy, labelled)?;
+        plan.end_sequence(Ok(()))?;
+    }
     if original.has("spec.readinessGates") {
         desired.copy_from(copy, "status");
         pod::gate_conditions(original, &mut desired);

@@ -22,7 +22,7 @@ use crate::conversion::service::cluster_ip;
 use crate::conversion::{Gate, keys, service};
 use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;
-use crate::plan::downward::{self, Downward, RuleContext};
+use crate::plan::downward::{self, Downward, Remainder, RuleContext};
 use crate::plan::{Input, Kind, KindSpec, Lookup, NamespaceState, Plan, Side, Step};
 use crate::policy::violation;
 
@@ -155,6 +155,10 @@ impl Downward for Rule {
         }
         apply_external_ip_policy(context, &current, copy);
         Ok(())
+    }
+
+    fn narrow(&self, original: &Value, copy: &mut Value) -> Remainder {
+        if service::narrow(original, copy) { Remainder::Current } else { Remainder::Outdated }
     }
 
     fn back_populate(&self, context: &RuleContext<'_>, copy: &Value, original: &mut Value) {

@@ -125,10 +125,10 @@ impl Clusters {
         objects.next().unwrap_or_default()
     }
 
-    /// The steps for `key`, with a bar between sequences.
+    /// The steps for `key`, with a bar between sequences, if no write is refused.
     pub(super) fn plan(&self, kind: Kind, key: &str) -> String {
         let plan = self.make_plan(kind, key);
-        let sequences = plan.sequences.iter().map(|sequence| {
+        let sequences = plan.sequences.iter().filter(|it| !it.is_fallback).map(|sequence| {
             let error = sequence.error.iter().map(|error| format!("fail: {error:#}"));
             Vec::from_iter(sequence.steps.iter().filter_map(describe).chain(error)).join(", ")
         });

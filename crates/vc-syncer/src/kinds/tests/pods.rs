@@ -144,6 +144,31 @@ fn the_autoscaler_may_evict_only_what_has_a_controller_and_no_data_on_the_node()
 }
 
 #[test]
+fn only_a_daemon_beside_its_tenants_pods_tolerates_a_cordon() {
+    let term = |node| json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
+    let toleration = json!({"key": "node.kubernetes.io/unschedulable", "operator": "Exists"});
+    let neighbour =
+        json!({"metadata": {"namespace": "team-app", "name": "b"}, "spec": {"nodeName": "used"}});
+    for (owner, terms, tolerates) in [
+        ("DaemonSet", vec![term("used")], true),
+        ("DaemonSet", vec![term("unused")], false),
+        ("DaemonSet", vec![term("used"), term("unused")], false),
+        ("DaemonSet", vec![], false),
+        ("ReplicaSet", vec![term("used")], false),
+    ] {
+        let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
+        let spec = json!({"affinity": affinity, "tolerations": [toleration]});
+        let mut clusters = new_pod(&spec).with(Super, &POD, &neighbour);
+        let pod = clusters.cached.get_mut(&(Tenant, &POD, ObjectKey::new("app", "a"))).unwrap();
+        pod.set("metadata.ownerReferences", [json!({"kind": owner, "controller": true})]);
+        let copy = clusters.created(&POD);
+        assert_eq!(copy.items("spec.tolerations").contains(&toleration), tolerates, "{spec}");
+        let mark = copy.annotation("cluster-autoscaler.kubernetes.io/daemonset-pod");
+        assert_eq!(mark == "true", owner == "DaemonSet");
+    }
+}
+
+#[test]
 fn a_pod_waits_for_what_it_needs_and_never_runs_twice() {
     let pod = original(json!({"spec": {"containers": [{"name": "main", "image": "a"}]}}));
     let scheduled = json!({"spec": {"nodeName": "n"}, "status": {"conditions": [{"type": "PodScheduled", "status": "True"}]}});

@@ -6,7 +6,7 @@ use crate::kinds::class::ATTRIBUTES_CLASS;
 const CREATE: &str = "create Super PersistentVolumeClaim";
 const PATCH_COPY: &str = "patch Super PersistentVolumeClaim";
 const PATCH_SOURCE: &str = "patch Super PersistentVolume";
-const AWAIT_BINDER: &str = "fail: the tenant has yet to bind it to disk";
+const AWAIT_BINDER: &str = "fail: this cluster's controller manager has yet to bind it to disk";
 
 impl Clusters {
     /// The messages of the warnings that are reported for the claim `app/a`.

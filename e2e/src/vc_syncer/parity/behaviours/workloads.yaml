@@ -62,6 +62,24 @@
     - {get: Job/cron, show: status.succeeded, expect: "1"}
     - {kubectl: logs job/cron, retry: true, expect: ran}
 
+- name: daemon-set-runs-on-a-drained-node
+  last: true
+  steps:
+    - create: DaemonSet/stays
+      with:
+        spec:
+          template:
+            metadata: {labels: {daemon: <SIDE>}}
+            spec:
+              nodeSelector: {kubernetes.io/hostname: <NODE>}
+              containers: [{script: exec sleep 3600}]
+    - {get: DaemonSet/stays, show: status.numberReady, expect: "1"}
+    - admin: drain <NODE> --ignore-daemonsets --pod-selector=daemon=<SIDE> --timeout=1m
+      matches: node/<NODE> drained
+    - {get: "Pod?labelSelector=app=stays", show: status.phase metadata.deletionTimestamp, expect: Running <none>}
+  finally:
+    - admin: uncordon <NODE>
+
 # The selector keeps the drain away from the other side's pods, and from the control planes.
 - name: drain-obeys-a-disruption-budget
   last: true
