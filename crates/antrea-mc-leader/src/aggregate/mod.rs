@@ -4,7 +4,7 @@ mod ids;
 mod plan;
 mod service;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use antrea_mc_api::announce_name;
@@ -111,6 +111,11 @@ impl Aggregator {
                 }
             };
             if !is_written {
+                if let Some((live, smaller)) =
+                    live.and_then(|it| Some((it, without_withdrawn(it, payload)?)))
+                {
+                    self.write(name, subject, &smaller, members, Some(live)).await?;
+                }
                 let why = "together the members' endpoints are more than one object can hold, so the import is out of date";
                 aggregate
                     .outcomes
@@ -222,6 +227,13 @@ impl Aggregator {
             _ => import.subject.as_ref() == Some(subject),
         }
     }
+}
+
+/// The endpoints of `import` that are among the `wanted` ones, for when those do not all fit.
+fn without_withdrawn(import: &Import, wanted: &Payload) -> Option<Payload> {
+    let Payload::Endpoints(wanted) = wanted else { return None };
+    let addresses = BTreeSet::from_iter(wanted.addresses());
+    Some(Payload::Endpoints(import.subsets()?.only(|_, ip| addresses.contains(&ip))))
 }
 
 fn spec(import: &ObjectKey, subject: &Subject, payload: &Payload) -> Value {

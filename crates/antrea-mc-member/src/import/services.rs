@@ -36,9 +36,12 @@ impl Reconciliation<'_> {
                 self.execute(steps).await.map(|()| (change, spec))?
             }
         };
-        let written = match change {
-            Some(change) => self.write_service(exported, change).await?,
-            None => None,
+        let is_patch = matches!(change, Some(Change::Patch(..)));
+        // A Service whose patch is refused still follows its endpoints.
+        let (written, outcome) = match self.write_service(exported, change).await {
+            Ok(written) => (written, Ok(())),
+            Err(error) if is_transient(&error) || !is_patch => return Err(error),
+            Err(error) => (None, Err(error)),
         };
         let Some(service) = written.as_ref().or(current.service.as_deref()) else {
             return Ok(Action::AwaitChange);
@@ -68,6 +71,7 @@ impl Reconciliation<'_> {
             let doubt = self.member.has_outage().then_some(OUTAGE);
             ready = Some((service_import::ready(&desired, &spec.ports, &silent, doubt), desired));
         }
+        outcome?;
         let current = imported.service_imports.get(&self.key)?;
         self.execute(service_import::plan(
             exported,
@@ -122,8 +126,9 @@ impl Reconciliation<'_> {
     async fn write_service(
         &self,
         exported: &ObjectKey,
-        change: Change,
+        change: Option<Change>,
     ) -> Result<Option<Cached<Service>>> {
+        let Some(change) = change else { return Ok(None) };
         let written = self.member.writer.apply(&self.member.imported.services, change).await;
         if let Some(error) =
             written.as_ref().err().filter(|it| Rejection::of(it).is_some() && !is_transient(it))
@@ -145,7 +150,11 @@ impl Reconciliation<'_> {
         let (desired, current) = (own.merge(subsets, service), self.current()?);
         self.empty_imports.set(exported, !desired.subsets.has_ready());
         let placed = own.place(&desired.subsets, service, distribution);
-        self.execute(slices::plan(exported, service, &current, placed)).await.map(|()| desired)
+        let written = self.execute(slices::plan(exported, service, &current, placed)).await;
+        if written.as_ref().is_err_and(|error| !is_transient(error)) {
+            self.execute(slices::withdrawals(&self.current()?, &desired.subsets)).await?;
+        }
+        written.map(|()| desired)
     }
 
     /// Writes the ServiceImport's status. Without `clusters`, it keeps those that it has.

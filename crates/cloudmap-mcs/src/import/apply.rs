@@ -39,7 +39,13 @@ impl Importer {
         // A Service that is refused does not hold up the others.
         let mut outcome = Ok(());
         for service_plan in &mut service_plans {
-            outcome = outcome.and(self.apply_service(desired, service_plan, &import.target).await);
+            let applied = self.apply_service(desired, service_plan, &import.target).await;
+            if applied.as_ref().is_err_and(|error| !is_transient(error)) {
+                let slices = &self.caches.slices;
+                let deletes = desired.withdrawals(&service_plan.name, &slices.list(desired.key)?);
+                outcome = outcome.and(self.writer.apply_each(slices, deletes).await);
+            }
+            outcome = outcome.and(applied);
         }
         let import_status = desired.import_status(&service_plans, &listed);
         let update = desired.update_import(&import, &import_status);

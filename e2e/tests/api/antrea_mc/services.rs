@@ -17,6 +17,8 @@ pub(super) fn all() -> Vec<Trial> {
         both_sides_are_repaired_and_nothing_foreign_or_malformed_is_touched,
         deleting_services_with_their_exports_leaves_the_member_ready,
         ten_thousand_pods_are_imported_whole_and_too_many_are_reported,
+        a_withdrawal_does_not_wait_for_a_slice_that_is_refused,
+        a_withdrawal_does_not_wait_for_an_import_that_is_too_large,
     ]
 }
 
@@ -291,4 +293,56 @@ async fn ten_thousand_pods_are_imported_whole_and_too_many_are_reported(bed: &Be
     .await?;
     assert!(east.imported("web").await? == expected);
     Ok(())
+}
+
+async fn a_withdrawal_does_not_wait_for_a_slice_that_is_refused(bed: &Bed) -> Result<()> {
+    let [leader, east, west] = super::trio(bed, [POD_IP; 2]).await?;
+    let (_leading, _east, importer) = tokio::try_join!(
+        leader.operator.start(&[]),
+        east.operator.start(&[]),
+        west.operator.start(&[])
+    )?;
+    east.export("app/web", 80, &["10.1.0.1"]).await?;
+    west.export("app/web", 80, &["10.2.0.1"]).await?;
+    west.await_imported("web", &["10.1.0.1", "10.2.0.1"]).await?;
+
+    crate::freeze_imported_slices(&west).await?;
+    west.apply(&slice("app/web", 0, &["10.2.0.1", "10.2.0.2"])).await?;
+    importer.await_log("it is frozen").await?;
+    east.delete(kinds::EXPORT, "app/web").await?;
+    west.await_imported("web", &["10.2.0.1"]).await
+}
+
+async fn a_withdrawal_does_not_wait_for_an_import_that_is_too_large(bed: &Bed) -> Result<()> {
+    let leader = AntreaCluster::leader(bed, "").await?;
+    let ports = Value::from_iter(
+        (1..=150).map(|port| json!({"name": format!("p{port}"), "port": port, "protocol": "TCP"})),
+    );
+    let export = async |member: u8, count: usize| {
+        let ip = |at| json!({"ip": format!("10.{member}.{}.{}", at / 250, at % 250 + 1)});
+        let subset = json!({"addresses": Value::from_iter((0..count).map(ip)), "ports": ports});
+        for (kind, field, content) in [
+            ("Service", "service", json!({"serviceSpec": {"ports": ports}})),
+            ("Endpoints", "endpoints", json!({"subsets": [subset]})),
+        ] {
+            let key = format!("{COMMON}/m{member}-app-web-{field}");
+            let spec = json!({"clusterID": format!("m{member}"), "kind": kind, "namespace": "app", "name": "web", field: content});
+            leader.apply(&RESOURCE_EXPORT.object(&key, json!({"spec": spec}))).await?;
+        }
+        anyhow::Ok(())
+    };
+    let imported = async || {
+        let import = leader.get(RESOURCE_IMPORT, &format!("{COMMON}/app-web-endpoints")).await?;
+        Ok(import["spec"].to_string().matches(r#""ip""#).count())
+    };
+    let _operator = leader.operator.start(&[]).await?;
+    tokio::try_join!(export(1, 1), export(2, 700))?;
+    until_eq("two members", 701, imported).await?;
+    export(3, 700).await?;
+    let key = format!("{COMMON}/m3-app-web-endpoints");
+    leader
+        .await_field(RESOURCE_EXPORT, &key, "/status/conditions/0/reason", "ConvergeFailure")
+        .await?;
+    leader.delete(RESOURCE_EXPORT, &format!("{COMMON}/m1-app-web-endpoints")).await?;
+    until_eq("the withdrawal", 700, imported).await
 }

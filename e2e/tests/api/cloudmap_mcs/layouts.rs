@@ -16,6 +16,7 @@ pub(super) fn all() -> Vec<Trial> {
         per_cluster_on_todays_crds_lists_what_fits_and_says_so,
         a_service_that_is_made_anew_gets_the_imports_ip_unless_that_is_taken,
         an_export_without_pods_has_its_ip_and_ports,
+        a_withdrawal_does_not_wait_for_a_slice_that_is_refused,
         an_import_is_not_ready_while_this_cluster_lacks_its_family,
     ]
 }
@@ -29,6 +30,21 @@ fn three_exports(set: &ClusterSet) -> Result<Vec<String>> {
 
 async fn await_routes(member: &Member, service: &Value, expected: &[&str]) -> Result<()> {
     until_eq("the routes", expected, async || routes(member, &key_of(service)).await).await
+}
+
+async fn a_withdrawal_does_not_wait_for_a_slice_that_is_refused(bed: &Bed) -> Result<()> {
+    let (set, east) = east_on_old_crds(bed).await?;
+    crds::apply(&east, &crds::todays()?).await?;
+    let ids = three_exports(&set)?;
+    let operator = east.operator.start(FAST).await?;
+    await_imported(&east, WEB, &CLUSTERS.map(|(_, pod)| pod)).await?;
+    assert_eq!(east.derived(kinds::SERVICE, WEB).await?.len(), 1);
+
+    crate::freeze_imported_slices(&east).await?;
+    from_upstream(&set, WEB, "b", "10.4.0.2", &[])?;
+    operator.await_log("it is frozen").await?;
+    set.cloud_map.deregister(WEB, &ids[0])?;
+    await_imported(&east, WEB, &["10.4.0.1", "10.5.0.1"]).await
 }
 
 async fn new_crds_move_an_import_to_one_ip_and_every_old_ip_keeps_working(bed: &Bed) -> Result<()> {

@@ -27,7 +27,10 @@ pub(in crate::import) fn plan(
         Some(current) if !current.is_ours => {
             vec![skip(format!("it has a policy {name} of its own"))]
         }
+        // A policy that is to move to a missing Tier stays enforced in the one that it has.
         _ if !tiers.contains(&tier) => {
+            let is_enforced = current.is_some_and(|it| tiers.contains(&tier_of(&it.spec)));
+            let removal = removal.filter(|_| !is_enforced);
             removal.into_iter().chain([skip(format!("it has no Tier {tier}"))]).collect()
         }
         Some(current) if says_the_same(&current.spec, spec) => Vec::new(),

@@ -1,5 +1,8 @@
 //! The EndpointSlices of an imported Service. Each has the endpoints of one member.
 
+use std::collections::BTreeSet;
+
+use antrea_mc_api::subsets::Subsets;
 use mc_core::model::{Backend, ClusterId, Port};
 use mc_core::slices::SliceContent;
 use mc_core::{ObjectKey, labels};
@@ -63,6 +66,19 @@ pub(in crate::import) fn plan<'a>(
     Box::new(
         changes.into_iter().flatten().map(|change| Step::Write(Kind::Slice, change)).chain(last),
     )
+}
+
+/// The deletes that need not wait for a write which is refused: those of the slices of members that
+/// no longer export any of their addresses.
+pub(in crate::import) fn withdrawals(current: &Current, exported: &Subsets) -> Vec<Step> {
+    let addresses = BTreeSet::from_iter(exported.addresses());
+    let is_withdrawn = |slice: &Slice| {
+        slice.is_ours
+            && exported.iter().all(|(common, _)| common.cluster != slice.cluster)
+            && slice.subsets().is_some_and(|it| it.addresses().all(|ip| !addresses.contains(&ip)))
+    };
+    let withdrawn = current.slices.iter().filter(|slice| is_withdrawn(slice));
+    withdrawn.map(|slice| Kind::Slice.delete(slice)).collect()
 }
 
 fn shares_address(slice: &Slice, endpoints: &[(Backend, Port)]) -> bool {

@@ -231,6 +231,8 @@ fn a_policy_needs_its_tier_and_a_free_name() {
     let body =
         json!({"kind": "AntreaClusterNetworkPolicy", "name": "a", "clusternetworkpolicy": spec});
     let wanted = import("a", &body);
+    let moved = json!({"kind": "AntreaClusterNetworkPolicy", "name": "a", "clusternetworkpolicy": {"priority": 1, "tier": "typo"}});
+    let moved = import("a", &moved);
     let policy =
         |is_ours| Some(cached("a", Policy { is_ours, is_held: false, spec: spec.clone() }));
     for (import, current, tier, expected) in [
@@ -238,6 +240,7 @@ fn a_policy_needs_its_tier_and_a_free_name() {
         (Some(&wanted), policy(true), "securityops", ""),
         (Some(&wanted), policy(true), "other", "delete Policy, skip: it has no Tier securityops"),
         (Some(&wanted), policy(false), "other", "skip: it has a policy antrea-mc-a of its own"),
+        (Some(&moved), policy(true), "securityops", "skip: it has no Tier typo"),
         (None, policy(true), "securityops", "delete Policy"),
         (None, policy(false), "securityops", ""),
     ] {

@@ -42,6 +42,24 @@ impl DesiredImport<'_> {
         changes
     }
 
+    /// The deletes that need not wait for a write which is refused: those of the slices of clusters
+    /// that no longer export.
+    pub(in crate::import) fn withdrawals(
+        &self,
+        service: &str,
+        slices: &[Arc<Cached<Slice>>],
+    ) -> Vec<Change> {
+        let is_source = |id: &str| self.service.sources.iter().any(|it| it.cluster.as_str() == id);
+        let is_withdrawn = |slice: &Slice| {
+            slice.service == service && slice.cluster.as_deref().is_some_and(|id| !is_source(id))
+        };
+        slices
+            .iter()
+            .filter(|slice| is_withdrawn(slice))
+            .map(|slice| Change::delete(slice))
+            .collect()
+    }
+
     /// The endpoints of each cluster behind a Service in `role`, in the order in which to write them.
     fn endpoints_of<'a>(&'a self, role: Role<'a>) -> Vec<(&'a Source<'a>, Vec<(Backend, Port)>)> {
         let (ports, is_own) =
