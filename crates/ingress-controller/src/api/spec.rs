@@ -200,7 +200,7 @@ impl Spec {
 }
 
 impl Visibility {
-    pub(super) fn or(self, other: Self) -> Self {
+    fn or(self, other: Self) -> Self {
         if self == Self::Unset { other } else { self }
     }
 }

@@ -61,6 +61,8 @@ pub(crate) struct CachedChild {
     /// The Services that an HTTPRoute sends requests to, with their ports.
     pub backends: Box<[(ObjectKey, i32)]>,
     pub verdict: Verdict,
+    /// The Secret that a ReferenceGrant is for.
+    pub secret: Option<Box<ObjectKey>>,
 }
 
 /// What the gateway says of an HTTPRoute's current generation.
@@ -85,6 +87,13 @@ struct Spec<'a> {
     rules: Vec<Rule>,
     #[serde(borrow)]
     listeners: Vec<SetListener<'a>>,
+    to: Vec<Granted>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Granted {
+    name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -190,7 +199,7 @@ impl Projection for CachedChild {
     }
 
     fn project(meta: Meta, body: ChildBody) -> anyhow::Result<Self> {
-        let Spec { mut hostnames, rules, listeners } = leniently(body.spec.as_deref());
+        let Spec { mut hostnames, rules, listeners, to } = leniently(body.spec.as_deref());
         hostnames.extend(listeners.iter().map(|listener| listener.hostname));
         let refs = rules.into_iter().flat_map(|rule| rule.backend_refs);
         let mut backends = Vec::from_iter(refs.filter(|it| it.weight != Some(0)).map(|it| {
@@ -208,6 +217,7 @@ impl Projection for CachedChild {
                 false => Visibility::Public,
             },
             backends: backends.into(),
+            secret: to.first().map(|it| ObjectKey::new(&meta.namespace, &it.name).into()),
             verdict: leniently::<Status>(body.status.as_deref()).verdict(meta.generation),
         })
     }

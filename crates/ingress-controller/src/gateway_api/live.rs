@@ -25,11 +25,15 @@ impl LiveRoute {
         Some(self.patch("parentRefs", parents.iter().chain([&added])))
     }
 
-    /// The patch that removes all but `hosts`, unless none would be left, which means any host.
-    pub(crate) fn keep_hosts(&self, hosts: &[&String]) -> Option<Change> {
-        let all = self.spec["hostnames"].as_array()?.iter();
-        let mut kept = all.filter(|it| hosts.iter().any(|host| *it == *host)).peekable();
-        kept.peek().is_some().then(|| self.patch("hostnames", kept))
+    /// The change that leaves it only the hosts that it `keeps`. A route with none would take any.
+    pub(crate) fn withdrawal(&self, keeps: impl Fn(&str) -> bool) -> Option<Change> {
+        let all = self.spec["hostnames"].as_array()?;
+        let kept = Vec::from_iter(all.iter().filter(|host| host.as_str().is_some_and(&keeps)));
+        match kept.len() {
+            same if same == all.len() => None,
+            0 => Some(Change::Delete(self.metadata.target())),
+            _ => Some(self.patch("hostnames", kept.into_iter())),
+        }
     }
 
     /// A probe that the route answers, as it is.

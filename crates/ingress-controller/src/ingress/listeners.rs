@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::Controller;
+use super::gateway_api::Output;
 use crate::api::{Class, Visibility};
 use crate::children::ingress_in;
 use crate::gateway_api::Gateway;
@@ -104,17 +105,28 @@ impl Controller {
     ) -> anyhow::Result<()> {
         let plan = {
             let (wanted, none) = (self.listeners.wanted.lock(), BTreeMap::new());
-            let (routes, mut unknown) = (&self.gateway_api.routes.cache, Vec::new());
+            let Output { routes, grants, .. } = &self.gateway_api;
+            let mut unknown = Vec::new();
             if gateway.listeners.iter().any(Listener::is_ours) {
-                for owner in routes.keys() {
-                    if ingress_in(&owner).is_some_and(|key| !wanted.contains_key(key)) {
-                        unknown.extend(routes.list(&owner)?);
+                for owner in routes.cache.keys() {
+                    if let Some(key) = ingress_in(&owner).filter(|key| !wanted.contains_key(key)) {
+                        unknown.push((
+                            key.clone(),
+                            routes.cache.list(&owner)?,
+                            grants.cache.list(&owner)?,
+                        ));
                     }
                 }
             }
-            let keeps = |hostname: &str, namespace: &str| {
-                let mut there = unknown.iter().filter(|it| it.target.key.namespace == namespace);
-                there.any(|it| hostname.starts_with('*') || it.value.as_ref().has_host(hostname))
+            let keeps = |Listener { hostname, secret, .. }: &Listener, namespace: &str| {
+                let mut there = unknown.iter().filter(|(key, ..)| key.namespace == namespace);
+                there.any(|(key, routes, grants)| {
+                    // An Ingress that has failed shows by its grants which certificates it uses.
+                    let may_share = !self.claims.contains(key)
+                        || grants.iter().any(|it| it.secret.as_deref() == secret.as_ref());
+                    routes.iter().any(|it| it.value.as_ref().has_host(hostname))
+                        || (hostname.starts_with('*') && may_share)
+                })
             };
             let wanted = if is_external { &*wanted } else { &none };
             listeners::plan(&gateway.listeners, wanted, keeps, port)

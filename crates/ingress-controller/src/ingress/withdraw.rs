@@ -2,7 +2,6 @@
 //! not stay public until a mistake is mended, a certificate comes, or another controller is done.
 
 use mc_runtime::cache::CacheError;
-use mc_runtime::writer::Change;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -41,15 +40,11 @@ impl Reconciliation<'_> {
         let Controller { gateway_api, writer, .. } = self.controller;
         let cache = &gateway_api.routes.cache;
         for route in cache.list(&children_of(&self.key))?.into_iter().filter(|it| !it.is_trial) {
-            let hosts = route.value.as_ref();
-            let kept = Vec::from_iter(wanted.on(route.side).filter(|host| hosts.has_host(host)));
-            if kept.is_empty() {
-                writer.apply(cache, Change::delete(&route)).await?;
-            } else if !hosts.has_only(&kept)
+            if !route.value.as_ref().has_only(&Vec::from_iter(wanted.on(route.side)))
                 && let Some(live) = cache.fetch_as::<LiveRoute>(&route.target.key).await?
-                && let Some(patch) = live.keep_hosts(&kept)
+                && let Some(change) = live.withdrawal(|host| wanted.keeps(route.side, host))
             {
-                writer.apply(cache, patch).await?;
+                writer.apply(cache, change).await?;
             }
         }
         Ok(())

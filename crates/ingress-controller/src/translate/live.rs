@@ -70,9 +70,17 @@ impl LiveRoutes {
             |it: &&Match| it.gateways.iter().any(|it| is_external(it, ingress, external));
         let outside = Vec::from_iter(matches.filter(is_outside));
         let kept = Vec::from_iter(spec.hosts.iter().filter(|host| {
+            let is_named = private.contains(host.as_str());
+            let side = match outside.iter().any(|it| it.authority.is_for(host)) {
+                true => Visibility::Public,
+                false => Visibility::ClusterLocal,
+            };
             public.contains(host.as_str())
-                || private.contains(host.as_str())
-                    && !outside.iter().any(|it| it.authority.is_for(host))
+                || if is_named {
+                    side == Visibility::ClusterLocal
+                } else {
+                    hosts.may_mean(side, host)
+                }
         }));
         match kept.len() {
             all if all == spec.hosts.len() => None,

@@ -132,6 +132,14 @@ async fn a_host_that_is_made_private_does_not_wait_for_a_certificate(bed: &Bed) 
         until_eq(words, "404", async || gateway.public("http://web.app.test/").await).await?;
         assert_eq!(gateway.local("http://web.app/").await?, "blue");
     }
+
+    // A host that may only be misspelt stays.
+    serving.serve(&ingress("web", &route("web", BLUE))).await?;
+    let (before, mut spec) = (children(&serving).await?, route("web", BLUE));
+    (spec["rules"][1]["hosts"], spec["httpOption"]) = (json!(["web.app.test."]), "Bogus".into());
+    serving.apply(&ingress("web", &spec)).await?;
+    serving.await_unready("web", "Unknown", "spec.httpOption").await?;
+    assert_eq!(children(&serving).await?, before);
     Ok(())
 }
 

@@ -27,7 +27,7 @@ pub(crate) struct Listener {
     pub hostname: String,
     pub port: u16,
     pub protocol: String,
-    secret: Option<ObjectKey>,
+    pub secret: Option<ObjectKey>,
     /// The namespaces whose routes it takes, if it selects them by name.
     namespaces: BTreeSet<String>,
     /// The Gateway's namespace, if it takes routes from no other.
@@ -214,12 +214,13 @@ fn closest(listeners: &[Listener], host: &str) -> Option<usize> {
 pub(crate) fn plan(
     current: &[Listener],
     wanted: &BTreeMap<ObjectKey, Wanted>,
-    keeps: impl Fn(&str, &str) -> bool,
+    keeps: impl Fn(&Listener, &str) -> bool,
     port: u16,
 ) -> Plan {
     let mut listeners = current.to_vec();
     for listener in listeners.iter_mut().filter(|listener| listener.is_ours()) {
-        listener.namespaces.retain(|namespace| keeps(&listener.hostname, namespace));
+        let kept = listener.namespaces.iter().filter(|namespace| keeps(listener, namespace));
+        listener.namespaces = kept.cloned().collect();
         listener.port = port;
     }
     let all =

@@ -12,7 +12,7 @@ fn step(current: &[Listener], hosts: &[&str], unknown: &[&str]) -> Plan {
         (ObjectKey::new(namespace, host), Wanted { uid: host.to_owned(), hosts: vec![tls] })
     });
     let (wanted, keeps) =
-        (wanted.collect(), |_: &str, namespace: &str| unknown.contains(&namespace));
+        (wanted.collect(), |_: &Listener, namespace: &str| unknown.contains(&namespace));
     let made = plan(current, &wanted, keeps, 443);
     let stored = Vec::from_iter(made.listeners.iter().map(|it| Listener::read(&it.manifest(), "")));
     assert_eq!(plan(&stored, &wanted, keeps, 443).listeners, stored, "it has converged");

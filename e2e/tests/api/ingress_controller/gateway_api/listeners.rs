@@ -7,6 +7,7 @@ use super::*;
 
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
+        an_invalid_ingress_keeps_its_own_wildcard_listener_and_no_other,
         listeners_and_grants_come_with_tls_and_go_with_their_last_user,
         a_full_gateway_says_so_or_takes_a_listener_set,
         a_redirected_route_names_its_next_listener_before_that_exists,
@@ -144,4 +145,24 @@ async fn a_redirected_route_names_its_next_listener_before_that_exists(bed: &Bed
     assert_eq!(both, [shared, sections().await?].concat());
     assert_eq!(serving.traefik.secure(&own, "https://web.app.test/").await?, "blue");
     Ok(())
+}
+
+async fn an_invalid_ingress_keeps_its_own_wildcard_listener_and_no_other(bed: &Bed) -> Result<()> {
+    let serving = Serving::start(bed).await?;
+    serving.apply(&certificate("app/own", &["*.app.test"])?).await?;
+    let mut web = with_tls("web", "own", "Enabled");
+    serving.serve(&web).await?;
+    serving.running.stop().await?;
+    web["spec"]["httpOption"] = "Bogus".into();
+    serving.apply(&web).await?;
+    let _operator = serving.operator.start(&[]).await?;
+    serving.await_unready("web", "Unknown", "spec.httpOption").await?;
+
+    serving.apply(&certificate("app/other", &["*.test"])?).await?;
+    let mut other = public("other", &[path(BLUE)]);
+    other["spec"]["tls"] = json!([tls("other", &["other.test"])]);
+    serving.serve(&other).await?;
+    await_listeners(&serving, &["*.app.test", "*.test"]).await?;
+    serving.delete(kinds::INGRESS, "app/other").await?;
+    await_listeners(&serving, &["*.app.test"]).await
 }
