@@ -13,13 +13,15 @@ pub(crate) struct Group {
     pub(super) locks: Vec<LeaseLock>,
     /// Another process that held one of them when they were last read.
     pub(super) rival: Option<String>,
+    rivals_lease: Option<String>,
+    logged_rival: Option<String>,
     pub(crate) is_held: Availability,
 }
 
 impl Group {
     pub(crate) fn new(names: impl Fn() -> Vec<String> + Send + Sync + 'static) -> Self {
-        let (locks, rival, is_held) = Default::default();
-        Self { names: Box::new(names), locks, rival, is_held }
+        let (locks, rival, rivals_lease, logged_rival, is_held) = Default::default();
+        Self { names: Box::new(names), locks, rival, rivals_lease, logged_rival, is_held }
     }
 
     pub(super) fn is_free(&self) -> bool {
@@ -35,12 +37,18 @@ impl Group {
         }
         let rivals = try_join_all(self.locks.iter_mut().map(|lock| lock.look(us))).await?;
         let held = self.locks.iter().zip(rivals).find_map(|(lock, rival)| Some((lock, rival?)));
-        if let Some((lock, holder)) = &held
-            && self.rival.as_ref() != Some(holder)
-        {
-            info!(lease = lock.name, leader = holder, "standing by");
-        }
-        self.rival = held.map(|(_, holder)| holder);
+        (self.rivals_lease, self.rival) =
+            held.map(|(lock, holder)| (lock.name.clone(), holder)).unzip();
         Ok(())
+    }
+
+    /// Logs each new rival once.
+    pub(super) fn log_rival(&mut self) {
+        if self.logged_rival != self.rival {
+            self.logged_rival.clone_from(&self.rival);
+            if let Some(leader) = &self.rival {
+                info!(lease = self.rivals_lease, leader, "standing by");
+            }
+        }
     }
 }

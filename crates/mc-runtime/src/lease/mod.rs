@@ -207,6 +207,7 @@ impl Elector {
     /// Takes or renews each free group, unless another replica leads or one of ours has been taken.
     async fn attempt(&mut self) -> kube::Result<Attempt> {
         self.look().await?;
+        self.groups.iter_mut().for_each(Group::log_rival);
         let free = Vec::from_iter(self.groups.iter().filter(|group| group.is_free()));
         for Group { rival, is_held, .. } in &self.groups {
             if let Some(rival) = rival
