@@ -1,4 +1,4 @@
-//! Bounds how long a tenant's pod can hold a cordoned node. It needs no tenant, so one that is down,
+//! Bounds how long a tenant's budgets can hold a cordoned node. It needs no tenant, so one that is down,
 //! or has had itself suspended, cannot hold a node either.
 
 use std::sync::Arc;
@@ -15,7 +15,6 @@ use serde_json::json;
 use crate::cluster::Placement;
 use crate::conversion::keys;
 use crate::json::Json;
-use crate::kinds::pod::DEFAULT_GRACE_PERIOD;
 use crate::object::Object;
 use crate::tenants::Tenants;
 
@@ -55,40 +54,22 @@ async fn reconcile(tenants: Arc<Tenants>, node: ObjectKey) -> anyhow::Result<Act
     Ok(waits.into_iter().min().map_or(Action::AwaitChange, Action::Requeue))
 }
 
-/// The next change to `copy`, or how long until there may be one.
+/// The change to the label of `copy`, and how long until there may be another.
 fn plan(
     copy: &Object,
     cordoned_since: Option<Timestamp>,
     timeout: Duration,
     now: Timestamp,
 ) -> (Option<Change>, Option<Duration>) {
-    let left = |since: Timestamp| {
+    let left = cordoned_since.map(|since| {
         timeout.saturating_sub(now.duration_since(since).try_into().unwrap_or_default())
-    };
-    let until_overdue = cordoned_since.map(left);
-    let is_overdue = until_overdue == Some(Duration::ZERO);
-    if is_overdue == copy.label(keys::DRAIN_OVERDUE).is_empty() {
+    });
+    let is_overdue = left == Some(Duration::ZERO);
+    let change = (is_overdue == copy.label(keys::DRAIN_OVERDUE).is_empty()).then(|| {
         let labels = json!({keys::DRAIN_OVERDUE: is_overdue.then_some("true")});
-        let patch = Change::Patch(copy.target.clone(), json!({"metadata": {"labels": labels}}));
-        return (Some(patch), until_overdue.filter(|_| !is_overdue));
-    }
-    if !is_overdue {
-        return (None, until_overdue);
-    }
-    match terminating_slowly_since(copy).map(left) {
-        Some(Duration::ZERO) => {
-            (Some(Change::DeleteWithGracePeriod(copy.target.clone(), DEFAULT_GRACE_PERIOD)), None)
-        }
-        wait => (None, wait),
-    }
-}
-
-/// When `copy` was deleted, if that was with more than the usual grace period.
-fn terminating_slowly_since(copy: &Object) -> Option<Timestamp> {
-    let grace = copy.at("metadata.deletionGracePeriodSeconds").as_u64();
-    let grace = grace.filter(|grace| *grace > DEFAULT_GRACE_PERIOD.into())?;
-    let end: Timestamp = copy.text("metadata.deletionTimestamp").parse().ok()?;
-    end.checked_sub(Duration::from_secs(grace)).ok()
+        Change::Patch(copy.target.clone(), json!({"metadata": {"labels": labels}}))
+    });
+    (change, left.filter(|_| !is_overdue))
 }
 
 #[cfg(test)]
@@ -96,30 +77,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn budgets_and_long_grace_periods_end_at_the_timeout() {
+    fn budgets_end_at_the_timeout() {
         let minutes_ago = |minutes: i64| Timestamp::from_second(-minutes * 60).unwrap();
-        for (cordoned, is_labelled, deleted, expected) in [
-            (None, false, Some(120), ""),
-            (None, true, None, "unlabel"),
-            (Some(20), false, Some(120), "in 40"),
-            (Some(20), true, None, "unlabel in 40"),
-            (Some(60), false, None, "label"),
-            (Some(120), true, None, ""),
-            (Some(120), true, Some(10), "in 50"),
-            (Some(120), true, Some(60), "delete in 30 s"),
+        for (cordoned, is_labelled, expected) in [
+            (None, false, ""),
+            (None, true, "unlabel"),
+            (Some(20), false, "in 40"),
+            (Some(20), true, "unlabel in 40"),
+            (Some(60), false, "label"),
+            (Some(120), true, ""),
         ] {
-            let copy = Object::of_full(json!({"metadata": {
-                "labels": {keys::DRAIN_OVERDUE: if is_labelled { "true" } else { "" }},
-                "deletionTimestamp": deleted.map(|ago| minutes_ago(ago - 1440)),
-                "deletionGracePeriodSeconds": deleted.map(|_| 1440 * 60),
-            }}));
+            let labels = json!({keys::DRAIN_OVERDUE: if is_labelled { "true" } else { "" }});
+            let copy = Object::of_full(json!({"metadata": {"labels": labels}}));
             let hour = Duration::from_secs(3600);
             let (change, wait) = plan(&copy, cordoned.map(minutes_ago), hour, minutes_ago(0));
             let change = change.map(|change| match change {
                 Change::Patch(_, patch) if patch.label(keys::DRAIN_OVERDUE).is_empty() => {
                     "unlabel".to_owned()
                 }
-                Change::DeleteWithGracePeriod(_, grace) => format!("delete in {grace} s"),
                 _ => "label".to_owned(),
             });
             let wait = wait.map(|wait| format!("in {}", wait.as_secs() / 60));

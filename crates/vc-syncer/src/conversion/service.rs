@@ -7,8 +7,6 @@ use serde_json::Value;
 use super::{Conversion, Gate, keys};
 use crate::json::{ANNOTATIONS, Json};
 
-const RANGES: &str = "spec.loadBalancerSourceRanges";
-
 /// The IP of a Service, unless it is headless or has none.
 pub fn cluster_ip(service: &Value) -> Option<&str> {
     Some(service.text("spec.clusterIP")).filter(|ip| !["", "None"].contains(ip))
@@ -68,36 +66,6 @@ pub fn update(original: &Value, copy: &mut Value) {
     }
     let ip = cluster_ip(copy).map(str::to_owned);
     copy.put(ANNOTATIONS, keys::SUPER_IP, ip);
-}
-
-/// Gives `copy` those changes of `original` that can take access away. Returns whether `original`
-/// has all ports that are left: a Service cannot lose its last one.
-pub(crate) fn narrow(original: &Value, copy: &mut Value) -> bool {
-    let reach = |service: &Value| {
-        ["ClusterIP", "NodePort", "LoadBalancer"]
-            .iter()
-            .position(|it| *it == service.text("spec.type"))
-    };
-    let Some((wanted, current)) = reach(original).zip(reach(copy)) else { return false };
-    let in_original = |port: &Value| same_port(original.items("spec.ports"), port);
-    if copy.items("spec.ports").iter().any(|port| in_original(port).is_some()) {
-        copy.retain("spec.ports", |port| in_original(port).is_some());
-    }
-    let is_wanted =
-        |port: &Value| in_original(port).is_some_and(|it| it["targetPort"] == port["targetPort"]);
-    let is_current = copy.items("spec.ports").iter().all(is_wanted);
-    // The API server clears the other fields that the new type lacks.
-    if wanted < current {
-        copy.copy_from(original, "spec.type");
-    }
-    // New ranges and a new selector may be wider, and are meant only for the original's ports.
-    if wanted < current || (wanted == current && (is_current || !copy.has(RANGES))) {
-        copy.copy_from(original, RANGES);
-    }
-    if is_current {
-        copy.copy_from(original, "spec.selector");
-    }
-    is_current
 }
 
 /// Gives `original` the status and the IP of its `copy`.

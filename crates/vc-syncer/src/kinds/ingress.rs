@@ -9,9 +9,9 @@ use super::isolation::{self, ISOLATION};
 use super::network_policy;
 use crate::conversion::forbidden;
 use crate::json::Json;
-use crate::plan::downward::{self, Downward, Remainder, RuleContext};
+use crate::plan::downward::{self, Downward, RuleContext};
 use crate::plan::{Kind, KindSpec, Lookup, Side};
-use crate::policy::hosts;
+use crate::policy::{hosts, routes};
 
 pub(crate) static INGRESS: KindSpec = KindSpec {
     metric_name: Some("Ingresses"),
@@ -74,35 +74,8 @@ impl Downward for Rule {
         Ok(())
     }
 
-    /// A path whose backend has changed keeps the old one.
-    fn narrow(&self, original: &Value, copy: &mut Value) -> Remainder {
-        if !original.has("spec.defaultBackend") {
-            copy.clear("spec", &["defaultBackend"]);
-        }
-        let mut is_current = [&Value::Null, original.at("spec.defaultBackend")]
-            .contains(&copy.at("spec.defaultBackend"));
-        let has_default = copy.has("spec.defaultBackend");
-        let mut rules = Vec::new();
-        for mut rule in copy.items("spec.rules").to_vec() {
-            let same_host =
-                original.items("spec.rules").iter().filter(|it| it["host"] == rule["host"]);
-            let same_host = Vec::from_iter(same_host);
-            let wanted = Vec::from_iter(same_host.iter().flat_map(|it| it.items("http.paths")));
-            rule.retain("http.paths", |path| wanted.iter().any(|it| it["path"] == path["path"]));
-            is_current &= rule.items("http.paths").iter().all(|path| wanted.contains(&path));
-            if rule.items("http.paths").is_empty() {
-                rule.clear("", &["http"]);
-            }
-            if rule.has("http") || (has_default && !same_host.is_empty()) {
-                rules.push(rule);
-            }
-        }
-        copy.set_items("spec.rules", rules);
-        match (has_default || !copy.items("spec.rules").is_empty(), is_current) {
-            (false, _) => Remainder::Nothing,
-            (true, false) => Remainder::Outdated,
-            (true, true) => Remainder::Current,
-        }
+    fn narrow(&self, original: &Value, copy: &mut Value) -> bool {
+        routes::narrow_ingress(original, copy)
     }
 
     fn back_populate(&self, context: &RuleContext<'_>, copy: &Value, original: &mut Value) {

@@ -10,9 +10,9 @@ use serde_json::Value;
 
 use super::{FailureReport, Input, NamespaceState, Plan, Side, Step, name_taken};
 use crate::conversion::{Conversion, keys};
-use crate::json::Json;
+use crate::json::{ANNOTATIONS, Json};
 use crate::object::{DATA, Object};
-use crate::policy::Policy;
+use crate::policy::{Policy, exposure};
 
 /// The rules that are specific to one downward kind.
 pub(crate) trait Downward {
@@ -26,8 +26,9 @@ pub(crate) trait Downward {
 
     /// Takes out of `copy` the access that `original` no longer gives, and adds nothing. It is for
     /// an update that is refused, which must not keep open what the tenant has closed since.
-    fn narrow(&self, _original: &Value, _copy: &mut Value) -> Remainder {
-        Remainder::Outdated
+    /// Returns whether anything is left of `copy`.
+    fn narrow(&self, _original: &Value, _copy: &mut Value) -> bool {
+        true
     }
 
     /// Whether `original` should have a copy.
@@ -72,16 +73,6 @@ pub(crate) trait Downward {
     fn keeps_original_name(&self, _original: &Value) -> bool {
         true
     }
-}
-
-/// What [`Downward::narrow`] has left of a copy.
-#[derive(PartialEq)]
-pub(crate) enum Remainder {
-    Nothing,
-    /// Its original lacks some of it, so the original's annotations may not be meant for it.
-    Outdated,
-    /// Its original has all of it.
-    Current,
 }
 
 /// What a rule may read, and what it returns besides its edits.
@@ -258,19 +249,24 @@ fn narrow(
     mut copy: Object,
 ) -> Result<()> {
     let mut narrowed = copy.json.clone();
-    let remainder = rule.narrow(original, &mut narrowed);
-    if remainder == Remainder::Nothing {
+    if !rule.narrow(original, &mut narrowed) {
         plan.write(Side::Super, input.kind, Change::Delete(copy.target));
+        let why =
+            "it serves nothing until its update is accepted, since it has none of its old routes";
+        plan.push(Step::Warn(Warning::new("FailedUpdate", why)));
         return Ok(());
     }
     plan.converge(input, (Side::Super, input.kind), &mut copy, narrowed)?;
-    if remainder == Remainder::Current {
-        // An annotation may restrict it too. It comes second, since it may be what is refused.
-        let (mut wanted, mut desired) = (original.json.clone(), copy.json.clone());
-        wanted.copy_from(&copy, "spec");
-        input.conversion().copy_meta_down(original, &mut desired);
-        input.apply_metadata_policy(&wanted, &copy, &mut desired)?;
-        plan.converge(input, (Side::Super, input.kind), &mut copy, desired)?;
+
+    // The annotations come second, since one of them may be what is refused.
+    let (conversion, mut wanted) = (input.conversion(), copy.json.clone());
+    for (key, value) in original.entries(ANNOTATIONS) {
+        let goes_down = !conversion.is_opaque(key) && !conversion.is_transparent(key);
+        if goes_down && exposure::narrows(key, value, &copy.at(ANNOTATIONS)[key]) {
+            wanted.put(ANNOTATIONS, key, value.clone());
+        }
     }
-    Ok(())
+    let mut desired = wanted.clone();
+    input.apply_metadata_policy(&wanted, &copy, &mut desired)?;
+    plan.converge(input, (Side::Super, input.kind), &mut copy, desired)
 }

@@ -4,7 +4,7 @@
 use mc_core::Warning;
 use serde_json::Value;
 
-use super::{Policy, allows, violation};
+use super::{Policy, allows, exposure, violation};
 use crate::conversion::{Conversion, forbidden};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 
@@ -58,28 +58,6 @@ const GRANTING: &[&str] = &[
 const GRANTING_ENDS: [&str; 5] =
     ["-snippet", "-snippets", "balancer-id", "/elb.id", "/loadbalancer-id"];
 
-/// Words in the keys without which a load balancer or an Ingress may be more public than asked.
-const RESTRICTING: [&str; 18] = [
-    "allowlist",
-    "auth",
-    "cert",
-    "cidr",
-    "class",
-    "deny",
-    "group",
-    "internal",
-    "load-balancer-type",
-    "middleware",
-    "pool",
-    "private",
-    "scheme",
-    "snippet",
-    "source-range",
-    "subnet",
-    "waf",
-    "whitelist",
-];
-
 /// Helm puts these keys on everything, so they are dropped without a warning.
 const HELM: [&str; 3] = ["meta.helm.sh/", "helm.sh/", "app.kubernetes.io/managed-by"];
 
@@ -95,16 +73,6 @@ pub(crate) fn apply(
     (original, current): (&Value, &Value),
     copy: &mut Value,
 ) -> Result<Vec<Warning>, Warning> {
-    // Refusing an update protects nothing where the copy is just as exposed already.
-    let is_exposed = match kind {
-        "Ingress" => {
-            ["spec.rules", "spec.defaultBackend"].iter().any(|it| original.at(it) != current.at(it))
-        }
-        _ => {
-            original.text("spec.type") == "LoadBalancer"
-                && current.text("spec.type") != "LoadBalancer"
-        }
-    };
     let mut reports = Vec::new();
     for (map, noun) in [(LABELS, "label"), (ANNOTATIONS, "annotation")] {
         for (key, value) in original.entries(map) {
@@ -124,7 +92,11 @@ pub(crate) fn apply(
             } else {
                 continue;
             };
-            if is_exposed && kept != value && RESTRICTING.iter().any(|word| key.contains(word)) {
+            // Refusing an update protects nothing where the copy is just as exposed already.
+            if kept != value
+                && exposure::may_restrict(key)
+                && exposure::may_widen(kind, original, current)
+            {
                 let why = format!("without {} it might be open to anybody; {fix}", what());
                 return Err(forbidden(why));
             }
@@ -220,6 +192,10 @@ mod tests {
             assert_eq!(found, expected, "{kind} {key} {flag}");
             let exposed = (&original, &json!({"spec": spec}));
             assert!(apply((&policy, &conversion()), kind, exposed, &mut copy).is_ok(), "{key}");
+            let guarded =
+                json!({"metadata": {"annotations": {"allowlist": "10.0.0.0/8"}}, "spec": spec});
+            let traded = apply((&policy, &conversion()), kind, (&original, &guarded), &mut copy);
+            assert!(traded.is_err() || expected != "refused", "{key}");
         }
     }
 }

@@ -5,11 +5,13 @@
 //! keeps it, so that a takeover breaks nothing, and is reported.
 
 pub(crate) mod addresses;
+pub(crate) mod exposure;
 pub(crate) mod hosts;
 pub(crate) mod metadata;
 pub(crate) mod pod;
 pub(crate) mod quota;
 pub(crate) mod reservations;
+pub(crate) mod routes;
 
 use std::sync::Arc;
 
@@ -21,6 +23,7 @@ use serde_json::Value;
 
 use self::quota::Limit;
 use crate::conversion::forbidden;
+use crate::conversion::pod::DEFAULT_GRACE_PERIOD;
 use crate::json::{Json, LABELS};
 
 pub(crate) const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
@@ -158,6 +161,11 @@ fn tenant_policy(text: &str) -> Result<(ObjectKey, Policy), String> {
 }
 
 impl Policy {
+    /// The longest grace period of a pod's copy, in seconds. Kubernetes' default is always allowed.
+    pub(crate) fn longest_grace_period(&self) -> u32 {
+        self.drain_timeout.as_secs().try_into().unwrap_or(u32::MAX).max(DEFAULT_GRACE_PERIOD)
+    }
+
     /// The warning for an adopted Namespace that has no Pod Security level.
     pub(crate) fn lacks_pod_security(&self, namespace: &Value) -> Option<Warning> {
         let (level, name) = (self.level()?, namespace.name());

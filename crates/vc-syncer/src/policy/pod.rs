@@ -1,4 +1,4 @@
-//! Restricts a pod's volumes, tolerations, runtime class and priority class.
+//! Restricts a pod's volumes, tolerations, runtime class, priority class and grace period.
 
 use mc_core::Warning;
 use serde_json::Value;
@@ -6,6 +6,8 @@ use serde_json::Value;
 use super::{Policy, allows, violation};
 use crate::conversion::forbidden;
 use crate::json::Json;
+
+const GRACE_PERIOD: &str = "spec.terminationGracePeriodSeconds";
 
 /// Every API server gives these to every pod.
 const USUAL_TOLERATIONS: [&str; 2] =
@@ -74,6 +76,8 @@ pub(crate) fn apply(
         original.clear("spec", &["priorityClassName"]);
     }
 
+    reports.extend(limit_grace_period(policy, original, copy));
+
     let is_daemon = original.item("metadata.ownerReferences", "kind", "DaemonSet").is_some();
     original.retain("spec.tolerations", |toleration| {
         let key = toleration.text("key");
@@ -88,6 +92,24 @@ pub(crate) fn apply(
         is_allowed
     });
     Ok(reports)
+}
+
+/// A kubelet does not shorten a grace period that has begun, so a drain can be bounded only in advance.
+fn limit_grace_period(
+    policy: &Policy,
+    original: &mut Value,
+    copy: Option<&Value>,
+) -> Option<Warning> {
+    let longest = policy.longest_grace_period();
+    let is_too_long = |pod: &Value| pod.at(GRACE_PERIOD).as_u64() > Some(longest.into());
+    if !is_too_long(original) {
+        return None;
+    }
+    if copy.is_none() {
+        original.set(GRACE_PERIOD, longest);
+    }
+    let what = format!("the part of terminationGracePeriodSeconds above {longest}");
+    Some(violation(copy.is_some_and(is_too_long), &what, "--drain-timeout to be longer"))
 }
 
 fn check_volume(policy: &Policy, volume: &Value) -> Result<(), Warning> {

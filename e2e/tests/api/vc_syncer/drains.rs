@@ -10,7 +10,7 @@ use super::*;
 const BUDGET: Kind = Kind("policy/v1", "PodDisruptionBudget");
 
 pub(super) fn all() -> Vec<Trial> {
-    crate::tests![crate::CLUSTERS => a_budget_holds_until_the_drain_timeout_and_a_daemon_keeps_no_node, a_tenant_that_is_not_synced_cannot_hold_a_node, a_pod_gets_its_hosts_file_while_its_tenant_is_not_synced]
+    crate::tests![crate::CLUSTERS => a_budget_holds_until_the_drain_timeout_and_a_daemon_keeps_no_node, a_tenant_that_is_not_synced_cannot_hold_a_node, no_grace_period_outlasts_the_drain_timeout, a_pod_gets_its_hosts_file_while_its_tenant_is_not_synced]
 }
 
 fn owned_pod(key: &str, kind: &str, spec: Value) -> Value {
@@ -74,10 +74,6 @@ async fn a_tenant_that_is_not_synced_cannot_hold_a_node(bed: &Bed) -> Result<()>
         let label = "/metadata/labels/tenancy.x-k8s.io~1v1.drain-overdue";
         super_cluster.patch(kinds::NODE, NODE, json!({"spec": {"taints": [taint]}})).await?;
         super_cluster.await_field(kinds::POD, key, label, "true").await?;
-        super_cluster.delete_within(kinds::POD, key, 86_400).await?;
-        super_cluster
-            .await_field(kinds::POD, key, "/metadata/deletionGracePeriodSeconds", 30)
-            .await?;
 
         super_cluster.patch(kinds::NODE, NODE, json!({"spec": {"taints": null}})).await?;
         until_eq("no label", false, async || {
@@ -86,6 +82,22 @@ async fn a_tenant_that_is_not_synced_cannot_hold_a_node(bed: &Bed) -> Result<()>
         .await
     };
     blue.restart_api_server(while_down).await
+}
+
+async fn no_grace_period_outlasts_the_drain_timeout(bed: &Bed) -> Result<()> {
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let _operator = super_cluster.operator.start(&[]).await?;
+    let (key, copy) = ("default/slow", "blue-default/slow");
+    blue.apply(&pod(key, json!({"terminationGracePeriodSeconds": 86_400}))).await?;
+    let running = super_cluster.run_pod(copy, "10.244.0.8").await?;
+    assert_eq!(running["spec"]["terminationGracePeriodSeconds"], 3600);
+    blue.await_warning("default", "terminationGracePeriodSeconds above 3600").await?;
+
+    blue.await_field(kinds::POD, key, "/status/phase", "Running").await?;
+    blue.delete_within(kinds::POD, key, 100_000).await?;
+    let grace = "/metadata/deletionGracePeriodSeconds";
+    super_cluster.await_field(kinds::POD, copy, grace, 3600).await?;
+    blue.await_field(kinds::POD, key, grace, 3600).await
 }
 
 async fn a_pod_gets_its_hosts_file_while_its_tenant_is_not_synced(bed: &Bed) -> Result<()> {

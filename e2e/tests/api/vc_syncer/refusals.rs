@@ -77,6 +77,18 @@ async fn an_ingress_with_a_taken_host_still_loses_the_old_ones(bed: &Bed) -> Res
     assert_eq!(hosts().await?, json!(["a.test"]));
     await_rest(&operator).await?;
 
+    // It does not trade that restriction for one that it cannot have.
+    let mut traded = with_hosts(&["a.test"]);
+    traded["metadata"]["annotations"] =
+        json!({"nginx.ingress.kubernetes.io/auth-tls-secret": "a/b"});
+    blue.apply(&traded).await?;
+    blue.await_warning("default", "it might be open to anybody").await?;
+    await_rest(&operator).await?;
+    assert_eq!(
+        super_cluster.get(INGRESS, copy).await?["metadata"]["annotations"]["allowlist"],
+        "10.0.0.0/8"
+    );
+
     blue.apply(&with_hosts(&["taken.test"])).await?;
     super_cluster.await_absence(INGRESS, copy).await
 }

@@ -42,6 +42,9 @@ pub struct PodContext<'a> {
 /// One conversion step: it reads the original and edits the copy.
 pub type Step = fn(&PodContext, &Value, &mut Value) -> Result<(), Warning>;
 
+/// In seconds.
+pub(crate) const DEFAULT_GRACE_PERIOD: u32 = 30;
+
 /// The steps that the syncer takes.
 pub const STEPS: [Step; 8] = [
     reset_admitted_fields,

@@ -20,7 +20,7 @@ use mc_runtime::queue::Pending;
 use mc_runtime::writer::Change;
 
 use super::{namespace, node};
-use crate::conversion::pod::has_ended;
+use crate::conversion::pod::{DEFAULT_GRACE_PERIOD, has_ended};
 use crate::conversion::{Gate, keys, names};
 use crate::json::Json;
 use crate::object::Object;
@@ -43,9 +43,6 @@ pub(crate) static API_SERVERS: KindSpec = KindSpec {
 /// A cached copy has no volumes. These synthetic fields say which cluster's tokens it mounts.
 pub(crate) const HAS_TENANT_TOKENS: &str = "hasTenantTokens";
 pub(crate) const HAS_SUPER_TOKEN: &str = "hasSuperToken";
-
-/// In seconds.
-pub(crate) const DEFAULT_GRACE_PERIOD: u32 = 30;
 
 fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
     let original = input.original()?;

@@ -4,8 +4,8 @@ use anyhow::Result;
 use mc_runtime::writer::Change;
 use serde_json::Value;
 
-use super::{DEFAULT_GRACE_PERIOD, POD};
-use crate::conversion::pod::has_ended;
+use super::POD;
+use crate::conversion::pod::{DEFAULT_GRACE_PERIOD, has_ended};
 use crate::conversion::{keys, pod};
 use crate::json::Json;
 use crate::object::Object;
@@ -21,10 +21,10 @@ pub(super) fn is_bound_or_terminating(original: &Value) -> bool {
 }
 
 /// Propagates a deletion to the other side. If both are terminating, the shorter grace period wins.
-pub(super) fn propagate(plan: &mut Plan, original: &Object, copy: &Object) {
+pub(super) fn propagate(input: &Input<'_>, plan: &mut Plan, original: &Object, copy: &Object) {
     match (grace_period(original), grace_period(copy)) {
         (Some(ours), theirs) if theirs.is_none_or(|theirs| ours < theirs) => {
-            delete(plan, Side::Super, copy, ours)
+            delete(plan, Side::Super, copy, ours.min(input.config.policy.longest_grace_period()))
         }
         (Some(ours), Some(theirs)) if theirs < ours => delete(plan, Side::Tenant, original, theirs),
         _ => evict(plan, original),

@@ -38,7 +38,7 @@ pub(super) fn plan(
     let sent_up = send_up(input, plan, &mut original, &copy, is_spec_synced);
     plan.end_sequence(sent_up)?;
     let sent_down = if original.is_terminating() || copy.is_terminating() {
-        termination::propagate(plan, &original, &copy);
+        termination::propagate(input, plan, &original, &copy);
         Ok(())
     } else {
         send_down(
@@ -145,18 +145,21 @@ fn send_down(
         }
     };
     reports.extend(metadata::apply(input, original, copy, &mut desired)?);
-    // Services and policies select by the labels, so those must not wait for an image to be allowed.
-    if desired["spec"] != copy["spec"] {
-        let mut labelled = copy.draft();
-        labelled.copy_from(&desired, LABELS);
-        plan.converge(input, (Side::Super, &POD), copy, labelled)?;
-        plan.end_sequence(Ok(()))?;
-    }
     if original.has("spec.readinessGates") {
         desired.copy_from(copy, "status");
         pod::gate_conditions(original, &mut desired);
     }
+    let relabelled = (desired.at(LABELS) != copy.at(LABELS)).then(|| {
+        let mut labelled = copy.json.clone();
+        labelled.copy_from(&desired, LABELS);
+        (copy.clone(), labelled)
+    });
     plan.converge(input, (Side::Super, &POD), copy, desired)?;
+    // Services and policies select by the labels, so those must not wait for the rest to be allowed.
+    if let Some((mut before, labelled)) = relabelled {
+        plan.end_sequence(Ok(()))?;
+        plan.fall_back(|plan| plan.converge(input, (Side::Super, &POD), &mut before, labelled))?;
+    }
     if is_spec_synced {
         return Ok(());
     }

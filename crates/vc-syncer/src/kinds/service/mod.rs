@@ -22,9 +22,9 @@ use crate::conversion::service::cluster_ip;
 use crate::conversion::{Gate, keys, service};
 use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;
-use crate::plan::downward::{self, Downward, Remainder, RuleContext};
+use crate::plan::downward::{self, Downward, RuleContext};
 use crate::plan::{Input, Kind, KindSpec, Lookup, NamespaceState, Plan, Side, Step};
-use crate::policy::violation;
+use crate::policy::{exposure, violation};
 
 const FLAG: &str = "--allow-external-ips";
 
@@ -157,8 +157,9 @@ impl Downward for Rule {
         Ok(())
     }
 
-    fn narrow(&self, original: &Value, copy: &mut Value) -> Remainder {
-        if service::narrow(original, copy) { Remainder::Current } else { Remainder::Outdated }
+    fn narrow(&self, original: &Value, copy: &mut Value) -> bool {
+        exposure::narrow_service(original, copy);
+        true
     }
 
     fn back_populate(&self, context: &RuleContext<'_>, copy: &Value, original: &mut Value) {
