@@ -39,7 +39,7 @@ pub(super) struct Reconciliation<'a> {
     pub has_failed_in_routes: bool,
     /// Whether the VirtualServices have been rewritten, or will be at the Ingress's turn.
     is_istio_converged: bool,
-    /// In a dry run, `stored` does not show that.
+    /// Whether a status that is not Ready has been written. In a dry run, `stored` does not show it.
     pub is_marked_unready: bool,
 }
 

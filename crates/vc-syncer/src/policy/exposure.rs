@@ -1,11 +1,11 @@
 //! Whether a change lets more clients reach a load balancer or an Ingress, or fewer.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde_json::Value;
 
-use crate::conversion::service::same_port;
 use crate::json::{ANNOTATIONS, Json};
 
 const RANGES: &str = "spec.loadBalancerSourceRanges";
@@ -47,9 +47,8 @@ pub(super) fn may_widen(kind: &str, original: &Value, copy: &Value) -> bool {
         }
         _ if original.text("spec.type") != "LoadBalancer" => return false,
         _ => {
-            let is_new = |port| same_port(copy.items("spec.ports"), port).is_none();
             copy.text("spec.type") != "LoadBalancer"
-                || original.items("spec.ports").iter().any(is_new)
+                || !ports(original).is_subset(&ports(copy))
                 || !has_ranges_within(original, copy)
         }
     };
@@ -73,7 +72,8 @@ pub(crate) fn narrows(key: &str, new: &Value, old: &Value) -> bool {
 /// Takes from the `copy` of a Service what `original` no longer has, and adds nothing.
 pub(crate) fn narrow_service(original: &Value, copy: &mut Value) {
     // A Service cannot lose its last port.
-    let is_wanted = |port: &Value| same_port(original.items("spec.ports"), port).is_some();
+    let wanted = ports(original);
+    let is_wanted = |port: &Value| wanted.contains(&port_key(port));
     if copy.items("spec.ports").iter().any(is_wanted) {
         copy.retain("spec.ports", is_wanted);
     }
@@ -94,6 +94,14 @@ pub(crate) fn narrow_service(original: &Value, copy: &mut Value) {
     copy.set(RANGES, Value::Null);
 }
 
+fn ports(service: &Value) -> BTreeSet<(Option<u64>, &str)> {
+    service.items("spec.ports").iter().map(port_key).collect()
+}
+
+fn port_key(port: &Value) -> (Option<u64>, &str) {
+    (port["port"].as_u64(), port.text("protocol"))
+}
+
 fn has_ranges_within(original: &Value, copy: &Value) -> bool {
     let [new, old] = [original, copy].map(|it| it.items(RANGES).iter().filter_map(Value::as_str));
     are_within(new, old)
@@ -106,7 +114,12 @@ fn are_within<'a>(new: impl Iterator<Item = &'a str>, old: impl Iterator<Item = 
         text.parse::<IpNet>().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
     };
     let (new, old) = (Vec::from_iter(new.map(parse)), Vec::from_iter(old.map(parse)));
-    let is_covered = |new: &IpNet| old.iter().flatten().any(|old| old.contains(new));
+    // These are sorted, and do not overlap.
+    let merged = IpNet::aggregate(&old.iter().flatten().copied().collect());
+    let is_covered = |new: &IpNet| {
+        let before = &merged[..merged.partition_point(|old| old.network() <= new.network())];
+        before.last().is_some_and(|old| old.contains(new))
+    };
     old.is_empty() || (!new.is_empty() && new.iter().all(|it| it.as_ref().is_some_and(is_covered)))
 }
 
@@ -122,6 +135,8 @@ mod tests {
         for (key, old, new, expected) in [
             (allow, None, Some("10.0.0.0/8"), true),
             (allow, Some("10.0.0.0/8"), Some("10.1.0.0/16, 10.2.0.1"), true),
+            (allow, Some("fd00::/8,192.0.2.1,10.0.0.0/8"), Some("192.0.2.1,fd00::1"), true),
+            (allow, Some("0.0.0.0/0,::/0"), Some("10.0.0.0/8"), true),
             (allow, Some("10.0.0.0/8"), Some("0.0.0.0/0"), false),
             (allow, Some("10.0.0.0/8"), Some(""), false),
             (allow, Some("10.0.0.0/8"), None, false),

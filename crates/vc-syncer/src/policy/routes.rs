@@ -1,8 +1,14 @@
 //! The routes that an Ingress's copy has in common with its original.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::slice;
+
 use serde_json::{Value, json};
 
 use crate::json::Json;
+
+/// Past this many pairs of routes, only those with the same host and path are compared.
+const MOST_PAIRS: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
 struct Route<'a> {
@@ -44,22 +50,14 @@ impl<'a> Route<'a> {
     /// The part of it that `wanted` still serves. Only the same host and path may have changed their
     /// backend, and they keep the old one.
     fn within(self, wanted: &Self) -> Option<Self> {
-        let host = if wanted.has_host_of(&self) {
-            self
-        } else {
-            *Some(wanted).filter(|it| self.has_host_of(it))?
-        };
-        let path = if wanted.has_path_of(&self) {
-            self
-        } else {
-            *Some(wanted).filter(|it| self.has_path_of(it))?
+        let path = match wanted.has_path_of(&self) {
+            true => self,
+            false => Some(*wanted).filter(|it| self.has_path_of(it))?,
         };
         let is_same = (self.host, self.path) == (wanted.host, wanted.path);
-        (is_same || self.backend == wanted.backend).then_some(Self {
-            host: host.host,
-            backend: self.backend,
-            ..path
-        })
+        // It never gets a narrower host, which may be somebody else's.
+        let is_served = wanted.has_host_of(&self) && (is_same || self.backend == wanted.backend);
+        is_served.then_some(Self { path: path.path, path_type: path.path_type, ..self })
     }
 }
 
@@ -70,15 +68,13 @@ pub(crate) fn narrow_ingress(original: &Value, copy: &mut Value) -> bool {
         copy.clear("spec", &["defaultBackend"]);
     }
     let (current, wanted, mut kept) = (Route::all_of(copy), Route::all_of(original), Vec::new());
+    let by_name = BTreeMap::from_iter(wanted.iter().map(|it| ((it.host, it.path), it)));
+    let compares_all = current.len().saturating_mul(wanted.len()) <= MOST_PAIRS;
     for route in &current {
-        let parts = || wanted.iter().filter_map(|it| route.within(it));
-        match parts().any(|part| part == *route) {
-            true => kept.push(*route),
-            // The bound keeps the result linear in the size of the two.
-            false => {
-                kept.extend(parts().take((current.len() + wanted.len()).saturating_sub(kept.len())))
-            }
-        }
+        let namesake = by_name.get(&(route.host, route.path)).map(|it| slice::from_ref(*it));
+        let candidates = if compares_all { &wanted } else { namesake.unwrap_or_default() };
+        let parts = Vec::from_iter(candidates.iter().filter_map(|it| route.within(it)));
+        kept.extend(if parts.contains(route) { vec![*route] } else { parts });
     }
     let rule = |routes: &[Route<'_>]| {
         let paths = routes.iter().map(|it| {
@@ -90,8 +86,8 @@ pub(crate) fn narrow_ingress(original: &Value, copy: &mut Value) -> bool {
         rule
     };
     // A rule without paths leads its host to the default backend.
-    let is_named =
-        |rule: &Value| original.items("spec.rules").iter().any(|it| it["host"] == rule["host"]);
+    let hosts = BTreeSet::from_iter(original.items("spec.rules").iter().map(|it| it.text("host")));
+    let is_named = |rule: &Value| hosts.contains(rule.text("host"));
     let bare = Vec::from_iter(copy.items("spec.rules").iter().filter(|rule| !rule.has("http")));
     if kept != current || !bare.iter().all(|rule| is_named(rule)) {
         let rules = kept.chunk_by(|one, next| one.host == next.host).map(rule);
@@ -132,7 +128,7 @@ mod tests {
             ("a.test /api web", "a.test /api$ web", "a.test /api$ web"),
             ("a.test /api web", "a.test /api new", "a.test /api web"),
             ("a.test / web", "*.test / web", "a.test / web"),
-            ("*.test / web", "a.test / web", "a.test / web"),
+            ("*.test / web", "a.test / web", ""),
             ("a.test /admin admin", "a.test / web", ""),
             ("a.test /apis web", "a.test /api web", ""),
             ("a.b.test / web", "*.test / web", ""),
