@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod chaos;
 pub mod demo;
+mod drain;
 mod hosted;
 mod network_policy;
 pub mod objects;

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::hosted::Hosted;
 use super::objects::service;
-use super::{OPERATOR, network_policy, parity};
+use super::{OPERATOR, drain, network_policy, parity};
 use crate::nodes::pod::PORT;
 use crate::nodes::{CONTROL_PLANE, NodeCluster, NodeEnv, SHELL, Scenario};
 use crate::{Step, eventually, kinds, until_eq};
@@ -129,12 +129,15 @@ async fn run(env: &NodeEnv) -> Result<()> {
 
     let step = Step::begin("Add a replica, delete the leader's pod, and replace the web server");
     let values = "--set=replicas=2";
-    env.helm(super_cluster, "upgrade", OPERATOR, (SYSTEM, RELEASE), &[values]).await?;
+    env.helm(super_cluster, "upgrade", OPERATOR, (SYSTEM, RELEASE), &[values, drain::TIMEOUT])
+        .await?;
     super_cluster.delete_leader_pod(SYSTEM, "vc-syncer-leaderelection-lock").await?;
     blue.kubectl("rollout restart deployment/web").await?;
     let requests =
         blue.await_answers("default", &blue.await_pods("default", "web", 1).await?).await?;
     step.end(&format!("none of {requests} requests has failed"));
+
+    drain::run(env, green).await?;
 
     let step = Step::begin("Delete blue's VirtualCluster");
     super_cluster.kubectl(&format!("-n {BLUE} delete virtualcluster {BLUE}")).await?;

@@ -13,6 +13,10 @@ const RANGES: &str = "spec.loadBalancerSourceRanges";
 /// Words in the keys whose value lists the clients to admit.
 const ALLOWING: [&str; 3] = ["allowlist", "source-range", "whitelist"];
 
+/// Endings of the keys that turn a restriction on, unless their value is one of [`OFF`].
+const SWITCHES: [&str; 5] = ["auth-secret", "auth-tls-secret", "auth-type", "auth-url", "internal"];
+const OFF: [&str; 6] = ["", "0", "false", "no", "none", "off"];
+
 /// Words in the keys without which a load balancer or an Ingress may be more public than asked.
 const RESTRICTING: [&str; 18] = [
     "allowlist",
@@ -63,10 +67,15 @@ pub(super) fn may_widen(kind: &str, original: &Value, copy: &Value) -> bool {
 pub(crate) fn narrows(key: &str, new: &Value, old: &Value) -> bool {
     let Some(new) = new.as_str().filter(|_| !key.contains("deny")) else { return false };
     if ALLOWING.iter().any(|word| key.contains(word)) {
-        return are_within(new.split(','), old.as_str().into_iter().flat_map(|it| it.split(',')));
+        return match old.as_str() {
+            Some(old) => are_within(new.split(','), old.split(',')),
+            // A first list replaces the controller's own, if that has one.
+            None => !new.is_empty() && new.split(',').all(|it| !it.trim().ends_with("/0")),
+        };
     }
-    let is_switch = ["auth", "internal"].iter().any(|word| key.contains(word));
-    new.eq_ignore_ascii_case("internal") || (is_switch && old.is_null() && new != "false")
+    let is_switch = SWITCHES.iter().any(|ending| key.ends_with(ending));
+    let is_off = OFF.iter().any(|word| new.eq_ignore_ascii_case(word));
+    new.eq_ignore_ascii_case("internal") || (is_switch && old.is_null() && !is_off)
 }
 
 /// Takes from the `copy` of a Service what `original` no longer has, and adds nothing.
@@ -141,6 +150,12 @@ mod tests {
             (allow, Some("10.0.0.0/8"), Some(""), false),
             (allow, Some("10.0.0.0/8"), None, false),
             ("nginx/denylist-source-range", Some("10.0.0.0/8"), Some("10.0.0.1"), false),
+            (allow, None, Some("10.0.0.0/8, 0.0.0.0/0"), false),
+            (allow, None, Some(""), false),
+            ("nginx/auth-url", None, Some("https://a.test"), true),
+            ("nginx/auth-tls-verify-client", None, Some("optional"), false),
+            ("nginx/enable-global-auth", None, Some("False"), false),
+            ("alb/auth-type", None, Some("none"), false),
             (internal, None, Some("true"), true),
             (internal, None, Some("false"), false),
             ("aws-load-balancer-scheme", Some("internet-facing"), Some("internal"), true),

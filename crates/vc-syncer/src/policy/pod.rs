@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{Policy, allows, violation};
 use crate::conversion::forbidden;
+use crate::conversion::pod::is_daemon;
 use crate::json::Json;
 
 const GRACE_PERIOD: &str = "spec.terminationGracePeriodSeconds";
@@ -78,7 +79,7 @@ pub(crate) fn apply(
 
     reports.extend(limit_grace_period(policy, original, copy));
 
-    let is_daemon = original.item("metadata.ownerReferences", "kind", "DaemonSet").is_some();
+    let is_daemon = is_daemon(original);
     original.retain("spec.tolerations", |toleration| {
         let key = toleration.text("key");
         let is_allowed = USUAL_TOLERATIONS.contains(&key) || allows(&policy.allow_tolerations, key);

@@ -129,3 +129,7 @@ fn each_source(pod: &mut Value, mut edit: impl FnMut(&mut Value)) {
         volume.items_mut("projected.sources").iter_mut().for_each(&mut edit);
     }
 }
+
+pub(crate) fn is_daemon(original: &Value) -> bool {
+    original.item("metadata.ownerReferences", "kind", "DaemonSet").is_some()
+}

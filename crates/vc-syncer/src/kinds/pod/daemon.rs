@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::conversion::node::UNSCHEDULABLE;
+use crate::conversion::pod::is_daemon;
 use crate::json::{ANNOTATIONS, Json};
 use crate::plan::Input;
 
@@ -13,10 +14,6 @@ const NODE_TERMS: &str =
 
 /// Without this, the autoscaler keeps the node, since the pod fits on no other.
 const AUTOSCALER_MARK: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
-
-fn is_daemon(original: &Value) -> bool {
-    original.item("metadata.ownerReferences", "kind", "DaemonSet").is_some()
-}
 
 pub(super) fn mark(original: &Value, copy: &mut Value) {
     if is_daemon(original) {
