@@ -9,7 +9,7 @@ use super::isolation::{self, ISOLATION};
 use super::network_policy;
 use crate::conversion::forbidden;
 use crate::json::Json;
-use crate::plan::downward::{self, Downward, RuleContext};
+use crate::plan::downward::{self, Downward, Narrowing, RuleContext};
 use crate::plan::{Kind, KindSpec, Lookup, Side};
 use crate::policy::{hosts, routes};
 
@@ -74,8 +74,8 @@ impl Downward for Rule {
         Ok(())
     }
 
-    fn narrow(&self, original: &Value, copy: &mut Value) -> bool {
-        routes::narrow_ingress(original, copy)
+    fn narrowings(&self) -> &[Narrowing] {
+        &[routes::narrow_ingress]
     }
 
     fn back_populate(&self, context: &RuleContext<'_>, copy: &Value, original: &mut Value) {

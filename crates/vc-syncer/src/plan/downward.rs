@@ -8,11 +8,15 @@ use mc_runtime::queue::Pending;
 use mc_runtime::writer::Change;
 use serde_json::Value;
 
-use super::{FailureReport, Input, NamespaceState, Plan, Side, Step, name_taken};
+use super::{FailureReport, Input, MOST_REPORTS, NamespaceState, Plan, Side, Step, name_taken};
 use crate::conversion::{Conversion, keys};
 use crate::json::{ANNOTATIONS, Json};
 use crate::object::{DATA, Object};
 use crate::policy::{Policy, exposure};
+
+/// Takes out of a copy the access that its original, the first argument, no longer gives, and adds
+/// nothing. Returns whether anything is left of the copy.
+pub(crate) type Narrowing = fn(&Value, &mut Value) -> bool;
 
 /// The rules that are specific to one downward kind.
 pub(crate) trait Downward {
@@ -24,11 +28,10 @@ pub(crate) trait Downward {
         copy: &mut Value,
     ) -> Result<()>;
 
-    /// Takes out of `copy` the access that `original` no longer gives, and adds nothing. It is for
-    /// an update that is refused, which must not keep open what the tenant has closed since.
-    /// Returns whether anything is left of `copy`.
-    fn narrow(&self, _original: &Value, _copy: &mut Value) -> bool {
-        true
+    /// For an update that is refused, which must not keep open what the tenant has closed since.
+    /// Each is written by itself, so that one which is refused too holds up no other.
+    fn narrowings(&self) -> &[Narrowing] {
+        &[]
     }
 
     /// Whether `original` should have a copy.
@@ -145,7 +148,7 @@ pub(crate) fn plan_for(
         plan.reserved_hosts.append(&mut context.reserved_hosts);
         plan.end_sequence(updated)?;
         if !is_converged {
-            plan.fall_back(|plan| narrow(rule, input, plan, &original, before))?;
+            narrow(rule, input, plan, &original, &before)?;
         }
         plan.converge(input, (Side::Tenant, input.kind), &mut original, desired)?;
     }
@@ -241,32 +244,44 @@ fn update(
     })
 }
 
+/// Adds the sequences that run if the update has been refused.
 fn narrow(
     rule: &dyn Downward,
     input: &Input<'_>,
     plan: &mut Plan,
     original: &Object,
-    mut copy: Object,
+    copy: &Object,
 ) -> Result<()> {
-    let mut narrowed = copy.json.clone();
-    if !rule.narrow(original, &mut narrowed) {
-        plan.write(Side::Super, input.kind, Change::Delete(copy.target));
-        let why =
-            "it serves nothing until its update is accepted, since it has none of its old routes";
-        plan.push(Step::Warn(Warning::new("FailedUpdate", why)));
-        return Ok(());
-    }
-    plan.converge(input, (Side::Super, input.kind), &mut copy, narrowed)?;
-
-    // The annotations come second, since one of them may be what is refused.
-    let (conversion, mut wanted) = (input.conversion(), copy.json.clone());
-    for (key, value) in original.entries(ANNOTATIONS) {
-        let goes_down = !conversion.is_opaque(key) && !conversion.is_transparent(key);
-        if goes_down && exposure::narrows(key, value, &copy.at(ANNOTATIONS)[key]) {
-            wanted.put(ANNOTATIONS, key, value.clone());
+    let write = |plan: &mut Plan, desired| {
+        plan.converge(input, (Side::Super, input.kind), &mut copy.clone(), desired)
+    };
+    for narrowing in rule.narrowings() {
+        let mut narrowed = copy.json.clone();
+        if !narrowing(original, &mut narrowed) {
+            return Ok(plan.fall_back(|plan| {
+                plan.write(Side::Super, input.kind, Change::Delete(copy.target.clone()));
+                let why = "it serves nothing until its update is accepted, since it has none of its old routes";
+                plan.push(Step::Warn(Warning::new("FailedUpdate", why)));
+                Ok(())
+            })?);
         }
+        plan.fall_back(|plan| write(plan, narrowed))?;
     }
-    let mut desired = wanted.clone();
-    input.apply_metadata_policy(&wanted, &copy, &mut desired)?;
-    plan.converge(input, (Side::Super, input.kind), &mut copy, desired)
+
+    let conversion = input.conversion();
+    let narrowed = original.entries(ANNOTATIONS).filter_map(|(key, value)| {
+        let goes_down = !conversion.is_opaque(key) && !conversion.is_transparent(key);
+        let value = exposure::narrowed(key, value, copy).filter(|_| goes_down)?;
+        (value != copy.annotation(key)).then_some((key, value))
+    });
+    for (key, value) in narrowed.take(MOST_REPORTS) {
+        plan.fall_back(|plan| {
+            let mut wanted = copy.json.clone();
+            wanted.put(ANNOTATIONS, key, value);
+            let mut desired = wanted.clone();
+            input.apply_metadata_policy(&wanted, copy, &mut desired)?;
+            write(plan, desired)
+        })?;
+    }
+    Ok(())
 }

@@ -55,7 +55,7 @@ pub(crate) struct Sequence {
     pub error: Option<anyhow::Error>,
     /// Set if the sequence creates a copy, so that the tenant is told of a failure.
     pub failure_report: Option<FailureReport>,
-    /// It runs only if the sequence before it has been refused.
+    /// It runs only if the last sequence that is no fallback has been refused.
     pub is_fallback: bool,
 }
 

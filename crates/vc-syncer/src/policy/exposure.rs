@@ -10,6 +10,12 @@ use crate::json::{ANNOTATIONS, Json};
 
 const RANGES: &str = "spec.loadBalancerSourceRanges";
 
+/// What a load balancer goes by where it has no [`RANGES`].
+const RANGES_ANNOTATION: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+
+/// An empty list would admit all.
+const NOBODY: &str = "0.0.0.0/32";
+
 /// Words in the keys whose value lists the clients to admit.
 const ALLOWING: [&str; 3] = ["allowlist", "source-range", "whitelist"];
 
@@ -53,54 +59,79 @@ pub(super) fn may_widen(kind: &str, original: &Value, copy: &Value) -> bool {
         _ => {
             copy.text("spec.type") != "LoadBalancer"
                 || !ports(original).is_subset(&ports(copy))
-                || !has_ranges_within(original, copy)
+                || !are_within(&source_ranges(original), &source_ranges(copy))
         }
     };
     let is_relaxed = |(key, old): (&String, &Value)| {
         let new = &original.at(ANNOTATIONS)[key];
-        may_restrict(key) && new != old && !narrows(key, new, old)
+        may_restrict(key) && new != old && narrowed(key, new, copy).is_none_or(|it| it != *new)
     };
     is_spec_wider || copy.entries(ANNOTATIONS).any(is_relaxed)
 }
 
-/// Whether the annotation `key` is known to admit fewer clients as `new` than as `old`.
-pub(crate) fn narrows(key: &str, new: &Value, old: &Value) -> bool {
-    let Some(new) = new.as_str().filter(|_| !key.contains("deny")) else { return false };
-    if ALLOWING.iter().any(|word| key.contains(word)) {
-        return match old.as_str() {
-            Some(old) => are_within(new.split(','), old.split(',')),
-            // A first list replaces the controller's own, if that has one.
-            None => !new.is_empty() && new.split(',').all(|it| !it.trim().ends_with("/0")),
-        };
+/// As much of the `new` value of the annotation `key` as is known to admit no client that `copy`
+/// does not.
+pub(crate) fn narrowed(key: &str, new: &Value, copy: &Value) -> Option<String> {
+    let new = new.as_str().filter(|_| may_restrict(key))?;
+    if is_allow_list(key) {
+        // A controller may know one list by several names.
+        let lists = copy.entries(ANNOTATIONS).filter(|(key, _)| is_allow_list(key));
+        let lists = Vec::from_iter(lists.map(|(_, list)| split(list.as_str().unwrap_or_default())));
+        // A first list replaces the controller's own, if that has one.
+        let admits_all = new.is_empty() || split(new).iter().any(|it| it.ends_with("/0"));
+        if lists.iter().all(|old| are_within(&split(new), old)) {
+            return (!admits_all).then(|| new.to_owned());
+        }
+        let first = Vec::from_iter(split(new).into_iter().map(str::to_owned));
+        return Some(lists.iter().fold(first, |new, old| common(&new, old)).join(","));
     }
     let is_switch = SWITCHES.iter().any(|ending| key.ends_with(ending));
-    let is_off = OFF.iter().any(|word| new.eq_ignore_ascii_case(word));
-    new.eq_ignore_ascii_case("internal") || (is_switch && old.is_null() && !is_off)
+    let is_on = !OFF.iter().any(|word| new.eq_ignore_ascii_case(word));
+    let is_first = copy.at(ANNOTATIONS)[key].is_null();
+    (new.eq_ignore_ascii_case("internal") || (is_switch && is_first && is_on))
+        .then(|| new.to_owned())
 }
 
-/// Takes from the `copy` of a Service what `original` no longer has, and adds nothing.
-pub(crate) fn narrow_service(original: &Value, copy: &mut Value) {
+fn is_allow_list(key: &str) -> bool {
+    ALLOWING.iter().any(|word| key.contains(word)) && !key.contains("deny")
+}
+
+/// Takes from the `copy` of a Service the ports, addresses and clients that `original` no longer has.
+pub(crate) fn narrow_service(original: &Value, copy: &mut Value) -> bool {
     // A Service cannot lose its last port.
     let wanted = ports(original);
     let is_wanted = |port: &Value| wanted.contains(&port_key(port));
     if copy.items("spec.ports").iter().any(is_wanted) {
         copy.retain("spec.ports", is_wanted);
     }
-    let is_kept = |(key, value): (&String, &Value)| original.at("spec.selector")[key] == *value;
-    if copy.has("spec.selector") && copy.entries("spec.selector").all(is_kept) {
-        copy.copy_from(original, "spec.selector");
-    }
+    copy.retain("spec.externalIPs", |ip| original.items("spec.externalIPs").contains(ip));
     let lower = match (copy.text("spec.type"), original.text("spec.type")) {
-        ("LoadBalancer", "LoadBalancer") if has_ranges_within(original, copy) => {
-            return copy.copy_from(original, RANGES);
+        ("LoadBalancer", "LoadBalancer") => {
+            let (new, old) = (source_ranges(original), source_ranges(copy));
+            if !are_within(&old, &new) {
+                let common = common(&new, &old);
+                copy.set(RANGES, common);
+            }
+            return true;
         }
         ("LoadBalancer", "NodePort") => "NodePort",
         ("LoadBalancer" | "NodePort", "ClusterIP" | "ExternalName") => "ClusterIP",
-        _ => return,
+        _ => return true,
     };
     // The API server clears the other fields that the new type lacks.
     copy.set("spec.type", lower);
     copy.set(RANGES, Value::Null);
+    copy.put(ANNOTATIONS, RANGES_ANNOTATION, Value::Null);
+    true
+}
+
+/// Gives the `copy` of a Service the selector of `original`, if that selects no more pods.
+pub(crate) fn narrow_selector(original: &Value, copy: &mut Value) -> bool {
+    let is_kept = |(key, value): (&String, &Value)| original.at("spec.selector")[key] == *value;
+    if copy.has("spec.selector") && copy.entries("spec.selector").all(is_kept) {
+        copy.copy_from(original, "spec.selector");
+    }
+    true
 }
 
 fn ports(service: &Value) -> BTreeSet<(Option<u64>, &str)> {
@@ -111,25 +142,48 @@ fn port_key(port: &Value) -> (Option<u64>, &str) {
     (port["port"].as_u64(), port.text("protocol"))
 }
 
-fn has_ranges_within(original: &Value, copy: &Value) -> bool {
-    let [new, old] = [original, copy].map(|it| it.items(RANGES).iter().filter_map(Value::as_str));
-    are_within(new, old)
+fn source_ranges(service: &Value) -> Vec<&str> {
+    match service.items(RANGES) {
+        [] => split(service.annotation(RANGES_ANNOTATION)),
+        ranges => ranges.iter().filter_map(Value::as_str).collect(),
+    }
+}
+
+fn split(list: &str) -> Vec<&str> {
+    list.split(',').map(str::trim).filter(|range| !range.is_empty()).collect()
+}
+
+fn parse(range: &impl AsRef<str>) -> Option<IpNet> {
+    let text = range.as_ref().trim();
+    text.parse::<IpNet>().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+}
+
+/// Tells whether a range lies within one of `ranges`.
+fn covered_by(ranges: &[impl AsRef<str>]) -> impl Fn(&IpNet) -> bool {
+    // These are sorted, and do not overlap.
+    let merged = IpNet::aggregate(&ranges.iter().filter_map(parse).collect());
+    move |range| {
+        let before = &merged[..merged.partition_point(|it| it.network() <= range.network())];
+        before.last().is_some_and(|it| it.contains(range))
+    }
 }
 
 /// Whether the CIDRs `new` admit only clients that `old` do. An empty list admits all.
-fn are_within<'a>(new: impl Iterator<Item = &'a str>, old: impl Iterator<Item = &'a str>) -> bool {
-    let parse = |text: &str| {
-        let text = text.trim();
-        text.parse::<IpNet>().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
-    };
-    let (new, old) = (Vec::from_iter(new.map(parse)), Vec::from_iter(old.map(parse)));
-    // These are sorted, and do not overlap.
-    let merged = IpNet::aggregate(&old.iter().flatten().copied().collect());
-    let is_covered = |new: &IpNet| {
-        let before = &merged[..merged.partition_point(|old| old.network() <= new.network())];
-        before.last().is_some_and(|old| old.contains(new))
-    };
-    old.is_empty() || (!new.is_empty() && new.iter().all(|it| it.as_ref().is_some_and(is_covered)))
+fn are_within(new: &[&str], old: &[&str]) -> bool {
+    let is_covered = covered_by(old);
+    old.is_empty()
+        || (!new.is_empty() && new.iter().all(|it| parse(it).is_some_and(|it| is_covered(&it))))
+}
+
+/// The CIDRs of the clients that both lists admit.
+fn common(new: &[impl AsRef<str>], old: &[&str]) -> Vec<String> {
+    let (is_new, is_old) = (covered_by(new), covered_by(old));
+    let within_old = new.iter().filter_map(parse).filter(|it| old.is_empty() || is_old(it));
+    let within_new = old.iter().filter_map(parse).filter(|it| new.is_empty() || is_new(it));
+    match &IpNet::aggregate(&within_old.chain(within_new).collect())[..] {
+        [] => vec![NOBODY.to_owned()],
+        ranges => ranges.iter().map(IpNet::to_string).collect(),
+    }
 }
 
 #[cfg(test)]
@@ -162,8 +216,40 @@ mod tests {
             ("aws-load-balancer-scheme", None, Some("internet-facing"), false),
             ("nginx/auth-url", Some("https://a.test"), Some("https://b.test"), false),
         ] {
-            assert_eq!(narrows(key, &json!(new), &json!(old)), expected, "{key} {old:?} {new:?}");
+            let copy =
+                json!({"metadata": {"annotations": Value::from_iter(old.map(|it| (key, it)))}});
+            let is_whole = new.is_some() && narrowed(key, &json!(new), &copy).as_deref() == new;
+            assert_eq!(is_whole, expected, "{key} {old:?} {new:?}");
         }
+    }
+
+    #[test]
+    fn an_allow_list_keeps_only_what_both_versions_admit_under_any_name() {
+        let old = json!({"nginx/whitelist-source-range": "10.0.0.0/8,192.0.2.0/24"});
+        let copy = json!({"metadata": {"annotations": old}});
+        for key in ["nginx/whitelist-source-range", "nginx/allowlist-source-range"] {
+            for (new, expected) in [
+                ("10.0.0.0/8,198.51.100.0/24", "10.0.0.0/8"),
+                ("192.0.0.0/8", "192.0.2.0/24"),
+                ("198.51.100.0/24", NOBODY),
+            ] {
+                assert_eq!(narrowed(key, &json!(new), &copy).unwrap(), expected, "{key} {new}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_load_balancers_annotation_counts_as_its_source_ranges() {
+        let metadata = json!({"annotations": {RANGES_ANNOTATION: "10.0.0.0/8"}});
+        let limited = json!({"metadata": metadata, "spec": {"type": "LoadBalancer"}});
+        let mut open = limited.clone();
+        open.set(RANGES, ["0.0.0.0/0"]);
+        assert!(may_widen("Service", &open, &limited));
+        let mut copy = limited.clone();
+        narrow_service(&open, &mut copy);
+        assert_eq!(copy, limited);
+        narrow_service(&json!({"spec": {"type": "ClusterIP"}}), &mut copy);
+        assert_eq!(copy, json!({"metadata": {"annotations": {}}, "spec": {"type": "ClusterIP"}}));
     }
 
     #[test]
@@ -186,6 +272,11 @@ mod tests {
             (json!({"loadBalancerSourceRanges": null}), none.clone(), true),
             (json!({"ports": [{"port": 3}]}), none, true),
             (
+                json!({"loadBalancerSourceRanges": ["10.1.0.0/16", "192.0.2.0/24"]}),
+                json!({"loadBalancerSourceRanges": ["10.1.0.0/16"]}),
+                true,
+            ),
+            (
                 json!({"ports": [{"port": 1}], "loadBalancerSourceRanges": ["0.0.0.0/0"]}),
                 json!({"ports": [{"port": 1}]}),
                 true,
@@ -195,6 +286,7 @@ mod tests {
             let (original, mut copy) = (edit(&change), edit(&json!({})));
             assert_eq!(may_widen("Service", &original, &copy), widens, "{change}");
             narrow_service(&original, &mut copy);
+            narrow_selector(&original, &mut copy);
             assert_eq!(copy, edit(&expected), "{change}");
         }
     }

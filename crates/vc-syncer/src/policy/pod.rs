@@ -3,7 +3,7 @@
 use mc_core::Warning;
 use serde_json::Value;
 
-use super::{Policy, allows, violation};
+use super::{Policy, allows, kept_against_policy, violation};
 use crate::conversion::forbidden;
 use crate::conversion::pod::is_daemon;
 use crate::json::Json;
@@ -109,8 +109,11 @@ fn limit_grace_period(
     if copy.is_none() {
         original.set(GRACE_PERIOD, longest);
     }
-    let what = format!("the part of terminationGracePeriodSeconds above {longest}");
-    Some(violation(copy.is_some_and(is_too_long), &what, "--drain-timeout to be longer"))
+    let what = format!("terminationGracePeriodSeconds above {longest}, the drain timeout,");
+    Some(match copy.is_some_and(is_too_long) {
+        true => kept_against_policy(format!("{what} stays until the pod is replaced")),
+        false => forbidden(format!("{what} is cut to that")),
+    })
 }
 
 fn check_volume(policy: &Policy, volume: &Value) -> Result<(), Warning> {

@@ -138,7 +138,13 @@ impl<'a> Executor<'a> {
                 Ok(ControlFlow::Break(again)) => return Ok(again),
                 Err(error) => Some(error),
             };
-            is_refused = error.as_ref().is_some_and(|error| self.warning(error).is_some());
+            let is_refusal = error.as_ref().is_some_and(|error| self.warning(error).is_some());
+            if !sequence.is_fallback {
+                is_refused = is_refusal;
+            } else if is_refusal {
+                // The tenant is told of the refusal that it can mend.
+                continue;
+            }
             if let Some(error) = error {
                 if let Some(report) = sequence.failure_report {
                     self.report_failure(report, &error).await;

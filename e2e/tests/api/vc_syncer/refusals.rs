@@ -101,17 +101,20 @@ async fn a_pod_with_a_refused_image_still_gets_its_labels(bed: &Bed) -> Result<(
     blue.apply(&with_image("good")).await?;
     super_cluster.await_object(kinds::POD, copy).await?;
     let rules = json!([{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["pods"]}]);
+    let rule = "object.spec.containers[0].image != 'bad' && !('bad' in object.metadata.labels)";
     let mut refused = with_image("bad");
     let create = async || {
         let mut pod = refused.clone();
         pod["metadata"] = json!({"namespace": "blue-default", "name": "forbidden"});
         super_cluster.apply(&pod).await
     };
-    crate::admit_only(&super_cluster, (&rules, "object.spec.containers[0].image != 'bad'"), create)
-        .await?;
+    crate::admit_only(&super_cluster, (&rules, rule), create).await?;
 
-    refused["metadata"]["labels"]["quarantined"] = "true".into();
+    refused["metadata"]["labels"] = json!({"quarantined": "true", "bad": "too"});
     blue.apply(&refused).await?;
     blue.await_warning("default", "it is frozen").await?;
-    super_cluster.await_field(kinds::POD, copy, "/metadata/labels/quarantined", "true").await
+    super_cluster.await_field(kinds::POD, copy, "/metadata/labels/quarantined", "true").await?;
+    let labels = super_cluster.get(kinds::POD, copy).await?["metadata"]["labels"].take();
+    assert!(labels["app.kubernetes.io/name"].is_null() && labels["bad"].is_null(), "{labels}");
+    Ok(())
 }

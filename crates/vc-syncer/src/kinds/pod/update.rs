@@ -12,7 +12,7 @@ use crate::json::{Json, LABELS};
 use crate::kinds::class::PRIORITY_CLASS;
 use crate::kinds::node::NODE;
 use crate::object::Object;
-use crate::plan::{Input, LiveRead, Plan, Side, Step};
+use crate::plan::{Input, LiveRead, MOST_REPORTS, Plan, Side, Step};
 use crate::policy;
 
 pub(super) fn plan(
@@ -149,16 +149,12 @@ fn send_down(
         desired.copy_from(copy, "status");
         pod::gate_conditions(original, &mut desired);
     }
-    let relabelled = (desired.at(LABELS) != copy.at(LABELS)).then(|| {
-        let mut labelled = copy.json.clone();
-        labelled.copy_from(&desired, LABELS);
-        (copy.clone(), labelled)
-    });
+    let relabelled =
+        (desired.at(LABELS) != copy.at(LABELS)).then(|| (copy.clone(), desired.at(LABELS).clone()));
     plan.converge(input, (Side::Super, &POD), copy, desired)?;
-    // Services and policies select by the labels, so those must not wait for the rest to be allowed.
-    if let Some((mut before, labelled)) = relabelled {
+    if let Some((before, labels)) = relabelled {
         plan.end_sequence(Ok(()))?;
-        plan.fall_back(|plan| plan.converge(input, (Side::Super, &POD), &mut before, labelled))?;
+        relabel(input, plan, &before, &labels)?;
     }
     if is_spec_synced {
         return Ok(());
@@ -167,6 +163,21 @@ fn send_down(
     let resized = resize(input, plan, original, copy);
     plan.end_sequence(resized)?;
     add_ephemeral_container(input, plan, original, copy)
+}
+
+/// Services and policies select by the labels, so those must not wait for the rest of an update to
+/// be allowed. Nor must one label wait for another.
+fn relabel(input: &Input<'_>, plan: &mut Plan, copy: &Object, labels: &Value) -> Result<()> {
+    let changes = patch::difference(copy.at(LABELS), labels).unwrap_or_default();
+    let (removed, set): (Vec<_>, Vec<_>) = changes.entries("").partition(|(_, it)| it.is_null());
+    for group in [&removed[..]].into_iter().chain(set.chunks(set.len() / MOST_REPORTS + 1)) {
+        let mut desired = copy.json.clone();
+        group.iter().for_each(|&(key, value)| desired.put(LABELS, key, value.clone()));
+        plan.fall_back(|plan| {
+            plan.converge(input, (Side::Super, &POD), &mut copy.clone(), desired)
+        })?;
+    }
+    Ok(())
 }
 
 fn resize(input: &Input<'_>, plan: &mut Plan, original: &Object, copy: &Object) -> Result<()> {

@@ -22,7 +22,7 @@ use crate::conversion::service::cluster_ip;
 use crate::conversion::{Gate, keys, service};
 use crate::json::{ANNOTATIONS, Json};
 use crate::object::Object;
-use crate::plan::downward::{self, Downward, RuleContext};
+use crate::plan::downward::{self, Downward, Narrowing, RuleContext};
 use crate::plan::{Input, Kind, KindSpec, Lookup, NamespaceState, Plan, Side, Step};
 use crate::policy::{exposure, violation};
 
@@ -157,9 +157,8 @@ impl Downward for Rule {
         Ok(())
     }
 
-    fn narrow(&self, original: &Value, copy: &mut Value) -> bool {
-        exposure::narrow_service(original, copy);
-        true
+    fn narrowings(&self) -> &[Narrowing] {
+        &[exposure::narrow_service, exposure::narrow_selector]
     }
 
     fn back_populate(&self, context: &RuleContext<'_>, copy: &Value, original: &mut Value) {
