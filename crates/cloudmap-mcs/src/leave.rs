@@ -1,7 +1,5 @@
 //! The `leave` command: withdraws everything that one cluster has registered.
 
-use std::io::stdin;
-
 use anyhow::ensure;
 use clap::Args;
 use mc_core::model::{ClusterId, ClusterSetId, Identity};
@@ -106,12 +104,9 @@ impl Leave {
             "The cluster {cluster} of {clusterset} has registered:\n\n{table}\n"
         ));
         if !self.yes && !writer.is_dry_run() {
-            output::print(&format!("To withdraw these {total} instances, type the cluster's id: "));
-            let answer =
-                tokio::task::spawn_blocking(|| stdin().lines().next()).await?.transpose()?;
-            output::print("\n");
+            let question = format!("To withdraw these {total} instances, type the cluster's id: ");
             ensure!(
-                answer.is_some_and(|answer| answer.trim() == cluster.as_str()),
+                output::confirm(&question, cluster.as_str()).await?,
                 "nothing was withdrawn: answer {cluster}, or pass --yes"
             );
         }

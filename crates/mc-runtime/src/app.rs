@@ -90,6 +90,19 @@ impl App {
         })
     }
 
+    /// Runs a command that changes what a running operator acts on. It honours `--dry-run`.
+    pub fn beside_operator(
+        self,
+        command: impl AsyncFnOnce(&mut Runtime) -> anyhow::Result<()>,
+    ) -> ExitCode {
+        self.block_on(LevelFilter::INFO, ExitCode::FAILURE, async {
+            let mut runtime = self.runtime(self.flags.dry_run, true).await?;
+            runtime.writer().gate().allow();
+            command(&mut runtime).await?;
+            Ok(ExitCode::SUCCESS)
+        })
+    }
+
     /// Runs a command that needs neither a cluster nor a writer. It is given the namespace, if
     /// one was named.
     pub fn offline(self, command: impl FnOnce(Option<&str>) -> anyhow::Result<()>) -> ExitCode {

@@ -7,6 +7,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, Subcommand};
 
 use crate::admin::BindAddress;
+use crate::kubeconfig;
 use crate::logs::LogFlags;
 use crate::output::Format;
 
@@ -93,6 +94,20 @@ impl Flags {
     pub fn set_cluster(&mut self, kubeconfig: Option<PathBuf>, server: Option<axum::http::Uri>) {
         self.kubeconfig = kubeconfig.or(self.kubeconfig.take());
         self.server = server.or(self.server.take());
+    }
+
+    /// The value of `KUBECONFIG`, and the context, with which another process reaches the same
+    /// cluster from any folder.
+    ///
+    /// # Errors
+    ///
+    /// If a kubeconfig cannot be read.
+    pub fn cluster_for_child(&self) -> anyhow::Result<(String, Option<String>)> {
+        let named = self.kubeconfig.as_deref();
+        let current = kubeconfig::find(named)?.and_then(|file| file.current_context);
+        let paths = kubeconfig::paths(named).into_iter().map(std::path::absolute);
+        let paths = std::env::join_paths(paths.collect::<Result<Vec<_>, _>>()?)?;
+        Ok((paths.to_string_lossy().into_owned(), self.context.clone().or(current)))
     }
 
     /// Has the effect of `--metrics-bind-address`, for a replaced controller's spelling of that.

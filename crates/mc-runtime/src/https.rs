@@ -23,6 +23,10 @@ const IDLE_LIMIT: Duration = Duration::from_secs(120);
 /// The most that a connection buffers, which also bounds a request's headers.
 const BUFFER: usize = 64 << 10;
 
+/// An extension of each request: the name that its client has asked for in the TLS handshake.
+#[derive(Clone)]
+pub struct ServerName(pub Arc<str>);
+
 /// What answers the requests.
 pub trait Handler: Send + Sync + 'static {
     /// How long a client has for its handshake.
@@ -59,7 +63,11 @@ async fn converse<H: Handler>(
     stream.set_nodelay(true)?;
     let stream = timeout(H::TIMEOUT, tls.accept(stream)).await??;
     let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
-    let respond = |request| async { Ok::<_, Infallible>(handler.respond(&chain, request).await) };
+    let name = ServerName(stream.get_ref().1.server_name().unwrap_or_default().into());
+    let respond = |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(name.clone());
+        async { Ok::<_, Infallible>(handler.respond(&chain, request).await) }
+    };
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT).max_buf_size(BUFFER);
     Ok(http.serve_connection(TokioIo::new(stream), service_fn(respond)).with_upgrades().await?)

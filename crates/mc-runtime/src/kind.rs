@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request};
 use kube::{Client, Resource};
 use parking_lot::Mutex;
@@ -18,6 +19,8 @@ pub struct Kind {
     resource: ApiResource,
     /// The versions of a CRD that we can read, best first. Empty for a built-in kind.
     versions: &'static [&'static str],
+    /// Whether discovery gives its versions and its name, which are not known in advance.
+    is_open: bool,
     /// The project that installs the CRD, if it is not ours.
     maker: Option<&'static str>,
     discovered: Mutex<Option<(Instant, Served)>>,
@@ -39,7 +42,7 @@ impl Kind {
     /// A kind that comes from a CRD, in the first of `versions` that the cluster serves.
     pub fn custom<K: Resource<DynamicType = ()>>(versions: &'static [&'static str]) -> Self {
         let resource = ApiResource::erase::<K>(&());
-        Self { resource, versions, maker: None, discovered: Mutex::default() }
+        Self { resource, versions, is_open: false, maker: None, discovered: Mutex::default() }
     }
 
     /// A kind whose CRD the project `maker` installs, and that we have no Rust type for.
@@ -50,12 +53,27 @@ impl Kind {
         versions: &'static [&'static str],
     ) -> Self {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "", kind));
-        Self { resource, versions, maker: Some(maker), discovered: Mutex::default() }
+        Self {
+            resource,
+            versions,
+            is_open: false,
+            maker: Some(maker),
+            discovered: Mutex::default(),
+        }
     }
 
     /// A kind whose CRD our chart installs, and that we have no Rust type for.
     pub fn ours(group: &str, kind: &str, versions: &'static [&'static str]) -> Self {
         Self { maker: None, ..Self::foreign("", group, kind, versions) }
+    }
+
+    /// The kind of the CRD `name`, such as `certificates.cert-manager.io`, in the version that the
+    /// cluster prefers. Logs and metrics call it by that name.
+    pub fn of_crd(name: &str) -> Self {
+        let (plural, group) = name.split_once('.').unwrap_or((name, ""));
+        let mut kind = Self::foreign("its CRD", group, name, &[]);
+        (kind.resource.plural, kind.is_open) = (plural.to_owned(), true);
+        kind
     }
 
     /// How to get the CRD.
@@ -79,7 +97,7 @@ impl Kind {
 
     /// How the cluster serves the kind; `None` if its CRD is missing.
     pub(crate) async fn served(&self, client: &Client) -> kube::Result<Option<Served>> {
-        if self.versions.is_empty() {
+        if self.versions.is_empty() && !self.is_open {
             let resource = self.resource.clone();
             return Ok(Some(Served { resource, has_status_subresource: true }));
         }
@@ -98,22 +116,34 @@ impl Kind {
 
     async fn discover(&self, client: &Client) -> kube::Result<Option<Served>> {
         let plural = &self.resource.plural;
-        for &version in self.versions {
+        for version in self.candidate_versions(client).await? {
             let api_version = format!("{}/{version}", self.resource.group);
             let listed = match in_time(client.list_api_group_resources(&api_version)).await {
                 Err(kube::Error::Api(status)) if status.code == 404 => continue,
                 other => other?.resources,
             };
             let has = |name: &str| listed.iter().any(|resource| resource.name == name);
-            if has(plural) {
-                let version = version.to_owned();
+            if let Some(found) = listed.iter().find(|resource| resource.name == *plural) {
+                let kind = found.kind.clone();
                 return Ok(Some(Served {
-                    resource: ApiResource { version, api_version, ..self.resource.clone() },
+                    resource: ApiResource { version, api_version, kind, ..self.resource.clone() },
                     has_status_subresource: has(&format!("{plural}/status")),
                 }));
             }
         }
         Ok(None)
+    }
+
+    async fn candidate_versions(&self, client: &Client) -> kube::Result<Vec<String>> {
+        if !self.is_open {
+            return Ok(self.versions.iter().map(|&version| version.to_owned()).collect());
+        }
+        let request = axum::http::Request::get(format!("/apis/{}", self.resource.group));
+        let request = request.body(Vec::new()).map_err(kube::Error::HttpError)?;
+        match in_time(client.request::<APIGroup>(request)).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
+            group => Ok(group?.versions.into_iter().map(|it| it.version).collect()),
+        }
     }
 }
 

@@ -15,20 +15,25 @@ const SWITCHES: [&str; 4] =
 /// The file `named`, or else those of `KUBECONFIG`, or else `~/.kube/config` if that exists. One that
 /// was asked for and is broken is an error, so that no command falls back to another cluster.
 pub(crate) fn find(named: Option<&Path>) -> Result<Option<Kubeconfig>> {
+    let merge = |all: Kubeconfig, path: &PathBuf| Ok(all.merge(read(path)?)?);
+    let paths = paths(named);
+    (!paths.is_empty()).then(|| paths.iter().try_fold(Kubeconfig::default(), merge)).transpose()
+}
+
+/// The files that [`find`] reads.
+pub(crate) fn paths(named: Option<&Path>) -> Vec<PathBuf> {
     if let Some(path) = named {
-        return read(path).map(Some);
+        return vec![path.to_owned()];
     }
     let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
     let listed =
         Vec::from_iter(std::env::split_paths(&listed).filter(|it| !it.as_os_str().is_empty()));
     let Some(first) = listed.first() else {
         let usual = std::env::home_dir().map(|home| home.join(".kube/config"));
-        return usual.filter(|path| path.exists()).map(|path| read(&path)).transpose();
+        return Vec::from_iter(usual.filter(|path| path.exists()));
     };
-    let existing = Vec::from_iter(listed.iter().filter(|path| path.exists()));
-    let paths: &[&PathBuf] = if existing.is_empty() { &[first] } else { &existing };
-    let merge = |all: Kubeconfig, path: &&PathBuf| Ok(all.merge(read(path)?)?);
-    paths.iter().try_fold(Kubeconfig::default(), merge).map(Some)
+    let existing = Vec::from_iter(listed.iter().filter(|path| path.exists()).cloned());
+    if existing.is_empty() { vec![first.clone()] } else { existing }
 }
 
 fn read(path: &Path) -> Result<Kubeconfig> {

@@ -1,6 +1,6 @@
 //! What commands print on standard output.
 
-use std::io::{Write, stdout};
+use std::io::{Write, stdin, stdout};
 
 use clap::ValueEnum;
 use serde::Serialize;
@@ -52,6 +52,18 @@ pub fn one_line(text: &str) -> String {
         }
     }
     line
+}
+
+/// Prints `question`, and returns whether the next line of standard input is `answer`.
+///
+/// # Errors
+///
+/// If that cannot be read.
+pub async fn confirm(question: &str, answer: &str) -> anyhow::Result<bool> {
+    print(question);
+    let line = tokio::task::spawn_blocking(|| stdin().lines().next()).await?.transpose()?;
+    print("\n");
+    Ok(line.is_some_and(|line| line.trim() == answer))
 }
 
 /// Lays `rows` out in columns, as kubectl does.

@@ -184,7 +184,9 @@ impl Remote {
     /// A cache of this cluster. Its watch starts when the caller next awaits, so subscribe first.
     pub fn cache<P: Projection>(&mut self, watch: Watch) -> Cache<P> {
         let cache = self.reader(watch);
-        self.caches.push(cache.sync_status());
+        if !cache.source().is_non_blocking() {
+            self.caches.push(cache.sync_status());
+        }
         // With many clusters, the caller logs which one fails, and each cache would only repeat it.
         let problems = self.owner.is_none().then(|| self.problems.clone());
         self.watches.spawn(cache.follow(Health::default(), problems));
@@ -218,7 +220,7 @@ impl Remote {
         Ok(!list.map_err(|error| anyhow!(connect::explain(&error)))?.items.is_empty())
     }
 
-    /// Waits until every cache is synced.
+    /// Waits until every cache is synced, but for the [non-blocking](Watch::non_blocking) ones.
     ///
     /// # Errors
     ///

@@ -220,6 +220,21 @@ impl<P: Projection> Cache<P> {
         self.source().list(key, label).await?.into_iter().map(|it| self.project(it)).collect()
     }
 
+    /// Lists live, as JSON, the objects in `namespace` that match the selector `labels`.
+    ///
+    /// # Errors
+    ///
+    /// If the call fails.
+    pub async fn fetch_selected(
+        &self,
+        namespace: &str,
+        labels: &str,
+    ) -> Result<serde_json::Value, CacheError> {
+        let request =
+            self.served().await?.requests(namespace).list(&ListParams::default().labels(labels));
+        Ok(in_time(self.client().request(request.map_err(kube::Error::BuildRequest)?)).await?)
+    }
+
     /// Whether the cluster has this subresource of the kind.
     ///
     /// # Errors

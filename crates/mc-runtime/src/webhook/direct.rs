@@ -40,6 +40,13 @@ pub struct DirectWebhook {
     key: Arc<ServingKey>,
 }
 
+impl DirectFlags {
+    /// The IP at which API servers reach this process.
+    pub fn advertised_ip(&self) -> Option<IpAddr> {
+        self.webhook_advertise_address
+    }
+}
+
 impl DirectWebhook {
     /// Makes a key and a certificate, unless the flags turn the webhook off.
     pub fn new(flags: &DirectFlags) -> Result<Option<Self>> {

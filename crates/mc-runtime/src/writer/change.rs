@@ -127,10 +127,11 @@ impl Change {
         };
         match self {
             Self::Create(object) | Self::CreateStrict(object) => {
-                let version = json!(served.resource.api_version);
+                let (version, kind) =
+                    (json!(served.resource.api_version), json!(served.resource.kind));
                 let fields = object.as_object().into_iter().flatten();
                 let mut fields = BTreeMap::from_iter(fields.map(|(name, value)| (&**name, value)));
-                fields.insert("apiVersion", &version);
+                fields.extend([("apiVersion", &version), ("kind", &kind)]);
                 let body = serde_json::to_vec(&fields).map_err(kube::Error::SerdeError)?;
                 let request = requests.create(&PostParams::default(), body);
                 send(if matches!(self, Self::CreateStrict(_)) {

@@ -105,16 +105,17 @@ impl Writer {
         let namespace = Some(target.key.namespace.clone()).filter(|name| !name.is_empty());
         let event_namespace = namespace.clone().unwrap_or("default".to_owned());
         let (api_version, kind) = match kind {
-            Some((api_version, kind)) => (Some(api_version.to_owned()), kind),
-            None => {
-                (cache.served().await.ok().map(|served| served.resource.api_version), cache.kind())
-            }
+            Some((api_version, kind)) => (Some(api_version.to_owned()), kind.to_owned()),
+            None => match cache.served().await {
+                Ok(served) => (Some(served.resource.api_version), served.resource.kind),
+                Err(_) => (None, cache.kind().to_owned()),
+            },
         };
         let event = Event {
             metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
             regarding: Some(ObjectReference {
                 api_version,
-                kind: Some(kind.to_owned()),
+                kind: Some(kind.clone()),
                 namespace,
                 name: Some(target.key.name.clone()),
                 uid: Some(target.uid.clone()),
