@@ -94,6 +94,8 @@ write_pki() {
     openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 30 \
         -subj "/CN=$NAME-ca" -keyout "$DIR/pki/ca.key" -out "$DIR/pki/ca.crt" 2>>"$DIR/log/openssl.log"
     openssl ecparam -name prime256v1 -genkey -noout -out "$DIR/pki/sa.key"
+    openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 30 -subj /CN=front-proxy \
+        -keyout "$DIR/pki/front-proxy.key" -out "$DIR/pki/front-proxy.crt" 2>>"$DIR/log/openssl.log"
     cert admin /O=system:masters/CN=admin
     cert apiserver /CN=kube-apiserver \
         "IP:$NODE_IP,IP:$API_IP,DNS:kubernetes.default.svc,DNS:kubernetes.default.svc.cluster.local"
@@ -266,6 +268,10 @@ init() {
         --enable-admission-plugins NodeRestriction --allow-privileged \
         --service-account-issuer https://kubernetes.default.svc.cluster.local \
         --service-account-key-file pki/sa.key --service-account-signing-key-file pki/sa.key \
+        --proxy-client-cert-file pki/front-proxy.crt --proxy-client-key-file pki/front-proxy.key \
+        --requestheader-client-ca-file pki/front-proxy.crt --requestheader-allowed-names front-proxy \
+        --requestheader-username-headers X-Remote-User --requestheader-group-headers X-Remote-Group \
+        --requestheader-extra-headers-prefix X-Remote-Extra- \
         --kubelet-client-certificate pki/admin.crt --kubelet-client-key pki/admin.key \
         --kubelet-certificate-authority pki/ca.crt --kubelet-preferred-address-types InternalIP
     await 90 "the API server" kubectl --kubeconfig admin.conf --cache-dir cache get --raw /readyz

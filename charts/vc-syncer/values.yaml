@@ -1,3 +1,50 @@
+# What the control planes of `vc-syncer tenant create` are made of. See docs/vc-syncer-tenants.md.
+controlPlanes:
+  # It has kube-apiserver, kube-controller-manager, etcd and coredns/coredns.
+  registry: registry.k8s.io
+  # These four are for new tenants that name none of their own.
+  version: v1.34.3
+  etcdVersion: 3.6.5-0
+  # Empty: the default class.
+  storageClassName: ""
+  storage: 4Gi
+  # A change below restarts every tenant's CoreDNS or control plane.
+  coreDNSVersion: v1.12.1
+  apiServerArgs: []
+  resources:
+    etcd:
+      requests: {cpu: 20m, memory: 64Mi}
+      limits: {memory: 1Gi}
+    kube-apiserver:
+      requests: {cpu: 50m, memory: 256Mi}
+      limits: {memory: 2Gi}
+    kube-controller-manager:
+      requests: {cpu: 20m, memory: 64Mi}
+      limits: {memory: 1Gi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+
+# What tenants get of the super cluster. See docs/vc-syncer-sharing.md.
+sharing:
+  # By the names of their CRDs. `secrets` has the fields that name a Secret which the controller writes.
+  # For example: [{name: certificates.cert-manager.io, secrets: [spec.secretName]}].
+  customResources: []
+  # The Gateways that tenants' routes may have as parents, such as [edge/public].
+  gateways: []
+  # For `kubectl top` and HorizontalPodAutoscalers. The super cluster needs a metrics-server.
+  metrics: false
+  # For example: [{from: databases/postgres, to: default/postgres}].
+  services: []
+  # These are forced on each new pod.
+  nodePool:
+    nodeSelector: {}
+    tolerations: []
+
+# Other values of `sharing` for single tenants, by the namespace and name of the VirtualCluster.
+# For example: {default/blue: {nodePool: {nodeSelector: {pool: blue}}}}.
+tenantSharing: {}
+
 # Serve only the VirtualClusters with these labels, such as shard=a. Empty: all.
 tenantSelector: ""
 
@@ -17,7 +64,7 @@ webhook:
 # init container with this chart's image.
 fullHostnames: true
 
-# Any of ingress, priorityclass and crd.
+# Any of ingress (with public IngressClasses), priorityclass and crd.
 extraSyncingResources: []
 
 # Upstream's gates, such as {SuperClusterServiceNetwork: true}.

@@ -28,13 +28,22 @@ pub(crate) struct Gateway(String);
 /// Every key, with its value in base64.
 pub(crate) type Keys = BTreeMap<String, Value>;
 
+/// The numbers of the version of the test bed's etcd.
+pub(crate) async fn version(bed: &Bed) -> Result<Vec<u32>> {
+    let about = run(bed.command(&find(Program::Etcd)?).arg("--version")).await?.success()?;
+    let version = about.split_whitespace().nth(2).context("etcd gives no version")?;
+    Ok(version.split('.').map_while(|part| part.parse().ok()).collect())
+}
+
+/// See [`Etcd::is_outdated`].
+pub(crate) fn is_outdated(version: &[u32]) -> bool {
+    matches!(version, [3, 4, 0..31] | [3, 5, 0..13])
+}
+
 impl Etcd {
     /// Starts an etcd that is empty, or else restored from `snapshot`.
     pub(crate) async fn start(bed: &Bed, snapshot: Option<&Snapshot>) -> Result<Self> {
-        let program = find(Program::Etcd)?;
-        let about = run(bed.command(&program).arg("--version")).await?.success()?;
-        let version = about.split_whitespace().nth(2).context("etcd gives no version")?;
-        let version: Vec<u32> = version.split('.').map_while(|part| part.parse().ok()).collect();
+        let (program, version) = (find(Program::Etcd)?, version(bed).await?);
 
         let (port, peer_port) = (free_port()?, free_port()?);
         let [url, peer_url] = [port, peer_port].map(|port| format!("http://127.0.0.1:{port}"));
@@ -62,8 +71,7 @@ impl Etcd {
         process
             .await_start(async || Ok(TcpStream::connect(("127.0.0.1", port)).await.map(drop)?))
             .await?;
-        let is_outdated = matches!(version[..], [3, 4, 0..31] | [3, 5, 0..13]);
-        Ok(Self { url, is_outdated, _process: process })
+        Ok(Self { url, is_outdated: is_outdated(&version), _process: process })
     }
 
     pub(crate) fn gateway(&self) -> Gateway {

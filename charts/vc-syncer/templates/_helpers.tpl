@@ -44,6 +44,19 @@ labels:
 {{- end }}
 {{- end -}}
 
+{{/* What any tenant gets, as YAML: the names of the `crds`, and whether that has `metrics`. */}}
+{{- define "vc-syncer.shared" -}}
+{{- $all := dict "crds" list "metrics" false }}
+{{- range append (values (.Values.tenantSharing | default dict)) (.Values.sharing | default dict) }}
+{{- if .metrics }}{{ $_ := set $all "metrics" true }}{{ end }}
+{{- range .customResources }}
+{{- /* The group of a CRD has a dot, so a mistake grants nothing on Secrets or Deployments. */}}
+{{- if regexMatch "^[a-z0-9-]+(\\.[a-z0-9-]+){2,}$" .name }}{{ $_ := set $all "crds" (append $all.crds .name | uniq | sortAlpha) }}{{ end }}
+{{- end }}
+{{- end }}
+{{- toYaml $all }}
+{{- end -}}
+
 {{/* The flags that say what is synced, as a YAML list. */}}
 {{- define "vc-syncer.args" -}}
 - --vn-agent-port={{ .Values.vnAgent.port }}
@@ -70,5 +83,14 @@ labels:
 {{- $values := deepCopy $.Values.isolation }}
 {{- range $name, $value := $own }}{{ $_ := set $values $name $value }}{{ end }}
 - {{ printf "--tenant-isolation=%s %s" $tenant (include "vc-syncer.isolationArgs" $values | fromYamlArray | join " ") | quote }}
+{{- end }}
+{{- /* Otherwise the kubelet would expand a $(VARIABLE) in the syncer's own pod. */}}
+- {{ printf "--control-planes=%s" (.Values.controlPlanes | default dict | toJson) | replace "$(" "$$(" | quote }}
+{{- $sharing := .Values.sharing | default dict }}
+- {{ printf "--sharing=%s" (toJson $sharing) | quote }}
+{{- range $tenant, $own := .Values.tenantSharing }}
+{{- $values := deepCopy $sharing }}
+{{- range $name, $value := $own }}{{ $_ := set $values $name $value }}{{ end }}
+- {{ printf "--tenant-sharing=%s %s" $tenant (toJson $values) | quote }}
 {{- end }}
 {{- end -}}

@@ -7,4 +7,8 @@
 {{- if (.Values.webhook).enabled }}
 {{- $ports = dict "webhook" 8443 }}
 {{- end }}
-{{ include "mc.deployment" (dict "root" . "args" $args "env" dict "ports" $ports "podIP" (.Values.webhook).enabled) }}
+{{- if (include "vc-syncer.shared" . | fromYaml).metrics }}
+{{- if not $ports }}{{ $args = append $args "--webhook-bind-address=0" }}{{ end }}
+{{- $_ := set $ports "tenant-metrics" 8444 }}
+{{- end }}
+{{ include "mc.deployment" (dict "root" . "args" $args "env" dict "ports" $ports "podIP" (not (empty $ports))) }}

@@ -39,6 +39,9 @@
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [apps]
+  resources: [statefulsets]
+  verbs: [get, list, watch, create, patch]
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create]
@@ -46,8 +49,32 @@
 - apiGroups: [networking.k8s.io]
   resources: [ingresses]
   verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [networking.k8s.io]
+  resources: [ingressclasses]
+  verbs: [get, list, watch]
 {{- end }}
-{{- if has "crd" .Values.extraSyncingResources }}
+{{- $shared := include "vc-syncer.shared" . | fromYaml }}
+{{- range $shared.crds }}
+{{- $parts := splitn "." 2 . }}
+- apiGroups: [{{ $parts._1 | quote }}]
+  resources: [{{ $parts._0 | quote }}]
+  verbs: [get, list, watch, create, patch, delete]
+{{- end }}
+{{- if join " " $shared.crds | contains "routes.gateway.networking.k8s.io" }}
+# These own hosts too.
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gateways]
+  verbs: [list, watch]
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses]
+  verbs: [list, watch]
+{{- end }}
+{{- if $shared.metrics }}
+- apiGroups: [metrics.k8s.io]
+  resources: [pods]
+  verbs: [list]
+{{- end }}
+{{- if or $shared.crds (has "crd" .Values.extraSyncingResources) }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   verbs: [get, list, watch]

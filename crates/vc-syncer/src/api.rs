@@ -1,10 +1,11 @@
 //! The VirtualCluster resource, and the ConfigMap in which the syncer publishes the tenants' CAs.
-//! On a VirtualCluster the syncer writes only a finalizer, an annotation, its conditions, and a
-//! status that was lost.
+//! On a VirtualCluster whose control plane is somebody else's, the syncer writes only a finalizer, an
+//! annotation, its conditions, and a status that was lost.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
+use clap::ValueEnum;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{CustomResource, CustomResourceExt};
@@ -28,6 +29,7 @@ use crate::conversion::{self, keys, names};
     type_ = "string",
     json_path = ".status.clusterNamespace"
 ))]
+#[kube(printcolumn(name = "Version", type_ = "string", json_path = ".status.version"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Spec {
@@ -39,10 +41,67 @@ pub(crate) struct Spec {
     transparent_meta_prefixes: Option<Vec<String>>,
     /// For vc-manager: the ClusterVersion to build it from.
     cluster_version_name: Option<String>,
-    /// For vc-manager: how long its certificates last.
+    /// Has the syncer run its control plane, in the namespace that has this object's name.
+    control_plane: Option<ControlPlane>,
+    /// For how many days the certificates of its control plane are issued.
     pki_expire_days: Option<i64>,
-    /// For vc-manager: the range of its Service IPs.
+    /// The range of its Service IPs. With controlPlane, the default is the super cluster's.
     service_cidr: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ControlPlane {
+    /// The version of Kubernetes, such as v1.34.3. Without one it stays on the version that it has.
+    pub version: Option<String>,
+    /// The tag of etcd's image, likewise.
+    pub etcd_version: Option<String>,
+    /// How its API server is reached from outside the super cluster.
+    pub expose: Option<Expose>,
+    /// For the Service of its API server, such as those that make a load balancer internal.
+    pub service_annotations: Option<BTreeMap<String, String>>,
+    /// The class of etcd's claim.
+    pub storage_class_name: Option<String>,
+    /// The size of etcd's claim, such as 4Gi.
+    pub storage: Option<String>,
+    /// More flags for kube-apiserver.
+    pub api_server_args: Option<Vec<String>>,
+    /// Stops the control plane and all of the tenant's pods, and keeps their data.
+    pub paused: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema, ValueEnum)]
+#[value(rename_all = "verbatim")]
+pub(crate) enum Expose {
+    #[default]
+    PortForward,
+    NodePort,
+    LoadBalancer,
+}
+
+/// The Secret that has a tenant's kubeconfig, and its field.
+pub(crate) const KUBECONFIG: &str = "admin-kubeconfig";
+
+/// The values of `status.phase`. The first two are upstream's.
+pub(crate) mod phase {
+    pub(crate) const RUNNING: &str = "Running";
+    pub(crate) const ERROR: &str = "Error";
+    /// Upstream has `Creating`, at which vc-manager would build a control plane too.
+    pub(crate) const STARTING: &str = "Starting";
+    pub(crate) const PAUSING: &str = "Pausing";
+    pub(crate) const PAUSED: &str = "Paused";
+    pub(crate) const RESTORING: &str = "Restoring";
+}
+
+/// The types of the syncer's conditions.
+pub(crate) mod condition {
+    pub(crate) const READY: &str = "Ready";
+    pub(crate) const ACCEPTED: &str = "ControlPlaneAccepted";
+    pub(crate) const CONTROL_PLANE: &str = "ControlPlaneReady";
+    pub(crate) const MIRRORED: &str = "ServiceIPsMirrored";
+    pub(crate) const STABLE: &str = "ServiceIPsStable";
+    pub(crate) const ISOLATED: &str = "NetworkIsolated";
+    pub(crate) const SHARING: &str = "SharingReady";
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -53,6 +112,8 @@ pub(crate) struct Status {
     /// Its cluster key, and the namespace of its kubeconfig Secret. By default that is made of
     /// its namespace, uid and name.
     cluster_namespace: Option<String>,
+    /// With spec.controlPlane, the version of Kubernetes that it has last run.
+    version: Option<String>,
     reason: Option<String>,
     message: Option<String>,
     conditions: Option<Vec<Condition>>,
@@ -71,6 +132,13 @@ pub(crate) struct Condition {
     pub message: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_transition_time: Option<Time>,
+}
+
+impl Condition {
+    /// Upstream's CRD prunes the type, so each of our reasons is its type, or that after `Not`.
+    pub(crate) fn kind(&self) -> &str {
+        self.reason.as_deref().unwrap_or_default().trim_start_matches("Not")
+    }
 }
 
 /// Messages do not count. Otherwise an error whose wording varies would defeat its own backoff.
@@ -112,6 +180,19 @@ pub(crate) struct VirtualClusterInfo {
     pub kubeconfig: Kubeconfig,
     /// The annotation [`keys::STANDING_BY`].
     pub standing_by: Option<String>,
+    pub hosted: Option<Hosted>,
+    pub version: Option<String>,
+}
+
+/// What a VirtualCluster with `spec.controlPlane` says of its control plane.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Hosted {
+    pub spec: ControlPlane,
+    pub service_cidr: Option<String>,
+    pub pki_expire_days: Option<i64>,
+    pub is_restoring: bool,
+    /// A field that says that somebody else provides the control plane.
+    pub foreign_field: Option<&'static str>,
 }
 
 /// Where a tenant's kubeconfig is.
@@ -130,7 +211,17 @@ pub(crate) struct Body {
 
 impl VirtualClusterInfo {
     pub(crate) fn is_stopped(&self) -> bool {
-        self.phase == "Error" || self.is_terminating
+        use phase::{ERROR, PAUSED, PAUSING, RESTORING};
+        [ERROR, PAUSING, PAUSED, RESTORING].contains(&&*self.phase) || self.is_terminating
+    }
+
+    /// Whether the syncer provides its control plane.
+    pub(crate) fn is_hosted(&self) -> bool {
+        self.hosted.as_ref().is_some_and(|hosted| hosted.foreign_field.is_none())
+    }
+
+    pub(crate) fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|it| it.kind() == kind)
     }
 }
 
@@ -140,14 +231,29 @@ impl Projection for VirtualClusterInfo {
 
     fn project(mut meta: Meta, Body { spec, status }: Body) -> anyhow::Result<Self> {
         let cluster_namespace = status.cluster_namespace.unwrap_or_default();
-        let key = names::cluster_key(&cluster_namespace, &meta.namespace, &meta.name, &meta.uid);
+        let is_set = |key: &&str| meta.annotations.get(*key).is_some_and(|it| !it.is_empty());
+        let hosted = spec.control_plane.map(|control_plane| Hosted {
+            spec: control_plane,
+            service_cidr: spec.service_cidr.filter(|it| !it.is_empty()),
+            pki_expire_days: spec.pki_expire_days,
+            is_restoring: is_set(&keys::RESTORING),
+            foreign_field: match spec.cluster_version_name.is_some_and(|it| !it.is_empty()) {
+                true => Some("spec.clusterVersionName"),
+                false => [keys::KUBECONFIG, keys::KUBECONFIG_SECRET].into_iter().find(is_set),
+            },
+        });
+        let is_hosted = hosted.as_ref().is_some_and(|hosted| hosted.foreign_field.is_none());
+        let named =
+            if is_hosted && cluster_namespace.is_empty() { &meta.name } else { &cluster_namespace };
+        let key = names::cluster_key(named, &meta.namespace, &meta.name, &meta.uid);
+        let domain = spec.cluster_domain.filter(|it| !it.is_empty());
         let mut annotation =
             |name| meta.annotations.remove(name).filter(|text: &String| !text.is_empty());
         let secret = |name, field| Kubeconfig::Secret { key: ObjectKey::new(&key, name), field };
         let kubeconfig = match (annotation(keys::KUBECONFIG), annotation(keys::KUBECONFIG_SECRET)) {
             (Some(text), _) => Kubeconfig::Base64(text),
             (None, Some(name)) => secret(name, "value"),
-            (None, None) => secret("admin-kubeconfig".to_owned(), "admin-kubeconfig"),
+            (None, None) => secret(KUBECONFIG.to_owned(), KUBECONFIG),
         };
         Ok(Self {
             standing_by: annotation(keys::STANDING_BY),
@@ -156,7 +262,9 @@ impl Projection for VirtualClusterInfo {
                 namespace: meta.namespace,
                 name: meta.name,
                 uid: meta.uid,
-                cluster_domain: spec.cluster_domain.unwrap_or_default(),
+                cluster_domain: domain
+                    .or(is_hosted.then(|| "cluster.local".to_owned()))
+                    .unwrap_or_default(),
                 opaque_prefixes: spec.opaque_meta_prefixes.unwrap_or_default(),
                 transparent_prefixes: spec.transparent_meta_prefixes.unwrap_or_default(),
             },
@@ -168,6 +276,8 @@ impl Projection for VirtualClusterInfo {
             labels: meta.labels,
             created: meta.creation_timestamp,
             kubeconfig,
+            hosted,
+            version: status.version,
         })
     }
 

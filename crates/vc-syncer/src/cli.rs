@@ -6,7 +6,7 @@ use mc_runtime::{App, CommandLine, Flags, Runtime};
 
 use crate::flags::Options;
 use crate::policy::Policies;
-use crate::{api, init_container, operator, status, tenants};
+use crate::{api, commands, init_container, operator, status, tenants};
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
@@ -40,21 +40,48 @@ enum Command {
     Shared(mc_runtime::Command),
     /// With the syncer stopped: remove its finalizers from VirtualClusters and tenants' claims
     Handback,
+    /// Create and manage tenants
+    #[command(subcommand)]
+    Tenant(commands::Command),
     #[command(flatten)]
     InitContainer(init_container::Command),
+}
+
+/// The `tenant` commands without the syncer's own flags, which would bury theirs in `--help`.
+#[derive(Parser)]
+#[command(name = NAME)]
+struct TenantCli {
+    #[command(flatten)]
+    flags: Flags,
+
+    #[command(subcommand)]
+    command: OnlyTenant,
+}
+
+impl CommandLine for TenantCli {}
+
+#[derive(Subcommand)]
+enum OnlyTenant {
+    /// Create and manage tenants
+    #[command(subcommand)]
+    Tenant(commands::Command),
 }
 
 /// Runs the command line that the process was given.
 pub fn main() -> ExitCode {
     use mc_runtime::Command::{Crds, Diff, Status};
 
+    if std::env::args_os().nth(1).is_some_and(|first| first == "tenant") {
+        let TenantCli { flags, command: OnlyTenant::Tenant(command) } = mc_runtime::parse_args();
+        return command.run(App::new(NAME, "", flags.clone()), &flags);
+    }
     let Cli { options, policies, mut flags, command } = mc_runtime::parse_args();
     if options.deployment_on_meta && options.other_cluster().is_none() {
         let why = "--deployment-on-meta needs --super-master-kubeconfig";
         Cli::command().error(ErrorKind::MissingRequiredArgument, why).exit();
     }
     options.translate(&mut flags);
-    let app = App::new(NAME, options.lease().leak(), flags);
+    let app = App::new(NAME, options.lease().leak(), flags.clone());
     let set_up = async |runtime: &mut Runtime| operator::set_up(runtime, options, policies).await;
     match command {
         None => app.run(async |runtime| set_up(runtime).await.map(drop)),
@@ -64,6 +91,7 @@ pub fn main() -> ExitCode {
             status::print(runtime, &all, output).await
         }),
         Some(Command::Shared(Crds)) => app.print_crds(&[api::crd()]),
+        Some(Command::Tenant(command)) => command.run(app, &flags),
         Some(Command::InitContainer(command)) => command.run(),
         Some(Command::Handback) => app.while_stopped(async |runtime| {
             let all = set_up(runtime).await?;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
@@ -16,8 +17,9 @@ use mc_runtime::{Flags, Switch};
 use crate::compat::UpstreamFlags;
 use crate::conversion::node::VirtualNodeConfig;
 use crate::conversion::{Gate, Settings, names};
-use crate::kinds;
 use crate::plan::Kind;
+use crate::sharing::{Sharing, SharingFlags};
+use crate::{control_plane, kinds};
 
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None, next_help_heading = "Syncing")]
@@ -36,7 +38,7 @@ pub(crate) struct Options {
 
     /// More kinds to sync
     #[arg(long, global = true, value_name = "KINDS", value_delimiter = ',', ignore_case = true)]
-    #[arg(value_parser = PossibleValuesParser::new(kinds::ALL.iter().filter_map(|kind| kind.flag)))]
+    #[arg(value_parser = PossibleValuesParser::new(BTreeSet::from_iter(kinds::ALL.iter().filter_map(|kind| kind.flag))))]
     extra_syncing_resources: Vec<String>,
 
     /// Give each tenant Service the IP of its copy, so that a stock CoreDNS works
@@ -125,6 +127,10 @@ pub(crate) struct Options {
     #[arg(long, global = true, switch = false)]
     pub deployment_on_meta: bool,
 
+    /// What control planes are made of, as the chart's value `controlPlanes`
+    #[arg(long, global = true, value_name = "JSON", default_value = "{}")]
+    pub control_planes: control_plane::Settings,
+
     // Upstream's overrides of the two kubeconfigs.
     #[arg(long, global = true, hide = true)]
     super_master: Option<Uri>,
@@ -134,6 +140,10 @@ pub(crate) struct Options {
     pub upstream: UpstreamFlags,
     #[command(flatten)]
     pub webhook: DirectFlags,
+    #[command(flatten)]
+    pub sharing: SharingFlags,
+    #[arg(skip)]
+    custom_kinds: OnceLock<Vec<Kind>>,
 }
 
 /// A kubeconfig, and a server to use in place of the one that it names.
@@ -159,7 +169,15 @@ impl Options {
         let is_on = move |kind: &Kind| {
             kind.flag.is_none_or(is_given) && !kind.unless_flag.is_some_and(is_given)
         };
-        kinds::ALL.iter().copied().filter(is_on)
+        let custom = self.custom_kinds().iter().copied();
+        let crds = (!self.custom_kinds().is_empty()).then_some(&kinds::class::SHARED_CRD);
+        kinds::ALL.iter().copied().filter(is_on).chain(crds).chain(custom)
+    }
+
+    /// The custom resources that are shared with any tenant.
+    pub(crate) fn custom_kinds(&self) -> &[Kind] {
+        self.custom_kinds
+            .get_or_init(|| self.sharing.crds().into_iter().map(kinds::custom::kind).collect())
     }
 
     pub(crate) fn gates(&self) -> BTreeSet<Gate> {
@@ -186,9 +204,10 @@ impl Options {
         }
     }
 
-    pub(crate) fn virtual_nodes(&self) -> VirtualNodeConfig {
+    pub(crate) fn virtual_nodes(&self, sharing: &Sharing) -> VirtualNodeConfig {
+        let of_pool = sharing.node_pool.node_selector.keys().cloned();
         VirtualNodeConfig {
-            labels: given(&self.extra_node_labels),
+            labels: given(&self.extra_node_labels).into_iter().chain(of_pool).collect(),
             taints: given(&self.opaque_taint_keys),
             agent_port: self.vn_agent_port,
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use mc_runtime::{counter, gauge, histogram};
 use prometheus::{HistogramVec, IntCounterVec, IntGaugeVec};
 
-use crate::kinds::{self, pod::POD};
+use crate::kinds::pod::POD;
 use crate::plan::{Kind, Side};
 
 type Operations = LazyLock<(IntCounterVec, HistogramVec)>;
@@ -72,8 +72,8 @@ pub(crate) fn count_write(
 }
 
 /// Removes a tenant's series, which would otherwise pile up as tenants come and go.
-pub(crate) fn forget(tenant: &str) {
-    for kind in kinds::ALL.iter().map(|kind| kind.name) {
+pub(crate) fn forget(tenant: &str, kinds: impl Iterator<Item = Kind>) {
+    for kind in kinds.map(|kind| kind.name) {
         let _ = DOWN.1.remove_label_values(&[kind, tenant]);
         for code in ["OK", "BadRequest", "Error"] {
             let _ = DOWN.0.remove_label_values(&[kind, tenant, code]);

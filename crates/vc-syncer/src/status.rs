@@ -5,7 +5,6 @@ use mc_runtime::cache::IndexKey;
 use mc_runtime::output::{self, Format};
 use serde::Serialize;
 
-use crate::kinds;
 use crate::kinds::namespace::NAMESPACE;
 use crate::kinds::pod::POD;
 use crate::tenants::Tenants;
@@ -57,8 +56,8 @@ pub(crate) async fn print(
         let tenant = tenants
             .live(&virtual_cluster.tenant.key)
             .filter(|tenant| tenant.config.virtual_cluster.uid == virtual_cluster.target.uid);
-        let held = kinds::ALL.iter().flat_map(|kind| {
-            let blocked = tenant.iter().flat_map(|tenant| tenant.states.blocked(kind));
+        let held = tenants.options.kinds().flat_map(|kind| {
+            let blocked = tenant.iter().flat_map(move |tenant| tenant.states.blocked(kind));
             blocked.map(move |(object, problem)| (kind, object, problem))
         });
         rows.push(Row {

@@ -45,9 +45,17 @@ pub struct Options {
     /// For ingress-controller: the load of the Gateway API's class, and not of Istio's
     #[arg(long, requires = "operator")]
     pub(crate) gateway_api: bool,
+
+    /// For vc-syncer: only the part that creates tenants on a real node
+    #[arg(long, requires = "operator", conflicts_with_all = ["peer", "scale"])]
+    pub(crate) new_tenants: bool,
 }
 
 impl Options {
+    pub(crate) fn is_usual_scale(&self) -> bool {
+        self.scale == 1.0
+    }
+
     /// Whether a peer is to be measured too.
     pub fn has_peer(&self) -> bool {
         self.peer.is_some()

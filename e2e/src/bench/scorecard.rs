@@ -75,7 +75,7 @@ impl Scorecard {
     }
 
     /// Whether every target was met.
-    pub(super) fn is_clean(&self) -> bool {
+    pub(crate) fn is_clean(&self) -> bool {
         self.0.iter().all(|score| score.is_met)
     }
 

@@ -70,8 +70,12 @@ impl NodeCluster {
             let pod = lease["spec"]["holderIdentity"].as_str().and_then(|id| id.split_once('_'));
             Ok::<_, anyhow::Error>(pod.context("nobody leads")?.0.to_owned())
         };
-        let old = leader().await?;
-        self.kubectl(&format!("-n {namespace} delete pod {old}")).await?;
+        // After an upgrade the lease may be between two pods.
+        let old = eventually("a leader", async || {
+            let old = leader().await?;
+            self.kubectl(&format!("-n {namespace} delete pod {old}")).await.map(|_| old)
+        })
+        .await?;
         until_eq("another leader", true, async || Ok(leader().await? != old)).await
     }
 

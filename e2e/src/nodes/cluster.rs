@@ -83,6 +83,16 @@ impl NodeCluster {
         Ok(command)
     }
 
+    /// A command that runs `program` where this cluster's clients run, with its kubeconfig.
+    pub(crate) fn client(&self, program: &Path) -> Command {
+        let mut kubeconfig = OsString::from("KUBECONFIG=");
+        kubeconfig.push(&self.kubeconfig);
+        let words = [&self.gateway[..], &["env".into(), kubeconfig, program.into()]].concat();
+        let mut command = self.bed.users_command(&words[0]);
+        command.args(&words[1..]);
+        command
+    }
+
     /// The body of a GET from the router between the nodes, which is outside the cluster.
     pub(crate) async fn get_from_outside(&self, url: &str) -> Result<String> {
         let mut shell = self.on_node("sh")?;

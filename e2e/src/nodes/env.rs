@@ -5,16 +5,17 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use parking_lot::Mutex;
+use serde_json::json;
 use xtask::image::{Image, sha256};
 
 use super::{NodeCluster, Options};
 use crate::programs::{Program, find};
-use crate::{Bed, Launcher, chart, run};
+use crate::{Bed, Launcher, chart, documents, etcd, run};
 
 /// The name of the image that has this very program, for [pods](super::pod) to run.
 const TOOLS: &str = "testbed";
 
-/// A scenario that lists this among its operators gets [`NodeEnv::control_plane_image`].
+/// A scenario that lists this among its operators gets the images of [`NodeEnv::control_planes`].
 pub const CONTROL_PLANE: &str = "control-plane";
 
 /// A scenario that lists this among its operators gets BusyBox in [`NodeEnv::tools_image`].
@@ -51,9 +52,14 @@ impl NodeEnv {
         self.image(TOOLS)
     }
 
-    /// The image with `/etcd`, `/kube-apiserver`, `/kube-controller-manager` and `/coredns`.
-    pub fn control_plane_image(&self) -> String {
-        self.image(CONTROL_PLANE)
+    /// The Helm argument with which vc-syncer finds the images of control planes. They are laid out
+    /// as Kubernetes' own, but have the test bed's programs.
+    pub(crate) async fn control_planes(&self) -> Result<String> {
+        let gates = etcd::is_outdated(&etcd::version(&self.bed).await?)
+            .then_some("--feature-gates=WatchList=false");
+        let registry = &self.images[CONTROL_PLANE].0;
+        let values = json!({"registry": registry, "apiServerArgs": Vec::from_iter(gates)});
+        Ok(format!("--set-json=controlPlanes={values}"))
     }
 
     /// The image whose entry point is Traefik.
@@ -101,7 +107,13 @@ impl NodeEnv {
                 SHELL => continue,
                 TOOLS if operators.contains(&SHELL) => with_shell(tools()?, &self.bed)?,
                 TOOLS => tools()?,
-                CONTROL_PLANE => control_plane()?,
+                CONTROL_PLANE => {
+                    // These tags do not tell the contents, so the registry's path is a new one.
+                    let registry = format!("{registry}/e2e-{:08x}", fastrand::u32(..));
+                    made.extend(control_plane(&self.bed, &registry)?);
+                    self.images.insert(name, (registry, String::new()));
+                    continue;
+                }
                 // conda-forge's build needs a loader, though ldd calls it static.
                 TRAEFIK => with_libraries_of(
                     &std::env::current_exe()?,
@@ -139,14 +151,32 @@ impl NodeEnv {
     }
 }
 
-fn control_plane() -> Result<Image> {
-    let mut image = Image::default();
-    for program in [Program::Etcd, Program::ApiServer, Program::ControllerManager, Program::CoreDns]
-    {
-        image.add_program(&Path::new("/").join(program.name()), &find(program)?)?;
-    }
-    // Some builds of these programs are dynamically linked.
-    with_libraries_of(&std::env::current_exe()?, image)
+/// Returns each image's name and archive. The names are those that vc-syncer's chart asks for.
+fn control_plane(bed: &Bed, registry: &str) -> Result<Vec<(String, PathBuf)>> {
+    let defaults =
+        documents(&chart("vc-syncer").join("values.yaml"))?.remove(0)["controlPlanes"].take();
+    let tag = |name: &str| defaults[name].as_str().unwrap_or_default().to_owned();
+    let previous = format!("v{}", Program::PreviousApiServer.version());
+    let all = [
+        (Program::Etcd, tag("etcdVersion")),
+        (Program::ApiServer, tag("version")),
+        (Program::ControllerManager, tag("version")),
+        (Program::PreviousApiServer, previous.clone()),
+        (Program::PreviousControllerManager, previous),
+        (Program::CoreDns, tag("coreDNSVersion")),
+    ];
+    let make = |(program, tag): (Program, String)| {
+        let (folder, prefix) =
+            if program == Program::CoreDns { ("/", "coredns/") } else { ("/usr/local/bin", "") };
+        let (mut image, name) = (Image::default(), program.name());
+        image.add_program(&Path::new(folder).join(name), &find(program)?)?;
+        // Some builds of these programs are dynamically linked.
+        let image = with_libraries_of(&std::env::current_exe()?, image)?;
+        let full_name = format!("{registry}/{prefix}{name}:{tag}");
+        let archive = image.archive(&full_name, Compression::none())?;
+        Ok((full_name, bed.write(&format!("{name}-{tag}.oci.tar"), archive)?))
+    };
+    all.into_iter().map(make).collect()
 }
 
 /// This program with the libraries that it needs, which spares a static build of it.

@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::{Args, ValueEnum};
+use clap::{Parser, ValueEnum};
 
 pub(crate) use self::api::Api;
 pub use self::cluster::NodeCluster;
@@ -44,7 +44,7 @@ pub struct Scenario {
 }
 
 /// Where the clusters come from.
-#[derive(Args, Debug)]
+#[derive(Parser, Debug)]
 #[command(about = None, long_about = None)]
 pub struct Options {
     /// What makes the clusters [default: kind where it and a container engine work, else node]
@@ -82,6 +82,11 @@ pub struct Options {
 }
 
 impl Options {
+    /// The defaults, with the static binaries that ship.
+    pub(crate) fn release() -> Self {
+        Self::parse_from(["e2e", "--release"])
+    }
+
     /// Checks what clap cannot, before the first of `scenarios` begins.
     pub async fn check(&self, scenarios: &[Scenario]) -> Result<()> {
         let is_existing = self.provider == Some(Choice::Existing);

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use super::NodeEnv;
 use crate::ingress_controller::{gateway, revision};
 use crate::kinds;
-use crate::operator::{http_get, http_get_as};
+use crate::operator::http_get_as;
 
 /// The port that [`Role::Serve`] listens on.
 pub const PORT: u16 = 8080;
@@ -29,6 +29,9 @@ pub enum Role {
     Get {
         /// What to ask for
         url: String,
+        /// The Host header, in place of the URL's
+        #[arg(long)]
+        host: Option<String>,
     },
     /// Ask ten times a second, each time on a new connection, and print a line for each
     Probe {
@@ -40,8 +43,11 @@ pub enum Role {
     },
     /// Print who an API server takes the pod's token for
     Whoami {
-        /// Ask this one, whatever its certificate, in place of the pod's own
+        /// Ask this one in place of the pod's own
         server: Option<axum::http::Uri>,
+        /// Check its certificate all the same
+        #[arg(long)]
+        verify: bool,
     },
     /// Pass each connection to a port of loopback through a new `kubectl port-forward`
     Relay {
@@ -74,14 +80,14 @@ impl Role {
                 let listener = TcpListener::bind(&any[..]).await?;
                 Ok(axum::serve(listener, Router::new().route("/", get(async || name))).await?)
             }
-            Self::Get { url } => {
-                println!("{}", http_get(url).await?.1);
+            Self::Get { url, host } => {
+                println!("{}", http_get_as(url, host).await?.1);
                 Ok(())
             }
-            Self::Whoami { server } => {
+            Self::Whoami { server, verify } => {
                 let mut config = kube::Config::incluster()?;
                 if let Some(server) = server {
-                    (config.cluster_url, config.accept_invalid_certs) = (server, true);
+                    (config.cluster_url, config.accept_invalid_certs) = (server, !verify);
                 }
                 let reviews = kube::Api::<SelfSubjectReview>::all(config.try_into()?);
                 match reviews.create(&Default::default(), &Default::default()).await {

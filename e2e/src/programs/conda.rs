@@ -6,7 +6,7 @@ use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{HELM, KUBERNETES, OLDER_KUBERNETES, Program, TRAEFIK};
+use super::{HELM, KUBERNETES, OLDER_KUBERNETES, PREVIOUS_KUBERNETES, Program, TRAEFIK};
 
 /// Quickest first.
 pub(super) const INSTALLERS: [&str; 4] = ["micromamba", "mamba", "conda", "pixi"];
@@ -21,6 +21,9 @@ pub(super) fn package(program: Program) -> (&'static str, &'static str) {
             ("kubernetes-server", KUBERNETES)
         }
         Program::OlderApiServer => ("kubernetes-server", OLDER_KUBERNETES),
+        Program::PreviousApiServer | Program::PreviousControllerManager => {
+            ("kubernetes-server", PREVIOUS_KUBERNETES)
+        }
         Program::Kubelet | Program::Proxy => ("kubernetes-node", KUBERNETES),
         Program::CoreDns => ("coredns", "1.8.4"),
         Program::Traefik => ("traefik", TRAEFIK),

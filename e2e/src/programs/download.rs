@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::{HELM, KUBERNETES, OLDER_KUBERNETES, Program, TRAEFIK};
+use super::{HELM, KUBERNETES, OLDER_KUBERNETES, PREVIOUS_KUBERNETES, Program, TRAEFIK};
 
 const ETCD: &str = "3.5.16";
 
@@ -87,6 +87,7 @@ fn version(program: Program) -> &'static str {
         Program::Helm => HELM,
         Program::Traefik => TRAEFIK,
         Program::OlderApiServer => OLDER_KUBERNETES,
+        Program::PreviousApiServer | Program::PreviousControllerManager => PREVIOUS_KUBERNETES,
         _ => KUBERNETES,
     }
 }

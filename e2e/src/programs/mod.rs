@@ -17,6 +17,8 @@ use self::download::Sites;
 const KUBERNETES: &str = "1.34.3";
 /// The oldest that vc-syncer supports.
 const OLDER_KUBERNETES: &str = "1.31.4";
+/// The one that a tenant is upgraded from.
+const PREVIOUS_KUBERNETES: &str = "1.33.4";
 const HELM: &str = "4.2.0";
 const TRAEFIK: &str = "3.7.1";
 
@@ -36,6 +38,12 @@ pub enum Program {
     /// kube-controller-manager.
     #[value(name = "kube-controller-manager")]
     ControllerManager,
+    /// kube-apiserver of the previous minor version, for the test of an upgrade.
+    #[value(name = "kube-apiserver-1.33")]
+    PreviousApiServer,
+    /// kube-controller-manager of that version.
+    #[value(name = "kube-controller-manager-1.33")]
+    PreviousControllerManager,
     /// kubectl.
     Kubectl,
     /// Helm.
@@ -63,12 +71,17 @@ impl Program {
     /// What a cluster with a node needs besides.
     pub const NODE: [Self; 4] = [Self::Scheduler, Self::Kubelet, Self::Proxy, Self::CoreDns];
 
+    /// The version that is installed if the machine has none.
+    pub(crate) fn version(self) -> &'static str {
+        conda::package(self).1
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Etcd => "etcd",
             Self::Etcdctl => "etcdctl",
-            Self::ApiServer | Self::OlderApiServer => "kube-apiserver",
-            Self::ControllerManager => "kube-controller-manager",
+            Self::ApiServer | Self::OlderApiServer | Self::PreviousApiServer => "kube-apiserver",
+            Self::ControllerManager | Self::PreviousControllerManager => "kube-controller-manager",
             Self::Kubectl => "kubectl",
             Self::Helm => "helm",
             Self::Scheduler => "kube-scheduler",
@@ -127,7 +140,7 @@ impl Finder {
         let in_assets = || on_path(program.name(), self.assets.as_ref()?.as_os_str());
         in_assets()
             .or_else(|| on_path(program.name(), &self.path))
-            .filter(|_| program != Program::OlderApiServer)
+            .filter(|_| ![OLDER_KUBERNETES, PREVIOUS_KUBERNETES].contains(&program.version()))
             .or_else(|| conda::installed(&self.cache, program))
             .or_else(|| {
                 Some(download::destination(&self.cache, program)).filter(|path| path.exists())

@@ -2,6 +2,7 @@
 //! and kubelets. A change is one more pod, timed until its tenant sees it run.
 
 mod pods;
+mod tenants;
 
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use super::{OPERATOR, SuperCluster, tenant};
 use crate::bench::{
     self, Comparison, Entry, Expectation, Outcome, Peer, Scorecard, Workload, Write, percentile,
 };
-use crate::{Bed, Cluster, ClusterOptions, Process, free_port, kinds};
+use crate::{Bed, Cluster, ClusterOptions, Process, free_port, kinds, nodes};
 
 const TENANTS: u32 = 10;
 const PODS: u32 = 1000;
@@ -27,8 +28,19 @@ const WIDTH: usize = 8;
 
 /// Returns whether every target was met.
 pub async fn run(options: &bench::Options) -> Result<bool> {
-    eprintln!("At scale 1 this takes about ten minutes for each contender, and 16 GB of memory.");
-    bench::run::<Setup>(options).await
+    let mut is_clean = true;
+    if !options.new_tenants {
+        eprintln!(
+            "At scale 1 this takes about ten minutes for each contender, and 16 GB of memory."
+        );
+        is_clean = bench::run::<Setup>(options).await?;
+    }
+    if options.new_tenants || options.is_usual_scale() {
+        let outcome =
+            nodes::run(&Bed::new()?, &nodes::Options::release(), &[tenants::SCENARIO], true).await;
+        is_clean &= outcome.inspect_err(|error| eprintln!("error: {error:#}")).is_ok();
+    }
+    Ok(is_clean)
 }
 
 struct Setup {

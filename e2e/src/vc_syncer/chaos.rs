@@ -1,4 +1,5 @@
 //! A tenant fills a namespace, replaces and loses pods, retains a volume, and deletes it all, beside a pod that stays.
+//! Meanwhile a second tenant is created and deleted, whose control plane never gets a pod.
 
 use std::sync::Arc;
 
@@ -14,10 +15,15 @@ use super::{NODE, SuperCluster, tenant};
 use crate::chaos::{
     Act, Counterpart, DisasterConfig, Network, Role, Scenario, ScenarioFactory, Step, key_of,
 };
-use crate::{Bed, Cluster, ClusterOptions, kinds};
+use crate::{Bed, Cluster, ClusterOptions, Kind, kinds};
 
 const SUPER: usize = 0;
 const TENANT: usize = 1;
+
+const STATEFUL_SET: Kind = Kind("apps/v1", "StatefulSet");
+
+/// The VirtualCluster whose control plane the syncer makes.
+const HOSTED: &str = "default/hosted";
 
 /// The volume that is provisioned for the claim `app/data`.
 const DISK: &str = "disk";
@@ -62,7 +68,7 @@ async fn prepare(bed: &Bed, network: &Arc<Network>) -> Result<Scenario> {
     Ok(Scenario {
         clusters: vec![super_cluster.cluster, team],
         cloud_map: None,
-        observed: vec![[&observed[..], &[kinds::VIRTUAL_CLUSTER]].concat(), observed],
+        observed: vec![[&observed[..], &[kinds::VIRTUAL_CLUSTER, STATEFUL_SET]].concat(), observed],
         roles: vec![Role { launcher: super_cluster.operator, cluster: SUPER, args: Vec::new() }],
         steps: steps(),
         churn: |name| {
@@ -114,6 +120,7 @@ fn steps() -> Vec<Step> {
         (kinds::SECRET, "login"),
         (kinds::SERVICE, "web"),
     ];
+    let hosted = kinds::VIRTUAL_CLUSTER.object(HOSTED, json!({"spec": {"controlPlane": {}}}));
     let data = apply(claim("app/data", json!({})));
     let retain = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
     let retain =
@@ -132,6 +139,11 @@ fn steps() -> Vec<Step> {
             .has("super Ingress team-app/web")
             .has("super Endpoints team-app/web 192.0.2.7")
             .has("team StorageClass fast"),
+        Step::new("a tenant is created", [Act::Apply(SUPER, hosted)])
+            .has("super StatefulSet hosted/control-plane")
+            .has("super PersistentVolumeClaim hosted/etcd")
+            .has("super Secret hosted/admin-kubeconfig")
+            .has(format!("super VirtualCluster {HOSTED} Starting")),
         Step::new("pods come", [data, settings("settings", "one"), web("web", 1), web("job", 1)])
             .has("team PersistentVolumeClaim app/data 2Gi")
             .has(format!("team PersistentVolume {DISK} csi.test Delete"))
@@ -140,6 +152,8 @@ fn steps() -> Vec<Step> {
         Step::new("they change", [settings("settings", "two"), web("web", 2)])
             .has("super ConfigMap team-app/settings two")
             .has(runs("web", 2)),
+        Step::new("that tenant is deleted", [Act::delete(SUPER, kinds::VIRTUAL_CLUSTER, HOSTED)])
+            .lacks("hosted"),
         Step::new("a pod goes", [delete(kinds::POD, "web")])
             .lacks("Pod app/web")
             .lacks("tokens-of-web"),
@@ -194,7 +208,9 @@ fn react(cluster: usize, object: &Value) -> Option<Act> {
         (_, "PersistentVolumeClaim" | "PersistentVolume") if is_ending => {
             unprotect(cluster, object)?
         }
-        (SUPER, "PersistentVolumeClaim") if object["spec"]["volumeName"].is_null() => {
+        (SUPER, "PersistentVolumeClaim")
+            if name == "data" && object["spec"]["volumeName"].is_null() =>
+        {
             let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}");
             Act::Call(SUPER, Method::PATCH, path, json!({"spec": {"volumeName": DISK}}))
         }
@@ -209,7 +225,9 @@ fn react(cluster: usize, object: &Value) -> Option<Act> {
 /// Gives an unbound claim its volume. One that is there from before a restore keeps its reclaim policy.
 fn provision(cluster: usize, claim: &Value) -> Vec<Act> {
     let Value::Object(metadata) = &claim["metadata"] else { return Vec::new() };
-    let is_unbound = claim["kind"] == CLAIM.1 && claim["status"]["phase"] != "Bound";
+    let is_unbound = claim["kind"] == CLAIM.1
+        && metadata["name"] == "data"
+        && claim["status"]["phase"] != "Bound";
     if cluster != SUPER || !is_unbound || metadata.contains_key("deletionTimestamp") {
         return Vec::new();
     }
@@ -266,6 +284,15 @@ fn normalize(object: &mut Value) {
     {
         annotations.remove("tenancy.x-k8s.io/v1.retained-by");
     }
+    // Each run gives a control plane new keys, which are hashed too.
+    if object["metadata"]["namespace"] == "hosted" {
+        for pointer in ["/data", "/metadata/annotations", "/spec/template/metadata/annotations"] {
+            let map =
+                object.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten();
+            map.filter(|(key, _)| pointer == "/data" || key.ends_with("manifest"))
+                .for_each(|(_, value)| *value = "<keys>".into());
+        }
+    }
     // A retained volume's claim is gone, so nothing repairs or reads these uids after a restore.
     if object["spec"]["persistentVolumeReclaimPolicy"] == "Retain" {
         for pointer in ["/spec/claimRef", "/metadata/annotations"] {
@@ -294,6 +321,6 @@ fn settings(name: &str, value: &str) -> Act {
     Act::Apply(TENANT, kinds::CONFIG_MAP.object(&format!("app/{name}"), data))
 }
 
-fn delete(kind: crate::Kind<'static>, name: &str) -> Act {
+fn delete(kind: Kind<'static>, name: &str) -> Act {
     Act::delete(TENANT, kind, format!("app/{name}"))
 }

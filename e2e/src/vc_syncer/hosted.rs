@@ -1,152 +1,105 @@
-//! A tenant's control plane, as a pod of a super cluster with real nodes.
+//! A tenant that the `tenant` commands create and manage, on a super cluster with real nodes.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::Deref;
 
-use anyhow::Result;
-use serde_json::{Value, json};
+use anyhow::{Context, Result};
+use serde_json::json;
 
-use super::objects::{attachment, service};
-use crate::cluster::kubeconfig;
+use super::OPERATOR;
+use super::objects::VOLUME;
 use crate::nodes::{NodeCluster, NodeEnv};
-use crate::{Authority, Kind, Process, eventually, kinds};
+use crate::{Launcher, Output, kinds, run};
 
-const PORT: u16 = 6443;
+/// The namespace of the release, and of the VirtualClusters.
+pub(super) const SYSTEM: &str = "mc-e2e-system";
 
-const COREFILE: &str = "
-.:1053 {
-  errors
-  kubernetes cluster.local in-addr.arpa {
-    pods insecure
-  }
-}
-";
+/// Labels the volumes that [`reserve_volume`] makes.
+pub(super) const VOLUMES: &str = "mc-e2e-volume";
 
-/// An attached tenant, reached at its Service's IP, or else through a forwarded port.
-pub(super) struct Hosted {
-    pub site: NodeCluster,
-    _forwarding: Option<Process>,
+pub(super) struct Hosted<'a> {
+    env: &'a NodeEnv,
+    site: NodeCluster,
 }
 
-impl Hosted {
-    /// Starts a tenant with the cluster key `name`. `range` is the super cluster's Service range.
-    pub(super) async fn start(env: &NodeEnv, name: &str, range: &str) -> Result<Self> {
-        let (super_cluster, authority, signing) =
-            (&env.sites[0], Authority::new(name)?, rcgen::KeyPair::generate()?);
-        let (inside, token) =
-            (format!("apiserver-svc.{name}.svc"), format!("{:032x}", fastrand::u128(..)));
-        let (caller, config) = (authority.issue(name, &[])?, |address: String| {
-            kubeconfig(name, &address, &authority.pem(), &token)
-        });
-        let [namespace, secret, virtual_cluster] =
-            attachment(name, &config(format!("{inside}:{PORT}")));
-        let spec = json!({"selector": {"app": "control-plane"}, "ports": [{"port": PORT}]});
-        super_cluster
-            .apply(&[namespace, secret, service(&format!("{name}/apiserver-svc"), spec)])
-            .await?;
-        let ip = cluster_ip(super_cluster, name, "apiserver-svc").await?;
-        let hosts = ["127.0.0.1", &ip, "kubernetes", &inside];
-        let serving = authority.issue("kube-apiserver", &hosts)?;
-        let files = json!({
-            "ca.crt": authority.pem(), "tls.crt": serving.certificate, "tls.key": serving.key,
-            "caller.crt": caller.certificate, "caller.key": caller.key,
-            "sa.key": signing.serialize_pem(), "sa.pub": signing.public_key_pem(),
-            "tokens.csv": format!("{token},admin,1,system:masters\n"),
-            "kubeconfig": config(format!("127.0.0.1:{PORT}")),
-        });
-        super_cluster
-            .apply(&[
-                kinds::SECRET.object(&format!("{name}/pki"), json!({"stringData": files})),
-                control_plane(env, name, range),
-            ])
-            .await?;
-        super_cluster.await_pods(name, "control-plane", 1).await?;
-        super_cluster.apply(&[virtual_cluster]).await?;
+impl<'a> Hosted<'a> {
+    /// Runs `tenant create` with `flags`. Its etcd needs [a volume](reserve_volume).
+    pub(super) async fn create(env: &'a NodeEnv, name: &str, flags: &str) -> Result<Self> {
+        let super_cluster = &env.sites[0];
+        let file =
+            super_cluster.bed().dir().join(format!("{name}-{:x}.kubeconfig", fastrand::u32(..)));
+        let tenant = Self { env, site: super_cluster.beside(name, &file) };
+        tenant.run("create", &format!("--output={} {flags}", file.display())).await?;
+        Ok(tenant)
+    }
 
-        // Forwarding costs a second kubectl for each command.
-        let (forwarding, address) = if super_cluster.runs_clients_on_node() {
-            (None, SocketAddr::new(ip.parse()?, PORT))
-        } else {
-            let (process, port) =
-                super_cluster.forward(name, "deployment/control-plane", PORT).await?;
-            (Some(process), (Ipv4Addr::LOCALHOST, port).into())
-        };
-        let file = format!("{name}.kubeconfig");
-        let file = super_cluster.bed().write(&file, config(address.to_string()))?;
-        let site = super_cluster.beside(name, &file);
-        eventually("its controllers", async || {
-            site.kubectl("-n kube-system get configmap kube-root-ca.crt").await
-        })
-        .await?;
-        let dns = cluster_ip(super_cluster, "kube-system", "kube-dns").await?;
-        site.apply(&core_dns(env, &dns)).await?;
-        Ok(Self { site, _forwarding: forwarding })
+    /// Runs `vc-syncer tenant VERB NAME`, which must succeed, and returns its output.
+    pub(super) async fn run(&self, verb: &str, more: &str) -> Result<String> {
+        self.attempt(verb, more)
+            .await?
+            .success()
+            .with_context(|| format!("tenant {verb} {}", self.name))
+    }
+
+    pub(super) async fn attempt(&self, verb: &str, more: &str) -> Result<Output> {
+        let super_cluster = &self.env.sites[0];
+        let mut command = super_cluster.client(&Launcher::binary(OPERATOR)?);
+        command.current_dir(super_cluster.bed().dir()).args([
+            "tenant",
+            verb,
+            &self.name,
+            "--namespace",
+            SYSTEM,
+        ]);
+        if !["kubeconfig", "snapshot"].contains(&verb) {
+            command.arg("--timeout=170s");
+        }
+        run(command.args(more.split_whitespace())).await
+    }
+
+    /// Takes the kubeconfig that `tenant kubeconfig` prints.
+    pub(super) async fn renew_kubeconfig(&self) -> Result<()> {
+        Ok(std::fs::write(self.kubeconfig(), self.run("kubeconfig", "").await?)?)
     }
 }
 
-async fn cluster_ip(cluster: &NodeCluster, namespace: &str, service: &str) -> Result<String> {
-    let output = "--output=jsonpath={.spec.clusterIP}";
-    cluster.kubectl(&format!("-n {namespace} get service {service} {output}")).await
+impl Deref for Hosted<'_> {
+    type Target = NodeCluster;
+
+    fn deref(&self) -> &NodeCluster {
+        &self.site
+    }
 }
 
-/// The flags are those that docs/vc-syncer.md lists.
-fn control_plane(env: &NodeEnv, name: &str, range: &str) -> Value {
-    let container = |program: &str, flags: &str| {
-        json!({
-            "name": program,
-            "image": env.control_plane_image(),
-            "command": [format!("/{program}")],
-            "args": Vec::from_iter(flags.split_whitespace()),
-            "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
-            "volumeMounts": [{"name": "pki", "mountPath": "/pki"}, {"name": "scratch", "mountPath": "/tmp"}],
-        })
-    };
-    let mut api_server = container("kube-apiserver", &format!(
-        "--etcd-servers=http://127.0.0.1:2379 --feature-gates=WatchList=false --advertise-address=$(POD_IP)
-         --service-cluster-ip-range={range} --authorization-mode=RBAC --token-auth-file=/pki/tokens.csv
-         --tls-cert-file=/pki/tls.crt --tls-private-key-file=/pki/tls.key
-         --service-account-issuer=https://{name}.test --service-account-key-file=/pki/sa.pub
-         --service-account-signing-key-file=/pki/sa.key --kubelet-preferred-address-types=InternalIP
-         --kubelet-client-certificate=/pki/caller.crt --kubelet-client-key=/pki/caller.key"
-    ));
-    api_server["startupProbe"] = json!({"httpGet": {"scheme": "HTTPS", "port": PORT, "path": "/readyz"}, "periodSeconds": 1, "failureThreshold": 120});
-    // As sidecars they start in order.
-    let mut sidecars = [container("etcd", "--data-dir=/tmp/etcd"), api_server];
-    sidecars.iter_mut().for_each(|sidecar| sidecar["restartPolicy"] = "Always".into());
-    let controllers = container(
-        "kube-controller-manager",
-        "--kubeconfig=/pki/kubeconfig --leader-elect=false --secure-port=0 --root-ca-file=/pki/ca.crt --controllers=*,-attachdetach,-nodeipam --flex-volume-plugin-dir=/tmp/flex",
-    );
+/// Makes a new, empty volume for the next claim `namespace/name`, since a node has no provisioner.
+pub(super) async fn reserve_volume(env: &NodeEnv, namespace: &str, name: &str) -> Result<()> {
+    let (super_cluster, id) = (&env.sites[0], format!("{VOLUMES}-{:08x}", fastrand::u32(..)));
+    let path = format!("/var/lib/{id}");
+    let volume = json!({"name": "folder", "hostPath": {"path": path, "type": "DirectoryOrCreate"}});
+    let mounts = json!([{"name": "folder", "mountPath": "/folder"}]);
+    let container = json!({"name": "main", "image": env.tools_image(), "command": ["true"], "volumeMounts": mounts});
+    let maker =
+        json!({"spec": {"restartPolicy": "Never", "containers": [container], "volumes": [volume]}});
+    super_cluster.apply(&[kinds::POD.object(&format!("{SYSTEM}/{id}"), maker)]).await?;
+    super_cluster
+        .kubectl(&format!(
+            "-n {SYSTEM} wait pod/{id} --for=jsonpath={{.status.phase}}=Succeeded --timeout=1m"
+        ))
+        .await?;
+    let node =
+        super_cluster.get(&format!("-n {SYSTEM} pod {id}")).await?["spec"]["nodeName"].take();
+    super_cluster.kubectl(&format!("-n {SYSTEM} delete pod {id} --wait=false")).await?;
 
-    let mut deployment = env.deployment(&format!("{name}/control-plane"), &[], None);
-    let pod = &mut deployment["spec"]["template"]["spec"];
-    (pod["initContainers"], pod["containers"]) = (json!(sidecars), json!([controllers]));
-    pod["volumes"] = json!([{"name": "pki", "secret": {"secretName": "pki"}}, {"name": "scratch", "emptyDir": {"medium": "Memory"}}]);
-    deployment
-}
-
-/// A stock CoreDNS, which forwards nowhere. As in stock manifests, its Service asks for the same
-/// `ip` in every cluster.
-fn core_dns(env: &NodeEnv, ip: &str) -> Vec<Value> {
-    let mut deployment =
-        env.deployment("kube-system/coredns", &["-conf", "/config/Corefile"], Some(1053));
-    let pod = &mut deployment["spec"]["template"]["spec"];
-    (pod["dnsPolicy"], pod["volumes"]) =
-        ("Default".into(), json!([{"name": "config", "configMap": {"name": "coredns"}}]));
-    let container = &mut pod["containers"][0];
-    (container["image"], container["command"]) =
-        (env.control_plane_image().into(), json!(["/coredns"]));
-    container["volumeMounts"] = json!([{"name": "config", "mountPath": "/config"}]);
-    let view = json!({
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"},
-        "subjects": [{"kind": "ServiceAccount", "namespace": "kube-system", "name": "default"}],
+    let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
+    let spec = json!({
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": "4Gi"},
+        "claimRef": {"namespace": namespace, "name": name},
+        "local": {"path": path},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
     });
-    vec![
-        Kind("rbac.authorization.k8s.io/v1", "ClusterRoleBinding").object("coredns", view),
-        kinds::CONFIG_MAP.object("kube-system/coredns", json!({"data": {"Corefile": COREFILE}})),
-        service(
-            "kube-system/kube-dns",
-            json!({"clusterIP": ip, "selector": {"app": "coredns"}, "ports": [{"port": 53, "targetPort": 1053, "protocol": "UDP"}]}),
-        ),
-        deployment,
-    ]
+    super_cluster
+        .apply(&[
+            VOLUME.object(&id, json!({"metadata": {"labels": {VOLUMES: "true"}}, "spec": spec}))
+        ])
+        .await
 }

@@ -5,10 +5,12 @@ pub mod chaos;
 pub mod demo;
 mod drain;
 mod hosted;
+mod lifecycle;
 mod network_policy;
 pub mod objects;
 mod parity;
 pub mod scenario;
+mod sharing;
 
 use std::ops::Deref;
 

@@ -1,26 +1,26 @@
-//! Two tenants on a real node: parity, pods, identity, DNS, kubectl's streams, and cleaning up.
+//! Two tenants on a real node, from `tenant create` to `tenant delete`.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::hosted::Hosted;
+use super::hosted::{Hosted, SYSTEM, VOLUMES, reserve_volume};
 use super::objects::service;
-use super::{OPERATOR, drain, network_policy, parity};
+use super::{OPERATOR, drain, lifecycle, network_policy, parity, sharing};
 use crate::nodes::pod::PORT;
-use crate::nodes::{CONTROL_PLANE, NodeCluster, NodeEnv, SHELL, Scenario};
+use crate::nodes::{CONTROL_PLANE, NodeCluster, NodeEnv, SHELL, Scenario, TRAEFIK};
+use crate::programs::Program;
 use crate::{Step, eventually, kinds, until_eq};
 
-const SYSTEM: &str = "mc-e2e-system";
-const RELEASE: &str = "mc-e2e";
+pub(super) const RELEASE: &str = "mc-e2e";
 const BLUE: &str = "mc-e2e-blue";
 const GREEN: &str = "mc-e2e-green";
 const BLUE_PARITY: &str = "mc-e2e-blue-mc-e2e-parity";
-const CRD: &str = "virtualclusters.tenancy.x-k8s.io";
+pub(super) const CRD: &str = "virtualclusters.tenancy.x-k8s.io";
 
 /// The node-tier scenario of vc-syncer.
 pub const SCENARIO: Scenario = Scenario {
     name: OPERATOR,
-    operators: &[OPERATOR, CONTROL_PLANE, SHELL],
+    operators: &[OPERATOR, CONTROL_PLANE, SHELL, TRAEFIK],
     clusters: 1,
     namespaces: &[
         SYSTEM,
@@ -30,29 +30,43 @@ pub const SCENARIO: Scenario = Scenario {
         "mc-e2e-blue-kube-system",
         parity::NAMESPACE,
         BLUE_PARITY,
+        "mc-e2e-green-default",
+        sharing::NAMESPACE,
     ],
-    crds: &[CRD],
+    crds: &[
+        CRD,
+        "httproutes.gateway.networking.k8s.io",
+        "gatewayclasses.gateway.networking.k8s.io",
+    ],
     run: |env| Box::pin(run(env)),
 };
 
 async fn run(env: &NodeEnv) -> Result<()> {
     let super_cluster = &env.sites[0];
-    claim(super_cluster).await?;
+    claim(super_cluster, &[BLUE, GREEN]).await?;
 
-    let step = Step::begin("helm install --wait, and start two tenants' control planes as pods");
-    env.helm(super_cluster, "install", OPERATOR, (SYSTEM, RELEASE), &[]).await?;
+    let step = Step::begin("helm install --wait, and `tenant create` twice");
+    let (images, shared) = (env.control_planes().await?, sharing::values(GREEN));
+    let helm = async |verb, more: &[&str]| {
+        let values = [&[&*images, &*shared], more].concat();
+        env.helm(super_cluster, verb, OPERATOR, (SYSTEM, RELEASE), &values).await
+    };
+    let (_metrics_server, ..) = tokio::try_join!(
+        sharing::start(env),
+        helm("install", &[]),
+        reserve_volume(env, BLUE, "etcd"),
+        reserve_volume(env, GREEN, "etcd")
+    )?;
     let range = super_cluster
         .kubectl("get servicecidr kubernetes --output=jsonpath={.spec.cidrs[0]}")
         .await?;
     let engine = network_policy::start_engine(super_cluster, &range)?;
+    // Clients elsewhere may not reach a node.
+    let expose = if super_cluster.runs_clients_on_node() { "--expose=NodePort" } else { "" };
+    let older = format!("--version={}", Program::PreviousApiServer.version());
     let (blue, green) =
-        tokio::try_join!(Hosted::start(env, BLUE, &range), Hosted::start(env, GREEN, &range))?;
-    let (blue, green) = (&blue.site, &green.site);
-    tokio::try_join!(
-        blue.await_pods("kube-system", "coredns", 1),
-        green.await_pods("kube-system", "coredns", 1)
-    )?;
-    step.end("each runs a stock CoreDNS");
+        &tokio::try_join!(Hosted::create(env, BLUE, expose), Hosted::create(env, GREEN, &older))?;
+    step.end("each has a kubeconfig, and green's goes through a forwarded port");
 
     let step = Step::begin("Run the parity suite in blue, and directly on the super cluster");
     let count = parity::run(env, blue).await?;
@@ -129,8 +143,7 @@ async fn run(env: &NodeEnv) -> Result<()> {
 
     let step = Step::begin("Add a replica, delete the leader's pod, and replace the web server");
     let values = "--set=replicas=2";
-    env.helm(super_cluster, "upgrade", OPERATOR, (SYSTEM, RELEASE), &[values, drain::TIMEOUT])
-        .await?;
+    helm("upgrade", &[values, drain::TIMEOUT]).await?;
     super_cluster.delete_leader_pod(SYSTEM, "vc-syncer-leaderelection-lock").await?;
     blue.kubectl("rollout restart deployment/web").await?;
     let requests =
@@ -138,32 +151,44 @@ async fn run(env: &NodeEnv) -> Result<()> {
     step.end(&format!("none of {requests} requests has failed"));
 
     drain::run(env, green).await?;
+    sharing::run(env, green, blue).await?;
+    lifecycle::run(env, green).await?;
 
-    let step = Step::begin("Delete blue's VirtualCluster");
-    super_cluster.kubectl(&format!("-n {BLUE} delete virtualcluster {BLUE}")).await?;
+    let step = Step::begin("`tenant delete` of blue");
+    blue.run("snapshot", "blue.snapshot").await?;
+    blue.run("delete", "--yes").await?;
     let homes = async |key: &str| {
         anyhow::Ok(
             super_cluster
                 .kubectl("get namespaces --output=name")
                 .await?
-                .matches(&format!("/{key}-"))
+                .matches(&format!("/{key}"))
                 .count(),
         )
     };
-    until_eq("its namespaces to go", 0, async || homes(BLUE).await).await?;
-    ensure!(homes(GREEN).await? == 4, "green has lost a namespace");
+    ensure!(homes(BLUE).await? == 0, "blue has a namespace left");
+    ensure!(homes(GREEN).await? == 5, "green has lost a namespace");
     green.await_pods("default", "client", 1).await?;
     step.end("its namespaces and pods are gone, and green's are not");
 
+    let step = Step::begin("Create blue again, and restore its snapshot");
+    reserve_volume(env, BLUE, "etcd").await?;
+    let reborn = Hosted::create(env, BLUE, expose).await?;
+    reborn.run("restore", "blue.snapshot --yes").await?;
+    reborn.renew_kubeconfig().await?;
+    let call = "exec deployment/client -- /operator pod get http://web";
+    until_eq("its web server", true, async || Ok(reborn.kubectl(call).await?.starts_with("web-")))
+        .await?;
+    step.end("its client reaches its web server again");
+
     // `handback` runs in a pod, since green's kubeconfig works only inside the cluster.
     let step = Step::begin("Run handback in the pod of a dry run, and helm uninstall");
-    env.helm(super_cluster, "upgrade", OPERATOR, (SYSTEM, RELEASE), &[values, "--set=dryRun=true"])
-        .await?;
+    helm("upgrade", &[values, "--set=dryRun=true"]).await?;
     let handback =
         format!("-n {SYSTEM} exec deployment/{RELEASE}-{OPERATOR} -- /operator handback");
     eventually("the last leader to have gone", async || super_cluster.kubectl(&handback).await)
         .await?;
-    let tenancy = super_cluster.get(&format!("-n {GREEN} virtualcluster {GREEN}")).await?;
+    let tenancy = super_cluster.get(&format!("-n {SYSTEM} virtualcluster {GREEN}")).await?;
     ensure!(tenancy["metadata"]["finalizers"].is_null(), "a finalizer is left");
     super_cluster.uninstall(SYSTEM, RELEASE).await?;
     green.await_pods("default", "client", 1).await?;
@@ -171,13 +196,18 @@ async fn run(env: &NodeEnv) -> Result<()> {
     Ok(())
 }
 
-async fn claim(super_cluster: &NodeCluster) -> Result<()> {
-    let homes = [BLUE, GREEN]
+/// Makes the release's namespace, and has all that comes with it and `tenants` removed in the end.
+pub(super) async fn claim(super_cluster: &NodeCluster, tenants: &[&str]) -> Result<()> {
+    super_cluster
+        .clean_up_with(&format!("delete persistentvolumes --selector={VOLUMES} --wait=false"))?;
+    let homes = tenants
+        .iter()
         .map(|key| {
             ["", "-default", "-kube-system", "-kube-public", "-kube-node-lease"]
                 .map(|name| format!("{key}{name}"))
                 .join(" ")
         })
+        .collect::<Vec<_>>()
         .join(" ");
     let suite = parity::NAMESPACE;
     super_cluster.clean_up_with(&format!(

@@ -23,6 +23,9 @@ spec:
     - jsonPath: .status.clusterNamespace
       name: ClusterNamespace
       type: string
+    - jsonPath: .status.version
+      name: Version
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -42,6 +45,58 @@ spec:
                 description: "For vc-manager: the ClusterVersion to build it from."
                 nullable: true
                 type: string
+              controlPlane:
+                description: >-
+                  Has the syncer run its control plane, in the namespace that has this object's
+                  name.
+                nullable: true
+                properties:
+                  apiServerArgs:
+                    description: More flags for kube-apiserver.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  etcdVersion:
+                    description: The tag of etcd's image, likewise.
+                    nullable: true
+                    type: string
+                  expose:
+                    description: How its API server is reached from outside the super cluster.
+                    enum:
+                    - PortForward
+                    - NodePort
+                    - LoadBalancer
+                    - null
+                    nullable: true
+                    type: string
+                  paused:
+                    description: Stops the control plane and all of the tenant's pods, and keeps their data.
+                    nullable: true
+                    type: boolean
+                  serviceAnnotations:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      For the Service of its API server, such as those that make a load balancer
+                      internal.
+                    nullable: true
+                    type: object
+                  storage:
+                    description: The size of etcd's claim, such as 4Gi.
+                    nullable: true
+                    type: string
+                  storageClassName:
+                    description: The class of etcd's claim.
+                    nullable: true
+                    type: string
+                  version:
+                    description: >-
+                      The version of Kubernetes, such as v1.34.3. Without one it stays on the version
+                      that it has.
+                    nullable: true
+                    type: string
+                type: object
               opaqueMetaPrefixes:
                 description: Labels and annotations that begin so are never copied.
                 items:
@@ -49,12 +104,14 @@ spec:
                 nullable: true
                 type: array
               pkiExpireDays:
-                description: "For vc-manager: how long its certificates last."
+                description: For how many days the certificates of its control plane are issued.
                 format: int64
                 nullable: true
                 type: integer
               serviceCidr:
-                description: "For vc-manager: the range of its Service IPs."
+                description: >-
+                  The range of its Service IPs. With controlPlane, the default is the super
+                  cluster's.
                 nullable: true
                 type: string
               transparentMetaPrefixes:
@@ -109,6 +166,10 @@ spec:
                 nullable: true
                 type: string
               reason:
+                nullable: true
+                type: string
+              version:
+                description: With spec.controlPlane, the version of Kubernetes that it has last run.
                 nullable: true
                 type: string
             type: object

@@ -114,6 +114,9 @@ impl<P: AsObject> ObjectCache for Cache<P> {
                 LiveRead::HasSubresource(_, name) => {
                     return self.has_subresource(name).await.map(Answer::Whether);
                 }
+                LiveRead::HasStatus(_) => {
+                    return self.has_status_subresource().await.map(Answer::Whether);
+                }
                 LiveRead::IsServed(..) => return self.is_served().await.map(Answer::Whether),
                 LiveRead::HasObjects { .. } | LiveRead::Identity => {
                     return Err(CacheError::NotSynced);

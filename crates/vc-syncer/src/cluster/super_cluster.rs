@@ -16,9 +16,12 @@ use super::tokens::CachedTokens;
 use super::{NamespaceKey, ObjectCache, Placement, SuperNamespace};
 use crate::conversion::Gate;
 use crate::flags::Options;
-use crate::kinds::class::PRIORITY_CLASS;
+use crate::kinds::class::{PRIORITY_CLASS, SHARED_CRD};
+use crate::kinds::custom::route::is_route;
 use crate::kinds::endpoints::SERVICE_RANGES;
 use crate::kinds::event::EVENT;
+use crate::kinds::hosts::{GATEWAYS, OTHER_INGRESSES};
+use crate::kinds::ingress::INGRESS;
 use crate::kinds::namespace::NAMESPACE;
 use crate::kinds::node::{AGENTS, NODE};
 use crate::kinds::pod::tokens::TOKENS;
@@ -64,12 +67,21 @@ impl SuperCluster {
         if let Some(agents) = agents(options) {
             caches.insert(&AGENTS, Box::new(runtime.cache::<CachedObject>(agents.at(cluster))));
         }
+        if !options.custom_kinds().is_empty() {
+            let names = Vec::from_iter(options.custom_kinds().iter().map(|kind| kind.name));
+            let crds = watch(&SHARED_CRD).filter(move |meta| names.contains(&&*meta.name));
+            caches.insert(&SHARED_CRD, Box::new(runtime.cache::<CachedObject>(crds)));
+        }
+        let has_routes = options.custom_kinds().iter().any(|kind| is_route(kind.name));
+        let has_ingresses = options.kinds().any(|kind| kind == &INGRESS);
         let has_api_servers = options.gates().contains(&Gate::SuperClusterServiceNetwork);
         // Which priority classes are public matters even where they are not shown to tenants.
         let looked_up = [&PRIORITY_CLASS, &SERVICE_RANGES]
             .into_iter()
             .chain(has_api_servers.then_some(&API_SERVERS))
-            .chain(has_webhook.then_some(&IP_ADDRESSES));
+            .chain(has_webhook.then_some(&IP_ADDRESSES))
+            .chain(has_routes.then_some(&GATEWAYS))
+            .chain((has_routes && !has_ingresses).then_some(&OTHER_INGRESSES));
         for kind in
             options.kinds().filter(|kind| kind.sides.contains(&Side::Super)).chain(looked_up)
         {
@@ -103,6 +115,14 @@ impl SuperCluster {
         name: &str,
     ) -> Result<Option<Arc<Cached<SuperNamespace>>>, CacheError> {
         self.namespaces.named(&ObjectKey::cluster_scoped(name))
+    }
+
+    /// The Namespaces that are annotated as those of a VirtualCluster.
+    pub(crate) fn namespaces_of(
+        &self,
+        virtual_cluster: &ObjectKey,
+    ) -> Result<Vec<Arc<Cached<SuperNamespace>>>, CacheError> {
+        self.namespaces.list(&NamespaceKey::owned_by(virtual_cluster))
     }
 
     /// A tenant's names for the Namespaces that have its cluster key.

@@ -84,9 +84,10 @@ pub const ASKED_IP: &str = "tenancy.x-k8s.io/v1.asked-ip";
 pub const ASKED_HEALTH_PORT: &str = "tenancy.x-k8s.io/v1.asked-health-check-port";
 /// On a tenant's Service, its former `healthCheckNodePort`, while it changes to that of its copy.
 pub const FORMER_HEALTH_PORT: &str = "tenancy.x-k8s.io/v1.former-health-check-port";
-/// The finalizer on VirtualClusters and tenants' claims, which lets the syncer see their deletion.
+/// The finalizer on VirtualClusters, and on tenants' claims and custom resources, which lets the
+/// syncer see their deletion.
 pub const FINALIZER: &str = "tenancy.x-k8s.io/v1.vc-syncer";
-/// Marks the copy of a claim that its tenant was seen to delete.
+/// Marks the copy of a claim or a custom resource that its tenant was seen to delete.
 pub const DELETED: &str = "tenancy.x-k8s.io/v1.deleted";
 /// On a volume and its view, who has chosen `Retain`: `tenant` or, on a view, `super`.
 pub const RETAINED_BY: &str = "tenancy.x-k8s.io/v1.retained-by";
@@ -97,6 +98,22 @@ pub const CHALLENGED: &str = "tenancy.x-k8s.io/v1.challenged";
 /// On a VirtualCluster whose tenant another syncer serves: the uid of the super cluster that stands
 /// by, a space, and since when.
 pub const STANDING_BY: &str = "tenancy.x-k8s.io/v1.standing-by";
+
+/// Labels what the syncer has made for a control plane in the super cluster.
+pub const CONTROL_PLANE: &str = "tenancy.x-k8s.io/v1.control-plane";
+/// On a control plane's StatefulSet, the tags of its Kubernetes and its etcd, with a space between.
+/// On its Namespace, those that it has last run.
+pub const VERSIONS: &str = "tenancy.x-k8s.io/v1.versions";
+/// On a control plane's Namespace, the range of its Service IPs.
+pub const SERVICE_CIDR: &str = "tenancy.x-k8s.io/v1.service-cidr";
+/// On a VirtualCluster, while a snapshot is written to its etcd.
+pub const RESTORING: &str = "tenancy.x-k8s.io/v1.restoring";
+/// On an object that is neither an original nor a copy, a hash of what the syncer last made it from.
+pub const MANIFEST: &str = "tenancy.x-k8s.io/v1.manifest";
+/// Labels a tenant's object that stands for something which the super cluster shares with it.
+pub const SHARED: &str = "tenancy.x-k8s.io/v1.shared";
+/// On the copy of a custom resource, the generation of the original that it was made from.
+pub const GENERATION: &str = "tenancy.x-k8s.io/v1.generation";
 
 /// Whether the syncer may remove a key, whoever wrote it. A restore may lose the field managers.
 pub fn is_ours(key: &str) -> bool {

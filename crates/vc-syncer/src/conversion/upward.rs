@@ -1,9 +1,10 @@
 //! What a tenant sees of the super cluster's classes, volumes and Events.
 
+use kube::core::Version;
 use serde_json::{Value, json};
 
 use super::{Conversion, Gate, keys, reset_metadata};
-use crate::json::{ANNOTATIONS, Json};
+use crate::json::{ANNOTATIONS, Json, LABELS};
 
 /// The tenant's StorageClass or PriorityClass for a public one.
 pub fn virtual_class(source: &Value) -> Value {
@@ -18,6 +19,22 @@ pub fn virtual_crd(conversion: &Conversion, source: &Value) -> Value {
     let mut crd = virtual_class(source);
     if conversion.has(Gate::DisableCRDPreserveUnknownFields) {
         crd.clear("spec", &["preserveUnknownFields"]);
+    }
+    crd
+}
+
+/// The tenant's CRD for one whose objects are synced. A tenant cannot call the conversion webhook of
+/// the super cluster, so with one it gets only the version in which objects are synced.
+pub fn shared_crd(source: &Value) -> Value {
+    let mut crd = virtual_class(source);
+    crd.put(LABELS, keys::PUBLIC, Value::Null);
+    crd.put(LABELS, keys::SHARED, "true");
+    if crd.text("spec.conversion.strategy") == "Webhook" {
+        let served = source.items("spec.versions").iter().filter(|it| it["served"] == true);
+        let best = served.max_by_key(|it| Version::parse(it.text("name")).priority());
+        crd.set_items("spec.versions", best.cloned());
+        crd.items_mut("spec.versions").iter_mut().for_each(|it| it.set("storage", true));
+        crd.set("spec.conversion", json!({"strategy": "None"}));
     }
     crd
 }

@@ -1,8 +1,5 @@
 //! PersistentVolumeClaims. Each side has its own binder.
-//!
-//! A claim can also vanish because its cluster was restored from a backup, so its copy is deleted
-//! only if it has [`keys::DELETED`]. Our finalizer keeps the claim until its copy has that mark,
-//! however long the syncer is down.
+//! A copy is deleted only when the syncer has [witnessed](super::finalizer) its claim's deletion.
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
@@ -10,6 +7,7 @@ use mc_core::ObjectKey;
 use mc_runtime::writer::Change;
 use serde_json::Value;
 
+use super::finalizer::{is_deleted, with_finalizer};
 use super::namespace::NAMESPACE;
 use super::volume::{self, VOLUME};
 use super::{claim_class, retained};
@@ -23,8 +21,6 @@ use crate::plan::{
 use crate::policy::violation;
 
 const FLAG: &str = "--allow-volume-selection";
-
-const FINALIZERS: &str = "metadata.finalizers";
 
 /// What the super cluster's resizer and kubelets write. The tenant's binder writes the rest.
 const STATUS_FIELDS: [&str; 4] = [
@@ -137,17 +133,6 @@ fn is_live_copy_of(input: &Input<'_>, claim: &Value, copy: &Value) -> bool {
     input.is_a_copy(copy) && copy.annotation(keys::UID) == claim.uid() && !copy.is_terminating()
 }
 
-/// Whether the tenant has deleted what `copy` was made for. `seen` is the uid of a claim that was
-/// seen terminating.
-fn is_deleted(original: Option<&Value>, seen: Option<&str>, copy: &Value) -> bool {
-    let owner_uid = copy.annotation(keys::UID);
-    match original {
-        // A restore can undo a deletion.
-        Some(original) if original.uid() == owner_uid => original.is_terminating(),
-        _ => seen == Some(owner_uid) || !copy.annotation(keys::DELETED).is_empty(),
-    }
-}
-
 /// Sends the tenant's reclaim policy down before the copy is deleted. A tenant may set `Retain`
 /// just before it deletes the claim, and the watch of its volumes may lag. For a held copy the
 /// policy may become `Retain` but never `Delete`, since the tenant's volume may be from an older
@@ -165,20 +150,6 @@ fn settle_reclaim_policy(
         Some(mut volume) => upward::send_down(&volume::Rule, input, plan, &VOLUME, &mut volume),
         None => Ok(()),
     }
-}
-
-/// `claim` with our finalizer added if it can have a copy, or removed if it is terminating. Returns
-/// `None` if nothing changes.
-fn with_finalizer(claim: &Value, can_have_copy: bool) -> Option<Value> {
-    let (mut desired, ours) = (claim.clone(), Value::from(keys::FINALIZER));
-    match (claim.is_terminating(), claim.items(FINALIZERS).contains(&ours)) {
-        (true, true) => desired.retain(FINALIZERS, |finalizer| *finalizer != ours),
-        (false, false) if can_have_copy => {
-            desired.set_items(FINALIZERS, claim.items(FINALIZERS).iter().cloned().chain([ours]));
-        }
-        _ => return None,
-    }
-    Some(desired)
 }
 
 struct Rule;
@@ -234,7 +205,12 @@ impl Downward for Rule {
         claim_class::update(context, original, copy)
     }
 
-    fn back_populate(&self, context: &RuleContext<'_>, copy: &Value, original: &mut Value) {
+    fn back_populate(
+        &self,
+        context: &RuleContext<'_>,
+        copy: &Value,
+        original: &mut Value,
+    ) -> Result<()> {
         if copy.has("status.capacity") {
             original.copy_from(copy, "status.capacity");
         }
@@ -247,6 +223,7 @@ impl Downward for Rule {
         {
             original.copy_from(copy, "status.phase");
         }
+        Ok(())
     }
 }
 

@@ -1,16 +1,17 @@
-//! Public StorageClasses, VolumeAttributesClasses, PriorityClasses and CRDs, which every tenant is
-//! shown.
+//! Public classes and CRDs, which every tenant is shown, and the CRDs of shared custom resources.
 
 use anyhow::Result;
+use k8s_openapi::api::networking::v1::IngressClass;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use mc_core::ObjectKey;
-use serde_json::Value;
+use mc_runtime::writer::Change;
+use serde_json::{Value, json};
 
 use super::claim::CLAIM;
 use crate::conversion::keys;
-use crate::conversion::upward::{virtual_class, virtual_crd};
+use crate::conversion::upward::{shared_crd, virtual_class, virtual_crd};
 use crate::json::Json;
 use crate::plan::upward::{self, Upward};
 use crate::plan::{Input, Kind, KindSpec, LiveRead, Lookup, Plan, Side, public};
@@ -47,14 +48,48 @@ pub(crate) static PRIORITY_CLASS: KindSpec = KindSpec {
     })
 };
 
+pub(crate) static INGRESS_CLASS: KindSpec = KindSpec {
+    metric_name: Some("IngressClasses"),
+    flag: Some("ingress"),
+    super_watch: |watch| public(watch).if_permitted(),
+    ..KindSpec::upward::<IngressClass>("ingressclasses", |input, plan| {
+        upward::plan(&Rule::Class, input, plan)
+    })
+};
+
 pub(crate) static CRD: KindSpec = KindSpec {
     metric_name: Some("CRD"),
     flag: Some("crd"),
     tenant_watch: public,
     ..KindSpec::upward::<CustomResourceDefinition>("crds", |input, plan| {
-        upward::plan(&Rule::Crd, input, plan)
+        if is_shared(input) { Ok(()) } else { upward::plan(&Rule::Crd, input, plan) }
     })
 };
+
+pub(crate) static SHARED_CRD: KindSpec = KindSpec {
+    metric_name: Some("SharedCRD"),
+    super_watch: |watch| watch,
+    tenant_watch: |watch| watch.label_selector(keys::SHARED),
+    ..KindSpec::upward::<CustomResourceDefinition>("shared-crds", plan_shared_crd)
+};
+
+fn is_shared(input: &Input<'_>) -> bool {
+    input.config.sharing.custom_resource(&input.key.name).is_some()
+}
+
+fn plan_shared_crd(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
+    // The tenant has it already, since it was published before it was shared.
+    if input.state.may_have_conflict()
+        && is_shared(input)
+        && let Some(view) = input.get_live(Side::Tenant, input.kind, input.key)?
+        && Rule::Crd.is_ours(&view)
+    {
+        let patch = json!({"metadata": {"labels": {keys::PUBLIC: null, keys::SHARED: "true"}}});
+        plan.write(Side::Tenant, input.kind, Change::Patch(view.target, patch));
+        return Ok(());
+    }
+    upward::plan(&Rule::SharedCrd, input, plan)
+}
 
 /// Any claim may be waiting for a class to be published, or to become the default.
 fn claims(caches: &dyn Lookup, side: Side, _: &ObjectKey, _: &ObjectKey) -> Vec<(Kind, ObjectKey)> {
@@ -80,19 +115,22 @@ fn plan_attributes_class(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
 enum Rule {
     Class,
     Crd,
+    SharedCrd,
 }
 
 impl Upward for Rule {
     fn desired(&self, input: &Input<'_>, source: &Value) -> Result<Option<Value>> {
-        Ok(self.is_ours(source).then(|| match self {
-            Self::Class => virtual_class(source),
-            Self::Crd => virtual_crd(input.conversion(), source),
-        }))
+        Ok(match self {
+            Self::Class => self.is_ours(source).then(|| virtual_class(source)),
+            Self::Crd => self.is_ours(source).then(|| virtual_crd(input.conversion(), source)),
+            Self::SharedCrd => (is_shared(input) && source.text("spec.scope") == "Namespaced")
+                .then(|| shared_crd(source)),
+        })
     }
 
-    /// A view keeps the labels of its source.
+    /// The view of what is public keeps the labels of its source.
     fn is_ours(&self, object: &Value) -> bool {
-        object.label(keys::PUBLIC) == "true"
+        object.label(if *self == Self::SharedCrd { keys::SHARED } else { keys::PUBLIC }) == "true"
     }
 
     fn update(&self, desired: &Value, view: &mut Value) {
@@ -117,9 +155,9 @@ impl Upward for Rule {
             })
         };
         // Without a served version the objects cannot be listed, so assume that there are some.
-        let may_have_objects = *self == Self::Crd && served.map_or(Ok(true), has_objects)?;
+        let may_have_objects = *self != Self::Class && served.map_or(Ok(true), has_objects)?;
         Ok(may_have_objects.then(|| format!(
-            "it is no longer published, and stays while this cluster may have objects of it; delete those, or run `kubectl delete crd {}` in the tenant",
+            "it is no longer published or shared, and stays while this cluster may have objects of it; delete those, or run `kubectl delete crd {}` in the tenant",
             view.name()
         )))
     }

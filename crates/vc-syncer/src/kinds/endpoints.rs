@@ -78,6 +78,8 @@ impl Downward for Rule {
         let key = ObjectKey::new(original.namespace(), name);
         let service = context.input.caches.get(Side::Tenant, &SERVICE, &key)?;
         Ok(match self {
+            // The name of a shared Service resolves straight to an address of the super cluster's.
+            Self::Endpoints if !original.label(keys::SHARED).is_empty() => false,
             Self::Endpoints => service.is_some_and(|service| !service.has("spec.selector")),
             // An API server lists itself in both Endpoints and a slice. Only one may be copied.
             Self::Slice => {

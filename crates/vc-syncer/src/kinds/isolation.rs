@@ -11,13 +11,14 @@ use mc_core::ObjectKey;
 use mc_runtime::writer::Change;
 use serde_json::{Value, json};
 
+use super::custom::route;
 use super::ingress::{self, INGRESS};
 use super::node::NODE;
 use super::service::SERVICE;
 use crate::conversion::selector::without_label;
 use crate::conversion::{keys, network_policy};
 use crate::json::{ANNOTATIONS, Json};
-use crate::plan::{Input, Kind, KindSpec, NamespaceState, Plan, Side};
+use crate::plan::{Input, Kind, KindSpec, Lookup, NamespaceState, Plan, Side};
 use crate::policy::NetworkIsolation;
 use crate::policy::addresses::parse_ranges;
 
@@ -44,6 +45,22 @@ pub(crate) const PER_NAMESPACE: [&str; 2] = [ALLOW, DENY];
 /// The key of the policy for the tenant's Service `service`.
 pub(super) fn key_for(service: &ObjectKey) -> (Kind, ObjectKey) {
     (&ISOLATION, service.sibling(format!("{PUBLISH}{}", service.name)))
+}
+
+/// The policies that a change to the copy of an Ingress or a route bears on: it may now lead, or
+/// have led, to any Service of its namespace.
+pub(super) fn for_backends(
+    caches: &dyn Lookup,
+    side: Side,
+    _: &ObjectKey,
+    key: &ObjectKey,
+) -> Vec<(Kind, ObjectKey)> {
+    if side == Side::Tenant {
+        return Vec::new();
+    }
+    let services = caches.names(Side::Tenant, &SERVICE, Some(&key.namespace));
+    let policies = super::network_policy::keys(caches, Some(&key.namespace));
+    services.iter().map(key_for).chain(policies).collect()
 }
 
 /// Sets or removes [`keys::ISOLATED`] on a super Namespace. `current` is `None` for a new one.
@@ -128,10 +145,13 @@ fn published_rule(input: &Input<'_>, service: &Value) -> Result<Option<Value>> {
     if is_public || service.has("spec.externalIPs") {
         return Ok(Some(rule));
     }
-    for ingress in input.caches.each(Side::Super, &INGRESS, Some(service.namespace())) {
-        if ingress::backends(&ingress?.json).iter().any(|name| name == service.name()) {
-            rule.set("from", outside_pod_ranges(input)?);
-            return Ok(Some(rule));
+    for kind in [&INGRESS].into_iter().chain(route::kinds(input)) {
+        let backends = if kind == &INGRESS { ingress::backends } else { route::backends };
+        for entry in input.caches.each(Side::Super, kind, Some(service.namespace())) {
+            if backends(&entry?.json).iter().any(|name| name == service.name()) {
+                rule.set("from", outside_pod_ranges(input)?);
+                return Ok(Some(rule));
+            }
         }
     }
     Ok(None)

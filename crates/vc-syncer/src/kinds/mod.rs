@@ -1,15 +1,18 @@
 //! What is synced, with a file for each kind. Nothing here is `async`, and nothing makes a call.
 //!
 //! To add a kind, write a file like `config_map.rs`, add its line to [`ALL`], and let the chart's
-//! role reach it.
+//! role reach it. A custom resource needs no code.
 
 pub(crate) mod claim;
 mod claim_class;
 pub(crate) mod class;
 pub(crate) mod config_map;
+pub(crate) mod custom;
 pub(crate) mod disruption_budget;
 pub(crate) mod endpoints;
 pub(crate) mod event;
+mod finalizer;
+pub(crate) mod hosts;
 pub(crate) mod ingress;
 pub(crate) mod isolation;
 pub(crate) mod namespace;
@@ -47,6 +50,7 @@ pub(crate) static ALL: &[Kind] = &[
     &class::STORAGE_CLASS,
     &class::ATTRIBUTES_CLASS,
     &class::PRIORITY_CLASS,
+    &class::INGRESS_CLASS,
     &class::CRD,
     &event::EVENT,
     &node::NODE,

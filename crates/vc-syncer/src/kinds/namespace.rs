@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::claim::CLAIM;
 use super::isolation::{self, ISOLATION};
-use super::network_policy;
+use super::{custom, network_policy};
 use crate::conversion::keys;
 use crate::conversion::names::SYSTEM;
 use crate::json::{ANNOTATIONS, Json, LABELS};
@@ -108,19 +108,21 @@ fn apply_metadata_policy(
     Ok(())
 }
 
-/// Each claim's own reconcile deletes or holds it, and a claim's removal enqueues its Namespace.
+/// Each claim's or custom resource's own reconcile deletes or holds it, and its removal enqueues its
+/// Namespace.
 fn delete_unless_it_has_claims(input: &Input<'_>, plan: &mut Plan, copy: Object) -> Result<()> {
     if !input.is_orphan(&copy)? {
         return Ok(());
     }
     let name = copy.name().to_owned();
     let claims = input.read(LiveRead::List(&CLAIM, name.clone()))?;
-    let claims = Vec::from_iter(claims.iter().filter(|claim| !claim.is_terminating()));
+    let custom = custom::copies_in(input, &name)?;
+    let claims = Vec::from_iter(claims.iter().chain(&custom).filter(|it| !it.is_terminating()));
     if claims.is_empty() {
         plan.delete_orphan(Side::Super, &NAMESPACE, Change::Delete(copy.target));
     } else if claims.iter().any(|claim| claim.annotation(keys::DELETED).is_empty()) {
         let why = format!(
-            "its tenant no longer has this namespace, and was not seen to delete the claims in it; have the tenant create them again, or run `kubectl delete namespace {name}` in the super cluster, which deletes their data"
+            "its tenant no longer has this namespace, and was not seen to delete the claims or custom resources in it; have the tenant create them again, or run `kubectl delete namespace {name}` in the super cluster, which deletes their data"
         );
         plan.push(Step::HoldDeletion { side: Side::Super, target: copy.target, why });
     }

@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
 
-use crate::conversion::forbidden;
 use crate::conversion::names::TOKEN_SECRET;
 use crate::conversion::secret::{is_legacy_token, to_opaque};
+use crate::conversion::{forbidden, keys};
 use crate::json::Json;
 use crate::plan::KindSpec;
 use crate::plan::downward::{self, Downward, RuleContext};
@@ -15,6 +15,11 @@ pub(crate) static SECRET: KindSpec = KindSpec {
     is_dependency: true,
     ..KindSpec::downward::<Secret>("secrets", |input, plan| downward::plan(&Rule, input, plan))
 };
+
+/// Whether a tenant's Secret shows one that a controller has written in the super cluster.
+pub(super) fn is_view(secret: &Value) -> bool {
+    !secret.label(keys::SHARED).is_empty()
+}
 
 struct Rule;
 
@@ -27,7 +32,7 @@ impl Downward for Rule {
                 "names that begin with {TOKEN_SECRET} are reserved for pods' tokens"
             ))
         );
-        Ok(true)
+        Ok(!is_view(original))
     }
 
     fn create(&self, _: &mut RuleContext<'_>, original: &Value, copy: &mut Value) -> Result<()> {

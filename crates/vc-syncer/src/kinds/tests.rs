@@ -1,6 +1,7 @@
 //! Tables of what each kind plans.
 
 mod clusters;
+mod custom;
 mod pods;
 mod services;
 mod storage;
@@ -43,6 +44,7 @@ use crate::plan::{
     TenantConfig,
 };
 use crate::policy::Policy;
+use crate::sharing::Sharing;
 
 #[test]
 fn a_copy_follows_its_original_and_is_deleted_only_after_a_live_read() {

@@ -89,7 +89,9 @@ struct Kept<'a> {
 
 impl CachedObject {
     pub(crate) fn new(meta: &Meta, mut fields: Fields) -> anyhow::Result<Self> {
-        let foreign = meta.annotations.contains_key(keys::CLUSTER).then(|| foreign_keys(meta));
+        let is_ours =
+            [keys::CLUSTER, keys::MANIFEST].iter().any(|it| meta.annotations.contains_key(*it));
+        let foreign = is_ours.then(|| foreign_keys(meta));
         let foreign = foreign.filter(|foreign| *foreign != ForeignKeys::default());
         let kept = Kept {
             foreign: foreign.map(|foreign| [foreign.labels, foreign.annotations]),
@@ -158,6 +160,31 @@ impl AsObject for CachedObject {
 
     fn data_len(&self) -> usize {
         self.data_len as usize
+    }
+}
+
+/// An object whose `data` is kept as it is.
+#[derive(Clone, PartialEq)]
+pub(crate) struct WithData {
+    object: CachedObject,
+    data: Option<String>,
+}
+
+impl Projection for WithData {
+    type Body = Fields;
+    type Index = ObjectKey;
+
+    fn project(meta: Meta, mut fields: Fields) -> anyhow::Result<Self> {
+        let data = fields.remove("data").map(|data| data.get().to_owned());
+        Ok(Self { object: CachedObject::new(&meta, fields)?, data })
+    }
+}
+
+impl AsObject for WithData {
+    fn to_json(&self) -> Value {
+        let mut json = self.object.to_json();
+        json.set("data", self.data.as_ref().and_then(|it| serde_json::from_str::<Value>(it).ok()));
+        json
     }
 }
 

@@ -60,7 +60,14 @@ pub(crate) trait Downward {
     }
 
     /// Edits `original` to show what the super cluster has made of it.
-    fn back_populate(&self, _: &RuleContext<'_>, _copy: &Value, _original: &mut Value) {}
+    fn back_populate(
+        &self,
+        _: &RuleContext<'_>,
+        _copy: &Value,
+        _original: &mut Value,
+    ) -> Result<()> {
+        Ok(())
+    }
 
     /// Adopts an existing object that has the copy's name and is no copy. Returns whether it may.
     fn adopt(&self, _: &RuleContext<'_>, _existing: &mut Value) -> bool {
@@ -141,7 +148,7 @@ pub(crate) fn plan_for(
             adopt(input, plan, &original, &mut copy)?;
         }
         let mut desired = original.json.clone();
-        rule.back_populate(&context, &copy, &mut desired);
+        rule.back_populate(&context, &copy, &mut desired)?;
         let before = copy.clone();
         let updated = update(rule, &mut context, plan, &original, &mut copy);
         let is_converged = updated.is_ok() && copy.json == before.json;

@@ -18,6 +18,7 @@ use crate::conversion::{Conversion, keys};
 use crate::json::Json;
 use crate::object::Object;
 use crate::policy::{self, Policy};
+use crate::sharing::Sharing;
 
 pub(crate) struct Input<'a> {
     pub kind: Kind,
@@ -44,6 +45,11 @@ pub(crate) struct TenantConfig {
     /// The host of its API server.
     pub server: String,
     pub policy: Arc<Policy>,
+    pub sharing: Arc<Sharing>,
+    /// The custom resources that are shared with any tenant.
+    pub custom_kinds: Vec<Kind>,
+    /// Whether the syncer provides its control plane, and with that its CoreDNS.
+    pub is_hosted: bool,
     pub mirrors_service_ips: bool,
     pub virtual_nodes: VirtualNodeConfig,
     pub virtual_node_linger: Duration,
@@ -117,6 +123,8 @@ pub(crate) enum LiveRead {
     List(Kind, String),
     /// Whether the super cluster has this subresource.
     HasSubresource(Kind, &'static str),
+    /// Whether the super cluster has a status subresource for a custom resource.
+    HasStatus(Kind),
     /// Whether a cluster has the API of an optional kind.
     IsServed(Side, Kind),
     /// Whether the tenant has any object of a custom resource.

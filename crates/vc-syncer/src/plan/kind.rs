@@ -41,6 +41,8 @@ pub(crate) struct KindSpec {
     /// As in a manifest's `kind`.
     pub name: &'static str,
     pub api: fn() -> mc_runtime::Kind,
+    /// The name of its CRD, which then takes the place of `api`.
+    pub crd: Option<&'static str>,
     /// The label of its cache in metrics. No two kinds share one.
     pub cache_name: &'static str,
     /// Its plural as upstream's metrics spell it, unless that is the name with an `s`.
@@ -83,6 +85,7 @@ impl KindSpec {
         Self {
             name: K::KIND,
             api: mc_runtime::Kind::built_in::<K>,
+            crd: None,
             cache_name,
             metric_name: None,
             flag: None,
@@ -121,12 +124,12 @@ impl KindSpec {
     }
 
     pub(crate) fn watch(&self, side: Side) -> Watch {
+        let api = self.crd.map_or_else(self.api, mc_runtime::Kind::of_crd);
         match side {
-            Side::Super => (self.super_watch)(Watch::all(self.cache_name, (self.api)())),
-            Side::Tenant => (self.tenant_watch)(Watch::all(
-                &format!("tenant-{}", self.cache_name),
-                (self.api)(),
-            )),
+            Side::Super => (self.super_watch)(Watch::all(self.cache_name, api)),
+            Side::Tenant => {
+                (self.tenant_watch)(Watch::all(&format!("tenant-{}", self.cache_name), api))
+            }
         }
     }
 

@@ -1,4 +1,4 @@
-//! The first Ingress to name a host owns it.
+//! The hosts of an Ingress or a route.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,13 @@ pub(crate) fn of(ingress: &Value) -> BTreeSet<String> {
         .flat_map(|tls| tls.items("hosts"))
         .filter_map(Value::as_str);
     let is_a_catch_all = ingress.has("spec.defaultBackend") && !ingress.has("spec.rules");
-    ruled.chain(certified).chain(is_a_catch_all.then_some("")).map(str::to_owned).collect()
+    let routed = ingress.items("spec.hostnames").iter().filter_map(Value::as_str);
+    ruled
+        .chain(certified)
+        .chain(routed)
+        .chain(is_a_catch_all.then_some(""))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// Whether one request could match both. An exact host would take it from a wildcard.

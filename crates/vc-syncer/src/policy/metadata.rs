@@ -132,7 +132,7 @@ fn needed_flag(
     (!allows(allowed, key)).then_some(flag)
 }
 
-fn grants(key: &str, value: &Value) -> bool {
+pub(crate) fn grants(key: &str, value: &Value) -> bool {
     GRANTING.iter().any(|prefix| key.starts_with(prefix))
         || GRANTING_ENDS.iter().any(|end| key.ends_with(end))
         || (key.ends_with("/auth-secret") && value.as_str().is_some_and(|name| name.contains('/')))

@@ -30,7 +30,7 @@ impl Reservations {
         let mut live = all.iter().filter_map(Weak::upgrade);
         if live.any(|other| other.tenant != tenant && other.hosts.iter().any(is_wanted)) {
             return Err(Pending(
-                "another Ingress is being written with one of its hosts".to_owned(),
+                "another Ingress or route is being written with one of its hosts".to_owned(),
             ));
         }
         let reservation = Arc::new(Reservation { tenant: tenant.to_owned(), hosts });

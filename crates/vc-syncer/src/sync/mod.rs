@@ -16,6 +16,7 @@ use mc_runtime::queue::{Action, Pending};
 
 use self::executor::{Executor, Outcome};
 use crate::cluster::Caches;
+use crate::kinds::class::SHARED_CRD;
 use crate::kinds::endpoints::api_server;
 use crate::kinds::namespace::NAMESPACE;
 use crate::kinds::service::SERVICE;
@@ -59,6 +60,9 @@ impl Syncer {
         // The conditions are made of these.
         if key.kind == &NAMESPACE || (key.kind == &SERVICE && key.object == api_server()) {
             tenants.update_conditions(&tenant);
+        }
+        if key.kind == &SHARED_CRD {
+            tenants.check_sharing(&tenant);
         }
         if key.kind.is_dependency {
             tenants.router.enqueue_waiting(&tenant);
@@ -154,7 +158,7 @@ async fn answer(caches: Caches<'_>, read: &LiveRead) -> Result<Answer, CacheErro
         | LiveRead::IsServed(side, kind) => {
             return caches.of(*side, kind)?.read(read).await;
         }
-        LiveRead::List(kind, _) | LiveRead::HasSubresource(kind, _) => {
+        LiveRead::List(kind, _) | LiveRead::HasSubresource(kind, _) | LiveRead::HasStatus(kind) => {
             return caches.of(Side::Super, kind)?.read(read).await;
         }
         LiveRead::HasObjects { group, version, plural } => {

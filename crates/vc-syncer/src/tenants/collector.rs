@@ -16,8 +16,8 @@ use tracing::{info, warn};
 
 use super::lease::HeldByAnother;
 use super::{Tenants, handback};
-use crate::api::{self, VirtualClusterInfo};
-use crate::cluster::{NamespaceKey, SuperNamespace};
+use crate::api::{self, VirtualClusterInfo, phase};
+use crate::cluster::SuperNamespace;
 use crate::conversion::keys;
 use crate::conversion::names::SYSTEM;
 use crate::json::Json;
@@ -34,7 +34,15 @@ pub(crate) struct Abandoned {
 /// Reconciles the Namespaces of the VirtualCluster `key`, which need not exist.
 pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ObjectKey) -> Result<Action> {
     let virtual_cluster = tenants.virtual_clusters.named(&key)?;
-    let mut namespaces = tenants.super_cluster.namespaces.list(&NamespaceKey::owned_by(&key))?;
+    let mut namespaces = tenants.super_cluster.namespaces_of(&key)?;
+    // A create whose reply was lost may have made a control plane's Namespace that is not cached yet.
+    if let Some(ending) = virtual_cluster.as_ref().filter(|it| it.is_terminating && it.is_hosted())
+        && !namespaces.iter().any(|found| found.is_root)
+    {
+        let name = ObjectKey::cluster_scoped(&ending.tenant.key);
+        let live = tenants.super_cluster.namespaces.fetch(&name).await?;
+        namespaces.extend(live.filter(|found| found.owner == key).map(Arc::new));
+    }
     namespaces.retain(|found| !found.is_terminating && !cluster_key(found).is_empty());
     let (own, mut others): (Namespaces, Namespaces) = namespaces.into_iter().partition(|found| {
         virtual_cluster
@@ -96,6 +104,8 @@ async fn finalize(
                 );
                 doomed.clear();
             }
+            // Its claims end with its control plane.
+            Err(_) if virtual_cluster.is_hosted() => {}
             Err(error) => warn!(
                 virtual_cluster = %virtual_cluster.target.key,
                 "if its control plane lives on, remove the finalizer {} from its claims: {error:#}",
@@ -155,7 +165,8 @@ async fn restore_status(
         return Ok(false);
     };
     let mut status = json!({"clusterNamespace": system.cluster});
-    status.set("phase", virtual_cluster.phase.is_empty().then_some("Running"));
+    let is_unknown = virtual_cluster.phase.is_empty() && !virtual_cluster.is_hosted();
+    status.set("phase", is_unknown.then_some(phase::RUNNING));
     info!(virtual_cluster = %virtual_cluster.target.key, tenant = system.cluster, "restoring its status");
     let change = Change::PatchStatus(virtual_cluster.target.clone(), status);
     tenants.writer.apply(&tenants.virtual_clusters, change).await.map(|_| true)
@@ -188,7 +199,9 @@ fn cluster_key(found: &Cached<SuperNamespace>) -> &str {
 }
 
 fn is_exempt(tenants: &Tenants, found: &Cached<SuperNamespace>) -> bool {
-    tenants.options.settings().forbids_deleting(&Object::of(found))
+    let namespace = Object::of(found);
+    namespace.label(keys::CONTROL_PLANE).is_empty()
+        && tenants.options.settings().forbids_deleting(&namespace)
 }
 
 impl Abandoned {

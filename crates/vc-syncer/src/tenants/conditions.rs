@@ -1,5 +1,4 @@
-//! The conditions of a VirtualCluster. Upstream's CRD prunes a condition's type, so ours are known by
-//! their reasons: each is its type, or that after `Not`.
+//! The conditions of a VirtualCluster.
 
 use std::sync::Arc;
 
@@ -14,7 +13,8 @@ use serde_json::json;
 
 use super::Tenants;
 use super::connection::Connection;
-use crate::api::{ClusterKey, Condition, VirtualClusterInfo};
+use crate::api::condition::{ACCEPTED, CONTROL_PLANE, ISOLATED, MIRRORED, READY, SHARING, STABLE};
+use crate::api::{ClusterKey, Condition, VirtualClusterInfo, phase};
 use crate::cluster::Caches;
 use crate::conversion::service::cluster_ip;
 use crate::kinds::endpoints::api_server;
@@ -23,20 +23,16 @@ use crate::kinds::service::{SERVICE, ranges};
 use crate::plan::{Lookup, Side};
 use crate::policy::NetworkIsolation;
 
-const READY: &str = "Ready";
-const MIRRORED: &str = "ServiceIPsMirrored";
-const STABLE: &str = "ServiceIPsStable";
-const ISOLATED: &str = "NetworkIsolated";
-const ALL: [&str; 4] = [READY, MIRRORED, STABLE, ISOLATED];
+const ALL: [&str; 7] = [READY, ACCEPTED, CONTROL_PLANE, MIRRORED, STABLE, ISOLATED, SHARING];
 
 /// Whether a condition holds, and its message. `None` leaves it as it is.
-type Finding = Option<(bool, String)>;
+pub(super) type Finding = Option<(bool, String)>;
 
 pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ClusterKey) -> Result<Action> {
     for virtual_cluster in tenants.virtual_clusters.list(&NameOr::Key(key.clone()))? {
         // The status is vc-manager's alone until the control plane runs.
-        let has_run =
-            virtual_cluster.phase == "Running" || virtual_cluster.conditions.iter().any(is_ours);
+        let has_run = virtual_cluster.phase == phase::RUNNING
+            || virtual_cluster.conditions.iter().any(is_ours);
         if tenants.writer.is_dry_run()
             || virtual_cluster.is_terminating
             || !has_run
@@ -52,15 +48,16 @@ pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ClusterKey) -> Result<
                 set(&mut all, MIRRORED, mirrored(tenants.caches(&tenant))?);
                 set(&mut all, STABLE, stable(&tenants, &tenant)?);
                 set(&mut all, ISOLATED, isolated(tenants.caches(&tenant))?);
+                set(&mut all, SHARING, tenant.addons.finding());
+                all.retain(|it| it.kind() != SHARING || !tenant.config.sharing.is_empty());
             }
             None => set(&mut all, READY, tenants.problem(&virtual_cluster).map(|why| (false, why))),
         }
-        // The order must not depend on which was found first.
-        all.sort_by_key(|it| ALL.iter().position(|kind| *kind == kind_of(it)));
+        sort(&mut all);
         if json!(all) != json!(virtual_cluster.conditions) {
             // A missing type alone is no reason to write, since the CRD may prune it again.
             for ours in all.iter_mut().filter(|it| is_ours(it)) {
-                ours.kind = Some(kind_of(ours).to_owned());
+                ours.kind = Some(ours.kind().to_owned());
             }
             tenants
                 .writer
@@ -152,7 +149,12 @@ fn isolated(caches: Caches<'_>) -> Result<Finding> {
     Ok(Some((is_isolated, message.to_owned())))
 }
 
-fn set(all: &mut Vec<Condition>, kind: &str, finding: Finding) {
+/// The order must not depend on which was found first.
+pub(super) fn sort(all: &mut [Condition]) {
+    all.sort_by_key(|it| ALL.iter().position(|kind| *kind == it.kind()));
+}
+
+pub(super) fn set(all: &mut Vec<Condition>, kind: &str, finding: Finding) {
     let Some((holds, message)) = finding else { return };
     let new = Condition {
         kind: Some(kind.to_owned()),
@@ -161,17 +163,13 @@ fn set(all: &mut Vec<Condition>, kind: &str, finding: Finding) {
         message: Some(message),
         last_transition_time: Some(Time(Timestamp::now())),
     };
-    match all.iter_mut().find(|old| kind_of(old) == kind) {
+    match all.iter_mut().find(|old| old.kind() == kind) {
         Some(old) if *old == new => old.message = new.message,
         Some(old) => *old = new,
         None => all.push(new),
     }
 }
 
-fn kind_of(condition: &Condition) -> &str {
-    condition.reason.as_deref().unwrap_or_default().trim_start_matches("Not")
-}
-
 fn is_ours(condition: &Condition) -> bool {
-    ALL.contains(&kind_of(condition))
+    ALL.contains(&condition.kind())
 }

@@ -9,6 +9,7 @@ use mc_runtime::remote::{Credentials, Remote};
 use parking_lot::Mutex;
 
 use super::Tenants;
+use super::addons::Addons;
 use super::lease::{self, Lease};
 use super::periodic_check::PeriodicCheck;
 use super::webhook::Registration;
@@ -23,6 +24,7 @@ pub(crate) struct Connection {
     tenant: Tenant,
     pub(super) lease: Lease,
     pub(super) registration: Registration,
+    pub(super) addons: Addons,
     pub(super) kubeconfig: String,
     /// The CAs of its kubeconfig, in PEM.
     pub(super) authorities: String,
@@ -42,6 +44,7 @@ impl Connection {
         let mut remote = tenants.connector.connect_to(&key.0, &credentials)?;
         let identity = Arc::new(Identity::of(&remote));
         verify(&mut remote, tenants, &key, &identity);
+        let sharing = options.sharing.of(&virtual_cluster.target.key);
         let config = TenantConfig {
             conversion: Conversion {
                 tenant: virtual_cluster.tenant.clone(),
@@ -50,8 +53,11 @@ impl Connection {
             virtual_cluster: virtual_cluster.target.clone(),
             server: credentials.host().to_owned(),
             policy,
+            custom_kinds: options.custom_kinds().to_vec(),
+            is_hosted: virtual_cluster.is_hosted(),
             mirrors_service_ips: options.mirror_service_ips,
-            virtual_nodes: options.virtual_nodes(),
+            virtual_nodes: options.virtual_nodes(&sharing),
+            sharing,
             virtual_node_linger: options.virtual_node_linger,
             check_interval: options.check_interval,
         };
@@ -62,6 +68,7 @@ impl Connection {
             authorities: credentials.authorities().map(|authority| authority.to_pem()).collect(),
             checked: Mutex::new(PeriodicCheck::new()),
             is_live: false.into(),
+            addons: Addons::new(),
             tenant,
             lease,
             registration,

@@ -12,7 +12,7 @@ use tracing::{error, info};
 
 use super::lease::Lease;
 use super::webhook::Registration;
-use super::{Tenants, collector, conditions, identity, lifecycle};
+use super::{Tenants, addons, collector, conditions, identity, lifecycle};
 use crate::api::{ClusterKey, VirtualClusterInfo};
 use crate::cluster::NamespaceKey;
 use crate::cluster::identity::Identity;
@@ -67,7 +67,8 @@ pub(crate) async fn hand_back(runtime: &mut Runtime, tenants: &Tenants) -> Resul
     Ok(())
 }
 
-/// Removes our finalizers from a tenant's claims, and deletes our webhook and Lease there. Fails if
+/// Removes our finalizers from a tenant's objects, and deletes our webhook, metrics API and Lease there.
+/// Fails if
 /// the control plane is not the one that `virtual_cluster` was synced with, or another syncer
 /// serves it.
 pub(super) async fn release_tenant(
@@ -90,12 +91,20 @@ pub(super) async fn release_tenant(
     );
     let lease = Lease::of(&remote);
     lease.hold(tenants, virtual_cluster, &identity::of_super(tenants).await?, || {}).await?;
-    let claims: Cache<Finalizers> = remote.reader(CLAIM.watch(Side::Tenant));
-    for claim in claims.fetch_in("").await? {
-        if let Some(change) = Change::finalizer(&claim.target, &claim.0, keys::FINALIZER, false) {
-            tenants.writer.apply(&claims, change).await?;
+    for &kind in [&CLAIM].iter().chain(tenants.options.custom_kinds()) {
+        let objects: Cache<Finalizers> = remote.reader(kind.watch(Side::Tenant));
+        if !objects.is_served().await? {
+            continue;
+        }
+        for object in objects.fetch_in("").await? {
+            if let Some(change) =
+                Change::finalizer(&object.target, &object.0, keys::FINALIZER, false)
+            {
+                tenants.writer.apply(&objects, change).await?;
+            }
         }
     }
+    addons::unregister_metrics(tenants, &remote, key).await?;
     Registration::of(&remote).set(tenants, None).await?;
     lease.delete(tenants).await
 }

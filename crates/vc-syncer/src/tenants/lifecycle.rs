@@ -18,8 +18,7 @@ use tracing::info;
 use super::connection::Connection;
 use super::lease::HeldByAnother;
 use super::{Tenants, identity};
-use crate::api::{AUTHORITIES, ClusterKey, Kubeconfig, VirtualClusterInfo};
-use crate::cluster::NamespaceKey;
+use crate::api::{AUTHORITIES, ClusterKey, Kubeconfig, VirtualClusterInfo, phase};
 use crate::cluster::identity::Replaced;
 use crate::conversion::keys;
 use crate::metrics;
@@ -69,10 +68,8 @@ pub(super) fn holder(
     let super_cluster = &tenants.super_cluster;
     let claimants = tenants.virtual_clusters.list(&NameOr::Key(ClusterKey(key.to_owned())))?;
     let has_namespaces = |claimant: &ObjectKey| {
-        let names = super_cluster.tenant_namespaces(key).into_iter();
-        let lists = names
-            .flat_map(|name| super_cluster.namespaces.list(&NamespaceKey::in_tenant(key, &name)));
-        lists.flatten().any(|namespace| namespace.owner == *claimant)
+        let mut own = super_cluster.namespaces_of(claimant).into_iter().flatten();
+        own.any(|it| it.cluster == key || (it.is_root && it.target.key.name == key))
     };
     Ok(claimants.into_iter().min_by_key(|claimant| {
         (
@@ -94,7 +91,7 @@ pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ClusterKey) -> anyhow:
             .warn(&other.target, &Warning { reason: "DuplicateKey", message: DUPLICATE.to_owned() })
             .await;
     }
-    // A tenant connects in phase Running and stops in Error. Other phases change nothing.
+    // A tenant connects in phase Running. A phase that does not stop it changes nothing.
     let is_connected = |virtual_cluster: &Cached<VirtualClusterInfo>| {
         tenants
             .get(&key.0)
@@ -103,7 +100,7 @@ pub(super) async fn reconcile(tenants: Arc<Tenants>, key: ClusterKey) -> anyhow:
     let wanted = holder.filter(|virtual_cluster| {
         tenants.options.selects(&virtual_cluster.labels)
             && !virtual_cluster.is_stopped()
-            && (virtual_cluster.phase == "Running" || is_connected(virtual_cluster))
+            && (virtual_cluster.phase == phase::RUNNING || is_connected(virtual_cluster))
     });
     let outcome = match &wanted {
         Some(virtual_cluster) => serve(&tenants, &key, virtual_cluster).await,
@@ -203,6 +200,7 @@ async fn serve(
     if !was_live || checked.at.elapsed() >= interval {
         checked.at = Instant::now();
         tenants.registering.enqueue(key.clone());
+        tenants.installing.enqueue(key.clone());
         match was_live {
             true => checked.repeat(&tenants.router, tenants.caches(&tenant)),
             false => tenants.router.enqueue_all(tenants.caches(&tenant)),
@@ -292,7 +290,7 @@ impl Tenants {
         let Some(tenant) = self.connected.lock().remove(key) else { return };
         info!(tenant = key, "no longer syncing");
         tenant.set_live(false);
-        metrics::forget(key);
+        metrics::forget(key, self.options.kinds());
     }
 
     /// Records a tenant's problem, and returns whether it has changed.

@@ -1,5 +1,6 @@
 //! Tenants come and go with their VirtualClusters.
 
+mod addons;
 mod authorities;
 mod collector;
 mod conditions;
@@ -8,7 +9,9 @@ mod handback;
 mod identity;
 mod lease;
 mod lifecycle;
+mod metrics_api;
 mod periodic_check;
+mod provisioner;
 mod reachability;
 mod webhook;
 
@@ -29,7 +32,9 @@ use self::collector::Abandoned;
 use self::connection::Connection;
 pub(crate) use self::handback::hand_back;
 use self::lifecycle::KubeconfigSecret;
-use crate::api::{self, AUTHORITIES, Authorities, ClusterKey, VirtualClusterInfo};
+use self::metrics_api::MetricsApi;
+use self::provisioner::Provisioner;
+use crate::api::{self, AUTHORITIES, Authorities, ClusterKey, VirtualClusterInfo, phase};
 use crate::cluster::{Caches, NamespaceKey, SuperCluster, Tenant};
 use crate::conversion::keys;
 use crate::conversion::names::SYSTEM;
@@ -60,6 +65,9 @@ pub(crate) struct Tenants {
     published: Cache<Authorities>,
     connector: Connector,
     webhook: Option<DirectWebhook>,
+    metrics_api: Option<MetricsApi>,
+    provisioner: Provisioner,
+    sources: addons::Sources,
     terms: LeaderTerms,
     /// How long a holder of a tenant's Lease has to answer, if it may be our own predecessor.
     answer_time: Duration,
@@ -68,6 +76,8 @@ pub(crate) struct Tenants {
     reporting: Queue<ClusterKey>,
     /// The queue of the webhook's configurations.
     registering: Queue<ClusterKey>,
+    /// The queue of what is installed in tenants.
+    installing: Queue<ClusterKey>,
     publishing: Queue<ObjectKey>,
     /// The collector's queue, keyed by VirtualCluster.
     collecting: Queue<ObjectKey>,
@@ -99,6 +109,10 @@ impl Tenants {
             writer: runtime.writer().clone(),
             super_cluster: SuperCluster::watch(runtime, host, &options, webhook.is_some()),
             webhook,
+            metrics_api: MetricsApi::new(runtime, host, &options)?,
+            provisioner: Provisioner::watch(runtime, host),
+            sources: addons::Sources::watch(runtime, host, &options),
+            installing: runtime.queue("addons"),
             router: Router::new(runtime, &options),
             policies,
             virtual_clusters: runtime.cache(Watch::all("virtualclusters", api::kind()).at(meta)),
@@ -121,6 +135,11 @@ impl Tenants {
             options,
         });
         tenants.subscribe();
+        provisioner::subscribe(&tenants);
+        addons::subscribe(&tenants);
+        metrics_api::serve(runtime, &tenants);
+        runtime.work(&tenants.provisioner.queue, 8, Arc::clone(&tenants), provisioner::reconcile);
+        runtime.work(&tenants.installing, WORKERS, Arc::clone(&tenants), addons::reconcile);
         runtime.work(&tenants.queue, WORKERS, Arc::clone(&tenants), lifecycle::reconcile);
         runtime.work(&tenants.collecting, WORKERS, Arc::clone(&tenants), collector::reconcile);
         runtime.work(&tenants.reporting, 4, Arc::clone(&tenants), conditions::reconcile);
@@ -182,6 +201,11 @@ impl Tenants {
         self.reporting.enqueue(ClusterKey(tenant.key.to_string()));
     }
 
+    /// Enqueues a check of whether `tenant` has what is shared with it.
+    pub(crate) fn check_sharing(&self, tenant: &Tenant) {
+        self.installing.enqueue(ClusterKey(tenant.key.to_string()));
+    }
+
     /// Why `virtual_cluster` is not live.
     pub(crate) fn why_not(&self, virtual_cluster: &VirtualClusterInfo) -> String {
         self.problem(virtual_cluster).unwrap_or_else(|| WAITING.to_owned())
@@ -199,7 +223,10 @@ impl Tenants {
             }
             Some(problem) => problem.clone(),
             None if virtual_cluster.is_terminating => "being deleted".to_owned(),
-            None if virtual_cluster.phase == "Running" => return None,
+            None if virtual_cluster.phase == phase::RUNNING => return None,
+            None if virtual_cluster.is_hosted() && virtual_cluster.phase != phase::ERROR => {
+                "its control plane does not run; see the condition ControlPlaneReady".to_owned()
+            }
             None => WAITING.to_owned(),
         })
     }

@@ -1,6 +1,7 @@
 //! vc-syncer and vn-agent. The tests play the super cluster's scheduler and kubelet.
 
 mod agent;
+mod control_planes;
 mod csi;
 mod drains;
 mod isolation;
@@ -14,6 +15,7 @@ mod quotas;
 mod refusals;
 mod restores;
 mod services;
+mod sharing;
 mod storage;
 mod takeover;
 mod tenants;
@@ -43,6 +45,7 @@ const OFTEN: &[&str] = &["--check-interval=1s"];
 pub(crate) fn all() -> Vec<Trial> {
     [
         agent::all,
+        control_planes::all,
         drains::all,
         csi::all,
         isolation::all,
@@ -56,6 +59,7 @@ pub(crate) fn all() -> Vec<Trial> {
         refusals::all,
         restores::all,
         services::all,
+        sharing::all,
         storage::all,
         takeover::all,
         tenants::all,

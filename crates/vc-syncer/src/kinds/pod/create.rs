@@ -45,6 +45,7 @@ pub(super) fn plan(
         plan.push(Step::WaitFor { what, timeout: Some(dependencies::TIMEOUT) });
     }
     let mut copy = pod::convert(&pod_context(input, original)?, &allowed, &pod::STEPS)?;
+    input.config.sharing.node_pool.apply(&mut copy)?;
     daemon::tolerate_cordon(input, original, &mut copy)?;
     reports.extend(metadata::apply(input, original, &Value::Null, &mut copy)?);
     plan.report(reports);

@@ -17,7 +17,7 @@ use crate::kinds::endpoints::api_server;
 use crate::kinds::isolation::{self, ISOLATION};
 use crate::kinds::namespace::{self, NAMESPACE};
 use crate::kinds::network_policy::NETWORK_POLICY;
-use crate::kinds::secret::SECRET;
+use crate::kinds::secret::{SECRET, is_view};
 use crate::kinds::service::SERVICE;
 use crate::kinds::service_account::SERVICE_ACCOUNT;
 use crate::object::{DATA, Object};
@@ -47,7 +47,8 @@ pub(super) fn missing(input: &Input<'_>, original: &Value) -> Result<Option<Stri
     if control_plane(input)?.is_none() {
         return Ok(Some("the Service of its API server".to_owned()));
     }
-    if caches.has(Side::Tenant, &SERVICE, &dns()) && !has_copy(input, &SERVICE, &dns()) {
+    let has_dns = input.config.is_hosted || caches.has(Side::Tenant, &SERVICE, &dns());
+    if has_dns && !has_copy(input, &SERVICE, &dns()) {
         return Ok(Some(format!("the Service {}", dns())));
     }
     // The kubelet makes variables only for the Services that exist when a container starts.
@@ -116,7 +117,9 @@ fn is_out_of_date(input: &Input<'_>, kind: Kind, key: &ObjectKey) -> Result<bool
         true => input.caches.get(Side::Tenant, kind, key)?,
         false => input.get_live(Side::Tenant, kind, key)?,
     };
-    let Some(original) = original.filter(|_| !is_stuck(input, kind, key)) else { return Ok(false) };
+    let needs_copy =
+        |it: &Object| !(is_stuck(input, kind, key) || (kind == &SECRET && is_view(it)));
+    let Some(original) = original.filter(needs_copy) else { return Ok(false) };
     // A webhook in the super cluster may change the data, which then never agrees.
     let has_waited = input.state.blocked.as_ref().is_some_and(|(since, why)| {
         let is_for_data =
@@ -148,6 +151,6 @@ pub(super) fn own_service(input: &Input<'_>, key: &ObjectKey) -> Result<Option<O
     Ok(copy.filter(|copy| virtual_owner(copy) == owner))
 }
 
-pub(super) fn dns() -> ObjectKey {
+pub(crate) fn dns() -> ObjectKey {
     ObjectKey::new("kube-system", "kube-dns")
 }

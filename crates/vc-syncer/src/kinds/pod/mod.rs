@@ -8,7 +8,7 @@
 
 mod create;
 mod daemon;
-mod dependencies;
+pub(crate) mod dependencies;
 mod metadata;
 mod termination;
 pub(crate) mod tokens;

@@ -66,6 +66,9 @@ pub(super) fn apply_policy(
     let is_public = |name: &str| {
         input.caches.has(Side::Super, &PRIORITY_CLASS, &ObjectKey::cluster_scoped(name))
     };
+    // The copy has the pool's tolerations, so the pod's own need neither an allowance nor an Event.
+    original
+        .retain("spec.tolerations", |it| !input.config.sharing.node_pool.tolerates(it.text("key")));
     policy::pod::apply(&input.config.policy, is_public, original, copy)
 }
 

@@ -161,9 +161,15 @@ impl Downward for Rule {
         &[exposure::narrow_service, exposure::narrow_selector]
     }
 
-    fn back_populate(&self, context: &RuleContext<'_>, copy: &Value, original: &mut Value) {
+    fn back_populate(
+        &self,
+        context: &RuleContext<'_>,
+        copy: &Value,
+        original: &mut Value,
+    ) -> Result<()> {
         context.conversion.copy_meta_up(copy, original);
         service::back_populate(context.conversion, copy, original);
+        Ok(())
     }
 }
 

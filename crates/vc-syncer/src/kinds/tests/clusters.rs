@@ -18,6 +18,8 @@ pub(super) struct Clusters {
     pub is_isolated: bool,
     /// The flags of the isolation policy.
     pub flags: Vec<&'static str>,
+    pub sharing: Option<Value>,
+    pub custom_kinds: Vec<Kind>,
     pub last_seen: Option<Value>,
     pub rejections: Vec<Rejection>,
     pub state: SyncState,
@@ -76,6 +78,11 @@ impl Clusters {
             },
             server: "192.0.2.1".into(),
             policy: Arc::new(Policy::parse_from([&["vc-syncer"], &self.flags[..]].concat())),
+            sharing: Arc::new(Sharing::read(
+                &self.sharing.as_ref().unwrap_or(&json!({})).to_string(),
+            )),
+            custom_kinds: self.custom_kinds.clone(),
+            is_hosted: false,
             mirrors_service_ips: self.mirrors_service_ips,
             virtual_nodes: VirtualNodeConfig {
                 labels: Vec::new(),
