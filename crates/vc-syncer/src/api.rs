@@ -29,7 +29,7 @@ use crate::conversion::{self, keys, names};
     type_ = "string",
     json_path = ".status.clusterNamespace"
 ))]
-#[kube(printcolumn(name = "Version", type_ = "string", json_path = ".status.version"))]
+#[kube(printcolumn = r#"{"name": "Version", "type": "string", "jsonPath": ".status.version"}"#)]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Spec {

@@ -1,7 +1,7 @@
 //! What the super cluster shares with one tenant, shown with real programs and packets.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::hosted::SYSTEM;
 use super::objects::service;
@@ -188,7 +188,7 @@ async fn metrics(env: &NodeEnv, tenant: &NodeCluster) -> Result<()> {
     tenant.kubectl("autoscale deployment busy --max=2").await?;
     after_heavy_work("the autoscaler", async || {
         let replicas = tenant.get("deployment busy").await?["spec"]["replicas"].take();
-        ensure!(replicas == Value::from(2), "{}", tenant.kubectl("describe hpa").await?);
+        ensure!(replicas == 2, "{}", tenant.kubectl("describe hpa").await?);
         Ok(())
     })
     .await?;

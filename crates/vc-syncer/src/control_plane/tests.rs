@@ -14,6 +14,9 @@ use crate::conversion::{VirtualCluster, keys};
 use crate::json::{ANNOTATIONS, Json, LABELS};
 use crate::object::Object;
 
+/// An edit, and the words with which it is refused.
+type Mistake<T> = (fn(&mut T), &'static str);
+
 #[derive(Default)]
 struct SuperCluster {
     hosted: Hosted,
@@ -146,7 +149,7 @@ fn the_chart_and_the_flag_have_the_same_defaults() {
 
 #[test]
 fn nothing_of_somebody_elses_is_touched() {
-    let edits: [(fn(&mut SuperCluster), &str); 3] = [
+    let edits: [Mistake<SuperCluster>; 3] = [
         (|it| it.hosted.foreign_field = Some("spec.clusterVersionName"), "somebody else provides"),
         (|it| it.namespace.as_mut().unwrap().set(LABELS, Value::Null), "is not this tenant's"),
         (
@@ -265,7 +268,7 @@ fn a_restore_runs_etcd_alone_and_deletes_no_pod() {
 
 #[test]
 fn a_bad_edit_leaves_a_running_control_plane_as_it_is() {
-    let edits: [(fn(&mut Hosted), &str); 4] = [
+    let edits: [Mistake<Hosted>; 4] = [
         (|it| it.service_cidr = Some("10.97.0.0/16".into()), "cannot change"),
         (|it| it.service_cidr = Some("ten".into()), "is no CIDR"),
         (|it| it.pki_expire_days = Some(i64::MAX), "from 1 to 3650"),
