@@ -50,6 +50,11 @@ enum Command {
 /// The `tenant` commands without the syncer's own flags, which would bury theirs in `--help`.
 #[derive(Parser)]
 #[command(name = NAME)]
+#[command(mut_args = |arg| match arg.get_long() {
+    Some("namespace") => arg.help("Namespace of the VirtualCluster [default: that of the credentials]"),
+    Some("leader-elect" | "leader-elect-lease-duration") => arg.hide(true),
+    _ => arg,
+})]
 struct TenantCli {
     #[command(flatten)]
     flags: Flags,

@@ -15,7 +15,7 @@ use crate::{Bed, Launcher, chart, documents, etcd, run};
 /// The name of the image that has this very program, for [pods](super::pod) to run.
 const TOOLS: &str = "testbed";
 
-/// A scenario that lists this among its operators gets the images of [`NodeEnv::control_planes`].
+/// A scenario that lists this among its operators gets the images of tenants' control planes.
 pub const CONTROL_PLANE: &str = "control-plane";
 
 /// A scenario that lists this among its operators gets BusyBox in [`NodeEnv::tools_image`].

@@ -172,18 +172,25 @@ async fn restore_status(
     tenants.writer.apply(&tenants.virtual_clusters, change).await.map(|_| true)
 }
 
-/// Points restored Namespaces at the VirtualCluster's new uid. It waits until the tenant is live,
-/// which proves that it is the control plane of these Namespaces.
+/// Points restored Namespaces at the VirtualCluster's new uid, given proof that it has their control
+/// plane: the tenant is live, or the control plane's own Namespace was restored along with them.
 async fn adopt(
     tenants: &Tenants,
     virtual_cluster: &Cached<VirtualClusterInfo>,
     namespaces: &Namespaces,
 ) -> Result<()> {
     let (uid, tenant) = (&virtual_cluster.target.uid, tenants.live(&virtual_cluster.tenant.key));
-    if tenant.is_none_or(|tenant| tenant.config.virtual_cluster.uid != *uid) {
-        return Ok(());
-    }
-    for found in namespaces {
+    let is_live = tenant.is_some_and(|tenant| tenant.config.virtual_cluster.uid == *uid);
+    let root =
+        namespaces.iter().find(|found| virtual_cluster.is_hosted() && has_control_plane(found));
+    let mut proven = Vec::from_iter(
+        namespaces
+            .iter()
+            .filter(|found| is_live || root.is_some_and(|root| root.owner_uid == found.owner_uid)),
+    );
+    // The proof must last until the others have been written.
+    proven.sort_by_key(|found| found.is_root);
+    for found in proven {
         let namespace = &found.target.key.name;
         info!(namespace, virtual_cluster = %found.owner, "adopting, since its VirtualCluster is back");
         let patch = json!({"metadata": {"annotations": {keys::VC_UID: uid}}});
@@ -198,10 +205,12 @@ fn cluster_key(found: &Cached<SuperNamespace>) -> &str {
     if found.is_root { &found.target.key.name } else { &found.cluster }
 }
 
+fn has_control_plane(found: &Cached<SuperNamespace>) -> bool {
+    !Object::of(found).label(keys::CONTROL_PLANE).is_empty()
+}
+
 fn is_exempt(tenants: &Tenants, found: &Cached<SuperNamespace>) -> bool {
-    let namespace = Object::of(found);
-    namespace.label(keys::CONTROL_PLANE).is_empty()
-        && tenants.options.settings().forbids_deleting(&namespace)
+    !has_control_plane(found) && tenants.options.settings().forbids_deleting(&Object::of(found))
 }
 
 impl Abandoned {

@@ -10,6 +10,7 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         a_tenant_comes_with_one_command_and_goes_after_a_question,
         a_bad_spec_fails_only_its_own_tenant,
+        a_tenant_that_is_restored_while_paused_can_be_deleted,
         create_says_what_is_in_its_way,
         a_super_cluster_without_service_cidrs_gets_a_range_that_covers_its_own,
     ]
@@ -63,7 +64,7 @@ async fn a_tenant_comes_with_one_command_and_goes_after_a_question(bed: &Bed) ->
     let laptop = crate::laptop(&super_cluster.operator, &super_cluster);
     mc_e2e::until_eq("an empty diff", "", async || laptop.run(&["diff"]).await?.success()).await?;
     let before = writes(&operator).await?;
-    operator.await_more(r#"mc_reconciles_total{controller="control-planes""#, 3.0).await?;
+    operator.await_more(r#"mc_reconciles_total{queue="control-planes"}"#, 3.0).await?;
     assert_eq!(writes(&operator).await?, before);
 
     assert_fails(&run("kubeconfig blue", "").await?, "no external address");
@@ -136,6 +137,46 @@ async fn a_bad_spec_fails_only_its_own_tenant(bed: &Bed) -> Result<()> {
     super_cluster.await_object(STATEFUL_SET, "fine/control-plane").await?;
     for namespace in ["taken", "managed", "old"] {
         assert_eq!(super_cluster.list(kinds::SECRET, namespace, "").await?, [Value::Null; 0]);
+    }
+    Ok(())
+}
+
+async fn a_tenant_that_is_restored_while_paused_can_be_deleted(bed: &Bed) -> Result<()> {
+    let super_cluster = SuperCluster::start(bed, &[]).await?;
+    let operator = super_cluster.operator.start(&[]).await?;
+    let mut paused = hosted("blue", json!({"paused": true}));
+    paused["metadata"]["namespace"] = "default".into();
+    let uid = super_cluster.apply(&paused).await?["metadata"]["uid"].take();
+    super_cluster.await_field(VC, "default/blue", "/status/phase", "Paused").await?;
+    operator.stop().await?;
+    for (namespace, uid) in [("data", uid), ("older", json!("of-an-earlier-tenant"))] {
+        let annotations = json!({
+            "tenancy.x-k8s.io/cluster": "blue",
+            "tenancy.x-k8s.io/namespace": namespace,
+            "tenancy.x-k8s.io/vcnamespace": "default",
+            "tenancy.x-k8s.io/vcname": "blue",
+            "tenancy.x-k8s.io/vcuid": uid,
+        });
+        let metadata = json!({"metadata": {"annotations": annotations}});
+        super_cluster
+            .apply(&kinds::NAMESPACE.object(&format!("blue-{namespace}"), metadata))
+            .await?;
+    }
+    super_cluster.patch(VC, "default/blue", json!({"metadata": {"finalizers": null}})).await?;
+    super_cluster.delete(VC, "default/blue").await?;
+    let uid = super_cluster.apply(&paused).await?["metadata"]["uid"].take();
+
+    let _operator = super_cluster.operator.start(&[]).await?;
+    let owner = "/metadata/annotations/tenancy.x-k8s.io~1vcuid";
+    super_cluster.await_field(kinds::NAMESPACE, "blue", owner, uid).await?;
+    tenant(&super_cluster, "delete blue --yes --wait=false", "").await?.success()?;
+    super_cluster.await_absence(VC, "default/blue").await?;
+    for (name, is_deleted) in [("blue", true), ("blue-data", true), ("blue-older", false)] {
+        assert_eq!(
+            is_terminating(&super_cluster, kinds::NAMESPACE, name).await?,
+            is_deleted,
+            "{name}"
+        );
     }
     Ok(())
 }

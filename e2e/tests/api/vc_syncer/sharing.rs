@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
+use axum::http::Request;
+use data_encoding::BASE64;
 use mc_e2e::ingress_controller::objects::schemaless;
 use mc_e2e::vc_syncer::SuperCluster;
 use mc_e2e::vc_syncer::objects::{pod, service};
-use mc_e2e::{Bed, Launcher, documents, free_port};
+use mc_e2e::{Authority, Bed, Issued, Launcher, documents, free_port};
 
 use super::*;
 
@@ -14,6 +16,7 @@ pub(super) fn all() -> Vec<Trial> {
         a_spec_goes_down_and_its_status_and_secret_come_up,
         a_service_and_an_ingress_class_are_shown,
         a_mistake_fails_only_its_own_tenant,
+        only_a_tenants_api_server_gets_its_metrics,
     ];
     all.extend(crate::tests![&[Launcher::BINARIES, CERT_MANAGER] => cert_manager_issues_a_tenants_certificate]);
     all
@@ -213,4 +216,41 @@ async fn a_mistake_fails_only_its_own_tenant(bed: &Bed) -> Result<()> {
     }
     blue.apply(&pod("default/astray", json!({"nodeSelector": {"pool": "b"}}))).await?;
     blue.await_warning("default", "contradicts this cluster's node pool").await
+}
+
+async fn only_a_tenants_api_server_gets_its_metrics(bed: &Bed) -> Result<()> {
+    const API_SERVICE: Kind = Kind("apiregistration.k8s.io/v1", "APIService");
+    bed.stop_borrowing_servers();
+    let (super_cluster, tenants) =
+        SuperCluster::with_tenants(bed, &["--set=sharing.metrics=true"], ["blue", "green"]).await?;
+    let [blue, green] = [Authority::new("blue")?, Authority::new("green")?];
+    for (tenant, authority) in tenants.iter().zip([&blue, &green]) {
+        let data = json!({"requestheader-client-ca-file": authority.pem(), "requestheader-allowed-names": r#"["proxy"]"#});
+        let key = "kube-system/extension-apiserver-authentication";
+        tenant.apply(&kinds::CONFIG_MAP.object(key, json!({"data": data}))).await?;
+    }
+    let address = format!("127.0.0.1:{}", free_port()?);
+    let _operator =
+        super_cluster.operator.start(&[&format!("--metrics-api-bind-address={address}")]).await?;
+    tenants[1].await_object(API_SERVICE, "v1beta1.metrics.k8s.io").await?;
+    let registered = tenants[0].await_object(API_SERVICE, "v1beta1.metrics.k8s.io").await?;
+    let service = registered["spec"]["service"]["name"].as_str().unwrap();
+
+    let status = async |caller: Option<Issued>| {
+        let mut config = crate::https::client_config(&format!("https://{address}"), None)?;
+        config.tls_server_name = Some(format!("{service}.kube-system.svc"));
+        if let Some(Issued { certificate, key }) = caller {
+            config.auth_info.client_certificate_data = Some(BASE64.encode(certificate.as_bytes()));
+            config.auth_info.client_key_data = Some(BASE64.encode(key.as_bytes()).into());
+        }
+        let request = Request::get("/apis/metrics.k8s.io/v1beta1/nodes/none")
+            .body(kube::client::Body::empty())?;
+        anyhow::Ok(kube::Client::try_from(config)?.send(request).await?.status().as_u16())
+    };
+    assert_eq!(status(None).await?, 401);
+    assert_eq!(status(Some(green.issue("proxy", &[])?)).await?, 401);
+    assert_eq!(status(Some(blue.issue("somebody", &[])?)).await?, 401);
+    // This caller gets as far as the metrics-server, of which there is none.
+    assert_eq!(status(Some(blue.issue("proxy", &[])?)).await?, 503);
+    Ok(())
 }
