@@ -81,6 +81,8 @@ struct Spec<'a> {
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
     runtime_class_name: Option<&'a RawValue>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    service_account_name: Option<&'a RawValue>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
     host_network: Option<&'a RawValue>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
     resources: Option<&'a RawValue>,

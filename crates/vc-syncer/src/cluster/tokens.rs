@@ -7,13 +7,14 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::conversion::keys;
-use crate::kinds::pod::tokens::{IS_OWNED, RENEW_AT};
+use crate::kinds::pod::tokens::{ACCOUNT_UID, IS_OWNED, RENEW_AT};
 use crate::object::AsObject;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct CachedTokens {
     pub renew_at: Timestamp,
     is_owned: bool,
+    account_uid: Option<Box<str>>,
 }
 
 impl Projection for CachedTokens {
@@ -29,12 +30,13 @@ impl Projection for CachedTokens {
         Ok(Self {
             renew_at: renew_at.unwrap_or_default(),
             is_owned: !meta.owner_references.is_empty(),
+            account_uid: meta.annotations.get(keys::ACCOUNT_UID).map(|uid| uid.as_str().into()),
         })
     }
 }
 
 impl AsObject for CachedTokens {
     fn to_json(&self) -> Value {
-        json!({RENEW_AT: self.renew_at.as_second(), IS_OWNED: self.is_owned})
+        json!({RENEW_AT: self.renew_at.as_second(), IS_OWNED: self.is_owned, ACCOUNT_UID: self.account_uid})
     }
 }

@@ -57,6 +57,8 @@ pub const TOKENS_OF: &str = "tenancy.x-k8s.io/v1.tokens-of";
 pub const POD: &str = "tenancy.x-k8s.io/v1.pod";
 /// On a Secret of tokens, when to renew them.
 pub const RENEW_AT: &str = "tenancy.x-k8s.io/v1.renew-at";
+/// On a Secret of tokens, the uid of the tenant's ServiceAccount that they were issued for.
+pub const ACCOUNT_UID: &str = "tenancy.x-k8s.io/v1.account-uid";
 /// Marks a copy whose addresses have all passed the isolation rules.
 pub const VETTED: &str = "tenancy.x-k8s.io/v1.vetted";
 /// Marks a copy whose private addresses have been checked too, as where Nodes have no `podCIDRs`.

@@ -5,7 +5,7 @@ use data_encoding::BASE64;
 use mc_e2e::programs::Program;
 use mc_e2e::vc_syncer::objects::{pod, running, service};
 use mc_e2e::vc_syncer::{NODE, SuperCluster, tenant};
-use mc_e2e::{Bed, ClusterOptions, run, until_eq};
+use mc_e2e::{Bed, ClusterOptions, eventually, run, until_eq};
 
 use super::*;
 
@@ -17,6 +17,7 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         a_pod_runs_on_a_virtual_node_and_ends_with_its_last_status,
         a_pods_token_is_its_tenants_and_is_renewed,
+        the_default_token_is_kept_for_most_of_a_day_unless_its_account_is_replaced,
         every_change_that_a_pod_allows_reaches_its_copy,
         a_pod_with_a_subdomain_frees_its_node_when_it_is_resized_down,
         a_pod_whose_copy_is_evicted_or_lost_is_deleted_and_never_run_again,
@@ -160,12 +161,12 @@ async fn a_pods_token_is_its_tenants_and_is_renewed(bed: &Bed) -> Result<()> {
         "its audience is another"
     );
 
-    // Half of the shorter token's ten minutes.
+    // Up to half of the shorter token's ten minutes.
     let metadata = super_cluster.get(kinds::SECRET, &secret).await?["metadata"].take();
     let time = |text: &Value| humantime::parse_rfc3339(text.as_str().unwrap()).unwrap();
     let kept = time(&metadata["annotations"]["tenancy.x-k8s.io/v1.renew-at"])
         .duration_since(time(&metadata["creationTimestamp"]))?;
-    assert!((280..=301).contains(&kept.as_secs()), "{kept:?}");
+    assert!((205..=301).contains(&kept.as_secs()), "{kept:?}");
 
     // The time comes while the syncer is stopped, and the pod terminates.
     operator.stop().await?;
@@ -176,6 +177,38 @@ async fn a_pods_token_is_its_tenants_and_is_renewed(bed: &Bed) -> Result<()> {
     whoami(&blue, &token("kube-api-access").await?).await?.success()?;
     assert!(!operator.log().contains("eyJ"));
     Ok(())
+}
+
+async fn the_default_token_is_kept_for_most_of_a_day_unless_its_account_is_replaced(
+    bed: &Bed,
+) -> Result<()> {
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let _operator = super_cluster.operator.start(OFTEN).await?;
+    let copy = start_web(&super_cluster, &blue, &pod(WEB, json!({}))).await?;
+    let uid = copy.pointer(ORIGINAL_UID).unwrap().as_str().unwrap();
+    let name = format!("blue-default/vc-token-{uid}");
+    let secret = async || super_cluster.get(kinds::SECRET, &name).await;
+    let metadata = eventually("the Secret", secret).await?["metadata"].take();
+    let time = |text: &Value| humantime::parse_rfc3339(text.as_str().unwrap()).unwrap();
+    let kept = time(&metadata["annotations"]["tenancy.x-k8s.io/v1.renew-at"])
+        .duration_since(time(&metadata["creationTimestamp"]))?;
+    assert!((17..=24).contains(&(kept.as_secs() / 3600)), "{kept:?}");
+
+    let account = "default/default";
+    blue.delete(kinds::SERVICE_ACCOUNT, account).await?;
+    let uid =
+        blue.apply(&kinds::SERVICE_ACCOUNT.object(account, json!({}))).await?["metadata"]["uid"]
+            .take();
+    until_eq("a token of the new account", uid, async || {
+        let data = secret().await?["data"].take();
+        let token = data.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+        let token = String::from_utf8(BASE64.decode(token.as_bytes())?)?;
+        let claims =
+            data_encoding::BASE64URL_NOPAD.decode(token.split('.').nth(1).unwrap().as_bytes())?;
+        Ok(serde_json::from_slice::<Value>(&claims)?["kubernetes.io"]["serviceaccount"]["uid"]
+            .take())
+    })
+    .await
 }
 
 /// It has a sidecar, and keys that the API server merges into its selectors.

@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use data_encoding::BASE64URL_NOPAD;
+use k8s_openapi::jiff::Timestamp;
 use mc_core::Warning;
 use serde_json::{Value, json};
 
@@ -36,10 +38,25 @@ pub fn requests(original: &Value) -> Vec<(String, Value)> {
     requests
 }
 
-/// How long to keep a token that has `life` left.
-pub fn time_to_keep(life: Duration) -> Duration {
+/// When the token in a TokenRequest's `reply` stops working. The reply gives an hour for the default
+/// token, which lasts a year.
+pub fn expiry(reply: &Value) -> Option<Timestamp> {
+    let claimed = || {
+        let payload = reply.text("status.token").split('.').nth(1)?;
+        let claims = BASE64URL_NOPAD.decode(payload.as_bytes()).ok()?;
+        Timestamp::from_second(serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_i64()?).ok()
+    };
+    claimed().or_else(|| reply.text("status.expirationTimestamp").parse().ok())
+}
+
+/// How long to keep a token that has `life` left. `jitter`, from 0 to 1, spreads the renewals of pods
+/// that were created together.
+pub fn time_to_keep(life: Duration, jitter: f64) -> Duration {
+    // The kubelet takes a minute or two to update a Secret's files.
+    let margin = (life / 5).max(Duration::from_secs(300));
+    let longest = life.saturating_sub(margin).min(Duration::from_secs(24 * 3600));
     // The tenant chooses the expiry, and must not be able to turn renewal into a busy loop.
-    (life / 2).clamp(Duration::from_secs(60), Duration::from_secs(24 * 3600))
+    longest.mul_f64(1.0 - jitter / 4.0).max(Duration::from_secs(60))
 }
 
 pub(super) fn swap(_: &PodContext, original: &Value, copy: &mut Value) -> Result<(), Warning> {
@@ -75,4 +92,28 @@ fn needs_readable_token(pod: &Value) -> bool {
 
 fn key(volume: &str, position: usize) -> String {
     format!("{volume}.{position}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tokens_own_expiry_counts_before_that_of_the_reply() {
+        let jwt = |claims: &str| format!("e30.{}.e30", BASE64URL_NOPAD.encode(claims.as_bytes()));
+        for (token, second) in [(jwt(r#"{"exp":99}"#), 99), (jwt("[]"), 7), ("opaque".into(), 7)] {
+            let status = json!({"token": token, "expirationTimestamp": "1970-01-01T00:00:07Z"});
+            assert_eq!(expiry(&json!({"status": status})).unwrap().as_second(), second, "{token}");
+        }
+    }
+
+    #[test]
+    fn renewals_are_spread_and_leave_the_kubelet_time() {
+        for (life, kept) in
+            [(0, [60, 60]), (600, [300, 225]), (3600, [2880, 2160]), (31_536_000, [86_400, 64_800])]
+        {
+            let keep = |jitter| time_to_keep(Duration::from_secs(life), jitter).as_secs();
+            assert_eq!([0.0, 1.0].map(keep), kept, "{life}");
+        }
+    }
 }

@@ -15,12 +15,13 @@ use super::metadata::OWNERS;
 use crate::conversion::keys;
 use crate::conversion::names::TOKEN_SECRET;
 use crate::conversion::pod::has_ended;
-use crate::conversion::pod::tokens::{requests, secret_name, time_to_keep};
+use crate::conversion::pod::tokens::{expiry, requests, secret_name, time_to_keep};
 use crate::json::{ANNOTATIONS, Json};
+use crate::kinds::service_account::SERVICE_ACCOUNT;
 use crate::object::Object;
 use crate::plan::{Input, KindSpec, Plan, Side, Step, TokenSecret};
 
-/// These Secrets are indexed by the name of their pod, and cached with only the two fields below.
+/// These Secrets are indexed by the name of their pod, and cached with only the fields below.
 pub(crate) static TOKENS: KindSpec = KindSpec {
     super_watch: |watch| watch.label_selector(keys::TOKENS_OF).metadata_only(),
     ..KindSpec::looked_up::<Secret>("tokens")
@@ -28,6 +29,7 @@ pub(crate) static TOKENS: KindSpec = KindSpec {
 
 pub(crate) const RENEW_AT: &str = "renewAt";
 pub(crate) const IS_OWNED: &str = "isOwned";
+pub(crate) const ACCOUNT_UID: &str = "accountUid";
 
 /// Plans the requests for new tokens of `original`, which must have its full spec. Returns the step
 /// that stores them, which must come once the copy exists.
@@ -50,6 +52,9 @@ pub(super) fn request(
         "labels": {keys::TOKENS_OF: original.uid()},
         "annotations": {keys::POD: original.name()},
     }});
+    if let Some(uid) = account_uid(input, original) {
+        secret.put(ANNOTATIONS, keys::ACCOUNT_UID, uid);
+    }
     if existing.as_ref().is_none_or(|existing| existing[IS_OWNED] != true) {
         secret.set(OWNERS, owners(copy));
     }
@@ -70,10 +75,8 @@ pub(crate) fn store(
         owner.set("uid", &*copy.uid);
     }
     for (key, reply) in replies {
-        // The token's own `exp` can be a year, as a courtesy to old clients.
-        let expiry = reply.text("status.expirationTimestamp").parse::<Timestamp>();
-        let lifetime = now.duration_until(expiry.context("the tenant's token has no expiry")?);
-        keep = keep.min(time_to_keep(lifetime.try_into().unwrap_or_default()));
+        let life = now.duration_until(expiry(reply).context("the tenant's token has no expiry")?);
+        keep = keep.min(time_to_keep(life.try_into().unwrap_or_default(), fastrand::f64()));
         secret.put("data", key, BASE64.encode(reply.text("status.token").as_bytes()));
     }
     secret.put(ANNOTATIONS, keys::RENEW_AT, format!("{:.0}", now.checked_add(keep)?));
@@ -91,7 +94,13 @@ pub(super) fn maintain(
     copy: &Value,
 ) -> Result<()> {
     let secret = find(input, original)?;
-    if !has_ended(copy) && secret.as_ref().is_none_or(|it| time_left(input, it).is_none()) {
+    // A ServiceAccount that is created again accepts none of its predecessor's tokens.
+    let is_revoked = |secret: &Object| {
+        let issued_for = secret[ACCOUNT_UID].as_str();
+        issued_for.zip(account_uid(input, original)).is_some_and(|(then, now)| then != now)
+    };
+    let is_due = |secret: &Object| time_left(input, secret).is_none() || is_revoked(secret);
+    if !has_ended(copy) && secret.as_ref().is_none_or(is_due) {
         // The Secret's change enqueues this key again.
         let store = request(input, plan, input.in_full(Side::Tenant, original)?, copy)?;
         store.into_iter().for_each(|step| plan.push(step));
@@ -128,6 +137,11 @@ fn find(input: &Input<'_>, original: &Value) -> Result<Option<Object>> {
     let name = secret_name(original.uid());
     let secrets = input.caches.list(Side::Super, &TOKENS, &input.copy_key())?;
     Ok(secrets.into_iter().find(|secret| secret.name() == name))
+}
+
+fn account_uid(input: &Input<'_>, pod: &Value) -> Option<String> {
+    let key = input.key.sibling(pod.text("spec.serviceAccountName"));
+    Some(input.caches.get(Side::Tenant, &SERVICE_ACCOUNT, &key).ok()??.target.uid)
 }
 
 fn time_left(input: &Input<'_>, secret: &Value) -> Option<Duration> {
