@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use aws_sdk_servicediscovery::types::{
     DnsConfig, DnsRecord, NamespaceSummary, NamespaceType, RecordType, ServiceFilter,
@@ -16,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-use super::listing::{Listing, Named, all_pages, entries};
+use super::listing::{Listing, Named, Priority, all_pages, entries};
 use super::rates::Call;
 use super::{CloudMap, Error, owner_marker};
 use crate::format::RECORDS_SERVICE;
@@ -69,6 +70,7 @@ pub(super) struct Catalog {
     services: Mutex<HashMap<String, Arc<Listing<ServiceRef>>>>,
     /// How many pages the last list of services had. Each pages through the whole account.
     pages: AtomicU32,
+    priority: Priority,
     /// The services that we made, which a list may take a while to show.
     created: Mutex<HashMap<ObjectKey, ServiceRef>>,
     /// A lock for each name, so that exports which need the same new namespace or service create it
@@ -94,6 +96,16 @@ impl CloudMap {
     /// Waits until a list of services that nothing is waiting for would not delay the others.
     pub(crate) async fn wait_for_routine_list(&self) {
         self.limits.wait_for_routine_list(self.catalog.pages.load(Ordering::Relaxed)).await;
+    }
+
+    /// The time between two lists of the namespaces at rest.
+    pub(crate) fn namespaces_interval(&self) -> Duration {
+        self.limits.namespaces_interval()
+    }
+
+    /// The same for the services of every namespace.
+    pub(crate) fn account_interval(&self) -> Duration {
+        self.limits.account_interval(self.catalog.pages.load(Ordering::Relaxed))
     }
 
     /// The services of every namespace.
@@ -152,6 +164,7 @@ impl CloudMap {
         // Any list will do, however old. A create is cheaper than another list, and returns the
         // service's id if it already exists.
         if !namespace.id.is_empty() && !self.catalog.services_in(&namespace).is_known() {
+            let _first = self.catalog.priority.give_to(&namespace.id);
             match self.services(&namespace, now).await {
                 Ok(_) | Err(Error::Throttled) => {}
                 Err(error) => {
@@ -254,11 +267,8 @@ impl CloudMap {
         &self,
         namespace: &Arc<Namespace>,
     ) -> Result<BTreeMap<String, ServiceRef>, Error> {
-        let filter = ServiceFilter::builder().name(ServiceFilterName::NamespaceId);
-        let filter = filter.values(&namespace.id).build();
-        let filter = filter.map_err(|error| Error::Failed(error.to_string()))?;
         let mut services = BTreeMap::new();
-        for service in self.service_summaries(Some(filter)).await? {
+        for service in self.service_summaries(Some(&namespace.id)).await? {
             let id = namespace.handle(service.id, service.arn);
             let Some((name, id)) = service.name.zip(id) else { continue };
             let (key, namespace) = (ObjectKey::new(&namespace.name, &name), Arc::clone(namespace));
@@ -274,12 +284,16 @@ impl CloudMap {
 
     async fn service_summaries(
         &self,
-        filter: Option<ServiceFilter>,
+        namespace_id: Option<&str>,
     ) -> Result<Vec<ServiceSummary>, Error> {
+        let by_namespace = ServiceFilter::builder().name(ServiceFilterName::NamespaceId);
+        let filter = namespace_id.map(|id| by_namespace.values(id).build()).transpose();
+        let filter = filter.map_err(|error| Error::Failed(error.to_string()))?;
         let request = &self.client.list_services().set_filters(filter.map(|filter| vec![filter]));
         let pages = &AtomicU32::new(0);
         let services = all_pages(|token| async move {
             let send = || request.clone().set_next_token(token).send();
+            self.catalog.priority.turn_of(namespace_id).await;
             let mut page = self.read(Call::ListServices, send).await?;
             pages.fetch_add(1, Ordering::Relaxed);
             Ok((entries(page.services.take(), &page)?, page.next_token))

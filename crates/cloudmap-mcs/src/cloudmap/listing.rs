@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use aws_sdk_servicediscovery::operation::RequestId;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::Error;
@@ -67,6 +68,36 @@ impl<T: Clone> Listing<T> {
     }
 }
 
+/// The namespaces, by id, whose lists of services a write is waiting for. A new process lists every
+/// namespace, which takes minutes in a large account.
+#[derive(Default)]
+pub(super) struct Priority(watch::Sender<Vec<String>>);
+
+/// Ends a namespace's priority when it is dropped.
+pub(super) struct Prioritised<'a>(&'a Priority, &'a str);
+
+impl Priority {
+    pub(super) fn give_to<'a>(&'a self, namespace: &'a str) -> Prioritised<'a> {
+        self.0.send_modify(|first| first.push(namespace.to_owned()));
+        Prioritised(self, namespace)
+    }
+
+    /// Waits while only other lists have priority. `None` stands for the whole account.
+    pub(super) async fn turn_of(&self, namespace: Option<&str>) {
+        let is_ours = |first: &Vec<String>| first.iter().any(|id| Some(&**id) == namespace);
+        // `self` owns the sender, so this cannot fail.
+        let _ = self.0.subscribe().wait_for(|first| first.is_empty() || is_ours(first)).await;
+    }
+}
+
+impl Drop for Prioritised<'_> {
+    fn drop(&mut self) {
+        self.0.0.send_modify(|first| {
+            first.iter().position(|id| id == self.1).map(|at| first.swap_remove(at));
+        });
+    }
+}
+
 /// The entries of `page`. AWS may leave an empty list out, but never its request id as well.
 pub(super) fn entries<T>(list: Option<Vec<T>>, page: &impl RequestId) -> Result<Vec<T>, Error> {
     list.or_else(|| page.request_id().map(|_| Vec::new())).ok_or_else(Error::empty_answer)
@@ -93,7 +124,23 @@ where
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+
     use super::*;
+
+    #[test]
+    fn other_lists_wait_until_no_write_waits_for_one() {
+        let priority = Priority::default();
+        let may_go = || {
+            [Some("a"), Some("b"), None].map(|list| priority.turn_of(list).now_or_never().is_some())
+        };
+        let mut writes = vec![priority.give_to("a"), priority.give_to("a")];
+        while !writes.is_empty() {
+            assert_eq!(may_go(), [true, false, false]);
+            writes.pop();
+        }
+        assert_eq!(may_go(), [true; 3]);
+    }
 
     #[tokio::test]
     async fn neither_a_failed_call_nor_one_lost_entry_costs_the_others() {

@@ -12,8 +12,11 @@ use tokio::time::{Instant, sleep, sleep_until};
 /// Each call in flight takes a connection, and its buffers.
 const IN_FLIGHT: usize = 24;
 
-/// Routine lists of services take about one call in this many.
-const ROUTINE_SHARE: u32 = 4;
+/// At rest, each sort of list takes one in this many of the calls that its rate allows. With the
+/// default rates they add up to 0.18 calls a second, whatever the account holds.
+const NAMESPACES_SHARE: u32 = 4;
+const ACCOUNT_SHARE: u32 = 60;
+const ROUTINE_SHARE: u32 = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Call {
@@ -94,8 +97,8 @@ pub(super) struct Limits {
     /// Callers queue for the lock. Otherwise all would wake for each token, and race for it.
     rates: [Mutex<DefaultDirectRateLimiter>; DEFAULTS.len()],
     in_flight: Semaphore,
-    /// The time that each page of a routine list takes out of its share.
-    routine_page: Duration,
+    /// The time between two calls at each rate.
+    periods: [Duration; DEFAULTS.len()],
     /// When the next routine list may start.
     next_routine: Mutex<Instant>,
 }
@@ -110,16 +113,27 @@ impl Limits {
         Self {
             rates,
             in_flight: Semaphore::new(IN_FLIGHT),
-            routine_page: quotas[Call::ListServices as usize].replenish_interval() * ROUTINE_SHARE,
+            periods: quotas.map(|quota| quota.replenish_interval()),
             next_routine: Mutex::new(Instant::now()),
         }
     }
 
-    /// Spaces out routine lists of so many `pages`. Those of one page delay nothing for long.
+    /// The time between two lists of the namespaces at rest.
+    pub(super) fn namespaces_interval(&self) -> Duration {
+        self.periods[Call::ListNamespaces as usize] * NAMESPACES_SHARE
+    }
+
+    /// The same for the account's services, which fill so many `pages`.
+    pub(super) fn account_interval(&self, pages: u32) -> Duration {
+        self.periods[Call::ListServices as usize] * ACCOUNT_SHARE * pages.max(1)
+    }
+
+    /// Spaces out the routine lists of single namespaces, which have so many `pages`.
     pub(super) async fn wait_for_routine_list(&self, pages: u32) {
         let mut next = self.next_routine.lock().await;
         sleep_until(*next).await;
-        *next = Instant::now() + self.routine_page * pages.saturating_sub(1);
+        *next = Instant::now()
+            + self.periods[Call::ListServices as usize] * ROUTINE_SHARE * pages.max(1);
     }
 
     pub(super) async fn wait(&self, call: Call) -> Option<SemaphorePermit<'_>> {
@@ -157,9 +171,9 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn long_routine_lists_leave_most_of_the_rate_to_others() {
+    async fn routine_lists_leave_most_of_the_rate_to_others() {
         for (flag, pages, seconds) in
-            [("ListServices=2", 1, 0), ("ListServices=2", 8, 28), ("ListServices=4", 8, 14)]
+            [("ListServices=2", 1, 120), ("ListServices=2", 8, 960), ("ListServices=4", 8, 480)]
         {
             let (limits, began) = (Limits::new(&[flag.parse().unwrap()]), Instant::now());
             futures::future::join_all([pages; 3].map(|it| limits.wait_for_routine_list(it))).await;

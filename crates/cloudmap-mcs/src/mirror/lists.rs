@@ -12,14 +12,11 @@ use mc_runtime::queue::{Action, Key};
 use tokio::time::Instant;
 
 use super::Mirror;
+use super::list_pace::SHORTEST_LIST_INTERVAL;
 use super::state::State;
 use super::unannounced::LAG;
 use crate::cloudmap::{Error, Namespace, or_empty};
 use crate::format::{CLUSTER_ID, exported_name, may_be_ours, owner};
-
-/// Polling at this pace takes half of the rate limit of ListNamespaces, and leaves the rest
-/// to exports.
-const SHORTEST_LIST_INTERVAL: Duration = Duration::from_secs(4);
 
 /// How often a namespace that this cluster lacks is searched for what we left in it.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
@@ -44,11 +41,11 @@ impl Mirror {
             }
             List::Namespaces => {
                 self.list_namespaces(&self.properties.identity()?).await?;
-                self.pace.poll_interval
+                self.namespaces_interval()
             }
             List::Account => {
                 self.list_account(&self.properties.identity()?).await?;
-                self.pace.poll_interval
+                self.account_interval()
             }
             List::Resync => {
                 self.enqueue_routine_lists(|name| self.is_local(name)).await;
@@ -95,6 +92,8 @@ impl Mirror {
             state.set_namespaces(&namespaces)
         };
         if let Some(new) = news {
+            self.expect_other_namespaces();
+            self.expect_other_services();
             for name in new.into_iter().filter(|name| names::is_dns_label(name)) {
                 self.enqueue_namespace(&name);
             }
@@ -139,6 +138,9 @@ impl Mirror {
             let patience = if account.search_failed { self.pace.resync_interval } else { LAG };
             account.compare(known, listed, patience.max(LAG), Instant::now())
         };
+        if !comparison.new.is_empty() || !comparison.outdated.is_empty() {
+            self.expect_other_services();
+        }
         for (service, count) in &comparison.counts {
             self.note_count(identity, service, *count);
         }

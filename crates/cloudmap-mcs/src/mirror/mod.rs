@@ -7,6 +7,7 @@
 //! alone while its last good read stays in place.
 
 mod account;
+mod list_pace;
 mod lists;
 mod outages;
 mod pace;
@@ -47,6 +48,7 @@ pub(crate) struct Mirror {
     state: Mutex<(Option<ClusterSetId>, State)>,
     outages: outages::Outages,
     account: Mutex<Account>,
+    signs: list_pace::Signs,
     /// The two lists of the whole account, which must not wait behind those of each namespace.
     polls: Queue<List>,
     lists: Queue<List>,
@@ -74,6 +76,7 @@ impl Mirror {
             state: Mutex::default(),
             outages: Default::default(),
             account: Mutex::default(),
+            signs: Default::default(),
             polls: runtime.queue("cloudmap-list"),
             lists: runtime.queue("cloudmap-namespace"),
             reads: runtime.queue("cloudmap-read"),

@@ -83,6 +83,11 @@ impl Read<'_> {
         let records = Records { source, service_id, revision, read_at: started, by_service };
         let stored = self.if_wanted(|state| state.set_records(namespace, records));
         let Some((changed, first)) = stored else { return Ok(Action::AwaitChange) };
+        let is_unlisted =
+            |service| self.if_wanted(|state| state.is_listed(service)) == Some(Some(false));
+        if changed.iter().any(is_unlisted) {
+            self.mirror.expect_other_services();
+        }
         // Subscribers are notified after these reads, so they see records and endpoints change
         // together.
         changed.into_iter().for_each(|service| self.mirror.reads.enqueue(service));
@@ -121,6 +126,19 @@ impl Read<'_> {
     /// may be ours from before a change of identity. `None` if the answer is older than the last, or
     /// if discovery finds no such service and no list has confirmed that yet.
     async fn discover(&self, source: &Namespace) -> anyhow::Result<Option<Discovered>> {
+        let found = self.discover_as_listed(source).await;
+        let is_in_doubt = match &found {
+            Ok(found) => found.is_none(),
+            Err(error) => matches!(error.downcast_ref(), Some(Error::NotFound(_))),
+        };
+        if is_in_doubt {
+            self.mirror.expect_other_namespaces();
+            self.mirror.expect_other_services();
+        }
+        found
+    }
+
+    async fn discover_as_listed(&self, source: &Namespace) -> anyhow::Result<Option<Discovered>> {
         let missing = match self.mirror.cloud_map.discover(source, &self.service.name, &[]).await {
             Err(missing @ Error::NotFound(_)) => missing,
             found => {

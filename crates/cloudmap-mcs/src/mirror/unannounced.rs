@@ -45,8 +45,13 @@ impl Unannounced {
             Freshness::InSync | Freshness::Empty => _ = self.unrecorded.remove(service),
             Freshness::Lagging => return freshness,
         }
-        let is_blind = !self.unrecorded.is_empty() && !self.counts.contains_key(service);
+        let is_blind = self.has_unrecorded() && !self.counts.contains_key(service);
         if is_blind { Freshness::Unrecorded } else { freshness }
+    }
+
+    /// Whether some cluster is known to keep no records.
+    pub(super) fn has_unrecorded(&self) -> bool {
+        !self.unrecorded.is_empty()
     }
 
     pub(super) fn forget(&mut self, is_gone: impl Fn(&ObjectKey) -> bool) {

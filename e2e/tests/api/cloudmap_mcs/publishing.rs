@@ -16,6 +16,7 @@ pub(super) fn all() -> Vec<Trial> {
         records_announce_every_change_and_at_rest_only_the_revision_is_read,
         only_a_service_with_an_unrecorded_cluster_is_polled_singly,
         one_list_finds_upstreams_new_exports_in_any_number_of_namespaces,
+        the_lists_rest_until_a_record_names_a_new_service,
         upstream_is_shown_an_endpoint_only_once_it_is_ready,
         a_full_service_takes_ready_endpoints_first_and_says_what_is_left_out,
         an_old_record_that_fails_to_go_is_removed_again_and_holds_the_finalizer,
@@ -121,6 +122,29 @@ async fn one_list_finds_upstreams_new_exports_in_any_number_of_namespaces(bed: &
     let [services, rounds] = [0, 1].map(|list| lists()[list] - before[list]);
     assert!(services <= rounds + 3, "{services} lists of services in {rounds} rounds");
     Ok(())
+}
+
+async fn the_lists_rest_until_a_record_names_a_new_service(bed: &Bed) -> Result<()> {
+    let (_set, east, west) = pair(bed).await?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    // At these rates a list at rest comes once in hours.
+    let rates = "--rate-limit=ListNamespaces=0.001/1000,ListServices=0.001/1000";
+    let _exporter = east.operator.start(BY_RECORDS).await?;
+    let importer = west.operator.start(&[BY_RECORDS, &[rates]].concat()).await?;
+    await_imported(&west, WEB, &["10.1.0.1"]).await?;
+    let lists = async || importer.metric(r#"cloudmap_mcs_calls_total{operation="List"#).await;
+    let (polls, mut before) = (r#"mc_reconciles_total{queue="cloudmap-read"}"#, 0.0);
+    for rounds in 0.. {
+        assert!(rounds < 10, "the lists do not rest");
+        importer.await_more(polls, 120.0).await?;
+        if std::mem::replace(&mut before, lists().await?) == before {
+            break;
+        }
+    }
+
+    serve(&east, "demo/api", &["10.1.0.2"]).await?;
+    await_imported(&west, "demo/api", &["10.1.0.2"]).await?;
+    until_eq("another list", true, async || Ok(lists().await? > before)).await
 }
 
 async fn upstream_is_shown_an_endpoint_only_once_it_is_ready(bed: &Bed) -> Result<()> {
