@@ -66,6 +66,7 @@ impl Setup {
 
 impl Workload for Setup {
     const NAME: &str = "antrea-mc";
+    const AGAINST_PEER: bench::Ratios = bench::Ratios::LEAN;
 
     async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self> {
         let (leader, east, west) = cluster_set(bed).await?;
@@ -116,10 +117,10 @@ impl Workload for Setup {
         [&mut self.leader, &mut self.east, &mut self.west].map(|half| &mut half.cluster).into()
     }
 
-    fn launch(&self) -> Result<Vec<(&'static str, Process)>> {
+    fn launch(&self, flags: &[&str]) -> Result<Vec<(&'static str, Process)>> {
         let launch = |half: &AntreaCluster, args: &[&str]| match &self.peer {
             Some(peer) => half.spawn_upstream(peer.command(half)),
-            None => bench::launch(&half.operator, args),
+            None => bench::launch(&half.operator, &[args, flags].concat()),
         };
         let webhooks = format!("--webhook-bind-address=127.0.0.1:{}", self.webhook_port);
         Ok(vec![

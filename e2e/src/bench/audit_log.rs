@@ -30,6 +30,7 @@ rules:
   - {level: RequestResponse, verbs: [create], resources: [{group: discovery.k8s.io}]}
   - {level: Request, verbs: [create, update, patch, delete, deletecollection]}
   - {level: Metadata, verbs: [list]}
+  - {level: Metadata, verbs: [watch], omitStages: [ResponseComplete]}
 ";
 
 /// An entry of an audit log.
@@ -127,6 +128,7 @@ impl AuditLog {
                 line.clear();
                 match entry.verb.as_str() {
                     "list" => self.lists += u64::from(entry.user_agent != USER_AGENT),
+                    "watch" => self.lists += u64::from(entry.uri.contains("sendInitialEvents")),
                     _ if entry.uri.contains("dryRun=All") => {}
                     _ => self.writes.push(Write { cluster, ..entry }),
                 }

@@ -36,6 +36,9 @@ const BACKLOG: u64 = 15;
 /// A controller that rate-limits its reads at startup looks idle, so it gets this long first.
 const STARTING_TIME: Duration = Duration::from_secs(15);
 
+/// A forced relist outlasts the usual lease.
+const LONG_LEASE: &[&str] = &["--leader-elect-lease-duration=1h"];
+
 pub(crate) struct Comparison<W> {
     controllers: Vec<(&'static str, Process)>,
     pub site: W,
@@ -82,7 +85,7 @@ impl<W: Workload> Comparison<W> {
     /// Starts the controllers and has them do the load.
     pub(crate) async fn load(&mut self) -> Result<Phase> {
         let mut mark = self.mark()?;
-        self.controllers = self.site.launch()?;
+        self.controllers = self.site.launch(&[])?;
         self.run_supervised(self.site.warm_up()).await?;
         let (starting_memory, unloaded) = (self.peak_memory()?, self.journal.catch_up()?.len());
         (self.warm_up_writes, mark.at) = (unloaded, Instant::now());
@@ -94,24 +97,29 @@ impl<W: Workload> Comparison<W> {
         Ok(Phase { starting_memory, ..self.phase(&mark, done)? })
     }
 
-    /// Measures the floor: replays the writes so far on new clusters, with our controllers paused.
+    /// Measures the floor: replays the writes so far on new clusters, while our controllers are stopped.
     pub(super) async fn floor(&mut self, entry: &Entry) -> Result<Floor> {
-        self.signal_all(Signal::STOP)?;
+        self.stop().await?;
+        self.signal_servers(Signal::STOP)?;
         let mut fresh = Self::prepare(entry).await?;
         let (warm_up, load) = self.journal.catch_up()?.split_at(self.warm_up_writes);
         let floor = floor::replay(&fresh.site.clusters(), warm_up, load).await;
         drop(fresh);
-        self.signal_all(Signal::CONT)?;
-        self.await_rest().await?;
+        self.signal_servers(Signal::CONT)?;
+        self.restart().await?;
         floor.context("cannot replay the writes")
     }
 
     /// Restarts the controllers, and makes one change while they are down.
     pub(crate) async fn restart(&mut self) -> Result<Phase> {
+        self.restart_with(&[]).await
+    }
+
+    async fn restart_with(&mut self, flags: &[&str]) -> Result<Phase> {
         self.stop().await?;
         let number = self.change_unseen().await?;
         let mark = self.mark()?;
-        self.controllers = self.site.launch()?;
+        self.controllers = self.site.launch(flags)?;
         self.catch_up(&mark, number).await
     }
 
@@ -119,7 +127,7 @@ impl<W: Workload> Comparison<W> {
     pub(super) async fn needless_writes(&mut self) -> Result<u64> {
         self.stop().await?;
         let mark = self.mark()?;
-        self.controllers = self.site.launch()?;
+        self.controllers = self.site.launch(&[])?;
         self.run_supervised(sleep(STARTING_TIME).map(Ok)).await?;
         let done = self.await_rest().await?;
         Ok(self.phase(&mark, done)?.writes.total())
@@ -128,6 +136,9 @@ impl<W: Workload> Comparison<W> {
     /// Forces a relist. While the controllers are paused, every API server restarts, so that no
     /// watch can resume, and one change is made.
     pub(super) async fn relist(&mut self) -> Result<Phase> {
+        if self.is_ours {
+            self.restart_with(LONG_LEASE).await?;
+        }
         self.signal_controllers(Signal::STOP)?;
         for cluster in self.site.clusters() {
             cluster.restart_api_server(async { Ok(()) }).await?;
@@ -300,8 +311,7 @@ impl<W: Workload> Comparison<W> {
         self.controllers.iter().try_for_each(|(_, process)| process.signal(signal))
     }
 
-    fn signal_all(&mut self, signal: Signal) -> Result<()> {
-        self.signal_controllers(signal)?;
+    fn signal_servers(&mut self, signal: Signal) -> Result<()> {
         self.site.clusters().iter().try_for_each(|cluster| cluster.signal_api_server(signal))
     }
 }

@@ -26,7 +26,7 @@ pub(crate) use self::comparison::Comparison;
 pub(crate) use self::expectation::Expectation;
 use self::figures::Report;
 pub(crate) use self::figures::{Outcome, percentile};
-pub(crate) use self::scorecard::Scorecard;
+pub(crate) use self::scorecard::{Ratios, Scorecard};
 use crate::{Bed, Cluster, Launcher, Process};
 
 /// What `cargo xtask bench` takes besides the operator.
@@ -45,6 +45,10 @@ pub struct Options {
     /// For ingress-controller: the load of the Gateway API's class, and not of Istio's
     #[arg(long, requires = "operator")]
     pub(crate) gateway_api: bool,
+
+    /// For vc-syncer: pods that mount no token
+    #[arg(long, requires = "operator", conflicts_with = "new_tenants")]
+    pub(crate) no_tokens: bool,
 
     /// For vc-syncer: only the part that creates tenants on a real node
     #[arg(long, requires = "operator", conflicts_with_all = ["peer", "scale"])]
@@ -113,9 +117,9 @@ impl Peer {
     }
 }
 
-/// Starts one of our operators. Leader election is off, since a forced relist outlasts any lease.
+/// Starts one of our operators.
 pub(crate) fn launch(operator: &Launcher, args: &[&str]) -> Result<Process> {
-    Ok(operator.spawn(&[args, &["--leader-elect=false"]].concat())?.into_process())
+    Ok(operator.spawn(args)?.into_process())
 }
 
 /// Clusters with work for one operator, and how to tell from outside that it is done.
@@ -132,6 +136,8 @@ pub(crate) trait Workload: Sized {
     /// Whether one change concerns every object, so that its writes grow with the scale.
     const CHANGE_GROWS: bool = false;
 
+    const AGAINST_PEER: Ratios = Ratios::USUAL;
+
     /// Starts the clusters, with no controller yet.
     async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self>;
 
@@ -140,8 +146,8 @@ pub(crate) trait Workload: Sized {
 
     fn clusters(&mut self) -> Vec<&mut Cluster>;
 
-    /// Starts the controllers. Each has a name for the table.
-    fn launch(&self) -> Result<Vec<(&'static str, Process)>>;
+    /// Starts the controllers, ours with `flags`. Each has a name for the table.
+    fn launch(&self, flags: &[&str]) -> Result<Vec<(&'static str, Process)>>;
 
     /// Simulates other parts of a cluster, such as its scheduler, for as long as it is polled.
     async fn surroundings(&self) -> Result<()> {
@@ -213,7 +219,7 @@ pub(crate) async fn run<W: Workload>(options: &Options) -> Result<bool> {
     if let [(_, ours), (_, shipped), (_, lifted)] = &outcomes[..]
         && options.scale == 1.0
     {
-        scores.compare(ours, shipped, lifted);
+        scores.compare(ours, (shipped, lifted), W::AGAINST_PEER);
     }
 
     let report = Report::new(W::NAME, options.scale, load, outcomes, scores);

@@ -20,6 +20,22 @@ struct Score {
     is_met: bool,
 }
 
+/// The most that an operator may take, as a ratio to its peer.
+#[derive(Clone, Copy)]
+pub(crate) struct Ratios {
+    pub memory: f64,
+    pub cpu: f64,
+    /// The time for the load.
+    pub load: f64,
+}
+
+impl Ratios {
+    pub(crate) const USUAL: Self = Self { memory: 1.0 / 4.0, cpu: 1.0 / 6.0, load: 1.0 };
+
+    /// For an operator whose peer's memory is mostly its caches.
+    pub(crate) const LEAN: Self = Self { memory: 1.0 / 8.0, ..Self::USUAL };
+}
+
 impl Scorecard {
     /// A figure that should be under `target`.
     pub(crate) fn under(&mut self, what: &str, figure: f64, unit: &'static str, target: f64) {
@@ -47,31 +63,25 @@ impl Scorecard {
         self.push(why, f64::NAN, "", None, false);
     }
 
-    /// Checks the targets that every operator has relative to its peer. The peer's better run
-    /// counts.
-    pub(super) fn compare(&mut self, ours: &Outcome, shipped: &Outcome, lifted: &Outcome) {
-        let best =
-            |figure: fn(&Outcome) -> f64| (figure(ours), figure(shipped).min(figure(lifted)));
-        let (memory, theirs) = best(Outcome::peak_memory);
-        self.at_most("peak memory, against a quarter of the peer's", memory, "MiB", theirs / 4.0);
-        let (cpu, theirs) = best(|outcome| outcome.load.cpu_seconds);
-        self.at_most("CPU for the load, against a sixth of the peer's", cpu, "s", theirs / 6.0);
-        let (writes, theirs) = best(|outcome| outcome.load.writes.shared() as f64);
-        self.at_most("writes for the load, against the peer's", writes, "", theirs);
-        for ((name, ours), (_, theirs)) in ours.phases().into_iter().zip(lifted.phases()) {
-            self.at_most(
-                &format!("time for {name}, against the lifted peer's"),
-                ours.seconds,
-                "s",
-                theirs.seconds,
-            );
+    /// Checks the targets relative to the peer. For memory, CPU and writes its better run counts, and
+    /// for times the one with its limits lifted.
+    pub(super) fn compare(&mut self, ours: &Outcome, peer: (&Outcome, &Outcome), most: Ratios) {
+        let (shipped, lifted) = peer;
+        let mut check = |what: &str, ratio, most| {
+            self.at_most(&format!("{what}, over the peer's"), ratio, "×", most);
+        };
+        let ratio =
+            |figure: fn(&Outcome) -> f64| figure(ours) / figure(shipped).min(figure(lifted));
+        check("peak memory", ratio(Outcome::peak_memory), most.memory);
+        check("CPU for the load", ratio(|outcome| outcome.load.cpu_seconds), most.cpu);
+        check("writes for the load", ratio(|outcome| outcome.load.writes.shared() as f64), 1.0);
+        let phases = ours.phases().into_iter().zip(lifted.phases());
+        for (((name, ours), (_, theirs)), most) in phases.zip([most.load, 1.0, 1.0]) {
+            check(&format!("time for {name}"), ours.seconds / theirs.seconds, most);
         }
-        self.at_most(
-            "median change, against the lifted peer's",
-            ours.latency(50),
-            "ms",
-            lifted.latency(50),
-        );
+        for (name, rank) in [("a change, median", 50), ("a change, p99", 99)] {
+            check(name, ours.latency(rank) / lifted.latency(rank), 1.0);
+        }
     }
 
     /// Whether every target was met.

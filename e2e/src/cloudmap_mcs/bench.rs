@@ -116,9 +116,9 @@ impl Workload for Setup {
         vec![&mut self.east.cluster, &mut self.west.cluster]
     }
 
-    fn launch(&self) -> Result<Vec<(&'static str, Process)>> {
+    fn launch(&self, flags: &[&str]) -> Result<Vec<(&'static str, Process)>> {
         let launch = |member: &Member| {
-            let Some(peer) = &self.peer else { return bench::launch(&member.operator, &[]) };
+            let Some(peer) = &self.peer else { return bench::launch(&member.operator, flags) };
             let mut command = peer.command(member);
             command.args(["--metrics-bind-address=0", "--health-probe-bind-address=0"]);
             // If the peer ignores AWS_ENDPOINT_URL, its calls end at a closed port on loopback.
@@ -195,7 +195,15 @@ impl Workload for Setup {
                 Ok(())
             }
         };
-        contest.during(pause(Duration::from_secs(10))).await?;
+        // The lists stay quick for half a minute after a start.
+        contest.during(pause(Duration::from_secs(40))).await?;
+        let lists = |site: &Self| -> u64 {
+            ["ListNamespaces", "ListServices"]
+                .map(|list| site.set.cloud_map.calls(list))
+                .iter()
+                .sum()
+        };
+        let lists_before = lists(&contest.site);
         let before = contest.site.set.cloud_map.discovery_calls();
         let rest = contest.during(pause(REST)).await?;
         let calls = (contest.site.set.cloud_map.discovery_calls() - before) as f64;
@@ -205,6 +213,8 @@ impl Workload for Setup {
             "/s",
             3.0,
         );
+        let calls = (lists(&contest.site) - lists_before) as f64;
+        scores.under("list calls at rest, for each cluster", calls / 2.0 / rest.seconds, "/s", 0.2);
         scores.at_most("writes at rest", rest.writes.total() as f64, "", 0.0);
         drop(contest);
 

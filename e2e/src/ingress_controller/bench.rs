@@ -34,6 +34,7 @@ struct Setup {
 
 impl Workload for Setup {
     const NAME: &str = OPERATOR;
+    const AGAINST_PEER: bench::Ratios = bench::Ratios::LEAN;
     const ROUNDS: usize = 3;
 
     async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self> {
@@ -57,9 +58,9 @@ impl Workload for Setup {
         vec![&mut self.knative.cluster]
     }
 
-    fn launch(&self) -> Result<Vec<(&'static str, Process)>> {
+    fn launch(&self, flags: &[&str]) -> Result<Vec<(&'static str, Process)>> {
         let Some(peer) = &self.peer else {
-            return Ok(vec![("the controller", bench::launch(&self.knative.operator, &[])?)]);
+            return Ok(vec![("the controller", bench::launch(&self.knative.operator, flags)?)]);
         };
         let mut command = peer.command(&self.knative);
         command.arg("--disable-ha").envs([

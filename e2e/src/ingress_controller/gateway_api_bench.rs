@@ -26,6 +26,7 @@ pub(super) struct Setup {
 
 impl Workload for Setup {
     const NAME: &str = "ingress-controller-gateway-api";
+    const AGAINST_PEER: bench::Ratios = bench::Ratios::LEAN;
 
     async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self> {
         let (knative, ingresses) =
@@ -52,9 +53,9 @@ impl Workload for Setup {
         vec![&mut self.knative.cluster]
     }
 
-    fn launch(&self) -> Result<Vec<(&'static str, Process)>> {
+    fn launch(&self, flags: &[&str]) -> Result<Vec<(&'static str, Process)>> {
         let Some(peer) = &self.peer else {
-            return Ok(vec![("the controller", bench::launch(&self.knative.operator, &[])?)]);
+            return Ok(vec![("the controller", bench::launch(&self.knative.operator, flags)?)]);
         };
         let mut command = peer.command(&self.knative);
         command

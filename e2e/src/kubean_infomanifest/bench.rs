@@ -77,9 +77,9 @@ impl Workload for Setup {
         vec![&mut self.kubean.cluster]
     }
 
-    fn launch(&self) -> Result<Vec<(&'static str, Process)>> {
+    fn launch(&self, flags: &[&str]) -> Result<Vec<(&'static str, Process)>> {
         let Some(peer) = &self.peer else {
-            return Ok(vec![("the operator", bench::launch(&self.kubean.operator, &[])?)]);
+            return Ok(vec![("the operator", bench::launch(&self.kubean.operator, flags)?)]);
         };
         let mut command = peer.command(&self.kubean);
         command

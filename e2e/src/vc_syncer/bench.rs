@@ -15,7 +15,8 @@ use tokio::time::Instant;
 use super::objects::node;
 use super::{OPERATOR, SuperCluster, tenant};
 use crate::bench::{
-    self, Comparison, Entry, Expectation, Outcome, Peer, Scorecard, Workload, Write, percentile,
+    self, Comparison, Entry, Expectation, Outcome, Peer, Ratios, Scorecard, Workload, Write,
+    percentile,
 };
 use crate::{Bed, Cluster, ClusterOptions, Process, free_port, kinds, nodes};
 
@@ -29,11 +30,14 @@ const WIDTH: usize = 8;
 /// Returns whether every target was met.
 pub async fn run(options: &bench::Options) -> Result<bool> {
     let mut is_clean = true;
+    if options.no_tokens {
+        return bench::run::<Setup<false>>(options).await;
+    }
     if !options.new_tenants {
         eprintln!(
             "At scale 1 this takes about ten minutes for each contender, and 16 GB of memory."
         );
-        is_clean = bench::run::<Setup>(options).await?;
+        is_clean = bench::run::<Setup<true>>(options).await?;
     }
     if options.new_tenants || options.is_usual_scale() {
         let outcome =
@@ -43,7 +47,8 @@ pub async fn run(options: &bench::Options) -> Result<bool> {
     Ok(is_clean)
 }
 
-struct Setup {
+/// `TOKENS` is whether the pods mount one.
+struct Setup<const TOKENS: bool> {
     super_cluster: SuperCluster,
     tenants: Vec<Cluster>,
     peer: Option<Peer>,
@@ -51,7 +56,7 @@ struct Setup {
     pods: u32,
 }
 
-impl Setup {
+impl<const TOKENS: bool> Setup<TOKENS> {
     fn tenant_of(&self, change: u32) -> &Cluster {
         &self.tenants[(change % TENANTS) as usize]
     }
@@ -78,20 +83,22 @@ impl Setup {
             loop {
                 let name = format!("quiet-{}", times.len());
                 let (arrival, began) = (running(quiet, &name).watch().await?, Instant::now());
-                tokio::try_join!(pods::create(quiet, &name), arrival)?;
+                tokio::try_join!(pods::create::<TOKENS>(quiet, &name), arrival)?;
                 times.push(began.elapsed().as_secs_f64());
             }
         };
         let is_over = all_running(noisy).saying(r#""name":"flood-"#).times(count).appear();
         tokio::select! {
             failed = sample => failed,
-            done = async { tokio::try_join!(create(noisy, "flood", count), is_over) } => done.map(drop),
+            done = async { tokio::try_join!(create::<TOKENS>(noisy, "flood", count), is_over) } => done.map(drop),
         }
     }
 }
 
-impl Workload for Setup {
-    const NAME: &str = OPERATOR;
+impl<const TOKENS: bool> Workload for Setup<TOKENS> {
+    const NAME: &str = if TOKENS { OPERATOR } else { "vc-syncer-no-tokens" };
+    const AGAINST_PEER: Ratios =
+        Ratios { cpu: 1.0 / 4.0, load: if TOKENS { 1.1 } else { 1.0 }, ..Ratios::LEAN };
 
     async fn prepare(bed: &Bed, entry: &Entry) -> Result<Self> {
         let super_cluster = SuperCluster::start(bed, &[]).await?;
@@ -120,9 +127,9 @@ impl Workload for Setup {
         [&mut self.super_cluster.cluster].into_iter().chain(&mut self.tenants).collect()
     }
 
-    fn launch(&self) -> Result<Vec<(&'static str, Process)>> {
+    fn launch(&self, flags: &[&str]) -> Result<Vec<(&'static str, Process)>> {
         let Some(peer) = &self.peer else {
-            return Ok(vec![("the syncer", bench::launch(&self.super_cluster.operator, &[])?)]);
+            return Ok(vec![("the syncer", bench::launch(&self.super_cluster.operator, flags)?)]);
         };
         let mut command = peer.command(&self.super_cluster);
         command.arg("--super-master-kubeconfig").arg(self.super_cluster.kubeconfig());
@@ -142,14 +149,14 @@ impl Workload for Setup {
     /// Waits until one pod of every tenant runs.
     async fn warm_up(&self) -> Result<()> {
         let first = async |tenant| {
-            pods::create(tenant, "first").await?;
+            pods::create::<TOKENS>(tenant, "first").await?;
             running(tenant, "first").appear().await
         };
         try_join_all(self.tenants.iter().map(first)).await.map(drop)
     }
 
     async fn load(&self) -> Result<()> {
-        try_join_all(self.tenants.iter().map(|tenant| create(tenant, "burst", self.pods)))
+        try_join_all(self.tenants.iter().map(|tenant| create::<TOKENS>(tenant, "burst", self.pods)))
             .await
             .map(drop)
     }
@@ -159,7 +166,7 @@ impl Workload for Setup {
     }
 
     async fn change(&self, number: u32) -> Result<()> {
-        pods::create(self.tenant_of(number), &format!("change-{number}")).await
+        pods::create::<TOKENS>(self.tenant_of(number), &format!("change-{number}")).await
     }
 
     fn change_expectation(&self, number: u32) -> Expectation<'_> {
@@ -176,6 +183,9 @@ impl Workload for Setup {
         outcome: &Outcome,
         scores: &mut Scorecard,
     ) -> Result<()> {
+        if !TOKENS {
+            return Ok(());
+        }
         let (peak, pods) = (outcome.peak_memory(), f64::from(TENANTS * PODS));
         scores.under("peak memory", peak, "MiB", 120.0);
         scores.note(
@@ -211,8 +221,8 @@ impl Workload for Setup {
     }
 }
 
-async fn create(tenant: &Cluster, prefix: &str, count: u32) -> Result<()> {
-    let create = async |number| pods::create(tenant, &format!("{prefix}-{number}")).await;
+async fn create<const TOKENS: bool>(tenant: &Cluster, prefix: &str, count: u32) -> Result<()> {
+    let create = async |number| pods::create::<TOKENS>(tenant, &format!("{prefix}-{number}")).await;
     stream::iter(0..count).map(Ok).try_for_each_concurrent(WIDTH, create).await
 }
 

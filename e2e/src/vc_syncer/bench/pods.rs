@@ -22,7 +22,10 @@ static POD: LazyLock<String> = LazyLock::new(|| {
         "resources": resources(),
         "readinessProbe": {"httpGet": {"path": "/ready", "port": 8080}},
     });
-    let mut pod = pod("default/$NAME", json!({"containers": [container]}));
+    let mut pod = pod(
+        "default/$NAME",
+        json!({"containers": [container], "automountServiceAccountToken": "$TOKENS"}),
+    );
     pod["metadata"]["labels"]["pod-template-hash"] = "5d8f7c9b64".into();
     pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-5d8f7c9b64", "uid": "0b1c8c0e-6f0d-4d55-9a53-1f6f1f1c2d3e", "controller": true, "blockOwnerDeletion": true}]);
     pod.to_string()
@@ -42,11 +45,10 @@ pub(super) fn node_of(number: usize) -> String {
     format!("worker-{}", number % NODES)
 }
 
-pub(super) async fn create(tenant: &Cluster, name: &str) -> Result<()> {
-    tenant
-        .call(Method::POST, "/api/v1/namespaces/default/pods", POD.replace("$NAME", name))
-        .await
-        .map(drop)
+pub(super) async fn create<const TOKENS: bool>(tenant: &Cluster, name: &str) -> Result<()> {
+    let pod =
+        POD.replace("$NAME", name).replace(r#""$TOKENS""#, if TOKENS { "null" } else { "false" });
+    tenant.call(Method::POST, "/api/v1/namespaces/default/pods", pod).await.map(drop)
 }
 
 /// Gives every new pod of `super_cluster` a node and a status, for as long as it is polled.
