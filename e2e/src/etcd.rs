@@ -35,8 +35,14 @@ pub(crate) async fn version(bed: &Bed) -> Result<Vec<u32>> {
     Ok(version.split('.').map_while(|part| part.parse().ok()).collect())
 }
 
-/// See [`Etcd::is_outdated`].
-pub(crate) fn is_outdated(version: &[u32]) -> bool {
+impl Bed {
+    /// Whether its etcd lacks watch progress requests.
+    pub async fn has_outdated_etcd(&self) -> Result<bool> {
+        Ok(is_outdated(&version(self).await?))
+    }
+}
+
+fn is_outdated(version: &[u32]) -> bool {
     matches!(version, [3, 4, 0..31] | [3, 5, 0..13])
 }
 

@@ -7,7 +7,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{debug, error, info};
 
 use crate::health::Health;
-use crate::lease::{self, Elector, Group};
+use crate::lease::{self, Elector, Group, Vacancies};
 use crate::writer::Writer;
 use crate::{Flags, Runtime, admin, connect, logs, metrics, output, shutdown};
 
@@ -149,6 +149,11 @@ impl App {
         for server in runtime.servers.drain(..) {
             server.await?;
         }
+        let mut election = None;
+        if self.flags.leader_elect && !self.flags.dry_run {
+            let candidate = self.elector(runtime);
+            election = Some((candidate.vacancies().await, candidate));
+        }
         // A replica that cannot work must not keep the lease from one that can.
         runtime.sync().await?;
         info!("caches are synced");
@@ -156,12 +161,16 @@ impl App {
         let Some(mut legacy_controller) =
             runtime.legacy_controller.take().filter(|_| !self.flags.dry_run)
         else {
-            return self.lead(runtime, elector).await;
+            return self.lead(runtime, election, elector).await;
         };
+        // That controller writes without a Lease.
+        if legacy_controller.is_installed() {
+            election = election.map(|(_, candidate)| (Vacancies::default(), candidate));
+        }
         if legacy_controller.is_running() {
             info!("standing by until the Deployment {} is scaled to zero", legacy_controller.name);
             legacy_controller.until_running(false).await;
-            // Without leader election nothing else relists, so relist here.
+            // Without leader election nothing else catches up.
             if !self.flags.leader_elect {
                 runtime.catch_up().await?;
             }
@@ -169,7 +178,7 @@ impl App {
         tokio::select! {
             biased;
             () = legacy_controller.until_running(true) => {}
-            ended = self.lead(runtime, elector) => return ended,
+            ended = self.lead(runtime, election, elector) => return ended,
         }
         info!("standing by, since the Deployment {} runs again", legacy_controller.name);
         runtime.writer().gate().revoke().await;
@@ -187,19 +196,23 @@ impl App {
     async fn lead(
         &self,
         runtime: &mut Runtime,
+        election: Option<(Vacancies, Elector)>,
         elector: &mut Option<Elector>,
     ) -> anyhow::Result<()> {
         let writer = runtime.writer().clone();
-        if !self.flags.leader_elect || self.flags.dry_run {
+        let Some((vacancies, candidate)) = election else {
             if !self.flags.dry_run {
                 writer.gate().allow();
             }
             return runtime.run_workers().await;
-        }
-        let elector = elector.insert(self.elector(runtime));
+        };
+        let elector = elector.insert(candidate);
         elector.acquire(writer.gate(), &runtime.health, &runtime.problems).await;
+        let is_current = elector.has_filled(&vacancies);
         let work = async {
-            runtime.catch_up().await?;
+            if !is_current {
+                runtime.catch_up().await?;
+            }
             info!("caught up, and at work");
             runtime.run_workers().await
         };

@@ -48,6 +48,10 @@ impl LegacyController {
         Self { name: name.to_owned(), deployments, changes }
     }
 
+    pub(crate) fn is_installed(&self) -> bool {
+        !self.deployments.keys().is_empty()
+    }
+
     pub(crate) fn is_running(&self) -> bool {
         self.deployments.all().is_ok_and(|all| all.iter().any(|deployment| deployment.0))
     }

@@ -35,6 +35,9 @@ pub(crate) static HELD_OBJECTS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
 pub(crate) static CACHE_OBJECTS: LazyLock<IntGaugeVec> =
     LazyLock::new(|| gauge("mc_cache_objects", "Objects held in a cache.", "cache"));
 
+pub(crate) static CACHE_LISTS: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counter("mc_cache_lists_total", "Lists begun to fill a cache.", &["cache"]));
+
 pub(crate) static CACHE_SYNCED: LazyLock<IntGaugeVec> = LazyLock::new(|| {
     gauge("mc_cache_synced", "1 while a cache is listed and its watch works.", "cache")
 });

@@ -20,7 +20,7 @@ use crate::queue::{Action, Key, Queue, Workers};
 use crate::remote::Connector;
 use crate::writer::Writer;
 
-/// How long a new leader's relist may keep failing before the process exits.
+/// How long a new leader's caches may keep failing before the process exits.
 const RELIST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What an operator sets its caches and queues up on.
@@ -106,8 +106,8 @@ impl Runtime {
     /// Adds a group of Leases, which are held all or none. The process leads once it has any group,
     /// and until it loses one. Returns whether this one is held, which it is without an election.
     ///
-    /// `names` is asked before each attempt, and first when the caches are synced. A name once
-    /// returned stays needed.
+    /// `names` is asked before each attempt, and a name that it then returns stays needed. It is also
+    /// asked for a guess before the caches are synced.
     pub fn hold_leases(
         &mut self,
         names: impl Fn() -> Vec<String> + Send + Sync + 'static,
@@ -264,10 +264,10 @@ impl Runtime {
         Ok(())
     }
 
-    /// Relists every cache after another process has been the leader. A watch can lag unnoticed,
-    /// and the objects which that process created would then look orphaned.
+    /// Brings every cache up to date after another process has been the leader. A watch can lag
+    /// unnoticed, and the objects which that process created would then look orphaned.
     pub(crate) async fn catch_up(&mut self) -> anyhow::Result<()> {
-        self.sources.iter().for_each(|source| source.start_over());
+        self.sources.iter().for_each(|source| source.catch_up());
         let failures = self.sources.iter().filter(|source| !source.is_non_blocking());
         let mut failures: FuturesUnordered<_> =
             failures.map(|source| lasting_failure(source.sync_status.subscribe())).collect();

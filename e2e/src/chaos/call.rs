@@ -36,6 +36,10 @@ impl Call {
         self.parameter("limit").is_some()
     }
 
+    pub(super) fn is_streamed_list(&self) -> bool {
+        self.parameter("sendInitialEvents").is_some()
+    }
+
     pub(super) fn is_about_a_lease(&self) -> bool {
         self.path().contains("/leases")
     }

@@ -224,6 +224,9 @@ impl Proxy {
                     }
                 });
             }
+            Some(InjectedBug::Unlisted(_)) if call.is_streamed_list() => {
+                return Ok(Some(call.refuse(422)));
+            }
             Some(InjectedBug::Unlisted(prefix)) if call.is_list() => {
                 let list = self.server.send(call.to_request()).await?.into_body();
                 let mut list: Value = serde_json::from_slice(&list.collect_bytes().await?)?;

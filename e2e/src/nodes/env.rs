@@ -10,7 +10,7 @@ use xtask::image::{Image, sha256};
 
 use super::{NodeCluster, Options};
 use crate::programs::{Program, find};
-use crate::{Bed, Launcher, chart, documents, etcd, run};
+use crate::{Bed, Launcher, chart, documents, run};
 
 /// The name of the image that has this very program, for [pods](super::pod) to run.
 const TOOLS: &str = "testbed";
@@ -55,8 +55,8 @@ impl NodeEnv {
     /// The Helm argument with which vc-syncer finds the images of control planes. They are laid out
     /// as Kubernetes' own, but have the test bed's programs.
     pub(crate) async fn control_planes(&self) -> Result<String> {
-        let gates = etcd::is_outdated(&etcd::version(&self.bed).await?)
-            .then_some("--feature-gates=WatchList=false");
+        let gates =
+            self.bed.has_outdated_etcd().await?.then_some("--feature-gates=WatchList=false");
         let registry = &self.images[CONTROL_PLANE].0;
         let values = json!({"registry": registry, "apiServerArgs": Vec::from_iter(gates)});
         Ok(format!("--set-json=controlPlanes={values}"))

@@ -18,6 +18,7 @@ const LEASE: &str = "cloud-map-mcs-system/aws-cloud-map-mcs-controller-for-k8s-l
 pub(crate) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         one_replica_leads_and_sigterm_hands_over,
+        a_long_list_is_read_once_whoever_led_before,
         a_leader_that_was_paused_past_its_lease_writes_nothing,
         anothers_lease_is_honoured_for_its_own_duration,
         an_api_server_outage_ends_a_leader_and_is_outlasted_otherwise,
@@ -59,6 +60,31 @@ async fn one_replica_leads_and_sigterm_hands_over(bed: &Bed) -> Result<()> {
     set_pods(&east, WEB, &["10.1.0.2"]).await?;
     await_imported(&east, WEB, &["10.1.0.2"]).await?;
     assert_eq!(east.get(kinds::LEASE, LEASE).await?["spec"]["leaseTransitions"], 1);
+    Ok(())
+}
+
+async fn a_long_list_is_read_once_whoever_led_before(bed: &Bed) -> Result<()> {
+    let (_set, east) = east_alone(bed).await?;
+    // More than a page of them.
+    for number in 0..120 {
+        east.apply(&kinds::NAMESPACE.object(&format!("other-{number}"), json!({}))).await?;
+    }
+    let lists = r#"mc_cache_lists_total{cache="namespaces"}"#;
+    let leader = east.operator.start(FAST).await?;
+    leader.await_log("caught up").await?;
+    let standby = east.operator.start(FAST).await?;
+    standby.await_log("standing by").await?;
+    serve(&east, WEB, &["10.1.0.1"]).await?;
+    await_imported(&east, WEB, &["10.1.0.1"]).await?;
+    assert_eq!(leader.metric(r#"mc_cache_lists_total{cache="exports"}"#).await?, 1.0);
+    assert_eq!(leader.metric(lists).await?, 1.0);
+
+    leader.stop().await?;
+    set_pods(&east, WEB, &["10.1.0.2"]).await?;
+    await_imported(&east, WEB, &["10.1.0.2"]).await?;
+    // An old etcd does not tell a quiet watch how far it has come.
+    let expected = if bed.has_outdated_etcd().await? { 2.0 } else { 1.0 };
+    assert_eq!(standby.metric(lists).await?, expected);
     Ok(())
 }
 

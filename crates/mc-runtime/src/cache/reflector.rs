@@ -1,6 +1,7 @@
 //! The task that keeps one cache current, and reports its state to probes, logs and metrics.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::http::Request;
@@ -134,7 +135,11 @@ impl Reflector {
                     _ => return self.fail("the API server does not finish a list", false).await,
                 };
             match event {
+                Ok(Event::CaughtUp) => self.succeed(),
                 Ok(event) => {
+                    if matches!(event, Event::Init) {
+                        metrics::CACHE_LISTS.with_label_values(&[&self.source.watch.name]).inc();
+                    }
                     listing = matches!(event, Event::Init | Event::InitApply(_));
                     self.believes_absence &= !matches!(event, Event::Apply(_) | Event::Delete(_));
                     (self.on_event)(event);
@@ -198,6 +203,8 @@ impl Reflector {
 
     fn list_nothing(&mut self) {
         self.source.availability.set(false);
+        self.source.may_lag.send_replace(false);
+        self.source.objects.store(0, Ordering::Relaxed);
         [Event::Init, Event::InitDone].into_iter().for_each(&self.on_event);
         self.succeed();
     }
@@ -209,7 +216,8 @@ impl Reflector {
 
     fn succeed(&mut self) {
         (self.failures, self.was_synced) = (0, true);
-        if self.set_sync_status(SyncStatus::Synced) {
+        let may_lag = *self.source.may_lag.borrow();
+        if !may_lag && self.set_sync_status(SyncStatus::Synced) {
             self.health.set_ready(&self.part);
             self.problems.iter().for_each(|problems| problems.clear(&self.part));
         }

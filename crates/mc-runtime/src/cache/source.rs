@@ -1,6 +1,7 @@
 //! Which objects a cache watches, in which cluster, and whether it is synced.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures::future::BoxFuture;
 use kube::Client;
@@ -9,6 +10,7 @@ use mc_core::ObjectKey;
 use mc_core::names::{is_dns_label, is_dns_subdomain, is_label_value};
 use tokio::sync::{Notify, watch};
 
+use super::watcher::PAGE_SIZE;
 use super::{Cache, CacheError, Meta, Projection, RawObject, Relist};
 use crate::Kind;
 use crate::connect::{RequiredCluster, in_time};
@@ -180,6 +182,10 @@ pub(crate) struct Source {
     pub(super) watch: Watch,
     pub(crate) sync_status: watch::Sender<SyncStatus>,
     pub(super) outdated: Notify,
+    /// Whether the watch has yet to show that it is current; see [`Source::catch_up`].
+    pub(super) may_lag: watch::Sender<bool>,
+    /// How many objects the watch covers, kept or not.
+    pub(super) objects: AtomicU32,
     pub(super) availability: super::Availability,
 }
 
@@ -192,6 +198,8 @@ impl Source {
             watch,
             sync_status,
             outdated: Notify::new(),
+            may_lag: watch::Sender::default(),
+            objects: AtomicU32::default(),
             availability: Default::default(),
         }
     }
@@ -203,7 +211,19 @@ impl Source {
     /// Restarts the watch. The source counts as unsynced until the restart is complete.
     pub(crate) fn start_over(&self) {
         self.sync_status.send_replace(SyncStatus::Starting);
+        self.may_lag.send_replace(false);
         self.outdated.notify_one();
+    }
+
+    /// The source counts as unsynced until it has every change that the server has now. Its watch
+    /// takes a second or so to show that, and a single page is read sooner.
+    pub(crate) fn catch_up(&self) {
+        let is_small = self.objects.load(Ordering::Relaxed) <= PAGE_SIZE;
+        if is_small || *self.sync_status.borrow() != SyncStatus::Synced {
+            return self.start_over();
+        }
+        self.sync_status.send_replace(SyncStatus::Starting);
+        self.may_lag.send_replace(true);
     }
 
     pub(super) async fn served(&self) -> Result<Served, CacheError> {

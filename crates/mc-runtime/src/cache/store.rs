@@ -179,6 +179,7 @@ impl<P: Projection> Store<P> {
                 self.expired = Some((self.epoch, None));
                 Vec::new()
             }
+            Event::CaughtUp => Vec::new(),
             Event::Init => {
                 self.epoch = Epoch::next();
                 self.expired.as_mut().map(|(_, next)| next.get_or_insert(self.epoch));

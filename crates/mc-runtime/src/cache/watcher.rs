@@ -4,8 +4,11 @@
 //! or wiped accepts a version that it has not reached, and then stays silent. So this one resumes a
 //! watch only if there was no outage and the server has reached our version. Otherwise it yields a
 //! 410, and the cache relists.
+//!
+//! A list is streamed where the server can do that, and otherwise read in pages.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -26,7 +29,7 @@ use crate::connect::in_time;
 pub(super) const RESTORED: &str = "MayBeRestored";
 
 /// A page is held whole while it is decoded, so small pages keep the peak memory low.
-const PAGE_SIZE: u32 = 100;
+pub(super) const PAGE_SIZE: u32 = 100;
 
 /// etcd counts all remaining objects for each page, so small objects come in larger pages.
 const METADATA_PAGE_SIZE: u32 = 500;
@@ -37,6 +40,15 @@ const BETWEEN_WATCHES: Duration = Duration::from_millis(250);
 /// kube asks the server to end a watch after 290 s, so a watch that is silent for longer has hung.
 const IDLE_LIMIT: Duration = Duration::from_secs(295);
 
+/// A streamed list that is silent for this long is given up for pages. A proxy may be holding it back.
+const STREAM_IDLE_LIMIT: Duration = Duration::from_secs(10);
+
+/// Annotates the bookmark that ends a streamed list.
+const END_OF_LIST: &str = "k8s.io/initial-events-end";
+
+/// A server sends a bookmark two seconds before a watch ends, so this is the shortest watch that gets one.
+const CATCH_UP_SECONDS: u32 = 3;
+
 /// Most names are those of kube's watcher. A list is `Init`, its objects, and `InitDone`.
 pub(super) enum Event {
     /// The server has forgotten our version, and shows no sign of a restore. A list follows.
@@ -46,6 +58,8 @@ pub(super) enum Event {
     InitDone,
     Apply(RawObject),
     Delete(RawObject),
+    /// The watch has reached the version that the server had when the source was asked to catch up.
+    CaughtUp,
 }
 
 /// How a watch begins.
@@ -67,7 +81,8 @@ pub(super) fn watcher(source: Arc<Source>, requests: Request, start: Start) -> E
         state: State::Unlisted,
         version: String::new(),
         since_list: SinceList::Nothing,
-        is_empty: false,
+        may_stream: true,
+        goal: None,
         next_watch: Instant::now(),
         source,
         requests,
@@ -87,14 +102,20 @@ struct Watcher {
     /// Where a watch begins.
     version: String,
     since_list: SinceList,
-    /// Whether neither the last list nor a watch since has had an object.
-    is_empty: bool,
+    /// Whether no streamed list has failed yet.
+    may_stream: bool,
+    /// The version that a watch which may lag has to reach.
+    goal: Option<u64>,
     next_watch: Instant,
 }
 
 enum State {
     Unlisted,
-    /// The rest of a page, and the token of the next, which is empty for the first page.
+    /// `Init` has been yielded, and nothing asked yet.
+    Begun,
+    /// A watch that is still sending the objects that exist.
+    Streaming(Body),
+    /// The rest of a page, and the token of the next.
     Listing(std::vec::IntoIter<RawObject>, Option<String>),
     Closed,
     Open(Body),
@@ -120,14 +141,38 @@ impl Watcher {
                     return Ok(Event::InitDone);
                 }
                 State::Unlisted => {
-                    self.state = State::Listing(Default::default(), Some(String::new()));
-                    self.is_empty = true;
+                    (self.state, self.goal) = (State::Begun, None);
+                    self.source.may_lag.send_replace(false);
+                    self.source.objects.store(0, Ordering::Relaxed);
                     self.pager.begin_list();
                     return Ok(Event::Init);
                 }
+                State::Begun => {
+                    self.state = State::Unlisted;
+                    self.state = Box::pin(self.begin_list()).await?;
+                }
+                State::Streaming(events) => {
+                    match timeout(STREAM_IDLE_LIMIT, next_event(events)).await {
+                        Ok(Ok(Some(WatchEvent::Added(object)))) => {
+                            self.count(1);
+                            return Ok(Event::InitApply(object));
+                        }
+                        Ok(Ok(Some(WatchEvent::Bookmark(bookmark))))
+                            if bookmark.metadata.annotations.contains_key(END_OF_LIST) =>
+                        {
+                            self.version = bookmark.metadata.resource_version;
+                            self.since_list = SinceList::Watches;
+                            self.state = State::Open(std::mem::replace(events, Body::empty()));
+                            return Ok(Event::InitDone);
+                        }
+                        Ok(Ok(Some(WatchEvent::Bookmark(_)))) => {}
+                        // Whatever is wrong, the pages either work or say so.
+                        _ => (self.state, self.may_stream) = (State::Unlisted, false),
+                    }
+                }
                 State::Listing(objects, next_page) => {
                     if let Some(object) = objects.next() {
-                        self.is_empty = false;
+                        self.count(1);
                         return Ok(Event::InitApply(object));
                     }
                     let Some(token) = next_page.take() else {
@@ -135,41 +180,85 @@ impl Watcher {
                         return Ok(Event::InitDone);
                     };
                     self.state = State::Unlisted;
-                    self.state = Box::pin(self.list(token)).await?;
+                    self.state = Box::pin(self.page(Some(token))).await?;
                 }
                 State::Closed => self.state = Box::pin(self.open()).await?,
+                State::Open(_) if self.goal.is_some() && self.goal <= self.version.parse().ok() => {
+                    self.goal = None;
+                    self.source.may_lag.send_replace(false);
+                    return Ok(Event::CaughtUp);
+                }
                 State::Open(events) => {
-                    let read = timeout(IDLE_LIMIT, next_event(events)).await.unwrap_or(Ok(None));
+                    let mut may_lag = self.source.may_lag.subscribe();
+                    let limit = match self.goal {
+                        Some(_) => Duration::from_secs(CATCH_UP_SECONDS.into()),
+                        None => IDLE_LIMIT,
+                    };
+                    let read = tokio::select! {
+                        biased;
+                        _ = may_lag.wait_for(|it| *it), if self.goal.is_none() => Ok(None),
+                        read = timeout(limit, next_event(events)) => read.unwrap_or(Ok(None)),
+                    };
                     // An event that cannot be decoded would only come again.
                     if !matches!(read, Ok(Some(_)) | Err(kube::Error::SerdeError(_))) {
                         self.state = State::Closed;
                     }
-                    let Some(event) = read? else { continue };
-                    let (object, event): (_, fn(_) -> _) = match event {
-                        WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                            (object, Event::Apply)
-                        }
-                        WatchEvent::Deleted(object) => (object, Event::Delete),
-                        WatchEvent::Bookmark(bookmark) => {
-                            self.version = bookmark.metadata.resource_version;
-                            continue;
-                        }
-                        WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
-                    };
-                    self.version.clone_from(&object.meta.resource_version);
-                    self.is_empty = false;
-                    return Ok(event(object));
+                    if let Some(event) = read?.map(|event| self.note(event)).transpose()?.flatten()
+                    {
+                        return Ok(event);
+                    }
                 }
             }
         }
     }
 
-    async fn list(&mut self, token: String) -> kube::Result<State> {
+    /// Notes the version of a watch's `event`. `None` for a bookmark.
+    fn note(&mut self, event: WatchEvent<RawObject>) -> kube::Result<Option<Event>> {
+        let (object, event, added): (_, fn(_) -> _, _) = match event {
+            WatchEvent::Added(object) => (object, Event::Apply, 1),
+            WatchEvent::Modified(object) => (object, Event::Apply, 0),
+            WatchEvent::Deleted(object) => (object, Event::Delete, -1),
+            WatchEvent::Bookmark(bookmark) => {
+                self.version = bookmark.metadata.resource_version;
+                // No other bookmark will come.
+                if self.goal > self.version.parse().ok() {
+                    self.state = State::Closed;
+                }
+                return Ok(None);
+            }
+            WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+        };
+        self.version.clone_from(&object.meta.resource_version);
+        self.count(added);
+        Ok(Some(event(object)))
+    }
+
+    fn count(&self, added: i32) {
+        // Without a list, starting over costs nothing.
+        let (objects, added) =
+            (&self.source.objects, if self.start == Start::Now { 0 } else { added });
+        objects
+            .store(objects.load(Ordering::Relaxed).saturating_add_signed(added), Ordering::Relaxed);
+    }
+
+    async fn begin_list(&mut self) -> kube::Result<State> {
+        if self.may_stream {
+            // Without a version the list is a consistent one.
+            match self.watch(WatchParams::streaming_lists(), "").await {
+                Ok(events) => return self.verify().await.map(|()| State::Streaming(events)),
+                Err(kube::Error::Api(_)) => self.may_stream = false,
+                Err(error) => return Err(error),
+            }
+        }
+        self.page(None).await
+    }
+
+    async fn page(&mut self, continue_token: Option<String>) -> kube::Result<State> {
         let (source, requests) = (&self.source, &self.requests);
         let params = ListParams {
             label_selector: source.watch.labels.clone(),
             field_selector: source.watch.fields.clone(),
-            continue_token: Some(token).filter(|token| !token.is_empty()),
+            continue_token,
             ..ListParams::default()
         };
         let list = if self.metadata_only { Request::list_metadata } else { Request::list };
@@ -184,11 +273,15 @@ impl Watcher {
     async fn open(&mut self) -> kube::Result<State> {
         sleep_until(self.next_watch).await;
         self.next_watch = Instant::now() + BETWEEN_WATCHES;
-        if self.since_list != SinceList::Nothing {
+        let (may_lag, mut params) = (*self.source.may_lag.borrow(), WatchParams::default());
+        if self.since_list != SinceList::Nothing || may_lag {
             // An empty list costs no more than the check below. But caches that relist together
             // must first learn of a restore.
-            if self.is_empty && self.source.watch.relist.is_none() {
-                self.next_watch = Instant::now();
+            let is_empty = self.source.objects.load(Ordering::Relaxed) == 0;
+            if is_empty && self.source.watch.relist.is_none() {
+                if !self.may_stream {
+                    self.next_watch = Instant::now();
+                }
                 return Ok(State::Unlisted);
             }
             let current = self.current_version().await.inspect_err(|error| {
@@ -196,28 +289,39 @@ impl Watcher {
                     self.since_list = SinceList::Outage;
                 }
             })?;
-            let is_behind = current.parse::<u64>().ok() < self.version.parse().ok();
-            if self.since_list == SinceList::Outage || is_behind {
+            let (current, ours) = (current.parse::<u64>().ok(), self.version.parse().ok());
+            if self.since_list == SinceList::Outage || current < ours {
                 return Err(failure(410, RESTORED, "the server may have been restored"));
             }
             self.verify().await?;
+            if may_lag {
+                // Over an old etcd, a watch of a quiet kind never reaches the server's version.
+                if self.goal.is_some() || current.is_none() {
+                    return Err(failure(410, "Expired", "the watch has not caught up"));
+                }
+                (self.goal, params.timeout) = (current, Some(CATCH_UP_SECONDS));
+            }
         }
         self.since_list = SinceList::Watches;
+        let version = self.version.clone();
+        self.watch(params, &version).await.map(State::Open)
+    }
+
+    async fn watch(&mut self, params: WatchParams, version: &str) -> kube::Result<Body> {
         let params = WatchParams {
             label_selector: self.source.watch.labels.clone(),
             field_selector: self.source.watch.fields.clone(),
-            ..WatchParams::default()
+            ..params
         };
         let watch = if self.metadata_only { Request::watch_metadata } else { Request::watch };
-        let request = watch(&self.requests, &params, &self.version);
-        let request = request.map_err(kube::Error::BuildRequest)?;
+        let request = watch(&self.requests, &params, version).map_err(kube::Error::BuildRequest)?;
         // A watch that never opens would look like a quiet one for five minutes.
         let (head, body) =
             in_time(self.source.client.send(request.map(Body::from))).await?.into_parts();
         if !head.status.is_success() {
             return Err(refusal(head.status, &in_time(body.collect_bytes()).await?));
         }
-        Ok(State::Open(body))
+        Ok(body)
     }
 
     /// The server's current resource version, from the smallest list that the watch's role allows.
@@ -248,111 +352,4 @@ fn failure(code: u16, reason: &str, message: &str) -> kube::Error {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::io;
-    use std::sync::atomic::{AtomicBool, Ordering};
-
-    use axum::http::{self, Response};
-    use futures::FutureExt;
-    use k8s_openapi::api::core::v1::Pod;
-    use kube::Client;
-    use parking_lot::Mutex;
-    use serde_json::json;
-
-    use super::*;
-    use crate::Kind;
-    use crate::cache::{Verify, Watch};
-
-    /// A watcher of a server whose lists are empty, and whose watches end after one event, or at
-    /// version 0 with none.
-    struct Bed {
-        /// The server's resource version, or `None` while it is away.
-        version: Arc<Mutex<Option<u64>>>,
-        events: Events,
-    }
-
-    impl Bed {
-        fn new(verify: Option<Verify>) -> Self {
-            let version = Arc::new(Mutex::new(Some(50_u64)));
-            let shared = Arc::clone(&version);
-            let answer = move |request: http::Request<Body>| {
-                let body = shared.lock().map(|at| {
-                    let object =
-                        json!({"metadata": {"resourceVersion": at.to_string()}, "items": []});
-                    let is_watch = request.uri().to_string().contains("watch=true");
-                    match (is_watch, at) {
-                        (true, 0) => String::new(),
-                        (true, _) => format!(r#"{{"type": "ADDED", "object": {object}}}"#) + "\n",
-                        (false, _) => object.to_string(),
-                    }
-                });
-                let response = body.map(|it| Response::new(Body::from(it.into_bytes())));
-                async { response.ok_or(io::Error::from(io::ErrorKind::ConnectionRefused)) }
-            };
-            let watch = Watch::of(Kind::built_in::<Pod>()).of_remote(None, verify);
-            let source = Source::new(Client::new(tower::service_fn(answer), "default"), watch);
-            Self { version, events: watcher(source.into(), Request::new("/pods"), Start::WithList) }
-        }
-
-        /// What it yields next, with the server at `version`.
-        async fn next(&mut self, version: Option<u64>) -> String {
-            *self.version.lock() = version;
-            loop {
-                return match self.events.next().await.unwrap() {
-                    Ok(Event::Init) => continue,
-                    Ok(Event::InitDone) => "listed".to_owned(),
-                    Ok(_) => "event".to_owned(),
-                    Err(kube::Error::Api(status)) => status.code.to_string(),
-                    Err(_) => "no answer".to_owned(),
-                };
-            }
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn watches_that_end_at_once_are_paced() {
-        let (mut bed, began) = (Bed::new(None), Instant::now());
-        for expected in ["listed", "event", "event", "event", "event"] {
-            assert_eq!(bed.next(Some(50)).await, expected);
-        }
-        assert_eq!(began.elapsed().as_millis() / BETWEEN_WATCHES.as_millis(), 3);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn an_empty_cache_lists_again_in_place_of_resuming() {
-        let (mut bed, began) = (Bed::new(None), Instant::now());
-        for _ in 0..3 {
-            assert_eq!(bed.next(Some(0)).await, "listed");
-        }
-        assert_eq!(began.elapsed().as_millis() / BETWEEN_WATCHES.as_millis(), 2);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_watch_is_not_resumed_on_a_server_that_is_behind_it_or_was_away() {
-        let behind = [(Some(60), "event"), (Some(59), "410")];
-        let away = [(None, "no answer"), (Some(60), "410")];
-        for story in [behind, away] {
-            let mut bed = Bed::new(None);
-            for (version, expected) in [[(Some(50), "listed"), (Some(50), "event")], story].concat()
-            {
-                assert_eq!(bed.next(version).await, expected, "{story:?}");
-            }
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn the_wrong_cluster_is_neither_listed_nor_watched_again() {
-        let is_stranger = Arc::new(AtomicBool::new(true));
-        let shared = Arc::clone(&is_stranger);
-        let mut bed = Bed::new(Some(Arc::new(move || {
-            let is_stranger = shared.load(Ordering::Relaxed);
-            async move { if is_stranger { Err("a stranger".to_owned()) } else { Ok(()) } }.boxed()
-        })));
-        for (stranger, expected) in
-            [(true, "412"), (false, "listed"), (false, "event"), (true, "412")]
-        {
-            is_stranger.store(stranger, Ordering::Relaxed);
-            assert_eq!(bed.next(Some(50)).await, expected);
-        }
-    }
-}
+mod tests;

@@ -9,7 +9,7 @@ use crate::cache::Availability;
 
 pub(crate) struct Group {
     /// Says which Leases are needed now.
-    names: Box<dyn Fn() -> Vec<String> + Send + Sync>,
+    pub(super) names: Box<dyn Fn() -> Vec<String> + Send + Sync>,
     pub(super) locks: Vec<LeaseLock>,
     /// Another process that held one of them when they were last read.
     pub(super) rival: Option<String>,

@@ -89,12 +89,16 @@ impl LeaseLock {
         self.lease.as_ref()?.spec.as_ref()
     }
 
+    pub(super) fn version(&self) -> Option<String> {
+        self.lease.as_ref()?.metadata.resource_version.clone()
+    }
+
     fn is_ours(&self, us: &Candidate) -> bool {
         self.spec().and_then(holder) == Some(&us.identity)
     }
 
     async fn patch(&self, us: &Candidate, spec: Value) -> kube::Result<()> {
-        let version = self.lease.as_ref().map(|lease| &lease.metadata.resource_version);
+        let version = self.version();
         let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version}, "spec": spec}));
         us.leases.patch(&self.name, &PatchParams::default(), &patch).await.map(drop)
     }

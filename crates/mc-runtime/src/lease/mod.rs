@@ -9,6 +9,7 @@
 
 mod group;
 mod lock;
+mod vacancies;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +22,7 @@ use tracing::{info, warn};
 
 pub(crate) use self::group::Group;
 use self::lock::{Candidate, LeaseLock};
+pub(crate) use self::vacancies::Vacancies;
 use crate::cache::Relist;
 use crate::connect::{explain, in_time, is_denied};
 use crate::health::Health;
