@@ -66,6 +66,18 @@ impl Credentials {
         self.0.cluster_url.host().unwrap_or_default().trim_matches(['[', ']'])
     }
 
+    /// Dials `address`, which forwards to the server. The certificate must still be the server's.
+    ///
+    /// # Errors
+    ///
+    /// If `address` makes no URL.
+    pub fn forward_through(&mut self, address: std::net::SocketAddr) -> anyhow::Result<()> {
+        let host = self.host().to_owned();
+        self.0.tls_server_name.get_or_insert(host);
+        (self.0.cluster_url, self.0.proxy_url) = (format!("https://{address}").parse()?, None);
+        Ok(())
+    }
+
     /// The CAs that it trusts.
     pub fn authorities(&self) -> impl Iterator<Item = Certificate> {
         self.0.root_cert.iter().flatten().cloned().filter_map(Certificate::from_der)

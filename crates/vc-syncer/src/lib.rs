@@ -41,6 +41,7 @@ mod object;
 mod operator;
 mod plan;
 mod policy;
+mod port_forward;
 mod quantity;
 mod router;
 mod sharing;

@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::hosted::{Hosted, reserve_volume};
-use super::objects::claim;
+use super::objects::{claim, service};
+use crate::nodes::pod::PORT;
 use crate::nodes::{NodeCluster, NodeEnv};
 use crate::programs::Program;
 use crate::{Step, eventually, kinds, until_eq};
@@ -27,7 +28,8 @@ pub(super) async fn run(env: &NodeEnv, tenant: &Hosted<'_>) -> Result<()> {
 
     upgrade(tenant).await?;
     pause(&env.sites[0], tenant).await?;
-    restore(env, tenant).await
+    restore(env, tenant).await?;
+    replace_keys(env, tenant).await
 }
 
 async fn check_ports(super_cluster: &NodeCluster, tenant: &Hosted<'_>) -> Result<()> {
@@ -142,6 +144,30 @@ async fn restore(env: &NodeEnv, tenant: &Hosted<'_>) -> Result<()> {
         "the later claim is deleted"
     );
     step.end("its pods have run on, its data is there, and a later claim is held");
+    Ok(())
+}
+
+async fn replace_keys(env: &NodeEnv, tenant: &Hosted<'_>) -> Result<()> {
+    let step = Step::begin("Delete the Secret with the tenant's keys");
+    let revoked =
+        env.sites[0].bed().write("revoked.kubeconfig", std::fs::read(tenant.kubeconfig())?)?;
+    let (super_cluster, name) = (&env.sites[0], &tenant.name);
+    super_cluster.kubectl(&format!("-n {name} delete secret control-plane-pki")).await?;
+    crate::after_heavy_work("the old kubeconfig to fail, and a new one to work", async || {
+        tenant.renew_kubeconfig().await?;
+        tenant.kubectl("get namespaces").await?;
+        let old = super_cluster.beside(name, &revoked).kubectl("get namespaces").await;
+        ensure!(old.is_err(), "the old one works");
+        Ok(())
+    })
+    .await?;
+    let spec = json!({"selector": {"app": "own"}, "ports": [{"port": 80, "targetPort": PORT}]});
+    tenant.apply(&[service("default/newer", spec)]).await?;
+    crate::after_heavy_work("a new Service's name to resolve", async || {
+        tenant.kubectl("exec deployment/client -- /operator pod get http://newer").await
+    })
+    .await?;
+    step.end("only a new kubeconfig works, and CoreDNS follows");
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use super::{OPERATOR, drain, lifecycle, network_policy, parity, sharing};
 use crate::nodes::pod::PORT;
 use crate::nodes::{CONTROL_PLANE, NodeCluster, NodeEnv, SHELL, Scenario, TRAEFIK};
 use crate::programs::Program;
-use crate::{Step, eventually, kinds, until_eq};
+use crate::{Launcher, Step, eventually, kinds, until_eq};
 
 pub(super) const RELEASE: &str = "mc-e2e";
 const BLUE: &str = "mc-e2e-blue";
@@ -180,6 +180,12 @@ async fn run(env: &NodeEnv) -> Result<()> {
     until_eq("its web server", true, async || Ok(reborn.kubectl(call).await?.starts_with("web-")))
         .await?;
     step.end("its client reaches its web server again");
+
+    let step = Step::begin("`vc-syncer status`, outside the cluster");
+    let mut status = super_cluster.client(&Launcher::binary(OPERATOR)?);
+    let shown = crate::run(status.arg("status")).await?.success()?;
+    ensure!(shown.matches("syncing").count() == 2, "it shows {shown}");
+    step.end("it reaches both tenants");
 
     // `handback` runs in a pod, since green's kubeconfig works only inside the cluster.
     let step = Step::begin("Run handback in the pod of a dry run, and helm uninstall");

@@ -11,6 +11,7 @@ use mc_core::names::is_dns_label;
 use mc_runtime::writer::{Change, Rejection};
 use mc_runtime::{Flags, Runtime, output};
 use serde_json::{Value, json};
+use tracing::warn;
 
 use super::access;
 use super::new_file::NewFile;
@@ -73,6 +74,15 @@ pub(super) async fn run(runtime: &Runtime, flags: &Flags, options: &Options) -> 
         NewFile::begin(&path)?;
     }
 
+    let others = tenant.virtual_clusters.fetch_in("").await.unwrap_or_default();
+    let begins = |long: &str, short: &str| long.starts_with(&format!("{short}-"));
+    let mut keys = others.iter().map(|it| &it.tenant.key);
+    if let Some(other) = keys.find(|other| begins(name, other) || begins(other, name)) {
+        warn!(
+            "the namespaces of {name} and {other} can get the same name here, and the first to have one keeps it"
+        );
+    }
+
     let change = Change::CreateStrict(options.manifest(&tenant.key));
     runtime.writer().apply(&tenant.virtual_clusters, change).await.map_err(explain)?;
     let is_pending = async || {
@@ -95,6 +105,10 @@ pub(super) async fn run(runtime: &Runtime, flags: &Flags, options: &Options) -> 
         output::print(&format!(
             "{name} is ready. Try:\n\n  kubectl --kubeconfig {} get namespaces\n",
             path.display()
+        ));
+    } else if !runtime.writer().is_dry_run() {
+        output::print(&format!(
+            "{name} is starting. `vc-syncer tenant kubeconfig {name}` prints its kubeconfig once it runs.\n"
         ));
     }
     Ok(())

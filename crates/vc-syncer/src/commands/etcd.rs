@@ -18,7 +18,6 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::forward;
 use crate::client_certificates;
 use crate::control_plane::ETCD_PORT;
 use crate::control_plane::pki::Pki;
@@ -53,7 +52,7 @@ impl Etcd {
                 vec![CertificateDer::from_pem_slice(certificate.as_bytes())?],
                 PrivateKeyDer::from_pem_slice(key.as_bytes())?,
             )?;
-        let stream = forward::connect(client, cluster_key, ETCD_PORT).await?;
+        let stream = crate::port_forward::connect(client, cluster_key, ETCD_PORT).await?;
         let handshake =
             TlsConnector::from(Arc::new(config)).connect("localhost".try_into()?, stream);
         let stream = timeout(Duration::from_secs(10), handshake)

@@ -1,4 +1,4 @@
-//! Reaches a port of a control plane's pod through the super cluster's API server.
+//! Keeps a port of loopback forwarded to a control plane, for the kubeconfig that names it.
 
 use std::net::Ipv4Addr;
 use std::os::unix::process::CommandExt;
@@ -6,30 +6,15 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client};
-use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::tenant::Tenant;
-use crate::control_plane::{API_PORT, POD};
+use crate::port_forward::pass_on;
 
 /// For how long the forwarding outlasts its last connection.
 pub(super) const IDLE_TIME: Duration = Duration::from_secs(120);
-
-pub(super) async fn connect(
-    client: &Client,
-    cluster_key: &str,
-    port: u16,
-) -> Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>> {
-    let pods = Api::<Pod>::namespaced(client.clone(), cluster_key);
-    let forwarded = timeout(Duration::from_secs(15), pods.portforward(POD, &[port])).await?;
-    let mut forwarded = forwarded
-        .with_context(|| format!("cannot forward a port of the pod {cluster_key}/{POD}"))?;
-    forwarded.take_stream(port).context("the port was not forwarded")
-}
 
 /// A port below those of outgoing connections, since a kubeconfig keeps it for long.
 pub(super) fn free_port() -> Result<u16> {
@@ -80,17 +65,6 @@ async fn linger(tenant: &Tenant<'_>) -> Result<()> {
     for _ in 0..24 {
         sleep(IDLE_TIME / 24).await;
         tenant.get().await?;
-    }
-    Ok(())
-}
-
-async fn pass_on(mut local: TcpStream, client: Client, cluster_key: String) -> Result<()> {
-    // `ensure_running` sends nothing.
-    if local.peek(&mut [0]).await.is_ok_and(|count| count > 0) {
-        local.set_nodelay(true)?;
-        let _ =
-            copy_bidirectional(&mut local, &mut connect(&client, &cluster_key, API_PORT).await?)
-                .await;
     }
     Ok(())
 }

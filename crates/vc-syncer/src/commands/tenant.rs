@@ -197,7 +197,11 @@ pub(super) fn progress(found: &VirtualClusterInfo) -> String {
     let problem = [condition::ACCEPTED, condition::CONTROL_PLANE, condition::READY]
         .into_iter()
         .find_map(|kind| problem(found, kind));
-    problem.unwrap_or("It waits for a syncer that runs, and selects it.").to_owned()
+    let otherwise = match found.is_hosted() || found.phase == phase::RUNNING {
+        true => "It waits for a syncer that runs, and selects it.",
+        false => "It has no spec.controlPlane, and waits for somebody to provide one.",
+    };
+    problem.unwrap_or(otherwise).to_owned()
 }
 
 pub(super) fn problem<'a>(found: &'a VirtualClusterInfo, kind: &str) -> Option<&'a str> {

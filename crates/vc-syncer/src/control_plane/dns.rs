@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Settings, restricted};
 use crate::conversion::names::SYSTEM;
+use crate::manifest;
 
 /// What the Deployment's pods are named after.
 pub(crate) const NAME: &str = "coredns";
@@ -11,8 +12,8 @@ pub(crate) const NAME: &str = "coredns";
 /// A pod may bind this port without a capability.
 const PORT: u16 = 1053;
 
-/// Each manifest after its kind.
-pub(crate) fn manifests(settings: &Settings, domain: &str) -> [(&'static str, Value); 6] {
+/// Each manifest after its kind. CoreDNS reads the tenant's CA only once, so a new `ca` restarts it.
+pub(crate) fn manifests(settings: &Settings, domain: &str, ca: &str) -> [(&'static str, Value); 6] {
     let labels = json!({"k8s-app": "kube-dns"});
     let local = |name: &str| json!({"namespace": SYSTEM, "name": name, "labels": labels});
     let (role, read) = (json!({"name": "system:coredns"}), ["list", "watch"]);
@@ -27,7 +28,9 @@ pub(crate) fn manifests(settings: &Settings, domain: &str) -> [(&'static str, Va
     });
     let ports = [("dns", "UDP"), ("dns-tcp", "TCP")]
         .map(|(name, protocol)| json!({"name": name, "protocol": protocol, "port": 53, "targetPort": PORT}));
-    let template = json!({"metadata": {"labels": labels}, "spec": pod(settings)});
+    let annotations = json!({"checksum/ca": manifest::hash(&ca.into())});
+    let template =
+        json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": pod(settings)});
     [
         (
             "Service",

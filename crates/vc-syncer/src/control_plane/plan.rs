@@ -138,8 +138,7 @@ pub(crate) fn plan(input: &Input<'_>) -> Result<Plan> {
     } else if hosted.is_restoring {
         plan.phase = Some(phase::RESTORING);
         plan.waits_for = Some(
-            "It is being restored; if that was cut short, run `vc-syncer tenant restore` again."
-                .to_owned(),
+            "It stays stopped until `vc-syncer tenant restore` has run to its end.".to_owned(),
         );
     } else {
         start(input, set.is_some() && is_applied, has_run.is_some(), &mut plan);
@@ -153,8 +152,11 @@ fn check_ownership(Input { tenant, hosted, namespace, .. }: &Input<'_>) -> Resul
             "it has {field}, so somebody else provides its control plane; remove that or spec.controlPlane"
         ));
     }
-    if !is_dns_label(&tenant.key) || !is_dns_subdomain(&tenant.cluster_domain) {
-        return Err("its name must be a DNS label, and its clusterDomain a domain name".to_owned());
+    if !is_dns_label(&tenant.key) {
+        return Err("its name must be a DNS label".to_owned());
+    }
+    if !is_dns_subdomain(&tenant.cluster_domain) {
+        return Err(format!("its clusterDomain {:?} is no domain name", tenant.cluster_domain));
     }
     // A restore changes uids, so the owner is known by its name.
     let is_ours = |it: &Object| {
@@ -244,6 +246,11 @@ fn plan_claim(input: &Input<'_>, plan: &mut Plan) {
     const KIND: &str = "PersistentVolumeClaim";
     let spec = &input.hosted.spec;
     let wanted = objects::claim(&input.tenant.key, spec, input.settings);
+    let size = |claim: &Value| quantity::thousandths(claim.text(STORAGE));
+    if size(&wanted).is_none_or(|size| size == 0) {
+        let why = format!("its storage {} is no size, such as 4Gi", wanted.at(STORAGE));
+        return plan.refusals.push(why);
+    }
     let Some(claim) = input.get(KIND, CLAIM) else {
         return plan.changes.push((KIND, Change::Create(wanted)));
     };
@@ -253,7 +260,6 @@ fn plan_claim(input: &Input<'_>, plan: &mut Plan) {
     {
         desired.copy_from(&wanted, "spec.storageClassName");
     }
-    let size = |claim: &Value| quantity::thousandths(claim.text(STORAGE));
     if spec.storage.is_some() && size(&wanted) != size(claim) {
         desired.copy_from(&wanted, STORAGE);
     }

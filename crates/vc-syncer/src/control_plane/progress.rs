@@ -23,6 +23,9 @@ pub(super) fn of_control_plane(claim: Option<&Value>, pod: Option<&Value>) -> St
         (Some(claim), _) if !is_scheduled && !claim.has("spec.storageClassName") && !claim.has("spec.volumeName") => {
             "The claim etcd waits for a volume, and there is no default StorageClass; mark one, or name a storageClassName.".to_owned()
         }
+        (Some(claim), Some(pod)) if !is_scheduled && !claim.has("spec.volumeName") => {
+            format!("The claim etcd waits for a volume of the class {}. {}", claim.text("spec.storageClassName"), of_pod(pod))
+        }
         (_, Some(pod)) => of_pod(pod),
         _ => "Its pod is being created; if that lasts, the Events of its StatefulSet say why.".to_owned(),
     }

@@ -167,6 +167,14 @@ fn nothing_of_somebody_elses_is_touched() {
 }
 
 #[test]
+fn a_size_that_is_none_is_refused_and_the_claim_stays() {
+    let mut cluster = SuperCluster::running();
+    cluster.hosted.spec.storage = Some("lots".into());
+    assert!(cluster.refusal().contains(r#"its storage "lots" is no size"#));
+    assert_eq!(cluster.step(), "");
+}
+
+#[test]
 fn versions_move_one_minor_at_a_time_and_only_when_the_tenant_says_so() {
     let mut cluster = SuperCluster::running();
     cluster.settings = r#"{"version": "v1.35.0", "etcdVersion": "3.7.0-0"}"#.parse().unwrap();

@@ -28,7 +28,7 @@ impl Versions {
 /// The tag of Kubernetes' images for the version `wanted`, unless it cannot follow `last`.
 pub(crate) fn kubernetes(wanted: &str, last: Option<&str>) -> Result<String, String> {
     let tag = format!("v{}", wanted.trim().trim_start_matches('v'));
-    check("Kubernetes", &tag, last)?;
+    check("Kubernetes", if parse(&tag).is_some() { &tag } else { wanted }, last)?;
     match parse(&tag).is_some_and(|version| version < OLDEST) {
         true => Err(format!("Kubernetes {tag} is too old; choose v{OLDEST} or later")),
         false => Ok(tag),

@@ -12,7 +12,7 @@ use super::ingress::INGRESS;
 use crate::conversion::forbidden;
 use crate::json::Json;
 use crate::plan::downward::RuleContext;
-use crate::plan::{Input, KindSpec, Side};
+use crate::plan::{Input, Kind, KindSpec, Side};
 use crate::policy::hosts;
 
 /// The super cluster's Ingresses, where routes are synced and Ingresses are not.
@@ -27,7 +27,8 @@ pub(crate) static GATEWAYS: KindSpec = KindSpec {
 
 /// Refuses the hosts of `original` that its `copy` does not have yet, and somebody else does.
 pub(super) fn claim(context: &mut RuleContext<'_>, original: &Value, copy: &Value) -> Result<()> {
-    let (input, new) = (context.input, &hosts::of(original) - &hosts::of(copy));
+    let input = context.input;
+    let new = &named(input.kind, original) - &named(input.kind, copy);
     if new.is_empty() || context.policy.allow_shared_ingress_hosts {
         return Ok(());
     }
@@ -37,7 +38,7 @@ pub(super) fn claim(context: &mut RuleContext<'_>, original: &Value, copy: &Valu
                 continue;
             }
             let Some(other) = input.caches.get(Side::Super, kind, &key)? else { continue };
-            let theirs = &hosts::of(&other) | &inherited(input, &other)?;
+            let theirs = &named(kind, &other) | &inherited(input, &other)?;
             let is_taken = |host: &&String| theirs.iter().any(|their| hosts::overlap(host, their));
             let what = match new.iter().find(is_taken) {
                 Some(host) if host.is_empty() => "a rule without a host".to_owned(),
@@ -52,6 +53,10 @@ pub(super) fn claim(context: &mut RuleContext<'_>, original: &Value, copy: &Valu
     }
     context.reserved_hosts = new;
     Ok(())
+}
+
+fn named(kind: Kind, object: &Value) -> BTreeSet<String> {
+    if route::is_route(kind.name) { hosts::of_route(object) } else { hosts::of(object) }
 }
 
 /// The hosts that a route which names none has from its listeners. Under a wildcard such a route only

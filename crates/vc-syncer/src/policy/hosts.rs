@@ -16,13 +16,12 @@ pub(crate) fn of(ingress: &Value) -> BTreeSet<String> {
         .flat_map(|tls| tls.items("hosts"))
         .filter_map(Value::as_str);
     let is_a_catch_all = ingress.has("spec.defaultBackend") && !ingress.has("spec.rules");
-    let routed = ingress.items("spec.hostnames").iter().filter_map(Value::as_str);
-    ruled
-        .chain(certified)
-        .chain(routed)
-        .chain(is_a_catch_all.then_some(""))
-        .map(str::to_owned)
-        .collect()
+    ruled.chain(certified).chain(is_a_catch_all.then_some("")).map(str::to_owned).collect()
+}
+
+/// The hosts that a route of the Gateway API names. Its rules have none.
+pub(crate) fn of_route(route: &Value) -> BTreeSet<String> {
+    route.items("spec.hostnames").iter().filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
 /// Whether one request could match both. An exact host would take it from a wildcard.

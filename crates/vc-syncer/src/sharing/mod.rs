@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use mc_core::ObjectKey;
-use mc_core::names::{is_dns_label, is_dns_subdomain, is_label_value, is_qualified_name};
+use mc_core::names::{is_dns_label, is_dns_subdomain};
 use mc_runtime::BindAddress;
 use serde::Deserialize;
 
@@ -112,6 +112,9 @@ impl Sharing {
             check(
                 is_crd,
                 format!("{name:?} is no name of a CRD, such as certificates.cert-manager.io"),
+            ) && check(
+                !name.ends_with(".tenancy.x-k8s.io"),
+                format!("{name} cannot be shared, since a tenant could then make tenants"),
             )
         });
         let is_valid = |key: &ObjectKey| is_dns_label(&key.namespace) && is_dns_label(&key.name);
@@ -126,13 +129,9 @@ impl Sharing {
             let is_right = is_valid(from) && is_valid(to) && names.insert(to.clone());
             check(is_right, format!("the Service from {from} to {to} needs NAMESPACE/NAME for both, and a name of its own"))
         });
-        // It stays, since without it pods would run on any node.
-        for (key, value) in &self.node_pool.node_selector {
-            check(
-                is_qualified_name(key) && is_label_value(value),
-                format!("{key}={value} is no label, so no new pod can run"),
-            );
-        }
+        // The pool stays, since without it pods would run on any node.
+        self.mistakes
+            .extend(self.node_pool.mistakes().map(|it| format!("{it}, so no new pod can run")));
     }
 }
 
@@ -162,14 +161,31 @@ mod tests {
     #[test]
     fn a_mistake_costs_only_its_own_entry() {
         let values = json!({
-            "customResources": [{"name": "secrets"}, {"name": "widgets.example.test"}],
+            "customResources": [{"name": "secrets"}, {"name": "virtualclusters.tenancy.x-k8s.io"}, {"name": "widgets.example.test"}],
             "gateways": ["shared", "edge/shared"],
             "services": [{"from": "db", "to": "a/b"}, {"from": "a/b", "to": "c/d"}, {"from": "e/f", "to": "c/d"}],
         });
         let sharing = Sharing::read(&values.to_string());
         let kept = [sharing.custom_resources.len(), sharing.gateways.len(), sharing.services.len()];
-        assert_eq!((kept, sharing.mistakes.len()), ([1, 1, 1], 4));
+        assert_eq!((kept, sharing.mistakes.len()), ([1, 1, 1], 5));
         assert!(Sharing::read("{}").is_empty());
+    }
+
+    #[test]
+    fn a_toleration_that_no_pod_may_have_is_named() {
+        for (toleration, mistakes) in [
+            (json!({"key": "pool", "value": "a", "effect": "NoSchedule"}), 0),
+            (json!({"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 5}), 0),
+            (json!({"key": "a", "effect": "Nope"}), 1),
+            (json!({"key": "a", "operator": "exists"}), 1),
+            (json!({"key": "a", "operator": "Exists", "value": "b"}), 1),
+            (json!({"key": "a", "value": true}), 1),
+            (json!({"key": "a", "tolerationSeconds": 5}), 1),
+            (json!({"value": "a"}), 1),
+        ] {
+            let values = json!({"nodePool": {"tolerations": [toleration]}}).to_string();
+            assert_eq!(Sharing::read(&values).mistakes.len(), mistakes, "{values}");
+        }
     }
 
     #[test]

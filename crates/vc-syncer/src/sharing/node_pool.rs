@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::Toleration;
 use mc_core::Warning;
+use mc_core::names::{is_label_value, is_qualified_name};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -24,6 +26,16 @@ pub(crate) struct NodePool {
 impl NodePool {
     pub(super) fn unknown() -> Self {
         Self { is_unknown: true, ..Self::default() }
+    }
+
+    /// What an API server would reject in a pod.
+    pub(super) fn mistakes(&self) -> impl Iterator<Item = String> {
+        let labels = self.node_selector.iter();
+        let labels =
+            labels.filter(|(key, value)| !is_qualified_name(key) || !is_label_value(value));
+        let tolerations = self.tolerations.iter().filter(|it| !is_toleration(it));
+        (labels.map(|(key, value)| format!("{key}={value} is no label")))
+            .chain(tolerations.map(|it| format!("{it} is no valid toleration")))
     }
 
     /// Whether all of the tenant's pods tolerate the taint `key` anyway.
@@ -51,4 +63,19 @@ impl NodePool {
         copy.set_items(TOLERATIONS, all);
         Ok(())
     }
+}
+
+fn is_toleration(it: &Value) -> bool {
+    let [key, operator, value, effect] =
+        ["key", "operator", "value", "effect"].map(|field| it.text(field));
+    let matches = match operator {
+        "Exists" => value.is_empty() && (key.is_empty() || is_qualified_name(key)),
+        "" | "Equal" => is_qualified_name(key) && is_label_value(value),
+        _ => false,
+    };
+    let is_effect = match effect {
+        "" | "NoSchedule" | "PreferNoSchedule" => !it.has("tolerationSeconds"),
+        _ => effect == "NoExecute",
+    };
+    matches && is_effect && Toleration::deserialize(it).is_ok()
 }

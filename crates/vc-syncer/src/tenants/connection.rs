@@ -19,6 +19,7 @@ use crate::cluster::identity::{Identity, Replaced};
 use crate::conversion::Conversion;
 use crate::kinds::node::LEASE;
 use crate::plan::{Side, TenantConfig};
+use crate::port_forward;
 
 pub(crate) struct Connection {
     tenant: Tenant,
@@ -40,7 +41,11 @@ impl Connection {
     ) -> anyhow::Result<Self> {
         let (options, key) = (&tenants.options, ClusterKey(virtual_cluster.tenant.key.clone()));
         let policy = tenants.policies.of(&virtual_cluster.target.key);
-        let credentials = Credentials::read(&kubeconfig, policy.trust_kubeconfigs).await?;
+        let mut credentials = Credentials::read(&kubeconfig, policy.trust_kubeconfigs).await?;
+        let server = credentials.host().to_owned();
+        if let Some(client) = tenants.outside.clone().filter(|_| virtual_cluster.is_hosted()) {
+            credentials.forward_through(port_forward::listen(client, key.0.clone()).await?)?;
+        }
         let mut remote = tenants.connector.connect_to(&key.0, &credentials)?;
         let identity = Arc::new(Identity::of(&remote));
         verify(&mut remote, tenants, &key, &identity);
@@ -51,7 +56,7 @@ impl Connection {
                 settings: options.settings(),
             },
             virtual_cluster: virtual_cluster.target.clone(),
-            server: credentials.host().to_owned(),
+            server,
             policy,
             custom_kinds: options.custom_kinds().to_vec(),
             is_hosted: virtual_cluster.is_hosted(),

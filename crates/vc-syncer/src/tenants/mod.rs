@@ -64,6 +64,8 @@ pub(crate) struct Tenants {
     secrets: Tracker<KubeconfigSecret, ClusterKey>,
     published: Cache<Authorities>,
     connector: Connector,
+    /// The super cluster, if this is a command that runs where no Service's name resolves.
+    outside: Option<kube::Client>,
     webhook: Option<DirectWebhook>,
     metrics_api: Option<MetricsApi>,
     provisioner: Provisioner,
@@ -122,6 +124,8 @@ impl Tenants {
             published: runtime
                 .cache(published.namespace(&options.vn_agent_namespace_name.namespace)),
             connector: runtime.connector(),
+            outside: (runtime.writer().is_dry_run() && kube::Config::incluster().is_err())
+                .then(|| runtime.client().clone()),
             terms: LeaderTerms::watch(runtime, &options.lease()),
             answer_time: runtime.renew_deadline().unwrap_or(lease::BRIEF_SILENCE),
             reporting: runtime.queue("conditions"),

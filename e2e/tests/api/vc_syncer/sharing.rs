@@ -85,6 +85,11 @@ async fn a_spec_goes_down_and_its_status_and_secret_come_up(bed: &Bed) -> Result
             .await?;
         blue.await_field(kinds::SECRET, "default/login", "/data/password", password).await?;
     }
+    super_cluster.patch_status(WIDGET, "blue-default/a", Value::Null).await?;
+    mc_e2e::until_eq("the status to go", Value::Null, async || {
+        Ok(blue.get(WIDGET, "default/a").await?["status"].take())
+    })
+    .await?;
     let volumes = json!({"volumes": [{"name": "login", "secret": {"secretName": "login"}}]});
     blue.apply(&pod("default/web", volumes)).await?;
     super_cluster.await_object(kinds::POD, "blue-default/web").await?;

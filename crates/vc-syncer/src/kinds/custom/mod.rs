@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use mc_core::ObjectKey;
 use mc_runtime::cache::Watch;
 use mc_runtime::writer::Change;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::class::SHARED_CRD;
 use super::finalizer::{is_deleted, with_finalizer};
@@ -97,8 +97,8 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
     seen.inspect(|uid| plan.push(Step::ForgetLastSeen((*uid).to_owned())));
 
     let rule = Rule { is_route: route::is_route(kind.name) };
-    let can_have_copy =
-        is_owned && !rule.is_route && input.config.sharing.custom_resource(kind.name).is_some();
+    let is_shared = input.config.sharing.custom_resource(kind.name).is_some();
+    let can_have_copy = is_owned && !rule.is_route && is_shared;
     if let Some(original) = &mut original
         && let Some(desired) = with_finalizer(original, can_have_copy)
     {
@@ -113,6 +113,18 @@ fn plan(input: &Input<'_>, plan: &mut Plan) -> Result<()> {
         .zip(copy.as_ref())
         .filter(|(ours, theirs)| theirs.annotation(keys::UID) == ours.uid());
     let has_copy = has_copy.map(|(_, copy)| copy.json.clone());
+    // A status that the copy has lost must not go on saying that all is well. Only a route loses its
+    // copy for good; another kind may have a default status before it has a copy.
+    if let Some(original) = original.as_mut().filter(|it| it.has("status"))
+        && is_owned
+        && !is_terminating
+        && is_shared
+        && has_copy.as_ref().map_or(rule.is_route, |copy| !copy.has("status"))
+    {
+        plan.write(Side::Tenant, kind, Change::PatchStatus(original.target.clone(), Value::Null));
+        plan.end_sequence(Ok(()))?;
+        original.json.set("status", Value::Null);
+    }
     downward::plan_for(&rule, input, plan, original, Vec::from_iter(copy))?;
     plan.end_sequence(Ok(()))?;
     has_copy
@@ -141,7 +153,7 @@ impl Downward for Rule {
         original: &Value,
         copy: &mut Value,
     ) -> Result<()> {
-        copy.set("spec", Value::Null);
+        *copy = json!({"metadata": copy["metadata"]});
         self.update(context, original, copy)
     }
 
@@ -156,7 +168,7 @@ impl Downward for Rule {
             input.config.sharing.custom_resource(name).is_some(),
             forbidden(format!("{name} is no longer shared with this cluster"))
         );
-        secrets::check(input, original)?;
+        secrets::check(input, original, copy)?;
         let mut body = original.clone();
         body.clear("", &["metadata", "status"]);
         if self.is_route {

@@ -10,6 +10,7 @@ use crate::json::Json;
 use crate::kinds::{hosts, isolation};
 use crate::plan::downward::RuleContext;
 use crate::plan::{Input, Kind, KindSpec};
+use crate::policy::kept_against_policy;
 
 pub(crate) const PARENTS: &str = "spec.parentRefs";
 pub(crate) const HOSTS: &str = "spec.hostnames";
@@ -40,7 +41,7 @@ pub(crate) fn backends(route: &Value) -> Vec<String> {
 /// may stay.
 pub(super) fn check(context: &mut RuleContext<'_>, original: &Value, copy: &Value) -> Result<()> {
     let shared = &context.input.config.sharing.gateways;
-    for parent in original.items(PARENTS).iter().filter(|it| !copy.items(PARENTS).contains(it)) {
+    for parent in original.items(PARENTS) {
         let name = format!(
             "{}/{}",
             parent["namespace"].as_str().unwrap_or(original.namespace()),
@@ -50,6 +51,11 @@ pub(super) fn check(context: &mut RuleContext<'_>, original: &Value, copy: &Valu
             && parent["kind"] == "Gateway"
             && parent.has("namespace")
             && shared.contains(&name);
+        if !is_shared && copy.items(PARENTS).contains(parent) {
+            let why = format!("its parent {name} stays, but is no longer shared with this cluster");
+            context.warnings.push(kept_against_policy(why));
+            continue;
+        }
         ensure!(
             is_shared,
             forbidden(format!(

@@ -18,15 +18,25 @@ fn names<'a>(input: &Input<'a>, object: &'a Value) -> impl Iterator<Item = &'a s
 }
 
 /// Refuses a name whose Secret the syncer writes too, since it and the controller would undo each other.
-pub(super) fn check(input: &Input<'_>, original: &Value) -> Result<()> {
+/// One that is new to `copy` is refused if the super cluster has a Secret of its own by that name.
+pub(super) fn check(input: &Input<'_>, original: &Value, copy: &Value) -> Result<()> {
     for name in names(input, original) {
         let own = input.caches.get(Side::Tenant, &SECRET, &input.key.sibling(name))?;
         ensure!(
-            own.is_none_or(|it| is_view(&it)) && !name.starts_with(TOKEN_SECRET),
+            own.as_ref().is_none_or(|it| is_view(it)) && !name.starts_with(TOKEN_SECRET),
             forbidden(format!(
                 "its controller would overwrite the Secret {name}; delete that, or choose another name"
             ))
         );
+        if own.is_none() && !names(input, copy).any(|it| it == name) {
+            let existing = input.get_live(Side::Super, &SECRET, &input.copy_key().sibling(name))?;
+            ensure!(
+                existing.is_none(),
+                forbidden(format!(
+                    "the super cluster has a Secret {name} already; choose another name"
+                ))
+            );
+        }
     }
     Ok(())
 }

@@ -132,6 +132,15 @@ impl Clusters {
         objects.next().unwrap_or_default()
     }
 
+    /// The reasons of the Events that the plan for `app/a` reports.
+    pub(super) fn reported(&self, kind: Kind) -> Vec<&'static str> {
+        let steps = self.make_plan(kind, "app/a").sequences.into_iter().flat_map(|it| it.steps);
+        Vec::from_iter(steps.filter_map(|step| match step {
+            Step::Report(warning) => Some(warning.reason),
+            _ => None,
+        }))
+    }
+
     /// The steps for `key`, with a bar between sequences, if no write is refused.
     pub(super) fn plan(&self, kind: Kind, key: &str) -> String {
         let plan = self.make_plan(kind, key);

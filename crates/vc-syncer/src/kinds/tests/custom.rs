@@ -85,6 +85,15 @@ fn a_spec_reaches_no_namespace_or_secret_but_the_tenants() {
                 "fail: its controller would overwrite",
             ),
             (
+                "a Secret of the administrator's",
+                with(json!({"secretName": "a"})).with(
+                    Super,
+                    &SECRET,
+                    &json!({"metadata": {"namespace": "team-app", "name": "a"}}),
+                ),
+                "fail: the super cluster has a Secret a already",
+            ),
+            (
                 "a Secret of the tenant's",
                 with(json!({"secretName": "a"})).with(Tenant, &SECRET, &original(json!({}))),
                 "fail: its controller would overwrite",
@@ -110,6 +119,14 @@ fn a_route_gets_only_shared_gateways_and_free_hosts() {
     };
     let gateway = json!({"metadata": {"namespace": "edge", "name": "public"}, "spec": {"listeners": [{"hostname": "shop.test"}]}});
     assert_eq!(with(json!({})).created(kind)["spec"], spec);
+    let elsewhere = edited(&spec, json!({"hostnames": ["blog.test"]}));
+    assert_eq!(beside(kind, elsewhere).created(kind)["spec"], spec);
+    let catch_all = json!({"rules": [{"http": {}}]});
+    assert_eq!(beside(&INGRESS, catch_all).created(kind)["spec"], spec);
+    let mut withdrawn = with(json!({})).with(Super, kind, &with(json!({})).created(kind));
+    withdrawn.sharing = Some(json!({"customResources": [{"name": ROUTES}]}));
+    assert_eq!(withdrawn.plan(kind, "app/a"), "");
+    assert_eq!(withdrawn.reported(kind), ["KeptAgainstPolicy"]);
     check(
         kind,
         "app/a",

@@ -14,7 +14,7 @@ use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use mc_core::{ObjectKey, Warning};
 use mc_runtime::Kind;
 use mc_runtime::cache::{Cache, Watch};
-use mc_runtime::queue::{Action, is_transient};
+use mc_runtime::queue::{Action, Pending, is_transient};
 use mc_runtime::remote::Remote;
 use mc_runtime::writer::Change;
 use parking_lot::Mutex;
@@ -30,6 +30,7 @@ use super::metrics_api::FrontProxy;
 use crate::api::ClusterKey;
 use crate::control_plane::dns;
 use crate::conversion::keys;
+use crate::conversion::names::SYSTEM;
 use crate::json::Json;
 use crate::kinds::class::SHARED_CRD;
 use crate::kinds::pod::dependencies;
@@ -117,7 +118,9 @@ async fn install_dns(tenants: &Tenants, tenant: &Connection) -> Result<()> {
         return Ok(());
     }
     let domain = &tenant.config.conversion.tenant.cluster_domain;
-    for (kind, wanted) in dns::manifests(&tenants.options.control_planes, domain) {
+    for (kind, wanted) in
+        dns::manifests(&tenants.options.control_planes, domain, &tenant.authorities)
+    {
         let (cache, key) = (reader(&tenant.remote, kind)?, key_of(&wanted));
         let current = fetch(&cache, &key).await?;
         let stays = |it: &Object| {
@@ -128,10 +131,26 @@ async fn install_dns(tenants: &Tenants, tenant: &Connection) -> Result<()> {
         if !current.as_ref().is_some_and(stays)
             && let Some(change) = manifest::apply(wanted, current.as_ref(), &[])
         {
+            if kind == "Deployment" && current.is_some() {
+                check_published_ca(tenant).await?;
+            }
             tenants.writer.apply(&cache, change).await?;
         }
     }
     tenant.addons.has_dns.store(true, Ordering::Relaxed);
+    Ok(())
+}
+
+/// A pod that started before the controller manager has published a new CA would get the old one.
+async fn check_published_ca(tenant: &Connection) -> Result<()> {
+    let key = ObjectKey::new(SYSTEM, "kube-root-ca.crt");
+    let published = fetch(&reader(&tenant.remote, "ConfigMap")?, &key).await?;
+    let published = published.as_ref().and_then(|it| it["data"]["ca.crt"].as_str());
+    let unwrapped = |pem: &str| String::from_iter(pem.split_whitespace());
+    ensure!(
+        published.map(unwrapped) == Some(unwrapped(&tenant.authorities)),
+        Pending("its new CA is not published yet".to_owned())
+    );
     Ok(())
 }
 
