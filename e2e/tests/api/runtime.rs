@@ -200,7 +200,7 @@ async fn a_missing_crd_or_permission_is_said_once_and_mended_without_a_restart(
     from_upstream(&set, WEB, "north", "10.3.0.1", &[])?;
     let crd = "serviceimports.multicluster.x-k8s.io";
     let rules = east.get(kinds::CLUSTER_ROLE, "cloudmap-mcs").await?["rules"].take();
-    let grant_all_but = async |resource: &str, verb: &str| {
+    let grant_all_but = async |resource: &str, verbs: &[&str]| {
         let mut rules = rules.clone();
         for rule in rules
             .as_array_mut()
@@ -208,13 +208,17 @@ async fn a_missing_crd_or_permission_is_said_once_and_mended_without_a_restart(
             .flatten()
             .filter(|rule| rule["resources"][0] == resource)
         {
-            rule["verbs"].as_array_mut().context("no verbs")?.retain(|granted| granted != verb);
+            let granted = rule["verbs"].as_array_mut().context("no verbs")?;
+            granted.retain(|granted| verbs.iter().all(|verb| granted != verb));
+            // A rule needs a verb.
+            granted.push("none".into());
         }
         east.patch(kinds::CLUSTER_ROLE, "cloudmap-mcs", json!({"rules": rules})).await
     };
     east.delete(kinds::CRD, crd).await?;
     await_gone(&east, kinds::CRD, crd).await?;
-    grant_all_but("namespaces", "list").await?;
+    // Either verb gives a list, since a watch can stream one.
+    grant_all_but("namespaces", &["list", "watch"]).await?;
 
     let operator = east.operator.spawn(FAST)?;
     await_readiness(&operator, 503, crd).await?;
@@ -230,10 +234,10 @@ async fn a_missing_crd_or_permission_is_said_once_and_mended_without_a_restart(
     run(east.tool(Program::Kubectl)?.args(["apply", "--server-side", "-f"]).arg(crds))
         .await?
         .success()?;
-    grant_all_but("services", "create").await?;
+    grant_all_but("services", &["create"]).await?;
     await_readiness(&operator, 503, "cannot create resource \"services\"").await?;
     operator.await_more("mc_reconcile_errors_total", 2.0).await?;
-    grant_all_but("", "").await?;
+    grant_all_but("", &[]).await?;
     await_imported(&east, WEB, &["10.3.0.1"]).await?;
     await_readiness(&operator, 200, "ok").await?;
     assert_said_once(&operator, crd, "install the chart");

@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::RawObject;
 use super::pages::{Pager, refusal};
 use super::source::Source;
-use crate::connect::in_time;
+use crate::connect::{in_time, too_large};
 
 /// The reason of the 410 that is yielded when the server may have been restored.
 pub(super) const RESTORED: &str = "MayBeRestored";
@@ -166,7 +166,11 @@ impl Watcher {
                             return Ok(Event::InitDone);
                         }
                         Ok(Ok(Some(WatchEvent::Bookmark(_)))) => {}
-                        // Whatever is wrong, the pages either work or say so.
+                        Ok(Err(error)) if too_large(&error).is_some() => {
+                            self.state = State::Unlisted;
+                            return Err(error);
+                        }
+                        // Whatever else is wrong, the pages either work or say so.
                         _ => (self.state, self.may_stream) = (State::Unlisted, false),
                     }
                 }

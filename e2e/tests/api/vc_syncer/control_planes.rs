@@ -120,7 +120,7 @@ async fn a_bad_spec_fails_only_its_own_tenant(bed: &Bed) -> Result<()> {
 
     for (name, spec, why) in [
         ("old", json!({"version": "v1.20.0"}), "too old"),
-        ("huge", json!({"storage": "a lot"}), "quantities"),
+        ("huge", json!({"storage": "a lot"}), "is no size"),
         ("odd", json!({"serviceAnnotations": {"no key": ""}}), "no key"),
         ("fine", json!({}), "Its spec is valid"),
     ] {

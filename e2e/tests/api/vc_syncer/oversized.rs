@@ -59,6 +59,10 @@ async fn proxy(cluster: &Cluster, mode: watch::Sender<Mode>) -> Result<String> {
                         mode.send_replace(Mode::Stalled);
                         return Ok(Response::new(huge()));
                     }
+                    // A server that cannot stream a list is asked for pages.
+                    Mode::HugeList | Mode::DenseList if is_watch => {
+                        return Ok(Response::builder().status(422).body(Body::empty())?);
+                    }
                     Mode::HugeList => return Ok(Response::new(huge())),
                     Mode::DenseList => return Ok(Response::new(dense())),
                     _ => {}
