@@ -1,8 +1,10 @@
 //! Watched objects, shrunk to what a plan reads.
 
 mod availability;
+mod erased;
 mod foreign;
 mod index;
+mod live;
 mod object;
 mod pages;
 mod reflector;
@@ -20,13 +22,14 @@ use std::sync::Arc;
 use self::watcher::{Event, Start};
 use futures::future::BoxFuture;
 use kube::Client;
-use kube::api::{GetParams, ListParams, ObjectList, PostParams};
+use kube::api::{ListParams, PostParams};
 use mc_core::ObjectKey;
 use parking_lot::{Mutex, RwLock};
 use prometheus::IntGauge;
 use tokio::sync::watch;
 
 pub use self::availability::Availability;
+pub(crate) use self::erased::AnyCache;
 pub use self::foreign::ForeignKeys;
 pub use self::index::{IndexKey, NameOr};
 pub(crate) use self::object::RawObject;
@@ -190,20 +193,10 @@ impl<P: Projection> Cache<P> {
     ///
     /// As for `fetch`.
     pub async fn fetch_in(&self, namespace: &str) -> Result<Vec<Cached<P>>, CacheError> {
-        let requests = self.served().await?.requests(namespace);
-        let mut pager = pages::Pager::new(pages::MOST_OBJECTS);
-        let (mut params, mut all) = (ListParams::default(), Vec::new());
-        loop {
-            let request = |limit| requests.list(&params.clone().limit(limit));
-            let page: ObjectList<RawObject> = in_time(pager.fetch(self.client(), request)).await?;
-            for object in page.items {
-                all.push(self.project(object)?);
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(all);
-            }
-        }
+        let mut all = Vec::new();
+        let mut keep = |object| self.project(object).map(|it| all.push(it));
+        self.0.source.each_in(namespace, &mut keep).await?;
+        Ok(all)
     }
 
     /// Lists live the objects whose `label` has the name of `key` as its value, or without a
@@ -272,12 +265,7 @@ impl<P: Projection> Cache<P> {
         &self,
         key: &ObjectKey,
     ) -> Result<Option<T>, CacheError> {
-        let request =
-            self.served().await?.requests(&key.namespace).get(&key.name, &GetParams::default());
-        match in_time(self.client().request(request.map_err(kube::Error::BuildRequest)?)).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-            other => Ok(Some(other?)),
-        }
+        self.0.source.get(key).await
     }
 
     /// Puts `object` through the API server's admission, which may reject it. Nothing is stored.
@@ -322,26 +310,12 @@ impl<P: Projection> Cache<P> {
         self.0.store.lock().version(target).map(Arc::unwrap_or_clone)
     }
 
-    /// The name of the cluster that this cache watches, if it is one of many remote clusters.
-    pub(crate) fn owner(&self) -> Option<&str> {
-        self.0.source.watch.owner.as_deref()
-    }
-
     pub(crate) fn client(&self) -> &Client {
         &self.0.source.client
     }
 
-    pub(crate) fn is_remote(&self) -> bool {
-        self.0.source.watch.is_remote
-    }
-
-    /// Whether its cluster may have been restored, and some cache has not listed it since.
-    pub(crate) fn is_relisting(&self) -> bool {
-        self.0.source.watch.relist.as_ref().is_some_and(|relist| relist.is_in_progress())
-    }
-
     pub(crate) fn kind(&self) -> &str {
-        self.0.source.watch.kind.name()
+        self.0.source.kind()
     }
 
     pub(crate) fn source(&self) -> Arc<Source> {
@@ -376,18 +350,6 @@ impl<P: Projection> Cache<P> {
         self.0.source.served().await
     }
 
-    pub(crate) fn epoch(&self) -> Epoch {
-        self.0.store.lock().epoch()
-    }
-
-    pub(crate) fn remember_write(&self, sent_in: Epoch, object: RawObject) {
-        self.update(|store| store.on_written(sent_in, object));
-    }
-
-    pub(crate) fn remember_delete(&self, target: &ObjectVersion) {
-        self.update(|store| store.on_deleted(target));
-    }
-
     fn update(&self, change: impl FnOnce(&mut Store<P>) -> Vec<P::Index>) {
         let mut store = self.0.store.lock();
         let before = store.size();
@@ -395,7 +357,11 @@ impl<P: Projection> Cache<P> {
         self.0.size.add(store.size() - before);
         // Subscribers may read the cache.
         drop(store);
-        for key in &enqueued {
+        self.notify(&enqueued);
+    }
+
+    fn notify(&self, keys: &[P::Index]) {
+        for key in keys {
             self.0.subscribers.read().iter().for_each(|enqueue| enqueue(key));
         }
     }

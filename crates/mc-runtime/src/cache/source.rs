@@ -5,15 +5,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures::future::BoxFuture;
 use kube::Client;
-use kube::api::{ListParams, ObjectList};
-use mc_core::ObjectKey;
-use mc_core::names::{is_dns_label, is_dns_subdomain, is_label_value};
 use tokio::sync::{Notify, watch};
 
 use super::watcher::PAGE_SIZE;
-use super::{Cache, CacheError, Meta, Projection, RawObject, Relist};
+use super::{Cache, CacheError, Meta, Projection, Relist};
 use crate::Kind;
-use crate::connect::{RequiredCluster, in_time};
+use crate::connect::RequiredCluster;
 use crate::kind::Served;
 
 /// Which objects a [`Cache`] or a [`Tracker`](super::Tracker) follows.
@@ -178,7 +175,7 @@ pub(crate) enum SyncStatus {
 }
 
 pub(crate) struct Source {
-    pub(super) client: Client,
+    pub(crate) client: Client,
     pub(super) watch: Watch,
     pub(crate) sync_status: watch::Sender<SyncStatus>,
     pub(super) outdated: Notify,
@@ -204,6 +201,24 @@ impl Source {
         }
     }
 
+    pub(crate) fn kind(&self) -> &str {
+        self.watch.kind.name()
+    }
+
+    /// The name of the cluster that it watches, if that is one of many remote clusters.
+    pub(crate) fn owner(&self) -> Option<&str> {
+        self.watch.owner.as_deref()
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.watch.is_remote
+    }
+
+    /// Whether its cluster may have been restored, and some cache has not listed it since.
+    pub(crate) fn is_relisting(&self) -> bool {
+        self.watch.relist.as_ref().is_some_and(|relist| relist.is_in_progress())
+    }
+
     pub(crate) fn is_non_blocking(&self) -> bool {
         self.watch.blocks != Blocks::Always
     }
@@ -226,7 +241,7 @@ impl Source {
         self.may_lag.send_replace(true);
     }
 
-    pub(super) async fn served(&self) -> Result<Served, CacheError> {
+    pub(crate) async fn served(&self) -> Result<Served, CacheError> {
         self.watch.kind.served(&self.client).await?.ok_or_else(|| self.missing_crd())
     }
 
@@ -237,29 +252,5 @@ impl Source {
             kind.qualified_plural(),
             kind.remedy()
         ))
-    }
-
-    /// Lists the objects whose `label` has `key`'s name as its value, or without a `label`, the
-    /// object of that name.
-    pub(super) async fn list(
-        &self,
-        key: &ObjectKey,
-        label: Option<&str>,
-    ) -> Result<Vec<RawObject>, CacheError> {
-        // An illegal name matches no object, and could inject terms into the selector.
-        let is_legal = if label.is_some() { is_label_value } else { is_dns_subdomain };
-        if !is_legal(&key.name) || !(key.namespace.is_empty() || is_dns_label(&key.namespace)) {
-            return Ok(Vec::new());
-        }
-        let named = label.map(|label| format!("{label}={}", key.name));
-        let labels: Vec<_> = self.watch.labels.iter().cloned().chain(named).collect();
-        let params = ListParams {
-            label_selector: Some(labels.join(",")),
-            field_selector: label.is_none().then(|| format!("metadata.name={}", key.name)),
-            ..ListParams::default()
-        };
-        let request = self.served().await?.requests(&key.namespace).list(&params);
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        Ok(in_time(self.client.request::<ObjectList<RawObject>>(request)).await?.items)
     }
 }

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::Writer;
-use crate::cache::{Cache, ObjectVersion, Projection};
+use crate::cache::{AnyCache, Cache, ObjectVersion, Projection, Source};
 
 /// How long an API server keeps an Event by default.
 const EVENT_LIFETIME: Duration = Duration::from_secs(3600);
@@ -93,6 +93,16 @@ impl Writer {
         cache: &Cache<P>,
         kind: Option<(&str, &str)>,
         target: &ObjectVersion,
+        warning: &Warning,
+    ) -> bool {
+        Box::pin(self.raise(AnyCache::source(cache), kind, target, warning)).await
+    }
+
+    pub(super) async fn raise(
+        &self,
+        source: &Source,
+        kind: Option<(&str, &str)>,
+        target: &ObjectVersion,
         Warning { reason, message: note }: &Warning,
     ) -> bool {
         // Named after its content, the Event is not repeated by a restart or another replica.
@@ -106,9 +116,9 @@ impl Writer {
         let event_namespace = namespace.clone().unwrap_or("default".to_owned());
         let (api_version, kind) = match kind {
             Some((api_version, kind)) => (Some(api_version.to_owned()), kind.to_owned()),
-            None => match cache.served().await {
+            None => match source.served().await {
                 Ok(served) => (Some(served.resource.api_version), served.resource.kind),
-                Err(_) => (None, cache.kind().to_owned()),
+                Err(_) => (None, source.kind().to_owned()),
             },
         };
         let event = Event {
@@ -130,9 +140,9 @@ impl Writer {
             reporting_instance: Some(self.0.name.to_owned()),
             ..Event::default()
         };
-        let (client, params) = (cache.client().clone(), PostParams::default());
+        let (client, params) = (source.client.clone(), PostParams::default());
         let create = async {
-            match cache.is_remote() {
+            match source.is_remote() {
                 // A remote cluster's role may allow only core/v1 Events, and not `events.k8s.io`.
                 true => Api::namespaced(client, &event_namespace)
                     .create(&params, &in_older_api(event))

@@ -10,6 +10,7 @@ mod preview;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use kube::api::PostParams;
 use mc_core::{ObjectKey, Warning};
 use serde_json::{Value, json};
@@ -19,7 +20,7 @@ pub use self::change::Change;
 use self::damper::{Attempt, Damper, Repeat};
 pub(crate) use self::gate::WriteGate;
 use self::preview::Preview;
-use crate::cache::{Cache, Cached, Projection, RawObject};
+use crate::cache::{AnyCache, Cache, Cached, ObjectVersion, Projection, RawObject, Source};
 use crate::connect::{explain, is_denied};
 pub use crate::error::{Rejection, WriteError, is_denied_by_webhook, is_too_large};
 use crate::health::Health;
@@ -52,6 +53,16 @@ struct Shared {
     damper: Damper,
     /// Present in a dry run.
     preview: Option<Preview>,
+}
+
+/// What a change has left of its object.
+enum Applied {
+    Gone,
+    /// The change would have had no effect on this cached version.
+    Unchanged(ObjectVersion),
+    /// In a dry run.
+    Planned(RawObject),
+    Written(RawObject),
 }
 
 /// A write to something other than Kubernetes; see [`Writer::external`].
@@ -100,18 +111,33 @@ impl Writer {
         cache: &Cache<P>,
         change: Change,
     ) -> anyhow::Result<Option<Cached<P>>> {
-        let stays = change.deleted_object().is_none();
-        if !stays && cache.is_relisting() {
-            let why = "nothing is deleted until every cache has listed again after an outage";
-            return Err(WriteError::Stale(why.to_owned()).into());
-        }
-        let projected = if self.is_dry_run() {
-            let object = self.dry_run(cache, change).await?;
-            object.filter(|_| stays).map(|object| cache.project(object))
-        } else {
-            let attempt = Attempt::new(cache.owner(), cache.epoch(), cache.kind(), &change);
+        Ok(match self.make(cache, change).await? {
+            Applied::Gone => None,
+            Applied::Unchanged(target) => cache.version(&target),
+            Applied::Planned(object) => Some(cache.project(object)?),
+            Applied::Written(object) => Some(cache.project_written(object)?),
+        })
+    }
+
+    /// Boxed, or every reconcile would hold the room for each write that it might make.
+    fn make<'a>(
+        &'a self,
+        cache: &'a dyn AnyCache,
+        change: Change,
+    ) -> BoxFuture<'a, anyhow::Result<Applied>> {
+        Box::pin(async move {
+            let (source, stays) = (cache.source(), change.deleted_object().is_none());
+            if !stays && source.is_relisting() {
+                let why = "nothing is deleted until every cache has listed again after an outage";
+                return Err(WriteError::Stale(why.to_owned()).into());
+            }
+            if self.is_dry_run() {
+                let object = self.dry_run(source, change).await?;
+                return Ok(object.filter(|_| stays).map_or(Applied::Gone, Applied::Planned));
+            }
+            let attempt = Attempt::new(source.owner(), cache.epoch(), source.kind(), &change);
             if let Some(unchanged) = self.damp(cache, &change, &attempt).await? {
-                return Ok(Some(unchanged));
+                return Ok(Applied::Unchanged(unchanged));
             }
             let object = self.write(cache, &change).await?;
             // A patch that removes the last finalizer deletes the object, and leaves no version.
@@ -120,9 +146,8 @@ impl Writer {
                 .filter(|object| object.meta.deletion_timestamp.is_none() || lingers(object));
             let left = left.map(|object| object.meta.target());
             self.0.damper.record(&attempt, left.as_ref());
-            object.filter(|_| stays).map(|object| cache.project_written(object))
-        };
-        Ok(projected.transpose()?)
+            Ok(object.filter(|_| stays).map_or(Applied::Gone, Applied::Written))
+        })
     }
 
     /// Sends `body` to a subresource of the object `key`, such as a pod's `binding`, and returns
@@ -138,12 +163,22 @@ impl Writer {
         subresource: &'static str,
         body: Value,
     ) -> anyhow::Result<Option<Value>> {
-        let kind = cache.kind();
+        self.post_to(AnyCache::source(cache), key, subresource, body).await
+    }
+
+    async fn post_to(
+        &self,
+        source: &Source,
+        key: &ObjectKey,
+        subresource: &'static str,
+        body: Value,
+    ) -> anyhow::Result<Option<Value>> {
+        let kind = source.kind();
         if self.is_dry_run() {
             self.show(kind, &format!("{key}/{subresource}"), Value::Null, body);
             return Ok(None);
         }
-        let requests = cache.served().await?.requests(&key.namespace);
+        let requests = source.served().await?.requests(&key.namespace);
         let request = requests.create_subresource(
             subresource,
             &key.name,
@@ -151,7 +186,7 @@ impl Writer {
             body.to_string().into_bytes(),
         )?;
         debug!(kind, object = %key, verb = subresource, "writing");
-        let reply = self.send(kind, subresource, cache.client().request(request)).await?;
+        let reply = self.send(kind, subresource, source.client.request(request)).await?;
         Ok(Some(reply.map_err(|error| {
             WriteError::of_call(
                 &format!("create a {subresource} for"),
@@ -198,22 +233,22 @@ impl Writer {
         self.0.preview.as_ref().is_some_and(Preview::has_shown)
     }
 
-    /// Reports a write that keeps being dropped or reverted. Returns the cached object if sending
+    /// Reports a write that keeps being dropped or reverted. Returns the cached version if sending
     /// `change` again would have no effect.
-    async fn damp<P: Projection>(
+    async fn damp(
         &self,
-        cache: &Cache<P>,
+        cache: &dyn AnyCache,
         change: &Change,
         attempt: &Attempt,
-    ) -> Result<Option<Cached<P>>, WriteError> {
+    ) -> Result<Option<ObjectVersion>, WriteError> {
         let Some(repeat) = self.0.damper.check(attempt) else { return Ok(None) };
         let (kind, key, is_status) =
-            (cache.kind(), change.key(), matches!(change, Change::PatchStatus(..)));
+            (cache.source().kind(), change.key(), matches!(change, Change::PatchStatus(..)));
         let note = repeat.note(change);
         // No Event for version skew: such a cluster drops fields of every status, with no remedy.
         let is_version_skew = repeat == Repeat::Ineffective && is_status;
         if let Some(target) = change.patched().filter(|_| !is_version_skew) {
-            self.raise_event(cache, target, &Warning::new(damper::REVERTED, &note)).await;
+            self.raise(cache.source(), None, target, &Warning::new(damper::REVERTED, &note)).await;
         }
         let count = || metrics::DAMPED_WRITES.with_label_values(&[kind]).inc();
         match repeat {
@@ -221,7 +256,11 @@ impl Writer {
                 if self.0.damper.should_log(kind) {
                     warn!(kind, object = %key, "{note}");
                 }
-                Ok(change.patched().and_then(|target| cache.version(target)).inspect(|_| count()))
+                Ok(change
+                    .patched()
+                    .filter(|target| cache.has_version(target))
+                    .cloned()
+                    .inspect(|_| count()))
             }
             Repeat::Undone { is_paused: false } => Ok(None),
             Repeat::Undone { is_paused: true } => {
@@ -231,19 +270,20 @@ impl Writer {
         }
     }
 
-    async fn write<P: Projection>(
+    async fn write(
         &self,
-        cache: &Cache<P>,
+        cache: &dyn AnyCache,
         change: &Change,
     ) -> anyhow::Result<Option<RawObject>> {
-        let (kind, verb, epoch) = (cache.kind(), change.verb(), cache.epoch());
-        let served = cache.served().await?;
+        let source = cache.source();
+        let (kind, verb, epoch) = (source.kind(), change.verb(), cache.epoch());
+        let served = source.served().await?;
         debug!(kind, object = %change.key(), verb, "writing");
-        let reply = self.send(kind, verb, change.send(cache.client(), &served)).await?;
+        let reply = self.send(kind, verb, change.send(&source.client, &served)).await?;
 
         let permission = format!("permission to {verb} {kind}");
         match &reply {
-            _ if cache.is_remote() => {}
+            _ if source.is_remote() => {}
             Err(error) if is_denied(error) => {
                 self.0.health.set_unready_for(&permission, &explain(error), DENIAL_LIFETIME);
             }
@@ -286,11 +326,7 @@ impl Writer {
 
     /// Prints `change`, and returns the object that it would leave. The cache keeps showing
     /// the real one.
-    async fn dry_run<P: Projection>(
-        &self,
-        cache: &Cache<P>,
-        change: Change,
-    ) -> anyhow::Result<Option<RawObject>> {
+    async fn dry_run(&self, source: &Source, change: Change) -> anyhow::Result<Option<RawObject>> {
         let key = change.key();
         let before = match &change {
             Change::Create(_) | Change::CreateStrict(_) => Value::Null,
@@ -300,7 +336,7 @@ impl Writer {
             {
                 return Ok(None);
             }
-            _ => cache.fetch_as(&key).await?.unwrap_or_default(),
+            _ => source.get(&key).await?.unwrap_or_default(),
         };
         let mut after = before.clone();
         match change {
@@ -313,7 +349,7 @@ impl Writer {
             }
             Change::Delete(_) | Change::DeleteWithGracePeriod(..) => after = Value::Null,
         }
-        self.show(cache.kind(), &key.to_string(), before.clone(), after.clone());
+        self.show(source.kind(), &key.to_string(), before.clone(), after.clone());
         if before.is_null() {
             let assigned = json!({"uid": UNASSIGNED, "resourceVersion": UNASSIGNED});
             json_patch::merge(&mut after, &json!({"metadata": assigned}));
