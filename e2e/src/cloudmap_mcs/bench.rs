@@ -169,9 +169,11 @@ impl Workload for Setup {
 
     fn other_writes(&self) -> Vec<(String, bool, u64)> {
         let writes = self.set.cloud_map.writes_by_service().into_iter();
+        // Heartbeats and claims are Cloud Map's leases.
         writes
+            .filter(|((_, service), _)| !["heartbeats", "claims"].contains(&&**service))
             .map(|((operation, service), count)| {
-                (operation, ["_mcs-exports", "_mcs-clusters", "claims"].contains(&&*service), count)
+                (operation, ["_mcs-exports", "_mcs-clusters"].contains(&&*service), count)
             })
             .collect()
     }

@@ -14,7 +14,7 @@ use mc_core::model::ClusterSetId;
 use mc_runtime::writer::External;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::time::Instant;
 
 use super::listing::{Listing, Named, Priority, all_pages, entries};
@@ -23,6 +23,9 @@ use super::{CloudMap, Error, owner_marker};
 use crate::format::RECORDS_SERVICE;
 
 const SRV_TTL: i64 = 60;
+
+/// A write waits for a list of services that has no more pages than this.
+const SHORT_LIST: u32 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Namespace {
@@ -68,8 +71,8 @@ pub(super) struct Catalog {
     namespaces: Listing<Arc<Namespace>>,
     /// The list of services, by namespace id.
     services: Mutex<HashMap<String, Arc<Listing<ServiceRef>>>>,
-    /// How many pages the last list of services had. Each pages through the whole account.
-    pages: AtomicU32,
+    /// How many pages a list of services has, as far as is known. Each pages through the whole account.
+    pages: watch::Sender<u32>,
     priority: Priority,
     /// The services that we made, which a list may take a while to show.
     created: Mutex<HashMap<ObjectKey, ServiceRef>>,
@@ -95,7 +98,8 @@ impl CloudMap {
 
     /// Waits until a list of services that nothing is waiting for would not delay the others.
     pub(crate) async fn wait_for_routine_list(&self) {
-        self.limits.wait_for_routine_list(self.catalog.pages.load(Ordering::Relaxed)).await;
+        let pages = *self.catalog.pages.borrow();
+        self.limits.wait_for_routine_list(pages).await;
     }
 
     /// The time between two lists of the namespaces at rest.
@@ -105,7 +109,7 @@ impl CloudMap {
 
     /// The same for the services of every namespace.
     pub(crate) fn account_interval(&self) -> Duration {
-        self.limits.account_interval(self.catalog.pages.load(Ordering::Relaxed))
+        self.limits.account_interval(*self.catalog.pages.borrow())
     }
 
     /// The services of every namespace.
@@ -161,29 +165,54 @@ impl CloudMap {
     ) -> Result<ServiceRef, Error> {
         let (mark, now) = (owner_marker(clusterset), Instant::now());
         let namespace = self.ensure_namespace(&key.namespace, &mark).await?;
-        // Any list will do, however old. A create is cheaper than another list, and returns the
-        // service's id if it already exists.
-        if !namespace.id.is_empty() && !self.catalog.services_in(&namespace).is_known() {
-            let _first = self.catalog.priority.give_to(&namespace.id);
-            match self.services(&namespace, now).await {
-                Ok(_) | Err(Error::Throttled) => {}
-                Err(error) => {
-                    self.catalog.invalidate_namespace(&namespace, &error);
-                    return Err(error);
-                }
+        // Any list will do, however old.
+        if namespace.id.is_empty() || self.catalog.services_in(&namespace).is_known() {
+            return self.known_or_created(key, &namespace, &mark).await;
+        }
+        // A create gives the id of a service that exists too, and is quicker than a long list. But a
+        // role need not allow it, and a dry run does not send it.
+        let mut pages = self.catalog.pages.subscribe();
+        let is_long = tokio::select! {
+            biased;
+            _ = pages.wait_for(|it| *it > SHORT_LIST), if !self.writer.is_dry_run() => true,
+            listed = self.list_first(&namespace, now) => listed.map(|()| false)?,
+        };
+        match self.known_or_created(key, &namespace, &mark).await {
+            Err(_) if is_long => self.list_first(&namespace, now).await?,
+            outcome => return outcome,
+        }
+        self.known_or_created(key, &namespace, &mark).await
+    }
+
+    /// Lists the services of `namespace` ahead of all others.
+    async fn list_first(&self, namespace: &Arc<Namespace>, since: Instant) -> Result<(), Error> {
+        let _first = self.catalog.priority.give_to(&namespace.id);
+        match self.services(namespace, since).await {
+            Ok(_) | Err(Error::Throttled) => Ok(()),
+            Err(error) => {
+                self.catalog.invalidate_namespace(namespace, &error);
+                Err(error)
             }
         }
+    }
+
+    async fn known_or_created(
+        &self,
+        key: &ObjectKey,
+        namespace: &Arc<Namespace>,
+        mark: &str,
+    ) -> Result<ServiceRef, Error> {
         let _turn = self.catalog.turn_to_create(key).await;
-        if let Some(known) = self.catalog.known_service(key, &namespace) {
+        if let Some(known) = self.catalog.known_service(key, namespace) {
             return Ok(known);
         }
-        let created = self.create_service(key, &namespace, &mark).await;
+        let created = self.create_service(key, namespace, mark).await;
         let id =
-            created.inspect_err(|error| self.catalog.invalidate_namespace(&namespace, error))?;
-        let service =
-            ServiceRef { key: key.clone(), id, namespace, description: None, instance_count: None };
+            created.inspect_err(|error| self.catalog.invalidate_namespace(namespace, error))?;
+        let (key, namespace) = (key.clone(), Arc::clone(namespace));
+        let service = ServiceRef { key, id, namespace, description: None, instance_count: None };
         if service.exists() {
-            self.catalog.created.lock().insert(key.clone(), service.clone());
+            self.catalog.created.lock().insert(service.key.clone(), service.clone());
         }
         Ok(service)
     }
@@ -295,11 +324,13 @@ impl CloudMap {
             let send = || request.clone().set_next_token(token).send();
             self.catalog.priority.turn_of(namespace_id).await;
             let mut page = self.read(Call::ListServices, send).await?;
-            pages.fetch_add(1, Ordering::Relaxed);
+            let so_far = pages.fetch_add(1, Ordering::Relaxed) + 1;
+            let at_least = so_far + u32::from(page.next_token.is_some());
+            self.catalog.pages.send_modify(|known| *known = at_least.max(*known));
             Ok((entries(page.services.take(), &page)?, page.next_token))
         })
         .await?;
-        self.catalog.pages.store(pages.load(Ordering::Relaxed), Ordering::Relaxed);
+        self.catalog.pages.send_replace(pages.load(Ordering::Relaxed));
         Ok(services)
     }
 }

@@ -30,7 +30,7 @@ pub(crate) use self::dns_labels::DnsLabels;
 pub(crate) use self::local::Local;
 pub(crate) use self::options::Options;
 use self::plan::DesiredState;
-use self::publish::{Publisher, ReadConsistency};
+use self::publish::{Publisher, ReadConsistency, Unread};
 pub(crate) use self::watched::Export;
 use self::watched::{Exportable, Service};
 use crate::claim::NotHolder;
@@ -94,7 +94,7 @@ pub(crate) fn set_up(
 }
 
 fn is_undecided(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(NotHolder::Undecided))
+    matches!(error.downcast_ref(), Some(NotHolder::Undecided)) || error.is::<Unread>()
 }
 
 impl Exporter {

@@ -1,9 +1,10 @@
 //! Brings the instances in Cloud Map to a [`DesiredState`].
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 use mc_core::ObjectKey;
 use mc_core::model::Identity;
 use parking_lot::Mutex;
@@ -18,10 +19,21 @@ use crate::cloudmap::{Error, or_empty};
 use crate::context::Context;
 use crate::format::{Instance, Instances, RECORD_SERVICE, RECORDS_SERVICE};
 
+/// For how long a new process leaves the first reads to the mirror.
+const FIRST_READS: Duration = Duration::from_secs(10);
+
+/// The mirror is about to show whether there is anything to write. If each export found that out for
+/// itself, those that have changed would wait behind all the others.
+#[derive(Debug, thiserror::Error)]
+#[error("its instances are being read")]
+pub(super) struct Unread;
+
 pub(super) struct Publisher {
     context: Arc<Context>,
     pub expectations: Expectations,
     dry_run: bool,
+    /// When it was first asked to publish.
+    began: OnceLock<Instant>,
     /// The former ids whose instances were removed from each service. If they come back, the id
     /// belongs to a live clone of this cluster, and removing them again would start a fight.
     cleared: Mutex<HashSet<(ObjectKey, Identity)>>,
@@ -38,7 +50,8 @@ pub(super) enum ReadConsistency {
 
 impl Publisher {
     pub(super) fn new(context: Arc<Context>, dry_run: bool) -> Self {
-        Self { context, expectations: Expectations::default(), dry_run, cleared: Mutex::default() }
+        let (expectations, began, cleared) = Default::default();
+        Self { context, expectations, dry_run, began, cleared }
     }
 
     pub(super) fn forget_former_ids(&self) {
@@ -79,6 +92,10 @@ impl Publisher {
         };
         let mirrored = self.context.mirror.instances(&desired.identity.clusterset, key);
         self.expectations.settle(key, mirrored.as_ref());
+        let is_starting = self.began.get_or_init(Instant::now).elapsed() < FIRST_READS;
+        if is_starting && mirrored.is_none() && consistency == ReadConsistency::Mirror {
+            ensure!(self.dry_run || !self.context.mirror.is_local(&key.namespace), Unread);
+        }
         if let Some(mirrored) = mirrored.filter(|_| consistency == ReadConsistency::Mirror) {
             let (plan, _) = plan_on(&self.expectations.correct(key, mirrored));
             if plan.writes().next().is_none() && plan.taken.is_empty() {

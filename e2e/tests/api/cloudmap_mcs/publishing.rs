@@ -13,15 +13,16 @@ use super::fixtures::*;
 
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
-        records_announce_every_change_and_at_rest_only_the_revision_is_read,
-        only_a_service_with_an_unrecorded_cluster_is_polled_singly,
-        one_list_finds_upstreams_new_exports_in_any_number_of_namespaces,
-        the_lists_rest_until_a_record_names_a_new_service,
-        upstream_is_shown_an_endpoint_only_once_it_is_ready,
-        a_full_service_takes_ready_endpoints_first_and_says_what_is_left_out,
-        an_old_record_that_fails_to_go_is_removed_again_and_holds_the_finalizer,
-        labels_that_cannot_be_exported_are_named_and_cost_no_traffic,
-    ]
+           records_announce_every_change_and_at_rest_only_the_revision_is_read,
+           only_a_service_with_an_unrecorded_cluster_is_polled_singly,
+           one_list_finds_upstreams_new_exports_in_any_number_of_namespaces,
+           the_lists_rest_until_a_record_names_a_new_service,
+    a_restart_in_a_large_account_exports_a_change_before_any_list_ends,
+           upstream_is_shown_an_endpoint_only_once_it_is_ready,
+           a_full_service_takes_ready_endpoints_first_and_says_what_is_left_out,
+           an_old_record_that_fails_to_go_is_removed_again_and_holds_the_finalizer,
+           labels_that_cannot_be_exported_are_named_and_cost_no_traffic,
+       ]
 }
 
 async fn records_announce_every_change_and_at_rest_only_the_revision_is_read(
@@ -145,6 +146,34 @@ async fn the_lists_rest_until_a_record_names_a_new_service(bed: &Bed) -> Result<
     serve(&east, "demo/api", &["10.1.0.2"]).await?;
     await_imported(&west, "demo/api", &["10.1.0.2"]).await?;
     until_eq("another list", true, async || Ok(lists().await? > before)).await
+}
+
+async fn a_restart_in_a_large_account_exports_a_change_before_any_list_ends(
+    bed: &Bed,
+) -> Result<()> {
+    let (set, east) = east_alone(bed).await?;
+    let operator = east.operator.start(BY_RECORDS).await?;
+    for key in [WEB, "demo/idle"] {
+        serve(&east, key, &["10.1.0.1"]).await?;
+        await_imported(&east, key, &["10.1.0.1"]).await?;
+    }
+    operator.stop().await?;
+    for number in 0..450 {
+        set.cloud_map.ensure_service(&format!("elsewhere/other-{number}"))?;
+    }
+    set_pods(&east, WEB, &["10.1.0.2"]).await?;
+    let creates = || {
+        let writes = set.cloud_map.writes_by_service();
+        ["web", "idle"].map(|name| writes[&("CreateService".to_owned(), name.to_owned())])
+    };
+    let [web, idle] = creates();
+
+    // A list has five pages.
+    let rate = "--rate-limit=ListServices=0.001/4";
+    let _operator = east.operator.start(&[BY_RECORDS, &[rate]].concat()).await?;
+    await_instances(&set, WEB, &["tcp-10_1_0_2-8080"]).await?;
+    assert_eq!(creates(), [web + 1, idle], "only a service that has changed needs its id");
+    Ok(())
 }
 
 async fn upstream_is_shown_an_endpoint_only_once_it_is_ready(bed: &Bed) -> Result<()> {
