@@ -112,7 +112,8 @@ pub const SERVICE_CIDR: &str = "tenancy.x-k8s.io/v1.service-cidr";
 pub const RESTORING: &str = "tenancy.x-k8s.io/v1.restoring";
 /// On an object that is neither an original nor a copy, a hash of what the syncer last made it from.
 pub const MANIFEST: &str = "tenancy.x-k8s.io/v1.manifest";
-/// Labels a tenant's object that stands for something which the super cluster shares with it.
+/// Labels a tenant's object that stands for something which the super cluster shares with it, and
+/// the source of such a Secret.
 pub const SHARED: &str = "tenancy.x-k8s.io/v1.shared";
 /// On the copy of a custom resource, the generation of the original that it was made from.
 pub const GENERATION: &str = "tenancy.x-k8s.io/v1.generation";

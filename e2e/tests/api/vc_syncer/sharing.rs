@@ -97,11 +97,17 @@ async fn a_spec_goes_down_and_its_status_and_secret_come_up(bed: &Bed) -> Result
     assert!(!super_cluster.has(WIDGET, "green-default/a").await?);
     assert!(green.get(WIDGET, "default/a").await?["metadata"]["finalizers"].is_null());
 
+    let spec = blue.get(WIDGET, "default/a").await?["spec"].take();
     operator.stop().await?;
     blue.delete(WIDGET, "default/a").await?;
     let _operator = super_cluster.operator.start(OFTEN).await?;
     blue.await_absence(WIDGET, "default/a").await?;
-    super_cluster.await_absence(WIDGET, "blue-default/a").await
+    super_cluster.await_absence(WIDGET, "blue-default/a").await?;
+
+    // The tenant starts over, while the controller's Secret is still there.
+    blue.delete(kinds::SECRET, "default/login").await?;
+    blue.apply(&WIDGET.object("default/a", json!({"spec": spec}))).await?;
+    blue.await_field(kinds::SECRET, "default/login", "/data/password", "dHdv").await
 }
 
 async fn cert_manager_issues_a_tenants_certificate(bed: &Bed) -> Result<()> {

@@ -18,7 +18,8 @@ fn names<'a>(input: &Input<'a>, object: &'a Value) -> impl Iterator<Item = &'a s
 }
 
 /// Refuses a name whose Secret the syncer writes too, since it and the controller would undo each other.
-/// One that is new to `copy` is refused if the super cluster has a Secret of its own by that name.
+/// One that is new to `copy` is refused if the super cluster has a Secret by that name which the tenant
+/// has never been given.
 pub(super) fn check(input: &Input<'_>, original: &Value, copy: &Value) -> Result<()> {
     for name in names(input, original) {
         let own = input.caches.get(Side::Tenant, &SECRET, &input.key.sibling(name))?;
@@ -28,10 +29,10 @@ pub(super) fn check(input: &Input<'_>, original: &Value, copy: &Value) -> Result
                 "its controller would overwrite the Secret {name}; delete that, or choose another name"
             ))
         );
-        if own.is_none() && !names(input, copy).any(|it| it == name) {
+        if !names(input, copy).any(|it| it == name) {
             let existing = input.get_live(Side::Super, &SECRET, &input.copy_key().sibling(name))?;
             ensure!(
-                existing.is_none(),
+                existing.is_none_or(|it| !it.label(keys::SHARED).is_empty()),
                 forbidden(format!(
                     "the super cluster has a Secret {name} already; choose another name"
                 ))
@@ -54,6 +55,12 @@ pub(super) fn send_up(input: &Input<'_>, plan: &mut Plan, copy: &Value) -> Resul
         let Some(source) = source.filter(|it| it.annotation(keys::UID).is_empty()) else {
             bail!(Waiting(format!("it waits for its controller to write the Secret {name}")));
         };
+        // The Secret outlives the object, and the label lets a successor name it again.
+        if source.label(keys::SHARED).is_empty() {
+            let patch = json!({"metadata": {"labels": {keys::SHARED: "true"}}});
+            plan.write(Side::Super, &SECRET, Change::Patch(source.target.clone(), patch));
+            plan.end_sequence(Ok(()))?;
+        }
         // Both are hashes.
         if view.as_ref().is_some_and(|view| view["data"] == source["data"]) {
             continue;

@@ -94,6 +94,21 @@ fn a_spec_reaches_no_namespace_or_secret_but_the_tenants() {
                 "fail: the super cluster has a Secret a already",
             ),
             (
+                "the same, behind a forged view",
+                with(json!({"secretName": "a"}))
+                    .with(
+                        Tenant,
+                        &SECRET,
+                        &original(json!({"metadata": {"labels": {keys::SHARED: "true"}}})),
+                    )
+                    .with(
+                        Super,
+                        &SECRET,
+                        &json!({"metadata": {"namespace": "team-app", "name": "a"}}),
+                    ),
+                "fail: the super cluster has a Secret a already",
+            ),
+            (
                 "a Secret of the tenant's",
                 with(json!({"secretName": "a"})).with(Tenant, &SECRET, &original(json!({}))),
                 "fail: its controller would overwrite",
