@@ -154,6 +154,8 @@ impl CloudMap {
         if let Some(known) = self.catalog.known_service(key, &namespace) {
             return Ok(Some(known));
         }
+        let is_first = !self.catalog.services_in(&namespace).is_known();
+        let _first = is_first.then(|| self.catalog.priority.give_to(&namespace.id));
         Ok(self.services(&namespace, since).await?.get(&key.name).cloned())
     }
 

@@ -118,7 +118,13 @@ impl Read<'_> {
         }
         let freshness =
             instances.map_or(Freshness::Lagging, |known| Freshness::of(&self.clusterset, &known));
+        let has_unrecorded = || self.if_wanted(|state| state.unannounced.has_unrecorded());
+        let had_unrecorded = has_unrecorded();
         let paced = self.if_wanted(|state| state.unannounced.note_read(self.service, freshness));
+        // The account's list may have just been put to rest.
+        if has_unrecorded() > had_unrecorded {
+            self.mirror.expect_other_services();
+        }
         Ok(Action::Requeue(self.mirror.pace.wait(paced.unwrap_or(freshness), now - changed_at)))
     }
 
