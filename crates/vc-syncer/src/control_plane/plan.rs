@@ -268,7 +268,9 @@ fn plan_claim(input: &Input<'_>, plan: &mut Plan) {
 }
 
 fn pause(input: &Input<'_>, plan: &mut Plan) {
-    let running = Vec::from_iter(input.pods.iter().filter(|pod| !has_ended(pod)));
+    // A kubelet reports a deleted pod as ended before it has cleaned up after it.
+    let running =
+        Vec::from_iter(input.pods.iter().filter(|it| !has_ended(it) || it.is_terminating()));
     // Until the phase has stopped the syncing, the tenant's controllers would replace the pods.
     if [phase::PAUSING, phase::PAUSED].contains(&input.phase) {
         let doomed = running.iter().filter(|pod| !pod.is_terminating());

@@ -260,6 +260,21 @@ fn a_pause_stops_the_syncing_first_and_then_every_pod() {
 }
 
 #[test]
+fn a_pause_waits_until_a_stopped_pod_is_gone_but_not_for_a_finished_one() {
+    for (deleted, expected) in
+        [(Some("2026-01-01T00:00:00Z"), phase::PAUSING), (None, phase::PAUSED)]
+    {
+        let mut ended = pod("web");
+        ended.set("status.phase", "Failed");
+        ended.set("metadata.deletionTimestamp", deleted);
+        let mut cluster = SuperCluster { pods: vec![ended], ..SuperCluster::running() };
+        cluster.hosted.spec.paused = Some(true);
+        cluster.settle();
+        assert_eq!(cluster.phase, expected);
+    }
+}
+
+#[test]
 fn a_restore_runs_etcd_alone_and_deletes_no_pod() {
     let mut cluster = SuperCluster { pods: vec![pod("web")], ..SuperCluster::running() };
     cluster.hosted.is_restoring = true;
