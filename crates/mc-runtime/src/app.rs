@@ -210,7 +210,9 @@ impl App {
         elector.acquire(writer.gate(), &runtime.health, &runtime.problems).await;
         let is_current = elector.has_filled(&vacancies);
         let work = async {
-            if !is_current {
+            if is_current {
+                runtime.catch_up_with_leases().await?;
+            } else {
                 runtime.catch_up().await?;
             }
             info!("caught up, and at work");

@@ -267,7 +267,16 @@ impl Runtime {
     /// Brings every cache up to date after another process has been the leader. A watch can lag
     /// unnoticed, and the objects which that process created would then look orphaned.
     pub(crate) async fn catch_up(&mut self) -> anyhow::Result<()> {
-        self.sources.iter().for_each(|source| source.catch_up());
+        self.catch_up_with(|_| true).await
+    }
+
+    /// The same for the caches of Leases alone, so that they show the term which has just begun.
+    pub(crate) async fn catch_up_with_leases(&mut self) -> anyhow::Result<()> {
+        self.catch_up_with(|source| source.kind() == "Lease").await
+    }
+
+    async fn catch_up_with(&mut self, is_wanted: fn(&Source) -> bool) -> anyhow::Result<()> {
+        self.sources.iter().filter(|source| is_wanted(source)).for_each(|source| source.catch_up());
         let failures = self.sources.iter().filter(|source| !source.is_non_blocking());
         let mut failures: FuturesUnordered<_> =
             failures.map(|source| lasting_failure(source.sync_status.subscribe())).collect();
