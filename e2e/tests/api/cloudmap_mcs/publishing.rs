@@ -13,16 +13,16 @@ use super::fixtures::*;
 
 pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
-           records_announce_every_change_and_at_rest_only_the_revision_is_read,
-           only_a_service_with_an_unrecorded_cluster_is_polled_singly,
-           one_list_finds_upstreams_new_exports_in_any_number_of_namespaces,
-           the_lists_rest_until_a_record_names_a_new_service,
-    a_restart_in_a_large_account_exports_a_change_before_any_list_ends,
-           upstream_is_shown_an_endpoint_only_once_it_is_ready,
-           a_full_service_takes_ready_endpoints_first_and_says_what_is_left_out,
-           an_old_record_that_fails_to_go_is_removed_again_and_holds_the_finalizer,
-           labels_that_cannot_be_exported_are_named_and_cost_no_traffic,
-       ]
+        records_announce_every_change_and_at_rest_only_the_revision_is_read,
+        only_a_service_with_an_unrecorded_cluster_is_polled_singly,
+        one_list_finds_upstreams_new_exports_in_any_number_of_namespaces,
+        the_lists_rest_until_a_record_names_a_new_service,
+        a_restart_in_a_large_account_exports_a_change_before_any_list_ends,
+        upstream_is_shown_an_endpoint_only_once_it_is_ready,
+        a_full_service_takes_ready_endpoints_first_and_says_what_is_left_out,
+        an_old_record_that_fails_to_go_is_removed_again_and_holds_the_finalizer,
+        labels_that_cannot_be_exported_are_named_and_cost_no_traffic,
+    ]
 }
 
 async fn records_announce_every_change_and_at_rest_only_the_revision_is_read(

@@ -19,6 +19,7 @@ mod sharing;
 mod storage;
 mod takeover;
 mod tenants;
+mod tokens;
 mod twins;
 mod webhook;
 
@@ -55,6 +56,7 @@ pub(crate) fn all() -> Vec<Trial> {
         objects::all,
         oversized::all,
         pods::all,
+        tokens::all,
         quotas::all,
         refusals::all,
         restores::all,

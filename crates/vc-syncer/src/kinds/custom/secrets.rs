@@ -24,7 +24,7 @@ pub(super) fn check(input: &Input<'_>, original: &Value, copy: &Value) -> Result
     for name in names(input, original) {
         let own = input.caches.get(Side::Tenant, &SECRET, &input.key.sibling(name))?;
         ensure!(
-            own.as_ref().is_none_or(|it| is_view(it)) && !name.starts_with(TOKEN_SECRET),
+            own.is_none_or(|it| is_view(&it)) && !name.starts_with(TOKEN_SECRET),
             forbidden(format!(
                 "its controller would overwrite the Secret {name}; delete that, or choose another name"
             ))
