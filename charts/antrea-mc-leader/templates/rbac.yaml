@@ -5,6 +5,14 @@
     - {{ .Release.Namespace }}-antrea-mc-mutating-webhook-configuration
     - {{ .Release.Namespace }}-antrea-mc-validating-webhook-configuration
   verbs: [get, list, watch, patch]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [resourceexports.multicluster.crd.antrea.io]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [namespaces]
+  resourceNames: [{{ .Release.Namespace | quote }}]
+  verbs: [get]
 {{- end }}
 {{- define "antrea-mc-leader.localRules" }}
 {{- include "mc.antrea.localRules" . }}

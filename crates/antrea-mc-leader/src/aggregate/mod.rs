@@ -3,9 +3,11 @@
 mod ids;
 mod plan;
 mod service;
+mod withdrawals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use antrea_mc_api::announce_name;
 use antrea_mc_api::budget::Budget;
@@ -20,18 +22,24 @@ use mc_runtime::cache::Cached;
 use mc_runtime::queue::{Action, Pending, Queue};
 use mc_runtime::writer::{Change, Writer, is_too_large};
 use serde_json::{Value, json};
+use tracing::warn;
 
 use self::ids::Ids;
 use self::plan::{Aggregation, Sources, Wanted};
+use self::withdrawals::Withdrawals;
 use crate::heartbeats::Heartbeats;
 use crate::watched::{Caches, Export, Group, Import, Index};
 
 const WORKERS: usize = 16;
 
+/// How often a withdrawal that is in doubt is looked at again.
+const RECHECK: Duration = Duration::from_secs(15);
+
 struct Aggregator {
     caches: Arc<Caches>,
     heartbeats: Arc<Heartbeats>,
     writer: Writer,
+    withdrawals: Withdrawals,
     ids: Ids,
     budget: Budget,
     has_labels: bool,
@@ -57,6 +65,7 @@ pub(crate) fn set_up(
         caches: Arc::clone(caches),
         heartbeats: Arc::clone(heartbeats),
         writer: runtime.writer().clone(),
+        withdrawals: Withdrawals::new(runtime, &caches.namespace),
         ids: Ids::default(),
         budget: Budget::default(),
         has_labels,
@@ -90,6 +99,15 @@ impl Aggregator {
             liveness.extend(its.map(|its| (export.cluster.clone(), its)));
         }
         let mut aggregate = plan::aggregate(&of_exports, &of_imports, &liveness);
+        let mut action = Action::AwaitChange;
+        if let Some(import) = imports.iter().find(|import| aggregate.withdraws_from(import))
+            && let Some(why) = self.withdrawals.doubt(import.created).await?
+        {
+            warn!(import = import.name, "the import keeps the exports that it has lost: {why}");
+            aggregate.imports =
+                imports.iter().map(|it| (it.name.clone(), Wanted::AsItIs)).collect();
+            action = Action::Requeue(RECHECK);
+        }
 
         // In reverse name order, `-service` is written before `-endpoints`.
         for (name, wanted) in aggregate.imports.iter().rev() {
@@ -129,10 +147,7 @@ impl Aggregator {
         // A failed write to one member's export must not block the writes to the others.
         let export_changes = exports.iter().filter_map(|it| export_change(it, &aggregate));
         let export_changes = Vec::from_iter(export_changes);
-        self.writer
-            .apply_each(&self.caches.exports, export_changes)
-            .await
-            .map(|()| Action::AwaitChange)
+        self.writer.apply_each(&self.caches.exports, export_changes).await.map(|()| action)
     }
 
     /// Checks with a live read that at least one of `exports` still exists. After a restore the

@@ -25,7 +25,7 @@ pub(super) type Sources = BTreeMap<String, bool>;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Wanted {
-    /// Leave the import unchanged, since the exports that it needs are malformed.
+    /// Leave the import unchanged, since the exports that it needs are malformed or lost.
     AsItIs,
     /// The import's subject and payload, and its sources.
     With(Subject, Payload, Sources),
@@ -68,6 +68,17 @@ fn subject_name(resource: &ExchangeResource) -> Option<(&str, &str)> {
 }
 
 impl Aggregation {
+    /// Whether `import` is to go, or to lose a member that it is built from.
+    pub(super) fn withdraws_from(&self, import: &ExchangeResource) -> bool {
+        match self.imports.get(&import.name) {
+            None => true,
+            Some(Wanted::AsItIs) => false,
+            Some(Wanted::With(.., members)) => {
+                import.sources.iter().any(|source| !members.contains_key(&source.cluster))
+            }
+        }
+    }
+
     /// Resolves a name collision such as that of `a/b-c` and `a-b/c`. The subject that already has
     /// the import keeps it; otherwise the oldest export wins.
     fn settle_name(&mut self, exports: &mut Vec<&ExchangeResource>, imports: &[&ExchangeResource]) {

@@ -1,6 +1,7 @@
 //! Leaders that are away or have lost their memory, restores with new uids, and others' labels.
 
 use anyhow::{Context, Result};
+use k8s_openapi::jiff::Timestamp;
 use libtest_mimic::Trial;
 use mc_e2e::antrea_mc::objects::*;
 use mc_e2e::antrea_mc::{AntreaCluster, COMMON};
@@ -22,6 +23,7 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         imports_outlive_a_leader_that_is_restored_or_installed_anew,
         an_import_outlives_a_withdrawal_that_only_the_backup_had_missed,
+        exports_that_go_with_their_crd_or_namespace_are_not_withdrawn,
         own_endpoints_are_followed_while_the_leader_is_away,
         restored_objects_are_adopted_and_keep_the_labels_of_others,
     ]
@@ -188,6 +190,52 @@ async fn an_import_outlives_a_withdrawal_that_only_the_backup_had_missed(bed: &B
     west.await_imported("web", &["10.1.0.1"]).await?;
     assert_eq!(west.get(kinds::SERVICE, WEB).await?["metadata"]["uid"], uid);
     Ok(())
+}
+
+async fn exports_that_go_with_their_crd_or_namespace_are_not_withdrawn(bed: &Bed) -> Result<()> {
+    const CRD: &str = "resourceexports.multicluster.crd.antrea.io";
+    let leader = AntreaCluster::leader(bed, "").await?;
+    let (east, west) =
+        tokio::try_join!(leader.member("east", POD_IP), leader.member("west", POD_IP))?;
+    let leading = leader.operator.start(ALONE).await?;
+    let (exporting, _importing) =
+        (east.operator.start(ALONE).await?, west.operator.start(ALONE).await?);
+    east.export("app/web", 80, &["10.1.0.1"]).await?;
+    west.export("app/web", 80, &["10.2.0.1"]).await?;
+    west.await_imported("web", &["10.1.0.1", "10.2.0.1"]).await?;
+    let import = async || leader.get(RESOURCE_IMPORT, &format!("{COMMON}/app-web-endpoints")).await;
+    let (before, mut crd) = (import().await?["spec"].take(), leader.get(kinds::CRD, CRD).await?);
+
+    exporting.stop().await?;
+    leader.delete(kinds::CRD, CRD).await?;
+    leader.await_absence(kinds::CRD, CRD).await?;
+    assert_eq!(import().await?["spec"], before);
+
+    // West exports again at once, and east is still away.
+    crd["metadata"] = json!({"name": CRD, "annotations": crd["metadata"]["annotations"]});
+    let created = import().await?["metadata"]["creationTimestamp"].take();
+    let created: Timestamp = serde_json::from_value(created)?;
+    eventually("a later second", async || {
+        (Timestamp::now().as_second() > created.as_second()).then_some(()).context("not yet")
+    })
+    .await?;
+    leader.add_crd(&crd).await?;
+    let export_of = |member: &str| format!("{COMMON}/{member}-app-web-endpoints");
+    let outcome = "/status/conditions/0/type";
+    leader.await_field(RESOURCE_EXPORT, &export_of("west"), outcome, "Succeeded").await?;
+    assert_eq!(import().await?["spec"], before);
+    let _exporting = east.operator.start(ALONE).await?;
+    leader.await_field(RESOURCE_EXPORT, &export_of("east"), outcome, "Succeeded").await?;
+
+    // No controller empties a Namespace here, so the test does.
+    east.export("app/new", 80, &["10.1.9.1"]).await?;
+    west.await_imported("new", &["10.1.9.1"]).await?;
+    leader.delete(kinds::NAMESPACE, COMMON).await?;
+    let export = format!("{COMMON}/east-app-new-endpoints");
+    leader.delete(RESOURCE_EXPORT, &export).await?;
+    leader.await_absence(RESOURCE_EXPORT, &export).await?;
+    leading.await_log("the Namespace antrea-multicluster is being deleted").await?;
+    leader.get(RESOURCE_IMPORT, &format!("{COMMON}/app-new-endpoints")).await.map(drop)
 }
 
 async fn own_endpoints_are_followed_while_the_leader_is_away(bed: &Bed) -> Result<()> {
