@@ -202,7 +202,9 @@ async fn exports_that_go_with_their_crd_or_namespace_are_not_withdrawn(bed: &Bed
         (east.operator.start(ALONE).await?, west.operator.start(ALONE).await?);
     east.export("app/web", 80, &["10.1.0.1"]).await?;
     west.export("app/web", 80, &["10.2.0.1"]).await?;
-    west.await_imported("web", &["10.1.0.1", "10.2.0.1"]).await?;
+    for member in [&east, &west] {
+        member.await_imported("web", &["10.1.0.1", "10.2.0.1"]).await?;
+    }
     let import = async || leader.get(RESOURCE_IMPORT, &format!("{COMMON}/app-web-endpoints")).await;
     let (before, mut crd) = (import().await?["spec"].take(), leader.get(kinds::CRD, CRD).await?);
 
