@@ -77,8 +77,8 @@ impl Reconciliation<'_> {
     async fn run(&mut self, is_served: bool) -> anyhow::Result<()> {
         let config = &self.controller.config;
         let converged = async {
-            self.withdraw_from_gateway_api().await?;
-            self.check_private_routes().await?;
+            let withdrawn = self.withdraw_from_gateway_api().await;
+            self.check_private_routes().await.and(withdrawn)?;
             match config.current()?.filter(|_| is_served) {
                 Some(current) => self.converge(&current, config.assumed()?).await,
                 None => Ok(()),

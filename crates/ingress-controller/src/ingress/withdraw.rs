@@ -22,7 +22,7 @@ impl Reconciliation<'_> {
         let Some(hosts) = self.hosts_to_keep(Class::Istio).await? else { return Ok(()) };
         let Controller { virtual_services, writer, config, .. } = self.controller;
         let (cache, istio) = (&virtual_services.cache, config.istio()?);
-        let external = istio.as_ref().map_or(&[][..], |istio| istio.external());
+        let external = istio.as_ref().map(|istio| istio.external());
         for routes in cache.list(&children_of(&self.key))? {
             if !routes.gateways.is_empty()
                 && let Some(live) = cache.fetch_as::<LiveRoutes>(&routes.target.key).await?

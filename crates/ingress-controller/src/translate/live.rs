@@ -1,5 +1,7 @@
 //! A VirtualService as the API server has it, for taking hosts off one that cannot be rewritten.
 
+use std::collections::BTreeSet;
+
 use mc_core::ObjectKey;
 use mc_runtime::cache::Meta;
 use mc_runtime::writer::Change;
@@ -55,19 +57,24 @@ impl Authority {
 
 impl LiveRoutes {
     /// The change that takes off the hosts that are gone from the Ingress, or are public here and
-    /// private there.
+    /// private there. While the `external` gateways are unknown, any may be one that serves no name
+    /// in the cluster's `domain`.
     pub(crate) fn withdrawal(
         &self,
         (ingress, hosts): (&str, &Hosts),
-        external: &[Gateway],
+        external: Option<&[Gateway]>,
         domain: &str,
     ) -> Option<Change> {
         let Self { metadata, spec } = self;
         let [public, private] = [Visibility::Public, Visibility::ClusterLocal]
             .map(|side| expand(hosts.on(side), domain));
         let matches = spec.http.iter().flat_map(|route| &route.matches);
-        let is_outside =
-            |it: &&Match| it.gateways.iter().any(|it| is_external(it, ingress, external));
+        let local = self.gateways_of(&format!(".svc.{domain}"));
+        let is_public = |gateway: &String| match external {
+            Some(external) => is_external(gateway, ingress, external),
+            None => !local.contains(gateway),
+        };
+        let is_outside = |it: &&Match| it.gateways.iter().any(is_public);
         let outside = Vec::from_iter(matches.filter(is_outside));
         let kept = Vec::from_iter(spec.hosts.iter().filter(|host| {
             let is_named = private.contains(host.as_str());
@@ -87,6 +94,14 @@ impl LiveRoutes {
             0 => Some(Change::Delete(metadata.target())),
             _ => Some(Change::Patch(metadata.target(), json!({"spec": {"hosts": kept}}))),
         }
+    }
+
+    /// The gateways that route a host which ends in `suffix`.
+    fn gateways_of(&self, suffix: &str) -> BTreeSet<&String> {
+        let hosts = Vec::from_iter(self.spec.hosts.iter().filter(|host| host.ends_with(suffix)));
+        let matches = self.spec.http.iter().flat_map(|route| &route.matches);
+        let matches = matches.filter(|it| hosts.iter().any(|host| it.authority.is_for(host)));
+        matches.flat_map(|it| &it.gateways).collect()
     }
 }
 

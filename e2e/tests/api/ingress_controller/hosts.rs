@@ -16,6 +16,7 @@ pub(super) fn all() -> Vec<Trial> {
         a_host_stays_with_the_namespace_that_had_it_first,
         diff_shows_an_ingress_that_would_lose_a_host,
         a_host_that_is_made_private_does_not_wait_for_a_certificate,
+        nor_does_it_wait_for_a_config_istio_that_is_invalid_since_the_start,
         ready_needs_a_route_for_every_host_and_a_handshake_for_every_certificate,
         https_outlives_a_wildcard_secret_wherever_that_was,
         a_wildcard_certificate_is_replaced_with_no_gap,
@@ -140,6 +141,31 @@ async fn a_host_that_is_made_private_does_not_wait_for_a_certificate(bed: &Bed) 
     serving.apply(&ingress("web", &spec)).await?;
     serving.await_unready("web", "Unknown", "spec.httpOption").await?;
     assert_eq!(children(&serving).await?, before);
+    Ok(())
+}
+
+async fn nor_does_it_wait_for_a_config_istio_that_is_invalid_since_the_start(
+    bed: &Bed,
+) -> Result<()> {
+    let mut serving = Serving::start(bed).await?;
+    let mut spec = route("web", BLUE);
+    spec["rules"][1]["hosts"] = json!(["stays.test", "private.test"]);
+    serving.serve(&ingress("web", &spec)).await?;
+    serving.configure("config-istio", json!({"external-gateways": "{"})).await?;
+    serving.restart().await?;
+
+    let paths = [path(BLUE)];
+    let rules = [
+        spec["rules"][0].take(),
+        rule("ExternalIP", &["stays.test"], &paths),
+        rule("ClusterLocal", &["private.test"], &paths),
+    ];
+    serving.apply(&ingress("web", &json!({"rules": rules}))).await?;
+    let gateway = &serving.gateway;
+    until_eq("no public host", "404", async || gateway.public("http://private.test/").await)
+        .await?;
+    assert_eq!(gateway.public("http://stays.test/").await?, "blue");
+    assert_eq!(gateway.local("http://web.app/").await?, "blue");
     Ok(())
 }
 

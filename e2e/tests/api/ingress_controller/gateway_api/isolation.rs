@@ -12,6 +12,7 @@ pub(super) fn all() -> Vec<Trial> {
         a_private_route_is_refused_if_other_pods_serve_it_too,
         a_private_route_outlasts_the_pods_of_gateways_that_were_apart,
         an_invalid_ingress_loses_its_private_route_too,
+        a_private_route_goes_while_another_cannot_be_withdrawn,
     ]
 }
 
@@ -34,6 +35,21 @@ async fn a_private_route_goes_when_only_its_listener_moves_to_the_public_port(
     serving.serve(&ingress("web", &route("web", BLUE))).await?;
     share_the_port(&serving).await?;
     await_no_leak(&serving, "which makes cluster-local hosts public").await
+}
+
+async fn a_private_route_goes_while_another_cannot_be_withdrawn(bed: &Bed) -> Result<()> {
+    let serving = Serving::start(bed).await?;
+    let mut spec = route("web", BLUE);
+    serving.serve(&ingress("web", &spec)).await?;
+    let rules = json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE", "DELETE"], "resources": ["httproutes"], "resourceNames": ["web.app.test"]}]);
+    let edit = async || serving.patch(ROUTE, "app/web.app.test", json!({})).await;
+    crate::admit_only(&serving, (&rules, "false"), edit).await?;
+    spec["rules"][1]["hosts"] = json!(["other.test"]);
+    serving.apply(&ingress("web", &spec)).await?;
+    serving.await_unready("web", "Unknown", "it is frozen").await?;
+
+    share_the_port(&serving).await?;
+    await_names(&serving, ROUTE, APP, &["web.app.test"]).await
 }
 
 async fn a_private_route_goes_if_the_gateways_cannot_be_compared(bed: &Bed) -> Result<()> {
