@@ -190,6 +190,10 @@ impl Projection for Export {
     fn index_by_body(&self, index: &mut Vec<Index>) {
         *index = vec![self.group(), Index::Member(self.cluster.clone())];
     }
+
+    fn weight(&self) -> usize {
+        self.cost()
+    }
 }
 
 impl Projection for Import {

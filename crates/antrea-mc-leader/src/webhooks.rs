@@ -187,14 +187,15 @@ impl Guard {
 
     /// Enforces the member's quota. An update that does not grow the export is always allowed.
     fn check_quota(&self, new: &ExchangeResource, old: Option<&ExchangeResource>) -> Result<()> {
-        if old.is_some_and(|old| new.cost() <= old.cost()) {
+        let (exports, quota) = (&self.caches.exports, self.quota.member_quota);
+        let fits_beside = |others: usize| others + new.cost() <= quota.saturating_mul(1 << 20);
+        // The sum over all members is at hand, and that over one takes as long as it has exports.
+        if old.is_some_and(|old| new.cost() <= old.cost()) || fits_beside(exports.weight()) {
             return Ok(());
         }
-        let all = self.caches.exports.list(&Index::Member(new.cluster.clone()))?;
-        let others: usize = all.iter().filter(|it| it.name != new.name).map(|it| it.cost()).sum();
-        let quota = self.quota.member_quota;
+        let own = exports.list(&Index::Member(new.cluster.clone()))?;
         ensure!(
-            others + new.cost() <= quota.saturating_mul(1 << 20),
+            fits_beside(own.iter().filter(|it| it.name != new.name).map(|it| it.cost()).sum()),
             "the exports of {} would take more than {quota} MiB of memory; export less, or raise the \
              leader's --member-quota together with every operator's memory limit",
             new.cluster
