@@ -80,7 +80,7 @@ pub(crate) enum Step {
         binding: Value,
     },
     /// Asks the tenant for tokens of a ServiceAccount. Each TokenRequest comes after its key in the
-    /// Secret.
+    /// Secret. A write that follows is sent at the same time.
     RequestTokens {
         account: ObjectKey,
         requests: Vec<(String, Value)>,

@@ -156,8 +156,21 @@ impl<'a> Executor<'a> {
     }
 
     async fn run_steps(&mut self, steps: Vec<Step>) -> Result<ControlFlow<Outcome>> {
-        for step in steps {
-            if let Some(outcome) = self.run_step(step).await? {
+        let mut steps = steps.into_iter().peekable();
+        while let Some(step) = steps.next() {
+            let outcome = match step {
+                Step::RequestTokens { account, requests }
+                    if let Some(write) = steps.next_if(|it| matches!(it, Step::Write { .. })) =>
+                {
+                    let tokens = request_tokens(self.tenants, self.caches, account, requests);
+                    let (tokens, outcome) = tokio::join!(tokens, self.run_step(write));
+                    let outcome = outcome?;
+                    self.tokens = tokens?;
+                    outcome
+                }
+                step => self.run_step(step).await?,
+            };
+            if let Some(outcome) = outcome {
                 return Ok(ControlFlow::Break(outcome));
             }
         }
@@ -184,11 +197,7 @@ impl<'a> Executor<'a> {
                 self.state.bound = Some(pod);
             }
             Step::RequestTokens { account, requests } => {
-                let accounts = self.caches.of(Side::Tenant, &SERVICE_ACCOUNT)?;
-                for (key, request) in requests {
-                    let reply = accounts.post(&tenants.writer, &account, "token", request).await?;
-                    self.tokens.extend(reply.map(|reply| (key, reply)));
-                }
+                self.tokens = request_tokens(tenants, self.caches, account, requests).await?;
             }
             Step::StoreTokens(secret) => self.store_tokens(*secret).await?,
             Step::CheckQuota { copy, amounts } => {
@@ -296,6 +305,21 @@ impl<'a> Executor<'a> {
             tokens::store(secret, &self.tokens, self.written.get(&copy), Timestamp::now())?;
         self.write(Side::Super, &TOKENS, change).await
     }
+}
+
+/// The replies to `requests`, each after its key. A dry run gets none.
+async fn request_tokens(
+    tenants: &Tenants,
+    caches: Caches<'_>,
+    account: ObjectKey,
+    requests: Vec<(String, Value)>,
+) -> Result<Vec<(String, Value)>> {
+    let (accounts, mut replies) = (caches.of(Side::Tenant, &SERVICE_ACCOUNT)?, Vec::new());
+    for (key, request) in requests {
+        let reply = accounts.post(&tenants.writer, &account, "token", request).await?;
+        replies.extend(reply.map(|reply| (key, reply)));
+    }
+    Ok(replies)
 }
 
 /// Unlocks and enqueues each locked key, which may have something left to clean up.

@@ -5,7 +5,7 @@ use data_encoding::BASE64;
 use mc_e2e::programs::Program;
 use mc_e2e::vc_syncer::SuperCluster;
 use mc_e2e::vc_syncer::objects::pod;
-use mc_e2e::{Bed, eventually, run, until_eq};
+use mc_e2e::{Bed, Kind, eventually, run, until_eq};
 
 use super::pods::{WEB, start_web};
 use super::*;
@@ -14,6 +14,7 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         a_pods_token_is_its_tenants_and_is_renewed,
         the_default_token_is_kept_for_most_of_a_day_unless_its_account_is_replaced,
+        a_pod_gets_its_token_once_its_tenant_stops_refusing_one,
     ]
 }
 
@@ -110,4 +111,26 @@ async fn the_default_token_is_kept_for_most_of_a_day_unless_its_account_is_repla
             .take())
     })
     .await
+}
+
+async fn a_pod_gets_its_token_once_its_tenant_stops_refusing_one(bed: &Bed) -> Result<()> {
+    let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
+    let _operator = super_cluster.operator.start(OFTEN).await?;
+    let rules = json!([{"apiGroups": [""], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["serviceaccounts/token", "podtemplates"]}]);
+    let template = json!({"template": {"spec": {"containers": [{"name": "a", "image": "a"}]}}});
+    let forbidden = async || {
+        let name = format!("default/t{}", fastrand::u32(..));
+        blue.apply(&Kind("v1", "PodTemplate").object(&name, template.clone())).await
+    };
+    crate::admit_only(&blue, (&rules, "false"), forbidden).await?;
+    let original = blue.apply(&pod(WEB, json!({}))).await?;
+    blue.await_warning("default", "it is frozen").await?;
+
+    let name = format!("blue-default/vc-token-{}", original["metadata"]["uid"].as_str().unwrap());
+    assert!(!super_cluster.has(kinds::SECRET, &name).await?);
+    blue.delete(crate::POLICY_BINDING, "frozen").await?;
+    let secret = super_cluster.await_object(kinds::SECRET, &name).await?;
+    let copy = super_cluster.get(kinds::POD, "blue-default/web").await?;
+    assert_eq!(secret["metadata"]["ownerReferences"][0]["uid"], copy["metadata"]["uid"]);
+    Ok(())
 }

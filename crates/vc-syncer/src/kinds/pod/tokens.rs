@@ -1,4 +1,4 @@
-//! The Secret with a pod's tokens. The tokens are requested before the pod's copy is created, and
+//! The Secret with a pod's tokens. The tokens are requested while the pod's copy is created, and
 //! stored right after it, so that one write gives the Secret both its data and its owner.
 
 use std::time::Duration;
