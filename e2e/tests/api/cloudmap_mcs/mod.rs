@@ -9,6 +9,7 @@ mod crds;
 mod departures;
 pub(crate) mod fixtures;
 mod layouts;
+mod lists;
 mod losses;
 mod ownership;
 mod publishing;
@@ -31,6 +32,7 @@ pub(crate) fn all() -> Vec<Trial> {
         status::all,
         consistency::all,
         publishing::all,
+        lists::all,
         departures::all,
         cloud_map::all,
         losses::all,

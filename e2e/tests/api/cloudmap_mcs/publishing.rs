@@ -15,9 +15,6 @@ pub(super) fn all() -> Vec<Trial> {
     crate::tests![crate::CLUSTERS =>
         records_announce_every_change_and_at_rest_only_the_revision_is_read,
         only_a_service_with_an_unrecorded_cluster_is_polled_singly,
-        one_list_finds_upstreams_new_exports_in_any_number_of_namespaces,
-        the_lists_rest_until_a_record_names_a_new_service,
-        a_restart_in_a_large_account_exports_a_change_before_any_list_ends,
         upstream_is_shown_an_endpoint_only_once_it_is_ready,
         a_full_service_takes_ready_endpoints_first_and_says_what_is_left_out,
         an_old_record_that_fails_to_go_is_removed_again_and_holds_the_finalizer,
@@ -92,88 +89,6 @@ async fn only_a_service_with_an_unrecorded_cluster_is_polled_singly(bed: &Bed) -
     set.cloud_map.register(WEB, &id, &edited)?;
     until_eq("the repair", "true", async || Ok(set.cloud_map.instances(WEB)[&id]["READY"].clone()))
         .await
-}
-
-async fn one_list_finds_upstreams_new_exports_in_any_number_of_namespaces(bed: &Bed) -> Result<()> {
-    let (set, east) = east_alone(bed).await?;
-    let namespaces = Vec::from_iter((0..16).map(|n| format!("team-{n}")));
-    for name in &namespaces {
-        east.apply(&kinds::NAMESPACE.object(name, json!({}))).await?;
-        from_upstream(&set, &format!("{name}/web"), "north", "10.3.0.1", &[])?;
-    }
-    let operator = east.operator.start(BY_RECORDS).await?;
-    for name in &namespaces {
-        await_imported(&east, &format!("{name}/web"), &["10.3.0.1"]).await?;
-    }
-    let rounds = r#"cloudmap_mcs_calls_total{operation="ListNamespaces",result="ok"}"#;
-    operator.await_more(rounds, 2.0).await?;
-
-    let lists = || ["ListServices", "ListNamespaces"].map(|list| set.cloud_map.calls(list));
-    let before = lists();
-    // Discovery has two ways to say that it does not know a service.
-    let unknown = Fault::on("DiscoverInstancesRevision", Effect::UnknownService);
-    set.cloud_map.set_faults([unknown.for_service("other-0")]);
-    for n in 0..12 {
-        from_upstream(&set, &format!("elsewhere/other-{n}"), "north", "10.3.0.9", &[])?;
-    }
-    from_upstream(&set, "team-7/new", "north", "10.3.0.2", &[])?;
-    await_imported(&east, "team-7/new", &["10.3.0.2"]).await?;
-    from_upstream(&set, "team-9/web", "south", "10.4.0.1", &[])?;
-    await_imported(&east, "team-9/web", &["10.3.0.1", "10.4.0.1"]).await?;
-    let [services, rounds] = [0, 1].map(|list| lists()[list] - before[list]);
-    assert!(services <= rounds + 3, "{services} lists of services in {rounds} rounds");
-    Ok(())
-}
-
-async fn the_lists_rest_until_a_record_names_a_new_service(bed: &Bed) -> Result<()> {
-    let (_set, east, west) = pair(bed).await?;
-    serve(&east, WEB, &["10.1.0.1"]).await?;
-    // At these rates a list at rest comes once in hours.
-    let rates = "--rate-limit=ListNamespaces=0.001/1000,ListServices=0.001/1000";
-    let _exporter = east.operator.start(BY_RECORDS).await?;
-    let importer = west.operator.start(&[BY_RECORDS, &[rates]].concat()).await?;
-    await_imported(&west, WEB, &["10.1.0.1"]).await?;
-    let lists = async || importer.metric(r#"cloudmap_mcs_calls_total{operation="List"#).await;
-    let (polls, mut before) = (r#"mc_reconciles_total{queue="cloudmap-read"}"#, 0.0);
-    for rounds in 0.. {
-        assert!(rounds < 10, "the lists do not rest");
-        importer.await_more(polls, 120.0).await?;
-        if std::mem::replace(&mut before, lists().await?) == before {
-            break;
-        }
-    }
-
-    serve(&east, "demo/api", &["10.1.0.2"]).await?;
-    await_imported(&west, "demo/api", &["10.1.0.2"]).await?;
-    until_eq("another list", true, async || Ok(lists().await? > before)).await
-}
-
-async fn a_restart_in_a_large_account_exports_a_change_before_any_list_ends(
-    bed: &Bed,
-) -> Result<()> {
-    let (set, east) = east_alone(bed).await?;
-    let operator = east.operator.start(BY_RECORDS).await?;
-    for key in [WEB, "demo/idle"] {
-        serve(&east, key, &["10.1.0.1"]).await?;
-        await_imported(&east, key, &["10.1.0.1"]).await?;
-    }
-    operator.stop().await?;
-    for number in 0..450 {
-        set.cloud_map.ensure_service(&format!("elsewhere/other-{number}"))?;
-    }
-    set_pods(&east, WEB, &["10.1.0.2"]).await?;
-    let creates = || {
-        let writes = set.cloud_map.writes_by_service();
-        ["web", "idle"].map(|name| writes[&("CreateService".to_owned(), name.to_owned())])
-    };
-    let [web, idle] = creates();
-
-    // A list has five pages.
-    let rate = "--rate-limit=ListServices=0.001/4";
-    let _operator = east.operator.start(&[BY_RECORDS, &[rate]].concat()).await?;
-    await_instances(&set, WEB, &["tcp-10_1_0_2-8080"]).await?;
-    assert_eq!(creates(), [web + 1, idle], "only a service that has changed needs its id");
-    Ok(())
 }
 
 async fn upstream_is_shown_an_endpoint_only_once_it_is_ready(bed: &Bed) -> Result<()> {
