@@ -73,6 +73,11 @@ impl Process {
         self.mebibytes("RssAnon:")
     }
 
+    /// The resident pages of its binary, in MiB.
+    pub(crate) fn file_memory(&self) -> Result<f64> {
+        self.mebibytes("RssFile:")
+    }
+
     /// Resets its peak memory to the current value.
     pub(crate) fn forget_peak_memory(&self) -> Result<()> {
         Ok(fs::write(format!("/proc/{}/clear_refs", self.id()?), "5")?)

@@ -303,6 +303,10 @@ impl<W: Workload> Comparison<W> {
         })
     }
 
+    pub(super) fn file_memory(&self) -> Result<f64> {
+        self.controllers.iter().map(|(_, process)| process.file_memory()).sum()
+    }
+
     fn peak_memory(&self) -> Result<f64> {
         self.controllers.iter().map(|(_, process)| process.peak_memory()).sum()
     }

@@ -26,7 +26,7 @@ impl Report {
         targets: Scorecard,
     ) -> Self {
         Self {
-            version: 1,
+            version: 2,
             operator,
             scale,
             load,

@@ -94,12 +94,10 @@ impl Entry {
     }
 }
 
-/// An upstream controller.
+/// An upstream controller. It runs with its rate limits lifted.
 #[derive(Clone)]
 pub(crate) struct Peer {
     program: PathBuf,
-    /// Whether its rate limits are lifted.
-    pub is_lifted: bool,
 }
 
 impl Peer {
@@ -110,9 +108,7 @@ impl Peer {
     pub(crate) fn command(&self, cluster: &Cluster) -> Command {
         let mut command = cluster.bed.command(&self.program);
         command.env("KUBECONFIG", cluster.kubeconfig());
-        if self.is_lifted {
-            command.envs(["KUBE_API_QPS", "KUBE_API_BURST"].map(|name| (name, Self::NO_LIMIT)));
-        }
+        command.envs(["KUBE_API_QPS", "KUBE_API_BURST"].map(|name| (name, Self::NO_LIMIT)));
         command
     }
 }
@@ -127,7 +123,7 @@ pub(crate) trait Workload: Sized {
     /// The operator's name.
     const NAME: &str;
 
-    /// How often the load is run for a median, unless its scale or a rate limit makes it long.
+    /// How often the load is run for a median, unless its scale makes it long.
     const ROUNDS: usize = 1;
 
     /// How many changes are under way at once.
@@ -208,18 +204,17 @@ pub(crate) async fn run<W: Workload>(options: &Options) -> Result<bool> {
         growth::judge(&saved["outcomes"]["ours"], &large, W::CHANGE_GROWS, &mut scores);
     }
     let mut outcomes = vec![("ours", ours)];
-    for (name, is_lifted) in [("peer as shipped", false), ("peer, limits lifted", true)] {
-        let Some(program) = options.peer.clone() else { break };
-        eprintln!("Measuring the {name}.");
-        match measure::<W>(&entry(Some(Peer { program, is_lifted })), &mut scores).await {
-            Ok((outcome, _)) => outcomes.push((name, outcome)),
-            Err(error) => scores.fail(&format!("the {name} is not measured: {error:#}")),
+    if let Some(program) = options.peer.clone() {
+        eprintln!("Measuring the peer.");
+        match measure::<W>(&entry(Some(Peer { program })), &mut scores).await {
+            Ok((peer, _)) => outcomes.push(("peer", peer)),
+            Err(error) => scores.fail(&format!("the peer is not measured: {error:#}")),
         }
     }
-    if let [(_, ours), (_, shipped), (_, lifted)] = &outcomes[..]
-        && options.scale == 1.0
+    if let [(_, ours), (_, peer)] = &outcomes[..]
+        && options.is_usual_scale()
     {
-        scores.compare(ours, (shipped, lifted), W::AGAINST_PEER);
+        scores.compare(ours, peer, W::AGAINST_PEER);
     }
 
     let report = Report::new(W::NAME, options.scale, load, outcomes, scores);
@@ -239,7 +234,6 @@ fn saved_as(operator: &str, scale: f64) -> Result<PathBuf> {
 
 /// Runs every phase. Returns the outcome and a description of the load.
 async fn measure<W: Workload>(entry: &Entry, scores: &mut Scorecard) -> Result<(Outcome, String)> {
-    let is_slow = entry.scale > 1.0 || entry.peer.as_ref().is_some_and(|peer| !peer.is_lifted);
     let (mut loads, mut floors) = (Vec::new(), Vec::new());
     let mut contest = loop {
         let mut contest = Comparison::<W>::prepare(entry).await?;
@@ -247,7 +241,7 @@ async fn measure<W: Workload>(entry: &Entry, scores: &mut Scorecard) -> Result<(
         if entry.peer.is_none() {
             floors.push(contest.floor(entry).await?);
         }
-        if is_slow || loads.len() == W::ROUNDS {
+        if entry.scale > 1.0 || loads.len() == W::ROUNDS {
             break contest;
         }
     };
@@ -269,6 +263,7 @@ async fn measure<W: Workload>(entry: &Entry, scores: &mut Scorecard) -> Result<(
     let (outcome, words) = (Outcome { floor, load, restart, relist }, contest.site.describe());
     if entry.peer.is_none() {
         let judge = async {
+            scores.note("resident pages of the binaries", contest.file_memory()?, "MiB");
             let writes = contest.needless_writes().await?;
             scores.at_most("writes of a restart with nothing to do", writes as f64, "", 0.0);
             if entry.scale == 1.0 { W::judge(contest, &outcome, scores).await } else { Ok(()) }

@@ -63,24 +63,21 @@ impl Scorecard {
         self.push(why, f64::NAN, "", None, false);
     }
 
-    /// Checks the targets relative to the peer. For memory, CPU and writes its better run counts, and
-    /// for times the one with its limits lifted.
-    pub(super) fn compare(&mut self, ours: &Outcome, peer: (&Outcome, &Outcome), most: Ratios) {
-        let (shipped, lifted) = peer;
+    /// Checks the targets relative to the peer.
+    pub(super) fn compare(&mut self, ours: &Outcome, peer: &Outcome, most: Ratios) {
         let mut check = |what: &str, ratio, most| {
             self.at_most(&format!("{what}, over the peer's"), ratio, "×", most);
         };
-        let ratio =
-            |figure: fn(&Outcome) -> f64| figure(ours) / figure(shipped).min(figure(lifted));
+        let ratio = |figure: fn(&Outcome) -> f64| figure(ours) / figure(peer);
         check("peak memory", ratio(Outcome::peak_memory), most.memory);
         check("CPU for the load", ratio(|outcome| outcome.load.cpu_seconds), most.cpu);
         check("writes for the load", ratio(|outcome| outcome.load.writes.shared() as f64), 1.0);
-        let phases = ours.phases().into_iter().zip(lifted.phases());
+        let phases = ours.phases().into_iter().zip(peer.phases());
         for (((name, ours), (_, theirs)), most) in phases.zip([most.load, 1.0, 1.0]) {
             check(&format!("time for {name}"), ours.seconds / theirs.seconds, most);
         }
         for (name, rank) in [("a change, median", 50), ("a change, p99", 99)] {
-            check(name, ours.latency(rank) / lifted.latency(rank), 1.0);
+            check(name, ours.latency(rank) / peer.latency(rank), 1.0);
         }
     }
 

@@ -86,9 +86,7 @@ impl Workload for Setup {
             .env("POD_NAMESPACE", SYSTEM)
             .arg("--leader-elect=false")
             .args(["--bind-address=127.0.0.1", &format!("--secure-port={}", free_port()?)]);
-        if peer.is_lifted {
-            command.args(["--kube-api-qps", Peer::NO_LIMIT, "--kube-api-burst", Peer::NO_LIMIT]);
-        }
+        command.args(["--kube-api-qps", Peer::NO_LIMIT, "--kube-api-burst", Peer::NO_LIMIT]);
         Ok(vec![("the operator", self.kubean.bed.spawn("peer", &mut command)?)])
     }
 
