@@ -123,7 +123,7 @@ async fn upstreams_first_export_ends_the_rest(bed: &Bed) -> Result<()> {
 
 async fn a_withdrawal_after_a_restart_waits_for_no_other_namespaces_list(bed: &Bed) -> Result<()> {
     const OTHERS: u64 = 12;
-    const PAGES: u64 = 5;
+    const PAGES: u64 = 10;
     let (set, east) = east_alone(bed).await?;
     let operator = east.operator.start(BY_RECORDS).await?;
     serve(&east, WEB, &["10.1.0.1"]).await?;
@@ -141,6 +141,6 @@ async fn a_withdrawal_after_a_restart_waits_for_no_other_namespaces_list(bed: &B
     let _operator = east.operator.start(BY_RECORDS).await?;
     await_instances(&set, WEB, &[]).await?;
     let pages = set.cloud_map.calls("ListServices") - before;
-    assert!(pages < OTHERS * PAGES / 2, "it waited for {pages} pages");
+    assert!(pages < 3 * PAGES, "it waited for {pages} pages");
     Ok(())
 }
