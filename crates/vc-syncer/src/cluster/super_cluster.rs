@@ -1,6 +1,6 @@
 //! The caches of the super cluster, which all tenants share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
@@ -104,9 +104,18 @@ impl SuperCluster {
         Ok(node.and_then(|node| node.cordoned_since))
     }
 
-    /// Whether a token of the pod whose copy is `pod` must be renewed before `time`.
-    pub(crate) fn has_token_due(&self, pod: &ObjectKey, time: Timestamp) -> bool {
-        self.tokens.list(pod).map_or(true, |secrets| secrets.iter().any(|it| it.renew_at < time))
+    /// Whether a token of the pod whose copy is `pod` must be renewed before `time`, or is for a
+    /// ServiceAccount whose uid is not among `accounts`.
+    pub(crate) fn has_token_due(
+        &self,
+        pod: &ObjectKey,
+        time: Timestamp,
+        accounts: &BTreeSet<String>,
+    ) -> bool {
+        let is_due = |it: &Arc<Cached<CachedTokens>>| {
+            it.renew_at < time || it.account_uid.as_deref().is_some_and(|it| !accounts.contains(it))
+        };
+        self.tokens.list(pod).map_or(true, |secrets| secrets.iter().any(is_due))
     }
 
     /// The Namespace `name`, if it is any tenant's.

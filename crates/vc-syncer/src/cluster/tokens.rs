@@ -14,7 +14,7 @@ use crate::object::AsObject;
 pub(super) struct CachedTokens {
     pub renew_at: Timestamp,
     is_owned: bool,
-    account_uid: Option<Box<str>>,
+    pub account_uid: Option<Box<str>>,
 }
 
 impl Projection for CachedTokens {

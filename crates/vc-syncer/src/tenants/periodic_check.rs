@@ -1,12 +1,15 @@
 //! The periodic check of a tenant. It only enqueues: a reconcile compares, and writes what differs.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::jiff::Timestamp;
 use mc_core::ObjectKey;
 use tokio::time::Instant;
 
 use crate::cluster::Caches;
 use crate::kinds::pod::POD;
-use crate::plan::{Lookup, SyncState};
+use crate::kinds::service_account::SERVICE_ACCOUNT;
+use crate::plan::{Lookup, Side, SyncState};
 use crate::router::Router;
 
 /// How many keys become due together. Fewer would wake the process more often.
@@ -34,8 +37,9 @@ impl PeriodicCheck {
         let has_all_pods = self.skips_left == 0;
         self.skips_left = self.skips_left.checked_sub(1).unwrap_or(SKIPS);
         let soon = Timestamp::now().saturating_add(2 * interval).unwrap_or(Timestamp::MAX);
+        let accounts = account_uids(caches);
         let waits = |pod: &ObjectKey| {
-            super_cluster.has_token_due(&tenant.config.copy_key(&POD, pod), soon)
+            super_cluster.has_token_due(&tenant.config.copy_key(&POD, pod), soon, &accounts)
                 || caches.state(&POD, pod) != SyncState::default()
         };
         let mut keys = router.all(caches);
@@ -56,4 +60,11 @@ impl PeriodicCheck {
             }
         }
     }
+}
+
+fn account_uids(caches: Caches<'_>) -> BTreeSet<String> {
+    let accounts = caches.of(Side::Tenant, &SERVICE_ACCOUNT).into_iter();
+    let versions =
+        accounts.flat_map(|it| it.names(None).into_iter().filter_map(|key| it.version(&key)));
+    versions.map(|version| version.uid).collect()
 }

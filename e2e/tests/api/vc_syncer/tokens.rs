@@ -85,7 +85,8 @@ async fn the_default_token_is_kept_for_most_of_a_day_unless_its_account_is_repla
     bed: &Bed,
 ) -> Result<()> {
     let (super_cluster, [blue]) = SuperCluster::with_tenants(bed, &[], ["blue"]).await?;
-    let _operator = super_cluster.operator.start(OFTEN).await?;
+    // Only every tenth check looks at all pods, and the test would give up before that.
+    let _operator = super_cluster.operator.start(&["--check-interval=10s"]).await?;
     let copy = start_web(&super_cluster, &blue, &pod(WEB, json!({}))).await?;
     let uid = copy.pointer(ORIGINAL_UID).unwrap().as_str().unwrap();
     let name = format!("blue-default/vc-token-{uid}");
