@@ -12,14 +12,13 @@ const PANELS: [(&str, &str); 3] =
     [("Peak memory", "Peak memory"), ("CPU for the load", "CPU"), ("Time for the load", "Load")];
 
 /// The rows that each operator has, with their colours.
-const CONTENDERS: [(&str, &str); 3] =
-    [("ours", "#0969da"), ("peer as shipped", "#c0c7cf"), ("peer, limits lifted", "#6e7781")];
+const CONTENDERS: [(&str, &str); 2] = [("ours", "#0969da"), ("peer, limits lifted", "#6e7781")];
 
 // In pixels.
 const MARGIN: usize = 150;
 const PANEL: usize = 230;
 const LONGEST_BAR: f64 = 150.0;
-const ROW: usize = 62;
+const ROW: usize = 47;
 
 /// The cells of a row.
 type Row<'a> = Vec<&'a str>;
@@ -37,7 +36,7 @@ pub(crate) fn picture(workspace: &Workspace) -> Result<String> {
 fn draw(table: &[Row<'_>]) -> Result<String> {
     let ([heads, _rule], rows) = table.split_first_chunk().context("there is none")?;
     let (operators, rest) = rows.as_chunks::<{ CONTENDERS.len() }>();
-    ensure!(rest.is_empty(), "each operator needs a row of its own, and two for its peer");
+    ensure!(rest.is_empty(), "each operator needs a row of its own, and one for its peer");
 
     let text = |x, y, words: &str| format!(r#"<text x="{x}" y="{y}">{words}</text>"#);
     let bar = |x, y, width: f64, colour| {
@@ -53,15 +52,12 @@ fn draw(table: &[Row<'_>]) -> Result<String> {
         r#"<rect width="100%" height="100%" fill="white"/>"#.to_owned(),
     ];
     let columns = (MARGIN..).step_by(PANEL);
-    for (x, ((title, _), (name, colour))) in columns.clone().zip(PANELS.iter().zip(CONTENDERS)) {
-        lines.extend([
-            text(x, 22, title),
-            bar(x, legend, 12.0, colour),
-            text(x + 18, legend + 10, name),
-        ]);
+    lines.extend(columns.clone().zip(PANELS).map(|(x, (title, _))| text(x, 22, title)));
+    for (x, (name, colour)) in columns.clone().zip(CONTENDERS) {
+        lines.extend([bar(x, legend, 12.0, colour), text(x + 18, legend + 10, name)]);
     }
     for (top, rows) in (36..).step_by(ROW).zip(operators) {
-        lines.push(text(10, top + 25, rows[0][0]));
+        lines.push(text(10, top + 18, rows[0][0]));
         for (x, (_, head)) in columns.clone().zip(PANELS) {
             let column = heads.iter().position(|found| *found == head);
             let column = column.with_context(|| format!("it has no column {head:?}"))?;
