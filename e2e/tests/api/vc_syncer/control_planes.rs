@@ -60,7 +60,11 @@ async fn a_tenant_comes_with_one_command_and_goes_after_a_question(bed: &Bed) ->
     super_cluster.apply(&kinds::SERVICE_ACCOUNT.object("blue/default", json!({}))).await?;
     super_cluster.apply(&kinds::POD.object("blue/control-plane-0", template)).await?;
     super_cluster.await_field(VC, "default/blue", "/status/phase", "Starting").await?;
-    assert!(run("list", "").await?.success()?.contains("no default StorageClass"));
+    // The phase may be from before the claim existed.
+    mc_e2e::until_eq("the cause in the list", true, async || {
+        Ok(run("list", "").await?.success()?.contains("no default StorageClass"))
+    })
+    .await?;
     let laptop = crate::laptop(&super_cluster.operator, &super_cluster);
     mc_e2e::until_eq("an empty diff", "", async || laptop.run(&["diff"]).await?.success()).await?;
     let before = writes(&operator).await?;
