@@ -190,7 +190,11 @@ impl Guard {
         let (exports, quota) = (&self.caches.exports, self.quota.member_quota);
         let fits_beside = |others: usize| others + new.cost() <= quota.saturating_mul(1 << 20);
         // The sum over all members is at hand, and that over one takes as long as it has exports.
-        if old.is_some_and(|old| new.cost() <= old.cost()) || fits_beside(exports.weight()) {
+        // A read fails until the cache is synced, and until then the sum is too low.
+        let is_synced = exports.named(&ObjectKey::new(&self.caches.namespace, &new.name)).is_ok();
+        if old.is_some_and(|old| new.cost() <= old.cost())
+            || is_synced && fits_beside(exports.weight())
+        {
             return Ok(());
         }
         let own = exports.list(&Index::Member(new.cluster.clone()))?;
